@@ -1,0 +1,154 @@
+"""Times ashore beside the database's own loader, checks every result, and prints ratios. Start it with bench/run."""
+
+import argparse
+import os
+import shutil
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+MEMORY_TARGET_MIB = 200
+
+CREATE = """create table t (id bigint, customer_id integer, quantity integer, ordered_at timestamptz, ship_date date,
+    amount numeric(12,2), score double precision, is_gift boolean, status text, note text)"""
+
+# Each is the same for the same values, whichever types the table has, and differs if any value does.
+POSTGRES_CHECKSUM = """select count(*), sum(hashtextextended(
+    (id, customer_id, quantity, ordered_at, ship_date, amount, score::float8, is_gift, status, note)::text, 0)) from t"""
+SQLITE_ROWS = """select id, customer_id, nullif(quantity, ''), replace(replace(ordered_at, 'Z', ''), '+00:00', ''),
+    ship_date, round(amount * 100), round(score, 6), is_gift in (1, 'true'), status, nullif(note, '') from t"""
+
+
+@dataclass
+class Contender:
+    name: str
+    command: list[str]
+    reset: Callable[[], object]
+    checksum: Callable[[], str]
+    floor: "Contender | None" = None
+    target: float | None = None
+    seconds: list[float] = field(default_factory=list)
+    peak_mib: float = 0
+
+    def take_turn(self) -> str:
+        self.reset()
+        os.sync()
+        started = time.perf_counter()
+        process = os.posix_spawnp(
+            self.command[0],
+            self.command,
+            os.environ,
+            file_actions=[(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)],
+        )
+        _, status, usage = os.wait4(process, 0)
+        self.seconds.append(time.perf_counter() - started)
+        if status != 0:
+            sys.exit(f"{self.name} failed")
+        self.peak_mib = max(self.peak_mib, usage.ru_maxrss / (1024**2 if sys.platform == "darwin" else 1024))
+        return self.checksum()
+
+    def row(self) -> str:
+        median = statistics.median(self.seconds)
+        cells = [self.name, f"{median:.2f}", f"{min(self.seconds):.2f} to {max(self.seconds):.2f}", "", "", ""]
+        if self.floor:
+            ratio = median / statistics.median(self.floor.seconds)
+            cells[3] = f"{ratio:.2f}"
+            cells[4] = f"{self.target}, {'met' if ratio <= self.target else 'MISSED'}" if self.target else "none"
+            cells[5] = f"{self.peak_mib:.0f}" + ("" if self.peak_mib < MEMORY_TARGET_MIB else ", MISSED")
+        return "| " + " | ".join(cells) + " |"
+
+
+def postgres(ashore: str, folder: Path) -> list[Contender]:
+    url = os.environ["ASHORE_TEST_POSTGRES_URL"] + "?sslmode=disable"
+    psql = ["psql", url, "-XqAt", "-v", "ON_ERROR_STOP=1"]
+
+    def sql(*statements: str) -> str:
+        arguments = [argument for statement in statements for argument in ("-c", statement)]
+        return subprocess.run([*psql, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def reset(*more: str) -> Callable[[], object]:
+        drop = "set client_min_messages = warning; drop table if exists t; drop schema if exists z_ashore cascade"
+        return lambda: sql(drop, *more, "checkpoint")
+
+    def checksum() -> str:
+        return sql(POSTGRES_CHECKSUM)
+
+    empty = CREATE + " with (autovacuum_enabled = off)"
+    copy_csv = f"\\copy t from '{folder}/rows.csv' csv header"
+    reset(empty, copy_csv, f"\\copy t to '{folder}/rows.bin' binary")()
+    copy_binary = f"\\copy t from '{folder}/rows.bin' binary"
+    contenders = []
+    for name, file, copy, label, target in [
+        ("Parquet", "rows.parquet", copy_binary, "binary", 1.2),
+        ("CSV", "rows.csv", copy_csv, "csv", 1.0),
+    ]:
+        floor = Contender(f"`psql \\copy ... {label}`", [*psql, "-c", copy], reset(empty), checksum)
+        load = [ashore, "load", str(folder / file), url, "--table", "t"]
+        contenders += [
+            floor,
+            Contender(f"{name} to a Postgres table that exists", load, reset(empty), checksum, floor, target),
+            Contender(f"{name} to a new Postgres table", load, reset(), checksum, floor, target),
+        ]
+    return contenders
+
+
+def sqlite(ashore: str, folder: Path) -> list[Contender]:
+    database = folder / "rows.db"
+
+    def reset() -> None:
+        database.unlink(missing_ok=True)
+        with closing(sqlite3.connect(database)) as connection:
+            connection.execute(CREATE)
+
+    def checksum() -> str:
+        # The shell's own parsing of floats is not exact, so `score` is compared to six places.
+        with closing(sqlite3.connect(database)) as connection:
+            rows = connection.execute(SQLITE_ROWS)
+            return str(sum(hash((*row[:3], row[3].removesuffix(".000000"), *row[4:])) for row in rows))
+
+    command = ["sqlite3", str(database), f".import --csv --skip 1 '{folder}/rows.csv' t"]
+    floor = Contender("`sqlite3 .import`", command, reset, checksum)
+    load = [ashore, "load", str(folder / "rows.csv"), f"sqlite:{database}", "--table", "t"]
+    return [floor, Contender("CSV to a SQLite table that exists", load, reset, checksum, floor)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ashore", required=True, help="the binary to measure")
+    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        # In another process, because a child's peak memory starts from its parent's.
+        generate = [sys.executable, str(Path(__file__).with_name("generate.py")), name, str(arguments.rows)]
+        subprocess.run(generate, check=True)
+        groups = [postgres(arguments.ashore, folder)]
+        if shutil.which("sqlite3"):
+            groups.append(sqlite(arguments.ashore, folder))
+        else:
+            print("SQLite is left out: the sqlite3 command is not installed", file=sys.stderr)
+
+        for number in range(arguments.rounds):
+            print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
+            for floor, *others in groups:
+                expected = floor.take_turn()
+                for contender in others:
+                    if contender.take_turn() != expected:
+                        sys.exit(f"{contender.name} left other rows than {floor.name}")
+
+    print(f"{arguments.rows:,} rows, median of {arguments.rounds}, {os.cpu_count()} cores\n")
+    print("| Workload | Seconds | Range | Ratio | Target | Peak MiB |\n|---|---|---|---|---|---|")
+    print("\n".join(contender.row() for group in groups for contender in group))
+
+
+if __name__ == "__main__":
+    main()

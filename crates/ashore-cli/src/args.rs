@@ -1,0 +1,197 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use ashore::{ColumnNames, Files, Format, OnChangedFile, ReplaceStrategy, Staging, WriteMode};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// Loads tables atomically, exactly once, with exact values.
+#[derive(Parser)]
+#[command(name = "ashore", version, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// The project file, or its folder [default: ashore.yaml, .yml or .json, here or in a folder above]
+    #[arg(short, long, global = true, value_name = "FILE|DIR", help_heading = GLOBAL)]
+    pub project: Option<PathBuf>,
+
+    /// Print one JSON object on standard output, also on failure
+    #[arg(long, global = true, help_heading = GLOBAL)]
+    pub json: bool,
+
+    /// The clock, for stamps and file ages: a date or a timestamp, in UTC unless it has an offset
+    #[arg(long, global = true, env = "ASHORE_NOW", value_name = "T", help_heading = GLOBAL)]
+    pub now: Option<String>,
+
+    /// Write to schemas with this suffix, which have their own state
+    #[arg(long, global = true, env = "SCHEMA_SUFFIX", value_name = "SUFFIX", help_heading = GLOBAL)]
+    pub schema_suffix: Option<String>,
+
+    /// Write to tables with this suffix, which have their own state
+    #[arg(long, global = true, env = "TABLE_SUFFIX", value_name = "SUFFIX", help_heading = GLOBAL)]
+    pub table_suffix: Option<String>,
+}
+
+const GLOBAL: &str = "Global options";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Load files into a table, with no project file
+    Load(Box<Load>),
+    /// Do the project's loads that are due
+    Run(Run),
+    /// Show the loads that are due, with their route and SQL, and write nothing
+    Plan(Run),
+    /// Check the project file, and touch no database
+    Check,
+    /// Write a small project that runs as it is
+    Init {
+        /// The folder to write it in
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
+    /// Run SQL on a destination and print the result
+    Query {
+        /// A URL, or the name of one of the project's connections
+        dest: String,
+        /// One or more statements
+        #[arg(allow_hyphen_values = true)]
+        sql: String,
+        /// How to print the rows [default: table]
+        #[arg(long, ignore_case = true)]
+        format: Option<RowFormat>,
+    },
+    /// Drop the staging tables that dead runs left
+    Gc {
+        /// Look in the destinations of these models [default: all]
+        #[arg(value_name = "MODEL")]
+        models: Vec<String>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum RowFormat {
+    Table,
+    Csv,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// The models to take [default: all]
+    #[arg(value_name = "MODEL")]
+    pub models: Vec<String>,
+
+    #[command(flatten)]
+    pub range: Range,
+
+    /// Run without a schema suffix although the project has `require_suffix`
+    #[arg(long)]
+    pub production: bool,
+}
+
+#[derive(Args)]
+pub struct Range {
+    /// The start of the window that recreate_partition replaces: a date, a timestamp or an integer
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
+    pub since: Option<String>,
+
+    /// The end of that window, which is left out
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
+    pub until: Option<String>,
+
+    /// Load files and windows again although they are done; under append that duplicates rows
+    #[arg(long)]
+    pub reload: bool,
+}
+
+#[derive(Args)]
+pub struct Load {
+    /// A file, a folder, a glob in quotes, or - for standard input
+    pub source: String,
+
+    /// sqlite:PATH or postgres://USER@HOST/DATABASE
+    pub dest: String,
+
+    /// The table; put double quotes around a part that has a dot in it
+    #[arg(long, value_name = "[SCHEMA.]NAME")]
+    pub table: String,
+
+    /// append, upsert or recreate_partition
+    #[arg(long, default_value = "append")]
+    pub mode: WriteMode,
+
+    /// The key's columns
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub key: Vec<String>,
+
+    /// Replace all rows, and keep the table's shape
+    #[arg(long, conflicts_with = "recreate")]
+    pub truncate: bool,
+
+    /// Replace the table with one made from the source
+    #[arg(long)]
+    pub recreate: bool,
+
+    /// How to replace: from_staging (the default), truncate or swap
+    #[arg(long, value_name = "STRATEGY")]
+    pub replace_strategy: Option<ReplaceStrategy>,
+
+    /// The column that --since and --until apply to
+    #[arg(long, value_name = "COLUMN")]
+    pub window_column: Option<String>,
+
+    #[command(flatten)]
+    pub range: Range,
+
+    /// auto, always or never
+    #[arg(long, default_value = "auto", value_name = "WHEN", value_parser = Staging::from_word)]
+    pub staging: Staging,
+
+    /// lower, snake or preserve
+    #[arg(long, default_value = "lower", value_name = "STYLE")]
+    pub column_names: ColumnNames,
+
+    /// csv, jsonl or parquet [default: by extension, else by content]
+    #[arg(long)]
+    pub format: Option<Format>,
+
+    /// load or skip [default: an error under append, else load]
+    #[arg(long, value_name = "ACTION")]
+    pub on_changed_file: Option<OnChangedFile>,
+
+    /// Leave files younger than this for the next run, such as "5 minutes"
+    #[arg(long, value_name = "AGE", value_parser = Files::parse_age)]
+    pub min_age: Option<Duration>,
+
+    /// Commit after this many files [default: all in one load]
+    #[arg(long, value_name = "N")]
+    pub files_per_load: Option<NonZeroUsize>,
+
+    /// Name a load from standard input, so that doing it again changes nothing
+    #[arg(long, value_name = "ID")]
+    pub load_id: Option<String>,
+
+    /// Remember no files: load all of them every time
+    #[arg(long)]
+    pub no_state: bool,
+
+    /// Show what would be done, and write nothing
+    #[arg(long)]
+    pub plan: bool,
+}
+
+impl Cli {
+    pub fn clock(&self) -> ashore::Result<Option<SystemTime>> {
+        let Some(text) = self.now.as_deref().filter(|text| !text.is_empty()) else { return Ok(None) };
+        let moment = ashore_core::value::time::Moment::parse(text);
+        let now = moment.and_then(|moment| jiff::Timestamp::from_microsecond(moment.micros).ok()?.try_into().ok());
+        now.map(Some).ok_or_else(|| {
+            ashore::Error::usage("--now (ASHORE_NOW) is not a date or a timestamp")
+                .with_hint("write it like 2025-01-31 or 2025-01-31T08:00:00Z")
+        })
+    }
+}

@@ -1,0 +1,30 @@
+//! `ashore init`: writes the example project.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use ashore::{Error, Result};
+
+macro_rules! example {
+    ($($name:literal),+) => { [$(($name, include_str!(concat!("../../../examples/shop/", $name)))),+] };
+}
+
+const FILES: [(&str, &str); 4] =
+    example!["ashore.yaml", "data/customers.csv", "data/orders/2025-01.jsonl", "data/orders/2025-02.jsonl"];
+
+/// Writes nothing if any of the files, or another project file, is there.
+pub fn write(folder: &Path) -> Result<Vec<PathBuf>> {
+    let names = FILES.iter().map(|(name, _)| *name).chain(["ashore.yml", "ashore.json"]);
+    if let Some(path) = names.map(|name| folder.join(name)).find(|path| path.symlink_metadata().is_ok()) {
+        return Err(Error::usage(format!("{} already exists", path.display())).with_hint("name another folder"));
+    }
+    let write = |(name, text): &(&str, &str)| {
+        let path = folder.join(name);
+        let written = fs::create_dir_all(path.parent().unwrap_or(folder))
+            .and_then(|()| File::create_new(&path)?.write_all(text.as_bytes()));
+        written.map_err(|error| Error::usage(format!("cannot write {}: {error}", path.display())))?;
+        Ok(path)
+    };
+    FILES.iter().map(write).collect()
+}

@@ -1,0 +1,80 @@
+//! The `ashore` command.
+
+mod args;
+mod commands;
+mod init;
+mod load;
+mod output;
+mod progress;
+mod query;
+
+use std::process::ExitCode;
+
+use ashore::{Cancel, Error, ErrorKind};
+use clap::Parser;
+
+use crate::args::Cli;
+use crate::output::Output;
+
+/// How a command that ran to its end went. An `Err` is status 2 for wrong usage, and otherwise 1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    Done,
+    Failed,
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if !error.use_stderr() => error.exit(),
+        Err(error) => {
+            Output { json: std::env::args_os().any(|argument| argument == "--json") }
+                .usage_error(&error.render().to_string());
+            return ExitCode::from(2);
+        }
+    };
+    let output = Output { json: cli.json };
+    let result = match tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build() {
+        Ok(runtime) => {
+            let cancel = Cancel::default();
+            let result = runtime.block_on(async {
+                cancel_on_signal(cancel.clone(), matches!(cli.command, args::Command::Query { .. }));
+                commands::execute(cli, output, cancel).await
+            });
+            // A reader thread of an abandoned load may still be blocked, and has nothing left to save.
+            runtime.shutdown_background();
+            result
+        }
+        Err(error) => Err(Error::new(ErrorKind::Internal, format!("cannot start threads: {error}"))),
+    };
+    match result {
+        Ok(outcome) => ExitCode::from(u8::from(outcome == Outcome::Failed)),
+        Err(error) => {
+            output.error(&error);
+            ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
+        }
+    }
+}
+
+/// The first Ctrl-C or SIGTERM rolls the open load back. A second does not wait for that, which is safe too: the
+/// destination rolls back when the connection closes.
+fn cancel_on_signal(cancel: Cancel, at_once: bool) {
+    #[cfg(unix)]
+    let mut signals = {
+        use tokio::signal::unix::{SignalKind, signal};
+        let (Ok(interrupt), Ok(terminate)) = (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) else {
+            return;
+        };
+        (interrupt, terminate)
+    };
+    tokio::spawn(async move {
+        for _ in usize::from(at_once)..2 {
+            #[cfg(unix)]
+            tokio::select! { _ = signals.0.recv() => {}, _ = signals.1.recv() => {} }
+            #[cfg(not(unix))]
+            let Ok(()) = tokio::signal::ctrl_c().await else { return };
+            cancel.cancel();
+        }
+        std::process::exit(1);
+    });
+}

@@ -1,0 +1,164 @@
+//! Everything that the command prints, apart from progress bars and the rows of a query.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use ashore::{Cleaned, Error, ModelPlan, ModelReport, Place, Plan, Project, Report, Status};
+use ashore_core::counted;
+use ashore_core::names::{listed, prefix};
+use ashore_core::secret::redact;
+use indicatif::HumanCount;
+use serde_json::json;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+// A reader that has gone away, as `head` does, is no reason to fail a load that has committed.
+fn out(text: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+fn err(text: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{text}");
+}
+
+impl Output {
+    /// Prints `value` under `--json`, and otherwise the lines.
+    fn either(self, value: &impl serde::Serialize, lines: impl IntoIterator<Item = String>) {
+        match self.json {
+            true => out(serde_json::to_string(value).unwrap_or_default()),
+            false => lines.into_iter().for_each(out),
+        }
+    }
+
+    /// The parser repeats arguments, and one of them may be a URL with a password.
+    pub fn usage_error(self, text: &str) {
+        let text = redact(text.trim_end());
+        err(&text);
+        let summary = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+        self.failed_json(&Error::usage(summary.split_whitespace().collect::<Vec<_>>().join(" ")));
+    }
+
+    pub fn error(self, error: &Error) {
+        describe(None, error);
+        self.failed_json(error);
+    }
+
+    fn failed_json(self, error: &Error) {
+        let each = |error: &Error| json!({"message": error.message(), "hint": error.hint(), "place": error.place()});
+        let errors: Vec<_> = [error].into_iter().chain(error.others()).map(each).collect();
+        let value = json!({"run_id": null, "models": [], "error": error.to_string(), "error_kind": error.kind(), "errors": errors});
+        self.either(&value, []);
+    }
+
+    pub fn notice(self, model: &str, text: &str) {
+        err(format_args!("note: {model}: {text}"));
+    }
+
+    pub fn model_ended(self, report: &ModelReport) {
+        report.error.iter().for_each(|error| describe(Some(&report.model), error));
+        if self.json {
+            return;
+        }
+        let rows = report.rows;
+        let counts =
+            [(rows.read, "read"), (rows.inserted, "inserted"), (rows.updated, "updated"), (rows.deleted, "deleted")];
+        let counts = counts.iter().enumerate().filter(|(at, (count, _))| *at < 2 || *count > 0);
+        let counts =
+            counts.map(|(_, (count, what))| format!("{} {what}", HumanCount(*count))).collect::<Vec<_>>().join(", ");
+        let applied = format!("{counts} ({}, {:.2} s)", counted(report.loads.applied, "load"), report.seconds);
+        let summary = match report.status {
+            Status::Failed if report.loads.applied > 0 => format!("failed, after {applied}"),
+            Status::Failed => "failed".to_owned(),
+            Status::Skipped => "nothing to do".to_owned(),
+            _ => applied,
+        };
+        out(format_args!("{}: {summary}", title(&report.model, &report.table)));
+    }
+
+    /// Without `--json`, each model has been printed as it ended.
+    pub fn report(self, report: &Report) {
+        self.either(report, []);
+    }
+
+    pub fn plan(self, plan: &Plan) {
+        self.either(plan, plan.models.iter().map(|model| plan_lines(model).join("\n")));
+        plan.models.iter().for_each(|model| model.error.iter().for_each(|error| describe(Some(&model.model), error)));
+    }
+
+    pub fn checked(self, project: &Project) {
+        let models: Vec<_> = project.models().iter().map(|model| json!({"model": model.name})).collect();
+        self.either(
+            &json!({"models": models}),
+            [format!("the project is valid, with {}", counted(models.len(), "model"))],
+        );
+    }
+
+    pub fn initialised(self, folder: &Path, files: &[PathBuf]) {
+        let files: Vec<_> = files.iter().map(|path| path.display().to_string()).collect();
+        let project = if folder == Path::new(".") { String::new() } else { format!(" -p {}", folder.display()) };
+        let lines = files.iter().map(|file| format!("wrote {file}")).chain([format!("next: ashore run{project}")]);
+        self.either(&json!({"files": files}), lines);
+    }
+
+    pub fn cleaned(self, cleaned: &Cleaned) {
+        let kinds = [(&cleaned.dropped, "dropped"), (&cleaned.live, "in use"), (&cleaned.left, "cannot drop")];
+        let lines: Vec<_> = kinds
+            .iter()
+            .flat_map(|(tables, what)| tables.iter().map(move |table| format!("{what}: {table}")))
+            .collect();
+        self.either(cleaned, if lines.is_empty() { vec!["no staging table to drop".to_owned()] } else { lines });
+    }
+}
+
+fn title(model: &str, table: &str) -> String {
+    if table == model || table.ends_with(&format!(".{model}")) {
+        table.to_owned()
+    } else {
+        format!("{model} -> {table}")
+    }
+}
+
+fn plan_lines(model: &ModelPlan) -> Vec<String> {
+    let due = match model.loads.len() {
+        _ if model.error.is_some() => "would fail".to_owned(),
+        0 => "nothing to do".to_owned(),
+        count => format!("{} due", counted(count, "load")),
+    };
+    let (table, reload) =
+        (model.full_name.as_ref().unwrap_or(&model.table), if model.full_reload { ", full reload" } else { "" });
+    let mut lines = vec![format!("{} -> {table} ({}{reload}): {due}", model.model, model.write_mode)];
+    lines.extend(model.notices.iter().map(|notice| format!("  note: {notice}")));
+    for (number, load) in (1..).zip(&model.loads) {
+        let source = if load.files.is_empty() { "the stream".to_owned() } else { listed(&load.files) };
+        lines.push(format!("  load {number}: {source}"));
+        lines.extend(load.window.iter().map(|window| format!("    window:  {window}")));
+        if let Some(how) = &load.how {
+            lines.push(format!("    route:   {}, since {}", how.route, how.reason));
+            lines.push(format!("    readers: {}", how.readers));
+            lines.extend(how.statements.iter().map(|statement| format!("      {statement}")));
+        }
+    }
+    lines
+}
+
+/// The one place that prints errors.
+fn describe(model: Option<&str>, error: &Error) {
+    for error in [error].into_iter().chain(error.others()) {
+        err(format_args!("error: {}{}", model.map(|model| format!("{model}: ")).unwrap_or_default(), error.message()));
+        error.place().into_iter().for_each(quote);
+        error.hint().iter().for_each(|hint| err(format_args!("  hint: {hint}")));
+    }
+}
+
+fn quote(place: &Place) {
+    let (Place { file, line, column, text, .. }, margin) = (place, " ".repeat(place.line.to_string().len()));
+    // A JSON project may be one long line.
+    let skipped = if *column > 100 && text.chars().count() > *column { column - 40 } else { 0 };
+    let text: String = text.chars().skip(skipped).map(|c| if c.is_control() { ' ' } else { c }).collect();
+    let (text, indent) = (prefix(&text, 160), column.saturating_sub(1 + skipped));
+    let indent = " ".repeat(indent.min(text.chars().count()));
+    err(format_args!("{margin} --> {file}:{line}:{column}\n {line} | {text}\n {margin} | {indent}^"));
+}

@@ -1,0 +1,201 @@
+//! The one error type.
+#![warn(missing_docs)]
+
+use std::fmt;
+
+use serde::Serialize;
+
+/// A result whose error is ashore's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, named for what the caller can do about it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The options, the model or the project file are wrong. Nothing was touched.
+    Usage,
+    /// A row cannot be stored as it is. Mend the data or the column.
+    BadRow,
+    /// The source cannot be found or read.
+    Source,
+    /// The destination cannot be reached, or refused the load.
+    Destination,
+    /// A lost connection or a deadlock. The same load may succeed later.
+    Transient,
+    /// The run was cancelled, and its open load rolled back.
+    Interrupted,
+    /// The reply to a commit was lost, and the destination could not be asked whether it happened.
+    Unsettled,
+    /// A fault in ashore.
+    Internal,
+}
+
+/// A failure that the runner can get around by loading another way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// A value does not fit a type that was inferred.
+    Misfit,
+    /// The destination found two rows with one key.
+    DuplicateKey,
+    /// The load went direct, and turned out to need staging.
+    NeedsStaging,
+}
+
+/// A place in a project file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Place {
+    /// The file.
+    pub file: String,
+    /// The line, from 1.
+    pub line: usize,
+    /// The column, from 1.
+    pub column: usize,
+    /// The text of that line, with secrets masked.
+    #[serde(skip)]
+    pub text: String,
+}
+
+/// What failed, where, and what to do about it.
+#[derive(Debug, Clone, Serialize)]
+pub struct Error(Box<Details>);
+
+#[derive(Debug, Clone, Serialize)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hint: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    place: Option<Place>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    others: Vec<Error>,
+    #[serde(skip)]
+    cause: Option<Cause>,
+}
+
+impl Error {
+    /// An error of this kind.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self(Box::new(Details { kind, message, hint: None, place: None, others: Vec::new(), cause: None }))
+    }
+
+    /// Says what to do about it.
+    #[must_use]
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.0.hint = Some(hint.into());
+        self
+    }
+
+    /// The kind of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// What failed.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// What to do about it, if there is advice.
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref()
+    }
+
+    /// Where in a project file the mistake is.
+    pub fn place(&self) -> Option<&Place> {
+        self.0.place.as_ref()
+    }
+
+    /// Further mistakes that the same pass found.
+    pub fn others(&self) -> &[Error] {
+        &self.0.others
+    }
+}
+
+/// For connectors and the runner.
+#[doc(hidden)]
+impl Error {
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Usage, message)
+    }
+
+    pub fn bad_row(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::BadRow, message)
+    }
+
+    pub fn input(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Source, message)
+    }
+
+    pub fn destination(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Destination, message)
+    }
+
+    pub fn transient(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Transient, message)
+    }
+
+    pub fn internal(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Internal, message).with_hint("this is a fault in ashore; please report it")
+    }
+
+    /// One error that carries all of these, or `Ok` when there is none.
+    pub fn all(errors: impl IntoIterator<Item = Error>) -> Result<()> {
+        let mut errors = errors.into_iter();
+        let Some(mut first) = errors.next() else { return Ok(()) };
+        first.0.others.extend(errors);
+        Err(first)
+    }
+
+    #[must_use]
+    pub fn at(mut self, file: String, line: usize, column: usize, text: String) -> Self {
+        self.0.place = Some(Place { file, line, column, text });
+        self
+    }
+
+    #[must_use]
+    pub fn context(mut self, context: impl fmt::Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+
+    #[must_use]
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    #[must_use]
+    pub fn because(mut self, cause: Cause) -> Self {
+        self.0.cause = Some(cause);
+        self
+    }
+
+    pub fn is(&self, cause: Cause) -> bool {
+        self.0.cause == Some(cause)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(place) = self.place() {
+            write!(f, "{}:{}:{}: ", place.file, place.line, place.column)?;
+        }
+        f.write_str(self.message())?;
+        if let Some(hint) = self.hint() {
+            write!(f, " ({hint})")?;
+        }
+        self.others().iter().try_for_each(|other| write!(f, "\n{other}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<arrow_schema::ArrowError> for Error {
+    fn from(error: arrow_schema::ArrowError) -> Self {
+        Self::internal(error.to_string())
+    }
+}

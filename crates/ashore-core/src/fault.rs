@@ -1,0 +1,48 @@
+//! Named points where a test can stop a real process, or make it lose a commit.
+//!
+//! They are in every build, so that the binary that is tested is the one that ships. They do nothing unless
+//! `ASHORE_FAULT` names one, and then only the first time it is reached.
+
+use std::path::Path;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+/// The load is open, and has no row yet.
+pub const BEGUN: &str = "begun";
+/// The first batch has been written.
+pub const WRITING: &str = "writing";
+/// Every row has been written, and no lock for the commit is held yet.
+pub const WRITTEN: &str = "written";
+/// The rows are in the table, and the receipt is not.
+pub const APPLIED: &str = "applied";
+/// Only the commit is left.
+pub const PREPARED: &str = "prepared";
+/// The commit is done, and nobody has been told.
+pub const COMMITTED: &str = "committed";
+
+/// Every point at which a process can be paused, in the order a load passes them.
+pub const POINTS: [&str; 6] = [BEGUN, WRITING, WRITTEN, APPLIED, PREPARED, COMMITTED];
+
+/// The commit never reaches the destination, and the runner cannot tell.
+pub const LOSE_COMMIT: &str = "lose_commit";
+/// The commit succeeds, and the runner cannot tell.
+pub const LOSE_REPLY: &str = "lose_reply";
+
+/// If `ASHORE_FAULT` is `NAME` or `NAME:ARGUMENT` and has not fired yet, fires it and gives the argument.
+pub fn fire(name: &str) -> Option<&'static str> {
+    static FAULT: OnceLock<Option<String>> = OnceLock::new();
+    static FIRED: AtomicBool = AtomicBool::new(false);
+    let fault = FAULT.get_or_init(|| std::env::var("ASHORE_FAULT").ok()).as_deref()?;
+    let (wanted, argument) = fault.split_once(':').unwrap_or((fault, ""));
+    (wanted == name && !FIRED.swap(true, Ordering::Relaxed)).then_some(argument)
+}
+
+/// Under `ASHORE_FAULT=POINT:FILE`, creates the file and waits until somebody removes it.
+pub async fn pause(point: &str) {
+    if let Some(file) = fire(point).filter(|file| std::fs::File::create_new(file).is_ok()) {
+        while Path::new(file).exists() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+}

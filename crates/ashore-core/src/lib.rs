@@ -1,0 +1,48 @@
+//! The vocabulary of ashore: models, names, types, exact values, receipts, and the traits that connectors implement.
+//!
+//! Programs that load tables use the `ashore` crate. This one is for connectors.
+
+pub mod conform;
+pub mod destination;
+mod error;
+pub mod fault;
+pub mod layout;
+pub mod model;
+pub mod names;
+pub mod resolve;
+pub mod secret;
+pub mod source;
+pub mod state;
+pub mod types;
+pub mod validate;
+pub mod value;
+pub mod window;
+
+pub use error::{Cause, Error, ErrorKind, Place, Result};
+
+/// Runs CPU-bound or blocking work off the async threads. A panic in it becomes an error.
+pub fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> impl Future<Output = Result<T>> + Send {
+    let task = tokio::task::spawn_blocking(work);
+    async { task.await.unwrap_or_else(|error| Err(Error::internal(error.to_string()))) }
+}
+
+/// How many batches a stage works on at once. The cap keeps memory flat on large machines.
+pub fn parallelism() -> usize {
+    static CORES: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+    *CORES.get_or_init(|| std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 6)))
+}
+
+/// A new id for a run or a load. Later ones sort after earlier ones.
+pub fn new_id() -> String {
+    uuid::Uuid::now_v7().to_string()
+}
+
+/// `1 file`, `2 files`.
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    match count.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
+}

@@ -1,0 +1,122 @@
+//! Cleaning and shortening names.
+
+use crate::model::ColumnNames;
+
+/// The name that a source column gets in a table.
+pub fn clean(name: &str, style: ColumnNames) -> String {
+    if style == ColumnNames::Preserve || name.starts_with('_') {
+        return name.to_owned();
+    }
+    let chars: Vec<char> = name.chars().collect();
+    let mut cleaned = String::with_capacity(name.len());
+    let mut gap = false;
+    for (at, &c) in chars.iter().enumerate() {
+        if !is_letter_or_digit(c) {
+            gap = true;
+            continue;
+        }
+        if (gap || (style == ColumnNames::Snake && starts_word(&chars, at))) && !cleaned.is_empty() {
+            cleaned.push('_');
+        }
+        gap = false;
+        cleaned.push(c);
+    }
+    match cleaned.chars().next() {
+        None => name.to_owned(),
+        Some(first) if first.is_numeric() => format!("_{}", cleaned.to_lowercase()),
+        Some(_) => cleaned.to_lowercase(),
+    }
+}
+
+/// Combining marks count as letters: many scripts cannot spell a word without them.
+fn is_letter_or_digit(c: char) -> bool {
+    c.is_alphanumeric() || (!c.is_ascii() && c != '·' && unicode_ident::is_xid_continue(c))
+}
+
+fn starts_word(chars: &[char], at: usize) -> bool {
+    let Some(previous) = at.checked_sub(1).map(|before| chars[before]) else { return false };
+    chars[at].is_uppercase() && (!previous.is_uppercase() || chars.get(at + 1).is_some_and(|next| next.is_lowercase()))
+}
+
+/// A hash that is the same in every release, since it ends up in stored names.
+pub fn stable_hash(text: &str) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(text.as_bytes())
+}
+
+/// The longest start of `text` that has at most `bytes` bytes.
+pub fn prefix(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
+/// `stem` and `ending` as one name of at most `limit` bytes. A stem that must be cut gets a hash of the whole name.
+pub fn fit(stem: &str, ending: &str, limit: usize) -> String {
+    let whole = format!("{stem}{ending}");
+    if whole.len() <= limit {
+        return whole;
+    }
+    let tail = format!("_{:08x}{ending}", stable_hash(&whole) >> 32);
+    format!("{}{tail}", prefix(stem, limit.saturating_sub(tail.len())))
+}
+
+/// The candidate that `word` is most likely a misspelling of.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = prefix(word, 200).to_lowercase();
+    let likeness = |candidate: &str| strsim::jaro_winkler(&word, &candidate.to_lowercase());
+    candidates.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
+/// Text for a message: quoted, on one line, and cut when it is long.
+pub fn shown(text: &str) -> String {
+    let start = prefix(text, 120);
+    let escaped: String =
+        start.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect();
+    format!("\"{escaped}{}\"", if start.len() < text.len() { "..." } else { "" })
+}
+
+/// Names for a message. A long list is cut.
+pub fn listed<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
+    let mut names = names.into_iter();
+    let list = names.by_ref().take(12).map(|name| name.as_ref().to_owned()).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => list,
+        more => format!("{list} and {more} more"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_style_cleans_names_its_way() {
+        for (name, lower, snake) in [
+            ("CustomerID", "customerid", "customer_id"),
+            ("HTTPStatus", "httpstatus", "http_status"),
+            ("order-date", "order_date", "order_date"),
+            (" Net  (EUR) ", "net_eur", "net_eur"),
+            ("123code", "_123code", "_123code"),
+            ("Größe", "größe", "größe"),
+            ("__created_at", "__created_at", "__created_at"),
+            ("%", "%", "%"),
+            ("हिन्दी", "हिन्दी", "हिन्दी"),
+            ("feature/ABC-1", "feature_abc_1", "feature_abc_1"),
+        ] {
+            assert_eq!(clean(name, ColumnNames::Lower), lower);
+            assert_eq!(clean(name, ColumnNames::Snake), snake);
+            assert_eq!(clean(name, ColumnNames::Preserve), name);
+        }
+    }
+
+    #[test]
+    fn long_names_stay_distinct_and_within_the_limit() {
+        let stem = "ö".repeat(40);
+        let (a, b) = (fit(&format!("{stem}a"), "_idx", 63), fit(&format!("{stem}b"), "_idx", 63));
+        assert!(a.len() <= 63 && a.ends_with("_idx") && a != b);
+        assert_eq!(fit("orders", "_uq", 63), "orders_uq");
+    }
+
+    #[test]
+    fn the_hash_is_xxh3() {
+        assert_eq!(stable_hash(""), 0x2d06_8005_38d3_94c2);
+    }
+}

@@ -1,0 +1,61 @@
+//! Keeps passwords out of messages.
+
+const MASK: &str = "***";
+
+/// Masks what looks like a credential in text that the user wrote, so that the text can be shown.
+///
+/// It errs on the side of masking: a password may hold any character, so the end of one cannot be told for sure.
+pub fn redact(text: &str) -> String {
+    text.split('\n').map(|line| mask_assignment(&mask_user_info(line))).collect::<Vec<_>>().join("\n")
+}
+
+/// Masks from the colon after a user name to the last `@`.
+fn mask_user_info(line: &str) -> String {
+    let masked = line.rfind('@').and_then(|at| {
+        let before = &line[..at];
+        let start = match before.find(":/") {
+            Some(scheme) => scheme + 2,
+            None => before.rfind(char::is_whitespace).unwrap_or(0),
+        };
+        let colon = start + before[start..].find(':')?;
+        Some(format!("{}{MASK}{}", &line[..=colon], &line[at..]))
+    });
+    masked.unwrap_or_else(|| line.to_owned())
+}
+
+/// Masks the rest of the line after a key such as `password:` or `pwd=`.
+fn mask_assignment(line: &str) -> String {
+    let lower = line.to_ascii_lowercase();
+    let value_start = |(at, word): (usize, &str)| {
+        let rest = lower[at + word.len()..].trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        let value = rest.trim_start_matches(['"', '\'', ' ']).strip_prefix([':', '='])?.trim_start();
+        (!value.is_empty()).then_some(line.len() - value.len())
+    };
+    let words = ["pass", "pwd", "secret", "token"];
+    match words.iter().flat_map(|word| lower.match_indices(word)).filter_map(value_start).min() {
+        Some(start) => format!("{}{MASK}", &line[..start]),
+        None => line.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::redact;
+
+    #[test]
+    fn credentials_are_masked_however_they_are_written() {
+        for text in [
+            "postgres://ann:hunter2@db/x",
+            "postgres://ann:a@hunter2/?#@db/x",
+            "postgres:/ann:hunter2@db",
+            "ann:hunter2@db",
+            "postgres://db/x?sslmode=require&password=hunter2",
+            "host=db password = hunter2",
+            "  w: {type: postgres, \"Password\": \"hunter2\"}",
+        ] {
+            assert!(!redact(text).contains("hunter2"), "{}", redact(text));
+        }
+        assert_eq!(redact("url: postgres://ann:x@db/app"), "url: postgres://ann:***@db/app");
+        assert_eq!(redact("path: data/passes.csv"), "path: data/passes.csv");
+    }
+}

@@ -1,0 +1,261 @@
+//! Column types, apart from any destination.
+
+use std::fmt;
+
+use arrow_schema::{DataType, Field};
+
+use crate::names::shown;
+use crate::{Error, Result};
+
+/// The values that a column can hold. Times carry their number of fractional digits, at most 6.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ColumnType {
+    Boolean,
+    SmallInt,
+    Integer,
+    BigInt,
+    Real,
+    Double,
+    Decimal {
+        precision: u16,
+        scale: i16,
+    },
+    /// Decimals of any length.
+    Numeric,
+    /// Decimals that come back unchanged from a 64-bit integer or float, which is how SQLite stores numbers.
+    ShortNumeric,
+    /// Text of at most this many characters.
+    Text(Option<u32>),
+    Bytes,
+    Date,
+    Time(u8),
+    Timestamp(u8),
+    TimestampTz(u8),
+    Uuid,
+    Json,
+    /// A type that only the destination knows. It parses the values from text.
+    Other,
+    /// A column that takes whatever the source has.
+    Any,
+}
+
+impl ColumnType {
+    pub const TEXT: Self = Self::Text(None);
+
+    /// The type that holds every value of this Arrow field. A column of only NULLs has none.
+    pub fn from_arrow(field: &Field) -> Result<Option<Self>> {
+        let decimal = |precision: u8, scale: i8| match scale {
+            0.. => Self::Decimal { precision: precision.max(scale.unsigned_abs()).into(), scale: scale.into() },
+            _ => Self::Numeric,
+        };
+        let mut data_type = field.data_type();
+        while let DataType::Dictionary(_, values) = data_type {
+            data_type = values;
+        }
+        let extension = field.extension_type_name();
+        Ok(Some(match *data_type {
+            DataType::Null => return Ok(None),
+            DataType::Boolean => Self::Boolean,
+            DataType::Int8 | DataType::UInt8 | DataType::Int16 => Self::SmallInt,
+            DataType::UInt16 | DataType::Int32 => Self::Integer,
+            DataType::UInt32 | DataType::Int64 => Self::BigInt,
+            DataType::UInt64 => decimal(20, 0),
+            DataType::Float16 | DataType::Float32 => Self::Real,
+            DataType::Float64 => Self::Double,
+            DataType::Decimal32(p, s)
+            | DataType::Decimal64(p, s)
+            | DataType::Decimal128(p, s)
+            | DataType::Decimal256(p, s) => decimal(p, s),
+            DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View if extension == Some("arrow.json") => Self::Json,
+            DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => Self::TEXT,
+            DataType::FixedSizeBinary(16) if extension == Some("arrow.uuid") => Self::Uuid,
+            DataType::Binary | DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => {
+                Self::Bytes
+            }
+            DataType::Date32 | DataType::Date64 => Self::Date,
+            DataType::Time32(_) | DataType::Time64(_) => Self::Time(6),
+            DataType::Timestamp(_, None) => Self::Timestamp(6),
+            DataType::Timestamp(_, Some(_)) => Self::TimestampTz(6),
+            _ => {
+                let message =
+                    format!("column {} has the type {data_type}, which cannot be loaded", shown(field.name()));
+                return Err(Error::input(message).with_hint("write the column as text or JSON text in the source"));
+            }
+        }))
+    }
+
+    /// The narrowest type that holds the values of both.
+    #[must_use]
+    pub fn widen(self, other: Self) -> Self {
+        use ColumnType::*;
+        let rank = |ty| [SmallInt, Integer, BigInt, ShortNumeric].iter().position(|&known| known == ty);
+        match (self, other) {
+            _ if self == other => self,
+            _ if rank(self).is_some() && rank(other).is_some() => std::cmp::max_by_key(self, other, |&ty| rank(ty)),
+            (Real | Double, Real | Double) => Double,
+            _ if self.is_number() && other.is_number() => Numeric,
+            (Date, Timestamp(digits)) | (Timestamp(digits), Date) => Timestamp(digits),
+            _ => Self::TEXT,
+        }
+    }
+
+    pub fn is_integer(self) -> bool {
+        matches!(self, Self::SmallInt | Self::Integer | Self::BigInt)
+    }
+
+    pub fn is_number(self) -> bool {
+        use ColumnType::*;
+        self.is_integer() || matches!(self, Real | Double | Decimal { .. } | Numeric | ShortNumeric)
+    }
+
+    /// The type that a portable name, or a usual SQL spelling of one, stands for.
+    pub fn named(spelling: &Spelling) -> Option<Self> {
+        let digits = || match spelling.numbers()?[..] {
+            [] => Some(6),
+            [digits @ 0..=6] => u8::try_from(digits).ok(),
+            _ => None,
+        };
+        Some(match (spelling.words.as_str(), &spelling.numbers()?[..]) {
+            ("boolean" | "bool", []) => Self::Boolean,
+            ("smallint" | "int2", []) => Self::SmallInt,
+            ("integer" | "int" | "int4", []) => Self::Integer,
+            ("bigint" | "int8", []) => Self::BigInt,
+            ("real" | "float4", []) => Self::Real,
+            ("double" | "double precision" | "float8" | "float", []) => Self::Double,
+            ("decimal" | "numeric", []) => Self::Numeric,
+            ("decimal" | "numeric", &[precision @ 1..=1000, ref scale @ ..]) if scale.len() <= 1 => {
+                let scale = scale.first().copied().unwrap_or(0).try_into().ok()?;
+                Self::Decimal { precision: precision.try_into().ok()?, scale }
+            }
+            ("text" | "string" | "varchar" | "character varying", []) => Self::TEXT,
+            ("varchar" | "character varying", &[length @ 1..=i32::MAX]) => Self::Text(length.try_into().ok()),
+            ("binary" | "bytes" | "bytea" | "blob", []) => Self::Bytes,
+            ("date", []) => Self::Date,
+            ("time" | "time without time zone", _) => Self::Time(digits()?),
+            ("timestamp" | "datetime" | "timestamp without time zone", _) => Self::Timestamp(digits()?),
+            ("timestamptz" | "timestamp with time zone", _) => Self::TimestampTz(digits()?),
+            ("uuid", []) => Self::Uuid,
+            ("json" | "jsonb", []) => Self::Json,
+            _ => return None,
+        })
+    }
+}
+
+/// The portable name.
+impl fmt::Display for ColumnType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, argument) = match *self {
+            Self::Boolean => ("boolean", None),
+            Self::SmallInt => ("smallint", None),
+            Self::Integer => ("integer", None),
+            Self::BigInt => ("bigint", None),
+            Self::Real => ("real", None),
+            Self::Double => ("double", None),
+            Self::Decimal { precision, scale } => return write!(f, "decimal({precision},{scale})"),
+            Self::Numeric | Self::ShortNumeric => ("numeric", None),
+            Self::Text(None) | Self::Other | Self::Any => ("text", None),
+            Self::Text(length) => ("varchar", length),
+            Self::Bytes => ("binary", None),
+            Self::Date => ("date", None),
+            Self::Time(digits) => ("time", (digits < 6).then_some(digits.into())),
+            Self::Timestamp(digits) => ("timestamp", (digits < 6).then_some(digits.into())),
+            Self::TimestampTz(digits) => ("timestamptz", (digits < 6).then_some(digits.into())),
+            Self::Uuid => ("uuid", None),
+            Self::Json => ("json", None),
+        };
+        f.write_str(name)?;
+        argument.iter().try_for_each(|argument| write!(f, "({argument})"))
+    }
+}
+
+/// A type name taken apart: `TIMESTAMP(3) WITH TIME ZONE` has the words `timestamp with time zone` and one argument.
+#[derive(Debug)]
+pub struct Spelling {
+    pub words: String,
+    arguments: String,
+}
+
+impl Spelling {
+    pub fn new(text: &str) -> Self {
+        let (before, rest) = text.split_once('(').unwrap_or((text, ""));
+        let (arguments, after) = rest.split_once(')').unwrap_or((rest, ""));
+        let words = before.split_whitespace().chain(after.split_whitespace()).collect::<Vec<_>>().join(" ");
+        Self { words: words.to_lowercase(), arguments: arguments.trim().to_owned() }
+    }
+
+    /// The arguments, if all are integers.
+    pub fn numbers(&self) -> Option<Vec<i32>> {
+        self.arguments.split_terminator(',').map(|argument| argument.trim().parse().ok()).collect()
+    }
+}
+
+/// A type that a column is asked to have.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum TypeName {
+    Portable(ColumnType),
+    /// The destination's own. It has the form of a type name, so it is safe to put in DDL.
+    Native(String),
+}
+
+impl TypeName {
+    pub fn parse(text: &str) -> Result<Self> {
+        let spelling = Spelling::new(text);
+        if !has_the_form_of_a_type(text, &spelling) {
+            return Err(Error::usage(format!("{} is not a type", shown(text))).with_hint(
+                "write a type such as bigint, text or \"decimal(12,2)\"; inside {...} a type with a comma needs quotes",
+            ));
+        }
+        Ok(ColumnType::named(&spelling).map_or_else(|| Self::Native(text.trim().to_owned()), Self::Portable))
+    }
+}
+
+/// A name, at most one list of plain arguments, and only such further words as SQL's type names have.
+fn has_the_form_of_a_type(text: &str, spelling: &Spelling) -> bool {
+    const LATER_WORDS: [&str; 15] = [
+        "precision",
+        "varying",
+        "with",
+        "without",
+        "time",
+        "zone",
+        "year",
+        "month",
+        "day",
+        "hour",
+        "minute",
+        "second",
+        "to",
+        "unsigned",
+        "[]",
+    ];
+    let is_name = |word: &str| {
+        word.starts_with(|c: char| c.is_alphabetic() || c == '_')
+            && word.chars().all(|c| c.is_alphanumeric() || c == '_')
+    };
+    let mut words = spelling.words.trim_end_matches("[]").split_whitespace();
+    let brackets: String = text.chars().filter(|c| matches!(c, '(' | ')')).collect();
+    matches!(brackets.as_str(), "" | "()")
+        && words.next().is_some_and(|first| first.split('.').all(is_name))
+        && words.all(|word| LATER_WORDS.contains(&word))
+        && !spelling.arguments.contains("--")
+        && spelling.arguments.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, ',' | ' ' | '-'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn type_names_are_portable_native_or_refused() {
+        let portable = |text| TypeName::parse(text).unwrap();
+        assert_eq!(portable("DECIMAL( 12, 2 )"), TypeName::Portable(ColumnType::Decimal { precision: 12, scale: 2 }));
+        assert_eq!(portable("timestamp(3) with time zone"), TypeName::Portable(ColumnType::TimestampTz(3)));
+        for native in ["inet", "app.mood", "numeric(5,2)[]", "text[]", "geometry(Point,4326)", "interval day to second"]
+        {
+            assert_eq!(TypeName::parse(native).unwrap(), TypeName::Native(native.to_owned()));
+        }
+        for text in ["", "decimal(12", "int, b int", "text); drop table x --", "int primary key", "a(--)", "a)b("] {
+            assert!(TypeName::parse(text).is_err(), "{text}");
+        }
+    }
+}

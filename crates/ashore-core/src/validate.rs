@@ -1,0 +1,223 @@
+//! The rules that a model must keep, whether it comes from a project file, flags or a program.
+
+use std::collections::HashMap;
+
+use crate::Error;
+use crate::model::{Files, Input, Model, ReplaceStrategy, Staging, StagingOptions, Target, WriteMode};
+use crate::names::{clean, shown};
+use crate::resolve::stamp;
+use crate::types::TypeName;
+
+/// A broken rule, and the key that it is about: `target.columns.2.type`.
+#[derive(Debug)]
+pub struct Problem {
+    pub key: String,
+    pub error: Error,
+}
+
+/// Whether each run replaces all rows of the table.
+pub fn reloads_fully(target: &Target) -> bool {
+    target.truncate_table || target.recreate_table
+}
+
+/// Whether the model's loads each replace one window.
+pub fn is_windowed(model: &Model) -> bool {
+    model.target.write_mode == WriteMode::RecreatePartition && !reloads_fully(&model.target)
+}
+
+/// The window column, as the user spelt it.
+pub fn window_column(model: &Model) -> Option<&str> {
+    let flagged = || model.target.columns.iter().find(|column| column.partition_on).map(|column| &column.name);
+    model.windows.as_ref().map(|windows| &windows.column).or_else(flagged).map(String::as_str)
+}
+
+/// The key's columns, as the user spelt them.
+pub fn key_columns(target: &Target) -> Vec<&str> {
+    if !target.keys.is_empty() {
+        return target.keys.iter().map(String::as_str).collect();
+    }
+    let primary = target.columns.iter().any(|column| column.primary_key);
+    let flagged = target.columns.iter().filter(|column| if primary { column.primary_key } else { column.unique });
+    flagged.map(|column| column.name.as_str()).collect()
+}
+
+/// Every rule that the model breaks.
+pub fn problems(model: &Model) -> Vec<Problem> {
+    let mut check = Check { model, found: Vec::new() };
+    check.names();
+    check.columns();
+    check.mode();
+    if let Staging::Always(options) = &model.target.staging {
+        check.staging(options);
+    }
+    if let Input::Files(files) = &model.source {
+        check.files(files);
+    }
+    check.found
+}
+
+struct Check<'a> {
+    model: &'a Model,
+    found: Vec<Problem>,
+}
+
+impl Check<'_> {
+    fn refuse(&mut self, broken: bool, key: &str, message: &str, hint: &str) {
+        if broken {
+            self.add(key, Error::usage(message).with_hint(hint));
+        }
+    }
+
+    fn add(&mut self, key: &str, error: Error) {
+        self.found.push(Problem { key: key.to_owned(), error });
+    }
+
+    fn name(&mut self, key: &str, name: &str) {
+        self.refuse(name.is_empty() || name.contains('\0'), key, "a name is empty or holds a NUL", "give it a name");
+    }
+
+    fn names(&mut self) {
+        let target = &self.model.target;
+        self.name("", &self.model.name);
+        for (key, name) in [
+            ("target.name", &target.name),
+            ("target.schema", &target.schema),
+            ("target.catalog", &target.catalog),
+            ("target.staging_schema", &target.staging_schema),
+        ] {
+            name.iter().for_each(|name| self.name(key, name));
+        }
+        for (key, pattern) in [
+            ("target.suffix_appendix", &target.suffix_appendix),
+            ("target.schema_suffix_appendix", &target.schema_suffix_appendix),
+        ] {
+            if let Some(Err(error)) = pattern.as_ref().map(|pattern| stamp(pattern, jiff::Timestamp::UNIX_EPOCH)) {
+                self.add(key, error);
+            }
+        }
+    }
+
+    fn columns(&mut self) {
+        let (target, style) = (&self.model.target, self.model.transform.column_names);
+        let mut declared = HashMap::new();
+        for (at, column) in target.columns.iter().enumerate() {
+            let key = format!("target.columns.{at}");
+            self.name(&key, &column.name);
+            if let Some(earlier) = declared.insert(clean(&column.name, style), &column.name) {
+                let message = format!("columns {} and {} get the same name", shown(earlier), shown(&column.name));
+                self.add(&key, Error::usage(message).with_hint("rename one, or set `column_names: preserve`"));
+            }
+            if let Err(error) = TypeName::parse(&column.data_type) {
+                self.add(&format!("{key}.type"), error);
+            }
+        }
+        let flagged: Vec<_> = target.columns.iter().filter(|column| column.partition_on).collect();
+        self.refuse(flagged.len() > 1, "target.columns", "several columns have `partition_on`", "keep it on one");
+        if let (Some(windows), [column]) = (&self.model.windows, flagged.as_slice()) {
+            let differ = clean(&windows.column, style) != clean(&column.name, style);
+            self.refuse(differ, "windows.column", "this is not the `partition_on` column", "name the same column");
+        }
+
+        let mut lists = vec![("target.keys".to_owned(), target.keys.iter().collect::<Vec<_>>())];
+        lists.push(("windows.column".to_owned(), self.model.windows.iter().map(|windows| &windows.column).collect()));
+        lists.push((
+            "target.partition_columns".to_owned(),
+            target.partition_columns.iter().map(|p| &p.column).collect(),
+        ));
+        for (at, index) in target.indexes.iter().enumerate() {
+            let key = format!("target.indexes.{at}");
+            self.refuse(index.columns.is_empty(), &key, "an index has no columns", "list them under `columns`");
+            lists.push((key, index.columns.iter().collect()));
+        }
+        for (key, names) in lists {
+            let cleaned: Vec<_> = names.iter().map(|name| clean(name, style)).collect();
+            for (at, name) in names.iter().enumerate() {
+                let unknown = !declared.is_empty() && !declared.contains_key(&cleaned[at]);
+                let (shown, twice) = (shown(name), cleaned[..at].contains(&cleaned[at]));
+                self.refuse(unknown, &key, &format!("{shown} is not in `columns`"), "`columns` is the whole list");
+                self.refuse(twice, &key, &format!("{shown} is listed twice"), "list it once");
+            }
+        }
+    }
+
+    fn mode(&mut self) {
+        let (model, target) = (self.model, &self.model.target);
+        self.refuse(
+            target.truncate_table && target.recreate_table,
+            "target.recreate_table",
+            "`truncate_table` and `recreate_table` are both set",
+            "the first keeps the table's shape and the second resets it; choose one",
+        );
+        self.refuse(
+            target.replace_strategy.is_some() && !reloads_fully(target),
+            "target.replace_strategy",
+            "`replace_strategy` applies only to a full reload",
+            "set `truncate_table` (--truncate) or `recreate_table` (--recreate) as well",
+        );
+        self.refuse(
+            target.write_mode == WriteMode::UpsertNoDelete && key_columns(target).is_empty(),
+            "target.write_mode",
+            "an upsert needs a key",
+            "set `keys` (--key), or mark columns `primary_key` or `unique`",
+        );
+        self.refuse(
+            is_windowed(model) && window_column(model).is_none(),
+            "target.write_mode",
+            "`recreate_partition` needs a window column",
+            "set `windows: {column: NAME}` (--window-column), or mark a column `partition_on`",
+        );
+        self.refuse(
+            model.windows.is_some() && target.write_mode != WriteMode::RecreatePartition,
+            "windows",
+            "windows apply only to `recreate_partition`",
+            "set that write mode, or remove the window column",
+        );
+    }
+
+    fn staging(&mut self, options: &StagingOptions) {
+        let target = &self.model.target;
+        options.table_prefix.iter().for_each(|prefix| self.name("target.staging.table_prefix", prefix));
+        self.refuse(
+            !matches!(options.write_mode, WriteMode::Append | WriteMode::UpsertNoDelete),
+            "target.staging.write_mode",
+            &format!("a staging table cannot be written with `{}`", options.write_mode),
+            "use `append` or `upsert_no_delete`",
+        );
+        self.refuse(
+            options.write_mode == WriteMode::UpsertNoDelete && key_columns(target).is_empty(),
+            "target.staging.write_mode",
+            "an upsert into staging needs a key",
+            "set the target's `keys`",
+        );
+        self.refuse(
+            options.keep_after_apply && options.logged == Some(false),
+            "target.staging.logged",
+            "a kept staging table is always logged",
+            "remove `logged: false`",
+        );
+        self.refuse(
+            target.replace_strategy == Some(ReplaceStrategy::Truncate),
+            "target.replace_strategy",
+            "the `truncate` strategy uses no staging, and this target always stages",
+            "use `from_staging`, or `staging: auto`",
+        );
+    }
+
+    fn files(&mut self, files: &Files) {
+        self.refuse(files.path.is_empty(), "source.path", "the path is empty", "name a file, a folder or a glob");
+        let reads_all = is_windowed(self.model) || reloads_fully(&self.model.target);
+        let stdin = files.is_stdin().then_some("the source is standard input");
+        let whole = stdin.or(reads_all.then_some("each load reads the whole source"));
+        let stateless = (!self.model.state).then_some("the model keeps no state");
+        for (key, set, why) in [
+            ("files_per_load", files.files_per_load.is_some(), whole),
+            ("on_changed_file", files.on_changed_file.is_some(), whole.or(stateless)),
+            ("min_age", files.min_age.is_some(), stdin),
+            ("load_id", files.load_id.is_some(), stdin.is_none().then_some("files are known by path and content")),
+        ] {
+            if let Some(why) = why {
+                self.refuse(set, &format!("source.{key}"), &format!("`{key}` has no effect, since {why}"), "remove it");
+            }
+        }
+    }
+}

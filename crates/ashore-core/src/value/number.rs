@@ -1,0 +1,237 @@
+//! Decimal numbers as text, without rounding.
+
+/// Beyond this, an exponent is taken for a code, and written out it would be a way to exhaust memory.
+const MAX_EXPONENT: i32 = 9999;
+
+/// A finite number, taken apart.
+#[derive(Debug, Clone, Copy)]
+pub struct Number<'a> {
+    pub negative: bool,
+    /// The ASCII digits before the point.
+    pub whole: &'a [u8],
+    /// The ASCII digits after it.
+    pub fraction: &'a [u8],
+    pub exponent: Option<i32>,
+    /// Whether it is spelt as programs write numbers. `007`, `+46` and `12E3` are more likely codes.
+    pub usual: bool,
+}
+
+fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_at(text.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len()))
+}
+
+impl<'a> Number<'a> {
+    #[inline]
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let (negative, mut usual, rest) = match text.as_bytes() {
+            [b'-', rest @ ..] => (true, true, rest),
+            [b'+', rest @ ..] => (false, false, rest),
+            rest => (false, true, rest),
+        };
+        let (whole, rest) = split_digits(rest);
+        usual &= !matches!(whole, [b'0', _, ..]);
+        let (fraction, rest) = match rest {
+            [b'.', rest @ ..] => {
+                usual &= rest.first().is_some_and(u8::is_ascii_digit);
+                split_digits(rest)
+            }
+            _ => (&[][..], rest),
+        };
+        let exponent = match rest {
+            _ if whole.is_empty() && fraction.is_empty() => return None,
+            [] => None,
+            [b'e' | b'E', digits @ ..] => {
+                usual &= !fraction.is_empty() || matches!(digits.first(), Some(b'+' | b'-'));
+                let exponent = std::str::from_utf8(digits).ok()?.parse().ok();
+                Some(exponent.filter(|exponent| (-MAX_EXPONENT..=MAX_EXPONENT).contains(exponent))?)
+            }
+            _ => return None,
+        };
+        Some(Self { negative, whole, fraction, exponent, usual })
+    }
+
+    fn digits(&self) -> impl DoubleEndedIterator<Item = u8> + use<'a> {
+        self.whole.iter().chain(self.fraction).copied()
+    }
+
+    /// The zeros before the first other digit, and the digits from it to the last other one.
+    fn extent(&self) -> (usize, usize) {
+        let Some(leading) = self.digits().position(|digit| digit != b'0') else { return (0, 0) };
+        let trailing = self.digits().rev().position(|digit| digit != b'0').unwrap_or_default();
+        (leading, self.whole.len() + self.fraction.len() - leading - trailing)
+    }
+
+    /// How many digits the value needs before the point and after it. One of them may be negative: 100 has (3, -2).
+    pub fn reach(&self) -> Option<(i64, i64)> {
+        let (leading, significant) = self.extent();
+        let before = self.whole.len() as i64 - leading as i64 + i64::from(self.exponent.unwrap_or(0));
+        (significant > 0).then_some((before, significant as i64 - before))
+    }
+
+    fn significant_digits(&self) -> impl Iterator<Item = u8> + use<'a> {
+        let (leading, significant) = self.extent();
+        self.digits().skip(leading).take(significant)
+    }
+
+    fn same_magnitude(&self, text: &str) -> bool {
+        Number::parse(text).is_some_and(|other| {
+            self.reach() == other.reach() && self.significant_digits().eq(other.significant_digits())
+        })
+    }
+
+    /// The value times ten to the `scale`, if that is an integer that fits.
+    #[inline]
+    pub fn scaled(&self, scale: i16) -> Option<i128> {
+        let shift = i64::from(scale) - self.fraction.len() as i64;
+        let magnitude = if self.exponent.is_none() && shift >= 0 && self.whole.len() as i64 + i64::from(scale) <= 18 {
+            let value = self.digits().fold(0, |value, digit| value * 10 + u64::from(digit - b'0'));
+            i128::from(value * 10u64.pow(shift as u32))
+        } else {
+            let Some((_, after)) = self.reach() else { return Some(0) };
+            let push = |value: i128, digit: u8| value.checked_mul(10)?.checked_add((digit - b'0').into());
+            let power = 10i128.checked_pow((i64::from(scale) - after).try_into().ok()?)?;
+            self.significant_digits().try_fold(0, push)?.checked_mul(power)?
+        };
+        Some(if self.negative { -magnitude } else { magnitude })
+    }
+
+    pub fn to_i64(&self) -> Option<i64> {
+        self.scaled(0)?.try_into().ok()
+    }
+
+    /// Whether the float nearest to this number stands for it: written with as many digits, it is this number again.
+    pub fn survives<F: Float>(&self, float: F) -> bool {
+        self.is_shortest(float) || self.same_magnitude(&format!("{:.*e}", self.extent().1.saturating_sub(1), float))
+    }
+
+    /// Whether this number is what the float prints as.
+    fn is_shortest<F: Float>(&self, float: F) -> bool {
+        (float.is_normal() && self.whole.len() + self.fraction.len() <= F::DIGITS)
+            || self.same_magnitude(ryu::Buffer::new().format(float))
+    }
+
+    /// Whether a 64-bit integer or float gives this number back. `text` is what it was parsed from.
+    pub fn is_short(&self, text: &str) -> bool {
+        (self.exponent.is_none() && self.whole.len() + self.fraction.len() <= f64::DIGITS as usize)
+            || text.parse::<f64>().is_ok_and(|float| self.is_shortest(float))
+            || self.to_i64().is_some()
+    }
+
+    /// Whether it is already written as `write_plain` would.
+    pub fn is_plain(&self) -> bool {
+        self.usual && self.exponent.is_none() && !self.whole.is_empty()
+    }
+
+    /// Writes it without an exponent or leading zeros. Zeros at the end of the fraction stay.
+    pub fn write_plain(&self, out: &mut String) {
+        let point = self.whole.len() as i64 + i64::from(self.exponent.unwrap_or(0));
+        let digits: Vec<u8> = self.digits().collect();
+        let digit = |at: i64| char::from(usize::try_from(at).ok().and_then(|at| digits.get(at)).map_or(b'0', |d| *d));
+        if self.negative {
+            out.push('-');
+        }
+        let first = (0..point).find(|&at| digit(at) != '0');
+        match first {
+            Some(first) => out.extend((first..point).map(digit)),
+            None => out.push('0'),
+        }
+        if point < digits.len() as i64 {
+            out.push('.');
+            out.extend((point..digits.len() as i64).map(digit));
+        }
+    }
+}
+
+pub trait Float: ryu::Float + std::fmt::LowerExp + std::str::FromStr + Copy + Into<f64> {
+    /// Any number of this many digits survives.
+    const DIGITS: usize;
+
+    fn is_normal(self) -> bool;
+}
+
+impl Float for f32 {
+    const DIGITS: usize = f32::DIGITS as usize;
+
+    fn is_normal(self) -> bool {
+        self.is_normal()
+    }
+}
+
+impl Float for f64 {
+    const DIGITS: usize = f64::DIGITS as usize;
+
+    fn is_normal(self) -> bool {
+        self.is_normal()
+    }
+}
+
+/// The one spelling of NaN or of an infinity, if the text is any of theirs.
+pub fn non_finite(text: &str) -> Option<&'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "nan" => Some("NaN"),
+        "inf" | "+inf" | "infinity" | "+infinity" => Some("Infinity"),
+        "-inf" | "-infinity" => Some("-Infinity"),
+        _ => None,
+    }
+}
+
+/// Writes an integer that stands for itself divided by ten to the `scale`.
+pub fn write_scaled(integer: &str, scale: i8, out: &mut String) {
+    let digits = integer.trim_start_matches('-');
+    out.push_str(&integer[..integer.len() - digits.len()]);
+    let places = usize::from(scale.unsigned_abs());
+    if scale <= 0 {
+        out.push_str(digits);
+        out.extend(std::iter::repeat_n('0', if digits == "0" { 0 } else { places }));
+        return;
+    }
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(places));
+    out.push_str(if whole.is_empty() { "0" } else { whole });
+    out.push('.');
+    out.extend(std::iter::repeat_n('0', places - fraction.len()));
+    out.push_str(fraction);
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn plain_form_keeps_the_value_and_its_scale() {
+        for (text, plain) in
+            [("1.50e1", "15.0"), ("-1e-3", "-0.001"), ("007", "7"), (".5", "0.5"), ("12e2", "1200"), ("0e5", "0")]
+        {
+            let mut out = String::new();
+            Number::parse(text).unwrap().write_plain(&mut out);
+            assert_eq!(out, plain);
+        }
+    }
+
+    #[test]
+    fn a_number_that_a_float_would_change_does_not_survive() {
+        let survives = |text: &str| Number::parse(text).unwrap().survives(text.parse::<f64>().unwrap());
+        for text in ["0.1", "0.10000000000000001", "0", "-0.0", "5e-324", "1.7976931348623157e308", "9007199254740992"]
+        {
+            assert!(survives(text), "{text}");
+        }
+        for text in ["9007199254740993", "0.12345678901234567890123", "1e999", "1e-999", "1.234e-323"] {
+            assert!(!survives(text), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::value::seeded())]
+
+        #[test]
+        fn scaled_integers_round_trip_through_text(value in any::<i128>(), cut in 0..38u32, scale in 0..38i8) {
+            let value = value / 10i128.pow(cut + 1);
+            let mut text = String::new();
+            write_scaled(&value.to_string(), scale, &mut text);
+            let number = Number::parse(&text).unwrap();
+            prop_assert_eq!(number.scaled(scale.into()), Some(value));
+            prop_assert_eq!(number.scaled(i16::from(scale) - 1), (value % 10 == 0).then_some(value / 10));
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! An open file, fixed at the length it had when it was opened.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use ashore_core::{Error, Result};
+use xxhash_rust::xxh3::Xxh3Default;
+
+#[derive(Debug, Clone)]
+pub struct Content {
+    file: Arc<File>,
+    pub label: Arc<str>,
+    pub len: u64,
+    modified: Option<SystemTime>,
+}
+
+pub fn unreadable(label: &str, error: &io::Error) -> Error {
+    Error::input(format!("cannot read {label}: {error}")).with_hint("check the path and its permissions")
+}
+
+impl Content {
+    pub fn open(path: &Path, label: &str) -> Result<Self> {
+        File::open(path).and_then(|file| Self::new(file, label)).map_err(|error| unreadable(label, &error))
+    }
+
+    /// Copies a pipe to a file that has no name, so that it can be read twice and nothing is left after a crash.
+    pub fn spool(mut pipe: impl Read, label: &str) -> Result<Self> {
+        let copy = tempfile::tempfile().and_then(|mut file| io::copy(&mut pipe, &mut file).map(|_| file));
+        copy.and_then(|file| Self::new(file, label)).map_err(|error| {
+            Error::input(format!("cannot copy {label} to a temporary file: {error}"))
+                .with_hint("point TMPDIR at a folder with room for it")
+        })
+    }
+
+    fn new(file: File, label: &str) -> io::Result<Self> {
+        let metadata = file.metadata()?;
+        Ok(Self { file: Arc::new(file), label: label.into(), len: metadata.len(), modified: metadata.modified().ok() })
+    }
+
+    pub fn reader(&self, position: u64) -> Reader {
+        Reader { content: self.clone(), position }
+    }
+
+    /// Appends `count` bytes from `start`, or fewer at the end of the content.
+    pub fn read(&self, start: u64, count: usize, out: &mut Vec<u8>) -> Result<()> {
+        let before = out.len();
+        out.resize(before + self.len.saturating_sub(start).min(count as u64) as usize, 0);
+        self.reader(start).read_exact(&mut out[before..]).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => self.changed(),
+            _ => unreadable(&self.label, &error),
+        })
+    }
+
+    pub fn bytes(&self, start: u64, count: usize) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.read(start, count, &mut bytes).map(|()| bytes)
+    }
+
+    /// Hashes the first `end` bytes, and shows them to `visit` on the way.
+    pub fn scan(&self, end: u64, mut visit: impl FnMut(&[u8])) -> Result<Hash> {
+        const STEP: u64 = 256 << 10;
+        let (mut hash, mut buffer) = (Hash::default(), Vec::new());
+        for start in (0..end).step_by(STEP as usize) {
+            buffer.clear();
+            self.read(start, STEP.min(end - start) as usize, &mut buffer)?;
+            hash.update(&buffer);
+            visit(&buffer);
+        }
+        Ok(hash)
+    }
+
+    /// Whether anyone has written to the file since it was opened.
+    pub fn was_touched(&self) -> bool {
+        !self.file.metadata().is_ok_and(|now| now.len() == self.len && now.modified().ok() == self.modified)
+    }
+
+    pub fn changed(&self) -> Error {
+        Error::transient(format!("{} changed while it was being read", self.label))
+            .with_hint("set `min_age` (--min-age) to leave files alone until they are complete")
+    }
+}
+
+/// Has a position of its own, so that a reader of an abandoned attempt cannot disturb the next.
+pub struct Reader {
+    content: Content,
+    position: u64,
+}
+
+impl Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        #[cfg(unix)]
+        let count = std::os::unix::fs::FileExt::read_at(&*self.content.file, buffer, self.position)?;
+        #[cfg(windows)]
+        let count = std::os::windows::fs::FileExt::seek_read(&*self.content.file, buffer, self.position)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Hash(Box<Xxh3Default>);
+
+impl Hash {
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    /// The form that the ledger stores.
+    pub fn text(&self) -> String {
+        format!("xxh3:{:032x}", self.0.digest128())
+    }
+}

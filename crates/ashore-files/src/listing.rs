@@ -1,0 +1,185 @@
+//! Finds the files that a path stands for.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use ashore_core::model::Files;
+use ashore_core::names::listed;
+use ashore_core::secret::redact;
+use ashore_core::source::{Change, File, Found};
+use ashore_core::{Error, Result};
+
+use crate::content::unreadable;
+use crate::format::by_extension;
+
+#[derive(Debug, Default)]
+pub struct Listing {
+    /// In name order, each as `Change::New`.
+    pub files: Vec<Found>,
+    pub notices: Vec<String>,
+    /// Whether the path is a glob, so that finding nothing may be a typing mistake.
+    pub is_glob: bool,
+}
+
+/// The path with its base in front.
+pub fn full_path(spec: &Files) -> PathBuf {
+    spec.base.as_deref().unwrap_or(Path::new("")).join(&spec.path)
+}
+
+pub fn list(spec: &Files) -> Result<Listing> {
+    let (path, mut walk) = (full_path(spec), Walk { any_extension: spec.format.is_some(), ..Walk::default() });
+    // A file that exists is taken as it is, even if its name has `[` or `*` in it.
+    let is_glob = !path.exists() && spec.path.contains(['*', '?', '[']);
+    if is_glob {
+        walk.glob(spec)?;
+    } else {
+        walk.named(path)?;
+    }
+
+    let absolute = |path: &Path| std::path::absolute(path).map(normalised).map_err(|error| failed(path, &error));
+    let root = spec.root.as_deref().filter(|_| Path::new(&spec.path).is_relative()).map(absolute).transpose()?;
+    let (mut files, mut seen) = (Vec::new(), HashSet::new());
+    walk.files.sort();
+    for path in walk.files {
+        let location = fs::canonicalize(&path).map_err(|error| failed(&path, &error))?;
+        let metadata = fs::metadata(&location).map_err(|error| failed(&path, &error))?;
+        let name = absolute(&path)?;
+        let name = root.as_ref().map_or_else(|| name.clone(), |root| relative(&name, root));
+        let Some(name) = name.to_str().filter(|_| location.to_str().is_some()) else {
+            return Err(Error::input(format!("the path {} is not UTF-8", path.display())).with_hint("rename the file"));
+        };
+        let name = name.replace(std::path::MAIN_SEPARATOR, "/");
+        let label = if root.is_some() { name.clone() } else { path.display().to_string() };
+        // A link to a file that is already listed would load it twice.
+        if seen.insert(location.clone()) {
+            let file = File { path: name, location, label, bytes: metadata.len() };
+            files.push(Found { file, modified: metadata.modified().ok(), change: Change::New });
+        }
+    }
+    let mut notices = Vec::new();
+    if !walk.passed_over.is_empty() {
+        notices.push(format!("not taken for data files: {}", listed(&walk.passed_over)));
+    }
+    Ok(Listing { files, notices, is_glob })
+}
+
+fn failed(path: &Path, error: &io::Error) -> Error {
+    unreadable(&redact(&path.display().to_string()), error)
+}
+
+#[derive(Default)]
+struct Walk {
+    any_extension: bool,
+    files: Vec<PathBuf>,
+    folders: HashSet<PathBuf>,
+    passed_over: Vec<String>,
+}
+
+impl Walk {
+    /// A file or folder that the user's path names.
+    fn named(&mut self, path: PathBuf) -> Result<()> {
+        if fs::metadata(&path).map_err(|error| failed(&path, &error))?.is_dir() {
+            return self.folder(&path);
+        }
+        self.files.push(path);
+        Ok(())
+    }
+
+    fn glob(&mut self, spec: &Files) -> Result<()> {
+        let base = glob::Pattern::escape(&spec.base.as_deref().unwrap_or(Path::new("")).to_string_lossy());
+        let pattern = Path::new(&base).join(&spec.path);
+        let matches = glob::glob(&pattern.to_string_lossy())
+            .map_err(|error| Error::input(format!("{} is not a valid glob: {}", redact(&spec.path), error.msg)))?;
+        // As in a shell, a wildcard does not match a leading dot.
+        let visible = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let pattern = glob::Pattern::new(&normalised(pattern).to_string_lossy()).ok();
+        for path in matches {
+            let path = path.map_err(|error| failed(error.path(), error.error()))?;
+            let name = normalised(path.clone());
+            if pattern.as_ref().is_none_or(|pattern| pattern.matches_with(&name.to_string_lossy(), visible)) {
+                self.named(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn folder(&mut self, folder: &Path) -> Result<()> {
+        if !self.folders.insert(fs::canonicalize(folder).map_err(|error| failed(folder, &error))?) {
+            return Ok(());
+        }
+        let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut entries: Vec<PathBuf> = entries.map_err(|error| failed(folder, &error))?;
+        entries.sort();
+        for path in entries {
+            let name = path.file_name().map(OsStr::to_string_lossy).unwrap_or_default().into_owned();
+            if name == "_delta_log" {
+                return Err(Error::input(format!("{} is a Delta table", folder.display()))
+                    .with_hint("its files include deleted rows, so it cannot be read as a plain folder"));
+            }
+            if name.starts_with('.') || name == "_SUCCESS" {
+                continue;
+            }
+            let metadata = fs::metadata(&path).map_err(|error| failed(&path, &error))?;
+            let is_data = metadata.is_file() && (self.any_extension || by_extension(&name).is_some());
+            // Writers keep unfinished output and their own notes under names that start with `_`.
+            if name.starts_with('_') || !(is_data || metadata.is_dir()) {
+                self.passed_over.push(name);
+            } else {
+                self.named(path)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Removes `.` and `..` without following links.
+fn normalised(path: PathBuf) -> PathBuf {
+    let mut result = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir if result.file_name().is_some() => drop(result.pop()),
+            other => result.push(other),
+        }
+    }
+    result
+}
+
+fn relative(path: &Path, root: &Path) -> PathBuf {
+    let shared = path.components().zip(root.components()).take_while(|(a, b)| a == b).count();
+    root.components().skip(shared).map(|_| Component::ParentDir).chain(path.components().skip(shared)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(folder: &Path, path: &str) -> Vec<String> {
+        let mut spec = Files::new(path);
+        (spec.base, spec.root) = (Some(folder.into()), Some(folder.into()));
+        list(&spec).unwrap().files.into_iter().map(|found| found.file.path).collect()
+    }
+
+    #[test]
+    fn folders_and_globs_give_each_data_file_once_in_name_order() {
+        let temporary = tempfile::Builder::new().prefix(".odd[1]").tempdir().unwrap();
+        let folder = temporary.path();
+        for name in
+            ["in/b.csv", "in/a.CSV", "in/x[1].csv", "in/.c.csv", "in/notes.txt", "in/sub/d.jsonl", "in/_tmp/e.csv"]
+        {
+            fs::create_dir_all(folder.join(name).parent().unwrap()).unwrap();
+            fs::write(folder.join(name), "a\n").unwrap();
+        }
+        #[cfg(unix)]
+        for (link, to) in [("in/latest.csv", "b.csv"), ("in/sub/up", "..")] {
+            std::os::unix::fs::symlink(to, folder.join(link)).unwrap();
+        }
+        assert_eq!(names(folder, "./in"), ["in/a.CSV", "in/b.csv", "in/sub/d.jsonl", "in/x[1].csv"]);
+        assert_eq!(names(folder, "in/*.csv"), ["in/b.csv", "in/x[1].csv"]);
+        assert_eq!(names(folder, "in/x[1].csv"), ["in/x[1].csv"]);
+        assert_eq!(names(&folder.join("in/sub"), "../b.*"), ["../b.csv"]);
+    }
+}

@@ -1,0 +1,145 @@
+//! The SQL text, types and limits of one database. Nothing here does I/O.
+
+use ashore_core::destination::Limits;
+use ashore_core::layout::{StoredType, TableColumn};
+use ashore_core::types::ColumnType;
+
+use crate::catalog::Relation;
+use crate::statement::{Statement, joined};
+
+/// The facts about a database that need no code.
+#[derive(Debug, Clone, Copy)]
+pub struct Traits {
+    pub limits: Limits,
+    /// Whether a new table is filled under another name and renamed in the commit. Where DDL blocks nobody who is
+    /// not blocked anyway, it is made under its own.
+    pub builds_aside: bool,
+    /// Between the column list and the SELECT of an INSERT, so that it takes the source's values for identity columns.
+    pub insert_override: &'static str,
+    /// The default of a column that records when a row was written.
+    pub clock: &'static str,
+    /// What readers see during a load that only changes rows.
+    pub readers: &'static str,
+    /// What they see when the table is emptied or dropped at the start of the load.
+    pub readers_of_emptied: &'static str,
+    /// What they see when it is swapped in the commit.
+    pub readers_of_swapped: &'static str,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum IndexKind {
+    Plain,
+    Unique,
+    /// The unique key of a new table.
+    Key,
+    /// The primary key of a new table.
+    PrimaryKey,
+}
+
+/// A method with a body gives standard SQL, or nothing where most databases need nothing.
+pub trait Dialect: Send + Sync {
+    fn traits(&self) -> &Traits;
+
+    fn quote(&self, name: &str) -> String {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
+
+    /// The schema and the name that the database knows a table by.
+    fn physical(&self, relation: &Relation) -> Relation {
+        relation.clone()
+    }
+
+    /// The quoted name of a table, or of an index beside one.
+    fn table(&self, relation: &Relation) -> String {
+        let Relation { schema, name } = self.physical(relation);
+        joined(schema.iter().chain([&name]), ".", |part| self.quote(part))
+    }
+
+    /// For the value at this position, from 1.
+    fn placeholder(&self, position: usize) -> String;
+
+    /// A placeholder that holds text, as a value of this type.
+    fn typed(&self, placeholder: String, _ty: ColumnType) -> String {
+        placeholder
+    }
+
+    fn stored_type(&self, ty: ColumnType) -> StoredType;
+
+    /// A query that gives the identity of this table in one row, or no row if there is no such table.
+    fn find_table(&self, relation: &Relation) -> Statement;
+
+    /// Gives a table an identity, where tables have none of their own.
+    fn mark_table(&self, _relation: &Relation, _id: &str) -> Option<Statement> {
+        None
+    }
+
+    /// A query that gives a row if the schema exists. `None` where there are no schemas.
+    fn find_schema(&self, schema: &str) -> Option<Statement>;
+
+    /// A query for the names that a new index of this table cannot have, among those that start with `prefix`, each
+    /// with whether it is an index of that table.
+    fn find_names(&self, relation: &Relation, prefix: &str) -> Statement;
+
+    /// Makes racing first runs take turns at creating schemas and the ledger, until the transaction ends.
+    fn lock_for_setup(&self) -> Option<Statement> {
+        None
+    }
+
+    /// Makes the server end the transaction if its client stalls, since it is about to take a lock that others need.
+    fn limit_stall(&self) -> Option<Statement> {
+        None
+    }
+
+    /// The words that start the DDL of a staging table.
+    fn create_staging(&self, _logged: bool) -> &'static str {
+        "CREATE TABLE"
+    }
+
+    /// `name` is as the database knows it.
+    fn create_index(&self, relation: &Relation, name: &str, columns: &[String], kind: IndexKind) -> String {
+        plain_index(self, relation, name, columns, kind)
+    }
+
+    /// Needed only under `builds_aside`.
+    fn rename_index(&self, index: &Relation, to: &str) -> String {
+        format!("ALTER INDEX {} RENAME TO {}", self.table(index), self.quote(to))
+    }
+
+    /// The fastest way to empty a table inside a transaction.
+    fn truncate(&self, table: &str) -> String {
+        format!("DELETE FROM {table}")
+    }
+
+    /// Gathers what the planner needs to join a staging table on these columns.
+    fn analyze(&self, _table: &str, _columns: &str) -> Option<String> {
+        None
+    }
+
+    /// Locks the rows of a `FROM ... WHERE ...` so that no child row can come to point at one.
+    fn lock_rows(&self, _from_where: &str) -> Option<String> {
+        None
+    }
+
+    /// True when any of these columns is stored differently in the rows `t` and `s`.
+    fn differs(&self, columns: &[&TableColumn]) -> String;
+
+    /// True for a stored value that ashore's values cannot be compared with, if the column can hold one.
+    fn incomparable(&self, _column: &TableColumn) -> Option<String> {
+        None
+    }
+
+    /// How the bulk path is shown in a plan.
+    fn bulk_text(&self, bulk: &crate::driver::Bulk) -> String;
+}
+
+pub fn plain_index<D: Dialect + ?Sized>(
+    dialect: &D,
+    relation: &Relation,
+    name: &str,
+    columns: &[String],
+    kind: IndexKind,
+) -> String {
+    let unique = if kind == IndexKind::Plain { "" } else { "UNIQUE " };
+    let columns = joined(columns, ", ", |column| dialect.quote(column));
+    format!("CREATE {unique}INDEX {} ON {} ({columns})", dialect.quote(name), dialect.table(relation))
+}

@@ -1,0 +1,112 @@
+//! The wire to one database.
+
+use arrow_array::RecordBatch;
+use ashore_core::destination::{Defaults, RowSink};
+use ashore_core::layout::{StoredType, TableColumn};
+use ashore_core::{Error, Result};
+use async_trait::async_trait;
+
+use crate::catalog::{LiveTable, Relation, Replacement};
+use crate::dialect::Dialect;
+use crate::statement::{Reply, Statement};
+
+/// A database that can be connected to.
+#[async_trait]
+pub trait Database: Send + Sync {
+    fn dialect(&self) -> &'static dyn Dialect;
+
+    async fn connect(&self) -> Result<Box<dyn Driver>>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// One snapshot. It changes nothing, not even by creating a database file.
+    Read,
+    /// Each statement sees all that was committed before it.
+    Write,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Claim {
+    Taken,
+    /// Taken after another run had it, so what was read before is stale.
+    TakenAfterWaiting,
+    /// Its holder has stalled, and the load goes on without it.
+    Forgone,
+}
+
+#[derive(Debug)]
+pub enum CommitFailure {
+    /// The database said no, and rolled back.
+    Refused(Error),
+    /// The database did not say.
+    Unknown(Error),
+}
+
+/// Where the bulk path writes.
+#[derive(Debug, Clone)]
+pub struct Bulk {
+    /// Quoted.
+    pub table: String,
+    pub columns: Vec<TableColumn>,
+    /// Whether this transaction made the table.
+    pub is_new: bool,
+    /// Whether a duplicate key must fail, even in a table that is declared to pass over or replace one.
+    pub detects_duplicates: bool,
+}
+
+/// One connection. Nothing that it sets or locks may outlive a transaction, so that it works through a pooler.
+///
+/// Any call may be cancelled by dropping its future. Only `rollback` or dropping the driver may follow that.
+#[async_trait]
+pub trait Driver: Send {
+    async fn begin(&mut self, access: Access) -> Result<()>;
+
+    /// Runs the statements in order, in one round trip where the protocol allows it.
+    async fn run(&mut self, statements: &[Statement]) -> Result<Vec<Reply>>;
+
+    async fn commit(&mut self) -> Result<(), CommitFailure>;
+
+    /// Ends the transaction if one is open, and says whether the connection can be used again.
+    async fn rollback(&mut self) -> bool;
+
+    async fn defaults(&mut self) -> Result<Defaults>;
+
+    async fn describe(&mut self, relation: &Relation) -> Result<Option<LiveTable>>;
+
+    /// How to replace `relation` with `copy`, which is its own name unless the dialect builds aside.
+    async fn replacement(&mut self, relation: &Relation, copy: &Relation) -> Result<Replacement>;
+
+    /// One of the database's own types.
+    async fn native_type(&mut self, name: &str) -> Result<StoredType>;
+
+    /// Waits for the claim with this key, which lasts until the transaction ends.
+    async fn claim(&mut self, key: u64) -> Result<Claim>;
+
+    /// Commits the DDL so far and begins again, so that others can see it and need not wait for it. From before that
+    /// commit until the new transaction ends, `is_abandoned(attempt)` is false for everyone else.
+    ///
+    /// A database with one writer at a time does nothing: there, DDL stays in the load's transaction.
+    async fn publish(&mut self, attempt: u64) -> Result<()>;
+
+    /// Whether the transaction of this attempt has ended.
+    async fn is_abandoned(&mut self, attempt: u64) -> Result<bool>;
+
+    /// Sends rows. Until `end_bulk`, every call has the same `bulk`, and no other call is made.
+    async fn write_bulk(&mut self, bulk: &Bulk, records: RecordBatch) -> Result<()>;
+
+    /// The number of rows that the table took.
+    async fn end_bulk(&mut self) -> Result<u64>;
+
+    /// Runs the user's SQL outside any transaction.
+    async fn query(&mut self, sql: &str, sink: &mut dyn RowSink) -> Result<()>;
+
+    async fn one(&mut self, statement: Statement) -> Result<Reply> {
+        Ok(self.run(&[statement]).await?.pop().unwrap_or_default())
+    }
+}
+
+/// The replies to exactly these statements.
+pub async fn each<const N: usize>(driver: &mut dyn Driver, statements: [Statement; N]) -> Result<[Reply; N]> {
+    driver.run(&statements).await?.try_into().map_err(|_| Error::internal("a statement got no reply"))
+}

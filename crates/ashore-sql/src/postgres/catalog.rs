@@ -1,0 +1,168 @@
+//! Reads the Postgres catalog.
+
+use ashore_core::layout::{StoredType, TableColumn};
+use ashore_core::names::shown;
+use ashore_core::types::Spelling;
+use ashore_core::{Error, Result};
+
+use super::{PostgresDialect, types};
+use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Relation, Replacement};
+use crate::dialect::Dialect;
+use crate::driver::{Driver, each};
+use crate::statement::{Row, Statement};
+
+/// The table that `$1` and `$2` name, as `c`. Catalog rows are read, not the server's name cache, so a query
+/// sees exactly what its snapshot does.
+pub const TABLE: &str =
+    "pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace AND n.nspname = $1::name AND c.relname = $2::name";
+
+pub fn about<'a>(relation: &'a Relation, sql: String, more: impl IntoIterator<Item = &'a str>) -> Statement {
+    Statement::with_text(sql, [relation.schema.as_deref().unwrap_or("public"), &relation.name].into_iter().chain(more))
+}
+
+/// Follows a type down its domains, and gives `b.name` and `b.is_enum`.
+fn base_type(oid: &str, modifier: &str) -> String {
+    format!(
+        "LATERAL (WITH RECURSIVE chain(oid, modifier) AS (SELECT {oid}, {modifier} UNION ALL \
+         SELECT y.typbasetype, y.typtypmod FROM chain JOIN pg_type y ON y.oid = chain.oid AND y.typtype = 'd') \
+         SELECT format_type(y.oid, modifier) AS name, y.typtype = 'e' AS is_enum \
+         FROM chain JOIN pg_type y ON y.oid = chain.oid AND y.typtype <> 'd') b"
+    )
+}
+
+/// The names of the columns with these numbers, as a JSON array.
+fn names(table: &str, numbers: &str) -> String {
+    format!(
+        "(SELECT json_agg(attname ORDER BY place)::text FROM unnest({numbers}) WITH ORDINALITY u(number, place) \
+         JOIN pg_attribute ON attrelid = {table} AND attnum = number)"
+    )
+}
+
+pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Option<LiveTable>> {
+    let summary = format!(
+        "SELECT c.oid::text, c.relkind::text, pg_has_role(c.relowner, 'USAGE'), c.relhasrules, c.relrowsecurity, \
+         c.relhasindex, c.relhastriggers OR c.relkind = 'p' FROM {TABLE}"
+    );
+    let columns = format!(
+        "SELECT a.attname::text, format_type(a.atttypid, a.atttypmod), b.name, b.is_enum, NOT a.attnotnull, \
+         a.atthasdef OR a.attidentity <> '', a.attgenerated <> '', \
+         CASE WHEN a.attcollation NOT IN (0, 100) THEN a.attcollation::regcollation::text END \
+         FROM {TABLE} JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped, {} ORDER BY a.attnum",
+        base_type("a.atttypid", "a.atttypmod")
+    );
+    let [summary, columns] = each(driver, [summary, columns].map(|sql| about(relation, sql, []))).await?;
+    let Some(summary) = summary.rows.first() else { return Ok(None) };
+    let kind = summary.text(1);
+    if !["r", "p", "v"].contains(&&*kind) {
+        return Err(Error::destination(format!("{} exists, and is neither a table nor a view", shown(&relation.name)))
+            .with_hint("load another table; a foreign table cannot commit together with the receipt"));
+    }
+    let column = |row: &Row| TableColumn {
+        name: row.text(0),
+        stored: types::described(row.text(1), row.text(2), row.flag(3)),
+        collation: Some(row.text(7)).filter(|name| !name.is_empty()),
+        nullable: row.flag(4),
+        defaulted: row.flag(5),
+        generated: row.flag(6),
+        inferred: false,
+    };
+    let obstacles = [
+        (kind == "v", "the target is a view"),
+        (summary.flag(3), "the table has rules"),
+        (summary.flag(4), "the table has row security"),
+    ];
+    let mut table = LiveTable {
+        identity: summary.text(0),
+        columns: columns.rows.iter().map(column).collect(),
+        is_view: kind == "v",
+        refuses_bulk: obstacles.into_iter().find_map(|(applies, reason)| applies.then_some(reason)),
+        may_index: summary.flag(2) && kind != "v",
+        may_key: summary.flag(2) && kind == "r",
+        ..LiveTable::default()
+    };
+    if summary.flag(5) {
+        table.indexes = indexes(driver, relation).await?;
+    }
+    // Foreign keys are triggers too.
+    if summary.flag(6) {
+        add_ties(driver, relation, &mut table).await?;
+    }
+    Ok(Some(table))
+}
+
+async fn indexes(driver: &mut dyn Driver, relation: &Relation) -> Result<Vec<LiveIndex>> {
+    let sql = format!(
+        "SELECT {}, i.indisunique, i.indisprimary FROM {TABLE} JOIN pg_index i ON i.indrelid = c.oid \
+         WHERE i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL ORDER BY i.indexrelid",
+        names("c.oid", "(i.indkey::int2[])[0:i.indnkeyatts - 1]")
+    );
+    let index = |row: &Row| LiveIndex { columns: row.names(0), unique: row.flag(1), primary: row.flag(2) };
+    Ok(driver.one(about(relation, sql, [])).await?.rows.iter().map(index).collect())
+}
+
+async fn add_ties(driver: &mut dyn Driver, relation: &Relation, table: &mut LiveTable) -> Result<()> {
+    let family = "(SELECT c.oid UNION SELECT relid::oid FROM pg_partition_tree(c.oid))";
+    let flags = format!(
+        "SELECT EXISTS (SELECT FROM pg_trigger WHERE tgrelid IN {family} AND NOT tgisinternal), \
+         EXISTS (SELECT FROM pg_constraint WHERE conrelid IN {family} AND contype = 'f') FROM {TABLE}"
+    );
+    let children = format!(
+        "SELECT DISTINCT s.nspname::text, o.relname::text, {}, {}, k.conrelid IN {family} \
+         FROM {TABLE} JOIN pg_constraint k ON k.contype = 'f' AND k.confrelid IN {family} \
+         JOIN pg_class o ON o.oid = k.conrelid JOIN pg_namespace s ON s.oid = o.relnamespace ORDER BY 1, 2, 3, 4",
+        names("k.conrelid", "k.conkey"),
+        names("k.confrelid", "k.confkey")
+    );
+    let [flags, children] = each(driver, [flags, children].map(|sql| about(relation, sql, []))).await?;
+    let key = |row: &Row| ForeignKey {
+        child: Relation::new(&row.text(0), row.text(1)),
+        columns: row.names(2),
+        parent_columns: row.names(3),
+        is_own: row.flag(4),
+    };
+    (table.has_triggers, table.is_child) = flags.rows.first().map_or((false, false), |row| (row.flag(0), row.flag(1)));
+    table.children = children.rows.iter().map(key).collect();
+    Ok(())
+}
+
+pub async fn replacement(driver: &mut dyn Driver, relation: &Relation, copy: &Relation) -> Result<Replacement> {
+    let (quoted, sql) = (PostgresDialect.table(copy), include_str!("replacement.sql").replace("$TABLE", TABLE));
+    let mut replacement = Replacement::default();
+    for row in driver.one(about(relation, sql, [&*quoted, &copy.name])).await?.rows {
+        let list = match &*row.text(0) {
+            "dependent" => &mut replacement.dependents,
+            "uncopied" => &mut replacement.uncopied,
+            "create" => &mut replacement.create,
+            "index" => &mut replacement.index,
+            "before_drop" => &mut replacement.before_drop,
+            _ => &mut replacement.after_rename,
+        };
+        list.push(row.text(1));
+    }
+    Ok(replacement)
+}
+
+/// `name` has been checked to have the form of a type name.
+pub async fn native_type(driver: &mut dyn Driver, name: &str) -> Result<StoredType> {
+    let sql =
+        format!("SELECT format_type(t, NULL), b.name, b.is_enum FROM to_regtype($1) t, {}", base_type("t::oid", "-1"));
+    let found = driver
+        .one(Statement::with_text(sql, [name]))
+        .await
+        .map_err(|error| error.context(format!("the type {}", shown(name))))?;
+    let row = found.rows.first().ok_or_else(|| {
+        Error::destination(format!("Postgres has no type {}", shown(name)))
+            .with_hint("use a portable type such as bigint or text")
+    })?;
+    // The catalog's name has no arguments, so they are put back for the types that take them.
+    let base = match (&*row.text(0), Spelling::new(name).numbers().as_deref()) {
+        ("character", Some([])) if !name.eq_ignore_ascii_case("bpchar") => "character(1)".to_owned(),
+        (known @ ("character" | "character varying" | "numeric"), Some([_, ..])) => {
+            format!("{known}({}", name.split_once('(').unwrap_or_default().1)
+        }
+        ("real" | "double precision", _) => row.text(1),
+        _ if name.contains('(') => name.to_owned(),
+        _ => row.text(1),
+    };
+    Ok(types::described(name.to_owned(), base, row.flag(2)))
+}

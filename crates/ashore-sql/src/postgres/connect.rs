@@ -1,0 +1,195 @@
+//! Reads a Postgres URL, and connects. No message here repeats any part of the URL but its host and database.
+
+use std::time::Duration;
+
+use ashore_core::model::Connection;
+use ashore_core::{Error, ErrorKind, Result};
+use async_trait::async_trait;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use tokio_postgres::Config;
+use tokio_postgres::config::{Host, SslMode};
+
+use super::PostgresDialect;
+use super::driver::{PostgresDriver, translate};
+use super::tls::{Mode, Tls};
+use crate::dialect::Dialect;
+use crate::driver::{Database, Driver};
+
+pub struct Postgres {
+    config: Config,
+    tls: Tls,
+}
+
+fn invalid(what: &str) -> Error {
+    Error::usage(format!("the Postgres URL {what}")).with_hint(
+        "write postgres://USER:PASSWORD@HOST:PORT/DATABASE, with special characters in the password percent-encoded",
+    )
+}
+
+impl Postgres {
+    pub fn new(connection: &Connection) -> Result<Self> {
+        Self::parse(connection, |name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+    }
+
+    /// What the URL leaves out comes from libpq's variables.
+    fn parse(connection: &Connection, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let rest = connection.url.split_once("://").ok_or_else(|| invalid("must have `//` after the colon"))?.1;
+        let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (user_info, address) = address.rsplit_once('@').unwrap_or(("", address));
+        let (hosts, database) = address.split_once('/').unwrap_or((address, ""));
+        let (user, password) = user_info.split_once(':').unwrap_or((user_info, ""));
+        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+
+        let mut options = Vec::new();
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            // A `?` in a password puts the rest of it here, so an option's name is shown only if it looks like one.
+            let pair = pair
+                .split_once('=')
+                .filter(|(key, _)| key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_'));
+            let (key, value) = pair
+                .filter(|_| !query.contains('@') || address.contains('/'))
+                .ok_or_else(|| invalid("is malformed"))?;
+            options.push((key.to_owned(), decoded(value)));
+        }
+        let mut default = |key: &str, value: Option<String>| {
+            if !options.iter().any(|(given, _)| given == key) {
+                options.extend(value.map(|value| (key.to_owned(), value)));
+            }
+        };
+        for (key, given, name) in
+            [("user", user, "PGUSER"), ("password", password, "PGPASSWORD"), ("dbname", database, "PGDATABASE")]
+        {
+            default(key, Some(decoded(given)).filter(|given| !given.is_empty()).or_else(|| variable(name)));
+        }
+        for key in ["sslmode", "sslrootcert", "sslcert", "sslkey"] {
+            default(key, variable(&format!("PG{}", key.to_uppercase())));
+        }
+        if hosts.is_empty() {
+            default("host", variable("PGHOST").or(Some("localhost".to_owned())));
+        }
+        default("application_name", Some("ashore".to_owned()));
+        default("connect_timeout", Some("15".to_owned()));
+        default("keepalives_idle", Some("30".to_owned()));
+
+        let mut take = |key: &str| options.iter().position(|(given, _)| given == key).map(|at| options.remove(at).1);
+        let file = |path: String| match &connection.base {
+            Some(base) if path != "system" => base.join(path).to_string_lossy().into_owned(),
+            _ => path,
+        };
+        let (root, certificate, key) =
+            (take("sslrootcert").map(file), take("sslcert").map(file), take("sslkey").map(file));
+        let mode = match take("sslmode").as_deref() {
+            None if root.as_deref() == Some("system") => Mode::VerifyFull,
+            Some("disable") => Mode::Disable,
+            None | Some("allow" | "prefer") => Mode::Prefer,
+            Some("require") => Mode::Require,
+            Some("verify-ca") => Mode::VerifyCa,
+            Some("verify-full") => Mode::VerifyFull,
+            Some(_) => {
+                return Err(invalid(
+                    "must have an `sslmode` of disable, allow, prefer, require, verify-ca or verify-full",
+                ));
+            }
+        };
+        let port = take("port").or_else(|| variable("PGPORT"));
+        let hosts = hosts.split(',').filter(|host| !host.is_empty()).map(|host| match &port {
+            Some(port) if !host.rsplit(']').next().unwrap_or(host).contains(':') => format!("{host}:{port}"),
+            _ => host.to_owned(),
+        });
+        let hosts = hosts.collect::<Vec<_>>().join(",");
+        options.extend(port.filter(|_| hosts.is_empty()).map(|port| ("port".to_owned(), port)));
+
+        let query =
+            options.iter().map(|(key, value)| format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC)));
+        let url = format!("postgres://{hosts}/?{}", query.collect::<Vec<_>>().join("&"));
+        let mut config: Config = url.parse().map_err(|error: tokio_postgres::Error| {
+            invalid(&format!(
+                "is not valid: {}",
+                std::error::Error::source(&error).map(ToString::to_string).unwrap_or_default()
+            ))
+        })?;
+        config.ssl_mode(match mode {
+            Mode::Disable => SslMode::Disable,
+            Mode::Prefer => SslMode::Prefer,
+            _ => SslMode::Require,
+        });
+        Ok(Self { config, tls: Tls { mode, root, certificate, key } })
+    }
+
+    fn address(&self) -> String {
+        let host = match self.config.get_hosts().first() {
+            Some(Host::Tcp(name)) => name.clone(),
+            #[cfg(unix)]
+            Some(Host::Unix(path)) => path.display().to_string(),
+            None => String::new(),
+        };
+        format!(
+            "{host}:{}/{}",
+            self.config.get_ports().first().unwrap_or(&5432),
+            self.config.get_dbname().unwrap_or_default()
+        )
+    }
+}
+
+#[async_trait]
+impl Database for Postgres {
+    fn dialect(&self) -> &'static dyn Dialect {
+        &PostgresDialect
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Driver>> {
+        let tls = self.tls.connector()?;
+        // The driver's own time-out covers only the TCP handshake, and a server can accept and then say nothing.
+        let limit = self
+            .config
+            .get_connect_timeout()
+            .map_or(Duration::MAX, |limit| limit.saturating_mul(self.config.get_hosts().len() as u32));
+        let error = match tokio::time::timeout(limit, self.config.connect(tls.clone())).await {
+            Ok(Ok((client, connection))) => return Ok(Box::new(PostgresDriver::new(client, connection, tls))),
+            Ok(Err(error)) => match translate(&error) {
+                refused if error.as_db_error().is_some() && refused.kind() != ErrorKind::Transient => {
+                    refused.with_hint("check the user, the password and the database in the URL")
+                }
+                other => other
+                    .with_hint("check that the server is running, and the URL's host, port, password and `sslmode`"),
+            },
+            Err(_) => Error::transient(format!("no answer in {} seconds", limit.as_secs()))
+                .with_hint("check the host and the port"),
+        };
+        Err(error.context(format!("cannot connect to Postgres at {}", self.address())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(url: &str) -> Result<Postgres> {
+        let variables = [("PGPASSWORD", "from env"), ("PGPORT", "6432")];
+        Postgres::parse(&Connection::new(url), |name| {
+            Some(variables.iter().find(|(key, _)| *key == name)?.1.to_owned())
+        })
+    }
+
+    #[test]
+    fn the_url_wins_over_the_variables() {
+        let given = parse("postgres://ann:p@ss%2F/@[::1]:5/app?sslmode=verify-ca").unwrap();
+        assert_eq!(given.config.get_password(), Some(&b"p@ss//"[..]));
+        assert_eq!((given.address(), given.tls.mode), ("::1:5/app".to_owned(), Mode::VerifyCa));
+        let defaulted = parse("postgresql://db/app?user=ann@corp").unwrap();
+        assert_eq!(
+            (defaulted.config.get_user(), defaulted.config.get_password()),
+            (Some("ann@corp"), Some(&b"from env"[..]))
+        );
+        assert_eq!(defaulted.address(), "db:6432/app");
+        assert_eq!(parse("postgres:///app?host=/run/postgresql").unwrap().address(), "/run/postgresql:6432/app");
+    }
+
+    #[test]
+    fn a_malformed_url_is_refused_without_showing_the_password() {
+        for url in ["postgres://ann:x?hunter@db/app", "postgres://ann:1?hunter=2@db/app", "postgres://ann:hunter/app"] {
+            let error = parse(url).err().unwrap();
+            assert!(!error.to_string().contains("hunter"), "{error}");
+        }
+    }
+}

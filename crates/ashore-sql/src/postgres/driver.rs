@@ -1,0 +1,293 @@
+//! One Postgres connection.
+
+use std::pin::{Pin, pin};
+use std::time::{Duration, Instant};
+
+use arrow_array::RecordBatch;
+use ashore_core::destination::{Cell, Defaults, RowSink};
+use ashore_core::layout::StoredType;
+use ashore_core::{Cause, Error, ErrorKind, Result};
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::future::join_all;
+use futures_util::{SinkExt, TryStreamExt};
+use tokio::task::JoinHandle;
+use tokio_postgres::error::Severity;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, CopyInSink, SimpleQueryMessage};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::{bulk, catalog};
+use crate::catalog::{LiveTable, Relation, Replacement};
+use crate::driver::{Access, Bulk, Claim, CommitFailure, Driver, each};
+use crate::statement::{Reply, Row, Statement, Value};
+
+/// The commit protocol needs each statement to see what was committed before it, whatever the server's default.
+const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+
+/// How long a claim's holder may leave its connection waiting before others go on without the claim.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct PostgresDriver {
+    client: Client,
+    connection: JoinHandle<()>,
+    tls: MakeRustlsConnect,
+    /// The open COPY, and the bytes that end its data.
+    copy: Option<(Pin<Box<CopyInSink<Bytes>>>, &'static [u8])>,
+    in_transaction: bool,
+    /// Set while a call waits for the server, so it stays set if that call is cancelled.
+    busy: bool,
+}
+
+impl Drop for PostgresDriver {
+    fn drop(&mut self) {
+        // An idle connection says goodbye by itself. A busy one would wait for its reply, and is cut instead.
+        if self.busy || self.copy.is_some() {
+            self.connection.abort();
+        }
+    }
+}
+
+pub fn translate(error: &tokio_postgres::Error) -> Error {
+    let Some(refusal) = error.as_db_error() else {
+        let causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
+        return Error::transient(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "));
+    };
+    let code = refusal.code().code();
+    let kind = match (&code[..2.min(code.len())], code) {
+        ("08" | "40", _) | (_, "57P01" | "57P02" | "57P03" | "57P05" | "53300" | "25P03") => ErrorKind::Transient,
+        ("22" | "23", _) => ErrorKind::BadRow,
+        _ => ErrorKind::Destination,
+    };
+    let parts = [Some(refusal.message()), refusal.detail(), refusal.where_().filter(|place| place.starts_with("COPY"))];
+    let mut error = Error::new(kind, parts.into_iter().flatten().collect::<Vec<_>>().join("; "));
+    if code == "23505" {
+        error = error.because(Cause::DuplicateKey);
+    }
+    match refusal.hint() {
+        Some(hint) if !hint.contains("CASCADE") => error.with_hint(hint),
+        _ => error,
+    }
+}
+
+impl PostgresDriver {
+    pub fn new<F: Future<Output: Send> + Send + 'static>(
+        client: Client,
+        connection: F,
+        tls: MakeRustlsConnect,
+    ) -> Self {
+        // When the connection fails, so does the next call on the client.
+        let connection = tokio::spawn(async { drop(connection.await) });
+        Self { client, connection, tls, copy: None, in_transaction: false, busy: false }
+    }
+
+    async fn simple(&mut self, sql: &str) -> Result<(), tokio_postgres::Error> {
+        self.busy = true;
+        let result = self.client.batch_execute(sql).await;
+        self.busy = false;
+        result
+    }
+
+    async fn try_lock(&mut self, key: u64) -> Result<bool> {
+        Ok(self.one(format!("SELECT pg_try_advisory_xact_lock({})", key.cast_signed()).into()).await?.count() == 1)
+    }
+}
+
+/// Uses the unnamed prepared statement, which a pooler has no trouble with.
+async fn execute(client: &Client, statement: &Statement) -> Result<Reply, tokio_postgres::Error> {
+    let values = statement.values.iter().map(|value| match value {
+        Value::Null => (&None::<&str> as &(dyn ToSql + Sync), Type::TEXT),
+        Value::Integer(integer) => (integer as _, Type::INT8),
+        Value::Text(text) => (text as _, Type::TEXT),
+    });
+    let values: Vec<_> = values.collect();
+    let (mut stream, mut rows) = (pin!(client.query_typed_raw(&statement.sql, values).await?), Vec::new());
+    while let Some(row) = stream.try_next().await? {
+        let value = |at: usize| {
+            let value = match *row.columns()[at].type_() {
+                Type::BOOL => row.try_get::<_, Option<bool>>(at)?.map(|flag| Value::Integer(flag.into())),
+                Type::INT4 => row.try_get::<_, Option<i32>>(at)?.map(|integer| Value::Integer(integer.into())),
+                Type::INT8 => row.try_get::<_, Option<i64>>(at)?.map(Value::Integer),
+                Type::VOID => None,
+                _ => row.try_get::<_, Option<String>>(at)?.map(Value::Text),
+            };
+            Ok(value.unwrap_or(Value::Null))
+        };
+        rows.push(Row((0..row.len()).map(value).collect::<Result<_, tokio_postgres::Error>>()?));
+    }
+    Ok(Reply { rows, affected: stream.rows_affected().unwrap_or_default() })
+}
+
+#[async_trait]
+impl Driver for PostgresDriver {
+    async fn begin(&mut self, access: Access) -> Result<()> {
+        self.in_transaction = true;
+        let sql = if access == Access::Read { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { BEGIN_WRITE };
+        self.simple(sql).await.map_err(|error| translate(&error))
+    }
+
+    async fn run(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
+        self.busy = true;
+        // Each is sent when it is first polled. Small groups are polled in order, which larger ones need not be.
+        let mut replies = Vec::with_capacity(statements.len());
+        for group in statements.chunks(16) {
+            replies.extend(join_all(group.iter().map(|statement| execute(&self.client, statement))).await);
+        }
+        self.busy = false;
+        replies.into_iter().collect::<Result<_, _>>().map_err(|error| translate(&error))
+    }
+
+    async fn commit(&mut self) -> Result<(), CommitFailure> {
+        // A COMMIT in a failed transaction rolls back and reports success. The SELECT makes it an error.
+        let result = self.simple("SELECT; COMMIT").await;
+        self.in_transaction = result.is_err();
+        result.map_err(|error| match error.as_db_error() {
+            Some(refusal)
+                if refusal.parsed_severity() == Some(Severity::Error) && !refusal.code().code().starts_with("08") =>
+            {
+                CommitFailure::Refused(translate(&error))
+            }
+            _ => CommitFailure::Unknown(translate(&error)),
+        })
+    }
+
+    async fn rollback(&mut self) -> bool {
+        let limit = Duration::from_secs(2);
+        if self.busy {
+            // A cancel request may arrive late and hit another statement, so the connection is not used again.
+            let _ = tokio::time::timeout(limit, self.client.cancel_token().cancel_query(self.tls.clone())).await;
+            return false;
+        }
+        self.copy = None;
+        if std::mem::take(&mut self.in_transaction) {
+            return matches!(tokio::time::timeout(limit, self.simple("ROLLBACK")).await, Ok(Ok(())));
+        }
+        !self.client.is_closed()
+    }
+
+    async fn defaults(&mut self) -> Result<Defaults> {
+        let sql = "SELECT current_database()::text, coalesce(current_schema(), 'public')::text, \
+                   current_setting('server_version_num')::int, current_setting('server_version')";
+        let row = self.one(sql.into()).await?.rows.pop().unwrap_or_default();
+        if row.count(2) < 130_000 {
+            return Err(Error::destination(format!(
+                "the server is Postgres {}, and ashore needs 13 or later",
+                row.text(3)
+            )));
+        }
+        Ok(Defaults { catalog: row.text(0), schema: Some(row.text(1)) })
+    }
+
+    async fn describe(&mut self, relation: &Relation) -> Result<Option<LiveTable>> {
+        catalog::describe(self, relation).await
+    }
+
+    async fn replacement(&mut self, relation: &Relation, copy: &Relation) -> Result<Replacement> {
+        catalog::replacement(self, relation, copy).await
+    }
+
+    async fn native_type(&mut self, name: &str) -> Result<StoredType> {
+        catalog::native_type(self, name).await
+    }
+
+    async fn claim(&mut self, key: u64) -> Result<Claim> {
+        let holder_is_working = format!(
+            "SELECT 1 FROM pg_locks l JOIN pg_stat_activity a ON a.pid = l.pid \
+             WHERE l.locktype = 'advisory' AND l.granted AND l.classid::int8 = {} AND l.objid::int8 = {} \
+             AND a.datname = current_database() AND a.state = 'active' AND a.wait_event IS DISTINCT FROM 'ClientRead'",
+            key >> 32,
+            key & 0xffff_ffff
+        );
+        let (mut claim, mut last_worked) = (Claim::Taken, Instant::now());
+        while !self.try_lock(key).await? {
+            claim = Claim::TakenAfterWaiting;
+            let [_, working] =
+                each(self, ["SELECT pg_stat_clear_snapshot()", &holder_is_working].map(Statement::from)).await?;
+            if !working.rows.is_empty() {
+                last_worked = Instant::now();
+            } else if last_worked.elapsed() > PATIENCE {
+                return Ok(Claim::Forgone);
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(claim)
+    }
+
+    async fn publish(&mut self, attempt: u64) -> Result<()> {
+        // The session lock only bridges the two transactions. All of this is one message, so a pooler cannot hand
+        // the connection to anybody else while it is held.
+        let key = attempt.cast_signed();
+        let sql = format!(
+            "SELECT pg_advisory_lock({key}); COMMIT; {BEGIN_WRITE}; \
+             SELECT pg_advisory_xact_lock({key}); SELECT pg_advisory_unlock({key})"
+        );
+        self.simple(&sql).await.map_err(|error| translate(&error))
+    }
+
+    async fn is_abandoned(&mut self, attempt: u64) -> Result<bool> {
+        // Somebody may be looking into the table that is about to be dropped, and a run should not wait for them.
+        self.one("SET LOCAL lock_timeout = '2s'".into()).await?;
+        self.try_lock(attempt).await
+    }
+
+    async fn write_bulk(&mut self, bulk: &Bulk, records: RecordBatch) -> Result<()> {
+        let (head, tail) = bulk::framing(bulk);
+        let data = bulk::encode(bulk, &records, if self.copy.is_none() { head } else { &[] })?;
+        self.busy = true;
+        let sent = async {
+            let (sink, _) = match &mut self.copy {
+                Some(copy) => copy,
+                none => none.insert((Box::pin(self.client.copy_in(&bulk::statement(bulk)).await?), tail)),
+            };
+            sink.send(data.into()).await
+        };
+        let sent = sent.await;
+        self.busy = false;
+        sent.map_err(|error| translate(&error))
+    }
+
+    async fn end_bulk(&mut self) -> Result<u64> {
+        let Some((mut sink, tail)) = self.copy.take() else { return Ok(0) };
+        self.busy = true;
+        let sent = sink.feed(Bytes::from_static(tail)).await;
+        let taken = sink.as_mut().finish().await;
+        self.busy = false;
+        taken.and_then(|taken| sent.map(|()| taken)).map_err(|error| translate(&error))
+    }
+
+    async fn query(&mut self, sql: &str, sink: &mut dyn RowSink) -> Result<()> {
+        // Rows come as text, without types. Those are asked for first, which works for a single statement.
+        self.begin(Access::Read).await?;
+        let types = self.client.prepare(sql).await.map(|it| it.columns().iter().map(|c| c.type_().clone()).collect());
+        let types: Vec<Type> = types.unwrap_or_default();
+        self.rollback().await;
+
+        self.busy = true;
+        let mut messages = pin!(self.client.simple_query_raw(sql).await.map_err(|error| translate(&error))?);
+        while let Some(message) = messages.try_next().await.map_err(|error| translate(&error))? {
+            match message {
+                SimpleQueryMessage::RowDescription(columns) => {
+                    sink.columns(columns.iter().map(|c| c.name().to_owned()).collect())?
+                }
+                SimpleQueryMessage::Row(row) => {
+                    sink.row((0..row.len()).map(|at| cell(row.try_get(at).ok().flatten(), types.get(at))).collect())?
+                }
+                _ => {}
+            }
+        }
+        self.busy = false;
+        Ok(())
+    }
+}
+
+fn cell(text: Option<&str>, ty: Option<&Type>) -> Cell {
+    let numbers = [Type::INT2, Type::INT4, Type::INT8, Type::FLOAT4, Type::FLOAT8, Type::NUMERIC];
+    match (text, ty) {
+        (None, _) => Cell::Null,
+        (Some(text), Some(&Type::BOOL)) => Cell::Boolean(text == "t"),
+        (Some(text), Some(ty)) if numbers.contains(ty) && text.ends_with(|c: char| c.is_ascii_digit()) => {
+            Cell::Number(text.to_owned())
+        }
+        (Some(text), _) => Cell::Text(text.to_owned()),
+    }
+}

@@ -1,0 +1,38 @@
+//! Postgres types against ashore's.
+
+use ashore_core::layout::StoredType;
+use ashore_core::types::{ColumnType, Spelling};
+
+/// The names are those that `format_type` gives back, so that a column can be told to be unaltered.
+pub fn stored(ty: ColumnType) -> StoredType {
+    let digits = |digits: u8| if digits < 6 { format!("({digits})") } else { String::new() };
+    let name = match ty {
+        ColumnType::Double => "double precision".to_owned(),
+        ColumnType::Decimal { precision, scale } => format!("numeric({precision},{scale})"),
+        ColumnType::Text(Some(length)) => format!("character varying({length})"),
+        ColumnType::Bytes => "bytea".to_owned(),
+        ColumnType::Time(n) => format!("time{} without time zone", digits(n)),
+        ColumnType::Timestamp(n) => format!("timestamp{} without time zone", digits(n)),
+        ColumnType::TimestampTz(n) => format!("timestamp{} with time zone", digits(n)),
+        ColumnType::Json => "jsonb".to_owned(),
+        other => other.to_string(),
+    };
+    described(name.clone(), name, false)
+}
+
+/// From the catalog's names for a type and for the one under its domains.
+pub fn described(native: String, base: String, is_enum: bool) -> StoredType {
+    let spelling = Spelling::new(&base);
+    let ty = match (spelling.words.as_str(), spelling.numbers().as_deref()) {
+        // Their binary form is their text.
+        _ if is_enum => ColumnType::TEXT,
+        ("citext" | "bpchar", _) => ColumnType::TEXT,
+        ("character", Some(&[length])) => ColumnType::Text(length.try_into().ok()),
+        ("name", _) => ColumnType::Text(Some(63)),
+        ("\"char\"", _) => ColumnType::Text(Some(1)),
+        // These are portable names, but here they can only be somebody's own type.
+        ("string" | "bytes" | "blob" | "datetime" | "double", _) => ColumnType::Other,
+        _ => ColumnType::named(&spelling).unwrap_or(ColumnType::Other),
+    };
+    StoredType { ty, native, base }
+}

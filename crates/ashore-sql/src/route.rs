@@ -1,0 +1,146 @@
+//! Chooses how a load reaches its table, and says why.
+
+use ashore_core::destination::Load;
+use ashore_core::layout::same_set;
+use ashore_core::model::{ReplaceStrategy, Staging, Target, WriteMode};
+use ashore_core::names::listed;
+use ashore_core::validate::reloads_fully;
+use ashore_core::{Error, Result};
+
+use crate::catalog::{LiveTable, Replacement};
+
+/// What the database has, as far as a load's SQL depends on it.
+#[derive(Debug, Clone, Default)]
+pub struct Facts {
+    pub table: Option<LiveTable>,
+    /// Looked up only for loads that do more than append.
+    pub has_rows: bool,
+    /// Looked up only for loads that replace the table.
+    pub replacement: Option<Replacement>,
+    /// Names that a new index cannot have.
+    pub taken_names: Vec<String>,
+}
+
+/// What happens to the table and the rows it has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Landing {
+    /// There is no table yet.
+    Create,
+    /// A table made from the load's columns takes its place.
+    Recreate,
+    /// A copy of its shape takes its place.
+    Swap,
+    /// It is emptied the fast way.
+    Truncate,
+    /// Its rows, or the window's, are deleted.
+    Delete,
+    /// As `Delete`, but rows that come again are updated, because other rows point at them.
+    DeleteByKey,
+    /// Its rows stay.
+    Keep,
+}
+
+impl Landing {
+    pub fn makes_table(self) -> bool {
+        matches!(self, Self::Create | Self::Recreate | Self::Swap)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Route {
+    pub landing: Landing,
+    pub staged: bool,
+    pub reason: String,
+}
+
+/// Whether a load drops the table that it finds.
+pub fn replaces_table(target: &Target) -> bool {
+    target.recreate_table || (target.truncate_table && target.replace_strategy == Some(ReplaceStrategy::Swap))
+}
+
+pub fn choose(load: &Load, facts: &Facts) -> Result<Route> {
+    let landing = landing(load, facts)?;
+    let table = facts.table.as_ref().filter(|_| !landing.makes_table());
+    let needed = needs_staging(load, facts, landing);
+    let advised = table.filter(|_| landing != Landing::Truncate).and_then(|table| {
+        let reasons = [
+            (!table.children.is_empty(), "the table is a foreign-key parent"),
+            (table.is_child, "the table is a foreign-key child"),
+            (table.has_triggers, "the table has triggers"),
+        ];
+        reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+    });
+    let (staged, reason) = match (&load.target.staging, needed, advised) {
+        (Staging::Always(_), ..) => (true, "the target always stages"),
+        (Staging::Never, Some(reason), _) => {
+            return Err(Error::destination(format!(
+                "the load needs staging, since {reason}, and `staging` is `never`"
+            ))
+            .with_hint("set `staging: auto`"));
+        }
+        (Staging::Never, ..) => (false, "the target never stages"),
+        (_, Some(reason), _) | (_, _, Some(reason)) => (true, reason),
+        _ => (false, direct_reason(load, facts, landing)),
+    };
+    Ok(Route { landing, staged, reason: reason.to_owned() })
+}
+
+fn landing(load: &Load, facts: &Facts) -> Result<Landing> {
+    let (Some(table), target) = (&facts.table, &load.target) else { return Ok(Landing::Create) };
+    let truncates = target.replace_strategy == Some(ReplaceStrategy::Truncate);
+    let refuse = |what: &str, why: String| {
+        Err(Error::destination(format!("cannot {what} {}: {why}", load.table))
+            .with_hint("use `truncate_table` (--truncate) with the default strategy, which keeps the table"))
+    };
+    if table.is_view && (replaces_table(target) || truncates) {
+        return refuse("replace", "it is a view".to_owned());
+    }
+    if let Some(replacement) = &facts.replacement {
+        let (what, landing) =
+            if target.recreate_table { ("recreate", Landing::Recreate) } else { ("swap", Landing::Swap) };
+        return match (&replacement.dependents[..], &replacement.uncopied[..]) {
+            (names @ [_, ..], _) => refuse(what, format!("other objects depend on it: {}", listed(names))),
+            (_, names @ [_, ..]) if landing == Landing::Swap => {
+                refuse(what, format!("it would lose {}", listed(names)))
+            }
+            _ => Ok(landing),
+        };
+    }
+    let children: Vec<_> = table.children.iter().filter(|key| !key.is_own).map(|key| &key.child.name).collect();
+    match reloads_fully(target) || load.window.is_some() {
+        false => Ok(Landing::Keep),
+        true if truncates && children.is_empty() => Ok(Landing::Truncate),
+        true if truncates => refuse("truncate", format!("foreign keys point at it from {}", listed(children))),
+        true if !table.children.is_empty() && facts.has_rows => Ok(Landing::DeleteByKey),
+        true => Ok(Landing::Delete),
+    }
+}
+
+fn needs_staging(load: &Load, facts: &Facts, landing: Landing) -> Option<&'static str> {
+    let upserts = load.target.write_mode == WriteMode::UpsertNoDelete;
+    let table = facts.table.as_ref().filter(|_| !landing.makes_table());
+    // An upsert that has no rows to match can go direct if a unique index will tell whether its own keys repeat.
+    let has_key = facts.table.as_ref().is_none_or(|table| {
+        table.may_key || table.indexes.iter().any(|index| index.unique && same_set(&index.columns, &load.layout.keys))
+    });
+    match landing {
+        Landing::DeleteByKey => Some("the table is a foreign-key parent, so its rows are replaced by key"),
+        Landing::Delete if facts.has_rows && load.window.is_none() => Some("a full reload meets a table that has rows"),
+        Landing::Keep if facts.has_rows && upserts => Some("the upsert must match rows in a table that has some"),
+        _ if table.is_some_and(|table| table.refuses_bulk.is_some()) => table?.refuses_bulk,
+        _ if upserts && !has_key && landing != Landing::Recreate => Some("the table has no unique index on the key"),
+        _ if upserts => load.keys_may_repeat,
+        _ => None,
+    }
+}
+
+fn direct_reason(load: &Load, facts: &Facts, landing: Landing) -> &'static str {
+    match landing {
+        Landing::Create => "the table is new, and nobody sees it before the commit",
+        Landing::Recreate | Landing::Swap => "the rows go into a new table, which takes the old one's place",
+        Landing::Truncate => "the `truncate` strategy empties the table and writes into it",
+        _ if load.window.is_some() => "the window is deleted and written in one transaction",
+        Landing::Keep if load.target.write_mode == WriteMode::Append || facts.has_rows => "an append matches no rows",
+        _ => "the table is empty, so there are no rows to match or replace",
+    }
+}

@@ -1,0 +1,59 @@
+//! The keys and indexes that a table should have and does not, with their names.
+
+use ashore_core::layout::same_set;
+use ashore_core::names::fit;
+
+use super::Context;
+use crate::dialect::IndexKind;
+use crate::route::Landing;
+
+pub struct NewIndex {
+    pub name: String,
+    pub columns: Vec<String>,
+    pub kind: IndexKind,
+}
+
+pub fn missing(cx: &Context<'_>) -> Vec<NewIndex> {
+    let layout = &cx.load.layout;
+    let existing = cx.facts.table.as_ref().filter(|_| cx.landing != Landing::Recreate);
+    let own_key = (!same_set(&layout.keys, &layout.primary_key)).then_some(&layout.keys);
+    let keys = [(Some(&layout.primary_key), IndexKind::PrimaryKey, "_pk"), (own_key, IndexKind::Key, "_uq")];
+    // A key only backs what the write mode does anyway, so a table that cannot be given one goes without.
+    let keys = keys.into_iter().filter(|_| existing.is_none_or(|table| table.may_key)).filter_map(
+        |(columns, kind, ending)| {
+            Some((columns?, if existing.is_some() { IndexKind::Unique } else { kind }, String::new(), ending))
+        },
+    );
+    // The same holds for the window column's index. One that the user listed is tried, and may fail.
+    let is_implied = |columns: &[String]| columns == layout.window_column.as_slice();
+    let others = layout
+        .indexes
+        .iter()
+        .filter(|index| index.unique || !is_implied(&index.columns) || existing.is_none_or(|table| table.may_index));
+    let others = others.map(|index| {
+        let kind = if index.unique { IndexKind::Unique } else { IndexKind::Plain };
+        (&index.columns, kind, format!("_{}", index.columns.join("_")), "_idx")
+    });
+
+    let (table, limit) = (cx.dialect.physical(&cx.target).name, cx.dialect.traits().limits.name_bytes);
+    let mut missing: Vec<NewIndex> = Vec::new();
+    for (columns, kind, middle, ending) in keys.chain(others) {
+        let present = existing.into_iter().flat_map(|table| &table.indexes).any(|index| match kind {
+            IndexKind::Plain => index.columns.starts_with(columns),
+            _ => index.unique && same_set(&index.columns, columns),
+        });
+        if present || columns.is_empty() {
+            continue;
+        }
+        let is_taken = |name: &String| {
+            let mut taken = cx.facts.taken_names.iter().chain(missing.iter().map(|index| &index.name));
+            taken.any(|taken| taken.eq_ignore_ascii_case(name))
+        };
+        let numbered = (2..).map(|number| format!("{ending}{number}"));
+        let mut names =
+            [ending.to_owned()].into_iter().chain(numbered).map(|end| fit(&format!("{table}{middle}"), &end, limit));
+        let name = names.find(|name| !is_taken(name)).unwrap_or_default();
+        missing.push(NewIndex { name, columns: columns.clone(), kind });
+    }
+    missing
+}

@@ -1,0 +1,186 @@
+//! The statements of one load, worked out before any of them runs. `plan` prints what `run` executes.
+
+mod indexes;
+mod rows;
+mod table;
+#[cfg(all(test, feature = "postgres", feature = "sqlite"))]
+mod tests;
+
+use ashore_core::destination::{Explanation, Load};
+use ashore_core::layout::TableColumn;
+use ashore_core::model::{Staging, StagingOptions, WriteMode};
+use ashore_core::types::ColumnType;
+use ashore_core::{Error, Result};
+
+use crate::catalog::Relation;
+use crate::dialect::Dialect;
+use crate::driver::Bulk;
+use crate::route::{self, Facts, Landing, Route};
+use crate::staging::Attempt;
+use crate::statement::{Statement, joined};
+
+pub use table::fill_name;
+
+/// What the reply to a step means.
+#[derive(Debug, Clone)]
+pub enum Role {
+    Plain,
+    Inserts,
+    Updates,
+    Deletes,
+    /// It gives the number of rows that are about to be dropped.
+    CountsDeleted,
+    /// It gives the number of rows in staging, which must be the number that was written.
+    CountsStaged,
+    /// It gives a row only if the load must fail. The row's values follow the message.
+    Guard(Error),
+}
+
+#[derive(Debug, Clone)]
+pub struct Step {
+    pub statement: Statement,
+    pub role: Role,
+}
+
+impl Role {
+    fn of(self, statement: impl Into<Statement>) -> Step {
+        Step { statement: statement.into(), role: self }
+    }
+}
+
+fn plain<T: Into<Statement>>(statements: impl IntoIterator<Item = T>) -> impl Iterator<Item = Step> {
+    statements.into_iter().map(|statement| Role::Plain.of(statement))
+}
+
+#[derive(Debug, Clone)]
+pub struct StagingTable {
+    pub relation: Relation,
+    pub kept: bool,
+    pub create: Vec<Step>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Script {
+    pub route: Route,
+    pub readers: &'static str,
+    /// The schemas that must exist first.
+    pub schemas: Vec<String>,
+    /// Made before the load's transaction, and numbered: its last column is each row's place in the source.
+    pub staging: Option<StagingTable>,
+    /// Before the first row.
+    pub open: Vec<Step>,
+    pub bulk: Bulk,
+    /// After each chunk of rows, if the bulk path feeds a table that is emptied as it goes.
+    pub each_chunk: Vec<Step>,
+    /// After the last row, before the ledger's head is locked: the slow work that blocks nobody.
+    pub finish: Vec<Step>,
+    /// Under that lock.
+    pub apply: Vec<Step>,
+    /// Whether `open` acts on the rows that it sees, so that any other commit to the table since makes it wrong.
+    pub exclusive: bool,
+    /// Whether `open` already gives the table's name to a new table.
+    pub replaces_at_once: bool,
+}
+
+/// What the parts of a script are written from.
+struct Context<'a> {
+    dialect: &'a dyn Dialect,
+    load: &'a Load,
+    facts: &'a Facts,
+    landing: Landing,
+    target: Relation,
+    /// The table that gets the rows: the target, or the one that will take its name.
+    filled: Relation,
+    attempt: &'a Attempt,
+}
+
+impl Context<'_> {
+    fn list<'n>(&self, names: impl IntoIterator<Item = &'n String>) -> String {
+        joined(names, ", ", |name| self.dialect.quote(name))
+    }
+
+    fn written(&self) -> impl Iterator<Item = &TableColumn> {
+        self.load.layout.written.iter().map(|written| &written.column)
+    }
+
+    /// The column that numbers staged rows.
+    fn ordinal(&self) -> TableColumn {
+        let mut name = "__ashore_row".to_owned();
+        while self.written().any(|column| column.name.eq_ignore_ascii_case(&name)) {
+            name.push('_');
+        }
+        let stored = self.dialect.stored_type(ColumnType::BigInt);
+        TableColumn {
+            name,
+            stored,
+            collation: None,
+            nullable: true,
+            defaulted: false,
+            generated: false,
+            inferred: false,
+        }
+    }
+}
+
+impl Script {
+    pub fn new(dialect: &dyn Dialect, load: &Load, facts: &Facts, attempt: &Attempt) -> Result<Self> {
+        let route = route::choose(load, facts)?;
+        let (landing, target, traits) = (route.landing, Relation::target(&load.table), dialect.traits());
+        let filled = if landing.makes_table() {
+            fill_name(dialect, load, facts.table.is_some(), attempt)
+        } else {
+            target.clone()
+        };
+        let replaces_at_once = landing.makes_table() && filled == target;
+        let cx = Context { dialect, load, facts, landing, target, filled, attempt };
+        let readers = match landing {
+            Landing::Recreate | Landing::Swap if !replaces_at_once => traits.readers_of_swapped,
+            Landing::Recreate | Landing::Swap | Landing::Truncate => traits.readers_of_emptied,
+            _ => traits.readers,
+        };
+        let upserts = load.target.write_mode == WriteMode::UpsertNoDelete;
+        let bulk = Bulk {
+            table: dialect.table(&cx.filled),
+            columns: cx.written().cloned().collect(),
+            is_new: landing.makes_table(),
+            detects_duplicates: upserts,
+        };
+        let acts_at_once = !route.staged && !landing.makes_table() && (landing != Landing::Keep || upserts);
+        let mut script = Self {
+            readers,
+            schemas: load.table.schema.iter().filter(|_| landing == Landing::Create).cloned().collect(),
+            staging: None,
+            open: Vec::new(),
+            bulk,
+            each_chunk: Vec::new(),
+            finish: Vec::new(),
+            apply: Vec::new(),
+            exclusive: acts_at_once || replaces_at_once,
+            replaces_at_once,
+            route,
+        };
+
+        let table = table::steps(&cx);
+        script.open.extend(table.create);
+        if script.route.staged {
+            let options = match &load.target.staging {
+                Staging::Always(options) => options.clone(),
+                _ => StagingOptions::default(),
+            };
+            rows::staged(&cx, &options, &mut script)?;
+        } else {
+            script.open.extend(rows::clear(&cx)?);
+        }
+        script.finish.extend(table.index);
+        script.apply.extend(table.take_over);
+        Ok(script)
+    }
+
+    pub fn explain(self, dialect: &dyn Dialect) -> Explanation {
+        let text = |steps: Vec<Step>| steps.into_iter().map(|step| step.statement.to_string());
+        let before = text(self.staging.map(|staging| staging.create).unwrap_or_default()).chain(text(self.open));
+        let after = text(self.each_chunk).chain(text(self.finish)).chain(text(self.apply));
+        let statements = before.chain([dialect.bulk_text(&self.bulk)]).chain(after).collect();
+        Explanation::new(self.route.staged, self.route.reason, self.readers, statements)
+    }
+}

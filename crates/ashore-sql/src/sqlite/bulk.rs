@@ -1,0 +1,148 @@
+//! Rows into SQLite, many to a prepared INSERT.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, Float64Type, Int16Type, Int32Type, Int64Type};
+use arrow_array::{Array, RecordBatch};
+use arrow_schema::DataType;
+use ashore_core::layout::TableColumn;
+use ashore_core::names::shown;
+use ashore_core::types::ColumnType;
+use ashore_core::value::number::Number;
+use ashore_core::value::text::{Writer, uuid_writer, writer};
+use ashore_core::{Cause, Error, Result};
+use rusqlite::Connection;
+use rusqlite::types::ValueRef;
+
+use super::SqliteDialect;
+use super::driver::translate;
+use super::types::Affinity;
+use crate::dialect::Dialect;
+use crate::driver::Bulk;
+use crate::statement::joined;
+
+/// The values in one statement. Many rows to a statement save its fixed cost.
+const VALUES: usize = 1000;
+
+pub fn statement(bulk: &Bulk, rows: usize) -> String {
+    let names = joined(&bulk.columns, ", ", |column| SqliteDialect.quote(&column.name));
+    let row = format!("({})", vec!["?"; bulk.columns.len()].join(", "));
+    let conflict = if bulk.detects_duplicates { " OR ABORT" } else { "" };
+    format!("INSERT{conflict} INTO {} ({names}) VALUES {}", bulk.table, vec![row; rows].join(", "))
+}
+
+/// The number of rows that the table took.
+pub fn insert(connection: &Connection, bulk: &Bulk, records: &RecordBatch) -> Result<u64> {
+    let columns = records.columns().iter().zip(&bulk.columns).map(|(array, column)| Values::new(array, column));
+    let columns = columns
+        .collect::<Option<Vec<_>>>()
+        .ok_or_else(|| Error::internal("a batch does not have its columns' types"))?;
+    let (mut row, mut taken, mut scratch) = (0, 0, String::new());
+    for step in [(VALUES / columns.len().max(1)).max(1), 1] {
+        if records.num_rows() - row < step {
+            continue;
+        }
+        let mut prepared = connection.prepare_cached(&statement(bulk, step)).map_err(|error| translate(&error))?;
+        while records.num_rows() - row >= step {
+            let cells = (row..row + step).flat_map(|row| columns.iter().map(move |values| (row, values)));
+            for (at, (row, values)) in cells.enumerate() {
+                let value = values.get(row, &mut scratch)?;
+                prepared.raw_bind_parameter(at + 1, value).map_err(|error| translate(&error))?;
+            }
+            taken += prepared.raw_execute().map_err(|error| translate(&error))? as u64;
+            row += step;
+        }
+    }
+    Ok(taken)
+}
+
+struct Values<'a> {
+    array: &'a dyn Array,
+    column: &'a TableColumn,
+    nulls: Option<&'a arrow_buffer::NullBuffer>,
+    kind: Kind<'a>,
+}
+
+enum Kind<'a> {
+    Integer(Box<dyn Fn(usize) -> i64 + 'a>),
+    Float(Box<dyn Fn(usize) -> f64 + 'a>),
+    Bytes,
+    Text(&'a arrow_array::StringArray),
+    /// Written as text that SQLite leaves alone.
+    Formatted(Writer<'a>),
+    /// Bound for a column that turns the text of a number into a number.
+    Converted(Writer<'a>),
+}
+
+impl<'a> Values<'a> {
+    fn new(array: &'a dyn Array, column: &'a TableColumn) -> Option<Self> {
+        fn widened<'a, T: Copy + Into<U>, U>(values: &'a [T]) -> Box<dyn Fn(usize) -> U + 'a> {
+            Box::new(|row| values[row].into())
+        }
+        let (ty, affinity) = (column.stored.ty, Affinity::of(&column.stored.base));
+        let converts = match affinity {
+            Affinity::Text => false,
+            Affinity::None => ty == ColumnType::ShortNumeric,
+            _ => true,
+        };
+        let kind = match array.data_type() {
+            DataType::Boolean => {
+                array.as_boolean_opt().map(|values| Kind::Integer(Box::new(|row| values.value(row).into())))?
+            }
+            DataType::Int16 => Kind::Integer(widened(array.as_primitive_opt::<Int16Type>()?.values())),
+            DataType::Int32 => Kind::Integer(widened(array.as_primitive_opt::<Int32Type>()?.values())),
+            DataType::Int64 => Kind::Integer(widened(array.as_primitive_opt::<Int64Type>()?.values())),
+            DataType::Float32 => Kind::Float(widened(array.as_primitive_opt::<Float32Type>()?.values())),
+            DataType::Float64 => Kind::Float(widened(array.as_primitive_opt::<Float64Type>()?.values())),
+            DataType::Binary => Kind::Bytes,
+            DataType::FixedSizeBinary(_) => Kind::Formatted(uuid_writer(array)?),
+            DataType::Utf8 | DataType::Decimal128(..) if converts => Kind::Converted(writer(array)?),
+            DataType::Utf8 => Kind::Text(array.as_string_opt()?),
+            _ => Kind::Formatted(writer(array)?),
+        };
+        Some(Self { array, column, nulls: array.nulls(), kind })
+    }
+
+    #[inline]
+    fn get<'s>(&'s self, row: usize, scratch: &'s mut String) -> Result<ValueRef<'s>> {
+        if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
+            return Ok(ValueRef::Null);
+        }
+        Ok(match &self.kind {
+            Kind::Integer(value) => ValueRef::Integer(value(row)),
+            // SQLite turns a NaN into NULL.
+            Kind::Float(value) => {
+                Some(value(row)).filter(|value| !value.is_nan()).map_or(ValueRef::Text(b"NaN"), ValueRef::Real)
+            }
+            Kind::Bytes => ValueRef::Blob(self.array.as_binary::<i32>().value(row)),
+            Kind::Text(values) => ValueRef::Text(values.value(row).as_bytes()),
+            Kind::Formatted(write) | Kind::Converted(write) => {
+                scratch.clear();
+                write(row, scratch);
+                match self.kind {
+                    Kind::Converted(_) => self.converted(scratch)?,
+                    _ => ValueRef::Text(scratch.as_bytes()),
+                }
+            }
+        })
+    }
+
+    /// Does the conversion that SQLite would, but only where it gives the same number back.
+    fn converted<'s>(&self, text: &'s str) -> Result<ValueRef<'s>> {
+        let Some(number) = Number::parse(text.trim_ascii()) else { return Ok(ValueRef::Text(text.as_bytes())) };
+        let is_spelt_so = self.column.stored.ty.is_number()
+            || (number.is_plain() && !number.fraction.ends_with(b"0") && text.trim_ascii() == text);
+        match number.to_i64() {
+            Some(integer) if is_spelt_so => Ok(ValueRef::Integer(integer)),
+            _ => text.parse().ok().filter(|_| is_spelt_so && number.is_short(text)).map(ValueRef::Real).ok_or_else(
+                || {
+                    let (value, name, ty) = (shown(text), shown(&self.column.name), &self.column.stored.native);
+                    Error::bad_row(format!(
+                        "column {name}: SQLite would turn {value} into another number, since the column is {ty}"
+                    ))
+                    .with_hint("declare the column with a type that has TEXT in its name")
+                    .because(Cause::Misfit)
+                },
+            ),
+        }
+    }
+}

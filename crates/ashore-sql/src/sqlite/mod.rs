@@ -1,0 +1,11 @@
+//! SQLite, compiled in.
+
+mod bulk;
+mod catalog;
+mod connect;
+mod dialect;
+mod driver;
+mod types;
+
+pub use connect::Sqlite;
+pub use dialect::SqliteDialect;

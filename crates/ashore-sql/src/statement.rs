@@ -1,0 +1,126 @@
+//! SQL text with bound values, and what comes back.
+
+use std::fmt;
+
+use crate::dialect::Dialect;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Value {
+    Null,
+    Integer(i64),
+    Text(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Statement {
+    pub sql: String,
+    pub values: Vec<Value>,
+}
+
+impl Statement {
+    /// `write` gives the SQL, and gets a placeholder for each value in the order it uses them.
+    pub fn build(dialect: &dyn Dialect, write: impl FnOnce(&mut Binder<'_>) -> String) -> Self {
+        let mut binder = Binder { dialect, values: Vec::new() };
+        Self { sql: write(&mut binder), values: binder.values }
+    }
+
+    /// SQL that already has the dialect's numbered placeholders.
+    pub fn with_text<'a>(sql: impl Into<String>, values: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { sql: sql.into(), values: values.into_iter().map(|text| Value::Text(text.to_owned())).collect() }
+    }
+}
+
+impl<T: Into<String>> From<T> for Statement {
+    fn from(sql: T) -> Self {
+        Self { sql: sql.into(), values: Vec::new() }
+    }
+}
+
+impl fmt::Display for Statement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.sql)?;
+        for (at, value) in self.values.iter().enumerate() {
+            write!(f, "{}{value}", if at == 0 { " -- with " } else { ", " })?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => f.write_str("NULL"),
+            Self::Integer(integer) => write!(f, "{integer}"),
+            Self::Text(text) => f.write_str(&ashore_core::names::shown(text)),
+        }
+    }
+}
+
+pub struct Binder<'a> {
+    dialect: &'a dyn Dialect,
+    values: Vec<Value>,
+}
+
+impl Binder<'_> {
+    pub fn value(&mut self, value: Value) -> String {
+        self.values.push(value);
+        self.dialect.placeholder(self.values.len())
+    }
+
+    pub fn text(&mut self, text: impl Into<String>) -> String {
+        self.value(Value::Text(text.into()))
+    }
+
+    pub fn count(&mut self, count: impl Into<u64>) -> String {
+        self.value(Value::Integer(count.into().cast_signed()))
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Reply {
+    pub rows: Vec<Row>,
+    /// The rows that an INSERT, UPDATE or DELETE changed.
+    pub affected: u64,
+}
+
+/// A row of one of ashore's own queries. NULL reads as empty text, 0 or false.
+#[derive(Debug, Clone, Default)]
+pub struct Row(pub Vec<Value>);
+
+impl Row {
+    pub fn text(&self, at: usize) -> String {
+        match self.0.get(at) {
+            Some(Value::Text(text)) => text.clone(),
+            Some(Value::Integer(integer)) => integer.to_string(),
+            _ => String::new(),
+        }
+    }
+
+    pub fn count(&self, at: usize) -> u64 {
+        match self.0.get(at) {
+            Some(Value::Integer(integer)) => integer.cast_unsigned(),
+            _ => 0,
+        }
+    }
+
+    pub fn flag(&self, at: usize) -> bool {
+        self.count(at) != 0
+    }
+
+    /// A JSON array of names.
+    pub fn names(&self, at: usize) -> Vec<String> {
+        serde_json::from_str(&self.text(at)).unwrap_or_default()
+    }
+}
+
+impl Reply {
+    /// The first value of the first row.
+    pub fn count(&self) -> u64 {
+        self.rows.first().map_or(0, |row| row.count(0))
+    }
+}
+
+/// Each item as `write` gives it, joined.
+pub fn joined<T>(items: impl IntoIterator<Item = T>, separator: &str, write: impl FnMut(T) -> String) -> String {
+    items.into_iter().map(write).collect::<Vec<_>>().join(separator)
+}

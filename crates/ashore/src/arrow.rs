@@ -1,0 +1,86 @@
+//! The calling program's Arrow batches as a source.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use ashore_core::model::{ArrowInput, ColumnNames};
+use ashore_core::names::clean;
+use ashore_core::source::{Batch, Depth, Item, Origin, Part, Shape, Source, Survey, Wanted};
+use ashore_core::state::FileMark;
+use ashore_core::types::ColumnType;
+use ashore_core::{Error, Result, blocking};
+use async_trait::async_trait;
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+
+const LABEL: &str = "the Arrow stream";
+const BATCH_BYTES: usize = 1 << 20;
+
+pub struct ArrowSource {
+    input: ArrowInput,
+    style: ColumnNames,
+}
+
+impl ArrowSource {
+    pub fn new(input: ArrowInput, style: ColumnNames) -> Self {
+        Self { input, style }
+    }
+}
+
+#[async_trait]
+impl Source for ArrowSource {
+    async fn survey(&self, _known: &[FileMark]) -> Result<Survey> {
+        Ok(Survey::Stream)
+    }
+
+    async fn describe(&self, _parts: &[Part], _depth: Depth) -> Result<Shape> {
+        let columns =
+            self.input.schema().fields().iter().map(|field| Ok((field.name().clone(), ColumnType::from_arrow(field)?)));
+        let mut shape = Shape::default();
+        shape.add(LABEL, self.style, columns.collect::<Result<Vec<_>>>()?).map(|()| shape)
+    }
+
+    fn read(&self, _parts: &[Part], _shape: &Shape, columns: &[Wanted]) -> BoxStream<'static, Result<Item>> {
+        let schema = self.input.schema().clone();
+        let names: Vec<_> = schema.fields().iter().map(|field| clean(field.name(), self.style)).collect();
+        let places: Vec<_> =
+            columns.iter().filter_map(|wanted| names.iter().position(|name| *name == wanted.name)).collect();
+        let Some(reader) = self.input.take() else {
+            let error = Error::input(format!("{LABEL} has already been read"))
+                .with_hint("make a new `ArrowInput` for each run");
+            return stream::iter([Err(error)]).boxed();
+        };
+        let batches = stream::try_unfold(reader, |mut reader| {
+            blocking(move || match reader.next().transpose() {
+                Ok(records) => Ok(records.map(|records| (records, reader))),
+                Err(error) => Err(Error::input(format!("{LABEL} failed: {error}"))),
+            })
+        });
+        let (label, mut before) = (Arc::<str>::from(LABEL), 0);
+        let pieces = batches.map(move |records| {
+            let records = records?;
+            if !records.schema_ref().fields().iter().map(|f| f.name()).eq(schema.fields().iter().map(|f| f.name())) {
+                return Err(Error::input(format!("{LABEL} has a batch with other columns than its schema")));
+            }
+            let items = pieces(records.project(&places)?).map(|records| {
+                let origin = Origin::Rows(label.clone(), before);
+                before += records.num_rows() as u64;
+                Ok(Item::Batch(Batch { records, origin, bytes: 0 }))
+            });
+            Ok(stream::iter(items.collect::<Vec<_>>()))
+        });
+        pieces.try_flatten().boxed()
+    }
+
+    fn can_reread(&self) -> bool {
+        false
+    }
+}
+
+/// Slices of a batch, so that the copies made on the way to the destination stay small.
+fn pieces(records: RecordBatch) -> impl Iterator<Item = RecordBatch> {
+    let bytes =
+        records.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum::<usize>();
+    let rows = records.num_rows();
+    let step = (rows / (bytes / BATCH_BYTES + 1)).clamp(1, 65_536);
+    (0..rows).step_by(step).map(move |start| records.slice(start, step.min(rows - start)))
+}

@@ -1,0 +1,60 @@
+//! Loads tables atomically, exactly once, with exact values.
+//!
+//! A [`Model`] says which rows go to which table. A [`Project`] is a checked set of models, made in code or read
+//! from a project file, and [`Project::run`] does the loads that are due. A load's rows and its receipt commit in one
+//! transaction inside the destination, so a run can be killed, retried or raced without losing or doubling a row.
+//!
+//! ```
+//! use ashore::{Connection, Files, Input, Model, Project, RunOptions, Target, WriteMode};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # std::env::set_current_dir(&folder)?;
+//! std::fs::write("customers.csv", "id,name\n1,Ada\n2,Grace\n")?;
+//!
+//! let mut target = Target::new(Connection::new("sqlite:warehouse.db"));
+//! target.write_mode = WriteMode::UpsertNoDelete;
+//! target.keys = vec!["id".into()];
+//! let project = Project::new([Model::new("customers", Input::Files(Files::new("customers.csv")), target)])?;
+//!
+//! let first = project.run(&RunOptions::default()).await?.into_result()?;
+//! assert_eq!(first.models[0].rows.inserted, 2);
+//! let second = project.run(&RunOptions::default()).await?.into_result()?;
+//! assert_eq!(second.models[0].rows.read, 0);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! [`ArrowInput`] loads Arrow batches; `examples/load_batches.rs` shows it. The functions need a Tokio runtime.
+//!
+//! Each destination is a cargo feature, `postgres` and `sqlite`, and both are on by default.
+#![warn(missing_docs)]
+
+mod arrow;
+mod connectors;
+mod job;
+mod options;
+mod planner;
+mod project;
+mod report;
+mod runner;
+mod transfer;
+
+pub use arrow_array;
+pub use arrow_schema;
+pub use ashore_core::destination::{Cell, Cleaned, Explanation, RowSink};
+pub use ashore_core::model::{
+    ArrowInput, Column, ColumnNames, Connection, Files, Format, Index, Input, Model, OnChangedFile, PartitionColumn,
+    ReplaceStrategy, Staging, StagingOptions, Target, Transform, Windows, WriteMode,
+};
+pub use ashore_core::state::Rows;
+pub use ashore_core::{Error, ErrorKind, Place, Result};
+pub use options::{Cancel, Event, RunOptions};
+pub use project::Project;
+pub use report::{LoadPlan, Loads, ModelPlan, ModelReport, Plan, Report, Status};
+
+/// Runs SQL on a destination, outside any transaction, and streams what it returns to `sink`.
+pub async fn query(connection: &Connection, sql: &str, sink: &mut dyn RowSink) -> Result<()> {
+    connectors::destination(connection)?.query(sql, sink).await
+}

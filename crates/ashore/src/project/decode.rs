@@ -1,0 +1,107 @@
+//! Reads typed values from a document, and keeps going after a mistake so that one pass finds them all.
+
+use std::collections::HashSet;
+use std::str::FromStr;
+
+use ashore_core::names::nearest;
+use ashore_core::secret::redact;
+use ashore_core::{Error, Result};
+
+use super::document::{Mistakes, Node, Spot, Value};
+use super::expand::expand;
+
+#[derive(Default)]
+pub struct Decoder {
+    pub mistakes: Mistakes,
+    /// Text from the files that a quoted line must not show.
+    pub secrets: Vec<String>,
+}
+
+impl Decoder {
+    pub fn report(&mut self, spot: &Spot, error: Error) {
+        self.mistakes.push((spot.clone(), error));
+    }
+
+    fn expected<T>(&mut self, node: &Node, what: &str) -> Option<T> {
+        self.report(&node.spot, Error::usage(format!("expected {what}")));
+        None
+    }
+
+    pub fn map(&mut self, node: &Node) -> bool {
+        node.is_map() || self.expected::<()>(node, "keys with values").is_some()
+    }
+
+    /// Reports every key that is not one of these. False if the node is not a map.
+    pub fn keys(&mut self, node: &Node, known: &[&str]) -> bool {
+        for entry in node.entries().iter().filter(|entry| !known.contains(&&*entry.key)) {
+            let nearest = nearest(&entry.key, known.iter().copied()).unwrap_or_default();
+            let error = Error::usage(format!("unknown key `{}`", redact(&entry.key).escape_debug()));
+            self.report(
+                &entry.spot,
+                error
+                    .with_hint(format!("the nearest known key is `{nearest}`; the keys here are {}", known.join(", "))),
+            );
+        }
+        self.map(node)
+    }
+
+    pub fn text(&mut self, node: &Node) -> Option<String> {
+        let Value::Text(text) = &*node.value else { return self.expected(node, "a single value") };
+        expand(text, &node.spot.folder(), &|name| std::env::var(name).ok())
+            .map_err(|error| self.report(&node.spot, error))
+            .ok()
+    }
+
+    pub fn optional(&mut self, map: &Node, key: &str) -> Option<String> {
+        self.text(map.get(key)?)
+    }
+
+    pub fn required<'a>(&mut self, map: &'a Node, key: &str) -> Option<&'a Node> {
+        if map.get(key).is_none() {
+            self.report(&map.spot, Error::usage(format!("`{key}` is missing")));
+        }
+        map.get(key)
+    }
+
+    pub fn required_text(&mut self, map: &Node, key: &str) -> Option<String> {
+        self.required(map, key).and_then(|node| self.text(node))
+    }
+
+    pub fn parsed<T>(&mut self, map: &Node, key: &str, parse: impl FnOnce(&str) -> Result<T>) -> Option<T> {
+        let node = map.get(key)?;
+        parse(&self.text(node)?).map_err(|error| self.report(&node.spot, error.context(format!("`{key}`")))).ok()
+    }
+
+    pub fn word<T: FromStr<Err = Error>>(&mut self, map: &Node, key: &str) -> Option<T> {
+        self.parsed(map, key, str::parse)
+    }
+
+    pub fn flag(&mut self, map: &Node, key: &str) -> Option<bool> {
+        self.parsed(map, key, |text| {
+            text.to_ascii_lowercase().parse().map_err(|_| Error::usage("expected true or false"))
+        })
+    }
+
+    /// The items of a list. One item may stand without brackets.
+    pub fn list<T>(&mut self, map: &Node, key: &str, mut item: impl FnMut(&mut Self, &Node) -> Option<T>) -> Vec<T> {
+        let nodes = map.get(key).map_or(&[][..], |node| {
+            if let Value::List(nodes) = &*node.value { nodes } else { std::slice::from_ref(node) }
+        });
+        nodes.iter().filter_map(|node| item(self, node)).collect()
+    }
+
+    /// All mistakes as one error, in file order, each with its line.
+    pub fn finish(mut self) -> Result<()> {
+        self.mistakes.sort_by_key(|(spot, _)| (spot.file.path.clone(), spot.line, spot.column));
+        // A mistake under `defaults` is found once for every model.
+        let mut seen = HashSet::new();
+        self.mistakes.retain(|(spot, error)| {
+            seen.insert((spot.file.path.clone(), spot.line, spot.column, error.message().to_owned()))
+        });
+        Error::all(self.mistakes.into_iter().map(|(spot, error)| {
+            let line = spot.file.text.lines().nth(spot.line.saturating_sub(1)).unwrap_or_default();
+            let line = self.secrets.iter().fold(redact(line), |line, secret| line.replace(secret, "***"));
+            error.at(spot.file.path.display().to_string(), spot.line, spot.column, line)
+        }))
+    }
+}

@@ -1,0 +1,80 @@
+//! `${VAR}`, `${VAR:-default}` and `${file:PATH}` inside a value. What they give is not expanded again.
+
+use std::path::Path;
+
+use ashore_core::names::shown;
+use ashore_core::{Error, Result};
+
+pub fn expand(text: &str, folder: &Path, variable: &dyn Fn(&str) -> Option<String>) -> Result<String> {
+    let (mut out, mut rest) = (String::new(), text);
+    while let Some(start) = rest.find("${") {
+        let (before, after) = (&rest[..start], &rest[start + 2..]);
+        if let Some(before) = before.strip_suffix('$') {
+            out.extend([before, "${"]);
+            rest = after;
+            continue;
+        }
+        let end = closing_brace(after).ok_or_else(malformed)?;
+        out.extend([before, &lookup(&after[..end], folder, variable)?]);
+        rest = &after[end + 1..];
+    }
+    Ok(out + rest)
+}
+
+fn malformed() -> Error {
+    Error::usage("`${` does not start a variable here")
+        .with_hint("write ${VAR}, ${VAR:-default} or ${file:PATH}; $${ is a plain ${")
+}
+
+/// A default may have variables of its own, to a depth that no real project reaches.
+fn closing_brace(text: &str) -> Option<usize> {
+    let mut depth = 0;
+    for (at, byte) in text.bytes().enumerate() {
+        match byte {
+            b'{' if depth == 16 => return None,
+            b'{' => depth += 1,
+            b'}' if depth == 0 => return Some(at),
+            b'}' => depth -= 1,
+            _ => {}
+        }
+    }
+    None
+}
+
+fn lookup(inside: &str, folder: &Path, variable: &dyn Fn(&str) -> Option<String>) -> Result<String> {
+    if let Some(path) = inside.strip_prefix("file:") {
+        let text = std::fs::read_to_string(folder.join(expand(path, folder, variable)?));
+        let text = text.map_err(|error| Error::usage(format!("cannot read {}: {error}", shown(path))))?;
+        return Ok(text.trim_end_matches(['\r', '\n']).to_owned());
+    }
+    let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+    if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        return Err(malformed());
+    }
+    match (variable(name), default) {
+        (Some(value), default) if !value.is_empty() || default.is_none() => Ok(value),
+        (_, Some(default)) => expand(default, folder, variable),
+        (_, None) => Err(Error::usage(format!("the variable {name} is not set"))
+            .with_hint(format!("set it, or write ${{{name}:-default}}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn variables_defaults_and_files_expand_once() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("secret"), "s3${A}\n").unwrap();
+        let variable = |name: &str| {
+            [("A", "${B}"), ("EMPTY", "")].iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
+        };
+        let expanded = |text| expand(text, folder.path(), &variable).ok();
+        assert_eq!(expanded("x${A}y $5 $${A}").unwrap(), "x${B}y $5 ${A}");
+        assert_eq!(expanded("${EMPTY:-d}|${EMPTY}|${B:-${A}}|${file:secret}").unwrap(), "d||${B}|s3${A}");
+        for text in ["${B}", "${A", "${}", "${a b}", "${file:missing}"] {
+            assert_eq!(expanded(text), None, "{text}");
+        }
+    }
+}

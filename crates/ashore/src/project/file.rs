@@ -1,0 +1,166 @@
+//! Finds a project file, and reads it with all that it includes.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use ashore_core::names::shown;
+use ashore_core::{Error, Result};
+
+use super::decode::Decoder;
+use super::document::{self, Entry, Node, SIZE_LIMIT, SourceFile, Spot, Value};
+use super::models::{self, Surroundings};
+use super::{Project, connections, problems};
+
+const NAMES: [&str; 3] = ["ashore.yaml", "ashore.yml", "ashore.json"];
+
+fn in_folder(folder: &Path) -> Option<PathBuf> {
+    NAMES.iter().map(|name| folder.join(name)).find(|path| path.is_file())
+}
+
+fn not_found(place: &str) -> Error {
+    Error::usage(format!("there is no ashore.yaml, ashore.yml or ashore.json in {place}"))
+        .with_hint("name the project with -p, or make one with `ashore init`")
+}
+
+pub fn locate(path: &Path) -> Result<PathBuf> {
+    if path.is_dir() {
+        in_folder(path).ok_or_else(|| not_found(&path.display().to_string()))
+    } else {
+        Ok(path.to_owned())
+    }
+}
+
+pub fn discover() -> Result<PathBuf> {
+    let here =
+        std::env::current_dir().map_err(|error| Error::usage(format!("cannot find the working directory: {error}")))?;
+    let above = || here.ancestors().find_map(in_folder);
+    in_folder(Path::new("")).or_else(above).ok_or_else(|| not_found("this folder or any above it"))
+}
+
+/// The top-level entries of all files.
+#[derive(Default)]
+struct Sections {
+    connections: Vec<Entry>,
+    models: Vec<Entry>,
+    /// Those that only one file may have.
+    settings: Vec<Entry>,
+    files: HashSet<PathBuf>,
+    size: usize,
+}
+
+impl Sections {
+    /// The root of the file, unless it has been read before or is not YAML.
+    fn add(&mut self, decoder: &mut Decoder, path: &Path) -> Result<Option<Node>> {
+        let unreadable = |error: std::io::Error| Error::usage(format!("cannot read {}: {error}", path.display()));
+        if !self.files.insert(path.canonicalize().map_err(unreadable)?) {
+            return Ok(None);
+        }
+        let mut text = String::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(SIZE_LIMIT as u64 + 1).read_to_string(&mut text))
+            .map_err(unreadable)?;
+        self.size += text.len();
+        if self.size > SIZE_LIMIT {
+            return Err(Error::usage(format!("with {}, the project is larger than 16 MiB", path.display())));
+        }
+        let file = Rc::new(SourceFile { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').to_owned() });
+        let known = ["connections", "defaults", "models", "include", "require_suffix", "staging_schema"];
+        let Some(root) = document::parse(&file, &mut decoder.mistakes).filter(|root| decoder.keys(root, &known)) else {
+            return Ok(None);
+        };
+
+        for (key, all) in [("connections", &mut self.connections), ("models", &mut self.models)] {
+            all.extend(
+                root.get(key).filter(|section| decoder.map(section)).map_or(&[][..], Node::entries).iter().cloned(),
+            );
+        }
+        self.settings
+            .extend(["defaults", "require_suffix", "staging_schema"].iter().filter_map(|key| root.entry(key)).cloned());
+        for (spot, pattern) in
+            decoder.list(&root, "include", |decoder, node| Some((node.spot.clone(), decoder.text(node)?)))
+        {
+            let included = matches(&spot.folder(), &pattern)
+                .and_then(|paths| paths.iter().try_for_each(|path| self.add(decoder, path).map(drop)));
+            included.unwrap_or_else(|error| decoder.report(&spot, error));
+        }
+        Ok(Some(root))
+    }
+}
+
+fn matches(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
+    let whole = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
+    let paths = glob::glob(&whole.to_string_lossy())
+        .map_err(|error| Error::usage(format!("this is not a valid glob: {}", error.msg)))?;
+    match paths.collect::<Result<Vec<_>, _>>() {
+        Ok(paths) if paths.is_empty() => Err(Error::usage(format!("no file matches {}", shown(pattern)))),
+        paths => paths.map_err(|error| Error::usage(error.to_string())),
+    }
+}
+
+/// Reports and leaves out an entry whose key an earlier file has.
+fn distinct(decoder: &mut Decoder, mut entries: Vec<Entry>) -> Vec<Entry> {
+    let mut first = BTreeMap::new();
+    entries.retain(|entry| {
+        let earlier = first.insert(entry.key.clone(), entry.spot.file.path.clone());
+        let message = |path: &PathBuf| format!("{} is already defined in {}", shown(&entry.key), path.display());
+        earlier.iter().for_each(|path| decoder.report(&entry.spot, Error::usage(message(path))));
+        earlier.is_none()
+    });
+    entries
+}
+
+pub fn read(path: &Path) -> Result<Project> {
+    let (mut decoder, mut sections) = (Decoder::default(), Sections::default());
+    let mut project = Project { models: Vec::new(), connections: BTreeMap::new(), require_suffix: false };
+    let Some(root) = sections.add(&mut decoder, path)? else { return decoder.finish().map(|()| project) };
+    let settings = Node::new(Value::Map(distinct(&mut decoder, sections.settings)), root.spot.clone());
+    project.require_suffix = decoder.flag(&settings, "require_suffix").unwrap_or_default();
+
+    let named = distinct(&mut decoder, sections.connections).into_iter();
+    let connections: BTreeMap<_, _> =
+        named.map(|entry| (entry.key, connections::decode(&mut decoder, &entry.node))).collect();
+    project
+        .connections
+        .extend(connections.iter().filter_map(|(name, named)| Some((name.clone(), named.clone()?.connection))));
+
+    let folder = Path::new(".").join(root.spot.folder());
+    let around = Surroundings {
+        connections: &connections,
+        staging_schema: decoder.optional(&settings, "staging_schema"),
+        root: &folder,
+    };
+    let defaults = settings.get("defaults").filter(|defaults| decoder.map(defaults));
+    let mut written = Vec::new();
+    for mut entry in distinct(&mut decoder, sections.models) {
+        // What a model lacks is reported at its name.
+        entry.node.spot = entry.spot.clone();
+        let node = defaults.map_or_else(|| entry.node.clone(), |defaults| models::merged(&entry.node, defaults));
+        if let Some(model) = models::decode(&mut decoder, &entry.key, &node, &around) {
+            project.models.push(model);
+            written.push(node);
+        }
+    }
+    if project.models.is_empty() && decoder.mistakes.is_empty() {
+        decoder.report(&root.spot, Error::usage("the project has no models").with_hint("add one under `models`"));
+    }
+    for (at, problem) in problems(&project.models) {
+        decoder.report(&nearest_spot(&written[at], &problem.key), problem.error.context(&project.models[at].name));
+    }
+    decoder.finish().map(|()| project)
+}
+
+/// Where a dotted key is written, or the deepest part of it that is.
+fn nearest_spot(model: &Node, key: &str) -> Spot {
+    let (mut node, mut spot) = (model, &model.spot);
+    for part in key.split('.') {
+        let next = match &*node.value {
+            Value::List(nodes) => part.parse().ok().and_then(|at: usize| nodes.get(at)).map(|node| (node, &node.spot)),
+            _ => node.entry(part).map(|entry| (&entry.node, &entry.spot)),
+        };
+        let Some(next) = next else { break };
+        (node, spot) = next;
+    }
+    spot.clone()
+}

@@ -1,0 +1,130 @@
+//! What a run did, and what a plan found. Serialised, these are the command line's JSON output.
+
+use ashore_core::destination::Explanation;
+use ashore_core::state::Rows;
+use ashore_core::{Error, Result};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+
+/// The outcome of a run. One model's failure does not stop the others, so look at each, or call `into_result`.
+#[derive(Debug, Clone, Serialize)]
+#[must_use]
+#[non_exhaustive]
+pub struct Report {
+    /// Also in each receipt that the run wrote.
+    pub run_id: String,
+    /// In the order they ran.
+    pub models: Vec<ModelReport>,
+}
+
+impl Report {
+    /// The report, or the errors of the models that failed.
+    pub fn into_result(self) -> Result<Self> {
+        Error::all(self.models.iter().filter_map(|model| Some(model.error.clone()?.context(&model.model))))
+            .map(|()| self)
+    }
+}
+
+/// The outcome for one model.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ModelReport {
+    /// The model's name.
+    pub model: String,
+    /// Its table, with suffixes.
+    pub table: String,
+    /// How it went.
+    pub status: Status,
+    /// Its loads, by outcome.
+    pub loads: Loads,
+    /// The rows of the loads that this run committed.
+    pub rows: Rows,
+    /// How long it took.
+    pub seconds: f64,
+    /// What the user should know.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
+    /// Why it failed.
+    #[serde(flatten, serialize_with = "error_fields")]
+    pub error: Option<Error>,
+}
+
+fn error_fields<S: Serializer>(error: &Option<Error>, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut fields = serializer.serialize_map(None)?;
+    if let Some(error) = error {
+        fields.serialize_entry("error", &error.to_string())?;
+        fields.serialize_entry("error_kind", &error.kind())?;
+    }
+    fields.end()
+}
+
+/// How a model's run went.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// Every load that was due has been applied.
+    Succeeded,
+    /// Nothing was due.
+    Skipped,
+    /// A load failed. The ones before it stay applied.
+    Failed,
+}
+
+/// Counts of loads.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Loads {
+    /// Committed by this run.
+    pub applied: u64,
+    /// Asked for by window or by id, and done already.
+    pub skipped: u64,
+    /// Waiting for an upstream. Models have none, so this is 0.
+    pub blocked: u64,
+    /// Rolled back after an error.
+    pub failed: u64,
+}
+
+/// What a run would do now.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// In the order they would run.
+    pub models: Vec<ModelPlan>,
+}
+
+/// What a run would do for one model.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ModelPlan {
+    /// The model's name.
+    pub model: String,
+    /// Its table, with suffixes.
+    pub table: String,
+    /// `catalog.schema.name`, once the destination has been reached.
+    pub full_name: Option<String>,
+    /// Its write mode.
+    pub write_mode: String,
+    /// Whether its load replaces all rows.
+    pub full_reload: bool,
+    /// The loads that are due.
+    pub loads: Vec<LoadPlan>,
+    /// What the user should know.
+    pub notices: Vec<String>,
+    /// Why the run would fail.
+    #[serde(flatten, serialize_with = "error_fields")]
+    pub error: Option<Error>,
+}
+
+/// A load that is due.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct LoadPlan {
+    /// The files it reads.
+    pub files: Vec<String>,
+    /// The window it replaces.
+    pub window: Option<String>,
+    /// Its route and SQL. Only a model's first load has them, since the others depend on what it leaves.
+    #[serde(flatten)]
+    pub how: Option<Explanation>,
+}
