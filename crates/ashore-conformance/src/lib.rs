@@ -1,1 +1,89 @@
-//! x
+//! The suite that every ashore destination passes.
+//!
+//! Each case runs a real `ashore` binary as a child process, in a folder and a database of its own, and checks the
+//! result through a [`Store`] that reads the destination without ashore. To run it, implement [`Subject`] and hand
+//! [`trials`] to `libtest_mimic::run` in a test with `harness = false`.
+#![warn(missing_docs)]
+// A case fails by panicking, as any test does.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod cases;
+mod process;
+mod world;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use libtest_mimic::Trial;
+
+pub use process::{Ran, Running};
+pub use world::World;
+
+/// Something that not every destination has. A case that needs it is not part of the others' suites.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Ability {
+    /// One run can commit while another is in the middle of a load, and can see that one's staging table.
+    ConcurrentWriters,
+    /// Names are limited to 63 bytes.
+    ShortNames,
+}
+
+/// A kind of destination under test.
+pub trait Subject: Send + Sync {
+    /// Starts the name of each of its tests.
+    fn name(&self) -> &str;
+
+    /// Whether it has this ability.
+    fn has(&self, ability: Ability) -> bool;
+
+    /// A new, empty destination, which goes away when the store is dropped. It may keep files in `folder`.
+    fn create(&self, folder: &Path) -> Box<dyn Store>;
+}
+
+/// One connection to a destination that does not go through ashore. Its methods panic when they fail.
+pub trait Store {
+    /// The URL that ashore is given.
+    fn url(&self) -> String;
+
+    /// Another connection to the same destination.
+    fn connect(&self) -> Box<dyn Store>;
+
+    /// A table's name in SQL.
+    fn quoted(&self, schema: &str, name: &str) -> String;
+
+    /// Makes sure that tables can be created in this schema.
+    fn create_schema(&self, schema: &str);
+
+    /// Runs statements, and gives the rows that they return, as text.
+    fn sql(&self, sql: &str) -> Vec<Vec<Option<String>>>;
+
+    /// Starts a transaction whose reads all see one snapshot, and fail rather than wait for a lock.
+    fn begin_snapshot(&self);
+
+    /// Every table, ashore's own included, as `schema.name`.
+    fn tables(&self) -> Vec<String>;
+
+    /// The names of a table's indexes, without any schema.
+    fn indexes(&self, schema: &str, name: &str) -> Vec<String>;
+}
+
+/// One test for each case that applies to the subject. `ashore` is the binary to run.
+pub fn trials(subject: Arc<dyn Subject>, ashore: &Path) -> Vec<Trial> {
+    let cases = cases::all().into_iter().filter(|case| case.needs.is_none_or(|ability| subject.has(ability)));
+    cases.map(|case| trial(subject.clone(), ashore, &case.name, case.body)).collect()
+}
+
+/// A test of the subject's own, run as the suite's cases are.
+pub fn trial(
+    subject: Arc<dyn Subject>,
+    ashore: &Path,
+    name: &str,
+    body: impl FnOnce(&World) + Send + 'static,
+) -> Trial {
+    let ashore = ashore.to_owned();
+    Trial::test(format!("{}::{name}", subject.name()), move || {
+        body(&World::new(subject, ashore));
+        Ok(())
+    })
+}

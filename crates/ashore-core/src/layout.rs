@@ -162,6 +162,14 @@ impl Layout {
             if column.stored.ty == ColumnType::Any {
                 (column.stored.ty, column.inferred) = (source.ty.unwrap_or(ColumnType::TEXT), true);
             }
+            // SQLite stores every integer in 64 bits, but a declared range holds on every destination.
+            if let Some(declared) = declared.get(&column.name)
+                && let TypeName::Portable(ty) = TypeName::parse(&declared.data_type)?
+                && ty.is_integer()
+                && column.stored.native.eq_ignore_ascii_case(&ty.to_string())
+            {
+                column.stored.ty = ty;
+            }
             let required = if keys.contains(&column.name) {
                 Some("it is part of the key")
             } else {

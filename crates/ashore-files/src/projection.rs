@@ -39,7 +39,8 @@ impl Projection {
         rows: usize,
         columns: impl IntoIterator<Item = (Option<usize>, FieldRef, ArrayRef)>,
     ) -> Result<RecordBatch> {
-        let mut fields = vec![Arc::new(Field::new("", DataType::Null, true)); self.types.len()];
+        let lacking = Arc::new(Field::new("", DataType::Null, true));
+        let mut fields = vec![lacking; self.types.len()];
         let mut arrays = vec![Arc::new(NullArray::new(rows)) as ArrayRef; self.types.len()];
         for (place, field, array) in columns {
             if let Some(place) = place {

@@ -78,7 +78,14 @@ impl SqlLoad {
                 return Ok(false);
             }
         }
-        self.run(&self.script.open.clone()).await.map(|()| true)
+        Ok(true)
+    }
+
+    /// Runs the script's first steps, unless that is done. They may wait for a lock, so they are not part of `begin`,
+    /// where a cancelled load could not stop them.
+    async fn start(&mut self) -> Result<()> {
+        let steps = std::mem::take(&mut self.script.open);
+        self.run(&steps).await
     }
 
     /// Creates the ledger, the schemas and the staging table, and says whether any was needed.
@@ -230,6 +237,7 @@ impl OpenLoad for SqlLoad {
         if records.num_columns() == 0 {
             return Err(Error::input("the source has rows, but no column that the table takes"));
         }
+        self.start().await?;
         if self.script.staging.is_some() {
             let places = Int64Array::from_iter_values((1..=count).map(|row| (self.rows.read + row).cast_signed()));
             let arrays = records.columns().iter().cloned().chain([Arc::new(places) as ArrayRef]);
@@ -246,6 +254,7 @@ impl OpenLoad for SqlLoad {
     }
 
     async fn prepare(&mut self, receipt: &Receipt) -> Result<()> {
+        self.start().await?;
         self.end_bulk().await?;
         self.run(&self.script.finish.clone()).await?;
         fault::pause(fault::WRITTEN).await;

@@ -188,7 +188,8 @@ impl Runner<'_> {
             let transferred = transfer(&self.job, work, prepared, &mut *open, self.options).await?;
             open.prepare(&self.job.request.receipt(work, &snapshot.state, transferred.marks)).await?;
             fault::pause(fault::PREPARED).await;
-            Ok(transferred.notices)
+            // The last moment at which a cancellation counts.
+            cancel.or(async { Ok(transferred.notices) }).await
         });
         match filled.await {
             Ok(notices) => notices.into_iter().for_each(|notice| self.notice(notice)),

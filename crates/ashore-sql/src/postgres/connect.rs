@@ -15,6 +15,7 @@ use super::tls::{Mode, Tls};
 use crate::dialect::Dialect;
 use crate::driver::{Database, Driver};
 
+#[derive(Clone)]
 pub struct Postgres {
     config: Config,
     tls: Tls,
@@ -144,8 +145,8 @@ impl Database for Postgres {
             .config
             .get_connect_timeout()
             .map_or(Duration::MAX, |limit| limit.saturating_mul(self.config.get_hosts().len() as u32));
-        let error = match tokio::time::timeout(limit, self.config.connect(tls.clone())).await {
-            Ok(Ok((client, connection))) => return Ok(Box::new(PostgresDriver::new(client, connection, tls))),
+        let error = match tokio::time::timeout(limit, self.config.connect(tls)).await {
+            Ok(Ok((client, connection))) => return Ok(Box::new(PostgresDriver::new(client, connection, self.clone()))),
             Ok(Err(error)) => match translate(&error) {
                 refused if error.as_db_error().is_some() && refused.kind() != ErrorKind::Transient => {
                     refused.with_hint("check the user, the password and the database in the URL")

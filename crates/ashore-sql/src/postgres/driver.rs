@@ -15,25 +15,30 @@ use tokio::task::JoinHandle;
 use tokio_postgres::error::Severity;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, CopyInSink, SimpleQueryMessage};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{bulk, catalog};
+use super::{Postgres, bulk, catalog};
 use crate::catalog::{LiveTable, Relation, Replacement};
-use crate::driver::{Access, Bulk, Claim, CommitFailure, Driver, each};
+use crate::driver::{Access, Bulk, Claim, CommitFailure, Database, Driver, each};
 use crate::statement::{Reply, Row, Statement, Value};
 
 /// The commit protocol needs each statement to see what was committed before it, whatever the server's default.
 const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
+const SERVER_START: &str = "extract(epoch FROM pg_postmaster_start_time())::text";
+
 /// How long a claim's holder may leave its connection waiting before others go on without the claim.
 const PATIENCE: Duration = Duration::from_secs(5);
+
+type Sink = Pin<Box<CopyInSink<Bytes>>>;
 
 pub struct PostgresDriver {
     client: Client,
     connection: JoinHandle<()>,
-    tls: MakeRustlsConnect,
+    server: Postgres,
+    /// The process of the open write transaction, and when its server started.
+    backend: Option<[String; 2]>,
     /// The open COPY, and the bytes that end its data.
-    copy: Option<(Pin<Box<CopyInSink<Bytes>>>, &'static [u8])>,
+    copy: Option<(Sink, &'static [u8])>,
     in_transaction: bool,
     /// Set while a call waits for the server, so it stays set if that call is cancelled.
     busy: bool,
@@ -71,19 +76,23 @@ pub fn translate(error: &tokio_postgres::Error) -> Error {
 }
 
 impl PostgresDriver {
-    pub fn new<F: Future<Output: Send> + Send + 'static>(
-        client: Client,
-        connection: F,
-        tls: MakeRustlsConnect,
-    ) -> Self {
+    pub fn new<F: Future<Output: Send> + Send + 'static>(client: Client, connection: F, server: Postgres) -> Self {
         // When the connection fails, so does the next call on the client.
         let connection = tokio::spawn(async { drop(connection.await) });
-        Self { client, connection, tls, copy: None, in_transaction: false, busy: false }
+        Self { client, connection, server, backend: None, copy: None, in_transaction: false, busy: false }
     }
 
-    async fn simple(&mut self, sql: &str) -> Result<(), tokio_postgres::Error> {
+    /// Stops the running statement, from another connection. The protocol's own cancel request is not used: the
+    /// driver hangs up as soon as it has sent one, and that can crash PgBouncer 1.18.
+    async fn cancel(&mut self) -> Result<()> {
+        let Some(backend) = self.backend.take() else { return Ok(()) };
+        let sql = format!("SELECT pg_cancel_backend($1::int) WHERE {SERVER_START} = $2");
+        self.server.connect().await?.one(Statement::with_text(sql, backend.iter().map(String::as_str))).await.map(drop)
+    }
+
+    async fn simple(&mut self, sql: &str) -> Result<Vec<SimpleQueryMessage>, tokio_postgres::Error> {
         self.busy = true;
-        let result = self.client.batch_execute(sql).await;
+        let result = self.client.simple_query(sql).await;
         self.busy = false;
         result
     }
@@ -122,8 +131,16 @@ async fn execute(client: &Client, statement: &Statement) -> Result<Reply, tokio_
 impl Driver for PostgresDriver {
     async fn begin(&mut self, access: Access) -> Result<()> {
         self.in_transaction = true;
-        let sql = if access == Access::Read { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { BEGIN_WRITE };
-        self.simple(sql).await.map_err(|error| translate(&error))
+        let sql = match access {
+            Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY".to_owned(),
+            Access::Write => format!("{BEGIN_WRITE}; SELECT pg_backend_pid(), {SERVER_START}"),
+        };
+        let messages = self.simple(&sql).await.map_err(|error| translate(&error))?;
+        self.backend = messages.iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => Some([row.get(0)?.to_owned(), row.get(1)?.to_owned()]),
+            _ => None,
+        });
+        Ok(())
     }
 
     async fn run(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
@@ -140,8 +157,8 @@ impl Driver for PostgresDriver {
     async fn commit(&mut self) -> Result<(), CommitFailure> {
         // A COMMIT in a failed transaction rolls back and reports success. The SELECT makes it an error.
         let result = self.simple("SELECT; COMMIT").await;
-        self.in_transaction = result.is_err();
-        result.map_err(|error| match error.as_db_error() {
+        (self.in_transaction, self.backend) = (result.is_err(), None);
+        result.map(drop).map_err(|error| match error.as_db_error() {
             Some(refusal)
                 if refusal.parsed_severity() == Some(Severity::Error) && !refusal.code().code().starts_with("08") =>
             {
@@ -154,13 +171,13 @@ impl Driver for PostgresDriver {
     async fn rollback(&mut self) -> bool {
         let limit = Duration::from_secs(2);
         if self.busy {
-            // A cancel request may arrive late and hit another statement, so the connection is not used again.
-            let _ = tokio::time::timeout(limit, self.client.cancel_token().cancel_query(self.tls.clone())).await;
+            // The signal may arrive late and hit another statement, so the connection is not used again.
+            let _ = tokio::time::timeout(limit, self.cancel()).await;
             return false;
         }
-        self.copy = None;
+        (self.copy, self.backend) = (None, None);
         if std::mem::take(&mut self.in_transaction) {
-            return matches!(tokio::time::timeout(limit, self.simple("ROLLBACK")).await, Ok(Ok(())));
+            return matches!(tokio::time::timeout(limit, self.simple("ROLLBACK")).await, Ok(Ok(_)));
         }
         !self.client.is_closed()
     }
@@ -221,7 +238,7 @@ impl Driver for PostgresDriver {
             "SELECT pg_advisory_lock({key}); COMMIT; {BEGIN_WRITE}; \
              SELECT pg_advisory_xact_lock({key}); SELECT pg_advisory_unlock({key})"
         );
-        self.simple(&sql).await.map_err(|error| translate(&error))
+        self.simple(&sql).await.map(drop).map_err(|error| translate(&error))
     }
 
     async fn is_abandoned(&mut self, attempt: u64) -> Result<bool> {

@@ -3,7 +3,8 @@
 mod indexes;
 mod rows;
 mod table;
-#[cfg(all(test, feature = "postgres", feature = "sqlite"))]
+#[cfg(test)]
+#[cfg(all(feature = "postgres", feature = "sqlite"))]
 mod tests;
 
 use ashore_core::destination::{Explanation, Load};

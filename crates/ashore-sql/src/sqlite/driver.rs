@@ -252,7 +252,7 @@ enum Output {
 fn stream(connection: &Connection, sql: &str, sender: &mpsc::Sender<Output>) -> rusqlite::Result<()> {
     let mut statements = Batch::new(connection, sql);
     while let Some(mut statement) = statements.next()? {
-        let names: Vec<_> = statement.column_names().into_iter().map(str::to_owned).collect();
+        let names: Vec<_> = statement.column_names().map(str::to_owned).collect();
         let width = names.len();
         if width > 0 && sender.blocking_send(Output::Columns(names)).is_err() {
             break;

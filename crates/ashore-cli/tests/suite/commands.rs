@@ -1,0 +1,133 @@
+//! The command line: its output, its exit statuses and its mistakes.
+
+use ashore_conformance::World;
+use serde_json::json;
+
+use crate::Cases;
+
+pub fn all() -> Cases {
+    cases![
+        init_writes_a_project_that_runs_and_never_overwrites,
+        the_json_summary_has_its_fixed_keys,
+        one_failing_model_does_not_stop_the_others,
+        wrong_usage_is_status_2_with_json_and_touches_nothing,
+        a_project_that_requires_a_suffix_needs_one_or_production,
+        query_prints_tables_csv_and_json,
+        files_that_are_not_utf8_text_are_refused_with_the_cause,
+        a_named_pipe_is_read_like_standard_input,
+    ]
+}
+
+fn init_writes_a_project_that_runs_and_never_overwrites(world: &World) {
+    world.run("init shop").succeeded();
+    world.run("check -p shop").succeeded();
+    assert!(!world.path("shop/warehouse.db").exists());
+    let mut from_below = world.command("run");
+    from_below.current_dir(world.path("shop/data/orders"));
+    let ran = world.spawn(from_below).wait().succeeded();
+    assert!(ran.stdout.starts_with("customers: 3 read, 3 inserted (1 load, ") && ran.stderr.is_empty(), "{ran:#?}");
+    world.run("run -p shop/ashore.yaml").skipped();
+    let count = world.run("query -p shop warehouse select(count(*))n/**/from[orders]").succeeded();
+    assert_eq!(count.json(), json!({"rows": [{"n": 5}]}));
+    world.run("init shop").refused(&["already exists"]);
+}
+
+fn the_json_summary_has_its_fixed_keys(world: &World) {
+    world.write("in/a.csv", "id\n1\n");
+    let mut report = world.run("load in URL --table sales.orders").succeeded().json();
+    assert!(report["run_id"].take().is_string() && report["models"][0]["seconds"].take().is_number());
+    let model = json!({
+        "model": "orders", "table": "sales.orders", "status": "succeeded", "seconds": null,
+        "loads": {"applied": 1, "skipped": 0, "blocked": 0, "failed": 0},
+        "rows": {"read": 1, "inserted": 1, "updated": 0, "deleted": 0, "rejected": 0},
+    });
+    assert_eq!(report, json!({"run_id": null, "models": [model]}));
+}
+
+fn one_failing_model_does_not_stop_the_others(world: &World) {
+    world.models("bad: {source: {path: missing.csv}}, t: {}");
+    world.write("in/a.csv", "id\n1\n");
+    let report = world.run("run").failed(&["bad: cannot read missing.csv"]).json();
+    let (bad, good) = (&report["models"][0], &report["models"][1]);
+    assert_eq!(
+        (&bad["status"], &bad["loads"]["failed"], &good["status"]),
+        (&json!("failed"), &json!(1), &json!("succeeded"))
+    );
+    assert!(bad["error"].as_str().unwrap().contains("missing.csv"));
+}
+
+fn wrong_usage_is_status_2_with_json_and_touches_nothing(world: &World) {
+    world.run("run").refused(&["no ashore.yaml", "ashore init"]);
+    world.models("t: {}, w: {windows: {column: id}, target: {write_mode: recreate_partition}}");
+    world.write("in/a.csv", "id\n1\n");
+    for (arguments, error) in [
+        ("run --bogus", "--bogus"),
+        ("run tt", "no model \"tt\""),
+        ("run", "w: `recreate_partition` needs a window"),
+        ("run t --since 1 --until 2", "apply only to"),
+        ("run w --since 1", "together"),
+        ("run w --since 2 --until 2", "before"),
+        ("run w --since 1 --until 2025-01-01", "both"),
+        ("run t --now soon", "--now"),
+        ("load in URL", "--table"),
+        ("load in URL --table t --mode upsert", "needs a key"),
+        ("load in URL --table t --mode scd9", "expected one of"),
+        ("load in URL --table t --truncate --recreate", "cannot be used with"),
+        ("load in URL --table t --replace-strategy swap", "only to a full reload"),
+        ("load in URL --table t --truncate --files-per-load 2", "no effect"),
+        ("load in URL --table z_ashore.files", "ashore's own"),
+        ("load in oracle://db --table t", "`sqlite:`"),
+    ] {
+        assert!(world.run(arguments).refused(&[error]).json()["error"].is_string(), "{arguments}");
+    }
+    assert!(world.store.tables().is_empty());
+}
+
+fn a_project_that_requires_a_suffix_needs_one_or_production(world: &World) {
+    world.target("schema_suffix_appendix: null");
+    world.append("ashore.yaml", "require_suffix: true\n");
+    world.write("in/a.csv", "id\n1\n");
+    world.run("check").succeeded();
+    world.run_with("SCHEMA_SUFFIX", "", "run --table-suffix v2").refused(&["--production"]);
+    world.run("run --schema-suffix dev").changed([1, 0, 0]);
+    world.run("run --production").changed([1, 0, 0]);
+    assert_eq!(world.tables(), ["s.t", "s_dev.t"]);
+}
+
+fn query_prints_tables_csv_and_json(world: &World) {
+    let print = |format: &str| {
+        let mut command = world.command(&format!("query URL --format {format}"));
+        command
+            .arg("SELECT 1.5 AS n, '東京, \"x\"' AS t UNION ALL SELECT NULL, '' UNION ALL SELECT 100, 'a' || char(10)");
+        world.spawn(command).wait().succeeded()
+    };
+    assert_eq!(print("table").stdout, "n     t\n----  ---------\n 1.5  東京, \"x\"\nNULL\n 100  a\\n\n");
+    assert_eq!(print("csv").stdout, "n,t\n1.5,\"東京, \"\"x\"\"\"\n,\"\"\n100,\"a\n\"\n");
+    assert_eq!(
+        print("json").json(),
+        json!([{"n": 1.5, "t": "東京, \"x\""}, {"n": null, "t": ""}, {"n": 100, "t": "a\n"}])
+    );
+    assert!(world.run("query URL nonsense").failed(&["syntax error"]).json()["error"].is_string());
+}
+
+fn files_that_are_not_utf8_text_are_refused_with_the_cause(world: &World) {
+    for (bytes, cause) in [
+        (&b"\x1f\x8b\x08\0"[..], "compressed"),
+        (b"PK\x03\x04", "spreadsheet"),
+        (b"\xff\xfei\0d\0", "UTF-16"),
+        (b"id\nGr\xf6\xdfe\n", "line 2: the byte 0xF6 is not UTF-8"),
+        (b"Sales report,,\na,b,c\n", "does not look like a header"),
+    ] {
+        world.write("a.csv", bytes);
+        world.run("load a.csv URL --table s.t").failed(&["a.csv", cause]);
+    }
+}
+
+fn a_named_pipe_is_read_like_standard_input(world: &World) {
+    let pipe = world.path("pipe");
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let running = world.start("load pipe URL --table s.t");
+    std::fs::write(pipe, "id;v\n1;a,b\n").unwrap();
+    running.wait().changed([1, 0, 0]).said(&["separated by ';'"]);
+    world.expect(&["1|a,b"]);
+}

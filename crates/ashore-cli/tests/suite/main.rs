@@ -1,0 +1,54 @@
+//! Tests of the real binary: the conformance suite on every destination, and what is particular to each.
+//!
+//! `scripts/test` starts the servers. Without them these tests fail.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ashore_conformance::{Subject, World};
+
+type Cases = Vec<(String, fn(&World))>;
+
+/// The functions of a module as cases.
+macro_rules! cases {
+    ($($name:ident,)+) => {
+        vec![$((format!("{}::{}", module_path!().rsplit("::").next().unwrap(), stringify!($name)), $name as fn(&World))),+]
+    };
+}
+
+mod commands;
+mod connections;
+mod on_postgres;
+mod on_sqlite;
+mod parquet_files;
+mod project_file;
+mod proxy;
+mod subjects;
+
+fn main() {
+    let ashore = Path::new(env!("CARGO_BIN_EXE_ashore"));
+    let sqlite: Arc<dyn Subject> = Arc::new(subjects::Sqlite);
+    let postgres: Arc<dyn Subject> =
+        Arc::new(subjects::Postgres { name: "postgres", variable: "ASHORE_TEST_POSTGRES_URL" });
+    let pgbouncer: Arc<dyn Subject> =
+        Arc::new(subjects::Postgres { name: "pgbouncer", variable: "ASHORE_TEST_PGBOUNCER_URL" });
+
+    let mut trials = Vec::new();
+    for (subject, own) in [
+        (sqlite, vec![commands::all(), project_file::all(), on_sqlite::all(), parquet_files::all()]),
+        (postgres, vec![connections::all(), on_postgres::all(), parquet_files::all(), proxy::all()]),
+        (pgbouncer, vec![on_postgres::all(), proxy::all()]),
+    ] {
+        trials.extend(ashore_conformance::trials(subject.clone(), ashore));
+        trials.extend(
+            own.concat()
+                .into_iter()
+                .map(|(name, body)| ashore_conformance::trial(subject.clone(), ashore, &name, body)),
+        );
+    }
+    let mut arguments = libtest_mimic::Arguments::from_args();
+    // Most of a case's time is spent waiting for a process, so there are more threads than cores.
+    arguments.test_threads.get_or_insert(4);
+    libtest_mimic::run(&arguments, trials).exit();
+}

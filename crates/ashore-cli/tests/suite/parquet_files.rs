@@ -1,0 +1,109 @@
+//! Parquet files into each destination.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use arrow_array::types::Int32Type;
+use arrow_array::*;
+use ashore_conformance::World;
+use parquet::arrow::ArrowWriter;
+use parquet::data_type::{Int96, Int96Type};
+use parquet::file::writer::SerializedFileWriter;
+
+use crate::Cases;
+
+pub fn all() -> Cases {
+    cases![
+        every_flat_type_arrives_exactly,
+        a_value_that_does_not_fit_names_its_row,
+        int96_timestamps_neither_wrap_nor_lose_digits,
+        a_damaged_or_nested_file_is_refused,
+    ]
+}
+
+fn write(world: &World, columns: Vec<ArrayRef>) {
+    let records =
+        RecordBatch::try_from_iter(columns.into_iter().enumerate().map(|(at, array)| (format!("c{at}"), array)))
+            .unwrap();
+    let mut writer =
+        ArrowWriter::try_new(File::create(world.path("in/a.parquet")).unwrap(), records.schema(), None).unwrap();
+    writer.write(&records).unwrap();
+    writer.close().unwrap();
+}
+
+fn every_flat_type_arrives_exactly(world: &World) {
+    let decimal = |value, precision, scale| {
+        Decimal128Array::from(vec![Some(value), None]).with_precision_and_scale(precision, scale).unwrap()
+    };
+    let columns: Vec<(ArrayRef, &str)> = vec![
+        (Arc::new(Int8Array::from(vec![Some(-128), None])), "-128"),
+        (Arc::new(UInt32Array::from(vec![Some(u32::MAX), None])), "4294967295"),
+        (Arc::new(UInt64Array::from(vec![Some(u64::MAX), None])), "18446744073709551615"),
+        (Arc::new(Float32Array::from(vec![Some(0.25), None])), "0.25"),
+        (Arc::new(Float64Array::from(vec![Some(0.1 + 0.2), None])), "0.30000000000000004"),
+        (Arc::new(decimal(-5, 12, 2)), "-0.05"),
+        (Arc::new(decimal(10i128.pow(38) - 1, 38, 10)), "9999999999999999999999999999.9999999999"),
+        (Arc::new(LargeStringArray::from(vec![Some("東京"), None])), "東京"),
+        (Arc::new([Some("007"), None].into_iter().collect::<DictionaryArray<Int32Type>>()), "007"),
+        (Arc::new(BinaryArray::from(vec![Some(&[0, 255][..]), None])), "\\x00ff"),
+        (Arc::new(Date32Array::from(vec![Some(-719_162), None])), "0001-01-01"),
+        (Arc::new(Time64NanosecondArray::from(vec![Some(86_399_999_999_000), None])), "23:59:59.999999"),
+        (Arc::new(TimestampNanosecondArray::from(vec![Some(-1000), None])), "1969-12-31 23:59:59.999999"),
+        (
+            Arc::new(TimestampMillisecondArray::from(vec![Some(0), None]).with_timezone("Europe/Stockholm")),
+            "1970-01-01 00:00:00+00",
+        ),
+        (Arc::new(NullArray::new(2)), "NULL"),
+    ];
+    let (arrays, texts): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+    write(world, arrays);
+    for source in ["in", "- --staging always --truncate <in/a.parquet"] {
+        world.run(&format!("load {source} URL --table s.t")).succeeded();
+        let rows: Vec<_> = world
+            .sql("SELECT * FROM {t} ORDER BY c0 NULLS LAST")
+            .iter()
+            .map(|row| row.replace("+00:00", "+00"))
+            .collect();
+        assert_eq!(rows, [texts.join("|"), vec!["NULL"; texts.len()].join("|")]);
+    }
+}
+
+fn a_value_that_does_not_fit_names_its_row(world: &World) {
+    let nanos = (0..20_000).map(|row| if row == 19_998 { 1 } else { 0 });
+    write(world, vec![Arc::new(TimestampNanosecondArray::from_iter_values(nanos))]);
+    world.run("load in URL --table s.t").failed(&["in/a.parquet, row 19999, column \"c0\"", "00:00:00.000000001"]);
+}
+
+fn int96_timestamps_neither_wrap_nor_lose_digits(world: &World) {
+    let write = |nanos: u32| {
+        let schema = Arc::new(parquet::schema::parser::parse_message_type("message m { required int96 at; }").unwrap());
+        let mut writer =
+            SerializedFileWriter::new(File::create(world.path("in/a.parquet")).unwrap(), schema, Arc::default())
+                .unwrap();
+        let mut group = writer.next_row_group().unwrap();
+        let mut column = group.next_column().unwrap().unwrap();
+        // The Julian day of 9999-12-31.
+        column.typed::<Int96Type>().write_batch(&[Int96::from(vec![nanos, 0, 5_373_484])], None, None).unwrap();
+        column.close().unwrap();
+        group.close().unwrap();
+        writer.close().unwrap();
+    };
+    write(1001);
+    world.run("load in URL --table s.t").failed(&["row 1, column \"at\"", "below the microsecond"]);
+    write(1000);
+    world.run("load in URL --table s.t").changed([1, 0, 0]);
+    world.expect(&["9999-12-31 00:00:00.000001"]);
+}
+
+fn a_damaged_or_nested_file_is_refused(world: &World) {
+    write(world, vec![Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>([Some([Some(1)])]))]);
+    world.run("load in URL --table s.t").failed(&["in/a.parquet", "\"c0\"", "List"]);
+    write(world, vec![Arc::new(Int32Array::from_iter_values(0..1000))]);
+    let mut bytes = std::fs::read(world.path("in/a.parquet")).unwrap();
+    world.write("in/a.parquet", &bytes[..bytes.len() / 2]);
+    world.run("load in URL --table s.t").failed(&["cannot read in/a.parquet as Parquet"]);
+    bytes[4..40].fill(0xff);
+    world.write("in/a.parquet", &bytes);
+    world.run("load in URL --table s.t").failed(&["cannot read in/a.parquet as Parquet"]);
+    assert!(world.tables().is_empty());
+}

@@ -1,0 +1,202 @@
+//! The destinations under test, each read through a plain driver.
+
+use std::path::{Path, PathBuf};
+
+use ashore_conformance::{Ability, Store, Subject};
+use rusqlite::fallible_iterator::FallibleIterator;
+use rusqlite::types::ValueRef;
+use tokio::runtime::Runtime;
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+
+type Rows = Vec<Vec<Option<String>>>;
+
+fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+fn first_column(rows: Rows) -> Vec<String> {
+    rows.into_iter().map(|mut row| row.remove(0).unwrap()).collect()
+}
+
+pub fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run the tests with scripts/test"))
+}
+
+pub struct Sqlite;
+
+impl Subject for Sqlite {
+    fn name(&self) -> &str {
+        "sqlite"
+    }
+
+    fn has(&self, _ability: Ability) -> bool {
+        false
+    }
+
+    fn create(&self, folder: &Path) -> Box<dyn Store> {
+        SqliteStore::open(folder.join("test.db"))
+    }
+}
+
+struct SqliteStore {
+    path: PathBuf,
+    connection: rusqlite::Connection,
+}
+
+impl SqliteStore {
+    fn open(path: PathBuf) -> Box<dyn Store> {
+        Box::new(Self { connection: rusqlite::Connection::open(&path).unwrap(), path })
+    }
+}
+
+impl Store for SqliteStore {
+    fn url(&self) -> String {
+        format!("sqlite:{}", self.path.display())
+    }
+
+    fn connect(&self) -> Box<dyn Store> {
+        Self::open(self.path.clone())
+    }
+
+    fn quoted(&self, schema: &str, name: &str) -> String {
+        quote(&format!("{schema}__{name}"))
+    }
+
+    fn create_schema(&self, _schema: &str) {}
+
+    fn sql(&self, sql: &str) -> Rows {
+        let text = |value: ValueRef<'_>| match value {
+            ValueRef::Null => None,
+            ValueRef::Integer(integer) => Some(integer.to_string()),
+            ValueRef::Real(float) => Some(float.to_string().replace("inf", "Infinity")),
+            ValueRef::Text(text) => Some(String::from_utf8(text.to_vec()).unwrap()),
+            ValueRef::Blob(bytes) => {
+                Some(bytes.iter().fold("\\x".to_owned(), |text, byte| format!("{text}{byte:02x}")))
+            }
+        };
+        let (mut statements, mut all) = (rusqlite::Batch::new(&self.connection, sql), Rows::new());
+        while let Some(mut statement) = statements.next().unwrap() {
+            let rows = statement
+                .raw_query()
+                .mapped(|row| (0..row.as_ref().column_count()).map(|at| row.get_ref(at).map(text)).collect());
+            all.extend(rows.map(Result::unwrap));
+        }
+        all
+    }
+
+    fn begin_snapshot(&self) {
+        self.sql("PRAGMA busy_timeout = 0; BEGIN");
+    }
+
+    fn tables(&self) -> Vec<String> {
+        let names =
+            first_column(self.sql("SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"));
+        names
+            .iter()
+            .map(|name| name.rsplit_once("__").map_or(name.clone(), |(schema, name)| format!("{schema}.{name}")))
+            .collect()
+    }
+
+    fn indexes(&self, schema: &str, name: &str) -> Vec<String> {
+        let names =
+            first_column(self.sql(&format!("SELECT name FROM pragma_index_list('{schema}__{name}') ORDER BY 1")));
+        names.iter().map(|name| name.trim_start_matches(&format!("{schema}__")).to_owned()).collect()
+    }
+}
+
+/// Postgres at the URL in a variable, which may be a pooler's.
+pub struct Postgres {
+    pub name: &'static str,
+    pub variable: &'static str,
+}
+
+impl Subject for Postgres {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn has(&self, _ability: Ability) -> bool {
+        true
+    }
+
+    fn create(&self, _folder: &Path) -> Box<dyn Store> {
+        let (database, server) = (format!("test_{:016x}", fastrand::u64(..)), variable("ASHORE_TEST_POSTGRES_URL"));
+        let with_database = |url: &str| format!("{}/{database}", url.rsplit_once('/').unwrap().0);
+        let owner = PostgresStore::open(server.clone(), server.clone());
+        owner.sql(&format!("CREATE DATABASE {database}"));
+        let mut store = PostgresStore::open(with_database(&variable(self.variable)), with_database(&server));
+        store.dropper = Some((Box::new(owner), format!("DROP DATABASE {database} WITH (FORCE)")));
+        Box::new(store)
+    }
+}
+
+struct PostgresStore {
+    url: String,
+    /// Never through the pooler.
+    direct_url: String,
+    runtime: Runtime,
+    client: Client,
+    dropper: Option<(Box<PostgresStore>, String)>,
+}
+
+impl PostgresStore {
+    fn open(url: String, direct_url: String) -> Self {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let (client, connection) = runtime.block_on(tokio_postgres::connect(&direct_url, NoTls)).unwrap();
+        runtime.spawn(connection);
+        let store = Self { url, direct_url, runtime, client, dropper: None };
+        store.sql("SET timezone = 'UTC'");
+        store
+    }
+}
+
+impl Drop for PostgresStore {
+    fn drop(&mut self) {
+        if let Some((owner, drop)) = &self.dropper {
+            let _ = owner.runtime.block_on(owner.client.batch_execute(drop));
+        }
+    }
+}
+
+impl Store for PostgresStore {
+    fn url(&self) -> String {
+        self.url.clone()
+    }
+
+    fn connect(&self) -> Box<dyn Store> {
+        Box::new(Self::open(self.url.clone(), self.direct_url.clone()))
+    }
+
+    fn quoted(&self, schema: &str, name: &str) -> String {
+        format!("{}.{}", quote(schema), quote(name))
+    }
+
+    fn create_schema(&self, schema: &str) {
+        self.sql(&format!("CREATE SCHEMA IF NOT EXISTS {}", quote(schema)));
+    }
+
+    fn sql(&self, sql: &str) -> Rows {
+        let messages =
+            self.runtime.block_on(self.client.simple_query(sql)).unwrap_or_else(|error| panic!("{sql}: {error:?}"));
+        let row = |message| match message {
+            SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|at| row.get(at).map(str::to_owned)).collect()),
+            _ => None,
+        };
+        messages.into_iter().filter_map(row).collect()
+    }
+
+    fn begin_snapshot(&self) {
+        self.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL lock_timeout = 1");
+    }
+
+    fn tables(&self) -> Vec<String> {
+        let sql = "SELECT schemaname || '.' || tablename FROM pg_tables WHERE schemaname NOT IN ('pg_catalog', 'information_schema') ORDER BY 1";
+        first_column(self.sql(sql))
+    }
+
+    fn indexes(&self, schema: &str, name: &str) -> Vec<String> {
+        first_column(self.sql(&format!(
+            "SELECT indexname FROM pg_indexes WHERE schemaname = '{schema}' AND tablename = '{name}' ORDER BY 1"
+        )))
+    }
+}

@@ -1,0 +1,169 @@
+//! The folder and the destination of one case.
+
+use std::cell::Cell;
+use std::fs::{self, File, OpenOptions};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use tempfile::TempDir;
+
+use crate::process::{Ran, Running};
+use crate::{Ability, Store, Subject};
+
+/// Where a case runs. By convention its table is `s.t`, loaded by the model `t` from the folder `in`.
+pub struct World {
+    /// The destination.
+    pub store: Box<dyn Store>,
+    subject: Arc<dyn Subject>,
+    ashore: PathBuf,
+    folder: TempDir,
+    started: Cell<u32>,
+}
+
+impl World {
+    pub(crate) fn new(subject: Arc<dyn Subject>, ashore: PathBuf) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("in")).unwrap();
+        Self { store: subject.create(folder.path()), subject, ashore, folder, started: Cell::new(0) }
+    }
+
+    /// Whether the destination has this ability.
+    pub fn has(&self, ability: Ability) -> bool {
+        self.subject.has(ability)
+    }
+
+    /// A path in the case's folder.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Writes a file, and its folder.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    /// Adds to a file.
+    pub fn append(&self, name: &str, text: &str) {
+        OpenOptions::new().append(true).open(self.path(name)).unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    /// Writes a project with these models, given as the entries of a YAML flow map.
+    pub fn models(&self, models: &str) {
+        let start = "connections: {main: {url: '${URL}'}}\ndefaults: {source: {path: in}, target: {connection: main, schema: s}}";
+        self.write("ashore.yaml", format!("{start}\nmodels: {{{models}}}\n"));
+    }
+
+    /// Writes a project with the one model `t`, whose target has these keys.
+    pub fn target(&self, keys: &str) {
+        self.models(&format!("t: {{target: {{{keys}}}}}"));
+    }
+
+    /// The command with these arguments, split at spaces. `URL` stands for the destination, and `<FILE` is input.
+    pub fn command(&self, arguments: &str) -> Command {
+        let (mut command, url) = (Command::new(&self.ashore), self.store.url());
+        let kept = std::env::vars_os()
+            .filter(|(name, _)| ["PATH", "LD_LIBRARY_PATH", "TMPDIR"].iter().any(|kept| name == kept));
+        command.current_dir(&self.folder).env_clear().envs(kept).env("URL", &url).stdin(Stdio::null());
+        for argument in arguments.split_whitespace() {
+            match argument.strip_prefix('<') {
+                Some(name) => command.stdin(File::open(self.path(name)).unwrap()),
+                None => command.arg(if argument == "URL" { &url } else { argument }),
+            };
+        }
+        command
+    }
+
+    fn next_file(&self) -> PathBuf {
+        self.path(format!(".process-{}", self.started.replace(self.started.get() + 1)))
+    }
+
+    /// Starts a command.
+    pub fn spawn(&self, command: Command) -> Running {
+        Running::start(command, self.next_file())
+    }
+
+    /// Starts ashore with `--json`.
+    pub fn start(&self, arguments: &str) -> Running {
+        self.spawn(self.command(&format!("{arguments} --json")))
+    }
+
+    /// Runs ashore with `--json`, to its end.
+    pub fn run(&self, arguments: &str) -> Ran {
+        self.start(arguments).wait()
+    }
+
+    /// Runs ashore with `--json` and one more variable.
+    pub fn run_with(&self, variable: &str, value: &str, arguments: &str) -> Ran {
+        let mut command = self.command(&format!("{arguments} --json"));
+        command.env(variable, value);
+        self.spawn(command).wait()
+    }
+
+    /// Starts ashore with `--json`, and waits until it has paused at one of the points of `ashore_core::fault`.
+    pub fn pause_at(&self, point: &str, arguments: &str) -> Running {
+        let (mut command, file) = (self.command(&format!("{arguments} --json")), self.next_file());
+        command.env("ASHORE_FAULT", format!("{point}:{}", file.display()));
+        Running::start(command, file).until_paused()
+    }
+
+    /// Runs SQL in which `{name}` stands for that table in the schema `s`. Each row is its values, joined by `|`.
+    pub fn sql(&self, sql: &str) -> Vec<String> {
+        self.sql_on(&*self.store, sql)
+    }
+
+    /// As `sql`, on another connection.
+    pub fn sql_on(&self, store: &dyn Store, sql: &str) -> Vec<String> {
+        let mut pieces = sql.split('{');
+        let start = pieces.next().unwrap_or_default().to_owned();
+        let sql = pieces.fold(start, |sql, piece| {
+            let (name, rest) = piece.split_once('}').unwrap();
+            let (schema, name) = name.split_once('.').unwrap_or(("s", name));
+            sql + &store.quoted(schema, name) + rest
+        });
+        let text = |row: Vec<Option<String>>| {
+            row.into_iter().map(|value| value.unwrap_or("NULL".into())).collect::<Vec<_>>().join("|")
+        };
+        store.sql(&sql).into_iter().map(text).collect()
+    }
+
+    /// As `sql`, once the schema `s` exists.
+    pub fn set_up(&self, sql: &str) {
+        self.store.create_schema("s");
+        self.sql(sql);
+    }
+
+    /// Asserts the rows of a query, in any order.
+    #[track_caller]
+    pub fn expect_query(&self, sql: &str, expected: &[&str]) {
+        let (mut found, mut expected) = (self.sql(sql), expected.to_vec());
+        found.sort();
+        expected.sort_unstable();
+        assert_eq!(found, expected, "{sql}");
+    }
+
+    /// Asserts all rows of `s.t`, in any order.
+    #[track_caller]
+    pub fn expect(&self, expected: &[&str]) {
+        self.expect_query("SELECT * FROM {t}", expected);
+    }
+
+    /// The tables that are not part of a ledger, sorted.
+    pub fn tables(&self) -> Vec<String> {
+        let ledger = ["ledger_format", "tables", "models", "files", "receipts", "attempts"];
+        let is_ledger = |table: &String| {
+            table.starts_with("z_ashore") && ledger.iter().any(|name| table.ends_with(&format!(".{name}")))
+        };
+        let mut tables: Vec<_> = self.store.tables().into_iter().filter(|table| !is_ledger(table)).collect();
+        tables.sort();
+        tables
+    }
+
+    /// The route and the reason that `plan` gives for the first load.
+    pub fn route(&self, arguments: &str) -> String {
+        let load = &self.run(&format!("plan {arguments}")).succeeded().json()["models"][0]["loads"][0];
+        format!("{}: {}", load["route"].as_str().unwrap(), load["reason"].as_str().unwrap())
+    }
+}
