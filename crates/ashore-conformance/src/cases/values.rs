@@ -69,12 +69,13 @@ fn a_value_that_does_not_fit_is_a_named_bad_row(world: &World) {
         ("uuid", "01020304-0506-0708-090a-0b0c0d0e0f10", "01020304"),
         ("json", "[1]", "[1"),
     ] {
-        world.target(&format!("recreate_table: true, columns: [{{name: v, type: '{ty}'}}]"));
+        let columns = format!("columns: [{{name: v, type: '{ty}'}}]");
+        world.target(&format!("{columns}, recreate_table: true"));
         world.write("in/a.csv", format!("v\n{good}\n"));
         world.run("run").succeeded();
         world.append("in/a.csv", &format!("{bad}\n"));
         world.run("run").failed(&["in/a.csv, line 3, column \"v\"", bad]);
-        world.target("");
+        world.target(&columns);
         world.run("run").failed(&["in/a.csv, line 3, column \"v\"", bad]);
         world.expect(&[good]);
     }

@@ -59,7 +59,8 @@ impl Syntax {
         let mut columns: Vec<_> = (0..width).map(|_| Column::new(rows, block.bytes.len() / width)).collect();
         let (mut lines, mut has_blank_line) = (Vec::with_capacity(rows), false);
         while cursor.at < block.bytes.len() {
-            if cursor.skip_blank_line() {
+            // In a file of one column, spaces are a value.
+            if cursor.skip_blank_line(width > 1) {
                 has_blank_line = true;
                 continue;
             }
@@ -78,7 +79,10 @@ impl Syntax {
                 return Err(Error::bad_row(format!(
                     "{label}, line {line}: {found} where the header has {width}: {text}"
                 ))
-                .with_hint("put quotes around a value that holds the delimiter or a line break"));
+                .with_hint(match width {
+                    1 => "if the first line is a title, remove the lines above the column names",
+                    _ => "put quotes around a value that holds the delimiter or a line break",
+                }));
             }
             lines.push(line);
         }
@@ -122,15 +126,15 @@ impl<'a> Cursor<'a> {
         Self { syntax, bytes: &block.bytes, label, at: 0, line: block.first_line }
     }
 
-    /// Moves past a line end, or to the end of the block, if nothing else comes first.
+    /// Moves past a line end, or to the end of the block, if nothing else comes first, or only `spaces`.
     #[inline]
-    fn skip_blank_line(&mut self) -> bool {
+    fn skip_blank_line(&mut self, spaces: bool) -> bool {
         let mut at = self.at;
         while let Some(&byte) = self.bytes.get(at) {
             at += 1;
             if byte == self.syntax.newline {
                 break;
-            } else if byte != b'\r' {
+            } else if byte != b'\r' && !(spaces && byte == b' ') {
                 return false;
             }
         }
@@ -169,7 +173,7 @@ impl<'a> Cursor<'a> {
         self.line += count(self.syntax.newline, &self.bytes[self.at..end]);
         let more = self.bytes.get(end) == Some(&self.syntax.delimiter);
         self.at = end + usize::from(more);
-        if !more && !self.skip_blank_line() {
+        if !more && !self.skip_blank_line(false) {
             return Err(refuse(self, "text follows a closing quote"));
         }
         Ok(Field { is_null: false, more })
@@ -223,7 +227,7 @@ mod tests {
     fn a_bad_record_is_refused_with_its_line() {
         for (text, message) in [
             (&b"\"1\n\",2\n\n1,2,3\n"[..], "x.csv, line 5: 3 fields where the header has 2: \"1,2,3\""),
-            (b"1,2\n3", "x.csv, line 3: 1 field where the header has 2: \"3\""),
+            (b"1,2\n  \n3", "x.csv, line 4: 1 field where the header has 2: \"3\""),
             (b"1,2\n3,\"4\n5,6\n", "x.csv, line 3: a quote is never closed"),
             (b"1,\"6\\\" pipe\"\n", "x.csv, line 2: text follows a closing quote"),
             (b"1,2\n3,Gr\xF6\xDFe\n", "x.csv, line 3: the byte 0xF6 is not UTF-8"),
