@@ -15,14 +15,14 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel) -> Result<Outcome
     (options.schema_suffix, options.table_suffix) = (cli.schema_suffix, cli.table_suffix);
     options.staging_schema = std::env::var("ASHORE_STAGING_SCHEMA").ok();
     let path = cli.project.as_deref();
-    if path.is_some() && matches!(cli.command, Command::Init { .. }) {
-        return Err(Error::usage("`init` takes its folder as an argument, not with -p"));
+    if path.is_some() && matches!(cli.command, Command::Init { .. } | Command::Load(_)) {
+        return Err(Error::usage("this command reads no project").with_hint("leave out -p"));
     }
 
     let plans = matches!(cli.command, Command::Plan(_));
     match cli.command {
         Command::Load(arguments) => {
-            let project = Project::new([load::model(&arguments, destination(&arguments.dest, path)?)?])?;
+            let project = Project::new([load::model(&arguments, Connection::new(&arguments.dest))?])?;
             run(&project, options, arguments.range, arguments.plan, output).await
         }
         Command::Run(Run { models, range, production }) | Command::Plan(Run { models, range, production }) => {

@@ -27,8 +27,8 @@ pub trait Destination: Send + Sync {
     /// How a new column of this type would be stored.
     async fn stored_type(&self, wanted: &TypeName) -> Result<StoredType>;
 
-    /// What `begin` and the commit would do.
-    async fn explain(&self, load: &Load) -> Result<Explanation>;
+    /// What `begin` and the commit would do. `None` if a load with this id has been committed.
+    async fn explain(&self, load: &Load) -> Result<Option<Explanation>>;
 
     /// Takes the load's claim, and checks under it that the load's basis still holds.
     ///
@@ -53,6 +53,9 @@ pub trait OpenLoad: Send {
 
     /// Does all that is left but the step that makes the load visible. It may be cancelled.
     async fn prepare(&mut self, receipt: &Receipt) -> Result<()>;
+
+    /// What the user should know about the way the load changes the table.
+    fn notices(&self) -> Vec<String>;
 
     /// Makes rows and receipt visible together. After an error, neither is.
     async fn commit(self: Box<Self>) -> Result<Commit>;
@@ -115,6 +118,8 @@ pub enum Continuity {
 pub struct Load {
     /// The same over all attempts.
     pub id: String,
+    /// Whether the user chose the id.
+    pub is_named: bool,
     pub run_id: String,
     pub table: Resolved,
     pub target: Target,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::destination::Limits;
-use crate::model::{ColumnNames, Index, Model};
+use crate::model::{ColumnNames, Index, Model, WriteMode};
 use crate::names::{clean, fit, listed, shown};
 use crate::source::{Shape, collision};
 use crate::types::{ColumnType, TypeName};
@@ -31,6 +31,8 @@ pub struct TableColumn {
     pub defaulted: bool,
     /// Whether the table computes it, and takes no value for it.
     pub generated: bool,
+    /// Whether a value can be inserted and never updated.
+    pub write_once: bool,
     /// Whether ashore chose the type. Text must then be spelt as inference wants it: `007` is no integer.
     pub inferred: bool,
 }
@@ -79,7 +81,16 @@ impl NewColumn {
 
     pub fn stored_as(self, stored: StoredType) -> TableColumn {
         let Self { name, nullable, inferred, .. } = self;
-        TableColumn { name, stored, collation: None, nullable, defaulted: false, generated: false, inferred }
+        TableColumn {
+            name,
+            stored,
+            collation: None,
+            nullable,
+            defaulted: false,
+            generated: false,
+            write_once: false,
+            inferred,
+        }
     }
 }
 
@@ -191,6 +202,30 @@ impl Layout {
                     .with_hint(format!("it has {}", listed(shape.columns.iter().map(|column| &column.spelling)))))
             }
             _ => Ok(layout),
+        }
+    }
+
+    /// A load writes NULL for a column that only some of its files have. Alone, such a file would have left the old
+    /// value or given the default, and a table must not depend on which files happened to arrive together.
+    pub fn refuse_uneven_files(&self, shape: &Shape, mode: WriteMode) -> Result<()> {
+        let matters = |source: &str| {
+            self.written.iter().any(|it| it.source == source && (mode != WriteMode::Append || it.column.defaulted))
+        };
+        match shape
+            .columns
+            .iter()
+            .find_map(|column| column.lacking_in.as_ref().filter(|_| matters(&column.name)).zip(Some(column)))
+        {
+            None => Ok(()),
+            Some((file, column)) => {
+                let message = format!(
+                    "{file} lacks the column {}, which another file has, and would set it to NULL",
+                    shown(&column.spelling)
+                );
+                Err(Error::input(message).with_hint(
+                    "set `files_per_load` (--files-per-load) to 1, so that each file writes only its own columns",
+                ))
+            }
         }
     }
 

@@ -31,7 +31,7 @@ fn mask_assignment(line: &str) -> String {
         let value = rest.trim_start_matches(['"', '\'', ' ']).strip_prefix([':', '='])?.trim_start();
         (!value.is_empty()).then_some(line.len() - value.len())
     };
-    let words = ["pass", "pwd", "secret", "token"];
+    let words = ["pass", "pasw", "pwd", "secret", "token"];
     match words.iter().flat_map(|word| lower.match_indices(word)).filter_map(value_start).min() {
         Some(start) => format!("{}{MASK}", &line[..start]),
         None => line.to_owned(),

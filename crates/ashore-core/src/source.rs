@@ -104,6 +104,8 @@ pub struct SourceColumn {
     pub spelling: String,
     /// `None` while no value has been seen.
     pub ty: Option<ColumnType>,
+    /// A file that lists its columns, and not this one.
+    pub lacking_in: Option<String>,
 }
 
 /// The columns of a source, in the order they first appear.
@@ -113,13 +115,17 @@ pub struct Shape {
     /// Whether some type is a guess from part of the data.
     pub sampled: bool,
     pub notices: Vec<String>,
+    /// The first file that lists its columns.
+    first_listing: Option<String>,
 }
 
 impl Shape {
-    /// Adds the columns of one file, matching them by their cleaned names.
+    /// Adds the columns of one file, matching them by their cleaned names. `lists_columns` is false for a format in
+    /// which leaving a column out is a way to write NULL.
     pub fn add(
         &mut self,
         label: &str,
+        lists_columns: bool,
         style: ColumnNames,
         columns: impl IntoIterator<Item = (String, Option<ColumnType>)>,
     ) -> Result<()> {
@@ -135,7 +141,13 @@ impl Shape {
             }
             match known.get(&name).map(|&at| &mut self.columns[at]) {
                 Some(column) => column.ty = [column.ty, ty].into_iter().flatten().reduce(ColumnType::widen),
-                None => self.columns.push(SourceColumn { name, spelling, ty }),
+                None => self.columns.push(SourceColumn { name, spelling, ty, lacking_in: self.first_listing.clone() }),
+            }
+        }
+        if lists_columns && !seen.is_empty() {
+            self.first_listing.get_or_insert_with(|| label.to_owned());
+            for column in self.columns.iter_mut().filter(|column| !seen.contains_key(&column.name)) {
+                column.lacking_in.get_or_insert_with(|| label.to_owned());
             }
         }
         Ok(())

@@ -51,15 +51,15 @@ pub struct FileMark {
 #[derive(Debug, Clone, Default)]
 pub struct State {
     pub files: Vec<FileMark>,
-    /// The windows that were loaded from the files as `files` has them.
+
     pub coverage: Coverage,
 }
 
 /// What a load covered. It commits with the load's rows.
 #[derive(Debug, Clone, Default)]
 pub struct Receipt {
-    /// Whether the files known so far are forgotten first.
-    pub forget_files: bool,
+    /// Whether the model's state is forgotten first.
+    pub resets: bool,
     /// Added, or put in the place of the marks with the same paths.
     pub files: Vec<FileMark>,
     /// The model's coverage after this load.

@@ -31,6 +31,14 @@ pub fn window_column(model: &Model) -> Option<&str> {
     model.windows.as_ref().map(|windows| &windows.column).or_else(flagged).map(String::as_str)
 }
 
+/// The id that the user gave the model's load.
+pub fn load_id(model: &Model) -> Option<&str> {
+    match &model.source {
+        Input::Files(files) => files.load_id.as_deref(),
+        Input::Arrow(input) => input.load_id.as_deref(),
+    }
+}
+
 /// The key's columns, as the user spelt them.
 pub fn key_columns(target: &Target) -> Vec<&str> {
     if !target.keys.is_empty() {
@@ -79,6 +87,9 @@ impl Check<'_> {
     fn names(&mut self) {
         let target = &self.model.target;
         self.name("", &self.model.name);
+        let is_unusable =
+            load_id(self.model).is_some_and(|id| id.trim().is_empty() || id.len() > 500 || id.contains('\0'));
+        self.refuse(is_unusable, "source.load_id", "a load id must be 1 to 500 bytes of text", "is a variable unset?");
         for (key, name) in [
             ("target.name", &target.name),
             ("target.schema", &target.schema),

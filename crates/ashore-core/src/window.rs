@@ -73,28 +73,38 @@ impl fmt::Display for Window {
     }
 }
 
-/// What a model has loaded: sorted ranges that neither overlap nor touch.
+/// The windows that a model has loaded from one state of its source.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Coverage(Vec<Window>);
+pub struct Coverage {
+    /// A fingerprint of that state.
+    source: String,
+    /// Sorted, and they neither overlap nor touch.
+    ranges: Vec<Window>,
+}
 
 impl Coverage {
+    /// What is covered for a source with this fingerprint: all of this, or nothing if the source has changed.
+    #[must_use]
+    pub fn of_source(&self, source: String) -> Self {
+        Self { ranges: if source == self.source { self.ranges.clone() } else { Vec::new() }, source }
+    }
     pub fn covers(&self, window: Window) -> bool {
-        self.0
+        self.ranges
             .iter()
             .any(|range| range.axis == window.axis && range.since <= window.since && window.until <= range.until)
     }
 
     #[must_use]
     pub fn with(mut self, mut window: Window) -> Self {
-        self.0.retain(|range| {
+        self.ranges.retain(|range| {
             let apart = range.axis != window.axis || range.until < window.since || window.until < range.since;
             if !apart {
                 (window.since, window.until) = (window.since.min(range.since), window.until.max(range.until));
             }
             apart
         });
-        self.0.push(window);
-        self.0.sort();
+        self.ranges.push(window);
+        self.ranges.sort();
         self
     }
 }

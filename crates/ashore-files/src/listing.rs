@@ -1,6 +1,6 @@
 //! Finds the files that a path stands for.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::io;
@@ -14,6 +14,8 @@ use ashore_core::{Error, Result};
 
 use crate::content::unreadable;
 use crate::format::by_extension;
+
+const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 #[derive(Debug, Default)]
 pub struct Listing {
@@ -32,7 +34,7 @@ pub fn full_path(spec: &Files) -> PathBuf {
 pub fn list(spec: &Files) -> Result<Listing> {
     let (path, mut walk) = (full_path(spec), Walk { any_extension: spec.format.is_some(), ..Walk::default() });
     // A file that exists is taken as it is, even if its name has `[` or `*` in it.
-    let is_glob = !path.exists() && spec.path.contains(['*', '?', '[']);
+    let is_glob = !path.exists() && spec.path.contains(WILDCARDS);
     if is_glob {
         walk.glob(spec)?;
     } else {
@@ -42,7 +44,8 @@ pub fn list(spec: &Files) -> Result<Listing> {
     let absolute = |path: &Path| std::path::absolute(path).map(normalised).map_err(|error| failed(path, &error));
     let root = spec.root.as_deref().filter(|_| Path::new(&spec.path).is_relative()).map(absolute).transpose()?;
     let (mut files, mut seen) = (Vec::new(), HashSet::new());
-    walk.files.sort();
+    // A file that is there under its own name is listed by it, and not by a link that may move on.
+    walk.files.sort_by_cached_key(|path| (path.is_symlink(), path.clone()));
     for path in walk.files {
         let location = fs::canonicalize(&path).map_err(|error| failed(&path, &error))?;
         let metadata = fs::metadata(&location).map_err(|error| failed(&path, &error))?;
@@ -56,10 +59,13 @@ pub fn list(spec: &Files) -> Result<Listing> {
         // A link to a file that is already listed would load it twice.
         if seen.insert(location.clone()) {
             let file = File { path: name, location, label, bytes: metadata.len() };
-            files.push(Found { file, modified: metadata.modified().ok(), change: Change::New });
+            files.push((path, Found { file, modified: metadata.modified().ok(), change: Change::New }));
         }
     }
-    let mut notices = Vec::new();
+    files.sort_by(|(a, _), (b, _)| a.cmp(b));
+    let files = files.into_iter().map(|(_, found)| found).collect();
+    let mut notices =
+        Vec::from_iter(walk.partition.map(|name| format!("folder names such as {name} are not loaded as columns")));
     if !walk.passed_over.is_empty() {
         notices.push(format!("not taken for data files: {}", listed(&walk.passed_over)));
     }
@@ -75,7 +81,9 @@ struct Walk {
     any_extension: bool,
     files: Vec<PathBuf>,
     folders: HashSet<PathBuf>,
-    passed_over: Vec<String>,
+    passed_over: BTreeSet<String>,
+    /// The first folder that is named like `year=2025`.
+    partition: Option<String>,
 }
 
 impl Walk {
@@ -89,44 +97,72 @@ impl Walk {
     }
 
     fn glob(&mut self, spec: &Files) -> Result<()> {
-        let base = glob::Pattern::escape(&spec.base.as_deref().unwrap_or(Path::new("")).to_string_lossy());
-        let pattern = Path::new(&base).join(&spec.path);
+        let parts: Vec<_> = Path::new(&spec.path).components().map(|part| part.as_os_str().to_string_lossy()).collect();
+        let (fixed, wild) = parts.split_at(parts.iter().take_while(|part| !part.contains(WILDCARDS)).count());
+        let start = fixed.iter().fold(spec.base.clone().unwrap_or_default(), |start, part| start.join(&**part));
+        fs::metadata(Path::new(".").join(&start)).map_err(|error| failed(&start, &error))?;
+        let pattern = Path::new(&glob::Pattern::escape(&start.to_string_lossy())).join(wild.join("/"));
         let matches = glob::glob(&pattern.to_string_lossy())
             .map_err(|error| Error::input(format!("{} is not a valid glob: {}", redact(&spec.path), error.msg)))?;
-        // As in a shell, a wildcard does not match a leading dot.
-        let visible = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let pattern = glob::Pattern::new(&normalised(pattern).to_string_lossy()).ok();
-        for path in matches {
-            let path = path.map_err(|error| failed(error.path(), error.error()))?;
-            let name = normalised(path.clone());
-            if pattern.as_ref().is_none_or(|pattern| pattern.matches_with(&name.to_string_lossy(), visible)) {
-                self.named(path)?;
+
+        // A wildcard passes over what a folder would, unless the pattern itself spells out the `.` or the `_`.
+        let is_asked_for = |name: &str| {
+            wild.iter().any(|part| {
+                part.get(..1) == name.get(..1) && glob::Pattern::new(part).is_ok_and(|part| part.matches(name))
+            })
+        };
+        let depth = start.components().filter(|part| *part != Component::CurDir).count();
+        'matches: for path in matches {
+            let (path, mut folder) = (path.map_err(|error| failed(error.path(), error.error()))?, start.clone());
+            for part in path.components().filter(|part| *part != Component::CurDir).skip(depth) {
+                self.enter(&folder)?;
+                folder.push(part);
+                let name = part.as_os_str().to_string_lossy();
+                let is_odd = name.starts_with('.') || (name.starts_with('_') && by_extension(&*name).is_none());
+                if is_odd && !is_asked_for(&name) {
+                    self.pass_over(&name);
+                    continue 'matches;
+                }
             }
+            self.named(path)?;
         }
         Ok(())
+    }
+
+    /// Looks at what a folder on the way to a file says about it.
+    fn enter(&mut self, folder: &Path) -> Result<()> {
+        if folder.join("_delta_log").exists() {
+            return Err(Error::input(format!("{} is a Delta table", folder.display()))
+                .with_hint("its files include deleted rows, so it cannot be read as a plain folder"));
+        }
+        let name = folder.file_name().and_then(OsStr::to_str).filter(|name| name.contains('='));
+        self.partition = self.partition.take().or(name.map(str::to_owned));
+        Ok(())
+    }
+
+    fn pass_over(&mut self, name: &str) {
+        if !name.starts_with('.') && name != "_SUCCESS" {
+            self.passed_over.insert(name.to_owned());
+        }
     }
 
     fn folder(&mut self, folder: &Path) -> Result<()> {
         if !self.folders.insert(fs::canonicalize(folder).map_err(|error| failed(folder, &error))?) {
             return Ok(());
         }
+        self.enter(folder)?;
         let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         let mut entries: Vec<PathBuf> = entries.map_err(|error| failed(folder, &error))?;
         entries.sort();
         for path in entries {
             let name = path.file_name().map(OsStr::to_string_lossy).unwrap_or_default().into_owned();
-            if name == "_delta_log" {
-                return Err(Error::input(format!("{} is a Delta table", folder.display()))
-                    .with_hint("its files include deleted rows, so it cannot be read as a plain folder"));
-            }
-            if name.starts_with('.') || name == "_SUCCESS" {
-                continue;
-            }
-            let metadata = fs::metadata(&path).map_err(|error| failed(&path, &error))?;
-            let is_data = metadata.is_file() && (self.any_extension || by_extension(&name).is_some());
-            // Writers keep unfinished output and their own notes under names that start with `_`.
-            if name.starts_with('_') || !(is_data || metadata.is_dir()) {
-                self.passed_over.push(name);
+            // Writers keep unfinished output and their own notes under names that start with `.` or `_`.
+            let is_data = !name.starts_with(['.', '_']) && {
+                let metadata = fs::metadata(&path).map_err(|error| failed(&path, &error))?;
+                metadata.is_dir() || (metadata.is_file() && (self.any_extension || by_extension(&name).is_some()))
+            };
+            if !is_data {
+                self.pass_over(&name);
             } else {
                 self.named(path)?;
             }
@@ -174,11 +210,13 @@ mod tests {
             fs::write(folder.join(name), "a\n").unwrap();
         }
         #[cfg(unix)]
-        for (link, to) in [("in/latest.csv", "b.csv"), ("in/sub/up", "..")] {
+        for (link, to) in [("in/0_latest.csv", "b.csv"), ("in/sub/up", "..")] {
             std::os::unix::fs::symlink(to, folder.join(link)).unwrap();
         }
         assert_eq!(names(folder, "./in"), ["in/a.CSV", "in/b.csv", "in/sub/d.jsonl", "in/x[1].csv"]);
         assert_eq!(names(folder, "in/*.csv"), ["in/b.csv", "in/x[1].csv"]);
+        assert_eq!(names(folder, "./in/*/*.csv"), [""; 0]);
+        assert_eq!(names(folder, "in/_*/*.csv"), ["in/_tmp/e.csv"]);
         assert_eq!(names(folder, "in/x[1].csv"), ["in/x[1].csv"]);
         assert_eq!(names(&folder.join("in/sub"), "../b.*"), ["../b.csv"]);
     }

@@ -70,8 +70,8 @@ impl Entry {
 
 /// What `describe` learns, piece by piece.
 enum Clue {
-    /// A file begins.
-    File(Arc<str>),
+    /// A file begins, which lists its columns or does not.
+    File(Arc<str>, bool),
     Columns(Columns),
     Notice(String),
     /// Some of the data was not looked at.
@@ -112,11 +112,13 @@ impl FileSource {
         let (entries, format) = (self.entries(parts), self.spec.format);
         let mut clues = ordered(move |jobs| gather(&entries, format, depth, jobs));
         let mut shape = Shape::default();
-        let (mut label, mut columns, mut places) = (Arc::from(""), Columns::new(), HashMap::<String, usize>::new());
+        let (mut file, mut columns, mut places) =
+            ((Arc::from(""), false), Columns::new(), HashMap::<String, usize>::new());
         while let Some(clue) = clues.try_next().await? {
             match clue {
-                Clue::File(next) => {
-                    shape.add(&std::mem::replace(&mut label, next), self.style, columns.drain(..))?;
+                Clue::File(label, lists_columns) => {
+                    shape.add(&file.0, file.1, self.style, columns.drain(..))?;
+                    file = (label, lists_columns);
                     places.clear();
                 }
                 Clue::Columns(seen) => {
@@ -137,7 +139,7 @@ impl FileSource {
                 Clue::Sampled => shape.sampled = true,
             }
         }
-        shape.add(&label, self.style, columns)?;
+        shape.add(&file.0, file.1, self.style, columns)?;
         Ok(shape)
     }
 }
@@ -152,8 +154,9 @@ fn gather(entries: &[Entry], format: Option<Format>, depth: Depth, jobs: &Jobs<C
     };
     for entry in entries {
         let (content, opened) = entry.open(format)?;
-        tell(Clue::File(content.label.clone()))?;
-        // Any line of JSON may bring a new key, so all of it is always read.
+        let is_json = matches!(opened, Opened::JsonLines(_));
+        tell(Clue::File(content.label.clone(), !is_json))?;
+        // Any line of JSON may have a key of its own, so all of it is always read, also what was loaded before.
         let (file, budget): (Arc<dyn TextFile>, _) = match opened {
             Opened::Parquet(file) => {
                 tell(Clue::Columns(file.columns()?))?;
@@ -167,7 +170,7 @@ fn gather(entries: &[Entry], format: Option<Format>, depth: Depth, jobs: &Jobs<C
             }
         };
         if *budget > 0 {
-            let mut blocks = text::blocks(&*file, entry.after(), BLOCK_BYTES)?;
+            let mut blocks = text::blocks(&*file, entry.after().filter(|_| !is_json), BLOCK_BYTES)?;
             while *budget > 0 {
                 let Some(block) = blocks.next(|bytes| file.cut(bytes))? else { break };
                 *budget = budget.saturating_sub(block.bytes.len());
@@ -191,15 +194,25 @@ fn mark(file: &File, bytes: u64, hash: String, records: u64) -> FileMark {
 impl Source for FileSource {
     async fn survey(&self, known: &[FileMark]) -> Result<Survey> {
         if self.spooled.initialized() || self.is_pipe() {
+            if self.spec.min_age.is_some() || self.spec.files_per_load.is_some() || self.spec.on_changed_file.is_some()
+            {
+                let message =
+                    format!("{} is a pipe, to which the options for choosing files do not apply", self.spec.path);
+                return Err(Error::input(message).with_hint("remove `min_age`, `files_per_load` and `on_changed_file`"));
+            }
             self.spooled.get_or_try_init(|| self.spool()).await?;
             return Ok(Survey::Stream);
         }
         let (spec, known) = (self.spec.clone(), known.to_vec());
         blocking(move || {
             let mut listing = listing::list(&spec)?;
-            // Once a glob has matched, finding nothing is an inbox that has been emptied.
-            if listing.is_glob && listing.files.is_empty() && known.is_empty() {
-                return Err(Error::input(format!("no file matches {}", redact(&spec.path))).with_hint("check the path"));
+            if listing.is_glob && listing.files.is_empty() {
+                let message = format!("no file matches {}", redact(&spec.path));
+                // Once a model has loaded files, finding none may be an inbox that has been emptied.
+                if known.is_empty() {
+                    return Err(Error::input(message).with_hint("check the path"));
+                }
+                listing.notices.push(message);
             }
             survey::compare(&mut listing.files, &known, spec.format)?;
             Ok(Survey::Files { files: listing.files, notices: listing.notices })

@@ -1,6 +1,6 @@
 //! Compares files with what the ledger says was loaded from them. Only content counts, never a file's times.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use ashore_core::Result;
 use ashore_core::model::Format;
@@ -10,18 +10,28 @@ use ashore_core::state::FileMark;
 use crate::content::Content;
 use crate::format::detect;
 
+/// A mark belongs to the file at its location, and failing that to the file with its name.
 pub fn compare(files: &mut [Found], known: &[FileMark], format: Option<Format>) -> Result<()> {
     let by_path: HashMap<_, _> = known.iter().map(|mark| (mark.path.as_str(), mark)).collect();
     let by_location: HashMap<_, _> = known.iter().map(|mark| (mark.location.as_str(), mark)).collect();
-    let listed: std::collections::HashSet<_> = files.iter().map(|found| found.file.path.clone()).collect();
+    let at_location = |found: &Found| {
+        let location = found.file.location.to_str()?;
+        by_path.get(&*found.file.path).filter(|mark| mark.location == location).or(by_location.get(location)).copied()
+    };
+    let claimed: HashSet<_> = files.iter().filter_map(at_location).map(|mark| mark.path.as_str()).collect();
     for found in files {
-        let under_another_name = || by_location.get(found.file.location.to_str()?);
-        let Some(&mark) = by_path.get(found.file.path.as_str()).or_else(under_another_name) else { continue };
-        // It keeps the name that the ledger has, unless that name now belongs to another file.
-        if !listed.contains(&mark.path) {
-            found.file.path.clone_from(&mark.path);
+        let mut mark = at_location(found);
+        if mark.is_none() {
+            // A link that has moved on leaves its name in the ledger to the file that it used to point at.
+            if claimed.contains(&*found.file.path) {
+                found.file.path = format!("{} -> {}", found.file.path, found.file.location.display());
+            }
+            mark = by_path.get(&*found.file.path).copied();
         }
-        found.change = change(&Content::open(&found.file.location, &found.file.label)?, mark, format)?;
+        if let Some(mark) = mark {
+            found.file.path.clone_from(&mark.path);
+            found.change = change(&Content::open(&found.file.location, &found.file.label)?, mark, format)?;
+        }
     }
     Ok(())
 }

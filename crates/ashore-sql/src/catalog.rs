@@ -39,6 +39,8 @@ pub struct LiveTable {
     pub is_child: bool,
     /// The foreign keys that point at it.
     pub children: Vec<ForeignKey>,
+    /// Tables whose rows a delete here could change by a cascade that ashore cannot check for first.
+    pub unseen_children: Vec<String>,
     /// Those over plain columns and all rows.
     pub indexes: Vec<LiveIndex>,
     /// Whether this connection can give it an index.

@@ -74,16 +74,13 @@ impl Destination for SqlDestination {
     async fn inspect(&self, table: &Resolved, with_files: bool) -> Result<Snapshot> {
         let (entry, mut driver) = (Entry::new(self.pool.dialect(), table), self.pool.begin(Access::Read).await?);
         let view = View::read(&mut *driver, &entry, &Relation::target(table), "").await?;
-        let mut snapshot = Snapshot { basis: view.basis(&entry), ..Snapshot::default() };
-        if view.continuity != Continuity::Dropped {
-            if let Some(model) = view.model(&entry) {
-                snapshot.state.coverage = model.coverage.clone();
-                if with_files && model.has_files {
-                    snapshot.state.files = entry.files(&mut *driver).await?;
-                }
+        let mut snapshot =
+            Snapshot { basis: view.basis(&entry), neighbours: view.neighbours(&entry), ..Snapshot::default() };
+        if let Some(model) = view.model(&entry).filter(|_| view.continuity != Continuity::Dropped) {
+            snapshot.state.coverage = model.coverage.clone();
+            if with_files && model.has_files {
+                snapshot.state.files = entry.files(&mut *driver).await?;
             }
-            let others = view.models.iter().filter(|row| row.model != entry.model && row.has_files);
-            snapshot.neighbours = others.map(|row| row.model.clone()).collect();
         }
         self.pool.give_back(driver).await;
         Ok(snapshot)
@@ -101,13 +98,15 @@ impl Destination for SqlDestination {
         }
     }
 
-    async fn explain(&self, load: &Load) -> Result<Explanation> {
+    async fn explain(&self, load: &Load) -> Result<Option<Explanation>> {
         let (dialect, attempt) = (self.pool.dialect(), Attempt::new(&load.run_id));
         let mut driver = self.pool.begin(Access::Read).await?;
-        let table = driver.describe(&Relation::target(&load.table)).await?;
-        let facts = facts(&mut *driver, dialect, load, table, &attempt).await?;
+        let view =
+            View::read(&mut *driver, &Entry::new(dialect, &load.table), &Relation::target(&load.table), &load.id)
+                .await?;
+        let facts = facts(&mut *driver, dialect, load, view.table, &attempt).await?;
         self.pool.give_back(driver).await;
-        Ok(Script::new(dialect, load, &facts, &attempt)?.explain(dialect))
+        view.receipt.is_none().then(|| Ok(Script::new(dialect, load, &facts, &attempt)?.explain(dialect))).transpose()
     }
 
     async fn begin(&self, load: &Load) -> Result<Begin> {

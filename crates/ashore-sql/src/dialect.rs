@@ -16,6 +16,10 @@ pub struct Traits {
     pub builds_aside: bool,
     /// Between the column list and the SELECT of an INSERT, so that it takes the source's values for identity columns.
     pub insert_override: &'static str,
+    /// After INSERT or UPDATE, so that a table's own rule for conflicts cannot drop or delete a row.
+    pub fail_on_conflict: &'static str,
+    /// Whether looking rows up in a table without an index takes a scan for each.
+    pub joins_need_index: bool,
     /// The default of a column that records when a row was written.
     pub clock: &'static str,
     /// What readers see during a load that only changes rows.
@@ -85,7 +89,7 @@ pub trait Dialect: Send + Sync {
         None
     }
 
-    /// Makes the server end the transaction if its client stalls, since it is about to take a lock that others need.
+    /// Makes the server end the transaction if its client stalls, for when it takes locks that others need.
     fn limit_stall(&self) -> Option<Statement> {
         None
     }
@@ -98,6 +102,11 @@ pub trait Dialect: Send + Sync {
     /// `name` is as the database knows it.
     fn create_index(&self, relation: &Relation, name: &str, columns: &[String], kind: IndexKind) -> String {
         plain_index(self, relation, name, columns, kind)
+    }
+
+    /// Runs the checks that were put off until the commit, where a table that has some cannot be indexed.
+    fn check_deferred(&self) -> Option<String> {
+        None
     }
 
     /// Needed only under `builds_aside`.
@@ -126,6 +135,11 @@ pub trait Dialect: Send + Sync {
     /// True for a stored value that ashore's values cannot be compared with, if the column can hold one.
     fn incomparable(&self, _column: &TableColumn) -> Option<String> {
         None
+    }
+
+    /// Whether the bulk path can write this type. If not, it is staged as its `base`, and cast from there.
+    fn bulk_takes(&self, _stored: &StoredType) -> bool {
+        true
     }
 
     /// How the bulk path is shown in a plan.

@@ -49,6 +49,8 @@ pub struct Bulk {
     /// Quoted.
     pub table: String,
     pub columns: Vec<TableColumn>,
+    /// The columns in which equal values must be stored alike.
+    pub keys: Vec<String>,
     /// Whether this transaction made the table.
     pub is_new: bool,
     /// Whether a duplicate key must fail, even in a table that is declared to pass over or replace one.

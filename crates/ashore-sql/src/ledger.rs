@@ -48,7 +48,7 @@ fn first_format(ledger: &Ledger) -> Vec<String> {
         create(
             "receipts",
             format!(
-                "{table}, model {text}, load_id {text}, run_id {text}, version {integer}, covered {text}, \
+                "{table}, model {text}, load_id {text}, named {integer}, run_id {text}, version {integer}, covered {text}, \
                  rows_read {integer}, rows_inserted {integer}, rows_updated {integer}, rows_deleted {integer}, \
                  rows_rejected {integer}, committed_at {now}, PRIMARY KEY (schema_name, table_name, model, load_id)"
             ),
@@ -309,16 +309,23 @@ impl Entry {
                 });
                 let (key, texts) = (self.key(bind), [load.id.clone(), load.run_id.clone(), json(covered)]);
                 let texts = joined(texts, ", ", |text| bind.text(text));
-                let counts = [head.version, rows.read, rows.inserted, rows.updated, rows.deleted, rows.rejected];
+                let counts = [load.is_named.into(), head.version, rows.read, rows.inserted, rows.updated, rows.deleted, rows.rejected];
                 format!(
-                    "INSERT INTO {} (schema_name, table_name, model, load_id, run_id, covered, version, rows_read, \
+                    "INSERT INTO {} (schema_name, table_name, model, load_id, run_id, covered, named, version, rows_read, \
                      rows_inserted, rows_updated, rows_deleted, rows_rejected) VALUES ({key}, {texts}, {})",
                     table("receipts"),
                     joined(counts, ", ", |count| bind.count(count))
                 )
             }),
         ];
-        if receipt.forget_files {
+        if receipt.resets {
+            // A load that was given an id is state too. Other receipts are history, and may still be needed to settle a commit.
+            statements.insert(
+                0,
+                self.statement(|bind| {
+                    format!("DELETE FROM {} WHERE {} AND named = 1", table("receipts"), self.of_model(bind))
+                }),
+            );
             statements
                 .push(self.statement(|bind| format!("DELETE FROM {} WHERE {}", table("files"), self.of_model(bind))));
         }

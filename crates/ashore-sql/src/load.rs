@@ -6,6 +6,7 @@ use std::time::Duration;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use ashore_core::destination::{Basis, Begin, Commit, Committed, Continuity, Load, OpenLoad};
 use ashore_core::state::{Receipt, Rows};
+use ashore_core::validate::reloads_fully;
 use ashore_core::{Cause, Error, Result, fault};
 use async_trait::async_trait;
 
@@ -50,7 +51,10 @@ impl SqlLoad {
         let begun = View::read(&mut *driver, &entry, &Relation::target(&load.table), &load.id).await?;
         let basis = begun.basis(&entry);
         let version = if load.stateful { basis.version } else { load.basis.version };
-        if begun.receipt.is_some() || (Basis { version, ..basis }) != load.basis {
+        if begun.receipt.is_some()
+            || (Basis { version, ..basis }) != load.basis
+            || endangers_neighbour(&load, &begun, &entry)
+        {
             pool.give_back(driver).await;
             return Ok(if begun.receipt.is_some() { Begin::AlreadyCommitted } else { Begin::Conflict });
         }
@@ -186,6 +190,7 @@ impl SqlLoad {
         }
         let mut holds = now.table == self.begun.table
             && now.continuity == self.begun.continuity
+            && !endangers_neighbour(&self.load, &now, &self.entry)
             && (!self.load.stateful || now.version(&self.entry) == self.load.basis.version)
             && (!self.script.exclusive || now.head.version == self.begun.head.version);
         if holds && self.script.route.landing == Landing::Swap && !self.script.replaces_at_once {
@@ -216,6 +221,11 @@ impl SqlLoad {
             inferred: inferred.map(|column| (column.name.clone(), column.stored.native.clone())).collect(),
         })
     }
+}
+
+/// Whether the load deletes rows from a table that another model has begun to load since it was planned.
+fn endangers_neighbour(load: &Load, view: &View, entry: &Entry) -> bool {
+    (load.window.is_some() || reloads_fully(&load.target)) && !view.neighbours(entry).is_empty()
 }
 
 /// A duplicate key in an upsert that went direct is no failure: staging will keep the last row of each key.
@@ -281,6 +291,10 @@ impl OpenLoad for SqlLoad {
         self.driver.run(&statements).await?;
         self.outcome = Some(Commit::Committed(Committed { rows: self.rows, version: head.version }));
         Ok(())
+    }
+
+    fn notices(&self) -> Vec<String> {
+        self.script.notices.clone()
     }
 
     async fn commit(mut self: Box<Self>) -> Result<Commit> {

@@ -8,6 +8,7 @@ use ashore_core::validate::reloads_fully;
 use ashore_core::{Error, Result};
 
 use crate::catalog::{LiveTable, Replacement};
+use crate::dialect::Dialect;
 
 /// What the database has, as far as a load's SQL depends on it.
 #[derive(Debug, Clone, Default)]
@@ -58,10 +59,12 @@ pub fn replaces_table(target: &Target) -> bool {
     target.recreate_table || (target.truncate_table && target.replace_strategy == Some(ReplaceStrategy::Swap))
 }
 
-pub fn choose(load: &Load, facts: &Facts) -> Result<Route> {
+pub fn choose(dialect: &dyn Dialect, load: &Load, facts: &Facts) -> Result<Route> {
     let landing = landing(load, facts)?;
     let table = facts.table.as_ref().filter(|_| !landing.makes_table());
-    let needed = needs_staging(load, facts, landing);
+    let needs_cast = load.layout.written.iter().any(|written| !dialect.bulk_takes(&written.column.stored));
+    let needed = needs_staging(load, facts, landing)
+        .or(needs_cast.then_some("a column has a type that the bulk path cannot write"));
     let advised = table.filter(|_| landing != Landing::Truncate).and_then(|table| {
         let reasons = [
             (!table.children.is_empty(), "the table is a foreign-key parent"),
@@ -111,7 +114,15 @@ fn landing(load: &Load, facts: &Facts) -> Result<Landing> {
         false => Ok(Landing::Keep),
         true if truncates && children.is_empty() => Ok(Landing::Truncate),
         true if truncates => refuse("truncate", format!("foreign keys point at it from {}", listed(children))),
-        true if !table.children.is_empty() && facts.has_rows => Ok(Landing::DeleteByKey),
+        true if !table.unseen_children.is_empty() => {
+            let (name, children) = (&load.table, listed(&table.unseen_children));
+            Err(Error::destination(format!(
+                "deleting from {name} could cascade to rows of {children} that ashore cannot check"
+            ))
+            .with_hint("load the table itself and not a view of it, as a role that row security does not restrict"))
+        }
+        // Also when it is empty now, since a parent and its child may arrive before the commit.
+        true if !table.children.is_empty() => Ok(Landing::DeleteByKey),
         true => Ok(Landing::Delete),
     }
 }

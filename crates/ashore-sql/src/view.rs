@@ -27,9 +27,11 @@ impl View {
             let restored = view.ledger.as_ref().is_some_and(|ledger| ledger.epoch != epoch);
             view.continuity = match &view.table {
                 None => Continuity::Dropped,
-                Some(table) if restored || table.identity == identity => Continuity::Intact,
-                Some(_) if has_rows(driver, entry.ledger.dialect, relation).await? => Continuity::Replaced,
-                Some(_) => Continuity::Dropped,
+                Some(table) if !restored && table.identity == identity => Continuity::Intact,
+                // Loading an empty table again can double nothing in it.
+                Some(_) if !has_rows(driver, entry.ledger.dialect, relation).await? => Continuity::Dropped,
+                Some(_) if restored => Continuity::Intact,
+                Some(_) => Continuity::Replaced,
             };
         }
         if view.continuity == Continuity::Dropped {
@@ -53,6 +55,12 @@ impl View {
 
     pub fn model(&self, entry: &Entry) -> Option<&ModelRow> {
         self.models.iter().find(|row| row.model == entry.model)
+    }
+
+    /// The other models that have loaded files into the table.
+    pub fn neighbours(&self, entry: &Entry) -> Vec<String> {
+        let others = self.models.iter().filter(|row| row.model != entry.model && row.has_files);
+        others.filter(|_| self.continuity != Continuity::Dropped).map(|row| row.model.clone()).collect()
     }
 
     pub fn version(&self, entry: &Entry) -> u64 {

@@ -36,7 +36,7 @@ impl Source for ArrowSource {
         let columns =
             self.input.schema().fields().iter().map(|field| Ok((field.name().clone(), ColumnType::from_arrow(field)?)));
         let mut shape = Shape::default();
-        shape.add(LABEL, self.style, columns.collect::<Result<Vec<_>>>()?).map(|()| shape)
+        shape.add(LABEL, true, self.style, columns.collect::<Result<Vec<_>>>()?).map(|()| shape)
     }
 
     fn read(&self, _parts: &[Part], _shape: &Shape, columns: &[Wanted]) -> BoxStream<'static, Result<Item>> {

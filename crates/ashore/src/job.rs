@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use ashore_core::destination::{Basis, Defaults, Destination, Load, Snapshot};
 use ashore_core::layout::{Layout, NewColumn};
-use ashore_core::model::{Input, Staging};
+use ashore_core::model::Staging;
+use ashore_core::names::shown;
 use ashore_core::resolve::{Environment, Resolved};
 use ashore_core::source::{Depth, Part, Shape, Source};
 use ashore_core::types::ColumnType;
+use ashore_core::validate::{load_id, reloads_fully};
 use ashore_core::{Result, new_id};
 
 use crate::planner::{Due, Request, Work};
@@ -30,6 +32,10 @@ pub struct Prepared {
     pub shape: Shape,
 }
 
+pub fn done_already(load_id: &str) -> String {
+    format!("the load {} has been applied before", shown(load_id))
+}
+
 impl Job<'_> {
     pub async fn connect(&mut self) -> Result<()> {
         let defaults: Defaults = self.destination.defaults().await?;
@@ -46,12 +52,7 @@ impl Job<'_> {
 
     /// The id that the user gave the load, or a new one.
     pub fn load_id(&self) -> String {
-        let given = match &self.request.model.source {
-            Input::Files(files) => files.load_id.clone(),
-            Input::Arrow(input) => input.load_id.clone(),
-            _ => None,
-        };
-        given.unwrap_or_else(new_id)
+        load_id(self.request.model).map_or_else(new_id, str::to_owned)
     }
 
     /// Makes a load of `work`, which `later` follows. `None` if there is no table, and nothing to make one from.
@@ -96,9 +97,13 @@ impl Job<'_> {
             _ => columns,
         };
         let layout = Layout::new(model, &shape, columns, basis.fills_nulls && existing.is_some(), &limits)?;
+        if existing.is_some() && self.request.window.is_none() && !reloads_fully(&model.target) {
+            layout.refuse_uneven_files(&shape, model.target.write_mode)?;
+        }
         let gets_one_try = !self.source.can_reread() && !matches!(model.target.staging, Staging::Never);
         let load = Load {
             id: id.to_owned(),
+            is_named: load_id(model).is_some(),
             run_id: self.run_id.clone(),
             table: self.table.clone(),
             target: model.target.clone(),
@@ -118,7 +123,7 @@ impl Job<'_> {
             table: self.table.to_string(),
             full_name: None,
             write_mode: model.target.write_mode.to_string(),
-            full_reload: ashore_core::validate::reloads_fully(&model.target),
+            full_reload: reloads_fully(&model.target),
             loads: Vec::new(),
             notices: Vec::new(),
             error: None,
@@ -137,11 +142,17 @@ impl Job<'_> {
             window: self.request.window.map(|window| window.to_string()),
             how: None,
         }));
+        let id = self.load_id();
         if let [first, later @ ..] = &due.loads[..]
-            && let Some(Prepared { load, shape }) = self.prepare(first, later, &snapshot.basis, Depth::Full, "").await?
+            && let Some(Prepared { load, shape }) =
+                self.prepare(first, later, &snapshot.basis, Depth::Full, &id).await?
         {
             ashore_core::conform::Conformer::new(&load.layout, load.window, self.destination.limits())?;
-            plan.loads[0].how = Some(self.destination.explain(&load).await?);
+            plan.loads[0].how = self.destination.explain(&load).await?;
+            if plan.loads[0].how.is_none() {
+                plan.loads.clear();
+                plan.notices.push(done_already(&id));
+            }
             plan.notices.extend(shape.notices.into_iter().chain(load.layout.notices));
         }
         Ok(())

@@ -5,11 +5,11 @@ use std::time::SystemTime;
 
 use ashore_core::destination::{Continuity, Snapshot};
 use ashore_core::model::{Files, Input, Model, OnChangedFile, WriteMode};
-use ashore_core::names::listed;
+use ashore_core::names::{listed, stable_hash};
 use ashore_core::source::{Change, Found, Part, Survey};
 use ashore_core::state::{FileMark, Receipt, State};
 use ashore_core::validate::reloads_fully;
-use ashore_core::window::{Coverage, Window};
+use ashore_core::window::Window;
 use ashore_core::{Error, Result, counted};
 
 /// What the run asks of one model.
@@ -55,16 +55,16 @@ impl Request<'_> {
                 "models that share a table may only append or upsert; to hand the table over, drop it first",
             ));
         }
+        // A file that the ledger has forgotten since went with a table that was dropped.
+        let is_done = |found: &Found| {
+            done.contains(&found.file.path) && !(self.model.state && matches!(found.change, Change::New))
+        };
         let mut due = match (survey, &self.model.source) {
             (Survey::Files { files, notices }, Input::Files(spec)) => {
                 let mut due = Due { notices, ..Due::default() };
                 match replaces {
                     true => self.all_files(spec, files, &snapshot.state, &mut due)?,
-                    false => self.new_files(
-                        spec,
-                        files.into_iter().filter(|found| !done.contains(&found.file.path)),
-                        &mut due,
-                    )?,
+                    false => self.new_files(spec, files.into_iter().filter(|found| !is_done(found)), &mut due)?,
                 }
                 due
             }
@@ -96,10 +96,11 @@ impl Request<'_> {
                 .with_hint("check the path; to empty the table or the window, load a file that has no rows"));
         }
         let unchanged =
-            files.len() == state.files.len() && files.iter().all(|found| matches!(found.change, Change::Unchanged(_)));
+            files.iter().map(|found| if let Change::Unchanged(mark) = &found.change { Some(mark) } else { None });
+        let covered = unchanged.collect::<Option<Vec<_>>>().map(|marks| state.coverage.of_source(fingerprint(marks)));
         let young: Vec<_> =
             files.iter().filter(|found| self.is_young(spec, found)).map(|found| &found.file.label).collect();
-        if unchanged && !self.reload && self.window.is_some_and(|window| state.coverage.covers(window)) {
+        if !self.reload && covered.zip(self.window).is_some_and(|(covered, window)| covered.covers(window)) {
             due.skipped = 1;
         } else if young.is_empty() {
             let parts = files.into_iter().map(|found| Part { file: found.file, after: None }).collect();
@@ -165,20 +166,37 @@ impl Request<'_> {
 
     /// The receipt of a load that has read these files.
     pub fn receipt(&self, work: &Work, state: &State, mut files: Vec<FileMark>) -> Receipt {
-        let mut receipt = Receipt { forget_files: reloads_fully(&self.model.target), ..Receipt::default() };
+        let mut receipt = Receipt { resets: reloads_fully(&self.model.target), ..Receipt::default() };
         if !work.stateful {
             return receipt;
         }
         if let Some(window) = self.window {
-            // The windows loaded before stay covered only if they came from the very bytes that were just read.
-            let hashes = |marks: &[FileMark]| {
-                marks.iter().map(|mark| (mark.path.clone(), mark.hash.clone())).collect::<HashMap<_, _>>()
-            };
-            let earlier =
-                if hashes(&files) == hashes(&state.files) { state.coverage.clone() } else { Coverage::default() };
-            (receipt.coverage, receipt.forget_files) = (earlier.with(window), true);
-            files.iter_mut().for_each(|mark| mark.windowed = true);
+            receipt.coverage = state.coverage.of_source(fingerprint(&files)).with(window);
+            // A file that was loaded whole and has not changed still has all its rows in the table.
+            let whole: HashSet<_> =
+                state.files.iter().filter(|mark| !mark.windowed).map(|mark| (&mark.path, &mark.hash)).collect();
+            files.iter_mut().for_each(|mark| mark.windowed = !whole.contains(&(&mark.path, &mark.hash)));
         }
         Receipt { files, ..receipt }
     }
+
+    /// Says which newly appended files have the content of one that was appended before, as a moved file does.
+    pub fn copies(&self, state: &State, read: &[FileMark]) -> Option<String> {
+        let target = &self.model.target;
+        if target.write_mode != WriteMode::Append || reloads_fully(target) || self.reload {
+            return None;
+        }
+        let known: HashMap<_, _> =
+            state.files.iter().filter(|mark| mark.records > 0).map(|mark| (&mark.hash, &mark.path)).collect();
+        let copies: Vec<_> =
+            read.iter().filter_map(|mark| Some(format!("{} (as {})", mark.path, known.get(&mark.hash)?))).collect();
+        (!copies.is_empty())
+            .then(|| format!("the same content was appended before under another path: {}", listed(copies)))
+    }
+}
+
+/// Stands for the content of these files.
+fn fingerprint<'a>(marks: impl IntoIterator<Item = &'a FileMark>) -> String {
+    let text: String = marks.into_iter().flat_map(|mark| [&mark.path, "\0", &mark.hash, "\0"]).collect();
+    format!("{:016x}", stable_hash(&text))
 }

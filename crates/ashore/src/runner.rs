@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use ashore_core::destination::{Begin, Commit, Committed, Load, Snapshot};
+use ashore_core::destination::{Begin, Commit, Committed, Continuity, Load, Snapshot};
 use ashore_core::model::Staging;
 use ashore_core::source::Depth;
 use ashore_core::{Cause, Error, ErrorKind, Result, fault};
 
-use crate::job::{Job, Prepared};
+use crate::job::{Job, Prepared, done_already};
 use crate::options::{Event, RunOptions};
 use crate::planner::Work;
 use crate::report::{ModelReport, Status};
@@ -116,6 +116,7 @@ impl Runner<'_> {
                 Ok(Outcome::Applied(committed)) => committed,
                 Ok(Outcome::DoneAlready) => {
                     self.report.loads.skipped += 1;
+                    self.notice(done_already(&self.load_id));
                     return Ok(true);
                 }
                 Ok(Outcome::Nothing) => {
@@ -135,7 +136,9 @@ impl Runner<'_> {
             (self.load_id, self.failures, self.conflicts) = (self.job.load_id(), 0, 0);
             if !later.is_empty() {
                 snapshot = cancel.or(self.job.destination.inspect(&self.job.table, false)).await?;
-                if work.stateful && snapshot.basis.version != committed.version {
+                if work.stateful
+                    && (snapshot.basis.version != committed.version || snapshot.basis.continuity == Continuity::Dropped)
+                {
                     return Ok(false);
                 }
             }
@@ -185,8 +188,10 @@ impl Runner<'_> {
         self.has_read = true;
         let filled = cancel.or(async {
             fault::pause(fault::BEGUN).await;
-            let transferred = transfer(&self.job, work, prepared, &mut *open, self.options).await?;
+            let mut transferred = transfer(&self.job, work, prepared, &mut *open, self.options).await?;
+            transferred.notices.extend(self.job.request.copies(&snapshot.state, &transferred.marks));
             open.prepare(&self.job.request.receipt(work, &snapshot.state, transferred.marks)).await?;
+            transferred.notices.extend(open.notices());
             fault::pause(fault::PREPARED).await;
             // The last moment at which a cancellation counts.
             cancel.or(async { Ok(transferred.notices) }).await

@@ -13,8 +13,10 @@ pub fn all() -> Cases {
         wrong_usage_is_status_2_with_json_and_touches_nothing,
         a_project_that_requires_a_suffix_needs_one_or_production,
         query_prints_tables_csv_and_json,
-        files_that_are_not_utf8_text_are_refused_with_the_cause,
+        files_that_would_be_misread_are_refused_with_the_cause,
         a_named_pipe_is_read_like_standard_input,
+        a_link_that_moves_on_loads_each_file_once,
+        other_writers_folders_are_not_misread,
     ]
 }
 
@@ -76,10 +78,15 @@ fn wrong_usage_is_status_2_with_json_and_touches_nothing(world: &World) {
         ("load in URL --table t --replace-strategy swap", "only to a full reload"),
         ("load in URL --table t --truncate --files-per-load 2", "no effect"),
         ("load in URL --table z_ashore.files", "ashore's own"),
+        ("load - URL --table t --load-id=", "1 to 500 bytes"),
+        ("load - URL --table t --load-id a --reload", "cannot redo"),
+        ("load in URL --table t -p .", "reads no project"),
         ("load in oracle://db --table t", "`sqlite:`"),
     ] {
         assert!(world.run(arguments).refused(&[error]).json()["error"].is_string(), "{arguments}");
     }
+    world.models("a: {source: {path: '-'}}, b: {source: {path: '-'}}");
+    world.run("run").refused(&["only one model"]);
     assert!(world.store.tables().is_empty());
 }
 
@@ -110,16 +117,42 @@ fn query_prints_tables_csv_and_json(world: &World) {
     assert!(world.run("query URL nonsense").failed(&["syntax error"]).json()["error"].is_string());
 }
 
-fn files_that_are_not_utf8_text_are_refused_with_the_cause(world: &World) {
+fn files_that_would_be_misread_are_refused_with_the_cause(world: &World) {
     for (bytes, cause) in [
         (&b"\x1f\x8b\x08\0"[..], "compressed"),
         (b"PK\x03\x04", "spreadsheet"),
         (b"\xff\xfei\0d\0", "UTF-16"),
         (b"id\nGr\xf6\xdfe\n", "line 2: the byte 0xF6 is not UTF-8"),
+        (b"id;size, cm\n1;2,5\n", "two delimiters"),
+        (b"a,b\rq,x\r\nr,y", "CRLF"),
         (b"Sales report,,\na,b,c\n", "does not look like a header"),
     ] {
         world.write("a.csv", bytes);
         world.run("load a.csv URL --table s.t").failed(&["a.csv", cause]);
+    }
+}
+
+fn a_link_that_moves_on_loads_each_file_once(world: &World) {
+    for day in 1..=3 {
+        world.write(&format!("in/day{day}.csv"), format!("id\n{day}\n"));
+        let _ = std::fs::remove_file(world.path("in/current.csv"));
+        std::os::unix::fs::symlink(format!("day{day}.csv"), world.path("in/current.csv")).unwrap();
+        let path = if day == 1 { "in/current.csv" } else { "in" };
+        world.run(&format!("load {path} URL --table s.t")).changed([1, 0, 0]);
+        world.run("load in URL --table s.t").skipped();
+    }
+    world.expect(&["1", "2", "3"]);
+}
+
+fn other_writers_folders_are_not_misread(world: &World) {
+    world.write("in/year=2025/a.csv", "id\n1\n");
+    world.write("in/_temporary/0/a.csv", "id\n1\n");
+    for (at, path) in ["in", "in/*", "in/**/*.csv"].into_iter().enumerate() {
+        world.run(&format!("load {path} URL --table t{at}")).changed([1, 0, 0]).said(&["_temporary", "year=2025"]);
+    }
+    world.write("in/_delta_log/0.json", "{}");
+    for path in ["in", "in/*/*.csv", "**/a.csv"] {
+        world.run(&format!("load {path} URL --table t")).failed(&["in is a Delta table"]);
     }
 }
 

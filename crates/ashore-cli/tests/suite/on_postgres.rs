@@ -20,6 +20,11 @@ pub fn all() -> Cases {
         an_append_takes_no_exclusive_lock_and_leaves_none,
         an_interrupt_cancels_a_statement_that_waits,
         a_restored_database_keeps_its_state,
+        no_cascade_is_reached_through_a_view_a_policy_or_an_heir,
+        a_child_that_arrives_during_a_reload_keeps_its_row,
+        a_table_with_deferred_keys_can_get_an_index,
+        an_identity_column_is_inserted_and_never_updated,
+        a_role_that_may_only_insert_can_append,
     ]
 }
 
@@ -139,6 +144,7 @@ fn a_domain_or_alias_is_as_exact_as_its_base_type(world: &World) {
     for (ty, good, bad) in [
         ("s.price", "1.25", "1.005"),
         ("dec(5,2)", "1.25", "1.005"),
+        ("money", "1.25", "1.005"),
         ("float(10)", "0.5", "16777217"),
         ("char", "a", "a "),
     ] {
@@ -241,10 +247,8 @@ fn an_interrupt_cancels_a_statement_that_waits(world: &World) {
 fn a_restored_database_keeps_its_state(world: &World) {
     world.write("in/a.csv", "id\n1\n");
     world.run("load in URL --table s.t").changed([1, 0, 0]);
-    world.sql("DELETE FROM {t}");
-    let database = world.sql("SELECT current_database()").remove(0);
-    let url =
-        format!("{}/{database}", crate::subjects::variable("ASHORE_TEST_POSTGRES_URL").rsplit_once('/').unwrap().0);
+
+    let url = direct_url(world);
     let restore = "pg_dump --clean \"$0\" >dump.sql && psql -Xq -v ON_ERROR_STOP=1 \"$0\" -f dump.sql >/dev/null";
     assert!(
         std::process::Command::new("sh")
@@ -254,5 +258,84 @@ fn a_restored_database_keeps_its_state(world: &World) {
             .unwrap()
             .success()
     );
-    world.run("load in URL --table s.t").skipped();
+    assert_eq!(world.run("load in URL --table s.t").skipped().stderr, "");
+    world.sql("DROP TABLE {t}; CREATE TABLE {t} (id int)");
+    world.run("load in URL --table s.t").changed([1, 0, 0]);
+}
+
+/// The URL of a role that is no superuser, and may use the schemas `s` and `z_ashore`.
+fn plain_role(world: &World) -> (String, String) {
+    let (role, url) = (format!("role_{:x}", fastrand::u64(..)), direct_url(world));
+    world.set_up(&format!(
+        "CREATE ROLE {role} LOGIN PASSWORD 'x'; CREATE SCHEMA z_ashore; GRANT ALL ON SCHEMA z_ashore TO {role}; \
+         GRANT USAGE ON SCHEMA s TO {role}"
+    ));
+    (format!("postgres://{role}:x@{}", url.rsplit_once('@').unwrap().1), role)
+}
+
+fn direct_url(world: &World) -> String {
+    let database = world.sql("SELECT current_database()").remove(0);
+    format!("{}/{database}", crate::subjects::variable("ASHORE_TEST_POSTGRES_URL").rsplit_once('/').unwrap().0)
+}
+
+const FAMILY: &str =
+    "CREATE TABLE {t} (id int PRIMARY KEY); CREATE TABLE {child} (id int REFERENCES {t} ON DELETE CASCADE)";
+
+fn no_cascade_is_reached_through_a_view_a_policy_or_an_heir(world: &World) {
+    let (url, role) = plain_role(world);
+    world.sql(&format!(
+        "{FAMILY}; INSERT INTO {{t}} VALUES (9); INSERT INTO {{child}} VALUES (9);
+         CREATE VIEW {{near}} AS TABLE {{t}}; CREATE VIEW {{far}} AS TABLE {{near}};
+         CREATE TABLE {{elder}} (id int); ALTER TABLE {{t}} INHERIT {{elder}};
+         ALTER TABLE {{child}} ENABLE ROW LEVEL SECURITY; GRANT ALL ON {{t}}, {{child}} TO {role}"
+    ));
+    world.write("in/a.csv", "id\n1\n");
+    world.run(&format!("load in {url} --table s.t --truncate")).failed(&["could cascade", "child"]);
+    world.run("load in URL --table s.far --truncate").failed(&["could cascade", "child"]);
+    world.run("load in URL --table s.elder --truncate").failed(&["points at"]);
+    world.expect_query("SELECT * FROM {child}", &["9"]);
+}
+
+fn a_child_that_arrives_during_a_reload_keeps_its_row(world: &World) {
+    world.set_up(FAMILY);
+    world.write("in/a.csv", "id\n1\n");
+    let paused = world.pause_at(fault::WRITTEN, "load in URL --table s.t --truncate");
+    world.sql("INSERT INTO {t} VALUES (1); INSERT INTO {child} VALUES (1)");
+    paused.resume().succeeded();
+    world.expect_query("SELECT * FROM {child}", &["1"]);
+}
+
+fn a_table_with_deferred_keys_can_get_an_index(world: &World) {
+    world.set_up(
+        "CREATE TABLE {kinds} (id int PRIMARY KEY); INSERT INTO {kinds} VALUES (1);
+         CREATE TABLE {t} (id int REFERENCES {kinds} DEFERRABLE INITIALLY DEFERRED, n int)",
+    );
+    world.write("in/a.csv", "id,n\n1,1\n");
+    world.run("load in URL --table s.t --mode upsert --key id").changed([1, 0, 0]).said(&["unique index t_uq"]);
+    world
+        .run("load in URL --table s.t --mode recreate_partition --window-column n --since 0 --until 9")
+        .changed([1, 0, 1]);
+    assert_eq!(world.store.indexes("s", "t"), ["t_n_idx", "t_uq"]);
+}
+
+fn an_identity_column_is_inserted_and_never_updated(world: &World) {
+    world.set_up("CREATE TABLE {t} (n int GENERATED ALWAYS AS IDENTITY, id text UNIQUE, v text)");
+    world.target("write_mode: upsert, keys: id");
+    world.write("in/a.csv", "n,id,v\n5,a,x\n");
+    world.run("run").changed([1, 0, 0]);
+    world.append("in/a.csv", "5,a,y\n6,b,x\n");
+    world.run("run").changed([1, 1, 0]);
+    world.append("in/a.csv", "7,b,z\n");
+    world.run("run").failed(&["n cannot be updated", "\"b\""]);
+    world.expect(&["5|a|y", "6|b|x"]);
+}
+
+fn a_role_that_may_only_insert_can_append(world: &World) {
+    let (url, role) = plain_role(world);
+    world.sql(&format!("CREATE TABLE {{t}} (id int); GRANT INSERT ON {{t}} TO {role}"));
+    for name in ["a", "b"] {
+        world.write(&format!("in/{name}.csv"), "id\n1\n");
+        world.run(&format!("load in {url} --table s.t")).changed([1, 0, 0]);
+    }
+    world.run(&format!("load in {url} --table s.t --truncate")).failed(&["permission denied"]);
 }

@@ -9,8 +9,10 @@ pub fn all() -> Cases {
         numbers_are_numbers_until_they_are_too_long,
         affinity_never_changes_a_value,
         times_in_another_form_are_not_matched_blindly,
+        keys_in_another_form_are_never_doubled,
+        a_virtual_table_is_loaded,
         names_ignore_letter_case,
-        a_table_s_own_conflict_rule_cannot_make_the_first_row_win,
+        a_table_s_own_conflict_rule_costs_an_upsert_no_row,
         a_key_s_collation_decides_what_a_duplicate_is,
         a_swap_keeps_the_last_id_and_refuses_a_trigger,
         only_a_load_creates_or_changes_the_file,
@@ -49,6 +51,29 @@ fn times_in_another_form_are_not_matched_blindly(world: &World) {
     }
 }
 
+fn keys_in_another_form_are_never_doubled(world: &World) {
+    let uuid = "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11";
+    for (ty, stored, incoming) in
+        [("", "1", "1\nX"), ("", "'1'", "1"), ("UUID", &format!("'{uuid}'"), uuid), ("TIME", "'10:00'", "10:00")]
+    {
+        world.sql(&format!(
+            "DROP TABLE IF EXISTS {{t}}; CREATE TABLE {{t}} (id {ty} PRIMARY KEY); INSERT INTO {{t}} VALUES ({stored})"
+        ));
+        load(world, &format!("id\n{incoming}\n"), "--mode upsert --key id").failed(&["another form"]);
+    }
+    world.sql("DROP TABLE {t}");
+    load(world, "id\n1.5\n0.123456789012345678901\n", "--mode upsert --key id").changed([2, 0, 0]);
+    load(world, "id\n1.50\n", "--mode upsert --key id").changed([0, 0, 0]);
+}
+
+fn a_virtual_table_is_loaded(world: &World) {
+    world.sql("CREATE VIRTUAL TABLE {t} USING fts5(body)");
+    world.write("a.csv", "body\nlow tide\n");
+    world.run("load a.csv URL --table s.t").changed([1, 0, 0]);
+    world.run("load a.csv URL --table s.t").skipped();
+    world.expect_query("SELECT * FROM {t}('tide')", &["low tide"]);
+}
+
 fn names_ignore_letter_case(world: &World) {
     world.write("a.csv", "id\n1\n");
     world.run("load a.csv URL --table Sales.Orders").changed([1, 0, 0]);
@@ -56,9 +81,10 @@ fn names_ignore_letter_case(world: &World) {
     load(world, "a,A\n1,2\n", "--column-names preserve").failed(&["\"a\"", "\"A\""]);
 }
 
-fn a_table_s_own_conflict_rule_cannot_make_the_first_row_win(world: &World) {
-    world.sql("CREATE TABLE {t} (id INTEGER PRIMARY KEY ON CONFLICT IGNORE, v TEXT)");
+fn a_table_s_own_conflict_rule_costs_an_upsert_no_row(world: &World) {
+    world.sql("CREATE TABLE {t} (id INTEGER PRIMARY KEY ON CONFLICT IGNORE, v TEXT UNIQUE ON CONFLICT REPLACE)");
     load(world, "id,v\n1,a\n1,b\n", "--mode upsert --key id").changed([1, 0, 0]);
+    load(world, "id,v\n2,b\n", "--mode upsert --key id").failed(&["UNIQUE"]);
     world.expect(&["1|b"]);
 }
 

@@ -40,7 +40,7 @@ fn an_unchanged_file_is_skipped_whatever_its_time(world: &World) {
     set_time(world, "in/a.csv", SystemTime::now() + Duration::from_secs(60));
     world.run("run").skipped();
     world.write("in/b.csv", numbered(2));
-    world.run("run").changed([2, 0, 0]);
+    world.run("run").changed([2, 0, 0]).said(&["in/b.csv (as in/a.csv)"]);
     world.expect(&["1|v", "1|v", "2|v", "2|v"]);
 }
 
@@ -165,8 +165,14 @@ fn standard_input_is_loaded_every_time_unless_it_has_an_id(world: &World) {
     world.run("load - URL --table s.t <a").changed([1, 0, 0]);
     world.run("load - URL --table s.t <a").changed([1, 0, 0]);
     world.run("load - URL --table s.t --load-id monday <b").changed([1, 0, 0]);
-    world.run("load - URL --table s.t --load-id monday <b").skipped();
+    world.run("load - URL --table s.t --load-id monday <b").skipped().said(&["applied before"]);
+    assert!(
+        world.run("load - URL --table s.t --load-id monday --plan <b").succeeded().json()["models"][0]["loads"][0]
+            .is_null()
+    );
     world.expect(&["1", "1", "2"]);
+    world.run("load - URL --table s.t --truncate <a").changed([1, 0, 3]);
+    world.run("load - URL --table s.t --load-id monday <b").changed([1, 0, 0]);
 }
 
 fn a_missing_file_is_an_error_and_an_emptied_inbox_is_not(world: &World) {
@@ -174,7 +180,8 @@ fn a_missing_file_is_an_error_and_an_emptied_inbox_is_not(world: &World) {
     world.write("in/a.csv", numbered(1));
     world.run("load in/*.csv URL --table s.t").changed([1, 0, 0]);
     fs::remove_file(world.path("in/a.csv")).unwrap();
-    world.run("load in/*.csv URL --table s.t").skipped();
+    world.run("load in/*.csv URL --table s.t").skipped().said(&["no file matches"]);
+    world.run("load typo/*.csv URL --table s.t").failed(&["cannot read typo"]);
     world.run("load in/a.csv URL --table s.t").failed(&["cannot read in/a.csv"]);
     for path in ["in", "in/*.csv"] {
         world.run(&format!("load {path} URL --table s.t --truncate")).failed(&["no file matches"]);

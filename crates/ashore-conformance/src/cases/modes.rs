@@ -19,6 +19,8 @@ pub fn all() -> Vec<Case> {
         a_failed_window_lands_nothing,
         a_windowed_model_with_a_full_reload_loads_all_once,
         files_loaded_by_window_are_not_taken_for_whole,
+        replacing_a_window_forgets_no_appended_file,
+        files_with_other_columns_never_null_each_other_s,
         an_existing_table_keeps_its_names_types_and_defaults,
         a_column_that_the_table_lacks_is_refused,
         declared_columns_keys_and_indexes_are_made,
@@ -176,6 +178,38 @@ fn files_loaded_by_window_are_not_taken_for_whole(world: &World) {
         .changed([1, 0, 0]);
     world.run("load in URL --table s.t").failed(&["could double rows"]);
     world.run("load in URL --table s.t --mode upsert --key id").changed([1, 0, 0]);
+}
+
+fn replacing_a_window_forgets_no_appended_file(world: &World) {
+    world.write("in/a.csv", numbered(2));
+    world.write("fix.csv", "id,v\n2,fixed\n");
+    world.run("load in URL --table s.t").changed([2, 0, 0]);
+    for source in ["in", "fix.csv"] {
+        let replace =
+            format!("load {source} URL --table s.t --mode recreate_partition --window-column id --since 2 --until 3");
+        world.run(&replace).changed([1, 0, 1]);
+        world.run(&replace).skipped();
+        world.run("load in URL --table s.t").skipped();
+    }
+    world.expect(&["1|v", "2|fixed"]);
+}
+
+fn files_with_other_columns_never_null_each_other_s(world: &World) {
+    world.set_up("CREATE TABLE {t} (id bigint, v text DEFAULT 'new'); INSERT INTO {t} VALUES (1, 'old')");
+    world.write("in/a.csv", "id\n1\n");
+    world.write("in/b.csv", "id,v\n2,b\n");
+    for mode in ["append", "upsert --key id"] {
+        world.run(&format!("load in URL --table s.t --mode {mode}")).failed(&["in/a.csv lacks the column \"v\""]);
+    }
+    world.run("load in URL --table s.t --mode upsert --key id --files-per-load 1").changed([1, 0, 0]);
+    world.expect(&["1|old", "2|b"]);
+
+    // In JSON Lines a missing key is NULL, whether its line is read with the others or later.
+    world.write("in/c.jsonl", "{\"id\": 2, \"v\": \"c\"}\n");
+    world.run("load in URL --table s.t --mode upsert --key id").changed([0, 1, 0]);
+    world.append("in/c.jsonl", "{\"id\": 2}\n");
+    world.run("load in URL --table s.t --mode upsert --key id").changed([0, 1, 0]);
+    world.expect(&["1|old", "2|NULL"]);
 }
 
 fn an_existing_table_keeps_its_names_types_and_defaults(world: &World) {

@@ -16,6 +16,8 @@ pub fn all() -> Vec<Case> {
         overlapping_windows_without_state_double_nothing,
         a_run_spares_a_live_run_s_staging_table if ConcurrentWriters,
         a_table_altered_during_a_load_is_planned_again if ConcurrentWriters,
+        a_reload_spares_a_model_that_arrives_meanwhile if ConcurrentWriters,
+        a_table_dropped_between_two_loads_gets_all_files,
     ]
 }
 
@@ -108,6 +110,24 @@ fn a_run_spares_a_live_run_s_staging_table(world: &World) {
     assert_eq!((cleaned["dropped"].as_array().unwrap().len(), cleaned["live"].as_array().unwrap().len()), (0, 1));
     live.resume().changed([2, 0, 0]);
     assert_eq!(world.tables(), ["s.t", "s.u"]);
+}
+
+fn a_reload_spares_a_model_that_arrives_meanwhile(world: &World) {
+    world.set_up("CREATE TABLE {t} (id bigint, v text); INSERT INTO {t} VALUES (9, 'old')");
+    world.models("other: {target: {name: t}}");
+    world.write("in/a.csv", numbered(1));
+    let reload = world.pause_at(fault::WRITTEN, "load in URL --table s.t --truncate");
+    world.run("run").changed([1, 0, 0]);
+    reload.resume().failed(&["also loaded by other"]);
+    world.expect(&["9|old", "1|v"]);
+}
+
+fn a_table_dropped_between_two_loads_gets_all_files(world: &World) {
+    (1..=3).for_each(|id| world.write(&format!("in/{id}.csv"), format!("id\n{id}\n")));
+    let paused = world.pause_at(fault::COMMITTED, "load in URL --table s.t --files-per-load 1");
+    world.sql("DROP TABLE {t}");
+    paused.resume().succeeded().said(&["was dropped"]);
+    world.expect(&["1", "2", "3"]);
 }
 
 fn a_table_altered_during_a_load_is_planned_again(world: &World) {

@@ -16,7 +16,7 @@ pub fn of_text(text: &str) -> ColumnType {
 }
 
 pub fn of_number(number: &Number<'_>, text: &str) -> ColumnType {
-    if number.fraction.is_empty() && number.exponent.is_none() && number.to_i64().is_some() {
+    if number.is_integer() && number.to_i64().is_some() {
         ColumnType::BigInt
     } else if number.whole.len() + number.fraction.len() > 5000 {
         ColumnType::TEXT

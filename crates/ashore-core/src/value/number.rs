@@ -1,7 +1,7 @@
 //! Decimal numbers as text, without rounding.
 
-/// Beyond this, an exponent is taken for a code, and written out it would be a way to exhaust memory.
-const MAX_EXPONENT: i32 = 9999;
+/// Enough for every float. Larger ones, written out, would be a way to exhaust memory.
+const MAX_EXPONENT: i32 = 400;
 
 /// A finite number, taken apart.
 #[derive(Debug, Clone, Copy)]
@@ -100,14 +100,24 @@ impl<'a> Number<'a> {
     }
 
     /// Whether the float nearest to this number stands for it: written with as many digits, it is this number again.
+    /// An integer must be the float exactly.
     pub fn survives<F: Float>(&self, float: F) -> bool {
-        self.is_shortest(float) || self.same_magnitude(&format!("{:.*e}", self.extent().1.saturating_sub(1), float))
+        self.is_shortest(float)
+            || (!self.is_integer() && self.same_magnitude(&format!("{:.*e}", self.extent().1.saturating_sub(1), float)))
+    }
+
+    /// Whether it is written without a point or an exponent.
+    pub fn is_integer(&self) -> bool {
+        self.fraction.is_empty() && self.exponent.is_none()
     }
 
     /// Whether this number is what the float prints as.
     fn is_shortest<F: Float>(&self, float: F) -> bool {
         (float.is_normal() && self.whole.len() + self.fraction.len() <= F::DIGITS)
-            || self.same_magnitude(ryu::Buffer::new().format(float))
+            || match self.is_integer() {
+                true => self.same_magnitude(&format!("{:.0}", float.into())),
+                false => self.same_magnitude(ryu::Buffer::new().format(float)),
+            }
     }
 
     /// Whether a 64-bit integer or float gives this number back. `text` is what it was parsed from.
@@ -216,7 +226,9 @@ mod tests {
         {
             assert!(survives(text), "{text}");
         }
-        for text in ["9007199254740993", "0.12345678901234567890123", "1e999", "1e-999", "1.234e-323"] {
+        for text in
+            ["9007199254740993", "0.12345678901234567890123", "1700000000123456800", "1e399", "1e-399", "1.234e-323"]
+        {
             assert!(!survives(text), "{text}");
         }
     }

@@ -159,7 +159,7 @@ impl Reader {
     #[inline]
     fn integer<T: TryFrom<i128>>(self, value: &str) -> Fit<T> {
         let number = self.number(value)?;
-        if self.strict && (!number.fraction.is_empty() || number.exponent.is_some()) {
+        if self.strict && !number.is_integer() {
             return Err("it is not written as an integer");
         }
         let whole = number.scaled(0).ok_or_else(|| within(&number, 38, 0).err().unwrap_or(TOO_LARGE))?;

@@ -1,6 +1,6 @@
 //! Reads a CSV file's header, which also settles its delimiter and its line end.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use ashore_core::{Error, Result};
 
@@ -18,7 +18,7 @@ pub struct Header {
     pub end: u64,
 }
 
-/// A tie goes to the last.
+/// A header with none of them gets the last.
 const DELIMITERS: [u8; 4] = *b"|\t;,";
 
 impl Header {
@@ -49,6 +49,11 @@ impl Header {
         };
         let most = DELIMITERS.into_iter().zip(counts).max_by_key(|&(_, count)| count).map_or(b',', |(byte, _)| byte);
         let is_tsv = label.to_ascii_lowercase().ends_with(".tsv");
+        let tied = counts.iter().filter(|&&count| count > 0 && Some(&count) == counts.iter().max()).count() > 1;
+        if tied && !is_tsv {
+            return Err(Error::input(format!("{label}: the header has two delimiters equally often"))
+                .with_hint("put quotes around the names that have a comma, a semicolon, a tab or `|` in them"));
+        }
         let syntax = Syntax { delimiter: if is_tsv { b'\t' } else { most }, newline };
 
         let block = Block { bytes: bytes[start..end].to_vec(), first_line: 1 + count(newline, &bytes[..start]) };
@@ -83,12 +88,12 @@ fn first_line(bytes: &[u8]) -> (usize, [usize; 4]) {
 /// Gives an empty header its position for a name, and numbers the repeats of one.
 fn distinct(fields: Vec<String>) -> Vec<String> {
     let given: HashSet<_> = fields.iter().cloned().collect();
-    let mut used = HashSet::new();
+    let (mut used, mut numbers) = (HashSet::new(), HashMap::new());
     let names = fields.into_iter().enumerate().map(|(at, field)| {
         let stem = if field.trim().is_empty() { format!("column_{}", at + 1) } else { field.clone() };
-        let (mut name, mut number) = (stem.clone(), 1);
+        let (mut name, number) = (stem.clone(), numbers.entry(stem.clone()).or_insert(1));
         while used.contains(&name) || (name != field && given.contains(&name)) {
-            number += 1;
+            *number += 1;
             name = format!("{stem}_{number}");
         }
         used.insert(name.clone());

@@ -65,6 +65,12 @@ impl Syntax {
                 continue;
             }
             let (start, line) = (cursor.at, cursor.line);
+            if block.bytes[start] == b'\n' {
+                return Err(Error::bad_row(format!(
+                    "{label}, line {line}: the line before ends in CRLF, and the header in CR"
+                ))
+                .with_hint("save the file with one kind of line end"));
+            }
             let (mut found, mut more) = (0, true);
             while more {
                 more = match columns.get_mut(found) {

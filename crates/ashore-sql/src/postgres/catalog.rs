@@ -41,12 +41,12 @@ fn names(table: &str, numbers: &str) -> String {
 pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Option<LiveTable>> {
     let summary = format!(
         "SELECT c.oid::text, c.relkind::text, pg_has_role(c.relowner, 'USAGE'), c.relhasrules, c.relrowsecurity, \
-         c.relhasindex, c.relhastriggers OR c.relkind = 'p' FROM {TABLE}"
+         c.relhasindex, c.relhastriggers OR c.relhassubclass FROM {TABLE}"
     );
     let columns = format!(
         "SELECT a.attname::text, format_type(a.atttypid, a.atttypmod), b.name, b.is_enum, NOT a.attnotnull, \
          a.atthasdef OR a.attidentity <> '', a.attgenerated <> '', \
-         CASE WHEN a.attcollation NOT IN (0, 100) THEN a.attcollation::regcollation::text END \
+         CASE WHEN a.attcollation NOT IN (0, 100) THEN a.attcollation::regcollation::text END, a.attidentity = 'a' \
          FROM {TABLE} JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped, {} ORDER BY a.attnum",
         base_type("a.atttypid", "a.atttypmod")
     );
@@ -64,6 +64,7 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
         nullable: row.flag(4),
         defaulted: row.flag(5),
         generated: row.flag(6),
+        write_once: row.flag(8),
         inferred: false,
     };
     let obstacles = [
@@ -87,6 +88,9 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
     if summary.flag(6) {
         add_ties(driver, relation, &mut table).await?;
     }
+    if table.is_view || !table.children.is_empty() {
+        table.unseen_children = unseen_children(driver, relation).await?;
+    }
     Ok(Some(table))
 }
 
@@ -101,7 +105,8 @@ async fn indexes(driver: &mut dyn Driver, relation: &Relation) -> Result<Vec<Liv
 }
 
 async fn add_ties(driver: &mut dyn Driver, relation: &Relation, table: &mut LiveTable) -> Result<()> {
-    let family = "(SELECT c.oid UNION SELECT relid::oid FROM pg_partition_tree(c.oid))";
+    let family = "(WITH RECURSIVE family(oid) AS (SELECT c.oid UNION \
+                  SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid) SELECT oid FROM family)";
     let flags = format!(
         "SELECT EXISTS (SELECT FROM pg_trigger WHERE tgrelid IN {family} AND NOT tgisinternal), \
          EXISTS (SELECT FROM pg_constraint WHERE conrelid IN {family} AND contype = 'f') FROM {TABLE}"
@@ -123,6 +128,19 @@ async fn add_ties(driver: &mut dyn Driver, relation: &Relation, table: &mut Live
     (table.has_triggers, table.is_child) = flags.rows.first().map_or((false, false), |row| (row.flag(0), row.flag(1)));
     table.children = children.rows.iter().map(key).collect();
     Ok(())
+}
+
+/// A view hides which of its tables' rows go, and row security hides a child's rows. A cascade reaches them anyway.
+async fn unseen_children(driver: &mut dyn Driver, relation: &Relation) -> Result<Vec<String>> {
+    let sql = format!(
+        "WITH RECURSIVE reached(oid, by_view) AS (SELECT c.oid, c.relkind = 'v' FROM {TABLE} UNION \
+         SELECT below.oid, by_view FROM reached, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = reached.oid UNION \
+         SELECT d.refobjid FROM pg_rewrite r JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid \
+         WHERE r.ev_class = reached.oid AND d.refclassid = 'pg_class'::regclass) below(oid)) \
+         SELECT DISTINCT k.conrelid::regclass::text FROM reached JOIN pg_constraint k ON k.confrelid = reached.oid \
+         WHERE k.confdeltype NOT IN ('a', 'r') AND (by_view OR row_security_active(k.conrelid)) ORDER BY 1"
+    );
+    Ok(driver.one(about(relation, sql, [])).await?.rows.iter().map(|row| row.text(0)).collect())
 }
 
 pub async fn replacement(driver: &mut dyn Driver, relation: &Relation, copy: &Relation) -> Result<Replacement> {

@@ -18,6 +18,8 @@ const TRAITS: Traits = Traits {
     limits: Limits { product: "Postgres", name_bytes: 63, columns: 1600, case_sensitive: true, text_takes_nul: false },
     builds_aside: true,
     insert_override: " OVERRIDING SYSTEM VALUE",
+    fail_on_conflict: "",
+    joins_need_index: false,
     clock: "clock_timestamp()",
     readers: "are never blocked, and see the old rows until the commit",
     readers_of_emptied: "wait until the commit; one whose snapshot is older may then find the table empty",
@@ -86,6 +88,10 @@ impl Dialect for PostgresDialect {
         format!("ALTER TABLE {} ADD CONSTRAINT {} {constraint} ({columns})", self.table(relation), self.quote(name))
     }
 
+    fn check_deferred(&self) -> Option<String> {
+        Some("SET CONSTRAINTS ALL IMMEDIATE".to_owned())
+    }
+
     fn truncate(&self, table: &str) -> String {
         format!("TRUNCATE {table}")
     }
@@ -107,6 +113,10 @@ impl Dialect for PostgresDialect {
             })
         };
         format!("ROW({})::record *<> ROW({})::record", row("t"), row("s"))
+    }
+
+    fn bulk_takes(&self, stored: &StoredType) -> bool {
+        stored.base != types::MONEY
     }
 
     fn bulk_text(&self, bulk: &Bulk) -> String {

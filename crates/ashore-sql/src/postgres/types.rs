@@ -3,6 +3,9 @@
 use ashore_core::layout::StoredType;
 use ashore_core::types::{ColumnType, Spelling};
 
+/// Stands in for `money`. It has a space so that it is never the catalog's name of a real numeric column.
+pub const MONEY: &str = "numeric(19, 2)";
+
 /// The names are those that `format_type` gives back, so that a column can be told to be unaltered.
 pub fn stored(ty: ColumnType) -> StoredType {
     let digits = |digits: u8| if digits < 6 { format!("({digits})") } else { String::new() };
@@ -22,6 +25,8 @@ pub fn stored(ty: ColumnType) -> StoredType {
 
 /// From the catalog's names for a type and for the one under its domains.
 pub fn described(native: String, base: String, is_enum: bool) -> StoredType {
+    // Both forms of `money` in COPY depend on the server's locale. The cast from a staged decimal does not.
+    let base = if base == "money" { MONEY.to_owned() } else { base };
     let spelling = Spelling::new(&base);
     let ty = match (spelling.words.as_str(), spelling.numbers().as_deref()) {
         // Their binary form is their text.

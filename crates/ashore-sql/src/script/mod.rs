@@ -81,6 +81,7 @@ pub struct Script {
     pub exclusive: bool,
     /// Whether `open` already gives the table's name to a new table.
     pub replaces_at_once: bool,
+    pub notices: Vec<String>,
 }
 
 /// What the parts of a script are written from.
@@ -118,6 +119,7 @@ impl Context<'_> {
             nullable: true,
             defaulted: false,
             generated: false,
+            write_once: false,
             inferred: false,
         }
     }
@@ -125,7 +127,7 @@ impl Context<'_> {
 
 impl Script {
     pub fn new(dialect: &dyn Dialect, load: &Load, facts: &Facts, attempt: &Attempt) -> Result<Self> {
-        let route = route::choose(load, facts)?;
+        let route = route::choose(dialect, load, facts)?;
         let (landing, target, traits) = (route.landing, Relation::target(&load.table), dialect.traits());
         let filled = if landing.makes_table() {
             fill_name(dialect, load, facts.table.is_some(), attempt)
@@ -143,6 +145,7 @@ impl Script {
         let bulk = Bulk {
             table: dialect.table(&cx.filled),
             columns: cx.written().cloned().collect(),
+            keys: load.layout.keys.clone(),
             is_new: landing.makes_table(),
             detects_duplicates: upserts,
         };
@@ -158,11 +161,12 @@ impl Script {
             apply: Vec::new(),
             exclusive: acts_at_once || replaces_at_once,
             replaces_at_once,
+            notices: Vec::new(),
             route,
         };
 
-        let table = table::steps(&cx);
-        script.open.extend(table.create);
+        let table = table::steps(&cx, script.route.staged);
+        (script.open, script.apply, script.notices) = (table.create, table.before_merge, table.notices);
         if script.route.staged {
             let options = match &load.target.staging {
                 Staging::Always(options) => options.clone(),
@@ -170,6 +174,10 @@ impl Script {
             };
             rows::staged(&cx, &options, &mut script)?;
         } else {
+            // From here on the load holds locks on rows that a rival may need.
+            script
+                .open
+                .splice(..0, plain(dialect.limit_stall().filter(|_| !landing.makes_table() || replaces_at_once)));
             script.open.extend(rows::clear(&cx)?);
         }
         script.finish.extend(table.index);

@@ -51,7 +51,13 @@ pub fn staged(cx: &Context<'_>, options: &StagingOptions, script: &mut Script) -
         format!("{} {table} ({columns})", dialect.create_staging(logged))
     };
     let mut ddl = vec![create(&staging, options.logged.unwrap_or(options.keep_after_apply))];
-    script.bulk = Bulk { table: staging.clone(), columns: columns.clone(), is_new: false, detects_duplicates: false };
+    script.bulk = Bulk {
+        table: staging.clone(),
+        columns: columns.clone(),
+        is_new: false,
+        detects_duplicates: false,
+        ..script.bulk.clone()
+    };
 
     // A source with no columns has no rows either, and staging has no key columns to compare.
     let has_keys = !load.layout.written.is_empty();
@@ -94,8 +100,12 @@ pub fn staged(cx: &Context<'_>, options: &StagingOptions, script: &mut Script) -
         landing => landing == Landing::DeleteByKey,
     };
     if matches_rows && !merge.keys.is_empty() {
+        if cx.landing == Landing::DeleteByKey && dialect.traits().joins_need_index {
+            let name = cx.attempt.name("_ashore_match_");
+            script.finish.extend(plain([dialect.create_index(&relation, &name, &merge.keys, IndexKind::Plain)]));
+        }
         script.finish.extend(plain(dialect.analyze(&staging, &cx.list(&merge.keys))));
-        script.apply.extend(comparable(cx, merge.keys.iter().filter_map(|key| load.layout.column(key))));
+        script.apply.extend(comparable(cx, cx.written().filter(|column| merge.keys.contains(&column.name))));
     }
     match cx.landing {
         Landing::DeleteByKey => script.apply.extend(merge.replace_by_key()?),
@@ -115,12 +125,12 @@ fn comparable<'a>(
     cx: &'a Context<'_>,
     columns: impl IntoIterator<Item = &'a TableColumn>,
 ) -> impl Iterator<Item = Step> {
-    columns.into_iter().filter(|column| !column.inferred).filter_map(|column| {
+    columns.into_iter().filter_map(|column| {
         let (name, table) = (cx.dialect.quote(&column.name), cx.dialect.table(&cx.target));
         let select =
             format!("SELECT CAST({name} AS TEXT) FROM {table} WHERE {} LIMIT 1", cx.dialect.incomparable(column)?);
-        let message = format!("the column {} holds a time in another form than ashore writes", shown(&column.name));
-        let hint = "rewrite its values like 2025-01-31 or 2025-01-31 13:45:00, or reload the table with --truncate";
+        let message = format!("the column {} holds a value in another form than this load writes", shown(&column.name));
+        let hint = "reload the table with --truncate, or rewrite its values in the form that ashore documents";
         Some(Role::Guard(Error::destination(message).with_hint(hint)).of(select))
     })
 }
@@ -207,14 +217,20 @@ impl<'a> Merge<'a> {
     fn insert(&self, filter: &str) -> Option<Step> {
         let (cx, layout) = (self.cx, &self.cx.load.layout);
         let names = cx.list(cx.written().map(|column| &column.name));
-        // Sorting is paid for only when the table may number the rows itself.
+        // Rows are sorted when the table may number them. A sort also ends the filter's reading of the table before
+        // the first row is written, without which a plan made for a small table can scan a growing one for each row.
         let numbers_rows =
             layout.columns.iter().any(|column| column.defaulted && layout.position(&column.name).is_none());
-        let order =
-            if numbers_rows { format!(" ORDER BY {}", cx.dialect.quote(&cx.ordinal().name)) } else { String::new() };
+        let order = if numbers_rows || !filter.is_empty() {
+            format!(" ORDER BY {}", cx.dialect.quote(&cx.ordinal().name))
+        } else {
+            String::new()
+        };
         let (table, source, insert_override) = (&self.table, &self.source, cx.dialect.traits().insert_override);
-        let insert =
-            format!("INSERT INTO {table} ({names}){insert_override} SELECT {names} FROM {source} AS s{filter}{order}");
+        let strict = self.strict();
+        let insert = format!(
+            "INSERT{strict} INTO {table} ({names}){insert_override} SELECT {names} FROM {source} AS s{filter}{order}"
+        );
         (!names.is_empty()).then(|| Role::Inserts.of(insert))
     }
 
@@ -223,16 +239,36 @@ impl<'a> Merge<'a> {
             return self.insert("").into_iter().collect();
         }
         let (dialect, table, same_key) = (self.cx.dialect, &self.table, self.equal("t", &self.keys));
-        let values: Vec<_> = self.cx.written().filter(|column| !self.keys.contains(&column.name)).collect();
+        let (fixed, values): (Vec<_>, Vec<_>) =
+            self.cx.written().filter(|column| !self.keys.contains(&column.name)).partition(|column| column.write_once);
+        let guard = (!fixed.is_empty()).then(|| {
+            let (texts, source, differs) = (self.as_text("s", &self.keys), &self.source, dialect.differs(&fixed));
+            let (names, keys) = (listed(fixed.iter().map(|column| &column.name)), listed(&self.keys));
+            let error = Error::bad_row(format!(
+                "{names} cannot be updated, and the source has another value for the row with this {keys}"
+            ));
+            let select =
+                format!("SELECT {texts} FROM {table} AS t JOIN {source} AS s ON {same_key} WHERE {differs} LIMIT 1");
+            Role::Guard(error.with_hint("mend the value, or make the identity column GENERATED BY DEFAULT")).of(select)
+        });
         let update = (!values.is_empty()).then(|| {
             let set = joined(&values, ", ", |column| format!("{0} = s.{0}", dialect.quote(&column.name)));
-            let (source, differs) = (&self.source, dialect.differs(&values));
-            Role::Updates.of(format!("UPDATE {table} AS t SET {set} FROM {source} AS s WHERE {same_key} AND {differs}"))
+            let (strict, source, differs) = (self.strict(), &self.source, dialect.differs(&values));
+            Role::Updates
+                .of(format!("UPDATE{strict} {table} AS t SET {set} FROM {source} AS s WHERE {same_key} AND {differs}"))
         });
         let insert = self.insert(&format!(" WHERE NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {same_key})"));
         // Updating first frees unique values for new rows, but where rows point at each other, they must exist first.
         let steps = if self.points_at_itself() { [insert, update] } else { [update, insert] };
-        steps.into_iter().flatten().collect()
+        guard.into_iter().chain(steps.into_iter().flatten()).collect()
+    }
+
+    /// An upsert deletes and drops nothing, whatever the table says. The words would overrule its triggers too.
+    fn strict(&self) -> &'static str {
+        let has_triggers = self.cx.facts.table.as_ref().is_some_and(|table| table.has_triggers);
+        let is_keyed =
+            self.cx.load.target.write_mode == WriteMode::UpsertNoDelete || self.cx.landing == Landing::DeleteByKey;
+        if is_keyed && !has_triggers { self.cx.dialect.traits().fail_on_conflict } else { "" }
     }
 
     fn points_at_itself(&self) -> bool {

@@ -5,7 +5,7 @@ use ashore_core::model::ReplaceStrategy;
 
 use super::{Context, Role, Step, indexes, plain};
 use crate::catalog::{Relation, Replacement};
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, IndexKind};
 use crate::route::Landing;
 use crate::staging::Attempt;
 use crate::statement::joined;
@@ -15,7 +15,10 @@ pub struct TableSteps {
     pub create: Vec<Step>,
     /// Once the rows are in: building an index then is faster than keeping it up.
     pub index: Vec<Step>,
+    /// Indexes that an existing table needs for its rows to be matched.
+    pub before_merge: Vec<Step>,
     pub take_over: Vec<Step>,
+    pub notices: Vec<String>,
 }
 
 /// The name under which a new table is filled. It is in the target's schema, to get that schema's default grants.
@@ -25,13 +28,22 @@ pub fn fill_name(dialect: &dyn Dialect, load: &Load, replaces: bool, attempt: &A
     if dialect.traits().builds_aside && !in_place { target.sibling(attempt.name("_ashore_new_")) } else { target }
 }
 
-pub fn steps(cx: &Context<'_>) -> TableSteps {
+pub fn steps(cx: &Context<'_>, staged: bool) -> TableSteps {
     let (dialect, mut steps) = (cx.dialect, TableSteps::default());
     let wanted = indexes::missing(cx);
     if !cx.landing.makes_table() {
         let create =
             wanted.iter().map(|index| dialect.create_index(&cx.target, &index.name, &index.columns, index.kind));
-        steps.take_over.extend(plain(create));
+        if staged && matches!(cx.landing, Landing::Keep | Landing::DeleteByKey) {
+            steps.before_merge.extend(plain(create));
+        } else if !wanted.is_empty() {
+            // Rows that the load deletes may break a key, so it comes after them.
+            steps.take_over.extend(plain(dialect.check_deferred().into_iter().chain(create)));
+        }
+        let unique = |index: &indexes::NewIndex| if index.kind == IndexKind::Plain { "" } else { "unique " };
+        steps
+            .notices
+            .extend(wanted.iter().map(|index| format!("the table gets the {}index {}", unique(index), index.name)));
         return steps;
     }
 

@@ -16,7 +16,7 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
     (model.target.schema, model.target.keys) = (Some("sales".into()), vec!["id".into()]);
     let (limits, mut shape) = (dialect.traits().limits, Shape::default());
     let types = [("id", ColumnType::BigInt), ("day", ColumnType::Date), ("note", ColumnType::TEXT)];
-    shape.add("x", ColumnNames::Lower, types.map(|(name, ty)| (name.to_owned(), Some(ty)))).unwrap();
+    shape.add("x", true, ColumnNames::Lower, types.map(|(name, ty)| (name.to_owned(), Some(ty)))).unwrap();
     let stored = |column: NewColumn| match column.wanted {
         TypeName::Portable(ty) => column.stored_as(dialect.stored_type(ty)),
         TypeName::Native(_) => unreachable!(),
@@ -31,6 +31,7 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
         Environment { now: Default::default(), schema_suffix: None, table_suffix: None, staging_schema: None };
     let load = Load {
         id: String::new(),
+        is_named: false,
         run_id: String::new(),
         table: Resolved::new(&model, &environment, &Defaults::default(), &limits).unwrap(),
         layout: Layout::new(&model, &shape, columns, false, &limits).unwrap(),

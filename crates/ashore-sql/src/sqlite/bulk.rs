@@ -32,7 +32,11 @@ pub fn statement(bulk: &Bulk, rows: usize) -> String {
 
 /// The number of rows that the table took.
 pub fn insert(connection: &Connection, bulk: &Bulk, records: &RecordBatch) -> Result<u64> {
-    let columns = records.columns().iter().zip(&bulk.columns).map(|(array, column)| Values::new(array, column));
+    let columns = records
+        .columns()
+        .iter()
+        .zip(&bulk.columns)
+        .map(|(array, column)| Values::new(array, column, bulk.keys.contains(&column.name)));
     let columns = columns
         .collect::<Option<Vec<_>>>()
         .ok_or_else(|| Error::internal("a batch does not have its columns' types"))?;
@@ -55,6 +59,19 @@ pub fn insert(connection: &Connection, bulk: &Bulk, records: &RecordBatch) -> Re
     Ok(taken)
 }
 
+/// As text, `1.5` and `1.50` would be two keys.
+fn without_trailing_zeros(write: Writer<'_>) -> Writer<'_> {
+    Box::new(move |row, out| {
+        write(row, out);
+        if out.contains('.') {
+            out.truncate(out.trim_end_matches('0').trim_end_matches('.').len());
+        }
+        if out == "-0" {
+            out.remove(0);
+        }
+    })
+}
+
 struct Values<'a> {
     array: &'a dyn Array,
     column: &'a TableColumn,
@@ -74,7 +91,7 @@ enum Kind<'a> {
 }
 
 impl<'a> Values<'a> {
-    fn new(array: &'a dyn Array, column: &'a TableColumn) -> Option<Self> {
+    fn new(array: &'a dyn Array, column: &'a TableColumn, is_key: bool) -> Option<Self> {
         fn widened<'a, T: Copy + Into<U>, U>(values: &'a [T]) -> Box<dyn Fn(usize) -> U + 'a> {
             Box::new(|row| values[row].into())
         }
@@ -84,6 +101,7 @@ impl<'a> Values<'a> {
             Affinity::None => ty == ColumnType::ShortNumeric,
             _ => true,
         };
+        let is_free_scale = matches!(ty, ColumnType::Numeric | ColumnType::Decimal { precision: 39.., .. });
         let kind = match array.data_type() {
             DataType::Boolean => {
                 array.as_boolean_opt().map(|values| Kind::Integer(Box::new(|row| values.value(row).into())))?
@@ -96,6 +114,9 @@ impl<'a> Values<'a> {
             DataType::Binary => Kind::Bytes,
             DataType::FixedSizeBinary(_) => Kind::Formatted(uuid_writer(array)?),
             DataType::Utf8 | DataType::Decimal128(..) if converts => Kind::Converted(writer(array)?),
+            DataType::Utf8 | DataType::Decimal128(..) if is_key && is_free_scale => {
+                Kind::Formatted(without_trailing_zeros(writer(array)?))
+            }
             DataType::Utf8 => Kind::Text(array.as_string_opt()?),
             _ => Kind::Formatted(writer(array)?),
         };

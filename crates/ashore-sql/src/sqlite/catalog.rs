@@ -38,6 +38,7 @@ pub fn describe(connection: &Connection, relation: &Relation) -> Result<Option<L
             nullable: !row.flag(2) && !is_row_id,
             defaulted: row.flag(3) || is_row_id,
             generated: row.flag(5),
+            write_once: false,
             inferred: false,
         }
     };
@@ -78,8 +79,9 @@ pub fn describe(connection: &Connection, relation: &Relation) -> Result<Option<L
         is_child: !rows(connection, "SELECT 1 FROM pragma_foreign_key_list(?1)", &name)?.is_empty(),
         children: rows(connection, sql, &name)?.iter().map(key).collect(),
         indexes,
-        may_index: !is_view,
-        may_key: !is_view,
+        unseen_children: Vec::new(),
+        may_index: !is_view && !found.flag(3),
+        may_key: !is_view && !found.flag(3),
         columns,
     }))
 }

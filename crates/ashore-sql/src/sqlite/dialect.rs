@@ -27,6 +27,8 @@ const TRAITS: Traits = Traits {
     },
     builds_aside: false,
     insert_override: "",
+    fail_on_conflict: " OR ABORT",
+    joins_need_index: true,
     clock: "strftime('%Y-%m-%d %H:%M:%f000+00:00', 'now')",
     readers: READERS,
     readers_of_emptied: READERS,
@@ -51,9 +53,12 @@ impl Dialect for SqliteDialect {
     }
 
     fn find_table(&self, relation: &Relation) -> Statement {
+        // A virtual table cannot have a mark, so all of them have the same identity.
         let sql = format!(
-            "SELECT (SELECT max(name) FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = t.name COLLATE NOCASE \
-             AND name GLOB '{MARK}*'), type, name FROM sqlite_schema t WHERE type IN ('table', 'view') AND name = ?1 COLLATE NOCASE"
+            "SELECT iif(is_virtual, 'virtual', (SELECT max(name) FROM sqlite_schema WHERE type = 'trigger' \
+             AND tbl_name = t.name COLLATE NOCASE AND name GLOB '{MARK}*')), type, name, is_virtual \
+             FROM (SELECT *, sql LIKE 'CREATE VIRTUAL%' AS is_virtual FROM sqlite_schema) t \
+             WHERE type IN ('table', 'view') AND name = ?1 COLLATE NOCASE"
         );
         Statement::with_text(sql, [&*self.physical(relation).name])
     }
@@ -82,22 +87,30 @@ impl Dialect for SqliteDialect {
         format!("({}) IS NOT ({})", row("t"), row("s"))
     }
 
-    /// Times are text here, and other programs write them in other forms.
+    /// Times and UUIDs are text here, which other programs write in other forms. And in a column without a type, the
+    /// number 1 and the text `1` are different values.
     fn incomparable(&self, column: &TableColumn) -> Option<String> {
-        let digits = |pattern: &str| pattern.replace('9', "[0-9]");
-        let forms = match column.stored.ty {
-            ColumnType::Date => vec![digits("9999-99-99")],
-            ColumnType::Timestamp(_) => vec![digits("9999-99-99 99:99:99"), digits("9999-99-99 99:99:99.999999")],
-            ColumnType::TimestampTz(_) => {
-                vec![digits("9999-99-99 99:99:99+00:00"), digits("9999-99-99 99:99:99.999999+00:00")]
+        let (name, ty) = (self.quote(&column.name), column.stored.ty);
+        let is_untyped = types::described(column.stored.native.clone()).ty == ColumnType::Any;
+        let forms: &[&str] = match ty {
+            _ if column.inferred && !is_untyped => return None,
+            ColumnType::Date => &["9999-99-99"],
+            ColumnType::Time(_) => &["99:99:99", "99:99:99.999999"],
+            ColumnType::Timestamp(_) => &["9999-99-99 99:99:99", "9999-99-99 99:99:99.999999"],
+            ColumnType::TimestampTz(_) => &["9999-99-99 99:99:99+00:00", "9999-99-99 99:99:99.999999+00:00"],
+            ColumnType::Uuid => return Some(format!("length({name}) <> 36 OR {name} GLOB '*[A-F]*'")),
+            _ if !is_untyped => return None,
+            ColumnType::Text(_)
+            | ColumnType::Json
+            | ColumnType::Numeric
+            | ColumnType::Decimal { .. }
+            | ColumnType::Bytes => {
+                return Some(format!("typeof({name}) IN ('integer', 'real')"));
             }
-            _ => return None,
+            _ => return Some(format!("typeof({name}) IN ('text', 'blob')")),
         };
-        let name = self.quote(&column.name);
-        Some(format!(
-            "NOT ({}) OR {name} GLOB '*.000000*'",
-            joined(forms, " OR ", |form| format!("{name} GLOB '{form}'"))
-        ))
+        let known = joined(forms, " OR ", |form| format!("{name} GLOB '{}'", form.replace('9', "[0-9]")));
+        Some(format!("NOT ({known}) OR {name} GLOB '*.000000*'"))
     }
 
     fn bulk_text(&self, bulk: &Bulk) -> String {

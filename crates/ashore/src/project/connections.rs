@@ -5,7 +5,7 @@ use ashore_core::model::Connection;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::decode::Decoder;
-use super::document::{Node, Value};
+use super::document::{Entry, Node, Value};
 use crate::connectors;
 
 const PARTS: [&str; 6] = ["type", "host", "port", "database", "username", "password"];
@@ -26,6 +26,17 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
                 .secrets
                 .extend(text.lines().filter(|line| !line.is_empty() && !line.starts_with("${")).map(str::to_owned));
         }
+    }
+    // Inside {...}, the part of a password after a comma is read as a key of its own, which must not be shown.
+    let is_stray =
+        |entry: &&Entry| !known.contains(&&*entry.key) && (node.get(&entry.key).is_none() || entry.key.contains('@'));
+    if let Some(entry) = node.entries().iter().find(is_stray) {
+        decoder.secrets.extend(node.entries().iter().filter(is_stray).map(|entry| entry.key.clone()));
+        decoder.report(
+            &entry.spot,
+            Error::usage("an unknown key has no value").with_hint("put quotes around a value that has a comma in it"),
+        );
+        return None;
     }
     if !decoder.keys(node, &known) {
         return None;

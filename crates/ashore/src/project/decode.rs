@@ -100,7 +100,11 @@ impl Decoder {
         });
         Error::all(self.mistakes.into_iter().map(|(spot, error)| {
             let line = spot.file.text.lines().nth(spot.line.saturating_sub(1)).unwrap_or_default();
-            let line = self.secrets.iter().fold(redact(line), |line, secret| line.replace(secret, "***"));
+            let line = self
+                .secrets
+                .iter()
+                .filter(|secret| !secret.is_empty())
+                .fold(redact(line), |line, secret| line.replace(secret, "***"));
             error.at(spot.file.path.display().to_string(), spot.line, spot.column, line)
         }))
     }

@@ -54,6 +54,10 @@ fn lookup(inside: &str, folder: &Path, variable: &dyn Fn(&str) -> Option<String>
     match (variable(name), default) {
         (Some(value), default) if !value.is_empty() || default.is_none() => Ok(value),
         (_, Some(default)) => expand(default, folder, variable),
+        // What does not look like a variable's name may be part of a password.
+        (_, None) if name.bytes().any(|byte| byte.is_ascii_lowercase()) => {
+            Err(Error::usage("a variable in this value is not set").with_hint("set it, or write $${ for a plain ${"))
+        }
         (_, None) => Err(Error::usage(format!("the variable {name} is not set"))
             .with_hint(format!("set it, or write ${{{name}:-default}}"))),
     }

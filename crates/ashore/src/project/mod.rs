@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use ashore_core::destination::{Cleaned, Defaults, Destination};
-use ashore_core::model::{Connection, Model};
+use ashore_core::model::{Connection, Input, Model};
 use ashore_core::names::{listed, nearest, shown};
 use ashore_core::resolve::{Environment, Resolved, schema_suffix};
 use ashore_core::secret::redact;
@@ -171,6 +171,18 @@ impl Project {
             &|job| has_range && reloads_fully(&job.request.model.target),
             "a full reload reads the whole source, and takes no range",
             "leave out --since and --until, or name only the models that have windows",
+        );
+        refuse(
+            &|job| options.reload && validate::load_id(job.request.model).is_some(),
+            "--reload cannot redo a load that has an id",
+            "give it a new id",
+        );
+        let reads_stdin = |job: &Job<'_>| matches!(&job.request.model.source, Input::Files(files) if files.is_stdin());
+        let readers = jobs.iter().filter(|job| reads_stdin(job)).count();
+        refuse(
+            &|job| readers > 1 && reads_stdin(job),
+            "only one model in a run can read standard input",
+            "name one of them",
         );
         let takes_range =
             jobs.iter().any(|job| is_windowed(job.request.model) || reloads_fully(&job.request.model.target));
