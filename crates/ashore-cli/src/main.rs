@@ -33,6 +33,13 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
+    // A panic on a worker, such as the Parquet decoder's on a damaged file, is caught and reported as an error.
+    let (print, main) = (std::panic::take_hook(), std::thread::current().id());
+    std::panic::set_hook(Box::new(move |panic| {
+        if std::thread::current().id() == main {
+            print(panic)
+        }
+    }));
     let output = Output { json: cli.json };
     let result = match tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build() {
         Ok(runtime) => {
