@@ -7,7 +7,7 @@ use crate::model::{ColumnNames, Index, Model, WriteMode};
 use crate::names::{clean, fit, listed, shown};
 use crate::source::{Shape, collision};
 use crate::types::{ColumnType, TypeName};
-use crate::validate::{key_columns, window_column};
+use crate::validate::{is_windowed, key_columns, reloads_fully, window_column};
 use crate::{Error, Result};
 
 /// A type as one destination stores it.
@@ -157,7 +157,9 @@ impl Layout {
 
         let (mut written, mut notices) = (Vec::new(), Vec::new());
         let mut taken: HashMap<String, &str> = HashMap::new();
-        for source in &shape.columns {
+        for source in
+            shape.columns.iter().filter(|source| !source.only_earlier || finder.find(&source.spelling).is_some())
+        {
             let found =
                 finder.find(&source.spelling).filter(|found| declared.is_empty() || declared.contains_key(&found.name));
             let Some(column) = found else { return Err(unplaced(&source.spelling, &columns, !declared.is_empty())) };
@@ -191,8 +193,7 @@ impl Layout {
         }
 
         let layout = Self { columns, written, keys, primary_key, window_column, indexes, notices };
-        let needed =
-            layout.keys.iter().chain(layout.window_column.iter().filter(|_| crate::validate::is_windowed(model)));
+        let needed = layout.keys.iter().chain(layout.window_column.iter().filter(|_| is_windowed(model)));
         let strict = declared.iter().filter(|(_, declared)| !declared.nullable).map(|(name, _)| name);
         let strict =
             strict.filter(|name| layout.column(name).is_some_and(|column| !column.defaulted && !column.generated));
@@ -207,26 +208,30 @@ impl Layout {
 
     /// A load writes NULL for a column that only some of its files have. Alone, such a file would have left the old
     /// value or given the default, and a table must not depend on which files happened to arrive together.
-    pub fn refuse_uneven_files(&self, shape: &Shape, mode: WriteMode) -> Result<()> {
-        let matters = |source: &str| {
-            self.written.iter().any(|it| it.source == source && (mode != WriteMode::Append || it.column.defaulted))
-        };
-        match shape
-            .columns
-            .iter()
-            .find_map(|column| column.lacking_in.as_ref().filter(|_| matters(&column.name)).zip(Some(column)))
-        {
-            None => Ok(()),
-            Some((file, column)) => {
-                let message = format!(
-                    "{file} lacks the column {}, which another file has, and would set it to NULL",
-                    shown(&column.spelling)
-                );
-                Err(Error::input(message).with_hint(
-                    "set `files_per_load` (--files-per-load) to 1, so that each file writes only its own columns",
-                ))
+    pub fn refuse_uneven_files(&self, shape: &Shape, model: &Model, has_table: bool) -> Result<()> {
+        let replaces = is_windowed(model) || reloads_fully(&model.target);
+        let upserts = model.target.write_mode == WriteMode::UpsertNoDelete;
+        for source in shape.columns.iter().filter(|source| source.lacking_in.is_some()) {
+            let file = match self.written.iter().find(|written| written.source == source.name) {
+                Some(written) if written.column.defaulted || (upserts && has_table && !replaces) => &source.lacking_in,
+                // With no old rows, only a row of an earlier file can be overwritten.
+                Some(_) if upserts => &source.dropped_in,
+                _ => continue,
+            };
+            if let Some(file) = file {
+                let name = shown(&source.spelling);
+                let error = Error::input(format!(
+                    "{file} lacks the column {name}, which another file has, and would set it to NULL"
+                ));
+                return Err(error.with_hint(match replaces {
+                    true => "give the files the same columns",
+                    false => {
+                        "set `files_per_load` (--files-per-load) to 1, so that each file writes only its own columns"
+                    }
+                }));
             }
         }
+        Ok(())
     }
 
     pub fn column(&self, name: &str) -> Option<&TableColumn> {

@@ -1,6 +1,6 @@
 //! The contract of a source.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -96,7 +96,7 @@ pub enum Depth {
     Full,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct SourceColumn {
     /// Cleaned.
     pub name: String,
@@ -106,6 +106,10 @@ pub struct SourceColumn {
     pub ty: Option<ColumnType>,
     /// A file that lists its columns, and not this one.
     pub lacking_in: Option<String>,
+    /// Such a file that comes after one that has it.
+    pub dropped_in: Option<String>,
+    /// Whether only rows that were loaded before have it, so that nothing is lost if the table does not.
+    pub only_earlier: bool,
 }
 
 /// The columns of a source, in the order they first appear.
@@ -120,6 +124,17 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// Adds the columns that only the loaded part of a grown file has. Its new rows are NULL in them, as they would
+    /// be if the file were read at once.
+    pub fn add_earlier(&mut self, style: ColumnNames, spellings: impl IntoIterator<Item = String>) {
+        let mut known: HashSet<_> = self.columns.iter().map(|column| column.name.clone()).collect();
+        for spelling in spellings {
+            let name = clean(&spelling, style);
+            if known.insert(name.clone()) {
+                self.columns.push(SourceColumn { name, spelling, only_earlier: true, ..SourceColumn::default() });
+            }
+        }
+    }
     /// Adds the columns of one file, matching them by their cleaned names. `lists_columns` is false for a format in
     /// which leaving a column out is a way to write NULL.
     pub fn add(
@@ -141,13 +156,20 @@ impl Shape {
             }
             match known.get(&name).map(|&at| &mut self.columns[at]) {
                 Some(column) => column.ty = [column.ty, ty].into_iter().flatten().reduce(ColumnType::widen),
-                None => self.columns.push(SourceColumn { name, spelling, ty, lacking_in: self.first_listing.clone() }),
+                None => self.columns.push(SourceColumn {
+                    name,
+                    spelling,
+                    ty,
+                    lacking_in: self.first_listing.clone(),
+                    ..SourceColumn::default()
+                }),
             }
         }
         if lists_columns && !seen.is_empty() {
             self.first_listing.get_or_insert_with(|| label.to_owned());
             for column in self.columns.iter_mut().filter(|column| !seen.contains_key(&column.name)) {
                 column.lacking_in.get_or_insert_with(|| label.to_owned());
+                column.dropped_in.get_or_insert_with(|| label.to_owned());
             }
         }
         Ok(())

@@ -40,6 +40,11 @@ impl Content {
         Ok(Self { file: Arc::new(file), label: label.into(), len: metadata.len(), modified: metadata.modified().ok() })
     }
 
+    /// Only its first bytes.
+    pub fn first(&self, bytes: u64) -> Self {
+        Self { len: self.len.min(bytes), ..self.clone() }
+    }
+
     pub fn reader(&self, position: u64) -> Reader {
         Reader { content: self.clone(), position }
     }

@@ -40,12 +40,15 @@ pub fn list(spec: &Files) -> Result<Listing> {
     } else {
         walk.named(path)?;
     }
+    while let Some(link) = walk.linked_folders.pop() {
+        walk.folder(&link)?;
+    }
 
     let absolute = |path: &Path| std::path::absolute(path).map(normalised).map_err(|error| failed(path, &error));
     let root = spec.root.as_deref().filter(|_| Path::new(&spec.path).is_relative()).map(absolute).transpose()?;
     let (mut files, mut seen) = (Vec::new(), HashSet::new());
     // A file that is there under its own name is listed by it, and not by a link that may move on.
-    walk.files.sort_by_cached_key(|path| (path.is_symlink(), path.clone()));
+    walk.files.sort_by_cached_key(|path| (path.ancestors().filter(|part| part.is_symlink()).count(), path.clone()));
     for path in walk.files {
         let location = fs::canonicalize(&path).map_err(|error| failed(&path, &error))?;
         let metadata = fs::metadata(&location).map_err(|error| failed(&path, &error))?;
@@ -81,6 +84,8 @@ struct Walk {
     any_extension: bool,
     files: Vec<PathBuf>,
     folders: HashSet<PathBuf>,
+    /// Walked last, so that a folder that is there under its own name is listed by it.
+    linked_folders: Vec<PathBuf>,
     passed_over: BTreeSet<String>,
     /// The first folder that is named like `year=2025`.
     partition: Option<String>,
@@ -90,6 +95,10 @@ impl Walk {
     /// A file or folder that the user's path names.
     fn named(&mut self, path: PathBuf) -> Result<()> {
         if fs::metadata(&path).map_err(|error| failed(&path, &error))?.is_dir() {
+            if path.is_symlink() {
+                self.linked_folders.push(path);
+                return Ok(());
+            }
             return self.folder(&path);
         }
         self.files.push(path);
@@ -101,6 +110,7 @@ impl Walk {
         let (fixed, wild) = parts.split_at(parts.iter().take_while(|part| !part.contains(WILDCARDS)).count());
         let start = fixed.iter().fold(spec.base.clone().unwrap_or_default(), |start, part| start.join(&**part));
         fs::metadata(Path::new(".").join(&start)).map_err(|error| failed(&start, &error))?;
+        start.ancestors().try_for_each(refuse_delta)?;
         let pattern = Path::new(&glob::Pattern::escape(&start.to_string_lossy())).join(wild.join("/"));
         let matches = glob::glob(&pattern.to_string_lossy())
             .map_err(|error| Error::input(format!("{} is not a valid glob: {}", redact(&spec.path), error.msg)))?;
@@ -118,7 +128,8 @@ impl Walk {
                 self.enter(&folder)?;
                 folder.push(part);
                 let name = part.as_os_str().to_string_lossy();
-                let is_odd = name.starts_with('.') || (name.starts_with('_') && by_extension(&*name).is_none());
+                let is_odd = name.starts_with('.')
+                    || (name.starts_with('_') && (by_extension(&*name).is_none() || folder.is_dir()));
                 if is_odd && !is_asked_for(&name) {
                     self.pass_over(&name);
                     continue 'matches;
@@ -131,10 +142,7 @@ impl Walk {
 
     /// Looks at what a folder on the way to a file says about it.
     fn enter(&mut self, folder: &Path) -> Result<()> {
-        if folder.join("_delta_log").exists() {
-            return Err(Error::input(format!("{} is a Delta table", folder.display()))
-                .with_hint("its files include deleted rows, so it cannot be read as a plain folder"));
-        }
+        refuse_delta(folder)?;
         let name = folder.file_name().and_then(OsStr::to_str).filter(|name| name.contains('='));
         self.partition = self.partition.take().or(name.map(str::to_owned));
         Ok(())
@@ -169,6 +177,14 @@ impl Walk {
         }
         Ok(())
     }
+}
+
+fn refuse_delta(folder: &Path) -> Result<()> {
+    if folder.join("_delta_log").exists() {
+        return Err(Error::input(format!("{} is a Delta table", Path::new(".").join(folder).display()))
+            .with_hint("its files include deleted rows, so it cannot be read as a plain folder"));
+    }
+    Ok(())
 }
 
 /// Removes `.` and `..` without following links.

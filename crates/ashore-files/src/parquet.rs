@@ -38,6 +38,10 @@ impl ParquetFile {
         Ok(Self { content, metadata })
     }
 
+    pub fn has_rows(&self) -> bool {
+        self.metadata.metadata().row_groups().iter().any(|group| group.num_rows() > 0)
+    }
+
     pub fn columns(&self) -> Result<Columns> {
         let fields = self.metadata.schema().fields().iter();
         let columns = fields.map(|field| Ok((field.name().clone(), ColumnType::from_arrow(field)?)));

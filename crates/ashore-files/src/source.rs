@@ -70,9 +70,11 @@ impl Entry {
 
 /// What `describe` learns, piece by piece.
 enum Clue {
-    /// A file begins, which lists its columns or does not.
+    /// A file begins, and whether it has rows under a list of columns.
     File(Arc<str>, bool),
     Columns(Columns),
+    /// The columns of a part that was loaded before.
+    Earlier(Columns),
     Notice(String),
     /// Some of the data was not looked at.
     Sampled,
@@ -111,7 +113,7 @@ impl FileSource {
     async fn shape(&self, parts: &[Part], depth: Depth) -> Result<Shape> {
         let (entries, format) = (self.entries(parts), self.spec.format);
         let mut clues = ordered(move |jobs| gather(&entries, format, depth, jobs));
-        let mut shape = Shape::default();
+        let (mut shape, mut earlier) = (Shape::default(), Vec::new());
         let (mut file, mut columns, mut places) =
             ((Arc::from(""), false), Columns::new(), HashMap::<String, usize>::new());
         while let Some(clue) = clues.try_next().await? {
@@ -137,9 +139,11 @@ impl FileSource {
                 Clue::Notice(notice) if !shape.notices.contains(&notice) => shape.notices.push(notice),
                 Clue::Notice(_) => {}
                 Clue::Sampled => shape.sampled = true,
+                Clue::Earlier(seen) => earlier.extend(seen.into_iter().map(|(name, _)| name)),
             }
         }
         shape.add(&file.0, file.1, self.style, columns)?;
+        shape.add_earlier(self.style, earlier);
         Ok(shape)
     }
 }
@@ -154,15 +158,29 @@ fn gather(entries: &[Entry], format: Option<Format>, depth: Depth, jobs: &Jobs<C
     };
     for entry in entries {
         let (content, opened) = entry.open(format)?;
-        let is_json = matches!(opened, Opened::JsonLines(_));
-        tell(Clue::File(content.label.clone(), !is_json))?;
+        let lists_columns = match &opened {
+            Opened::Csv(file) => file.framing().0 < content.len,
+            Opened::Parquet(file) => file.has_rows(),
+            Opened::JsonLines(_) => false,
+        };
+        tell(Clue::File(content.label.clone(), lists_columns))?;
         // Any line of JSON may have a key of its own, so all of it is always read, also what was loaded before.
         let (file, budget): (Arc<dyn TextFile>, _) = match opened {
             Opened::Parquet(file) => {
                 tell(Clue::Columns(file.columns()?))?;
                 continue;
             }
-            Opened::JsonLines(file) => (file, &mut { usize::MAX }),
+            Opened::JsonLines(file) => {
+                if let Some(mark) = entry.after() {
+                    let loaded = Arc::new(JsonLinesFile::open(content.first(mark.bytes))?);
+                    let mut blocks = text::blocks(&*loaded, None, BLOCK_BYTES)?;
+                    while let Some(block) = blocks.next(|bytes| loaded.cut(bytes))? {
+                        let loaded = loaded.clone();
+                        jobs.push(move || loaded.infer(&block).map(Clue::Earlier))?;
+                    }
+                }
+                (file, &mut { usize::MAX })
+            }
             Opened::Csv(file) => {
                 tell(Clue::Columns(file.columns()))?;
                 file.notice().map(Clue::Notice).into_iter().try_for_each(tell)?;
@@ -170,7 +188,7 @@ fn gather(entries: &[Entry], format: Option<Format>, depth: Depth, jobs: &Jobs<C
             }
         };
         if *budget > 0 {
-            let mut blocks = text::blocks(&*file, entry.after().filter(|_| !is_json), BLOCK_BYTES)?;
+            let mut blocks = text::blocks(&*file, entry.after(), BLOCK_BYTES)?;
             while *budget > 0 {
                 let Some(block) = blocks.next(|bytes| file.cut(bytes))? else { break };
                 *budget = budget.saturating_sub(block.bytes.len());
@@ -223,8 +241,9 @@ impl Source for FileSource {
     async fn describe(&self, parts: &[Part], depth: Depth) -> Result<Shape> {
         let shape = self.shape(parts, depth).await?;
         // Text takes any value, so a column that the sample left empty would never show that it was guessed wrong.
-        let undecided =
-            depth == Depth::Sample && shape.sampled && shape.columns.iter().any(|column| column.ty.is_none());
+        let undecided = depth == Depth::Sample
+            && shape.sampled
+            && shape.columns.iter().any(|column| column.ty.is_none() && !column.only_earlier);
         if undecided { self.shape(parts, Depth::Full).await } else { Ok(shape) }
     }
 

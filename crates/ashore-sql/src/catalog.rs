@@ -35,6 +35,8 @@ pub struct LiveTable {
     /// Why the bulk path may not write into it.
     pub refuses_bulk: Option<&'static str>,
     pub has_triggers: bool,
+    /// Whether it may answer a broken constraint by dropping or deleting a row.
+    pub has_conflict_rule: bool,
     /// Whether it has a foreign key.
     pub is_child: bool,
     /// The foreign keys that point at it.

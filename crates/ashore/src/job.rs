@@ -97,9 +97,7 @@ impl Job<'_> {
             _ => columns,
         };
         let layout = Layout::new(model, &shape, columns, basis.fills_nulls && existing.is_some(), &limits)?;
-        if existing.is_some() && self.request.window.is_none() && !reloads_fully(&model.target) {
-            layout.refuse_uneven_files(&shape, model.target.write_mode)?;
-        }
+        layout.refuse_uneven_files(&shape, model, existing.is_some())?;
         let gets_one_try = !self.source.can_reread() && !matches!(model.target.staging, Staging::Never);
         let load = Load {
             id: id.to_owned(),

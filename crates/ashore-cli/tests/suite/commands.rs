@@ -141,17 +141,24 @@ fn a_link_that_moves_on_loads_each_file_once(world: &World) {
         world.run(&format!("load {path} URL --table s.t")).changed([1, 0, 0]);
         world.run("load in URL --table s.t").skipped();
     }
-    world.expect(&["1", "2", "3"]);
+    for day in 4..=6 {
+        world.write(&format!("in/d{day}/f.csv"), format!("id\n{day}\n"));
+        let _ = std::fs::remove_file(world.path("in/current"));
+        let _ = std::fs::remove_dir_all(world.path(format!("in/d{}", day - 2)));
+        std::os::unix::fs::symlink(format!("d{day}"), world.path("in/current")).unwrap();
+        world.run("load in URL --table s.t").changed([1, 0, 0]);
+    }
+    world.expect(&["1", "2", "3", "4", "5", "6"]);
 }
 
 fn other_writers_folders_are_not_misread(world: &World) {
     world.write("in/year=2025/a.csv", "id\n1\n");
-    world.write("in/_temporary/0/a.csv", "id\n1\n");
+    world.write("in/_temporary.csv/0/a.csv", "id\n1\n");
     for (at, path) in ["in", "in/*", "in/**/*.csv"].into_iter().enumerate() {
         world.run(&format!("load {path} URL --table t{at}")).changed([1, 0, 0]).said(&["_temporary", "year=2025"]);
     }
     world.write("in/_delta_log/0.json", "{}");
-    for path in ["in", "in/*/*.csv", "**/a.csv"] {
+    for path in ["in", "in/*/*.csv", "**/a.csv", "in/year=2025/*.csv"] {
         world.run(&format!("load {path} URL --table t")).failed(&["in is a Delta table"]);
     }
 }

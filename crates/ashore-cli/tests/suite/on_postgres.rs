@@ -149,7 +149,7 @@ fn a_domain_or_alias_is_as_exact_as_its_base_type(world: &World) {
         ("char", "a", "a "),
     ] {
         world.target(&format!(
-            "write_mode: upsert, keys: id, columns: [{{name: id, type: int}}, {{name: v, type: '{ty}'}}]"
+            "write_mode: upsert, keys: [id, v], columns: [{{name: id, type: int}}, {{name: v, type: '{ty}'}}]"
         ));
         world.write("in/a.csv", format!("id,v\n1,{bad}\n"));
         world.run("run").failed(&["line 2", bad]);

@@ -62,7 +62,11 @@ fn keys_in_another_form_are_never_doubled(world: &World) {
         load(world, &format!("id\n{incoming}\n"), "--mode upsert --key id").failed(&["another form"]);
     }
     world.sql("DROP TABLE {t}");
-    load(world, "id\n1.5\n0.123456789012345678901\n", "--mode upsert --key id").changed([2, 0, 0]);
+    let long = "id\n1.50\n0.123456789012345678901\n";
+    load(world, long, "").changed([2, 0, 0]);
+    load(world, long, "--mode upsert --key id").failed(&["another form", "1.50"]);
+    load(world, long, "--mode upsert --key id --truncate").changed([2, 0, 2]);
+    load(world, "id\n1.5\n", "--mode upsert --key id").changed([0, 0, 0]);
     load(world, "id\n1.50\n", "--mode upsert --key id").changed([0, 0, 0]);
 }
 
@@ -84,6 +88,7 @@ fn names_ignore_letter_case(world: &World) {
 fn a_table_s_own_conflict_rule_costs_an_upsert_no_row(world: &World) {
     world.sql("CREATE TABLE {t} (id INTEGER PRIMARY KEY ON CONFLICT IGNORE, v TEXT UNIQUE ON CONFLICT REPLACE)");
     load(world, "id,v\n1,a\n1,b\n", "--mode upsert --key id").changed([1, 0, 0]);
+    world.sql("CREATE TRIGGER idle AFTER DELETE ON {t} BEGIN SELECT 1; END");
     load(world, "id,v\n2,b\n", "--mode upsert --key id").failed(&["UNIQUE"]);
     world.expect(&["1|b"]);
 }

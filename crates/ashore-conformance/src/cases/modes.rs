@@ -12,6 +12,7 @@ pub fn all() -> Vec<Case> {
         an_upserted_row_may_change_its_partition_value,
         an_upsert_leaves_other_columns_alone,
         a_duplicate_key_fails_an_append,
+        a_new_index_is_held_to_the_new_rows,
         each_instant_is_in_exactly_one_window,
         a_window_is_deleted_once_however_many_batches_come,
         a_window_that_is_now_empty_loses_its_rows,
@@ -89,6 +90,14 @@ fn an_upsert_leaves_other_columns_alone(world: &World) {
     world.run("run").changed([1, 1, 0]);
     world.expect(&["1|b|mine", "2|c|new"]);
     assert_eq!(world.store.indexes("s", "t"), ["t_uq"]);
+}
+
+fn a_new_index_is_held_to_the_new_rows(world: &World) {
+    world.set_up("CREATE TABLE {t} (id bigint, v text); INSERT INTO {t} VALUES (1, 'a'), (2, 'a')");
+    world.target(&format!("{UPSERT}, indexes: [{{columns: v, unique: true}}]"));
+    world.write("in/a.csv", "id,v\n2,b\n");
+    world.run("run").changed([0, 1, 0]);
+    assert_eq!(world.store.indexes("s", "t"), ["t_uq", "t_v_idx"]);
 }
 
 fn a_duplicate_key_fails_an_append(world: &World) {
@@ -198,7 +207,7 @@ fn files_with_other_columns_never_null_each_other_s(world: &World) {
     world.set_up("CREATE TABLE {t} (id bigint, v text DEFAULT 'new'); INSERT INTO {t} VALUES (1, 'old')");
     world.write("in/a.csv", "id\n1\n");
     world.write("in/b.csv", "id,v\n2,b\n");
-    for mode in ["append", "upsert --key id"] {
+    for mode in ["append", "append --truncate", "upsert --key id"] {
         world.run(&format!("load in URL --table s.t --mode {mode}")).failed(&["in/a.csv lacks the column \"v\""]);
     }
     world.run("load in URL --table s.t --mode upsert --key id --files-per-load 1").changed([1, 0, 0]);
@@ -210,6 +219,16 @@ fn files_with_other_columns_never_null_each_other_s(world: &World) {
     world.append("in/c.jsonl", "{\"id\": 2}\n");
     world.run("load in URL --table s.t --mode upsert --key id").changed([0, 1, 0]);
     world.expect(&["1|old", "2|NULL"]);
+    world.sql("ALTER TABLE {t} DROP COLUMN v");
+    world.append("in/c.jsonl", "{\"id\": 3}\n");
+    world.run("load in URL --table s.t --mode upsert --key id").changed([1, 0, 0]);
+
+    // A new table may get a column from a later file, but not lose a value to one.
+    world.write("in/c.jsonl", "");
+    world.write("in/d.csv", "id\n");
+    world.run("load in URL --table s.u --mode upsert --key id").changed([2, 0, 0]);
+    world.append("in/d.csv", "2\n");
+    world.run("load in URL --table s.w --mode upsert --key id").failed(&["in/d.csv lacks"]);
 }
 
 fn an_existing_table_keeps_its_names_types_and_defaults(world: &World) {

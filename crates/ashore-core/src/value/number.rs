@@ -123,7 +123,7 @@ impl<'a> Number<'a> {
     /// Whether a 64-bit integer or float gives this number back. `text` is what it was parsed from.
     pub fn is_short(&self, text: &str) -> bool {
         (self.exponent.is_none() && self.whole.len() + self.fraction.len() <= f64::DIGITS as usize)
-            || text.parse::<f64>().is_ok_and(|float| self.is_shortest(float))
+            || (!self.is_integer() && text.parse::<f64>().is_ok_and(|float| self.is_shortest(float)))
             || self.to_i64().is_some()
     }
 

@@ -130,7 +130,7 @@ fn comparable<'a>(
         let select =
             format!("SELECT CAST({name} AS TEXT) FROM {table} WHERE {} LIMIT 1", cx.dialect.incomparable(column)?);
         let message = format!("the column {} holds a value in another form than this load writes", shown(&column.name));
-        let hint = "reload the table with --truncate, or rewrite its values in the form that ashore documents";
+        let hint = "rewrite its values in the form that ashore documents, or empty the table and reload it";
         Some(Role::Guard(Error::destination(message).with_hint(hint)).of(select))
     })
 }
@@ -198,7 +198,13 @@ impl<'a> Merge<'a> {
     }
 
     fn equal<'n>(&self, alias: &str, columns: impl IntoIterator<Item = &'n String>) -> String {
-        joined(columns, " AND ", |name| format!("{alias}.{0} = s.{0}", self.cx.dialect.quote(name)))
+        joined(columns, " AND ", |name| {
+            let (dialect, stored) = (self.cx.dialect, self.cx.load.layout.column(name).map(|column| &column.stored));
+            match stored.filter(|stored| !dialect.bulk_takes(stored)) {
+                Some(stored) => format!("CAST({alias}.{0} AS {1}) = s.{0}", dialect.quote(name), stored.base),
+                None => format!("{alias}.{0} = s.{0}", dialect.quote(name)),
+            }
+        })
     }
 
     /// True when no staged row has this row's key and its values in `also`.
@@ -263,12 +269,13 @@ impl<'a> Merge<'a> {
         guard.into_iter().chain(steps.into_iter().flatten()).collect()
     }
 
-    /// An upsert deletes and drops nothing, whatever the table says. The words would overrule its triggers too.
+    /// An upsert deletes and drops nothing, whatever the table says. The words overrule its triggers too, so they
+    /// are used only where they are needed.
     fn strict(&self) -> &'static str {
-        let has_triggers = self.cx.facts.table.as_ref().is_some_and(|table| table.has_triggers);
+        let has_rule = self.cx.facts.table.as_ref().is_some_and(|table| table.has_conflict_rule);
         let is_keyed =
             self.cx.load.target.write_mode == WriteMode::UpsertNoDelete || self.cx.landing == Landing::DeleteByKey;
-        if is_keyed && !has_triggers { self.cx.dialect.traits().fail_on_conflict } else { "" }
+        if is_keyed && has_rule { self.cx.dialect.traits().fail_on_conflict } else { "" }
     }
 
     fn points_at_itself(&self) -> bool {

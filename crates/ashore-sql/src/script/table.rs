@@ -33,13 +33,15 @@ pub fn steps(cx: &Context<'_>, staged: bool) -> TableSteps {
     let wanted = indexes::missing(cx);
     if !cx.landing.makes_table() {
         let create =
-            wanted.iter().map(|index| dialect.create_index(&cx.target, &index.name, &index.columns, index.kind));
-        if staged && matches!(cx.landing, Landing::Keep | Landing::DeleteByKey) {
-            steps.before_merge.extend(plain(create));
-        } else if !wanted.is_empty() {
-            // Rows that the load deletes may break a key, so it comes after them.
-            steps.take_over.extend(plain(dialect.check_deferred().into_iter().chain(create)));
-        }
+            |index: &&indexes::NewIndex| dialect.create_index(&cx.target, &index.name, &index.columns, index.kind);
+        // The old rows may break an index that the new ones keep, so only what the merge needs comes before it.
+        let merges = staged && matches!(cx.landing, Landing::Keep | Landing::DeleteByKey);
+        let (early, late): (Vec<_>, Vec<_>) =
+            wanted.iter().partition(|index| merges && index.columns == cx.load.layout.keys);
+        steps.before_merge.extend(plain(early.iter().map(create)));
+        steps.take_over.extend(plain(
+            dialect.check_deferred().filter(|_| !late.is_empty()).into_iter().chain(late.iter().map(create)),
+        ));
         let unique = |index: &indexes::NewIndex| if index.kind == IndexKind::Plain { "" } else { "unique " };
         steps
             .notices

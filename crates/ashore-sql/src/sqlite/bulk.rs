@@ -15,7 +15,7 @@ use rusqlite::types::ValueRef;
 
 use super::SqliteDialect;
 use super::driver::translate;
-use super::types::Affinity;
+use super::types::{Affinity, keeps_any_scale};
 use crate::dialect::Dialect;
 use crate::driver::Bulk;
 use crate::statement::joined;
@@ -101,7 +101,7 @@ impl<'a> Values<'a> {
             Affinity::None => ty == ColumnType::ShortNumeric,
             _ => true,
         };
-        let is_free_scale = matches!(ty, ColumnType::Numeric | ColumnType::Decimal { precision: 39.., .. });
+
         let kind = match array.data_type() {
             DataType::Boolean => {
                 array.as_boolean_opt().map(|values| Kind::Integer(Box::new(|row| values.value(row).into())))?
@@ -114,7 +114,7 @@ impl<'a> Values<'a> {
             DataType::Binary => Kind::Bytes,
             DataType::FixedSizeBinary(_) => Kind::Formatted(uuid_writer(array)?),
             DataType::Utf8 | DataType::Decimal128(..) if converts => Kind::Converted(writer(array)?),
-            DataType::Utf8 | DataType::Decimal128(..) if is_key && is_free_scale => {
+            DataType::Utf8 | DataType::Decimal128(..) if is_key && keeps_any_scale(ty) => {
                 Kind::Formatted(without_trailing_zeros(writer(array)?))
             }
             DataType::Utf8 => Kind::Text(array.as_string_opt()?),

@@ -80,6 +80,12 @@ pub fn describe(connection: &Connection, relation: &Relation) -> Result<Option<L
         children: rows(connection, sql, &name)?.iter().map(key).collect(),
         indexes,
         unseen_children: Vec::new(),
+        has_conflict_rule: !rows(
+            connection,
+            "SELECT 1 FROM sqlite_schema WHERE name = ?1 AND sql LIKE '%conflict%'",
+            &name,
+        )?
+        .is_empty(),
         may_index: !is_view && !found.flag(3),
         may_key: !is_view && !found.flag(3),
         columns,

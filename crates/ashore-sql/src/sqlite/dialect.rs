@@ -87,12 +87,15 @@ impl Dialect for SqliteDialect {
         format!("({}) IS NOT ({})", row("t"), row("s"))
     }
 
-    /// Times and UUIDs are text here, which other programs write in other forms. And in a column without a type, the
+    /// Times, UUIDs and long decimals are text here, which other programs write in other forms. And in a column without a type, the
     /// number 1 and the text `1` are different values.
     fn incomparable(&self, column: &TableColumn) -> Option<String> {
         let (name, ty) = (self.quote(&column.name), column.stored.ty);
         let is_untyped = types::described(column.stored.native.clone()).ty == ColumnType::Any;
         let forms: &[&str] = match ty {
+            _ if types::keeps_any_scale(ty) && column.stored.base != "NUMERIC" => {
+                return Some(format!("typeof({name}) IN ('integer', 'real') OR {name} GLOB '*.*0' OR {name} = '-0'"));
+            }
             _ if column.inferred && !is_untyped => return None,
             ColumnType::Date => &["9999-99-99"],
             ColumnType::Time(_) => &["99:99:99", "99:99:99.999999"],
@@ -100,11 +103,7 @@ impl Dialect for SqliteDialect {
             ColumnType::TimestampTz(_) => &["9999-99-99 99:99:99+00:00", "9999-99-99 99:99:99.999999+00:00"],
             ColumnType::Uuid => return Some(format!("length({name}) <> 36 OR {name} GLOB '*[A-F]*'")),
             _ if !is_untyped => return None,
-            ColumnType::Text(_)
-            | ColumnType::Json
-            | ColumnType::Numeric
-            | ColumnType::Decimal { .. }
-            | ColumnType::Bytes => {
+            ColumnType::Text(_) | ColumnType::Json | ColumnType::Decimal { .. } | ColumnType::Bytes => {
                 return Some(format!("typeof({name}) IN ('integer', 'real')"));
             }
             _ => return Some(format!("typeof({name}) IN ('text', 'blob')")),

@@ -41,6 +41,11 @@ impl Affinity {
     }
 }
 
+/// Whether one value of this type can come as `1.5` and as `1.50`.
+pub fn keeps_any_scale(ty: ColumnType) -> bool {
+    matches!(ty, ColumnType::Numeric | ColumnType::Decimal { precision: 39.., .. })
+}
+
 pub fn stored(ty: ColumnType) -> StoredType {
     described(match ty {
         ColumnType::Decimal { precision: precision @ 16.., scale } => format!("DECIMAL_TEXT({precision},{scale})"),
