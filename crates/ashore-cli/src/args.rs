@@ -1,10 +1,10 @@
 //! The command line.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use ashore::{ColumnNames, Files, Format, OnChangedFile, ReplaceStrategy, Staging, WriteMode};
+use ashore::{ColumnNames, Files, Format, Method, OnChangedFile, ReplaceStrategy, Staging, WriteMode};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 /// Loads tables atomically, exactly once, with exact values.
@@ -22,7 +22,7 @@ pub struct Cli {
     #[arg(long, global = true, help_heading = GLOBAL)]
     pub json: bool,
 
-    /// The clock, for stamps and file ages: a date or a timestamp, in UTC unless it has an offset
+    /// The clock, for windows, stamps and file ages: a date or a timestamp, in UTC unless it has an offset
     #[arg(long, global = true, env = "ASHORE_NOW", value_name = "T", help_heading = GLOBAL)]
     pub now: Option<String>,
 
@@ -35,16 +35,43 @@ pub struct Cli {
     pub table_suffix: Option<String>,
 }
 
+const FILE_FLAGS: [&str; 5] = ["format", "on_changed_file", "min_age", "files_per_load", "load_id"];
 const GLOBAL: &str = "Global options";
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Load files into a table, with no project file
+    /// Load files, a table or a query into a table, with no project file
     Load(Box<Load>),
     /// Do the project's loads that are due
     Run(Run),
     /// Show the loads that are due, with their route and SQL, and write nothing
     Plan(Run),
+    /// Load a range of one model again, in chunks; if it is interrupted, the same command goes on
+    Replay(Replay),
+    /// Show each model's coverage, gaps, watermark, last loads and errors
+    Status(Selection),
+    /// Forget or set a model's state, and leave its rows alone
+    Reset {
+        #[command(flatten)]
+        one: One,
+        /// Forget only the windows from here on
+        #[arg(long, value_name = "T", allow_negative_numbers = true)]
+        since: Option<String>,
+        /// Forget only the windows before this
+        #[arg(long, value_name = "T", allow_negative_numbers = true)]
+        until: Option<String>,
+        /// Set the watermark; with several columns, give COLUMN=VALUE once for each
+        #[arg(long, value_name = "V", allow_negative_numbers = true)]
+        watermark: Vec<String>,
+    },
+    /// Drop a model's table and its state
+    Drop {
+        #[command(flatten)]
+        one: One,
+        /// Do not ask first
+        #[arg(short, long)]
+        yes: bool,
+    },
     /// Check the project file, and touch no database
     Check,
     /// Write a small project that runs as it is
@@ -80,13 +107,41 @@ pub enum RowFormat {
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct Selection {
     /// The models to take [default: all]
     #[arg(value_name = "MODEL")]
     pub models: Vec<String>,
 
+    /// Take only those with these tags: [a & b] both, [a|b] or [a][b] either, not: negates, r: reloads
+    #[arg(long, env = "TAGS", value_name = "EXPR")]
+    pub tags: Option<String>,
+}
+
+#[derive(Args)]
+pub struct One {
+    /// The model's name
+    pub model: String,
+
+    /// Go on without a schema suffix although the project has `require_suffix`
+    #[arg(long)]
+    pub production: bool,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub selection: Selection,
+
     #[command(flatten)]
     pub range: Range,
+
+    /// How many models run at a time [default: 1]
+    #[arg(short, long, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+
+    /// Start no load once one has failed
+    #[arg(long)]
+    pub fail_fast: bool,
 
     /// Run without a schema suffix although the project has `require_suffix`
     #[arg(long)]
@@ -94,14 +149,48 @@ pub struct Run {
 }
 
 #[derive(Args)]
+pub struct Replay {
+    #[command(flatten)]
+    pub one: One,
+
+    /// Where the range starts: a date, a timestamp or an integer
+    #[arg(long, value_name = "A", allow_negative_numbers = true)]
+    pub start: String,
+
+    /// Where it ends, which is left out
+    #[arg(long, value_name = "B", allow_negative_numbers = true)]
+    pub end: String,
+
+    /// The step between chunks, such as "1 month" or 10000 [default: the model's windows, else one chunk]
+    #[arg(long, value_name = "STEP")]
+    pub chunk: Option<String>,
+
+    /// The column that the range is of [default: the first watermark column, or the window column]
+    #[arg(long, value_name = "C")]
+    pub chunk_column: Option<String>,
+
+    /// Move the watermark forward with each chunk
+    #[arg(long)]
+    pub save_watermark: bool,
+
+    /// Under append, take a range that the table has rows in
+    #[arg(long)]
+    pub allow_duplicates: bool,
+}
+
+#[derive(Args)]
 pub struct Range {
-    /// The start of the window that recreate_partition replaces: a date, a timestamp or an integer
+    /// Take only the windows from here on: a date, a timestamp or an integer
     #[arg(long, value_name = "T", allow_negative_numbers = true)]
     pub since: Option<String>,
 
-    /// The end of that window, which is left out
+    /// Take only the windows before this
     #[arg(long, value_name = "T", allow_negative_numbers = true)]
     pub until: Option<String>,
+
+    /// Take only the last complete window
+    #[arg(long)]
+    pub latest: bool,
 
     /// Load files and windows again although they are done; under append that duplicates rows
     #[arg(long)]
@@ -110,15 +199,31 @@ pub struct Range {
 
 #[derive(Args)]
 pub struct Load {
-    /// A file, a folder, a glob in quotes, or - for standard input
+    /// A file, a folder, a glob in quotes, - for standard input, or the URL of a database
     pub source: String,
 
     /// sqlite:PATH or postgres://USER@HOST/DATABASE
     pub dest: String,
 
-    /// The table; put double quotes around a part that has a dot in it
-    #[arg(long, value_name = "[SCHEMA.]NAME")]
-    pub table: String,
+    /// The table; put double quotes around a part that has a dot in it [default: the name of --source-table]
+    #[arg(long, value_name = "[SCHEMA.]NAME", required_unless_present = "source_table")]
+    pub table: Option<String>,
+
+    /// The table to read in the source database
+    #[arg(long, value_name = "[SCHEMA.]NAME", group = "rows", conflicts_with_all = FILE_FLAGS)]
+    pub source_table: Option<String>,
+
+    /// The query to run in the source database
+    #[arg(long, value_name = "SQL", group = "rows", conflicts_with_all = FILE_FLAGS, allow_hyphen_values = true)]
+    pub query: Option<String>,
+
+    /// Read the source database in key order, this many rows a statement
+    #[arg(long, value_name = "N", requires = "rows")]
+    pub chunk_rows: Option<NonZeroU64>,
+
+    /// Take only the rows that are newer in one of these columns than those loaded before
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub watermark: Vec<String>,
 
     /// append, upsert or recreate_partition
     #[arg(long, default_value = "append")]
@@ -144,8 +249,16 @@ pub struct Load {
     #[arg(long, value_name = "COLUMN")]
     pub window_column: Option<String>,
 
+    /// Cut the range into windows of this step, such as "1 day"
+    #[arg(long, value_name = "STEP", requires = "window_column")]
+    pub every: Option<String>,
+
     #[command(flatten)]
     pub range: Range,
+
+    /// auto, bulk, insert or pushdown
+    #[arg(long, default_value = "auto")]
+    pub method: Method,
 
     /// auto, always or never
     #[arg(long, default_value = "auto", value_name = "WHEN", value_parser = Staging::from_word)]
@@ -175,7 +288,7 @@ pub struct Load {
     #[arg(long, value_name = "ID")]
     pub load_id: Option<String>,
 
-    /// Remember no files: load all of them every time
+    /// Remember no files and no windows: load all of them every time
     #[arg(long)]
     pub no_state: bool,
 

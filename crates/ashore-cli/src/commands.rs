@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use ashore::{Cancel, Connection, Error, Project, Result, RunOptions};
+use ashore::{
+    Cancel, Connection, Error, ErrorKind, ModelReport, Project, Replay, Report, Reset, Result, RunOptions, Status,
+};
 
-use crate::args::{Cli, Command, Range, RowFormat, Run};
+use crate::args::{Cli, Command, Range, RowFormat};
 use crate::output::Output;
 use crate::query::Printer;
 use crate::{Outcome, init, load, progress};
@@ -25,9 +27,40 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel) -> Result<Outcome
             let project = Project::new([load::model(&arguments, Connection::new(&arguments.dest))?])?;
             run(&project, options, arguments.range, arguments.plan, output).await
         }
-        Command::Run(Run { models, range, production }) | Command::Plan(Run { models, range, production }) => {
-            (options.models, options.production) = (models, production);
-            run(&project(path)?, options, range, plans, output).await
+        Command::Run(arguments) | Command::Plan(arguments) => {
+            (options.models, options.tags) = (arguments.selection.models, arguments.selection.tags);
+            (options.jobs, options.fail_fast, options.production) =
+                (arguments.jobs, arguments.fail_fast, arguments.production);
+            run(&project(path)?, options, arguments.range, plans, output).await
+        }
+        Command::Replay(arguments) => {
+            let mut replay = Replay::new(arguments.start, arguments.end);
+            (replay.chunk, replay.chunk_column) = (arguments.chunk, arguments.chunk_column);
+            (replay.save_watermark, replay.allow_duplicates) = (arguments.save_watermark, arguments.allow_duplicates);
+            options.production = arguments.one.production;
+            options.on_event(progress::listener(output));
+            Ok(ended(&project(path)?.replay(&arguments.one.model, &replay, &options).await?, output))
+        }
+        Command::Status(selection) => {
+            (options.models, options.tags) = (selection.models, selection.tags);
+            let models = project(path)?.status(&options).await?;
+            output.status(&models);
+            Ok(outcome(models.iter().any(|model| model.error.is_some())))
+        }
+        Command::Reset { one, since, until, watermark } => {
+            let mut reset = Reset::default();
+            (reset.since, reset.until, reset.watermark, options.production) = (since, until, watermark, one.production);
+            output.changed(&project(path)?.reset(&one.model, &reset, &options).await?);
+            Ok(Outcome::Done)
+        }
+        Command::Drop { one, yes } => {
+            let project = project(path)?;
+            options.production = one.production;
+            if !yes {
+                confirm_drop(&project, &one.model, options.clone()).await?;
+            }
+            output.changed(&project.drop_table(&one.model, &options).await?);
+            Ok(Outcome::Done)
         }
         Command::Check => {
             let project = project(path)?;
@@ -73,15 +106,43 @@ fn outcome(failed: bool) -> Outcome {
     if failed { Outcome::Failed } else { Outcome::Done }
 }
 
+async fn confirm_drop(project: &Project, model: &str, mut options: RunOptions) -> Result<()> {
+    options.models = vec![model.to_owned()];
+    let Some(status) = project.status(&options).await?.pop() else { return Ok(()) };
+    status.error.map_or(Ok(()), Err)?;
+    eprint!("Drop {} and its state? [y/N] ", status.table);
+    let mut answer = String::new();
+    if std::io::stdin().read_line(&mut answer).unwrap_or(0) == 0 {
+        eprintln!();
+    }
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Error::usage(format!("{} was not dropped", status.table)).with_hint("answer yes, or pass --yes")),
+    }
+}
+
 async fn run(project: &Project, mut options: RunOptions, range: Range, plans: bool, output: Output) -> Result<Outcome> {
-    (options.since, options.until, options.reload) = (range.since, range.until, range.reload);
+    (options.since, options.until, options.latest, options.reload) =
+        (range.since, range.until, range.latest, range.reload);
     if plans {
         let plan = project.plan(&options).await?;
         output.plan(&plan);
         return Ok(outcome(plan.models.iter().any(|model| model.error.is_some())));
     }
     options.on_event(progress::listener(output));
-    let report = project.run(&options).await?;
-    output.report(&report);
-    Ok(outcome(report.models.iter().any(|model| model.error.is_some())))
+    Ok(ended(&project.run(&options).await?, output))
+}
+
+fn ended(report: &Report, output: Output) -> Outcome {
+    output.report(report);
+    let is_refused = |model: &ModelReport| {
+        model.loads.applied == 0 && model.error.as_ref().is_some_and(|error| error.kind() == ErrorKind::Usage)
+    };
+    let any = |status| report.models.iter().any(|model| model.status == status);
+    match () {
+        () if report.models.iter().all(is_refused) => Outcome::Refused,
+        () if any(Status::Failed) => Outcome::Failed,
+        () if any(Status::Blocked) => Outcome::Blocked,
+        () => Outcome::Done,
+    }
 }

@@ -7,20 +7,25 @@ mod load;
 mod output;
 mod progress;
 mod query;
+mod status;
 
 use std::process::ExitCode;
 
 use ashore::{Cancel, Error, ErrorKind};
 use clap::Parser;
 
-use crate::args::Cli;
+use crate::args::{Cli, Command};
 use crate::output::Output;
 
 /// How a command that ran to its end went. An `Err` is status 2 for wrong usage, and otherwise 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Outcome {
-    Done,
-    Failed,
+    Done = 0,
+    Failed = 1,
+    /// The destination showed that the command was wrong, before anything was touched.
+    Refused = 2,
+    /// Work is left that waits for an upstream.
+    Blocked = 3,
 }
 
 fn main() -> ExitCode {
@@ -45,7 +50,7 @@ fn main() -> ExitCode {
         Ok(runtime) => {
             let cancel = Cancel::default();
             let result = runtime.block_on(async {
-                cancel_on_signal(cancel.clone(), matches!(cli.command, args::Command::Query { .. }));
+                cancel_on_signal(cancel.clone(), matches!(cli.command, Command::Query { .. } | Command::Drop { .. }));
                 commands::execute(cli, output, cancel).await
             });
             // A reader thread of an abandoned load may still be blocked, and has nothing left to save.
@@ -55,7 +60,7 @@ fn main() -> ExitCode {
         Err(error) => Err(Error::new(ErrorKind::Internal, format!("cannot start threads: {error}"))),
     };
     match result {
-        Ok(outcome) => ExitCode::from(u8::from(outcome == Outcome::Failed)),
+        Ok(outcome) => ExitCode::from(outcome as u8),
         Err(error) => {
             output.error(&error);
             ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })

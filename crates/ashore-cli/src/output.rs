@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use ashore::{Cleaned, Error, ModelPlan, ModelReport, Place, Plan, Project, Report, Status};
+use ashore::{Changed, Cleaned, Error, ModelPlan, ModelReport, ModelStatus, Place, Plan, Project, Report, Status};
 use ashore_core::counted;
 use ashore_core::names::{listed, prefix};
 use ashore_core::secret::redact;
@@ -72,6 +72,8 @@ impl Output {
         let summary = match report.status {
             Status::Failed if report.loads.applied > 0 => format!("failed, after {applied}"),
             Status::Failed => "failed".to_owned(),
+            Status::Blocked if report.loads.applied > 0 => format!("{applied}, and {} blocked", report.loads.blocked),
+            Status::Blocked => format!("blocked ({})", counted(report.loads.blocked, "load")),
             Status::Skipped => "nothing to do".to_owned(),
             _ => applied,
         };
@@ -86,6 +88,18 @@ impl Output {
     pub fn plan(self, plan: &Plan) {
         self.either(plan, plan.models.iter().map(|model| plan_lines(model).join("\n")));
         plan.models.iter().for_each(|model| model.error.iter().for_each(|error| describe(Some(&model.model), error)));
+    }
+
+    pub fn status(self, models: &[ModelStatus]) {
+        let readable = models.iter().filter(|model| model.error.is_none());
+        let lines = |model: &ModelStatus| crate::status::lines(model, &title(&model.model, &model.table));
+        self.either(&json!({"models": models}), readable.flat_map(lines));
+        models.iter().for_each(|model| model.error.iter().for_each(|error| describe(Some(&model.model), error)));
+    }
+
+    pub fn changed(self, changed: &Changed) {
+        let title = title(&changed.model, &changed.table);
+        self.either(changed, changed.notices.iter().map(|notice| format!("{title}: {notice}")));
     }
 
     pub fn checked(self, project: &Project) {
@@ -121,6 +135,8 @@ fn title(model: &str, table: &str) -> String {
     }
 }
 
+const SHOWN_LOADS: usize = 10;
+
 fn plan_lines(model: &ModelPlan) -> Vec<String> {
     let due = match model.loads.len() {
         _ if model.error.is_some() => "would fail".to_owned(),
@@ -131,16 +147,27 @@ fn plan_lines(model: &ModelPlan) -> Vec<String> {
         (model.full_name.as_ref().unwrap_or(&model.table), if model.full_reload { ", full reload" } else { "" });
     let mut lines = vec![format!("{} -> {table} ({}{reload}): {due}", model.model, model.write_mode)];
     lines.extend(model.notices.iter().map(|notice| format!("  note: {notice}")));
+    lines.extend(model.before.iter().map(|sql| format!("  before: {sql}")));
     for (number, load) in (1..).zip(&model.loads) {
-        let source = if load.files.is_empty() { "the stream".to_owned() } else { listed(&load.files) };
-        lines.push(format!("  load {number}: {source}"));
-        lines.extend(load.window.iter().map(|window| format!("    window:  {window}")));
+        // Of a long backfill, the ends say enough. `--json` has every load.
+        if number > SHOWN_LOADS && number < model.loads.len() && load.how.is_none() {
+            lines.extend((number == SHOWN_LOADS + 1).then(|| "  ...".to_owned()));
+            continue;
+        }
+        let parts = [load.window.clone(), (!load.files.is_empty()).then(|| listed(&load.files))];
+        let what = parts.into_iter().flatten().reduce(|window, files| format!("{window} of {files}"));
+        let blocked = if load.blocked { ", blocked" } else { "" };
+        lines.push(format!("  load {number}: {}{blocked}", what.as_deref().unwrap_or("the source")));
         if let Some(how) = &load.how {
             lines.push(format!("    route:   {}, since {}", how.route, how.reason));
+            lines.push(format!("    method:  {}", how.method));
             lines.push(format!("    readers: {}", how.readers));
-            lines.extend(how.statements.iter().map(|statement| format!("      {statement}")));
+            lines.extend(
+                how.statements.iter().map(|statement| format!("      {}", statement.replace('\n', "\n        "))),
+            );
         }
     }
+    lines.extend(model.after.iter().map(|sql| format!("  after: {sql}")));
     lines
 }
 

@@ -23,14 +23,14 @@ impl Running {
         Self { child: command.stdout(output("out")).stderr(output("err")).spawn().unwrap(), pause_file }
     }
 
-    pub(crate) fn until_paused(mut self) -> Self {
+    /// Waits until it has paused or ended.
+    pub(crate) fn reaches_pause(&mut self) -> bool {
         let started = Instant::now();
-        while !self.pause_file.exists() {
-            assert!(self.child.try_wait().unwrap().is_none(), "it ended before its pause: {}", self.output("err"));
+        while !self.pause_file.exists() && !self.has_ended() {
             assert!(started.elapsed() < PATIENCE, "it never reached its pause");
             std::thread::sleep(Duration::from_millis(5));
         }
-        self
+        self.pause_file.exists()
     }
 
     fn output(&self, extension: &str) -> String {
@@ -52,6 +52,11 @@ impl Running {
     pub fn resume(self) -> Ran {
         fs::remove_file(&self.pause_file).unwrap();
         self.wait()
+    }
+
+    /// Whether it has ended.
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     /// Waits for its end.
@@ -107,6 +112,21 @@ impl Ran {
         let found = ["inserted", "updated", "deleted"].map(|count| model["rows"][count].as_u64());
         assert_eq!((model["status"].as_str(), found), (Some("succeeded"), counts.map(Some)), "{self:#?}");
         self.succeeded()
+    }
+
+    /// Asserts how many of the first model's loads were applied, blocked and failed, and the exit status that follows.
+    #[track_caller]
+    pub fn loads(self, counts: [u64; 3]) -> Self {
+        let found = ["applied", "blocked", "failed"].map(|count| self.json()["models"][0]["loads"][count].as_u64());
+        let status = if counts[2] > 0 {
+            1
+        } else if counts[1] > 0 {
+            3
+        } else {
+            0
+        };
+        assert_eq!((found, self.status), (counts.map(Some), Some(status)), "{self:#?}");
+        self
     }
 
     /// Asserts that the first model had nothing to do.

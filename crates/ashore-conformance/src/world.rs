@@ -50,9 +50,10 @@ impl World {
         OpenOptions::new().append(true).open(self.path(name)).unwrap().write_all(text.as_bytes()).unwrap();
     }
 
-    /// Writes a project with these models, given as the entries of a YAML flow map.
+    /// Writes a project with these models, given as the entries of a YAML flow map. The destination is the connection
+    /// `main`, and `app` is a SQLite database to read from.
     pub fn models(&self, models: &str) {
-        let start = "connections: {main: {url: '${URL}'}}\ndefaults: {source: {path: in}, target: {connection: main, schema: s}}";
+        let start = "connections: {main: {url: '${URL}'}, app: {url: 'sqlite:app.db'}}\ndefaults: {source: {path: in}, target: {connection: main, schema: s}}";
         self.write("ashore.yaml", format!("{start}\nmodels: {{{models}}}\n"));
     }
 
@@ -104,9 +105,23 @@ impl World {
 
     /// Starts ashore with `--json`, and waits until it has paused at one of the points of `ashore_core::fault`.
     pub fn pause_at(&self, point: &str, arguments: &str) -> Running {
+        let mut running = self.start_for_pause(point, arguments);
+        assert!(running.reaches_pause(), "it ended before its pause: {:#?}", running.wait());
+        running
+    }
+
+    /// Runs ashore, and kills it if it reaches this point.
+    pub fn kill_at(&self, point: &str, arguments: &str) {
+        let mut running = self.start_for_pause(point, arguments);
+        if !running.reaches_pause() {
+            running.wait().succeeded();
+        }
+    }
+
+    fn start_for_pause(&self, point: &str, arguments: &str) -> Running {
         let (mut command, file) = (self.command(&format!("{arguments} --json")), self.next_file());
         command.env("ASHORE_FAULT", format!("{point}:{}", file.display()));
-        Running::start(command, file).until_paused()
+        Running::start(command, file)
     }
 
     /// Runs SQL in which `{name}` stands for that table in the schema `s`. Each row is its values, joined by `|`.
@@ -127,6 +142,18 @@ impl World {
             row.into_iter().map(|value| value.unwrap_or("NULL".into())).collect::<Vec<_>>().join("|")
         };
         store.sql(&sql).into_iter().map(text).collect()
+    }
+
+    /// Runs SQL in the database `app`. Each row is its values, joined by `|`.
+    pub fn app(&self, sql: &str) -> Vec<String> {
+        let mut command = self.command("query sqlite:app.db --format csv");
+        command.arg(sql);
+        self.spawn(command).wait().succeeded().stdout.lines().skip(1).map(|line| line.replace(',', "|")).collect()
+    }
+
+    /// What `status` says of the first model.
+    pub fn status(&self, arguments: &str) -> serde_json::Value {
+        self.run(&format!("status {arguments}")).succeeded().json()["models"][0].take()
     }
 
     /// As `sql`, once the schema `s` exists.
@@ -150,9 +177,15 @@ impl World {
         self.expect_query("SELECT * FROM {t}", expected);
     }
 
+    /// Asserts the `id` of all rows of `s.t`, in any order.
+    #[track_caller]
+    pub fn expect_ids(&self, expected: &str) {
+        self.expect_query("SELECT id FROM {t}", &expected.split_whitespace().collect::<Vec<_>>());
+    }
+
     /// The tables that are not part of a ledger, sorted.
     pub fn tables(&self) -> Vec<String> {
-        let ledger = ["ledger_format", "tables", "models", "files", "receipts", "attempts"];
+        let ledger = ["ledger_format", "tables", "models", "files", "receipts", "errors", "attempts"];
         let is_ledger = |table: &String| {
             table.starts_with("z_ashore") && ledger.iter().any(|name| table.ends_with(&format!(".{name}")))
         };

@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
-use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
-use arrow_schema::{DataType, Field, Schema};
+use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow_schema::{Field, Schema};
 
+use crate::calendar::Zone;
 use crate::destination::Limits;
-use crate::layout::{Layout, Written};
+use crate::layout::{Layout, TableColumn, Written};
 use crate::names::shown;
+use crate::sieve::{Sieve, Tally};
 use crate::source::Batch;
 use crate::types::ColumnType;
 use crate::value::cast::{Misfit, cast};
@@ -21,41 +22,30 @@ use crate::{Cause, Error, Result};
 #[derive(Debug)]
 pub struct Conformer {
     columns: Vec<Written>,
-    /// The window column's position, and the window in its unit.
-    window: Option<(usize, Range<i64>)>,
+    sieve: Sieve,
     limits: Limits,
 }
 
 #[derive(Debug)]
 pub struct Conformed {
     pub records: RecordBatch,
-    /// Rows left out because their window column is NULL.
-    pub windowless: u64,
+    pub tally: Tally,
 }
 
 impl Conformer {
-    pub fn new(layout: &Layout, window: Option<Window>, limits: Limits) -> Result<Self> {
-        let position = layout.window_column.as_ref().and_then(|name| layout.position(name));
-        let window = match window.zip(position) {
-            Some((window, at)) => Some((at, window_units(window, &layout.written[at].column)?)),
-            None => None,
-        };
-        Ok(Self { columns: layout.written.clone(), window, limits })
+    pub fn new(layout: &Layout, sieve: Sieve, limits: Limits) -> Self {
+        Self { columns: layout.written.clone(), sieve, limits }
     }
 
     pub fn apply(&self, batch: &Batch) -> Result<Conformed> {
-        let (mut records, mut windowless, mut kept) = (batch.records.clone(), 0, None);
-        // Rows of other windows go first, so that a bad value in one of them does not fail this window.
-        if let Some((at, range)) = &self.window {
-            let values = self.convert(&records, *at).map_err(|misfit| self.refuse(batch, *at, misfit))?;
-            let values = arrow_cast::cast(&values, &DataType::Int64)?;
-            let inside =
-                values.as_primitive::<Int64Type>().iter().map(|value| value.is_some_and(|v| range.contains(&v)));
-            let inside = BooleanArray::from(inside.collect::<Vec<_>>());
-            windowless = values.null_count() as u64;
-            records = arrow_select::filter::filter_record_batch(&records, &inside)?;
-            kept = Some(inside);
-        }
+        // Rows that the load does not take go first, so that a bad value in one of them does not fail it.
+        let (kept, tally) = self.sieve.apply(&batch.records).map_err(|(at, misfit)| {
+            unplaced(batch, at, &self.columns[at].column.name, misfit).because(Cause::Misfit)
+        })?;
+        let records = match &kept {
+            Some(kept) => arrow_select::filter::filter_record_batch(&batch.records, kept)?,
+            None => batch.records.clone(),
+        };
 
         let mut arrays = Vec::with_capacity(self.columns.len());
         let mut first: Option<(usize, Misfit)> = None;
@@ -78,12 +68,15 @@ impl Conformer {
         let fields = fields.map(|(written, array)| Field::new(&written.column.name, array.data_type().clone(), true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let options = RecordBatchOptions::new().with_row_count(Some(records.num_rows()));
-        Ok(Conformed { records: RecordBatch::try_new_with_options(schema, arrays, &options)?, windowless })
+        Ok(Conformed { records: RecordBatch::try_new_with_options(schema, arrays, &options)?, tally })
     }
 
     fn convert(&self, records: &RecordBatch, at: usize) -> Result<ArrayRef, Misfit> {
-        let column = &self.columns[at].column;
-        cast(records.column(at), records.schema_ref().field(at), column.stored.ty, column.inferred)
+        let (written, array) = (&self.columns[at], records.column(at));
+        match written.verbatim {
+            true => Ok(array.clone()),
+            false => cast(array, records.schema_ref().field(at), written.column.stored.ty, written.strict),
+        }
     }
 
     fn check(&self, array: ArrayRef, at: usize) -> Result<ArrayRef, Misfit> {
@@ -91,7 +84,7 @@ impl Conformer {
         if let (Some(why), true) = (written.required, array.null_count() > 0) {
             return Err(Misfit { row: (0..array.len()).position(|row| array.is_null(row)).unwrap_or_default(), why });
         }
-        if let (Some(text), false) = (array.as_string_opt::<i32>(), self.limits.text_takes_nul) {
+        if let (Some(text), false) = (array.as_string_opt::<i32>(), self.limits.text_takes_nul || written.verbatim) {
             let json = written.column.stored.ty == ColumnType::Json;
             let suspect = memchr::memchr(0, text.value_data()).is_some()
                 || (json && memchr::memmem::find(text.value_data(), br"\u0000").is_some());
@@ -124,13 +117,19 @@ impl Conformer {
     }
 }
 
+/// The error for a row whose window or watermark column does not say whether to take it.
+pub fn unplaced(batch: &Batch, at: usize, name: &str, misfit: Misfit) -> Error {
+    let value = value_text(batch.records.column(at), misfit.row).map_or("NULL".to_owned(), |value| shown(&value));
+    let place = batch.origin.place(misfit.row);
+    Error::bad_row(format!("{place}, column {}: the value is {value}, and {}", shown(name), misfit.why))
+        .with_hint("mend the value, or leave the row out of the source")
+}
+
 /// The window in the unit of its column, or why that column cannot have it.
-pub fn window_units(window: Window, column: &crate::layout::TableColumn) -> Result<Range<i64>> {
-    window.in_units_of(column.stored.ty).ok_or_else(|| {
+pub fn window_units(window: Window, zone: &Zone, column: &TableColumn) -> Result<Range<i64>> {
+    window.in_units_of(column.stored.ty, zone).ok_or_else(|| {
         let (name, ty) = (shown(&column.name), column.stored.ty);
-        Error::destination(format!(
-            "the window column {name} has the type {ty}, which cannot be compared with {window}"
-        ))
-        .with_hint("a window of time needs a date or timestamp column, and one of integers an integer column")
+        Error::destination(format!("the column {name} has the type {ty}, which cannot be compared with {window}"))
+            .with_hint("a window of time needs a date or timestamp column, and one of integers an integer column")
     })
 }

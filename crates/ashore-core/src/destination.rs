@@ -4,28 +4,49 @@ use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use serde::Serialize;
 
+use crate::calendar::Zone;
 use crate::layout::{Layout, StoredType, TableColumn};
-use crate::model::Target;
+use crate::model::{Method, Target, WriteMode};
+
 use crate::resolve::Resolved;
-use crate::state::{Receipt, Rows, State};
+use crate::source::Pushdown;
+use crate::state::{Address, Failure, History, Progress, Receipt, Rows, State};
 use crate::types::TypeName;
+use crate::validate::reloads_fully;
 use crate::window::Window;
 use crate::{Error, Result};
 
 /// Somewhere that tables live, with the ledger that says what is in them.
 ///
-/// Creating one does no I/O. Only `begin`, `settle`, `clean` and `query` may write.
+/// Creating one does no I/O. The methods up to `explain` do not write.
 #[async_trait]
 pub trait Destination: Send + Sync {
     fn limits(&self) -> Limits;
+
+    /// The defaults as far as the URL tells them.
+    fn likely_defaults(&self) -> Defaults;
+
+    /// A table's name as SQL has it.
+    fn quoted(&self, schema: Option<&str>, name: &str) -> String;
 
     async fn defaults(&self) -> Result<Defaults>;
 
     /// The table and the model's state as they are now. The files are left out unless `with_files` is set.
     async fn inspect(&self, table: &Resolved, with_files: bool) -> Result<Snapshot>;
 
-    /// How a new column of this type would be stored.
-    async fn stored_type(&self, wanted: &TypeName) -> Result<StoredType>;
+    /// What the model library says of a table, whichever project loaded it. `None` if it is not there, or was dropped.
+    async fn published(&self, address: &Address) -> Result<Option<Published>>;
+
+    async fn history(&self, table: &Resolved) -> Result<History>;
+
+    /// Which of these windows a live run has claimed. `None` stands for the model's loads that take turns.
+    async fn claimed(&self, table: &Resolved, windows: &[Option<Window>]) -> Result<Vec<bool>>;
+
+    /// Whether the table has a row in this window of this column.
+    async fn has_rows_in(&self, table: &Resolved, column: &TableColumn, window: Window, zone: &Zone) -> Result<bool>;
+
+    /// How a new column of this table would store this type.
+    async fn stored_type(&self, table: &Resolved, wanted: &TypeName) -> Result<StoredType>;
 
     /// What `begin` and the commit would do. `None` if a load with this id has been committed.
     async fn explain(&self, load: &Load) -> Result<Option<Explanation>>;
@@ -38,6 +59,19 @@ pub trait Destination: Send + Sync {
     /// Waits until no attempt at this load can commit any more, and returns its counts if one did.
     async fn settle(&self, load: &Load) -> Result<Option<Committed>>;
 
+    /// Creates or replaces a view, and commits the receipt with it. Returns what the user should know.
+    async fn replace_view(&self, view: &ViewLoad) -> Result<Vec<String>>;
+
+    /// Changes a model's state alone, in a way that makes its open loads stale. False if `version` is not its own
+    /// any more.
+    async fn amend(&self, table: &Resolved, run_id: &str, version: u64, receipt: &Receipt) -> Result<bool>;
+
+    /// Drops the table or view, and the state of every model that loads it. False if there was neither.
+    async fn drop_table(&self, table: &Resolved) -> Result<bool>;
+
+    /// Adds to the errors table. Where there is no ledger yet, it makes one only if `sets_up` is true.
+    async fn record_failures(&self, table: &Resolved, failures: &[Failure], sets_up: bool) -> Result<()>;
+
     /// Drops the staging that dead runs left under this ledger, and never a live run's.
     async fn clean(&self, ledger_schema: &str) -> Result<Cleaned>;
 
@@ -48,7 +82,8 @@ pub trait Destination: Send + Sync {
 /// One attempt at a load. Nothing it does is visible before `commit`, and dropping it abandons it.
 #[async_trait]
 pub trait OpenLoad: Send {
-    /// Takes rows that have the layout's written columns, in the Arrow types of [`crate::value::cast`].
+    /// Takes rows that have the layout's written columns, in the Arrow types of [`crate::value::cast`]. A load that is
+    /// pushed down gets none.
     async fn write(&mut self, records: RecordBatch) -> Result<()>;
 
     /// Does all that is left but the step that makes the load visible. It may be cancelled.
@@ -90,6 +125,13 @@ pub struct Snapshot {
     pub neighbours: Vec<String>,
 }
 
+#[derive(Debug, Clone)]
+pub struct Published {
+    pub catalog: String,
+    /// That of each model that the address stands for.
+    pub progress: Vec<Progress>,
+}
+
 /// What a load was planned against.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Basis {
@@ -124,12 +166,75 @@ pub struct Load {
     pub table: Resolved,
     pub target: Target,
     pub layout: Layout,
+    /// The range of the layout's `scope_column` that the load's rows are in.
     pub window: Option<Window>,
+    pub zone: Zone,
     pub basis: Basis,
-    /// Whether the load was chosen by the model's state, so that it is stale once `basis.version` is.
-    pub stateful: bool,
+    pub turn: Turn,
+    /// Whether `begin` waits for a claim that another run has.
+    pub waits: bool,
     /// Why the load may not go direct in the hope that its keys are distinct.
     pub keys_may_repeat: Option<&'static str>,
+    /// The rows that an append may bring although the table has them.
+    pub overlap: Option<Overlap>,
+    /// Where the rows come from, if they stay in the database.
+    pub pushdown: Option<Pushdown>,
+}
+
+impl Load {
+    /// The window whose rows it deletes.
+    pub fn replaced(&self) -> Option<Window> {
+        self.window.filter(|_| self.target.write_mode == WriteMode::RecreatePartition && !reloads_fully(&self.target))
+    }
+
+    /// Why the rows of a pushed-down query cannot go straight into the table.
+    pub fn pushdown_stages(&self) -> Option<&'static str> {
+        let pushdown = self.pushdown.as_ref()?;
+        let hides_nulls =
+            self.layout.written.iter().any(|written| written.required.is_some() && written.column.nullable);
+        let deletes = self.replaced().is_some() || reloads_fully(&self.target);
+        let reasons = [
+            (
+                pushdown.has_bounds && self.layout.scope_column.is_some(),
+                "the query's rows are checked against the window",
+            ),
+            (hides_nulls, "the query's rows are checked for NULLs"),
+            (deletes && self.basis.columns.is_some(), "the query may read the rows that the load deletes"),
+        ];
+        reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+    }
+
+    /// Who is at work, for a server to show. The id comes first, since a server may cut the text.
+    pub fn label(&self) -> String {
+        format!("ashore {} {}", self.id, self.table.model)
+    }
+}
+
+/// Which commits of its model make a load stale.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    /// None: it was not chosen by the model's state.
+    Free,
+    /// Any since its basis.
+    Model,
+    /// Any since its basis but those of other windows, which may be loaded beside it.
+    Window,
+}
+
+/// A closed range of the first watermark column, as text that its type can be read from.
+#[derive(Debug, Clone)]
+pub struct Overlap {
+    pub from: Option<String>,
+    pub through: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct ViewLoad {
+    pub id: String,
+    pub run_id: String,
+    pub table: Resolved,
+    pub sql: String,
+    pub receipt: Receipt,
 }
 
 #[must_use]
@@ -138,6 +243,8 @@ pub enum Begin {
     AlreadyCommitted,
     /// The load's basis no longer holds. Plan again.
     Conflict,
+    /// Another run has the claim, and the load does not wait.
+    Busy,
 }
 
 #[derive(Debug, Clone)]
@@ -151,19 +258,23 @@ pub enum Commit {
     Unknown(Error),
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Committed {
     pub rows: Rows,
-    /// The model's version after this commit.
-    pub version: u64,
+    /// The model's version after this commit. `None` when the commit was settled later.
+    pub version: Option<u64>,
+    /// What this commit left, without the files. `None` where that is not known.
+    pub after: Option<Box<Snapshot>>,
 }
 
 /// How a load would be done.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// `direct` or `staged`.
+    /// `direct`, `staged` or `view`.
     pub route: &'static str,
+    /// `bulk`, `insert` or `pushdown`.
+    pub method: String,
     /// Why that route.
     pub reason: String,
     /// What readers of the table see meanwhile.
@@ -174,8 +285,14 @@ pub struct Explanation {
 
 impl Explanation {
     #[doc(hidden)]
-    pub fn new(staged: bool, reason: String, readers: &'static str, statements: Vec<String>) -> Self {
-        Self { route: if staged { "staged" } else { "direct" }, reason, readers, statements }
+    pub fn new(
+        route: &'static str,
+        method: Method,
+        reason: String,
+        readers: &'static str,
+        statements: Vec<String>,
+    ) -> Self {
+        Self { route, method: method.to_string(), reason, readers, statements }
     }
 }
 

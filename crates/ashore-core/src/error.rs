@@ -31,7 +31,13 @@ pub enum ErrorKind {
     Internal,
 }
 
-/// A failure that the runner can get around by loading another way.
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A failure that calls for another way of loading, or for none.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
     /// A value does not fit a type that was inferred.
@@ -40,6 +46,12 @@ pub enum Cause {
     DuplicateKey,
     /// The load went direct, and turned out to need staging.
     NeedsStaging,
+    /// A view cannot be replaced in place, since its columns have changed.
+    OtherColumns,
+    /// A window needs files in date folders that were not listed.
+    NeedsOldFolders,
+    /// No server answered.
+    Unreachable,
 }
 
 /// A place in a project file.

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use crate::destination::Limits;
 use crate::model::{ColumnNames, Index, Model, WriteMode};
 use crate::names::{clean, fit, listed, shown};
-use crate::source::{Shape, collision};
+use crate::source::{Shape, SourceColumn, collision};
 use crate::types::{ColumnType, TypeName};
-use crate::validate::{is_windowed, key_columns, reloads_fully, window_column};
+use crate::validate::{key_columns, reloads_fully, replaces_windows, window_column};
 use crate::{Error, Result};
 
 /// A type as one destination stores it.
@@ -18,6 +18,8 @@ pub struct StoredType {
     pub native: String,
     /// The built-in type under `native`, which differs for a domain.
     pub base: String,
+    /// The DDL that makes the type in the table's schema, if the database does not have it yet.
+    pub definition: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,6 +37,14 @@ pub struct TableColumn {
     pub write_once: bool,
     /// Whether ashore chose the type. Text must then be spelt as inference wants it: `007` is no integer.
     pub inferred: bool,
+}
+
+impl TableColumn {
+    /// One that takes any value of its type, NULL too, and has no other trait.
+    pub fn new(name: String, stored: StoredType) -> Self {
+        let [defaulted, generated, write_once, inferred] = [false; 4];
+        Self { name, stored, collation: None, nullable: true, defaulted, generated, write_once, inferred }
+    }
 }
 
 /// A column of a table that is yet to be made.
@@ -65,12 +75,11 @@ impl NewColumn {
             )));
         }
         if target.columns.is_empty() {
-            let inferred = |ty: Option<ColumnType>| TypeName::Portable(ty.unwrap_or(ColumnType::TEXT));
-            return Ok(shape
-                .columns
-                .iter()
-                .map(|source| column(&source.name, inferred(source.ty), true, true))
-                .collect());
+            let wanted = |source: &SourceColumn| match &source.native {
+                Some(native) if native.product == limits.product => TypeName::Adopted(Box::new(native.clone())),
+                _ => TypeName::Portable(source.ty.unwrap_or(ColumnType::TEXT)),
+            };
+            return Ok(shape.columns.iter().map(|source| column(&source.name, wanted(source), true, true)).collect());
         }
         let declared = target.columns.iter().map(|declared| {
             let (name, wanted) = (clean(&declared.name, style), TypeName::parse(&declared.data_type)?);
@@ -80,17 +89,7 @@ impl NewColumn {
     }
 
     pub fn stored_as(self, stored: StoredType) -> TableColumn {
-        let Self { name, nullable, inferred, .. } = self;
-        TableColumn {
-            name,
-            stored,
-            collation: None,
-            nullable,
-            defaulted: false,
-            generated: false,
-            write_once: false,
-            inferred,
-        }
+        TableColumn { nullable: self.nullable, inferred: self.inferred, ..TableColumn::new(self.name, stored) }
     }
 }
 
@@ -102,6 +101,12 @@ pub struct Written {
     pub column: TableColumn,
     /// Why a NULL in it is a bad row.
     pub required: Option<&'static str>,
+    /// Whether text must be spelt as inference wants it.
+    pub strict: bool,
+    /// Whether the source has this very type, so that its values need no look.
+    pub verbatim: bool,
+    /// Whether the database that has both could copy every value unchanged.
+    pub copies: bool,
 }
 
 /// How one load's columns meet the table's. Names are the table's own.
@@ -115,6 +120,10 @@ pub struct Layout {
     /// The primary key, if one is declared.
     pub primary_key: Vec<String>,
     pub window_column: Option<String>,
+    /// The column that the load's window is a range of: the window column, or that of a replay's chunks.
+    pub scope_column: Option<String>,
+    /// Of several rows for one key, the greatest in these wins.
+    pub watermark: Vec<String>,
     /// Every index that the table must have besides those two keys.
     pub indexes: Vec<Index>,
     pub notices: Vec<String>,
@@ -123,6 +132,7 @@ pub struct Layout {
 impl Layout {
     pub fn new(
         model: &Model,
+        scope_column: Option<&str>,
         shape: &Shape,
         columns: Vec<TableColumn>,
         fills_nulls: bool,
@@ -138,7 +148,14 @@ impl Layout {
         };
         let keys = finder.names("key", key_columns(target))?;
         let primary_key = flagged(|column| column.primary_key)?;
-        let window_column = window_column(model).map(|name| finder.name("window column", name)).transpose()?;
+        // A query that takes the bounds need not give the column that it applies them to.
+        let window_column = match window_column(model) {
+            Some(name) if finder.find(name).is_none() && scope_column.is_none() => None,
+            name => name.map(|name| finder.name("window column", name)).transpose()?,
+        };
+        let scope_column = scope_column.map(|name| finder.name("window column", name)).transpose()?;
+        let watermark = model.watermark.iter().flat_map(|watermark| &watermark.columns);
+        let watermark = finder.names("watermark column", watermark.map(String::as_str))?;
 
         let mut indexes = Vec::new();
         let mut index = |columns: Vec<String>, unique: bool| {
@@ -189,11 +206,20 @@ impl Layout {
                 let declared_required = declared.get(&column.name).is_some_and(|declared| !declared.nullable);
                 (declared_required || !(column.nullable || fills_nulls)).then_some("the column is NOT NULL")
             };
-            written.push(Written { source: source.name.clone(), column, required });
+            let native = source.native.as_ref().filter(|native| native.product == limits.product);
+            written.push(Written {
+                source: source.name.clone(),
+                required,
+                strict: column.inferred && !source.declared,
+                verbatim: native.is_some_and(|native| native.verbatim && native.stored.base == column.stored.base),
+                copies: native.is_some_and(|native| copies(&native.stored, &column.stored)),
+                column,
+            });
         }
 
-        let layout = Self { columns, written, keys, primary_key, window_column, indexes, notices };
-        let needed = layout.keys.iter().chain(layout.window_column.iter().filter(|_| is_windowed(model)));
+        let layout =
+            Self { columns, written, keys, primary_key, window_column, scope_column, watermark, indexes, notices };
+        let needed = layout.keys.iter().chain(&layout.scope_column).chain(&layout.watermark);
         let strict = declared.iter().filter(|(_, declared)| !declared.nullable).map(|(name, _)| name);
         let strict =
             strict.filter(|name| layout.column(name).is_some_and(|column| !column.defaulted && !column.generated));
@@ -209,7 +235,7 @@ impl Layout {
     /// A load writes NULL for a column that only some of its files have. Alone, such a file would have left the old
     /// value or given the default, and a table must not depend on which files happened to arrive together.
     pub fn refuse_uneven_files(&self, shape: &Shape, model: &Model, has_table: bool) -> Result<()> {
-        let replaces = is_windowed(model) || reloads_fully(&model.target);
+        let replaces = replaces_windows(&model.target) || reloads_fully(&model.target);
         let upserts = model.target.write_mode == WriteMode::UpsertNoDelete;
         for source in shape.columns.iter().filter(|source| source.lacking_in.is_some()) {
             let file = match self.written.iter().find(|written| written.source == source.name) {
@@ -241,6 +267,18 @@ impl Layout {
     /// Where this column is among the written ones.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.written.iter().position(|written| written.column.name == name)
+    }
+}
+
+/// Whether the second type holds every value of the first as it is.
+fn copies(from: &StoredType, to: &StoredType) -> bool {
+    use ColumnType::*;
+    match (from.ty, to.ty) {
+        (a, b) if a == b && from.base == to.base => true,
+        (SmallInt | Integer | BigInt | Decimal { .. }, Numeric) => to.base == "numeric",
+        (SmallInt, Integer | BigInt) | (Integer, BigInt) => true,
+        (Text(_), Text(None)) => from.base.starts_with("character varying") && to.base == "text",
+        _ => false,
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Programs that load tables use the `ashore` crate. This one is for connectors.
 
+pub mod calendar;
 pub mod conform;
 pub mod destination;
 mod error;
@@ -10,12 +11,17 @@ pub mod layout;
 pub mod model;
 pub mod names;
 pub mod resolve;
+pub mod schedule;
 pub mod secret;
+pub mod sieve;
 pub mod source;
 pub mod state;
+pub mod tags;
+pub mod template;
 pub mod types;
 pub mod validate;
 pub mod value;
+pub mod watermark;
 pub mod window;
 
 pub use error::{Cause, Error, ErrorKind, Place, Result};

@@ -58,6 +58,32 @@ pub fn fit(stem: &str, ending: &str, limit: usize) -> String {
     format!("{}{tail}", prefix(stem, limit.saturating_sub(tail.len())))
 }
 
+/// Splits a name at its dots. A part that is wholly in double quotes may have dots; any other quote is just a character.
+pub fn dotted(text: &str) -> Vec<String> {
+    let (mut parts, mut rest) = (Vec::new(), Some(text));
+    while let Some(text) = rest {
+        let quoted = text.strip_prefix('"').and_then(|text| match text.split_once("\".") {
+            Some((part, after)) => Some((part, Some(after))),
+            None => Some((text.strip_suffix('"')?, None)),
+        });
+        let part;
+        (part, rest) =
+            quoted.unwrap_or_else(|| text.split_once('.').map_or((text, None), |(part, after)| (part, Some(after))));
+        parts.push(part.to_owned());
+    }
+    parts
+}
+
+/// Reads `NAME` or `SCHEMA.NAME`.
+pub fn table_name(text: &str) -> crate::Result<(Option<String>, String)> {
+    let mut parts = dotted(text);
+    match (parts.pop(), parts.pop()) {
+        (Some(name), schema) if parts.is_empty() => Ok((schema, name)),
+        _ => Err(crate::Error::usage("the table's name has more than one dot")
+            .with_hint("write SCHEMA.NAME, with double quotes around a part that has a dot")),
+    }
+}
+
 /// The candidate that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = prefix(word, 200).to_lowercase();
@@ -113,6 +139,14 @@ mod tests {
         let (a, b) = (fit(&format!("{stem}a"), "_idx", 63), fit(&format!("{stem}b"), "_idx", 63));
         assert!(a.len() <= 63 && a.ends_with("_idx") && a != b);
         assert_eq!(fit("orders", "_uq", 63), "orders_uq");
+    }
+
+    #[test]
+    fn a_table_splits_at_a_dot_outside_quotes() {
+        assert_eq!(table_name("sales.orders").unwrap(), (Some("sales".into()), "orders".into()));
+        assert_eq!(table_name("\"a.b\".\"c.d\"").unwrap(), (Some("a.b".into()), "c.d".into()));
+        assert_eq!(table_name("a\"b; --").unwrap(), (None, "a\"b; --".into()));
+        assert!(table_name("a.b.c").is_err());
     }
 
     #[test]

@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 use crate::destination::{Defaults, Limits};
 use crate::model::{ColumnNames, Model};
 use crate::names::{clean, fit, shown};
+use crate::state::Address;
 use crate::{Error, Result};
 
 /// The schema of ashore's own tables, before any suffix.
@@ -80,6 +81,18 @@ impl Resolved {
         }
         let catalog = target.catalog.clone().unwrap_or_else(|| defaults.catalog.clone());
         Ok(Self { model: model.name.clone(), catalog, schema, name, ledger_schema, staging_schema })
+    }
+
+    /// As much of a table as finds it in a ledger.
+    pub fn at(address: &Address) -> Self {
+        let Address { ledger_schema, schema, name, model } = address.clone();
+        let (catalog, staging_schema) = Default::default();
+        Self { model: model.unwrap_or_default(), catalog, schema, name, ledger_schema, staging_schema }
+    }
+
+    pub fn address(&self) -> Address {
+        let Self { ledger_schema, schema, name, model, .. } = self.clone();
+        Address { ledger_schema, schema, name, model: Some(model) }
     }
 
     /// `catalog.schema.name`.

@@ -9,38 +9,123 @@ use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 
+use crate::calendar::Zone;
+use crate::layout::StoredType;
 use crate::model::ColumnNames;
 use crate::names::{clean, shown};
 use crate::state::FileMark;
 use crate::types::ColumnType;
+use crate::watermark::Scalar;
+use crate::window::{Axis, Window};
 use crate::{Error, Result};
 
 /// Somewhere that rows come from. A source reports and reads; the planner decides what is due.
 #[async_trait]
 pub trait Source: Send + Sync {
     /// Lists the source's files in name order, and compares their content with the marks of what was loaded.
-    async fn survey(&self, known: &[FileMark]) -> Result<Survey>;
+    ///
+    /// `folders` takes the time of the last date folder that has a mark, and gives the earliest that must be listed.
+    async fn survey(&self, known: &[FileMark], folders: &(dyn Fn(i64) -> Option<i64> + Sync)) -> Result<Survey>;
 
-    /// The columns of these parts. A source that is not made of files gets no parts, and describes all of itself.
-    async fn describe(&self, parts: &[Part], depth: Depth) -> Result<Shape>;
+    /// The columns of the extent.
+    async fn describe(&self, extent: &Extent, depth: Depth) -> Result<Shape>;
 
-    /// Streams the parts in order, as batches of bounded size that have exactly these columns.
+    /// Streams the extent in order, as batches of bounded size that have exactly these columns. `label` says who is
+    /// reading, to a server that can show it.
     ///
     /// A file's mark follows its rows, and describes the very bytes that they came from. A column that `shape` lacks
     /// is an error, since its values would be lost.
-    fn read(&self, parts: &[Part], shape: &Shape, columns: &[Wanted]) -> BoxStream<'static, Result<Item>>;
+    fn read(&self, extent: &Extent, shape: &Shape, columns: &[Wanted], label: &str)
+    -> BoxStream<'static, Result<Item>>;
 
     /// Whether `read` can be called again, which a retry needs.
     fn can_reread(&self) -> bool;
+
+    /// Fails if a filter on this column would pass over a value that has no place on the axis, and if `counts` is set,
+    /// says what else is in no window. A source that does not filter has nothing to say.
+    async fn census(&self, _column: &str, _axis: Axis, _counts: bool) -> Result<Census> {
+        Ok(Census::default())
+    }
+
+    /// The query for what `read` would give, for a destination in the same database to run. `None` if it is not exact.
+    fn pushdown(&self, _extent: &Extent, _columns: &[Wanted]) -> Result<Option<Pushdown>> {
+        Ok(None)
+    }
+}
+
+/// What to read. A source that is not made of files gets no parts.
+#[derive(Debug, Clone, Default)]
+pub struct Extent {
+    pub parts: Vec<Part>,
+    /// A source may give more rows than this asks for, and never fewer.
+    pub filter: Filter,
+}
+
+/// Columns have their cleaned names.
+#[derive(Debug, Clone, Default)]
+pub enum Filter {
+    #[default]
+    All,
+    /// The windows touch. A query that takes bounds is run for each.
+    Windows { column: String, windows: Vec<Window>, zone: Zone },
+    /// The rows in which any of these columns is NULL, or at least its value.
+    Newer(Vec<(String, Scalar)>),
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Census {
+    /// The rows that have NULL in the column.
+    pub nulls: u64,
+    /// Its greatest value, on an axis of integers.
+    pub greatest: Option<i64>,
+}
+
+/// A value bound to a statement.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Value {
+    Null,
+    Integer(i64),
+    Real(f64),
+    Text(String),
+    Bytes(Vec<u8>),
+    /// Text that the server reads as the type that its place in the statement calls for.
+    Untyped(Option<String>),
+}
+
+impl std::fmt::Display for Value {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Null | Self::Untyped(None) => f.write_str("NULL"),
+            Self::Integer(integer) => write!(f, "{integer}"),
+            Self::Real(real) => write!(f, "{real}"),
+            Self::Text(text) | Self::Untyped(Some(text)) => f.write_str(&shown(text)),
+            Self::Bytes(bytes) => write!(f, "{bytes:02x?}"),
+        }
+    }
+}
+
+/// A query in the dialect of the database that source and destination share.
+#[derive(Debug, Clone)]
+pub struct Pushdown {
+    pub sql: String,
+    pub values: Vec<Value>,
+    /// Whether the user's query does the filtering, so that its rows must be checked against the window.
+    pub has_bounds: bool,
+    /// The time zone that it runs in, unless that is the server's own.
+    pub zone: Option<String>,
 }
 
 #[derive(Debug)]
 pub enum Survey {
     /// The source has no identity from run to run, so all of it is always due.
     Stream,
+    /// The source can be asked for the rows of a window, or for those after a watermark.
+    Database,
     Files {
         files: Vec<Found>,
         notices: Vec<String>,
+        /// Whether old date folders were left out.
+        is_partial: bool,
     },
 }
 
@@ -48,6 +133,8 @@ pub enum Survey {
 pub struct Found {
     pub file: File,
     pub modified: Option<SystemTime>,
+    /// The time that its date folders spell.
+    pub dated: Option<i64>,
     pub change: Change,
 }
 
@@ -110,6 +197,21 @@ pub struct SourceColumn {
     pub dropped_in: Option<String>,
     /// Whether only rows that were loaded before have it, so that nothing is lost if the table does not.
     pub only_earlier: bool,
+    /// Whether a database has declared `ty`, so that how a value is spelt says nothing.
+    pub declared: bool,
+    pub native: Option<Native>,
+}
+
+/// A column's type as its own database has it, which a database of the same kind can have too.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Native {
+    pub product: &'static str,
+    pub stored: StoredType,
+    /// For an enum, its unquoted name and its labels.
+    pub labels: Option<(String, Vec<String>)>,
+    /// Whether the source's arrays are just what such a database takes for this type, with values that ashore's own
+    /// types lack, such as an infinite date.
+    pub verbatim: bool,
 }
 
 /// The columns of a source, in the order they first appear.
@@ -135,6 +237,14 @@ impl Shape {
             }
         }
     }
+    /// Adds the columns of a shape that is of one file.
+    pub fn merge(&mut self, label: &str, style: ColumnNames, other: &Self) -> Result<()> {
+        self.notices
+            .extend(other.notices.iter().filter(|notice| !self.notices.contains(notice)).cloned().collect::<Vec<_>>());
+        let columns = other.columns.iter().map(|column| (column.spelling.clone(), column.ty));
+        self.add(label, other.first_listing.is_some(), style, columns)
+    }
+
     /// Adds the columns of one file, matching them by their cleaned names. `lists_columns` is false for a format in
     /// which leaving a column out is a way to write NULL.
     pub fn add(
@@ -196,7 +306,7 @@ pub enum Item {
 }
 
 /// Rows as the source has them: a text format gives text columns.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Batch {
     pub records: RecordBatch,
     pub origin: Origin,
@@ -205,19 +315,36 @@ pub struct Batch {
 }
 
 /// Where the rows of a batch came from.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Origin {
     /// The line that each row starts on.
     Lines(Arc<str>, Vec<u64>),
     /// How many rows came before the batch.
     Rows(Arc<str>, u64),
+    /// The number of each row, where they do not follow each other.
+    Picked(Arc<str>, Vec<u64>),
 }
 
 impl Origin {
-    pub fn place(&self, row: usize) -> String {
+    pub fn label(&self) -> &Arc<str> {
+        let (Self::Lines(label, _) | Self::Rows(label, _) | Self::Picked(label, _)) = self;
+        label
+    }
+
+    /// The row's line or number.
+    pub fn number(&self, row: usize) -> u64 {
         match self {
-            Self::Lines(label, lines) => format!("{label}, line {}", lines.get(row).copied().unwrap_or_default()),
-            Self::Rows(label, before) => format!("{label}, row {}", before + row as u64 + 1),
+            Self::Lines(_, numbers) | Self::Picked(_, numbers) => numbers.get(row).copied().unwrap_or_default(),
+            Self::Rows(_, before) => before + row as u64 + 1,
         }
+    }
+
+    pub fn place(&self, row: usize) -> String {
+        format!(
+            "{}, {} {}",
+            self.label(),
+            if matches!(self, Self::Lines(..)) { "line" } else { "row" },
+            self.number(row)
+        )
     }
 }

@@ -1,10 +1,11 @@
 //! What a destination remembers for a model, and the receipt that changes it.
 
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::window::Coverage;
+use crate::window::{Ranges, Window};
 
 /// Row counts of a load, or of several.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -44,24 +45,184 @@ pub struct FileMark {
     pub hash: String,
     /// The records in those bytes.
     pub records: u64,
-    /// Whether only the rows of some windows were taken.
-    pub windowed: bool,
+    /// `None` if it was loaded whole, and not by window.
+    pub windows: Option<FileWindows>,
+}
+
+/// Where the rows of a file lie, and which of them are still to be loaded.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileWindows {
+    /// Holds every row that is in a window. `None` if there is no such row.
+    pub span: Option<Window>,
+    /// The rows in these ranges have not been loaded, from this record on. A file that grows gets another entry.
+    pub pending: Vec<(u64, Ranges)>,
+}
+
+impl FileWindows {
+    pub fn is_pending(&self, record: u64, point: i64) -> bool {
+        self.pending.iter().any(|(first, ranges)| record >= *first && ranges.holds(point))
+    }
+
+    /// The ranges in which any row is pending.
+    pub fn unloaded(&self) -> impl Iterator<Item = Window> {
+        self.pending.iter().flat_map(|(_, ranges)| ranges.iter())
+    }
+
+    pub fn loaded(&mut self, window: Window) {
+        self.pending.iter_mut().for_each(|(_, ranges)| ranges.remove(window));
+        self.pending.retain(|(_, ranges)| !ranges.is_empty());
+    }
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct State {
     pub files: Vec<FileMark>,
+    pub progress: Progress,
+}
 
-    pub coverage: Coverage,
+/// How far a model has come.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// What its downstreams may rely on. `None` until it has been loaded.
+    pub offer: Option<Offer>,
+    /// The windows that are done.
+    pub coverage: Ranges,
+    /// The column that those windows are of, and their time zone.
+    pub measure: Option<(String, String)>,
+    /// The greatest value of each watermark column.
+    pub watermark: BTreeMap<String, String>,
+    /// Under `append`, a value beyond the watermark up to which the table may have rows already.
+    pub ahead: Option<String>,
+    /// The replays that have begun and not ended.
+    pub replays: Vec<Replaying>,
+}
+
+impl Progress {
+    /// Whether a later run relies on the rows that were loaded.
+    pub fn is_incremental(&self) -> bool {
+        !self.coverage.is_empty() || !self.watermark.is_empty()
+    }
+}
+
+/// The windows of a downstream that a model's table is ready for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Offer {
+    /// Any, since it has no windows of its own.
+    All,
+    /// Those in its coverage.
+    Coverage,
+    /// Those that ended before this instant, at which it last read all that was new.
+    Until(i64),
+    /// Those that all of these are ready for, since it is a view of them.
+    Upstreams(Vec<Address>),
+}
+
+/// A table in a ledger's model library.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    pub ledger_schema: String,
+    pub schema: Option<String>,
+    pub name: String,
+    /// `None` for every model that loads the table.
+    pub model: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replaying {
+    pub column: String,
+    pub range: Window,
+    pub done: Ranges,
 }
 
 /// What a load covered. It commits with the load's rows.
 #[derive(Debug, Clone, Default)]
 pub struct Receipt {
-    /// Whether the model's state is forgotten first.
+    /// Whether the model's files and named loads are forgotten first.
     pub resets: bool,
     /// Added, or put in the place of the marks with the same paths.
     pub files: Vec<FileMark>,
-    /// The model's coverage after this load.
-    pub coverage: Coverage,
+    /// The model's progress after this load.
+    pub progress: Progress,
+    /// For a load that runs beside others of its model: its part of that progress, which is added to theirs.
+    pub covers: Option<Ranges>,
+}
+
+impl Receipt {
+    /// The progress to store, given the one that is stored when the load commits.
+    pub fn progress_after(&self, stored: &Progress) -> Progress {
+        let Some(own) = &self.covers else { return self.progress.clone() };
+        let Progress { offer, measure, .. } = self.progress.clone();
+        Progress { offer, measure, coverage: stored.coverage.iter().chain(own.iter()).collect(), ..stored.clone() }
+    }
+}
+
+/// A load that was applied, as the ledger remembers it.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct PastLoad {
+    /// Its id.
+    pub load_id: String,
+    /// The id of the run that did it.
+    pub run_id: String,
+    /// Its write mode, `view`, or `reset` for a change of state alone.
+    pub kind: String,
+    /// The window that it covered.
+    pub window: Option<String>,
+    /// Its row counts.
+    pub rows: Rows,
+    /// When it committed, by the destination's clock, in UTC.
+    pub committed_at: String,
+}
+
+/// An attempt at a load that failed.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The load's id.
+    pub load_id: String,
+    /// The id of the run.
+    pub run_id: String,
+    /// Which attempt under that id it was, from 1.
+    pub attempt: u64,
+    /// The window that it was to cover.
+    pub window: Option<String>,
+    /// The kind of error. Only `transient` ones are tried again.
+    pub kind: String,
+    /// What failed.
+    pub message: String,
+    /// When it was recorded, by the destination's clock, in UTC.
+    pub failed_at: String,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub range: Option<Window>,
+}
+
+#[doc(hidden)]
+impl PastLoad {
+    pub fn new([load_id, run_id, kind, committed_at]: [String; 4], window: Option<Window>, rows: Rows) -> Self {
+        Self { load_id, run_id, kind, window: window.map(|window| window.to_string()), rows, committed_at }
+    }
+}
+
+#[doc(hidden)]
+impl Failure {
+    pub fn new([load_id, run_id, kind, message, failed_at]: [String; 5], attempt: u64, range: Option<Window>) -> Self {
+        let window = range.map(|window| window.to_string());
+        Self { load_id, run_id, attempt, window, kind, message, failed_at, range }
+    }
+}
+
+/// What the ledger has on a model besides its state.
+#[derive(Debug, Clone, Default)]
+pub struct History {
+    /// How many loads it has had.
+    pub applied: u64,
+    /// The last few, newest first.
+    pub loads: Vec<PastLoad>,
+    /// The last few, newest first.
+    pub failures: Vec<Failure>,
+    /// The window of each failure that nothing has made up for since, or `None` for one without a window.
+    pub unmended: Vec<Option<Window>>,
 }

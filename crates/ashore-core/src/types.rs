@@ -103,6 +103,10 @@ impl ColumnType {
         matches!(self, Self::SmallInt | Self::Integer | Self::BigInt)
     }
 
+    pub fn is_moment(self) -> bool {
+        matches!(self, Self::Date | Self::Timestamp(_) | Self::TimestampTz(_))
+    }
+
     pub fn is_number(self) -> bool {
         use ColumnType::*;
         self.is_integer() || matches!(self, Real | Double | Decimal { .. } | Numeric | ShortNumeric)
@@ -195,6 +199,8 @@ pub enum TypeName {
     Portable(ColumnType),
     /// The destination's own. It has the form of a type name, so it is safe to put in DDL.
     Native(String),
+    /// The one that a source of the destination's kind has.
+    Adopted(Box<crate::source::Native>),
 }
 
 impl TypeName {

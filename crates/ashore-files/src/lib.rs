@@ -3,6 +3,7 @@
 mod blocks;
 mod content;
 mod csv;
+mod dated;
 mod format;
 mod jobs;
 mod jsonl;

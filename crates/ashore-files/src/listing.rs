@@ -1,6 +1,6 @@
 //! Finds the files that a path stands for.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::io;
@@ -13,6 +13,7 @@ use ashore_core::source::{Change, File, Found};
 use ashore_core::{Error, Result};
 
 use crate::content::unreadable;
+use crate::dated::{Date, has_parts};
 use crate::format::by_extension;
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
@@ -24,6 +25,8 @@ pub struct Listing {
     pub notices: Vec<String>,
     /// Whether the path is a glob, so that finding nothing may be a typing mistake.
     pub is_glob: bool,
+    /// Whether old date folders were left out.
+    pub is_partial: bool,
 }
 
 /// The path with its base in front.
@@ -31,18 +34,18 @@ pub fn full_path(spec: &Files) -> PathBuf {
     spec.base.as_deref().unwrap_or(Path::new("")).join(&spec.path)
 }
 
-pub fn list(spec: &Files) -> Result<Listing> {
-    let (path, mut walk) = (full_path(spec), Walk { any_extension: spec.format.is_some(), ..Walk::default() });
+/// Date folders that end before `earliest` are not opened.
+pub fn list(spec: &Files, earliest: Option<i64>) -> Result<Listing> {
+    let (path, mut walk) =
+        (full_path(spec), Walk { any_extension: spec.format.is_some(), earliest, ..Walk::default() });
     // A file that exists is taken as it is, even if its name has `[` or `*` in it.
-    let is_glob = !path.exists() && spec.path.contains(WILDCARDS);
-    if is_glob {
-        walk.glob(spec)?;
-    } else {
-        walk.named(path)?;
+    let is_glob = !path.exists() && (spec.path.contains(WILDCARDS) || spec.has_date_folders());
+    match is_glob {
+        true if spec.has_date_folders() => walk.dated(spec)?,
+        true => walk.glob(spec)?,
+        false => walk.named(path)?,
     }
-    while let Some(link) = walk.linked_folders.pop() {
-        walk.folder(&link)?;
-    }
+    walk.follow_links()?;
 
     let absolute = |path: &Path| std::path::absolute(path).map(normalised).map_err(|error| failed(path, &error));
     let root = spec.root.as_deref().filter(|_| Path::new(&spec.path).is_relative()).map(absolute).transpose()?;
@@ -62,17 +65,18 @@ pub fn list(spec: &Files) -> Result<Listing> {
         // A link to a file that is already listed would load it twice.
         if seen.insert(location.clone()) {
             let file = File { path: name, location, label, bytes: metadata.len() };
-            files.push((path, Found { file, modified: metadata.modified().ok(), change: Change::New }));
+            let dated = walk.dates.get(&path).copied();
+            files.push((path, Found { file, modified: metadata.modified().ok(), dated, change: Change::New }));
         }
     }
-    files.sort_by(|(a, _), (b, _)| a.cmp(b));
+    files.sort_by(|(a, first), (b, second)| (first.dated, a).cmp(&(second.dated, b)));
     let files = files.into_iter().map(|(_, found)| found).collect();
     let mut notices =
         Vec::from_iter(walk.partition.map(|name| format!("folder names such as {name} are not loaded as columns")));
     if !walk.passed_over.is_empty() {
         notices.push(format!("not taken for data files: {}", listed(&walk.passed_over)));
     }
-    Ok(Listing { files, notices, is_glob })
+    Ok(Listing { files, notices, is_glob, is_partial: walk.is_partial })
 }
 
 fn failed(path: &Path, error: &io::Error) -> Error {
@@ -89,6 +93,10 @@ struct Walk {
     passed_over: BTreeSet<String>,
     /// The first folder that is named like `year=2025`.
     partition: Option<String>,
+    earliest: Option<i64>,
+    is_partial: bool,
+    /// The time that each file's date folders spell.
+    dates: HashMap<PathBuf, i64>,
 }
 
 impl Walk {
@@ -102,6 +110,64 @@ impl Walk {
             return self.folder(&path);
         }
         self.files.push(path);
+        Ok(())
+    }
+
+    fn follow_links(&mut self) -> Result<()> {
+        while let Some(link) = self.linked_folders.pop() {
+            self.folder(&link)?;
+        }
+        Ok(())
+    }
+
+    /// Goes down the date folders a level at a time, and takes the rest of the path as a glob below each.
+    fn dated(&mut self, spec: &Files) -> Result<()> {
+        let parts: Vec<_> = Path::new(&spec.path).components().map(|part| part.as_os_str().to_string_lossy()).collect();
+        let (fixed, wild) =
+            parts.split_at(parts.iter().take_while(|part| !part.contains(WILDCARDS) && !has_parts(part)).count());
+        let (levels, rest) = wild.split_at(wild.iter().rposition(|part| has_parts(part)).map_or(0, |last| last + 1));
+        if levels.iter().any(|level| level == "**") {
+            return Err(Error::input("`**` cannot come before a date folder").with_hint("write `*` for each level"));
+        }
+        let start = fixed.iter().fold(spec.base.clone().unwrap_or_default(), |start, part| start.join(&**part));
+        let mut found = vec![(start, Date::default())];
+        for (depth, level) in levels.iter().enumerate() {
+            for (folder, date) in std::mem::take(&mut found) {
+                refuse_delta(&folder)?;
+                let entries = fs::read_dir(Path::new(".").join(&folder))
+                    .and_then(|entries| entries.collect::<io::Result<Vec<_>>>());
+                for name in entries.map_err(|error| failed(&folder, &error))?.iter().map(fs::DirEntry::file_name) {
+                    let (path, name) = (folder.join(&name), name.to_string_lossy());
+                    let is_last = depth + 1 == levels.len() && rest.is_empty();
+                    match date.with(level, &name).filter(|_| is_last || path.is_dir()) {
+                        _ if name.starts_with(['.', '_']) && name.get(..1) != level.get(..1) => self.pass_over(&name),
+                        Some(date) if self.earliest.is_some_and(|earliest| date.is_before(earliest)) => {
+                            self.is_partial = true
+                        }
+                        Some(date) => found.push((path, date)),
+                        None if has_parts(level) && !is_last => self.pass_over(&name),
+                        None => {}
+                    }
+                }
+            }
+        }
+        for (path, date) in found {
+            let before = self.files.len();
+            if rest.is_empty() {
+                self.named(path)?;
+            } else if rest
+                .iter()
+                .take_while(|part| !part.contains(WILDCARDS))
+                .fold(path.clone(), |path, part| path.join(&**part))
+                .exists()
+            {
+                let mut below = Files::new(rest.join("/"));
+                below.base = Some(path);
+                if below.path.contains(WILDCARDS) { self.glob(&below)? } else { self.named(full_path(&below))? }
+            }
+            self.follow_links()?;
+            self.dates.extend(self.files[before..].iter().filter_map(|file| Some((file.clone(), date.start()?))));
+        }
         Ok(())
     }
 
@@ -212,7 +278,7 @@ mod tests {
     fn names(folder: &Path, path: &str) -> Vec<String> {
         let mut spec = Files::new(path);
         (spec.base, spec.root) = (Some(folder.into()), Some(folder.into()));
-        list(&spec).unwrap().files.into_iter().map(|found| found.file.path).collect()
+        list(&spec, None).unwrap().files.into_iter().map(|found| found.file.path).collect()
     }
 
     #[test]

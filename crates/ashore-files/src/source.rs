@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ashore_core::model::{ColumnNames, Files, Format};
 use ashore_core::secret::redact;
-use ashore_core::source::{Depth, File, Item, Part, Shape, Source, Survey, Wanted};
+use ashore_core::source::{Depth, Extent, File, Item, Part, Shape, Source, Survey, Wanted};
 use ashore_core::state::FileMark;
 use ashore_core::{Error, Result, blocking};
 use async_trait::async_trait;
@@ -14,6 +14,7 @@ use tokio::sync::{OnceCell, oneshot};
 
 use crate::content::{Content, unreadable};
 use crate::csv::CsvFile;
+use crate::dated::Date;
 use crate::jobs::{Jobs, ordered};
 use crate::jsonl::{self, JsonLinesFile};
 use crate::parquet::ParquetFile;
@@ -205,12 +206,12 @@ fn gather(entries: &[Entry], format: Option<Format>, depth: Depth, jobs: &Jobs<C
 
 fn mark(file: &File, bytes: u64, hash: String, records: u64) -> FileMark {
     let location = file.location.to_string_lossy().into_owned();
-    FileMark { path: file.path.clone(), location, bytes, hash, records, windowed: false }
+    FileMark { path: file.path.clone(), location, bytes, hash, records, windows: None }
 }
 
 #[async_trait]
 impl Source for FileSource {
-    async fn survey(&self, known: &[FileMark]) -> Result<Survey> {
+    async fn survey(&self, known: &[FileMark], folders: &(dyn Fn(i64) -> Option<i64> + Sync)) -> Result<Survey> {
         if self.spooled.initialized() || self.is_pipe() {
             if self.spec.min_age.is_some() || self.spec.files_per_load.is_some() || self.spec.on_changed_file.is_some()
             {
@@ -222,8 +223,13 @@ impl Source for FileSource {
             return Ok(Survey::Stream);
         }
         let (spec, known) = (self.spec.clone(), known.to_vec());
+        let dates = known
+            .iter()
+            .take_while(|_| spec.has_date_folders())
+            .filter_map(|mark| Date::of(&spec.path, &mark.path)?.start());
+        let earliest = dates.max().and_then(folders);
         blocking(move || {
-            let mut listing = listing::list(&spec)?;
+            let mut listing = listing::list(&spec, earliest)?;
             if listing.is_glob && listing.files.is_empty() {
                 let message = format!("no file matches {}", redact(&spec.path));
                 // Once a model has loaded files, finding none may be an inbox that has been emptied.
@@ -233,12 +239,12 @@ impl Source for FileSource {
                 listing.notices.push(message);
             }
             survey::compare(&mut listing.files, &known, spec.format)?;
-            Ok(Survey::Files { files: listing.files, notices: listing.notices })
+            Ok(Survey::Files { files: listing.files, notices: listing.notices, is_partial: listing.is_partial })
         })
         .await
     }
 
-    async fn describe(&self, parts: &[Part], depth: Depth) -> Result<Shape> {
+    async fn describe(&self, Extent { parts, .. }: &Extent, depth: Depth) -> Result<Shape> {
         let shape = self.shape(parts, depth).await?;
         // Text takes any value, so a column that the sample left empty would never show that it was guessed wrong.
         let undecided = depth == Depth::Sample
@@ -247,7 +253,13 @@ impl Source for FileSource {
         if undecided { self.shape(parts, Depth::Full).await } else { Ok(shape) }
     }
 
-    fn read(&self, parts: &[Part], shape: &Shape, columns: &[Wanted]) -> BoxStream<'static, Result<Item>> {
+    fn read(
+        &self,
+        Extent { parts, .. }: &Extent,
+        shape: &Shape,
+        columns: &[Wanted],
+        _label: &str,
+    ) -> BoxStream<'static, Result<Item>> {
         let (entries, format) = (self.entries(parts), self.spec.format);
         let projection = Arc::new(Projection::new(self.style, shape, columns));
         let items = ordered(move |jobs| {

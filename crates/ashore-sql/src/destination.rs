@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use ashore_core::Result;
+use ashore_core::calendar::Zone;
 use ashore_core::destination::*;
-use ashore_core::layout::StoredType;
+use ashore_core::layout::{StoredType, TableColumn};
 use ashore_core::model::WriteMode;
 use ashore_core::names::prefix;
 use ashore_core::resolve::Resolved;
+use ashore_core::state::{Address, Failure, History, Receipt};
 use ashore_core::types::TypeName;
 use ashore_core::validate::reloads_fully;
+use ashore_core::window::Window;
 use async_trait::async_trait;
 
 use crate::catalog::{LiveTable, Relation};
@@ -17,11 +20,24 @@ use crate::dialect::Dialect;
 use crate::driver::{Access, Database, Driver};
 use crate::ledger::{Entry, Ledger};
 use crate::load::SqlLoad;
-use crate::pool::Pool;
+use crate::pool::{Pool, locked};
 use crate::route::{Facts, replaces_table};
-use crate::script::{Script, fill_name};
+use crate::script::{Scope, Script, fill_name};
 use crate::staging::{self, Attempt};
+use crate::statement::{Statement, Value};
 use crate::view::{View, has_rows};
+use crate::{admin, history};
+
+/// The result of a future that has a connection in a transaction that only reads.
+macro_rules! read {
+    ($this:ident, $driver:ident, $work:expr) => {{
+        let mut connection = $this.pool.begin(Access::Read).await?;
+        let $driver = &mut *connection;
+        let result = $work.await;
+        $this.pool.give_back(connection).await;
+        result
+    }};
+}
 
 pub struct SqlDestination {
     pool: Arc<Pool>,
@@ -31,37 +47,50 @@ impl SqlDestination {
     pub fn new(database: impl Database + 'static) -> Self {
         Self { pool: Arc::new(Pool::new(Box::new(database))) }
     }
+
+    fn entry(&self, table: &Resolved) -> Entry {
+        Entry::new(self.pool.dialect(), table)
+    }
 }
 
 /// Asks the database only what this load's script depends on, so that an append needs no right to read the table.
-pub(crate) async fn facts(
+pub(crate) async fn script(
     driver: &mut dyn Driver,
     dialect: &dyn Dialect,
     load: &Load,
     table: Option<LiveTable>,
     attempt: &Attempt,
-) -> Result<Facts> {
-    let (target, layout, mut facts) =
-        (Relation::target(&load.table), &load.layout, Facts { table, ..Facts::default() });
+) -> Result<(Script, Facts)> {
+    let (target, mut facts) = (Relation::target(&load.table), Facts { table, ..Facts::default() });
     if let Some(table) = &facts.table {
         if replaces_table(&load.target) && !table.is_view {
             facts.replacement = Some(driver.replacement(&target, &fill_name(dialect, load, true, attempt)).await?);
-        } else if load.target.write_mode != WriteMode::Append || reloads_fully(&load.target) {
+        } else if load.target.write_mode == WriteMode::UpsertNoDelete || reloads_fully(&load.target) {
             facts.has_rows = has_rows(driver, dialect, &target).await?;
         }
     }
-    if !(layout.keys.is_empty() && layout.primary_key.is_empty() && layout.indexes.is_empty()) {
-        let names = driver.one(dialect.find_names(&target, prefix(&dialect.physical(&target).name, 32))).await?;
-        let kept = names.rows.iter().filter(|row| !(row.flag(1) && load.target.recreate_table));
-        facts.taken_names = kept.map(|row| row.text(0)).collect();
+    let script = Script::new(dialect, load, &facts, attempt)?;
+    if !script.makes_indexes {
+        return Ok((script, facts));
     }
-    Ok(facts)
+    let names = driver.one(dialect.find_names(&target, prefix(&dialect.physical(&target).name, 32))).await?;
+    let kept = names.rows.iter().filter(|row| !(row.flag(1) && load.target.recreate_table));
+    facts.taken_names = kept.map(|row| row.text(0)).collect();
+    Ok((Script::new(dialect, load, &facts, attempt)?, facts))
 }
 
 #[async_trait]
 impl Destination for SqlDestination {
     fn limits(&self) -> Limits {
         self.pool.dialect().traits().limits
+    }
+
+    fn likely_defaults(&self) -> Defaults {
+        self.pool.database.likely_defaults()
+    }
+
+    fn quoted(&self, schema: Option<&str>, name: &str) -> String {
+        self.pool.dialect().table(&Relation { schema: schema.map(str::to_owned), name: name.to_owned() })
     }
 
     async fn defaults(&self) -> Result<Defaults> {
@@ -72,41 +101,70 @@ impl Destination for SqlDestination {
     }
 
     async fn inspect(&self, table: &Resolved, with_files: bool) -> Result<Snapshot> {
-        let (entry, mut driver) = (Entry::new(self.pool.dialect(), table), self.pool.begin(Access::Read).await?);
-        let view = View::read(&mut *driver, &entry, &Relation::target(table), "").await?;
-        let mut snapshot =
-            Snapshot { basis: view.basis(&entry), neighbours: view.neighbours(&entry), ..Snapshot::default() };
-        if let Some(model) = view.model(&entry).filter(|_| view.continuity != Continuity::Dropped) {
-            snapshot.state.coverage = model.coverage.clone();
-            if with_files && model.has_files {
-                snapshot.state.files = entry.files(&mut *driver).await?;
+        let entry = self.entry(table);
+        locked(&self.pool.known).remove(&entry.claim_key(None));
+        read!(self, driver, async {
+            let view = View::read(driver, &entry, &Relation::target(table), "").await?;
+            let mut snapshot = view.snapshot(&entry);
+            if with_files && view.live_models().any(|row| row.model == entry.model && row.has_files) {
+                snapshot.state.files = entry.files(driver).await?;
             }
-        }
-        self.pool.give_back(driver).await;
-        Ok(snapshot)
+            Ok(snapshot)
+        })
     }
 
-    async fn stored_type(&self, wanted: &TypeName) -> Result<StoredType> {
+    async fn published(&self, address: &Address) -> Result<Option<Published>> {
+        let table = Resolved::at(address);
+        let entry = self.entry(&table);
+        let view = read!(self, driver, View::read(driver, &entry, &Relation::target(&table), ""))?;
+        let meant = view.live_models().filter(|row| address.model.is_none() || row.model == entry.model);
+        let progress: Vec<_> = meant.map(|row| row.progress.clone()).collect();
+        Ok((view.table.is_some() && !progress.is_empty()).then_some(Published { catalog: view.head.catalog, progress }))
+    }
+
+    async fn history(&self, table: &Resolved) -> Result<History> {
+        read!(self, driver, history::read(driver, &self.entry(table)))
+    }
+
+    async fn claimed(&self, table: &Resolved, windows: &[Option<Window>]) -> Result<Vec<bool>> {
+        let find = self.pool.dialect().find_claims();
+        let held = read!(self, driver, driver.run(find.as_slice()))?.pop().unwrap_or_default().rows;
+        let holds = |key: u64| held.iter().any(|row| row.0 == [Value::Integer(key.cast_signed())]);
+        let entry = self.entry(table);
+        let makes_table = |window: &Option<Window>| window.is_none() && holds(entry.table_claim_key());
+        Ok(windows
+            .iter()
+            .map(|window| !held.is_empty() && (holds(entry.claim_key(*window)) || makes_table(window)))
+            .collect())
+    }
+
+    async fn has_rows_in(&self, table: &Resolved, column: &TableColumn, window: Window, zone: &Zone) -> Result<bool> {
+        let (dialect, scope) = (self.pool.dialect(), Scope::of(column, window, zone)?);
+        let select = Statement::build(dialect, |bind| {
+            let (table, holds) = (dialect.table(&Relation::target(table)), scope.holds(dialect, "t", bind));
+            format!("SELECT 1 FROM {table} AS t WHERE {holds} LIMIT 1")
+        });
+        Ok(!read!(self, driver, driver.one(select))?.rows.is_empty())
+    }
+
+    async fn stored_type(&self, table: &Resolved, wanted: &TypeName) -> Result<StoredType> {
+        let schema = table.schema.as_deref().unwrap_or_default();
         match wanted {
             TypeName::Portable(ty) => Ok(self.pool.dialect().stored_type(*ty)),
-            TypeName::Native(name) => {
-                let mut driver = self.pool.begin(Access::Read).await?;
-                let stored = driver.native_type(name).await?;
-                self.pool.give_back(driver).await;
-                Ok(stored)
-            }
+            TypeName::Native(name) => read!(self, driver, driver.native_type(name)),
+            TypeName::Adopted(native) => read!(self, driver, driver.adopt(native, schema)),
         }
     }
 
     async fn explain(&self, load: &Load) -> Result<Option<Explanation>> {
         let (dialect, attempt) = (self.pool.dialect(), Attempt::new(&load.run_id));
-        let mut driver = self.pool.begin(Access::Read).await?;
-        let view =
-            View::read(&mut *driver, &Entry::new(dialect, &load.table), &Relation::target(&load.table), &load.id)
-                .await?;
-        let facts = facts(&mut *driver, dialect, load, view.table, &attempt).await?;
-        self.pool.give_back(driver).await;
-        view.receipt.is_none().then(|| Ok(Script::new(dialect, load, &facts, &attempt)?.explain(dialect))).transpose()
+        read!(self, driver, async {
+            let view = View::read(driver, &self.entry(&load.table), &Relation::target(&load.table), &load.id).await?;
+            if view.receipt.is_some() {
+                return Ok(None);
+            }
+            Ok(Some(script(driver, dialect, load, view.table, &attempt).await?.0.explain(dialect, load)))
+        })
     }
 
     async fn begin(&self, load: &Load) -> Result<Begin> {
@@ -122,7 +180,27 @@ impl Destination for SqlDestination {
             receipt = driver.run(&statements).await?.last().and_then(Entry::receipt);
         }
         self.pool.give_back(driver).await;
-        Ok(receipt)
+        Ok(receipt.map(|rows| Committed { rows, version: None, after: None }))
+    }
+
+    async fn replace_view(&self, view: &ViewLoad) -> Result<Vec<String>> {
+        admin::replace_view(&self.pool, view).await
+    }
+
+    async fn amend(&self, table: &Resolved, run_id: &str, version: u64, receipt: &Receipt) -> Result<bool> {
+        admin::amend(&self.pool, table, run_id, version, receipt).await
+    }
+
+    async fn drop_table(&self, table: &Resolved) -> Result<bool> {
+        admin::drop_table(&self.pool, table).await
+    }
+
+    async fn record_failures(&self, table: &Resolved, failures: &[Failure], sets_up: bool) -> Result<()> {
+        let entry = self.entry(table);
+        if !sets_up && read!(self, driver, entry.ledger.open(driver))?.is_none() {
+            return Ok(());
+        }
+        history::record(&self.pool, &entry, failures).await
     }
 
     async fn clean(&self, ledger_schema: &str) -> Result<Cleaned> {

@@ -6,6 +6,7 @@ use ashore_core::types::ColumnType;
 
 use crate::catalog::Relation;
 use crate::statement::{Statement, joined};
+use crate::syntax::Syntax;
 
 /// The facts about a database that need no code.
 #[derive(Debug, Clone, Copy)]
@@ -20,6 +21,8 @@ pub struct Traits {
     pub fail_on_conflict: &'static str,
     /// Whether looking rows up in a table without an index takes a scan for each.
     pub joins_need_index: bool,
+    /// Whether it has CREATE OR REPLACE VIEW.
+    pub replaces_views: bool,
     /// The default of a column that records when a row was written.
     pub clock: &'static str,
     /// What readers see during a load that only changes rows.
@@ -41,36 +44,38 @@ pub enum IndexKind {
 }
 
 /// A method with a body gives standard SQL, or nothing where most databases need nothing.
-pub trait Dialect: Send + Sync {
+pub trait Dialect: Syntax {
     fn traits(&self) -> &Traits;
-
-    fn quote(&self, name: &str) -> String {
-        format!("\"{}\"", name.replace('"', "\"\""))
-    }
-
-    /// The schema and the name that the database knows a table by.
-    fn physical(&self, relation: &Relation) -> Relation {
-        relation.clone()
-    }
-
-    /// The quoted name of a table, or of an index beside one.
-    fn table(&self, relation: &Relation) -> String {
-        let Relation { schema, name } = self.physical(relation);
-        joined(schema.iter().chain([&name]), ".", |part| self.quote(part))
-    }
-
-    /// For the value at this position, from 1.
-    fn placeholder(&self, position: usize) -> String;
-
-    /// A placeholder that holds text, as a value of this type.
-    fn typed(&self, placeholder: String, _ty: ColumnType) -> String {
-        placeholder
-    }
 
     fn stored_type(&self, ty: ColumnType) -> StoredType;
 
     /// A query that gives the identity of this table in one row, or no row if there is no such table.
     fn find_table(&self, relation: &Relation) -> Statement;
+
+    /// A query for a text that changes whenever the table's description does, and is cheaper to get. It gives no row
+    /// for a table whose description depends on other objects.
+    fn stamp_table(&self, relation: &Relation) -> Statement;
+
+    /// Shows `label` to the server's administrators, and gives 1 if it could take the claim at once. Both last until
+    /// the transaction ends. `None` where the transaction is its own claim.
+    fn try_claim(&self, _key: u64, _label: &str) -> Option<Statement> {
+        None
+    }
+
+    /// A query for the keys of the claims that are held.
+    fn find_claims(&self) -> Option<Statement> {
+        None
+    }
+
+    /// Sets the time zone until the transaction ends, or puts the session's own back.
+    fn set_zone(&self, _zone: Option<&str>) -> Option<Statement> {
+        None
+    }
+
+    /// A column of timestamps as text in UTC, in the form that ashore writes.
+    fn utc_text(&self, column: &str) -> String {
+        column.to_owned()
+    }
 
     /// Gives a table an identity, where tables have none of their own.
     fn mark_table(&self, _relation: &Relation, _id: &str) -> Option<Statement> {
@@ -131,6 +136,14 @@ pub trait Dialect: Send + Sync {
 
     /// True when any of these columns is stored differently in the rows `t` and `s`.
     fn differs(&self, columns: &[&TableColumn]) -> String;
+
+    /// An expression that is the same for two rows just when they store these columns alike.
+    fn row_text(&self, alias: &str, columns: &[&TableColumn]) -> String;
+
+    /// A value of this column, in a form that sorts as ashore orders its type.
+    fn ordered(&self, value: String, column: &TableColumn) -> String {
+        if matches!(column.stored.ty, ColumnType::Text(_)) { self.bytewise(&value) } else { value }
+    }
 
     /// True for a stored value that ashore's values cannot be compared with, if the column can hold one.
     fn incomparable(&self, _column: &TableColumn) -> Option<String> {

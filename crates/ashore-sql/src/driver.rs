@@ -3,6 +3,7 @@
 use arrow_array::RecordBatch;
 use ashore_core::destination::{Defaults, RowSink};
 use ashore_core::layout::{StoredType, TableColumn};
+use ashore_core::source::Native;
 use ashore_core::{Error, Result};
 use async_trait::async_trait;
 
@@ -15,6 +16,9 @@ use crate::statement::{Reply, Statement};
 pub trait Database: Send + Sync {
     fn dialect(&self) -> &'static dyn Dialect;
 
+    /// As far as the URL tells them.
+    fn likely_defaults(&self) -> Defaults;
+
     async fn connect(&self) -> Result<Box<dyn Driver>>;
 }
 
@@ -24,15 +28,6 @@ pub enum Access {
     Read,
     /// Each statement sees all that was committed before it.
     Write,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Claim {
-    Taken,
-    /// Taken after another run had it, so what was read before is stale.
-    TakenAfterWaiting,
-    /// Its holder has stalled, and the load goes on without it.
-    Forgone,
 }
 
 #[derive(Debug)]
@@ -55,6 +50,8 @@ pub struct Bulk {
     pub is_new: bool,
     /// Whether a duplicate key must fail, even in a table that is declared to pass over or replace one.
     pub detects_duplicates: bool,
+    /// Whether rows go as INSERT statements, although the database has a bulk protocol.
+    pub inserts: bool,
 }
 
 /// One connection. Nothing that it sets or locks may outlive a transaction, so that it works through a pooler.
@@ -63,6 +60,12 @@ pub struct Bulk {
 #[async_trait]
 pub trait Driver: Send {
     async fn begin(&mut self, access: Access) -> Result<()>;
+
+    /// As `begin` and then `run`, in one round trip where the protocol allows it. The statements must not wait.
+    async fn begin_with(&mut self, access: Access, statements: &[Statement]) -> Result<Vec<Reply>> {
+        self.begin(access).await?;
+        self.run(statements).await
+    }
 
     /// Runs the statements in order, in one round trip where the protocol allows it.
     async fn run(&mut self, statements: &[Statement]) -> Result<Vec<Reply>>;
@@ -82,8 +85,16 @@ pub trait Driver: Send {
     /// One of the database's own types.
     async fn native_type(&mut self, name: &str) -> Result<StoredType>;
 
-    /// Waits for the claim with this key, which lasts until the transaction ends.
-    async fn claim(&mut self, key: u64) -> Result<Claim>;
+    /// The type that another database of this kind has, or the nearest to it that a table in this schema can have.
+    async fn adopt(&mut self, native: &Native, _schema: &str) -> Result<StoredType> {
+        Ok(native.stored.clone())
+    }
+
+    /// Waits for a claim that the dialect's `try_claim` did not get. False if its holder has stalled, and the load
+    /// goes on without it.
+    async fn wait_for_claim(&mut self, _key: u64) -> Result<bool> {
+        Ok(true)
+    }
 
     /// Commits the DDL so far and begins again, so that others can see it and need not wait for it. From before that
     /// commit until the new transaction ends, `is_abandoned(attempt)` is false for everyone else.

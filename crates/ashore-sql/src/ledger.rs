@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use ashore_core::destination::{Committed, Load};
+use ashore_core::names::stable_hash;
 use ashore_core::resolve::Resolved;
-use ashore_core::state::{FileMark, Receipt, Rows};
+use ashore_core::state::{FileMark, Progress, Receipt, Rows};
 use ashore_core::types::ColumnType;
-use ashore_core::window::Coverage;
+use ashore_core::window::Window;
 use ashore_core::{Error, Result};
 
 use crate::catalog::Relation;
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, IndexKind};
 use crate::driver::Driver;
 use crate::statement::{Binder, Reply, Row, Statement, joined};
 
@@ -23,6 +23,15 @@ fn first_format(ledger: &Ledger) -> Vec<String> {
     let now = format!("{} DEFAULT ({})", column(ColumnType::TimestampTz(6)), ledger.dialect.traits().clock);
     let table = format!("schema_name {text}, table_name {text}");
     let create = |name, columns: String| format!("CREATE TABLE {} ({columns})", ledger.table(name));
+    let index = |name: &str, columns: [&str; 3]| {
+        let index = ledger.dialect.physical(&Relation::new(&ledger.schema, format!("{name}_idx"))).name;
+        ledger.dialect.create_index(
+            &Relation::new(&ledger.schema, name),
+            &index,
+            &columns.map(Into::into),
+            IndexKind::Plain,
+        )
+    };
     vec![
         create(FORMAT, format!("version {integer} PRIMARY KEY")),
         create(
@@ -35,24 +44,34 @@ fn first_format(ledger: &Ledger) -> Vec<String> {
         create(
             "models",
             format!(
-                "{table}, model {text}, version {integer}, coverage {text}, PRIMARY KEY (schema_name, table_name, model)"
+                "{table}, model {text}, version {integer}, progress {text}, PRIMARY KEY (schema_name, table_name, model)"
             ),
         ),
         create(
             "files",
             format!(
                 "{table}, model {text}, path {text}, location {text}, bytes {integer}, hash {text}, records {integer}, \
-                 windowed {integer}, load_id {text}, PRIMARY KEY (schema_name, table_name, model, path)"
+                 windows {text}, load_id {text}, PRIMARY KEY (schema_name, table_name, model, path)"
             ),
         ),
         create(
             "receipts",
             format!(
-                "{table}, model {text}, load_id {text}, named {integer}, run_id {text}, version {integer}, covered {text}, \
+                "{table}, model {text}, load_id {text}, named {integer}, run_id {text}, version {integer}, kind {text}, \
+                 covered {text}, \
                  rows_read {integer}, rows_inserted {integer}, rows_updated {integer}, rows_deleted {integer}, \
                  rows_rejected {integer}, committed_at {now}, PRIMARY KEY (schema_name, table_name, model, load_id)"
             ),
         ),
+        index("receipts", ["schema_name", "table_name", "version"]),
+        create(
+            "errors",
+            format!(
+                "{table}, model {text}, load_id {text}, run_id {text}, attempt {integer}, version {integer}, \
+                 covered {text}, kind {text}, message {text}, failed_at {now}"
+            ),
+        ),
+        index("errors", ["schema_name", "table_name", "model"]),
         create(
             "attempts",
             format!(
@@ -64,6 +83,8 @@ fn first_format(ledger: &Ledger) -> Vec<String> {
 }
 
 const FORMAT: &str = "ledger_format";
+pub const COUNTS: &str = "rows_read, rows_inserted, rows_updated, rows_deleted, rows_rejected";
+const HEAD: &str = "version, table_identity, inferred_types, catalog_name";
 
 #[derive(Clone)]
 pub struct Ledger {
@@ -121,6 +142,7 @@ impl Ledger {
 pub struct Head {
     /// Counts the commits.
     pub version: u64,
+    pub catalog: String,
     /// `EPOCH:IDENTITY`, as of the last commit.
     pub identity: String,
     /// The columns whose types ashore chose, with those types.
@@ -132,8 +154,22 @@ pub struct ModelRow {
     pub model: String,
     /// The head's version at the model's last commit.
     pub version: u64,
-    pub coverage: Coverage,
+    pub progress: Progress,
     pub has_files: bool,
+}
+
+/// What a receipt says of its load.
+pub struct Record<'a> {
+    pub load_id: &'a str,
+    pub is_named: bool,
+    pub run_id: &'a str,
+    pub kind: String,
+    pub window: Option<Window>,
+    pub rows: Rows,
+}
+
+pub fn to_json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
 }
 
 /// The ledger's rows for one model and table.
@@ -159,21 +195,27 @@ impl Entry {
         }
     }
 
-    /// The key of the claim on the model's loads, or on the whole table.
-    pub fn claim_key(&self, whole_table: bool) -> u64 {
-        let model = if whole_table { "" } else { &self.model };
-        ashore_core::names::stable_hash(&["ashore", &self.schema, &self.table, model].join("\0"))
+    /// The key of the claim on one window, or on the model's loads that take turns.
+    pub fn claim_key(&self, window: Option<Window>) -> u64 {
+        stable_hash(
+            &["ashore", &self.ledger.schema, &self.schema, &self.table, &self.model, &to_json(&window)].join("\0"),
+        )
+    }
+
+    /// The key of the claim on making the table.
+    pub fn table_claim_key(&self) -> u64 {
+        stable_hash(&["ashore", &self.schema, &self.table].join("\0"))
     }
 
     pub fn statement(&self, write: impl FnOnce(&mut Binder<'_>) -> String) -> Statement {
         Statement::build(self.ledger.dialect, write)
     }
 
-    fn of_table(&self, bind: &mut Binder<'_>) -> String {
+    pub fn of_table(&self, bind: &mut Binder<'_>) -> String {
         format!("schema_name = {} AND table_name = {}", bind.text(&self.schema), bind.text(&self.table))
     }
 
-    fn of_model(&self, bind: &mut Binder<'_>) -> String {
+    pub fn of_model(&self, bind: &mut Binder<'_>) -> String {
         format!("{} AND model = {}", self.of_table(bind), bind.text(&self.model))
     }
 
@@ -182,14 +224,15 @@ impl Entry {
         joined([&self.schema, &self.table, &self.model], ", ", |part| bind.text(part))
     }
 
-    /// Also waits for a first commit that is still in flight, since the row it inserts conflicts with this one.
+    /// The last statement gives the head. It also waits for a first commit that is still in flight, since the row
+    /// that one inserts conflicts with this one.
     pub fn lock_head(&self) -> Vec<Statement> {
         let lock = self.statement(|bind| {
             let (tables, schema, table) = (self.ledger.table("tables"), bind.text(&self.schema), bind.text(&self.table));
             format!(
                 "INSERT INTO {tables} AS h (schema_name, table_name, catalog_name, version, table_identity, inferred_types) \
                  VALUES ({schema}, {table}, '', 0, '', '{{}}') \
-                 ON CONFLICT (schema_name, table_name) DO UPDATE SET version = h.version"
+                 ON CONFLICT (schema_name, table_name) DO UPDATE SET version = h.version RETURNING {HEAD}"
             )
         });
         self.ledger.dialect.limit_stall().into_iter().chain([lock]).collect()
@@ -197,21 +240,19 @@ impl Entry {
 
     pub fn select_head(&self) -> Statement {
         let tables = self.ledger.table("tables");
-        self.statement(|bind| {
-            format!("SELECT version, table_identity, inferred_types FROM {tables} WHERE {}", self.of_table(bind))
-        })
+        self.statement(|bind| format!("SELECT {HEAD} FROM {tables} WHERE {}", self.of_table(bind)))
     }
 
     pub fn head(&self, reply: &Reply) -> Result<Head> {
         let Some(row) = reply.rows.first() else { return Ok(Head::default()) };
-        Ok(Head { version: row.count(0), identity: row.text(1), inferred: self.json(row, 2)? })
+        Ok(Head { version: row.count(0), identity: row.text(1), inferred: self.json(row, 2)?, catalog: row.text(3) })
     }
 
     pub fn select_models(&self) -> Statement {
         let (models, files) = (self.ledger.table("models"), self.ledger.table("files"));
         self.statement(|bind| {
             format!(
-                "SELECT model, version, coverage, (SELECT 1 FROM {files} f WHERE f.schema_name = m.schema_name \
+                "SELECT model, version, progress, (SELECT 1 FROM {files} f WHERE f.schema_name = m.schema_name \
                  AND f.table_name = m.table_name AND f.model = m.model LIMIT 1) FROM {models} m WHERE {}",
                 self.of_table(bind)
             )
@@ -223,14 +264,14 @@ impl Entry {
             Ok(ModelRow {
                 model: row.text(0),
                 version: row.count(1),
-                coverage: self.json(row, 2)?,
+                progress: self.json(row, 2)?,
                 has_files: row.flag(3),
             })
         };
         reply.rows.iter().map(model).collect()
     }
 
-    fn json<T: serde::de::DeserializeOwned>(&self, row: &Row, at: usize) -> Result<T> {
+    pub fn json<T: serde::de::DeserializeOwned>(&self, row: &Row, at: usize) -> Result<T> {
         serde_json::from_str(&row.text(at))
             .map_err(|error| Error::destination(format!("the ledger in {} is damaged: {error}", self.ledger.schema)))
     }
@@ -238,33 +279,49 @@ impl Entry {
     pub async fn files(&self, driver: &mut dyn Driver) -> Result<Vec<FileMark>> {
         let files = self.ledger.table("files");
         let select = self.statement(|bind| {
-            format!("SELECT path, location, bytes, hash, records, windowed FROM {files} WHERE {}", self.of_model(bind))
+            format!("SELECT path, location, bytes, hash, records, windows FROM {files} WHERE {}", self.of_model(bind))
         });
-        let mark = |row: &Row| FileMark {
-            path: row.text(0),
-            location: row.text(1),
-            bytes: row.count(2),
-            hash: row.text(3),
-            records: row.count(4),
-            windowed: row.flag(5),
+        let mark = |row: &Row| {
+            Ok(FileMark {
+                path: row.text(0),
+                location: row.text(1),
+                bytes: row.count(2),
+                hash: row.text(3),
+                records: row.count(4),
+                windows: self.json(row, 5)?,
+            })
         };
-        Ok(driver.one(select).await?.rows.iter().map(mark).collect())
+        driver.one(select).await?.rows.iter().map(mark).collect()
     }
 
     pub fn select_receipt(&self, load_id: &str) -> Statement {
         self.statement(|bind| {
             let (receipts, model, load_id) = (self.ledger.table("receipts"), self.of_model(bind), bind.text(load_id));
-            format!(
-                "SELECT version, rows_read, rows_inserted, rows_updated, rows_deleted, rows_rejected FROM {receipts} \
-                 WHERE {model} AND load_id = {load_id}"
-            )
+            format!("SELECT {COUNTS} FROM {receipts} WHERE {model} AND load_id = {load_id}")
         })
     }
 
-    pub fn receipt(reply: &Reply) -> Option<Committed> {
-        let (row, mut rows) = (reply.rows.first()?, Rows::default());
-        [rows.read, rows.inserted, rows.updated, rows.deleted, rows.rejected] = [1, 2, 3, 4, 5].map(|at| row.count(at));
-        Some(Committed { rows, version: row.count(0) })
+    /// The counts in a row that starts with `COUNTS`.
+    pub fn counts(row: &Row) -> Rows {
+        let mut rows = Rows::default();
+        [rows.read, rows.inserted, rows.updated, rows.deleted, rows.rejected] = [0, 1, 2, 3, 4].map(|at| row.count(at));
+        rows
+    }
+
+    pub fn receipt(reply: &Reply) -> Option<Rows> {
+        reply.rows.first().map(Self::counts)
+    }
+
+    /// Whether a commit after `version` may have touched this window: any of the model's, or of any model's.
+    pub async fn was_touched(&self, driver: &mut dyn Driver, version: u64, window: Window, own: bool) -> Result<bool> {
+        let select = self.statement(|bind| {
+            let (whose, version) = (if own { self.of_model(bind) } else { self.of_table(bind) }, bind.count(version));
+            format!("SELECT covered FROM {} WHERE {whose} AND version > {version}", self.ledger.table("receipts"))
+        });
+        let covered = driver.one(select).await?.rows.into_iter().map(|row| self.json::<Option<Window>>(&row, 0));
+        let covered = covered.collect::<Result<Vec<_>>>()?;
+        // With no receipt to show for it, the change was a drop.
+        Ok(covered.is_empty() || covered.iter().any(|other| other.is_none_or(|other| other.common(window).is_some())))
     }
 
     /// Forgets what every model had loaded into a table that was dropped.
@@ -274,73 +331,73 @@ impl Entry {
         })
     }
 
-    /// Everything that a commit writes to the ledger. `head` is the new one.
-    pub fn record(&self, load: &Load, receipt: &Receipt, rows: Rows, head: &Head) -> Vec<Statement> {
-        let table = |name| self.ledger.table(name);
-        let json = |value: serde_json::Value| value.to_string();
-        let mut statements = vec![
-            self.statement(|bind| {
-                let (catalog, version) = (bind.text(&load.table.catalog), bind.count(head.version));
-                let (identity, inferred) =
-                    (bind.text(&head.identity), bind.text(json(serde_json::json!(head.inferred))));
-                format!(
-                    "UPDATE {} SET catalog_name = {catalog}, version = {version}, table_identity = {identity}, \
-                     inferred_types = {inferred} WHERE {}",
-                    table("tables"),
-                    self.of_table(bind)
-                )
-            }),
+    pub fn set_head(&self, head: &Head) -> Statement {
+        self.statement(|bind| {
+            let (catalog, version) = (bind.text(&head.catalog), bind.count(head.version));
+            let (identity, inferred) = (bind.text(&head.identity), bind.text(to_json(&head.inferred)));
+            format!(
+                "UPDATE {} SET catalog_name = {catalog}, version = {version}, table_identity = {identity}, \
+                 inferred_types = {inferred} WHERE {}",
+                self.ledger.table("tables"),
+                self.of_table(bind)
+            )
+        })
+    }
+
+    /// Everything that a commit writes to the ledger. `head` and `progress` are the new ones.
+    pub fn record(&self, record: Record<'_>, receipt: &Receipt, progress: &Progress, head: &Head) -> Vec<Statement> {
+        let (table, load_id, rows) = (|name| self.ledger.table(name), record.load_id, record.rows);
+        let mut statements = Vec::new();
+        if receipt.resets {
+            // A load that was given an id is state too. Other receipts are history, and may be needed to settle a commit.
+            statements.extend([("receipts", " AND named = 1"), ("files", "")].map(|(name, which)| {
+                self.statement(|bind| format!("DELETE FROM {} WHERE {}{which}", table(name), self.of_model(bind)))
+            }));
+        }
+        statements.extend([
+            self.set_head(head),
             self.statement(|bind| {
                 let (key, version) = (self.key(bind), bind.count(head.version));
                 format!(
-                    "INSERT INTO {} (schema_name, table_name, model, version, coverage) VALUES ({key}, {version}, {}) \
+                    "INSERT INTO {} (schema_name, table_name, model, version, progress) VALUES ({key}, {version}, {}) \
                      ON CONFLICT (schema_name, table_name, model) \
-                     DO UPDATE SET version = excluded.version, coverage = excluded.coverage",
+                     DO UPDATE SET version = excluded.version, progress = excluded.progress",
                     table("models"),
-                    bind.text(json(serde_json::json!(receipt.coverage)))
+                    bind.text(to_json(progress))
                 )
             }),
             self.statement(|bind| {
-                let covered = serde_json::json!({
-                    "write_mode": load.target.write_mode.to_string(),
-                    "full_reload": ashore_core::validate::reloads_fully(&load.target),
-                    "window": load.window,
-                    "files": receipt.files.len(),
-                });
-                let (key, texts) = (self.key(bind), [load.id.clone(), load.run_id.clone(), json(covered)]);
+                let (key, texts) = (self.key(bind), [load_id, record.run_id, &record.kind, &to_json(&record.window)]);
                 let texts = joined(texts, ", ", |text| bind.text(text));
-                let counts = [load.is_named.into(), head.version, rows.read, rows.inserted, rows.updated, rows.deleted, rows.rejected];
+                let counts = [
+                    record.is_named.into(),
+                    head.version,
+                    rows.read,
+                    rows.inserted,
+                    rows.updated,
+                    rows.deleted,
+                    rows.rejected,
+                ];
                 format!(
-                    "INSERT INTO {} (schema_name, table_name, model, load_id, run_id, covered, named, version, rows_read, \
-                     rows_inserted, rows_updated, rows_deleted, rows_rejected) VALUES ({key}, {texts}, {})",
+                    "INSERT INTO {} (schema_name, table_name, model, load_id, run_id, kind, covered, named, version, \
+                     {COUNTS}) VALUES ({key}, {texts}, {})",
                     table("receipts"),
                     joined(counts, ", ", |count| bind.count(count))
                 )
             }),
-        ];
-        if receipt.resets {
-            // A load that was given an id is state too. Other receipts are history, and may still be needed to settle a commit.
-            statements.insert(
-                0,
-                self.statement(|bind| {
-                    format!("DELETE FROM {} WHERE {} AND named = 1", table("receipts"), self.of_model(bind))
-                }),
-            );
-            statements
-                .push(self.statement(|bind| format!("DELETE FROM {} WHERE {}", table("files"), self.of_model(bind))));
-        }
-        statements.extend(receipt.files.chunks(100).map(|marks| self.record_files(marks, &load.id)));
+        ]);
+        statements.extend(receipt.files.chunks(100).map(|marks| self.record_files(marks, load_id)));
         statements
     }
 
     fn record_files(&self, marks: &[FileMark], load_id: &str) -> Statement {
-        let changing = ["location", "hash", "load_id", "bytes", "records", "windowed"];
+        let changing = ["location", "hash", "load_id", "windows", "bytes", "records"];
         self.statement(|bind| {
             let rows = joined(marks, ", ", |mark| {
-                let (key, texts) = (self.key(bind), [&mark.path, &mark.location, &mark.hash, load_id]);
+                let (key, texts) =
+                    (self.key(bind), [&mark.path, &mark.location, &mark.hash, load_id, &to_json(&mark.windows)]);
                 let texts = joined(texts, ", ", |text| bind.text(text));
-                let counts = joined([mark.bytes, mark.records, mark.windowed.into()], ", ", |count| bind.count(count));
-                format!("({key}, {texts}, {counts})")
+                format!("({key}, {texts}, {}, {})", bind.count(mark.bytes), bind.count(mark.records))
             });
             format!(
                 "INSERT INTO {} (schema_name, table_name, model, path, {}) VALUES {rows} \

@@ -1,21 +1,31 @@
 //! One load protocol and one ledger for every SQL database.
 //!
 //! A database supplies a [`dialect::Dialect`] (SQL text, types, limits) and a [`driver::Driver`] (the wire). Routes,
-//! write modes, staging and the commit are written once, over those two.
+//! write modes, staging and the commit are written once, over those two. To be a source it needs only a
+//! [`syntax::Syntax`] and a [`source::Reader`].
 
+mod admin;
 pub mod catalog;
 mod destination;
 pub mod dialect;
 pub mod driver;
+mod history;
 mod ledger;
 mod load;
 mod pool;
 mod route;
 mod script;
+mod setup;
+pub mod source;
 mod staging;
 pub mod statement;
+pub mod syntax;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod url;
 mod view;
 
+#[cfg(feature = "mysql")]
+pub mod mysql;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 #[cfg(feature = "sqlite")]

@@ -4,22 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
-use ashore_core::destination::{Basis, Begin, Commit, Committed, Continuity, Load, OpenLoad};
+use ashore_core::destination::{Basis, Begin, Commit, Committed, Load, OpenLoad, Turn};
 use ashore_core::state::{Receipt, Rows};
 use ashore_core::validate::reloads_fully;
-use ashore_core::{Cause, Error, Result, fault};
+use ashore_core::{Cause, Error, Result, counted, fault};
 use async_trait::async_trait;
 
 use crate::catalog::Relation;
-use crate::destination::facts;
-use crate::driver::{Access, Claim, CommitFailure, Driver};
-use crate::ledger::{Entry, Head};
-use crate::pool::Pool;
+use crate::destination::script;
+use crate::driver::{Access, CommitFailure, Driver};
+use crate::ledger::{Entry, Head, ModelRow, Record};
+use crate::pool::{Pool, locked};
 use crate::route::{Facts, Landing};
 use crate::script::{Role, Script, Step, fill_name};
+use crate::setup::set_up;
 use crate::staging::{self, Attempt};
 use crate::statement::{Statement, joined};
-use crate::view::View;
+use crate::view::{View, stamp};
 
 /// How many rows a staging table that upserts takes at a time.
 const CHUNK_ROWS: u64 = 50_000;
@@ -39,31 +40,61 @@ pub struct SqlLoad {
     in_flight: u64,
     /// What `prepare` found.
     outcome: Option<Commit>,
+    /// What the commit leaves, if the load does not change the table's description.
+    after: Option<View>,
 }
 
 impl SqlLoad {
     pub async fn begin(pool: Arc<Pool>, load: Load) -> Result<Begin> {
-        let (dialect, mut driver) = (pool.dialect(), pool.begin(Access::Write).await?);
+        let (dialect, mut driver, target) = (pool.dialect(), pool.take().await?, Relation::target(&load.table));
         let (entry, attempt) = (Entry::new(dialect, &load.table), Attempt::new(&load.run_id));
-        // Only one run can create a table, so different models take turns at that too.
-        let claim_key = entry.claim_key(load.basis.columns.is_none());
-        let claim = driver.claim(claim_key).await?;
-        let begun = View::read(&mut *driver, &entry, &Relation::target(&load.table), &load.id).await?;
-        let basis = begun.basis(&entry);
-        let version = if load.stateful { basis.version } else { load.basis.version };
-        if begun.receipt.is_some()
-            || (Basis { version, ..basis }) != load.basis
-            || endangers_neighbour(&load, &begun, &entry)
-        {
+        let claim_key = match load.basis.columns {
+            // Only one run can create a table, so different models take turns at that too.
+            None => entry.table_claim_key(),
+            Some(_) => entry.claim_key(load.window.filter(|_| load.turn == Turn::Window)),
+        };
+        // The table is taken to be as the last load left it. The commit checks that.
+        let known = locked(&pool.known).get(&entry.claim_key(None)).filter(|_| !load.is_named).cloned();
+        let try_claim = dialect.try_claim(claim_key, &load.label());
+        let first: Vec<_> = try_claim.iter().cloned().chain(known.as_ref().map(|_| entry.select_head())).collect();
+        let mut replies = driver.begin_with(Access::Write, &first).await?;
+        let at_once = try_claim.is_none() || replies.first().is_some_and(|reply| reply.count() == 1);
+        if !at_once && !load.waits {
+            pool.give_back(driver).await;
+            return Ok(Begin::Busy);
+        }
+        let holds_claim = at_once || driver.wait_for_claim(claim_key).await?;
+        let begun = match known.filter(|_| at_once).zip(replies.pop()) {
+            Some((known, head)) => known.under(&entry.head(&head)?, &mut *driver, &entry, &load.id).await?,
+            None => None,
+        };
+        let begun = match begun {
+            Some(begun) => begun,
+            None => View::read(&mut *driver, &entry, &target, &load.id).await?,
+        };
+        let is_stale = (Basis { version: load.basis.version, ..begun.basis(&entry) }) != load.basis
+            || is_overtaken(&mut *driver, &load, &begun, &entry).await?;
+        if begun.receipt.is_some() || is_stale {
             pool.give_back(driver).await;
             return Ok(if begun.receipt.is_some() { Begin::AlreadyCommitted } else { Begin::Conflict });
         }
-        let facts = facts(&mut *driver, dialect, &load, begun.table.clone(), &attempt).await?;
-        let script = Script::new(dialect, &load, &facts, &attempt)?;
-        let (rows, in_flight, outcome) = (Rows::default(), 0, None);
-        let mut this =
-            Box::new(Self { pool, driver, load, entry, attempt, script, begun, facts, rows, in_flight, outcome });
-        match this.open((claim != Claim::Forgone).then_some(claim_key)).await {
+        let (script, facts) = script(&mut *driver, dialect, &load, begun.table.clone(), &attempt).await?;
+        let (rows, in_flight, outcome, after) = (Rows::default(), 0, None, None);
+        let mut this = Box::new(Self {
+            pool,
+            driver,
+            load,
+            entry,
+            attempt,
+            script,
+            begun,
+            facts,
+            rows,
+            in_flight,
+            outcome,
+            after,
+        });
+        match this.open(try_claim, holds_claim).await {
             Ok(true) => Ok(Begin::Open(this)),
             outcome => {
                 this.abort().await;
@@ -72,55 +103,29 @@ impl SqlLoad {
         }
     }
 
-    /// False if another run got in between.
-    async fn open(&mut self, held_claim: Option<u64>) -> Result<bool> {
-        if self.set_up().await? {
-            self.driver.publish(self.attempt.key()).await?;
-            if let Some(key) = held_claim
-                && self.driver.claim(key).await? == Claim::TakenAfterWaiting
-            {
-                return Ok(false);
-            }
+    /// Creates and commits what must exist first. False if another run took the claim in between.
+    async fn open(&mut self, try_claim: Option<Statement>, held_claim: bool) -> Result<bool> {
+        let types = self.load.layout.columns.iter().map(|column| &column.stored);
+        let types: Vec<_> = types.filter(|stored| stored.definition.is_some()).collect();
+        let (ledger, schemas) = (&self.entry.ledger, self.script.schemas.clone());
+        let has_set_up = set_up(&mut *self.driver, ledger, self.begun.ledger.as_ref(), schemas, &types).await?;
+        if let Some(staging) = &self.script.staging {
+            let create = staging.create.iter().map(|step| step.statement.clone());
+            let statements: Vec<_> = create.chain([self.attempt.register(&self.entry, &self.load, staging)]).collect();
+            self.driver.run(&statements).await?;
+        } else if !has_set_up {
+            return Ok(true);
         }
-        Ok(true)
+        self.driver.publish(self.attempt.key()).await?;
+        let replies = self.driver.run(try_claim.as_slice()).await?;
+        Ok(!held_claim || replies.iter().all(|reply| reply.count() == 1))
     }
 
     /// Runs the script's first steps, unless that is done. They may wait for a lock, so they are not part of `begin`,
-    /// where a cancelled load could not stop them.
+    /// where a cancelled load could not stop them. They also take locks, so they wait for the source's first row.
     async fn start(&mut self) -> Result<()> {
         let steps = std::mem::take(&mut self.script.open);
         self.run(&steps).await
-    }
-
-    /// Creates the ledger, the schemas and the staging table, and says whether any was needed.
-    async fn set_up(&mut self) -> Result<bool> {
-        let (ledger, dialect) = (self.entry.ledger.clone(), self.pool.dialect());
-        let needs_ledger = !self.begun.ledger.as_ref().is_some_and(|ledger| ledger.is_current());
-        let mut schemas = self.script.schemas.clone();
-        schemas.retain(|schema| *schema != ledger.schema);
-        schemas.extend(needs_ledger.then(|| ledger.schema.clone()));
-
-        let changes_shared = needs_ledger || !self.missing(&schemas).await?.is_empty();
-        if changes_shared {
-            self.driver.run(dialect.lock_for_setup().as_slice()).await?;
-            // `IF NOT EXISTS` alone would need the right to create schemas even when they are all there.
-            for schema in self.missing(&schemas).await? {
-                self.driver.one(format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.quote(&schema)).into()).await?;
-            }
-            ledger.migrate(&mut *self.driver).await?;
-        }
-        let Some(staging) = self.script.staging.clone() else { return Ok(changes_shared) };
-        let create = staging.create.iter().map(|step| step.statement.clone());
-        let statements: Vec<_> = create.chain([self.attempt.register(&self.entry, &self.load, &staging)]).collect();
-        self.driver.run(&statements).await.map(|_| true)
-    }
-
-    async fn missing(&mut self, schemas: &[String]) -> Result<Vec<String>> {
-        let dialect = self.pool.dialect();
-        let (schemas, finds): (Vec<_>, Vec<_>) =
-            schemas.iter().filter_map(|s| Some((s, dialect.find_schema(s)?))).unzip();
-        let found = schemas.into_iter().zip(self.driver.run(&finds).await?);
-        Ok(found.filter(|(_, reply)| reply.rows.is_empty()).map(|(schema, _)| schema.clone()).collect())
     }
 
     /// Runs steps in as few round trips as their checks allow: nothing is sent after a check that may fail.
@@ -130,6 +135,15 @@ impl SqlLoad {
             let replies = self.driver.run(&statements).await.map_err(|error| explained(&self.script, error))?;
             for (step, reply) in group.iter().zip(replies) {
                 match (&step.role, reply.rows.first()) {
+                    (Role::Pulls, _) => {
+                        self.rows.read += reply.affected;
+                        self.rows.inserted += if self.script.staging.is_none() { reply.affected } else { 0 };
+                    }
+                    (Role::DropsWindowless, _) if reply.affected > 0 => {
+                        self.rows.read -= reply.affected;
+                        let rows = counted(reply.affected, "row");
+                        self.script.notices.push(format!("left out, with NULL in the window column: {rows}"));
+                    }
                     (Role::Inserts, _) => self.rows.inserted += reply.affected,
                     (Role::Updates, _) => self.rows.updated += reply.affected,
                     (Role::Deletes, _) => self.rows.deleted += reply.affected,
@@ -170,29 +184,45 @@ impl SqlLoad {
     /// Locks the head, then looks again at everything that the load relied on.
     async fn recheck(&mut self) -> Result<Result<View, Commit>> {
         let (driver, target) = (&mut *self.driver, Relation::target(&self.load.table));
-        driver.run(&self.entry.lock_head()).await?;
+        let (entry, load, begun) = (&self.entry, &self.load, &self.begun);
+        let mut statements = entry.lock_head();
+        statements.push(entry.ledger.dialect.stamp_table(&target));
+        let replies = driver.run(&statements).await?;
+        let unchanged = match &replies[..] {
+            [.., head, now] if begun.stamp.is_some() && stamp(now) == begun.stamp => {
+                begun.under(&entry.head(head)?, driver, entry, &load.id).await?
+            }
+            _ => None,
+        };
         let mut now;
-        if self.script.replaces_at_once {
+        if let Some(unchanged) = unchanged {
+            now = unchanged;
+        } else if self.script.replaces_at_once {
             // The table that the load began with is gone, but only for this transaction.
-            now = View::of_ledger(driver, &self.entry, &self.load.id).await?;
-            (now.table, now.continuity) = (self.begun.table.clone(), self.begun.continuity);
-            now.receipt = now.receipt.filter(|_| now.head.version != self.begun.head.version);
+            now = View::of_ledger(driver, entry, &load.id).await?;
+            (now.table, now.continuity) = (begun.table.clone(), begun.continuity);
+            now.receipt = now.receipt.filter(|_| now.head.version != begun.head.version);
         } else {
-            now = View::read(driver, &self.entry, &target, &self.load.id).await?;
-            if self.script.staging.is_none() && now.head.identity == self.begun.head.identity {
+            now = View::read(driver, entry, &target, &load.id).await?;
+            if self.script.staging.is_none() && now.head.identity == begun.head.identity {
                 // Whether a table was dropped turns on whether it is empty, and this load has just changed that.
-                now.continuity = self.begun.continuity;
-                now.receipt = now.receipt.filter(|_| now.head.version != self.begun.head.version);
+                now.continuity = begun.continuity;
+                now.receipt = now.receipt.filter(|_| now.head.version != begun.head.version);
             }
         }
         if now.receipt.is_some() {
             return Ok(Err(Commit::AlreadyCommitted));
         }
-        let mut holds = now.table == self.begun.table
-            && now.continuity == self.begun.continuity
-            && !endangers_neighbour(&self.load, &now, &self.entry)
-            && (!self.load.stateful || now.version(&self.entry) == self.load.basis.version)
-            && (!self.script.exclusive || now.head.version == self.begun.head.version);
+        let rows_have_changed = self.script.exclusive
+            && now.head.version != begun.head.version
+            && match load.replaced().filter(|_| !self.script.replaces_at_once) {
+                Some(window) => entry.was_touched(driver, begun.head.version, window, false).await?,
+                None => true,
+            };
+        let mut holds = now.table == begun.table
+            && now.continuity == begun.continuity
+            && !rows_have_changed
+            && !is_overtaken(driver, load, &now, entry).await?;
         if holds && self.script.route.landing == Landing::Swap && !self.script.replaces_at_once {
             let copy = fill_name(self.pool.dialect(), &self.load, true, &self.attempt);
             holds = Some(driver.replacement(&target, &copy).await?) == self.facts.replacement;
@@ -217,15 +247,25 @@ impl SqlLoad {
         let inferred = self.load.layout.columns.iter().filter(|column| column.inferred);
         Ok(Head {
             version: now.head.version + 1,
-            identity: format!("{}:{identity}", now.ledger.as_ref().map_or("", |ledger| &ledger.epoch)),
+            catalog: self.load.table.catalog.clone(),
+            identity: now.identity(&identity),
             inferred: inferred.map(|column| (column.name.clone(), column.stored.native.clone())).collect(),
         })
     }
 }
 
-/// Whether the load deletes rows from a table that another model has begun to load since it was planned.
-fn endangers_neighbour(load: &Load, view: &View, entry: &Entry) -> bool {
-    (load.window.is_some() || reloads_fully(&load.target)) && !view.neighbours(entry).is_empty()
+/// Whether a commit since the load was planned has made it wrong: one of its own model that it had to come before, or
+/// the first of another model, whose rows it would delete.
+async fn is_overtaken(driver: &mut dyn Driver, load: &Load, view: &View, entry: &Entry) -> Result<bool> {
+    if (load.replaced().is_some() || reloads_fully(&load.target)) && !view.neighbours(entry).is_empty() {
+        return Ok(true);
+    }
+    match (load.turn, load.window) {
+        _ if view.version(entry) == load.basis.version => Ok(false),
+        (Turn::Free, _) => Ok(false),
+        (Turn::Window, Some(window)) => entry.was_touched(driver, load.basis.version, window, true).await,
+        _ => Ok(true),
+    }
 }
 
 /// A duplicate key in an upsert that went direct is no failure: staging will keep the last row of each key.
@@ -268,7 +308,7 @@ impl OpenLoad for SqlLoad {
         self.end_bulk().await?;
         self.run(&self.script.finish.clone()).await?;
         fault::pause(fault::WRITTEN).await;
-        let now = match self.recheck().await? {
+        let mut now = match self.recheck().await? {
             Ok(now) => now,
             Err(outcome) => {
                 self.outcome = Some(outcome);
@@ -279,8 +319,18 @@ impl OpenLoad for SqlLoad {
         fault::pause(fault::APPLIED).await;
 
         let head = self.next_head(&now).await?;
-        let mut statements = if now.continuity == Continuity::Dropped { self.entry.void().into() } else { Vec::new() };
-        statements.extend(self.entry.record(&self.load, receipt, self.rows, &head));
+        let (load, progress) = (&self.load, receipt.progress_after(&now.progress(&self.entry)));
+        let is_full = reloads_fully(&load.target);
+        let record = Record {
+            load_id: &load.id,
+            is_named: load.is_named,
+            run_id: &load.run_id,
+            kind: if is_full { "full_reload".to_owned() } else { load.target.write_mode.to_string() },
+            window: load.window.filter(|_| !is_full),
+            rows: self.rows,
+        };
+        let mut statements = now.voiding(&self.entry);
+        statements.extend(self.entry.record(record, receipt, &progress, &head));
         statements.extend(
             self.script
                 .staging
@@ -289,7 +339,15 @@ impl OpenLoad for SqlLoad {
                 .map(|_| self.attempt.unregister(&self.entry.ledger)),
         );
         self.driver.run(&statements).await?;
-        self.outcome = Some(Commit::Committed(Committed { rows: self.rows, version: head.version }));
+        if now.stamp.is_some() && !self.script.route.landing.makes_table() && !self.script.makes_indexes {
+            let had_files = now.model(&self.entry).is_some_and(|row| row.has_files && !receipt.resets);
+            let (model, has_files) = (self.entry.model.clone(), had_files || !receipt.files.is_empty());
+            now.models.retain(|row| row.model != model);
+            now.models.push(ModelRow { model, version: head.version, progress, has_files });
+            self.after = Some(View { head: head.clone(), ..now });
+        }
+        let after = self.after.as_ref().map(|view| Box::new(view.snapshot(&self.entry)));
+        self.outcome = Some(Commit::Committed(Committed { rows: self.rows, version: Some(head.version), after }));
         Ok(())
     }
 
@@ -308,6 +366,11 @@ impl OpenLoad for SqlLoad {
         };
         match failure {
             None => {
+                let key = self.entry.claim_key(None);
+                match self.after.take() {
+                    Some(view) => locked(&self.pool.known).insert(key, view),
+                    None => locked(&self.pool.known).remove(&key),
+                };
                 self.pool.give_back(self.driver).await;
                 outcome
             }

@@ -1,22 +1,66 @@
 //! Keeps idle connections, so that a run connects once.
 
-use std::sync::Mutex;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ashore_core::{ErrorKind, Result};
+use ashore_core::{Cause, ErrorKind, Result};
 
 use crate::dialect::Dialect;
 use crate::driver::{Access, Database, Driver};
+use crate::view::View;
+
+/// The connections to one database that nobody is using.
+pub struct Idle<T> {
+    connections: Mutex<Vec<T>>,
+    has_connected: AtomicBool,
+}
+
+impl<T> Default for Idle<T> {
+    fn default() -> Self {
+        Self { connections: Mutex::default(), has_connected: AtomicBool::new(false) }
+    }
+}
+
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl<T> Idle<T> {
+    pub async fn take_or(&self, connect: impl Future<Output = Result<T>>) -> Result<T> {
+        let idle = locked(&self.connections).pop();
+        let connection = match idle {
+            Some(connection) => connection,
+            None => connect.await.map_err(|error| match self.has_connected.load(Ordering::Relaxed) {
+                // A server that has never answered is more likely a wrong address than a restart, so it is not retried.
+                false if error.is(Cause::Unreachable) => error.with_kind(ErrorKind::Destination),
+                _ => error,
+            })?,
+        };
+        self.has_connected.store(true, Ordering::Relaxed);
+        Ok(connection)
+    }
+
+    pub fn put(&self, connection: T) {
+        locked(&self.connections).push(connection);
+    }
+
+    /// What has cut one connection has most likely cut the idle ones too.
+    pub fn clear(&self) {
+        locked(&self.connections).clear();
+    }
+}
 
 pub struct Pool {
-    database: Box<dyn Database>,
-    idle: Mutex<Vec<Box<dyn Driver>>>,
-    has_connected: AtomicBool,
+    pub database: Box<dyn Database>,
+    idle: Idle<Box<dyn Driver>>,
+    /// What each model's last commit left, by the key of its claim. The next load need only see that it still holds.
+    pub known: Mutex<HashMap<u64, View>>,
 }
 
 impl Pool {
     pub fn new(database: Box<dyn Database>) -> Self {
-        Self { database, idle: Mutex::default(), has_connected: AtomicBool::new(false) }
+        Self { database, idle: Idle::default(), known: Mutex::default() }
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {
@@ -24,32 +68,28 @@ impl Pool {
     }
 
     pub async fn take(&self) -> Result<Box<dyn Driver>> {
-        if let Some(driver) = self.idle.lock().ok().and_then(|mut idle| idle.pop()) {
-            return Ok(driver);
-        }
-        let driver =
-            self.database.connect().await.map_err(|error| match self.has_connected.load(Ordering::Relaxed) {
-                // A server that has never answered is more likely a wrong address than a restart, so it is not retried.
-                false if error.kind() == ErrorKind::Transient => error.with_kind(ErrorKind::Destination),
-                _ => error,
-            })?;
-        self.has_connected.store(true, Ordering::Relaxed);
-        Ok(driver)
+        self.idle.take_or(self.database.connect()).await
     }
 
     /// A connection with an open transaction.
     pub async fn begin(&self, access: Access) -> Result<Box<dyn Driver>> {
         let mut driver = self.take().await?;
-        driver.begin(access).await?;
+        driver.begin(access).await.inspect_err(|_| self.idle.clear())?;
         Ok(driver)
     }
 
     /// Rolls back whatever is open. A connection that is dropped instead of given back is closed, which does the same.
     pub async fn give_back(&self, mut driver: Box<dyn Driver>) {
-        if driver.rollback().await
-            && let Ok(mut idle) = self.idle.lock()
-        {
-            idle.push(driver);
+        if driver.rollback().await {
+            self.idle.put(driver);
         }
+    }
+
+    /// For work that is safe to repeat, so that a lost reply is a failure like any other.
+    pub async fn commit(&self, mut driver: Box<dyn Driver>) -> Result<()> {
+        use crate::driver::CommitFailure::{Refused, Unknown};
+        driver.commit().await.map_err(|(Refused(error) | Unknown(error))| error)?;
+        self.give_back(driver).await;
+        Ok(())
     }
 }

@@ -14,7 +14,7 @@ use crate::dialect::Dialect;
 #[derive(Debug, Clone, Default)]
 pub struct Facts {
     pub table: Option<LiveTable>,
-    /// Looked up only for loads that do more than append.
+    /// Looked up only for upserts and full reloads.
     pub has_rows: bool,
     /// Looked up only for loads that replace the table.
     pub replacement: Option<Replacement>,
@@ -110,7 +110,7 @@ fn landing(load: &Load, facts: &Facts) -> Result<Landing> {
         };
     }
     let children: Vec<_> = table.children.iter().filter(|key| !key.is_own).map(|key| &key.child.name).collect();
-    match reloads_fully(target) || load.window.is_some() {
+    match reloads_fully(target) || load.replaced().is_some() {
         false => Ok(Landing::Keep),
         true if truncates && children.is_empty() => Ok(Landing::Truncate),
         true if truncates => refuse("truncate", format!("foreign keys point at it from {}", listed(children))),
@@ -136,12 +136,16 @@ fn needs_staging(load: &Load, facts: &Facts, landing: Landing) -> Option<&'stati
     });
     match landing {
         Landing::DeleteByKey => Some("the table is a foreign-key parent, so its rows are replaced by key"),
-        Landing::Delete if facts.has_rows && load.window.is_none() => Some("a full reload meets a table that has rows"),
+        Landing::Delete if facts.has_rows && load.replaced().is_none() => {
+            Some("a full reload meets a table that has rows")
+        }
         Landing::Keep if facts.has_rows && upserts => Some("the upsert must match rows in a table that has some"),
         _ if table.is_some_and(|table| table.refuses_bulk.is_some()) => table?.refuses_bulk,
         _ if upserts && !has_key && landing != Landing::Recreate => Some("the table has no unique index on the key"),
-        _ if upserts => load.keys_may_repeat,
-        _ => None,
+        _ if load.overlap.is_some() && landing == Landing::Keep => {
+            Some("rows at the watermark are compared with the table's")
+        }
+        _ => load.keys_may_repeat.filter(|_| upserts).or(load.pushdown_stages()),
     }
 }
 
@@ -150,7 +154,7 @@ fn direct_reason(load: &Load, facts: &Facts, landing: Landing) -> &'static str {
         Landing::Create => "the table is new, and nobody sees it before the commit",
         Landing::Recreate | Landing::Swap => "the rows go into a new table, which takes the old one's place",
         Landing::Truncate => "the `truncate` strategy empties the table and writes into it",
-        _ if load.window.is_some() => "the window is deleted and written in one transaction",
+        _ if load.replaced().is_some() => "the window is deleted and written in one transaction",
         Landing::Keep if load.target.write_mode == WriteMode::Append || facts.has_rows => "an append matches no rows",
         _ => "the table is empty, so there are no rows to match or replace",
     }

@@ -5,7 +5,7 @@ use ashore_core::names::stable_hash;
 use ashore_core::{Result, new_id};
 
 use crate::catalog::Relation;
-use crate::driver::{Access, CommitFailure};
+use crate::driver::Access;
 use crate::ledger::{Entry, Ledger};
 use crate::pool::Pool;
 use crate::script::StagingTable;
@@ -82,13 +82,12 @@ pub async fn clean(pool: &Pool, ledger: &Ledger, only: Option<&Attempt>) -> Resu
 /// `None` if the attempt is alive, else whether its table was still there.
 async fn drop_if_abandoned(pool: &Pool, ledger: &Ledger, attempt: &Attempt, table: &Relation) -> Result<Option<bool>> {
     let mut driver = pool.begin(Access::Write).await?;
-    let mut outcome = None;
+
     if driver.is_abandoned(attempt.key()).await? {
         let drop = format!("DROP TABLE IF EXISTS {}", ledger.dialect.table(table));
         let replies = driver.run(&[drop.into(), attempt.unregister(ledger)]).await?;
-        driver.commit().await.map_err(|(CommitFailure::Refused(error) | CommitFailure::Unknown(error))| error)?;
-        outcome = Some(replies.last().is_some_and(|reply| reply.affected > 0));
+        return pool.commit(driver).await.map(|()| Some(replies.last().is_some_and(|reply| reply.affected > 0)));
     }
     pool.give_back(driver).await;
-    Ok(outcome)
+    Ok(None)
 }

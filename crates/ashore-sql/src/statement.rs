@@ -2,16 +2,12 @@
 
 use std::fmt;
 
-use crate::dialect::Dialect;
+pub use ashore_core::source::Value;
+use ashore_core::types::ColumnType;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Value {
-    Null,
-    Integer(i64),
-    Text(String),
-}
+use crate::syntax::Syntax;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Statement {
     pub sql: String,
     pub values: Vec<Value>,
@@ -19,8 +15,8 @@ pub struct Statement {
 
 impl Statement {
     /// `write` gives the SQL, and gets a placeholder for each value in the order it uses them.
-    pub fn build(dialect: &dyn Dialect, write: impl FnOnce(&mut Binder<'_>) -> String) -> Self {
-        let mut binder = Binder { dialect, values: Vec::new() };
+    pub fn build(syntax: &dyn Syntax, write: impl FnOnce(&mut Binder<'_>) -> String) -> Self {
+        let mut binder = Binder { syntax, values: Vec::new() };
         Self { sql: write(&mut binder), values: binder.values }
     }
 
@@ -46,25 +42,20 @@ impl fmt::Display for Statement {
     }
 }
 
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Null => f.write_str("NULL"),
-            Self::Integer(integer) => write!(f, "{integer}"),
-            Self::Text(text) => f.write_str(&ashore_core::names::shown(text)),
-        }
-    }
-}
-
 pub struct Binder<'a> {
-    dialect: &'a dyn Dialect,
+    syntax: &'a dyn Syntax,
     values: Vec<Value>,
 }
 
 impl Binder<'_> {
     pub fn value(&mut self, value: Value) -> String {
         self.values.push(value);
-        self.dialect.placeholder(self.values.len())
+        self.syntax.placeholder(self.values.len())
+    }
+
+    /// A value of this type, given as ashore writes it.
+    pub fn typed(&mut self, text: &str, ty: ColumnType) -> String {
+        self.syntax.typed(self, text, ty)
     }
 
     pub fn text(&mut self, text: impl Into<String>) -> String {

@@ -1,12 +1,14 @@
 //! A table and its ledger rows, read together.
 
 use ashore_core::Result;
-use ashore_core::destination::{Basis, Committed, Continuity};
+use ashore_core::destination::{Basis, Continuity, Snapshot};
+use ashore_core::state::{Progress, Rows, State};
 
 use crate::catalog::{LiveTable, Relation};
 use crate::dialect::Dialect;
 use crate::driver::{Driver, each};
 use crate::ledger::{Entry, Head, ModelRow, Opened};
+use crate::statement::{Reply, Statement};
 
 #[derive(Debug, Clone, Default)]
 pub struct View {
@@ -14,20 +16,27 @@ pub struct View {
     pub head: Head,
     pub models: Vec<ModelRow>,
     pub table: Option<LiveTable>,
+    /// While the database gives this stamp for the table, `table` and `continuity` hold.
+    pub stamp: Option<String>,
     pub continuity: Continuity,
-    /// The receipt of the load that was asked about. One from before the table was dropped does not count.
-    pub receipt: Option<Committed>,
+    /// The counts of the load that was asked about. A receipt from before the table was dropped does not count.
+    pub receipt: Option<Rows>,
 }
 
 impl View {
     pub async fn read(driver: &mut dyn Driver, entry: &Entry, relation: &Relation, load_id: &str) -> Result<Self> {
         let mut view = Self::of_ledger(driver, entry, load_id).await?;
+        // The stamp comes first, so that a change in between makes it stale, and not the description.
+        let stamp = stamp(&driver.one(entry.ledger.dialect.stamp_table(relation)).await?);
         view.table = driver.describe(relation).await?;
         if let Some((epoch, identity)) = view.head.identity.split_once(':') {
             let restored = view.ledger.as_ref().is_some_and(|ledger| ledger.epoch != epoch);
             view.continuity = match &view.table {
                 None => Continuity::Dropped,
-                Some(table) if !restored && table.identity == identity => Continuity::Intact,
+                Some(table) if !restored && table.identity == identity => {
+                    view.stamp = stamp.filter(|_| table.children.is_empty());
+                    Continuity::Intact
+                }
                 // Loading an empty table again can double nothing in it.
                 Some(_) if !has_rows(driver, entry.ledger.dialect, relation).await? => Continuity::Dropped,
                 Some(_) if restored => Continuity::Intact,
@@ -43,24 +52,44 @@ impl View {
 
     /// Without a look at the table.
     pub async fn of_ledger(driver: &mut dyn Driver, entry: &Entry, load_id: &str) -> Result<Self> {
-        let mut view = Self { ledger: entry.ledger.open(driver).await?, ..Self::default() };
-        if view.ledger.is_some() {
-            let selects = [entry.select_head(), entry.select_models(), entry.select_receipt(load_id)];
-            let [head, models, receipt] = each(driver, selects).await?;
-            (view.head, view.models, view.receipt) =
-                (entry.head(&head)?, entry.models(&models)?, Entry::receipt(&receipt));
-        }
-        Ok(view)
+        let view = Self { ledger: entry.ledger.open(driver).await?, ..Self::default() };
+        if view.ledger.is_some() { view.with_rows(driver, entry, load_id).await } else { Ok(view) }
+    }
+
+    async fn with_rows(mut self, driver: &mut dyn Driver, entry: &Entry, load_id: &str) -> Result<Self> {
+        let selects = [entry.select_head(), entry.select_models(), entry.select_receipt(load_id)];
+        let [head, models, receipt] = each(driver, selects).await?;
+        (self.head, self.models, self.receipt) = (entry.head(&head)?, entry.models(&models)?, Entry::receipt(&receipt));
+        Ok(self)
+    }
+
+    /// This view of a table that is taken to be unchanged, with the ledger as it is under `head`. Every change to
+    /// the table's ledger rows moves its head. `None` if the head now speaks of another table.
+    pub async fn under(&self, head: &Head, driver: &mut dyn Driver, entry: &Entry, id: &str) -> Result<Option<Self>> {
+        let view = match head.version == self.head.version {
+            true => self.clone(),
+            false => self.clone().with_rows(driver, entry, id).await?,
+        };
+        Ok(Some(view).filter(|view| [head, &view.head].iter().all(|head| head.identity == self.head.identity)))
     }
 
     pub fn model(&self, entry: &Entry) -> Option<&ModelRow> {
         self.models.iter().find(|row| row.model == entry.model)
     }
 
-    /// The other models that have loaded files into the table.
+    /// The rows of the models whose state is not void.
+    pub fn live_models(&self) -> impl Iterator<Item = &ModelRow> {
+        self.models.iter().filter(|_| self.continuity != Continuity::Dropped)
+    }
+
+    pub fn progress(&self, entry: &Entry) -> Progress {
+        self.live_models().find(|row| row.model == entry.model).map(|row| row.progress.clone()).unwrap_or_default()
+    }
+
+    /// The other models that rely on the rows that they have loaded into the table.
     pub fn neighbours(&self, entry: &Entry) -> Vec<String> {
-        let others = self.models.iter().filter(|row| row.model != entry.model && row.has_files);
-        others.filter(|_| self.continuity != Continuity::Dropped).map(|row| row.model.clone()).collect()
+        let others = self.live_models().filter(|row| row.model != entry.model);
+        others.filter(|row| row.has_files || row.progress.is_incremental()).map(|row| row.model.clone()).collect()
     }
 
     pub fn version(&self, entry: &Entry) -> u64 {
@@ -75,6 +104,26 @@ impl View {
         let fills_nulls = self.table.as_ref().is_some_and(|table| table.has_triggers || table.is_view);
         Basis { version: self.version(entry), columns, fills_nulls, continuity: self.continuity }
     }
+
+    /// Without the files.
+    pub fn snapshot(&self, entry: &Entry) -> Snapshot {
+        let state = State { files: Vec::new(), progress: self.progress(entry) };
+        Snapshot { basis: self.basis(entry), state, neighbours: self.neighbours(entry) }
+    }
+
+    /// What a head stores for a table of this identity.
+    pub fn identity(&self, table: &str) -> String {
+        format!("{}:{table}", self.ledger.as_ref().map_or("", |ledger| &ledger.epoch))
+    }
+
+    /// What a commit must start with, if the table that the ledger speaks of was dropped.
+    pub fn voiding(&self, entry: &Entry) -> Vec<Statement> {
+        if self.continuity == Continuity::Dropped { entry.void().into() } else { Vec::new() }
+    }
+}
+
+pub fn stamp(reply: &Reply) -> Option<String> {
+    reply.rows.first().map(|row| row.text(0))
 }
 
 pub async fn has_rows(driver: &mut dyn Driver, dialect: &dyn Dialect, relation: &Relation) -> Result<bool> {

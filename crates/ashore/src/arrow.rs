@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use ashore_core::model::{ArrowInput, ColumnNames};
 use ashore_core::names::clean;
-use ashore_core::source::{Batch, Depth, Item, Origin, Part, Shape, Source, Survey, Wanted};
+use ashore_core::source::{Batch, Depth, Extent, Item, Origin, Shape, Source, Survey, Wanted};
 use ashore_core::state::FileMark;
 use ashore_core::types::ColumnType;
 use ashore_core::{Error, Result, blocking};
@@ -28,18 +28,24 @@ impl ArrowSource {
 
 #[async_trait]
 impl Source for ArrowSource {
-    async fn survey(&self, _known: &[FileMark]) -> Result<Survey> {
+    async fn survey(&self, _known: &[FileMark], _folders: &(dyn Fn(i64) -> Option<i64> + Sync)) -> Result<Survey> {
         Ok(Survey::Stream)
     }
 
-    async fn describe(&self, _parts: &[Part], _depth: Depth) -> Result<Shape> {
+    async fn describe(&self, _extent: &Extent, _depth: Depth) -> Result<Shape> {
         let columns =
             self.input.schema().fields().iter().map(|field| Ok((field.name().clone(), ColumnType::from_arrow(field)?)));
         let mut shape = Shape::default();
         shape.add(LABEL, true, self.style, columns.collect::<Result<Vec<_>>>()?).map(|()| shape)
     }
 
-    fn read(&self, _parts: &[Part], _shape: &Shape, columns: &[Wanted]) -> BoxStream<'static, Result<Item>> {
+    fn read(
+        &self,
+        _extent: &Extent,
+        _shape: &Shape,
+        columns: &[Wanted],
+        _label: &str,
+    ) -> BoxStream<'static, Result<Item>> {
         let schema = self.input.schema().clone();
         let names: Vec<_> = schema.fields().iter().map(|field| clean(field.name(), self.style)).collect();
         let places: Vec<_> =

@@ -1,13 +1,17 @@
-//! Picks a connector by URL. A new destination is one line here.
+//! Picks a connector by URL. A new database is one line here for each of its roles.
 
 use std::sync::Arc;
 
 use ashore_core::destination::Destination;
-use ashore_core::model::{Connection, Input, Model};
-use ashore_core::names::listed;
+use ashore_core::model::{Connection, DatabaseRows, Input, Method, Model};
+use ashore_core::names::{listed, table_name};
 use ashore_core::source::Source;
+use ashore_core::template::Template;
+use ashore_core::validate::{is_windowed, key_columns, window_column};
 use ashore_core::{Error, Result};
 use ashore_files::FileSource;
+use ashore_sql::catalog::Relation;
+use ashore_sql::source::{DbSource, Rows, Server, Spec};
 
 use crate::arrow::ArrowSource;
 
@@ -22,28 +26,95 @@ const DESTINATIONS: &[(&[&str], Open)] = &[
     }),
 ];
 
+/// Takes the connection, and the program's name to the server.
+type OpenServer = fn(&Connection, &str) -> Result<Arc<dyn Server>>;
+
+const SERVERS: &[(&[&str], OpenServer)] = &[
+    #[cfg(feature = "sqlite")]
+    (&["sqlite"], |url, _| Ok(Arc::new(ashore_sql::sqlite::Sqlite::new(url)?))),
+    #[cfg(feature = "postgres")]
+    (&["postgres", "postgresql"], |url, _| Ok(Arc::new(ashore_sql::postgres::Postgres::new(url)?))),
+    #[cfg(feature = "mysql")]
+    (&["mysql", "mariadb"], |url, label| Ok(Arc::new(ashore_sql::mysql::MySql::new(url, label)?))),
+];
+
+fn scheme(url: &str) -> String {
+    url.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase()).unwrap_or_default()
+}
+
+fn pick<'a, T>(all: &'a [(&[&str], T)], connection: &Connection, role: &str) -> Result<&'a T> {
+    let scheme = scheme(&connection.url);
+    all.iter().find(|(schemes, _)| schemes.contains(&&*scheme)).map(|(_, open)| open).ok_or_else(|| {
+        let known = listed(all.iter().flat_map(|(schemes, _)| *schemes).map(|scheme| format!("`{scheme}:`")));
+        Error::usage(format!("the {role}'s URL must start with one of {known}"))
+            .with_hint("write it like sqlite:warehouse.db or postgres://USER@HOST/DATABASE")
+    })
+}
+
 /// Checks the URL, and does not connect.
 pub fn destination(connection: &Connection) -> Result<Arc<dyn Destination>> {
-    let scheme = connection.url.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase()).unwrap_or_default();
-    match DESTINATIONS.iter().find(|(schemes, _)| schemes.contains(&&*scheme)) {
-        Some((_, open)) => open(connection),
-        None => {
-            let known =
-                listed(DESTINATIONS.iter().flat_map(|(schemes, _)| *schemes).map(|scheme| format!("`{scheme}:`")));
-            Err(Error::usage(format!("the destination's URL must start with one of {known}"))
-                .with_hint("write it like sqlite:warehouse.db or postgres://USER@HOST/DATABASE"))
+    pick(DESTINATIONS, connection, "destination")?(connection)
+}
+
+/// Checks that the URL is one of a source or of a destination.
+pub fn check(connection: &Connection) -> Result<()> {
+    destination(connection).map(drop).or_else(|_| pick(SERVERS, connection, "database")?(connection, "").map(drop))
+}
+
+pub fn same_database(a: &Connection, b: &Connection) -> bool {
+    let folder =
+        |connection: &Connection| std::path::absolute(connection.base.clone().unwrap_or_default().join(".")).ok();
+    a.url == b.url && (a.url.contains("://") && scheme(&a.url) != "sqlite" || folder(a) == folder(b))
+}
+
+/// Why the model's rows cannot stay in the database, whatever their types.
+pub fn pushdown_obstacle(model: &Model) -> Option<&'static str> {
+    match &model.source {
+        Input::Database(input) if !same_database(&input.connection, &model.target.connection) => {
+            Some("source and target have different connections")
         }
+        Input::Database(input) if input.chunk_rows.is_some() => Some("the source is read in chunks"),
+        Input::Database(_) if model.watermark.is_some() => Some("the watermark is taken from the rows as they pass"),
+        Input::Database(_) => None,
+        _ => Some("the source is not a database"),
     }
 }
 
-pub fn source(model: &Model) -> Result<Box<dyn Source>> {
+/// `name` gives the SQL for each `ref` in a query, and for `this` as `None`.
+pub fn source(model: &Model, name: &dyn Fn(Option<&str>) -> String) -> Result<Box<dyn Source>> {
     let style = model.transform.column_names;
     match &model.source {
-        Input::Files(files) if files.path.contains("://") => {
-            Err(Error::usage("the source is a URL, and must be a file, a folder, a glob or `-`"))
+        Input::Files(files) if files.path.contains("://") || files.path.starts_with("sqlite:") => {
+            Err(Error::usage("the source is a URL, and a path must be a file, a folder, a glob or `-`")
+                .with_hint("to read a database, name a table (--source-table) or a query (--query)"))
         }
         Input::Files(files) => Ok(Box::new(FileSource::new(files.clone(), style))),
         Input::Arrow(input) => Ok(Box::new(ArrowSource::new(input.clone(), style))),
+        Input::Database(input) => {
+            let rows = match &input.rows {
+                DatabaseRows::Table(table) => {
+                    table_name(table).map(|(schema, name)| Rows::Table(Relation { schema, name }))?
+                }
+                DatabaseRows::Query(sql) => Rows::Query(Template::parse(sql)?.with_names(name)),
+                _ => return Err(Error::internal("a source has no connector")),
+            };
+            let zone = model.windows.as_ref().and_then(|windows| windows.timezone.clone());
+            let spec = Spec {
+                rows,
+                style,
+                chunk_rows: input.chunk_rows.map(Into::into),
+                keys: key_columns(&model.target).into_iter().map(str::to_owned).collect(),
+                window_column: window_column(model).map(str::to_owned),
+                zone: (model.windows.is_some() || is_windowed(model)).then(|| zone.unwrap_or_else(|| "UTC".to_owned())),
+                may_push_down: matches!(model.target.method, Method::Auto | Method::Pushdown)
+                    && pushdown_obstacle(model).is_none(),
+                label: format!("ashore {}", model.name),
+            };
+            Ok(Box::new(DbSource::new(
+                pick(SERVERS, &input.connection, "source")?(&input.connection, &spec.label)?,
+                spec,
+            )))
+        }
         _ => Err(Error::internal("a source has no connector")),
     }
 }

@@ -28,7 +28,7 @@
 //!
 //! [`ArrowInput`] loads Arrow batches; `examples/load_batches.rs` shows it. The functions need a Tokio runtime.
 //!
-//! Each destination is a cargo feature, `postgres` and `sqlite`, and both are on by default.
+//! Each database is a cargo feature, `mysql`, `postgres` and `sqlite`, and all are on by default.
 #![warn(missing_docs)]
 
 mod arrow;
@@ -39,20 +39,25 @@ mod planner;
 mod project;
 mod report;
 mod runner;
+mod scheduler;
+mod spool;
+mod status;
 mod transfer;
 
 pub use arrow_array;
 pub use arrow_schema;
 pub use ashore_core::destination::{Cell, Cleaned, Explanation, RowSink};
 pub use ashore_core::model::{
-    ArrowInput, Column, ColumnNames, Connection, Files, Format, Index, Input, Model, OnChangedFile, PartitionColumn,
-    ReplaceStrategy, Staging, StagingOptions, Target, Transform, Windows, WriteMode,
+    ArrowInput, Column, ColumnNames, Connection, DatabaseInput, DatabaseRows, Files, Format, Index, Input, Lookback,
+    Materialization, Method, Model, OnChangedFile, PartitionColumn, ReplaceStrategy, Staging, StagingOptions, Target,
+    Transform, Watermark, Windows, WriteMode,
 };
-pub use ashore_core::state::Rows;
+pub use ashore_core::state::{Failure, PastLoad, Rows};
 pub use ashore_core::{Error, ErrorKind, Place, Result};
-pub use options::{Cancel, Event, RunOptions};
+pub use options::{Cancel, Event, Replay, Reset, RunOptions};
 pub use project::Project;
-pub use report::{LoadPlan, Loads, ModelPlan, ModelReport, Plan, Report, Status};
+pub use report::{Changed, LoadPlan, Loads, ModelPlan, ModelReport, Plan, Report, Status};
+pub use status::{LoadState, LoadStates, ModelStatus, Range, Stretch};
 
 /// Runs SQL on a destination, outside any transaction, and streams what it returns to `sink`.
 pub async fn query(connection: &Connection, sql: &str, sink: &mut dyn RowSink) -> Result<()> {

@@ -1,11 +1,12 @@
 //! What a caller sets for one run, and what it hears while the run goes on.
 
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use ashore_core::resolve::Environment;
-use ashore_core::window::Window;
+
 use ashore_core::{Error, ErrorKind, Result};
 use tokio_util::sync::CancellationToken;
 
@@ -17,13 +18,21 @@ type Listener = Arc<dyn Fn(Event<'_>) + Send + Sync>;
 pub struct RunOptions {
     /// The models to take. When empty, all of them.
     pub models: Vec<String>,
-    /// The start of the window that `recreate_partition` replaces: a date, a timestamp or an integer.
+    /// Takes only the models whose tags match this expression, such as `[daily & not:slow]`.
+    pub tags: Option<String>,
+    /// Takes only the windows from here on: a date, a timestamp or an integer.
     pub since: Option<String>,
-    /// The end of that window, which is left out.
+    /// Takes only the windows before this.
     pub until: Option<String>,
+    /// Takes only the last complete window.
+    pub latest: bool,
+    /// How many models run at a time. The default is one.
+    pub jobs: Option<NonZeroUsize>,
+    /// Starts no load once one has failed.
+    pub fail_fast: bool,
     /// Loads files and windows again although they are done.
     pub reload: bool,
-    /// The clock, for stamps and file ages. The default is the time at which the run starts.
+    /// The clock, for windows, stamps and file ages. The default is the time at which the run starts.
     pub now: Option<SystemTime>,
     /// Takes the place of each target's `schema_suffix`.
     pub schema_suffix: Option<String>,
@@ -48,12 +57,8 @@ impl RunOptions {
         self.listener.iter().for_each(|listener| listener(event));
     }
 
-    pub(crate) fn environment(&self) -> Result<Environment> {
-        let now = self
-            .now
-            .unwrap_or_else(SystemTime::now)
-            .try_into()
-            .map_err(|_| Error::usage("the clock is out of range"))?;
+    pub(crate) fn environment(&self, now: SystemTime) -> Result<Environment> {
+        let now = now.try_into().map_err(|_| Error::usage("the clock is out of range"))?;
         let staging_schema = self.staging_schema.clone().filter(|schema| !schema.is_empty());
         Ok(Environment {
             now,
@@ -63,13 +68,47 @@ impl RunOptions {
         })
     }
 
-    pub(crate) fn window(&self) -> Result<Option<Window>> {
-        match (&self.since, &self.until) {
-            (Some(since), Some(until)) => Window::parse(since, until).map(Some),
-            (None, None) => Ok(None),
-            _ => Err(Error::usage("--since and --until must be given together")),
-        }
+    pub(crate) fn has_range(&self) -> bool {
+        self.since.is_some() || self.until.is_some() || self.latest
     }
+}
+
+/// A range to load again, in chunks.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Replay {
+    /// Where it starts: a date, a timestamp or an integer.
+    pub start: String,
+    /// Where it ends, which is left out.
+    pub end: String,
+    /// The step between chunks, such as `1 month` or `10000`. The default is the model's `every`, else one chunk.
+    pub chunk: Option<String>,
+    /// The column that the range is of. The default is the first watermark column, or the window column.
+    pub chunk_column: Option<String>,
+    /// Moves the watermark forward with each chunk.
+    pub save_watermark: bool,
+    /// Lets an `append` model take a range that its table has rows in.
+    pub allow_duplicates: bool,
+}
+
+impl Replay {
+    /// A replay of `[start, end)`.
+    pub fn new(start: impl Into<String>, end: impl Into<String>) -> Self {
+        let (start, end) = (start.into(), end.into());
+        Self { start, end, chunk: None, chunk_column: None, save_watermark: false, allow_duplicates: false }
+    }
+}
+
+/// What to forget of a model's state, or to set. The default forgets all of it.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Reset {
+    /// Forgets only the windows from here on.
+    pub since: Option<String>,
+    /// Forgets only the windows before this.
+    pub until: Option<String>,
+    /// Sets the watermark: `VALUE`, or `COLUMN=VALUE` for each column to set.
+    pub watermark: Vec<String>,
 }
 
 impl fmt::Debug for RunOptions {
@@ -113,6 +152,8 @@ pub enum Event<'a> {
         model: &'a str,
         /// The size of what it reads, if that is known.
         bytes: Option<u64>,
+        /// Its window.
+        window: Option<&'a str>,
     },
     /// The attempt has written more rows.
     #[non_exhaustive]

@@ -13,7 +13,7 @@ use serde::{Serialize, Serializer};
 pub struct Report {
     /// Also in each receipt that the run wrote.
     pub run_id: String,
-    /// In the order they ran.
+    /// Each after its upstreams.
     pub models: Vec<ModelReport>,
 }
 
@@ -49,7 +49,7 @@ pub struct ModelReport {
     pub error: Option<Error>,
 }
 
-fn error_fields<S: Serializer>(error: &Option<Error>, serializer: S) -> Result<S::Ok, S::Error> {
+pub fn error_fields<S: Serializer>(error: &Option<Error>, serializer: S) -> Result<S::Ok, S::Error> {
     let mut fields = serializer.serialize_map(None)?;
     if let Some(error) = error {
         fields.serialize_entry("error", &error.to_string())?;
@@ -67,7 +67,9 @@ pub enum Status {
     Succeeded,
     /// Nothing was due.
     Skipped,
-    /// A load failed. The ones before it stay applied.
+    /// Loads are left that wait for an upstream. The others have been applied.
+    Blocked,
+    /// A load failed. Others stay applied.
     Failed,
 }
 
@@ -79,7 +81,7 @@ pub struct Loads {
     pub applied: u64,
     /// Asked for by window or by id, and done already.
     pub skipped: u64,
-    /// Waiting for an upstream. Models have none, so this is 0.
+    /// Waiting for an upstream.
     pub blocked: u64,
     /// Rolled back after an error.
     pub failed: u64,
@@ -107,8 +109,12 @@ pub struct ModelPlan {
     pub write_mode: String,
     /// Whether its load replaces all rows.
     pub full_reload: bool,
+    /// The SQL that runs first.
+    pub before: Vec<String>,
     /// The loads that are due.
     pub loads: Vec<LoadPlan>,
+    /// The SQL that runs last.
+    pub after: Vec<String>,
     /// What the user should know.
     pub notices: Vec<String>,
     /// Why the run would fail.
@@ -122,9 +128,23 @@ pub struct ModelPlan {
 pub struct LoadPlan {
     /// The files it reads.
     pub files: Vec<String>,
-    /// The window it replaces.
+    /// Its window.
     pub window: Option<String>,
+    /// Whether it waits for an upstream.
+    pub blocked: bool,
     /// Its route and SQL. Only a model's first load has them, since the others depend on what it leaves.
     #[serde(flatten)]
     pub how: Option<Explanation>,
+}
+
+/// What a reset or a drop did.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Changed {
+    /// The model's name.
+    pub model: String,
+    /// Its table, with suffixes.
+    pub table: String,
+    /// What happened, and what the user should know.
+    pub notices: Vec<String>,
 }

@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use ashore_core::conform::{Conformed, Conformer};
 use ashore_core::destination::OpenLoad;
-use ashore_core::source::{Item, Wanted};
+use ashore_core::sieve::Tally;
+use ashore_core::source::Item;
 use ashore_core::state::FileMark;
+use ashore_core::validate::replaces_windows;
 use ashore_core::{Error, Result, blocking, counted, fault, parallelism};
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::job::{Job, Prepared};
+use crate::job::{Job, Prepared, windowless};
 use crate::options::{Event, RunOptions};
 use crate::planner::Work;
 
@@ -19,6 +22,7 @@ use crate::planner::Work;
 pub struct Transferred {
     pub marks: Vec<FileMark>,
     pub notices: Vec<String>,
+    pub tally: Tally,
 }
 
 enum Piece {
@@ -35,10 +39,24 @@ pub async fn transfer(
     options: &RunOptions,
 ) -> Result<Transferred> {
     let (load, model) = (&prepared.load, job.table.model.as_str());
-    let conformer = Arc::new(Conformer::new(&load.layout, load.window, job.destination.limits())?);
-    let wanted =
-        load.layout.written.iter().map(|written| Wanted { name: written.source.clone(), ty: written.column.stored.ty });
-    let items = job.source.read(&work.parts, &prepared.shape, &wanted.collect::<Vec<_>>());
+    let total = (!work.parts.is_empty()).then(|| work.parts.iter().map(|part| part.bytes()).sum());
+    options.emit(Event::LoadStarted {
+        model,
+        bytes: total,
+        window: load.window.map(|window| window.to_string()).as_deref(),
+    });
+    let mut result = Transferred::default();
+    if load.pushdown.is_some() {
+        return Ok(result);
+    }
+    let conformer = Arc::new(Conformer::new(&load.layout, prepared.sieve.clone(), job.destination.limits()));
+    let items = match job.spooled.as_ref().zip(work.window()) {
+        Some((spooled, window)) => {
+            result.marks = spooled.marks.after(window);
+            spooled.read(work, &prepared.columns, work.again || replaces_windows(&load.target))?
+        }
+        None => job.source.read(&prepared.extent, &prepared.shape, &prepared.columns, &load.label()),
+    };
     let convert = move |item: Result<Item>| {
         let conformer = conformer.clone();
         blocking(move || match item? {
@@ -49,23 +67,22 @@ pub async fn transfer(
     };
     // A task of its own, so that the next batches are made while this one is being written.
     let (sender, mut pieces) = mpsc::channel(1);
-    let pump = tokio::spawn(async move {
+    let pump = AbortOnDropHandle::new(tokio::spawn(async move {
         let mut converted = items.map(convert).buffered(parallelism());
         while let Some(piece) = converted.next().await {
             if sender.send(piece).await.is_err() {
                 break;
             }
         }
-    });
+    }));
 
-    let total = (!work.parts.is_empty()).then(|| work.parts.iter().map(|part| part.bytes()).sum());
-    options.emit(Event::LoadStarted { model, bytes: total });
-    let (mut result, mut rows, mut bytes, mut windowless) = (Transferred::default(), 0, 0, 0);
+    let (mut rows, mut bytes) = (0, 0);
     while let Some(piece) = pieces.recv().await {
         match piece? {
             Piece::Rows(conformed, size) => {
                 rows += conformed.records.num_rows() as u64;
-                (bytes, windowless) = (bytes + size, windowless + conformed.windowless);
+                bytes += size;
+                result.tally.add(conformed.tally);
                 open.write(conformed.records).await?;
                 options.emit(Event::Progress { model, rows, bytes });
                 fault::pause(fault::WRITING).await;
@@ -76,8 +93,12 @@ pub async fn transfer(
     }
     // The channel also closes if the task dies, and that must not pass for the end of the source.
     pump.await.map_err(|error| Error::internal(error.to_string()))?;
-    if windowless > 0 {
-        result.notices.push(format!("left out, with NULL in the window column: {}", counted(windowless, "row")));
+    result.notices.extend(windowless(result.tally.windowless));
+    // A database passes over most such rows itself, so a count of the rest would say nothing.
+    if result.tally.passed_over > 0 && !job.is_database() {
+        result
+            .notices
+            .push(format!("passed over, older than the watermark: {}", counted(result.tally.passed_over, "row")));
     }
     Ok(result)
 }

@@ -98,7 +98,7 @@ async fn a_stream_that_fails_or_is_used_up_lands_nothing() {
         let error = run(&project).await.error.unwrap();
         assert!(error.kind() == ErrorKind::Source && error.message().contains(expected), "{error}");
     }
-    assert_eq!(database.number("SELECT count(*) FROM sqlite_schema").await, "0");
+    assert_eq!(database.number("SELECT count(*) FROM sqlite_schema WHERE name NOT GLOB '*z_ashore__*'").await, "0");
 }
 
 #[tokio::test]

@@ -17,8 +17,12 @@ macro_rules! cases {
     };
 }
 
+mod backfill;
 mod commands;
 mod connections;
+mod from_mysql;
+mod from_postgres;
+mod from_sqlite;
 mod on_postgres;
 mod on_sqlite;
 mod parquet_files;
@@ -36,9 +40,32 @@ fn main() {
 
     let mut trials = Vec::new();
     for (subject, own) in [
-        (sqlite, vec![commands::all(), project_file::all(), on_sqlite::all(), parquet_files::all()]),
-        (postgres, vec![connections::all(), on_postgres::all(), parquet_files::all(), proxy::all()]),
-        (pgbouncer, vec![on_postgres::all(), proxy::all()]),
+        (
+            sqlite,
+            vec![
+                commands::all(),
+                project_file::all(),
+                on_sqlite::all(),
+                parquet_files::all(),
+                from_mysql::all(),
+                from_sqlite::all(),
+                backfill::anywhere(),
+            ],
+        ),
+        (
+            postgres,
+            vec![
+                connections::all(),
+                on_postgres::all(),
+                parquet_files::all(),
+                proxy::all(),
+                from_postgres::all(),
+                from_mysql::all(),
+                from_sqlite::all(),
+                backfill::on_postgres(),
+            ],
+        ),
+        (pgbouncer, vec![on_postgres::all(), proxy::all(), from_postgres::all(), backfill::on_postgres()]),
     ] {
         trials.extend(ashore_conformance::trials(subject.clone(), ashore));
         trials.extend(

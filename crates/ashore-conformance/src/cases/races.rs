@@ -23,7 +23,10 @@ pub fn all() -> Vec<Case> {
 
 /// Runs `rival` while `stalled` is paused, as far as the destination lets it get, and then lets both finish.
 fn overtake(world: &World, stalled: Running, rival: &str) -> [Ran; 2] {
-    let rival = world.start(rival);
+    let_finish(world, stalled, world.start(rival))
+}
+
+pub fn let_finish(world: &World, stalled: Running, rival: Running) -> [Ran; 2] {
     if world.has(Ability::ConcurrentWriters) {
         let rival = rival.wait();
         [stalled.resume().succeeded(), rival.succeeded()]

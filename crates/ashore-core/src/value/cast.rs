@@ -23,7 +23,7 @@ use arrow_schema::{DataType, Field};
 
 use super::parse::parse;
 use super::text::{nanos_in, simplified, uuid_writer, writer};
-use super::time::{DAYS, MICROS};
+use super::time::{DAYS, MICROS, Moment};
 use crate::types::ColumnType;
 
 /// A value that cannot be stored as it is.
@@ -100,6 +100,7 @@ fn as_text(array: &ArrayRef, field: &Field, ty: ColumnType) -> Result<StringArra
     }
     let write = if is_uuid { uuid_writer(array) } else { writer(array) }.ok_or(UNREADABLE)?;
     let (mut builder, mut text) = (StringBuilder::new(), String::new());
+    let is_moment = matches!(array.data_type(), DataType::Date32 | DataType::Date64 | DataType::Timestamp(..));
     for row in 0..array.len() {
         if array.is_null(row) {
             builder.append_null();
@@ -107,7 +108,7 @@ fn as_text(array: &ArrayRef, field: &Field, ty: ColumnType) -> Result<StringArra
         }
         text.clear();
         write(row, &mut text);
-        if text.starts_with("day ") && !matches!(ty, ColumnType::Text(_)) {
+        if is_moment && !matches!(ty, ColumnType::Text(_)) && Moment::parse(&text).is_none() {
             return Err(Misfit { row, why: "it is outside the years 1 to 9999" });
         }
         builder.append_value(&text);

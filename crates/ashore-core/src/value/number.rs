@@ -68,7 +68,7 @@ impl<'a> Number<'a> {
         (significant > 0).then_some((before, significant as i64 - before))
     }
 
-    fn significant_digits(&self) -> impl Iterator<Item = u8> + use<'a> {
+    pub fn significant_digits(&self) -> impl Iterator<Item = u8> + use<'a> {
         let (leading, significant) = self.extent();
         self.digits().skip(leading).take(significant)
     }

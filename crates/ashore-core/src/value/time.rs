@@ -1,6 +1,5 @@
 //! Dates and times as ISO 8601 text.
 
-use std::fmt::Write;
 use std::ops::Range;
 
 use jiff::SignedDuration;
@@ -84,18 +83,24 @@ fn write_padded(value: i64, width: usize, out: &mut String) {
     out.push_str(digits);
 }
 
-/// A day outside the years 1 to 9999 is written in words, so that nothing can read it as a date.
+/// A day outside the years 1 to 9999 is written as Postgres does, which `Moment` does not read. The ends of a type's
+/// range stand for infinity.
 pub fn write_date(days: i64, out: &mut String) {
-    let date = DAYS.contains(&days).then(|| EPOCH.checked_add(SignedDuration::from_hours(days * 24)).ok()).flatten();
-    let Some(date) = date else {
-        let _ = write!(out, "day {days} from 1970");
-        return;
-    };
-    write_padded(date.year().into(), 4, out);
+    if [i32::MAX, i32::MIN].map(i64::from).contains(&days) {
+        return out.push_str(if days > 0 { "infinity" } else { "-infinity" });
+    }
+    // The calendar repeats every 400 years.
+    const CYCLE: i64 = 146_097;
+    let date = EPOCH.saturating_add(SignedDuration::from_hours(days.rem_euclid(CYCLE) * 24));
+    let year = i64::from(date.year()) + days.div_euclid(CYCLE) * 400;
+    write_padded(if year > 0 { year } else { 1 - year }, 4, out);
     out.push('-');
     write_padded(date.month().into(), 2, out);
     out.push('-');
     write_padded(date.day().into(), 2, out);
+    if year < 1 {
+        out.push_str(" BC");
+    }
 }
 
 /// The fraction has no digits, six or nine, so that equal times are equal text, and text order is time order.
@@ -116,6 +121,9 @@ pub fn write_time(nanos: i128, out: &mut String) {
 }
 
 pub fn write_timestamp(nanos: i128, utc: bool, out: &mut String) {
+    if [i64::MAX, i64::MIN].iter().any(|&end| nanos == i128::from(end) * 1000) {
+        return out.push_str(if nanos > 0 { "infinity" } else { "-infinity" });
+    }
     let day = i128::from(DAY) * 1000;
     let days = nanos.div_euclid(day);
     write_date(days.try_into().unwrap_or(i64::MAX), out);

@@ -2,26 +2,26 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
-use arrow_array::{Array, BooleanArray, FixedSizeBinaryArray, RecordBatch, StringArray};
+use arrow_array::{Array, ArrayRef, BooleanArray, FixedSizeBinaryArray, RecordBatch, StringArray};
 use arrow_schema::DataType;
 use ashore_core::layout::TableColumn;
 use ashore_core::types::ColumnType;
 use ashore_core::value::number::{Number, write_scaled};
-use ashore_core::value::text::{uuid_writer, writer};
+use ashore_core::value::text::{Writer, uuid_writer, writer};
 use ashore_core::{Error, Result};
 
 use super::PostgresDialect;
-use crate::dialect::Dialect;
 use crate::driver::Bulk;
-use crate::statement::joined;
+use crate::statement::{Statement, Value, joined};
+use crate::syntax::Syntax;
 
 /// Postgres counts from 2000-01-01.
-const EPOCH_DAYS: i32 = 10_957;
-const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * 86_400_000_000;
+pub const EPOCH_DAYS: i32 = 10_957;
+pub const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * 86_400_000_000;
 
 /// One column of a type whose binary form ashore does not know makes the whole COPY text.
 fn is_binary(bulk: &Bulk) -> bool {
-    bulk.columns.iter().all(|column| column.stored.ty != ColumnType::Other)
+    bulk.columns.iter().all(|column| column.stored.ty != ColumnType::Other && column.stored.base != "\"char\"")
 }
 
 pub fn statement(bulk: &Bulk) -> String {
@@ -118,8 +118,11 @@ fn binary(bulk: &Bulk, records: &RecordBatch, out: &mut Vec<u8>) -> Option<()> {
             match *values {
                 Values::Boolean(values) => fixed(out, [values.value(row).into()]),
                 Values::Two(values) => fixed(out, values[row].to_be_bytes()),
-                Values::Four(values, epoch) => fixed(out, (values[row] - epoch).to_be_bytes()),
-                Values::Eight(values, epoch) => fixed(out, (values[row] - epoch).to_be_bytes()),
+                // The ends of the range are infinity, from any epoch.
+                Values::Four(values, _) if values[row] == i32::MAX => fixed(out, i32::MAX.to_be_bytes()),
+                Values::Four(values, epoch) => fixed(out, values[row].saturating_sub(epoch).to_be_bytes()),
+                Values::Eight(values, _) if values[row] == i64::MAX => fixed(out, i64::MAX.to_be_bytes()),
+                Values::Eight(values, epoch) => fixed(out, values[row].saturating_sub(epoch).to_be_bytes()),
                 Values::Uuid(values) => fixed::<16>(out, values.value(row).try_into().ok()?),
                 Values::DecimalText(values) => numeric(values.value(row), out)?,
                 Values::Decimal(values, scale) => {
@@ -199,11 +202,41 @@ fn numeric(text: &str, out: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-fn text(bulk: &Bulk, records: &RecordBatch, out: &mut Vec<u8>) -> Option<()> {
+fn writers<'a>(bulk: &Bulk, records: &'a RecordBatch) -> Option<Vec<(&'a ArrayRef, Writer<'a>)>> {
     let columns = records.columns().iter().zip(&bulk.columns).map(|(array, column)| {
         Some((array, if column.stored.ty == ColumnType::Uuid { uuid_writer(array) } else { writer(array) }?))
     });
-    let (columns, mut value) = (columns.collect::<Option<Vec<_>>>()?, String::new());
+    columns.collect()
+}
+
+pub fn insert_text(bulk: &Bulk, rows: usize) -> String {
+    let (names, width) =
+        (joined(&bulk.columns, ", ", |column| PostgresDialect.quote(&column.name)), bulk.columns.len());
+    let rows =
+        joined(0..rows, ", ", |row| format!("({})", joined(1..=width, ", ", |at| format!("${}", row * width + at))));
+    format!("INSERT INTO {} ({names}) OVERRIDING SYSTEM VALUE VALUES {rows}", bulk.table)
+}
+
+/// The rows as statements. The values are untyped, since a cast would cut one that is too long for its column.
+pub fn inserts(bulk: &Bulk, records: &RecordBatch) -> Result<Vec<Statement>> {
+    let columns = writers(bulk, records).ok_or_else(|| Error::internal("a batch does not have its columns' types"))?;
+    let (count, step) = (records.num_rows(), (2000 / columns.len().max(1)).max(1));
+    let value = |row: usize, (array, write): &(&ArrayRef, Writer<'_>)| {
+        Value::Untyped(array.is_valid(row).then(|| {
+            let mut text = String::new();
+            write(row, &mut text);
+            text
+        }))
+    };
+    let statement = |rows: std::ops::Range<usize>| Statement {
+        sql: insert_text(bulk, rows.len()),
+        values: rows.flat_map(|row| columns.iter().map(move |column| value(row, column))).collect(),
+    };
+    Ok((0..count).step_by(step).map(|start| statement(start..count.min(start + step))).collect())
+}
+
+fn text(bulk: &Bulk, records: &RecordBatch, out: &mut Vec<u8>) -> Option<()> {
+    let (columns, mut value) = (writers(bulk, records)?, String::new());
     for row in 0..records.num_rows() {
         for (at, (array, write)) in columns.iter().enumerate() {
             value.clear();

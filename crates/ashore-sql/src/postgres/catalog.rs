@@ -7,9 +7,9 @@ use ashore_core::{Error, Result};
 
 use super::{PostgresDialect, types};
 use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Relation, Replacement};
-use crate::dialect::Dialect;
 use crate::driver::{Driver, each};
 use crate::statement::{Row, Statement};
+use crate::syntax::Syntax;
 
 /// The table that `$1` and `$2` name, as `c`. Catalog rows are read, not the server's name cache, so a query
 /// sees exactly what its snapshot does.
@@ -20,18 +20,18 @@ pub fn about<'a>(relation: &'a Relation, sql: String, more: impl IntoIterator<It
     Statement::with_text(sql, [relation.schema.as_deref().unwrap_or("public"), &relation.name].into_iter().chain(more))
 }
 
-/// Follows a type down its domains, and gives `b.name` and `b.is_enum`.
-fn base_type(oid: &str, modifier: &str) -> String {
+/// Follows a type down its domains, and gives `b.name`, `b.is_enum` and `b.oid`.
+pub fn base_type(oid: &str, modifier: &str) -> String {
     format!(
         "LATERAL (WITH RECURSIVE chain(oid, modifier) AS (SELECT {oid}, {modifier} UNION ALL \
          SELECT y.typbasetype, y.typtypmod FROM chain JOIN pg_type y ON y.oid = chain.oid AND y.typtype = 'd') \
-         SELECT format_type(y.oid, modifier) AS name, y.typtype = 'e' AS is_enum \
+         SELECT format_type(y.oid, modifier) AS name, y.typtype = 'e' AS is_enum, y.oid \
          FROM chain JOIN pg_type y ON y.oid = chain.oid AND y.typtype <> 'd') b"
     )
 }
 
 /// The names of the columns with these numbers, as a JSON array.
-fn names(table: &str, numbers: &str) -> String {
+pub fn names(table: &str, numbers: &str) -> String {
     format!(
         "(SELECT json_agg(attname ORDER BY place)::text FROM unnest({numbers}) WITH ORDINALITY u(number, place) \
          JOIN pg_attribute ON attrelid = {table} AND attnum = number)"

@@ -2,18 +2,22 @@
 
 use std::time::Duration;
 
+use ashore_core::destination::Defaults;
 use ashore_core::model::Connection;
-use ashore_core::{Error, ErrorKind, Result};
+use ashore_core::{Cause, Error, ErrorKind, Result};
 use async_trait::async_trait;
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
 use super::PostgresDialect;
 use super::driver::{PostgresDriver, translate};
+use super::reader::PostgresReader;
 use super::tls::{Mode, Tls};
 use crate::dialect::Dialect;
 use crate::driver::{Database, Driver};
+use crate::source::{Reader, Server, SourceSyntax};
+use crate::url::Url;
 
 #[derive(Clone)]
 pub struct Postgres {
@@ -34,24 +38,7 @@ impl Postgres {
 
     /// What the URL leaves out comes from libpq's variables.
     fn parse(connection: &Connection, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        let rest = connection.url.split_once("://").ok_or_else(|| invalid("must have `//` after the colon"))?.1;
-        let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (user_info, address) = address.rsplit_once('@').unwrap_or(("", address));
-        let (hosts, database) = address.split_once('/').unwrap_or((address, ""));
-        let (user, password) = user_info.split_once(':').unwrap_or((user_info, ""));
-        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-
-        let mut options = Vec::new();
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            // A `?` in a password puts the rest of it here, so an option's name is shown only if it looks like one.
-            let pair = pair
-                .split_once('=')
-                .filter(|(key, _)| key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_'));
-            let (key, value) = pair
-                .filter(|_| !query.contains('@') || address.contains('/'))
-                .ok_or_else(|| invalid("is malformed"))?;
-            options.push((key.to_owned(), decoded(value)));
-        }
+        let Url { user, password, hosts, database, mut options } = Url::parse(&connection.url).map_err(invalid)?;
         let mut default = |key: &str, value: Option<String>| {
             if !options.iter().any(|(given, _)| given == key) {
                 options.extend(value.map(|value| (key.to_owned(), value)));
@@ -60,7 +47,7 @@ impl Postgres {
         for (key, given, name) in
             [("user", user, "PGUSER"), ("password", password, "PGPASSWORD"), ("dbname", database, "PGDATABASE")]
         {
-            default(key, Some(decoded(given)).filter(|given| !given.is_empty()).or_else(|| variable(name)));
+            default(key, Some(given).filter(|given| !given.is_empty()).or_else(|| variable(name)));
         }
         for key in ["sslmode", "sslrootcert", "sslcert", "sslkey"] {
             default(key, variable(&format!("PG{}", key.to_uppercase())));
@@ -138,7 +125,29 @@ impl Database for Postgres {
         &PostgresDialect
     }
 
+    fn likely_defaults(&self) -> Defaults {
+        let catalog = self.config.get_dbname().or(self.config.get_user()).unwrap_or_default().to_owned();
+        Defaults { catalog, schema: Some("public".to_owned()) }
+    }
+
     async fn connect(&self) -> Result<Box<dyn Driver>> {
+        Ok(Box::new(self.driver().await?))
+    }
+}
+
+#[async_trait]
+impl Server for Postgres {
+    fn syntax(&self) -> &'static dyn SourceSyntax {
+        &PostgresDialect
+    }
+
+    async fn reader(&self) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(PostgresReader::new(self.driver().await?)))
+    }
+}
+
+impl Postgres {
+    async fn driver(&self) -> Result<PostgresDriver> {
         let tls = self.tls.connector()?;
         // The driver's own time-out covers only the TCP handshake, and a server can accept and then say nothing.
         let limit = self
@@ -146,15 +155,18 @@ impl Database for Postgres {
             .get_connect_timeout()
             .map_or(Duration::MAX, |limit| limit.saturating_mul(self.config.get_hosts().len() as u32));
         let error = match tokio::time::timeout(limit, self.config.connect(tls)).await {
-            Ok(Ok((client, connection))) => return Ok(Box::new(PostgresDriver::new(client, connection, self.clone()))),
+            Ok(Ok((client, connection))) => return Ok(PostgresDriver::new(client, connection, self.clone())),
             Ok(Err(error)) => match translate(&error) {
                 refused if error.as_db_error().is_some() && refused.kind() != ErrorKind::Transient => {
                     refused.with_hint("check the user, the password and the database in the URL")
                 }
+                busy if error.as_db_error().is_some() || error.is_closed() => busy,
                 other => other
+                    .because(Cause::Unreachable)
                     .with_hint("check that the server is running, and the URL's host, port, password and `sslmode`"),
             },
             Err(_) => Error::transient(format!("no answer in {} seconds", limit.as_secs()))
+                .because(Cause::Unreachable)
                 .with_hint("check the host and the port"),
         };
         Err(error.context(format!("cannot connect to Postgres at {}", self.address())))

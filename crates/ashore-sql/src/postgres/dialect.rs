@@ -10,7 +10,8 @@ use super::{bulk, types};
 use crate::catalog::Relation;
 use crate::dialect::{Dialect, IndexKind, Traits, plain_index};
 use crate::driver::Bulk;
-use crate::statement::{Statement, joined};
+use crate::statement::{Binder, Statement, Value, joined};
+use crate::syntax::Syntax;
 
 pub struct PostgresDialect;
 
@@ -20,6 +21,7 @@ const TRAITS: Traits = Traits {
     insert_override: " OVERRIDING SYSTEM VALUE",
     fail_on_conflict: "",
     joins_need_index: false,
+    replaces_views: true,
     clock: "clock_timestamp()",
     readers: "are never blocked, and see the old rows until the commit",
     readers_of_emptied: "wait until the commit; one whose snapshot is older may then find the table empty",
@@ -27,22 +29,24 @@ const TRAITS: Traits = Traits {
                          one whose snapshot is older may then see the new rows, or none if they were staged",
 };
 
-impl Dialect for PostgresDialect {
-    fn traits(&self) -> &Traits {
-        &TRAITS
-    }
-
+impl Syntax for PostgresDialect {
     fn placeholder(&self, position: usize) -> String {
         format!("${position}")
     }
 
-    fn typed(&self, placeholder: String, ty: ColumnType) -> String {
-        match ty {
-            ColumnType::Date => format!("{placeholder}::date"),
-            ColumnType::Timestamp(_) => format!("{placeholder}::timestamp"),
-            ColumnType::TimestampTz(_) => format!("{placeholder}::timestamptz"),
-            _ => placeholder,
-        }
+    /// The server reads an untyped value once, and plans with it. It would cast text again for each row.
+    fn typed(&self, bind: &mut Binder<'_>, text: &str, ty: ColumnType) -> String {
+        format!("{}::{}", bind.value(Value::Untyped(Some(text.to_owned()))), types::widest(ty))
+    }
+
+    fn bytewise(&self, text: &str) -> String {
+        format!("{text}::text COLLATE \"C\"")
+    }
+}
+
+impl Dialect for PostgresDialect {
+    fn traits(&self) -> &Traits {
+        &TRAITS
     }
 
     fn stored_type(&self, ty: ColumnType) -> StoredType {
@@ -51,6 +55,35 @@ impl Dialect for PostgresDialect {
 
     fn find_table(&self, relation: &Relation) -> Statement {
         about(relation, format!("SELECT c.oid::text FROM {TABLE}"), [])
+    }
+
+    /// Any DDL writes a new version of one of these rows, or adds or removes an object that depends on the table.
+    fn stamp_table(&self, relation: &Relation) -> Statement {
+        let sql = "SELECT concat(c.oid, ' ', c.xmin, ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid), \
+                   ARRAY(SELECT objid FROM pg_depend WHERE refclassid = c.tableoid AND refobjid = c.oid)) \
+                   FROM pg_class c WHERE c.oid = to_regclass($1) AND relkind = 'r' AND NOT relhassubclass";
+        Statement::with_text(sql, [&*self.table(relation)])
+    }
+
+    fn try_claim(&self, key: u64, label: &str) -> Option<Statement> {
+        Some(Statement::build(self, |bind| {
+            format!("SELECT pg_try_advisory_xact_lock({}), {}", bind.count(key), set_label(&bind.text(label)))
+        }))
+    }
+
+    fn find_claims(&self) -> Option<Statement> {
+        let sql = "SELECT classid::int8 << 32 | objid::int8 FROM pg_locks l JOIN pg_database d ON d.oid = l.database \
+                   WHERE locktype = 'advisory' AND granted AND datname = current_database()";
+        Some(sql.into())
+    }
+
+    fn set_zone(&self, zone: Option<&str>) -> Option<Statement> {
+        let set = |zone| Statement::with_text("SELECT set_config('TimeZone', $1, true)", [zone]);
+        Some(zone.map_or_else(|| "SET LOCAL TimeZone TO DEFAULT".into(), set))
+    }
+
+    fn utc_text(&self, column: &str) -> String {
+        format!("to_char({column} AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS.US+00:00')")
     }
 
     fn find_schema(&self, schema: &str) -> Option<Statement> {
@@ -106,13 +139,11 @@ impl Dialect for PostgresDialect {
 
     /// Compares stored bytes. `IS DISTINCT FROM` has no meaning for json, and finds 1.0 and 1.00 the same.
     fn differs(&self, columns: &[&TableColumn]) -> String {
-        let row = |alias: &str| {
-            joined(columns, ", ", |TableColumn { name, stored, .. }| match stored.native == stored.base {
-                true => format!("{alias}.{}", self.quote(name)),
-                false => format!("{alias}.{}::{}", self.quote(name), stored.base),
-            })
-        };
-        format!("ROW({})::record *<> ROW({})::record", row("t"), row("s"))
+        format!("{}::record *<> {}::record", self.row("t", columns), self.row("s", columns))
+    }
+
+    fn row_text(&self, alias: &str, columns: &[&TableColumn]) -> String {
+        format!("{}::text", self.row(alias, columns))
     }
 
     fn bulk_takes(&self, stored: &StoredType) -> bool {
@@ -120,6 +151,24 @@ impl Dialect for PostgresDialect {
     }
 
     fn bulk_text(&self, bulk: &Bulk) -> String {
-        bulk::statement(bulk)
+        if bulk.inserts { bulk::insert_text(bulk, 1) } else { bulk::statement(bulk) }
     }
+}
+
+impl PostgresDialect {
+    /// In the types that a staging table has.
+    fn row(&self, alias: &str, columns: &[&TableColumn]) -> String {
+        let values = joined(columns, ", ", |TableColumn { name, stored, .. }| match stored.native == stored.base {
+            true => format!("{alias}.{}", self.quote(name)),
+            false => format!("{alias}.{}::{}", self.quote(name), stored.base),
+        });
+        format!("ROW({values})")
+    }
+}
+
+/// Names the application until the transaction ends, unless the URL has given it a name.
+pub fn set_label(label: &str) -> String {
+    format!(
+        "CASE current_setting('application_name') WHEN 'ashore' THEN set_config('application_name', {label}, true) END"
+    )
 }

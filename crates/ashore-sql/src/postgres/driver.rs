@@ -6,23 +6,26 @@ use std::time::{Duration, Instant};
 use arrow_array::RecordBatch;
 use ashore_core::destination::{Cell, Defaults, RowSink};
 use ashore_core::layout::StoredType;
+use ashore_core::source::Native;
 use ashore_core::{Cause, Error, ErrorKind, Result};
 use async_trait::async_trait;
-use bytes::Bytes;
-use futures_util::future::join_all;
+use bytes::{Bytes, BytesMut};
+use futures_util::future::{join, join_all};
 use futures_util::{SinkExt, TryStreamExt};
 use tokio::task::JoinHandle;
 use tokio_postgres::error::Severity;
-use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, CopyInSink, SimpleQueryMessage};
 
-use super::{Postgres, bulk, catalog};
+use super::{Postgres, bulk, catalog, user_types};
 use crate::catalog::{LiveTable, Relation, Replacement};
-use crate::driver::{Access, Bulk, Claim, CommitFailure, Database, Driver, each};
+use crate::driver::{Access, Bulk, CommitFailure, Database, Driver, each};
 use crate::statement::{Reply, Row, Statement, Value};
 
 /// The commit protocol needs each statement to see what was committed before it, whatever the server's default.
 const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+
+pub const BEGIN_READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
 const SERVER_START: &str = "extract(epoch FROM pg_postmaster_start_time())::text";
 
@@ -32,7 +35,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 type Sink = Pin<Box<CopyInSink<Bytes>>>;
 
 pub struct PostgresDriver {
-    client: Client,
+    pub(super) client: Client,
     connection: JoinHandle<()>,
     server: Postgres,
     /// The process of the open write transaction, and when its server started.
@@ -41,7 +44,9 @@ pub struct PostgresDriver {
     copy: Option<(Sink, &'static [u8])>,
     in_transaction: bool,
     /// Set while a call waits for the server, so it stays set if that call is cancelled.
-    busy: bool,
+    pub(super) busy: bool,
+    /// The rows that batched INSERTs have added.
+    inserted: u64,
 }
 
 impl Drop for PostgresDriver {
@@ -66,8 +71,10 @@ pub fn translate(error: &tokio_postgres::Error) -> Error {
     };
     let parts = [Some(refusal.message()), refusal.detail(), refusal.where_().filter(|place| place.starts_with("COPY"))];
     let mut error = Error::new(kind, parts.into_iter().flatten().collect::<Vec<_>>().join("; "));
-    if code == "23505" {
-        error = error.because(Cause::DuplicateKey);
+    match code {
+        "23505" => error = error.because(Cause::DuplicateKey),
+        "42P16" => error = error.because(Cause::OtherColumns),
+        _ => {}
     }
     match refusal.hint() {
         Some(hint) if !hint.contains("CASCADE") => error.with_hint(hint),
@@ -79,7 +86,7 @@ impl PostgresDriver {
     pub fn new<F: Future<Output: Send> + Send + 'static>(client: Client, connection: F, server: Postgres) -> Self {
         // When the connection fails, so does the next call on the client.
         let connection = tokio::spawn(async { drop(connection.await) });
-        Self { client, connection, server, backend: None, copy: None, in_transaction: false, busy: false }
+        Self { client, connection, server, backend: None, copy: None, in_transaction: false, busy: false, inserted: 0 }
     }
 
     /// Stops the running statement, from another connection. The protocol's own cancel request is not used: the
@@ -102,14 +109,45 @@ impl PostgresDriver {
     }
 }
 
+#[derive(Debug)]
+pub struct Bound<'a>(&'a Value);
+
+impl ToSql for Bound<'_> {
+    fn to_sql(&self, ty: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+        match self.0 {
+            Value::Null | Value::Untyped(None) => Ok(IsNull::Yes),
+            Value::Integer(integer) => integer.to_sql(ty, out),
+            Value::Real(real) => real.to_sql(ty, out),
+            Value::Text(text) | Value::Untyped(Some(text)) => text.as_bytes().to_sql(ty, out),
+            Value::Bytes(bytes) => bytes.to_sql(ty, out),
+        }
+    }
+
+    fn accepts(_ty: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _ty: &Type) -> Format {
+        if matches!(self.0, Value::Untyped(_)) { Format::Text } else { Format::Binary }
+    }
+
+    to_sql_checked!();
+}
+
+pub fn bound(statement: &Statement) -> Vec<(Bound<'_>, Type)> {
+    let ty = |value: &Value| match value {
+        Value::Null | Value::Text(_) => Type::TEXT,
+        Value::Integer(_) => Type::INT8,
+        Value::Real(_) => Type::FLOAT8,
+        Value::Bytes(_) => Type::BYTEA,
+        Value::Untyped(_) => Type::UNKNOWN,
+    };
+    statement.values.iter().map(|value| (Bound(value), ty(value))).collect()
+}
+
 /// Uses the unnamed prepared statement, which a pooler has no trouble with.
-async fn execute(client: &Client, statement: &Statement) -> Result<Reply, tokio_postgres::Error> {
-    let values = statement.values.iter().map(|value| match value {
-        Value::Null => (&None::<&str> as &(dyn ToSql + Sync), Type::TEXT),
-        Value::Integer(integer) => (integer as _, Type::INT8),
-        Value::Text(text) => (text as _, Type::TEXT),
-    });
-    let values: Vec<_> = values.collect();
+pub async fn execute(client: &Client, statement: &Statement) -> Result<Reply, tokio_postgres::Error> {
+    let values = bound(statement);
     let (mut stream, mut rows) = (pin!(client.query_typed_raw(&statement.sql, values).await?), Vec::new());
     while let Some(row) = stream.try_next().await? {
         let value = |at: usize| {
@@ -127,31 +165,42 @@ async fn execute(client: &Client, statement: &Statement) -> Result<Reply, tokio_
     Ok(Reply { rows, affected: stream.rows_affected().unwrap_or_default() })
 }
 
+async fn pipeline(client: &Client, statements: &[Statement]) -> Result<Vec<Reply>> {
+    // Each is sent when it is first polled. Small groups are polled in order, which larger ones need not be.
+    let mut replies = Vec::with_capacity(statements.len());
+    for group in statements.chunks(16) {
+        replies.extend(join_all(group.iter().map(|statement| execute(client, statement))).await);
+    }
+    replies.into_iter().collect::<Result<_, _>>().map_err(|error| translate(&error))
+}
+
 #[async_trait]
 impl Driver for PostgresDriver {
     async fn begin(&mut self, access: Access) -> Result<()> {
-        self.in_transaction = true;
+        self.begin_with(access, &[]).await.map(drop)
+    }
+
+    async fn begin_with(&mut self, access: Access, statements: &[Statement]) -> Result<Vec<Reply>> {
+        (self.in_transaction, self.busy) = (true, true);
         let sql = match access {
-            Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY".to_owned(),
+            Access::Read => BEGIN_READ.to_owned(),
             Access::Write => format!("{BEGIN_WRITE}; SELECT pg_backend_pid(), {SERVER_START}"),
         };
-        let messages = self.simple(&sql).await.map_err(|error| translate(&error))?;
+        let (messages, replies) = join(self.client.simple_query(&sql), pipeline(&self.client, statements)).await;
+        self.busy = false;
+        let messages = messages.map_err(|error| translate(&error))?;
         self.backend = messages.iter().find_map(|message| match message {
             SimpleQueryMessage::Row(row) => Some([row.get(0)?.to_owned(), row.get(1)?.to_owned()]),
             _ => None,
         });
-        Ok(())
+        replies
     }
 
     async fn run(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
         self.busy = true;
-        // Each is sent when it is first polled. Small groups are polled in order, which larger ones need not be.
-        let mut replies = Vec::with_capacity(statements.len());
-        for group in statements.chunks(16) {
-            replies.extend(join_all(group.iter().map(|statement| execute(&self.client, statement))).await);
-        }
+        let replies = pipeline(&self.client, statements).await;
         self.busy = false;
-        replies.into_iter().collect::<Result<_, _>>().map_err(|error| translate(&error))
+        replies
     }
 
     async fn commit(&mut self) -> Result<(), CommitFailure> {
@@ -175,7 +224,7 @@ impl Driver for PostgresDriver {
             let _ = tokio::time::timeout(limit, self.cancel()).await;
             return false;
         }
-        (self.copy, self.backend) = (None, None);
+        (self.copy, self.backend, self.inserted) = (None, None, 0);
         if std::mem::take(&mut self.in_transaction) {
             return matches!(tokio::time::timeout(limit, self.simple("ROLLBACK")).await, Ok(Ok(_)));
         }
@@ -207,7 +256,11 @@ impl Driver for PostgresDriver {
         catalog::native_type(self, name).await
     }
 
-    async fn claim(&mut self, key: u64) -> Result<Claim> {
+    async fn adopt(&mut self, native: &Native, schema: &str) -> Result<StoredType> {
+        user_types::adopt(self, native, schema).await
+    }
+
+    async fn wait_for_claim(&mut self, key: u64) -> Result<bool> {
         let holder_is_working = format!(
             "SELECT 1 FROM pg_locks l JOIN pg_stat_activity a ON a.pid = l.pid \
              WHERE l.locktype = 'advisory' AND l.granted AND l.classid::int8 = {} AND l.objid::int8 = {} \
@@ -215,19 +268,18 @@ impl Driver for PostgresDriver {
             key >> 32,
             key & 0xffff_ffff
         );
-        let (mut claim, mut last_worked) = (Claim::Taken, Instant::now());
+        let mut last_worked = Instant::now();
         while !self.try_lock(key).await? {
-            claim = Claim::TakenAfterWaiting;
             let [_, working] =
                 each(self, ["SELECT pg_stat_clear_snapshot()", &holder_is_working].map(Statement::from)).await?;
             if !working.rows.is_empty() {
                 last_worked = Instant::now();
             } else if last_worked.elapsed() > PATIENCE {
-                return Ok(Claim::Forgone);
+                return Ok(false);
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        Ok(claim)
+        Ok(true)
     }
 
     async fn publish(&mut self, attempt: u64) -> Result<()> {
@@ -248,6 +300,11 @@ impl Driver for PostgresDriver {
     }
 
     async fn write_bulk(&mut self, bulk: &Bulk, records: RecordBatch) -> Result<()> {
+        if bulk.inserts {
+            let replies = self.run(&bulk::inserts(bulk, &records)?).await?;
+            self.inserted += replies.iter().map(|reply| reply.affected).sum::<u64>();
+            return Ok(());
+        }
         let (head, tail) = bulk::framing(bulk);
         let data = bulk::encode(bulk, &records, if self.copy.is_none() { head } else { &[] })?;
         self.busy = true;
@@ -264,7 +321,7 @@ impl Driver for PostgresDriver {
     }
 
     async fn end_bulk(&mut self) -> Result<u64> {
-        let Some((mut sink, tail)) = self.copy.take() else { return Ok(0) };
+        let Some((mut sink, tail)) = self.copy.take() else { return Ok(std::mem::take(&mut self.inserted)) };
         self.busy = true;
         let sent = sink.feed(Bytes::from_static(tail)).await;
         let taken = sink.as_mut().finish().await;

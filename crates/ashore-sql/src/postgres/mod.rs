@@ -3,10 +3,13 @@
 mod bulk;
 mod catalog;
 mod connect;
+mod decode;
 mod dialect;
 mod driver;
+mod reader;
 mod tls;
 mod types;
+mod user_types;
 
 pub use connect::Postgres;
 pub use dialect::PostgresDialect;

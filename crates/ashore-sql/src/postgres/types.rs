@@ -39,5 +39,10 @@ pub fn described(native: String, base: String, is_enum: bool) -> StoredType {
         ("string" | "bytes" | "blob" | "datetime" | "double", _) => ColumnType::Other,
         _ => ColumnType::named(&spelling).unwrap_or(ColumnType::Other),
     };
-    StoredType { ty, native, base }
+    StoredType { ty, native, base, definition: None }
+}
+
+/// The name of the type that holds every value of this one's kind.
+pub fn widest(ty: ColumnType) -> String {
+    stored(ashore_core::watermark::order_type(ty).unwrap_or(ty)).native
 }

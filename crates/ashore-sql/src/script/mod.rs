@@ -1,7 +1,9 @@
 //! The statements of one load, worked out before any of them runs. `plan` prints what `run` executes.
 
 mod indexes;
+mod merge;
 mod rows;
+mod scope;
 mod table;
 #[cfg(test)]
 #[cfg(all(feature = "postgres", feature = "sqlite"))]
@@ -9,7 +11,7 @@ mod tests;
 
 use ashore_core::destination::{Explanation, Load};
 use ashore_core::layout::TableColumn;
-use ashore_core::model::{Staging, StagingOptions, WriteMode};
+use ashore_core::model::{Method, Staging, StagingOptions, WriteMode};
 use ashore_core::types::ColumnType;
 use ashore_core::{Error, Result};
 
@@ -20,12 +22,17 @@ use crate::route::{self, Facts, Landing, Route};
 use crate::staging::Attempt;
 use crate::statement::{Statement, joined};
 
+pub use scope::Scope;
 pub use table::fill_name;
 
 /// What the reply to a step means.
 #[derive(Debug, Clone)]
 pub enum Role {
     Plain,
+    /// It brings the rows of a pushed-down query.
+    Pulls,
+    /// It removes those of them that have NULL in the window column.
+    DropsWindowless,
     Inserts,
     Updates,
     Deletes,
@@ -81,6 +88,7 @@ pub struct Script {
     pub exclusive: bool,
     /// Whether `open` already gives the table's name to a new table.
     pub replaces_at_once: bool,
+    pub makes_indexes: bool,
     pub notices: Vec<String>,
 }
 
@@ -111,17 +119,7 @@ impl Context<'_> {
         while self.written().any(|column| column.name.eq_ignore_ascii_case(&name)) {
             name.push('_');
         }
-        let stored = self.dialect.stored_type(ColumnType::BigInt);
-        TableColumn {
-            name,
-            stored,
-            collation: None,
-            nullable: true,
-            defaulted: false,
-            generated: false,
-            write_once: false,
-            inferred: false,
-        }
+        TableColumn::new(name, self.dialect.stored_type(ColumnType::BigInt))
     }
 }
 
@@ -148,6 +146,7 @@ impl Script {
             keys: load.layout.keys.clone(),
             is_new: landing.makes_table(),
             detects_duplicates: upserts,
+            inserts: load.target.method == Method::Insert,
         };
         let acts_at_once = !route.staged && !landing.makes_table() && (landing != Landing::Keep || upserts);
         let mut script = Self {
@@ -161,6 +160,7 @@ impl Script {
             apply: Vec::new(),
             exclusive: acts_at_once || replaces_at_once,
             replaces_at_once,
+            makes_indexes: !indexes::missing(&cx).is_empty(),
             notices: Vec::new(),
             route,
         };
@@ -174,22 +174,34 @@ impl Script {
             };
             rows::staged(&cx, &options, &mut script)?;
         } else {
-            // From here on the load holds locks on rows that a rival may need.
-            script
-                .open
-                .splice(..0, plain(dialect.limit_stall().filter(|_| !landing.makes_table() || replaces_at_once)));
+            // From here on the load holds locks on rows that a rival may need. Between INSERTs it waits for its source,
+            // which the server could not tell from a stall.
+            let holds_locks = (!landing.makes_table() || replaces_at_once) && !script.bulk.inserts;
+            script.open.splice(..0, plain(dialect.limit_stall().filter(|_| holds_locks)));
             script.open.extend(rows::clear(&cx)?);
+        }
+        if let Some(pushdown) = &load.pushdown {
+            let pull = rows::pull(&cx, pushdown, &script);
+            script.open.extend(pull.into_iter().chain(std::mem::take(&mut script.each_chunk)));
         }
         script.finish.extend(table.index);
         script.apply.extend(table.take_over);
         Ok(script)
     }
 
-    pub fn explain(self, dialect: &dyn Dialect) -> Explanation {
+    pub fn explain(self, dialect: &dyn Dialect, load: &Load) -> Explanation {
         let text = |steps: Vec<Step>| steps.into_iter().map(|step| step.statement.to_string());
-        let before = text(self.staging.map(|staging| staging.create).unwrap_or_default()).chain(text(self.open));
+        let types = load.layout.columns.iter().filter_map(|column| column.stored.definition.clone());
+        let staging = text(self.staging.map(|staging| staging.create).unwrap_or_default());
+        let bulk = load.pushdown.is_none().then(|| dialect.bulk_text(&self.bulk));
         let after = text(self.each_chunk).chain(text(self.finish)).chain(text(self.apply));
-        let statements = before.chain([dialect.bulk_text(&self.bulk)]).chain(after).collect();
-        Explanation::new(self.route.staged, self.route.reason, self.readers, statements)
+        let statements = types.chain(staging).chain(text(self.open)).chain(bulk).chain(after).collect();
+        let method = match load.pushdown {
+            Some(_) => Method::Pushdown,
+            None if self.bulk.inserts => Method::Insert,
+            None => Method::Bulk,
+        };
+        let route = if self.route.staged { "staged" } else { "direct" };
+        Explanation::new(route, method, self.route.reason, self.readers, statements)
     }
 }

@@ -1,23 +1,21 @@
-//! The write modes as SQL, once for every dialect. `t` is the table, `s` is staging, and `c` is a child table.
+//! The way of a load's rows: straight into the table, or through a staging table `s`.
 
-use ashore_core::conform::window_units;
-use ashore_core::layout::TableColumn;
 use ashore_core::model::{ColumnNames, StagingOptions, WriteMode};
-use ashore_core::names::{clean, fit, listed, prefix, shown};
-use ashore_core::types::ColumnType;
-use ashore_core::value::time::{write_date, write_timestamp};
+use ashore_core::names::{clean, fit, prefix, shown};
+use ashore_core::source::Pushdown;
 use ashore_core::{Error, Result};
 
-use super::{Context, Role, Script, StagingTable, Step, plain};
-use crate::catalog::{ForeignKey, Relation};
+use super::merge::{Merge, comparable};
+use super::{Context, Role, Scope, Script, StagingTable, Step, plain};
+use crate::catalog::Relation;
 use crate::dialect::IndexKind;
 use crate::driver::Bulk;
 use crate::route::Landing;
-use crate::statement::{Binder, Statement, Value, joined};
+use crate::statement::{Statement, joined};
 
 /// Removes the rows that the load replaces.
 pub fn clear(cx: &Context<'_>) -> Result<Vec<Step>> {
-    let (table, scope) = (cx.dialect.table(&cx.target), Scope::new(cx)?);
+    let (table, scope) = (cx.dialect.table(&cx.target), Scope::replaced(cx.load)?);
     Ok(match cx.landing {
         Landing::Truncate => {
             vec![
@@ -27,7 +25,7 @@ pub fn clear(cx: &Context<'_>) -> Result<Vec<Step>> {
         }
         Landing::Delete => {
             let delete = Statement::build(cx.dialect, |bind| {
-                format!("DELETE FROM {table} AS t WHERE {}", scope.holds("t", bind))
+                format!("DELETE FROM {table} AS t WHERE {}", scope.holds(cx.dialect, "t", bind))
             });
             comparable(cx, scope.column()).chain([Role::Deletes.of(delete)]).collect()
         }
@@ -61,35 +59,53 @@ pub fn staged(cx: &Context<'_>, options: &StagingOptions, script: &mut Script) -
 
     // A source with no columns has no rows either, and staging has no key columns to compare.
     let has_keys = !load.layout.written.is_empty();
-    let last_of_each_key = |table: &str| {
-        format!("{table} WHERE {ordinal} IN (SELECT max({ordinal}) FROM {table} GROUP BY {})", cx.list(keys))
+    // Of the rows for one key, the newest by the watermark wins, and of those the last.
+    let ranks: Vec<_> = cx.written().filter(|column| load.layout.watermark.contains(&column.name)).collect();
+    let ranks: Vec<_> =
+        load.layout.watermark.iter().filter_map(|name| ranks.iter().find(|c| c.name == *name)).collect();
+    let rank =
+        |alias: &str, at: usize| dialect.ordered(format!("{alias}{}", dialect.quote(&ranks[at].name)), ranks[at]);
+    let ranked = |table: &str, which: &str| {
+        let newest: String = (0..ranks.len()).map(|at| rank("", at) + " DESC NULLS LAST, ").collect();
+        let place = format!("row_number() OVER (PARTITION BY {} ORDER BY {newest}{ordinal} DESC)", cx.list(keys));
+        format!("SELECT {ordinal} FROM (SELECT {ordinal}, {place} AS n FROM {table}) AS r WHERE n {which}")
     };
     let mut source = staging.clone();
     if options.write_mode == WriteMode::UpsertNoDelete && has_keys {
-        let (chunk, all) =
-            (dialect.table(&relation.sibling(cx.attempt.name("_ashore_chunk_"))), columns.iter().map(|c| &c.name));
+        let chunk = dialect.table(&relation.sibling(cx.attempt.name("_ashore_chunk_")));
         ddl.push(dialect.create_index(&relation, &cx.attempt.name("_ashore_key_"), keys, IndexKind::Unique));
         script.open.extend(plain([create(&chunk, false)]));
-        let (rows, keys, names) = (last_of_each_key(&chunk), cx.list(keys), cx.list(all.clone()));
-        let set = joined(all, ", ", |name| format!("{0} = excluded.{0}", dialect.quote(name)));
+        let is_older = (0..ranks.len()).rev().fold("1 = 0".to_owned(), |tie, at| {
+            let (new, old) = (rank("excluded.", at), rank("s.", at));
+            format!("({new} < {old} OR ({new} IS NULL AND {old} IS NOT NULL) OR ({new} IS NOT DISTINCT FROM {old} AND {tie}))")
+        });
+        let set = joined(cx.written(), "", |column| match (dialect.quote(&column.name), ranks.is_empty()) {
+            (name, true) => format!("{name} = excluded.{name}, "),
+            (name, false) => format!("{name} = CASE WHEN {is_older} THEN s.{name} ELSE excluded.{name} END, "),
+        });
+        let (keys, names) = (cx.list(keys), cx.list(cx.written().map(|column| &column.name)));
+        let last = format!("max({ordinal}) OVER (PARTITION BY {keys}) AS _ashore_last");
         let upsert = format!(
-            "INSERT INTO {staging} ({names}) SELECT {names} FROM {rows} ON CONFLICT ({keys}) DO UPDATE SET {set}"
+            "INSERT INTO {staging} AS s ({names}, {ordinal}) SELECT {names}, _ashore_last FROM (SELECT *, {last} FROM {chunk}) AS c \
+             WHERE {ordinal} IN ({}) ON CONFLICT ({keys}) DO UPDATE SET {set}{ordinal} = excluded.{ordinal}",
+            ranked(&chunk, "= 1")
         );
         script.each_chunk.extend(plain([upsert, dialect.truncate(&chunk)]));
         script.finish.extend(plain([format!("DROP TABLE {chunk}")]));
-        // The last row of all is the last of its key, so it is there if the chunks before it arrived.
+        // Each key has the place of its last row, so the last place of all is there if the chunks before it arrived.
         script.finish.push(Role::CountsStaged.of(format!("SELECT max({ordinal}) FROM {staging}")));
+        script.finish.extend(check_pulled(cx, &staging)?);
         script.bulk.table = chunk;
     } else {
         script.finish.push(Role::CountsStaged.of(format!("SELECT count(*) FROM {staging}")));
+        script.finish.extend(check_pulled(cx, &staging)?);
         if load.target.write_mode == WriteMode::UpsertNoDelete && has_keys {
             if options.keep_after_apply {
-                source = format!("(SELECT * FROM {})", last_of_each_key(&staging));
+                source = format!("(SELECT * FROM {staging} WHERE {ordinal} IN ({}))", ranked(&staging, "= 1"));
             } else {
-                let place = format!("row_number() OVER (PARTITION BY {} ORDER BY {ordinal} DESC)", cx.list(keys));
-                let older =
-                    format!("SELECT {ordinal} FROM (SELECT {ordinal}, {place} AS n FROM {staging}) AS r WHERE n > 1");
-                script.finish.extend(plain([format!("DELETE FROM {staging} WHERE {ordinal} IN ({older})")]));
+                script
+                    .finish
+                    .extend(plain([format!("DELETE FROM {staging} WHERE {ordinal} IN ({})", ranked(&staging, "> 1"))]));
             }
         }
     }
@@ -107,6 +123,9 @@ pub fn staged(cx: &Context<'_>, options: &StagingOptions, script: &mut Script) -
         script.finish.extend(plain(dialect.analyze(&staging, &cx.list(&merge.keys))));
         script.apply.extend(comparable(cx, cx.written().filter(|column| merge.keys.contains(&column.name))));
     }
+    if let Some(overlap) = load.overlap.as_ref().filter(|_| cx.landing == Landing::Keep) {
+        script.apply.extend(comparable(cx, ranks.iter().map(|column| **column)).chain(merge.drop_present(overlap)?));
+    }
     match cx.landing {
         Landing::DeleteByKey => script.apply.extend(merge.replace_by_key()?),
         _ if matches_rows => script.apply.extend(merge.upsert()),
@@ -120,227 +139,47 @@ pub fn staged(cx: &Context<'_>, options: &StagingOptions, script: &mut Script) -
     Ok(())
 }
 
-/// Refuses to match on a column whose stored values cannot be compared with ashore's, since rows would be missed.
-fn comparable<'a>(
-    cx: &'a Context<'_>,
-    columns: impl IntoIterator<Item = &'a TableColumn>,
-) -> impl Iterator<Item = Step> {
-    columns.into_iter().filter_map(|column| {
-        let (name, table) = (cx.dialect.quote(&column.name), cx.dialect.table(&cx.target));
-        let select =
-            format!("SELECT CAST({name} AS TEXT) FROM {table} WHERE {} LIMIT 1", cx.dialect.incomparable(column)?);
-        let message = format!("the column {} holds a value in another form than this load writes", shown(&column.name));
-        let hint = "rewrite its values in the form that ashore documents, or empty the table and reload it";
-        Some(Role::Guard(Error::destination(message).with_hint(hint)).of(select))
-    })
+/// Takes the place of the bulk path, for rows that are in this database already.
+pub fn pull(cx: &Context<'_>, pushdown: &Pushdown, script: &Script) -> Vec<Step> {
+    let (dialect, bulk) = (cx.dialect, &script.bulk);
+    let strict = if bulk.detects_duplicates { dialect.traits().fail_on_conflict } else { "" };
+    let rows = match script.route.staged {
+        true => format!("SELECT p.*, row_number() OVER () FROM ({}) AS p", pushdown.sql),
+        false => pushdown.sql.clone(),
+    };
+    let (names, insert_override) =
+        (cx.list(bulk.columns.iter().map(|column| &column.name)), dialect.traits().insert_override);
+    let sql = format!("INSERT{strict} INTO {} ({names}){insert_override} {rows}", bulk.table);
+    let zone = |zone| plain(pushdown.zone.as_ref().and_then(|_| dialect.set_zone(zone)));
+    let pull = Role::Pulls.of(Statement { sql, values: pushdown.values.clone() });
+    zone(pushdown.zone.as_deref()).chain([pull]).chain(zone(None)).collect()
 }
 
-/// The rows that a load replaces: those of its window, or all.
-struct Scope<'a> {
-    cx: &'a Context<'a>,
-    window: Option<(&'a TableColumn, [Value; 2])>,
-}
-
-impl<'a> Scope<'a> {
-    fn new(cx: &'a Context<'a>) -> Result<Self> {
-        let Some(window) = cx.load.window else { return Ok(Self { cx, window: None }) };
-        let layout = &cx.load.layout;
-        let column = layout
-            .window_column
-            .as_ref()
-            .and_then(|name| cx.written().find(|column| &column.name == name).or_else(|| layout.column(name)));
-        let column = column.ok_or_else(|| Error::internal("a window has no column"))?;
-        let range = window_units(window, column)?;
-        let bounds = [range.start, range.end].map(|bound| {
-            let mut text = String::new();
-            match column.stored.ty {
-                ColumnType::Date => write_date(bound, &mut text),
-                ColumnType::Timestamp(_) => write_timestamp(i128::from(bound) * 1000, false, &mut text),
-                ColumnType::TimestampTz(_) => write_timestamp(i128::from(bound) * 1000, true, &mut text),
-                _ => return Value::Integer(bound),
-            }
-            Value::Text(text)
+/// What ashore checks in rows that pass through it, for those that have not.
+fn check_pulled(cx: &Context<'_>, staging: &str) -> Result<Vec<Step>> {
+    let (dialect, load, Some(pushdown)) = (cx.dialect, cx.load, &cx.load.pushdown) else { return Ok(Vec::new()) };
+    let window = load.window.filter(|_| pushdown.has_bounds && load.layout.scope_column.is_some());
+    let (scope, mut steps) = (Scope::of_load(load, window)?, Vec::new());
+    if let Some((column, window)) = scope.column().zip(window) {
+        let name = dialect.quote(&column.name);
+        let select = Statement::build(dialect, |bind| {
+            format!(
+                "SELECT CAST({name} AS TEXT) FROM {staging} AS s WHERE NOT ({}) LIMIT 1",
+                scope.holds(dialect, "s", bind)
+            )
         });
-        Ok(Self { cx, window: Some((column, bounds)) })
+        let error =
+            Error::bad_row(format!("column {}: the query gave a row that is not in {window}", shown(&column.name)));
+        steps.push(Role::DropsWindowless.of(format!("DELETE FROM {staging} WHERE {name} IS NULL")));
+        steps.push(Role::Guard(error.with_hint("keep the query within {{ since }} and {{ until }}")).of(select));
     }
-
-    fn column(&self) -> Option<&'a TableColumn> {
-        self.window.as_ref().map(|(column, _)| *column)
+    for (column, why) in
+        load.layout.written.iter().filter_map(|written| Some((&written.column.name, written.required?)))
+    {
+        let (ordinal, name) = (dialect.quote(&cx.ordinal().name), dialect.quote(column));
+        let error = Error::bad_row(format!("column {}: the value is NULL, and {why}; the source's row", shown(column)));
+        let select = format!("SELECT {ordinal} FROM {staging} WHERE {name} IS NULL LIMIT 1");
+        steps.push(Role::Guard(error.with_hint("give the row a value, or remove it")).of(select));
     }
-
-    fn holds(&self, alias: &str, bind: &mut Binder<'_>) -> String {
-        let Some((column, bounds)) = &self.window else { return "1 = 1".to_owned() };
-        let [since, until] = bounds.clone().map(|bound| self.cx.dialect.typed(bind.value(bound), column.stored.ty));
-        format!("{alias}.{0} >= {since} AND {alias}.{0} < {until}", self.cx.dialect.quote(&column.name))
-    }
-}
-
-/// Moves staged rows into the table.
-struct Merge<'a> {
-    cx: &'a Context<'a>,
-    table: String,
-    source: String,
-    keys: Vec<String>,
-    children: &'a [ForeignKey],
-}
-
-impl<'a> Merge<'a> {
-    fn new(cx: &'a Context<'a>, source: String) -> Self {
-        let layout = &cx.load.layout;
-        let (indexes, children) =
-            cx.facts.table.as_ref().map_or((&[][..], &[][..]), |t| (&t.indexes[..], &t.children[..]));
-        // A parent whose model has no key is matched by its primary key, or by what its children point at.
-        let primary = indexes.iter().filter(|index| index.primary).map(|index| &index.columns);
-        let mut candidates =
-            [&layout.keys].into_iter().chain(primary).chain(children.iter().map(|key| &key.parent_columns));
-        let keys = candidates.find(|keys| !keys.is_empty() && keys.iter().all(|key| layout.position(key).is_some()));
-        Self { cx, table: cx.dialect.table(&cx.filled), source, keys: keys.cloned().unwrap_or_default(), children }
-    }
-
-    fn equal<'n>(&self, alias: &str, columns: impl IntoIterator<Item = &'n String>) -> String {
-        joined(columns, " AND ", |name| {
-            let (dialect, stored) = (self.cx.dialect, self.cx.load.layout.column(name).map(|column| &column.stored));
-            match stored.filter(|stored| !dialect.bulk_takes(stored)) {
-                Some(stored) => format!("CAST({alias}.{0} AS {1}) = s.{0}", dialect.quote(name), stored.base),
-                None => format!("{alias}.{0} = s.{0}", dialect.quote(name)),
-            }
-        })
-    }
-
-    /// True when no staged row has this row's key and its values in `also`.
-    fn absent(&self, alias: &str, also: &[String]) -> String {
-        if self.keys.is_empty() {
-            return "1 = 1".to_owned();
-        }
-        let also = also.iter().filter(|name| !self.keys.contains(name) && self.cx.load.layout.position(name).is_some());
-        format!(
-            "NOT EXISTS (SELECT 1 FROM {} AS s WHERE {})",
-            self.source,
-            self.equal(alias, self.keys.iter().chain(also))
-        )
-    }
-
-    fn insert(&self, filter: &str) -> Option<Step> {
-        let (cx, layout) = (self.cx, &self.cx.load.layout);
-        let names = cx.list(cx.written().map(|column| &column.name));
-        // Rows are sorted when the table may number them. A sort also ends the filter's reading of the table before
-        // the first row is written, without which a plan made for a small table can scan a growing one for each row.
-        let numbers_rows =
-            layout.columns.iter().any(|column| column.defaulted && layout.position(&column.name).is_none());
-        let order = if numbers_rows || !filter.is_empty() {
-            format!(" ORDER BY {}", cx.dialect.quote(&cx.ordinal().name))
-        } else {
-            String::new()
-        };
-        let (table, source, insert_override) = (&self.table, &self.source, cx.dialect.traits().insert_override);
-        let strict = self.strict();
-        let insert = format!(
-            "INSERT{strict} INTO {table} ({names}){insert_override} SELECT {names} FROM {source} AS s{filter}{order}"
-        );
-        (!names.is_empty()).then(|| Role::Inserts.of(insert))
-    }
-
-    fn upsert(&self) -> Vec<Step> {
-        if self.keys.is_empty() {
-            return self.insert("").into_iter().collect();
-        }
-        let (dialect, table, same_key) = (self.cx.dialect, &self.table, self.equal("t", &self.keys));
-        let (fixed, values): (Vec<_>, Vec<_>) =
-            self.cx.written().filter(|column| !self.keys.contains(&column.name)).partition(|column| column.write_once);
-        let guard = (!fixed.is_empty()).then(|| {
-            let (texts, source, differs) = (self.as_text("s", &self.keys), &self.source, dialect.differs(&fixed));
-            let (names, keys) = (listed(fixed.iter().map(|column| &column.name)), listed(&self.keys));
-            let error = Error::bad_row(format!(
-                "{names} cannot be updated, and the source has another value for the row with this {keys}"
-            ));
-            let select =
-                format!("SELECT {texts} FROM {table} AS t JOIN {source} AS s ON {same_key} WHERE {differs} LIMIT 1");
-            Role::Guard(error.with_hint("mend the value, or make the identity column GENERATED BY DEFAULT")).of(select)
-        });
-        let update = (!values.is_empty()).then(|| {
-            let set = joined(&values, ", ", |column| format!("{0} = s.{0}", dialect.quote(&column.name)));
-            let (strict, source, differs) = (self.strict(), &self.source, dialect.differs(&values));
-            Role::Updates
-                .of(format!("UPDATE{strict} {table} AS t SET {set} FROM {source} AS s WHERE {same_key} AND {differs}"))
-        });
-        let insert = self.insert(&format!(" WHERE NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {same_key})"));
-        // Updating first frees unique values for new rows, but where rows point at each other, they must exist first.
-        let steps = if self.points_at_itself() { [insert, update] } else { [update, insert] };
-        guard.into_iter().chain(steps.into_iter().flatten()).collect()
-    }
-
-    /// An upsert deletes and drops nothing, whatever the table says. The words overrule its triggers too, so they
-    /// are used only where they are needed.
-    fn strict(&self) -> &'static str {
-        let has_rule = self.cx.facts.table.as_ref().is_some_and(|table| table.has_conflict_rule);
-        let is_keyed =
-            self.cx.load.target.write_mode == WriteMode::UpsertNoDelete || self.cx.landing == Landing::DeleteByKey;
-        if is_keyed && has_rule { self.cx.dialect.traits().fail_on_conflict } else { "" }
-    }
-
-    fn points_at_itself(&self) -> bool {
-        self.children.iter().any(|key| key.is_own)
-    }
-
-    /// Deletes only the rows that did not come again, and fails first if a child row points at one of those.
-    fn replace_by_key(&self) -> Result<Vec<Step>> {
-        let (cx, scope, table) = (self.cx, Scope::new(self.cx)?, &self.table);
-        let gone = |alias: &str, also: &[String], bind: &mut Binder<'_>| {
-            format!("{} AND {}", scope.holds(alias, bind), self.absent(alias, also))
-        };
-        let mut steps: Vec<_> = comparable(cx, scope.column()).collect();
-        if !self.keys.is_empty() {
-            let (texts, keys) = (self.as_text("s", &self.keys), cx.list(&self.keys));
-            let known = joined(&self.keys, " AND ", |key| format!("{} IS NOT NULL", cx.dialect.quote(key)));
-            let select = format!(
-                "SELECT {texts} FROM {} AS s WHERE {known} GROUP BY {keys} HAVING count(*) > 1 LIMIT 1",
-                self.source
-            );
-            let error = Error::bad_row(format!("the source has several rows with one value of {}", listed(&self.keys)));
-            steps.push(
-                Role::Guard(error.with_hint("remove the duplicates, or upsert, which keeps the last")).of(select),
-            );
-        }
-        let rows = Statement::build(cx.dialect, |bind| format!("FROM {table} AS t WHERE {}", gone("t", &[], bind)));
-        steps.extend(plain(cx.dialect.lock_rows(&rows.sql).map(|sql| Statement { sql, values: rows.values.clone() })));
-
-        let guard = |key: &ForeignKey| {
-            let select = Statement::build(cx.dialect, |bind| {
-                let pairs = key.columns.iter().zip(&key.parent_columns);
-                let on = joined(pairs, " AND ", |(own, parent)| {
-                    format!("t.{} = c.{}", cx.dialect.quote(parent), cx.dialect.quote(own))
-                });
-                let (texts, child) = (self.as_text("t", &key.parent_columns), cx.dialect.table(&key.child));
-                let parent_goes = gone("t", &key.parent_columns, bind);
-                let child_stays =
-                    if key.is_own { format!(" AND ({}) IS NOT TRUE", gone("c", &[], bind)) } else { String::new() };
-                format!(
-                    "SELECT {texts} FROM {child} AS c JOIN {table} AS t ON {on} WHERE {parent_goes}{child_stays} LIMIT 1"
-                )
-            });
-            let (child, columns) = (shown(&key.child.name), listed(&key.parent_columns));
-            let error =
-                Error::bad_row(format!("a row of {child} points at a row that the load would delete, by {columns}"));
-            Role::Guard(error.with_hint("keep that row in the source, or remove the rows that point at it first"))
-                .of(select)
-        };
-        steps.extend(self.children.iter().filter(|key| !key.is_own).map(guard));
-        let delete = Role::Deletes.of(Statement { sql: format!("DELETE {}", rows.sql), values: rows.values.clone() });
-        if self.points_at_itself() && !self.keys.is_empty() {
-            // Rows must be pointed at their new parents before the old ones go, or a cascade would take them too.
-            steps.extend(
-                self.upsert()
-                    .into_iter()
-                    .chain(self.children.iter().filter(|key| key.is_own).map(guard))
-                    .chain([delete]),
-            );
-        } else {
-            steps.extend(self.children.iter().filter(|key| key.is_own).map(guard).chain([delete]).chain(self.upsert()));
-        }
-        Ok(steps)
-    }
-
-    fn as_text(&self, alias: &str, columns: &[String]) -> String {
-        joined(columns, ", ", |name| format!("CAST({alias}.{} AS TEXT)", self.cx.dialect.quote(name)))
-    }
+    Ok(steps)
 }

@@ -1,12 +1,13 @@
 //! The SQL of each kind of load in each dialect, in snapshot files, so that a change to it is seen in review.
 
-use ashore_core::destination::{Basis, Defaults};
+use ashore_core::destination::{Basis, Defaults, Overlap, Turn};
 use ashore_core::layout::{Layout, NewColumn};
-use ashore_core::model::{ColumnNames, Connection, Files, Input, Model, ReplaceStrategy, Target, Windows};
+use ashore_core::model::{ColumnNames, Connection, Files, Input, Model, ReplaceStrategy, Target, Watermark, Windows};
 use ashore_core::resolve::{Environment, Resolved};
-use ashore_core::source::Shape;
+use ashore_core::source::{Pushdown, Shape};
 use ashore_core::types::TypeName;
-use ashore_core::window::Window;
+use ashore_core::value::time::DAY;
+use ashore_core::window::{Axis, Window};
 
 use super::*;
 use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Replacement};
@@ -19,7 +20,7 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
     shape.add("x", true, ColumnNames::Lower, types.map(|(name, ty)| (name.to_owned(), Some(ty)))).unwrap();
     let stored = |column: NewColumn| match column.wanted {
         TypeName::Portable(ty) => column.stored_as(dialect.stored_type(ty)),
-        TypeName::Native(_) => unreachable!(),
+        _ => unreachable!(),
     };
     let columns: Vec<_> = NewColumn::all(&model, &shape, &limits).unwrap().into_iter().map(stored).collect();
 
@@ -34,24 +35,51 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
         is_named: false,
         run_id: String::new(),
         table: Resolved::new(&model, &environment, &Defaults::default(), &limits).unwrap(),
-        layout: Layout::new(&model, &shape, columns, false, &limits).unwrap(),
-        window: model.windows.as_ref().map(|_| Window::parse("2025-01-06", "2025-01-07").unwrap()),
+        layout: Layout::new(
+            &model,
+            model.windows.as_ref().map(|windows| &*windows.column),
+            &shape,
+            columns,
+            false,
+            &limits,
+        )
+        .unwrap(),
+        window: model.windows.as_ref().map(|_| Window { axis: Axis::Time, since: 20_094 * DAY, until: 20_095 * DAY }),
+        overlap: model
+            .watermark
+            .as_ref()
+            .filter(|_| model.target.write_mode == WriteMode::Append)
+            .map(|_| Overlap { from: Some("2025-01-06".into()), through: "2025-01-06".into() }),
+        pushdown: (model.target.method == Method::Pushdown).then(|| Pushdown {
+            sql: "SELECT 1, NULL, NULL".into(),
+            values: Vec::new(),
+            has_bounds: true,
+            zone: Some("UTC".into()),
+        }),
         target: model.target,
         basis: Basis::default(),
-        stateful: true,
+        zone: Default::default(),
+        turn: Turn::Model,
+        waits: true,
         keys_may_repeat: None,
     };
-    let how = Script::new(dialect, &load, &facts, &Attempt { id: "ID".into() }).unwrap().explain(dialect);
+    let how = Script::new(dialect, &load, &facts, &Attempt { id: "ID".into() }).unwrap().explain(dialect, &load);
     format!("-- {}: {}\n{}", how.route, how.reason, how.statements.join("\n"))
 }
 
 fn all_scripts(dialect: &dyn Dialect) -> String {
-    let changes: [fn(&mut Model, &mut Facts); 9] = [
+    let changes: [fn(&mut Model, &mut Facts); 13] = [
         |_, facts| facts.table = None,
         |_, _| {},
         |model, _| model.target.write_mode = WriteMode::UpsertNoDelete,
         |model, _| model.target.staging = Staging::Always(StagingOptions::default()),
         |model, _| (model.target.write_mode, model.windows) = (WriteMode::RecreatePartition, Some(Windows::new("day"))),
+        |model, _| model.watermark = Some(Watermark::new(["day"])),
+        |model, _| {
+            (model.target.write_mode, model.watermark) = (WriteMode::UpsertNoDelete, Some(Watermark::new(["day"])))
+        },
+        |model, _| (model.target.method, model.windows) = (Method::Pushdown, Some(Windows::new("day"))),
+        |model, _| model.target.method = Method::Insert,
         |model, _| model.target.truncate_table = true,
         |model, _| {
             (model.target.truncate_table, model.target.replace_strategy) = (true, Some(ReplaceStrategy::Truncate))

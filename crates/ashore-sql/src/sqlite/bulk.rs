@@ -16,9 +16,9 @@ use rusqlite::types::ValueRef;
 use super::SqliteDialect;
 use super::driver::translate;
 use super::types::{Affinity, keeps_any_scale};
-use crate::dialect::Dialect;
 use crate::driver::Bulk;
 use crate::statement::joined;
+use crate::syntax::Syntax;
 
 /// The values in one statement. Many rows to a statement save its fixed cost.
 const VALUES: usize = 1000;

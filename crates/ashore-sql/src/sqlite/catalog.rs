@@ -1,6 +1,7 @@
 //! Reads SQLite's catalog.
 
 use ashore_core::layout::TableColumn;
+
 use rusqlite::{Connection, OptionalExtension, Result};
 
 use super::dialect::MARK;
@@ -9,6 +10,7 @@ use super::{SqliteDialect, types};
 use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Relation, Replacement};
 use crate::dialect::Dialect;
 use crate::statement::{Row, Statement};
+use crate::syntax::Syntax;
 
 fn rows(connection: &Connection, sql: &str, table: &str) -> Result<Vec<Row>> {
     Ok(execute(connection, &Statement::with_text(sql, [table]))?.rows)
@@ -111,6 +113,7 @@ pub fn replacement(connection: &Connection, relation: &Relation) -> Result<Repla
         match (&*row.text(0), row.flag(3)) {
             ("table", true) => replacement.create.push(row.text(2)),
             ("index", true) => replacement.index.push(row.text(2)),
+            // SQLite keeps no list of what a view reads, so its text is searched for the name.
             (kind @ ("view" | "trigger"), false) if mentions(&row.text(2), &name) => {
                 replacement.dependents.push(format!("{kind} {}", row.text(1)));
             }
@@ -126,7 +129,7 @@ pub fn replacement(connection: &Connection, relation: &Relation) -> Result<Repla
     Ok(replacement)
 }
 
-/// SQLite keeps no list of what a view reads, so its text is searched for the name as a whole word.
+/// Whether SQL has this name in it as a whole word, in any letter case.
 fn mentions(sql: &str, name: &str) -> bool {
     let (sql, name) = (sql.to_ascii_lowercase().replace("\"\"", "\""), name.to_ascii_lowercase());
     let in_word = |c: char| c.is_alphanumeric() || c == '_';

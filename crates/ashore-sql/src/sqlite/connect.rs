@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ashore_core::destination::Defaults;
 use ashore_core::model::Connection;
 use ashore_core::{Error, Result};
 use async_trait::async_trait;
@@ -11,8 +12,10 @@ use rusqlite::config::DbConfig;
 
 use super::SqliteDialect;
 use super::driver::{SqliteDriver, translate};
+use super::reader::SqliteReader;
 use crate::dialect::Dialect;
 use crate::driver::{Database, Driver};
+use crate::source::{Reader, Server, SourceSyntax};
 
 #[derive(Debug, Clone)]
 pub struct Sqlite {
@@ -62,7 +65,26 @@ impl Database for Sqlite {
         &SqliteDialect
     }
 
+    fn likely_defaults(&self) -> Defaults {
+        Defaults { catalog: self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned(), schema: None }
+    }
+
     async fn connect(&self) -> Result<Box<dyn Driver>> {
         Ok(Box::new(SqliteDriver::new(self.clone())?))
+    }
+}
+
+#[async_trait]
+impl Server for Sqlite {
+    fn syntax(&self) -> &'static dyn SourceSyntax {
+        &SqliteDialect
+    }
+
+    async fn reader(&self) -> Result<Box<dyn Reader>> {
+        if !self.path.exists() {
+            return Err(Error::input(format!("the SQLite database {} does not exist", self.path.display()))
+                .with_hint("check the path"));
+        }
+        Ok(Box::new(SqliteReader(SqliteDriver::new(self.clone())?)))
     }
 }

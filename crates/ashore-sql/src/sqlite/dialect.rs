@@ -3,12 +3,14 @@
 use ashore_core::destination::Limits;
 use ashore_core::layout::{StoredType, TableColumn};
 use ashore_core::types::ColumnType;
+use ashore_core::value::time::Moment;
 
 use super::{bulk, types};
 use crate::catalog::Relation;
 use crate::dialect::{Dialect, Traits};
 use crate::driver::Bulk;
-use crate::statement::{Statement, joined};
+use crate::statement::{Binder, Statement, Value, joined};
+use crate::syntax::Syntax;
 
 pub struct SqliteDialect;
 
@@ -29,23 +31,49 @@ const TRAITS: Traits = Traits {
     insert_override: "",
     fail_on_conflict: " OR ABORT",
     joins_need_index: true,
+    replaces_views: false,
     clock: "strftime('%Y-%m-%d %H:%M:%f000+00:00', 'now')",
     readers: READERS,
     readers_of_emptied: READERS,
     readers_of_swapped: READERS,
 };
 
-impl Dialect for SqliteDialect {
-    fn traits(&self) -> &Traits {
-        &TRAITS
-    }
-
+impl Syntax for SqliteDialect {
     fn physical(&self, relation: &Relation) -> Relation {
         Relation { schema: None, name: joined(relation.schema.iter().chain([&relation.name]), "__", Clone::clone) }
     }
 
     fn placeholder(&self, position: usize) -> String {
         format!("?{position}")
+    }
+
+    fn typed(&self, bind: &mut Binder<'_>, text: &str, ty: ColumnType) -> String {
+        let hex = |pair: &[u8]| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok();
+        let value = match ty {
+            _ if ty.is_integer() => text.parse().ok().map(Value::Integer),
+            ColumnType::Real | ColumnType::Double => text.parse().ok().map(Value::Real),
+            ColumnType::Bytes => text.as_bytes().chunks(2).skip(1).map(hex).collect::<Option<_>>().map(Value::Bytes),
+            // As text, the years after 9999 and before 1 would sort among the others.
+            _ if ty.is_moment() && Moment::parse(text).is_none() => Some(Value::Text(
+                if text.contains("BC") || text.starts_with('-') { "0000-00" } else { "9999-99" }.to_owned(),
+            )),
+            _ => None,
+        };
+        bind.value(value.unwrap_or_else(|| Value::Text(text.to_owned())))
+    }
+
+    fn bytewise(&self, text: &str) -> String {
+        format!("{text} COLLATE BINARY")
+    }
+}
+
+impl Dialect for SqliteDialect {
+    fn traits(&self) -> &Traits {
+        &TRAITS
+    }
+
+    fn stamp_table(&self, _relation: &Relation) -> Statement {
+        "PRAGMA schema_version".into()
     }
 
     fn stored_type(&self, ty: ColumnType) -> StoredType {
@@ -85,6 +113,24 @@ impl Dialect for SqliteDialect {
             joined(columns, ", ", |column| format!("{alias}.{} COLLATE BINARY", self.quote(&column.name)))
         };
         format!("({}) IS NOT ({})", row("t"), row("s"))
+    }
+
+    /// `quote` ends a text at a NUL. The brackets keep a wide row within the limit on an expression's depth.
+    fn row_text(&self, alias: &str, columns: &[&TableColumn]) -> String {
+        let value = |column: &&TableColumn| {
+            format!(
+                "iif(typeof({0}) = 'text', 't' || hex({0}), quote({0}))",
+                format_args!("{alias}.{}", self.quote(&column.name))
+            )
+        };
+        joined(columns.chunks(50), " || ',' || ", |columns| format!("({})", joined(columns, " || ',' || ", value)))
+    }
+
+    fn ordered(&self, value: String, column: &TableColumn) -> String {
+        match column.stored.ty.is_number() && column.stored.base == "TEXT" {
+            true => format!("CAST({value} AS NUMERIC)"),
+            false => self.bytewise(&value),
+        }
     }
 
     /// Times, UUIDs and long decimals are text here, which other programs write in other forms. And in a column without a type, the

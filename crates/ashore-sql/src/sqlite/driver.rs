@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 
 use super::{Sqlite, bulk, catalog, types};
 use crate::catalog::{LiveTable, Relation, Replacement};
-use crate::driver::{Access, Bulk, Claim, CommitFailure, Driver};
+use crate::driver::{Access, Bulk, CommitFailure, Database, Driver};
 use crate::statement::{Reply, Row, Statement, Value};
 
 pub struct SqliteDriver {
@@ -56,23 +56,34 @@ pub fn translate(error: &rusqlite::Error) -> Error {
     }
 }
 
+pub fn bound(statement: &Statement) -> impl rusqlite::Params + '_ {
+    rusqlite::params_from_iter(statement.values.iter().map(|value| match value {
+        Value::Null | Value::Untyped(None) => ValueRef::Null,
+        Value::Integer(integer) => ValueRef::Integer(*integer),
+        Value::Real(real) => ValueRef::Real(*real),
+        Value::Text(text) | Value::Untyped(Some(text)) => ValueRef::Text(text.as_bytes()),
+        Value::Bytes(bytes) => ValueRef::Blob(bytes),
+    }))
+}
+
+/// Text that is not UTF-8 is given as bytes.
+pub fn value(value: ValueRef<'_>) -> Value {
+    match value {
+        ValueRef::Null => Value::Null,
+        ValueRef::Integer(integer) => Value::Integer(integer),
+        ValueRef::Real(real) => Value::Real(real),
+        ValueRef::Text(text) => {
+            String::from_utf8(text.to_vec()).map_or_else(|error| Value::Bytes(error.into_bytes()), Value::Text)
+        }
+        ValueRef::Blob(bytes) => Value::Bytes(bytes.to_vec()),
+    }
+}
+
 pub fn execute(connection: &Connection, statement: &Statement) -> rusqlite::Result<Reply> {
     let mut prepared = connection.prepare(&statement.sql)?;
-    let values = statement.values.iter().map(|value| match value {
-        Value::Null => ValueRef::Null,
-        Value::Integer(integer) => ValueRef::Integer(*integer),
-        Value::Text(text) => ValueRef::Text(text.as_bytes()),
-    });
     let width = prepared.column_count();
-    let rows = prepared.query_map(rusqlite::params_from_iter(values), |row| {
-        let value = |at| {
-            Ok(match row.get_ref(at)? {
-                ValueRef::Integer(integer) => Value::Integer(integer),
-                ValueRef::Text(text) => Value::Text(String::from_utf8_lossy(text).into_owned()),
-                _ => Value::Null,
-            })
-        };
-        (0..width).map(value).collect::<rusqlite::Result<_>>().map(Row)
+    let rows = prepared.query_map(bound(statement), |row| {
+        (0..width).map(|at| row.get_ref(at).map(value)).collect::<rusqlite::Result<_>>().map(Row)
     })?;
     Ok(Reply { rows: rows.collect::<rusqlite::Result<_>>()?, affected: connection.changes() })
 }
@@ -84,7 +95,7 @@ impl SqliteDriver {
         Ok(Self { database, connection, interrupt, has_file: false, busy: false, taken: 0 })
     }
 
-    async fn call<T: Send + 'static>(
+    pub async fn call<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -95,7 +106,7 @@ impl SqliteDriver {
         result
     }
 
-    async fn sql<T: Send + 'static>(
+    pub async fn sql<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -174,10 +185,7 @@ impl Driver for SqliteDriver {
     }
 
     async fn defaults(&mut self) -> Result<Defaults> {
-        Ok(Defaults {
-            catalog: self.database.path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
-            schema: None,
-        })
+        Ok(self.database.likely_defaults())
     }
 
     async fn describe(&mut self, relation: &Relation) -> Result<Option<LiveTable>> {
@@ -192,11 +200,6 @@ impl Driver for SqliteDriver {
 
     async fn native_type(&mut self, name: &str) -> Result<StoredType> {
         Ok(types::described(name.to_owned()))
-    }
-
-    /// The write lock that `begin` took is the claim.
-    async fn claim(&mut self, _key: u64) -> Result<Claim> {
-        Ok(Claim::Taken)
     }
 
     async fn publish(&mut self, _attempt: u64) -> Result<()> {

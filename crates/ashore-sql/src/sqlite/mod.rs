@@ -5,6 +5,7 @@ mod catalog;
 mod connect;
 mod dialect;
 mod driver;
+mod reader;
 mod types;
 
 pub use connect::Sqlite;

@@ -73,5 +73,5 @@ pub fn described(native: String) -> StoredType {
     };
     // A staging table is not STRICT, so there `ANY` would convert text to numbers.
     let base = if ty == ColumnType::Any { Affinity::None } else { affinity }.name().to_owned();
-    StoredType { ty, native, base }
+    StoredType { ty, native, base, definition: None }
 }

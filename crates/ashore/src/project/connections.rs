@@ -1,7 +1,7 @@
 //! The `connections` of a project file.
 
 use ashore_core::Error;
-use ashore_core::model::Connection;
+use ashore_core::model::{Connection, Lookback};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::decode::Decoder;
@@ -14,11 +14,13 @@ const PARTS: [&str; 6] = ["type", "host", "port", "database", "username", "passw
 pub struct Named {
     pub connection: Connection,
     pub staging_schema: Option<String>,
+    /// For the watermarks of its sources that have none of their own.
+    pub lookback: Option<Lookback>,
 }
 
 /// `None` after a mistake, which has been reported.
 pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
-    let known: Vec<_> = ["url"].into_iter().chain(PARTS).chain(["staging_schema"]).collect();
+    let known: Vec<_> = ["url"].into_iter().chain(PARTS).chain(["staging_schema", "lookback"]).collect();
     // The value of an unknown key may be a password under a misspelt name.
     for entry in node.entries().iter().filter(|entry| entry.key == "password" || !known.contains(&&*entry.key)) {
         if let Value::Text(text) = &*entry.node.value {
@@ -42,6 +44,7 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
         return None;
     }
     let staging_schema = decoder.optional(node, "staging_schema");
+    let lookback = super::sources::lookback(decoder, node);
     let url = match node.get("url") {
         Some(url) => {
             refuse_parts(decoder, node, &PARTS, "`url` says it all");
@@ -50,13 +53,13 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
         None => from_parts(decoder, node)?,
     };
     let connection = Connection::new(url);
-    Some(Named { connection: checked(decoder, node.get("url").unwrap_or(node), connection)?, staging_schema })
+    Some(Named { connection: checked(decoder, node.get("url").unwrap_or(node), connection)?, staging_schema, lookback })
 }
 
 /// The connection, with paths relative to the node's file, if its URL is valid.
 pub fn checked(decoder: &mut Decoder, node: &Node, mut connection: Connection) -> Option<Connection> {
     connection.base = Some(node.spot.folder());
-    connectors::destination(&connection).map_err(|error| decoder.report(&node.spot, error)).ok().map(|_| connection)
+    connectors::check(&connection).map_err(|error| decoder.report(&node.spot, error)).ok().map(|_| connection)
 }
 
 fn refuse_parts(decoder: &mut Decoder, node: &Node, parts: &[&str], why: &str) {

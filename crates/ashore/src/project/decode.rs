@@ -76,6 +76,11 @@ impl Decoder {
         self.parsed(map, key, str::parse)
     }
 
+    /// `what` is the kind of number, for the message.
+    pub fn number<T: FromStr>(&mut self, map: &Node, key: &str, what: &str) -> Option<T> {
+        self.parsed(map, key, |text| text.parse().map_err(|_| Error::usage(format!("expected {what}"))))
+    }
+
     pub fn flag(&mut self, map: &Node, key: &str) -> Option<bool> {
         self.parsed(map, key, |text| {
             text.to_ascii_lowercase().parse().map_err(|_| Error::usage("expected true or false"))

@@ -136,7 +136,7 @@ pub fn read(path: &Path) -> Result<Project> {
     for mut entry in distinct(&mut decoder, sections.models) {
         // What a model lacks is reported at its name.
         entry.node.spot = entry.spot.clone();
-        let node = defaults.map_or_else(|| entry.node.clone(), |defaults| models::merged(&entry.node, defaults));
+        let node = defaults.map_or_else(|| entry.node.clone(), |defaults| models::with_defaults(&entry.node, defaults));
         if let Some(model) = models::decode(&mut decoder, &entry.key, &node, &around) {
             project.models.push(model);
             written.push(node);
@@ -148,7 +148,7 @@ pub fn read(path: &Path) -> Result<Project> {
     for (at, problem) in problems(&project.models) {
         decoder.report(&nearest_spot(&written[at], &problem.key), problem.error.context(&project.models[at].name));
     }
-    decoder.finish().map(|()| project)
+    decoder.finish().map(|()| project.ordered())
 }
 
 /// Where a dotted key is written, or the deepest part of it that is.

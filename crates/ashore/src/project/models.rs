@@ -9,7 +9,7 @@ use ashore_core::{Error, Result};
 use super::connections::{Named, checked};
 use super::decode::Decoder;
 use super::document::{Entry, Node, Value};
-use super::unknown;
+use super::{sources, unknown};
 
 /// What a model takes from the rest of the project.
 pub struct Surroundings<'a> {
@@ -21,42 +21,102 @@ pub struct Surroundings<'a> {
 }
 
 /// `over`, with what it lacks taken from `under`, at every depth.
-pub fn merged(over: &Node, under: &Node) -> Node {
+fn merged(over: &Node, under: &Node) -> Node {
     match (&*over.value, under.is_map()) {
         (Value::Map(_), true) => {}
         _ => return over.clone(),
     }
     let mut entries: Vec<Entry> = over.entries().to_vec();
-    // These are two ways to say one thing, so either takes the place of both.
-    let ways = ["connection", "dsn_env_var"];
+    // Each of these is a choice, so a model that makes it takes the default's keys for none of the other ways.
+    let choices: [&[&[&str]]; 3] = [
+        &[&["connection"], &["dsn_env_var"]],
+        &[&["table"], &["query"]],
+        &[
+            &["path", "format", "on_changed_file", "min_age", "files_per_load"],
+            &["table", "query", "chunk_rows", "connection", "dsn_env_var"],
+        ],
+    ];
+    let is_overruled = |key: &str| {
+        let is_chosen = |way: &[&str]| way.iter().any(|key| over.get(key).is_some());
+        choices.iter().any(|ways| {
+            ways.iter().any(|way| way.contains(&key)) && ways.iter().any(|way| !way.contains(&key) && is_chosen(way))
+        })
+    };
     for default in under.entries() {
         match entries.iter_mut().find(|entry| entry.key == default.key) {
             Some(entry) => entry.node = merged(&entry.node, &default.node),
-            None if ways.contains(&&*default.key) && ways.iter().any(|way| over.get(way).is_some()) => {}
+            None if is_overruled(&default.key) => {}
             None => entries.push(default.clone()),
         }
     }
     Node::new(Value::Map(entries), over.spot.clone())
 }
 
+/// A model's node with the defaults under it. A view takes none of those that are about rows.
+pub fn with_defaults(own: &Node, defaults: &Node) -> Node {
+    let all = merged(own, defaults);
+    let is_view = |node: &Node| matches!(&*node.value, Value::Text(word) if word.eq_ignore_ascii_case("view"));
+    if !all.get("materialization").is_some_and(is_view) {
+        return all;
+    }
+    let only = |node: &Node, is_kept: &dyn Fn(&str) -> bool| {
+        Node::new(
+            Value::Map(node.entries().iter().filter(|entry| is_kept(&entry.key)).cloned().collect()),
+            node.spot.clone(),
+        )
+    };
+    let entries =
+        only(defaults, &|key| !["windows", "state"].contains(&key)).entries().to_vec().into_iter().map(|entry| {
+            let node = match &*entry.key {
+                "target" => only(&entry.node, &|key| TARGET_KEYS[..9].contains(&key)),
+                "source" => only(&entry.node, &|key| key == "query"),
+                _ => entry.node.clone(),
+            };
+            Entry { node, ..entry }
+        });
+    merged(own, &Node::new(Value::Map(entries.collect()), defaults.spot.clone()))
+}
+
 /// A model even after a mistake, with stand-ins for what is wrong, so that its other rules can still be checked.
 pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, around: &Surroundings<'_>) -> Option<Model> {
-    if !decoder.keys(node, &["source", "transform", "windows", "target", "state"]) {
+    let known = [
+        "source",
+        "transform",
+        "windows",
+        "target",
+        "state",
+        "materialization",
+        "tags",
+        "upstream",
+        "before",
+        "after",
+        "retries",
+    ];
+    if !decoder.keys(node, &known) {
         return None;
     }
-    let source = decoder.required(node, "source").and_then(|node| source(decoder, node, around.root));
     let target = decoder.required(node, "target").and_then(|node| target(decoder, node, around));
-    let mut model = Model::new(
-        name,
-        Input::Files(source.unwrap_or_else(|| Files::new("?"))),
-        target.unwrap_or_else(|| stand_in(name)),
-    );
+    let mut model = Model::new(name, Input::Files(Files::new("?")), target.unwrap_or_else(|| stand_in(name)));
+    if let Some(source) = decoder.required(node, "source") {
+        sources::decode(decoder, source, around, &mut model);
+    }
     if let Some(transform) = node.get("transform").filter(|node| decoder.keys(node, &["column_names"])) {
         set(&mut model.transform.column_names, decoder.word(transform, "column_names"));
     }
-    if let Some(windows) = node.get("windows").filter(|node| decoder.keys(node, &["column"])) {
-        model.windows = decoder.required_text(windows, "column").map(Windows::new);
+    let known = ["column", "every", "begin", "end", "timezone", "lookback"];
+    if let Some(node) = node.get("windows").filter(|node| decoder.keys(node, &known)) {
+        let flagged = model.target.columns.iter().find(|column| column.partition_on && node.get("column").is_none());
+        let column = flagged.map(|column| column.name.clone()).or_else(|| decoder.required_text(node, "column"));
+        let mut windows = Windows::new(column.unwrap_or_else(|| "?".to_owned()));
+        [windows.every, windows.begin, windows.end, windows.timezone] =
+            ["every", "begin", "end", "timezone"].map(|key| decoder.optional(node, key));
+        set(&mut windows.lookback, decoder.number(node, "lookback", "a number of windows"));
+        model.windows = Some(windows);
     }
+    [model.tags, model.upstream, model.before, model.after] =
+        ["tags", "upstream", "before", "after"].map(|key| decoder.list(node, key, Decoder::text));
+    set(&mut model.materialization, decoder.word(node, "materialization"));
+    set(&mut model.retries, decoder.number(node, "retries", "a number"));
     set(&mut model.state, decoder.flag(node, "state"));
     Some(model)
 }
@@ -71,21 +131,8 @@ fn stand_in(name: &str) -> Target {
     Target::new(Connection::new(format!("sqlite:{}", ashore_core::names::stable_hash(name))))
 }
 
-fn source(decoder: &mut Decoder, node: &Node, root: &Path) -> Option<Files> {
-    if !decoder.keys(node, &["path", "format", "on_changed_file", "min_age", "files_per_load"]) {
-        return None;
-    }
-    let mut files = Files::new(decoder.required_text(node, "path").unwrap_or_else(|| "?".to_owned()));
-    (files.base, files.root) = (node.get("path").map(|path| path.spot.folder()), Some(root.to_owned()));
-    files.format = decoder.word(node, "format");
-    files.on_changed_file = decoder.word(node, "on_changed_file");
-    files.min_age = decoder.parsed(node, "min_age", Files::parse_age);
-    files.files_per_load = decoder
-        .parsed(node, "files_per_load", |text| text.parse().map_err(|_| Error::usage("expected a number from 1 up")));
-    Some(files)
-}
-
-const TARGET_KEYS: [&str; 19] = [
+/// The first nine say where the table is.
+const TARGET_KEYS: [&str; 20] = [
     "connection",
     "dsn_env_var",
     "name",
@@ -105,6 +152,7 @@ const TARGET_KEYS: [&str; 19] = [
     "staging_schema",
     "indexes",
     "partition_columns",
+    "method",
 ];
 
 fn target(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>) -> Option<Target> {
@@ -127,6 +175,7 @@ fn target(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>) -> Opti
     set(&mut target.write_mode, decoder.word(node, "write_mode"));
     set(&mut target.truncate_table, decoder.flag(node, "truncate_table"));
     set(&mut target.recreate_table, decoder.flag(node, "recreate_table"));
+    set(&mut target.method, decoder.word(node, "method"));
     target.replace_strategy = decoder.word(node, "replace_strategy");
     target.indexes = decoder.list(node, "indexes", index);
     target.partition_columns = decoder.list(node, "partition_columns", |decoder, node| {
@@ -151,7 +200,7 @@ fn target(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>) -> Opti
     Some(target)
 }
 
-fn connection(decoder: &mut Decoder, target: &Node, around: &Surroundings<'_>) -> Option<Named> {
+pub fn connection(decoder: &mut Decoder, target: &Node, around: &Surroundings<'_>) -> Option<Named> {
     let (node, found): (_, Result<_>) = match (target.get("connection"), target.get("dsn_env_var")) {
         (Some(node), None) => {
             let name = decoder.text(node)?;
@@ -161,12 +210,16 @@ fn connection(decoder: &mut Decoder, target: &Node, around: &Surroundings<'_>) -
         (None, Some(node)) => {
             let url = std::env::var(decoder.text(node)?).map_err(|_| {
                 Error::usage("the variable that `dsn_env_var` names is not set")
-                    .with_hint("set it to the destination's URL")
+                    .with_hint("set it to the database's URL")
             });
             let connection = url.map(|url| checked(decoder, node, Connection::new(url)));
-            (node, connection.map(|connection| Some(Named { connection: connection?, staging_schema: None })))
+            (
+                node,
+                connection
+                    .map(|connection| Some(Named { connection: connection?, staging_schema: None, lookback: None })),
+            )
         }
-        _ => (target, Err(Error::usage("a target needs either `connection` or `dsn_env_var`"))),
+        _ => (target, Err(Error::usage("either `connection` or `dsn_env_var` is needed here"))),
     };
     found.map_err(|error| decoder.report(&node.spot, error)).ok()?
 }

@@ -1,6 +1,11 @@
 //! The rules that a model must keep, whether it comes from a project file, flags or a program.
 
+mod incremental;
+mod sql;
+
 use std::collections::HashMap;
+
+pub use sql::{query, upstreams};
 
 use crate::Error;
 use crate::model::{Files, Input, Model, ReplaceStrategy, Staging, StagingOptions, Target, WriteMode};
@@ -20,9 +25,14 @@ pub fn reloads_fully(target: &Target) -> bool {
     target.truncate_table || target.recreate_table
 }
 
-/// Whether the model's loads each replace one window.
+/// Whether each load replaces one window.
+pub fn replaces_windows(target: &Target) -> bool {
+    target.write_mode == WriteMode::RecreatePartition && !reloads_fully(target)
+}
+
+/// Whether each load of the model is one window.
 pub fn is_windowed(model: &Model) -> bool {
-    model.target.write_mode == WriteMode::RecreatePartition && !reloads_fully(&model.target)
+    replaces_windows(&model.target) || (model.windows.is_some() && !reloads_fully(&model.target))
 }
 
 /// The window column, as the user spelt it.
@@ -36,6 +46,7 @@ pub fn load_id(model: &Model) -> Option<&str> {
     match &model.source {
         Input::Files(files) => files.load_id.as_deref(),
         Input::Arrow(input) => input.load_id.as_deref(),
+        Input::Database(_) => None,
     }
 }
 
@@ -55,6 +66,9 @@ pub fn problems(model: &Model) -> Vec<Problem> {
     check.names();
     check.columns();
     check.mode();
+    check.windows();
+    check.watermark();
+    check.sql();
     if let Staging::Always(options) = &model.target.staging {
         check.staging(options);
     }
@@ -87,6 +101,15 @@ impl Check<'_> {
     fn names(&mut self) {
         let target = &self.model.target;
         self.name("", &self.model.name);
+        for tag in &self.model.tags {
+            let is_tag = !tag.is_empty() && tag.chars().all(crate::tags::is_tag_character);
+            self.refuse(
+                !is_tag,
+                "tags",
+                &format!("{} cannot be a tag", shown(tag)),
+                "use letters, digits and _ - . / =",
+            );
+        }
         let is_unusable =
             load_id(self.model).is_some_and(|id| id.trim().is_empty() || id.len() > 500 || id.contains('\0'));
         self.refuse(is_unusable, "source.load_id", "a load id must be 1 to 500 bytes of text", "is a variable unset?");
@@ -130,7 +153,14 @@ impl Check<'_> {
         }
 
         let mut lists = vec![("target.keys".to_owned(), target.keys.iter().collect::<Vec<_>>())];
-        lists.push(("windows.column".to_owned(), self.model.windows.iter().map(|windows| &windows.column).collect()));
+        lists.push((
+            "windows.column".to_owned(),
+            self.model.windows.iter().filter(|_| !self.takes_bounds()).map(|windows| &windows.column).collect(),
+        ));
+        lists.push((
+            "source.watermark.columns".to_owned(),
+            self.model.watermark.iter().flat_map(|watermark| &watermark.columns).collect(),
+        ));
         lists.push((
             "target.partition_columns".to_owned(),
             target.partition_columns.iter().map(|p| &p.column).collect(),
@@ -177,12 +207,6 @@ impl Check<'_> {
             "`recreate_partition` needs a window column",
             "set `windows: {column: NAME}` (--window-column), or mark a column `partition_on`",
         );
-        self.refuse(
-            model.windows.is_some() && target.write_mode != WriteMode::RecreatePartition,
-            "windows",
-            "windows apply only to `recreate_partition`",
-            "set that write mode, or remove the window column",
-        );
     }
 
     fn staging(&mut self, options: &StagingOptions) {
@@ -216,12 +240,15 @@ impl Check<'_> {
 
     fn files(&mut self, files: &Files) {
         self.refuse(files.path.is_empty(), "source.path", "the path is empty", "name a file, a folder or a glob");
-        let reads_all = is_windowed(self.model) || reloads_fully(&self.model.target);
+        let reads_all = replaces_windows(&self.model.target) || reloads_fully(&self.model.target);
         let stdin = files.is_stdin().then_some("the source is standard input");
-        let whole = stdin.or(reads_all.then_some("each load reads the whole source"));
+        let whole = stdin.or(reads_all.then_some("each load reads all the files that it needs"));
+        let windowed = is_windowed(self.model).then_some("each load is one window");
         let stateless = (!self.model.state).then_some("the model keeps no state");
+        let undated = (!files.has_date_folders()).then_some("the source has neither a watermark nor date folders");
         for (key, set, why) in [
-            ("files_per_load", files.files_per_load.is_some(), whole),
+            ("files_per_load", files.files_per_load.is_some(), whole.or(windowed)),
+            ("lookback", files.lookback.is_some(), undated.or(stateless)),
             ("on_changed_file", files.on_changed_file.is_some(), whole.or(stateless)),
             ("min_age", files.min_age.is_some(), stdin),
             ("load_id", files.load_id.is_some(), stdin.is_none().then_some("files are known by path and content")),

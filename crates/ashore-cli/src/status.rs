@@ -1,0 +1,66 @@
+//! A model's status as text.
+
+use ashore::{LoadState, ModelStatus, Range};
+use ashore_core::counted;
+use ashore_core::names::listed;
+use indicatif::HumanCount;
+
+/// Of the last loads and errors. `--json` has more.
+const SHOWN: usize = 3;
+
+fn range(range: &Range) -> String {
+    format!("[{}, {})", range.since, range.until)
+}
+
+pub fn lines(model: &ModelStatus, title: &str) -> Vec<String> {
+    let loads = model.loads;
+    let counts = [
+        (loads.applied, "applied"),
+        (loads.running, "running"),
+        (loads.pending, "pending"),
+        (loads.blocked, "blocked"),
+        (loads.error, "error"),
+    ];
+    let counts =
+        counts.iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!("{} {state}", HumanCount(*count)));
+    let table = if model.exists || model.state == LoadState::Applied { "" } else { ", no table yet" };
+    let mut lines = vec![format!("{title}: {}{table}", listed(counts))];
+    let mut add = |name: &str, texts: Vec<String>| {
+        let names = [name].into_iter().chain(std::iter::repeat(""));
+        lines.extend(
+            names.zip(texts).map(|(name, text)| format!("  {name:<11}{}", text.replace(char::is_control, " "))),
+        );
+    };
+    let ranges = |ranges: &[Range]| Vec::from_iter((!ranges.is_empty()).then(|| listed(ranges.iter().map(range))));
+    add("covered", ranges(&model.coverage));
+    let stretches =
+        model.windows.iter().map(|it| format!("{} {}: {}", counted(it.windows, "window"), it.state, range(&it.range)));
+    let more = model.windows.len().checked_sub(10).filter(|more| *more > 0).map(|more| format!("and {more} more"));
+    add("gaps", stretches.take(10).chain(more).collect());
+    add("watermark", model.watermark.iter().map(|(column, value)| format!("{column} = {value}")).collect());
+    add("to replay", ranges(&model.replays));
+    let when = |time: &str, window: &Option<String>| {
+        format!(
+            "{} UTC{}",
+            time.get(..19).unwrap_or(time),
+            window.iter().map(|window| format!(" {window}")).collect::<String>()
+        )
+    };
+    let last = model.last_loads.iter().take(SHOWN).map(|load| {
+        let [inserted, updated, deleted] = [load.rows.inserted, load.rows.updated, load.rows.deleted].map(HumanCount);
+        let rows = format!(": {inserted} inserted, {updated} updated, {deleted} deleted");
+        let rows = if matches!(&*load.kind, "view" | "reset") { "" } else { &rows };
+        format!("{} {}{rows}", when(&load.committed_at, &load.window), load.kind)
+    });
+    add("last loads", last.collect());
+    let errors = model.errors.iter().take(SHOWN);
+    add(
+        "errors",
+        errors
+            .map(|it| {
+                format!("{} {}, attempt {}: {}", when(&it.failed_at, &it.window), it.kind, it.attempt, it.message)
+            })
+            .collect(),
+    );
+    lines
+}

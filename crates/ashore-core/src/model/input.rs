@@ -1,0 +1,139 @@
+//! Where a model's rows come from.
+
+use std::fmt;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use arrow_array::RecordBatchReader;
+use arrow_schema::SchemaRef;
+
+use super::{Connection, Format, Lookback, OnChangedFile};
+use crate::{Error, Result};
+
+/// Where a model's rows come from.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Input {
+    /// Files, or standard input.
+    Files(Files),
+    /// Arrow batches from the calling program.
+    Arrow(ArrowInput),
+    /// A table or a query.
+    Database(DatabaseInput),
+}
+
+/// A file, a folder, a glob, or `-` for standard input.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Files {
+    /// The path as the user wrote it.
+    pub path: String,
+    /// The folder that a relative path starts from. The default is the working directory.
+    pub base: Option<PathBuf>,
+    /// The ledger names files relative to this folder, so that it can move. The default is absolute names.
+    pub root: Option<PathBuf>,
+    /// The default goes by each file's extension, then by its first bytes.
+    pub format: Option<Format>,
+    /// The default is an error under `append`, and to load the file again in the other modes.
+    pub on_changed_file: Option<OnChangedFile>,
+    /// Files modified more recently than this are left for the next run.
+    pub min_age: Option<Duration>,
+    /// The most files in one load. The default is all that are due.
+    pub files_per_load: Option<NonZeroUsize>,
+    /// Names the load from standard input, so that doing it again changes nothing.
+    pub load_id: Option<String>,
+    /// How far before the last date folder that was loaded a run looks. The default is the watermark's look-back.
+    pub lookback: Option<Lookback>,
+}
+
+impl Files {
+    /// The files at this path.
+    pub fn new(path: impl Into<String>) -> Self {
+        Self { path: path.into(), ..Self::default() }
+    }
+
+    /// Whether the path stands for standard input.
+    pub fn is_stdin(&self) -> bool {
+        self.path == "-"
+    }
+
+    /// Whether folders in the path are named by date.
+    #[doc(hidden)]
+    pub fn has_date_folders(&self) -> bool {
+        self.path.contains("{year}")
+    }
+
+    /// Reads a `min_age` such as `90 seconds`, `5m` or `1 day`.
+    #[doc(hidden)]
+    pub fn parse_age(text: &str) -> Result<Duration> {
+        let span =
+            text.parse::<jiff::Span>().and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
+        span.ok()
+            .and_then(|age| age.try_into().ok())
+            .ok_or_else(|| Error::usage("expected a length of time such as `5 minutes`"))
+    }
+}
+
+/// A stream of Arrow batches. It is read once, and its clones share it.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ArrowInput {
+    /// Names the load, so that doing it again changes nothing.
+    pub load_id: Option<String>,
+    schema: SchemaRef,
+    reader: Arc<Mutex<Option<Box<dyn RecordBatchReader + Send>>>>,
+}
+
+impl ArrowInput {
+    /// The batches of this reader.
+    pub fn new(reader: impl RecordBatchReader + Send + 'static) -> Self {
+        Self { load_id: None, schema: reader.schema(), reader: Arc::new(Mutex::new(Some(Box::new(reader)))) }
+    }
+
+    #[doc(hidden)]
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    #[doc(hidden)]
+    pub fn take(&self) -> Option<Box<dyn RecordBatchReader + Send>> {
+        self.reader.lock().ok()?.take()
+    }
+}
+
+impl fmt::Debug for ArrowInput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ArrowInput").field("load_id", &self.load_id).field("schema", &self.schema).finish()
+    }
+}
+
+/// A table or a query in a database.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct DatabaseInput {
+    /// The database.
+    pub connection: Connection,
+    /// What to read there.
+    pub rows: DatabaseRows,
+    /// Reads in key order, this many rows a statement. The default is one statement.
+    pub chunk_rows: Option<NonZeroU64>,
+}
+
+/// What to read in a database.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum DatabaseRows {
+    /// A table or a view, as `NAME` or `SCHEMA.NAME`. A part in double quotes may have dots.
+    Table(String),
+    /// A query, which may use `{{ ref('model') }}`, `{{ since }}` and `{{ until }}`.
+    Query(String),
+}
+
+impl DatabaseInput {
+    /// These rows of this database.
+    pub fn new(connection: Connection, rows: DatabaseRows) -> Self {
+        Self { connection, rows, chunk_rows: None }
+    }
+}

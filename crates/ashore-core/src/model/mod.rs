@@ -1,0 +1,264 @@
+//! What the user asks for: a source, a table, and how the one lands in the other.
+#![warn(missing_docs)]
+
+mod input;
+mod target;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+pub use input::*;
+pub use target::*;
+
+use crate::names::{listed, shown};
+use crate::secret::redact;
+use crate::{Error, Result};
+
+/// Declares an enum that users spell as a word, in any letter case. The first word of a variant is its name.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal $(| $alias:literal)*,)+ }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum $name { $($(#[$about])* $variant,)+ }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(match self { $(Self::$variant => $word,)+ })
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(word: &str) -> Result<Self> {
+                match word.to_ascii_lowercase().as_str() {
+                    $($word $(| $alias)* => Ok(Self::$variant),)+
+                    _ => Err(Error::usage(format!("expected one of {}", listed([$($word),+])))),
+                }
+            }
+        }
+    };
+}
+
+words! {
+    /// What a load does with the rows that the table already has.
+    WriteMode {
+        /// Inserts every row.
+        Append = "append",
+        /// Updates by key, inserts the rest, and deletes nothing.
+        UpsertNoDelete = "upsert_no_delete" | "upsert" | "merge_upsert",
+        /// Replaces the rows of one window.
+        RecreatePartition = "recreate_partition",
+    }
+}
+
+words! {
+    /// How a full reload takes the place of the old rows.
+    ReplaceStrategy {
+        /// Stages, then deletes and inserts. No reader is blocked.
+        FromStaging = "from_staging",
+        /// Empties the table and writes into it. Readers wait.
+        Truncate = "truncate",
+        /// Fills a new table and gives it the old one's name.
+        Swap = "swap",
+    }
+}
+
+words! {
+    /// How source column names become table column names.
+    ColumnNames {
+        /// `Order Date` becomes `order_date`, and `CustomerID` becomes `customerid`.
+        Lower = "lower",
+        /// As `Lower`, but `CustomerID` becomes `customer_id`.
+        Snake = "snake",
+        /// Names stay as they are.
+        Preserve = "preserve",
+    }
+}
+
+words! {
+    /// A file format.
+    Format {
+        /// Delimited text with a header.
+        Csv = "csv",
+        /// One JSON object a line.
+        JsonLines = "jsonl" | "ndjson",
+        /// Apache Parquet.
+        Parquet = "parquet",
+    }
+}
+
+words! {
+    /// What to do with a file that has changed since it was loaded.
+    OnChangedFile {
+        /// Load all of it again.
+        Load = "load",
+        /// Leave it out.
+        Skip = "skip",
+    }
+}
+
+words! {
+    /// How rows get from the source to the table.
+    Method {
+        /// `Pushdown` where it is possible, and otherwise `Bulk`.
+        Auto = "auto",
+        /// Through ashore, over the destination's bulk protocol.
+        Bulk = "bulk",
+        /// Through ashore, as batched INSERT statements.
+        Insert = "insert",
+        /// Inside the database that source and target share, as `INSERT ... SELECT`.
+        Pushdown = "pushdown",
+    }
+}
+
+words! {
+    /// What a model makes.
+    Materialization {
+        /// A table with the source's rows.
+        Table = "table",
+        /// A view of the source's query.
+        View = "view",
+    }
+}
+
+/// One source landing in one table. State belongs to the model's name and its resolved table.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Model {
+    /// The model's name, and the table's unless the target has its own.
+    pub name: String,
+    /// Where the rows come from.
+    pub source: Input,
+    /// What happens to them on the way.
+    pub transform: Transform,
+    /// Where they go.
+    pub target: Target,
+    /// Divides the source into windows, each loaded once.
+    pub windows: Option<Windows>,
+    /// Takes only the rows that are newer than those loaded before.
+    pub watermark: Option<Watermark>,
+    /// Whether to remember what was loaded. Without state, every run loads everything.
+    pub state: bool,
+    /// A table, or a view.
+    pub materialization: Materialization,
+    /// Words that a run can select the model by.
+    pub tags: Vec<String>,
+    /// The models, or another project's `catalog.schema.name`, that it waits for besides those that its SQL refers to.
+    pub upstream: Vec<String>,
+    /// SQL that runs on the target's connection before the model's loads, once a run.
+    pub before: Vec<String>,
+    /// SQL that runs there after them, if none failed or is blocked.
+    pub after: Vec<String>,
+    /// How often a load is tried again after a transient failure.
+    pub retries: u32,
+}
+
+impl Model {
+    /// A model with the default settings.
+    pub fn new(name: impl Into<String>, source: Input, target: Target) -> Self {
+        Self {
+            name: name.into(),
+            source,
+            transform: Transform { column_names: ColumnNames::Lower },
+            target,
+            windows: None,
+            watermark: None,
+            state: true,
+            materialization: Materialization::Table,
+            tags: Vec::new(),
+            upstream: Vec::new(),
+            before: Vec::new(),
+            after: Vec::new(),
+            retries: 5,
+        }
+    }
+}
+
+/// The steps between source and target.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Transform {
+    /// How columns are named.
+    pub column_names: ColumnNames,
+}
+
+/// How a table divides into windows.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Windows {
+    /// A date, timestamp or integer column.
+    pub column: String,
+    /// A step such as `1 day`, a word such as `@daily`, a cron expression or an integer. Without one, a run's range
+    /// is its one window.
+    pub every: Option<String>,
+    /// Where the first window starts.
+    pub begin: Option<String>,
+    /// Where the last one ends.
+    pub end: Option<String>,
+    /// The IANA name of the calendar's time zone. The default is UTC.
+    pub timezone: Option<String>,
+    /// How many of the last finished windows each run does again.
+    pub lookback: u32,
+}
+
+impl Windows {
+    /// Windows over this column.
+    pub fn new(column: impl Into<String>) -> Self {
+        Self { column: column.into(), ..Self::default() }
+    }
+}
+
+/// Columns that grow as rows are added or changed.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Watermark {
+    /// Each keeps its own greatest value, and a row is new if any of them is.
+    pub columns: Vec<String>,
+    /// Where the first load starts: one value for all columns, or one for each. When empty, it reads everything.
+    pub begin: Vec<String>,
+    /// How far before the stored value each run starts.
+    pub lookback: Option<Lookback>,
+}
+
+impl Watermark {
+    /// A watermark over these columns.
+    pub fn new(columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { columns: columns.into_iter().map(Into::into).collect(), begin: Vec::new(), lookback: None }
+    }
+}
+
+/// How far back a run reads again, to catch rows that came late.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Lookback {
+    /// A length of time such as `36 hours` or `1 month 7 days`, or an integer.
+    Length(String),
+    /// From the 1st of last month until this day of the month is over, and then from the 1st of this month.
+    ClosingDay(u8),
+}
+
+/// The way to a database. Its `Debug` form hides the password.
+#[derive(Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Connection {
+    /// `sqlite:PATH` or a `postgres://` URL, or for a source also a `mysql://` URL.
+    pub url: String,
+    /// The folder that a relative path in the URL starts from. The default is the working directory.
+    pub base: Option<PathBuf>,
+}
+
+impl Connection {
+    /// The database at this URL.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: url.into(), base: None }
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Connection({})", shown(&redact(&self.url)))
+    }
+}

@@ -1,0 +1,178 @@
+//! The table that a model writes.
+
+use super::{Connection, Method, ReplaceStrategy, WriteMode};
+use crate::{Error, Result};
+
+/// The table that a model writes, and how.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Target {
+    /// The destination.
+    pub connection: Connection,
+    /// The table's name. The default is the model's.
+    pub name: Option<String>,
+    /// The table's schema. The default is the destination's.
+    pub schema: Option<String>,
+    /// The first part of the table's full name. It never appears in SQL. The default is the connection's database.
+    pub catalog: Option<String>,
+    /// Follows the table's name.
+    pub suffix: Option<String>,
+    /// A `strftime` pattern for a stamp that follows `suffix`.
+    pub suffix_appendix: Option<String>,
+    /// Follows the schema's name, and gives the run a ledger of its own.
+    pub schema_suffix: Option<String>,
+    /// A `strftime` pattern for a stamp that follows `schema_suffix`. The default is `%g%V`, the ISO year and week.
+    pub schema_suffix_appendix: Option<String>,
+    /// Every column of the table. When empty, they are inferred from the source.
+    pub columns: Vec<Column>,
+    /// The columns that together are the key. The default is the `primary_key` columns, else the `unique` ones.
+    pub keys: Vec<String>,
+    /// What to do with the rows already there.
+    pub write_mode: WriteMode,
+    /// Reloads everything, and keeps the table's shape.
+    pub truncate_table: bool,
+    /// Reloads everything into a table that is made anew.
+    pub recreate_table: bool,
+    /// How a full reload replaces the rows. The default is `FromStaging`.
+    pub replace_strategy: Option<ReplaceStrategy>,
+    /// Whether rows go through a staging table.
+    pub staging: Staging,
+    /// The schema of staging tables, where `%s` stands for the target's. The default is the ledger's.
+    pub staging_schema: Option<String>,
+    /// Indexes that the table must have.
+    pub indexes: Vec<Index>,
+    /// Columns that the table is laid out by. On a database they get an index.
+    pub partition_columns: Vec<PartitionColumn>,
+    /// How rows get there.
+    pub method: Method,
+}
+
+impl Target {
+    /// A table in this destination, appended to.
+    pub fn new(connection: Connection) -> Self {
+        Self {
+            connection,
+            name: None,
+            schema: None,
+            catalog: None,
+            suffix: None,
+            suffix_appendix: None,
+            schema_suffix: None,
+            schema_suffix_appendix: Some("%g%V".to_owned()),
+            columns: Vec::new(),
+            keys: Vec::new(),
+            write_mode: WriteMode::Append,
+            truncate_table: false,
+            recreate_table: false,
+            replace_strategy: None,
+            staging: Staging::Auto,
+            staging_schema: None,
+            indexes: Vec::new(),
+            partition_columns: Vec::new(),
+            method: Method::Auto,
+        }
+    }
+}
+
+/// A declared column.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Column {
+    /// The name, as the source or the table spells it.
+    pub name: String,
+    /// A portable type such as `decimal(12,2)`, or one of the destination's own.
+    pub data_type: String,
+    /// Whether it may hold NULL.
+    pub nullable: bool,
+    /// Whether it is part of the unique key.
+    pub unique: bool,
+    /// Whether it is part of the primary key.
+    pub primary_key: bool,
+    /// Whether it is the window column.
+    pub partition_on: bool,
+}
+
+impl Column {
+    /// A nullable column.
+    pub fn new(name: impl Into<String>, data_type: impl Into<String>) -> Self {
+        let (name, data_type) = (name.into(), data_type.into());
+        Self { name, data_type, nullable: true, unique: false, primary_key: false, partition_on: false }
+    }
+}
+
+/// An index.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Index {
+    /// Its columns, in order.
+    pub columns: Vec<String>,
+    /// Whether it refuses duplicates.
+    pub unique: bool,
+}
+
+impl Index {
+    /// An index that allows duplicates.
+    pub fn new(columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { columns: columns.into_iter().map(Into::into).collect(), unique: false }
+    }
+}
+
+/// A column that the table is laid out by.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct PartitionColumn {
+    /// Its name.
+    pub column: String,
+}
+
+impl PartitionColumn {
+    /// A layout by this column.
+    pub fn new(column: impl Into<String>) -> Self {
+        Self { column: column.into() }
+    }
+}
+
+/// Whether rows go through a staging table.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Staging {
+    /// Only when writing straight into the table is not safe.
+    Auto,
+    /// Always, with these settings.
+    Always(StagingOptions),
+    /// Never. A load that needs staging fails.
+    Never,
+}
+
+impl Staging {
+    /// Reads `auto`, `always` or `never`.
+    #[doc(hidden)]
+    pub fn from_word(word: &str) -> Result<Self> {
+        match word.to_ascii_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "always" => Ok(Self::Always(StagingOptions::default())),
+            "never" => Ok(Self::Never),
+            _ => Err(Error::usage("expected one of auto, always, never")),
+        }
+    }
+}
+
+/// The settings of a staging table.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct StagingOptions {
+    /// `Append`, or `UpsertNoDelete` to keep only the last row of each key as rows arrive.
+    pub write_mode: WriteMode,
+    /// The start of the table's name. The default is the model's name and `_stg_`.
+    pub table_prefix: Option<String>,
+    /// Keeps each load's staging table.
+    pub keep_after_apply: bool,
+    /// Whether Postgres writes the table to its log. The default is only when it is kept.
+    pub logged: Option<bool>,
+}
+
+impl Default for StagingOptions {
+    fn default() -> Self {
+        Self { write_mode: WriteMode::Append, table_prefix: None, keep_after_apply: false, logged: None }
+    }
+}

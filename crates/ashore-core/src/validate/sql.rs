@@ -1,0 +1,100 @@
+//! The rules of a model's SQL: its query, its hooks, and being a view.
+
+use super::{Check, is_windowed};
+use crate::model::{DatabaseRows, Input, Materialization, Method, Model, Staging, WriteMode};
+use crate::names::table_name;
+use crate::template::{Piece, Template};
+
+/// The model's query, if it has one that can be read.
+pub fn query(model: &Model) -> Option<Template> {
+    let Input::Database(input) = &model.source else { return None };
+    let DatabaseRows::Query(sql) = &input.rows else { return None };
+    Template::parse(sql).ok()
+}
+
+/// The names of all that the model declares as upstream, or refers to in its query or its hooks.
+pub fn upstreams(model: &Model) -> Vec<String> {
+    let hooks = model.before.iter().chain(&model.after).filter_map(|sql| Template::parse(sql).ok());
+    let mut names = model.upstream.clone();
+    query(model).iter().for_each(|query| names.extend(query.refs().map(str::to_owned)));
+    hooks.for_each(|hook| names.extend(hook.refs().filter(|name| *name != model.name).map(str::to_owned)));
+    names.sort();
+    names.dedup();
+    names
+}
+
+impl Check<'_> {
+    pub(super) fn takes_bounds(&self) -> bool {
+        query(self.model).is_some_and(|query| query.has_bounds())
+    }
+
+    pub(super) fn sql(&mut self) {
+        let model = self.model;
+        for (key, sql) in [("before", &model.before), ("after", &model.after)] {
+            for hook in sql.iter().map(|sql| Template::parse(sql)) {
+                let has_bounds = hook.map_err(|error| self.add(key, error)).is_ok_and(|hook| hook.has_bounds());
+                self.refuse(has_bounds, key, "a hook runs once a run, and has no `since` or `until`", "remove them");
+            }
+        }
+        if let Input::Database(input) = &model.source {
+            match &input.rows {
+                DatabaseRows::Table(name) => match table_name(name) {
+                    Ok((schema, name)) => schema.iter().chain([&name]).for_each(|name| self.name("source.table", name)),
+                    Err(error) => self.add("source.table", error),
+                },
+                DatabaseRows::Query(sql) => self.query(sql),
+            }
+        }
+        if model.materialization == Materialization::View {
+            self.view();
+        }
+    }
+
+    fn query(&mut self, sql: &str) {
+        let key = "source.query";
+        let Ok(query) = Template::parse(sql).map_err(|error| self.add(key, error)) else { return };
+        self.refuse(
+            sql.trim().is_empty() || sql.contains('\0'),
+            key,
+            "the query is empty or holds a NUL",
+            "write a SELECT",
+        );
+        let has = |piece| query.0.contains(&piece);
+        self.refuse(
+            has(Piece::Since) != has(Piece::Until),
+            key,
+            "a query takes both `{{ since }}` and `{{ until }}`, or neither",
+            "without them, ashore adds the filter itself",
+        );
+        self.refuse(
+            query.has_bounds() && self.model.windows.is_none() && !is_windowed(self.model),
+            key,
+            "`{{ since }}` and `{{ until }}` are the bounds of a window, and the model has none",
+            "set `windows`; a watermark's filter is added by ashore",
+        );
+    }
+
+    fn view(&mut self) {
+        let (model, target) = (self.model, &self.model.target);
+        let chunks = matches!(&model.source, Input::Database(input) if input.chunk_rows.is_some());
+        self.refuse(query(model).is_none(), "materialization", "a view needs a query", "set `source.query`");
+        for (key, set) in [
+            ("target.write_mode", target.write_mode != WriteMode::Append),
+            ("target.staging", !matches!(target.staging, Staging::Auto)),
+            ("target.truncate_table", target.truncate_table),
+            ("target.recreate_table", target.recreate_table),
+            ("target.keys", !target.keys.is_empty()),
+            ("target.columns", !target.columns.is_empty()),
+            ("target.indexes", !target.indexes.is_empty()),
+            ("target.partition_columns", !target.partition_columns.is_empty()),
+            ("target.method", target.method != Method::Auto),
+            ("windows", model.windows.is_some()),
+            ("source.watermark", model.watermark.is_some()),
+            ("source.chunk_rows", chunks),
+            ("state", !model.state),
+        ] {
+            let name = key.rsplit('.').next().unwrap_or(key);
+            self.refuse(set, key, &format!("a view holds no rows, so it cannot have `{name}`"), "remove it");
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The changes that move no rows: replacing a view, changing state, and dropping a table. Each holds the table's head,
+//! as a load's commit does.
+
+use ashore_core::destination::{Continuity, ViewLoad};
+use ashore_core::names::listed;
+use ashore_core::resolve::Resolved;
+use ashore_core::state::{Receipt, Rows};
+use ashore_core::{Cause, Error, Result, new_id};
+
+use crate::catalog::Relation;
+use crate::driver::{Access, Driver};
+use crate::ledger::{Entry, Head, Record};
+use crate::pool::Pool;
+use crate::setup::set_up;
+use crate::statement::Statement;
+use crate::view::View;
+
+/// A transaction in which the ledger and these schemas exist.
+pub async fn with_ledger(pool: &Pool, entry: &Entry, schemas: Vec<String>) -> Result<Box<dyn Driver>> {
+    let mut driver = pool.begin(Access::Write).await?;
+    let opened = entry.ledger.open(&mut *driver).await?;
+    if !set_up(&mut *driver, &entry.ledger, opened.as_ref(), schemas, &[]).await? {
+        return Ok(driver);
+    }
+    pool.commit(driver).await?;
+    pool.begin(Access::Write).await
+}
+
+async fn lock(pool: &Pool, table: &Resolved, schemas: Vec<String>) -> Result<(Box<dyn Driver>, Entry, View)> {
+    let entry = Entry::new(pool.dialect(), table);
+    let mut driver = with_ledger(pool, &entry, schemas).await?;
+    driver.run(&entry.lock_head()).await?;
+    let view = View::read(&mut *driver, &entry, &Relation::target(table), "").await?;
+    Ok((driver, entry, view))
+}
+
+fn record<'a>(kind: &str, load_id: &'a str, run_id: &'a str) -> Record<'a> {
+    Record { load_id, is_named: false, run_id, kind: kind.to_owned(), window: None, rows: Rows::default() }
+}
+
+pub async fn replace_view(pool: &Pool, load: &ViewLoad) -> Result<Vec<String>> {
+    let (dialect, target) = (pool.dialect(), Relation::target(&load.table));
+    let (mut driver, entry, now) = lock(pool, &load.table, load.table.schema.iter().cloned().collect()).await?;
+    if now.table.as_ref().is_some_and(|table| !table.is_view) {
+        return Err(Error::destination(format!("{} is a table, and the model is a view", load.table))
+            .with_hint("drop the table first, with `ashore drop`"));
+    }
+    let (name, mut notices) = (dialect.table(&target), Vec::new());
+    let create = |how: &str| Statement::from(format!("CREATE{how} VIEW {name} AS {}", load.sql));
+    let mut in_place = dialect.traits().replaces_views && now.table.is_some();
+    if in_place {
+        match driver.run(&["SAVEPOINT in_place".into(), create(" OR REPLACE")]).await {
+            Err(error) if error.is(Cause::OtherColumns) => {
+                driver.one("ROLLBACK TO in_place".into()).await?;
+                notices.push("the view has other columns now, so it is made anew, without its grants".to_owned());
+                in_place = false;
+            }
+            result => drop(result?),
+        }
+    }
+    if !in_place {
+        // SQLite does not look at a view's query before it is used.
+        let (drop, test) = (format!("DROP VIEW IF EXISTS {name}"), format!("SELECT 1 FROM {name} LIMIT 0"));
+        driver.run(&[drop.into(), create(""), test.into()]).await?;
+    }
+
+    let identity = now.identity(&driver.one(dialect.find_table(&target)).await?.rows.pop().unwrap_or_default().text(0));
+    let head = Head { version: now.head.version + 1, catalog: load.table.catalog.clone(), identity, ..Head::default() };
+    let mut statements = now.voiding(&entry);
+    // An attempt whose reply was lost may have left a receipt under this id.
+    let id = if driver.one(entry.select_receipt(&load.id)).await?.rows.is_empty() { load.id.clone() } else { new_id() };
+    statements.extend(entry.record(record("view", &id, &load.run_id), &load.receipt, &load.receipt.progress, &head));
+    driver.run(&statements).await?;
+    pool.commit(driver).await.map(|()| notices)
+}
+
+pub async fn amend(pool: &Pool, table: &Resolved, run_id: &str, version: u64, receipt: &Receipt) -> Result<bool> {
+    let (mut driver, entry, now) = lock(pool, table, Vec::new()).await?;
+    if now.version(&entry) != version {
+        pool.give_back(driver).await;
+        return Ok(false);
+    }
+    let mut head = Head { version: now.head.version + 1, catalog: table.catalog.clone(), ..now.head.clone() };
+    if now.continuity == Continuity::Dropped {
+        head.identity.clear();
+    }
+    let mut statements = now.voiding(&entry);
+    statements.extend(entry.record(record("reset", &new_id(), run_id), receipt, &receipt.progress, &head));
+    driver.run(&statements).await?;
+    pool.commit(driver).await.map(|()| true)
+}
+
+pub async fn drop_table(pool: &Pool, table: &Resolved) -> Result<bool> {
+    let (entry, target) = (Entry::new(pool.dialect(), table), Relation::target(table));
+    let mut driver = pool.begin(Access::Read).await?;
+    let before = View::read(&mut *driver, &entry, &target, "").await?;
+    pool.give_back(driver).await;
+    if before.table.is_none() && before.models.is_empty() {
+        return Ok(false);
+    }
+
+    let (mut driver, entry, now) = lock(pool, table, Vec::new()).await?;
+    let mut statements = Vec::new();
+    if let Some(live) = &now.table {
+        let dependents = driver.replacement(&target, &target).await?.dependents;
+        if !dependents.is_empty() {
+            return Err(Error::destination(format!(
+                "cannot drop {table}: other objects depend on it: {}",
+                listed(dependents)
+            ))
+            .with_hint("drop them first"));
+        }
+        let kind = if live.is_view { "VIEW" } else { "TABLE" };
+        statements.push(format!("DROP {kind} {}", pool.dialect().table(&target)).into());
+    }
+    let errors = entry.ledger.table("errors");
+    statements.push(entry.statement(|bind| format!("DELETE FROM {errors} WHERE {}", entry.of_table(bind))));
+    // The head stays, so that its version never comes again for a load that is open now.
+    statements.extend(
+        entry.void().into_iter().chain([entry.set_head(&Head { version: now.head.version + 1, ..Head::default() })]),
+    );
+    driver.run(&statements).await?;
+    pool.commit(driver).await.map(|()| true)
+}

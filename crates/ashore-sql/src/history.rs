@@ -1,0 +1,75 @@
+//! The ledger's account of past loads: their receipts, and the errors table.
+
+use ashore_core::Result;
+use ashore_core::names::prefix;
+use ashore_core::state::{Failure, History, PastLoad};
+
+use crate::admin::with_ledger;
+use crate::driver::{Driver, each};
+use crate::ledger::{COUNTS, Entry, to_json};
+use crate::pool::Pool;
+use crate::statement::{Row, joined};
+
+const SHOWN: usize = 10;
+
+pub async fn read(driver: &mut dyn Driver, entry: &Entry) -> Result<History> {
+    if entry.ledger.open(driver).await?.is_none() {
+        return Ok(History::default());
+    }
+    let (receipts, errors) = (entry.ledger.table("receipts"), entry.ledger.table("errors"));
+    let [committed_at, failed_at] = ["committed_at", "failed_at"].map(|column| entry.ledger.dialect.utc_text(column));
+    let select =
+        |start: String, end: String| entry.statement(|bind| format!("{start} WHERE {} {end}", entry.of_model(bind)));
+    let selects = [
+        select(format!("SELECT count(*) FROM {receipts}"), "AND kind <> 'reset'".to_owned()),
+        select(
+            format!("SELECT {COUNTS}, load_id, run_id, kind, {committed_at}, covered FROM {receipts}"),
+            format!("ORDER BY version DESC LIMIT {SHOWN}"),
+        ),
+        select(
+            format!("SELECT load_id, run_id, kind, message, {failed_at}, attempt, covered FROM {errors} e"),
+            format!("ORDER BY e.failed_at DESC, load_id DESC, attempt DESC LIMIT {SHOWN}"),
+        ),
+        select(
+            format!("SELECT DISTINCT covered FROM {errors} e"),
+            format!(
+                "AND NOT EXISTS (SELECT 1 FROM {receipts} r WHERE r.schema_name = e.schema_name \
+                 AND r.table_name = e.table_name AND r.model = e.model AND (r.load_id = e.load_id \
+                 OR (r.version > e.version AND (r.covered = e.covered OR 'null' IN (r.covered, e.covered)))))"
+            ),
+        ),
+    ];
+    let [applied, loads, failures, unmended] = each(driver, selects).await?;
+    let load =
+        |row: &Row| Ok(PastLoad::new([5, 6, 7, 8].map(|at| row.text(at)), entry.json(row, 9)?, Entry::counts(row)));
+    let failure =
+        |row: &Row| Ok(Failure::new([0, 1, 2, 3, 4].map(|at| row.text(at)), row.count(5), entry.json(row, 6)?));
+    Ok(History {
+        applied: applied.count(),
+        loads: loads.rows.iter().map(load).collect::<Result<_>>()?,
+        failures: failures.rows.iter().map(failure).collect::<Result<_>>()?,
+        unmended: unmended.rows.iter().map(|row| entry.json(row, 0)).collect::<Result<_>>()?,
+    })
+}
+
+/// In a transaction of its own, since that of the load has been rolled back.
+pub async fn record(pool: &Pool, entry: &Entry, failures: &[Failure]) -> Result<()> {
+    let mut driver = with_ledger(pool, entry, Vec::new()).await?;
+    let version = entry.head(&driver.one(entry.select_head()).await?)?.version;
+    let insert = |failure: &Failure| {
+        let message = prefix(&failure.message, 4000).replace('\0', "\\0");
+        entry.statement(|bind| {
+            let (key, texts) = (entry.key(bind), [&failure.load_id, &failure.run_id, &to_json(&failure.range), &failure.kind, &message]);
+            let texts = joined(texts, ", ", |text| bind.text(text));
+            format!(
+                "INSERT INTO {} (schema_name, table_name, model, load_id, run_id, covered, kind, message, attempt, version) \
+                 VALUES ({key}, {texts}, {}, {})",
+                entry.ledger.table("errors"),
+                bind.count(failure.attempt),
+                bind.count(version)
+            )
+        })
+    };
+    driver.run(&failures.iter().map(insert).collect::<Vec<_>>()).await?;
+    pool.commit(driver).await
+}

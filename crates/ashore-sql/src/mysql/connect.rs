@@ -1,0 +1,125 @@
+//! Reads a MySQL URL, and connects. No message here repeats any part of the URL but its host and database.
+
+use std::time::Duration;
+
+use ashore_core::model::Connection;
+use ashore_core::{Cause, Error, Result};
+use async_trait::async_trait;
+use mysql_async::prelude::Queryable;
+use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
+
+use super::dialect::MySqlDialect;
+use super::reader::{MySqlReader, translate};
+use crate::source::{Reader, Server, SourceSyntax};
+use crate::url::Url;
+
+pub struct MySql {
+    options: OptsBuilder,
+    /// Whether to go on without TLS if the server has none.
+    prefers_tls: bool,
+    timeout: Duration,
+    address: String,
+}
+
+fn invalid(what: &str) -> Error {
+    Error::usage(format!("the MySQL URL {what}")).with_hint(
+        "write mysql://USER:PASSWORD@HOST:PORT/DATABASE, with special characters in the password percent-encoded",
+    )
+}
+
+impl MySql {
+    /// `label` is the program's name to the server.
+    pub fn new(connection: &Connection, label: &str) -> Result<Self> {
+        let Url { user, password, hosts, database, mut options } = Url::parse(&connection.url).map_err(invalid)?;
+        let (host, port) = match hosts.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')) {
+            Some((host, port)) => (host, port.parse().map_err(|_| invalid("has a port that is not a number"))?),
+            None => (hosts, 3306),
+        };
+        let host = if host.is_empty() { "localhost" } else { host.trim_matches(['[', ']']) };
+        let mut take = |key: &str| {
+            options.iter().position(|(given, _)| given.replace('_', "-") == key).map(|at| options.remove(at).1)
+        };
+        let file = |path: String| connection.base.clone().unwrap_or_default().join(path);
+        let (root, identity) =
+            (take("ssl-ca").map(file), [take("ssl-cert"), take("ssl-key")].map(|path| path.map(file)));
+        let mode = take("ssl-mode").map(|mode| mode.to_ascii_lowercase().replace('-', "_"));
+        let mode = mode.as_deref().unwrap_or(if root.is_some() { "verify_ca" } else { "preferred" });
+        let identity = match identity {
+            [Some(certificate), Some(key)] => Some(ClientIdentity::new(certificate.into(), key.into())),
+            [None, None] => None,
+            _ => return Err(invalid("must have both `ssl-cert` and `ssl-key`, or neither")),
+        };
+        // The driver cannot check a chain without the name, so `verify_ca` checks both.
+        let tls = SslOpts::default()
+            .with_client_identity(identity)
+            .with_danger_accept_invalid_certs(root.is_none() && !mode.starts_with("verify"))
+            .with_disable_built_in_roots(root.is_some())
+            .with_root_certs(root.into_iter().map(Into::into).collect());
+        let tls = match mode {
+            "disabled" => None,
+            "preferred" | "required" | "verify_ca" | "verify_identity" => Some(tls),
+            _ => {
+                return Err(invalid(
+                    "must have an `ssl-mode` of disabled, preferred, required, verify_ca or verify_identity",
+                ));
+            }
+        };
+        let timeout = take("connect-timeout").map_or(Ok(15), |seconds| seconds.parse());
+        let timeout = Duration::from_secs(timeout.map_err(|_| invalid("must have a `connect-timeout` in seconds"))?);
+        let socket = take("socket");
+        if let Some((key, _)) = options.first() {
+            return Err(invalid(&format!("has the unknown option `{key}`")));
+        }
+        let given = |text: String| Some(text).filter(|text| !text.is_empty());
+        let address = format!("{}/{database}", socket.clone().unwrap_or_else(|| format!("{host}:{port}")));
+        let options = OptsBuilder::default()
+            .ip_or_hostname(host)
+            .tcp_port(port)
+            .user(given(user))
+            .pass(given(password))
+            .db_name(given(database))
+            .ssl_opts(tls.filter(|_| socket.is_none()))
+            .socket(socket)
+            .prefer_socket(false)
+            .tcp_keepalive(Some(Duration::from_secs(30)))
+            .connect_attribute("program_name", label);
+        Ok(Self { options, prefers_tls: mode == "preferred", timeout, address })
+    }
+
+    async fn connect(&self) -> Result<Conn, mysql_async::Error> {
+        let mut connection = match Conn::new(self.options.clone()).await {
+            Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if self.prefers_tls => {
+                Conn::new(self.options.clone().ssl_opts(None)).await
+            }
+            result => result,
+        }?;
+        // A TIMESTAMP is sent in the session's zone. A slow destination must not make the server give up sending, and
+        // a server's own limit on results must not cut them short.
+        let settings = "SET NAMES utf8mb4, time_zone = '+00:00', net_write_timeout = 3600, sql_select_limit = 18446744073709551615";
+        connection.query_drop(settings).await?;
+        connection.query_drop("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ").await.map(|()| connection)
+    }
+}
+
+#[async_trait]
+impl Server for MySql {
+    fn syntax(&self) -> &'static dyn SourceSyntax {
+        &MySqlDialect
+    }
+
+    async fn reader(&self) -> Result<Box<dyn Reader>> {
+        let error = match tokio::time::timeout(self.timeout, self.connect()).await {
+            Ok(Ok(connection)) => return Ok(Box::new(MySqlReader::new(connection))),
+            Ok(Err(error @ mysql_async::Error::Server(_))) => {
+                translate(&error).with_hint("check the user, the password and the database in the URL")
+            }
+            Ok(Err(error)) => translate(&error)
+                .because(Cause::Unreachable)
+                .with_hint("check that the server is running, and the URL's host, port and `ssl-mode`"),
+            Err(_) => Error::transient(format!("no answer in {} seconds", self.timeout.as_secs()))
+                .because(Cause::Unreachable)
+                .with_hint("check the host and the port"),
+        };
+        Err(error.context(format!("cannot connect to MySQL at {}", self.address)))
+    }
+}

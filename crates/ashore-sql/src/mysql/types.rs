@@ -1,0 +1,87 @@
+//! MySQL's types and values against ashore's.
+
+use ashore_core::types::ColumnType;
+use mysql_async::Column;
+use mysql_async::consts::{ColumnFlags, ColumnType::*};
+
+use crate::statement::Value;
+
+const BINARY_CHARACTER_SET: u16 = 63;
+
+/// The type that holds every value of the column.
+pub fn described(column: &Column) -> Option<ColumnType> {
+    let (unsigned, digits) = (column.flags().contains(ColumnFlags::UNSIGNED_FLAG), column.decimals());
+    Some(match column.column_type() {
+        MYSQL_TYPE_NULL => return None,
+        MYSQL_TYPE_TINY | MYSQL_TYPE_YEAR => ColumnType::SmallInt,
+        MYSQL_TYPE_SHORT if !unsigned => ColumnType::SmallInt,
+        MYSQL_TYPE_SHORT | MYSQL_TYPE_INT24 => ColumnType::Integer,
+        MYSQL_TYPE_LONG if !unsigned => ColumnType::Integer,
+        MYSQL_TYPE_LONG => ColumnType::BigInt,
+        MYSQL_TYPE_LONGLONG if !unsigned => ColumnType::BigInt,
+        MYSQL_TYPE_BIT if column.column_length() == 1 => ColumnType::Boolean,
+        MYSQL_TYPE_BIT if column.column_length() < 64 => ColumnType::BigInt,
+        MYSQL_TYPE_LONGLONG | MYSQL_TYPE_BIT => ColumnType::Decimal { precision: 20, scale: 0 },
+        MYSQL_TYPE_FLOAT => ColumnType::Real,
+        MYSQL_TYPE_DOUBLE => ColumnType::Double,
+        MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => {
+            // The length has room for the sign and the point.
+            let precision = column.column_length().saturating_sub(u32::from(!unsigned) + u32::from(digits > 0));
+            ColumnType::Decimal { precision: precision.clamp(digits.max(1).into(), 1000) as u16, scale: digits.into() }
+        }
+        MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE => ColumnType::Date,
+        MYSQL_TYPE_TIME | MYSQL_TYPE_TIME2 => ColumnType::Time(6),
+        MYSQL_TYPE_DATETIME | MYSQL_TYPE_DATETIME2 => ColumnType::Timestamp(6),
+        MYSQL_TYPE_TIMESTAMP | MYSQL_TYPE_TIMESTAMP2 => ColumnType::TimestampTz(6),
+        MYSQL_TYPE_JSON => ColumnType::Json,
+        _ if column.character_set() == BINARY_CHARACTER_SET => ColumnType::Bytes,
+        _ => ColumnType::TEXT,
+    })
+}
+
+/// Dates and times become text, so that one that is no real date, such as `0000-00-00`, is refused with its row.
+pub fn value(value: mysql_async::Value, ty: Option<ColumnType>, is_bits: bool) -> Value {
+    use mysql_async::Value as Sent;
+    let unsigned = |number: u64| i64::try_from(number).map_or_else(|_| Value::Text(number.to_string()), Value::Integer);
+    let fraction = |micros: u32| if micros == 0 { String::new() } else { format!(".{micros:06}") };
+    match value {
+        Sent::NULL => Value::Null,
+        Sent::Int(integer) => Value::Integer(integer),
+        Sent::UInt(number) => unsigned(number),
+        Sent::Float(real) => Value::Real(real.into()),
+        Sent::Double(real) => Value::Real(real),
+        Sent::Bytes(bytes) if is_bits => unsigned(bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte))),
+        Sent::Bytes(bytes) if ty == Some(ColumnType::Bytes) => Value::Bytes(bytes),
+        Sent::Bytes(bytes) => {
+            String::from_utf8(bytes).map_or_else(|error| Value::Bytes(error.into_bytes()), Value::Text)
+        }
+        Sent::Date(year, month, day, ..) if ty == Some(ColumnType::Date) => {
+            Value::Text(format!("{year:04}-{month:02}-{day:02}"))
+        }
+        Sent::Date(year, month, day, hour, minute, second, micros) => {
+            let zone = if matches!(ty, Some(ColumnType::TimestampTz(_))) { "+00:00" } else { "" };
+            Value::Text(format!(
+                "{year:04}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}{}{zone}",
+                fraction(micros)
+            ))
+        }
+        Sent::Time(negative, days, hour, minute, second, micros) => {
+            let (sign, hours) = (if negative { "-" } else { "" }, u64::from(days) * 24 + u64::from(hour));
+            Value::Text(format!("{sign}{hours:02}:{minute:02}:{second:02}{}", fraction(micros)))
+        }
+    }
+}
+
+pub fn is_bits(column: &Column) -> bool {
+    column.column_type() == MYSQL_TYPE_BIT
+}
+
+pub fn sent(value: &Value) -> mysql_async::Value {
+    match value {
+        Value::Null | Value::Untyped(None) => mysql_async::Value::NULL,
+        Value::Integer(integer) => (*integer).into(),
+        Value::Real(real) => (*real).into(),
+        Value::Text(text) | Value::Untyped(Some(text)) => text.into(),
+        Value::Bytes(bytes) => bytes.into(),
+    }
+}

@@ -1,0 +1,232 @@
+//! Moves staged rows into the table, once for every dialect. `t` is the table, `s` is staging, and `c` is a child table.
+
+use ashore_core::destination::Overlap;
+use ashore_core::layout::TableColumn;
+use ashore_core::model::WriteMode;
+use ashore_core::names::{listed, shown};
+use ashore_core::watermark::{Scalar, order_type};
+use ashore_core::{Error, Result};
+
+use super::{Context, Role, Scope, Step, plain};
+use crate::catalog::ForeignKey;
+use crate::route::Landing;
+use crate::statement::{Binder, Statement, joined};
+
+/// Refuses to match on a column whose stored values cannot be compared with ashore's, since rows would be missed.
+pub fn comparable<'a>(
+    cx: &'a Context<'_>,
+    columns: impl IntoIterator<Item = &'a TableColumn>,
+) -> impl Iterator<Item = Step> {
+    columns.into_iter().filter_map(|column| {
+        let (name, table) = (cx.dialect.quote(&column.name), cx.dialect.table(&cx.target));
+        let select =
+            format!("SELECT CAST({name} AS TEXT) FROM {table} WHERE {} LIMIT 1", cx.dialect.incomparable(column)?);
+        let message = format!("the column {} holds a value in another form than this load writes", shown(&column.name));
+        let hint = "rewrite its values in the form that ashore documents, or empty the table and reload it";
+        Some(Role::Guard(Error::destination(message).with_hint(hint)).of(select))
+    })
+}
+
+pub struct Merge<'a> {
+    cx: &'a Context<'a>,
+    table: String,
+    source: String,
+    pub keys: Vec<String>,
+    children: &'a [ForeignKey],
+}
+
+impl<'a> Merge<'a> {
+    pub fn new(cx: &'a Context<'a>, source: String) -> Self {
+        let layout = &cx.load.layout;
+        let (indexes, children) =
+            cx.facts.table.as_ref().map_or((&[][..], &[][..]), |t| (&t.indexes[..], &t.children[..]));
+        // A parent whose model has no key is matched by its primary key, or by what its children point at.
+        let primary = indexes.iter().filter(|index| index.primary).map(|index| &index.columns);
+        let mut candidates =
+            [&layout.keys].into_iter().chain(primary).chain(children.iter().map(|key| &key.parent_columns));
+        let keys = candidates.find(|keys| !keys.is_empty() && keys.iter().all(|key| layout.position(key).is_some()));
+        Self { cx, table: cx.dialect.table(&cx.filled), source, keys: keys.cloned().unwrap_or_default(), children }
+    }
+
+    fn equal<'n>(&self, alias: &str, columns: impl IntoIterator<Item = &'n String>) -> String {
+        joined(columns, " AND ", |name| {
+            let (dialect, stored) = (self.cx.dialect, self.cx.load.layout.column(name).map(|column| &column.stored));
+            match stored.filter(|stored| !dialect.bulk_takes(stored)) {
+                Some(stored) => format!("CAST({alias}.{0} AS {1}) = s.{0}", dialect.quote(name), stored.base),
+                None => format!("{alias}.{0} = s.{0}", dialect.quote(name)),
+            }
+        })
+    }
+
+    /// True when no staged row has this row's key and its values in `also`.
+    fn absent(&self, alias: &str, also: &[String]) -> String {
+        if self.keys.is_empty() {
+            return "1 = 1".to_owned();
+        }
+        let also = also.iter().filter(|name| !self.keys.contains(name) && self.cx.load.layout.position(name).is_some());
+        format!(
+            "NOT EXISTS (SELECT 1 FROM {} AS s WHERE {})",
+            self.source,
+            self.equal(alias, self.keys.iter().chain(also))
+        )
+    }
+
+    pub fn insert(&self, filter: &str) -> Option<Step> {
+        let (cx, layout) = (self.cx, &self.cx.load.layout);
+        let names = cx.list(cx.written().map(|column| &column.name));
+        // Rows are sorted when the table may number them. A sort also ends the filter's reading of the table before
+        // the first row is written, without which a plan made for a small table can scan a growing one for each row.
+        let numbers_rows =
+            layout.columns.iter().any(|column| column.defaulted && layout.position(&column.name).is_none());
+        let order = if numbers_rows || !filter.is_empty() {
+            format!(" ORDER BY {}", cx.dialect.quote(&cx.ordinal().name))
+        } else {
+            String::new()
+        };
+        let (table, source, insert_override) = (&self.table, &self.source, cx.dialect.traits().insert_override);
+        let strict = self.strict();
+        let insert = format!(
+            "INSERT{strict} INTO {table} ({names}){insert_override} SELECT {names} FROM {source} AS s{filter}{order}"
+        );
+        (!names.is_empty()).then(|| Role::Inserts.of(insert))
+    }
+
+    pub fn upsert(&self) -> Vec<Step> {
+        if self.keys.is_empty() {
+            return self.insert("").into_iter().collect();
+        }
+        let (dialect, table, same_key) = (self.cx.dialect, &self.table, self.equal("t", &self.keys));
+        let (fixed, values): (Vec<_>, Vec<_>) =
+            self.cx.written().filter(|column| !self.keys.contains(&column.name)).partition(|column| column.write_once);
+        let guard = (!fixed.is_empty()).then(|| {
+            let (texts, source, differs) = (self.as_text("s", &self.keys), &self.source, dialect.differs(&fixed));
+            let (names, keys) = (listed(fixed.iter().map(|column| &column.name)), listed(&self.keys));
+            let error = Error::bad_row(format!(
+                "{names} cannot be updated, and the source has another value for the row with this {keys}"
+            ));
+            let select =
+                format!("SELECT {texts} FROM {table} AS t JOIN {source} AS s ON {same_key} WHERE {differs} LIMIT 1");
+            Role::Guard(error.with_hint("mend the value, or make the identity column GENERATED BY DEFAULT")).of(select)
+        });
+        let update = (!values.is_empty()).then(|| {
+            let set = joined(&values, ", ", |column| format!("{0} = s.{0}", dialect.quote(&column.name)));
+            let (strict, source, differs) = (self.strict(), &self.source, dialect.differs(&values));
+            Role::Updates
+                .of(format!("UPDATE{strict} {table} AS t SET {set} FROM {source} AS s WHERE {same_key} AND {differs}"))
+        });
+        let insert = self.insert(&format!(" WHERE NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {same_key})"));
+        // Updating first frees unique values for new rows, but where rows point at each other, they must exist first.
+        let steps = if self.points_at_itself() { [insert, update] } else { [update, insert] };
+        guard.into_iter().chain(steps.into_iter().flatten()).collect()
+    }
+
+    /// Removes from staging the rows in the overlap that the table has: of several alike, as many as it has. Rows with
+    /// one key count as alike.
+    pub fn drop_present(&self, overlap: &Overlap) -> Result<Option<Step>> {
+        let (cx, dialect, staging) = (self.cx, self.cx.dialect, &self.source);
+        let Some(column) = cx.written().find(|column| cx.load.layout.watermark.first() == Some(&column.name)) else {
+            return Ok(None);
+        };
+        let ty = order_type(column.stored.ty).unwrap_or(column.stored.ty);
+        // A padded column is compared without its spaces.
+        let bounds =
+            overlap.from.iter().map(|from| (">=", from.trim_end_matches(' '))).chain([("<=", &*overlap.through)]);
+        let bounds = bounds.map(|(operator, text)| Ok((operator, Scalar::parse(text, ty)?.text)));
+        let bounds = bounds.collect::<Result<Vec<_>>>().map_err(|error| error.context("the watermark"))?;
+        let compared: Vec<_> =
+            cx.written().filter(|column| self.keys.is_empty() || self.keys.contains(&column.name)).collect();
+        let ordinal = dialect.quote(&cx.ordinal().name);
+        let delete = Statement::build(dialect, |bind| {
+            let [(own, in_own), (theirs, in_theirs)] = ["s", "t"].map(|alias| {
+                let value = dialect.ordered(format!("{alias}.{}", dialect.quote(&column.name)), column);
+                let inside = joined(&bounds, " AND ", |(operator, text)| {
+                    format!("{value} {operator} {}", dialect.ordered(bind.typed(text, ty), column))
+                });
+                (dialect.row_text(alias, &compared), inside)
+            });
+            format!(
+                "DELETE FROM {staging} WHERE {ordinal} IN (SELECT s.place FROM (SELECT {ordinal} AS place, {own} AS x, \
+                 row_number() OVER (PARTITION BY {own} ORDER BY {ordinal}) AS n FROM {staging} AS s WHERE {in_own}) AS s \
+                 JOIN (SELECT {theirs} AS x, count(*) AS n FROM {} AS t WHERE {in_theirs} GROUP BY 1) AS t \
+                 ON s.x = t.x AND s.n <= t.n)",
+                self.table
+            )
+        });
+        Ok(Some(Role::Plain.of(delete)))
+    }
+
+    /// An upsert deletes and drops nothing, whatever the table says. The words overrule its triggers too, so they
+    /// are used only where they are needed.
+    pub fn strict(&self) -> &'static str {
+        let has_rule = self.cx.facts.table.as_ref().is_some_and(|table| table.has_conflict_rule);
+        let is_keyed =
+            self.cx.load.target.write_mode == WriteMode::UpsertNoDelete || self.cx.landing == Landing::DeleteByKey;
+        if is_keyed && has_rule { self.cx.dialect.traits().fail_on_conflict } else { "" }
+    }
+
+    fn points_at_itself(&self) -> bool {
+        self.children.iter().any(|key| key.is_own)
+    }
+
+    /// Deletes only the rows that did not come again, and fails first if a child row points at one of those.
+    pub fn replace_by_key(&self) -> Result<Vec<Step>> {
+        let (cx, scope, table) = (self.cx, Scope::replaced(self.cx.load)?, &self.table);
+        let gone = |alias: &str, also: &[String], bind: &mut Binder<'_>| {
+            format!("{} AND {}", scope.holds(cx.dialect, alias, bind), self.absent(alias, also))
+        };
+        let mut steps: Vec<_> = comparable(cx, scope.column()).collect();
+        if !self.keys.is_empty() {
+            let (texts, keys) = (self.as_text("s", &self.keys), cx.list(&self.keys));
+            let known = joined(&self.keys, " AND ", |key| format!("{} IS NOT NULL", cx.dialect.quote(key)));
+            let select = format!(
+                "SELECT {texts} FROM {} AS s WHERE {known} GROUP BY {keys} HAVING count(*) > 1 LIMIT 1",
+                self.source
+            );
+            let error = Error::bad_row(format!("the source has several rows with one value of {}", listed(&self.keys)));
+            steps.push(
+                Role::Guard(error.with_hint("remove the duplicates, or upsert, which keeps the last")).of(select),
+            );
+        }
+        let rows = Statement::build(cx.dialect, |bind| format!("FROM {table} AS t WHERE {}", gone("t", &[], bind)));
+        steps.extend(plain(cx.dialect.lock_rows(&rows.sql).map(|sql| Statement { sql, values: rows.values.clone() })));
+
+        let guard = |key: &ForeignKey| {
+            let select = Statement::build(cx.dialect, |bind| {
+                let pairs = key.columns.iter().zip(&key.parent_columns);
+                let on = joined(pairs, " AND ", |(own, parent)| {
+                    format!("t.{} = c.{}", cx.dialect.quote(parent), cx.dialect.quote(own))
+                });
+                let (texts, child) = (self.as_text("t", &key.parent_columns), cx.dialect.table(&key.child));
+                let parent_goes = gone("t", &key.parent_columns, bind);
+                let child_stays =
+                    if key.is_own { format!(" AND ({}) IS NOT TRUE", gone("c", &[], bind)) } else { String::new() };
+                format!(
+                    "SELECT {texts} FROM {child} AS c JOIN {table} AS t ON {on} WHERE {parent_goes}{child_stays} LIMIT 1"
+                )
+            });
+            let (child, columns) = (shown(&key.child.name), listed(&key.parent_columns));
+            let error =
+                Error::bad_row(format!("a row of {child} points at a row that the load would delete, by {columns}"));
+            Role::Guard(error.with_hint("keep that row in the source, or remove the rows that point at it first"))
+                .of(select)
+        };
+        steps.extend(self.children.iter().filter(|key| !key.is_own).map(guard));
+        let delete = Role::Deletes.of(Statement { sql: format!("DELETE {}", rows.sql), values: rows.values.clone() });
+        if self.points_at_itself() && !self.keys.is_empty() {
+            // Rows must be pointed at their new parents before the old ones go, or a cascade would take them too.
+            steps.extend(
+                self.upsert()
+                    .into_iter()
+                    .chain(self.children.iter().filter(|key| key.is_own).map(guard))
+                    .chain([delete]),
+            );
+        } else {
+            steps.extend(self.children.iter().filter(|key| key.is_own).map(guard).chain([delete]).chain(self.upsert()));
+        }
+        Ok(steps)
+    }
+
+    fn as_text(&self, alias: &str, columns: &[String]) -> String {
+        joined(columns, ", ", |name| format!("CAST({alias}.{} AS TEXT)", self.cx.dialect.quote(name)))
+    }
+}

@@ -1,0 +1,37 @@
+//! Creates what many loads share: schemas, types and the ledger. First runs race to do it.
+
+use ashore_core::Result;
+use ashore_core::layout::StoredType;
+
+use crate::dialect::Dialect;
+use crate::driver::Driver;
+use crate::ledger::{Ledger, Opened};
+
+/// Says whether anything was missing. If so, the transaction holds the set-up lock, and should commit soon.
+pub async fn set_up(
+    driver: &mut dyn Driver,
+    ledger: &Ledger,
+    opened: Option<&Opened>,
+    mut schemas: Vec<String>,
+    types: &[&StoredType],
+) -> Result<bool> {
+    let (dialect, needs_ledger) = (ledger.dialect, !opened.is_some_and(Opened::is_current));
+    schemas.retain(|schema| *schema != ledger.schema);
+    schemas.extend(needs_ledger.then(|| ledger.schema.clone()));
+    if !needs_ledger && types.is_empty() && missing(driver, dialect, &schemas).await?.is_empty() {
+        return Ok(false);
+    }
+    driver.run(dialect.lock_for_setup().as_slice()).await?;
+    // `IF NOT EXISTS` alone would need the right to create schemas even when they are all there.
+    for schema in missing(driver, dialect, &schemas).await? {
+        driver.one(format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.quote(&schema)).into()).await?;
+    }
+    driver.run(&types.iter().filter_map(|stored| Some(stored.definition.clone()?.into())).collect::<Vec<_>>()).await?;
+    ledger.migrate(driver).await.map(|()| true)
+}
+
+async fn missing(driver: &mut dyn Driver, dialect: &dyn Dialect, schemas: &[String]) -> Result<Vec<String>> {
+    let (schemas, finds): (Vec<_>, Vec<_>) = schemas.iter().filter_map(|s| Some((s, dialect.find_schema(s)?))).unzip();
+    let found = schemas.into_iter().zip(driver.run(&finds).await?);
+    Ok(found.filter(|(_, reply)| reply.rows.is_empty()).map(|(schema, _)| schema.clone()).collect())
+}

@@ -1,0 +1,350 @@
+//! A table or a query as a source, written once over a [`Server`] and its [`Reader`].
+
+mod chunks;
+mod outlet;
+mod select;
+
+use std::sync::{Arc, Mutex};
+
+use ashore_core::model::ColumnNames;
+use ashore_core::names::{clean, listed, shown};
+use ashore_core::source::{Census, Depth, Extent, Filter, Item, Native, Pushdown, Shape, Source, Survey, Wanted};
+use ashore_core::state::FileMark;
+use ashore_core::template::Template;
+use ashore_core::types::ColumnType;
+use ashore_core::window::Axis;
+use ashore_core::{Error, ErrorKind, Result};
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+pub use outlet::{Cells, Outlet};
+use select::Select;
+
+use crate::catalog::Relation;
+use crate::pool::{Idle, locked};
+use crate::statement::{Binder, Reply, Statement, Value};
+use crate::syntax::Syntax;
+
+/// A database that can be read.
+#[async_trait]
+pub trait Server: Send + Sync {
+    fn syntax(&self) -> &'static dyn SourceSyntax;
+
+    async fn reader(&self) -> Result<Box<dyn Reader>>;
+}
+
+/// What a source's queries need besides [`Syntax`]. `value` is a column of the source.
+pub trait SourceSyntax: Syntax {
+    /// The type of `{{ since }}` and `{{ until }}` when the window column does not tell.
+    fn usual_moment(&self) -> ColumnType {
+        ColumnType::Timestamp(6)
+    }
+
+    /// Binds `{{ since }}` or `{{ until }}`.
+    fn bound(&self, bind: &mut Binder<'_>, text: &str, ty: ColumnType) -> String {
+        self.typed(bind, text, ty)
+    }
+
+    /// A NULL of this type.
+    fn null(&self, _ty: ColumnType) -> String {
+        "NULL".to_owned()
+    }
+
+    /// The column as the reader wants it sent.
+    fn output(&self, value: String, _column: &DbColumn) -> String {
+        value
+    }
+
+    /// A key column as a value that `Reader::key` can give and the server takes back.
+    fn key_output(&self, value: String) -> String {
+        value
+    }
+
+    /// Whether the ORDER BY of a subquery may be ignored.
+    fn drops_inner_order(&self) -> bool {
+        false
+    }
+
+    /// Whether the server orders the column's values as ashore does.
+    fn can_compare(&self, _column: &DbColumn) -> bool {
+        true
+    }
+
+    fn keeps_times_as_text(&self) -> bool {
+        false
+    }
+
+    /// For a database whose times are text of any form: true for at least those from the first of these wall times
+    /// or instants to the second.
+    fn about(&self, _bind: &mut Binder<'_>, _value: &str, _since: i64, _until: Option<i64>) -> Option<String> {
+        None
+    }
+
+    /// True for a value that is not NULL and that no filter would find, if the column can hold one.
+    fn stray(&self, _value: &str, _column: &DbColumn, _axis: Axis) -> Option<String> {
+        None
+    }
+}
+
+/// One connection to a source. Any call may be cancelled, and then the reader is dropped.
+#[async_trait]
+pub trait Reader: Send {
+    /// Starts a transaction that only reads, and from one snapshot. `zone` is the time zone for the user's query.
+    async fn begin(&mut self, label: &str, zone: Option<&str>) -> Result<()>;
+
+    /// Ends it, and says whether the connection can be used again.
+    async fn end(&mut self) -> bool;
+
+    async fn columns(&mut self, probe: &Probe) -> Result<Vec<DbColumn>>;
+
+    async fn primary_key(&mut self, relation: &Relation) -> Result<Vec<String>>;
+
+    async fn one(&mut self, statement: Statement) -> Result<Reply>;
+
+    /// The first row of a query for keys, as values that can be bound again.
+    async fn key(&mut self, statement: Statement) -> Result<Option<Vec<Value>>> {
+        Ok(self.one(statement).await?.rows.pop().map(|row| row.0))
+    }
+
+    /// Sends the rows of a query for the `output` of these columns, as batches of bounded size.
+    async fn stream(&mut self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()>;
+}
+
+/// What to describe.
+#[derive(Debug, Clone)]
+pub struct Probe {
+    /// What follows FROM. Its alias is `q`.
+    pub from: Statement,
+    /// The same with NULL for each bound value.
+    pub unbound: String,
+    pub table: Option<Relation>,
+    pub spec: Arc<Spec>,
+}
+
+/// A column of a source.
+#[derive(Debug, Clone, Default)]
+pub struct DbColumn {
+    pub name: String,
+    /// `None` if it has neither a type nor a value.
+    pub ty: Option<ColumnType>,
+    pub native: Option<Native>,
+    /// The reader's own code for how the values are sent.
+    pub wire: u32,
+    /// The server's code for its length or precision, where a reader must see that this still holds.
+    pub modifier: Option<i32>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Rows {
+    Table(Relation),
+    /// With its names filled in.
+    Query(Template),
+}
+
+#[derive(Debug)]
+pub struct Spec {
+    pub rows: Rows,
+    pub style: ColumnNames,
+    pub chunk_rows: Option<u64>,
+    /// The model's key, for chunks where the source has no primary key.
+    pub keys: Vec<String>,
+    pub window_column: Option<String>,
+    /// The time zone of the model's windows, if it has any.
+    pub zone: Option<String>,
+    /// Whether the rows could stay in the database.
+    pub may_push_down: bool,
+    /// Who is reading, between loads.
+    pub label: String,
+}
+
+impl Spec {
+    pub fn is_named(&self, column: &DbColumn, name: &str) -> bool {
+        clean(&column.name, self.style) == clean(name, self.style)
+    }
+
+    /// The source's name in messages.
+    fn title(&self) -> String {
+        match &self.rows {
+            Rows::Table(Relation { schema, name }) => {
+                format!(
+                    "the source table {}{name}",
+                    schema.iter().map(|schema| format!("{schema}.")).collect::<String>()
+                )
+            }
+            Rows::Query(_) => "the source query".to_owned(),
+        }
+    }
+
+    fn query_zone(&self) -> Option<&str> {
+        self.zone.as_deref().filter(|_| matches!(self.rows, Rows::Query(_)))
+    }
+
+    fn find<'c>(&self, columns: &'c [DbColumn], name: &str) -> Result<&'c DbColumn> {
+        columns.iter().find(|column| self.is_named(column, name)).ok_or_else(|| {
+            Error::input(format!("{} has no column {}", self.title(), shown(name)))
+                .with_hint(format!("it has {}", listed(columns.iter().map(|column| &column.name))))
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct DbSource {
+    server: Arc<dyn Server>,
+    idle: Arc<Idle<Box<dyn Reader>>>,
+    spec: Arc<Spec>,
+    /// Looked up once a run, and again after a failure.
+    columns: Arc<Mutex<Option<Arc<[DbColumn]>>>>,
+}
+
+impl DbSource {
+    pub fn new(server: Arc<dyn Server>, spec: Spec) -> Self {
+        Self { server, idle: Arc::default(), spec: Arc::new(spec), columns: Arc::default() }
+    }
+
+    async fn begin(&self, label: &str) -> Result<Box<dyn Reader>> {
+        let mut reader = self.idle.take_or(self.server.reader()).await?;
+        reader.begin(label, self.spec.query_zone()).await.map(|()| reader)
+    }
+
+    async fn end(&self, mut reader: Box<dyn Reader>) {
+        if reader.end().await {
+            self.idle.put(reader);
+        }
+    }
+
+    /// The drivers speak of destinations.
+    fn failed(&self, error: Error) -> Error {
+        self.idle.clear();
+        *locked(&self.columns) = None;
+        match error.kind() {
+            ErrorKind::Destination | ErrorKind::BadRow => error.with_kind(ErrorKind::Source).context(self.spec.title()),
+            ErrorKind::Transient => error.context(self.spec.title()),
+            _ => error,
+        }
+    }
+
+    fn select<'a>(&'a self, columns: &'a [DbColumn]) -> Select<'a> {
+        Select { syntax: self.server.syntax(), spec: &self.spec, columns }
+    }
+
+    async fn columns(&self, filter: &Filter) -> Result<Arc<[DbColumn]>> {
+        if let Some(known) = locked(&self.columns).clone() {
+            return Ok(known);
+        }
+        let describe = async {
+            let mut reader = self.begin(&self.spec.label).await?;
+            let first = self.select(&[]).probe(filter)?;
+            let mut columns = reader.columns(&first).await?;
+            // The bounds take the type of the window column, which is known only now, and may change other types.
+            let second = self.select(&columns).probe(filter)?;
+            if second.unbound != first.unbound {
+                columns = reader.columns(&second).await?;
+            }
+            self.end(reader).await;
+            Ok(Arc::from(columns))
+        };
+        let columns: Arc<[DbColumn]> = describe.await.map_err(|error| self.failed(error))?;
+        Ok(locked(&self.columns).insert(columns).clone())
+    }
+
+    async fn send(&self, filter: &Filter, wanted: &[Wanted], label: &str, outlet: &mut Outlet) -> Result<()> {
+        let all = self.columns(filter).await?;
+        let columns =
+            wanted.iter().map(|wanted| self.spec.find(&all, &wanted.name).cloned()).collect::<Result<Vec<_>>>()?;
+        let read = async {
+            let (mut reader, select) = (self.begin(label).await?, self.select(&all));
+            for filter in select.passes(filter) {
+                match self.spec.chunk_rows {
+                    Some(rows) => chunks::read(&mut *reader, &select, &filter, &columns, rows, outlet).await?,
+                    None => {
+                        reader.stream(&select.rows(&filter, &columns, &|_| Vec::new(), "")?, &columns, outlet).await?
+                    }
+                }
+            }
+            self.end(reader).await;
+            Ok(())
+        };
+        read.await.map_err(|error| self.failed(error))
+    }
+}
+
+#[async_trait]
+impl Source for DbSource {
+    async fn survey(&self, _known: &[FileMark], _folders: &(dyn Fn(i64) -> Option<i64> + Sync)) -> Result<Survey> {
+        Ok(Survey::Database)
+    }
+
+    async fn describe(&self, extent: &Extent, _depth: Depth) -> Result<Shape> {
+        let (columns, mut shape) = (self.columns(&extent.filter).await?, Shape::default());
+        let types = columns.iter().map(|column| (column.name.clone(), column.ty));
+        shape.add(&self.spec.title(), true, self.spec.style, types)?;
+        for (described, column) in shape.columns.iter_mut().zip(&*columns) {
+            described.declared = column.ty.is_some_and(|ty| !matches!(ty, ColumnType::Text(_)));
+            described.native.clone_from(&column.native);
+        }
+        Ok(shape)
+    }
+
+    fn read(
+        &self,
+        extent: &Extent,
+        _shape: &Shape,
+        columns: &[Wanted],
+        label: &str,
+    ) -> BoxStream<'static, Result<Item>> {
+        let (this, filter, wanted, label) = (self.clone(), extent.filter.clone(), columns.to_vec(), label.to_owned());
+        Outlet::stream(self.spec.title(), async move |mut outlet| {
+            this.send(&filter, &wanted, &label, &mut outlet).await
+        })
+    }
+
+    fn can_reread(&self) -> bool {
+        true
+    }
+
+    async fn census(&self, name: &str, axis: Axis, counts: bool) -> Result<Census> {
+        if self.select(&[]).has_bounds() {
+            return Ok(Census::default());
+        }
+        let columns = self.columns(&Filter::All).await?;
+        let (select, column) = (self.select(&columns), self.spec.find(&columns, name)?);
+        let [nulls, greatest, stray] = select.census(column, axis, counts);
+        if nulls.is_none() && stray.is_none() {
+            return Ok(Census::default());
+        }
+        let ask = async {
+            let (mut reader, mut answers) = (self.begin(&self.spec.label).await?, Vec::new());
+            for statement in [nulls, greatest, stray] {
+                answers.push(match statement {
+                    Some(statement) => reader.one(statement).await?.rows.pop().and_then(|mut row| row.0.pop()),
+                    None => None,
+                });
+            }
+            self.end(reader).await;
+            Ok(answers)
+        };
+        let answers = ask.await.map_err(|error| self.failed(error))?;
+        let integer = |at: usize| match &answers[at] {
+            Some(Value::Integer(integer)) => Some(*integer),
+            Some(Value::Text(text)) => text.split('.').next()?.parse().ok(),
+            Some(Value::Real(real)) => Some(*real as i64),
+            _ => None,
+        };
+        if let Some(value) = &answers[2] {
+            let (title, name) = (self.spec.title(), shown(&column.name));
+            return Err(Error::bad_row(format!(
+                "{title}, column {name}: {value} has no place among its other values, so no load would find its row"
+            ))
+            .with_hint("mend the value, or read the column through a query that converts it"));
+        }
+        Ok(Census { nulls: integer(0).unwrap_or(0).cast_unsigned(), greatest: integer(1) })
+    }
+
+    fn pushdown(&self, extent: &Extent, wanted: &[Wanted]) -> Result<Option<Pushdown>> {
+        let Some(all) = locked(&self.columns).clone() else { return Ok(None) };
+        let columns =
+            wanted.iter().map(|wanted| self.spec.find(&all, &wanted.name).cloned()).collect::<Result<Vec<_>>>()?;
+        let (select, zone) = (self.select(&all), self.spec.query_zone().map(str::to_owned));
+        let pushdown = |Statement { sql, values }| Pushdown { sql, values, has_bounds: select.has_bounds(), zone };
+        Ok(select.exact(&extent.filter, &columns)?.map(pushdown))
+    }
+}

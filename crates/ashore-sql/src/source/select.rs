@@ -1,0 +1,216 @@
+//! The queries that read a source. `q` is its table, or the user's query.
+//!
+//! Values are bound in the order of the text, since not every database numbers its placeholders.
+
+use std::sync::Arc;
+
+use ashore_core::calendar::Zone;
+use ashore_core::names::shown;
+use ashore_core::source::Filter;
+use ashore_core::types::ColumnType;
+use ashore_core::value::time::Moment;
+use ashore_core::watermark::Scalar;
+use ashore_core::window::{Axis, Window};
+use ashore_core::{Error, Result};
+
+use super::{DbColumn, Probe, Rows, SourceSyntax, Spec};
+use crate::statement::{Binder, Statement, joined};
+use crate::syntax::{window_bounds, within};
+
+pub struct Select<'a> {
+    pub syntax: &'static dyn SourceSyntax,
+    pub spec: &'a Arc<Spec>,
+    /// All that the source has.
+    pub columns: &'a [DbColumn],
+}
+
+/// Gives further conditions.
+pub type More<'a> = &'a (dyn Fn(&mut Binder<'_>) -> Vec<String> + Sync);
+
+fn hull(filter: &Filter) -> Option<(&str, Window, &Zone)> {
+    let Filter::Windows { column, windows, zone } = filter else { return None };
+    Some((column, windows.first()?.hull(*windows.last()?), zone))
+}
+
+impl Select<'_> {
+    pub fn has_bounds(&self) -> bool {
+        matches!(&self.spec.rows, Rows::Query(query) if query.has_bounds())
+    }
+
+    pub fn value(&self, name: &str) -> String {
+        format!("q.{}", self.syntax.quote(name))
+    }
+
+    /// The filter of each statement. A query that takes bounds may depend on them in any way, so it gets each window.
+    pub fn passes(&self, filter: &Filter) -> Vec<Filter> {
+        match filter {
+            Filter::Windows { column, windows, zone } if self.has_bounds() => {
+                let one = |window: &Window| Filter::Windows {
+                    column: column.clone(),
+                    windows: vec![*window],
+                    zone: zone.clone(),
+                };
+                windows.iter().map(one).collect()
+            }
+            _ => vec![filter.clone()],
+        }
+    }
+
+    fn bounds(&self, filter: &Filter) -> Result<Option<([String; 2], ColumnType)>> {
+        let Some((name, window, zone)) = hull(filter).filter(|_| self.has_bounds()) else {
+            return if self.has_bounds() { Err(Error::internal("a query got no bounds")) } else { Ok(None) };
+        };
+        let own = self.spec.find(self.columns, name).ok().and_then(|column| window_bounds(window, zone, column.ty?));
+        let usual = if window.axis == Axis::Time { self.syntax.usual_moment() } else { ColumnType::BigInt };
+        Ok(own.or_else(|| window_bounds(window, zone, usual)))
+    }
+
+    fn from(&self, mut bound: impl FnMut(usize) -> String) -> String {
+        match &self.spec.rows {
+            Rows::Table(relation) => format!("{} AS q", self.syntax.table(relation)),
+            // The query may end in a comment.
+            Rows::Query(query) => format!("(\n{}\n) AS q", query.sql(&mut bound)),
+        }
+    }
+
+    fn bound(&self, bind: &mut Binder<'_>, bounds: &Option<([String; 2], ColumnType)>, at: usize) -> String {
+        bounds.as_ref().map_or_else(String::new, |(texts, ty)| self.syntax.bound(bind, &texts[at], *ty))
+    }
+
+    pub fn probe(&self, filter: &Filter) -> Result<Probe> {
+        let bounds = self.bounds(filter)?;
+        Ok(Probe {
+            from: Statement::build(self.syntax, |bind| self.from(|at| self.bound(bind, &bounds, at))),
+            unbound: self.from(|_| bounds.as_ref().map_or_else(String::new, |(_, ty)| self.syntax.null(*ty))),
+            table: if let Rows::Table(relation) = &self.spec.rows { Some(relation.clone()) } else { None },
+            spec: self.spec.clone(),
+        })
+    }
+
+    /// The window column, if the server can filter by it.
+    fn window_column(&self, name: &str, window: Window, zone: &Zone) -> Result<Option<&DbColumn>> {
+        let column = self.spec.find(self.columns, name)?;
+        let Some(ty) = column.ty else { return Ok(None) };
+        let is_text_time =
+            matches!(ty, ColumnType::Text(_)) && window.axis == Axis::Time && self.syntax.keeps_times_as_text();
+        if window.in_units_of(ty, zone).is_none() && !is_text_time {
+            let name = shown(&column.name);
+            return Err(Error::input(format!(
+                "the source's column {name} has the type {ty}, which cannot be compared with {window}"
+            ))
+            .with_hint("a window of time needs a date or timestamp column, and one of integers an integer column"));
+        }
+        Ok(Some(column).filter(|column| self.syntax.can_compare(column)))
+    }
+
+    fn in_window(
+        &self,
+        bind: &mut Binder<'_>,
+        column: &DbColumn,
+        window: Window,
+        zone: &Zone,
+        exact: bool,
+    ) -> Option<String> {
+        let value = self.value(&column.name);
+        if window.axis == Axis::Time && !exact {
+            let (since, until) = (zone.wall_bound(window.since), zone.wall_bound(window.until));
+            let about = self.syntax.about(bind, &value, since.min(window.since), Some(until.max(window.until)));
+            if about.is_some() {
+                return about;
+            }
+        }
+        Some(within(bind, &value, &window_bounds(window, zone, column.ty?)?))
+    }
+
+    fn at_least(&self, bind: &mut Binder<'_>, column: &DbColumn, from: &Scalar) -> String {
+        let value = self.value(&column.name);
+        let moment = Moment::parse(&from.text).filter(|_| from.ty.is_moment());
+        let newer = match moment.and_then(|moment| self.syntax.about(bind, &value, moment.micros, None)) {
+            Some(about) => about,
+            // A padded column is compared without its spaces.
+            None if from.ty == ColumnType::TEXT => {
+                let [value, from] = [value.clone(), bind.typed(from.text.trim_end_matches(' '), from.ty)];
+                format!("{} >= {}", self.syntax.bytewise(&value), self.syntax.bytewise(&from))
+            }
+            None => format!("{value} >= {}", bind.typed(&from.text, from.ty)),
+        };
+        format!("{newer} OR {value} IS NULL")
+    }
+
+    fn statement(&self, filter: &Filter, list: String, exact: bool, more: More<'_>, end: &str) -> Result<Statement> {
+        let bounds = self.bounds(filter)?;
+        let window = match hull(filter).filter(|_| bounds.is_none()) {
+            Some((name, window, zone)) => self.window_column(name, window, zone)?.map(|column| (column, window, zone)),
+            None => None,
+        };
+        let mut newer = Vec::new();
+        if let Filter::Newer(columns) = filter {
+            for (name, from) in columns {
+                newer.push((self.spec.find(self.columns, name)?, from));
+            }
+        }
+        if !newer.iter().all(|(column, _)| column.ty.is_some() && self.syntax.can_compare(column)) {
+            newer.clear();
+        }
+        Ok(Statement::build(self.syntax, |bind| {
+            let from = self.from(|at| self.bound(bind, &bounds, at));
+            let mut conditions = Vec::from_iter(
+                window.and_then(|(column, window, zone)| self.in_window(bind, column, window, zone, exact)),
+            );
+            if !newer.is_empty() {
+                conditions.push(joined(&newer, " OR ", |(column, from)| self.at_least(bind, column, from)));
+            }
+            conditions.extend(more(bind));
+            let filter = joined(&conditions, " AND ", |condition| format!("({condition})"));
+            format!("SELECT {list} FROM {from}{}{filter}{end}", if filter.is_empty() { "" } else { " WHERE " })
+        }))
+    }
+
+    /// At least the rows of the filter, for the reader.
+    pub fn rows(&self, filter: &Filter, columns: &[DbColumn], more: More<'_>, end: &str) -> Result<Statement> {
+        let list = joined(columns, ", ", |column| self.syntax.output(self.value(&column.name), column));
+        let mut statement = self.statement(filter, list.clone(), false, more, end)?;
+        // A database may drop the ORDER BY of a subquery, so a query that needs nothing added is sent as it is.
+        let plain = joined(self.columns, ", ", |column| self.value(&column.name));
+        let inner = statement
+            .sql
+            .strip_prefix(&format!("SELECT {plain} FROM (\n"))
+            .and_then(|sql| sql.strip_suffix("\n) AS q"));
+        if let Some(inner) = inner.filter(|_| self.syntax.drops_inner_order()) {
+            statement.sql = inner.to_owned();
+        }
+        Ok(statement)
+    }
+
+    pub fn keys(&self, filter: &Filter, keys: &[String], more: More<'_>, end: &str) -> Result<Statement> {
+        self.statement(filter, joined(keys, ", ", |key| self.syntax.key_output(self.value(key))), false, more, end)
+    }
+
+    /// Just the rows of the filter, as they are stored. `None` if one statement cannot give that.
+    pub fn exact(&self, filter: &Filter, columns: &[DbColumn]) -> Result<Option<Statement>> {
+        let is_exact = match (filter, hull(filter)) {
+            (Filter::All, _) => true,
+            (Filter::Windows { windows, .. }, _) if self.has_bounds() => windows.len() == 1,
+            (_, Some((name, window, zone))) => self.window_column(name, window, zone)?.is_some_and(|column| {
+                column.native.is_some() && column.ty.is_some_and(|ty| ty.is_moment() || ty.is_integer())
+            }),
+            _ => false,
+        };
+        let list = joined(columns, ", ", |column| self.value(&column.name));
+        is_exact.then(|| self.statement(filter, list, true, &|_| Vec::new(), "")).transpose()
+    }
+
+    /// Queries for the number of NULLs in a column, its greatest integer, and a value that is in no window.
+    pub fn census(&self, column: &DbColumn, axis: Axis, counts: bool) -> [Option<Statement>; 3] {
+        let (value, from) = (self.value(&column.name), self.from(|_| String::new()));
+        let is_number = counts && axis == Axis::Integer && column.ty.is_some_and(ColumnType::is_number);
+        let stray =
+            self.syntax.stray(&value, column, axis).filter(|_| counts || column.ty.is_some_and(ColumnType::is_moment));
+        [
+            counts.then(|| format!("SELECT count(*) FROM {from} WHERE {value} IS NULL")),
+            is_number.then(|| format!("SELECT {} FROM {from}", self.syntax.key_output(format!("max({value})")))),
+            stray.map(|stray| format!("SELECT {value} FROM {from} WHERE {stray} LIMIT 1")),
+        ]
+        .map(|sql| sql.map(Statement::from))
+    }
+}

@@ -1,0 +1,34 @@
+//! Takes a server's URL apart. A password may have any character in it but `?`, which must be percent-encoded.
+
+use percent_encoding::percent_decode_str;
+
+/// All but `hosts` is decoded.
+pub struct Url<'a> {
+    pub user: String,
+    pub password: String,
+    pub hosts: &'a str,
+    pub database: String,
+    pub options: Vec<(String, String)>,
+}
+
+impl<'a> Url<'a> {
+    /// An error says what is wrong, and repeats no part of the URL.
+    pub fn parse(url: &'a str) -> Result<Self, &'static str> {
+        let rest = url.split_once("://").ok_or("must have `//` after the colon")?.1;
+        let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (user_info, address) = address.rsplit_once('@').unwrap_or(("", address));
+        let (hosts, database) = address.split_once('/').unwrap_or((address, ""));
+        let (user, password) = user_info.split_once(':').unwrap_or((user_info, ""));
+        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+
+        let mut options = Vec::new();
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            // A `?` in a password puts the rest of it here, so an option's name is shown only if it looks like one.
+            let is_name = |key: &str| key.bytes().all(|byte| byte.is_ascii_lowercase() || matches!(byte, b'_' | b'-'));
+            let pair = pair.split_once('=').filter(|(key, _)| is_name(key));
+            let (key, value) = pair.filter(|_| !query.contains('@') || address.contains('/')).ok_or("is malformed")?;
+            options.push((key.to_owned(), decoded(value)));
+        }
+        Ok(Self { user: decoded(user), password: decoded(password), hosts, database: decoded(database), options })
+    }
+}

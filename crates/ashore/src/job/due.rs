@@ -1,0 +1,123 @@
+//! Asks the destination and the source what the planner needs to know.
+
+use ashore_core::destination::Snapshot;
+use ashore_core::model::Input;
+use ashore_core::names::shown;
+use ashore_core::schedule::Schedule;
+use ashore_core::source::{Census, Survey};
+use ashore_core::validate::reloads_fully;
+use ashore_core::window::{Axis, Ranges};
+use ashore_core::{Error, Result, counted};
+
+use super::Job;
+use crate::planner::{Done, Due};
+
+pub fn windowless(rows: u64) -> Option<String> {
+    (rows > 0).then(|| format!("left out, with NULL in the window column: {}", counted(rows, "row")))
+}
+
+impl Job<'_> {
+    pub async fn due(&mut self, done: &mut Done) -> Result<(Snapshot, Due)> {
+        let (request, model) = (self.request.clone(), self.request.model);
+        let snapshot = self.destination.inspect(&self.table, model.state).await?;
+        let notice = request.check(&snapshot)?;
+        let mut due = match &request.schedule {
+            Some(schedule) if reloads_fully(&model.target) => {
+                let census = self.census(schedule.ends_with_source()).await?;
+                let range = request.range(schedule, census.greatest, self.is_database());
+                request.with_all_windows(self.unwindowed(&snapshot, done).await?, range)?
+            }
+            Some(schedule) if self.is_database() => self.database_windows(schedule, &snapshot, done).await?,
+            Some(schedule) => self.file_windows(schedule, &snapshot, done).await?,
+            None => self.unwindowed(&snapshot, done).await?,
+        };
+        if request.replay.is_some() {
+            self.check_replay(&snapshot, &mut due).await?;
+        }
+        if request.schedule.is_some() && !due.loads.is_empty() {
+            due.notices.extend(windowless(self.census(true).await?.nulls));
+        }
+        due.notices.extend(notice);
+        Ok((snapshot, due))
+    }
+
+    pub(super) async fn survey(&self, snapshot: &Snapshot, lists_all: bool) -> Result<Survey> {
+        let request = &self.request;
+        let folders = |last| match &request.model.source {
+            Input::Files(spec) if !lists_all => request.earliest_folder(spec, last),
+            _ => None,
+        };
+        self.source.survey(request.known(&snapshot.state), &folders).await
+    }
+
+    async fn unwindowed(&self, snapshot: &Snapshot, done: &Done) -> Result<Due> {
+        let request = &self.request;
+        for column in
+            request.model.watermark.iter().filter(|_| self.census.is_none()).flat_map(|watermark| &watermark.columns)
+        {
+            self.source.census(column, Axis::Time, false).await?;
+        }
+        match (self.survey(snapshot, false).await?, &request.model.source) {
+            (Survey::Files { files, mut notices, .. }, Input::Files(spec)) => {
+                let is_full = reloads_fully(&request.model.target);
+                let due = if is_full { request.all_files(spec, files) } else { request.new_files(spec, files, done) }?;
+                notices.extend(due.notices);
+                Ok(Due { notices, ..due })
+            }
+            _ => Ok(request.whole(&snapshot.state, self.is_database())),
+        }
+    }
+
+    async fn census(&mut self, is_needed: bool) -> Result<Census> {
+        let axis = self.request.schedule.as_ref().and_then(|schedule| schedule.axis);
+        if let Some((column, axis)) =
+            self.request.scope_column().zip(axis).filter(|_| is_needed && self.census.is_none())
+        {
+            self.census = Some(self.source.census(&column, axis, true).await?);
+        }
+        Ok(self.census.unwrap_or_default())
+    }
+
+    async fn database_windows(&mut self, schedule: &Schedule, snapshot: &Snapshot, done: &mut Done) -> Result<Due> {
+        let census = self.census(schedule.ends_with_source()).await?;
+        self.range = self.request.range(schedule, census.greatest, true);
+        let Some(range) = self.range else { return Ok(Due::default()) };
+        self.request.database_windows(schedule, range, &snapshot.state.progress, done)
+    }
+
+    /// Under `append`, a replay may only fill a range that the table has nothing in.
+    async fn check_replay(&self, snapshot: &Snapshot, due: &mut Due) -> Result<()> {
+        let (request, Some(replay)) = (&self.request, &self.request.replay) else { return Ok(()) };
+        let chunks: Ranges = due.loads.iter().filter_map(|work| work.window()).collect();
+        let name = request.cleaned(&replay.column);
+        if let Some((first, stored)) = chunks.iter().next().zip(snapshot.state.progress.watermark.get(&name))
+            && replay.saves_watermark
+            && Axis::parse(stored, &request.zone()).is_ok_and(|(_, stored)| stored < first.since)
+            && snapshot.state.progress.replays.is_empty()
+        {
+            due.notices.push(format!(
+                "the watermark is at {stored}, so saving it passes over any rows between that and the replay"
+            ));
+        }
+        let column = snapshot.basis.columns.iter().flatten().find(|column| request.cleaned(&column.name) == name);
+        let Some(column) = column.filter(|_| request.appends()) else { return Ok(()) };
+        for chunk in chunks.iter() {
+            if self.destination.has_rows_in(&self.table, column, chunk, &request.zone()).await? {
+                let message = format!(
+                    "the table has rows with {} in {chunk}, which appending again duplicates",
+                    shown(&column.name)
+                );
+                if !replay.allows_duplicates {
+                    // Another run of this replay may have added them since the state was read.
+                    let has_moved =
+                        self.destination.inspect(&self.table, false).await?.basis.version != snapshot.basis.version;
+                    let error = if has_moved { Error::transient(message) } else { Error::usage(message) };
+                    return Err(error.with_hint("pass --allow-duplicates, or delete those rows first"));
+                }
+                due.notices.push(message);
+                break;
+            }
+        }
+        Ok(())
+    }
+}

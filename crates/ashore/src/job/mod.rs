@@ -1,0 +1,136 @@
+//! One model with its connectors: finds what is due, and turns a piece of it into a load.
+
+mod due;
+mod plan;
+mod prepare;
+mod reset;
+mod spooled;
+mod status;
+mod upstream;
+
+use std::sync::Arc;
+
+use ashore_core::destination::{Defaults, Destination};
+use ashore_core::model::{DatabaseRows, Input, Materialization};
+use ashore_core::names::{shown, table_name};
+use ashore_core::resolve::{Environment, Resolved};
+use ashore_core::source::{Census, Source};
+use ashore_core::template::Template;
+use ashore_core::validate::{load_id, query};
+use ashore_core::window::Window;
+use ashore_core::{Error, Result, new_id};
+pub use due::windowless;
+pub use plan::Planned;
+pub use prepare::Prepared;
+use spooled::Spooled;
+pub use upstream::{Gate, Upstream};
+
+use crate::connectors;
+use crate::planner::Request;
+
+pub struct Job<'a> {
+    pub request: Request<'a>,
+    pub source: Box<dyn Source>,
+    pub destination: Arc<dyn Destination>,
+    /// Without the destination's defaults until `connect` has been called.
+    pub table: Resolved,
+    pub environment: Environment,
+    pub run_id: String,
+    pub upstreams: Vec<Upstream<'a>>,
+    /// The range of the last plan's windows.
+    pub range: Option<Window>,
+    /// Taken once a run.
+    census: Option<Census>,
+    /// The rows of a source that cannot be asked for one window.
+    pub spooled: Option<Spooled>,
+}
+
+pub fn done_already(load_id: &str) -> String {
+    format!("the load {} has been applied before", shown(load_id))
+}
+
+impl<'a> Job<'a> {
+    pub fn new(
+        request: Request<'a>,
+        destination: Arc<dyn Destination>,
+        environment: &Environment,
+        run_id: &str,
+    ) -> Result<Self> {
+        Ok(Self {
+            source: connectors::source(request.model, &|_| String::new())?,
+            table: Resolved::new(request.model, environment, &Defaults::default(), &destination.limits())?,
+            request,
+            destination,
+            environment: environment.clone(),
+            run_id: run_id.to_owned(),
+            upstreams: Vec::new(),
+            range: None,
+            census: None,
+            spooled: None,
+        })
+    }
+
+    pub fn is_view(&self) -> bool {
+        self.request.model.materialization == Materialization::View
+    }
+
+    pub fn is_database(&self) -> bool {
+        matches!(self.request.model.source, Input::Database(_))
+    }
+
+    /// Finds the table's full name.
+    pub async fn locate(&mut self) -> Result<Defaults> {
+        let defaults = self.destination.defaults().await?;
+        self.table = Resolved::new(self.request.model, &self.environment, &defaults, &self.destination.limits())?;
+        Ok(defaults)
+    }
+
+    /// Finds the names of the table and of its upstreams.
+    pub async fn connect(&mut self) -> Result<()> {
+        let (model, defaults) = (self.request.model, self.locate().await?);
+        if let Input::Database(input) = &model.source
+            && let DatabaseRows::Table(name) = &input.rows
+            && connectors::same_database(&input.connection, &model.target.connection)
+        {
+            let (schema, name) = table_name(name)?;
+            if self.destination.quoted(schema.or(defaults.schema).as_deref(), &name) == self.name(None) {
+                return Err(Error::usage(format!("{} is both the source and the target", self.table))
+                    .with_hint("name another table"));
+            }
+        }
+        for upstream in &mut self.upstreams {
+            upstream.locate(model, &self.environment).await?;
+        }
+        if self.is_database() {
+            self.source = connectors::source(model, &|name| self.name(name))?;
+        }
+        Ok(())
+    }
+
+    /// The SQL for a `ref`, or for `this`.
+    fn name(&self, name: Option<&str>) -> String {
+        match self.upstreams.iter().find(|upstream| Some(&*upstream.name) == name) {
+            Some(upstream) => upstream.quoted(),
+            None => self.destination.quoted(self.table.schema.as_deref(), &self.table.name),
+        }
+    }
+
+    pub fn hook(&self, sql: &str) -> Result<String> {
+        Ok(Template::parse(sql)?.with_names(|name| self.name(name)).sql(|_| String::new()))
+    }
+
+    pub fn view_sql(&self) -> String {
+        query(self.request.model).unwrap_or_default().with_names(|name| self.name(name)).sql(|_| String::new())
+    }
+
+    /// The id that the user gave the load, or a new one.
+    pub fn load_id(&self) -> String {
+        load_id(self.request.model).map_or_else(new_id, str::to_owned)
+    }
+
+    pub fn can_reread(&self) -> bool {
+        self.spooled
+            .as_ref()
+            .map_or_else(|| self.source.can_reread(), |spooled| spooled.is_whole() || self.source.can_reread())
+    }
+}

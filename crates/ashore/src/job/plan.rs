@@ -1,0 +1,114 @@
+//! What a run of one model would do.
+
+use std::collections::HashMap;
+
+use ashore_core::Result;
+use ashore_core::destination::Explanation;
+use ashore_core::model::Method;
+use ashore_core::names::listed;
+use ashore_core::source::Depth;
+use ashore_core::validate::reloads_fully;
+use ashore_core::window::Ranges;
+
+use super::{Job, Prepared, done_already};
+use crate::Cancel;
+use crate::planner::{Done, Work};
+use crate::report::{LoadPlan, ModelPlan};
+
+/// What a model that has loads due would be ready for once they are done.
+pub struct Planned {
+    /// `None` if it would be ready for any window.
+    pub coverage: Option<Ranges>,
+}
+
+impl Job<'_> {
+    pub async fn plan(mut self, cancel: &Cancel, planned: &mut HashMap<String, Planned>) -> ModelPlan {
+        let model = self.request.model;
+        let mut plan = ModelPlan {
+            model: model.name.clone(),
+            table: self.table.to_string(),
+            full_name: None,
+            write_mode: if self.is_view() { "view".to_owned() } else { model.target.write_mode.to_string() },
+            full_reload: reloads_fully(&model.target),
+            before: Vec::new(),
+            loads: Vec::new(),
+            after: Vec::new(),
+            notices: Vec::new(),
+            error: None,
+        };
+        plan.error = cancel.or(self.fill(&mut plan, planned)).await.err();
+        plan
+    }
+
+    async fn fill(&mut self, plan: &mut ModelPlan, planned: &mut HashMap<String, Planned>) -> Result<()> {
+        self.connect().await?;
+        let model = self.request.model;
+        (plan.table, plan.full_name) = (self.table.to_string(), Some(self.table.full_name()));
+        plan.before = model.before.iter().map(|sql| self.hook(sql)).collect::<Result<_>>()?;
+        plan.after = model.after.iter().map(|sql| self.hook(sql)).collect::<Result<_>>()?;
+        let (gate, now) = (self.gate(planned).await?, self.gate(&HashMap::new()).await?);
+        let load = |blocked, how| LoadPlan { files: Vec::new(), window: None, blocked, how };
+        if gate.blocks(None) {
+            plan.loads.push(load(true, None));
+            plan.notices.push(gate.notice(None));
+            return Ok(());
+        }
+        if self.is_view() {
+            let statements = vec![format!("CREATE VIEW {} AS {}", self.name(None), self.view_sql())];
+            let how = Explanation::new(
+                "view",
+                Method::Pushdown,
+                "a view holds no rows".to_owned(),
+                "wait while it is replaced",
+                statements,
+            );
+            plan.loads.push(load(false, Some(how)));
+            planned.insert(model.name.clone(), Planned { coverage: None });
+            return Ok(());
+        }
+        // A query cannot be described before the tables that it reads exist.
+        let is_early = self.is_database() && now.blocks(None);
+        if is_early {
+            plan.notices
+                .push(format!("its route and SQL are known once {} has been built", listed(now.blockers(None))));
+            self.census = Some(Default::default());
+        }
+        let (snapshot, due) = self.due(&mut Done::default()).await?;
+        plan.notices.extend(due.notices);
+        let mut is_blocked = false;
+        for work in &due.loads {
+            is_blocked = gate.blocks(work.window()) || (is_blocked && self.request.is_ordered());
+            let files = match self.spooled.as_ref().zip(work.window()) {
+                Some((spooled, window)) => spooled.labels(window)?,
+                None => work.parts.iter().map(|part| part.file.label.clone()).collect(),
+            };
+            plan.loads.push(LoadPlan {
+                files,
+                window: work.window().map(|window| window.to_string()),
+                ..load(is_blocked, None)
+            });
+        }
+        plan.notices.extend(
+            due.loads.iter().map(Work::window).find(|window| gate.blocks(*window)).map(|window| gate.notice(window)),
+        );
+        let Some(at) = plan.loads.iter().position(|load| !load.blocked) else { return Ok(()) };
+
+        let id = self.load_id();
+        if !is_early
+            && let Some(Prepared { load, shape, .. }) =
+                self.prepare(&due.loads[at], &due.loads[at + 1..], &snapshot, Depth::Full, &id).await?
+        {
+            plan.loads[at].how = self.destination.explain(&load).await?;
+            if plan.loads[at].how.is_none() {
+                plan.loads.clear();
+                plan.notices.push(done_already(&id));
+            }
+            plan.notices.extend(shape.notices.into_iter().chain(load.layout.notices));
+        }
+        let windows =
+            due.loads.iter().zip(&plan.loads).filter(|(_, load)| !load.blocked).filter_map(|(work, _)| work.window());
+        let coverage = self.request.covers().then(|| snapshot.state.progress.coverage.iter().chain(windows).collect());
+        planned.insert(model.name.clone(), Planned { coverage });
+        Ok(())
+    }
+}

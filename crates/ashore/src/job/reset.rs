@@ -1,0 +1,143 @@
+//! Forgets or sets a model's state, and leaves its rows alone.
+
+use ashore_core::destination::Snapshot;
+use ashore_core::model::Watermark;
+use ashore_core::names::{listed, shown};
+use ashore_core::schedule::Schedule;
+use ashore_core::state::{FileWindows, Offer, Progress, Receipt};
+use ashore_core::validate::is_windowed;
+use ashore_core::watermark::{Scalar, order_type};
+use ashore_core::window::{Ranges, Window};
+use ashore_core::{Error, Result};
+
+use super::Job;
+use crate::Reset;
+use crate::report::Changed;
+
+impl Job<'_> {
+    pub async fn reset(mut self, reset: &Reset) -> Result<Changed> {
+        let (model, has_range) = (self.request.model, reset.since.is_some() || reset.until.is_some());
+        let refuse = |what: &str| {
+            Err(Error::usage(format!("{} has no {what}", model.name))
+                .with_hint("without flags, `reset` forgets all of its state"))
+        };
+        if has_range && !is_windowed(model) {
+            return refuse("windows for --since and --until to apply to");
+        } else if !reset.watermark.is_empty() && model.watermark.is_none() {
+            return refuse("watermark");
+        } else if self.is_view() {
+            return Err(Error::usage(format!("{} is a view, which has no state", model.name)));
+        }
+        self.locate().await?;
+        loop {
+            let snapshot = self.destination.inspect(&self.table, true).await?;
+            let (receipt, mut notices) = match &model.watermark {
+                _ if has_range => self.forget_range(reset, &snapshot)?,
+                Some(watermark) => self.set_watermark(watermark, &reset.watermark, &snapshot)?,
+                None => (Receipt { resets: true, ..Receipt::default() }, vec!["its state is forgotten".to_owned()]),
+            };
+            if self.request.appends() && model.watermark.is_none() && snapshot.basis.columns.is_some() {
+                notices.push(
+                    "the next run appends those rows again, unless you delete them from the table first".to_owned(),
+                );
+            }
+            if self.destination.amend(&self.table, &self.run_id, snapshot.basis.version, &receipt).await? {
+                return Ok(Changed { model: model.name.clone(), table: self.table.to_string(), notices });
+            }
+        }
+    }
+
+    fn forget_range(&self, reset: &Reset, snapshot: &Snapshot) -> Result<(Receipt, Vec<String>)> {
+        let own = self.request.schedule.as_ref();
+        let mut asked =
+            Schedule { zone: self.request.zone(), axis: own.and_then(|own| own.axis), ..Schedule::default() };
+        asked.narrow(reset.since.as_deref(), reset.until.as_deref())?;
+        let range = asked
+            .axis
+            .and_then(|axis| Window::new(axis, asked.since.unwrap_or(i64::MIN), asked.until.unwrap_or(i64::MAX)));
+        let range = range.ok_or_else(|| Error::usage("the range is empty"))?;
+        let mut receipt = Receipt { progress: snapshot.state.progress.clone(), ..Receipt::default() };
+        let forgotten: Ranges = receipt.progress.coverage.within(range).collect();
+        receipt.progress.coverage.remove(range);
+        for mut mark in snapshot.state.files.iter().cloned() {
+            let windows =
+                mark.windows.get_or_insert(FileWindows { span: Some(range.axis.everything()), pending: Vec::new() });
+            if let Some(again) = windows.span.and_then(|span| span.common(range)) {
+                windows.pending.push((0, Ranges::from_iter([again])));
+                receipt.files.push(mark);
+            }
+        }
+        let notice = match forgotten.is_empty() {
+            true => "no window in that range was done".to_owned(),
+            false => format!("forgotten: {}", listed(forgotten.iter().map(|range| range.to_string()))),
+        };
+        Ok((receipt, vec![notice]))
+    }
+
+    /// With no value, all state is forgotten. Either way an append still knows how far the table's rows reach.
+    fn set_watermark(
+        &self,
+        watermark: &Watermark,
+        values: &[String],
+        snapshot: &Snapshot,
+    ) -> Result<(Receipt, Vec<String>)> {
+        let (names, before) =
+            (watermark.columns.iter().map(|name| self.request.cleaned(name)), &snapshot.state.progress);
+        let (names, mut progress): (Vec<_>, _) =
+            (names.collect(), if values.is_empty() { Progress::default() } else { before.clone() });
+        let ty = |name: &str| {
+            let column =
+                snapshot.basis.columns.iter().flatten().find(|column| self.request.cleaned(&column.name) == name);
+            order_type(column?.stored.ty)
+        };
+        for value in values {
+            let named = value
+                .split_once('=')
+                .map(|(name, value)| (self.request.cleaned(name), value))
+                .filter(|(name, _)| names.contains(name));
+            let (name, value) = named
+                .or_else(|| Some((names.first().filter(|_| names.len() == 1)?.clone(), value)))
+                .ok_or_else(|| {
+                    Error::usage(format!("{} does not say which of {} it is for", shown(value), listed(&names)))
+                        .with_hint("write --watermark COLUMN=VALUE, once for each column to set")
+                })?;
+            let value = ty(&name)
+                .map_or_else(|| Ok(value.to_owned()), |ty| Scalar::parse(value, ty).map(|value| value.text))?;
+            progress.watermark.insert(name, value);
+        }
+        if let Some((name, ty)) =
+            names.first().and_then(|name| Some((name, ty(name)?))).filter(|_| self.request.appends())
+        {
+            let reached = before
+                .watermark
+                .get(name)
+                .into_iter()
+                .chain(&before.ahead)
+                .filter_map(|text| Scalar::parse(text, ty).ok());
+            progress.ahead = reached.reduce(Scalar::max).map(|reached| reached.text);
+        }
+        // Until it has run again, its downstreams cannot rely on it.
+        progress.offer = progress.offer.map(|_| Offer::Until(i64::MIN + 1));
+        let notice = match values {
+            [] => "its state is forgotten".to_owned(),
+            _ => format!(
+                "the watermark is {}",
+                listed(progress.watermark.iter().map(|(name, value)| format!("{name} = {value}")))
+            ),
+        };
+        Ok((Receipt { resets: true, progress, ..Receipt::default() }, vec![notice]))
+    }
+
+    pub async fn drop_table(mut self) -> Result<Changed> {
+        self.locate().await?;
+        let neighbours = self.destination.inspect(&self.table, false).await.map(|it| it.neighbours)?;
+        let mut notices = vec![match self.destination.drop_table(&self.table).await? {
+            true => "dropped, with its state".to_owned(),
+            false => "there was nothing to drop".to_owned(),
+        }];
+        notices.extend(
+            (!neighbours.is_empty()).then(|| format!("also loaded by {}, whose state is gone too", listed(neighbours))),
+        );
+        Ok(Changed { model: self.table.model.clone(), table: self.table.to_string(), notices })
+    }
+}

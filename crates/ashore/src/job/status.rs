@@ -1,0 +1,76 @@
+//! Where one model stands, by the destination alone.
+
+use std::collections::HashMap;
+
+use ashore_core::Result;
+use ashore_core::validate::is_windowed;
+use ashore_core::window::{Ranges, Window};
+
+use super::Job;
+use crate::Cancel;
+use crate::status::{LoadState, ModelStatus, Range, Stretch};
+
+impl Job<'_> {
+    pub async fn status(mut self, cancel: &Cancel) -> ModelStatus {
+        let mut status =
+            ModelStatus { model: self.table.model.clone(), table: self.table.to_string(), ..ModelStatus::default() };
+        status.error = cancel.or(self.fill_status(&mut status)).await.err();
+        status
+    }
+
+    async fn fill_status(&mut self, status: &mut ModelStatus) -> Result<()> {
+        self.connect().await?;
+        let (destination, table, model) = (&self.destination, &self.table, self.request.model);
+        let (snapshot, history) = (destination.inspect(table, false).await?, destination.history(table).await?);
+        let (progress, gate) = (snapshot.state.progress, self.gate(&HashMap::new()).await?);
+        (status.table, status.exists) = (table.to_string(), snapshot.basis.columns.is_some());
+        (status.coverage, status.watermark) = (progress.coverage.iter().map(Range::new).collect(), progress.watermark);
+        status.replays = progress
+            .replays
+            .iter()
+            .flat_map(|own| own.done.gaps(own.range).iter().map(Range::new).collect::<Vec<_>>())
+            .collect();
+        (status.loads.applied, status.last_loads, status.errors) = (history.applied, history.loads, history.failures);
+
+        // Where only the source or a run's range could say which windows there are, those between the done ones count.
+        let schedule = self.request.schedule.as_ref().filter(|_| is_windowed(model) && model.state);
+        let hull = progress.coverage.iter().reduce(Window::hull);
+        let range = schedule.and_then(|schedule| {
+            let mut known = schedule.clone();
+            (known.axis, known.since) =
+                (known.axis.or(hull.map(|hull| hull.axis)), known.since.or(hull.map(|hull| hull.since)));
+            self.request.range(&known, hull.map(|hull| hull.until), false).or(hull)
+        });
+        let gaps = range.map(|range| progress.coverage.gaps(range)).unwrap_or_default();
+        status.gaps = gaps.iter().map(Range::new).collect();
+        let mut due: Vec<_> =
+            schedule.map_or(Ok(Vec::new()), |schedule| schedule.cut(&gaps))?.into_iter().map(Some).collect();
+        due.push(None);
+        let mut claimed = destination.claimed(table, &due).await?;
+        let (_, takes_turn) = (due.pop(), claimed.pop().unwrap_or_default());
+        let (failed, has_failed) =
+            (history.unmended.iter().flatten().copied().collect::<Ranges>(), history.unmended.contains(&None));
+        let is_due = has_failed || takes_turn || progress.offer.is_none();
+        if due.is_empty() && is_due {
+            (due, claimed) = (vec![None], vec![false]);
+        }
+        for (at, (window, is_claimed)) in due.into_iter().zip(claimed).enumerate() {
+            // A run that takes turns, and a failure before any load was made, are at the oldest.
+            let state = match () {
+                () if is_claimed || (at == 0 && takes_turn) => LoadState::Running,
+                () if window.is_some_and(|window| failed.meets(window)) || (at == 0 && has_failed) => LoadState::Error,
+                () if gate.blocks(window) => LoadState::Blocked,
+                () => LoadState::Pending,
+            };
+            status.loads.add(state);
+            status.state = status.state.max(state);
+            match (status.windows.last_mut(), window.map(Range::new)) {
+                (Some(last), Some(range)) if last.state == state && last.range.until == range.since => {
+                    (last.range.until, last.windows) = (range.until, last.windows + 1);
+                }
+                (_, range) => status.windows.extend(range.map(|range| Stretch { range, state, windows: 1 })),
+            }
+        }
+        Ok(())
+    }
+}

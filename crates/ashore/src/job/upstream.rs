@@ -1,0 +1,154 @@
+//! The tables that a model reads or waits for, and the windows that they are ready for.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ashore_core::Result;
+use ashore_core::destination::{Defaults, Destination};
+use ashore_core::model::Model;
+use ashore_core::names::{dotted, listed};
+use ashore_core::resolve::{Environment, Resolved};
+use ashore_core::state::{Address, Offer};
+use ashore_core::window::{Axis, Ranges, Window};
+
+use super::{Job, Planned};
+
+pub struct Upstream<'a> {
+    /// As the model's SQL or its `upstream` has it.
+    pub name: String,
+    /// `None` for another project's table.
+    model: Option<&'a Model>,
+    /// Whether it is part of this run.
+    is_selected: bool,
+    /// Where its ledger may be, the likeliest first.
+    destinations: Vec<Arc<dyn Destination>>,
+    found: Option<(Arc<dyn Destination>, Address)>,
+}
+
+impl<'a> Upstream<'a> {
+    pub fn new(
+        name: String,
+        model: Option<&'a Model>,
+        is_selected: bool,
+        destinations: Vec<Arc<dyn Destination>>,
+    ) -> Self {
+        Self { name, model, is_selected, destinations, found: None }
+    }
+
+    /// The catalog in the name of another project's table.
+    fn catalog(&self) -> Option<String> {
+        dotted(&self.name).into_iter().next().filter(|_| self.model.is_none())
+    }
+
+    /// Under a table suffix, it is the suffixed table only if that has been built or is about to be.
+    pub(super) async fn locate(&mut self, downstream: &Model, environment: &Environment) -> Result<()> {
+        let mut foreign = downstream.clone();
+        let mut parts = dotted(&self.name).split_off(1);
+        (foreign.target.name, foreign.target.schema, foreign.target.suffix) = (parts.pop(), parts.pop(), None);
+        let unsuffixed = Environment { table_suffix: None, ..environment.clone() };
+        let has_suffix = environment.table_suffix.as_ref().is_some_and(|suffix| !suffix.is_empty());
+        let mut fallback = None;
+        for destination in &self.destinations {
+            let defaults = if self.model.is_some() { destination.defaults().await? } else { Defaults::default() };
+            for environment in [environment, &unsuffixed].into_iter().skip(usize::from(!has_suffix)) {
+                let table =
+                    Resolved::new(self.model.unwrap_or(&foreign), environment, &defaults, &destination.limits())?;
+                let address = Address { model: self.model.map(|model| model.name.clone()), ..table.address() };
+                let is_meant = self.is_selected
+                    || destination
+                        .published(&address)
+                        .await?
+                        .is_some_and(|it| self.catalog().is_none_or(|own| own == it.catalog));
+                if is_meant {
+                    self.found = Some((destination.clone(), address));
+                    return Ok(());
+                } else if environment.table_suffix.is_none() {
+                    fallback.get_or_insert((destination.clone(), address));
+                }
+            }
+        }
+        self.found = fallback;
+        Ok(())
+    }
+
+    pub(super) fn quoted(&self) -> String {
+        self.found
+            .as_ref()
+            .map(|(destination, at)| destination.quoted(at.schema.as_deref(), &at.name))
+            .unwrap_or_default()
+    }
+}
+
+/// What each upstream is ready for: `None` until it has been loaded, and then the windows inside all of some ranges.
+#[derive(Debug, Default)]
+pub struct Gate(Vec<(String, Option<Vec<Ranges>>)>);
+
+impl Gate {
+    /// The upstreams that a load of this window, or one without, must wait for.
+    pub fn blockers(&self, window: Option<Window>) -> impl Iterator<Item = &String> {
+        // Windows of time say nothing about windows of integers.
+        let allows = move |ranges: &Ranges| {
+            window.is_none_or(|it| ranges.covers(it) || ranges.iter().any(|own| own.axis != it.axis))
+        };
+        self.0
+            .iter()
+            .filter(move |(_, ready)| !ready.as_ref().is_some_and(|all| all.iter().all(allows)))
+            .map(|(name, _)| name)
+    }
+
+    pub fn blocks(&self, window: Option<Window>) -> bool {
+        self.blockers(window).next().is_some()
+    }
+
+    pub fn notice(&self, window: Option<Window>) -> String {
+        let from = window.map(|window| format!(", from {window}")).unwrap_or_default();
+        format!("waiting for {}{from}", listed(self.blockers(window)))
+    }
+}
+
+impl Job<'_> {
+    /// `planned` has what the models before it in a plan would load.
+    pub async fn gate(&self, planned: &HashMap<String, Planned>) -> Result<Gate> {
+        let mut gate = Gate::default();
+        for upstream in &self.upstreams {
+            let Some((destination, address)) = &upstream.found else { continue };
+            let (mut ready, mut queue, mut seen) = (Some(Vec::new()), vec![address.clone()], Vec::new());
+            while let Some(address) = queue.pop() {
+                if let Some(planned) = address.model.as_ref().and_then(|model| planned.get(model)) {
+                    ready.iter_mut().for_each(|all| all.extend(planned.coverage.clone()));
+                    continue;
+                }
+                let catalog = upstream.catalog().filter(|_| seen.is_empty());
+                let published =
+                    destination.published(&address).await?.filter(|it| catalog.is_none_or(|own| own == it.catalog));
+                ready = ready.filter(|_| published.is_some());
+                seen.push(address);
+                for progress in published.into_iter().flat_map(|published| published.progress) {
+                    let ranges = match progress.offer {
+                        Some(Offer::Coverage) => Some(progress.coverage),
+                        Some(Offer::Until(until)) => {
+                            Some(Ranges::from_iter([Window { until, ..Axis::Time.everything() }]))
+                        }
+                        Some(Offer::Upstreams(under)) => {
+                            (queue.extend(under.into_iter().filter(|it| !seen.contains(it))), None).1
+                        }
+                        Some(Offer::All) => None,
+                        None => ready.take().and(None),
+                    };
+                    ready.iter_mut().for_each(|all| all.extend(ranges.clone()));
+                }
+            }
+            gate.0.push((upstream.name.clone(), ready));
+        }
+        Ok(gate)
+    }
+
+    /// The upstreams that a view's own ledger can answer for.
+    pub fn addresses(&self) -> Vec<Address> {
+        let found = self.upstreams.iter().filter_map(|upstream| upstream.found.as_ref());
+        found
+            .filter(|(destination, _)| Arc::ptr_eq(destination, &self.destination))
+            .map(|(_, address)| address.clone())
+            .collect()
+    }
+}

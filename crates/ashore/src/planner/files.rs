@@ -1,0 +1,148 @@
+//! Which files are due, for a model whose loads are not windows.
+
+use std::collections::HashMap;
+
+use ashore_core::model::{Files, OnChangedFile};
+use ashore_core::names::listed;
+use ashore_core::source::{Change, Found, Part};
+use ashore_core::state::{FileMark, State};
+use ashore_core::watermark::Reach;
+use ashore_core::{Error, Result, counted};
+
+use super::{Done, Due, Request, Work};
+
+/// The files that a run takes, each with what it is to the ledger once `on_changed_file` has had its say.
+pub struct Sorted {
+    pub files: Vec<Found>,
+    /// The files that were loaded before, and are too young to be read now.
+    pub young: Vec<String>,
+    pub notices: Vec<String>,
+}
+
+pub fn no_files(spec: &Files) -> Error {
+    Error::input(format!("no file matches {}", spec.path))
+        .with_hint("check the path; to empty the table or the window, load a file that has no rows")
+}
+
+pub fn waits_for(young: &[String]) -> String {
+    format!("the load needs every file, and waits for those younger than `min_age`: {}", listed(young))
+}
+
+impl Request<'_> {
+    /// The earliest date folder to list, given the last one that has been loaded.
+    pub fn earliest_folder(&self, spec: &Files, last: i64) -> Option<i64> {
+        let lookback = spec.lookback.as_ref().or(self.model.watermark.as_ref().and_then(|it| it.lookback.as_ref()));
+        // A folder with a date to come must not hide those before it.
+        let last = last.min(self.clock());
+        let back = lookback.and_then(|lookback| Reach::new(lookback).ok()?.before(last, self.clock()));
+        Some(back.unwrap_or(last)).filter(|_| !self.reload && self.replay.is_none())
+    }
+
+    fn is_young(&self, spec: &Files, found: &Found) -> bool {
+        let age = found.modified.map(|modified| self.now.duration_since(modified).unwrap_or_default());
+        spec.min_age.zip(age).is_some_and(|(least, age)| age < least)
+    }
+
+    /// Leaves out the files that are too young or are to be skipped, and refuses one that would double rows.
+    pub fn sort(&self, spec: &Files, files: Vec<Found>) -> Result<Sorted> {
+        let doubles = self.appends() && self.model.watermark.is_none();
+        let again = self.reload || self.replay.is_some();
+        let mut sorted = Sorted { files: Vec::new(), young: Vec::new(), notices: Vec::new() };
+        let (mut left, mut refused, mut skipped, mut changed, mut first_young) =
+            (Vec::new(), Vec::new(), Vec::new(), 0, None);
+        for found in files {
+            let (is_unchanged, label) = (matches!(found.change, Change::Unchanged(_)), found.file.label.clone());
+            // Once a later date folder has been loaded, that of a young file would not be listed again.
+            let is_held = first_young.zip(found.dated).is_some_and(|(young, own)| own > young)
+                && matches!(found.change, Change::New);
+            if is_held || (self.is_young(spec, &found) && !is_unchanged) {
+                first_young = first_young.or(found.dated);
+                sorted.young.extend((!matches!(found.change, Change::New)).then(|| label.clone()));
+                left.push(label);
+                continue;
+            }
+            match (&found.change, spec.on_changed_file) {
+                (Change::Changed, Some(OnChangedFile::Skip)) if !again => skipped.push(label),
+                (Change::Changed, None) if doubles && !again => refused.push(label),
+                _ => {
+                    changed += usize::from(
+                        matches!(found.change, Change::Changed)
+                            || (self.reload && !matches!(found.change, Change::New)),
+                    );
+                    sorted.files.push(found);
+                }
+            }
+        }
+        if !refused.is_empty() {
+            let message =
+                format!("changed since it was loaded, so appending it could double rows: {}", listed(refused));
+            return Err(Error::input(message).with_hint(
+                "set `on_changed_file` (--on-changed-file) to `load` or `skip`, take all files again with --reload, \
+                 or replace the table's rows with --truncate",
+            ));
+        }
+        for (files, what) in
+            [(left, "younger than `min_age`, and left for the next run"), (skipped, "changed, and skipped")]
+        {
+            sorted.notices.extend((!files.is_empty()).then(|| format!("{what}: {}", listed(files))));
+        }
+        if changed > 0 && (doubles || (self.appends() && self.reload)) {
+            sorted.notices.push(format!("{} will be appended again, which duplicates rows", counted(changed, "file")));
+        }
+        Ok(sorted)
+    }
+
+    /// A full reload reads every file, since the rows of one that it left out would be gone.
+    pub fn all_files(&self, spec: &Files, files: Vec<Found>) -> Result<Due> {
+        let young: Vec<_> =
+            files.iter().filter(|found| self.is_young(spec, found)).map(|found| found.file.label.clone()).collect();
+        if files.is_empty() {
+            return Err(no_files(spec));
+        } else if !young.is_empty() {
+            return Ok(Due { notices: vec![waits_for(&young)], ..Due::default() });
+        }
+        let parts = files.into_iter().map(|found| Part { file: found.file, after: None }).collect();
+        Ok(Due { loads: vec![Work { parts, ..Work::new(self.in_turn()) }], ..Due::default() })
+    }
+
+    pub fn new_files(&self, spec: &Files, mut files: Vec<Found>, done: &Done) -> Result<Due> {
+        // A file that the ledger has forgotten since went with a table that was dropped.
+        files.retain(|found| {
+            !done.files.contains(&found.file.path) || (self.model.state && matches!(found.change, Change::New))
+        });
+        for found in &mut files {
+            // Only some rows were taken from a file that was loaded by window.
+            if let Change::Unchanged(mark) | Change::Grown(mark) = &found.change
+                && mark.windows.as_ref().is_some_and(|windows| !windows.pending.is_empty())
+            {
+                found.change = Change::Changed;
+            }
+        }
+        let Sorted { files, notices, .. } = self.sort(spec, files)?;
+        // An append tells rows at the watermark apart by counting them, which it cannot do in half a file.
+        let takes_whole = self.reload || (self.appends() && self.model.watermark.is_some());
+        let parts = files.into_iter().filter_map(|Found { file, change, .. }| match change {
+            Change::Unchanged(_) if !self.reload => None,
+            Change::Grown(mark) if !takes_whole => Some(Part { file, after: Some(mark) }),
+            _ => Some(Part { file, after: None }),
+        });
+        let (parts, size) = (parts.collect::<Vec<_>>(), spec.files_per_load.map_or(usize::MAX, |size| size.get()));
+        let work = |parts: &[Part]| Work { parts: parts.to_vec(), is_last: false, ..Work::new(self.in_turn()) };
+        let mut loads: Vec<_> = parts.chunks(size).map(work).collect();
+        loads.last_mut().into_iter().for_each(|last| last.is_last = true);
+        Ok(Due { loads, windows: 0, notices })
+    }
+
+    /// Says which newly appended files have the content of one that was appended before, as a moved file does.
+    pub fn copies(&self, state: &State, read: &[FileMark]) -> Option<String> {
+        if !self.appends() || self.reload || self.schedule.is_some() || self.model.watermark.is_some() {
+            return None;
+        }
+        let known: HashMap<_, _> =
+            state.files.iter().filter(|mark| mark.records > 0).map(|mark| (&mark.hash, &mark.path)).collect();
+        let copies: Vec<_> =
+            read.iter().filter_map(|mark| Some(format!("{} (as {})", mark.path, known.get(&mark.hash)?))).collect();
+        (!copies.is_empty())
+            .then(|| format!("the same content was appended before under another path: {}", listed(copies)))
+    }
+}

@@ -1,0 +1,146 @@
+//! Where a load with a watermark starts, and where it leaves the watermark.
+
+use ashore_core::destination::Overlap;
+use ashore_core::layout::Layout;
+use ashore_core::names::shown;
+use ashore_core::sieve::{Marker, Tally};
+use ashore_core::source::{Filter, Shape};
+use ashore_core::state::Progress;
+use ashore_core::types::ColumnType;
+use ashore_core::validate::reloads_fully;
+use ashore_core::watermark::{Reach, Scalar, order_type};
+use ashore_core::{Error, Result};
+
+use super::Request;
+
+/// The watermark columns of one load.
+#[derive(Debug, Clone, Default)]
+pub struct Watermarks {
+    columns: Vec<Column>,
+    /// See `Progress::ahead`.
+    ahead: Option<Scalar>,
+}
+
+#[derive(Debug, Clone)]
+struct Column {
+    /// Cleaned.
+    name: String,
+    marker: Marker,
+    stored: Option<Scalar>,
+}
+
+fn greater(a: Option<Scalar>, b: Option<Scalar>) -> Option<Scalar> {
+    [a, b].into_iter().flatten().reduce(Scalar::max)
+}
+
+impl Watermarks {
+    pub fn new(
+        request: &Request<'_>,
+        layout: &Layout,
+        shape: &Shape,
+        progress: &Progress,
+        is_database: bool,
+    ) -> Result<Self> {
+        let (mut this, Some(watermark)) = (Self::default(), &request.model.watermark) else {
+            return Ok(Self::default());
+        };
+        let (is_full, reach) =
+            (reloads_fully(&request.model.target), watermark.lookback.as_ref().map(Reach::new).transpose()?);
+        let mut has_reach = reach.is_none();
+        for (number, (name, own)) in watermark.columns.iter().zip(&layout.watermark).enumerate() {
+            // A source that has no columns has no rows either.
+            let Some(at) = layout.position(own) else { return Ok(Self::default()) };
+            let (name, written) = (request.cleaned(name), &layout.written[at]);
+            // A database filters by its own type, so the values must be ordered by that.
+            let declared = shape
+                .columns
+                .iter()
+                .find(|column| is_database && column.name == written.source)
+                .and_then(|column| column.ty);
+            let ty = order_type(declared.unwrap_or(written.column.stored.ty)).ok_or_else(|| {
+                Error::input(format!("the watermark column {} has a type whose values have no order", shown(&name)))
+                    .with_hint("use a number, a date, a time, text or a UUID")
+            })?;
+            let read = |text: Option<&String>, what: &str| {
+                let value = text.map(|text| Scalar::parse(text, ty)).transpose();
+                value.map_err(|error| {
+                    error
+                        .context(format!("{what} of {}", shown(&name)))
+                        .with_hint("mend `begin`, or use `ashore reset`")
+                })
+            };
+            let stored = read(progress.watermark.get(&name).filter(|_| !is_full), "the stored watermark")?;
+            let begin = read(watermark.begin.get(number).or(watermark.begin.first()), "`begin`")?;
+            if number == 0 {
+                this.ahead = read(progress.ahead.as_ref().filter(|_| !is_full), "the stored watermark")?;
+            }
+            let back = reach.zip(stored.as_ref()).and_then(|(reach, stored)| reach.from(stored, request.clock()));
+            has_reach |= back.is_some() || (stored.is_none() && may_reach(reach, ty));
+            let from = match (stored.clone(), back) {
+                _ if is_full || request.replay.is_some() => None,
+                (Some(stored), back) if !request.reload => {
+                    let start = greater(back.clone(), back.and(begin));
+                    Some(start.filter(|start| start.key < stored.key).unwrap_or(stored))
+                }
+                _ => begin,
+            };
+            this.columns.push(Column { name, marker: Marker { at, ty, from }, stored });
+        }
+        if !has_reach {
+            return Err(Error::input("the look-back does not fit any watermark column").with_hint(
+                "a length of time or a closing day needs dates or timestamps, and an integer needs numbers",
+            ));
+        }
+        Ok(this)
+    }
+
+    pub fn markers(&self) -> Vec<Marker> {
+        self.columns.iter().map(|column| column.marker.clone()).collect()
+    }
+
+    /// `None` if every row may be new.
+    pub fn filter(&self, layout: &Layout) -> Option<Filter> {
+        let bound =
+            |Column { marker, .. }: &Column| Some((layout.written[marker.at].source.clone(), marker.from.clone()?));
+        self.columns
+            .iter()
+            .map(bound)
+            .collect::<Option<Vec<_>>>()
+            .filter(|bounds| !bounds.is_empty())
+            .map(Filter::Newer)
+    }
+
+    /// The values that an append reads although the table may have rows with them.
+    pub fn overlap(&self, request: &Request<'_>) -> Option<Overlap> {
+        let from = &self
+            .columns
+            .first()
+            .filter(|_| request.appends() && !request.reload && request.replay.is_none())?
+            .marker
+            .from;
+        Some(Overlap {
+            through: greater(from.clone(), self.ahead.clone())?.text,
+            from: from.as_ref().map(|from| from.text.clone()),
+        })
+    }
+
+    /// A watermark never moves back.
+    pub fn advance(&self, request: &Request<'_>, tally: &Tally, progress: &mut Progress) {
+        let saves = request.replay.as_ref().is_none_or(|replay| replay.saves_watermark);
+        for (at, Column { name, stored, .. }) in self.columns.iter().enumerate() {
+            let greatest = tally.greatest.get(at).cloned().flatten();
+            let saved = greater(stored.clone(), greatest.clone().filter(|_| saves));
+            if request.appends() {
+                let ahead = greater(self.ahead.clone(), greatest);
+                progress.ahead = ahead
+                    .filter(|ahead| saved.as_ref().is_none_or(|saved| ahead.key > saved.key))
+                    .map(|ahead| ahead.text);
+            }
+            progress.watermark.extend(saved.map(|saved| (name.clone(), saved.text)));
+        }
+    }
+}
+
+fn may_reach(reach: Option<Reach>, ty: ColumnType) -> bool {
+    if matches!(reach, Some(Reach::Integer(_))) { ty.is_number() } else { ty.is_moment() || ty == ColumnType::TEXT }
+}

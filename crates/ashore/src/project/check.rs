@@ -1,0 +1,118 @@
+//! The rules that span a project's models, and the order that they run in.
+
+use std::collections::HashMap;
+
+use ashore_core::Error;
+use ashore_core::destination::Defaults;
+use ashore_core::model::{Input, Materialization, Method, Model};
+use ashore_core::names::{dotted, shown};
+use ashore_core::resolve::{Environment, Resolved};
+use ashore_core::validate::{self, Problem, reloads_fully, replaces_windows, upstreams};
+
+use super::unknown;
+use crate::connectors;
+
+/// Every mistake in these models, with the position of the model that has it.
+pub fn problems(models: &[Model]) -> Vec<(usize, Problem)> {
+    let environment =
+        Environment { now: jiff::Timestamp::now(), schema_suffix: None, table_suffix: None, staging_schema: None };
+    let (mut all, mut names, mut tables) = (Vec::new(), HashMap::new(), HashMap::new());
+    let known: Vec<_> = models.iter().map(|model| &*model.name).collect();
+    for (at, model) in models.iter().enumerate() {
+        let mut found = validate::problems(model);
+        let is_sound = found.is_empty();
+        let mut add = |key: &str, error| found.push(Problem { key: key.to_owned(), error });
+        if names.insert(&model.name, at).is_some() {
+            add("", Error::usage(format!("two models are named {}", shown(&model.name))));
+        }
+        connectors::source(model, &|_| String::new())
+            .err()
+            .into_iter()
+            .filter(|_| is_sound)
+            .for_each(|error| add("source.path", error));
+        for name in
+            upstreams(model).iter().filter(|name| !known.contains(&&***name) && !(2..=3).contains(&dotted(name).len()))
+        {
+            add(
+                if model.upstream.contains(name) { "upstream" } else { "source.query" },
+                unknown("model", name, known.iter().copied()),
+            );
+        }
+        if let Input::Database(input) = &model.source
+            && model.materialization == Materialization::View
+            && !connectors::same_database(&input.connection, &model.target.connection)
+        {
+            add(
+                "source.connection",
+                Error::usage("a view reads the database that it is in").with_hint("remove the source's connection"),
+            );
+        }
+        if let Some(why) =
+            connectors::pushdown_obstacle(model).filter(|_| is_sound && model.target.method == Method::Pushdown)
+        {
+            add(
+                "target.method",
+                Error::usage(format!("`method` is `pushdown`, and {why}")).with_hint("set `method: auto`"),
+            );
+        }
+        let limits = connectors::destination(&model.target.connection).map(|destination| destination.limits());
+        match limits.map(|limits| (Resolved::new(model, &environment, &Defaults::default(), &limits), limits)) {
+            Err(error) => add("target.connection", error),
+            Ok((Err(error), _)) if is_sound => add("target.name", error),
+            Ok((Err(_), _)) => {}
+            Ok((Ok(table), limits)) => {
+                let name =
+                    if limits.case_sensitive { table.to_string() } else { table.to_string().to_ascii_lowercase() };
+                let first: &Model = tables.entry((&model.target.connection, name)).or_insert(model);
+                let deletes = |model: &Model| {
+                    replaces_windows(&model.target)
+                        || reloads_fully(&model.target)
+                        || model.materialization == Materialization::View
+                };
+                if first.name != model.name && (deletes(first) || deletes(model)) {
+                    let error =
+                        Error::usage(format!("the table {table} is also loaded by the model {}", shown(&first.name)));
+                    add("target", error.with_hint("models that share a table may only append or upsert"));
+                }
+            }
+        }
+        all.extend(found.into_iter().map(|problem| (at, problem)));
+    }
+    if let Err(cycle) = order(&edges(models)) {
+        let names: Vec<_> = cycle.iter().chain(&cycle[..1]).map(|at| known[*at]).collect();
+        let error = Error::usage(format!("models depend on each other: {}", names.join(" -> ")));
+        let error = error.with_hint("remove a `ref` or an `upstream`; a model reads its own table as {{ this }}");
+        all.push((cycle[0], Problem { key: "upstream".to_owned(), error }));
+    }
+    all
+}
+
+/// For each model, the positions of its upstreams in the project.
+pub fn edges(models: &[Model]) -> Vec<Vec<usize>> {
+    let places: HashMap<_, _> = models.iter().enumerate().map(|(at, model)| (&*model.name, at)).collect();
+    models
+        .iter()
+        .map(|model| upstreams(model).iter().filter_map(|name| places.get(&**name).copied()).collect())
+        .collect()
+}
+
+/// The positions as they are written, but with each after its upstreams. An error has the positions of a cycle.
+pub fn order(edges: &[Vec<usize>]) -> Result<Vec<usize>, Vec<usize>> {
+    let (mut order, mut is_placed) = (Vec::new(), vec![false; edges.len()]);
+    for start in 0..edges.len() {
+        let mut path = vec![start];
+        while let Some(&at) = path.last().filter(|_| !is_placed[start]) {
+            match edges[at].iter().find(|next| !is_placed[**next]) {
+                Some(next) => match path.iter().position(|on_path| on_path == next) {
+                    Some(first) => return Err(path.split_off(first)),
+                    None => path.push(*next),
+                },
+                None => {
+                    is_placed[at] = true;
+                    order.extend(path.pop());
+                }
+            }
+        }
+    }
+    Ok(order)
+}

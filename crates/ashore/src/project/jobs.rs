@@ -1,0 +1,260 @@
+//! Selects a project's models, and checks that the run's options suit them.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use ashore_core::destination::Destination;
+use ashore_core::model::{Connection, Input, Materialization, Model, WriteMode};
+use ashore_core::names::listed;
+use ashore_core::resolve::schema_suffix;
+use ashore_core::schedule::Schedule;
+use ashore_core::tags::Selector;
+use ashore_core::validate::{self, is_windowed, query, reloads_fully, replaces_windows, upstreams, window_column};
+use ashore_core::{Error, Result, new_id};
+
+use super::{Project, check, unknown};
+use crate::job::{Job, Upstream};
+use crate::planner::{Replayed, Request};
+use crate::{Replay, RunOptions, connectors};
+
+/// Those that the model lists, and those that its table's name gives, without suffixes.
+fn tags(model: &Model, destination: &dyn Destination) -> Vec<String> {
+    let (target, defaults) = (&model.target, destination.likely_defaults());
+    let catalog = Some(target.catalog.clone().unwrap_or(defaults.catalog));
+    let parts = [
+        catalog,
+        target.schema.clone().or(defaults.schema),
+        Some(target.name.clone().unwrap_or_else(|| model.name.clone())),
+    ];
+    let parts: Vec<_> = parts.into_iter().flatten().collect();
+    let dotted = (1..=parts.len()).flat_map(|length| parts.windows(length)).map(|parts| parts.join("."));
+    model.tags.iter().cloned().chain(["all".to_owned()]).chain(dotted).collect()
+}
+
+/// `None` for a model whose loads are not cut by any window.
+fn schedule(model: &Model, options: &RunOptions) -> Result<Option<Schedule>> {
+    let mut schedule =
+        model.windows.as_ref().map_or_else(|| Ok(Schedule::default()), Schedule::new).map_err(|(_, error)| error)?;
+    if !is_windowed(model) {
+        return Ok(Some(schedule).filter(|schedule| schedule.since.is_some()));
+    }
+    schedule.latest = options.latest;
+    schedule.narrow(options.since.as_deref(), options.until.as_deref()).map_err(|error| error.context(&model.name))?;
+    Ok(Some(schedule))
+}
+
+impl Project {
+    /// The selected models in their order. `builds` says whether they are about to be run.
+    pub(super) fn jobs(&self, options: &RunOptions, builds: bool) -> Result<Vec<Job<'_>>> {
+        let models: HashMap<_, _> = self.models.iter().map(|model| (&*model.name, model)).collect();
+        let names = || self.models.iter().map(|model| &*model.name);
+        Error::all(
+            options
+                .models
+                .iter()
+                .filter(|name| !models.contains_key(&***name))
+                .map(|name| unknown("model", name, names())),
+        )?;
+        // An empty expression is none, since that is how a scheduler passes an unset variable.
+        let selector =
+            options.tags.as_deref().filter(|tags| !tags.trim().is_empty()).map(Selector::parse).transpose()?;
+        let (now, run_id) = (options.now.unwrap_or_else(SystemTime::now), new_id());
+        let environment = options.environment(now)?;
+        let mut destinations: Vec<(&Connection, Arc<dyn Destination>)> = Vec::new();
+        let mut destination = |connection| {
+            if let Some((_, known)) =
+                destinations.iter().find(|(known, _)| connectors::same_database(known, connection))
+            {
+                return Ok::<_, Error>(known.clone());
+            }
+            let new = connectors::destination(connection)?;
+            destinations.push((connection, new.clone()));
+            Ok(new)
+        };
+
+        let mut selected = Vec::new();
+        for model in
+            self.models.iter().filter(|model| options.models.is_empty() || options.models.contains(&model.name))
+        {
+            let own = destination(&model.target.connection)?;
+            let reloads = selector.as_ref().map_or(Some(false), |selector| selector.select(&tags(model, &*own)));
+            selected.extend(reloads.map(|reloads| (model, own, reloads || options.reload)));
+        }
+        if selected.is_empty() && selector.is_some() {
+            return Err(Error::usage("the tags match no model").with_hint("check --tags and the variable TAGS"));
+        }
+        let built: BTreeSet<_> = selected.iter().filter(|_| builds).map(|(model, ..)| &model.name).collect();
+        let jobs = selected.into_iter().map(|(model, own, reload)| {
+            let request = Request { model, schedule: schedule(model, options)?, reload, now, replay: None };
+            let mut job = Job::new(request, own.clone(), &environment, &run_id)?;
+            for name in upstreams(model) {
+                let upstream = models.get(&*name).copied();
+                let places = match (upstream, &model.source) {
+                    (Some(upstream), _) => vec![destination(&upstream.target.connection)?],
+                    (None, Input::Database(input)) => {
+                        destination(&input.connection).into_iter().chain([own.clone()]).collect()
+                    }
+                    (None, _) => vec![own.clone()],
+                };
+                job.upstreams.push(Upstream::new(name.clone(), upstream, built.contains(&name), places));
+            }
+            Ok(job)
+        });
+        let jobs: Vec<Result<Job<'_>>> = jobs.collect();
+        Error::all(jobs.iter().filter_map(|job| job.as_ref().err().cloned()))?;
+        jobs.into_iter().collect()
+    }
+
+    /// For each job, the positions of those that it depends on, also through models that are not among them.
+    pub(super) fn dependencies(&self, jobs: &[Job<'_>]) -> Vec<Vec<usize>> {
+        let places: HashMap<_, _> = jobs.iter().enumerate().map(|(at, job)| (&job.request.model.name, at)).collect();
+        let mut all: Vec<BTreeSet<usize>> = Vec::new();
+        for edges in check::edges(&self.models) {
+            let through =
+                |at: &usize| all[*at].iter().chain(places.get(&self.models[*at].name)).copied().collect::<Vec<_>>();
+            all.push(edges.iter().flat_map(through).collect());
+        }
+        let own = self.models.iter().zip(all).filter(|(model, _)| places.contains_key(&model.name));
+        own.map(|(_, after)| after.into_iter().collect()).collect()
+    }
+
+    fn lacks_suffix(&self, job: &Job<'_>, options: &RunOptions) -> bool {
+        self.require_suffix && !options.production && schema_suffix(job.request.model, &job.environment).is_none()
+    }
+
+    /// The job of a command that changes one model.
+    pub(super) fn one(&self, model: &str, options: &RunOptions) -> Result<Job<'_>> {
+        if options.has_range() || options.reload || !options.models.is_empty() || options.tags.is_some() {
+            return Err(Error::usage("the options that select models and windows for a run do not apply here"));
+        }
+        let mut options = options.clone();
+        options.models = vec![model.to_owned()];
+        let job = self.jobs(&options, false)?.pop().ok_or_else(|| Error::internal("a model has no job"))?;
+        match self.lacks_suffix(&job, &options) {
+            true => Err(Error::usage(format!("{model}: {}", SUFFIX.0)).with_hint(SUFFIX.1)),
+            false => Ok(job),
+        }
+    }
+
+    pub(super) fn replaying(&self, model: &str, replay: &Replay, options: &RunOptions) -> Result<Job<'_>> {
+        let mut job = self.one(model, options)?;
+        let (request, model) = (&job.request, job.request.model);
+        let (watermark, windows) = (
+            model.watermark.as_ref().and_then(|it| it.columns.first()),
+            window_column(model).filter(|_| is_windowed(model)),
+        );
+        let column = replay.chunk_column.as_deref().or(watermark.map(String::as_str)).or(windows).unwrap_or_default();
+        let is_other = windows.is_some_and(|own| request.cleaned(own) != request.cleaned(column));
+        let is_tied = replaces_windows(&model.target)
+            || request.appends()
+            || query(model).is_some_and(|query| query.has_bounds());
+        let is_untracked = matches!(model.source, Input::Files(_)) && watermark.is_none() && windows.is_none();
+        let refusals = [
+            (model.materialization == Materialization::View, "a view holds no rows to replay", "replay its upstreams"),
+            (
+                reloads_fully(&model.target),
+                "a full reload reads the whole source, and cannot be replayed",
+                "use `ashore run`",
+            ),
+            (column.is_empty(), "the model has no column to replay by", "pass --chunk-column"),
+            (is_other && is_tied, "this model can be replayed only by its window column", "leave out --chunk-column"),
+            (
+                replay.save_watermark && watermark.is_none(),
+                "the model has no watermark to save",
+                "leave out --save-watermark",
+            ),
+            (
+                replay.allow_duplicates && model.target.write_mode != WriteMode::Append,
+                "only `append` makes duplicates",
+                "leave out --allow-duplicates",
+            ),
+            (
+                is_untracked && request.appends() && !replay.allow_duplicates,
+                "a run would append the replayed rows again with their files",
+                "pass --allow-duplicates",
+            ),
+            (validate::load_id(model).is_some(), "a load id names one load, and a replay makes many", "remove it"),
+        ];
+        if let Some((_, what, hint)) = refusals.into_iter().find(|(applies, ..)| *applies) {
+            return Err(Error::usage(format!("{}: {what}", model.name)).with_hint(hint));
+        }
+        let own = request.schedule.clone().filter(|_| !is_other).unwrap_or_default();
+        let mut schedule = Schedule { zone: request.zone(), axis: own.axis, grid: own.grid, ..Schedule::default() };
+        schedule.narrow(Some(&replay.start), Some(&replay.end))?;
+        if let Some(chunk) = &replay.chunk {
+            schedule.step(Some(chunk)).map_err(|error| error.context("--chunk"))?;
+        }
+        let replayed = Replayed {
+            column: column.to_owned(),
+            saves_watermark: replay.save_watermark,
+            allows_duplicates: replay.allow_duplicates,
+        };
+        (job.request.schedule, job.request.replay) = (Some(schedule), Some(replayed));
+        Ok(job)
+    }
+
+    /// The jobs, if the options suit every one of them.
+    pub(super) fn runnable(&self, options: &RunOptions) -> Result<Vec<Job<'_>>> {
+        let (jobs, has_range) = (self.jobs(options, true)?, options.has_range());
+        let mut errors = Vec::new();
+        let mut refuse = |applies: &dyn Fn(&Job<'_>) -> bool, what: &str, hint: &str| {
+            let names: Vec<_> = jobs.iter().filter(|job| applies(job)).map(|job| &job.table.model).collect();
+            errors.extend(
+                (!names.is_empty()).then(|| Error::usage(format!("{}: {what}", listed(names))).with_hint(hint)),
+            );
+        };
+        let windows =
+            |job: &Job<'_>, applies: &dyn Fn(&Schedule) -> bool| job.request.schedule.as_ref().is_some_and(applies);
+        refuse(&|job| self.lacks_suffix(job, options), SUFFIX.0, SUFFIX.1);
+        refuse(
+            &|job| {
+                windows(job, &|own| own.grid.is_none() && (own.since.is_none() || own.until.is_none() || own.latest))
+            },
+            "without `windows.every`, a run needs a window",
+            "pass --since and --until together",
+        );
+        refuse(
+            &|job| windows(job, &|own| own.grid.is_some() && own.since.is_none() && !own.latest),
+            "the windows have no start",
+            "set `windows.begin`, or pass --since or --latest",
+        );
+        let cannot_tell = |job: &Job<'_>| {
+            let model = job.request.model;
+            query(model).is_some_and(|query| query.has_bounds()) || (reloads_fully(&model.target) && !job.is_database())
+        };
+        refuse(
+            &|job| windows(job, &|own| own.grid.is_some() && own.ends_with_source()) && cannot_tell(job),
+            "these windows of integers have no end, and the source cannot be asked for its greatest value",
+            "set `windows.end`, or pass --until",
+        );
+        refuse(
+            &|job| has_range && reloads_fully(&job.request.model.target),
+            "a full reload reads the whole source, and takes no range",
+            "leave out --since, --until and --latest, or name only the models that have windows",
+        );
+        refuse(
+            &|job| job.request.reload && validate::load_id(job.request.model).is_some(),
+            "--reload cannot redo a load that has an id",
+            "give it a new id",
+        );
+        let reads_stdin = |job: &Job<'_>| matches!(&job.request.model.source, Input::Files(files) if files.is_stdin());
+        let readers = jobs.iter().filter(|job| reads_stdin(job)).count();
+        refuse(
+            &|job| readers > 1 && reads_stdin(job),
+            "only one model in a run can read standard input",
+            "name one of them",
+        );
+        let takes_range =
+            jobs.iter().any(|job| is_windowed(job.request.model) || reloads_fully(&job.request.model.target));
+        refuse(
+            &|_| has_range && !takes_range,
+            "--since, --until and --latest apply only to windows",
+            "leave them out; `ashore replay` loads a range of any model",
+        );
+        Error::all(errors).map(|()| jobs)
+    }
+}
+
+const SUFFIX: (&str, &str) =
+    ("this project requires a schema suffix", "pass --schema-suffix, or --production to write the real tables");

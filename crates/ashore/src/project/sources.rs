@@ -1,0 +1,83 @@
+//! The `source` of a model in a project file.
+
+use ashore_core::Error;
+use ashore_core::model::{DatabaseInput, DatabaseRows, Files, Input, Lookback, Model, Watermark, WriteMode};
+
+use super::decode::Decoder;
+use super::document::Node;
+use super::models::{Surroundings, connection};
+
+const FILE_KEYS: [&str; 5] = ["path", "format", "on_changed_file", "min_age", "files_per_load"];
+const DATABASE_KEYS: [&str; 5] = ["table", "query", "connection", "dsn_env_var", "chunk_rows"];
+
+pub fn lookback(decoder: &mut Decoder, parent: &Node) -> Option<Lookback> {
+    let node = parent.get("lookback")?;
+    if !node.is_map() {
+        return decoder.text(node).map(Lookback::Length);
+    }
+    decoder.keys(node, &["closing_day"]);
+    decoder.required(node, "closing_day")?;
+    decoder.number(node, "closing_day", "a day of the month").map(Lookback::ClosingDay)
+}
+
+/// Gives the model its source and its watermark.
+pub fn decode(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>, model: &mut Model) {
+    let known: Vec<_> = FILE_KEYS.into_iter().chain(DATABASE_KEYS).chain(["watermark", "lookback"]).collect();
+    if !decoder.keys(node, &known) {
+        return;
+    }
+    let block = node.get("watermark").filter(|block| decoder.keys(block, &["columns", "begin", "lookback"]));
+    // The narrowest that has the key decides, so `lookback: null` turns a wider one off.
+    let own = block.into_iter().chain([node]).find(|place| place.entry("lookback").is_some());
+    let mut lookback = own.and_then(|place| lookback(decoder, place));
+    let kinds: Vec<_> = ["path", "table", "query"].into_iter().filter(|key| node.get(key).is_some()).collect();
+    let [kind] = kinds[..] else {
+        return decoder.report(&node.spot, Error::usage("a source needs one of `path`, `table` and `query`"));
+    };
+    let foreign = if kind == "path" { DATABASE_KEYS } else { FILE_KEYS };
+    for entry in foreign.iter().filter(|key| node.get(key).is_some()).filter_map(|key| node.entry(key)) {
+        decoder.report(
+            &entry.spot,
+            Error::usage(format!("`{}` has no effect on a source with `{kind}`", entry.key)).with_hint("remove it"),
+        );
+    }
+
+    let text = decoder.required_text(node, kind).unwrap_or_else(|| "?".to_owned());
+    let mut has_columns = block.is_some();
+    if kind == "path" {
+        let mut files = Files::new(text);
+        (files.base, files.root) = (node.get("path").map(|path| path.spot.folder()), Some(around.root.to_owned()));
+        (files.format, files.on_changed_file) = (decoder.word(node, "format"), decoder.word(node, "on_changed_file"));
+        files.min_age = decoder.parsed(node, "min_age", Files::parse_age);
+        files.files_per_load = decoder.number(node, "files_per_load", "a number from 1 up");
+        // Date folders are a watermark of their own, whose look-back doubles nothing, since the ledger knows each file.
+        has_columns &= !files.has_date_folders() || block.is_some_and(|block| block.get("columns").is_some());
+        if !has_columns || (files.has_date_folders() && model.target.write_mode == WriteMode::Append) {
+            files.lookback = lookback.take();
+        }
+        model.source = Input::Files(files);
+    } else {
+        let is_named = node.get("connection").or(node.get("dsn_env_var")).is_some();
+        let named = is_named.then(|| connection(decoder, node, around)).flatten();
+        let rows = if kind == "table" { DatabaseRows::Table(text) } else { DatabaseRows::Query(text) };
+        let mut input = DatabaseInput::new(
+            named.as_ref().map_or(&model.target.connection, |named| &named.connection).clone(),
+            rows,
+        );
+        input.chunk_rows = decoder.number(node, "chunk_rows", "a number from 1 up");
+        if let Some(entry) = node.entry("lookback").filter(|_| lookback.is_some() && !has_columns) {
+            decoder.report(
+                &entry.spot,
+                Error::usage("`lookback` has no effect without a watermark")
+                    .with_hint("for windows, set `windows.lookback`"),
+            );
+        }
+        lookback = if own.is_some() { lookback } else { named.and_then(|named| named.lookback) };
+        model.source = Input::Database(input);
+    }
+    if let Some(block) = block.filter(|_| has_columns) {
+        let mut watermark = Watermark::new(decoder.list(block, "columns", Decoder::text));
+        (watermark.begin, watermark.lookback) = (decoder.list(block, "begin", Decoder::text), lookback);
+        model.watermark = Some(watermark);
+    }
+}

@@ -1,0 +1,138 @@
+//! One load, and every way that an attempt at it can end.
+
+use std::time::Duration;
+
+use ashore_core::destination::{Begin, Commit, Committed, Load, Snapshot, Turn};
+use ashore_core::model::Staging;
+use ashore_core::source::Depth;
+use ashore_core::{Cause, Error, ErrorKind, Result, fault};
+
+use super::Runner;
+use crate::job::Prepared;
+use crate::planner::{Read, Work};
+use crate::transfer::transfer;
+
+/// How often the destination is asked again what became of a commit.
+const QUESTIONS: u32 = 7;
+
+/// How a load ended without an error.
+pub enum Outcome {
+    Applied(Committed),
+    DoneAlready,
+    /// The source has no columns, and there is no table.
+    Nothing,
+    /// Another run has its window.
+    Busy,
+    Conflict,
+}
+
+impl Runner<'_> {
+    /// Starts with the cheap guesses, that a sample shows the types and that keys are distinct, and drops each that
+    /// turns out wrong.
+    pub(super) async fn load(&mut self, work: &Work, later: &[Work], snapshot: &Snapshot) -> Result<Outcome> {
+        let (id, mut depth, mut keys_repeat) = (self.load_id(work.window()), Depth::Sample, false);
+        loop {
+            let prepared = self.job.prepare(work, later, snapshot, depth, &id);
+            let Some(mut prepared) = self.options.cancel.or(prepared).await? else { return Ok(Outcome::Nothing) };
+            prepared.load.waits = work.turn != Turn::Window || self.is_patient || snapshot.basis.columns.is_none();
+            if keys_repeat {
+                prepared.load.keys_may_repeat = Some("the source has several rows for one key");
+            }
+            let guessed = prepared.shape.sampled && prepared.shape.columns.iter().any(|column| column.ty.is_some());
+            match self.attempt(work, &prepared, snapshot).await {
+                Err(error) if error.is(Cause::Misfit) && guessed && depth == Depth::Sample => depth = Depth::Full,
+                Err(error)
+                    if error.is(Cause::NeedsStaging) && matches!(prepared.load.target.staging, Staging::Never) =>
+                {
+                    return Err(
+                        error.with_hint("to keep the last row of each key, the load must stage; set `staging: auto`")
+                    );
+                }
+                Err(error) if error.is(Cause::NeedsStaging) && !keys_repeat => keys_repeat = true,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn attempt(&mut self, work: &Work, prepared: &Prepared, snapshot: &Snapshot) -> Result<Outcome> {
+        let (load, cancel) = (&prepared.load, &self.options.cancel);
+        let mut open = match cancel.or(self.job.destination.begin(load)).await? {
+            Begin::Open(open) => open,
+            Begin::AlreadyCommitted => return Ok(Outcome::DoneAlready),
+            Begin::Conflict => return Ok(Outcome::Conflict),
+            Begin::Busy => return Ok(Outcome::Busy),
+        };
+        prepared.shape.notices.iter().chain(&load.layout.notices).for_each(|notice| self.notice(notice.clone()));
+        self.has_read = true;
+        let job = &self.job;
+        let filled = cancel.or(async {
+            fault::pause(fault::BEGUN).await;
+            let mut transferred = transfer(job, work, prepared, &mut *open, self.options).await?;
+            transferred.notices.extend(job.request.copies(&snapshot.state, &transferred.marks));
+            let (watermarks, tally) = (&prepared.watermarks, &transferred.tally);
+            let read =
+                Read { files: transferred.marks, watermarks, tally, is_database: job.is_database(), range: job.range };
+            open.prepare(&job.request.receipt(work, &snapshot.state.progress, read)).await?;
+            transferred.notices.extend(open.notices());
+            fault::pause(fault::PREPARED).await;
+            // The last moment at which a cancellation counts.
+            cancel.or(async { Ok(transferred.notices) }).await
+        });
+        match filled.await {
+            Ok(notices) => notices.into_iter().for_each(|notice| self.notice(notice)),
+            Err(error) => {
+                open.abort().await;
+                return Err(error);
+            }
+        }
+
+        let lost = || Commit::Unknown(Error::transient("the connection was lost in the commit"));
+        let mut commit =
+            if fault::fire(fault::LOSE_COMMIT).is_some() { (drop(open), lost()).1 } else { open.commit().await? };
+        if fault::fire(fault::LOSE_REPLY).is_some() {
+            commit = lost();
+        }
+        fault::pause(fault::COMMITTED).await;
+        match commit {
+            Commit::Committed(committed) => Ok(Outcome::Applied(committed)),
+            Commit::AlreadyCommitted => Ok(Outcome::DoneAlready),
+            Commit::Conflict => Ok(Outcome::Conflict),
+            Commit::Unknown(error) => self.settle(load).await?.map(Outcome::Applied).ok_or(error),
+        }
+    }
+
+    /// Finds out whether a commit whose reply was lost took place.
+    async fn settle(&mut self, load: &Load) -> Result<Option<Committed>> {
+        let (mut failures, cancel) = (0, &self.options.cancel);
+        let ask = async {
+            loop {
+                match self.job.destination.settle(load).await {
+                    Err(error) if error.kind() == ErrorKind::Transient && failures < QUESTIONS => failures += 1,
+                    result => return result,
+                }
+                back_off(failures).await?;
+            }
+        };
+        cancel.or(ask).await.map_err(|error| {
+            let why = if error.kind() == ErrorKind::Interrupted { "the run was interrupted" } else { error.message() };
+            let is_repeatable = load.turn != Turn::Free
+                && !(self.job.is_database()
+                    && self.job.request.appends()
+                    && load.window.is_none()
+                    && load.layout.watermark.is_empty());
+            let hint = match is_repeatable {
+                true => "run again: the load is done only if it is missing".to_owned(),
+                false => format!("it did if the table {}.receipts has that load id", load.table.ledger_schema),
+            };
+            Error::new(ErrorKind::Unsettled, format!("cannot tell whether load {} committed: {why}", load.id))
+                .with_hint(hint)
+        })
+    }
+}
+
+/// Doubles from about a fifth of a second, up to a minute. The jitter keeps runs that collided from colliding again.
+pub async fn back_off(failures: u32) -> Result<()> {
+    let longest = (100 << failures.min(10)).min(60_000);
+    tokio::time::sleep(Duration::from_millis(fastrand::u64(longest / 2..=longest))).await;
+    Ok(())
+}

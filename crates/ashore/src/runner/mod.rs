@@ -1,0 +1,395 @@
+//! Runs one model: its hooks, and its loads in order, planning again whenever the plan goes stale.
+
+mod attempt;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use ashore_core::destination::{Cell, Committed, Continuity, RowSink, Snapshot, Turn, ViewLoad};
+use ashore_core::state::{Failure, Offer, Progress, Receipt};
+use ashore_core::window::Window;
+use ashore_core::{Error, ErrorKind, Result, counted};
+use attempt::{Outcome, back_off};
+
+use crate::job::{Job, done_already};
+use crate::options::{Event, RunOptions};
+use crate::planner::{Done, Work};
+use crate::report::{ModelReport, Status};
+
+/// How often in a row a plan may go stale although nobody commits.
+const CONFLICTS: u32 = 200;
+/// After this many windows in a row have failed with one message, the rest would too.
+const ALIKE: usize = 3;
+
+pub struct Runner<'a> {
+    job: Job<'a>,
+    options: &'a RunOptions,
+    /// Set when a load of any model has failed, and the run is to stop at that.
+    halt: &'a AtomicBool,
+    report: ModelReport,
+    done: Done,
+    /// The id of each load that has been tried and has not committed, and how many of its attempts have failed.
+    ids: HashMap<Option<Window>, (String, u32)>,
+    /// The load that is being tried. `None` between loads.
+    current: Option<Option<Window>>,
+    /// The failures in a row that were not of a load.
+    setbacks: u32,
+    /// Whether it waits for a window that another run has claimed. It does once no other is left.
+    is_patient: bool,
+    has_read: bool,
+    /// The errors of the windows that it has gone on from.
+    errors: Vec<Error>,
+    /// What is still to go into the errors table.
+    failures: Vec<Failure>,
+    /// The model's version at the last plan, and how many plans in a row have had it.
+    stale: (u64, u32),
+}
+
+fn report(job: &Job<'_>) -> ModelReport {
+    ModelReport {
+        model: job.table.model.clone(),
+        table: job.table.to_string(),
+        status: Status::Skipped,
+        loads: Default::default(),
+        rows: Default::default(),
+        seconds: 0.0,
+        notices: Vec::new(),
+        error: None,
+    }
+}
+
+/// The report of a model that is not started.
+pub fn hold_back(job: &Job<'_>, options: &RunOptions, why: String) -> ModelReport {
+    let mut report = ModelReport { status: Status::Blocked, ..report(job) };
+    options.emit(Event::Notice { model: &report.model, text: &why });
+    (report.loads.blocked, report.notices) = (1, vec![why]);
+    options.emit(Event::ModelEnded { report: &report });
+    report
+}
+
+pub async fn run<'a>(job: Job<'a>, options: &'a RunOptions, halt: &'a AtomicBool) -> ModelReport {
+    let (started, report) = (Instant::now(), report(&job));
+    let (done, ids, current, setbacks, is_patient, has_read, errors, failures, stale) = Default::default();
+    let mut runner = Runner {
+        job,
+        options,
+        halt,
+        report,
+        done,
+        ids,
+        current,
+        setbacks,
+        is_patient,
+        has_read,
+        errors,
+        failures,
+        stale,
+    };
+    let mut result = runner.connect().await;
+    if result.is_ok() {
+        runner.report.table = runner.job.table.to_string();
+        result = runner.run().await;
+        if let Err(error) = &result {
+            runner.note_failure(error);
+        }
+        runner.tidy().await;
+    }
+    let (mut report, mut errors) = (runner.report, runner.errors);
+    errors.extend(result.err());
+    report.loads.failed = errors.len() as u64;
+    report.status = match () {
+        () if !errors.is_empty() => Status::Failed,
+        () if report.loads.blocked > 0 => Status::Blocked,
+        () if report.loads.applied > 0 => Status::Succeeded,
+        () => Status::Skipped,
+    };
+    halt.fetch_or(options.fail_fast && !errors.is_empty(), Ordering::Relaxed);
+    // The errors table has them all.
+    let more = errors.split_off(errors.len().min(10)).len();
+    errors.extend((more > 0).then(|| Error::destination(format!("and {}", counted(more, "more failed window")))));
+    report.error = Error::all(errors).err();
+    report.seconds = (started.elapsed().as_secs_f64() * 1000.0).round() / 1000.0;
+    options.emit(Event::ModelEnded { report: &report });
+    report
+}
+
+struct Discard;
+
+impl RowSink for Discard {
+    fn columns(&mut self, _names: Vec<String>) -> Result<()> {
+        Ok(())
+    }
+
+    fn row(&mut self, _cells: Vec<Cell>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Runner<'_> {
+    fn notice(&mut self, text: String) {
+        if !self.report.notices.contains(&text) {
+            self.options.emit(Event::Notice { model: &self.report.model, text: &text });
+            self.report.notices.push(text);
+        }
+    }
+
+    fn can_try_again(&self) -> bool {
+        !self.has_read || self.job.can_reread()
+    }
+
+    /// The id of a window's load. It lasts until that load commits, so all attempts at it have the same.
+    fn load_id(&mut self, window: Option<Window>) -> String {
+        self.ids.entry(window).or_insert_with(|| (self.job.load_id(), 0)).0.clone()
+    }
+
+    /// Keeps the error for the errors table, and gives the number of the attempt that it ended.
+    fn note_failure(&mut self, error: &Error) -> u32 {
+        let current = self.current.take();
+        let (window, load_id) = (current.flatten(), self.load_id(current.flatten()));
+        let count = current.and_then(|window| self.ids.get_mut(&window)).map_or(&mut self.setbacks, |(_, count)| count);
+        *count += 1;
+        // A run that was told to stop has not failed, and one that was asked wrongly has touched nothing.
+        if !matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::Usage) {
+            let texts =
+                [load_id, self.job.run_id.clone(), error.kind().to_string(), error.message().to_owned(), String::new()];
+            self.failures.push(Failure::new(texts, (*count).into(), window));
+        }
+        *count
+    }
+
+    /// Waits before another attempt, or gives the error back if there is to be none.
+    async fn retry_after(&mut self, error: Error) -> Result<()> {
+        let so_far = self.current.and_then(|window| self.ids.get(&window)).map_or(self.setbacks, |(_, count)| *count);
+        if error.kind() != ErrorKind::Transient || so_far >= self.job.request.model.retries || !self.can_try_again() {
+            return Err(error);
+        }
+        let failures = self.note_failure(&error);
+        self.notice(format!("trying again after: {}", error.message()));
+        self.options.cancel.or(back_off(failures)).await
+    }
+
+    async fn connect(&mut self) -> Result<()> {
+        while let Err(error) = self.options.cancel.or(self.job.connect()).await {
+            self.retry_after(error).await?;
+        }
+        Ok(())
+    }
+
+    /// A hook may not be safe to repeat, so it is never tried again.
+    async fn hooks(&self, key: &str, hooks: &[String]) -> Result<()> {
+        for sql in hooks {
+            let (sql, mut rows) = (self.job.hook(sql)?, Discard);
+            self.options
+                .cancel
+                .or(self.job.destination.query(&sql, &mut rows))
+                .await
+                .map_err(|error| error.context(format!("`{key}`")))?;
+        }
+        Ok(())
+    }
+
+    async fn run(&mut self) -> Result<()> {
+        let (model, mut has_started) = (self.job.request.model, false);
+        loop {
+            let gate = match self.options.cancel.or(self.job.gate(&HashMap::new())).await {
+                Ok(gate) if gate.blocks(None) => {
+                    self.report.loads.blocked = 1;
+                    self.notice(gate.notice(None));
+                    return Ok(());
+                }
+                Ok(gate) => gate,
+                Err(error) => {
+                    self.retry_after(error).await?;
+                    continue;
+                }
+            };
+            if !std::mem::replace(&mut has_started, true) {
+                self.hooks("before", &model.before).await?;
+            }
+            match if self.job.is_view() { self.replace_view().await } else { self.pass(&gate).await } {
+                Ok(true) => break,
+                Ok(false) if self.stale.1 < CONFLICTS && self.can_try_again() => self.current = None,
+                Ok(false) => return Err(Error::transient("another run changed the table first").with_hint("run again")),
+                Err(error) => self.retry_after(error).await?,
+            }
+        }
+        self.current = None;
+        if self.errors.is_empty() && self.report.loads.blocked == 0 {
+            self.hooks("after", &model.after).await
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn replace_view(&mut self) -> Result<bool> {
+        self.current = Some(None);
+        let progress = Progress { offer: Some(Offer::Upstreams(self.job.addresses())), ..Progress::default() };
+        let view = ViewLoad {
+            id: self.load_id(None),
+            run_id: self.job.run_id.clone(),
+            table: self.job.table.clone(),
+            sql: self.job.view_sql(),
+            receipt: Receipt { resets: true, progress, ..Receipt::default() },
+        };
+        self.options
+            .cancel
+            .or(self.job.destination.replace_view(&view))
+            .await?
+            .into_iter()
+            .for_each(|notice| self.notice(notice));
+        self.report.loads.applied += 1;
+        Ok(true)
+    }
+
+    /// Plans, and does what is due. False if it must plan again.
+    async fn pass(&mut self, gate: &crate::job::Gate) -> Result<bool> {
+        let (mut snapshot, due) = self.options.cancel.or(self.job.due(&mut self.done)).await?;
+        let (version, loads) = (snapshot.basis.version, &mut self.report.loads);
+        (self.setbacks, self.stale) = (0, (version, if version == self.stale.0 { self.stale.1 + 1 } else { 0 }));
+        (loads.skipped, loads.blocked) =
+            (due.windows.saturating_sub((due.loads.len() + self.errors.len()) as u64 + loads.applied), 0);
+        due.notices.into_iter().for_each(|notice| self.notice(notice));
+        let (is_ordered, mut has_rivals) = (self.job.request.is_ordered(), false);
+        for (at, work) in due.loads.iter().enumerate() {
+            let (window, later) = (work.window(), &due.loads[at + 1..]);
+            if self.halt.load(Ordering::Relaxed) {
+                self.notice("stopped, since another load has failed".to_owned());
+                self.report.loads.blocked += (later.len() + 1) as u64;
+                return Ok(true);
+            } else if gate.blocks(window) {
+                if self.report.loads.blocked == 0 {
+                    self.notice(gate.notice(window));
+                }
+                self.report.loads.blocked += if is_ordered { later.len() as u64 + 1 } else { 1 };
+                if is_ordered { break } else { continue }
+            }
+            // The load is checked only against commits after its snapshot, so this is where those before are seen.
+            if work.turn == Turn::Window
+                && !work.again
+                && window.is_some_and(|window| snapshot.state.progress.coverage.meets(window))
+                && at > 0
+            {
+                has_rivals = true;
+                continue;
+            }
+            self.current = Some(window);
+            let committed = match self.load(work, later, &snapshot).await {
+                Ok(Outcome::Applied(committed)) => committed,
+                Ok(Outcome::DoneAlready) => {
+                    let id = self.load_id(window);
+                    self.report.loads.skipped += 1;
+                    self.notice(done_already(&id));
+                    return Ok(true);
+                }
+                Ok(Outcome::Nothing) => {
+                    self.notice("the source is empty, so there are no columns to make a table from".to_owned());
+                    continue;
+                }
+                Ok(Outcome::Busy) => {
+                    (has_rivals, self.current) = (true, None);
+                    self.ids.retain(|own, (_, failures)| *own != window || *failures > 0);
+                    continue;
+                }
+                Ok(Outcome::Conflict) => return Ok(false),
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Transient | ErrorKind::Interrupted | ErrorKind::Unsettled) =>
+                {
+                    return Err(error);
+                }
+                // Before it gets to its commit, a load can fail on a rival's rows, or on a table that has changed.
+                Err(_) if self.can_try_again() && self.is_stale(work, &snapshot).await => return Ok(false),
+                Err(error) => {
+                    let alike =
+                        self.errors.iter().rev().take_while(|other| other.message().ends_with(error.message())).count();
+                    let error = window.iter().filter(|_| due.windows > 1).fold(error, Error::context);
+                    if is_ordered || self.options.fail_fast || alike + 1 >= ALIKE || error.kind() == ErrorKind::Usage {
+                        return Err(error);
+                    }
+                    self.note_failure(&error);
+                    self.record_failures().await;
+                    self.errors.push(error);
+                    self.done.failed.extend(window);
+                    continue;
+                }
+            };
+            if !self.applied(work, committed, later.is_empty(), &mut snapshot).await? {
+                return Ok(false);
+            }
+        }
+        // Others' windows are looked at again: a run that had one may have died.
+        self.is_patient |= has_rivals;
+        Ok(!has_rivals)
+    }
+
+    /// Notes a commit, and brings the snapshot up to it. False if the plan does not hold beyond it.
+    async fn applied(
+        &mut self,
+        work: &Work,
+        committed: Committed,
+        is_last: bool,
+        snapshot: &mut Snapshot,
+    ) -> Result<bool> {
+        self.report.loads.applied += 1;
+        self.report.rows += committed.rows;
+        self.done.files.extend(work.parts.iter().map(|part| part.file.path.clone()));
+        self.done.applied.extend(work.window());
+        self.ids.remove(&work.window());
+        self.current = None;
+        self.job.spooled.iter_mut().zip(work.window()).for_each(|(spooled, window)| spooled.marks.committed(window));
+        self.record_failures().await;
+        if is_last {
+            return Ok(true);
+        }
+        *snapshot = match committed.after {
+            Some(after) => *after,
+            None => self.options.cancel.or(self.job.destination.inspect(&self.job.table, false)).await?,
+        };
+        let is_own =
+            Some(snapshot.basis.version) == committed.version && snapshot.basis.continuity != Continuity::Dropped;
+        Ok(is_own || work.turn == Turn::Free)
+    }
+
+    async fn is_stale(&self, work: &Work, snapshot: &Snapshot) -> bool {
+        let Ok(now) = self.options.cancel.or(self.job.destination.inspect(&self.job.table, false)).await else {
+            return false;
+        };
+        let is_overtaken = match (work.turn, work.window()) {
+            (Turn::Free, _) => false,
+            (Turn::Window, Some(window)) => !work.again && now.state.progress.coverage.meets(window),
+            _ => now.basis.version != snapshot.basis.version,
+        };
+        is_overtaken || now.basis.columns != snapshot.basis.columns
+    }
+
+    /// A failure to do so must not hide the error, so it is only tried again later.
+    async fn record_failures(&mut self) {
+        if !self.failures.is_empty() {
+            // A mistyped path should leave nothing behind in a database that ashore has never written to.
+            let sets_up = self.has_read || self.job.is_database();
+            let record = self.job.destination.record_failures(&self.job.table, &self.failures, sets_up);
+            if matches!(tokio::time::timeout(Duration::from_secs(5), record).await, Ok(Ok(()))) {
+                self.failures.clear();
+            }
+        }
+    }
+
+    /// Drops what dead runs left. It comes last, since by then a run that died just before this one is surely gone.
+    async fn tidy(&mut self) {
+        self.record_failures().await;
+        let limit = Duration::from_secs(if self.options.cancel.is_cancelled() { 1 } else { 60 });
+        let (destination, ledger) = (&self.job.destination, &self.job.table.ledger_schema);
+        // The connection may have been cut while it was idle.
+        let clean = async {
+            if let Ok(cleaned) = destination.clean(ledger).await {
+                Ok(cleaned)
+            } else {
+                destination.clean(ledger).await
+            }
+        };
+        let Ok(Ok(cleaned)) = tokio::time::timeout(limit, clean).await else { return };
+        let dropped = cleaned.dropped.into_iter().map(|table| format!("dropped {table}, which a dead run left"));
+        let left = cleaned.left.into_iter().map(|reason| format!("cannot drop a dead run's staging table {reason}"));
+        dropped.chain(left).for_each(|notice| self.notice(notice));
+    }
+}

@@ -1,0 +1,118 @@
+//! Where models stand. Serialised, this is the JSON output of `ashore status`.
+
+use std::collections::BTreeMap;
+
+use ashore_core::Error;
+use ashore_core::state::{Failure, PastLoad};
+use ashore_core::window::Window;
+use serde::Serialize;
+
+/// Where a model stands, as its destination has it. Its source is not asked.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct ModelStatus {
+    /// The model's name.
+    pub model: String,
+    /// Its table, with suffixes.
+    pub table: String,
+    /// Whether the table is there.
+    pub exists: bool,
+    /// The state of its loads that most calls for attention.
+    pub state: LoadState,
+    /// Its loads, by state.
+    pub loads: LoadStates,
+    /// The ranges that its windows have covered.
+    pub coverage: Vec<Range>,
+    /// The ranges of complete windows that are not covered.
+    pub gaps: Vec<Range>,
+    /// The windows in those gaps, by state.
+    pub windows: Vec<Stretch>,
+    /// The stored value of each watermark column.
+    pub watermark: BTreeMap<String, String>,
+    /// What interrupted replays have left to do.
+    pub replays: Vec<Range>,
+    /// Its last ten loads, newest first.
+    pub last_loads: Vec<PastLoad>,
+    /// Its last ten failed attempts, newest first.
+    pub errors: Vec<Failure>,
+    /// Why the status could not be read.
+    #[serde(flatten, serialize_with = "crate::report::error_fields")]
+    pub error: Option<Error>,
+}
+
+/// The state of a load.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LoadState {
+    /// It has committed.
+    #[default]
+    Applied,
+    /// It is due.
+    Pending,
+    /// It waits for an upstream.
+    Blocked,
+    /// A live run has claimed it.
+    Running,
+    /// Its last attempt failed.
+    Error,
+}
+
+impl std::fmt::Display for LoadState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// How many loads are in each [`LoadState`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each field is a state")]
+pub struct LoadStates {
+    pub pending: u64,
+    pub running: u64,
+    pub applied: u64,
+    pub blocked: u64,
+    pub error: u64,
+}
+
+impl LoadStates {
+    pub(crate) fn add(&mut self, state: LoadState) {
+        *match state {
+            LoadState::Applied => &mut self.applied,
+            LoadState::Pending => &mut self.pending,
+            LoadState::Blocked => &mut self.blocked,
+            LoadState::Running => &mut self.running,
+            LoadState::Error => &mut self.error,
+        } += 1;
+    }
+}
+
+/// A range of integers, or of time in UTC.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Range {
+    /// Its start.
+    pub since: String,
+    /// Its end, which is left out.
+    pub until: String,
+}
+
+impl Range {
+    pub(crate) fn new(window: Window) -> Self {
+        Self { since: window.axis.text(window.since), until: window.axis.text(window.until) }
+    }
+}
+
+/// Windows that follow each other and have one state.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Stretch {
+    /// From the start of the first to the end of the last.
+    #[serde(flatten)]
+    pub range: Range,
+    /// Their state.
+    pub state: LoadState,
+    /// How many they are.
+    pub windows: u64,
+}
