@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 import shutil
 import sqlite3
 import statistics
@@ -12,6 +13,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
+from datetime import date, timedelta
 from pathlib import Path
 
 MEMORY_TARGET_MIB = 200
@@ -66,38 +68,105 @@ class Contender:
         return "| " + " | ".join(cells) + " |"
 
 
-def postgres(ashore: str, folder: Path) -> list[Contender]:
-    url = os.environ["ASHORE_TEST_POSTGRES_URL"] + "?sslmode=disable"
-    psql = ["psql", url, "-XqAt", "-v", "ON_ERROR_STOP=1"]
+@dataclass
+class Postgres:
+    """One database on the throwaway server."""
 
-    def sql(*statements: str) -> str:
+    name: str
+
+    @property
+    def url(self) -> str:
+        return os.environ["ASHORE_TEST_POSTGRES_URL"].rsplit("/", 1)[0] + f"/{self.name}?sslmode=disable"
+
+    @property
+    def psql(self) -> list[str]:
+        return ["psql", self.url, "-XqAt", "-v", "ON_ERROR_STOP=1"]
+
+    def sql(self, *statements: str) -> str:
         arguments = [argument for statement in statements for argument in ("-c", statement)]
-        return subprocess.run([*psql, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
+        return subprocess.run([*self.psql, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
 
-    def reset(*more: str) -> Callable[[], object]:
+    def reset(self, *more: str) -> Callable[[], object]:
         drop = "set client_min_messages = warning; drop table if exists t; drop schema if exists z_ashore cascade"
-        return lambda: sql(drop, *more, "checkpoint")
+        return lambda: self.sql(drop, *more, "checkpoint")
 
-    def checksum() -> str:
-        return sql(POSTGRES_CHECKSUM)
+    def checksum(self) -> str:
+        return self.sql(POSTGRES_CHECKSUM)
 
-    empty = CREATE + " with (autovacuum_enabled = off)"
-    copy_csv = f"\\copy t from '{folder}/rows.csv' csv header"
-    reset(empty, copy_csv, f"\\copy t to '{folder}/rows.bin' binary")()
-    copy_binary = f"\\copy t from '{folder}/rows.bin' binary"
+
+TARGET, SOURCE = Postgres("postgres"), Postgres("source")
+EMPTY = CREATE + " with (autovacuum_enabled = off)"
+
+
+def fill_source(folder: Path) -> None:
+    TARGET.sql(f"create database {SOURCE.name}")
+    SOURCE.sql(EMPTY, f"\\copy t from '{folder}/rows.csv' csv header", "vacuum analyze t")
+
+
+def against(floor_name: str, floor_command: list[str], name: str, load: list[str], target: float) -> list[Contender]:
+    floor = Contender(floor_name, floor_command, TARGET.reset(EMPTY), TARGET.checksum)
+    return [
+        floor,
+        Contender(f"{name} to a Postgres table that exists", load, TARGET.reset(EMPTY), TARGET.checksum, floor, target),
+        Contender(f"{name} to a new Postgres table", load, TARGET.reset(), TARGET.checksum, floor, target),
+    ]
+
+
+def files(ashore: str, folder: Path) -> list[Contender]:
+    SOURCE.sql(f"\\copy t to '{folder}/rows.bin' binary")
     contenders = []
     for name, file, copy, label, target in [
-        ("Parquet", "rows.parquet", copy_binary, "binary", 1.2),
-        ("CSV", "rows.csv", copy_csv, "csv", 1.0),
+        ("Parquet", "rows.parquet", f"\\copy t from '{folder}/rows.bin' binary", "binary", 1.2),
+        ("CSV", "rows.csv", f"\\copy t from '{folder}/rows.csv' csv header", "csv", 1.0),
     ]:
-        floor = Contender(f"`psql \\copy ... {label}`", [*psql, "-c", copy], reset(empty), checksum)
-        load = [ashore, "load", str(folder / file), url, "--table", "t"]
-        contenders += [
-            floor,
-            Contender(f"{name} to a Postgres table that exists", load, reset(empty), checksum, floor, target),
-            Contender(f"{name} to a new Postgres table", load, reset(), checksum, floor, target),
-        ]
+        load = [ashore, "load", str(folder / file), TARGET.url, "--table", "t"]
+        contenders += against(f"`psql \\copy ... {label}`", [*TARGET.psql, "-c", copy], name, load, target)
     return contenders
+
+
+def postgres(ashore: str, _folder: Path) -> list[Contender]:
+    ends = [[*SOURCE.psql, "-c", "copy t to stdout binary"], [*TARGET.psql, "-c", "copy t from stdin binary"]]
+    pipe = ["sh", "-c", " | ".join(map(shlex.join, ends))]
+    load = [ashore, "load", SOURCE.url, TARGET.url, "--source-table", "t"]
+    return against("`psql` piped to `psql`, in binary", pipe, "Postgres", load, 1.2)
+
+
+def windows(ashore: str, folder: Path) -> list[Contender]:
+    """A year of small windows, where what counts is the fixed cost of a load."""
+    SOURCE.sql(
+        "create table days as select * from t order by id limit 36500",
+        "update days set ship_date = date '2025-01-01' + (n / 100)::int"
+        " from (select id, row_number() over (order by id) - 1 as n from days) numbered where days.id = numbered.id",
+        "create index on days (ship_date)",
+        "vacuum full analyze days",
+        f"\\copy days to '{folder}/days.csv' csv header",
+    )
+    days = [date(2025, 1, 1) + timedelta(number) for number in range(365)]
+    SOURCE.sql(
+        *(f"\\copy (select * from days where ship_date = '{day}') to '{folder}/{day}.bin' binary" for day in days)
+    )
+    steps = (
+        f"begin;\ndelete from t where ship_date >= '{day}' and ship_date < '{day + timedelta(1)}';\n"
+        f"\\copy t from '{folder}/{day}.bin' binary\ncommit;\n"
+        for day in days
+    )
+    (folder / "days.sql").write_text("".join(steps))
+
+    reset = TARGET.reset(EMPTY, "create index on t (ship_date)")
+    script = [*TARGET.psql, "-f", str(folder / "days.sql")]
+    floor = Contender("A `psql` script of 365 delete, copy and commit steps", script, reset, TARGET.checksum)
+    flags = ["--table", "t", "--mode", "recreate_partition", "--window-column", "ship_date", "--every", "1 day"]
+    flags += ["--since", "2025-01-01", "--until", "2026-01-01", "--now", "2026-01-01"]
+    sources = {
+        "Postgres": [SOURCE.url, TARGET.url, "--source-table", "days"],
+        "CSV": [f"{folder}/days.csv", TARGET.url],
+    }
+    return [floor] + [
+        Contender(
+            f"365 windows of 100 rows from {name}", [ashore, "load", *ends, *flags], reset, TARGET.checksum, floor, 2.0
+        )
+        for name, ends in sources.items()
+    ]
 
 
 def sqlite(ashore: str, folder: Path) -> list[Contender]:
@@ -120,23 +189,27 @@ def sqlite(ashore: str, folder: Path) -> list[Contender]:
     return [floor, Contender("CSV to a SQLite table that exists", load, reset, checksum, floor)]
 
 
+GROUPS = {group.__name__: group for group in [files, postgres, windows, sqlite]}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ashore", required=True, help="the binary to measure")
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS), help="the groups to run")
     arguments = parser.parse_args()
+    if "sqlite" in arguments.only and not shutil.which("sqlite3"):
+        print("SQLite is left out: the sqlite3 command is not installed", file=sys.stderr)
+        arguments.only.remove("sqlite")
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         # In another process, because a child's peak memory starts from its parent's.
         generate = [sys.executable, str(Path(__file__).with_name("generate.py")), name, str(arguments.rows)]
         subprocess.run(generate, check=True)
-        groups = [postgres(arguments.ashore, folder)]
-        if shutil.which("sqlite3"):
-            groups.append(sqlite(arguments.ashore, folder))
-        else:
-            print("SQLite is left out: the sqlite3 command is not installed", file=sys.stderr)
+        fill_source(folder)
+        groups = [GROUPS[name](arguments.ashore, folder) for name in arguments.only]
 
         for number in range(arguments.rounds):
             print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
