@@ -111,10 +111,7 @@ async fn confirm_drop(project: &Project, model: &str, mut options: RunOptions) -
     let Some(status) = project.status(&options).await?.pop() else { return Ok(()) };
     status.error.map_or(Ok(()), Err)?;
     eprint!("Drop {} and its state? [y/N] ", status.table);
-    let mut answer = String::new();
-    if std::io::stdin().read_line(&mut answer).unwrap_or(0) == 0 {
-        eprintln!();
-    }
+    let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_else(|| (eprintln!(), String::new()).1);
     match answer.trim().to_lowercase().as_str() {
         "y" | "yes" => Ok(()),
         _ => Err(Error::usage(format!("{} was not dropped", status.table)).with_hint("answer yes, or pass --yes")),

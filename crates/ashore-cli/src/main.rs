@@ -28,6 +28,10 @@ enum Outcome {
     Blocked = 3,
 }
 
+// A run of small loads spends much of its time allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -46,11 +50,16 @@ fn main() -> ExitCode {
         }
     }));
     let output = Output { json: cli.json };
-    let result = match tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build() {
+    // One thread serves the connections, since waking another costs more than a small load's own work. Large batches
+    // are parsed and converted on others.
+    let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             let cancel = Cancel::default();
             let result = runtime.block_on(async {
-                cancel_on_signal(cancel.clone(), matches!(cli.command, Command::Query { .. } | Command::Drop { .. }));
+                // These two have no load to roll back, and may be held up by their output or their input.
+                if !matches!(cli.command, Command::Query { .. } | Command::Drop { .. }) {
+                    cancel_on_signal(cancel.clone());
+                }
                 commands::execute(cli, output, cancel).await
             });
             // A reader thread of an abandoned load may still be blocked, and has nothing left to save.
@@ -70,7 +79,7 @@ fn main() -> ExitCode {
 
 /// The first Ctrl-C or SIGTERM rolls the open load back. A second does not wait for that, which is safe too: the
 /// destination rolls back when the connection closes.
-fn cancel_on_signal(cancel: Cancel, at_once: bool) {
+fn cancel_on_signal(cancel: Cancel) {
     #[cfg(unix)]
     let mut signals = {
         use tokio::signal::unix::{SignalKind, signal};
@@ -80,7 +89,7 @@ fn cancel_on_signal(cancel: Cancel, at_once: bool) {
         (interrupt, terminate)
     };
     tokio::spawn(async move {
-        for _ in usize::from(at_once)..2 {
+        for _ in 0..2 {
             #[cfg(unix)]
             tokio::select! { _ = signals.0.recv() => {}, _ = signals.1.recv() => {} }
             #[cfg(not(unix))]

@@ -11,7 +11,7 @@ use crate::model::{Method, Target, WriteMode};
 use crate::resolve::Resolved;
 use crate::source::Pushdown;
 use crate::state::{Address, Failure, History, Progress, Receipt, Rows, State};
-use crate::types::TypeName;
+use crate::types::{ColumnType, TypeName};
 use crate::validate::reloads_fully;
 use crate::window::Window;
 use crate::{Error, Result};
@@ -75,8 +75,8 @@ pub trait Destination: Send + Sync {
     /// Drops the staging that dead runs left under this ledger, and never a live run's.
     async fn clean(&self, ledger_schema: &str) -> Result<Cleaned>;
 
-    /// Runs the user's SQL, and streams what it returns.
-    async fn query(&self, sql: &str, sink: &mut dyn RowSink) -> Result<()>;
+    /// Runs each of these pieces of the user's SQL on one connection, and streams what they return.
+    async fn query(&self, sql: &[String], sink: &mut dyn RowSink) -> Result<()>;
 }
 
 /// One attempt at a load. Nothing it does is visible before `commit`, and dropping it abandons it.
@@ -175,8 +175,12 @@ pub struct Load {
     pub waits: bool,
     /// Why the load may not go direct in the hope that its keys are distinct.
     pub keys_may_repeat: Option<&'static str>,
+    /// Whether an upsert leaves the rows alone that a later window has brought, since it should have come before that.
+    pub spares_later: bool,
     /// The rows that an append may bring although the table has them.
     pub overlap: Option<Overlap>,
+    /// Whether the source is in the same database, and so may be reading the table.
+    pub reads_own_database: bool,
     /// Where the rows come from, if they stay in the database.
     pub pushdown: Option<Pushdown>,
 }
@@ -204,10 +208,14 @@ impl Load {
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     }
 
-    /// Who is at work, for a server to show. The id comes first, since a server may cut the text.
     pub fn label(&self) -> String {
-        format!("ashore {} {}", self.id, self.table.model)
+        label(&self.id, &self.table.model)
     }
+}
+
+/// Who is at work, for a server to show. The id comes first, since a server may cut the text.
+pub fn label(load_id: &str, model: &str) -> String {
+    format!("ashore {load_id} {model}")
 }
 
 /// Which commits of its model make a load stale.
@@ -226,6 +234,10 @@ pub enum Turn {
 pub struct Overlap {
     pub from: Option<String>,
     pub through: String,
+    /// The order type that those two are in.
+    pub ty: ColumnType,
+    /// The columns that are the source's primary key, if it has one.
+    pub source_key: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -326,6 +338,11 @@ pub enum Cell {
 pub trait RowSink: Send {
     /// A result begins, with these columns.
     fn columns(&mut self, names: Vec<String>) -> Result<()>;
+
+    #[doc(hidden)]
+    fn wants_types(&self) -> bool {
+        true
+    }
 
     /// Its next row.
     fn row(&mut self, cells: Vec<Cell>) -> Result<()>;

@@ -50,6 +50,8 @@ pub enum Cause {
     OtherColumns,
     /// A window needs files in date folders that were not listed.
     NeedsOldFolders,
+    /// Another run got to the load first.
+    Overtaken,
     /// No server answered.
     Unreachable,
 }
@@ -171,6 +173,12 @@ impl Error {
     #[must_use]
     pub fn context(mut self, context: impl fmt::Display) -> Self {
         self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+
+    #[must_use]
+    pub fn reworded(mut self, change: impl Fn(&str) -> String) -> Self {
+        (self.0.message, self.0.hint) = (change(&self.0.message), self.0.hint.as_deref().map(change));
         self
     }
 

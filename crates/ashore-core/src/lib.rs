@@ -34,6 +34,15 @@ pub fn blocking<T: Send + 'static>(
     async { task.await.unwrap_or_else(|error| Err(Error::internal(error.to_string()))) }
 }
 
+/// As `blocking`, for work on this many bytes. A little is done at once, since waking a thread would take longer.
+pub fn blocking_if_large<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> impl Future<Output = Result<T>> + Send {
+    use futures_util::future::{Either, ready};
+    if bytes < 64 << 10 { Either::Left(ready(work())) } else { Either::Right(blocking(work)) }
+}
+
 /// How many batches a stage works on at once. The cap keeps memory flat on large machines.
 pub fn parallelism() -> usize {
     static CORES: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
@@ -51,4 +60,9 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
         1 => format!("1 {noun}"),
         count => format!("{count} {noun}s"),
     }
+}
+
+/// The size of a batch's values, without the rest of any buffer that it is a slice of.
+pub fn batch_bytes(records: &arrow_array::RecordBatch) -> usize {
+    records.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum()
 }

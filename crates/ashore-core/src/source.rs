@@ -23,9 +23,7 @@ use crate::{Error, Result};
 #[async_trait]
 pub trait Source: Send + Sync {
     /// Lists the source's files in name order, and compares their content with the marks of what was loaded.
-    ///
-    /// `folders` takes the time of the last date folder that has a mark, and gives the earliest that must be listed.
-    async fn survey(&self, known: &[FileMark], folders: &(dyn Fn(i64) -> Option<i64> + Sync)) -> Result<Survey>;
+    async fn survey(&self, known: &[FileMark], folders: Folders<'_>) -> Result<Survey>;
 
     /// The columns of the extent.
     async fn describe(&self, extent: &Extent, depth: Depth) -> Result<Shape>;
@@ -52,6 +50,9 @@ pub trait Source: Send + Sync {
         Ok(None)
     }
 }
+
+/// Takes the times of the date folders that have marks, and gives the earliest that must be listed.
+pub type Folders<'a> = &'a (dyn Fn(&[i64]) -> Option<i64> + Sync);
 
 /// What to read. A source that is not made of files gets no parts.
 #[derive(Debug, Clone, Default)]
@@ -221,6 +222,8 @@ pub struct Shape {
     /// Whether some type is a guess from part of the data.
     pub sampled: bool,
     pub notices: Vec<String>,
+    /// The cleaned names of a source table's primary key.
+    pub primary_key: Vec<String>,
     /// The first file that lists its columns.
     first_listing: Option<String>,
 }
@@ -292,7 +295,7 @@ pub(crate) fn collision(first: &str, second: &str, name: &str) -> Error {
 }
 
 /// A column to read, and the type that it is bound for.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Wanted {
     pub name: String,
     pub ty: ColumnType,

@@ -56,6 +56,8 @@ pub struct FileWindows {
     pub span: Option<Window>,
     /// The rows in these ranges have not been loaded, from this record on. A file that grows gets another entry.
     pub pending: Vec<(u64, Ranges)>,
+    /// Whether no load has yet been of a window in which it has rows.
+    pub is_untouched: bool,
 }
 
 impl FileWindows {
@@ -69,6 +71,7 @@ impl FileWindows {
     }
 
     pub fn loaded(&mut self, window: Window) {
+        self.is_untouched &= self.span.is_none_or(|span| span.common(window).is_none());
         self.pending.iter_mut().for_each(|(_, ranges)| ranges.remove(window));
         self.pending.retain(|(_, ranges)| !ranges.is_empty());
     }
@@ -90,6 +93,8 @@ pub struct Progress {
     pub coverage: Ranges,
     /// The column that those windows are of, and their time zone.
     pub measure: Option<(String, String)>,
+    /// The columns of the watermark that it was last loaded by.
+    pub marked: Vec<String>,
     /// The greatest value of each watermark column.
     pub watermark: BTreeMap<String, String>,
     /// Under `append`, a value beyond the watermark up to which the table may have rows already.
@@ -109,12 +114,11 @@ impl Progress {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Offer {
-    /// Any, since it has no windows of its own.
-    All,
     /// Those in its coverage.
     Coverage,
-    /// Those that ended before this instant, at which it last read all that was new.
-    Until(i64),
+    /// It has no windows of its own. Those inside all of these: what its upstreams were ready for when it read them,
+    /// and under a watermark, the time before it last did.
+    Within(Vec<Ranges>),
     /// Those that all of these are ready for, since it is a view of them.
     Upstreams(Vec<Address>),
 }
@@ -153,8 +157,8 @@ impl Receipt {
     /// The progress to store, given the one that is stored when the load commits.
     pub fn progress_after(&self, stored: &Progress) -> Progress {
         let Some(own) = &self.covers else { return self.progress.clone() };
-        let Progress { offer, measure, .. } = self.progress.clone();
-        Progress { offer, measure, coverage: stored.coverage.iter().chain(own.iter()).collect(), ..stored.clone() }
+        let coverage = stored.coverage.iter().chain(own.iter()).collect();
+        Progress { coverage, replays: stored.replays.clone(), ..self.progress.clone() }
     }
 }
 

@@ -19,17 +19,21 @@ impl Template {
     /// Comments are left alone, and so are other braces in a string, such as those of an array.
     pub fn parse(sql: &str) -> Result<Self> {
         let (mut pieces, mut text, mut rest, mut closer) = (Vec::new(), String::new(), sql, None);
+        // How much of `text` is more than spaces, comments and semicolons, which a subquery cannot end in.
+        let mut end = 0;
         while let Some(c) = rest.chars().next() {
-            let comment = [("--", "\n"), ("/*", "*/")].into_iter().find(|(start, _)| rest.starts_with(start));
-            let length = match comment.filter(|_| closer.is_none()) {
+            let comment =
+                [("--", "\n"), ("/*", "*/")].into_iter().find(|(start, _)| rest.starts_with(start) && closer.is_none());
+            let length = match comment {
                 Some((_, end)) => rest[2..].find(end).map_or(rest.len(), |at| at + 2 + end.len()),
+                None if rest.starts_with("$$") => 2,
                 None => c.len_utf8(),
             };
             if let Some((inside, after)) = rest.strip_prefix("{{").and_then(|rest| rest.split_once("}}")) {
                 match placeholder(inside.trim(), closer == Some('\'')) {
                     Some(piece) => {
                         rest = after;
-                        if closer.is_some() && matches!(piece, Piece::Since | Piece::Until) {
+                        if closer == Some('\'') && matches!(piece, Piece::Since | Piece::Until) {
                             // Quotes around a bound are a habit from tools that paste it into the text.
                             rest = after.strip_prefix('\'').filter(|_| text.ends_with('\'')).ok_or_else(|| {
                                 Error::usage(
@@ -37,8 +41,18 @@ impl Template {
                                 )
                             })?;
                             (_, closer) = (text.pop(), None);
+                            // So is a type before them, as in `date '...'`. The value has its own.
+                            let word = text
+                                .trim_end()
+                                .rsplit(|c: char| !c.is_alphanumeric() && c != '_')
+                                .next()
+                                .unwrap_or_default();
+                            if ["date", "timestamp", "timestamptz"].iter().any(|ty| word.eq_ignore_ascii_case(ty)) {
+                                text.truncate(text.trim_end().len() - word.len());
+                            }
                         }
                         pieces.extend([Piece::Text(std::mem::take(&mut text)), piece]);
+                        end = 0;
                         continue;
                     }
                     None if closer.is_none() => {
@@ -50,13 +64,17 @@ impl Template {
             }
             match closer {
                 None if matches!(c, '\'' | '"' | '`') => closer = Some(c),
-                Some(end) if end == c => closer = None,
+                None if c == '$' && length == 2 => closer = Some(c),
+                Some(end) if end == c && (c != '$' || length == 2) => closer = None,
                 _ => {}
             }
             text.push_str(&rest[..length]);
             rest = &rest[length..];
+            if comment.is_none() && c != ';' && !c.is_whitespace() {
+                end = text.len();
+            }
         }
-        pieces.push(Piece::Text(text.trim_end_matches(|c: char| c == ';' || c.is_whitespace()).to_owned()));
+        pieces.push(Piece::Text(text[..end].to_owned()));
         Ok(Self(pieces))
     }
 
@@ -120,7 +138,8 @@ mod tests {
             ("from {{ref('a')}}, {{ ref( \"b c\" ) }};\n", "from <a>, <b c>"),
             ("x >= {{ since }} and x < '{{ until }}' and y = 'z'", "x >= $0 and x < $1 and y = 'z'"),
             ("'{{1,2},{3,4}}', '{{ this }}'", "'{{1,2},{3,4}}', '<it''s>'"),
-            ("-- it's {{ since }}\n{{ this }} /* {{ x }} */", "-- it's {{ since }}\n<it's> /* {{ x }} */"),
+            ("-- it's {{ since }}\n{{ this }} /* {{ x }} */ y; -- z", "-- it's {{ since }}\n<it's> /* {{ x }} */ y"),
+            ("$$it's$$, x > DATE '{{ since }}'", "$$it's$$, x > $0"),
         ] {
             assert_eq!(expanded(sql).unwrap(), expected);
         }

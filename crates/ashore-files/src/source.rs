@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ashore_core::model::{ColumnNames, Files, Format};
 use ashore_core::secret::redact;
-use ashore_core::source::{Depth, Extent, File, Item, Part, Shape, Source, Survey, Wanted};
+use ashore_core::source::{Depth, Extent, File, Folders, Item, Part, Shape, Source, Survey, Wanted};
 use ashore_core::state::FileMark;
 use ashore_core::{Error, Result, blocking};
 use async_trait::async_trait;
@@ -211,7 +211,7 @@ fn mark(file: &File, bytes: u64, hash: String, records: u64) -> FileMark {
 
 #[async_trait]
 impl Source for FileSource {
-    async fn survey(&self, known: &[FileMark], folders: &(dyn Fn(i64) -> Option<i64> + Sync)) -> Result<Survey> {
+    async fn survey(&self, known: &[FileMark], folders: Folders<'_>) -> Result<Survey> {
         if self.spooled.initialized() || self.is_pipe() {
             if self.spec.min_age.is_some() || self.spec.files_per_load.is_some() || self.spec.on_changed_file.is_some()
             {
@@ -227,7 +227,7 @@ impl Source for FileSource {
             .iter()
             .take_while(|_| spec.has_date_folders())
             .filter_map(|mark| Date::of(&spec.path, &mark.path)?.start());
-        let earliest = dates.max().and_then(folders);
+        let earliest = folders(&dates.collect::<Vec<_>>());
         blocking(move || {
             let mut listing = listing::list(&spec, earliest)?;
             if listing.is_glob && listing.files.is_empty() {

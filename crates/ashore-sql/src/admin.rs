@@ -69,7 +69,13 @@ pub async fn replace_view(pool: &Pool, load: &ViewLoad) -> Result<Vec<String>> {
     let mut statements = now.voiding(&entry);
     // An attempt whose reply was lost may have left a receipt under this id.
     let id = if driver.one(entry.select_receipt(&load.id)).await?.rows.is_empty() { load.id.clone() } else { new_id() };
-    statements.extend(entry.record(record("view", &id, &load.run_id), &load.receipt, &load.receipt.progress, &head));
+    statements.push(entry.set_head(&head));
+    statements.extend(entry.record(
+        record("view", &id, &load.run_id),
+        &load.receipt,
+        &load.receipt.progress,
+        head.version,
+    ));
     driver.run(&statements).await?;
     pool.commit(driver).await.map(|()| notices)
 }
@@ -85,7 +91,8 @@ pub async fn amend(pool: &Pool, table: &Resolved, run_id: &str, version: u64, re
         head.identity.clear();
     }
     let mut statements = now.voiding(&entry);
-    statements.extend(entry.record(record("reset", &new_id(), run_id), receipt, &receipt.progress, &head));
+    statements.push(entry.set_head(&head));
+    statements.extend(entry.record(record("reset", &new_id(), run_id), receipt, &receipt.progress, head.version));
     driver.run(&statements).await?;
     pool.commit(driver).await.map(|()| true)
 }

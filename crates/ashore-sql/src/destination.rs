@@ -139,7 +139,7 @@ impl Destination for SqlDestination {
     }
 
     async fn has_rows_in(&self, table: &Resolved, column: &TableColumn, window: Window, zone: &Zone) -> Result<bool> {
-        let (dialect, scope) = (self.pool.dialect(), Scope::of(column, window, zone)?);
+        let (dialect, scope) = (self.pool.dialect(), Scope::of(column, window, zone, true)?);
         let select = Statement::build(dialect, |bind| {
             let (table, holds) = (dialect.table(&Relation::target(table)), scope.holds(dialect, "t", bind));
             format!("SELECT 1 FROM {table} AS t WHERE {holds} LIMIT 1")
@@ -208,8 +208,12 @@ impl Destination for SqlDestination {
             .await
     }
 
-    async fn query(&self, sql: &str, sink: &mut dyn RowSink) -> Result<()> {
+    async fn query(&self, sql: &[String], sink: &mut dyn RowSink) -> Result<()> {
         // The user's SQL may change the session, so its connection is not used again.
-        self.pool.take().await?.query(sql, sink).await
+        let mut driver = self.pool.take().await?;
+        for sql in sql {
+            driver.query(sql, sink).await?;
+        }
+        Ok(())
     }
 }

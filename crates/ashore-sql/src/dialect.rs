@@ -43,6 +43,15 @@ pub enum IndexKind {
     PrimaryKey,
 }
 
+#[derive(Debug, Clone)]
+pub struct Routine {
+    /// Gives a row if it exists.
+    pub find: Statement,
+    pub create: Statement,
+    /// Gives one row, with a text for each statement: a query's one value, or the number of rows that another changed.
+    pub call: Statement,
+}
+
 /// A method with a body gives standard SQL, or nothing where most databases need nothing.
 pub trait Dialect: Syntax {
     fn traits(&self) -> &Traits;
@@ -59,6 +68,11 @@ pub trait Dialect: Syntax {
     /// Shows `label` to the server's administrators, and gives 1 if it could take the claim at once. Both last until
     /// the transaction ends. `None` where the transaction is its own claim.
     fn try_claim(&self, _key: u64, _label: &str) -> Option<Statement> {
+        None
+    }
+
+    /// These statements as a routine in this schema, where calling one costs less than sending them.
+    fn routine(&self, _schema: &str, _statements: &[Statement]) -> Option<Routine> {
         None
     }
 

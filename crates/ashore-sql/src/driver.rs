@@ -67,6 +67,11 @@ pub trait Driver: Send {
         self.run(statements).await
     }
 
+    /// As `begin` for writing, but it need not be sent before the next `run` or `write_bulk` is.
+    async fn begin_later(&mut self) -> Result<()> {
+        self.begin(Access::Write).await
+    }
+
     /// Runs the statements in order, in one round trip where the protocol allows it.
     async fn run(&mut self, statements: &[Statement]) -> Result<Vec<Reply>>;
 
@@ -105,11 +110,12 @@ pub trait Driver: Send {
     /// Whether the transaction of this attempt has ended.
     async fn is_abandoned(&mut self, attempt: u64) -> Result<bool>;
 
-    /// Sends rows. Until `end_bulk`, every call has the same `bulk`, and no other call is made.
-    async fn write_bulk(&mut self, bulk: &Bulk, records: RecordBatch) -> Result<()>;
+    /// Runs `before`, which only the first call may have, and sends rows. Until `end_bulk`, every call has the same
+    /// `bulk`, and no other call is made.
+    async fn write_bulk(&mut self, before: &[Statement], bulk: &Bulk, records: RecordBatch) -> Result<Vec<Reply>>;
 
-    /// The number of rows that the table took.
-    async fn end_bulk(&mut self) -> Result<u64>;
+    /// Gives the number of rows that the table took, and runs `after`.
+    async fn end_bulk(&mut self, after: &[Statement]) -> Result<(u64, Vec<Reply>)>;
 
     /// Runs the user's SQL outside any transaction.
     async fn query(&mut self, sql: &str, sink: &mut dyn RowSink) -> Result<()>;

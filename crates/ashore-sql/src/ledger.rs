@@ -331,6 +331,14 @@ impl Entry {
         })
     }
 
+    /// Locks the head and moves it, if it is still at this version.
+    pub fn move_head(&self, version: u64) -> Statement {
+        self.statement(|bind| {
+            let (tables, own) = (self.ledger.table("tables"), self.of_table(bind));
+            format!("UPDATE {tables} SET version = version + 1 WHERE {own} AND version = {}", bind.count(version))
+        })
+    }
+
     pub fn set_head(&self, head: &Head) -> Statement {
         self.statement(|bind| {
             let (catalog, version) = (bind.text(&head.catalog), bind.count(head.version));
@@ -344,8 +352,8 @@ impl Entry {
         })
     }
 
-    /// Everything that a commit writes to the ledger. `head` and `progress` are the new ones.
-    pub fn record(&self, record: Record<'_>, receipt: &Receipt, progress: &Progress, head: &Head) -> Vec<Statement> {
+    /// Everything that a commit writes to the ledger besides the head. `version` and `progress` are the new ones.
+    pub fn record(&self, record: Record<'_>, receipt: &Receipt, progress: &Progress, version: u64) -> Vec<Statement> {
         let (table, load_id, rows) = (|name| self.ledger.table(name), record.load_id, record.rows);
         let mut statements = Vec::new();
         if receipt.resets {
@@ -355,9 +363,8 @@ impl Entry {
             }));
         }
         statements.extend([
-            self.set_head(head),
             self.statement(|bind| {
-                let (key, version) = (self.key(bind), bind.count(head.version));
+                let (key, version) = (self.key(bind), bind.count(version));
                 format!(
                     "INSERT INTO {} (schema_name, table_name, model, version, progress) VALUES ({key}, {version}, {}) \
                      ON CONFLICT (schema_name, table_name, model) \
@@ -371,7 +378,7 @@ impl Entry {
                 let texts = joined(texts, ", ", |text| bind.text(text));
                 let counts = [
                     record.is_named.into(),
-                    head.version,
+                    version,
                     rows.read,
                     rows.inserted,
                     rows.updated,

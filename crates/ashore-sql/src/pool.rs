@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use ashore_core::{Cause, ErrorKind, Result};
 
@@ -51,16 +52,29 @@ impl<T> Idle<T> {
     }
 }
 
+/// What a commit left.
+#[derive(Clone)]
+pub struct Known {
+    pub view: View,
+    pub at: Instant,
+    /// Whether nobody else had committed to the table since the commit before.
+    pub is_quiet: bool,
+    /// Whether its load took no more than a moment.
+    pub was_quick: bool,
+}
+
 pub struct Pool {
     pub database: Box<dyn Database>,
     idle: Idle<Box<dyn Driver>>,
     /// What each model's last commit left, by the key of its claim. The next load need only see that it still holds.
-    pub known: Mutex<HashMap<u64, View>>,
+    pub known: Mutex<HashMap<u64, Known>>,
+    /// By the SQL that calls it: how many loads have wanted a routine, and whether it is there.
+    pub routines: Mutex<HashMap<String, (u32, bool)>>,
 }
 
 impl Pool {
     pub fn new(database: Box<dyn Database>) -> Self {
-        Self { database, idle: Idle::default(), known: Mutex::default() }
+        Self { database, idle: Idle::default(), known: Mutex::default(), routines: Mutex::default() }
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {

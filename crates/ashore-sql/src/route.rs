@@ -73,6 +73,10 @@ pub fn choose(dialect: &dyn Dialect, load: &Load, facts: &Facts) -> Result<Route
         ];
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     });
+    // A source that is reading the table holds a lock on it, and would wait for the load while the load waits for that.
+    let empties_first = load.target.replace_strategy == Some(ReplaceStrategy::Truncate) && facts.table.is_some();
+    let advised =
+        advised.or((empties_first && load.reads_own_database).then_some("the source may be reading the table"));
     let (staged, reason) = match (&load.target.staging, needed, advised) {
         (Staging::Always(_), ..) => (true, "the target always stages"),
         (Staging::Never, Some(reason), _) => {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use ashore_core::model::{ArrowInput, ColumnNames};
 use ashore_core::names::clean;
-use ashore_core::source::{Batch, Depth, Extent, Item, Origin, Shape, Source, Survey, Wanted};
+use ashore_core::source::{Batch, Depth, Extent, Folders, Item, Origin, Shape, Source, Survey, Wanted};
 use ashore_core::state::FileMark;
 use ashore_core::types::ColumnType;
-use ashore_core::{Error, Result, blocking};
+use ashore_core::{Error, Result, batch_bytes, blocking};
 use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
@@ -28,7 +28,7 @@ impl ArrowSource {
 
 #[async_trait]
 impl Source for ArrowSource {
-    async fn survey(&self, _known: &[FileMark], _folders: &(dyn Fn(i64) -> Option<i64> + Sync)) -> Result<Survey> {
+    async fn survey(&self, _known: &[FileMark], _folders: Folders<'_>) -> Result<Survey> {
         Ok(Survey::Stream)
     }
 
@@ -84,9 +84,7 @@ impl Source for ArrowSource {
 
 /// Slices of a batch, so that the copies made on the way to the destination stay small.
 fn pieces(records: RecordBatch) -> impl Iterator<Item = RecordBatch> {
-    let bytes =
-        records.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum::<usize>();
-    let rows = records.num_rows();
+    let (bytes, rows) = (batch_bytes(&records), records.num_rows());
     let step = (rows / (bytes / BATCH_BYTES + 1)).clamp(1, 65_536);
     (0..rows).step_by(step).map(move |start| records.slice(start, step.min(rows - start)))
 }

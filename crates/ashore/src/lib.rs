@@ -61,5 +61,5 @@ pub use status::{LoadState, LoadStates, ModelStatus, Range, Stretch};
 
 /// Runs SQL on a destination, outside any transaction, and streams what it returns to `sink`.
 pub async fn query(connection: &Connection, sql: &str, sink: &mut dyn RowSink) -> Result<()> {
-    connectors::destination(connection)?.query(sql, sink).await
+    connectors::destination(connection)?.query(&[sql.to_owned()], sink).await
 }

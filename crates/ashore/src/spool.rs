@@ -23,7 +23,7 @@ use ashore_core::{Error, Result};
 pub struct Piece {
     pub slot: usize,
     start: u64,
-    length: usize,
+    pub length: usize,
 }
 
 /// What turns a piece into a batch of a load.

@@ -8,8 +8,8 @@ use ashore_core::sieve::Tally;
 use ashore_core::source::Item;
 use ashore_core::state::FileMark;
 use ashore_core::validate::replaces_windows;
-use ashore_core::{Error, Result, blocking, counted, fault, parallelism};
-use futures_util::StreamExt;
+use ashore_core::{Error, Result, batch_bytes, blocking_if_large, counted, fault, parallelism};
+use futures_util::stream::{BoxStream, StreamExt};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,7 +23,10 @@ pub struct Transferred {
     pub marks: Vec<FileMark>,
     pub notices: Vec<String>,
     pub tally: Tally,
+    pub rows: u64,
 }
+
+pub type Items = BoxStream<'static, Result<Item>>;
 
 enum Piece {
     Rows(Conformed, u64),
@@ -31,10 +34,12 @@ enum Piece {
     Notice(String),
 }
 
+/// `ahead` is the load's rows, if reading them has begun already.
 pub async fn transfer(
     job: &Job<'_>,
     work: &Work,
     prepared: &Prepared,
+    ahead: Option<Items>,
     open: &mut dyn OpenLoad,
     options: &RunOptions,
 ) -> Result<Transferred> {
@@ -55,14 +60,17 @@ pub async fn transfer(
             result.marks = spooled.marks.after(window);
             spooled.read(work, &prepared.columns, work.again || replaces_windows(&load.target))?
         }
-        None => job.source.read(&prepared.extent, &prepared.shape, &prepared.columns, &load.label()),
+        None => ahead
+            .unwrap_or_else(|| job.source.read(&prepared.extent, &prepared.shape, &prepared.columns, &load.label())),
     };
     let convert = move |item: Result<Item>| {
         let conformer = conformer.clone();
-        blocking(move || match item? {
-            Item::Batch(batch) => Ok(Piece::Rows(conformer.apply(&batch)?, batch.bytes)),
-            Item::Mark(mark) => Ok(Piece::Mark(mark)),
-            Item::Notice(notice) => Ok(Piece::Notice(notice)),
+        blocking_if_large(if let Ok(Item::Batch(batch)) = &item { batch_bytes(&batch.records) } else { 0 }, move || {
+            match item? {
+                Item::Batch(batch) => Ok(Piece::Rows(conformer.apply(&batch)?, batch.bytes)),
+                Item::Mark(mark) => Ok(Piece::Mark(mark)),
+                Item::Notice(notice) => Ok(Piece::Notice(notice)),
+            }
         })
     };
     // A task of its own, so that the next batches are made while this one is being written.
@@ -76,15 +84,15 @@ pub async fn transfer(
         }
     }));
 
-    let (mut rows, mut bytes) = (0, 0);
+    let mut bytes = 0;
     while let Some(piece) = pieces.recv().await {
         match piece? {
             Piece::Rows(conformed, size) => {
-                rows += conformed.records.num_rows() as u64;
+                result.rows += conformed.records.num_rows() as u64;
                 bytes += size;
                 result.tally.add(conformed.tally);
                 open.write(conformed.records).await?;
-                options.emit(Event::Progress { model, rows, bytes });
+                options.emit(Event::Progress { model, rows: result.rows, bytes });
                 fault::pause(fault::WRITING).await;
             }
             Piece::Mark(mark) => result.marks.push(mark),

@@ -11,7 +11,11 @@ pub fn anywhere() -> Cases {
 }
 
 pub fn on_postgres() -> Cases {
-    cases![killed_and_cut_off_workers_backfill_a_year_once, killed_and_cut_off_workers_leave_no_staging,]
+    cases![
+        quick_commits_see_a_table_that_changes_under_them,
+        killed_and_cut_off_workers_backfill_a_year_once,
+        killed_and_cut_off_workers_leave_no_staging,
+    ]
 }
 
 /// Ten rows on each day of 2025.
@@ -73,4 +77,20 @@ fn killed_and_cut_off_workers_backfill_a_year_once(world: &World) {
 
 fn killed_and_cut_off_workers_leave_no_staging(world: &World) {
     with_cuts(world, "staging: always", 3);
+}
+
+/// A run that is alone checks the table only as it commits, and in the end through a function.
+fn quick_commits_see_a_table_that_changes_under_them(world: &World) {
+    world.set_up("CREATE TABLE {src} AS SELECT id, CASE WHEN id < 2000 THEN 1 ELSE 1.005 END::numeric(9,3) AS v FROM generate_series(0, 2000) id");
+    world.models(
+        "t: {source: {table: s.src}, windows: {column: id, every: 1, begin: 0, end: 2001}, target: {method: bulk}}",
+    );
+    let mut run = world.start("run");
+    while world.sql("SELECT 1 FROM pg_proc WHERE proname LIKE 'commit\\_%'").is_empty() {
+        assert!(!run.has_ended(), "the run never made its function");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    world.sql("ALTER TABLE {t} ALTER v TYPE numeric(9,2)");
+    run.wait().loads([2000, 0, 1]).said(&["1.005", "rounded"]);
+    world.expect_query("SELECT count(*), count(DISTINCT id), sum(v) FROM {t}", &["2000|2000|2000.00"]);
 }

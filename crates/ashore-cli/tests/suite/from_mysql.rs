@@ -120,6 +120,8 @@ fn windows_and_watermarks_are_bound_in_their_types(world: &World) {
     let model = format!("q: {{source: {{dsn_env_var: APP, query: '{query}'}}, {windows}}}");
     world.models(&model);
     world.run_with("APP", &source.url, "run").changed([2, 0, 0]);
+    world.models(&model.replace("q:", "r:").replace("every:", "timezone: Asia/Tokyo, every:"));
+    world.run_with("APP", &source.url, "run").failed(&["select that column too"]);
 }
 
 const MANY: &str = "CREATE TABLE src (a varchar(9), b int, pad text, PRIMARY KEY (a, b)); \

@@ -207,6 +207,7 @@ fn watermarks_of_every_kind_lose_no_tie(world: &World) {
     let kinds = [
         ("numeric", "9.50", "10"),
         ("real", "0.7", "0.8"),
+        ("money", "9.50", "10"),
         ("timestamptz", "2025-01-01 00:00:00.000007+02", "2025-01-01 00:00:00.000008+02"),
         ("date", "2025-01-01", "2025-01-02"),
         ("uuid", "0fffffff-0000-0000-0000-000000000000", "a0000000-0000-0000-0000-000000000000"),
@@ -222,8 +223,8 @@ fn watermarks_of_every_kind_lose_no_tie(world: &World) {
         world.run(&load).changed([2, 0, 0]);
         assert_eq!(world.run(&load).changed([0, 0, 0]).json()["models"][0]["rows"]["read"], 1, "{ty}");
     }
-    source.sql("INSERT INTO t2 VALUES (4, 'infinity')");
-    world.run(&format!("load {} URL --source-table t2 --watermark w", source.url())).failed(&["infinity"]);
+    source.sql("INSERT INTO t3 VALUES (4, 'infinity')");
+    world.run(&format!("load {} URL --source-table t3 --watermark w", source.url())).failed(&["infinity"]);
 }
 
 fn chunks_read_one_snapshot(world: &World) {

@@ -15,6 +15,8 @@ pub fn all() -> Vec<Case> {
         racing_runs_load_each_window_once,
         a_stream_is_cut_into_windows,
         a_full_reload_leaves_later_windows_due,
+        the_latest_integer_window_has_its_rows,
+        files_that_are_rewritten_moved_or_removed_are_told_apart,
         only_date_folders_from_the_last_one_are_listed,
         a_reopened_window_finds_its_rows_in_old_date_folders,
     ]
@@ -82,7 +84,7 @@ fn a_late_upsert_does_not_bring_back_older_rows(world: &World) {
     daily(world, "write_mode: upsert, keys: id");
     world.write("in/a.csv", "id,at,v\n1,2025-01-02,new\n1,2025-01-01,old\n");
     world.run(DAY_4).loads([3, 0, 0]);
-    world.write("in/b.csv", "id,at,v\n2,2025-01-01,late\n");
+    world.write("in/b.csv", "id,at,v\n2,2025-01-01,late\n1,2025-01-01,late\n");
     world.run(DAY_4).changed([1, 0, 0]);
     world.expect_query("SELECT v FROM {t}", &["new", "late"]);
 }
@@ -144,7 +146,9 @@ fn only_date_folders_from_the_last_one_are_listed(world: &World) {
         .into_iter()
         .for_each(|(day, id)| in_folder(world, day, id));
     world.run("run --now 2025-01-01T13:00").loads([2, 0, 0]);
-    world.expect_ids("1 2 3 4 6 7");
+    in_folder(world, "2025/01/02", 8);
+    world.run("run --now 2025-02-01").loads([1, 0, 0]);
+    world.expect_ids("1 2 3 4 6 7 8");
 }
 
 fn a_reopened_window_finds_its_rows_in_old_date_folders(world: &World) {
@@ -155,4 +159,24 @@ fn a_reopened_window_finds_its_rows_in_old_date_folders(world: &World) {
     world.run(DAY_4).changed([2, 0, 0]);
     in_folder(world, "2025-01-04", 3);
     world.run(DAY_4).changed([3, 0, 2]);
+}
+
+fn the_latest_integer_window_has_its_rows(world: &World) {
+    world.models("t: {windows: {column: id, every: 10, begin: 0}}");
+    world.write("in/a.csv", "id\n1\n11\n12\n25\n");
+    world.run("run --latest").changed([2, 0, 0]);
+    world.run("run").changed([1, 0, 0]);
+}
+
+fn files_that_are_rewritten_moved_or_removed_are_told_apart(world: &World) {
+    daily(world, "");
+    for day in 1..=3 {
+        world.write(&format!("in/{day}.csv"), format!("id,at\n{day},2025-01-0{day}\n"));
+    }
+    world.run("run --now 2025-01-02").changed([1, 0, 0]);
+    world.write("in/2.csv", "id,at\n9,2025-01-02\n");
+    std::fs::remove_file(world.path("in/3.csv")).unwrap();
+    world.run(DAY_4).changed([1, 0, 0]).said(&["files that are gone: in/3.csv"]);
+    std::fs::rename(world.path("in/1.csv"), world.path("in/0.csv")).unwrap();
+    world.run(DAY_4).succeeded().said(&["under another path"]);
 }

@@ -8,19 +8,21 @@ use crate::{Ran, World};
 
 pub fn all() -> Vec<Case> {
     cases![
-        upstreams_run_first_and_a_failure_blocks_only_what_depends_on_it,
-        a_window_waits_for_its_upstream_at_any_grain,
-        another_project_s_table_gates_through_the_library,
-        a_watermark_is_ready_up_to_its_last_run,
-        ref_follows_a_table_suffix_only_where_it_was_built,
-        a_view_is_replaced_and_never_written_to,
-        hooks_run_once_and_after_only_on_success,
-        a_query_in_the_destination_runs_there_unless_told_not_to,
-        a_pushed_down_query_is_checked_like_any_other,
-        a_query_may_read_the_table_that_it_replaces,
-        tags_select_and_reload,
-        jobs_run_models_side_by_side if ConcurrentWriters,
-    ]
+            upstreams_run_first_and_a_failure_blocks_only_what_depends_on_it,
+            a_window_waits_for_its_upstream_at_any_grain,
+            another_project_s_table_gates_through_the_library,
+            a_watermark_is_ready_up_to_its_last_run,
+    a_table_in_between_is_ready_only_for_what_it_has_read,
+    secrets_in_sql_are_not_shown,
+            ref_follows_a_table_suffix_only_where_it_was_built,
+            a_view_is_replaced_and_never_written_to,
+            hooks_run_once_and_after_only_on_success,
+            a_query_in_the_destination_runs_there_unless_told_not_to,
+            a_pushed_down_query_is_checked_like_any_other,
+            a_query_may_read_the_table_that_it_replaces,
+            tags_select_and_reload,
+            jobs_run_models_side_by_side if ConcurrentWriters,
+        ]
 }
 
 fn statuses(ran: &Ran) -> String {
@@ -183,7 +185,24 @@ fn a_query_may_read_the_table_that_it_replaces(world: &World) {
     world.set_up("CREATE TABLE {t} (id bigint); INSERT INTO {t} VALUES (1), (1), (2)");
     world.models("t: {source: {query: 'select distinct id from {{ this }}'}, windows: {column: id}, target: {write_mode: recreate_partition}}");
     world.run("run --since 0 --until 9").changed([2, 0, 3]);
-    world.run("load URL URL --source-table s.t --table s.t").refused(&["both the source and the target"]);
+
+    world.write("a.csv", super::numbered(200_000));
+    world.run("load a.csv URL --table s.u").succeeded();
+    for target in [
+        "truncate_table: true, method: bulk",
+        "truncate_table: true",
+        "recreate_table: true, method: bulk",
+        "recreate_table: true",
+    ] {
+        world.models(&format!(
+            "u: {{source: {{query: 'select * from {{{{ this }}}}'}}, target: {{replace_strategy: truncate, {target}}}}}"
+        ));
+        world.run("run").changed([200_000, 0, 200_000]);
+    }
+    world.models("u: {source: {table: s.u}}");
+    ["run", "drop u --yes"]
+        .into_iter()
+        .for_each(|command| drop(world.run(command).refused(&["both the source and the target"])));
 }
 
 fn tags_select_and_reload(world: &World) {
@@ -208,4 +227,30 @@ fn jobs_run_models_side_by_side(world: &World) {
         (0..1000).any(|_| (std::thread::sleep(std::time::Duration::from_millis(20)), world.tables().len() == 1).1);
     assert!(one_is_done);
     assert_eq!(statuses(&paused.resume().succeeded()), "a:succeeded b:succeeded");
+}
+
+fn a_table_in_between_is_ready_only_for_what_it_has_read(world: &World) {
+    source(world, THREE_DAYS);
+    let up = format!(
+        "up: {{source: {{{FROM_APP}}}, state: false, windows: {{column: at, every: 2 days, begin: 2025-01-01}}, target: {{write_mode: recreate_partition}}}}"
+    );
+    world.models(&format!(
+        "{up}, mid: {{{}, target: {{truncate_table: true}}}}, t: {{{}, windows: {{{DAILY}}}}}",
+        copy_of("up"),
+        copy_of("mid")
+    ));
+    assert_eq!(statuses(&world.run("run --now 2025-01-04")), "up:succeeded mid:succeeded t:blocked");
+    world.run("run up --now 2025-01-05").succeeded();
+    world.run("run t --now 2025-01-05").loads([0, 2, 0]);
+    world.run("run --now 2025-01-05").succeeded();
+    world.expect_ids("1 2 3");
+}
+
+fn secrets_in_sql_are_not_shown(world: &World) {
+    world.models(
+        "t: {source: {query: \"select '${API_TOKEN}' as v\"}, before: [begin, 'select \"x\".${API_TOKEN}', commit]}",
+    );
+    let runs = ["plan", "run", "status"].map(|command| world.run_with("API_TOKEN", "hunter2", command));
+    let shown = format!("{runs:?}");
+    assert!(!shown.contains("hunter2") && shown.contains("select '***'") && runs[1].status == Some(1), "{shown}");
 }

@@ -87,6 +87,12 @@ fn a_run_does_not_append_what_a_replay_has(world: &World) {
     world.run("replay t --start 2 --end 3 --chunk-column id").changed([1, 0, 0]);
     world.run("run").changed([2, 0, 0]);
     world.expect_ids("1 2 3");
+    world.models(
+        "text: {source: {connection: app, query: \"select id, at || '' as at from src\", watermark: {columns: at}}}",
+    );
+    world.run("replay text --start 2025-01-01 --end 2025-01-02").changed([1, 0, 0]);
+    world.run("replay text --start 2025-01-02 --end 2025-01-03").changed([1, 0, 0]);
+    world.run("replay text --start 2025-01-02 --end 2025-01-04").refused(&["--allow-duplicates"]);
     daily(world, "", "name: u");
     world.run("replay t --start 2025-01-02 --end 2025-01-03").changed([1, 0, 0]);
     world.run("run --now 2025-01-04").loads([2, 0, 0]);

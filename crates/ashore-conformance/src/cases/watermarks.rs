@@ -10,6 +10,7 @@ pub fn all() -> Vec<Case> {
         a_late_tie_is_appended_once,
         identical_rows_at_the_watermark_are_counted,
         a_changed_row_at_the_watermark_is_known_by_its_key,
+        ties_are_found_in_a_column_of_another_type,
         a_look_back_catches_a_row_that_committed_late,
         a_closing_day_reads_last_month_with_its_first_instant,
         numbers_in_a_file_are_compared_as_numbers,
@@ -50,6 +51,22 @@ fn a_changed_row_at_the_watermark_is_known_by_its_key(world: &World) {
     marked(world, "columns: id", "keys: id");
     world.run("run").changed([2, 0, 0]);
     world.app("UPDATE src SET v = 'b'; INSERT INTO src (id) VALUES (3)");
+    world.run("run").changed([1, 0, 0]);
+
+    world.app("CREATE TABLE keyed (id integer PRIMARY KEY, v); INSERT INTO keyed VALUES (1, 'a')");
+    let load = "load sqlite:app.db URL --source-table keyed --watermark id";
+    world.run(load).changed([1, 0, 0]);
+    world.app("UPDATE keyed SET v = 'b'");
+    world.run(load).changed([0, 0, 0]);
+}
+
+fn ties_are_found_in_a_column_of_another_type(world: &World) {
+    source(world, "(2, NULL), (9, NULL), (12, NULL)");
+    world.set_up("CREATE TABLE {t} (id text, at timestamp, v text)");
+    marked(world, "columns: id", "");
+    world.run("run").changed([3, 0, 0]);
+    world.run("reset t").succeeded();
+    world.app("INSERT INTO src (id) VALUES (12)");
     world.run("run").changed([1, 0, 0]);
 }
 

@@ -8,22 +8,24 @@ use crate::World;
 
 pub fn all() -> Vec<Case> {
     cases![
-        a_run_does_each_complete_window_once,
-        range_flags_narrow_and_the_step_may_change,
-        days_follow_the_time_zone,
-        a_look_back_redoes_the_last_windows_and_empties_one,
-        a_failed_window_does_not_stop_the_next,
-        keyed_windows_go_oldest_first_and_stop_at_a_failure,
-        integer_windows_end_at_the_source_s_greatest_value,
-        a_query_gets_its_bounds_and_must_keep_to_them,
-        a_full_reload_takes_all_windows_once,
-        an_append_never_covers_the_future,
-        overlapping_ranges_of_two_runs_double_nothing,
-        workers_load_different_windows_side_by_side if ConcurrentWriters,
-        a_table_altered_between_windows_is_seen,
-        another_window_column_is_refused,
-        a_value_that_is_no_time_is_refused,
-    ]
+            a_run_does_each_complete_window_once,
+            range_flags_narrow_and_the_step_may_change,
+            days_follow_the_time_zone,
+            a_look_back_redoes_the_last_windows_and_empties_one,
+            a_failed_window_does_not_stop_the_next,
+            keyed_windows_go_oldest_first_and_stop_at_a_failure,
+            integer_windows_end_at_the_source_s_greatest_value,
+            a_query_gets_its_bounds_and_must_keep_to_them,
+            a_full_reload_takes_all_windows_once,
+            an_append_never_covers_the_future,
+            overlapping_ranges_of_two_runs_double_nothing,
+            workers_load_different_windows_side_by_side if ConcurrentWriters,
+            a_table_altered_between_windows_is_seen,
+            another_window_column_is_refused,
+            a_value_that_is_no_time_is_refused,
+    a_date_is_complete_when_its_day_is_over,
+    an_append_is_not_followed_in_another_way_than_it_was_loaded,
+        ]
 }
 
 const DAY_4: &str = "run --now 2025-01-04T06:00";
@@ -136,6 +138,10 @@ fn integer_windows_end_at_the_source_s_greatest_value(world: &World) {
     world.run("run").loads([1, 0, 0]);
     world.run("run --until 31").loads([1, 0, 0]);
     world.expect_ids("5 10 19 25 26 30");
+    world.app("INSERT INTO src (id) VALUES (35)");
+    world.run("replay t --start 31 --end 100").changed([1, 0, 0]);
+    world.app("INSERT INTO src (id) VALUES (36)");
+    world.run("run --until 50").changed([1, 0, 0]).said(&["nothing in [37, 50) yet"]);
 }
 
 fn a_query_gets_its_bounds_and_must_keep_to_them(world: &World) {
@@ -226,4 +232,25 @@ fn a_value_that_is_no_time_is_refused(world: &World) {
     source(world, &format!("{THREE_DAYS}, (4, '01/02/2025')"));
     daily(world, "", "");
     world.run(DAY_4).failed(&["01/02/2025", "no load would find its row"]);
+}
+
+fn a_date_is_complete_when_its_day_is_over(world: &World) {
+    world.app("CREATE TABLE src (id integer, at date); INSERT INTO src VALUES (1, '2025-01-01'), (2, '2025-01-02')");
+    world.models(&format!("t: {{source: {{{FROM_APP}}}, windows: {{column: at, every: 6 hours, begin: 2025-01-01}}}}"));
+    world.run("run --now 2025-01-02T07:00").changed([1, 0, 0]);
+    world.run("replay t --start 2025-01-02 --end 2025-01-03 --now 2025-01-02T07:00").skipped();
+    world.app("INSERT INTO src VALUES (3, '2025-01-02')");
+    world.run("run --now 2025-01-03").changed([2, 0, 0]);
+}
+
+fn an_append_is_not_followed_in_another_way_than_it_was_loaded(world: &World) {
+    source(world, THREE_DAYS);
+    let load = "load sqlite:app.db URL --source-table src --table s.t --now 2025-01-09";
+    let ways = ["", "--watermark id", "--watermark at", "--window-column at --every 1d --since 2025-01-01"];
+    for (first, second) in [(0, 1), (1, 2), (2, 3), (3, 1)] {
+        world.run(&format!("{load} {}", ways[first])).succeeded();
+        world.run(&format!("{load} {}", ways[second])).failed(&["would double its rows"]);
+        world.expect_ids("1 2 3");
+        world.sql("DROP TABLE {t}");
+    }
 }

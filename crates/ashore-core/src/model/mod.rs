@@ -154,6 +154,9 @@ pub struct Model {
     pub after: Vec<String>,
     /// How often a load is tried again after a transient failure.
     pub retries: u32,
+    /// Values in its SQL that no plan or error may show.
+    #[doc(hidden)]
+    pub secrets: Vec<String>,
 }
 
 impl Model {
@@ -173,6 +176,7 @@ impl Model {
             before: Vec::new(),
             after: Vec::new(),
             retries: 5,
+            secrets: Vec::new(),
         }
     }
 }

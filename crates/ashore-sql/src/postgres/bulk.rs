@@ -31,9 +31,9 @@ pub fn statement(bulk: &Bulk) -> String {
     format!("COPY {} ({columns}) FROM STDIN (FORMAT {format}{freeze})", bulk.table)
 }
 
-/// The bytes before the first row and after the last.
-pub fn framing(bulk: &Bulk) -> (&'static [u8], &'static [u8]) {
-    if is_binary(bulk) { (b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0", b"\xff\xff") } else { (b"", b"") }
+/// The bytes before the first row. None follow the last: the protocol has its own end of the data.
+pub fn header(bulk: &Bulk) -> &'static [u8] {
+    if is_binary(bulk) { b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0" } else { b"" }
 }
 
 pub fn encode(bulk: &Bulk, records: &RecordBatch, head: &[u8]) -> Result<Vec<u8>> {

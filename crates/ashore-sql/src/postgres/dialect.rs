@@ -8,7 +8,7 @@ use ashore_core::types::ColumnType;
 use super::catalog::{TABLE, about};
 use super::{bulk, types};
 use crate::catalog::Relation;
-use crate::dialect::{Dialect, IndexKind, Traits, plain_index};
+use crate::dialect::{Dialect, IndexKind, Routine, Traits, plain_index};
 use crate::driver::Bulk;
 use crate::statement::{Binder, Statement, Value, joined};
 use crate::syntax::Syntax;
@@ -57,11 +57,11 @@ impl Dialect for PostgresDialect {
         about(relation, format!("SELECT c.oid::text FROM {TABLE}"), [])
     }
 
-    /// Any DDL writes a new version of one of these rows, or adds or removes an object that depends on the table.
+    /// DDL writes a new version of one of these rows, unless it adds or drops an index, which no load's rows rest on.
+    /// A table's first trigger or foreign key does too, and its next ones would not.
     fn stamp_table(&self, relation: &Relation) -> Statement {
-        let sql = "SELECT concat(c.oid, ' ', c.xmin, ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid), \
-                   ARRAY(SELECT objid FROM pg_depend WHERE refclassid = c.tableoid AND refobjid = c.oid)) \
-                   FROM pg_class c WHERE c.oid = to_regclass($1) AND relkind = 'r' AND NOT relhassubclass";
+        let sql = "SELECT concat(oid, ' ', xmin, ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0)) \
+                   FROM pg_class WHERE oid = to_regclass($1) AND relkind = 'r' AND NOT (relhassubclass OR relhastriggers)";
         Statement::with_text(sql, [&*self.table(relation)])
     }
 
@@ -69,6 +69,10 @@ impl Dialect for PostgresDialect {
         Some(Statement::build(self, |bind| {
             format!("SELECT pg_try_advisory_xact_lock({}), {}", bind.count(key), set_label(&bind.text(label)))
         }))
+    }
+
+    fn routine(&self, schema: &str, statements: &[Statement]) -> Option<Routine> {
+        super::routine::routine(schema, statements)
     }
 
     fn find_claims(&self) -> Option<Statement> {

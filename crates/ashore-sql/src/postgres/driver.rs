@@ -7,10 +7,10 @@ use arrow_array::RecordBatch;
 use ashore_core::destination::{Cell, Defaults, RowSink};
 use ashore_core::layout::StoredType;
 use ashore_core::source::Native;
-use ashore_core::{Cause, Error, ErrorKind, Result};
+use ashore_core::{Cause, Error, ErrorKind, Result, batch_bytes, blocking_if_large};
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
-use futures_util::future::{join, join_all};
+use futures_util::future::{join, join_all, join3};
 use futures_util::{SinkExt, TryStreamExt};
 use tokio::task::JoinHandle;
 use tokio_postgres::error::Severity;
@@ -32,6 +32,9 @@ const SERVER_START: &str = "extract(epoch FROM pg_postmaster_start_time())::text
 /// How long a claim's holder may leave its connection waiting before others go on without the claim.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// How many statements are sent at once.
+const GROUP: usize = 16;
+
 type Sink = Pin<Box<CopyInSink<Bytes>>>;
 
 pub struct PostgresDriver {
@@ -40,9 +43,10 @@ pub struct PostgresDriver {
     server: Postgres,
     /// The process of the open write transaction, and when its server started.
     backend: Option<[String; 2]>,
-    /// The open COPY, and the bytes that end its data.
-    copy: Option<(Sink, &'static [u8])>,
+    copy: Option<Sink>,
     in_transaction: bool,
+    /// What starts the transaction, if that is still to be sent.
+    unsent: Option<String>,
     /// Set while a call waits for the server, so it stays set if that call is cancelled.
     pub(super) busy: bool,
     /// The rows that batched INSERTs have added.
@@ -86,7 +90,17 @@ impl PostgresDriver {
     pub fn new<F: Future<Output: Send> + Send + 'static>(client: Client, connection: F, server: Postgres) -> Self {
         // When the connection fails, so does the next call on the client.
         let connection = tokio::spawn(async { drop(connection.await) });
-        Self { client, connection, server, backend: None, copy: None, in_transaction: false, busy: false, inserted: 0 }
+        Self {
+            client,
+            connection,
+            server,
+            backend: None,
+            copy: None,
+            in_transaction: false,
+            unsent: None,
+            busy: false,
+            inserted: 0,
+        }
     }
 
     /// Stops the running statement, from another connection. The protocol's own cancel request is not used: the
@@ -102,6 +116,30 @@ impl PostgresDriver {
         let result = self.client.simple_query(sql).await;
         self.busy = false;
         result
+    }
+
+    /// Sends the start of the transaction if that is still to do, the statements, and COPY data, without waiting in between.
+    async fn run_with(&mut self, statements: &[Statement], copy: Option<(&Bulk, Vec<u8>)>) -> Result<Vec<Reply>> {
+        let (start, client) = (self.unsent.take(), &self.client);
+        (self.busy, self.in_transaction) = (true, self.in_transaction || start.is_some());
+        let begin = async { if let Some(sql) = &start { client.simple_query(sql).await.map(Some) } else { Ok(None) } };
+        let send = async {
+            let Some((bulk, data)) = copy else { return Ok(()) };
+            let sink = match &mut self.copy {
+                Some(copy) => copy,
+                none => none.insert(Box::pin(client.copy_in(&bulk::statement(bulk)).await?)),
+            };
+            sink.send(data.into()).await
+        };
+        let (begun, replies, sent) = join3(begin, pipeline(client, statements), send).await;
+        self.busy = false;
+        if let Some(messages) = begun.map_err(|error| translate(&error))? {
+            self.backend = messages.iter().find_map(|message| match message {
+                SimpleQueryMessage::Row(row) => Some([row.get(0)?.to_owned(), row.get(1)?.to_owned()]),
+                _ => None,
+            });
+        }
+        replies.and_then(|replies| sent.map(|()| replies).map_err(|error| translate(&error)))
     }
 
     async fn try_lock(&mut self, key: u64) -> Result<bool> {
@@ -168,7 +206,7 @@ pub async fn execute(client: &Client, statement: &Statement) -> Result<Reply, to
 async fn pipeline(client: &Client, statements: &[Statement]) -> Result<Vec<Reply>> {
     // Each is sent when it is first polled. Small groups are polled in order, which larger ones need not be.
     let mut replies = Vec::with_capacity(statements.len());
-    for group in statements.chunks(16) {
+    for group in statements.chunks(GROUP) {
         replies.extend(join_all(group.iter().map(|statement| execute(client, statement))).await);
     }
     replies.into_iter().collect::<Result<_, _>>().map_err(|error| translate(&error))
@@ -181,26 +219,21 @@ impl Driver for PostgresDriver {
     }
 
     async fn begin_with(&mut self, access: Access, statements: &[Statement]) -> Result<Vec<Reply>> {
-        (self.in_transaction, self.busy) = (true, true);
-        let sql = match access {
+        self.unsent = Some(match access {
             Access::Read => BEGIN_READ.to_owned(),
             Access::Write => format!("{BEGIN_WRITE}; SELECT pg_backend_pid(), {SERVER_START}"),
-        };
-        let (messages, replies) = join(self.client.simple_query(&sql), pipeline(&self.client, statements)).await;
-        self.busy = false;
-        let messages = messages.map_err(|error| translate(&error))?;
-        self.backend = messages.iter().find_map(|message| match message {
-            SimpleQueryMessage::Row(row) => Some([row.get(0)?.to_owned(), row.get(1)?.to_owned()]),
-            _ => None,
         });
-        replies
+        self.run_with(statements, None).await
+    }
+
+    /// The server's process is not asked for, so a statement that is cancelled ends only with its connection.
+    async fn begin_later(&mut self) -> Result<()> {
+        self.unsent = Some(BEGIN_WRITE.to_owned());
+        Ok(())
     }
 
     async fn run(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
-        self.busy = true;
-        let replies = pipeline(&self.client, statements).await;
-        self.busy = false;
-        replies
+        if statements.is_empty() { Ok(Vec::new()) } else { self.run_with(statements, None).await }
     }
 
     async fn commit(&mut self) -> Result<(), CommitFailure> {
@@ -224,7 +257,7 @@ impl Driver for PostgresDriver {
             let _ = tokio::time::timeout(limit, self.cancel()).await;
             return false;
         }
-        (self.copy, self.backend, self.inserted) = (None, None, 0);
+        (self.copy, self.backend, self.unsent, self.inserted) = (None, None, None, 0);
         if std::mem::take(&mut self.in_transaction) {
             return matches!(tokio::time::timeout(limit, self.simple("ROLLBACK")).await, Ok(Ok(_)));
         }
@@ -299,42 +332,39 @@ impl Driver for PostgresDriver {
         self.try_lock(attempt).await
     }
 
-    async fn write_bulk(&mut self, bulk: &Bulk, records: RecordBatch) -> Result<()> {
+    async fn write_bulk(&mut self, before: &[Statement], bulk: &Bulk, records: RecordBatch) -> Result<Vec<Reply>> {
         if bulk.inserts {
-            let replies = self.run(&bulk::inserts(bulk, &records)?).await?;
-            self.inserted += replies.iter().map(|reply| reply.affected).sum::<u64>();
-            return Ok(());
+            let (first, inserts) = (self.run(before).await?, self.run(&bulk::inserts(bulk, &records)?).await?);
+            self.inserted += inserts.iter().map(|reply| reply.affected).sum::<u64>();
+            return Ok(first);
         }
-        let (head, tail) = bulk::framing(bulk);
-        let data = bulk::encode(bulk, &records, if self.copy.is_none() { head } else { &[] })?;
-        self.busy = true;
-        let sent = async {
-            let (sink, _) = match &mut self.copy {
-                Some(copy) => copy,
-                none => none.insert((Box::pin(self.client.copy_in(&bulk::statement(bulk)).await?), tail)),
-            };
-            sink.send(data.into()).await
-        };
-        let sent = sent.await;
-        self.busy = false;
-        sent.map_err(|error| translate(&error))
+        let (head, own) = (if self.copy.is_none() { bulk::header(bulk) } else { &[] }, bulk.clone());
+        let data = blocking_if_large(batch_bytes(&records), move || bulk::encode(&own, &records, head)).await?;
+        // More than one group would have the COPY start between them.
+        let mut replies = if before.len() > GROUP { self.run(before).await? } else { Vec::new() };
+        replies.extend(self.run_with(&before[replies.len()..], Some((bulk, data))).await?);
+        Ok(replies)
     }
 
-    async fn end_bulk(&mut self) -> Result<u64> {
-        let Some((mut sink, tail)) = self.copy.take() else { return Ok(std::mem::take(&mut self.inserted)) };
+    async fn end_bulk(&mut self, after: &[Statement]) -> Result<(u64, Vec<Reply>)> {
+        let Some(mut sink) = self.copy.take() else {
+            return Ok((std::mem::take(&mut self.inserted), self.run(after).await?));
+        };
         self.busy = true;
-        let sent = sink.feed(Bytes::from_static(tail)).await;
-        let taken = sink.as_mut().finish().await;
+        let (taken, replies) = join(sink.as_mut().finish(), pipeline(&self.client, after)).await;
         self.busy = false;
-        taken.and_then(|taken| sent.map(|()| taken)).map_err(|error| translate(&error))
+        Ok((taken.map_err(|error| translate(&error))?, replies?))
     }
 
     async fn query(&mut self, sql: &str, sink: &mut dyn RowSink) -> Result<()> {
         // Rows come as text, without types. Those are asked for first, which works for a single statement.
-        self.begin(Access::Read).await?;
-        let types = self.client.prepare(sql).await.map(|it| it.columns().iter().map(|c| c.type_().clone()).collect());
-        let types: Vec<Type> = types.unwrap_or_default();
-        self.rollback().await;
+        let mut types = Vec::new();
+        if sink.wants_types() {
+            self.begin(Access::Read).await?;
+            let prepared = self.client.prepare(sql).await;
+            types = prepared.map(|it| it.columns().iter().map(|c| c.type_().clone()).collect()).unwrap_or_default();
+            self.rollback().await;
+        }
 
         self.busy = true;
         let mut messages = pin!(self.client.simple_query_raw(sql).await.map_err(|error| translate(&error))?);

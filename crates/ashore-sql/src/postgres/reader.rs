@@ -2,20 +2,20 @@
 
 use std::pin::pin;
 
-use ashore_core::names::shown;
+use ashore_core::Result;
 use ashore_core::source::Native;
 use ashore_core::types::ColumnType;
-use ashore_core::{Error, Result};
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use futures_util::future::join3;
+use futures_util::future::{join3, try_join};
 use tokio_postgres::SimpleQueryMessage;
-use tokio_postgres::types::{FromSql, Type};
+use tokio_postgres::types::Type;
 
 use super::catalog::{base_type, names};
 use super::decode::Column;
 use super::dialect::set_label;
 use super::driver::{BEGIN_READ, PostgresDriver, bound, execute, translate};
+use super::pending::{CONVERTED, Pending};
 use super::{PostgresDialect, types};
 use crate::catalog::Relation;
 use crate::dialect::Dialect;
@@ -23,9 +23,6 @@ use crate::dialect::Dialect;
 use crate::source::{DbColumn, Outlet, Probe, Reader, SourceSyntax};
 use crate::statement::{Reply, Statement, Value, joined};
 use crate::syntax::Syntax;
-
-/// Set in `DbColumn::wire` for a column that is not sent as its own type.
-const CONVERTED: u32 = 1 << 31;
 
 impl SourceSyntax for PostgresDialect {
     fn usual_moment(&self) -> ColumnType {
@@ -75,94 +72,41 @@ impl PostgresReader {
         result.map_err(|error| translate(&error))
     }
 
+    async fn copy(&self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()> {
+        let mut pending = Pending::new(columns);
+        // This also locks the tables, so that their types hold.
+        pending.check(self.started(self.driver.client.prepare(&select.sql)).await?.columns())?;
+        let copy = self.driver.client.copy_out(&format!("COPY ({}) TO STDOUT (FORMAT binary)", select.sql)).await;
+        let mut messages = pin!(copy.map_err(|error| translate(&error))?);
+        while let Some(message) = messages.try_next().await.map_err(|error| translate(&error))? {
+            pending.push_copied(&message)?;
+            if pending.bytes >= Outlet::BATCH_BYTES {
+                pending.flush(outlet).await?;
+            }
+        }
+        pending.flush(outlet).await
+    }
+
+    async fn rows(&self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()> {
+        let mut pending = Pending::new(columns);
+        let mut rows = pin!(self.started(self.driver.client.query_typed_raw(&select.sql, bound(select))).await?);
+        while let Some(row) = rows.try_next().await.map_err(|error| translate(&error))? {
+            if pending.rows == 0 {
+                pending.check(row.columns())?;
+            }
+            pending.push_row(&row)?;
+            if pending.bytes >= Outlet::BATCH_BYTES {
+                pending.flush(outlet).await?;
+            }
+        }
+        pending.flush(outlet).await
+    }
+
     /// The modifier of each of these expressions' types. Asked for a type that it does not know, the driver would
     /// leave a named statement behind, so all of them must have built-in ones.
     async fn modifiers(&mut self, list: String, from: &str) -> Result<Vec<i32>> {
         let prepared = self.driver.client.prepare(&format!("SELECT {list} FROM {from}")).await;
         Ok(prepared.map_err(|error| translate(&error))?.columns().iter().map(|column| column.type_modifier()).collect())
-    }
-}
-
-struct Raw<'a>(&'a [u8]);
-
-impl<'a> FromSql<'a> for Raw<'a> {
-    fn from_sql(_ty: &Type, raw: &'a [u8]) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
-        Ok(Self(raw))
-    }
-
-    fn accepts(_ty: &Type) -> bool {
-        true
-    }
-}
-
-/// The rows that have not been sent on yet.
-struct Pending<'a> {
-    described: &'a [DbColumn],
-    columns: Vec<Column>,
-    rows: usize,
-    bytes: usize,
-}
-
-impl<'a> Pending<'a> {
-    fn new(described: &'a [DbColumn]) -> Self {
-        let column = |column: &DbColumn| Column::new(column.wire & !CONVERTED, column.ty);
-        Self { described, columns: described.iter().filter_map(column).collect(), rows: 0, bytes: 0 }
-    }
-
-    fn unreadable(&self, at: usize) -> Error {
-        let name = self.described.get(at).map(|column| shown(&column.name)).unwrap_or_default();
-        Error::bad_row(format!(
-            "column {name} has a value that ashore cannot hold, such as a time after the year 294,246"
-        ))
-        .with_hint("read the column as text, through a query")
-    }
-
-    /// Takes one message of COPY data, which is one row.
-    fn push_copied(&mut self, message: &[u8]) -> Result<()> {
-        let rest = if message.starts_with(b"PGCOPY\n") { message.get(19..).unwrap_or_default() } else { message };
-        let Some((_, mut rest)) = rest.split_first_chunk().filter(|(count, _)| **count != [0xff, 0xff]) else {
-            return Ok(());
-        };
-        for at in 0..self.columns.len() {
-            let pushed = rest.split_first_chunk().and_then(|(length, after)| {
-                let length = usize::try_from(i32::from_be_bytes(*length)).ok();
-                let (value, after) = after.split_at_checked(length.unwrap_or(0))?;
-                rest = after;
-                self.columns[at].push(length.map(|_| value))
-            });
-            pushed.ok_or_else(|| self.unreadable(at))?;
-        }
-        (self.rows, self.bytes) = (self.rows + 1, self.bytes + message.len());
-        Ok(())
-    }
-
-    fn push_row(&mut self, row: &tokio_postgres::Row) -> Result<()> {
-        for at in 0..self.columns.len() {
-            let value = row.try_get::<_, Option<Raw<'_>>>(at).ok();
-            value.and_then(|value| self.columns[at].push(value.map(|raw| raw.0))).ok_or_else(|| self.unreadable(at))?;
-        }
-        (self.rows, self.bytes) = (self.rows + 1, self.bytes + row.raw_size_bytes() + 2);
-        Ok(())
-    }
-
-    async fn flush(&mut self, outlet: &mut Outlet) -> Result<()> {
-        let Self { columns, rows, .. } = std::mem::replace(self, Self::new(self.described));
-        let arrays =
-            columns.into_iter().enumerate().map(|(at, column)| column.finish().ok_or_else(|| self.unreadable(at)));
-        let arrays = arrays.collect::<Result<_>>()?;
-        if rows == 0 { Ok(()) } else { outlet.send(rows, arrays, self.described).await }
-    }
-
-    /// Bytes say nothing of their type, so a column that was altered since it was described would be misread.
-    fn check(&self, sent: &[tokio_postgres::Column]) -> Result<()> {
-        let is_same = |(sent, column): (&tokio_postgres::Column, &DbColumn)| {
-            sent.type_().oid() == column.wire & !CONVERTED
-                && column.modifier.is_none_or(|modifier| modifier == sent.type_modifier())
-        };
-        match sent.iter().zip(self.described).all(is_same) {
-            true => Ok(()),
-            false => Err(Error::transient("the type of a column changed during the run")),
-        }
     }
 }
 
@@ -184,7 +128,9 @@ impl Reader for PostgresReader {
     }
 
     async fn end(&mut self) -> bool {
-        let has_ended = self.start.take().is_some() || self.driver.client.batch_execute("COMMIT").await.is_ok();
+        let has_ended = !self.driver.busy
+            || self.start.take().is_some()
+            || self.driver.client.batch_execute("COMMIT").await.is_ok();
         self.driver.busy = !has_ended;
         has_ended
     }
@@ -244,6 +190,7 @@ impl Reader for PostgresReader {
                 name,
                 ty,
                 native: Some(native),
+                is_key: false,
                 wire,
                 modifier: (wire == oid && row.flag(6)).then_some(modifier),
             }
@@ -271,33 +218,23 @@ impl Reader for PostgresReader {
 
     /// COPY takes no bound values. A query that has some gets the same bytes as rows.
     async fn stream(&mut self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()> {
-        let mut pending = Pending::new(columns);
-        if select.values.is_empty() {
-            // This also locks the tables, so that their types hold.
-            let prepared = self.started(self.driver.client.prepare(&select.sql)).await?;
-            self.start = None;
-            pending.check(prepared.columns())?;
-            let copy = self.driver.client.copy_out(&format!("COPY ({}) TO STDOUT (FORMAT binary)", select.sql)).await;
-            let mut messages = pin!(copy.map_err(|error| translate(&error))?);
-            while let Some(message) = messages.try_next().await.map_err(|error| translate(&error))? {
-                pending.push_copied(&message)?;
-                if pending.bytes >= Outlet::BATCH_BYTES {
-                    pending.flush(outlet).await?;
-                }
-            }
+        let result = if select.values.is_empty() {
+            self.copy(select, columns, outlet).await
         } else {
-            let mut rows = pin!(self.started(self.driver.client.query_typed_raw(&select.sql, bound(select))).await?);
-            self.start = None;
-            while let Some(row) = rows.try_next().await.map_err(|error| translate(&error))? {
-                if pending.rows == 0 {
-                    pending.check(row.columns())?;
-                }
-                pending.push_row(&row)?;
-                if pending.bytes >= Outlet::BATCH_BYTES {
-                    pending.flush(outlet).await?;
-                }
-            }
+            self.rows(select, columns, outlet).await
+        };
+        self.start = None;
+        result
+    }
+
+    async fn stream_last(&mut self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()> {
+        if select.values.is_empty() {
+            return self.stream(select, columns, outlet).await;
         }
-        pending.flush(outlet).await
+        // The end cannot come before the rows have been read, so it is not waited for if they fail.
+        let commit = async { Ok(self.driver.client.batch_execute("COMMIT").await.is_ok()) };
+        let ((), has_ended) = try_join(self.rows(select, columns, outlet), commit).await?;
+        (self.start, self.driver.busy) = (None, !has_ended);
+        Ok(())
     }
 }

@@ -48,6 +48,6 @@ pub async fn adopt(driver: &mut dyn Driver, native: &Native, schema: &str) -> Re
 }
 
 /// Means the same under either setting of `standard_conforming_strings`.
-fn literal(text: &str) -> String {
+pub fn literal(text: &str) -> String {
     format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
 }

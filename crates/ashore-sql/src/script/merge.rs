@@ -4,7 +4,7 @@ use ashore_core::destination::Overlap;
 use ashore_core::layout::TableColumn;
 use ashore_core::model::WriteMode;
 use ashore_core::names::{listed, shown};
-use ashore_core::watermark::{Scalar, order_type};
+use ashore_core::watermark::order_type;
 use ashore_core::{Error, Result};
 
 use super::{Context, Role, Scope, Step, plain};
@@ -49,13 +49,16 @@ impl<'a> Merge<'a> {
     }
 
     fn equal<'n>(&self, alias: &str, columns: impl IntoIterator<Item = &'n String>) -> String {
-        joined(columns, " AND ", |name| {
-            let (dialect, stored) = (self.cx.dialect, self.cx.load.layout.column(name).map(|column| &column.stored));
-            match stored.filter(|stored| !dialect.bulk_takes(stored)) {
-                Some(stored) => format!("CAST({alias}.{0} AS {1}) = s.{0}", dialect.quote(name), stored.base),
-                None => format!("{alias}.{0} = s.{0}", dialect.quote(name)),
-            }
-        })
+        joined(columns, " AND ", |name| format!("{} = s.{}", self.as_staged(alias, name), self.cx.dialect.quote(name)))
+    }
+
+    /// A column in the type that staging has for it.
+    fn as_staged(&self, alias: &str, name: &str) -> String {
+        let (dialect, stored) = (self.cx.dialect, self.cx.load.layout.column(name).map(|column| &column.stored));
+        match stored.filter(|stored| !dialect.bulk_takes(stored)) {
+            Some(stored) => format!("CAST({alias}.{} AS {})", dialect.quote(name), stored.base),
+            None => format!("{alias}.{}", dialect.quote(name)),
+        }
     }
 
     /// True when no staged row has this row's key and its values in `also`.
@@ -111,8 +114,17 @@ impl<'a> Merge<'a> {
         let update = (!values.is_empty()).then(|| {
             let set = joined(&values, ", ", |column| format!("{0} = s.{0}", dialect.quote(&column.name)));
             let (strict, source, differs) = (self.strict(), &self.source, dialect.differs(&values));
-            Role::Updates
-                .of(format!("UPDATE{strict} {table} AS t SET {set} FROM {source} AS s WHERE {same_key} AND {differs}"))
+            Role::Updates.of(Statement::build(dialect, |bind| {
+                let load = self.cx.load;
+                let scope = Scope::of_load(load, load.window.filter(|_| load.spares_later)).ok();
+                let spared = scope
+                    .and_then(|scope| scope.is_later(dialect, "t", bind))
+                    .map(|later| format!(" AND ({later}) IS NOT TRUE"));
+                format!(
+                    "UPDATE{strict} {table} AS t SET {set} FROM {source} AS s WHERE {same_key} AND {differs}{}",
+                    spared.unwrap_or_default()
+                )
+            }))
         });
         let insert = self.insert(&format!(" WHERE NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {same_key})"));
         // Updating first frees unique values for new rows, but where rows point at each other, they must exist first.
@@ -122,26 +134,29 @@ impl<'a> Merge<'a> {
 
     /// Removes from staging the rows in the overlap that the table has: of several alike, as many as it has. Rows with
     /// one key count as alike.
-    pub fn drop_present(&self, overlap: &Overlap) -> Result<Option<Step>> {
+    pub fn drop_present(&self, overlap: &Overlap) -> Option<Step> {
         let (cx, dialect, staging) = (self.cx, self.cx.dialect, &self.source);
-        let Some(column) = cx.written().find(|column| cx.load.layout.watermark.first() == Some(&column.name)) else {
-            return Ok(None);
-        };
-        let ty = order_type(column.stored.ty).unwrap_or(column.stored.ty);
+        let column = cx.written().find(|column| cx.load.layout.watermark.first() == Some(&column.name))?;
         // A padded column is compared without its spaces.
         let bounds =
             overlap.from.iter().map(|from| (">=", from.trim_end_matches(' '))).chain([("<=", &*overlap.through)]);
-        let bounds = bounds.map(|(operator, text)| Ok((operator, Scalar::parse(text, ty)?.text)));
-        let bounds = bounds.collect::<Result<Vec<_>>>().map_err(|error| error.context("the watermark"))?;
-        let compared: Vec<_> =
-            cx.written().filter(|column| self.keys.is_empty() || self.keys.contains(&column.name)).collect();
+        let (bounds, ty) = (bounds.collect::<Vec<_>>(), overlap.ty);
+        let keys = if self.keys.is_empty() { &overlap.source_key } else { &self.keys };
+        let compared: Vec<_> = cx.written().filter(|column| keys.is_empty() || keys.contains(&column.name)).collect();
         let ordinal = dialect.quote(&cx.ordinal().name);
         let delete = Statement::build(dialect, |bind| {
             let [(own, in_own), (theirs, in_theirs)] = ["s", "t"].map(|alias| {
-                let value = dialect.ordered(format!("{alias}.{}", dialect.quote(&column.name)), column);
-                let inside = joined(&bounds, " AND ", |(operator, text)| {
+                let own = self.as_staged(alias, &column.name);
+                let value = dialect.ordered(own.clone(), column);
+                let within = |(operator, text): &(&str, &str)| {
                     format!("{value} {operator} {}", dialect.ordered(bind.typed(text, ty), column))
-                });
+                };
+                // The bounds mean nothing in a column that orders its values in another way than the source does.
+                let inside = match (order_type(column.stored.ty) == Some(ty), alias) {
+                    (true, _) => joined(&bounds, " AND ", within),
+                    (false, "s") => "1 = 1".to_owned(),
+                    (false, _) => format!("{own} IN (SELECT {} FROM {staging})", dialect.quote(&column.name)),
+                };
                 (dialect.row_text(alias, &compared), inside)
             });
             format!(
@@ -152,7 +167,7 @@ impl<'a> Merge<'a> {
                 self.table
             )
         });
-        Ok(Some(Role::Plain.of(delete)))
+        Some(Role::Plain.of(delete))
     }
 
     /// An upsert deletes and drops nothing, whatever the table says. The words overrule its triggers too, so they

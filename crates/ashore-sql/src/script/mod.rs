@@ -29,6 +29,8 @@ pub use table::fill_name;
 #[derive(Debug, Clone)]
 pub enum Role {
     Plain,
+    /// It tries to take the load's claim.
+    Claims,
     /// It brings the rows of a pushed-down query.
     Pulls,
     /// It removes those of them that have NULL in the window column.
@@ -48,6 +50,13 @@ pub enum Role {
 pub struct Step {
     pub statement: Statement,
     pub role: Role,
+}
+
+impl Step {
+    /// Whether its reply can fail the load.
+    pub fn is_check(&self) -> bool {
+        matches!(self.role, Role::Guard(_) | Role::CountsStaged)
+    }
 }
 
 impl Role {
@@ -168,6 +177,8 @@ impl Script {
         let table = table::steps(&cx, script.route.staged);
         (script.open, script.apply, script.notices) = (table.create, table.before_merge, table.notices);
         if script.route.staged {
+            // The old table stays until its source has been read.
+            script.finish = std::mem::take(&mut script.open);
             let options = match &load.target.staging {
                 Staging::Always(options) => options.clone(),
                 _ => StagingOptions::default(),

@@ -124,7 +124,7 @@ pub fn staged(cx: &Context<'_>, options: &StagingOptions, script: &mut Script) -
         script.apply.extend(comparable(cx, cx.written().filter(|column| merge.keys.contains(&column.name))));
     }
     if let Some(overlap) = load.overlap.as_ref().filter(|_| cx.landing == Landing::Keep) {
-        script.apply.extend(comparable(cx, ranks.iter().map(|column| **column)).chain(merge.drop_present(overlap)?));
+        script.apply.extend(comparable(cx, ranks.iter().map(|column| **column)).chain(merge.drop_present(overlap)));
     }
     match cx.landing {
         Landing::DeleteByKey => script.apply.extend(merge.replace_by_key()?),

@@ -45,11 +45,12 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
         )
         .unwrap(),
         window: model.windows.as_ref().map(|_| Window { axis: Axis::Time, since: 20_094 * DAY, until: 20_095 * DAY }),
-        overlap: model
-            .watermark
-            .as_ref()
-            .filter(|_| model.target.write_mode == WriteMode::Append)
-            .map(|_| Overlap { from: Some("2025-01-06".into()), through: "2025-01-06".into() }),
+        overlap: model.watermark.as_ref().filter(|_| model.target.write_mode == WriteMode::Append).map(|_| Overlap {
+            from: Some("2025-01-06".into()),
+            through: "2025-01-06".into(),
+            ty: ColumnType::Date,
+            source_key: Vec::new(),
+        }),
         pushdown: (model.target.method == Method::Pushdown).then(|| Pushdown {
             sql: "SELECT 1, NULL, NULL".into(),
             values: Vec::new(),
@@ -61,6 +62,8 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
         zone: Default::default(),
         turn: Turn::Model,
         waits: true,
+        spares_later: false,
+        reads_own_database: false,
         keys_may_repeat: None,
     };
     let how = Script::new(dialect, &load, &facts, &Attempt { id: "ID".into() }).unwrap().explain(dialect, &load);

@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex};
 
 use ashore_core::model::ColumnNames;
 use ashore_core::names::{clean, listed, shown};
-use ashore_core::source::{Census, Depth, Extent, Filter, Item, Native, Pushdown, Shape, Source, Survey, Wanted};
+use ashore_core::source::{
+    Census, Depth, Extent, Filter, Folders, Item, Native, Pushdown, Shape, Source, Survey, Wanted,
+};
 use ashore_core::state::FileMark;
 use ashore_core::template::Template;
 use ashore_core::types::ColumnType;
@@ -107,6 +109,11 @@ pub trait Reader: Send {
 
     /// Sends the rows of a query for the `output` of these columns, as batches of bounded size.
     async fn stream(&mut self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()>;
+
+    /// As `stream`, for a query that only `end` follows, so that the two may be sent together.
+    async fn stream_last(&mut self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()> {
+        self.stream(select, columns, outlet).await
+    }
 }
 
 /// What to describe.
@@ -127,6 +134,7 @@ pub struct DbColumn {
     /// `None` if it has neither a type nor a value.
     pub ty: Option<ColumnType>,
     pub native: Option<Native>,
+    pub is_key: bool,
     /// The reader's own code for how the values are sent.
     pub wire: u32,
     /// The server's code for its length or precision, where a reader must see that this still holds.
@@ -239,6 +247,10 @@ impl DbSource {
             if second.unbound != first.unbound {
                 columns = reader.columns(&second).await?;
             }
+            if let Rows::Table(relation) = &self.spec.rows {
+                let key = reader.primary_key(relation).await?;
+                columns.iter_mut().for_each(|column| column.is_key = key.contains(&column.name));
+            }
             self.end(reader).await;
             Ok(Arc::from(columns))
         };
@@ -252,12 +264,13 @@ impl DbSource {
             wanted.iter().map(|wanted| self.spec.find(&all, &wanted.name).cloned()).collect::<Result<Vec<_>>>()?;
         let read = async {
             let (mut reader, select) = (self.begin(label).await?, self.select(&all));
-            for filter in select.passes(filter) {
+            let passes = select.passes(filter);
+            for (at, filter) in passes.iter().enumerate() {
+                let all = || select.rows(filter, &columns, &|_| Vec::new(), "");
                 match self.spec.chunk_rows {
-                    Some(rows) => chunks::read(&mut *reader, &select, &filter, &columns, rows, outlet).await?,
-                    None => {
-                        reader.stream(&select.rows(&filter, &columns, &|_| Vec::new(), "")?, &columns, outlet).await?
-                    }
+                    Some(rows) => chunks::read(&mut *reader, &select, filter, &columns, rows, outlet).await?,
+                    None if at + 1 < passes.len() => reader.stream(&all()?, &columns, outlet).await?,
+                    None => reader.stream_last(&all()?, &columns, outlet).await?,
                 }
             }
             self.end(reader).await;
@@ -269,7 +282,7 @@ impl DbSource {
 
 #[async_trait]
 impl Source for DbSource {
-    async fn survey(&self, _known: &[FileMark], _folders: &(dyn Fn(i64) -> Option<i64> + Sync)) -> Result<Survey> {
+    async fn survey(&self, _known: &[FileMark], _folders: Folders<'_>) -> Result<Survey> {
         Ok(Survey::Database)
     }
 
@@ -280,6 +293,7 @@ impl Source for DbSource {
         for (described, column) in shape.columns.iter_mut().zip(&*columns) {
             described.declared = column.ty.is_some_and(|ty| !matches!(ty, ColumnType::Text(_)));
             described.native.clone_from(&column.native);
+            shape.primary_key.extend(column.is_key.then(|| described.name.clone()));
         }
         Ok(shape)
     }

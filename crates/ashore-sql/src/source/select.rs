@@ -62,6 +62,15 @@ impl Select<'_> {
         };
         let own = self.spec.find(self.columns, name).ok().and_then(|column| window_bounds(window, zone, column.ty?));
         let usual = if window.axis == Axis::Time { self.syntax.usual_moment() } else { ColumnType::BigInt };
+        let is_unknown = !self.columns.is_empty() && self.spec.find(self.columns, name).is_err();
+        if is_unknown && matches!(usual, ColumnType::Timestamp(_)) && zone.name() != "UTC" {
+            return Err(Error::input(format!(
+                "the query does not give {}, so there is no telling whether its bounds are in UTC or in {}",
+                shown(name),
+                zone.name()
+            ))
+            .with_hint("select that column too"));
+        }
         Ok(own.or_else(|| window_bounds(window, zone, usual)))
     }
 
@@ -132,7 +141,7 @@ impl Select<'_> {
                 let [value, from] = [value.clone(), bind.typed(from.text.trim_end_matches(' '), from.ty)];
                 format!("{} >= {}", self.syntax.bytewise(&value), self.syntax.bytewise(&from))
             }
-            None => format!("{value} >= {}", bind.typed(&from.text, from.ty)),
+            None => format!("{} >= {}", self.syntax.output(value.clone(), column), bind.typed(&from.text, from.ty)),
         };
         format!("{newer} OR {value} IS NULL")
     }

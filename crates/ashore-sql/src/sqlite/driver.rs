@@ -161,6 +161,9 @@ impl Driver for SqliteDriver {
     }
 
     async fn run(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
+        if statements.is_empty() {
+            return Ok(Vec::new());
+        }
         let statements = statements.to_vec();
         self.sql(move |connection| statements.iter().map(|statement| execute(connection, statement)).collect()).await
     }
@@ -211,14 +214,14 @@ impl Driver for SqliteDriver {
         Ok(true)
     }
 
-    async fn write_bulk(&mut self, bulk: &Bulk, records: RecordBatch) -> Result<()> {
-        let bulk = bulk.clone();
+    async fn write_bulk(&mut self, before: &[Statement], bulk: &Bulk, records: RecordBatch) -> Result<Vec<Reply>> {
+        let (replies, bulk) = (self.run(before).await?, bulk.clone());
         self.taken += self.call(move |connection| bulk::insert(connection, &bulk, &records)).await?;
-        Ok(())
+        Ok(replies)
     }
 
-    async fn end_bulk(&mut self) -> Result<u64> {
-        Ok(std::mem::take(&mut self.taken))
+    async fn end_bulk(&mut self, after: &[Statement]) -> Result<(u64, Vec<Reply>)> {
+        Ok((std::mem::take(&mut self.taken), self.run(after).await?))
     }
 
     async fn query(&mut self, sql: &str, sink: &mut dyn RowSink) -> Result<()> {

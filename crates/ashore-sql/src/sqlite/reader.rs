@@ -26,11 +26,12 @@ impl SourceSyntax for SqliteDialect {
     }
 
     fn can_compare(&self, column: &DbColumn) -> bool {
-        column.ty.is_some_and(|ty| {
-            ty.is_integer()
-                || ty.is_moment()
-                || matches!(ty, ColumnType::Double | ColumnType::Text(_) | ColumnType::Bytes)
-        })
+        column.wire != MIXED
+            && column.ty.is_some_and(|ty| {
+                ty.is_integer()
+                    || ty.is_moment()
+                    || matches!(ty, ColumnType::Double | ColumnType::Text(_) | ColumnType::Bytes)
+            })
     }
 
     fn keeps_times_as_text(&self) -> bool {
@@ -111,6 +112,9 @@ impl Reader for SqliteReader {
     }
 }
 
+/// The `wire` of a column without a type that has values of several kinds. Numbers sort before all text.
+const MIXED: u32 = 1;
+
 /// The kinds of value that a column has, as bits.
 const INTEGERS: u64 = 1;
 const REALS: u64 = 2;
@@ -148,6 +152,7 @@ fn describe(connection: &Connection, probe: &Probe) -> rusqlite::Result<Vec<DbCo
         kinds = (0..columns.len()).map(|at| row.count(at)).collect();
     }
     for (column, kinds) in columns.iter_mut().zip(kinds) {
+        column.wire = if column.ty.is_none() && kinds > TEXTS { MIXED } else { 0 };
         column.ty = column.ty.or(match kinds {
             0 => None,
             INTEGERS => Some(ColumnType::BigInt),
@@ -157,11 +162,16 @@ fn describe(connection: &Connection, probe: &Probe) -> rusqlite::Result<Vec<DbCo
             _ => Some(ColumnType::TEXT),
         });
         let name = dialect.quote(&column.name);
-        // The first value says whether times have offsets, and whether a window column of text holds times.
+        // The first value with a time of day says whether times have offsets, and whether a window column of text holds times.
         let is_window = probe.spec.window_column.as_ref().is_some_and(|window| probe.spec.is_named(column, window));
         let is_timestamp = matches!(column.ty, Some(ColumnType::Timestamp(_)));
         if is_timestamp || (is_window && column.ty == Some(ColumnType::TEXT)) {
-            let first = select(&name, &format!(" WHERE {name} IS NOT NULL LIMIT 1"))?;
+            let mut first = select(&name, &format!(" WHERE {name} IS NOT NULL LIMIT 1"))?;
+            if of_string(&first.text(0)) == ColumnType::Date {
+                first = Some(select(&name, &format!(" WHERE length({name}) > 10 LIMIT 1"))?)
+                    .filter(|row| !row.0.is_empty())
+                    .unwrap_or(first);
+            }
             column.ty = match of_string(&first.text(0)) {
                 zoned @ ColumnType::TimestampTz(_) => Some(zoned),
                 ty if ty.is_moment() && !is_timestamp => Some(ty),

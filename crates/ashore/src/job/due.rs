@@ -2,11 +2,12 @@
 
 use ashore_core::destination::Snapshot;
 use ashore_core::model::Input;
-use ashore_core::names::shown;
+use ashore_core::names::{listed, shown};
 use ashore_core::schedule::Schedule;
-use ashore_core::source::{Census, Survey};
+use ashore_core::source::{Census, Depth, Extent, Filter, Survey};
+use ashore_core::types::ColumnType;
 use ashore_core::validate::reloads_fully;
-use ashore_core::window::{Axis, Ranges};
+use ashore_core::window::{Axis, Ranges, Window};
 use ashore_core::{Error, Result, counted};
 
 use super::Job;
@@ -18,33 +19,60 @@ pub fn windowless(rows: u64) -> Option<String> {
 
 impl Job<'_> {
     pub async fn due(&mut self, done: &mut Done) -> Result<(Snapshot, Due)> {
+        let snapshot = self.destination.inspect(&self.table, self.request.model.state).await?;
+        let mut due = self.due_after(&snapshot, done).await?;
+        // A window that reaches into today is not complete if its column holds dates.
+        let reaches = due
+            .loads
+            .last()
+            .and_then(|work| work.window())
+            .filter(|it| it.axis == Axis::Time && it.until > self.request.midnight());
+        if let Some((window, column)) =
+            reaches.zip(self.request.scope_column()).filter(|_| self.is_database() && !self.is_early)
+        {
+            let filter = Filter::Windows {
+                column: column.clone(),
+                windows: vec![self.range.unwrap_or(window)],
+                zone: self.request.zone(),
+            };
+            let shape = self.source.describe(&Extent { parts: Vec::new(), filter }, Depth::Names).await?;
+            if !self.request.goes_by_days
+                && shape.columns.iter().any(|own| own.name == column && own.ty == Some(ColumnType::Date))
+            {
+                (self.request.goes_by_days, done.again) = (true, None);
+                due = self.due_after(&snapshot, done).await?;
+            }
+        }
+        Ok((snapshot, due))
+    }
+
+    async fn due_after(&mut self, snapshot: &Snapshot, done: &mut Done) -> Result<Due> {
         let (request, model) = (self.request.clone(), self.request.model);
-        let snapshot = self.destination.inspect(&self.table, model.state).await?;
-        let notice = request.check(&snapshot)?;
+        let notice = request.check(snapshot)?;
         let mut due = match &request.schedule {
             Some(schedule) if reloads_fully(&model.target) => {
                 let census = self.census(schedule.ends_with_source()).await?;
                 let range = request.range(schedule, census.greatest, self.is_database());
-                request.with_all_windows(self.unwindowed(&snapshot, done).await?, range)?
+                request.with_all_windows(self.unwindowed(snapshot, done).await?, range)?
             }
-            Some(schedule) if self.is_database() => self.database_windows(schedule, &snapshot, done).await?,
-            Some(schedule) => self.file_windows(schedule, &snapshot, done).await?,
-            None => self.unwindowed(&snapshot, done).await?,
+            Some(schedule) if self.is_database() => self.database_windows(schedule, snapshot, done).await?,
+            Some(schedule) => self.file_windows(schedule, snapshot, done).await?,
+            None => self.unwindowed(snapshot, done).await?,
         };
         if request.replay.is_some() {
-            self.check_replay(&snapshot, &mut due).await?;
+            self.check_replay(snapshot, &mut due).await?;
         }
         if request.schedule.is_some() && !due.loads.is_empty() {
             due.notices.extend(windowless(self.census(true).await?.nulls));
         }
         due.notices.extend(notice);
-        Ok((snapshot, due))
+        Ok(due)
     }
 
     pub(super) async fn survey(&self, snapshot: &Snapshot, lists_all: bool) -> Result<Survey> {
         let request = &self.request;
-        let folders = |last| match &request.model.source {
-            Input::Files(spec) if !lists_all => request.earliest_folder(spec, last),
+        let folders = |loaded: &[i64]| match &request.model.source {
+            Input::Files(spec) if !lists_all => request.earliest_folder(spec, loaded),
             _ => None,
         };
         self.source.survey(request.known(&snapshot.state), &folders).await
@@ -52,15 +80,18 @@ impl Job<'_> {
 
     async fn unwindowed(&self, snapshot: &Snapshot, done: &Done) -> Result<Due> {
         let request = &self.request;
-        for column in
-            request.model.watermark.iter().filter(|_| self.census.is_none()).flat_map(|watermark| &watermark.columns)
+        for column in request.model.watermark.iter().filter(|_| !self.is_early).flat_map(|watermark| &watermark.columns)
         {
             self.source.census(column, Axis::Time, false).await?;
         }
         match (self.survey(snapshot, false).await?, &request.model.source) {
             (Survey::Files { files, mut notices, .. }, Input::Files(spec)) => {
                 let is_full = reloads_fully(&request.model.target);
-                let due = if is_full { request.all_files(spec, files) } else { request.new_files(spec, files, done) }?;
+                let due = if is_full {
+                    request.all_files(spec, files)
+                } else {
+                    request.new_files(spec, files, &snapshot.state, done)
+                }?;
                 notices.extend(due.notices);
                 Ok(Due { notices, ..due })
             }
@@ -71,7 +102,7 @@ impl Job<'_> {
     async fn census(&mut self, is_needed: bool) -> Result<Census> {
         let axis = self.request.schedule.as_ref().and_then(|schedule| schedule.axis);
         if let Some((column, axis)) =
-            self.request.scope_column().zip(axis).filter(|_| is_needed && self.census.is_none())
+            self.request.scope_column().zip(axis).filter(|_| is_needed && self.census.is_none() && !self.is_early)
         {
             self.census = Some(self.source.census(&column, axis, true).await?);
         }
@@ -79,10 +110,21 @@ impl Job<'_> {
     }
 
     async fn database_windows(&mut self, schedule: &Schedule, snapshot: &Snapshot, done: &mut Done) -> Result<Due> {
-        let census = self.census(schedule.ends_with_source()).await?;
-        self.range = self.request.range(schedule, census.greatest, true);
+        let counts = schedule.axis == Some(Axis::Integer) && self.request.covers();
+        let greatest = self.census(counts || schedule.ends_with_source()).await?.greatest;
+        let edge = greatest.map(|greatest| greatest.saturating_add(1));
+        self.request.replay.iter_mut().for_each(|replay| replay.edge = edge);
+        self.range = self.request.range(schedule, greatest, true);
         let Some(range) = self.range else { return Ok(Due::default()) };
-        self.request.database_windows(schedule, range, &snapshot.state.progress, done)
+        let mut due = self.request.database_windows(schedule, range, &snapshot.state.progress, done)?;
+        let beyond = edge.and_then(|edge| Window::new(Axis::Integer, edge, due.loads.last()?.window()?.until));
+        let notice = |beyond| {
+            format!(
+                "the source has nothing in {beyond} yet, and rows that come there later will be behind a finished window"
+            )
+        };
+        due.notices.extend(beyond.filter(|_| counts && self.request.replay.is_none()).map(notice));
+        Ok(due)
     }
 
     /// Under `append`, a replay may only fill a range that the table has nothing in.
@@ -97,6 +139,13 @@ impl Job<'_> {
         {
             due.notices.push(format!(
                 "the watermark is at {stored}, so saving it passes over any rows between that and the replay"
+            ));
+        }
+        let others =
+            request.model.watermark.iter().flat_map(|it| &it.columns).filter(|column| request.cleaned(column) != name);
+        if let Some(others) = Some(listed(others)).filter(|others| replay.saves_watermark && !others.is_empty()) {
+            due.notices.push(format!(
+                "saving the watermark of {others} passes over any rows outside the replay that are older in it"
             ));
         }
         let column = snapshot.basis.columns.iter().flatten().find(|column| request.cleaned(&column.name) == name);

@@ -1,6 +1,7 @@
 //! One model with its connectors: finds what is due, and turns a piece of it into a load.
 
 mod due;
+mod file_windows;
 mod plan;
 mod prepare;
 mod reset;
@@ -39,6 +40,8 @@ pub struct Job<'a> {
     pub upstreams: Vec<Upstream<'a>>,
     /// The range of the last plan's windows.
     pub range: Option<Window>,
+    /// Whether its query reads tables that a plan has yet to build, so that the source cannot be asked anything.
+    is_early: bool,
     /// Taken once a run.
     census: Option<Census>,
     /// The rows of a source that cannot be asked for one window.
@@ -65,6 +68,7 @@ impl<'a> Job<'a> {
             run_id: run_id.to_owned(),
             upstreams: Vec::new(),
             range: None,
+            is_early: false,
             census: None,
             spooled: None,
         })
@@ -79,25 +83,29 @@ impl<'a> Job<'a> {
     }
 
     /// Finds the table's full name.
-    pub async fn locate(&mut self) -> Result<Defaults> {
-        let defaults = self.destination.defaults().await?;
-        self.table = Resolved::new(self.request.model, &self.environment, &defaults, &self.destination.limits())?;
-        Ok(defaults)
-    }
-
-    /// Finds the names of the table and of its upstreams.
-    pub async fn connect(&mut self) -> Result<()> {
-        let (model, defaults) = (self.request.model, self.locate().await?);
+    pub async fn locate(&mut self) -> Result<()> {
+        let (model, limits, defaults) =
+            (self.request.model, self.destination.limits(), self.destination.defaults().await?);
+        self.table = Resolved::new(model, &self.environment, &defaults, &limits)?;
         if let Input::Database(input) = &model.source
             && let DatabaseRows::Table(name) = &input.rows
             && connectors::same_database(&input.connection, &model.target.connection)
         {
             let (schema, name) = table_name(name)?;
-            if self.destination.quoted(schema.or(defaults.schema).as_deref(), &name) == self.name(None) {
+            let (source, target) =
+                (self.destination.quoted(schema.or(defaults.schema).as_deref(), &name), self.name(None));
+            if source == target || (!limits.case_sensitive && source.eq_ignore_ascii_case(&target)) {
                 return Err(Error::usage(format!("{} is both the source and the target", self.table))
                     .with_hint("name another table"));
             }
         }
+        Ok(())
+    }
+
+    /// Finds the names of the table and of its upstreams.
+    pub async fn connect(&mut self) -> Result<()> {
+        let model = self.request.model;
+        self.locate().await?;
         for upstream in &mut self.upstreams {
             upstream.locate(model, &self.environment).await?;
         }
@@ -113,6 +121,11 @@ impl<'a> Job<'a> {
             Some(upstream) => upstream.quoted(),
             None => self.destination.quoted(self.table.schema.as_deref(), &self.table.name),
         }
+    }
+
+    /// The text without the secrets that the model's SQL has.
+    pub fn masked(&self, text: &str) -> String {
+        self.request.model.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
     }
 
     pub fn hook(&self, sql: &str) -> Result<String> {

@@ -15,11 +15,8 @@ use crate::Cancel;
 use crate::planner::{Done, Work};
 use crate::report::{LoadPlan, ModelPlan};
 
-/// What a model that has loads due would be ready for once they are done.
-pub struct Planned {
-    /// `None` if it would be ready for any window.
-    pub coverage: Option<Ranges>,
-}
+/// Once its loads are done, a model would be ready for the windows inside all of these.
+pub type Planned = Vec<Ranges>;
 
 impl Job<'_> {
     pub async fn plan(mut self, cancel: &Cancel, planned: &mut HashMap<String, Planned>) -> ModelPlan {
@@ -36,7 +33,10 @@ impl Job<'_> {
             notices: Vec::new(),
             error: None,
         };
-        plan.error = cancel.or(self.fill(&mut plan, planned)).await.err();
+        plan.error =
+            cancel.or(self.fill(&mut plan, planned)).await.err().map(|error| error.reworded(|text| self.masked(text)));
+        let statements = plan.loads.iter_mut().filter_map(|load| load.how.as_mut()).flat_map(|how| &mut how.statements);
+        statements.chain(&mut plan.before).chain(&mut plan.after).for_each(|sql| *sql = self.masked(sql));
         plan
     }
 
@@ -63,7 +63,7 @@ impl Job<'_> {
                 statements,
             );
             plan.loads.push(load(false, Some(how)));
-            planned.insert(model.name.clone(), Planned { coverage: None });
+            planned.insert(model.name.clone(), gate.ready());
             return Ok(());
         }
         // A query cannot be described before the tables that it reads exist.
@@ -71,7 +71,7 @@ impl Job<'_> {
         if is_early {
             plan.notices
                 .push(format!("its route and SQL are known once {} has been built", listed(now.blockers(None))));
-            self.census = Some(Default::default());
+            self.is_early = true;
         }
         let (snapshot, due) = self.due(&mut Done::default()).await?;
         plan.notices.extend(due.notices);
@@ -107,8 +107,12 @@ impl Job<'_> {
         }
         let windows =
             due.loads.iter().zip(&plan.loads).filter(|(_, load)| !load.blocked).filter_map(|(work, _)| work.window());
-        let coverage = self.request.covers().then(|| snapshot.state.progress.coverage.iter().chain(windows).collect());
-        planned.insert(model.name.clone(), Planned { coverage });
+        let ready = match self.request.schedule {
+            Some(_) => vec![snapshot.state.progress.coverage.iter().chain(windows).collect()],
+            None if self.is_database() => gate.ready(),
+            None => Vec::new(),
+        };
+        planned.insert(model.name.clone(), ready);
         Ok(())
     }
 }

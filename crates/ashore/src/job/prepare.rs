@@ -3,7 +3,7 @@
 use ashore_core::conform::window_units;
 use ashore_core::destination::{Basis, Load, Snapshot};
 use ashore_core::layout::{Layout, NewColumn};
-use ashore_core::model::{Method, ReplaceStrategy, Staging};
+use ashore_core::model::{Input, Method, Staging, WriteMode};
 use ashore_core::names::shown;
 use ashore_core::sieve::{Sieve, WindowRule};
 use ashore_core::source::{Depth, Extent, Filter, Pushdown, Shape, Wanted};
@@ -12,7 +12,7 @@ use ashore_core::validate::{load_id, query, replaces_windows};
 use ashore_core::{Error, Result};
 
 use super::Job;
-use crate::connectors::pushdown_obstacle;
+use crate::connectors::{pushdown_obstacle, same_database};
 use crate::planner::{Watermarks, Work};
 
 /// A load, with what it reads.
@@ -132,6 +132,7 @@ impl Job<'_> {
         let columns: Vec<_> =
             layout.written.iter().map(|it| Wanted { name: it.source.clone(), ty: it.column.stored.ty }).collect();
         let gets_one_try = !self.can_reread() && !matches!(model.target.staging, Staging::Never);
+        let overlap = watermarks.overlap(request, &layout, &shape);
         let mut load = Load {
             id: id.to_owned(),
             is_named: load_id(model).is_some(),
@@ -144,8 +145,12 @@ impl Job<'_> {
             basis: basis.clone(),
             turn: work.turn,
             waits: true,
+            spares_later: !work.again
+                && model.target.write_mode == WriteMode::UpsertNoDelete
+                && window.is_some_and(|it| snapshot.state.progress.coverage.iter().any(|done| done.until > it.until)),
             keys_may_repeat: gets_one_try.then_some("keys may repeat in a source that can be read only once"),
-            overlap: watermarks.overlap(request),
+            overlap,
+            reads_own_database: matches!(&model.source, Input::Database(input) if same_database(&input.connection, &model.target.connection)),
             pushdown: None,
         };
         self.push_down(&mut load, &extent, &columns)?;
@@ -177,9 +182,8 @@ impl Job<'_> {
             }
             found => load.pushdown = found.ok().filter(|_| !columns.is_empty()),
         }
-        let never_stages =
-            matches!(target.staging, Staging::Never) || target.replace_strategy == Some(ReplaceStrategy::Truncate);
-        if target.method == Method::Auto && never_stages && load.pushdown_stages().is_some() {
+        if target.method == Method::Auto && matches!(target.staging, Staging::Never) && load.pushdown_stages().is_some()
+        {
             load.pushdown = None;
         }
         Ok(())

@@ -5,7 +5,7 @@ use ashore_core::model::Watermark;
 use ashore_core::names::{listed, shown};
 use ashore_core::schedule::Schedule;
 use ashore_core::state::{FileWindows, Offer, Progress, Receipt};
-use ashore_core::validate::is_windowed;
+use ashore_core::validate::{is_windowed, key_columns};
 use ashore_core::watermark::{Scalar, order_type};
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result};
@@ -36,11 +36,15 @@ impl Job<'_> {
                 Some(watermark) => self.set_watermark(watermark, &reset.watermark, &snapshot)?,
                 None => (Receipt { resets: true, ..Receipt::default() }, vec!["its state is forgotten".to_owned()]),
             };
-            if self.request.appends() && model.watermark.is_none() && snapshot.basis.columns.is_some() {
-                notices.push(
-                    "the next run appends those rows again, unless you delete them from the table first".to_owned(),
-                );
-            }
+            let warning = match model.watermark {
+                None => Some("the next run appends those rows again, unless you delete them from the table first"),
+                Some(_) => key_columns(&model.target).is_empty().then_some(
+                    "without a key, the next run appends again any row that has changed since it was loaded",
+                ),
+            };
+            notices.extend(
+                warning.filter(|_| self.request.appends() && snapshot.basis.columns.is_some()).map(str::to_owned),
+            );
             if self.destination.amend(&self.table, &self.run_id, snapshot.basis.version, &receipt).await? {
                 return Ok(Changed { model: model.name.clone(), table: self.table.to_string(), notices });
             }
@@ -60,8 +64,9 @@ impl Job<'_> {
         let forgotten: Ranges = receipt.progress.coverage.within(range).collect();
         receipt.progress.coverage.remove(range);
         for mut mark in snapshot.state.files.iter().cloned() {
-            let windows =
-                mark.windows.get_or_insert(FileWindows { span: Some(range.axis.everything()), pending: Vec::new() });
+            let windows = mark
+                .windows
+                .get_or_insert(FileWindows { span: Some(range.axis.everything()), ..FileWindows::default() });
             if let Some(again) = windows.span.and_then(|span| span.common(range)) {
                 windows.pending.push((0, Ranges::from_iter([again])));
                 receipt.files.push(mark);
@@ -112,12 +117,12 @@ impl Job<'_> {
                 .watermark
                 .get(name)
                 .into_iter()
-                .chain(&before.ahead)
+                .chain(before.ahead.iter().filter(|_| before.marked.iter().all(|own| own == name)))
                 .filter_map(|text| Scalar::parse(text, ty).ok());
             progress.ahead = reached.reduce(Scalar::max).map(|reached| reached.text);
         }
         // Until it has run again, its downstreams cannot rely on it.
-        progress.offer = progress.offer.map(|_| Offer::Until(i64::MIN + 1));
+        progress.offer = progress.offer.map(|_| Offer::Within(vec![Ranges::default()]));
         let notice = match values {
             [] => "its state is forgotten".to_owned(),
             _ => format!(

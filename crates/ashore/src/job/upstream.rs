@@ -9,7 +9,7 @@ use ashore_core::model::Model;
 use ashore_core::names::{dotted, listed};
 use ashore_core::resolve::{Environment, Resolved};
 use ashore_core::state::{Address, Offer};
-use ashore_core::window::{Axis, Ranges, Window};
+use ashore_core::window::{Ranges, Window};
 
 use super::{Job, Planned};
 
@@ -96,6 +96,15 @@ impl Gate {
             .map(|(name, _)| name)
     }
 
+    /// The upstreams are ready for the windows inside all of these.
+    pub fn ready(&self) -> Vec<Ranges> {
+        let mut all: Vec<Ranges> = Vec::new();
+        for ranges in self.0.iter().flat_map(|(_, ready)| ready.iter().flatten()) {
+            all.extend((!all.contains(ranges)).then(|| ranges.clone()));
+        }
+        all
+    }
+
     pub fn blocks(&self, window: Option<Window>) -> bool {
         self.blockers(window).next().is_some()
     }
@@ -115,7 +124,7 @@ impl Job<'_> {
             let (mut ready, mut queue, mut seen) = (Some(Vec::new()), vec![address.clone()], Vec::new());
             while let Some(address) = queue.pop() {
                 if let Some(planned) = address.model.as_ref().and_then(|model| planned.get(model)) {
-                    ready.iter_mut().for_each(|all| all.extend(planned.coverage.clone()));
+                    ready.iter_mut().for_each(|all| all.extend(planned.clone()));
                     continue;
                 }
                 let catalog = upstream.catalog().filter(|_| seen.is_empty());
@@ -125,15 +134,16 @@ impl Job<'_> {
                 seen.push(address);
                 for progress in published.into_iter().flat_map(|published| published.progress) {
                     let ranges = match progress.offer {
-                        Some(Offer::Coverage) => Some(progress.coverage),
-                        Some(Offer::Until(until)) => {
-                            Some(Ranges::from_iter([Window { until, ..Axis::Time.everything() }]))
-                        }
+                        Some(Offer::Coverage) => vec![progress.coverage],
+                        Some(Offer::Within(all)) => all,
                         Some(Offer::Upstreams(under)) => {
-                            (queue.extend(under.into_iter().filter(|it| !seen.contains(it))), None).1
+                            queue.extend(under.into_iter().filter(|it| !seen.contains(it)));
+                            continue;
                         }
-                        Some(Offer::All) => None,
-                        None => ready.take().and(None),
+                        None => {
+                            ready = None;
+                            continue;
+                        }
                     };
                     ready.iter_mut().for_each(|all| all.extend(ranges.clone()));
                 }

@@ -35,7 +35,8 @@ impl FileMarks {
     /// `old` is the file's mark in the ledger. `settled` are the windows that only a row of this file can make due.
     pub fn add(&mut self, scan: &Scan, change: &Change, old: Option<&FileMark>, settled: &Ranges, replaces: bool) {
         let Some(mut mark) = scan.mark.clone() else { return };
-        let mut windows = FileWindows { span: scan.span, pending: Vec::new() };
+        let is_untouched = old.is_none_or(|old| old.windows.as_ref().is_some_and(|it| it.is_untouched));
+        let mut windows = FileWindows { span: scan.span, pending: Vec::new(), is_untouched };
         let (before, mut first) = (old.and_then(|old| old.windows.as_ref()), 0);
         let mut new = Ranges::from_iter(scan.new_span);
         settled

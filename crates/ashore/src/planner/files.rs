@@ -1,6 +1,6 @@
 //! Which files are due, for a model whose loads are not windows.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use ashore_core::model::{Files, OnChangedFile};
 use ashore_core::names::listed;
@@ -29,11 +29,11 @@ pub fn waits_for(young: &[String]) -> String {
 }
 
 impl Request<'_> {
-    /// The earliest date folder to list, given the last one that has been loaded.
-    pub fn earliest_folder(&self, spec: &Files, last: i64) -> Option<i64> {
+    /// The earliest date folder to list, given those that have been loaded from.
+    pub fn earliest_folder(&self, spec: &Files, loaded: &[i64]) -> Option<i64> {
         let lookback = spec.lookback.as_ref().or(self.model.watermark.as_ref().and_then(|it| it.lookback.as_ref()));
         // A folder with a date to come must not hide those before it.
-        let last = last.min(self.clock());
+        let last = loaded.iter().copied().filter(|date| *date <= self.clock()).max()?;
         let back = lookback.and_then(|lookback| Reach::new(lookback).ok()?.before(last, self.clock()));
         Some(back.unwrap_or(last)).filter(|_| !self.reload && self.replay.is_none())
     }
@@ -44,13 +44,19 @@ impl Request<'_> {
     }
 
     /// Leaves out the files that are too young or are to be skipped, and refuses one that would double rows.
-    pub fn sort(&self, spec: &Files, files: Vec<Found>) -> Result<Sorted> {
+    pub fn sort(&self, spec: &Files, files: Vec<Found>, state: &State) -> Result<Sorted> {
+        // A file that no row has been taken from yet can double none.
+        let untouched = state.files.iter().filter(|mark| mark.windows.as_ref().is_some_and(|it| it.is_untouched));
+        let untouched: HashSet<_> = untouched.map(|mark| &mark.path).collect();
         let doubles = self.appends() && self.model.watermark.is_none();
         let again = self.reload || self.replay.is_some();
         let mut sorted = Sorted { files: Vec::new(), young: Vec::new(), notices: Vec::new() };
         let (mut left, mut refused, mut skipped, mut changed, mut first_young) =
             (Vec::new(), Vec::new(), Vec::new(), 0, None);
-        for found in files {
+        for mut found in files {
+            if matches!(found.change, Change::Changed) && untouched.contains(&found.file.path) {
+                found.change = Change::New;
+            }
             let (is_unchanged, label) = (matches!(found.change, Change::Unchanged(_)), found.file.label.clone());
             // Once a later date folder has been loaded, that of a young file would not be listed again.
             let is_held = first_young.zip(found.dated).is_some_and(|(young, own)| own > young)
@@ -105,7 +111,7 @@ impl Request<'_> {
         Ok(Due { loads: vec![Work { parts, ..Work::new(self.in_turn()) }], ..Due::default() })
     }
 
-    pub fn new_files(&self, spec: &Files, mut files: Vec<Found>, done: &Done) -> Result<Due> {
+    pub fn new_files(&self, spec: &Files, mut files: Vec<Found>, state: &State, done: &Done) -> Result<Due> {
         // A file that the ledger has forgotten since went with a table that was dropped.
         files.retain(|found| {
             !done.files.contains(&found.file.path) || (self.model.state && matches!(found.change, Change::New))
@@ -118,7 +124,7 @@ impl Request<'_> {
                 found.change = Change::Changed;
             }
         }
-        let Sorted { files, notices, .. } = self.sort(spec, files)?;
+        let Sorted { files, notices, .. } = self.sort(spec, files, state)?;
         // An append tells rows at the watermark apart by counting them, which it cannot do in half a file.
         let takes_whole = self.reload || (self.appends() && self.model.watermark.is_some());
         let parts = files.into_iter().filter_map(|Found { file, change, .. }| match change {
@@ -135,7 +141,7 @@ impl Request<'_> {
 
     /// Says which newly appended files have the content of one that was appended before, as a moved file does.
     pub fn copies(&self, state: &State, read: &[FileMark]) -> Option<String> {
-        if !self.appends() || self.reload || self.schedule.is_some() || self.model.watermark.is_some() {
+        if !self.appends() || self.reload || self.model.watermark.is_some() {
             return None;
         }
         let known: HashMap<_, _> =

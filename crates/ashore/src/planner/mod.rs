@@ -12,12 +12,12 @@ use std::time::SystemTime;
 
 use ashore_core::calendar::Zone;
 use ashore_core::destination::{Continuity, Snapshot, Turn};
-use ashore_core::model::{Model, WriteMode};
+use ashore_core::model::{Input, Model, WriteMode};
 use ashore_core::names::{clean, listed};
 use ashore_core::schedule::Schedule;
 use ashore_core::source::Part;
 use ashore_core::state::{FileMark, Offer, State};
-use ashore_core::validate::{reloads_fully, replaces_windows, window_column};
+use ashore_core::validate::{is_windowed, reloads_fully, replaces_windows, window_column};
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result};
 pub use file_windows::{FileMarks, Scan};
@@ -34,6 +34,8 @@ pub struct Request<'a> {
     pub reload: bool,
     pub now: SystemTime,
     pub replay: Option<Replayed>,
+    /// Whether the windows are of a database's date column, in which a day goes on getting rows until it is over.
+    pub goes_by_days: bool,
 }
 
 /// What a replay asks besides its chunks.
@@ -42,6 +44,8 @@ pub struct Replayed {
     pub column: String,
     pub saves_watermark: bool,
     pub allows_duplicates: bool,
+    /// For windows of integers, the first that the source has not reached.
+    pub edge: Option<i64>,
 }
 
 /// What a run must remember from one plan to the next, so that it does not do again what it did again.
@@ -107,13 +111,15 @@ impl Request<'_> {
         self.schedule.as_ref().and(replayed.or(window_column(self.model))).map(|name| self.cleaned(name))
     }
 
-    /// Whether the schedule's windows are those that the model's coverage is of.
+    /// Whether the schedule's windows are the model's own, and not a replay's chunks of something else.
+    fn has_own_windows(&self) -> bool {
+        let is_own = |scope: String| window_column(self.model).is_some_and(|own| self.cleaned(own) == scope);
+        self.scope_column().is_some_and(is_own) && (self.replay.is_none() || is_windowed(self.model))
+    }
+
+    /// Whether the model's coverage says which of the schedule's windows are done.
     pub fn covers(&self) -> bool {
-        self.model.state
-            && self
-                .scope_column()
-                .is_some_and(|scope| window_column(self.model).is_some_and(|own| self.cleaned(own) == scope))
-            && (self.replay.is_none() || ashore_core::validate::is_windowed(self.model))
+        self.model.state && self.has_own_windows()
     }
 
     /// Whether a row that is loaded twice is there twice.
@@ -152,6 +158,21 @@ impl Request<'_> {
             .with_hint("drop the view first, with `ashore drop`"));
         }
         self.check_measure(snapshot)?;
+        // The ledger knows each file, whichever way it was loaded. Of a database it knows only the one measure.
+        let progress = &snapshot.state.progress;
+        let is_known = |column: &String| {
+            progress.marked.contains(&self.cleaned(column)) || progress.watermark.contains_key(&self.cleaned(column))
+        };
+        let is_lost = match &self.model.watermark {
+            Some(watermark) => !watermark.columns.iter().all(is_known),
+            None => self.covers() && progress.measure.is_none(),
+        };
+        let relies =
+            self.appends() && !self.reload && self.replay.is_none() && matches!(self.model.source, Input::Database(_));
+        if is_lost && relies && progress.offer.is_some() {
+            return Err(Error::destination("the table was not loaded by these windows or this watermark, so appending by them would double its rows")
+                .with_hint("run once with `truncate_table`, or say where to go on from, with `ashore reset`"));
+        }
         let notice = match snapshot.basis.continuity {
             _ if !self.model.state => return Ok(None),
             Continuity::Intact => return Ok(None),

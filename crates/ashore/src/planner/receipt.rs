@@ -4,7 +4,7 @@ use ashore_core::destination::Turn;
 use ashore_core::sieve::Tally;
 use ashore_core::state::{FileMark, FileWindows, Offer, Progress, Receipt, Replaying};
 use ashore_core::validate::reloads_fully;
-use ashore_core::window::{Ranges, Window};
+use ashore_core::window::{Axis, Ranges, Window};
 
 use super::{Request, Watermarks, Work};
 
@@ -16,46 +16,64 @@ pub struct Read<'a> {
     pub is_database: bool,
     /// The range of the whole run.
     pub range: Option<Window>,
+    /// What the model's upstreams were ready for before it began.
+    pub ready: &'a [Ranges],
 }
 
 impl Request<'_> {
     pub fn receipt(&self, work: &Work, before: &Progress, mut read: Read<'_>) -> Receipt {
         let resets = reloads_fully(&self.model.target);
         let mut progress = if resets { Progress::default() } else { before.clone() };
-        if work.turn == Turn::Free {
-            progress.offer = progress.offer.or(Some(Offer::All));
-            return Receipt { resets, progress, ..Receipt::default() };
-        }
-        read.watermarks.advance(self, read.tally, &mut progress);
-
-        let window = work.window().filter(|_| self.covers());
+        let window = work.window().filter(|_| self.has_own_windows());
         let covered = if read.is_database { window.and_then(|window| self.past(window)) } else { window };
         progress.coverage.extend(covered);
+        read.watermarks.advance(self, read.tally, &mut progress);
+        if let Some(watermark) = self.model.watermark.as_ref().filter(|_| self.replay.is_none()) {
+            progress.marked = watermark.columns.iter().map(|column| self.cleaned(column)).collect();
+            progress.watermark.retain(|column, _| progress.marked.contains(column));
+            (progress.coverage, progress.measure) = Default::default();
+        }
         if let Some(window) = window {
             progress.measure = self.scope_column().map(|column| (column, self.zone().name().to_owned()));
+            (progress.marked, progress.watermark, progress.ahead) = Default::default();
             // A full reload does not note where a file's rows lie. Any outside its windows are still to be loaded.
             let everything = window.axis.everything();
             let rest = FileWindows {
                 span: Some(everything),
+                is_untouched: false,
                 pending: vec![(0, Ranges::from_iter([window]).gaps(everything))],
             };
             read.files.iter_mut().filter(|_| resets).for_each(|mark| mark.windows = Some(rest.clone()));
         }
-        if let Some((range, chunk)) = read.range.zip(work.window()).filter(|_| self.replay.is_some()) {
+        if let Some((range, chunk)) =
+            read.range.zip(work.window()).filter(|_| self.replay.is_some() && work.turn != Turn::Free)
+        {
             let column = self.scope_column().unwrap_or_default();
-            let mut own =
-                self.replaying(before, range).cloned().unwrap_or(Replaying { column, range, done: Ranges::default() });
+            let mut own = self.replaying(before).cloned().unwrap_or(Replaying {
+                column,
+                range: self.asked().unwrap_or(range),
+                done: Ranges::default(),
+            });
             progress.replays.retain(|other| *other != own);
             own.done.add(chunk);
             progress.replays.extend(Some(own).filter(|own| !own.done.covers(range)));
         }
-        progress.offer = match &self.model.watermark {
-            _ if window.is_some() => Some(Offer::Coverage),
-            Some(_) if self.replay.is_some() || !work.is_last => progress.offer,
-            Some(_) => Some(Offer::Until(self.clock())),
-            None => Some(Offer::All),
+        // Only a database is read in every run, and so keeps up with its upstreams.
+        let mut within = if read.is_database { read.ready.to_vec() } else { Vec::new() };
+        within.extend(
+            self.model
+                .watermark
+                .iter()
+                .map(|_| Ranges::from_iter([Window { until: self.clock(), ..Axis::Time.everything() }])),
+        );
+        progress.offer = match () {
+            () if window.is_some() => Some(Offer::Coverage),
+            () if self.replay.is_some() || (self.model.watermark.is_some() && !work.is_last) => progress.offer,
+            () => Some(Offer::Within(within)),
         };
-        let shared = (work.turn == Turn::Window).then(|| Ranges::from_iter(covered));
-        Receipt { resets, files: read.files, progress, covers: shared }
+        // A model without state still says what it has loaded, for its downstreams.
+        let is_shared = work.turn != Turn::Model && window.is_some() && !resets;
+        let files = if work.turn == Turn::Free { Vec::new() } else { read.files };
+        Receipt { resets, files, progress, covers: is_shared.then(|| Ranges::from_iter(covered)) }
     }
 }

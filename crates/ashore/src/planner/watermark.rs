@@ -111,16 +111,16 @@ impl Watermarks {
     }
 
     /// The values that an append reads although the table may have rows with them.
-    pub fn overlap(&self, request: &Request<'_>) -> Option<Overlap> {
-        let from = &self
-            .columns
-            .first()
-            .filter(|_| request.appends() && !request.reload && request.replay.is_none())?
-            .marker
-            .from;
+    pub fn overlap(&self, request: &Request<'_>, layout: &Layout, shape: &Shape) -> Option<Overlap> {
+        let Marker { from, ty, .. } =
+            &self.columns.first().filter(|_| request.appends() && !request.reload && request.replay.is_none())?.marker;
+        let own =
+            |name: &String| Some(layout.written.iter().find(|written| written.source == *name)?.column.name.clone());
         Some(Overlap {
             through: greater(from.clone(), self.ahead.clone())?.text,
             from: from.as_ref().map(|from| from.text.clone()),
+            ty: *ty,
+            source_key: shape.primary_key.iter().map(own).collect::<Option<_>>().unwrap_or_default(),
         })
     }
 

@@ -6,6 +6,7 @@ use ashore_core::schedule::Schedule;
 use ashore_core::state::{Progress, Replaying};
 use ashore_core::types::ColumnType;
 use ashore_core::validate::{reloads_fully, replaces_windows};
+use ashore_core::value::time::DAY;
 use ashore_core::window::{Axis, Ranges, Window};
 use ashore_core::{Error, Result};
 
@@ -29,11 +30,22 @@ impl Request<'_> {
         .with_hint("put that back, or start again with a full reload or `ashore drop`"))
     }
 
+    /// When the run's day began.
+    pub fn midnight(&self) -> i64 {
+        let zone = self.zone();
+        zone.start_of(zone.wall_bound(self.clock()).div_euclid(DAY) * DAY)
+    }
+
+    /// The end of the time that gets no more rows.
+    fn edge(&self) -> i64 {
+        if self.goes_by_days { self.midnight() } else { self.clock() }
+    }
+
     /// The range that the run takes. `greatest` is the source's, for windows of integers.
     pub fn range(&self, schedule: &Schedule, greatest: Option<i64>, is_database: bool) -> Option<Window> {
         let range = match (&self.replay, schedule.axis?) {
-            (Some(_), axis) => Window::new(axis, schedule.since?, schedule.until?),
-            (None, Axis::Time) => schedule.range(self.clock()),
+            (Some(_), _) => self.asked(),
+            (None, Axis::Time) => schedule.range(self.edge()),
             (None, Axis::Integer) => schedule.range(greatest.or(schedule.until)?),
         }?;
         // What is appended now cannot be appended again when the rest of it has come.
@@ -42,15 +54,25 @@ impl Request<'_> {
 
     /// The part of a window to which a database gets no more rows.
     pub(super) fn past(&self, window: Window) -> Option<Window> {
-        if window.axis == Axis::Time {
-            window.common(Window { until: self.clock(), ..Axis::Time.everything() })
+        let until = if window.axis == Axis::Time {
+            self.edge()
         } else {
-            Some(window)
-        }
+            self.replay.as_ref().and_then(|it| it.edge).unwrap_or(i64::MAX)
+        };
+        window.common(Window { until, ..window.axis.everything() })
     }
 
-    pub(super) fn replaying<'p>(&self, progress: &'p Progress, range: Window) -> Option<&'p Replaying> {
-        progress.replays.iter().find(|own| Some(&own.column) == self.scope_column().as_ref() && own.range == range)
+    /// The range that a replay was given, which is how it is known. It may load less of it.
+    pub(super) fn asked(&self) -> Option<Window> {
+        let schedule = self.schedule.as_ref().filter(|_| self.replay.is_some())?;
+        Window::new(schedule.axis?, schedule.since?, schedule.until?)
+    }
+
+    pub(super) fn replaying<'p>(&self, progress: &'p Progress) -> Option<&'p Replaying> {
+        progress
+            .replays
+            .iter()
+            .find(|own| Some(&own.column) == self.scope_column().as_ref() && Some(own.range) == self.asked())
     }
 
     /// The parts of the range that have no receipt, and those to load although they have one.
@@ -66,7 +88,7 @@ impl Request<'_> {
             (Ranges::from_iter([range]), self.model.windows.as_ref().map_or(0, |windows| windows.lookback));
         let (mut missing, mut again) = (Ranges::default(), whole);
         if self.replay.is_some() {
-            match self.replaying(progress, range) {
+            match self.replaying(progress) {
                 Some(replaying) => (again, done.has_seen_replay) = (replaying.done.gaps(range), true),
                 None if done.has_seen_replay || (has_state && !done.applied.is_empty()) => again = Ranges::default(),
                 None => {}

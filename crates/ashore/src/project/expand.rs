@@ -5,6 +5,21 @@ use std::path::Path;
 use ashore_core::names::shown;
 use ashore_core::{Error, Result};
 
+/// The values that the text gets from files, and from variables whose names say that they are secret.
+pub fn secrets(text: &str, folder: &Path, variable: &dyn Fn(&str) -> Option<String>) -> Vec<String> {
+    let insides =
+        text.match_indices("${").filter_map(|(at, _)| Some(&text[at + 2..][..closing_brace(&text[at + 2..])?]));
+    let words = ["file:", "pass", "pwd", "secret", "tok", "key", "cred", "url", "dsn"];
+    let is_secret = |inside: &&str| {
+        words.iter().any(|word| inside.split(":-").next().unwrap_or(inside).to_ascii_lowercase().contains(word))
+    };
+    insides
+        .filter(is_secret)
+        .filter_map(|inside| lookup(inside, folder, variable).ok())
+        .filter(|value| value.len() >= 4)
+        .collect()
+}
+
 pub fn expand(text: &str, folder: &Path, variable: &dyn Fn(&str) -> Option<String>) -> Result<String> {
     let (mut out, mut rest) = (String::new(), text);
     while let Some(start) = rest.find("${") {

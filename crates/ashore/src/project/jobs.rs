@@ -86,7 +86,8 @@ impl Project {
         }
         let built: BTreeSet<_> = selected.iter().filter(|_| builds).map(|(model, ..)| &model.name).collect();
         let jobs = selected.into_iter().map(|(model, own, reload)| {
-            let request = Request { model, schedule: schedule(model, options)?, reload, now, replay: None };
+            let request =
+                Request { model, schedule: schedule(model, options)?, reload, now, replay: None, goes_by_days: false };
             let mut job = Job::new(request, own.clone(), &environment, &run_id)?;
             for name in upstreams(model) {
                 let upstream = models.get(&*name).copied();
@@ -189,6 +190,7 @@ impl Project {
             column: column.to_owned(),
             saves_watermark: replay.save_watermark,
             allows_duplicates: replay.allow_duplicates,
+            edge: None,
         };
         (job.request.schedule, job.request.replay) = (Some(schedule), Some(replayed));
         Ok(job)

@@ -9,6 +9,7 @@ use ashore_core::{Error, Result};
 use super::connections::{Named, checked};
 use super::decode::Decoder;
 use super::document::{Entry, Node, Value};
+use super::expand::secrets;
 use super::{sources, unknown};
 
 /// What a model takes from the rest of the project.
@@ -115,6 +116,14 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, around: &Surroundi
     }
     [model.tags, model.upstream, model.before, model.after] =
         ["tags", "upstream", "before", "after"].map(|key| decoder.list(node, key, Decoder::text));
+    let query = node.get("source").and_then(|source| source.get("query"));
+    for sql in [query, node.get("before"), node.get("after")].into_iter().flatten() {
+        for node in if let Value::List(nodes) = &*sql.value { nodes } else { std::slice::from_ref(sql) } {
+            if let Value::Text(text) = &*node.value {
+                model.secrets.extend(secrets(text, &node.spot.folder(), &|name| std::env::var(name).ok()));
+            }
+        }
+    }
     set(&mut model.materialization, decoder.word(node, "materialization"));
     set(&mut model.retries, decoder.number(node, "retries", "a number"));
     set(&mut model.state, decoder.flag(node, "state"));

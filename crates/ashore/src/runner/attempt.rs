@@ -1,19 +1,33 @@
 //! One load, and every way that an attempt at it can end.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
-use ashore_core::destination::{Begin, Commit, Committed, Load, Snapshot, Turn};
+use ashore_core::destination::{Begin, Commit, Committed, Load, Snapshot, Turn, label};
 use ashore_core::model::Staging;
-use ashore_core::source::Depth;
+use ashore_core::source::{Depth, Extent, Filter, Wanted};
+use ashore_core::window::Window;
 use ashore_core::{Cause, Error, ErrorKind, Result, fault};
 
 use super::Runner;
+
 use crate::job::Prepared;
 use crate::planner::{Read, Work};
-use crate::transfer::transfer;
+use crate::transfer::{Items, transfer};
 
 /// How often the destination is asked again what became of a commit.
 const QUESTIONS: u32 = 7;
+
+/// The rows of a window whose commit is over soon enough for the next one's snapshot to be held open meanwhile.
+const SMALL_WINDOW: u64 = 10_000;
+
+/// The rows of the next load, on their way.
+pub struct Ahead {
+    window: Option<Window>,
+    columns: Vec<Wanted>,
+    /// The lock only lets a runner be shared between threads.
+    items: Mutex<Items>,
+}
 
 /// How a load ended without an error.
 pub enum Outcome {
@@ -39,7 +53,8 @@ impl Runner<'_> {
                 prepared.load.keys_may_repeat = Some("the source has several rows for one key");
             }
             let guessed = prepared.shape.sampled && prepared.shape.columns.iter().any(|column| column.ty.is_some());
-            match self.attempt(work, &prepared, snapshot).await {
+            match self.attempt(work, later.first(), &prepared, snapshot).await {
+                Err(error) if error.is(Cause::Overtaken) => return Ok(Outcome::Conflict),
                 Err(error) if error.is(Cause::Misfit) && guessed && depth == Depth::Sample => depth = Depth::Full,
                 Err(error)
                     if error.is(Cause::NeedsStaging) && matches!(prepared.load.target.staging, Staging::Never) =>
@@ -54,8 +69,35 @@ impl Runner<'_> {
         }
     }
 
-    async fn attempt(&mut self, work: &Work, prepared: &Prepared, snapshot: &Snapshot) -> Result<Outcome> {
-        let (load, cancel) = (&prepared.load, &self.options.cancel);
+    /// Begins to read the next of a database's windows, so that a run of small ones never waits for the source.
+    fn read_ahead(&mut self, next: Option<&Work>, prepared: &Prepared, rows: u64) {
+        let (Some(next), Filter::Windows { column, zone, .. }) = (next, &prepared.extent.filter) else { return };
+        // A reader of the destination's own file, or of its own pool, could hold up the commit.
+        let (model, is_apart) = (self.job.request.model, self.job.is_database() && !prepared.load.reads_own_database);
+        // A window of a model that waits for others must not be read before it is known to be ready.
+        if is_apart && rows < SMALL_WINDOW && self.is_alone && self.job.upstreams.is_empty() {
+            let filter = Filter::Windows { column: column.clone(), windows: next.windows.clone(), zone: zone.clone() };
+            let label = label(&self.load_id(next.window()), &model.name);
+            let items =
+                self.job.source.read(&Extent { parts: Vec::new(), filter }, &prepared.shape, &prepared.columns, &label);
+            self.ahead =
+                Some(Ahead { window: next.window(), columns: prepared.columns.clone(), items: Mutex::new(items) });
+        }
+    }
+
+    async fn attempt(
+        &mut self,
+        work: &Work,
+        next: Option<&Work>,
+        prepared: &Prepared,
+        snapshot: &Snapshot,
+    ) -> Result<Outcome> {
+        let (load, options) = (&prepared.load, self.options);
+        let cancel = &options.cancel;
+        let ahead = self
+            .ahead
+            .take()
+            .filter(|ahead| ahead.window == work.window() && ahead.columns == prepared.columns && self.is_alone);
         let mut open = match cancel.or(self.job.destination.begin(load)).await? {
             Begin::Open(open) => open,
             Begin::AlreadyCommitted => return Ok(Outcome::DoneAlready),
@@ -64,14 +106,31 @@ impl Runner<'_> {
         };
         prepared.shape.notices.iter().chain(&load.layout.notices).for_each(|notice| self.notice(notice.clone()));
         self.has_read = true;
-        let job = &self.job;
         let filled = cancel.or(async {
             fault::pause(fault::BEGUN).await;
-            let mut transferred = transfer(job, work, prepared, &mut *open, self.options).await?;
-            transferred.notices.extend(job.request.copies(&snapshot.state, &transferred.marks));
+            let mut transferred = transfer(
+                &self.job,
+                work,
+                prepared,
+                ahead.and_then(|ahead| ahead.items.into_inner().ok()),
+                &mut *open,
+                self.options,
+            )
+            .await?;
+            self.read_ahead(next, prepared, transferred.rows);
+            let job = &self.job;
+            transferred
+                .notices
+                .extend(job.request.copies(&snapshot.state, &transferred.marks).filter(|_| job.spooled.is_none()));
             let (watermarks, tally) = (&prepared.watermarks, &transferred.tally);
-            let read =
-                Read { files: transferred.marks, watermarks, tally, is_database: job.is_database(), range: job.range };
+            let read = Read {
+                files: transferred.marks,
+                watermarks,
+                tally,
+                is_database: job.is_database(),
+                range: job.range,
+                ready: &self.ready,
+            };
             open.prepare(&job.request.receipt(work, &snapshot.state.progress, read)).await?;
             transferred.notices.extend(open.notices());
             fault::pause(fault::PREPARED).await;

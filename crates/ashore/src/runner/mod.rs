@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use ashore_core::destination::{Cell, Committed, Continuity, RowSink, Snapshot, Turn, ViewLoad};
 use ashore_core::state::{Failure, Offer, Progress, Receipt};
-use ashore_core::window::Window;
+use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, ErrorKind, Result, counted};
-use attempt::{Outcome, back_off};
+use attempt::{Ahead, Outcome, back_off};
 
 use crate::job::{Job, done_already};
 use crate::options::{Event, RunOptions};
@@ -19,8 +19,8 @@ use crate::report::{ModelReport, Status};
 
 /// How often in a row a plan may go stale although nobody commits.
 const CONFLICTS: u32 = 200;
-/// After this many windows in a row have failed with one message, the rest would too.
-const ALIKE: usize = 3;
+/// After this many windows that follow each other have failed with one message, the rest would too.
+const ALIKE: usize = 20;
 
 pub struct Runner<'a> {
     job: Job<'a>,
@@ -38,6 +38,11 @@ pub struct Runner<'a> {
     /// Whether it waits for a window that another run has claimed. It does once no other is left.
     is_patient: bool,
     has_read: bool,
+    /// Whether nobody else committed to the table before its last load did.
+    is_alone: bool,
+    ahead: Option<Ahead>,
+    /// What the upstreams were ready for at the last plan.
+    ready: Vec<Ranges>,
     /// The errors of the windows that it has gone on from.
     errors: Vec<Error>,
     /// What is still to go into the errors table.
@@ -72,6 +77,9 @@ pub async fn run<'a>(job: Job<'a>, options: &'a RunOptions, halt: &'a AtomicBool
     let (started, report) = (Instant::now(), report(&job));
     let (done, ids, current, setbacks, is_patient, has_read, errors, failures, stale) = Default::default();
     let mut runner = Runner {
+        is_alone: false,
+        ahead: None,
+        ready: Vec::new(),
         job,
         options,
         halt,
@@ -90,6 +98,7 @@ pub async fn run<'a>(job: Job<'a>, options: &'a RunOptions, halt: &'a AtomicBool
     if result.is_ok() {
         runner.report.table = runner.job.table.to_string();
         result = runner.run().await;
+        runner.ahead = None;
         if let Err(error) = &result {
             runner.note_failure(error);
         }
@@ -108,7 +117,7 @@ pub async fn run<'a>(job: Job<'a>, options: &'a RunOptions, halt: &'a AtomicBool
     // The errors table has them all.
     let more = errors.split_off(errors.len().min(10)).len();
     errors.extend((more > 0).then(|| Error::destination(format!("and {}", counted(more, "more failed window")))));
-    report.error = Error::all(errors).err();
+    report.error = Error::all(errors.into_iter().map(|error| error.reworded(|text| runner.job.masked(text)))).err();
     report.seconds = (started.elapsed().as_secs_f64() * 1000.0).round() / 1000.0;
     options.emit(Event::ModelEnded { report: &report });
     report
@@ -117,6 +126,9 @@ pub async fn run<'a>(job: Job<'a>, options: &'a RunOptions, halt: &'a AtomicBool
 struct Discard;
 
 impl RowSink for Discard {
+    fn wants_types(&self) -> bool {
+        false
+    }
     fn columns(&mut self, _names: Vec<String>) -> Result<()> {
         Ok(())
     }
@@ -151,8 +163,13 @@ impl Runner<'_> {
         *count += 1;
         // A run that was told to stop has not failed, and one that was asked wrongly has touched nothing.
         if !matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::Usage) {
-            let texts =
-                [load_id, self.job.run_id.clone(), error.kind().to_string(), error.message().to_owned(), String::new()];
+            let texts = [
+                load_id,
+                self.job.run_id.clone(),
+                error.kind().to_string(),
+                self.job.masked(error.message()),
+                String::new(),
+            ];
             self.failures.push(Failure::new(texts, (*count).into(), window));
         }
         *count
@@ -178,15 +195,15 @@ impl Runner<'_> {
 
     /// A hook may not be safe to repeat, so it is never tried again.
     async fn hooks(&self, key: &str, hooks: &[String]) -> Result<()> {
-        for sql in hooks {
-            let (sql, mut rows) = (self.job.hook(sql)?, Discard);
-            self.options
-                .cancel
-                .or(self.job.destination.query(&sql, &mut rows))
-                .await
-                .map_err(|error| error.context(format!("`{key}`")))?;
+        if hooks.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let (sql, mut rows) = (hooks.iter().map(|sql| self.job.hook(sql)).collect::<Result<Vec<_>>>()?, Discard);
+        self.options
+            .cancel
+            .or(self.job.destination.query(&sql, &mut rows))
+            .await
+            .map_err(|error| error.context(format!("`{key}`")))
     }
 
     async fn run(&mut self) -> Result<()> {
@@ -245,12 +262,13 @@ impl Runner<'_> {
     /// Plans, and does what is due. False if it must plan again.
     async fn pass(&mut self, gate: &crate::job::Gate) -> Result<bool> {
         let (mut snapshot, due) = self.options.cancel.or(self.job.due(&mut self.done)).await?;
+        (self.is_alone, self.ahead, self.ready) = (false, None, gate.ready());
         let (version, loads) = (snapshot.basis.version, &mut self.report.loads);
         (self.setbacks, self.stale) = (0, (version, if version == self.stale.0 { self.stale.1 + 1 } else { 0 }));
         (loads.skipped, loads.blocked) =
             (due.windows.saturating_sub((due.loads.len() + self.errors.len()) as u64 + loads.applied), 0);
         due.notices.into_iter().for_each(|notice| self.notice(notice));
-        let (is_ordered, mut has_rivals) = (self.job.request.is_ordered(), false);
+        let (is_ordered, mut has_rivals, mut alike) = (self.job.request.is_ordered(), false, 0);
         for (at, work) in due.loads.iter().enumerate() {
             let (window, later) = (work.window(), &due.loads[at + 1..]);
             if self.halt.load(Ordering::Relaxed) {
@@ -300,10 +318,15 @@ impl Runner<'_> {
                 // Before it gets to its commit, a load can fail on a rival's rows, or on a table that has changed.
                 Err(_) if self.can_try_again() && self.is_stale(work, &snapshot).await => return Ok(false),
                 Err(error) => {
-                    let alike =
-                        self.errors.iter().rev().take_while(|other| other.message().ends_with(error.message())).count();
+                    let follows =
+                        window.is_some_and(|window| self.done.failed.iter().any(|failed| failed.until == window.since));
+                    let is_alike = self.errors.last().is_some_and(|other| other.message().ends_with(error.message()));
+                    alike = if follows && is_alike { alike + 1 } else { 1 };
                     let error = window.iter().filter(|_| due.windows > 1).fold(error, Error::context);
-                    if is_ordered || self.options.fail_fast || alike + 1 >= ALIKE || error.kind() == ErrorKind::Usage {
+                    if is_ordered || self.options.fail_fast || alike == ALIKE || error.kind() == ErrorKind::Usage {
+                        if !later.is_empty() {
+                            self.notice(format!("not tried after that failure: {}", counted(later.len(), "load")));
+                        }
                         return Err(error);
                     }
                     self.note_failure(&error);
@@ -332,6 +355,7 @@ impl Runner<'_> {
     ) -> Result<bool> {
         self.report.loads.applied += 1;
         self.report.rows += committed.rows;
+        self.is_alone = committed.version == Some(snapshot.basis.version + 1);
         self.done.files.extend(work.parts.iter().map(|part| part.file.path.clone()));
         self.done.applied.extend(work.window());
         self.ids.remove(&work.window());

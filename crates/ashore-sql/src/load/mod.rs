@@ -1,7 +1,9 @@
 //! The commit protocol: one transaction that holds a load's rows and its receipt.
 
+mod quick;
+
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use ashore_core::destination::{Basis, Begin, Commit, Committed, Load, OpenLoad, Turn};
@@ -9,17 +11,19 @@ use ashore_core::state::{Receipt, Rows};
 use ashore_core::validate::reloads_fully;
 use ashore_core::{Cause, Error, Result, counted, fault};
 use async_trait::async_trait;
+use quick::MOMENT;
 
 use crate::catalog::Relation;
 use crate::destination::script;
+use crate::dialect::Routine;
 use crate::driver::{Access, CommitFailure, Driver};
 use crate::ledger::{Entry, Head, ModelRow, Record};
-use crate::pool::{Pool, locked};
+use crate::pool::{Known, Pool, locked};
 use crate::route::{Facts, Landing};
 use crate::script::{Role, Script, Step, fill_name};
 use crate::setup::set_up;
 use crate::staging::{self, Attempt};
-use crate::statement::{Statement, joined};
+use crate::statement::{Reply, Statement, joined};
 use crate::view::{View, stamp};
 
 /// How many rows a staging table that upserts takes at a time.
@@ -41,7 +45,11 @@ pub struct SqlLoad {
     /// What `prepare` found.
     outcome: Option<Commit>,
     /// What the commit leaves, if the load does not change the table's description.
-    after: Option<View>,
+    after: Option<Known>,
+    /// When the last commit was, if nobody else seems to be loading the table.
+    quiet_since: Option<Instant>,
+    /// What would have made this commit cheaper, and is to be made after it.
+    wanted: Option<Routine>,
 }
 
 impl SqlLoad {
@@ -56,18 +64,28 @@ impl SqlLoad {
         // The table is taken to be as the last load left it. The commit checks that.
         let known = locked(&pool.known).get(&entry.claim_key(None)).filter(|_| !load.is_named).cloned();
         let try_claim = dialect.try_claim(claim_key, &load.label());
-        let first: Vec<_> = try_claim.iter().cloned().chain(known.as_ref().map(|_| entry.select_head())).collect();
-        let mut replies = driver.begin_with(Access::Write, &first).await?;
-        let at_once = try_claim.is_none() || replies.first().is_some_and(|reply| reply.count() == 1);
+        let quiet_since =
+            known.as_ref().filter(|known| known.is_quiet && known.at.elapsed() < MOMENT).map(|known| known.at);
+        let head = known.as_ref().filter(|_| quiet_since.is_none()).map(|_| entry.select_head());
+        let first: Vec<_> = try_claim.iter().cloned().chain(head).collect();
+        // After a small load, the next is likely to be small too. It takes its claim as it sends its first rows.
+        let is_deferred = quiet_since.is_some() && known.as_ref().is_some_and(|known| known.was_quick);
+        let mut replies = match is_deferred {
+            true => driver.begin_later().await.map(|()| Vec::new())?,
+            false => driver.begin_with(Access::Write, &first).await?,
+        };
+        let at_once = try_claim.is_none() || is_deferred || replies.first().is_some_and(|reply| reply.count() == 1);
         if !at_once && !load.waits {
             pool.give_back(driver).await;
             return Ok(Begin::Busy);
         }
         let holds_claim = at_once || driver.wait_for_claim(claim_key).await?;
-        let begun = match known.filter(|_| at_once).zip(replies.pop()) {
-            Some((known, head)) => known.under(&entry.head(&head)?, &mut *driver, &entry, &load.id).await?,
-            None => None,
+        let begun = match (known.filter(|_| at_once), replies.pop()) {
+            (Some(known), _) if quiet_since.is_some() => Some(known.view),
+            (Some(known), Some(head)) => known.view.under(&entry.head(&head)?, &mut *driver, &entry, &load.id).await?,
+            _ => None,
         };
+        let quiet_since = quiet_since.filter(|_| at_once);
         let begun = match begun {
             Some(begun) => begun,
             None => View::read(&mut *driver, &entry, &target, &load.id).await?,
@@ -78,7 +96,9 @@ impl SqlLoad {
             pool.give_back(driver).await;
             return Ok(if begun.receipt.is_some() { Begin::AlreadyCommitted } else { Begin::Conflict });
         }
-        let (script, facts) = script(&mut *driver, dialect, &load, begun.table.clone(), &attempt).await?;
+        let (mut script, facts) = script(&mut *driver, dialect, &load, begun.table.clone(), &attempt).await?;
+        let claim = try_claim.clone().filter(|_| is_deferred && script.staging.is_none());
+        script.open.splice(..0, claim.map(|statement| Step { statement, role: Role::Claims }));
         let (rows, in_flight, outcome, after) = (Rows::default(), 0, None, None);
         let mut this = Box::new(Self {
             pool,
@@ -93,6 +113,8 @@ impl SqlLoad {
             in_flight,
             outcome,
             after,
+            quiet_since,
+            wanted: None,
         });
         match this.open(try_claim, holds_claim).await {
             Ok(true) => Ok(Begin::Open(this)),
@@ -130,33 +152,40 @@ impl SqlLoad {
 
     /// Runs steps in as few round trips as their checks allow: nothing is sent after a check that may fail.
     async fn run(&mut self, steps: &[Step]) -> Result<()> {
-        for group in steps.split_inclusive(|step| matches!(step.role, Role::Guard(_) | Role::CountsStaged)) {
-            let statements: Vec<Statement> = group.iter().map(|step| step.statement.clone()).collect();
-            let replies = self.driver.run(&statements).await.map_err(|error| explained(&self.script, error))?;
-            for (step, reply) in group.iter().zip(replies) {
-                match (&step.role, reply.rows.first()) {
-                    (Role::Pulls, _) => {
-                        self.rows.read += reply.affected;
-                        self.rows.inserted += if self.script.staging.is_none() { reply.affected } else { 0 };
-                    }
-                    (Role::DropsWindowless, _) if reply.affected > 0 => {
-                        self.rows.read -= reply.affected;
-                        let rows = counted(reply.affected, "row");
-                        self.script.notices.push(format!("left out, with NULL in the window column: {rows}"));
-                    }
-                    (Role::Inserts, _) => self.rows.inserted += reply.affected,
-                    (Role::Updates, _) => self.rows.updated += reply.affected,
-                    (Role::Deletes, _) => self.rows.deleted += reply.affected,
-                    (Role::CountsDeleted, _) => self.rows.deleted += reply.count(),
-                    (Role::CountsStaged, _) if reply.count() != self.rows.read => {
-                        return Err(self.lost_rows(reply.count(), self.rows.read));
-                    }
-                    (Role::Guard(error), Some(row)) => {
-                        let message = format!("{}: {}", error.message(), joined(&row.0, ", ", ToString::to_string));
-                        return Err(Error::new(error.kind(), message).with_hint(error.hint().unwrap_or_default()));
-                    }
-                    _ => {}
+        for group in steps.split_inclusive(Step::is_check) {
+            let replies = self.driver.run(&statements(group)).await.map_err(|error| explained(&self.script, error))?;
+            self.note(group, replies)?;
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, steps: &[Step], replies: Vec<Reply>) -> Result<()> {
+        for (step, reply) in steps.iter().zip(replies) {
+            match (&step.role, reply.rows.first()) {
+                (Role::Claims, _) if reply.count() != 1 => {
+                    return Err(Error::transient("another run has the load's claim").because(Cause::Overtaken));
                 }
+                (Role::Pulls, _) => {
+                    self.rows.read += reply.affected;
+                    self.rows.inserted += if self.script.staging.is_none() { reply.affected } else { 0 };
+                }
+                (Role::DropsWindowless, _) if reply.affected > 0 => {
+                    self.rows.read -= reply.affected;
+                    let rows = counted(reply.affected, "row");
+                    self.script.notices.push(format!("left out, with NULL in the window column: {rows}"));
+                }
+                (Role::Inserts, _) => self.rows.inserted += reply.affected,
+                (Role::Updates, _) => self.rows.updated += reply.affected,
+                (Role::Deletes, _) => self.rows.deleted += reply.affected,
+                (Role::CountsDeleted, _) => self.rows.deleted += reply.count(),
+                (Role::CountsStaged, _) if reply.count() != self.rows.read => {
+                    return Err(self.lost_rows(reply.count(), self.rows.read));
+                }
+                (Role::Guard(error), Some(row)) => {
+                    let message = format!("{}: {}", error.message(), joined(&row.0, ", ", ToString::to_string));
+                    return Err(Error::new(error.kind(), message).with_hint(error.hint().unwrap_or_default()));
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -172,7 +201,7 @@ impl SqlLoad {
         if sent == 0 {
             return Ok(());
         }
-        let taken = self.driver.end_bulk().await.map_err(|error| explained(&self.script, error))?;
+        let (taken, _) = self.driver.end_bulk(&[]).await.map_err(|error| explained(&self.script, error))?;
         if self.script.staging.is_none() {
             self.rows.inserted += taken;
         } else if taken != sent {
@@ -230,6 +259,37 @@ impl SqlLoad {
         Ok(if holds { Ok(now) } else { Err(Commit::Conflict) })
     }
 
+    /// The receipt, and the state that it leaves, in a commit that follows `now`.
+    fn record(&self, receipt: &Receipt, now: &View, rows: Rows) -> Vec<Statement> {
+        let (load, is_full) = (&self.load, reloads_fully(&self.load.target));
+        let record = Record {
+            load_id: &load.id,
+            is_named: load.is_named,
+            run_id: &load.run_id,
+            kind: if is_full { "full_reload".to_owned() } else { load.target.write_mode.to_string() },
+            window: load.window.filter(|_| !is_full),
+            rows,
+        };
+        self.entry.record(record, receipt, &receipt.progress_after(&now.progress(&self.entry)), now.head.version + 1)
+    }
+
+    /// Notes that only the commit is left, and what it will leave.
+    fn prepared(&mut self, receipt: &Receipt, mut now: View, head: Head) {
+        let version = head.version;
+        if now.stamp.is_some() && !self.script.route.landing.makes_table() && !self.script.makes_indexes {
+            let had_files = now.model(&self.entry).is_some_and(|row| row.has_files && !receipt.resets);
+            let (model, has_files) = (self.entry.model.clone(), had_files || !receipt.files.is_empty());
+            let (progress, is_quiet) =
+                (receipt.progress_after(&now.progress(&self.entry)), now.head.version == self.load.basis.version);
+            let was_quick = self.quiet_since.is_some_and(|since| since.elapsed() < MOMENT);
+            now.models.retain(|row| row.model != model);
+            now.models.push(ModelRow { model, version, progress, has_files });
+            self.after = Some(Known { view: View { head, ..now }, at: Instant::now(), is_quiet, was_quick });
+        }
+        let after = self.after.as_ref().map(|known| Box::new(known.view.snapshot(&self.entry)));
+        self.outcome = Some(Commit::Committed(Committed { rows: self.rows, version: Some(version), after }));
+    }
+
     async fn next_head(&mut self, now: &View) -> Result<Head> {
         let (dialect, target, landing) =
             (self.pool.dialect(), Relation::target(&self.load.table), self.script.route.landing);
@@ -268,6 +328,10 @@ async fn is_overtaken(driver: &mut dyn Driver, load: &Load, view: &View, entry: 
     }
 }
 
+fn statements(steps: &[Step]) -> Vec<Statement> {
+    steps.iter().map(|step| step.statement.clone()).collect()
+}
+
 /// A duplicate key in an upsert that went direct is no failure: staging will keep the last row of each key.
 fn explained(script: &Script, error: Error) -> Error {
     if script.bulk.detects_duplicates && error.is(Cause::DuplicateKey) {
@@ -287,14 +351,18 @@ impl OpenLoad for SqlLoad {
         if records.num_columns() == 0 {
             return Err(Error::input("the source has rows, but no column that the table takes"));
         }
-        self.start().await?;
+        if self.script.open.iter().any(Step::is_check) {
+            self.start().await?;
+        }
         if self.script.staging.is_some() {
             let places = Int64Array::from_iter_values((1..=count).map(|row| (self.rows.read + row).cast_signed()));
             let arrays = records.columns().iter().cloned().chain([Arc::new(places) as ArrayRef]);
             records =
                 RecordBatch::try_from_iter(self.script.bulk.columns.iter().map(|column| &column.name).zip(arrays))?;
         }
-        self.driver.write_bulk(&self.script.bulk, records).await.map_err(|error| explained(&self.script, error))?;
+        let first = std::mem::take(&mut self.script.open);
+        let replies = self.driver.write_bulk(&statements(&first), &self.script.bulk, records).await;
+        self.note(&first, replies.map_err(|error| explained(&self.script, error))?)?;
         self.rows.read += count;
         self.in_flight += count;
         if self.in_flight >= CHUNK_ROWS && !self.script.each_chunk.is_empty() {
@@ -305,10 +373,13 @@ impl OpenLoad for SqlLoad {
 
     async fn prepare(&mut self, receipt: &Receipt) -> Result<()> {
         self.start().await?;
+        if self.may_hurry() {
+            return self.hurry(receipt).await;
+        }
         self.end_bulk().await?;
         self.run(&self.script.finish.clone()).await?;
         fault::pause(fault::WRITTEN).await;
-        let mut now = match self.recheck().await? {
+        let now = match self.recheck().await? {
             Ok(now) => now,
             Err(outcome) => {
                 self.outcome = Some(outcome);
@@ -319,18 +390,9 @@ impl OpenLoad for SqlLoad {
         fault::pause(fault::APPLIED).await;
 
         let head = self.next_head(&now).await?;
-        let (load, progress) = (&self.load, receipt.progress_after(&now.progress(&self.entry)));
-        let is_full = reloads_fully(&load.target);
-        let record = Record {
-            load_id: &load.id,
-            is_named: load.is_named,
-            run_id: &load.run_id,
-            kind: if is_full { "full_reload".to_owned() } else { load.target.write_mode.to_string() },
-            window: load.window.filter(|_| !is_full),
-            rows: self.rows,
-        };
         let mut statements = now.voiding(&self.entry);
-        statements.extend(self.entry.record(record, receipt, &progress, &head));
+        statements.push(self.entry.set_head(&head));
+        statements.extend(self.record(receipt, &now, self.rows));
         statements.extend(
             self.script
                 .staging
@@ -339,15 +401,7 @@ impl OpenLoad for SqlLoad {
                 .map(|_| self.attempt.unregister(&self.entry.ledger)),
         );
         self.driver.run(&statements).await?;
-        if now.stamp.is_some() && !self.script.route.landing.makes_table() && !self.script.makes_indexes {
-            let had_files = now.model(&self.entry).is_some_and(|row| row.has_files && !receipt.resets);
-            let (model, has_files) = (self.entry.model.clone(), had_files || !receipt.files.is_empty());
-            now.models.retain(|row| row.model != model);
-            now.models.push(ModelRow { model, version: head.version, progress, has_files });
-            self.after = Some(View { head: head.clone(), ..now });
-        }
-        let after = self.after.as_ref().map(|view| Box::new(view.snapshot(&self.entry)));
-        self.outcome = Some(Commit::Committed(Committed { rows: self.rows, version: Some(head.version), after }));
+        self.prepared(receipt, now, head);
         Ok(())
     }
 
@@ -368,10 +422,13 @@ impl OpenLoad for SqlLoad {
             None => {
                 let key = self.entry.claim_key(None);
                 match self.after.take() {
-                    Some(view) => locked(&self.pool.known).insert(key, view),
+                    Some(known) => locked(&self.pool.known).insert(key, Known { at: Instant::now(), ..known }),
                     None => locked(&self.pool.known).remove(&key),
                 };
                 self.pool.give_back(self.driver).await;
+                if let Some(routine) = self.wanted {
+                    quick::provide(&self.pool, routine).await;
+                }
                 outcome
             }
             // Dropping the connection ends the transaction if the commit never reached the server.

@@ -1,0 +1,90 @@
+//! The commit of a small load in a run that has its table to itself, where the protocol is most of the work.
+
+use std::time::Duration;
+
+use ashore_core::destination::Commit;
+use ashore_core::state::Receipt;
+use ashore_core::{Result, fault};
+
+use super::{SqlLoad, explained};
+use crate::catalog::Relation;
+use crate::dialect::Routine;
+use crate::driver::Access;
+use crate::ledger::Head;
+use crate::pool::{Pool, locked};
+use crate::view::stamp;
+
+/// A load that has taken less than this since the last commit is cheaper to do again than to check with care.
+pub const MOMENT: Duration = Duration::from_millis(50);
+
+/// A routine is made for a run once this many of its loads could have used it.
+const WORTH_A_ROUTINE: u32 = 4;
+
+impl SqlLoad {
+    pub(super) fn may_hurry(&self) -> bool {
+        let is_plain = self.begun.table.as_ref().is_some_and(|table| !table.has_triggers && !table.has_conflict_rule);
+        let is_done = self.script.staging.is_none() && self.script.finish.is_empty() && self.script.apply.is_empty();
+        let is_same = self.begun.head.catalog == self.load.table.catalog && !self.script.route.landing.makes_table();
+        is_plain
+            && is_done
+            && is_same
+            && !self.script.bulk.inserts
+            && self.quiet_since.is_some_and(|since| since.elapsed() < MOMENT)
+    }
+
+    /// Sends the end of the rows, the checks and the receipt at once, on the bet that head and table are as the last
+    /// commit left them. If they are not, the load is rolled back and planned again.
+    pub(super) async fn hurry(&mut self, receipt: &Receipt) -> Result<()> {
+        fault::pause(fault::WRITTEN).await;
+        let (dialect, now, sent) = (self.pool.dialect(), self.begun.clone(), std::mem::take(&mut self.in_flight));
+        self.rows.inserted += sent;
+        let mut statements =
+            vec![self.entry.move_head(now.head.version), dialect.stamp_table(&Relation::target(&self.load.table))];
+        statements.extend(self.record(receipt, &now, self.rows));
+
+        // Each number of files would be another routine.
+        let is_usual = !receipt.resets && receipt.files.len() <= 1;
+        let mut is_called = false;
+        if let Some(routine) = dialect.routine(&self.entry.ledger.schema, &statements).filter(|_| is_usual) {
+            let mut routines = locked(&self.pool.routines);
+            let (missed, exists) = routines.entry(routine.call.sql.clone()).or_default();
+            (*missed, is_called) = (missed.saturating_add(1), *exists);
+            match is_called {
+                true => statements = vec![routine.call],
+                false => self.wanted = Some(routine).filter(|_| *missed == WORTH_A_ROUTINE),
+            }
+        }
+        let (taken, replies) =
+            self.driver.end_bulk(&statements).await.map_err(|error| explained(&self.script, error))?;
+        fault::pause(fault::APPLIED).await;
+        let holds = match &replies[..] {
+            [call] if is_called => {
+                call.rows.first().is_some_and(|row| row.text(0) == "1" && Some(row.text(1)) == now.stamp)
+            }
+            [head, table, ..] => head.affected == 1 && stamp(table) == now.stamp,
+            _ => false,
+        };
+        if holds && taken == sent {
+            let head = Head { version: now.head.version + 1, ..now.head.clone() };
+            self.prepared(receipt, now, head);
+        } else {
+            self.outcome = Some(Commit::Conflict);
+        }
+        Ok(())
+    }
+}
+
+/// Makes the routine unless it is there. A role that may not do so goes on without it.
+pub async fn provide(pool: &Pool, routine: Routine) {
+    let make = async {
+        let mut driver = pool.begin(Access::Write).await?;
+        let find: Vec<_> = pool.dialect().lock_for_setup().into_iter().chain([routine.find]).collect();
+        if driver.run(&find).await?.last().is_some_and(|found| found.rows.is_empty()) {
+            driver.one(routine.create).await?;
+        }
+        pool.commit(driver).await
+    };
+    if matches!(tokio::time::timeout(Duration::from_secs(2), make).await, Ok(Ok(()))) {
+        locked(&pool.routines).entry(routine.call.sql).or_default().1 = true;
+    }
+}

@@ -1,0 +1,182 @@
+//! Finds the windows that are due from files, reading each file only if it is new to the ledger or has rows for one.
+
+use std::collections::HashSet;
+
+use ashore_core::destination::{Snapshot, Turn};
+use ashore_core::model::Input;
+use ashore_core::names::listed;
+use ashore_core::schedule::Schedule;
+use ashore_core::source::{Change, Found, Survey};
+use ashore_core::state::FileMark;
+use ashore_core::validate::replaces_windows;
+use ashore_core::window::{Ranges, Window};
+use ashore_core::{Cause, Error, Result};
+
+use super::Job;
+use super::due::windowless;
+use super::spooled::{Known, Spooled, changed};
+use crate::planner::{Done, Due, FileMarks, Sorted, Work, no_files, waits_for};
+
+impl Job<'_> {
+    pub(super) async fn file_windows(
+        &mut self,
+        schedule: &Schedule,
+        snapshot: &Snapshot,
+        done: &mut Done,
+    ) -> Result<Due> {
+        let mut spooled = self.spooled.take().unwrap_or_default();
+        // Which integer is the last is known only once the rows have been read.
+        let wide = Schedule { latest: schedule.latest && !schedule.ends_with_source(), ..schedule.clone() };
+        let open = self.request.range(&wide, Some(i64::MAX), false);
+        spooled.cut = open.map(|open| (schedule.clone(), open));
+        let mut planned = Ok((None, Due::default()));
+        if open.is_some() {
+            planned = self.plan_files(&mut spooled, schedule, snapshot, done, false).await;
+            if planned.as_ref().is_err_and(|error| error.is(Cause::NeedsOldFolders)) {
+                planned = self.plan_files(&mut spooled, schedule, snapshot, done, true).await;
+            }
+        }
+        self.spooled = Some(spooled);
+        planned.map(|(range, due)| (self.range = range, due).1)
+    }
+
+    async fn plan_files(
+        &self,
+        spooled: &mut Spooled,
+        schedule: &Schedule,
+        snapshot: &Snapshot,
+        done: &mut Done,
+        lists_all: bool,
+    ) -> Result<(Option<Window>, Due)> {
+        let (request, basis, progress) = (&self.request, &snapshot.basis, &snapshot.state.progress);
+        let known: Known<'_> = request.known(&snapshot.state).iter().map(|mark| (&*mark.path, mark)).collect();
+        let (Survey::Files { files, mut notices, is_partial }, Input::Files(spec)) =
+            (self.survey(snapshot, lists_all).await?, &request.model.source)
+        else {
+            let slots = self.spool(spooled, &[None], &known, basis).await?;
+            spooled.used = slots.iter().map(|slot| (*slot, 0)).collect();
+            let scan = slots.first().map(|slot| spooled.slots[*slot].scan.clone()).unwrap_or_default();
+            let Some(range) = request.range(schedule, scan.span.map(|span| span.until - 1), false) else {
+                return Ok(Default::default());
+            };
+            let due = request.windows(
+                schedule,
+                range,
+                request.wanted(schedule, range, progress, done, false),
+                done,
+                Turn::Free,
+            )?;
+            return Ok((Some(range), Due { notices: Vec::from_iter(windowless(scan.nulls)), ..due }));
+        };
+        let (replaces, listed_paths) =
+            (replaces_windows(&request.model.target), files.iter().map(|found| found.file.path.clone()));
+        let listed_paths: HashSet<_> = listed_paths.collect();
+        let Sorted { files, young, notices: more } = request.sort(spec, files, &snapshot.state)?;
+        notices.extend(more);
+        if replaces && !young.is_empty() {
+            return Ok((None, Due { notices: vec![waits_for(&young)], ..Due::default() }));
+        }
+
+        // First the files with new rows, which say what is due. Then those others that have rows for it.
+        let (unchanged, new): (Vec<_>, Vec<_>) =
+            files.iter().map(Some).partition(|found| found.is_some_and(|it| matches!(it.change, Change::Unchanged(_))));
+        let new_slots = self.spool(spooled, &new, &known, basis).await?;
+        self.check_grown(spooled, &new, snapshot, lists_all).await?;
+        let spans = new_slots
+            .iter()
+            .map(|slot| spooled.slots[*slot].scan.span)
+            .chain(known.values().map(|mark| mark.windows.as_ref()?.span));
+        let greatest = spans.flatten().filter(|span| span.until < i64::MAX).map(|span| span.until - 1).max();
+        let Some(range) = request.range(schedule, greatest, false) else {
+            return Ok((None, Due { notices, ..Due::default() }));
+        };
+        let settled: Ranges = spooled.cut.iter().flat_map(|(_, open)| progress.coverage.within(*open)).collect();
+        spooled.marks = FileMarks::default();
+        let note = |spooled: &mut Spooled, files: &[Option<&Found>], slots: &[usize]| {
+            for (found, slot) in files.iter().flatten().zip(slots).filter(|_| request.covers()) {
+                let mut scan = spooled.slots[*slot].scan.clone();
+                // The ledger may have learnt of this reading since it was made.
+                scan.new_span = scan.new_span.filter(|_| !matches!(found.change, Change::Unchanged(_)));
+                spooled.marks.add(&scan, &found.change, known.get(&*found.file.path).copied(), &settled, replaces);
+            }
+        };
+        note(spooled, &new, &new_slots);
+        let arrived = new.iter().flatten().zip(&new_slots).filter(|(found, _)| matches!(found.change, Change::New));
+        let arrived: Vec<_> = arrived.filter_map(|(_, slot)| spooled.slots[*slot].scan.mark.clone()).collect();
+        notices.extend(request.copies(&snapshot.state, &arrived));
+
+        let [missing, again] = request.wanted(schedule, range, progress, done, request.model.state);
+        let is_there = |mark: &&&FileMark| listed_paths.contains(&mark.path);
+        let old = unchanged.iter().flatten().filter_map(|found| known.get(&*found.file.path));
+        let unlisted: Vec<_> = known.values().filter(|mark| !is_there(mark)).collect();
+        let old_pending =
+            old.chain(unlisted.iter().copied().filter(|_| is_partial)).filter_map(|mark| mark.windows.as_ref());
+        let reopened = old_pending
+            .flat_map(|windows| windows.unloaded())
+            .chain(spooled.marks.pending())
+            .filter(|_| request.replay.is_none());
+        let missing = FileMarks::widened(schedule, range, missing.iter().chain(reopened));
+        let mut due = request.windows(
+            schedule,
+            range,
+            [missing, again.clone()],
+            done,
+            if request.model.state { Turn::Model } else { Turn::Free },
+        )?;
+        let windows: Ranges = due.loads.iter().filter_map(Work::window).collect();
+        let takes_all = if replaces { &windows } else { &again };
+
+        let mut gone: Vec<_> = unlisted
+            .iter()
+            .filter(|mark| FileMarks::is_needed(mark, &windows, takes_all))
+            .map(|mark| &mark.path)
+            .collect();
+        if is_partial && !gone.is_empty() {
+            return Err(Error::internal("old date folders are needed").because(Cause::NeedsOldFolders));
+        } else if replaces && listed_paths.is_empty() && !due.loads.is_empty() {
+            return Err(no_files(spec));
+        } else if !gone.is_empty() {
+            gone.sort();
+            notices.push(format!("windows are loaded without the rows of files that are gone: {}", listed(gone)));
+        }
+        let is_needed = |found: &Option<&Found>| {
+            found
+                .and_then(|it| known.get(&*it.file.path))
+                .is_some_and(|mark| FileMarks::is_needed(mark, &windows, takes_all))
+        };
+        let needed: Vec<_> = unchanged.into_iter().filter(is_needed).collect();
+        let old_slots = self.spool(spooled, &needed, &known, basis).await?;
+        note(spooled, &needed, &old_slots);
+
+        let slots: HashSet<_> = new_slots.iter().chain(&old_slots).collect();
+        let places = files
+            .iter()
+            .enumerate()
+            .filter_map(|(place, found)| Some((*spooled.readings.get(&found.file.path)?, place)));
+        spooled.used = places.filter(|(slot, _)| slots.contains(slot)).collect();
+        notices.extend(windowless(new_slots.iter().map(|slot| spooled.slots[*slot].scan.nulls).sum()));
+        due.notices = notices;
+        Ok((Some(range), due))
+    }
+
+    /// A grown file is read whole, and its old rows are told by their number. That holds only if the old part was
+    /// as the ledger has it both before and after.
+    async fn check_grown(
+        &self,
+        spooled: &mut Spooled,
+        files: &[Option<&Found>],
+        snapshot: &Snapshot,
+        lists_all: bool,
+    ) -> Result<()> {
+        let is_grown = |found: &&Found| matches!(found.change, Change::Grown(_));
+        let grown: Vec<_> = files.iter().flatten().copied().filter(is_grown).collect();
+        if grown.is_empty() {
+            return Ok(());
+        }
+        let Survey::Files { files: now, .. } = self.survey(snapshot, lists_all).await? else { return Ok(()) };
+        let still: HashSet<_> = now.iter().filter(is_grown).map(|found| &found.file.path).collect();
+        let Some(found) = grown.iter().find(|found| !still.contains(&found.file.path)) else { return Ok(()) };
+        spooled.readings.clear();
+        Err(changed(&found.file.label))
+    }
+}
