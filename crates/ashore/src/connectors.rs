@@ -67,6 +67,12 @@ pub fn same_database(a: &Connection, b: &Connection) -> bool {
     a.url == b.url && (a.url.contains("://") && scheme(&a.url) != "sqlite" || folder(a) == folder(b))
 }
 
+/// Whether two URLs could lead to one database, by another host name or as another user.
+pub fn may_be_same(a: &Connection, b: &Connection) -> bool {
+    let name = |connection| destination(connection).ok().map(|it| it.likely_defaults());
+    name(a).zip(name(b)).is_some_and(|(a, b)| a.catalog == b.catalog && a.schema == b.schema)
+}
+
 /// Why the model's rows cannot stay in the database, whatever their types.
 pub fn pushdown_obstacle(model: &Model) -> Option<&'static str> {
     match &model.source {

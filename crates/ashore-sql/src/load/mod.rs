@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use ashore_core::destination::{Basis, Begin, Commit, Committed, Load, OpenLoad, Turn};
+use ashore_core::model::WriteMode;
 use ashore_core::state::{Receipt, Rows};
 use ashore_core::validate::reloads_fully;
 use ashore_core::{Cause, Error, Result, counted, fault};
@@ -68,8 +69,11 @@ impl SqlLoad {
             known.as_ref().filter(|known| known.is_quiet && known.at.elapsed() < MOMENT).map(|known| known.at);
         let head = known.as_ref().filter(|_| quiet_since.is_none()).map(|_| entry.select_head());
         let first: Vec<_> = try_claim.iter().cloned().chain(head).collect();
-        // After a small load, the next is likely to be small too. It takes its claim as it sends its first rows.
-        let is_deferred = quiet_since.is_some() && known.as_ref().is_some_and(|known| known.was_quick);
+        // After a small load, the next is likely to be small too. It takes its claim as it sends its first rows, which
+        // stay unconfirmed until it has heard back. A statement that writes would not wait for that.
+        let only_copies =
+            load.target.write_mode == WriteMode::Append && !reloads_fully(&load.target) && load.pushdown.is_none();
+        let is_deferred = only_copies && quiet_since.is_some() && known.as_ref().is_some_and(|known| known.was_quick);
         let mut replies = match is_deferred {
             true => driver.begin_later().await.map(|()| Vec::new())?,
             false => driver.begin_with(Access::Write, &first).await?,

@@ -74,8 +74,6 @@ impl PostgresReader {
 
     async fn copy(&self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()> {
         let mut pending = Pending::new(columns);
-        // This also locks the tables, so that their types hold.
-        pending.check(self.started(self.driver.client.prepare(&select.sql)).await?.columns())?;
         let copy = self.driver.client.copy_out(&format!("COPY ({}) TO STDOUT (FORMAT binary)", select.sql)).await;
         let mut messages = pin!(copy.map_err(|error| translate(&error))?);
         while let Some(message) = messages.try_next().await.map_err(|error| translate(&error))? {
@@ -87,13 +85,19 @@ impl PostgresReader {
         pending.flush(outlet).await
     }
 
+    /// Fails if a column's type has changed, and locks the tables so that none does. It must be answered before the rows
+    /// are asked for: the driver would look up a type that it does not know behind them, and wait for ever.
+    async fn check(&self, select: &Statement, columns: &[DbColumn]) -> Result<()> {
+        let types: Vec<_> = bound(select).into_iter().map(|(_, ty)| ty).collect();
+        Pending::new(columns)
+            .check(self.started(self.driver.client.prepare_typed(&select.sql, &types)).await?.columns())
+    }
+
     async fn rows(&self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()> {
         let mut pending = Pending::new(columns);
-        let mut rows = pin!(self.started(self.driver.client.query_typed_raw(&select.sql, bound(select))).await?);
+        let rows = self.driver.client.query_typed_raw(&select.sql, bound(select)).await;
+        let mut rows = pin!(rows.map_err(|error| translate(&error))?);
         while let Some(row) = rows.try_next().await.map_err(|error| translate(&error))? {
-            if pending.rows == 0 {
-                pending.check(row.columns())?;
-            }
             pending.push_row(&row)?;
             if pending.bytes >= Outlet::BATCH_BYTES {
                 pending.flush(outlet).await?;
@@ -218,19 +222,20 @@ impl Reader for PostgresReader {
 
     /// COPY takes no bound values. A query that has some gets the same bytes as rows.
     async fn stream(&mut self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()> {
-        let result = if select.values.is_empty() {
+        self.check(select, columns).await?;
+        self.start = None;
+        if select.values.is_empty() {
             self.copy(select, columns, outlet).await
         } else {
             self.rows(select, columns, outlet).await
-        };
-        self.start = None;
-        result
+        }
     }
 
     async fn stream_last(&mut self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()> {
         if select.values.is_empty() {
             return self.stream(select, columns, outlet).await;
         }
+        self.check(select, columns).await?;
         // The end cannot come before the rows have been read, so it is not waited for if they fail.
         let commit = async { Ok(self.driver.client.batch_execute("COMMIT").await.is_ok()) };
         let ((), has_ended) = try_join(self.rows(select, columns, outlet), commit).await?;

@@ -4,13 +4,14 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use ashore_core::destination::{Begin, Commit, Committed, Load, Snapshot, Turn, label};
-use ashore_core::model::Staging;
+use ashore_core::model::{Input, Staging};
 use ashore_core::source::{Depth, Extent, Filter, Wanted};
 use ashore_core::window::Window;
 use ashore_core::{Cause, Error, ErrorKind, Result, fault};
 
 use super::Runner;
 
+use crate::connectors::may_be_same;
 use crate::job::Prepared;
 use crate::planner::{Read, Work};
 use crate::transfer::{Items, transfer};
@@ -72,8 +73,10 @@ impl Runner<'_> {
     /// Begins to read the next of a database's windows, so that a run of small ones never waits for the source.
     fn read_ahead(&mut self, next: Option<&Work>, prepared: &Prepared, rows: u64) {
         let (Some(next), Filter::Windows { column, zone, .. }) = (next, &prepared.extent.filter) else { return };
-        // A reader of the destination's own file, or of its own pool, could hold up the commit.
-        let (model, is_apart) = (self.job.request.model, self.job.is_database() && !prepared.load.reads_own_database);
+        // A source in the destination's database may read what this load commits, or hold that up.
+        let model = self.job.request.model;
+        let is_apart = model.state
+            && matches!(&model.source, Input::Database(input) if !may_be_same(&input.connection, &model.target.connection));
         // A window of a model that waits for others must not be read before it is known to be ready.
         if is_apart && rows < SMALL_WINDOW && self.is_alone && self.job.upstreams.is_empty() {
             let filter = Filter::Windows { column: column.clone(), windows: next.windows.clone(), zone: zone.clone() };
