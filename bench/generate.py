@@ -1,4 +1,4 @@
-"""Writes the benchmark's rows as Parquet and as CSV: generate.py FOLDER ROWS."""
+"""Writes the benchmark's rows as Parquet and as CSV: generate.py FOLDER ROWS DISTINCT_IDS."""
 
 import sys
 from pathlib import Path
@@ -14,7 +14,7 @@ STATUSES = ["new", "paid", "packed", "shipped", "delivered", "returned"]
 WORDS = ["harbour", "tide", "pier", "größe", "rope", "anchor", "東京", "sail", "north", "cargo"]
 
 
-def chunk(first: int, rows: int) -> pa.Table:
+def chunk(first: int, rows: int, ids: int) -> pa.Table:
     random = np.random.default_rng(first)
     micros = 1_700_000_000_000_000 + random.integers(0, 2 * 365 * 86_400_000_000, rows)
     cents = np.zeros((rows, 2), dtype=np.int64)
@@ -24,7 +24,7 @@ def chunk(first: int, rows: int) -> pa.Table:
     note = pc.binary_join_element_wise(*words, number, " ")
     return pa.table(
         {
-            "id": np.arange(first, first + rows, dtype=np.int64),
+            "id": np.arange(first, first + rows, dtype=np.int64) % ids,
             "customer_id": random.integers(1, 500_000, rows, dtype=np.int32),
             "quantity": pa.array(random.integers(1, 100, rows, dtype=np.int32), mask=random.random(rows) < 0.05),
             "ordered_at": pa.array(micros, pa.timestamp("us", "UTC")),
@@ -39,14 +39,14 @@ def chunk(first: int, rows: int) -> pa.Table:
 
 
 def main() -> None:
-    folder, rows = Path(sys.argv[1]), int(sys.argv[2])
-    schema = chunk(0, 1).schema
+    folder, rows, ids = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
+    schema = chunk(0, 1, 1).schema
     with (
         pyarrow.parquet.ParquetWriter(folder / "rows.parquet", schema) as parquet,
         pyarrow.csv.CSVWriter(folder / "rows.csv", schema) as csv,
     ):
         for first in range(0, rows, CHUNK):
-            table = chunk(first, min(CHUNK, rows - first))
+            table = chunk(first, min(CHUNK, rows - first), ids)
             parquet.write_table(table)
             csv.write_table(table)
 

@@ -1,6 +1,7 @@
 """Times ashore beside the database's own loader, checks every result, and prints ratios. Start it with bench/run."""
 
 import argparse
+import json
 import os
 import shlex
 import shutil
@@ -12,7 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -39,6 +40,8 @@ class Contender:
     target: float | None = None
     seconds: list[float] = field(default_factory=list)
     peak_mib: float = 0
+    limit_mib: int = MEMORY_TARGET_MIB
+    rounds: int | None = None
 
     def take_turn(self) -> str:
         self.reset()
@@ -64,7 +67,7 @@ class Contender:
             ratio = median / statistics.median(self.floor.seconds)
             cells[3] = f"{ratio:.2f}"
             cells[4] = f"{self.target}, {'met' if ratio <= self.target else 'MISSED'}" if self.target else "none"
-            cells[5] = f"{self.peak_mib:.0f}" + ("" if self.peak_mib < MEMORY_TARGET_MIB else ", MISSED")
+            cells[5] = f"{self.peak_mib:.0f}" + ("" if self.peak_mib < self.limit_mib else ", MISSED")
         return "| " + " | ".join(cells) + " |"
 
 
@@ -189,12 +192,49 @@ def sqlite(ashore: str, folder: Path) -> list[Contender]:
     return [floor, Contender("CSV to a SQLite table that exists", load, reset, checksum, floor)]
 
 
-GROUPS = {group.__name__: group for group in [files, postgres, windows, sqlite]}
+def generate(folder: Path, rows: int, ids: int) -> None:
+    # In another process, because a child's peak memory starts from its parent's.
+    script = Path(__file__).with_name("generate.py")
+    subprocess.run([sys.executable, str(script), str(folder), str(rows), str(ids)], check=True)
+
+
+def deduplicate(ashore: str, folder: Path) -> list[Contender]:
+    """Ten times the rows, with each id twice and far apart. One round shows the memory, which is what counts."""
+    rows, own = 10 * int(SOURCE.sql("select count(*) from t")), folder / "twice"
+    own.mkdir()
+    generate(own, rows, rows // 2)
+    transform = {"deduplicate_columns": "id", "latest_data_columns": "ordered_at"}
+    model = {"source": {"path": "rows.csv"}, "transform": transform, "target": {"connection": "main"}}
+    (own / "ashore.json").write_text(json.dumps({"connections": {"main": {"url": TARGET.url}}, "models": {"t": model}}))
+    steps = [
+        "create temporary table s (like t)",
+        f"\\copy s from '{own}/rows.csv' csv header",
+        "insert into t select distinct on (id) * from s order by id, ordered_at desc",
+    ]
+    script = [*TARGET.psql, *(part for step in steps for part in ("-c", step))]
+    floor = Contender("`psql \\copy` and `DISTINCT ON`", script, TARGET.reset(EMPTY), TARGET.checksum, rounds=1)
+    load = [ashore, "run", "-p", str(own), "--memory-limit", "512MiB"]
+    name = f"Deduplicating {rows:,} rows of CSV under 512 MiB"
+    return [floor, Contender(name, load, TARGET.reset(EMPTY), TARGET.checksum, floor, limit_mib=512)]
+
+
+def beside(before: str, group: list[Contender], ashore: str) -> list[Contender]:
+    """Follows each of ashore's contenders with the same command for another build."""
+    both = []
+    for own in group:
+        both.append(own)
+        if own.command[0] == ashore:
+            both.append(replace(own, name="The same, by the other build", command=[before, *own.command[1:]], seconds=[]))
+    return both
+
+
+GROUPS = {group.__name__: group for group in [files, postgres, windows, sqlite, deduplicate]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ashore", required=True, help="the binary to measure")
+    parser.add_argument("--before", help="another build, to measure beside it on files")
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS), help="the groups to run")
@@ -205,15 +245,16 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        # In another process, because a child's peak memory starts from its parent's.
-        generate = [sys.executable, str(Path(__file__).with_name("generate.py")), name, str(arguments.rows)]
-        subprocess.run(generate, check=True)
+        generate(folder, arguments.rows, arguments.rows)
         fill_source(folder)
         groups = [GROUPS[name](arguments.ashore, folder) for name in arguments.only]
+        if arguments.before and "files" in arguments.only:
+            at = arguments.only.index("files")
+            groups[at] = beside(arguments.before, groups[at], arguments.ashore)
 
         for number in range(arguments.rounds):
             print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
-            for floor, *others in groups:
+            for floor, *others in (group for group in groups if number < (group[0].rounds or arguments.rounds)):
                 expected = floor.take_turn()
                 for contender in others:
                     if contender.take_turn() != expected:

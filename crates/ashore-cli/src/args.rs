@@ -4,7 +4,9 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use ashore::{ColumnNames, Files, Format, Method, OnChangedFile, ReplaceStrategy, Staging, WriteMode};
+use ashore::{
+    ColumnNames, Files, Format, Method, NewColumns, OnChangedFile, ReplaceStrategy, Staging, TypeChanges, WriteMode,
+};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 /// Loads tables atomically, exactly once, with exact values.
@@ -33,6 +35,9 @@ pub struct Cli {
     /// Write to tables with this suffix, which have their own state
     #[arg(long, global = true, env = "TABLE_SUFFIX", value_name = "SUFFIX", help_heading = GLOBAL)]
     pub table_suffix: Option<String>,
+    /// The memory to stay within, such as 512MiB; deduplication spills to TMPDIR to do so [default: 256MiB]
+    #[arg(long, global = true, env = "ASHORE_MEMORY_LIMIT", value_name = "SIZE", help_heading = GLOBAL)]
+    pub memory_limit: Option<String>,
 }
 
 const FILE_FLAGS: [&str; 5] = ["format", "on_changed_file", "min_age", "files_per_load", "load_id"];
@@ -72,7 +77,15 @@ pub enum Command {
         #[arg(short, long)]
         yes: bool,
     },
-    /// Check the project file, and touch no database
+    /// Show the columns of a model's table, and the versions that they have had
+    Schema {
+        /// The model's name
+        model: String,
+        /// Show the version whose hash starts with this [default: the last]
+        #[arg(long, value_name = "H")]
+        hash: Option<String>,
+    },
+    /// Check the project file and its expressions, and touch no database
     Check,
     /// Write a small project that runs as it is
     Init {
@@ -225,13 +238,22 @@ pub struct Load {
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub watermark: Vec<String>,
 
-    /// append, upsert or recreate_partition
+    /// append, upsert, recreate_partition, merge_overwrite or scd2
     #[arg(long, default_value = "append")]
     pub mode: WriteMode,
 
     /// The key's columns
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub key: Vec<String>,
+    /// Under scd2, a column or a SQL expression for the time from which a row holds
+    #[arg(long, value_name = "SQL")]
+    pub scd2_effective_column: Option<String>,
+    /// What to do with a column that the table lacks: add, error or ignore
+    #[arg(long, default_value = "add", value_name = "ACTION")]
+    pub new_columns: NewColumns,
+    /// What to do when the source has outgrown an inferred type: widen or error
+    #[arg(long, default_value = "widen", value_name = "ACTION")]
+    pub type_changes: TypeChanges,
 
     /// Replace all rows, and keep the table's shape
     #[arg(long, conflicts_with = "recreate")]
@@ -298,6 +320,37 @@ pub struct Load {
 }
 
 impl Cli {
+    pub fn memory(&self) -> ashore::Result<Option<usize>> {
+        let Some(text) = self.memory_limit.as_deref().filter(|text| !text.is_empty()) else { return Ok(None) };
+        let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
+        let units = [
+            ("", 1),
+            ("b", 1),
+            ("k", 1 << 10),
+            ("kib", 1 << 10),
+            ("kb", 1000),
+            ("m", 1 << 20),
+            ("mib", 1 << 20),
+            ("mb", 1_000_000),
+            ("g", 1 << 30),
+            ("gib", 1 << 30),
+            ("gb", 1_000_000_000),
+        ];
+        let unit =
+            units.into_iter().find(|(name, _)| unit.eq_ignore_ascii_case(name)).map(|(_, bytes)| f64::from(bytes));
+        let bytes = number
+            .trim()
+            .parse::<f64>()
+            .ok()
+            .zip(unit)
+            .map(|(number, unit)| number * unit)
+            .filter(|bytes| *bytes >= 1e6);
+        bytes.map(|bytes| Some(bytes as usize)).ok_or_else(|| {
+            ashore::Error::usage("--memory-limit (ASHORE_MEMORY_LIMIT) is not a size of 1 MB or more")
+                .with_hint("write it like 512MiB or 2GB")
+        })
+    }
+
     pub fn clock(&self) -> ashore::Result<Option<SystemTime>> {
         let Some(text) = self.now.as_deref().filter(|text| !text.is_empty()) else { return Ok(None) };
         let moment = ashore_core::value::time::Moment::parse(text);

@@ -13,7 +13,7 @@ use crate::{Outcome, init, load, progress};
 
 pub async fn execute(cli: Cli, output: Output, cancel: Cancel) -> Result<Outcome> {
     let mut options = RunOptions::default();
-    (options.now, options.cancel) = (cli.clock()?, cancel);
+    (options.now, options.memory_limit, options.cancel) = (cli.clock()?, cli.memory()?, cancel);
     (options.schema_suffix, options.table_suffix) = (cli.schema_suffix, cli.table_suffix);
     options.staging_schema = std::env::var("ASHORE_STAGING_SCHEMA").ok();
     let path = cli.project.as_deref();
@@ -62,9 +62,13 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel) -> Result<Outcome
             output.changed(&project.drop_table(&one.model, &options).await?);
             Ok(Outcome::Done)
         }
+        Command::Schema { model, hash } => {
+            output.schema(&project(path)?.schema(&model, hash.as_deref(), &options).await?);
+            Ok(Outcome::Done)
+        }
         Command::Check => {
             let project = project(path)?;
-            project.check(&options)?;
+            project.check(&options).await?;
             output.checked(&project);
             Ok(Outcome::Done)
         }

@@ -10,8 +10,13 @@ macro_rules! example {
     ($($name:literal),+) => { [$(($name, include_str!(concat!("../../../examples/shop/", $name)))),+] };
 }
 
-const FILES: [(&str, &str); 4] =
-    example!["ashore.yaml", "data/customers.csv", "data/orders/2025-01.jsonl", "data/orders/2025-02.jsonl"];
+const FILES: [(&str, &str); 5] = example![
+    "ashore.yaml",
+    "data/customers/2025-01-01.csv",
+    "data/customers/2025-02-01.csv",
+    "data/orders/2025-01.jsonl",
+    "data/orders/2025-02.jsonl"
+];
 
 /// Writes nothing if any of the files, or another project file, is there.
 pub fn write(folder: &Path) -> Result<Vec<PathBuf>> {

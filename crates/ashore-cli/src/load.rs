@@ -28,6 +28,8 @@ pub fn model(arguments: &Load, connection: Connection) -> Result<Model> {
     let mut target = Target::new(connection);
     (target.schema, target.write_mode, target.method) = (schema, arguments.mode, arguments.method);
     target.keys = trimmed(&arguments.key);
+    target.scd2_effective_column.clone_from(&arguments.scd2_effective_column);
+    (target.new_columns, target.type_changes) = (arguments.new_columns, arguments.type_changes);
     (target.truncate_table, target.recreate_table) = (arguments.truncate, arguments.recreate);
     (target.replace_strategy, target.staging) = (arguments.replace_strategy, arguments.staging.clone());
 

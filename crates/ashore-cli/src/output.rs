@@ -3,7 +3,9 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use ashore::{Changed, Cleaned, Error, ModelPlan, ModelReport, ModelStatus, Place, Plan, Project, Report, Status};
+use ashore::{
+    Changed, Cleaned, Error, ModelPlan, ModelReport, ModelStatus, Place, Plan, Project, Report, Schema, Status,
+};
 use ashore_core::counted;
 use ashore_core::names::{listed, prefix};
 use ashore_core::secret::redact;
@@ -100,6 +102,10 @@ impl Output {
     pub fn changed(self, changed: &Changed) {
         let title = title(&changed.model, &changed.table);
         self.either(changed, changed.notices.iter().map(|notice| format!("{title}: {notice}")));
+    }
+
+    pub fn schema(self, schema: &Schema) {
+        self.either(schema, crate::status::schema_lines(schema, &title(&schema.model, &schema.table)));
     }
 
     pub fn checked(self, project: &Project) {

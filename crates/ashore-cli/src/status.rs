@@ -1,6 +1,6 @@
-//! A model's status as text.
+//! A model's status and its schema as text.
 
-use ashore::{LoadState, ModelStatus, Range};
+use ashore::{LoadState, ModelStatus, Range, Schema};
 use ashore_core::counted;
 use ashore_core::names::listed;
 use indicatif::HumanCount;
@@ -63,4 +63,28 @@ pub fn lines(model: &ModelStatus, title: &str) -> Vec<String> {
             .collect(),
     );
     lines
+}
+
+pub fn schema_lines(Schema { shown, versions, .. }: &Schema, title: &str) -> Vec<String> {
+    let mut lines = vec![format!("{title}: version {} of {}, hash {}", shown.version, versions.len(), shown.hash)];
+    let width = shown.columns.iter().map(|column| column.name.chars().count()).max().unwrap_or_default();
+    for column in &shown.columns {
+        lines.push(format!(
+            "  {:width$}  {}{}",
+            column.name,
+            column.data_type,
+            if column.nullable { "" } else { " not null" }
+        ));
+    }
+    lines.push("versions".to_owned());
+    for version in versions {
+        let what = if version.changes.is_empty() {
+            counted(version.columns.len(), "column")
+        } else {
+            listed(&version.changes)
+        };
+        let when = version.stored_at.get(..19).unwrap_or_default();
+        lines.push(format!("  {}  {}  {when} UTC  {what}", version.version, version.hash));
+    }
+    lines.iter().map(|line| line.replace(char::is_control, " ")).collect()
 }

@@ -62,6 +62,20 @@ impl World {
         self.models(&format!("t: {{target: {{{keys}}}}}"));
     }
 
+    /// As `target`, with a transform that has these keys.
+    pub fn transform(&self, transform: &str, target: &str) {
+        self.models(&format!("t: {{transform: {{{transform}}}, target: {{{target}}}}}"));
+    }
+
+    /// The columns of `s.t` by its stored schema, each with its type, in lower case.
+    pub fn columns(&self) -> Vec<String> {
+        let schema = self.run("schema t").succeeded().json();
+        let column = |it: &serde_json::Value| {
+            format!("{} {}", it["name"].as_str().unwrap(), it["type"].as_str().unwrap().to_lowercase())
+        };
+        schema["columns"].as_array().unwrap().iter().map(column).collect()
+    }
+
     /// The command with these arguments, split at spaces. `URL` stands for the destination, and `<FILE` is input.
     pub fn command(&self, arguments: &str) -> Command {
         let (mut command, url) = (Command::new(&self.ashore), self.store.url());
@@ -185,7 +199,7 @@ impl World {
 
     /// The tables that are not part of a ledger, sorted.
     pub fn tables(&self) -> Vec<String> {
-        let ledger = ["ledger_format", "tables", "models", "files", "receipts", "errors", "attempts"];
+        let ledger = ["ledger_format", "tables", "models", "files", "receipts", "errors", "attempts", "schemas"];
         let is_ledger = |table: &String| {
             table.starts_with("z_ashore") && ledger.iter().any(|name| table.ends_with(&format!(".{name}")))
         };

@@ -90,6 +90,11 @@ impl Zone {
         self.instants(wall).1
     }
 
+    /// What the clock shows at an instant.
+    pub fn wall(&self, instant: i64) -> i64 {
+        instant.saturating_add(self.offset(instant))
+    }
+
     /// The least wall time whose `instant` is not before `bound`. Windows that tile time so tile wall time too.
     pub fn wall_bound(&self, bound: i64) -> i64 {
         let repeated = self.next_change(bound).map_or(i64::MAX, |change| change + self.offset(change));

@@ -1,20 +1,20 @@
 //! Turns a source's batch into the table's types, or names the first row that will not go.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow_schema::{Field, Schema};
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_schema::Field;
 
 use crate::calendar::Zone;
 use crate::destination::Limits;
 use crate::layout::{Layout, TableColumn, Written};
 use crate::names::shown;
 use crate::sieve::{Sieve, Tally};
-use crate::source::Batch;
+use crate::source::{self, Batch};
 use crate::types::ColumnType;
 use crate::value::cast::{Misfit, cast};
+use crate::value::infer::of_text;
 use crate::value::text::value_text;
 use crate::window::Window;
 use crate::{Cause, Error, Result};
@@ -34,7 +34,7 @@ pub struct Conformed {
 
 impl Conformer {
     pub fn new(layout: &Layout, sieve: Sieve, limits: Limits) -> Self {
-        Self { columns: layout.written.clone(), sieve, limits }
+        Self { columns: layout.sent().cloned().collect(), sieve, limits }
     }
 
     pub fn apply(&self, batch: &Batch) -> Result<Conformed> {
@@ -64,11 +64,13 @@ impl Conformer {
             }
             return Err(self.refuse(batch, at, misfit));
         }
-        let fields = self.columns.iter().zip(&arrays);
-        let fields = fields.map(|(written, array)| Field::new(&written.column.name, array.data_type().clone(), true));
-        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let options = RecordBatchOptions::new().with_row_count(Some(records.num_rows()));
-        Ok(Conformed { records: RecordBatch::try_new_with_options(schema, arrays, &options)?, tally })
+        let named = |(written, array): (&Written, ArrayRef)| {
+            (Field::new(&written.column.name, array.data_type().clone(), true), array)
+        };
+        Ok(Conformed {
+            records: source::records(records.num_rows(), self.columns.iter().zip(arrays).map(named))?,
+            tally,
+        })
     }
 
     fn convert(&self, records: &RecordBatch, at: usize) -> Result<ArrayRef, Misfit> {
@@ -108,12 +110,18 @@ impl Conformer {
             native => native.to_lowercase(),
         };
         let error = Error::bad_row(format!("{place}: {} does not fit {ty}: {}", shown(&value), misfit.why));
-        match column.inferred {
-            true => error.because(Cause::Misfit).with_hint(
-                "the type was inferred; mend the value, alter the column, or declare `columns` and reload with --recreate",
-            ),
-            false => error.with_hint("mend the value, or give the column a type that holds it"),
+        if !column.inferred {
+            return error.with_hint("mend the value, or give the column a type that holds it");
         }
+        let needed = match (column.stored.ty, of_text(&value)) {
+            (ColumnType::Text(Some(_)), _) => ColumnType::TEXT,
+            (ColumnType::Real, own) if own.is_number() => ColumnType::Double,
+            (_, own) => own,
+        };
+        let hint =
+            "the type was inferred; mend the value, alter the column, or declare `columns` and reload with --recreate";
+        let error = error.because(Cause::Misfit).with_hint(hint);
+        column.stored.ty.wider(needed).into_iter().fold(error, |error, ty| error.needing(&column.name, ty))
     }
 }
 

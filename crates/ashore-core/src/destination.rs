@@ -6,13 +6,15 @@ use serde::Serialize;
 
 use crate::calendar::Zone;
 use crate::layout::{Layout, StoredType, TableColumn};
-use crate::model::{Method, Target, WriteMode};
+use crate::model::{Check, Method, Target, WriteMode};
 
 use crate::resolve::Resolved;
+use crate::schema::SchemaVersion;
 use crate::source::Pushdown;
 use crate::state::{Address, Failure, History, Progress, Receipt, Rows, State};
 use crate::types::{ColumnType, TypeName};
 use crate::validate::reloads_fully;
+use crate::watermark::Scalar;
 use crate::window::Window;
 use crate::{Error, Result};
 
@@ -38,6 +40,9 @@ pub trait Destination: Send + Sync {
     async fn published(&self, address: &Address) -> Result<Option<Published>>;
 
     async fn history(&self, table: &Resolved) -> Result<History>;
+
+    /// The versions that the table's columns have had, oldest first.
+    async fn schemas(&self, table: &Resolved) -> Result<Vec<SchemaVersion>>;
 
     /// Which of these windows a live run has claimed. `None` stands for the model's loads that take turns.
     async fn claimed(&self, table: &Resolved, windows: &[Option<Window>]) -> Result<Vec<bool>>;
@@ -82,7 +87,7 @@ pub trait Destination: Send + Sync {
 /// One attempt at a load. Nothing it does is visible before `commit`, and dropping it abandons it.
 #[async_trait]
 pub trait OpenLoad: Send {
-    /// Takes rows that have the layout's written columns, in the Arrow types of [`crate::value::cast`]. A load that is
+    /// Takes rows that have the columns that the layout sends, in the Arrow types of [`crate::value::cast`]. A load that is
     /// pushed down gets none.
     async fn write(&mut self, records: RecordBatch) -> Result<()>;
 
@@ -179,6 +184,16 @@ pub struct Load {
     pub spares_later: bool,
     /// The rows that an append may bring although the table has them.
     pub overlap: Option<Overlap>,
+    /// The watermark from which it reads. `None` if it reads all rows, or those of its window.
+    pub from: Option<Scalar>,
+    /// The columns that tell the source's rows apart, if it has such.
+    pub source_key: Vec<String>,
+    /// With the table's names for its columns, and for all that SQL refers to.
+    pub checks: Vec<Check>,
+    /// The run's clock.
+    pub now: i64,
+    /// The value of `__updated_by`, if the table gets audit columns.
+    pub author: Option<String>,
     /// Whether the source is in the same database, and so may be reading the table.
     pub reads_own_database: bool,
     /// Where the rows come from, if they stay in the database.
@@ -188,7 +203,13 @@ pub struct Load {
 impl Load {
     /// The window whose rows it deletes.
     pub fn replaced(&self) -> Option<Window> {
-        self.window.filter(|_| self.target.write_mode == WriteMode::RecreatePartition && !reloads_fully(&self.target))
+        let replaces = self.target.write_mode == WriteMode::RecreatePartition || self.target.replace_by_watermark;
+        self.window.filter(|_| replaces && !reloads_fully(&self.target))
+    }
+
+    /// Whether it replaces the rows of its keys, or those that its watermark has read.
+    pub fn overwrites(&self) -> bool {
+        self.target.write_mode == WriteMode::MergeOverwrite && !reloads_fully(&self.target)
     }
 
     /// Why the rows of a pushed-down query cannot go straight into the table.
@@ -236,8 +257,8 @@ pub struct Overlap {
     pub through: String,
     /// The order type that those two are in.
     pub ty: ColumnType,
-    /// The columns that are the source's primary key, if it has one.
-    pub source_key: Vec<String>,
+    /// The columns in which a row that was loaded before is as the source has it.
+    pub compared: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -347,3 +368,17 @@ pub trait RowSink: Send {
     /// Its next row.
     fn row(&mut self, cells: Vec<Cell>) -> Result<()>;
 }
+
+/// Fails if a `min_rows` check wants more rows than these.
+pub fn check_count(checks: &[Check], rows: u64) -> Result<()> {
+    let least = checks.iter().filter_map(|check| if let Check::MinRows(least) = check { Some(*least) } else { None });
+    match least.max().filter(|least| rows < *least) {
+        Some(least) => {
+            let message = format!("the check `min_rows: {least}` failed: the load has {}", crate::counted(rows, "row"));
+            Err(Error::bad_row(message).with_hint(CHECK_HINT))
+        }
+        None => Ok(()),
+    }
+}
+
+pub const CHECK_HINT: &str = "the load was rolled back; mend the source or the check, and run again";

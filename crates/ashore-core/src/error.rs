@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::types::ColumnType;
+
 /// A result whose error is ashore's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -87,13 +89,15 @@ struct Details {
     others: Vec<Error>,
     #[serde(skip)]
     cause: Option<Cause>,
+    #[serde(skip)]
+    needs: Option<(String, ColumnType)>,
 }
 
 impl Error {
     /// An error of this kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Details { kind, message, hint: None, place: None, others: Vec::new(), cause: None }))
+        Self(Box::new(Details { kind, message, hint: None, place: None, others: Vec::new(), cause: None, needs: None }))
     }
 
     /// Says what to do about it.
@@ -192,6 +196,17 @@ impl Error {
     pub fn because(mut self, cause: Cause) -> Self {
         self.0.cause = Some(cause);
         self
+    }
+
+    /// Notes that this column of the table would take the value if it had this type.
+    #[must_use]
+    pub fn needing(mut self, column: &str, ty: ColumnType) -> Self {
+        self.0.needs = Some((column.to_owned(), ty));
+        self
+    }
+
+    pub fn needs(&self) -> Option<&(String, ColumnType)> {
+        self.0.needs.as_ref()
     }
 
     pub fn is(&self, cause: Cause) -> bool {

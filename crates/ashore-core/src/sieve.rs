@@ -77,7 +77,7 @@ impl Sieve {
             inside = points.iter().map(|point| point.is_some_and(|point| window.holds(point))).collect();
             tally.windowless = points.null_count() as u64;
             if let Some(row) = (0..inside.len()).find(|&row| *strict && !inside[row] && points.is_valid(row)) {
-                return Err((*at, Misfit { row, why: "the query gave it for a window that it is not in" }));
+                return Err((*at, Misfit { row, why: "it came with a window that it is not in" }));
             }
         }
 

@@ -5,15 +5,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow_schema::{Field, Schema};
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 
 use crate::calendar::Zone;
 use crate::layout::StoredType;
-use crate::model::ColumnNames;
+use crate::model::{ColumnNames, Model};
 use crate::names::{clean, shown};
 use crate::state::FileMark;
+use crate::system::{self, Purpose};
 use crate::types::ColumnType;
 use crate::watermark::Scalar;
 use crate::window::{Axis, Window};
@@ -133,7 +135,6 @@ pub enum Survey {
 #[derive(Debug, Clone)]
 pub struct Found {
     pub file: File,
-    pub modified: Option<SystemTime>,
     /// The time that its date folders spell.
     pub dated: Option<i64>,
     pub change: Change,
@@ -148,6 +149,7 @@ pub struct File {
     /// Its name in messages.
     pub label: String,
     pub bytes: u64,
+    pub modified: Option<SystemTime>,
 }
 
 /// How a file compares with its mark.
@@ -200,7 +202,19 @@ pub struct SourceColumn {
     pub only_earlier: bool,
     /// Whether a database has declared `ty`, so that how a value is spelt says nothing.
     pub declared: bool,
+    /// Whether its format has only text, so that `ty` is inferred from how the values are spelt.
+    pub untyped: bool,
+    /// Whether the user chose `ty`, so that a table's column of that type is never widened.
+    pub fixed: bool,
+    pub purpose: Purpose,
     pub native: Option<Native>,
+}
+
+impl SourceColumn {
+    /// Whether ashore has added it for this model, so that `columns` need not list it.
+    pub fn is_system(&self, model: &Model) -> bool {
+        self.purpose == Purpose::Carried || (!self.purpose.is_data() && system::columns(model).contains(&&*self.name))
+    }
 }
 
 /// A column's type as its own database has it, which a database of the same kind can have too.
@@ -224,11 +238,27 @@ pub struct Shape {
     pub notices: Vec<String>,
     /// The cleaned names of a source table's primary key.
     pub primary_key: Vec<String>,
+    /// Those of the columns that give `scd2` its effective time, and nothing else.
+    pub effective: Vec<String>,
     /// The first file that lists its columns.
     first_listing: Option<String>,
 }
 
 impl Shape {
+    /// Whether a column that is left out is missing. In JSON, that is a way to write NULL.
+    pub fn lists_columns(&self) -> bool {
+        self.first_listing.is_some()
+    }
+
+    pub fn column(&self, name: &str) -> Option<&SourceColumn> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// Notes that the columns with these cleaned names have come as text.
+    pub fn untype(&mut self, is_text: impl Fn(&str) -> bool) {
+        self.columns.iter_mut().for_each(|column| column.untyped |= is_text(&column.name));
+    }
+
     /// Adds the columns that only the loaded part of a grown file has. Its new rows are NULL in them, as they would
     /// be if the file were read at once.
     pub fn add_earlier(&mut self, style: ColumnNames, spellings: impl IntoIterator<Item = String>) {
@@ -245,7 +275,10 @@ impl Shape {
         self.notices
             .extend(other.notices.iter().filter(|notice| !self.notices.contains(notice)).cloned().collect::<Vec<_>>());
         let columns = other.columns.iter().map(|column| (column.spelling.clone(), column.ty));
-        self.add(label, other.first_listing.is_some(), style, columns)
+        self.add(label, other.first_listing.is_some(), style, columns)?;
+        let untyped: HashSet<_> = other.columns.iter().filter(|it| it.untyped).map(|it| &*it.name).collect();
+        self.untype(|name| untyped.contains(name));
+        Ok(())
     }
 
     /// Adds the columns of one file, matching them by their cleaned names. `lists_columns` is false for a format in
@@ -289,7 +322,7 @@ impl Shape {
     }
 }
 
-pub(crate) fn collision(first: &str, second: &str, name: &str) -> Error {
+pub fn collision(first: &str, second: &str, name: &str) -> Error {
     Error::input(format!("the columns {} and {} would both be {}", shown(first), shown(second), shown(name)))
         .with_hint("rename one in the source, or set `column_names: preserve` (--column-names) if they differ")
 }
@@ -317,6 +350,15 @@ pub struct Batch {
     pub bytes: u64,
 }
 
+impl Batch {
+    /// These of its rows, each with the place that it had.
+    pub fn only(&self, kept: &BooleanArray) -> Result<Self> {
+        let numbers = kept.values().set_indices().map(|row| self.origin.number(row)).collect();
+        let origin = Origin::numbered(self.origin.label().clone(), self.origin.has_lines(), numbers);
+        Ok(Self { records: arrow_select::filter::filter_record_batch(&self.records, kept)?, origin, bytes: self.bytes })
+    }
+}
+
 /// Where the rows of a batch came from.
 #[derive(Debug, Clone)]
 pub enum Origin {
@@ -329,6 +371,14 @@ pub enum Origin {
 }
 
 impl Origin {
+    pub fn numbered(label: Arc<str>, has_lines: bool, numbers: Vec<u64>) -> Self {
+        if has_lines { Self::Lines(label, numbers) } else { Self::Picked(label, numbers) }
+    }
+
+    pub fn has_lines(&self) -> bool {
+        matches!(self, Self::Lines(..))
+    }
+
     pub fn label(&self) -> &Arc<str> {
         let (Self::Lines(label, _) | Self::Rows(label, _) | Self::Picked(label, _)) = self;
         label
@@ -343,11 +393,13 @@ impl Origin {
     }
 
     pub fn place(&self, row: usize) -> String {
-        format!(
-            "{}, {} {}",
-            self.label(),
-            if matches!(self, Self::Lines(..)) { "line" } else { "row" },
-            self.number(row)
-        )
+        format!("{}, {} {}", self.label(), if self.has_lines() { "line" } else { "row" }, self.number(row))
     }
+}
+
+/// A batch of these columns, which may be none.
+pub fn records(rows: usize, columns: impl IntoIterator<Item = (Field, ArrayRef)>) -> Result<RecordBatch> {
+    let (fields, arrays): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?)
 }

@@ -11,7 +11,7 @@ use crate::window::{Ranges, Window};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Rows {
-    /// Rows that came from the source. Rows outside a load's window do not count.
+    /// Rows that came from the source. Rows outside a load's window do not count, and those that the transform left out do.
     pub read: u64,
     /// Rows added to the table.
     pub inserted: u64,
@@ -101,6 +101,10 @@ pub struct Progress {
     pub ahead: Option<String>,
     /// The replays that have begun and not ended.
     pub replays: Vec<Replaying>,
+    /// Under `append`, the columns that every row at the watermark was loaded with.
+    pub tied: Vec<String>,
+    /// The source's columns that the transform names and has met. Such a name is no typing error if it goes missing.
+    pub met: Vec<String>,
 }
 
 impl Progress {
@@ -151,6 +155,8 @@ pub struct Receipt {
     pub progress: Progress,
     /// For a load that runs beside others of its model: its part of that progress, which is added to theirs.
     pub covers: Option<Ranges>,
+    /// The rows that were read, and that the transform left out.
+    pub left_out: u64,
 }
 
 impl Receipt {

@@ -98,6 +98,11 @@ impl Template {
         self
     }
 
+    /// As `with_names`, as text.
+    pub fn named(sql: &str, quoted: impl Fn(Option<&str>) -> String) -> Result<String> {
+        Ok(Self::parse(sql)?.with_names(quoted).sql(|_| String::new()))
+    }
+
     /// The SQL, once it has its names. `bound` gives the text for `since` as 0, and for `until` as 1.
     pub fn sql(&self, mut bound: impl FnMut(usize) -> String) -> String {
         let text = |piece: &Piece| match piece {

@@ -8,7 +8,7 @@ use crate::names::shown;
 use crate::{Error, Result};
 
 /// The values that a column can hold. Times carry their number of fractional digits, at most 6.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum ColumnType {
     Boolean,
     SmallInt,
@@ -97,6 +97,44 @@ impl ColumnType {
             (Date, Timestamp(digits)) | (Timestamp(digits), Date) => Timestamp(digits),
             _ => Self::TEXT,
         }
+    }
+
+    /// The type of its own kind that a table's column must get to hold `other` too. `None` if it does already, or if
+    /// there is none: a column of numbers never becomes text, and nothing holds a double but a double.
+    pub fn wider(self, other: Self) -> Option<Self> {
+        use ColumnType::*;
+        // The digits before and after the point.
+        let reach = |ty| match ty {
+            SmallInt => Some((5, 0)),
+            Integer => Some((10, 0)),
+            BigInt => Some((19, 0)),
+            Decimal { precision, scale } => Some((i32::from(precision) - i32::from(scale), i32::from(scale))),
+            _ => None,
+        };
+        let wider = match (self, other) {
+            (Real, Double) => Double,
+            (Real | Double, _) | (_, Real | Double) | (ShortNumeric, Decimal { precision: ..=15, .. }) => self,
+            _ if self.is_integer() && other.is_integer() => self.widen(other),
+            _ if self.is_number() && other.is_number() => match reach(self).zip(reach(other)) {
+                Some(((own, _), (whole, ..=0))) if self.is_integer() && whole < own => self,
+                Some((own, theirs)) if own.0.max(theirs.0) + own.1.max(theirs.1) <= 1000 => {
+                    let scale = own.1.max(theirs.1);
+                    Decimal { precision: (own.0.max(theirs.0) + scale) as u16, scale: scale as i16 }
+                }
+                _ => self.widen(other),
+            },
+            (Text(Some(own)), Text(length)) => Text(length.map(|length| own.max(length))),
+            (Date, Timestamp(_)) => other,
+            (Time(own), Time(digits))
+            | (Timestamp(own), Timestamp(digits))
+            | (TimestampTz(own), TimestampTz(digits))
+                if digits > own =>
+            {
+                other
+            }
+            _ => self,
+        };
+        (wider != self).then_some(wider)
     }
 
     pub fn is_integer(self) -> bool {

@@ -87,7 +87,7 @@ impl<'a> Keys<'a> {
     }
 }
 
-fn decimal_key(text: &str) -> Option<Key> {
+pub fn decimal_key(text: &str) -> Option<Key> {
     let number = Number::parse(text)?;
     let Some((place, _)) = number.reach() else { return Some(Key::Decimal(0, 0, Vec::new())) };
     let digits = number.significant_digits();

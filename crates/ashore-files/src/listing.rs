@@ -64,9 +64,9 @@ pub fn list(spec: &Files, earliest: Option<i64>) -> Result<Listing> {
         let label = if root.is_some() { name.clone() } else { path.display().to_string() };
         // A link to a file that is already listed would load it twice.
         if seen.insert(location.clone()) {
-            let file = File { path: name, location, label, bytes: metadata.len() };
+            let file = File { path: name, location, label, bytes: metadata.len(), modified: metadata.modified().ok() };
             let dated = walk.dates.get(&path).copied();
-            files.push((path, Found { file, modified: metadata.modified().ok(), dated, change: Change::New }));
+            files.push((path, Found { file, dated, change: Change::New }));
         }
     }
     files.sort_by(|(a, first), (b, second)| (first.dated, a).cmp(&(second.dated, b)));

@@ -1,9 +1,10 @@
 //! Files as a source.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use ashore_core::model::{ColumnNames, Files, Format};
+use ashore_core::names::clean;
 use ashore_core::secret::redact;
 use ashore_core::source::{Depth, Extent, File, Folders, Item, Part, Shape, Source, Survey, Wanted};
 use ashore_core::state::FileMark;
@@ -74,6 +75,8 @@ enum Clue {
     /// A file begins, and whether it has rows under a list of columns.
     File(Arc<str>, bool),
     Columns(Columns),
+    /// Its columns, if its format has types.
+    Typed(Columns),
     /// The columns of a part that was loaded before.
     Earlier(Columns),
     Notice(String),
@@ -86,7 +89,7 @@ impl FileSource {
         Self { spec, style, spooled: OnceCell::new() }
     }
 
-    fn is_pipe(&self) -> bool {
+    pub fn is_pipe(&self) -> bool {
         self.spec.is_stdin() || listing::full_path(&self.spec).metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
     }
 
@@ -114,7 +117,7 @@ impl FileSource {
     async fn shape(&self, parts: &[Part], depth: Depth) -> Result<Shape> {
         let (entries, format) = (self.entries(parts), self.spec.format);
         let mut clues = ordered(move |jobs| gather(&entries, format, depth, jobs));
-        let (mut shape, mut earlier) = (Shape::default(), Vec::new());
+        let (mut shape, mut earlier, mut untyped) = (Shape::default(), Vec::new(), HashSet::new());
         let (mut file, mut columns, mut places) =
             ((Arc::from(""), false), Columns::new(), HashMap::<String, usize>::new());
         while let Some(clue) = clues.try_next().await? {
@@ -124,6 +127,7 @@ impl FileSource {
                     file = (label, lists_columns);
                     places.clear();
                 }
+                Clue::Typed(seen) => columns = seen,
                 Clue::Columns(seen) => {
                     // A name that one block has twice stays twice, so that `add` refuses it.
                     let known = columns.len();
@@ -131,6 +135,7 @@ impl FileSource {
                         match places.get(&name).filter(|&&place| place < known) {
                             Some(&place) => columns[place].1 = jsonl::widen(columns[place].1, ty),
                             None => {
+                                untyped.insert(clean(&name, self.style));
                                 places.insert(name.clone(), columns.len());
                                 columns.push((name, ty));
                             }
@@ -145,6 +150,7 @@ impl FileSource {
         }
         shape.add(&file.0, file.1, self.style, columns)?;
         shape.add_earlier(self.style, earlier);
+        shape.untype(|name| untyped.contains(name));
         Ok(shape)
     }
 }
@@ -168,7 +174,7 @@ fn gather(entries: &[Entry], format: Option<Format>, depth: Depth, jobs: &Jobs<C
         // Any line of JSON may have a key of its own, so all of it is always read, also what was loaded before.
         let (file, budget): (Arc<dyn TextFile>, _) = match opened {
             Opened::Parquet(file) => {
-                tell(Clue::Columns(file.columns()?))?;
+                tell(Clue::Typed(file.columns()?))?;
                 continue;
             }
             Opened::JsonLines(file) => {

@@ -120,8 +120,9 @@ pub async fn drop_table(pool: &Pool, table: &Resolved) -> Result<bool> {
         let kind = if live.is_view { "VIEW" } else { "TABLE" };
         statements.push(format!("DROP {kind} {}", pool.dialect().table(&target)).into());
     }
-    let errors = entry.ledger.table("errors");
-    statements.push(entry.statement(|bind| format!("DELETE FROM {errors} WHERE {}", entry.of_table(bind))));
+    for table in ["errors", "schemas"].map(|name| entry.ledger.table(name)) {
+        statements.push(entry.statement(|bind| format!("DELETE FROM {table} WHERE {}", entry.of_table(bind))));
+    }
     // The head stays, so that its version never comes again for a load that is open now.
     statements.extend(
         entry.void().into_iter().chain([entry.set_head(&Head { version: now.head.version + 1, ..Head::default() })]),

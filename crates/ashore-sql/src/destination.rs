@@ -9,6 +9,7 @@ use ashore_core::layout::{StoredType, TableColumn};
 use ashore_core::model::WriteMode;
 use ashore_core::names::prefix;
 use ashore_core::resolve::Resolved;
+use ashore_core::schema::SchemaVersion;
 use ashore_core::state::{Address, Failure, History, Receipt};
 use ashore_core::types::TypeName;
 use ashore_core::validate::reloads_fully;
@@ -65,7 +66,10 @@ pub(crate) async fn script(
     if let Some(table) = &facts.table {
         if replaces_table(&load.target) && !table.is_view {
             facts.replacement = Some(driver.replacement(&target, &fill_name(dialect, load, true, attempt)).await?);
-        } else if load.target.write_mode == WriteMode::UpsertNoDelete || reloads_fully(&load.target) {
+        } else if load.target.write_mode == WriteMode::UpsertNoDelete
+            || load.overwrites()
+            || reloads_fully(&load.target)
+        {
             facts.has_rows = has_rows(driver, dialect, &target).await?;
         }
     }
@@ -124,6 +128,10 @@ impl Destination for SqlDestination {
 
     async fn history(&self, table: &Resolved) -> Result<History> {
         read!(self, driver, history::read(driver, &self.entry(table)))
+    }
+
+    async fn schemas(&self, table: &Resolved) -> Result<Vec<SchemaVersion>> {
+        read!(self, driver, history::schemas(driver, &self.entry(table)))
     }
 
     async fn claimed(&self, table: &Resolved, windows: &[Option<Window>]) -> Result<Vec<bool>> {

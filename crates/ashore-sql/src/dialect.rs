@@ -29,6 +29,8 @@ pub struct Traits {
     pub readers: &'static str,
     /// What they see when the table is emptied or dropped at the start of the load.
     pub readers_of_emptied: &'static str,
+    /// What they see when its columns change.
+    pub readers_of_altered: &'static str,
     /// What they see when it is swapped in the commit.
     pub readers_of_swapped: &'static str,
 }
@@ -50,6 +52,17 @@ pub struct Routine {
     pub create: Statement,
     /// Gives one row, with a text for each statement: a query's one value, or the number of rows that another changed.
     pub call: Statement,
+}
+
+/// How a column gets a wider type.
+#[derive(Debug, Clone)]
+pub struct Widening {
+    pub lock: Option<String>,
+    /// Gives a row unless the column is as it was described, so that nobody's later change is undone.
+    pub has_changed: Statement,
+    pub alter: Vec<Statement>,
+    /// An UPDATE, where the new type stores the old values in another form.
+    pub rewrite: Option<String>,
 }
 
 /// A method with a body gives standard SQL, or nothing where most databases need nothing.
@@ -133,6 +146,13 @@ pub trait Dialect: Syntax {
         format!("ALTER INDEX {} RENAME TO {}", self.table(index), self.quote(to))
     }
 
+    fn widen(&self, relation: &Relation, column: &TableColumn, to: &StoredType) -> Widening;
+
+    /// The select list that shows a row of any query.
+    fn shown_row(&self, _alias: &str) -> String {
+        "*".to_owned()
+    }
+
     /// The fastest way to empty a table inside a transaction.
     fn truncate(&self, table: &str) -> String {
         format!("DELETE FROM {table}")
@@ -151,7 +171,7 @@ pub trait Dialect: Syntax {
     /// True when any of these columns is stored differently in the rows `t` and `s`.
     fn differs(&self, columns: &[&TableColumn]) -> String;
 
-    /// An expression that is the same for two rows just when they store these columns alike.
+    /// An expression that is the same for two rows just when these columns have the same values. 1.5 is 1.50.
     fn row_text(&self, alias: &str, columns: &[&TableColumn]) -> String;
 
     /// A value of this column, in a form that sorts as ashore orders its type.

@@ -1,7 +1,8 @@
-//! The ledger's account of past loads: their receipts, and the errors table.
+//! The ledger's account of past loads: their receipts, their errors, and the columns that they left.
 
 use ashore_core::Result;
 use ashore_core::names::prefix;
+use ashore_core::schema::{self, SchemaVersion};
 use ashore_core::state::{Failure, History, PastLoad};
 
 use crate::admin::with_ledger;
@@ -72,4 +73,21 @@ pub async fn record(pool: &Pool, entry: &Entry, failures: &[Failure]) -> Result<
     };
     driver.run(&failures.iter().map(insert).collect::<Vec<_>>()).await?;
     pool.commit(driver).await
+}
+
+pub async fn schemas(driver: &mut dyn Driver, entry: &Entry) -> Result<Vec<SchemaVersion>> {
+    let mut versions = Vec::new();
+    if entry.ledger.open(driver).await?.is_some() {
+        let (schemas, stored_at) = (entry.ledger.table("schemas"), entry.ledger.dialect.utc_text("stored_at"));
+        let select = entry.statement(|bind| {
+            format!(
+                "SELECT hash, load_id, {stored_at}, columns_json FROM {schemas} WHERE {} ORDER BY version",
+                entry.of_table(bind)
+            )
+        });
+        for row in driver.one(select).await?.rows {
+            schema::push(&mut versions, [0, 1, 2].map(|at| row.text(at)), entry.json(&row, 3)?);
+        }
+    }
+    Ok(versions)
 }

@@ -38,7 +38,14 @@ fn first_format(ledger: &Ledger) -> Vec<String> {
             "tables",
             format!(
                 "{table}, catalog_name {text}, version {integer}, table_identity {text}, inferred_types {text}, \
-                 PRIMARY KEY (schema_name, table_name)"
+                 schema_hash {text}, PRIMARY KEY (schema_name, table_name)"
+            ),
+        ),
+        create(
+            "schemas",
+            format!(
+                "{table}, version {integer}, hash {text}, columns_json {text}, load_id {text}, stored_at {now}, \
+                 PRIMARY KEY (schema_name, table_name, version)"
             ),
         ),
         create(
@@ -84,7 +91,7 @@ fn first_format(ledger: &Ledger) -> Vec<String> {
 
 const FORMAT: &str = "ledger_format";
 pub const COUNTS: &str = "rows_read, rows_inserted, rows_updated, rows_deleted, rows_rejected";
-const HEAD: &str = "version, table_identity, inferred_types, catalog_name";
+const HEAD: &str = "version, table_identity, inferred_types, catalog_name, schema_hash";
 
 #[derive(Clone)]
 pub struct Ledger {
@@ -147,6 +154,8 @@ pub struct Head {
     pub identity: String,
     /// The columns whose types ashore chose, with those types.
     pub inferred: BTreeMap<String, String>,
+    /// That of the last version in `schemas`.
+    pub schema_hash: String,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -230,8 +239,8 @@ impl Entry {
         let lock = self.statement(|bind| {
             let (tables, schema, table) = (self.ledger.table("tables"), bind.text(&self.schema), bind.text(&self.table));
             format!(
-                "INSERT INTO {tables} AS h (schema_name, table_name, catalog_name, version, table_identity, inferred_types) \
-                 VALUES ({schema}, {table}, '', 0, '', '{{}}') \
+                "INSERT INTO {tables} AS h (schema_name, table_name, catalog_name, version, table_identity, inferred_types, \
+                 schema_hash) VALUES ({schema}, {table}, '', 0, '', '{{}}', '') \
                  ON CONFLICT (schema_name, table_name) DO UPDATE SET version = h.version RETURNING {HEAD}"
             )
         });
@@ -245,7 +254,13 @@ impl Entry {
 
     pub fn head(&self, reply: &Reply) -> Result<Head> {
         let Some(row) = reply.rows.first() else { return Ok(Head::default()) };
-        Ok(Head { version: row.count(0), identity: row.text(1), inferred: self.json(row, 2)?, catalog: row.text(3) })
+        Ok(Head {
+            version: row.count(0),
+            identity: row.text(1),
+            inferred: self.json(row, 2)?,
+            catalog: row.text(3),
+            schema_hash: row.text(4),
+        })
     }
 
     pub fn select_models(&self) -> Statement {
@@ -345,9 +360,22 @@ impl Entry {
             let (identity, inferred) = (bind.text(&head.identity), bind.text(to_json(&head.inferred)));
             format!(
                 "UPDATE {} SET catalog_name = {catalog}, version = {version}, table_identity = {identity}, \
-                 inferred_types = {inferred} WHERE {}",
+                 inferred_types = {inferred}, schema_hash = {} WHERE {}",
                 self.ledger.table("tables"),
+                bind.text(&head.schema_hash),
                 self.of_table(bind)
+            )
+        })
+    }
+
+    pub fn add_schema(&self, head: &Head, columns: &str, load_id: &str) -> Statement {
+        self.statement(|bind| {
+            let texts =
+                joined([&*self.schema, &self.table, &head.schema_hash, columns, load_id], ", ", |text| bind.text(text));
+            format!(
+                "INSERT INTO {} (schema_name, table_name, hash, columns_json, load_id, version) VALUES ({texts}, {})",
+                self.ledger.table("schemas"),
+                bind.count(head.version)
             )
         })
     }

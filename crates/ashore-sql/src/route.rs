@@ -14,7 +14,7 @@ use crate::dialect::Dialect;
 #[derive(Debug, Clone, Default)]
 pub struct Facts {
     pub table: Option<LiveTable>,
-    /// Looked up only for upserts and full reloads.
+    /// Looked up only for the modes that go by key, and for full reloads.
     pub has_rows: bool,
     /// Looked up only for loads that replace the table.
     pub replacement: Option<Replacement>,
@@ -33,7 +33,7 @@ pub enum Landing {
     Swap,
     /// It is emptied the fast way.
     Truncate,
-    /// Its rows, or the window's, are deleted.
+    /// The rows that the load replaces are deleted.
     Delete,
     /// As `Delete`, but rows that come again are updated, because other rows point at them.
     DeleteByKey,
@@ -70,6 +70,7 @@ pub fn choose(dialect: &dyn Dialect, load: &Load, facts: &Facts) -> Result<Route
             (!table.children.is_empty(), "the table is a foreign-key parent"),
             (table.is_child, "the table is a foreign-key child"),
             (table.has_triggers, "the table has triggers"),
+            (load.layout.alters(), "the table's columns change, which waits for the commit"),
         ];
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     });
@@ -102,6 +103,15 @@ fn landing(load: &Load, facts: &Facts) -> Result<Landing> {
     if table.is_view && (replaces_table(target) || truncates) {
         return refuse("replace", "it is a view".to_owned());
     }
+    if table.is_view && load.layout.alters() {
+        let changed = load.layout.added.iter().chain(load.layout.widened.iter().map(|column| &column.name));
+        return Err(Error::destination(format!(
+            "{} is a view, which cannot get the column {}",
+            load.table,
+            listed(changed)
+        ))
+        .with_hint("change the view, or set `new_columns: ignore`"));
+    }
     if let Some(replacement) = &facts.replacement {
         let (what, landing) =
             if target.recreate_table { ("recreate", Landing::Recreate) } else { ("swap", Landing::Swap) };
@@ -114,7 +124,7 @@ fn landing(load: &Load, facts: &Facts) -> Result<Landing> {
         };
     }
     let children: Vec<_> = table.children.iter().filter(|key| !key.is_own).map(|key| &key.child.name).collect();
-    match reloads_fully(target) || load.replaced().is_some() {
+    match reloads_fully(target) || load.replaced().is_some() || load.overwrites() {
         false => Ok(Landing::Keep),
         true if truncates && children.is_empty() => Ok(Landing::Truncate),
         true if truncates => refuse("truncate", format!("foreign keys point at it from {}", listed(children))),
@@ -136,10 +146,15 @@ fn needs_staging(load: &Load, facts: &Facts, landing: Landing) -> Option<&'stati
     let table = facts.table.as_ref().filter(|_| !landing.makes_table());
     // An upsert that has no rows to match can go direct if a unique index will tell whether its own keys repeat.
     let has_key = facts.table.as_ref().is_none_or(|table| {
-        table.may_key || table.indexes.iter().any(|index| index.unique && same_set(&index.columns, &load.layout.keys))
+        table.may_key
+            || table.indexes.iter().any(|index| index.unique && same_set(&index.columns, &load.layout.unique_key))
     });
     match landing {
         Landing::DeleteByKey => Some("the table is a foreign-key parent, so its rows are replaced by key"),
+        _ if load.target.write_mode == WriteMode::Scd2 => Some("the periods of versions are worked out there"),
+        Landing::Delete if facts.has_rows && load.overwrites() => {
+            Some("the merge must match rows in a table that has some")
+        }
         Landing::Delete if facts.has_rows && load.replaced().is_none() => {
             Some("a full reload meets a table that has rows")
         }
@@ -149,6 +164,7 @@ fn needs_staging(load: &Load, facts: &Facts, landing: Landing) -> Option<&'stati
         _ if load.overlap.is_some() && landing == Landing::Keep => {
             Some("rows at the watermark are compared with the table's")
         }
+        _ if !load.layout.carried.is_empty() => Some("the watermark is not a column of the table"),
         _ => load.keys_may_repeat.filter(|_| upserts).or(load.pushdown_stages()),
     }
 }
@@ -158,7 +174,7 @@ fn direct_reason(load: &Load, facts: &Facts, landing: Landing) -> &'static str {
         Landing::Create => "the table is new, and nobody sees it before the commit",
         Landing::Recreate | Landing::Swap => "the rows go into a new table, which takes the old one's place",
         Landing::Truncate => "the `truncate` strategy empties the table and writes into it",
-        _ if load.replaced().is_some() => "the window is deleted and written in one transaction",
+        _ if load.replaced().is_some() && !load.overwrites() => "the window is deleted and written in one transaction",
         Landing::Keep if load.target.write_mode == WriteMode::Append || facts.has_rows => "an append matches no rows",
         _ => "the table is empty, so there are no rows to match or replace",
     }

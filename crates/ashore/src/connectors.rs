@@ -7,7 +7,7 @@ use ashore_core::model::{Connection, DatabaseRows, Input, Method, Model};
 use ashore_core::names::{listed, table_name};
 use ashore_core::source::Source;
 use ashore_core::template::Template;
-use ashore_core::validate::{is_windowed, key_columns, window_column};
+use ashore_core::validate::{is_windowed, key_columns, shapes_rows, window_column};
 use ashore_core::{Error, Result};
 use ashore_files::FileSource;
 use ashore_sql::catalog::Relation;
@@ -81,6 +81,7 @@ pub fn pushdown_obstacle(model: &Model) -> Option<&'static str> {
         }
         Input::Database(input) if input.chunk_rows.is_some() => Some("the source is read in chunks"),
         Input::Database(_) if model.watermark.is_some() => Some("the watermark is taken from the rows as they pass"),
+        Input::Database(_) if shapes_rows(model) => Some("the rows are transformed on their way"),
         Input::Database(_) => None,
         _ => Some("the source is not a database"),
     }
@@ -105,12 +106,13 @@ pub fn source(model: &Model, name: &dyn Fn(Option<&str>) -> String) -> Result<Bo
                 _ => return Err(Error::internal("a source has no connector")),
             };
             let zone = model.windows.as_ref().and_then(|windows| windows.timezone.clone());
+            let sourced = |name| model.transform.sourced(name).to_owned();
             let spec = Spec {
                 rows,
                 style,
                 chunk_rows: input.chunk_rows.map(Into::into),
-                keys: key_columns(&model.target).into_iter().map(str::to_owned).collect(),
-                window_column: window_column(model).map(str::to_owned),
+                keys: key_columns(&model.target).into_iter().map(sourced).collect(),
+                window_column: window_column(model).map(sourced),
                 zone: (model.windows.is_some() || is_windowed(model)).then(|| zone.unwrap_or_else(|| "UTC".to_owned())),
                 may_push_down: matches!(model.target.method, Method::Auto | Method::Pushdown)
                     && pushdown_obstacle(model).is_none(),
@@ -122,5 +124,14 @@ pub fn source(model: &Model, name: &dyn Fn(Option<&str>) -> String) -> Result<Bo
             )))
         }
         _ => Err(Error::internal("a source has no connector")),
+    }
+}
+
+/// Whether the model's source can be described with no database, and is not used up by that.
+pub fn is_local(model: &Model) -> bool {
+    match &model.source {
+        Input::Files(files) => !FileSource::new(files.clone(), model.transform.column_names).is_pipe(),
+        Input::Arrow(_) => true,
+        _ => false,
     }
 }

@@ -48,15 +48,17 @@ pub use arrow_array;
 pub use arrow_schema;
 pub use ashore_core::destination::{Cell, Cleaned, Explanation, RowSink};
 pub use ashore_core::model::{
-    ArrowInput, Column, ColumnNames, Connection, DatabaseInput, DatabaseRows, Files, Format, Index, Input, Lookback,
-    Materialization, Method, Model, OnChangedFile, PartitionColumn, ReplaceStrategy, Staging, StagingOptions, Target,
-    Transform, Watermark, Windows, WriteMode,
+    AdditionalColumn, ArrowInput, Check, Column, ColumnNames, Connection, DatabaseInput, DatabaseRows, Files, Format,
+    Index, Input, Lookback, Materialization, Method, Model, NewColumns, OnChangedFile, PartitionColumn,
+    ReplaceStrategy, Scd2Missing, Scd2Track, SchemaHint, Staging, StagingOptions, Target, Transform, TypeChanges,
+    Watermark, Windows, WriteMode,
 };
+pub use ashore_core::schema::{SchemaColumn, SchemaVersion};
 pub use ashore_core::state::{Failure, PastLoad, Rows};
 pub use ashore_core::{Error, ErrorKind, Place, Result};
 pub use options::{Cancel, Event, Replay, Reset, RunOptions};
 pub use project::Project;
-pub use report::{Changed, LoadPlan, Loads, ModelPlan, ModelReport, Plan, Report, Status};
+pub use report::{Changed, LoadPlan, Loads, ModelPlan, ModelReport, Plan, Report, Schema, Status};
 pub use status::{LoadState, LoadStates, ModelStatus, Range, Stretch};
 
 /// Runs SQL on a destination, outside any transaction, and streams what it returns to `sink`.

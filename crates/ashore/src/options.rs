@@ -42,6 +42,8 @@ pub struct RunOptions {
     pub production: bool,
     /// The staging schema of targets for which the project names none.
     pub staging_schema: Option<String>,
+    /// The bytes of memory that the run should stay within. Deduplication spills to disk to do so. The default is 256 MiB.
+    pub memory_limit: Option<usize>,
     /// Stops the run.
     pub cancel: Cancel,
     listener: Option<Listener>,
@@ -66,6 +68,11 @@ impl RunOptions {
             table_suffix: self.table_suffix.clone(),
             staging_schema,
         })
+    }
+
+    /// One model's share of the limit.
+    pub(crate) fn memory(&self) -> usize {
+        (self.memory_limit.unwrap_or(256 << 20) / self.jobs.map_or(1, Into::into)).max(1 << 20)
     }
 
     pub(crate) fn has_range(&self) -> bool {

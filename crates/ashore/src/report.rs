@@ -1,6 +1,7 @@
 //! What a run did, and what a plan found. Serialised, these are the command line's JSON output.
 
 use ashore_core::destination::Explanation;
+use ashore_core::schema::SchemaVersion;
 use ashore_core::state::Rows;
 use ashore_core::{Error, Result};
 use serde::ser::SerializeMap;
@@ -147,4 +148,19 @@ pub struct Changed {
     pub table: String,
     /// What happened, and what the user should know.
     pub notices: Vec<String>,
+}
+
+/// The columns of a model's table, as the ledger has them.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Schema {
+    /// The model's name.
+    pub model: String,
+    /// Its table, with suffixes.
+    pub table: String,
+    /// The version that was asked for, or else the last.
+    #[serde(flatten)]
+    pub shown: SchemaVersion,
+    /// All versions, oldest first.
+    pub versions: Vec<SchemaVersion>,
 }

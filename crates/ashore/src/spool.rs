@@ -13,10 +13,11 @@ use arrow_array::{ArrayRef, BooleanArray, Int64Array, NullArray, RecordBatch, Re
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{DataType, Field, Schema};
+use ashore_core::Result;
 use ashore_core::source::{Batch, Origin};
 use ashore_core::state::FileWindows;
 use ashore_core::value::text::simplified;
-use ashore_core::{Error, Result};
+use ashore_transform::no_room;
 
 /// Where a piece is, and which reading of which file it is from.
 #[derive(Debug, Clone, Copy)]
@@ -49,11 +50,6 @@ pub struct Spool(Arc<Mutex<Inner>>);
 
 const NONE: u64 = u64::MAX;
 
-fn failed(error: impl std::fmt::Display) -> Error {
-    Error::input(format!("cannot keep the source's rows in a temporary file: {error}"))
-        .with_hint("point TMPDIR at a folder with room for them")
-}
-
 impl Spool {
     fn with<T>(
         &self,
@@ -62,9 +58,9 @@ impl Spool {
         let Inner { file, end, last } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let file = match file {
             Some(file) => file,
-            none => none.insert(tempfile::tempfile().map_err(failed)?),
+            none => none.insert(tempfile::tempfile().map_err(no_room)?),
         };
-        work(file, end, last).map_err(failed)
+        work(file, end, last).map_err(no_room)
     }
 
     /// Keeps these rows of a batch under a window. `before` is the number of the file's records before the batch.
@@ -132,7 +128,7 @@ impl Spool {
     pub fn get(&self, piece: Piece, how: &Unpacking) -> Result<Batch> {
         let mut bytes = vec![0; piece.length];
         self.with(|file, _, _| file.seek(SeekFrom::Start(piece.start)).and_then(|_| file.read_exact(&mut bytes)))?;
-        let mut all = StreamReader::try_new(&bytes[..], None)?.next().ok_or_else(|| failed("a piece is empty"))??;
+        let mut all = StreamReader::try_new(&bytes[..], None)?.next().ok_or_else(|| no_room("a piece is empty"))??;
         if let Some(only) = &how.only {
             let (points, records) =
                 (all.column(0).as_primitive::<Int64Type>(), all.column(1).as_primitive::<UInt64Type>());
@@ -149,7 +145,7 @@ impl Spool {
         let (label, numbers) = (how.label.clone(), all.column(2).as_primitive::<UInt64Type>().values().to_vec());
         Ok(Batch {
             records: RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?,
-            origin: if how.has_lines { Origin::Lines(label, numbers) } else { Origin::Picked(label, numbers) },
+            origin: Origin::numbered(label, how.has_lines, numbers),
             bytes: 0,
         })
     }

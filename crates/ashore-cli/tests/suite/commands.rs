@@ -27,10 +27,16 @@ fn init_writes_a_project_that_runs_and_never_overwrites(world: &World) {
     let mut from_below = world.command("run");
     from_below.current_dir(world.path("shop/data/orders"));
     let ran = world.spawn(from_below).wait().succeeded();
-    assert!(ran.stdout.starts_with("customers: 3 read, 3 inserted (1 load, ") && ran.stderr.is_empty(), "{ran:#?}");
+    assert!(ran.stdout.starts_with("customers: 5 read, 4 inserted (1 load, ") && ran.stderr.is_empty(), "{ran:#?}");
     world.run("run -p shop/ashore.yaml").skipped();
-    let count = world.run("query -p shop warehouse select(count(*))n/**/from[orders]").succeeded();
-    assert_eq!(count.json(), json!({"rows": [{"n": 5}]}));
+    let mut query = world.command("query -p shop warehouse --format csv");
+    query.arg(
+        "select order_id, amount, postcode from orders join customers using (customer_id) \
+         where ordered_at >= __valid_from and (ordered_at < __valid_to or __is_current) order by 1",
+    );
+    let orders =
+        "order_id,amount,postcode\n1001,120.5,00420\n1002,18.25,11120\n1003,64,00530\n1004,9.75,\n1005,42.5,11120\n";
+    assert_eq!(world.spawn(query).wait().succeeded().stdout, orders);
     world.run("init shop").refused(&["already exists"]);
 }
 

@@ -133,6 +133,27 @@ fn every_type_arrives_as_itself(world: &World) {
     project(world, &*source, "source: {query: 'select * from wide'}");
     world.run("run").changed([2, 0, 0]);
     assert_eq!(types(&*world.store, "s.t"), types(&*source, "wide"));
+
+    // A column that no step touches passes through a transform as it is, and is added to a table as its own type.
+    let all = (0..TYPES.len()).map(|at| format!("c{at}")).collect::<Vec<_>>().join(", ");
+    for (target, again) in [
+        ("write_mode: merge_overwrite", [2, 0, 2]),
+        ("write_mode: scd2, scd2_effective_column: id, scd2_track: all", [0; 3]),
+    ] {
+        world.run("drop t --yes").succeeded();
+        world.set_up("CREATE TABLE {t} (id int)");
+        let transform = "deduplicate_columns: id, filter: id > 0, audit_columns: true";
+        project(
+            world,
+            &*source,
+            &format!("source: {{table: wide}}, transform: {{{transform}}}, target: {{keys: id, {target}}}"),
+        );
+        world.run("run").changed([2, 0, 0]);
+        world.run("run").changed(again);
+        assert!(types(&*world.store, "s.t").starts_with(&types(&*source, "wide")));
+        let rows = |table: &str| format!("SELECT {all} FROM {table} ORDER BY id");
+        assert_eq!(world.store.sql(&rows("s.t")), source.sql(&rows("wide")));
+    }
 }
 
 fn the_users_own_types_are_found_made_or_stood_in_for(world: &World) {

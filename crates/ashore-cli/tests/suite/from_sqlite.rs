@@ -23,15 +23,16 @@ fn values_arrive_by_their_declared_or_their_stored_types(world: &World) {
 }
 
 fn a_value_against_its_column_s_type_is_a_bad_row(world: &World) {
-    for (ty, value, shown) in [
-        ("integer", "'n/a'", "\"n/a\""),
-        ("decimal(9,2)", "1.005", "1.005"),
-        ("text", "CAST(x'ff' AS text)", "not UTF-8"),
-    ] {
+    for (ty, value, shown) in [("integer", "'n/a'", "\"n/a\""), ("text", "CAST(x'ff' AS text)", "not UTF-8")] {
         world.app(&format!(
             "DROP TABLE IF EXISTS src; CREATE TABLE src (v {ty}); INSERT INTO src VALUES (1), ({value})"
         ));
         world.run("load sqlite:app.db URL --source-table src").failed(&["src, row 2, column \"v\"", shown]);
     }
     assert!(world.tables().is_empty());
+
+    // One that a wider type of that kind holds gets such a type.
+    world.app("DROP TABLE src; CREATE TABLE src (v decimal(9,2)); INSERT INTO src VALUES (1.005)");
+    world.run("load sqlite:app.db URL --source-table src --table s.t").changed([1, 0, 0]);
+    world.expect(&["1.005"]);
 }

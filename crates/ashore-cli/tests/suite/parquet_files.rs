@@ -18,6 +18,8 @@ pub fn all() -> Cases {
         a_value_that_does_not_fit_names_its_row,
         int96_timestamps_neither_wrap_nor_lose_digits,
         a_damaged_or_nested_file_is_refused,
+        a_later_file_brings_a_column_and_wider_types,
+        expressions_take_every_layout_of_a_type,
     ]
 }
 
@@ -106,4 +108,41 @@ fn a_damaged_or_nested_file_is_refused(world: &World) {
     world.write("in/a.parquet", &bytes);
     world.run("load in URL --table s.t").failed(&["cannot read in/a.parquet as Parquet"]);
     assert!(world.tables().is_empty());
+}
+
+fn a_later_file_brings_a_column_and_wider_types(world: &World) {
+    let decimal = |value, precision, scale| {
+        Arc::new(Decimal128Array::from(vec![value]).with_precision_and_scale(precision, scale).unwrap())
+    };
+    world.target("");
+    write(world, vec![Arc::new(Int16Array::from(vec![1])), decimal(125, 5, 2)]);
+    world.run("run").changed([1, 0, 0]);
+    std::fs::rename(world.path("in/a.parquet"), world.path("first.parquet")).unwrap();
+    write(
+        world,
+        vec![
+            Arc::new(Int64Array::from(vec![i64::MAX])),
+            decimal(10_625, 20, 4),
+            Arc::new(StringArray::from(vec!["new"])),
+        ],
+    );
+    std::fs::rename(world.path("in/a.parquet"), world.path("in/b.parquet")).unwrap();
+    world.run("run").changed([1, 0, 0]);
+    world.expect(&["1|1.2500|NULL", "9223372036854775807|1.0625|new"]);
+}
+
+fn expressions_take_every_layout_of_a_type(world: &World) {
+    let arrays: Vec<ArrayRef> = vec![
+        Arc::new(Int8Array::from(vec![127, 127])),
+        Arc::new(UInt64Array::from(vec![u64::MAX; 2])),
+        Arc::new(["a", "a"].into_iter().collect::<DictionaryArray<Int32Type>>()),
+        Arc::new(TimestampNanosecondArray::from(vec![1_500_000_001; 2]).with_timezone("Asia/Tokyo")),
+        Arc::new(Float32Array::from(vec![0.1; 2])),
+        Arc::new(NullArray::new(2)),
+    ];
+    write(world, arrays);
+    let sql = "concat_ws(''|'', c0 * c0, c1 + 1, upper(c2), date_trunc(''second'', c3), c4 = 0.1, coalesce(c5, 7))";
+    world.transform(&format!("deduplicate_columns: [c1, c2, c4, c5], additional_columns: {{column: x, expression: '{sql}'}}, select_columns: x"), "");
+    world.run("run").changed([1, 0, 0]);
+    world.expect(&["16129|18446744073709551616|A|1970-01-01 00:00:01+00:00|true|7"]);
 }

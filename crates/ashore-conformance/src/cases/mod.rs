@@ -13,19 +13,26 @@ macro_rules! cases {
     };
 }
 
+mod audit;
+mod checks;
 mod crashes;
+mod dimensions;
 mod file_windows;
 mod files;
 mod histories;
+mod merges;
 mod models;
 mod modes;
 mod names;
 mod operations;
+mod properties;
 mod races;
 mod reloads;
 mod replays;
+mod schemas;
 mod staging;
 mod state;
+mod transforms;
 mod values;
 mod watermarks;
 mod windows;
@@ -54,6 +61,13 @@ pub fn all() -> Vec<Case> {
         models::all,
         operations::all,
         histories::all,
+        transforms::all,
+        audit::all,
+        merges::all,
+        dimensions::all,
+        schemas::all,
+        checks::all,
+        properties::all,
     ]
     .into_iter()
     .flat_map(|all| all())
@@ -85,4 +99,30 @@ fn daily(world: &World, windows: &str, target: &str) {
 /// A project whose model `t` loads `src` by a watermark with these keys.
 fn marked(world: &World, watermark: &str, target: &str) {
     world.models(&format!("t: {{source: {{{FROM_APP}, watermark: {{{watermark}}}}}, target: {{{target}}}}}"));
+}
+
+/// Writes the next file of `in`, and runs.
+#[track_caller]
+fn load(world: &World, text: &str) -> crate::Ran {
+    load_at(world, text, "2026-01-01")
+}
+
+/// As `load`, at this time.
+#[track_caller]
+fn load_at(world: &World, text: &str, now: &str) -> crate::Ran {
+    let count = std::fs::read_dir(world.path("in")).unwrap().count();
+    let (name, format) = (world.path(format!("in/{count:03}")), if text.starts_with('{') { "jsonl" } else { "csv" });
+    let name = name.with_extension(format);
+    std::fs::write(&name, text).unwrap();
+    let ran = world.run(&format!("run --now {now}"));
+    // A file that fails is taken away, as its owner would.
+    if ran.status != Some(0) {
+        std::fs::remove_file(name).unwrap();
+    }
+    ran
+}
+
+/// SQL for the day of a time, which every destination writes alike.
+fn day(column: &str) -> String {
+    format!("substr(CAST({column} AS text), 1, 10)")
 }

@@ -248,7 +248,7 @@ fn a_column_that_the_table_lacks_is_refused(world: &World) {
     world.write("in/a.csv", numbered(1));
     world.target("columns: [{name: id, type: bigint}]");
     world.run("run").failed(&["\"v\"", "does not list"]);
-    world.target("");
+    world.target("new_columns: error");
     world.set_up("CREATE TABLE {t} (id bigint)");
     world.run("run").failed(&["\"v\"", "the table lacks"]);
     world.expect(&[]);

@@ -3,6 +3,7 @@
 
 mod input;
 mod target;
+mod transform;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use std::str::FromStr;
 
 pub use input::*;
 pub use target::*;
+pub use transform::*;
 
 use crate::names::{listed, shown};
 use crate::secret::redact;
@@ -51,6 +53,42 @@ words! {
         UpsertNoDelete = "upsert_no_delete" | "upsert" | "merge_upsert",
         /// Replaces the rows of one window.
         RecreatePartition = "recreate_partition",
+        /// Replaces every row of each incoming key, or the range that a watermark has read.
+        MergeOverwrite = "merge_overwrite",
+        /// Keeps each version of a key, with the period in which it held.
+        Scd2 = "scd2",
+    }
+}
+
+words! {
+    /// What `scd2` does with a key that a load does not have.
+    Scd2Missing {
+        /// Nothing.
+        Keep = "keep",
+        /// Ends its current version, since each load is a snapshot.
+        Close = "close",
+    }
+}
+
+words! {
+    /// What to do with a column that the source has and the table lacks.
+    NewColumns {
+        /// Add it to the table.
+        Add = "add",
+        /// Fail the load.
+        Error = "error",
+        /// Leave it out.
+        Ignore = "ignore",
+    }
+}
+
+words! {
+    /// What to do when the source needs a wider type than one that ashore inferred.
+    TypeChanges {
+        /// Widen the table's column.
+        Widen = "widen",
+        /// Fail the load.
+        Error = "error",
     }
 }
 
@@ -152,6 +190,8 @@ pub struct Model {
     pub before: Vec<String>,
     /// SQL that runs there after them, if none failed or is blocked.
     pub after: Vec<String>,
+    /// What each load must pass before it commits.
+    pub checks: Vec<Check>,
     /// How often a load is tried again after a transient failure.
     pub retries: u32,
     /// Values in its SQL that no plan or error may show.
@@ -165,7 +205,7 @@ impl Model {
         Self {
             name: name.into(),
             source,
-            transform: Transform { column_names: ColumnNames::Lower },
+            transform: Transform::default(),
             target,
             windows: None,
             watermark: None,
@@ -175,18 +215,25 @@ impl Model {
             upstream: Vec::new(),
             before: Vec::new(),
             after: Vec::new(),
+            checks: Vec::new(),
             retries: 5,
             secrets: Vec::new(),
         }
     }
 }
 
-/// The steps between source and target.
+/// A condition that a load must meet, or be rolled back.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
-pub struct Transform {
-    /// How columns are named.
-    pub column_names: ColumnNames,
+pub enum Check {
+    /// It brings at least this many rows.
+    MinRows(u64),
+    /// It leaves no NULL in any of these columns.
+    NotNull(Vec<String>),
+    /// It leaves no two rows that are equal in these columns.
+    Unique(Vec<String>),
+    /// This query, which may use `{{ this }}` and `ref`, gives no row after it.
+    Sql(String),
 }
 
 /// How a table divides into windows.

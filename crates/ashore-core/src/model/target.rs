@@ -1,6 +1,6 @@
 //! The table that a model writes.
 
-use super::{Connection, Method, ReplaceStrategy, WriteMode};
+use super::{Connection, Method, NewColumns, ReplaceStrategy, Scd2Missing, TypeChanges, WriteMode};
 use crate::{Error, Result};
 
 /// The table that a model writes, and how.
@@ -27,8 +27,22 @@ pub struct Target {
     pub columns: Vec<Column>,
     /// The columns that together are the key. The default is the `primary_key` columns, else the `unique` ones.
     pub keys: Vec<String>,
+    /// Makes the partition columns part of the key.
+    pub keys_include_partitions: bool,
     /// What to do with the rows already there.
     pub write_mode: WriteMode,
+    /// Under `MergeOverwrite`, replaces the range that the watermark has read, and not the incoming keys.
+    pub replace_by_watermark: bool,
+    /// Under `Scd2`, a SQL expression for the time from which a row holds.
+    pub scd2_effective_column: Option<String>,
+    /// Under `Scd2`, the columns in which a row must differ to be a version. The default is that each row is one.
+    pub scd2_track: Option<Scd2Track>,
+    /// Under `Scd2`, what becomes of a key that a load does not have.
+    pub scd2_missing: Scd2Missing,
+    /// What to do with a column that the table lacks.
+    pub new_columns: NewColumns,
+    /// What to do when the source has outgrown an inferred type.
+    pub type_changes: TypeChanges,
     /// Reloads everything, and keeps the table's shape.
     pub truncate_table: bool,
     /// Reloads everything into a table that is made anew.
@@ -61,7 +75,14 @@ impl Target {
             schema_suffix_appendix: Some("%g%V".to_owned()),
             columns: Vec::new(),
             keys: Vec::new(),
+            keys_include_partitions: false,
             write_mode: WriteMode::Append,
+            replace_by_watermark: false,
+            scd2_effective_column: None,
+            scd2_track: None,
+            scd2_missing: Scd2Missing::Keep,
+            new_columns: NewColumns::Add,
+            type_changes: TypeChanges::Widen,
             truncate_table: false,
             recreate_table: false,
             replace_strategy: None,
@@ -72,6 +93,16 @@ impl Target {
             method: Method::Auto,
         }
     }
+}
+
+/// The columns whose changes make versions.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Scd2Track {
+    /// All but the key, the system columns and those that give the effective time.
+    All,
+    /// These.
+    Columns(Vec<String>),
 }
 
 /// A declared column.
@@ -123,12 +154,14 @@ impl Index {
 pub struct PartitionColumn {
     /// Its name.
     pub column: String,
+    /// Its value, in SQL. Without one, it is a column that the rows have.
+    pub expression: Option<String>,
 }
 
 impl PartitionColumn {
     /// A layout by this column.
     pub fn new(column: impl Into<String>) -> Self {
-        Self { column: column.into() }
+        Self { column: column.into(), expression: None }
     }
 }
 

@@ -1,16 +1,20 @@
 //! The rules that a model must keep, whether it comes from a project file, flags or a program.
 
 mod incremental;
+mod keyed;
 mod sql;
+mod transform;
 
 use std::collections::HashMap;
 
 pub use sql::{query, upstreams};
+pub use transform::{audit_author, needs_types, shapes_rows};
 
 use crate::Error;
 use crate::model::{Files, Input, Model, ReplaceStrategy, Staging, StagingOptions, Target, WriteMode};
 use crate::names::{clean, shown};
 use crate::resolve::stamp;
+use crate::system;
 use crate::types::TypeName;
 
 /// A broken rule, and the key that it is about: `target.columns.2.type`.
@@ -28,6 +32,23 @@ pub fn reloads_fully(target: &Target) -> bool {
 /// Whether each load replaces one window.
 pub fn replaces_windows(target: &Target) -> bool {
     target.write_mode == WriteMode::RecreatePartition && !reloads_fully(target)
+}
+
+/// Whether a load takes the place of the rows that have its keys.
+pub fn matches_keys(target: &Target) -> bool {
+    use WriteMode::*;
+    let collapses = matches!(&target.staging, Staging::Always(options) if options.write_mode == UpsertNoDelete);
+    collapses || (matches!(target.write_mode, UpsertNoDelete | MergeOverwrite | Scd2) && !target.replace_by_watermark)
+}
+
+/// Whether a load could delete or end the rows of another model.
+pub fn owns_table(target: &Target) -> bool {
+    !matches!(target.write_mode, WriteMode::Append | WriteMode::UpsertNoDelete) || reloads_fully(target)
+}
+
+/// Whether a load of a window needs all of its rows, and not only the new ones.
+pub fn rereads_windows(target: &Target) -> bool {
+    matches!(target.write_mode, WriteMode::RecreatePartition | WriteMode::MergeOverwrite) && !reloads_fully(target)
 }
 
 /// Whether each load of the model is one window.
@@ -66,6 +87,9 @@ pub fn problems(model: &Model) -> Vec<Problem> {
     check.names();
     check.columns();
     check.mode();
+    check.keyed();
+    check.transform();
+    check.checks();
     check.windows();
     check.watermark();
     check.sql();
@@ -132,12 +156,13 @@ impl Check<'_> {
     }
 
     fn columns(&mut self) {
-        let (target, style) = (&self.model.target, self.model.transform.column_names);
+        let (target, transform) = (&self.model.target, &self.model.transform);
+        let cleaned = |name: &str| clean(transform.landed(name), transform.column_names);
         let mut declared = HashMap::new();
         for (at, column) in target.columns.iter().enumerate() {
             let key = format!("target.columns.{at}");
             self.name(&key, &column.name);
-            if let Some(earlier) = declared.insert(clean(&column.name, style), &column.name) {
+            if let Some(earlier) = declared.insert(cleaned(&column.name), &column.name) {
                 let message = format!("columns {} and {} get the same name", shown(earlier), shown(&column.name));
                 self.add(&key, Error::usage(message).with_hint("rename one, or set `column_names: preserve`"));
             }
@@ -148,7 +173,7 @@ impl Check<'_> {
         let flagged: Vec<_> = target.columns.iter().filter(|column| column.partition_on).collect();
         self.refuse(flagged.len() > 1, "target.columns", "several columns have `partition_on`", "keep it on one");
         if let (Some(windows), [column]) = (&self.model.windows, flagged.as_slice()) {
-            let differ = clean(&windows.column, style) != clean(&column.name, style);
+            let differ = cleaned(&windows.column) != cleaned(&column.name);
             self.refuse(differ, "windows.column", "this is not the `partition_on` column", "name the same column");
         }
 
@@ -171,9 +196,11 @@ impl Check<'_> {
             lists.push((key, index.columns.iter().collect()));
         }
         for (key, names) in lists {
-            let cleaned: Vec<_> = names.iter().map(|name| clean(name, style)).collect();
+            let cleaned: Vec<_> = names.iter().map(|name| cleaned(name)).collect();
             for (at, name) in names.iter().enumerate() {
-                let unknown = !declared.is_empty() && !declared.contains_key(&cleaned[at]);
+                let may_be_absent = key == "source.watermark.columns" && self.is_dropped(name);
+                let is_known = declared.contains_key(&cleaned[at]) || system::columns(self.model).contains(&&***name);
+                let unknown = !declared.is_empty() && !is_known && !may_be_absent;
                 let (shown, twice) = (shown(name), cleaned[..at].contains(&cleaned[at]));
                 self.refuse(unknown, &key, &format!("{shown} is not in `columns`"), "`columns` is the whole list");
                 self.refuse(twice, &key, &format!("{shown} is listed twice"), "list it once");
@@ -194,12 +221,6 @@ impl Check<'_> {
             "target.replace_strategy",
             "`replace_strategy` applies only to a full reload",
             "set `truncate_table` (--truncate) or `recreate_table` (--recreate) as well",
-        );
-        self.refuse(
-            target.write_mode == WriteMode::UpsertNoDelete && key_columns(target).is_empty(),
-            "target.write_mode",
-            "an upsert needs a key",
-            "set `keys` (--key), or mark columns `primary_key` or `unique`",
         );
         self.refuse(
             is_windowed(model) && window_column(model).is_none(),
@@ -225,6 +246,12 @@ impl Check<'_> {
             "set the target's `keys`",
         );
         self.refuse(
+            options.write_mode == WriteMode::UpsertNoDelete && target.write_mode == WriteMode::MergeOverwrite,
+            "target.staging.write_mode",
+            "an upsert into staging would keep one row of each key's group",
+            "use `append`",
+        );
+        self.refuse(
             options.keep_after_apply && options.logged == Some(false),
             "target.staging.logged",
             "a kept staging table is always logged",
@@ -240,7 +267,8 @@ impl Check<'_> {
 
     fn files(&mut self, files: &Files) {
         self.refuse(files.path.is_empty(), "source.path", "the path is empty", "name a file, a folder or a glob");
-        let reads_all = replaces_windows(&self.model.target) || reloads_fully(&self.model.target);
+        let target = &self.model.target;
+        let reads_all = replaces_windows(target) || reloads_fully(target) || target.replace_by_watermark;
         let stdin = files.is_stdin().then_some("the source is standard input");
         let whole = stdin.or(reads_all.then_some("each load reads all the files that it needs"));
         let windowed = is_windowed(self.model).then_some("each load is one window");

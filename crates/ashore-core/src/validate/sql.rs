@@ -1,7 +1,9 @@
 //! The rules of a model's SQL: its query, its hooks, and being a view.
 
 use super::{Check, is_windowed};
-use crate::model::{DatabaseRows, Input, Materialization, Method, Model, Staging, WriteMode};
+use crate::model::{
+    self, DatabaseRows, Input, Materialization, Method, Model, NewColumns, Staging, Transform, TypeChanges, WriteMode,
+};
 use crate::names::table_name;
 use crate::template::{Piece, Template};
 
@@ -12,9 +14,11 @@ pub fn query(model: &Model) -> Option<Template> {
     Template::parse(sql).ok()
 }
 
-/// The names of all that the model declares as upstream, or refers to in its query or its hooks.
+/// The names of all that the model declares as upstream, or refers to in its query, its hooks or its checks.
 pub fn upstreams(model: &Model) -> Vec<String> {
-    let hooks = model.before.iter().chain(&model.after).filter_map(|sql| Template::parse(sql).ok());
+    let checks =
+        model.checks.iter().filter_map(|check| if let model::Check::Sql(sql) = check { Some(sql) } else { None });
+    let hooks = model.before.iter().chain(&model.after).chain(checks).filter_map(|sql| Template::parse(sql).ok());
     let mut names = model.upstream.clone();
     query(model).iter().for_each(|query| names.extend(query.refs().map(str::to_owned)));
     hooks.for_each(|hook| names.extend(hook.refs().filter(|name| *name != model.name).map(str::to_owned)));
@@ -47,6 +51,34 @@ impl Check<'_> {
         }
         if model.materialization == Materialization::View {
             self.view();
+        }
+    }
+
+    pub(super) fn checks(&mut self) {
+        for (at, check) in self.model.checks.iter().enumerate() {
+            let key = &format!("checks.{at}");
+            match check {
+                model::Check::MinRows(_) => {}
+                model::Check::NotNull(columns) | model::Check::Unique(columns) => {
+                    self.refuse(columns.is_empty(), key, "the check names no column", "list them");
+                }
+                model::Check::Sql(sql) => {
+                    self.refuse(
+                        sql.trim().is_empty() || sql.contains('\0'),
+                        key,
+                        "the query is empty or holds a NUL",
+                        "write a SELECT",
+                    );
+                    let has_bounds =
+                        Template::parse(sql).map_err(|error| self.add(key, error)).is_ok_and(|it| it.has_bounds());
+                    self.refuse(
+                        has_bounds,
+                        key,
+                        "a check sees the whole table, and has no `since` or `until`",
+                        "remove them",
+                    );
+                }
+            }
         }
     }
 
@@ -88,6 +120,10 @@ impl Check<'_> {
             ("target.indexes", !target.indexes.is_empty()),
             ("target.partition_columns", !target.partition_columns.is_empty()),
             ("target.method", target.method != Method::Auto),
+            ("target.new_columns", target.new_columns != NewColumns::Add),
+            ("target.type_changes", target.type_changes != TypeChanges::Widen),
+            ("transform", model.transform != Transform::default()),
+            ("checks", !model.checks.is_empty()),
             ("windows", model.windows.is_some()),
             ("source.watermark", model.watermark.is_some()),
             ("source.chunk_rows", chunks),

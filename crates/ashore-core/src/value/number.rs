@@ -202,6 +202,16 @@ pub fn write_scaled(integer: &str, scale: i8, out: &mut String) {
     out.push_str(fraction);
 }
 
+/// Takes from a number in plain digits the zeros that end its fraction, so that equal numbers are equal text.
+pub fn trim_zeros(plain: &mut String) {
+    if plain.contains('.') {
+        plain.truncate(plain.trim_end_matches('0').trim_end_matches('.').len());
+    }
+    if plain == "-0" {
+        plain.remove(0);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
-use ashore_core::destination::{Basis, Begin, Commit, Committed, Load, OpenLoad, Turn};
+use ashore_core::destination::{Basis, Begin, CHECK_HINT, Commit, Committed, Load, OpenLoad, Turn, check_count};
 use ashore_core::model::WriteMode;
+use ashore_core::schema::fingerprint;
 use ashore_core::state::{Receipt, Rows};
-use ashore_core::validate::reloads_fully;
+use ashore_core::validate::{owns_table, reloads_fully};
 use ashore_core::{Cause, Error, Result, counted, fault};
 use async_trait::async_trait;
 use quick::MOMENT;
@@ -71,8 +72,10 @@ impl SqlLoad {
         let first: Vec<_> = try_claim.iter().cloned().chain(head).collect();
         // After a small load, the next is likely to be small too. It takes its claim as it sends its first rows, which
         // stay unconfirmed until it has heard back. A statement that writes would not wait for that.
-        let only_copies =
-            load.target.write_mode == WriteMode::Append && !reloads_fully(&load.target) && load.pushdown.is_none();
+        let only_copies = load.target.write_mode == WriteMode::Append
+            && !reloads_fully(&load.target)
+            && load.pushdown.is_none()
+            && !load.layout.alters();
         let is_deferred = only_copies && quiet_since.is_some() && known.as_ref().is_some_and(|known| known.was_quick);
         let mut replies = match is_deferred {
             true => driver.begin_later().await.map(|()| Vec::new())?,
@@ -178,6 +181,9 @@ impl SqlLoad {
                     let rows = counted(reply.affected, "row");
                     self.script.notices.push(format!("left out, with NULL in the window column: {rows}"));
                 }
+                (Role::Notes(text), _) if reply.count() > 0 => {
+                    self.script.notices.push(format!("{text}: {}", counted(reply.count(), "row")));
+                }
                 (Role::Inserts, _) => self.rows.inserted += reply.affected,
                 (Role::Updates, _) => self.rows.updated += reply.affected,
                 (Role::Deletes, _) => self.rows.deleted += reply.affected,
@@ -185,8 +191,10 @@ impl SqlLoad {
                 (Role::CountsStaged, _) if reply.count() != self.rows.read => {
                     return Err(self.lost_rows(reply.count(), self.rows.read));
                 }
+                (Role::Refuses(error), Some(_)) => return Err(error.clone()),
                 (Role::Guard(error), Some(row)) => {
-                    let message = format!("{}: {}", error.message(), joined(&row.0, ", ", ToString::to_string));
+                    let values = joined(row.0.iter().take(20), ", ", ToString::to_string);
+                    let message = format!("{}: {values}", error.message());
                     return Err(Error::new(error.kind(), message).with_hint(error.hint().unwrap_or_default()));
                 }
                 _ => {}
@@ -230,8 +238,8 @@ impl SqlLoad {
         let mut now;
         if let Some(unchanged) = unchanged {
             now = unchanged;
-        } else if self.script.replaces_at_once {
-            // The table that the load began with is gone, but only for this transaction.
+        } else if self.script.replaces_at_once || self.script.alters_at_once {
+            // The table that the load began with is gone or changed, but only for this transaction.
             now = View::of_ledger(driver, entry, &load.id).await?;
             (now.table, now.continuity) = (begun.table.clone(), begun.continuity);
             now.receipt = now.receipt.filter(|_| now.head.version != begun.head.version);
@@ -248,7 +256,7 @@ impl SqlLoad {
         }
         let rows_have_changed = self.script.exclusive
             && now.head.version != begun.head.version
-            && match load.replaced().filter(|_| !self.script.replaces_at_once) {
+            && match load.replaced().filter(|_| !self.script.replaces_at_once && !self.script.alters_at_once) {
                 Some(window) => entry.was_touched(driver, begun.head.version, window, false).await?,
                 None => true,
             };
@@ -272,7 +280,7 @@ impl SqlLoad {
             run_id: &load.run_id,
             kind: if is_full { "full_reload".to_owned() } else { load.target.write_mode.to_string() },
             window: load.window.filter(|_| !is_full),
-            rows,
+            rows: reported(rows, receipt),
         };
         self.entry.record(record, receipt, &receipt.progress_after(&now.progress(&self.entry)), now.head.version + 1)
     }
@@ -280,7 +288,7 @@ impl SqlLoad {
     /// Notes that only the commit is left, and what it will leave.
     fn prepared(&mut self, receipt: &Receipt, mut now: View, head: Head) {
         let version = head.version;
-        if now.stamp.is_some() && !self.script.route.landing.makes_table() && !self.script.makes_indexes {
+        if now.stamp.is_some() && !self.changes_columns() && !self.script.makes_indexes {
             let had_files = now.model(&self.entry).is_some_and(|row| row.has_files && !receipt.resets);
             let (model, has_files) = (self.entry.model.clone(), had_files || !receipt.files.is_empty());
             let (progress, is_quiet) =
@@ -291,10 +299,16 @@ impl SqlLoad {
             self.after = Some(Known { view: View { head, ..now }, at: Instant::now(), is_quiet, was_quick });
         }
         let after = self.after.as_ref().map(|known| Box::new(known.view.snapshot(&self.entry)));
-        self.outcome = Some(Commit::Committed(Committed { rows: self.rows, version: Some(version), after }));
+        self.outcome =
+            Some(Commit::Committed(Committed { rows: reported(self.rows, receipt), version: Some(version), after }));
     }
 
-    async fn next_head(&mut self, now: &View) -> Result<Head> {
+    fn changes_columns(&self) -> bool {
+        self.script.route.landing.makes_table() || self.load.layout.alters()
+    }
+
+    /// The head that the commit leaves, and what stores it, with the table's columns if they are new to the ledger.
+    async fn next_head(&mut self, now: &View) -> Result<(Head, Vec<Statement>)> {
         let (dialect, target, landing) =
             (self.pool.dialect(), Relation::target(&self.load.table), self.script.route.landing);
         let kept =
@@ -308,20 +322,28 @@ impl SqlLoad {
                 replies.last().and_then(|reply| reply.rows.first()).map(|row| row.text(0)).unwrap_or_default()
             }
         };
+        let made = if self.changes_columns() { self.driver.describe(&target).await? } else { None };
+        let columns = made.as_ref().or(now.table.as_ref()).map_or(&[][..], |table| &table.columns);
+        let (schema_hash, columns) = fingerprint(columns);
         let inferred = self.load.layout.columns.iter().filter(|column| column.inferred);
-        Ok(Head {
+        let head = Head {
+            schema_hash,
             version: now.head.version + 1,
             catalog: self.load.table.catalog.clone(),
             identity: now.identity(&identity),
             inferred: inferred.map(|column| (column.name.clone(), column.stored.native.clone())).collect(),
-        })
+        };
+        let schema =
+            (head.schema_hash != now.head.schema_hash).then(|| self.entry.add_schema(&head, &columns, &self.load.id));
+        let statements = schema.into_iter().chain([self.entry.set_head(&head)]).collect();
+        Ok((head, statements))
     }
 }
 
 /// Whether a commit since the load was planned has made it wrong: one of its own model that it had to come before, or
 /// the first of another model, whose rows it would delete.
 async fn is_overtaken(driver: &mut dyn Driver, load: &Load, view: &View, entry: &Entry) -> Result<bool> {
-    if (load.replaced().is_some() || reloads_fully(&load.target)) && !view.neighbours(entry).is_empty() {
+    if owns_table(&load.target) && !view.neighbours(entry).is_empty() {
         return Ok(true);
     }
     match (load.turn, load.window) {
@@ -330,6 +352,11 @@ async fn is_overtaken(driver: &mut dyn Driver, load: &Load, view: &View, entry: 
         (Turn::Window, Some(window)) => entry.was_touched(driver, load.basis.version, window, true).await,
         _ => Ok(true),
     }
+}
+
+fn reported(mut rows: Rows, receipt: &Receipt) -> Rows {
+    rows.read += receipt.left_out;
+    rows
 }
 
 fn statements(steps: &[Step]) -> Vec<Statement> {
@@ -378,10 +405,12 @@ impl OpenLoad for SqlLoad {
     async fn prepare(&mut self, receipt: &Receipt) -> Result<()> {
         self.start().await?;
         if self.may_hurry() {
+            check_count(&self.load.checks, self.rows.read)?;
             return self.hurry(receipt).await;
         }
         self.end_bulk().await?;
         self.run(&self.script.finish.clone()).await?;
+        check_count(&self.load.checks, self.rows.read)?;
         fault::pause(fault::WRITTEN).await;
         let now = match self.recheck().await? {
             Ok(now) => now,
@@ -391,11 +420,15 @@ impl OpenLoad for SqlLoad {
             }
         };
         self.run(&self.script.apply.clone()).await?;
+        let is_failure = |error: &Error| error.hint() == Some(CHECK_HINT);
+        self.run(&self.script.checks.clone())
+            .await
+            .map_err(|error| if is_failure(&error) { error } else { error.context("a check cannot run") })?;
         fault::pause(fault::APPLIED).await;
 
-        let head = self.next_head(&now).await?;
+        let (head, stores) = self.next_head(&now).await?;
         let mut statements = now.voiding(&self.entry);
-        statements.push(self.entry.set_head(&head));
+        statements.extend(stores);
         statements.extend(self.record(receipt, &now, self.rows));
         statements.extend(
             self.script

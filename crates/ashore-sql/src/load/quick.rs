@@ -23,8 +23,9 @@ const WORTH_A_ROUTINE: u32 = 4;
 impl SqlLoad {
     pub(super) fn may_hurry(&self) -> bool {
         let is_plain = self.begun.table.as_ref().is_some_and(|table| !table.has_triggers && !table.has_conflict_rule);
-        let is_done = self.script.staging.is_none() && self.script.finish.is_empty() && self.script.apply.is_empty();
-        let is_same = self.begun.head.catalog == self.load.table.catalog && !self.script.route.landing.makes_table();
+        let is_done = self.script.staging.is_none()
+            && [&self.script.finish, &self.script.apply, &self.script.checks].iter().all(|steps| steps.is_empty());
+        let is_same = self.begun.head.catalog == self.load.table.catalog && !self.changes_columns();
         is_plain
             && is_done
             && is_same

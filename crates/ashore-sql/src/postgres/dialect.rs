@@ -8,7 +8,7 @@ use ashore_core::types::ColumnType;
 use super::catalog::{TABLE, about};
 use super::{bulk, types};
 use crate::catalog::Relation;
-use crate::dialect::{Dialect, IndexKind, Routine, Traits, plain_index};
+use crate::dialect::{Dialect, IndexKind, Routine, Traits, Widening, plain_index};
 use crate::driver::Bulk;
 use crate::statement::{Binder, Statement, Value, joined};
 use crate::syntax::Syntax;
@@ -25,6 +25,8 @@ const TRAITS: Traits = Traits {
     clock: "clock_timestamp()",
     readers: "are never blocked, and see the old rows until the commit",
     readers_of_emptied: "wait until the commit; one whose snapshot is older may then find the table empty",
+    readers_of_altered: "see the old rows during the load, and wait for the change of columns, which waits for them; \
+        one whose snapshot is older may find the table empty if a type was widened",
     readers_of_swapped: "see the old rows during the load, and wait for the swap, which waits for them; \
                          one whose snapshot is older may then see the new rows, or none if they were staged",
 };
@@ -129,6 +131,25 @@ impl Dialect for PostgresDialect {
         Some("SET CONSTRAINTS ALL IMMEDIATE".to_owned())
     }
 
+    fn widen(&self, relation: &Relation, column: &TableColumn, to: &StoredType) -> Widening {
+        let (table, name) = (self.table(relation), self.quote(&column.name));
+        let collation = column.collation.as_ref().map(|name| format!(" COLLATE {name}")).unwrap_or_default();
+        let has_changed = format!(
+            "SELECT 1 FROM {TABLE} JOIN pg_attribute a ON a.attrelid = c.oid \
+             WHERE a.attname = $3::name AND format_type(a.atttypid, a.atttypmod) <> $4"
+        );
+        Widening {
+            lock: Some(format!("LOCK TABLE {table}")),
+            has_changed: about(relation, has_changed, [&*column.name, &column.stored.native]),
+            alter: vec![format!("ALTER TABLE {table} ALTER COLUMN {name} TYPE {}{collation}", to.native).into()],
+            rewrite: None,
+        }
+    }
+
+    fn shown_row(&self, alias: &str) -> String {
+        format!("ROW({alias}.*)::text")
+    }
+
     fn truncate(&self, table: &str) -> String {
         format!("TRUNCATE {table}")
     }
@@ -143,11 +164,11 @@ impl Dialect for PostgresDialect {
 
     /// Compares stored bytes. `IS DISTINCT FROM` has no meaning for json, and finds 1.0 and 1.00 the same.
     fn differs(&self, columns: &[&TableColumn]) -> String {
-        format!("{}::record *<> {}::record", self.row("t", columns), self.row("s", columns))
+        format!("{}::record *<> {}::record", self.row("t", columns, false), self.row("s", columns, false))
     }
 
     fn row_text(&self, alias: &str, columns: &[&TableColumn]) -> String {
-        format!("{}::text", self.row(alias, columns))
+        format!("{}::text", self.row(alias, columns, true))
     }
 
     fn bulk_takes(&self, stored: &StoredType) -> bool {
@@ -161,10 +182,11 @@ impl Dialect for PostgresDialect {
 
 impl PostgresDialect {
     /// In the types that a staging table has.
-    fn row(&self, alias: &str, columns: &[&TableColumn]) -> String {
-        let values = joined(columns, ", ", |TableColumn { name, stored, .. }| match stored.native == stored.base {
-            true => format!("{alias}.{}", self.quote(name)),
-            false => format!("{alias}.{}::{}", self.quote(name), stored.base),
+    fn row(&self, alias: &str, columns: &[&TableColumn], by_value: bool) -> String {
+        let values = joined(columns, ", ", |TableColumn { name, stored, .. }| {
+            let cast = if stored.native == stored.base { String::new() } else { format!("::{}", stored.base) };
+            let value = format!("{alias}.{}{cast}", self.quote(name));
+            if by_value && stored.ty == ColumnType::Numeric { format!("trim_scale({value})") } else { value }
         });
         format!("ROW({values})")
     }

@@ -16,7 +16,7 @@ pub struct NewIndex {
 pub fn missing(cx: &Context<'_>) -> Vec<NewIndex> {
     let layout = &cx.load.layout;
     let existing = cx.facts.table.as_ref().filter(|_| cx.landing != Landing::Recreate);
-    let own_key = (!same_set(&layout.keys, &layout.primary_key)).then_some(&layout.keys);
+    let own_key = (!same_set(&layout.unique_key, &layout.primary_key)).then_some(&layout.unique_key);
     let keys = [(Some(&layout.primary_key), IndexKind::PrimaryKey, "_pk"), (own_key, IndexKind::Key, "_uq")];
     // A key only backs what the write mode does anyway, so a table that cannot be given one goes without.
     let keys = keys.into_iter().filter(|_| existing.is_none_or(|table| table.may_key)).filter_map(
@@ -24,8 +24,10 @@ pub fn missing(cx: &Context<'_>) -> Vec<NewIndex> {
             Some((columns?, if existing.is_some() { IndexKind::Unique } else { kind }, String::new(), ending))
         },
     );
-    // The same holds for the window column's index. One that the user listed is tried, and may fail.
-    let is_implied = |columns: &[String]| columns == layout.window_column.as_slice();
+    // The same holds for the index of the window column, or of a key that has groups. One that the user listed is tried, and may fail.
+    let is_implied = |columns: &[String]| {
+        columns == layout.window_column.as_slice() || (cx.load.overwrites() && columns == layout.keys)
+    };
     let others = layout
         .indexes
         .iter()

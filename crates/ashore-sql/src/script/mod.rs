@@ -1,8 +1,13 @@
 //! The statements of one load, worked out before any of them runs. `plan` prints what `run` executes.
 
+mod alter;
+mod checks;
 mod indexes;
 mod merge;
+mod overwrite;
+mod ranks;
 mod rows;
+mod scd2;
 mod scope;
 mod table;
 #[cfg(test)]
@@ -11,9 +16,10 @@ mod tests;
 
 use ashore_core::destination::{Explanation, Load};
 use ashore_core::layout::TableColumn;
-use ashore_core::model::{Method, Staging, StagingOptions, WriteMode};
+use ashore_core::model::{Check, Method, Staging, StagingOptions, WriteMode};
+use ashore_core::system::Purpose;
 use ashore_core::types::ColumnType;
-use ashore_core::{Error, Result};
+use ashore_core::{Error, Result, counted};
 
 use crate::catalog::Relation;
 use crate::dialect::Dialect;
@@ -44,6 +50,10 @@ pub enum Role {
     CountsStaged,
     /// It gives a row only if the load must fail. The row's values follow the message.
     Guard(Error),
+    /// As `Guard`, with nothing to show.
+    Refuses(Error),
+    /// It gives a number of rows that the user should hear of, unless it is 0.
+    Notes(String),
 }
 
 #[derive(Debug, Clone)]
@@ -55,7 +65,7 @@ pub struct Step {
 impl Step {
     /// Whether its reply can fail the load.
     pub fn is_check(&self) -> bool {
-        matches!(self.role, Role::Guard(_) | Role::CountsStaged)
+        matches!(self.role, Role::Guard(_) | Role::Refuses(_) | Role::CountsStaged)
     }
 }
 
@@ -93,10 +103,14 @@ pub struct Script {
     pub finish: Vec<Step>,
     /// Under that lock.
     pub apply: Vec<Step>,
+    /// The user's, after that.
+    pub checks: Vec<Step>,
     /// Whether `open` acts on the rows that it sees, so that any other commit to the table since makes it wrong.
     pub exclusive: bool,
     /// Whether `open` already gives the table's name to a new table.
     pub replaces_at_once: bool,
+    /// Whether `open` already changes its columns.
+    pub alters_at_once: bool,
     pub makes_indexes: bool,
     pub notices: Vec<String>,
 }
@@ -120,6 +134,20 @@ impl Context<'_> {
 
     fn written(&self) -> impl Iterator<Item = &TableColumn> {
         self.load.layout.written.iter().map(|written| &written.column)
+    }
+
+    /// The columns of these names that the load has values for.
+    fn sent<'n>(&self, names: impl IntoIterator<Item = &'n String>) -> Vec<&TableColumn> {
+        let sent = |name: &String| self.load.layout.sent().map(|it| &it.column).find(|column| column.name == *name);
+        names.into_iter().filter_map(sent).collect()
+    }
+
+    fn serving(&self, is_meant: impl Fn(Purpose) -> bool) -> Vec<&TableColumn> {
+        self.load.layout.written.iter().filter(|it| is_meant(it.purpose)).map(|it| &it.column).collect()
+    }
+
+    fn as_text<'n>(&self, alias: &str, columns: impl IntoIterator<Item = &'n String>) -> String {
+        joined(columns, ", ", |name| format!("CAST({alias}.{} AS TEXT)", self.dialect.quote(name)))
     }
 
     /// The column that numbers staged rows.
@@ -146,18 +174,20 @@ impl Script {
         let readers = match landing {
             Landing::Recreate | Landing::Swap if !replaces_at_once => traits.readers_of_swapped,
             Landing::Recreate | Landing::Swap | Landing::Truncate => traits.readers_of_emptied,
+            _ if load.layout.alters() => traits.readers_of_altered,
             _ => traits.readers,
         };
         let upserts = load.target.write_mode == WriteMode::UpsertNoDelete;
         let bulk = Bulk {
             table: dialect.table(&cx.filled),
             columns: cx.written().cloned().collect(),
-            keys: load.layout.keys.clone(),
+            keys: load.layout.keys.iter().chain(&load.layout.unique_key).cloned().collect(),
             is_new: landing.makes_table(),
             detects_duplicates: upserts,
             inserts: load.target.method == Method::Insert,
         };
         let acts_at_once = !route.staged && !landing.makes_table() && (landing != Landing::Keep || upserts);
+        let alters_at_once = load.layout.alters() && !route.staged;
         let mut script = Self {
             readers,
             schemas: load.table.schema.iter().filter(|_| landing == Landing::Create).cloned().collect(),
@@ -167,8 +197,10 @@ impl Script {
             each_chunk: Vec::new(),
             finish: Vec::new(),
             apply: Vec::new(),
-            exclusive: acts_at_once || replaces_at_once,
+            checks: checks::steps(&cx),
+            exclusive: acts_at_once || replaces_at_once || alters_at_once,
             replaces_at_once,
+            alters_at_once,
             makes_indexes: !indexes::missing(&cx).is_empty(),
             notices: Vec::new(),
             route,
@@ -176,6 +208,12 @@ impl Script {
 
         let table = table::steps(&cx, script.route.staged);
         (script.open, script.apply, script.notices) = (table.create, table.before_merge, table.notices);
+        let altering = alter::steps(&cx, &mut script.notices)?;
+        if script.route.staged && !landing.makes_table() {
+            script.apply.splice(..0, altering);
+        } else {
+            script.open.extend(altering);
+        }
         if script.route.staged {
             // The old table stays until its source has been read.
             script.finish = std::mem::take(&mut script.open);
@@ -189,7 +227,10 @@ impl Script {
             // which the server could not tell from a stall.
             let holds_locks = (!landing.makes_table() || replaces_at_once) && !script.bulk.inserts;
             script.open.splice(..0, plain(dialect.limit_stall().filter(|_| holds_locks)));
-            script.open.extend(rows::clear(&cx)?);
+            // A merge goes direct only into an empty table.
+            if !load.overwrites() {
+                script.open.extend(rows::clear(&cx, &Scope::replaced(load)?));
+            }
         }
         if let Some(pushdown) = &load.pushdown {
             let pull = rows::pull(&cx, pushdown, &script);
@@ -205,8 +246,12 @@ impl Script {
         let types = load.layout.columns.iter().filter_map(|column| column.stored.definition.clone());
         let staging = text(self.staging.map(|staging| staging.create).unwrap_or_default());
         let bulk = load.pushdown.is_none().then(|| dialect.bulk_text(&self.bulk));
-        let after = text(self.each_chunk).chain(text(self.finish)).chain(text(self.apply));
-        let statements = types.chain(staging).chain(text(self.open)).chain(bulk).chain(after).collect();
+        let after = text(self.each_chunk).chain(text(self.finish)).chain(text(self.apply)).chain(text(self.checks));
+        let counts = load.checks.iter().filter_map(|check| match check {
+            Check::MinRows(least) => Some(format!("-- fails with fewer than {}", counted(*least, "row"))),
+            _ => None,
+        });
+        let statements = types.chain(staging).chain(text(self.open)).chain(bulk).chain(counts).chain(after).collect();
         let method = match load.pushdown {
             Some(_) => Method::Pushdown,
             None if self.bulk.inserts => Method::Insert,

@@ -1,12 +1,16 @@
 //! The way of a load's rows: straight into the table, or through a staging table `s`.
 
+use ashore_core::layout::TableColumn;
 use ashore_core::model::{ColumnNames, StagingOptions, WriteMode};
 use ashore_core::names::{clean, fit, prefix, shown};
 use ashore_core::source::Pushdown;
+use ashore_core::validate::matches_keys;
 use ashore_core::{Error, Result};
 
 use super::merge::{Merge, comparable};
-use super::{Context, Role, Scope, Script, StagingTable, Step, plain};
+use super::ranks::Ranks;
+use super::scd2::History;
+use super::{Context, Role, Scope, Script, StagingTable, Step, overwrite, plain};
 use crate::catalog::Relation;
 use crate::dialect::IndexKind;
 use crate::driver::Bulk;
@@ -14,9 +18,9 @@ use crate::route::Landing;
 use crate::statement::{Statement, joined};
 
 /// Removes the rows that the load replaces.
-pub fn clear(cx: &Context<'_>) -> Result<Vec<Step>> {
-    let (table, scope) = (cx.dialect.table(&cx.target), Scope::replaced(cx.load)?);
-    Ok(match cx.landing {
+pub fn clear(cx: &Context<'_>, scope: &Scope<'_>) -> Vec<Step> {
+    let table = cx.dialect.table(&cx.target);
+    match cx.landing {
         Landing::Truncate => {
             vec![
                 Role::CountsDeleted.of(format!("SELECT count(*) FROM {table}")),
@@ -24,34 +28,36 @@ pub fn clear(cx: &Context<'_>) -> Result<Vec<Step>> {
             ]
         }
         Landing::Delete => {
-            let delete = Statement::build(cx.dialect, |bind| {
-                format!("DELETE FROM {table} AS t WHERE {}", scope.holds(cx.dialect, "t", bind))
-            });
-            comparable(cx, scope.column()).chain([Role::Deletes.of(delete)]).collect()
+            comparable(cx, scope.column()).chain([Role::Deletes.of(scope.statement(cx, "DELETE"))]).collect()
         }
         _ => Vec::new(),
-    })
+    }
+}
+
+/// The columns of a staging table.
+fn columns(cx: &Context<'_>) -> Vec<TableColumn> {
+    cx.load.layout.sent().map(|written| written.column.clone()).chain([cx.ordinal()]).collect()
+}
+
+fn create(cx: &Context<'_>, table: &str, logged: bool) -> String {
+    let columns = joined(columns(cx), ", ", |column| {
+        let collation = column.collation.as_ref().map(|name| format!(" COLLATE {name}")).unwrap_or_default();
+        format!("{} {}{collation}", cx.dialect.quote(&column.name), column.stored.base)
+    });
+    format!("{} {table} ({columns})", cx.dialect.create_staging(logged))
 }
 
 /// Points the bulk path at a staging table, and applies that table in the commit.
 pub fn staged(cx: &Context<'_>, options: &StagingOptions, script: &mut Script) -> Result<()> {
-    let (dialect, load, keys) = (cx.dialect, cx.load, &cx.load.layout.keys);
+    let (dialect, load) = (cx.dialect, cx.load);
     let stem = || format!("{}_stg_", prefix(&clean(&load.table.model, ColumnNames::Lower), 24));
     let (start, limit) = (options.table_prefix.clone().unwrap_or_else(stem), dialect.traits().limits.name_bytes);
     let relation = Relation::new(&load.table.staging_schema, fit(&start, &cx.attempt.name(""), limit));
     let (staging, ordinal) = (dialect.table(&relation), dialect.quote(&cx.ordinal().name));
-    let columns: Vec<_> = cx.written().cloned().chain([cx.ordinal()]).collect();
-    let create = |table: &str, logged| {
-        let columns = joined(&columns, ", ", |column| {
-            let collation = column.collation.as_ref().map(|name| format!(" COLLATE {name}")).unwrap_or_default();
-            format!("{} {}{collation}", dialect.quote(&column.name), column.stored.base)
-        });
-        format!("{} {table} ({columns})", dialect.create_staging(logged))
-    };
-    let mut ddl = vec![create(&staging, options.logged.unwrap_or(options.keep_after_apply))];
+    let mut ddl = vec![create(cx, &staging, options.logged.unwrap_or(options.keep_after_apply))];
     script.bulk = Bulk {
         table: staging.clone(),
-        columns: columns.clone(),
+        columns: columns(cx),
         is_new: false,
         detects_duplicates: false,
         ..script.bulk.clone()
@@ -59,83 +65,102 @@ pub fn staged(cx: &Context<'_>, options: &StagingOptions, script: &mut Script) -
 
     // A source with no columns has no rows either, and staging has no key columns to compare.
     let has_keys = !load.layout.written.is_empty();
-    // Of the rows for one key, the newest by the watermark wins, and of those the last.
-    let ranks: Vec<_> = cx.written().filter(|column| load.layout.watermark.contains(&column.name)).collect();
-    let ranks: Vec<_> =
-        load.layout.watermark.iter().filter_map(|name| ranks.iter().find(|c| c.name == *name)).collect();
-    let rank =
-        |alias: &str, at: usize| dialect.ordered(format!("{alias}{}", dialect.quote(&ranks[at].name)), ranks[at]);
-    let ranked = |table: &str, which: &str| {
-        let newest: String = (0..ranks.len()).map(|at| rank("", at) + " DESC NULLS LAST, ").collect();
-        let place = format!("row_number() OVER (PARTITION BY {} ORDER BY {newest}{ordinal} DESC)", cx.list(keys));
-        format!("SELECT {ordinal} FROM (SELECT {ordinal}, {place} AS n FROM {table}) AS r WHERE n {which}")
-    };
-    let mut source = staging.clone();
-    if options.write_mode == WriteMode::UpsertNoDelete && has_keys {
-        let chunk = dialect.table(&relation.sibling(cx.attempt.name("_ashore_chunk_")));
-        ddl.push(dialect.create_index(&relation, &cx.attempt.name("_ashore_key_"), keys, IndexKind::Unique));
-        script.open.extend(plain([create(&chunk, false)]));
-        let is_older = (0..ranks.len()).rev().fold("1 = 0".to_owned(), |tie, at| {
-            let (new, old) = (rank("excluded.", at), rank("s.", at));
-            format!("({new} < {old} OR ({new} IS NULL AND {old} IS NOT NULL) OR ({new} IS NOT DISTINCT FROM {old} AND {tie}))")
-        });
-        let set = joined(cx.written(), "", |column| match (dialect.quote(&column.name), ranks.is_empty()) {
-            (name, true) => format!("{name} = excluded.{name}, "),
-            (name, false) => format!("{name} = CASE WHEN {is_older} THEN s.{name} ELSE excluded.{name} END, "),
-        });
-        let (keys, names) = (cx.list(keys), cx.list(cx.written().map(|column| &column.name)));
-        let last = format!("max({ordinal}) OVER (PARTITION BY {keys}) AS _ashore_last");
-        let upsert = format!(
-            "INSERT INTO {staging} AS s ({names}, {ordinal}) SELECT {names}, _ashore_last FROM (SELECT *, {last} FROM {chunk}) AS c \
-             WHERE {ordinal} IN ({}) ON CONFLICT ({keys}) DO UPDATE SET {set}{ordinal} = excluded.{ordinal}",
-            ranked(&chunk, "= 1")
-        );
-        script.each_chunk.extend(plain([upsert, dialect.truncate(&chunk)]));
-        script.finish.extend(plain([format!("DROP TABLE {chunk}")]));
-        // Each key has the place of its last row, so the last place of all is there if the chunks before it arrived.
-        script.finish.push(Role::CountsStaged.of(format!("SELECT max({ordinal}) FROM {staging}")));
-        script.finish.extend(check_pulled(cx, &staging)?);
-        script.bulk.table = chunk;
-    } else {
-        script.finish.push(Role::CountsStaged.of(format!("SELECT count(*) FROM {staging}")));
-        script.finish.extend(check_pulled(cx, &staging)?);
-        if load.target.write_mode == WriteMode::UpsertNoDelete && has_keys {
-            if options.keep_after_apply {
-                source = format!("(SELECT * FROM {staging} WHERE {ordinal} IN ({}))", ranked(&staging, "= 1"));
-            } else {
-                script
-                    .finish
-                    .extend(plain([format!("DELETE FROM {staging} WHERE {ordinal} IN ({})", ranked(&staging, "> 1"))]));
-            }
-        }
+    let collapses = options.write_mode == WriteMode::UpsertNoDelete && has_keys;
+    if collapses {
+        ddl.push(dialect.create_index(
+            &relation,
+            &cx.attempt.name("_ashore_key_"),
+            &load.layout.unique_key,
+            IndexKind::Unique,
+        ));
+        collapse(cx, &relation, script);
     }
+    // Where rows collapse, each key has the place of its last, so the last place of all is there if no chunk is lost.
+    let count = if collapses { format!("max({ordinal})") } else { "count(*)".to_owned() };
+    script.finish.push(Role::CountsStaged.of(format!("SELECT {count} FROM {staging}")));
+    script.finish.extend(check_pulled(cx, &staging)?);
 
-    let merge = Merge::new(cx, source);
-    let matches_rows = match cx.landing {
-        Landing::Keep => load.target.write_mode == WriteMode::UpsertNoDelete && has_keys,
-        landing => landing == Landing::DeleteByKey,
-    };
-    if matches_rows && !merge.keys.is_empty() {
-        if cx.landing == Landing::DeleteByKey && dialect.traits().joins_need_index {
-            let name = cx.attempt.name("_ashore_match_");
-            script.finish.extend(plain([dialect.create_index(&relation, &name, &merge.keys, IndexKind::Plain)]));
-        }
-        script.finish.extend(plain(dialect.analyze(&staging, &cx.list(&merge.keys))));
-        script.apply.extend(comparable(cx, cx.written().filter(|column| merge.keys.contains(&column.name))));
+    let (mode, mut source) = (load.target.write_mode, relation.clone());
+    // A table that is kept shows what came, so a mode that changes its rows works on a copy.
+    if options.keep_after_apply && (matches_keys(&load.target) || load.overwrites() || load.overlap.is_some()) {
+        source = relation.sibling(cx.attempt.name("_ashore_work_"));
+        let copy = dialect.table(&source);
+        script.finish.extend(plain([create(cx, &copy, false), format!("INSERT INTO {copy} SELECT * FROM {staging}")]));
     }
-    if let Some(overlap) = load.overlap.as_ref().filter(|_| cx.landing == Landing::Keep) {
-        script.apply.extend(comparable(cx, ranks.iter().map(|column| **column)).chain(merge.drop_present(overlap)));
+    let work = dialect.table(&source);
+    if matches!(mode, WriteMode::UpsertNoDelete | WriteMode::Scd2) && has_keys && !collapses {
+        let losers = Ranks::in_load(cx).places(&work, "> 1");
+        script.finish.extend(plain([format!("DELETE FROM {work} WHERE {ordinal} IN ({losers})")]));
     }
-    match cx.landing {
-        Landing::DeleteByKey => script.apply.extend(merge.replace_by_key()?),
-        _ if matches_rows => script.apply.extend(merge.upsert()),
-        // Nobody else can see a new table, so it is filled before the lock is taken.
-        landing if landing.makes_table() => script.finish.extend(merge.insert("")),
-        _ => script.apply.extend(clear(cx)?.into_iter().chain(merge.insert(""))),
-    }
-    script.apply.extend(plain((!options.keep_after_apply).then(|| format!("DROP TABLE {staging}"))));
+    apply(cx, &source, script)?;
+    script.apply.extend(plain((source != relation || !options.keep_after_apply).then(|| format!("DROP TABLE {work}"))));
     script.schemas.push(load.table.staging_schema.clone());
     script.staging = Some(StagingTable { relation, kept: options.keep_after_apply, create: plain(ddl).collect() });
+    Ok(())
+}
+
+/// Sends each chunk of rows through a table of its own, and upserts it into staging from there.
+fn collapse(cx: &Context<'_>, relation: &Relation, script: &mut Script) {
+    let (dialect, ranks) = (cx.dialect, Ranks::in_load(cx));
+    let (staging, chunk) =
+        (dialect.table(relation), dialect.table(&relation.sibling(cx.attempt.name("_ashore_chunk_"))));
+    let (ordinal, is_older) = (dialect.quote(&cx.ordinal().name), ranks.is_older("excluded", "s"));
+    let names: Vec<_> = cx.load.layout.sent().map(|written| &written.column.name).collect();
+    let set = joined(&names, "", |name| match (dialect.quote(name), ranks.columns.is_empty()) {
+        (name, true) => format!("{name} = excluded.{name}, "),
+        (name, false) => format!("{name} = CASE WHEN {is_older} THEN s.{name} ELSE excluded.{name} END, "),
+    });
+    let (keys, names) = (cx.list(&cx.load.layout.unique_key), cx.list(names));
+    let last = format!("max({ordinal}) OVER (PARTITION BY {keys}) AS _ashore_last");
+    let upsert = format!(
+        "INSERT INTO {staging} AS s ({names}, {ordinal}) SELECT {names}, _ashore_last FROM (SELECT *, {last} FROM {chunk}) AS c \
+         WHERE {ordinal} IN ({}) ON CONFLICT ({keys}) DO UPDATE SET {set}{ordinal} = excluded.{ordinal}",
+        ranks.places(&chunk, "= 1")
+    );
+    script.open.extend(plain([create(cx, &chunk, false)]));
+    script.each_chunk.extend(plain([upsert, dialect.truncate(&chunk)]));
+    script.finish.extend(plain([format!("DROP TABLE {chunk}")]));
+    script.bulk.table = chunk;
+}
+
+/// Moves the staged rows into the table, as the write mode has it.
+fn apply(cx: &Context<'_>, staging: &Relation, script: &mut Script) -> Result<()> {
+    let (dialect, load, mode) = (cx.dialect, cx.load, cx.load.target.write_mode);
+    let (merge, stays) = (Merge::new(cx, dialect.table(staging)), cx.landing == Landing::Keep);
+    let overwrites = load.overwrites() && !cx.landing.makes_table();
+    let upserts = stays && mode == WriteMode::UpsertNoDelete;
+    let looks_up = cx.landing == Landing::DeleteByKey || mode == WriteMode::Scd2;
+    let mut keys = Vec::new();
+    keys.extend((upserts || looks_up).then_some((&merge.keys, looks_up)));
+    keys.extend(
+        (overwrites && !load.layout.written.is_empty()).then_some((&load.layout.keys, !load.layout.latest.is_empty())),
+    );
+    for (at, (keys, needs_index)) in keys.into_iter().enumerate().filter(|(_, (keys, _))| !keys.is_empty()) {
+        let index =
+            || dialect.create_index(staging, &cx.attempt.name(&format!("_ashore_match{at}_")), keys, IndexKind::Plain);
+        script.finish.extend(plain((needs_index && dialect.traits().joins_need_index).then(index)));
+        script.finish.extend(plain(dialect.analyze(&merge.source, &cx.list(keys))));
+    }
+    if (upserts || looks_up) && (stays || cx.landing == Landing::DeleteByKey) {
+        script.apply.extend(comparable(cx, cx.sent(&merge.keys)));
+    }
+    if let Some(latest) = Ranks::in_table(cx).filter(|_| stays || overwrites) {
+        script.apply.extend(comparable(cx, latest.columns.into_iter().filter(|column| column.stored.ty.is_moment())));
+    }
+    if let Some(overlap) = load.overlap.as_ref().filter(|_| stays) {
+        script.apply.extend(comparable(cx, cx.sent(&load.layout.watermark)).chain(merge.drop_present(overlap)));
+    }
+    if mode == WriteMode::Scd2 {
+        if stays { &mut script.apply } else { &mut script.finish }.extend(History::new(cx, &merge, stays)?.steps());
+    }
+    match cx.landing {
+        _ if overwrites => script.apply.extend(overwrite::steps(cx, &merge)?),
+        _ if upserts => script.apply.extend(merge.upsert()),
+        Landing::DeleteByKey => script.apply.extend(merge.replace_by_key(&Scope::replaced(load)?)),
+        // Nobody else can see a new table, so it is filled before the lock is taken.
+        landing if landing.makes_table() => script.finish.extend(merge.insert("")),
+        _ => script.apply.extend(clear(cx, &Scope::replaced(load)?).into_iter().chain(merge.insert(""))),
+    }
     Ok(())
 }
 

@@ -1,18 +1,31 @@
-//! The rows of one window, or all rows, as a condition.
+//! The rows that a load replaces, as a condition.
 
 use ashore_core::calendar::Zone;
 use ashore_core::conform::window_units;
 use ashore_core::destination::Load;
 use ashore_core::layout::TableColumn;
 use ashore_core::types::ColumnType;
+use ashore_core::watermark::Scalar;
 use ashore_core::window::Window;
 use ashore_core::{Error, Result};
 
+use super::Context;
 use crate::dialect::Dialect;
-use crate::statement::Binder;
+use crate::statement::{Binder, Statement, joined};
 use crate::syntax::{window_bounds, within};
 
-pub struct Scope<'a>(Option<(&'a TableColumn, ([String; 2], ColumnType))>);
+#[derive(Clone)]
+pub enum Scope<'a> {
+    All,
+    Window(&'a TableColumn, ([String; 2], ColumnType)),
+    /// The rows from a watermark on, and those that have none.
+    From(&'a TableColumn, &'a Scalar),
+    /// The rows whose key is in a staging table.
+    Staged {
+        staging: &'a str,
+        keys: &'a [String],
+    },
+}
 
 impl<'a> Scope<'a> {
     pub fn of(column: &'a TableColumn, window: Window, zone: &Zone, by_day: bool) -> Result<Self> {
@@ -20,35 +33,68 @@ impl<'a> Scope<'a> {
         if let (ColumnType::Text(_), Some((days, _))) =
             (column.stored.ty, window_bounds(window, zone, ColumnType::Date).filter(|_| by_day))
         {
-            return Ok(Self(Some((column, (days, ColumnType::TEXT)))));
+            return Ok(Self::Window(column, (days, ColumnType::TEXT)));
         }
         window_units(window, zone, column)?;
-        Ok(Self(window_bounds(window, zone, column.stored.ty).map(|bounds| (column, bounds))))
+        Ok(window_bounds(window, zone, column.stored.ty).map_or(Self::All, |bounds| Self::Window(column, bounds)))
     }
 
     pub fn of_load(load: &'a Load, window: Option<Window>) -> Result<Self> {
-        let (layout, Some(window)) = (&load.layout, window) else { return Ok(Self(None)) };
+        let (layout, Some(window)) = (&load.layout, window) else { return Ok(Self::All) };
         let name = layout.scope_column.as_ref().ok_or_else(|| Error::internal("a window has no column"))?;
         let column = layout.position(name).map(|at| &layout.written[at].column).or_else(|| layout.column(name));
         Self::of(column.ok_or_else(|| Error::internal("a window has no column"))?, window, &load.zone, false)
     }
 
-    /// The rows that a load deletes, if it deletes any.
+    /// The rows of the window that a load replaces, or else all.
     pub fn replaced(load: &'a Load) -> Result<Self> {
         Self::of_load(load, load.replaced())
     }
 
     pub fn column(&self) -> Option<&'a TableColumn> {
-        self.0.as_ref().map(|(column, _)| *column)
+        match self {
+            Self::Window(column, _) | Self::From(column, _) => Some(column),
+            _ => None,
+        }
     }
 
     pub fn is_later(&self, dialect: &dyn Dialect, alias: &str, bind: &mut Binder<'_>) -> Option<String> {
-        let (column, ([_, until], ty)) = self.0.as_ref()?;
+        let Self::Window(column, ([_, until], ty)) = self else { return None };
         Some(format!("{alias}.{} >= {}", dialect.quote(&column.name), bind.typed(until, *ty)))
     }
 
     pub fn holds(&self, dialect: &dyn Dialect, alias: &str, bind: &mut Binder<'_>) -> String {
-        let Some((column, bounds)) = &self.0 else { return "1 = 1".to_owned() };
-        within(bind, &format!("{alias}.{}", dialect.quote(&column.name)), bounds)
+        let value = |name: &String| format!("{alias}.{}", dialect.quote(name));
+        match self {
+            Self::All => "1 = 1".to_owned(),
+            Self::Window(column, bounds) => {
+                // A number may be stored as text.
+                let own = if column.stored.ty.is_number() {
+                    dialect.ordered(value(&column.name), column)
+                } else {
+                    value(&column.name)
+                };
+                within(bind, &own, bounds)
+            }
+            Self::From(column, from) => {
+                let (own, from) = (value(&column.name), dialect.ordered(bind.typed(&from.text, from.ty), column));
+                format!("({} >= {from} OR {own} IS NULL)", dialect.ordered(own.clone(), column))
+            }
+            Self::Staged { staging, keys } => {
+                format!(
+                    "({}) IN (SELECT {} FROM {staging})",
+                    joined(*keys, ", ", value),
+                    joined(*keys, ", ", |key| dialect.quote(key))
+                )
+            }
+        }
+    }
+
+    /// `start`, with these rows of the table as its FROM.
+    pub(super) fn statement(&self, cx: &Context<'_>, start: &str) -> Statement {
+        let table = cx.dialect.table(&cx.target);
+        Statement::build(cx.dialect, |bind| {
+            format!("{start} FROM {table} AS t WHERE {}", self.holds(cx.dialect, "t", bind))
+        })
     }
 }

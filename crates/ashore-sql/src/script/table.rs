@@ -37,7 +37,7 @@ pub fn steps(cx: &Context<'_>, staged: bool) -> TableSteps {
         // The old rows may break an index that the new ones keep, so only what the merge needs comes before it.
         let merges = staged && matches!(cx.landing, Landing::Keep | Landing::DeleteByKey);
         let (early, late): (Vec<_>, Vec<_>) =
-            wanted.iter().partition(|index| merges && index.columns == cx.load.layout.keys);
+            wanted.iter().partition(|index| merges && index.columns == cx.load.layout.unique_key);
         steps.before_merge.extend(plain(early.iter().map(create)));
         steps.take_over.extend(plain(
             dialect.check_deferred().filter(|_| !late.is_empty()).into_iter().chain(late.iter().map(create)),

@@ -1,10 +1,13 @@
 //! The SQL of each kind of load in each dialect, in snapshot files, so that a change to it is seen in review.
 
 use ashore_core::destination::{Basis, Defaults, Overlap, Turn};
-use ashore_core::layout::{Layout, NewColumn};
-use ashore_core::model::{ColumnNames, Connection, Files, Input, Model, ReplaceStrategy, Target, Watermark, Windows};
+use ashore_core::layout::{Changes, Layout, NewColumn};
+use ashore_core::model::{
+    ColumnNames, Connection, Files, Input, Model, ReplaceStrategy, Scd2Missing, Scd2Track, Target, Watermark, Windows,
+};
 use ashore_core::resolve::{Environment, Resolved};
-use ashore_core::source::{Pushdown, Shape};
+use ashore_core::source::{Pushdown, Shape, SourceColumn};
+use ashore_core::system;
 use ashore_core::types::TypeName;
 use ashore_core::value::time::DAY;
 use ashore_core::window::{Axis, Window};
@@ -22,12 +25,23 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
         TypeName::Portable(ty) => column.stored_as(dialect.stored_type(ty)),
         _ => unreachable!(),
     };
-    let columns: Vec<_> = NewColumn::all(&model, &shape, &limits).unwrap().into_iter().map(stored).collect();
 
     let indexes = vec![LiveIndex { columns: vec!["id".into()], unique: true, primary: false }];
     let table = LiveTable { indexes, may_index: true, may_key: true, ..LiveTable::default() };
     let mut facts = Facts { table: Some(table), has_rows: true, ..Facts::default() };
     change(&mut model, &mut facts);
+    for name in system::columns(&model) {
+        let ty = Some(if name == system::IS_CURRENT { ColumnType::Boolean } else { ColumnType::Date });
+        shape.columns.push(SourceColumn {
+            name: name.into(),
+            spelling: name.into(),
+            ty,
+            purpose: Purpose::Period,
+            ..SourceColumn::default()
+        });
+    }
+    let changes = Changes { model: &model, columns: &[], forced: &Default::default(), limits: &limits };
+    let columns: Vec<_> = changes.new_columns(&shape, &shape).unwrap().into_iter().map(stored).collect();
     let environment =
         Environment { now: Default::default(), schema_suffix: None, table_suffix: None, staging_schema: None };
     let load = Load {
@@ -39,7 +53,7 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
             &model,
             model.windows.as_ref().map(|windows| &*windows.column),
             &shape,
-            columns,
+            &columns,
             false,
             &limits,
         )
@@ -49,7 +63,7 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
             from: Some("2025-01-06".into()),
             through: "2025-01-06".into(),
             ty: ColumnType::Date,
-            source_key: Vec::new(),
+            compared: ["id", "day", "note"].map(Into::into).into(),
         }),
         pushdown: (model.target.method == Method::Pushdown).then(|| Pushdown {
             sql: "SELECT 1, NULL, NULL".into(),
@@ -57,6 +71,11 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
             has_bounds: true,
             zone: Some("UTC".into()),
         }),
+        from: None,
+        source_key: Vec::new(),
+        checks: model.checks,
+        now: 20_100 * DAY,
+        author: None,
         target: model.target,
         basis: Basis::default(),
         zone: Default::default(),
@@ -71,7 +90,7 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
 }
 
 fn all_scripts(dialect: &dyn Dialect) -> String {
-    let changes: [fn(&mut Model, &mut Facts); 13] = [
+    let changes: [fn(&mut Model, &mut Facts); 17] = [
         |_, facts| facts.table = None,
         |_, _| {},
         |model, _| model.target.write_mode = WriteMode::UpsertNoDelete,
@@ -97,6 +116,24 @@ fn all_scripts(dialect: &dyn Dialect) -> String {
                 is_own: false,
             });
             model.target.truncate_table = true;
+        },
+        |model, _| {
+            (model.target.write_mode, model.transform.latest_data_columns) =
+                (WriteMode::MergeOverwrite, vec!["day".into()])
+        },
+        |model, _| model.target.write_mode = WriteMode::Scd2,
+        |Model { target, .. }, _| {
+            (target.write_mode, target.scd2_track, target.scd2_missing) =
+                (WriteMode::Scd2, Some(Scd2Track::All), Scd2Missing::Close)
+        },
+        |model, _| {
+            let columns = vec!["note".to_owned()];
+            model.checks = vec![
+                Check::MinRows(1),
+                Check::NotNull(columns.clone()),
+                Check::Unique(columns),
+                Check::Sql("SELECT 1".into()),
+            ];
         },
     ];
     joined(changes, "\n\n", |change| script(dialect, change))

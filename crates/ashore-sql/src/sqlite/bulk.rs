@@ -7,7 +7,7 @@ use arrow_schema::DataType;
 use ashore_core::layout::TableColumn;
 use ashore_core::names::shown;
 use ashore_core::types::ColumnType;
-use ashore_core::value::number::Number;
+use ashore_core::value::number::{Number, trim_zeros};
 use ashore_core::value::text::{Writer, uuid_writer, writer};
 use ashore_core::{Cause, Error, Result};
 use rusqlite::Connection;
@@ -63,12 +63,7 @@ pub fn insert(connection: &Connection, bulk: &Bulk, records: &RecordBatch) -> Re
 fn without_trailing_zeros(write: Writer<'_>) -> Writer<'_> {
     Box::new(move |row, out| {
         write(row, out);
-        if out.contains('.') {
-            out.truncate(out.trim_end_matches('0').trim_end_matches('.').len());
-        }
-        if out == "-0" {
-            out.remove(0);
-        }
+        trim_zeros(out);
     })
 }
 

@@ -50,7 +50,7 @@ impl Sqlite {
             connection.busy_timeout(Duration::from_secs(5))?;
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true)?;
             connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA cache_size = -32768")?;
-            Ok(connection)
+            super::decimals::register(&connection).map(|()| connection)
         };
         open().map_err(|error| {
             let error = translate(&error).context(format!("cannot open the SQLite database {}", self.path.display()));

@@ -5,9 +5,10 @@ use ashore_core::layout::{StoredType, TableColumn};
 use ashore_core::types::ColumnType;
 use ashore_core::value::time::Moment;
 
+use super::decimals::DECIMAL;
 use super::{bulk, types};
 use crate::catalog::Relation;
-use crate::dialect::{Dialect, Traits};
+use crate::dialect::{Dialect, Traits, Widening};
 use crate::driver::Bulk;
 use crate::statement::{Binder, Statement, Value, joined};
 use crate::syntax::Syntax;
@@ -35,6 +36,7 @@ const TRAITS: Traits = Traits {
     clock: "strftime('%Y-%m-%d %H:%M:%f000+00:00', 'now')",
     readers: READERS,
     readers_of_emptied: READERS,
+    readers_of_altered: READERS,
     readers_of_swapped: READERS,
 };
 
@@ -108,6 +110,36 @@ impl Dialect for SqliteDialect {
         Statement::with_text(sql, [&*self.physical(relation).name, prefix])
     }
 
+    /// SQLite has no ALTER COLUMN. A declared type is only text in its schema, which is edited the way that its manual
+    /// gives. The view makes every connection read the schema again.
+    fn widen(&self, relation: &Relation, column: &TableColumn, to: &StoredType) -> Widening {
+        let (table, name, from) = (self.physical(relation).name, self.quote(&column.name), &column.stored);
+        let [old, new] = [from, to].map(|stored| format!("{name} {}", stored.native));
+        let own = "type = 'table' AND name = ?1 COLLATE NOCASE";
+        let has_changed = format!(
+            "SELECT 1 FROM sqlite_schema WHERE {own} AND length(sql) - length(replace(sql, ?2, '')) <> length(?2)"
+        );
+        let alter = vec![
+            "CREATE VIEW z_ashore__altering AS SELECT 1".into(),
+            "DROP VIEW z_ashore__altering".into(),
+            "PRAGMA writable_schema = ON".into(),
+            Statement::with_text(
+                format!("UPDATE sqlite_schema SET sql = replace(sql, ?2, ?3) WHERE {own}"),
+                [&*table, &old, &new],
+            ),
+            "PRAGMA writable_schema = RESET".into(),
+        ];
+        let value = match (from.ty, to.ty) {
+            (ColumnType::Date, _) => Some(format!("iif(length({name}) = 10, {name} || ' 00:00:00', {name})")),
+            (_, ColumnType::Decimal { precision: 16..=38, scale }) => Some(format!("{DECIMAL}({name}, {scale})")),
+            (_, ty) => types::keeps_any_scale(ty).then(|| format!("{DECIMAL}({name}, 0)")),
+        };
+        let rewrite = value.map(|value| {
+            format!("UPDATE OR ABORT {} SET {name} = {value} WHERE {name} IS NOT NULL", self.table(relation))
+        });
+        Widening { lock: None, has_changed: Statement::with_text(has_changed, [&*table, &old]), alter, rewrite }
+    }
+
     fn differs(&self, columns: &[&TableColumn]) -> String {
         let row = |alias: &str| {
             joined(columns, ", ", |column| format!("{alias}.{} COLLATE BINARY", self.quote(&column.name)))
@@ -118,17 +150,18 @@ impl Dialect for SqliteDialect {
     /// `quote` ends a text at a NUL. The brackets keep a wide row within the limit on an expression's depth.
     fn row_text(&self, alias: &str, columns: &[&TableColumn]) -> String {
         let value = |column: &&TableColumn| {
-            format!(
-                "iif(typeof({0}) = 'text', 't' || hex({0}), quote({0}))",
-                format_args!("{alias}.{}", self.quote(&column.name))
-            )
+            let value = format!("{alias}.{}", self.quote(&column.name));
+            match types::keeps_any_scale(column.stored.ty) {
+                true => format!("quote({DECIMAL}({value}, 0))"),
+                false => format!("iif(typeof({value}) = 'text', 't' || hex({value}), quote({value}))"),
+            }
         };
         joined(columns.chunks(50), " || ',' || ", |columns| format!("({})", joined(columns, " || ',' || ", value)))
     }
 
     fn ordered(&self, value: String, column: &TableColumn) -> String {
         match column.stored.ty.is_number() && column.stored.base == "TEXT" {
-            true => format!("CAST({value} AS NUMERIC)"),
+            true => format!("{value} COLLATE {DECIMAL}"),
             false => self.bytewise(&value),
         }
     }

@@ -3,6 +3,7 @@
 mod bulk;
 mod catalog;
 mod connect;
+mod decimals;
 mod dialect;
 mod driver;
 mod reader;

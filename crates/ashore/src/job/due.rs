@@ -4,7 +4,7 @@ use ashore_core::destination::Snapshot;
 use ashore_core::model::Input;
 use ashore_core::names::{listed, shown};
 use ashore_core::schedule::Schedule;
-use ashore_core::source::{Census, Depth, Extent, Filter, Survey};
+use ashore_core::source::{Census, Change, Depth, Extent, Filter, Survey};
 use ashore_core::types::ColumnType;
 use ashore_core::validate::reloads_fully;
 use ashore_core::window::{Axis, Ranges, Window};
@@ -82,16 +82,16 @@ impl Job<'_> {
         let request = &self.request;
         for column in request.model.watermark.iter().filter(|_| !self.is_early).flat_map(|watermark| &watermark.columns)
         {
-            self.source.census(column, Axis::Time, false).await?;
+            self.source.census(&request.cleaned(column), Axis::Time, false).await?;
         }
-        match (self.survey(snapshot, false).await?, &request.model.source) {
+        let (is_full, by_range) = (reloads_fully(&request.model.target), request.model.target.replace_by_watermark);
+        match (self.survey(snapshot, by_range).await?, &request.model.source) {
             (Survey::Files { files, mut notices, .. }, Input::Files(spec)) => {
-                let is_full = reloads_fully(&request.model.target);
-                let due = if is_full {
-                    request.all_files(spec, files)
-                } else {
-                    request.new_files(spec, files, &snapshot.state, done)
-                }?;
+                let is_new = request.reload || files.iter().any(|found| !matches!(found.change, Change::Unchanged(_)));
+                let due = match is_full || (by_range && is_new) {
+                    true => request.all_files(spec, files)?,
+                    false => request.new_files(spec, files, &snapshot.state, done)?,
+                };
                 notices.extend(due.notices);
                 Ok(Due { notices, ..due })
             }

@@ -8,7 +8,7 @@ use ashore_core::names::listed;
 use ashore_core::schedule::Schedule;
 use ashore_core::source::{Change, Found, Survey};
 use ashore_core::state::FileMark;
-use ashore_core::validate::replaces_windows;
+use ashore_core::validate::rereads_windows;
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Cause, Error, Result};
 
@@ -48,12 +48,12 @@ impl Job<'_> {
         done: &mut Done,
         lists_all: bool,
     ) -> Result<(Option<Window>, Due)> {
-        let (request, basis, progress) = (&self.request, &snapshot.basis, &snapshot.state.progress);
+        let (request, progress) = (&self.request, &snapshot.state.progress);
         let known: Known<'_> = request.known(&snapshot.state).iter().map(|mark| (&*mark.path, mark)).collect();
         let (Survey::Files { files, mut notices, is_partial }, Input::Files(spec)) =
             (self.survey(snapshot, lists_all).await?, &request.model.source)
         else {
-            let slots = self.spool(spooled, &[None], &known, basis).await?;
+            let slots = self.spool(spooled, &[None], &known, snapshot).await?;
             spooled.used = slots.iter().map(|slot| (*slot, 0)).collect();
             let scan = slots.first().map(|slot| spooled.slots[*slot].scan.clone()).unwrap_or_default();
             let Some(range) = request.range(schedule, scan.span.map(|span| span.until - 1), false) else {
@@ -69,7 +69,7 @@ impl Job<'_> {
             return Ok((Some(range), Due { notices: Vec::from_iter(windowless(scan.nulls)), ..due }));
         };
         let (replaces, listed_paths) =
-            (replaces_windows(&request.model.target), files.iter().map(|found| found.file.path.clone()));
+            (rereads_windows(&request.model.target), files.iter().map(|found| found.file.path.clone()));
         let listed_paths: HashSet<_> = listed_paths.collect();
         let Sorted { files, young, notices: more } = request.sort(spec, files, &snapshot.state)?;
         notices.extend(more);
@@ -80,7 +80,7 @@ impl Job<'_> {
         // First the files with new rows, which say what is due. Then those others that have rows for it.
         let (unchanged, new): (Vec<_>, Vec<_>) =
             files.iter().map(Some).partition(|found| found.is_some_and(|it| matches!(it.change, Change::Unchanged(_))));
-        let new_slots = self.spool(spooled, &new, &known, basis).await?;
+        let new_slots = self.spool(spooled, &new, &known, snapshot).await?;
         self.check_grown(spooled, &new, snapshot, lists_all).await?;
         let spans = new_slots
             .iter()
@@ -145,7 +145,7 @@ impl Job<'_> {
                 .is_some_and(|mark| FileMarks::is_needed(mark, &windows, takes_all))
         };
         let needed: Vec<_> = unchanged.into_iter().filter(is_needed).collect();
-        let old_slots = self.spool(spooled, &needed, &known, basis).await?;
+        let old_slots = self.spool(spooled, &needed, &known, snapshot).await?;
         note(spooled, &needed, &old_slots);
 
         let slots: HashSet<_> = new_slots.iter().chain(&old_slots).collect();

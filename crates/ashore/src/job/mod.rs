@@ -2,9 +2,11 @@
 
 mod due;
 mod file_windows;
+mod layout;
 mod plan;
 mod prepare;
 mod reset;
+mod schema;
 mod spooled;
 mod status;
 mod upstream;
@@ -22,7 +24,7 @@ use ashore_core::window::Window;
 use ashore_core::{Error, Result, new_id};
 pub use due::windowless;
 pub use plan::Planned;
-pub use prepare::Prepared;
+pub use prepare::{Effort, Prepared};
 use spooled::Spooled;
 pub use upstream::{Gate, Upstream};
 
@@ -42,6 +44,8 @@ pub struct Job<'a> {
     pub range: Option<Window>,
     /// Whether its query reads tables that a plan has yet to build, so that the source cannot be asked anything.
     is_early: bool,
+    /// Whether it is only planned, so that no attempt will show which types are too narrow.
+    is_planned: bool,
     /// Taken once a run.
     census: Option<Census>,
     /// The rows of a source that cannot be asked for one window.
@@ -69,6 +73,7 @@ impl<'a> Job<'a> {
             upstreams: Vec::new(),
             range: None,
             is_early: false,
+            is_planned: false,
             census: None,
             spooled: None,
         })
@@ -129,7 +134,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn hook(&self, sql: &str) -> Result<String> {
-        Ok(Template::parse(sql)?.with_names(|name| self.name(name)).sql(|_| String::new()))
+        Template::named(sql, |name| self.name(name))
     }
 
     pub fn view_sql(&self) -> String {

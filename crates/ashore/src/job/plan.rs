@@ -10,7 +10,7 @@ use ashore_core::source::Depth;
 use ashore_core::validate::reloads_fully;
 use ashore_core::window::Ranges;
 
-use super::{Job, Prepared, done_already};
+use super::{Effort, Job, Prepared, done_already};
 use crate::Cancel;
 use crate::planner::{Done, Work};
 use crate::report::{LoadPlan, ModelPlan};
@@ -73,6 +73,7 @@ impl Job<'_> {
                 .push(format!("its route and SQL are known once {} has been built", listed(now.blockers(None))));
             self.is_early = true;
         }
+        self.is_planned = true;
         let (snapshot, due) = self.due(&mut Done::default()).await?;
         plan.notices.extend(due.notices);
         let mut is_blocked = false;
@@ -91,12 +92,12 @@ impl Job<'_> {
         plan.notices.extend(
             due.loads.iter().map(Work::window).find(|window| gate.blocks(*window)).map(|window| gate.notice(window)),
         );
-        let Some(at) = plan.loads.iter().position(|load| !load.blocked) else { return Ok(()) };
+        let Some(at) = plan.loads.iter().position(|load| !load.blocked) else { return self.examine(&snapshot).await };
 
         let id = self.load_id();
         if !is_early
             && let Some(Prepared { load, shape, .. }) =
-                self.prepare(&due.loads[at], &due.loads[at + 1..], &snapshot, Depth::Full, &id).await?
+                self.prepare(&due.loads[at], &due.loads[at + 1..], &snapshot, &Effort::new(Depth::Full), &id).await?
         {
             plan.loads[at].how = self.destination.explain(&load).await?;
             if plan.loads[at].how.is_none() {

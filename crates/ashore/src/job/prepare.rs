@@ -1,17 +1,20 @@
 //! Turns a piece of work into a load.
 
+use std::sync::Arc;
+
 use ashore_core::conform::window_units;
-use ashore_core::destination::{Basis, Load, Snapshot};
-use ashore_core::layout::{Layout, NewColumn};
-use ashore_core::model::{Input, Method, Staging, WriteMode};
+use ashore_core::destination::{Load, Snapshot};
+use ashore_core::layout::{Finder, Forced, Layout};
+use ashore_core::model::{Check, Input, Method, Staging, WriteMode};
 use ashore_core::names::shown;
 use ashore_core::sieve::{Sieve, WindowRule};
 use ashore_core::source::{Depth, Extent, Filter, Pushdown, Shape, Wanted};
-use ashore_core::types::{ColumnType, TypeName};
-use ashore_core::validate::{load_id, query, replaces_windows};
+use ashore_core::validate::{audit_author, load_id, query, replaces_windows};
 use ashore_core::{Error, Result};
+use ashore_transform::Recipe;
 
 use super::Job;
+use super::layout::{Given, Laid};
 use crate::connectors::{pushdown_obstacle, same_database};
 use crate::planner::{Watermarks, Work};
 
@@ -22,53 +25,79 @@ pub struct Prepared {
     pub shape: Shape,
     pub extent: Extent,
     pub columns: Vec<Wanted>,
+    /// The transform, with the sieve for the rows as they come to it.
+    pub recipe: Option<Arc<(Recipe, Sieve)>>,
+    /// For the rows as they go to the table.
     pub sieve: Sieve,
     pub watermarks: Watermarks,
 }
 
-impl Job<'_> {
-    /// Whether the source's values decide any column's type.
-    pub(super) fn infers(&self, basis: &Basis) -> bool {
-        let target = &self.request.model.target;
-        match basis.columns.as_ref().filter(|_| !target.recreate_table) {
-            Some(columns) => columns.iter().any(|column| column.stored.ty == ColumnType::Any),
-            None => target.columns.is_empty(),
-        }
-    }
+/// How closely to look at the source's types, and what earlier attempts have shown of them.
+pub struct Effort {
+    pub depth: Depth,
+    pub forced: Forced,
+}
 
-    /// How `shape` meets the table, which is made from `whole` if it is new. `None` if there is neither.
-    pub(super) async fn layout(
+impl Effort {
+    pub fn new(depth: Depth) -> Self {
+        Self { depth, forced: Forced::default() }
+    }
+}
+
+impl Job<'_> {
+    /// The columns of the work, and how they meet the table's.
+    async fn shape(
         &self,
-        shape: &Shape,
-        whole: &Shape,
-        basis: &Basis,
-        scope: Option<&str>,
-    ) -> Result<Option<Layout>> {
-        let (model, limits, mut notices) = (self.request.model, self.destination.limits(), Vec::new());
-        let existing = basis.columns.as_ref().filter(|_| !model.target.recreate_table);
-        let mut columns = existing.cloned().unwrap_or_default();
-        for column in if existing.is_none() { NewColumn::all(model, whole, &limits)? } else { Vec::new() } {
-            let (stored, wanted) =
-                (self.destination.stored_type(&self.table, &column.wanted).await?, column.wanted.clone());
-            let column = column.stored_as(stored);
-            if let TypeName::Adopted(native) = wanted
-                && native.labels.is_none()
-                && native.stored.native != column.stored.native
-            {
-                let (name, lacking, taken) = (shown(&column.name), &native.stored.native, &column.stored.native);
-                notices.push(format!("the destination has no type {lacking}, so the column {name} is {taken}"));
-            }
-            columns.push(column);
-        }
-        let columns = match &basis.columns {
-            // An empty source has no shape to reset the table to, so it is made again as it is.
-            Some(old) if columns.is_empty() => old.clone(),
-            None if columns.is_empty() => return Ok(None),
-            _ => columns,
+        work: &Work,
+        later: &[Work],
+        snapshot: &Snapshot,
+        effort: &Effort,
+        id: &str,
+    ) -> Result<(Shape, Option<Laid>)> {
+        let (window, basis, zone) = (work.window(), &snapshot.basis, self.request.zone());
+        let scope = self.request.scope_column().filter(|_| window.is_some());
+        // A database is described once a run, so for all of its windows.
+        let windows = Vec::from_iter(self.range.or(window));
+        let filter = scope.clone().map_or(Filter::All, |column| Filter::Windows { column, windows, zone });
+        let (files, met) = match &self.spooled {
+            Some(spooled) => (spooled.files(window)?, &spooled.met[..]),
+            None => (work.parts.iter().map(|part| &part.file).collect(), &[][..]),
         };
-        let mut layout = Layout::new(model, scope, shape, columns, basis.fills_nulls && existing.is_some(), &limits)?;
-        layout.notices.extend(notices);
-        Ok(Some(layout))
+        let extent = Extent { parts: work.parts.clone(), filter };
+        let mut makes_columns = basis.columns.is_none() || self.request.model.target.recreate_table;
+        let mut infers = self.infers(basis);
+        loop {
+            let (shape, mut whole);
+            if let Some(spooled) = &self.spooled {
+                shape = self.spooled_shape(spooled, window)?;
+                whole = makes_columns.then(|| self.spooled_shape(spooled, None)).transpose()?;
+            } else {
+                let depth = if infers || effort.depth == Depth::Full { effort.depth } else { Depth::Names };
+                (shape, whole) = (self.source.describe(&extent, depth).await?, None);
+                // The first load makes a column for all of them. A later file that is broken fails in its own turn.
+                if makes_columns && infers && later.iter().any(|work| !work.parts.is_empty()) {
+                    let parts = [work].into_iter().chain(later).flat_map(|work| work.parts.clone()).collect();
+                    whole = self.source.describe(&Extent { parts, filter: Filter::All }, Depth::Full).await.ok();
+                }
+            }
+            let (scope, forced) = (scope.as_deref(), &effort.forced);
+            let laid = self
+                .lay_out(Given {
+                    shape: &shape,
+                    whole: whole.as_ref(),
+                    snapshot,
+                    scope,
+                    forced,
+                    files: &files,
+                    met,
+                    load_id: id,
+                })
+                .await?;
+            if makes_columns || laid.as_ref().is_none_or(|laid| laid.layout.added.is_empty()) {
+                return Ok((shape, laid));
+            }
+            (makes_columns, infers) = (true, true);
+        }
     }
 
     /// Makes a load of `work`, which `later` follows. `None` if there is no table, and nothing to make one from.
@@ -77,69 +106,58 @@ impl Job<'_> {
         work: &Work,
         later: &[Work],
         snapshot: &Snapshot,
-        depth: Depth,
+        effort: &Effort,
         id: &str,
     ) -> Result<Option<Prepared>> {
         let (request, model, basis, zone) = (&self.request, self.request.model, &snapshot.basis, self.request.zone());
-        let (window, mut scope) = (work.window(), request.scope_column());
-        let (is_new, infers) = (basis.columns.is_none() || model.target.recreate_table, self.infers(basis));
-        let filter = |windows: Vec<_>| match scope.clone().filter(|_| window.is_some()) {
-            Some(column) => Filter::Windows { column, windows, zone: zone.clone() },
-            None => Filter::All,
-        };
-        let mut extent = Extent { parts: work.parts.clone(), filter: filter(work.windows.clone()) };
-        let (shape, mut whole);
-        if let Some(spooled) = &self.spooled {
-            shape = self.spooled_shape(spooled, window)?;
-            whole = if is_new { Some(self.spooled_shape(spooled, None)?) } else { None };
-        } else {
-            // A database is described once a run, so for all of its windows.
-            let all = Extent { parts: extent.parts.clone(), filter: filter(Vec::from_iter(self.range.or(window))) };
-            (shape, whole) = (self.source.describe(&all, if infers { depth } else { Depth::Names }).await?, None);
-            // The first load makes the table for all of them. A later file that is broken fails in its own turn.
-            if is_new && infers && later.iter().any(|work| !work.parts.is_empty()) {
-                let parts = [work].into_iter().chain(later).flat_map(|work| work.parts.clone()).collect();
-                whole = self.source.describe(&Extent { parts, ..all }, Depth::Full).await.ok();
-            }
-        }
-
-        // A query that takes the bounds need not give the column that it applies them to, unless rows are deleted by it.
-        let takes_bounds = query(model).is_some_and(|query| query.has_bounds());
-        let is_given = |name: &String| shape.columns.iter().any(|column| column.name == *name);
-        scope = scope
-            .filter(|name| window.is_some() && (is_given(name) || !takes_bounds || replaces_windows(&model.target)));
-        let Some(layout) = self.layout(&shape, whole.as_ref().unwrap_or(&shape), basis, scope.as_deref()).await? else {
+        let (shape, Some(Laid { layout, recipe, columns })) = self.shape(work, later, snapshot, effort, id).await?
+        else {
             return Ok(None);
         };
-        layout.refuse_uneven_files(&shape, model, !is_new)?;
+        let (window, landed) = (work.window(), recipe.as_ref().map_or(&shape, |recipe| &recipe.shape));
+        layout.refuse_uneven_files(landed, model, basis.columns.is_some() && !model.target.recreate_table)?;
         let at = layout.scope_column.as_ref().and_then(|name| layout.position(name));
-        if let Some((window, at)) = window.zip(at).filter(|_| replaces_windows(&model.target)) {
+        let replaces = replaces_windows(&model.target) || model.target.replace_by_watermark;
+        if let Some((window, at)) = window.zip(at).filter(|_| replaces) {
             window_units(window, &zone, &layout.written[at].column)?;
         }
+        let own =
+            |name: &String| Some(layout.written.iter().find(|written| written.source == *name)?.column.name.clone());
+        let source_key = landed.primary_key.iter().map(own).collect::<Option<_>>().unwrap_or_default();
 
         let watermarks = Watermarks::new(request, &layout, &shape, &snapshot.state.progress, self.is_database())?;
-        extent.filter = watermarks.filter(&layout).unwrap_or(extent.filter);
-        let sieve = Sieve {
-            window: window.zip(at).map(|(window, at)| WindowRule {
-                at,
-                window,
-                zone: zone.clone(),
-                strict: takes_bounds,
-            }),
+        let source_zone = recipe.as_ref().and_then(|recipe| recipe.zone.clone()).unwrap_or_else(|| zone.clone());
+        let windows = |column| Filter::Windows { column, windows: work.windows.clone(), zone: source_zone.clone() };
+        let filter = watermarks.filter().or(request.scope_column().filter(|_| window.is_some()).map(windows));
+        let extent = Extent { parts: work.parts.clone(), filter: filter.unwrap_or_default() };
+        let strict = query(model).is_some_and(|query| query.has_bounds());
+        let rule = |at: Option<usize>, zone, strict| {
+            window.zip(at).map(|(window, at)| WindowRule { at, window, zone, strict })
+        };
+        let mut sieve = Sieve {
+            window: rule(at, zone.clone(), strict),
             markers: watermarks.markers(),
             refuses_nulls: request.appends(),
         };
-        let columns: Vec<_> =
-            layout.written.iter().map(|it| Wanted { name: it.source.clone(), ty: it.column.stored.ty }).collect();
+        let recipe = recipe.map(|recipe| {
+            let last = Sieve {
+                window: rule(at.filter(|_| replaces && recipe.moves_windows), zone.clone(), true),
+                ..Sieve::default()
+            };
+            let mut first = std::mem::replace(&mut sieve, last);
+            first.window = rule(recipe.has_window().then_some(0), source_zone.clone(), strict);
+            first.markers.iter_mut().zip(1..).for_each(|(marker, at)| marker.at = at);
+            Arc::new((recipe, first))
+        });
+
         let gets_one_try = !self.can_reread() && !matches!(model.target.staging, Staging::Never);
-        let overlap = watermarks.overlap(request, &layout, &shape);
         let mut load = Load {
             id: id.to_owned(),
             is_named: load_id(model).is_some(),
             run_id: self.run_id.clone(),
             table: self.table.clone(),
             target: model.target.clone(),
-            layout,
+            checks: self.checks(&layout)?,
             window,
             zone,
             basis: basis.clone(),
@@ -147,14 +165,35 @@ impl Job<'_> {
             waits: true,
             spares_later: !work.again
                 && model.target.write_mode == WriteMode::UpsertNoDelete
+                && layout.latest.is_empty()
                 && window.is_some_and(|it| snapshot.state.progress.coverage.iter().any(|done| done.until > it.until)),
+            layout,
             keys_may_repeat: gets_one_try.then_some("keys may repeat in a source that can be read only once"),
-            overlap,
+            overlap: watermarks.overlap(request),
+            from: watermarks.from(),
+            source_key,
+            now: request.clock(),
+            author: audit_author(model),
             reads_own_database: matches!(&model.source, Input::Database(input) if same_database(&input.connection, &model.target.connection)),
             pushdown: None,
         };
         self.push_down(&mut load, &extent, &columns)?;
-        Ok(Some(Prepared { load, shape, extent, columns, sieve, watermarks }))
+        Ok(Some(Prepared { load, shape, extent, columns, recipe, sieve, watermarks }))
+    }
+
+    fn checks(&self, layout: &Layout) -> Result<Vec<Check>> {
+        let (model, limits) = (self.request.model, self.destination.limits());
+        let names = |names: &[String]| {
+            Finder::new(&layout.columns, &model.transform, &limits)
+                .names("checked column", names.iter().map(String::as_str))
+        };
+        let named = |check: &Check| match check {
+            Check::NotNull(columns) => names(columns).map(Check::NotNull),
+            Check::Unique(columns) => names(columns).map(Check::Unique),
+            Check::Sql(sql) => self.hook(sql).map(Check::Sql),
+            other => Ok(other.clone()),
+        };
+        model.checks.iter().map(named).collect()
     }
 
     /// Leaves the rows in the database if the model allows that, and no value could change on the way.

@@ -5,23 +5,27 @@ use std::sync::Arc;
 
 use arrow_array::Array;
 use ashore_core::conform::unplaced;
-use ashore_core::destination::Basis;
+use ashore_core::destination::Snapshot;
+use ashore_core::layout::Forced;
 use ashore_core::schedule::Schedule;
 use ashore_core::sieve::points;
-use ashore_core::source::{Batch, Change, Depth, Extent, Found, Item, Origin, Part, Shape, Wanted};
+use ashore_core::source::{Batch, Change, Depth, Extent, File, Found, Item, Part, Shape, Wanted};
 use ashore_core::state::FileMark;
 use ashore_core::types::ColumnType;
 use ashore_core::window::Window;
 use ashore_core::{Error, Result, blocking, blocking_if_large};
+use ashore_transform::Recipe;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
 use super::Job;
+use super::layout::{Given, Laid};
 use crate::planner::{FileMarks, Scan, Work};
 use crate::spool::{Piece, Spool, Unpacking};
 
 /// One reading of one file.
 pub struct Slot {
     label: Arc<str>,
+    file: Option<File>,
     shape: Shape,
     depth: Depth,
     columns: Vec<Wanted>,
@@ -42,6 +46,8 @@ pub struct Spooled {
     /// The schedule, and the range whose rows are kept. That may reach past the run's, which can depend on the rows.
     pub(super) cut: Option<(Schedule, Window)>,
     pub marks: FileMarks,
+    /// The columns that the transform names, and that some file has.
+    pub(super) met: Vec<String>,
 }
 
 impl Spooled {
@@ -69,13 +75,12 @@ impl Spooled {
         Ok(slots.into_iter().map(|slot| &self.slots[slot]).collect())
     }
 
+    pub(super) fn files(&self, window: Option<Window>) -> Result<Vec<&File>> {
+        Ok(self.slots(window)?.into_iter().filter_map(|slot| slot.file.as_ref()).collect())
+    }
+
     pub fn labels(&self, window: Window) -> Result<Vec<String>> {
-        Ok(self
-            .slots(Some(window))?
-            .iter()
-            .filter(|slot| slot.scan.mark.is_some())
-            .map(|slot| slot.label.to_string())
-            .collect())
+        Ok(self.files(Some(window))?.into_iter().map(|file| file.label.clone()).collect())
     }
 
     pub fn read(&self, work: &Work, columns: &[Wanted], takes_all: bool) -> Result<BoxStream<'static, Result<Item>>> {
@@ -123,6 +128,8 @@ struct Sorter {
     range: Window,
     /// The window column's position and name.
     column: Option<(usize, String)>,
+    /// What gives that column, if it is transformed.
+    recipe: Option<Arc<Recipe>>,
     /// The records that the file's old mark speaks of, and those seen so far.
     old_records: u64,
     records: u64,
@@ -136,9 +143,10 @@ impl Sorter {
         let (before, axis) = (self.records, self.range.axis);
         self.records += batch.records.num_rows() as u64;
         let Some((at, name)) = &self.column else { return Ok(()) };
-        let points =
-            points((batch.records.column(*at), batch.records.schema_ref().field(*at)), axis, &self.schedule.zone);
-        let points = points.map_err(|misfit| unplaced(batch, *at, name, misfit))?;
+        let computed = self.recipe.as_ref().map(|recipe| recipe.window(batch)).transpose()?;
+        let own = computed.as_ref().unwrap_or(batch);
+        let points = points((own.records.column(*at), own.records.schema_ref().field(*at)), axis, &self.schedule.zone);
+        let points = points.map_err(|misfit| unplaced(own, *at, name, misfit))?;
         let mut groups: HashMap<Window, Vec<u64>> = HashMap::new();
         for (row, point) in points.values().iter().copied().enumerate() {
             let is_new = before + row as u64 >= self.old_records;
@@ -176,16 +184,46 @@ impl Job<'_> {
         spooled.slots(window)?.iter().try_for_each(|slot| shape.merge(&slot.label, style, &slot.shape)).map(|()| shape)
     }
 
+    /// The columns of each file, and how all of them meet the table's.
+    async fn describe_files(
+        &self,
+        spooled: &Spooled,
+        files: &[Option<&Found>],
+        snapshot: &Snapshot,
+        depth: Depth,
+    ) -> Result<(Vec<Shape>, Option<Laid>)> {
+        let (mut shapes, mut all) = (Vec::new(), Shape::default());
+        for found in files {
+            let shape = self.source.describe(&whole(*found), depth).await?;
+            all.merge(
+                found.map_or("the stream", |found| &found.file.label),
+                self.request.model.transform.column_names,
+                &shape,
+            )?;
+            shapes.push(shape);
+        }
+        if shapes.is_empty() {
+            return Ok((shapes, None));
+        }
+        let (scope, files): (_, Vec<_>) =
+            (self.request.scope_column(), files.iter().flatten().map(|found| &found.file).collect());
+        let (scope, forced, met) = (scope.as_deref(), &Forced::default(), &spooled.met);
+        Ok((
+            shapes,
+            self.lay_out(Given { shape: &all, whole: None, snapshot, scope, forced, files: &files, met, load_id: "" })
+                .await?,
+        ))
+    }
+
     /// Reads the files that the spool does not have as they are, and gives each one's slot. `None` is a stream.
     pub(super) async fn spool(
         &self,
         spooled: &mut Spooled,
         files: &[Option<&Found>],
         known: &Known<'_>,
-        basis: &Basis,
+        snapshot: &Snapshot,
     ) -> Result<Vec<usize>> {
-        let (style, depth) =
-            (self.request.model.transform.column_names, if self.infers(basis) { Depth::Full } else { Depth::Names });
+        let depth = if self.infers(&snapshot.basis) || self.is_planned { Depth::Full } else { Depth::Names };
         let path = |found: Option<&Found>| found.map(|found| found.file.path.clone()).unwrap_or_default();
         let against = |found: Option<&Found>| known.get(&*path(found)).map(|mark| mark.hash.clone());
         let is_fresh = |found: &Option<&Found>| {
@@ -198,25 +236,24 @@ impl Job<'_> {
             };
             found.is_none() || (is_same && (slot.depth == Depth::Full || depth == Depth::Names))
         };
-        let (mut stale, mut all) = (Vec::new(), Shape::default());
-        for &found in files.iter().filter(|found| !is_fresh(found)) {
-            let parts = Vec::from_iter(found.map(|found| Part { file: found.file.clone(), after: None }));
-            let extent = Extent { parts, ..Extent::default() };
-            let shape = self.source.describe(&extent, depth).await?;
-            all.merge(found.map_or("the stream", |found| &found.file.label), style, &shape)?;
-            stale.push((found, extent, shape));
+        let stale: Vec<_> = files.iter().copied().filter(|found| !is_fresh(found)).collect();
+        let (mut depth, (mut shapes, mut laid)) = (depth, self.describe_files(spooled, &stale, snapshot, depth).await?);
+        if depth == Depth::Names && laid.as_ref().is_some_and(|laid| !laid.layout.added.is_empty()) {
+            (depth, (shapes, laid)) = (Depth::Full, self.describe_files(spooled, &stale, snapshot, Depth::Full).await?);
         }
-        let scope = self.request.scope_column();
-        let layout = if stale.is_empty() { None } else { self.layout(&all, &all, basis, scope.as_deref()).await? };
-        for (found, extent, shape) in stale {
+        let (layout, recipe, all) = laid.map(|it| (it.layout, it.recipe.map(Arc::new), it.columns)).unwrap_or_default();
+        spooled.met.extend(recipe.iter().flat_map(|recipe| recipe.met.clone()));
+        for (found, shape) in stale.into_iter().zip(shapes) {
             let (schedule, range) = spooled.cut.clone().ok_or_else(|| Error::internal("a spool has no windows"))?;
-            let written = layout.iter().flat_map(|layout| &layout.written);
-            let written: Vec<_> =
-                written.filter(|written| shape.columns.iter().any(|own| own.name == written.source)).collect();
             let columns: Vec<_> =
-                written.iter().map(|it| Wanted { name: it.source.clone(), ty: it.column.stored.ty }).collect();
-            let name = layout.as_ref().and_then(|layout| layout.scope_column.clone());
-            let column = written.iter().position(|written| Some(&written.column.name) == name.as_ref()).zip(name);
+                all.iter().filter(|it| recipe.is_some() || shape.column(&it.name).is_some()).cloned().collect();
+            let column = match &recipe {
+                Some(recipe) => self.request.scope_column().filter(|_| recipe.has_window()).map(|name| (0, name)),
+                None => layout.scope_column.as_ref().and_then(|name| {
+                    let source = &layout.written[layout.position(name)?].source;
+                    Some((columns.iter().position(|it| it.name == *source)?, name.clone()))
+                }),
+            };
             let old = found.and_then(|found| match &found.change {
                 Change::Unchanged(mark) | Change::Grown(mark) => Some(mark),
                 _ => None,
@@ -229,16 +266,18 @@ impl Job<'_> {
                 schedule,
                 range,
                 column,
+                recipe: recipe.clone(),
                 old_records,
                 records: 0,
                 met: Default::default(),
                 scan: Scan::default(),
             };
             let label = found.map_or("the stream", |found| &found.file.label).into();
-            let mut items = self.source.read(&extent, &shape, &columns, "");
+            let mut items = self.source.read(&whole(found), &shape, &columns, "");
             // It has its slot from the start, so that the pieces of a reading that fails are never taken for another's.
             spooled.slots.push(Slot {
                 label,
+                file: found.map(|found| found.file.clone()),
                 shape,
                 depth,
                 columns,
@@ -250,8 +289,7 @@ impl Job<'_> {
             while let Some(item) = items.try_next().await? {
                 match item {
                     Item::Batch(batch) => {
-                        (own.label, own.has_lines) =
-                            (batch.origin.label().clone(), matches!(batch.origin, Origin::Lines(..)));
+                        (own.label, own.has_lines) = (batch.origin.label().clone(), batch.origin.has_lines());
                         sorter = blocking(move || sorter.sort(&batch).map(|()| sorter)).await?;
                     }
                     Item::Mark(mark) => sorter.scan.mark = Some(mark),
@@ -268,6 +306,13 @@ impl Job<'_> {
             spooled.readings.insert(path(found), slot);
         }
         Ok(files.iter().filter_map(|found| spooled.readings.get(&path(*found)).copied()).collect())
+    }
+}
+
+fn whole(found: Option<&Found>) -> Extent {
+    Extent {
+        parts: Vec::from_iter(found.map(|found| Part { file: found.file.clone(), after: None })),
+        ..Extent::default()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use ashore_core::model::{Files, OnChangedFile};
+use ashore_core::model::{Files, OnChangedFile, Scd2Missing, WriteMode};
 use ashore_core::names::listed;
 use ashore_core::source::{Change, Found, Part};
 use ashore_core::state::{FileMark, State};
@@ -38,8 +38,13 @@ impl Request<'_> {
         Some(back.unwrap_or(last)).filter(|_| !self.reload && self.replay.is_none())
     }
 
+    /// Whether each file holds all keys, so that the last one loaded says which there are.
+    fn takes_snapshots(&self) -> bool {
+        self.model.target.scd2_missing == Scd2Missing::Close
+    }
+
     fn is_young(&self, spec: &Files, found: &Found) -> bool {
-        let age = found.modified.map(|modified| self.now.duration_since(modified).unwrap_or_default());
+        let age = found.file.modified.map(|modified| self.now.duration_since(modified).unwrap_or_default());
         spec.min_age.zip(age).is_some_and(|(least, age)| age < least)
     }
 
@@ -61,6 +66,7 @@ impl Request<'_> {
             // Once a later date folder has been loaded, that of a young file would not be listed again.
             let is_held = first_young.zip(found.dated).is_some_and(|(young, own)| own > young)
                 && matches!(found.change, Change::New);
+            let is_held = is_held || (self.takes_snapshots() && !left.is_empty() && !is_unchanged);
             if is_held || (self.is_young(spec, &found) && !is_unchanged) {
                 first_young = first_young.or(found.dated);
                 sorted.young.extend((!matches!(found.change, Change::New)).then(|| label.clone()));
@@ -98,7 +104,7 @@ impl Request<'_> {
         Ok(sorted)
     }
 
-    /// A full reload reads every file, since the rows of one that it left out would be gone.
+    /// A load that replaces all rows, or all from a watermark on, reads every file, since the rows of one that it left out would be gone.
     pub fn all_files(&self, spec: &Files, files: Vec<Found>) -> Result<Due> {
         let young: Vec<_> =
             files.iter().filter(|found| self.is_young(spec, found)).map(|found| found.file.label.clone()).collect();
@@ -125,14 +131,29 @@ impl Request<'_> {
             }
         }
         let Sorted { files, notices, .. } = self.sort(spec, files, state)?;
-        // An append tells rows at the watermark apart by counting them, which it cannot do in half a file.
-        let takes_whole = self.reload || (self.appends() && self.model.watermark.is_some());
+        let is_loaded = |found: &&Found| matches!(found.change, Change::Unchanged(_));
+        let mut from_first_due = files.iter().skip_while(is_loaded);
+        if let Some((late, last)) =
+            from_first_due.next().zip(from_first_due.find(is_loaded)).filter(|_| self.takes_snapshots() && !self.reload)
+        {
+            let (late, last) = (&late.file.label, &last.file.label);
+            return Err(Error::input(format!(
+                "{late} comes before {last}, which has been loaded, so as a snapshot it would undo that one"
+            ))
+            .with_hint("move it away, or take all files again in their order with --reload"));
+        }
+        // Half a file is no snapshot, may have half a key's group, and cannot tell how many rows tie at a watermark.
+        let takes_whole = self.reload
+            || self.takes_snapshots()
+            || self.model.target.write_mode == WriteMode::MergeOverwrite
+            || (self.appends() && self.model.watermark.is_some());
         let parts = files.into_iter().filter_map(|Found { file, change, .. }| match change {
             Change::Unchanged(_) if !self.reload => None,
             Change::Grown(mark) if !takes_whole => Some(Part { file, after: Some(mark) }),
             _ => Some(Part { file, after: None }),
         });
         let (parts, size) = (parts.collect::<Vec<_>>(), spec.files_per_load.map_or(usize::MAX, |size| size.get()));
+        let size = if self.takes_snapshots() { 1 } else { size };
         let work = |parts: &[Part]| Work { parts: parts.to_vec(), is_last: false, ..Work::new(self.in_turn()) };
         let mut loads: Vec<_> = parts.chunks(size).map(work).collect();
         loads.last_mut().into_iter().for_each(|last| last.is_last = true);

@@ -17,7 +17,7 @@ use ashore_core::names::{clean, listed};
 use ashore_core::schedule::Schedule;
 use ashore_core::source::Part;
 use ashore_core::state::{FileMark, Offer, State};
-use ashore_core::validate::{is_windowed, reloads_fully, replaces_windows, window_column};
+use ashore_core::validate::{is_windowed, owns_table, reloads_fully, window_column};
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result};
 pub use file_windows::{FileMarks, Scan};
@@ -101,8 +101,9 @@ impl Request<'_> {
         self.schedule.as_ref().map(|schedule| schedule.zone.clone()).unwrap_or_default()
     }
 
+    /// The source's cleaned name for a column, which may be given by its name in the table.
     pub fn cleaned(&self, name: &str) -> String {
-        clean(name, self.model.transform.column_names)
+        clean(self.model.transform.sourced(name), self.model.transform.column_names)
     }
 
     /// The column that the schedule's windows are of, cleaned.
@@ -142,9 +143,9 @@ impl Request<'_> {
     /// Refuses a model that does not go with what is in the destination, and gives what the user should know of that.
     pub fn check(&self, snapshot: &Snapshot) -> Result<Option<String>> {
         let target = &self.model.target;
-        if (reloads_fully(target) || replaces_windows(target)) && !snapshot.neighbours.is_empty() {
+        if owns_table(target) && !snapshot.neighbours.is_empty() {
             let message = format!(
-                "the table is also loaded by {}, whose rows this load would delete",
+                "the table is also loaded by {}, whose rows this load could replace",
                 listed(&snapshot.neighbours)
             );
             return Err(Error::destination(message).with_hint(

@@ -18,6 +18,9 @@ pub struct Read<'a> {
     pub range: Option<Window>,
     /// What the model's upstreams were ready for before it began.
     pub ready: &'a [Ranges],
+    /// The source's columns that the transform named, if it ran.
+    pub met: Option<Vec<String>>,
+    pub left_out: u64,
 }
 
 impl Request<'_> {
@@ -27,6 +30,7 @@ impl Request<'_> {
         let window = work.window().filter(|_| self.has_own_windows());
         let covered = if read.is_database { window.and_then(|window| self.past(window)) } else { window };
         progress.coverage.extend(covered);
+        progress.met = read.met.take().unwrap_or_else(|| before.met.clone());
         read.watermarks.advance(self, read.tally, &mut progress);
         if let Some(watermark) = self.model.watermark.as_ref().filter(|_| self.replay.is_none()) {
             progress.marked = watermark.columns.iter().map(|column| self.cleaned(column)).collect();
@@ -74,6 +78,12 @@ impl Request<'_> {
         // A model without state still says what it has loaded, for its downstreams.
         let is_shared = work.turn != Turn::Model && window.is_some() && !resets;
         let files = if work.turn == Turn::Free { Vec::new() } else { read.files };
-        Receipt { resets, files, progress, covers: is_shared.then(|| Ranges::from_iter(covered)) }
+        Receipt {
+            resets,
+            left_out: read.left_out,
+            files,
+            progress,
+            covers: is_shared.then(|| Ranges::from_iter(covered)),
+        }
     }
 }

@@ -6,6 +6,7 @@ use ashore_core::names::shown;
 use ashore_core::sieve::{Marker, Tally};
 use ashore_core::source::{Filter, Shape};
 use ashore_core::state::Progress;
+use ashore_core::system::Purpose;
 use ashore_core::types::ColumnType;
 use ashore_core::validate::reloads_fully;
 use ashore_core::watermark::{Reach, Scalar, order_type};
@@ -19,6 +20,10 @@ pub struct Watermarks {
     columns: Vec<Column>,
     /// See `Progress::ahead`.
     ahead: Option<Scalar>,
+    /// The columns that the load writes, and that are the same each time that a row is read.
+    steady: Vec<String>,
+    /// Those of them that the rows at the watermark were loaded with.
+    tied: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -44,20 +49,31 @@ impl Watermarks {
         let (mut this, Some(watermark)) = (Self::default(), &request.model.watermark) else {
             return Ok(Self::default());
         };
+        if layout.written.is_empty() && !request.model.target.replace_by_watermark {
+            return Ok(this);
+        }
         let (is_full, reach) =
             (reloads_fully(&request.model.target), watermark.lookback.as_ref().map(Reach::new).transpose()?);
         let mut has_reach = reach.is_none();
+        this.steady =
+            layout.written.iter().filter(|it| it.purpose == Purpose::Data).map(|it| it.column.name.clone()).collect();
+        let is_tied = |name: &&String| {
+            progress.tied.is_empty() || progress.tied.contains(name) || layout.watermark.contains(name)
+        };
+        this.tied = this.steady.iter().filter(is_tied).filter(|name| !layout.added.contains(name)).cloned().collect();
         for (number, (name, own)) in watermark.columns.iter().zip(&layout.watermark).enumerate() {
-            // A source that has no columns has no rows either.
-            let Some(at) = layout.position(own) else { return Ok(Self::default()) };
-            let (name, written) = (request.cleaned(name), &layout.written[at]);
+            // A source that has no columns has no rows either, but there is a range that it has none in.
+            let found = layout.sent().enumerate().find(|(_, written)| written.column.name == *own);
+            let (name, (at, ty)) = (
+                request.cleaned(name),
+                match found {
+                    Some((at, written)) => (at, written.column.stored.ty),
+                    None => (0, layout.column(own).map_or(ColumnType::TEXT, |column| column.stored.ty)),
+                },
+            );
             // A database filters by its own type, so the values must be ordered by that.
-            let declared = shape
-                .columns
-                .iter()
-                .find(|column| is_database && column.name == written.source)
-                .and_then(|column| column.ty);
-            let ty = order_type(declared.unwrap_or(written.column.stored.ty)).ok_or_else(|| {
+            let declared = shape.column(&name).filter(|_| is_database).and_then(|column| column.ty);
+            let ty = order_type(declared.unwrap_or(ty)).ok_or_else(|| {
                 Error::input(format!("the watermark column {} has a type whose values have no order", shown(&name)))
                     .with_hint("use a number, a date, a time, text or a UUID")
             })?;
@@ -99,9 +115,8 @@ impl Watermarks {
     }
 
     /// `None` if every row may be new.
-    pub fn filter(&self, layout: &Layout) -> Option<Filter> {
-        let bound =
-            |Column { marker, .. }: &Column| Some((layout.written[marker.at].source.clone(), marker.from.clone()?));
+    pub fn filter(&self) -> Option<Filter> {
+        let bound = |Column { name, marker, .. }: &Column| Some((name.clone(), marker.from.clone()?));
         self.columns
             .iter()
             .map(bound)
@@ -110,17 +125,20 @@ impl Watermarks {
             .map(Filter::Newer)
     }
 
+    /// Where the first column is read from.
+    pub fn from(&self) -> Option<Scalar> {
+        self.columns.first()?.marker.from.clone()
+    }
+
     /// The values that an append reads although the table may have rows with them.
-    pub fn overlap(&self, request: &Request<'_>, layout: &Layout, shape: &Shape) -> Option<Overlap> {
+    pub fn overlap(&self, request: &Request<'_>) -> Option<Overlap> {
         let Marker { from, ty, .. } =
             &self.columns.first().filter(|_| request.appends() && !request.reload && request.replay.is_none())?.marker;
-        let own =
-            |name: &String| Some(layout.written.iter().find(|written| written.source == *name)?.column.name.clone());
         Some(Overlap {
             through: greater(from.clone(), self.ahead.clone())?.text,
             from: from.as_ref().map(|from| from.text.clone()),
             ty: *ty,
-            source_key: shape.primary_key.iter().map(own).collect::<Option<_>>().unwrap_or_default(),
+            compared: self.tied.clone(),
         })
     }
 
@@ -131,6 +149,9 @@ impl Watermarks {
             let greatest = tally.greatest.get(at).cloned().flatten();
             let saved = greater(stored.clone(), greatest.clone().filter(|_| saves));
             if request.appends() {
+                let reached = greater(stored.clone(), self.ahead.clone());
+                let has_moved = greatest.as_ref().map(|it| &it.key) > reached.as_ref().map(|it| &it.key);
+                progress.tied.clone_from(if has_moved && saves { &self.steady } else { &self.tied });
                 let ahead = greater(self.ahead.clone(), greatest);
                 progress.ahead = ahead
                     .filter(|ahead| saved.as_ref().is_none_or(|saved| ahead.key > saved.key))

@@ -7,7 +7,7 @@ use ashore_core::destination::Defaults;
 use ashore_core::model::{Input, Materialization, Method, Model};
 use ashore_core::names::{dotted, shown};
 use ashore_core::resolve::{Environment, Resolved};
-use ashore_core::validate::{self, Problem, reloads_fully, replaces_windows, upstreams};
+use ashore_core::validate::{self, Problem, owns_table, upstreams};
 
 use super::unknown;
 use crate::connectors;
@@ -20,6 +20,7 @@ pub fn problems(models: &[Model]) -> Vec<(usize, Problem)> {
     let known: Vec<_> = models.iter().map(|model| &*model.name).collect();
     for (at, model) in models.iter().enumerate() {
         let mut found = validate::problems(model);
+        found.extend(ashore_transform::problems(model));
         let is_sound = found.is_empty();
         let mut add = |key: &str, error| found.push(Problem { key: key.to_owned(), error });
         if names.insert(&model.name, at).is_some() {
@@ -64,11 +65,8 @@ pub fn problems(models: &[Model]) -> Vec<(usize, Problem)> {
                 let name =
                     if limits.case_sensitive { table.to_string() } else { table.to_string().to_ascii_lowercase() };
                 let first: &Model = tables.entry((&model.target.connection, name)).or_insert(model);
-                let deletes = |model: &Model| {
-                    replaces_windows(&model.target)
-                        || reloads_fully(&model.target)
-                        || model.materialization == Materialization::View
-                };
+                let deletes =
+                    |model: &Model| owns_table(&model.target) || model.materialization == Materialization::View;
                 if first.name != model.name && (deletes(first) || deletes(model)) {
                     let error =
                         Error::usage(format!("the table {table} is also loaded by the model {}", shown(&first.name)));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use ashore_core::destination::Destination;
-use ashore_core::model::{Connection, Input, Materialization, Model, WriteMode};
+use ashore_core::model::{Connection, Input, Materialization, Model, Scd2Missing, WriteMode};
 use ashore_core::names::listed;
 use ashore_core::resolve::schema_suffix;
 use ashore_core::schedule::Schedule;
@@ -157,6 +157,11 @@ impl Project {
                 reloads_fully(&model.target),
                 "a full reload reads the whole source, and cannot be replayed",
                 "use `ashore run`",
+            ),
+            (
+                model.target.scd2_missing == Scd2Missing::Close,
+                "a chunk is no snapshot, so it would close keys that are there",
+                "use `ashore run --reload`",
             ),
             (column.is_empty(), "the model has no column to replay by", "pass --chunk-column"),
             (is_other && is_tied, "this model can be replayed only by its window column", "leave out --chunk-column"),

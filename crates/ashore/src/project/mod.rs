@@ -9,6 +9,7 @@ mod file;
 mod jobs;
 mod models;
 mod sources;
+mod transform;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -22,7 +23,7 @@ use ashore_core::{Error, Result, new_id};
 use check::problems;
 
 use crate::job::Job;
-use crate::{Changed, ModelStatus, Plan, Replay, Report, Reset, RunOptions, scheduler};
+use crate::{Changed, ModelStatus, Plan, Replay, Report, Reset, RunOptions, Schema, scheduler};
 
 /// Models that have been checked.
 #[derive(Debug, Clone)]
@@ -73,9 +74,21 @@ impl Project {
             .ok_or_else(|| unknown("connection", name, self.connections.keys().map(String::as_str)))
     }
 
-    /// Checks that the names are usable under these suffixes, without any I/O.
-    pub fn check(&self, options: &RunOptions) -> Result<()> {
-        self.jobs(options, false).map(drop)
+    /// Checks that the names are usable under these suffixes, and that each transform goes with the columns of its
+    /// files. It asks no database.
+    pub async fn check(&self, options: &RunOptions) -> Result<()> {
+        let mut errors = Vec::new();
+        for job in self.jobs(options, false)? {
+            errors.extend(
+                options
+                    .cancel
+                    .or(job.examine(&Default::default()))
+                    .await
+                    .err()
+                    .map(|error| error.reworded(|text| job.masked(text)).context(&job.table.model)),
+            );
+        }
+        Error::all(errors)
     }
 
     /// What [`Project::run`] would do now. It writes nothing.
@@ -112,6 +125,14 @@ impl Project {
             models.push(job.status(&options.cancel).await);
         }
         Ok(models)
+    }
+
+    /// The columns of a model's table and their versions. `hash`, or its start, picks one that is not the last.
+    pub async fn schema(&self, model: &str, hash: Option<&str>, options: &RunOptions) -> Result<Schema> {
+        // It only reads, so it needs no suffix.
+        let mut options = options.clone();
+        options.production = true;
+        options.cancel.or(self.one(model, &options)?.schema(hash)).await
     }
 
     /// Forgets or sets a model's state, and leaves its rows alone.

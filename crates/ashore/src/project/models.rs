@@ -10,7 +10,7 @@ use super::connections::{Named, checked};
 use super::decode::Decoder;
 use super::document::{Entry, Node, Value};
 use super::expand::secrets;
-use super::{sources, unknown};
+use super::{sources, transform, unknown};
 
 /// What a model takes from the rest of the project.
 pub struct Surroundings<'a> {
@@ -29,7 +29,8 @@ fn merged(over: &Node, under: &Node) -> Node {
     }
     let mut entries: Vec<Entry> = over.entries().to_vec();
     // Each of these is a choice, so a model that makes it takes the default's keys for none of the other ways.
-    let choices: [&[&[&str]]; 3] = [
+    let choices: [&[&[&str]]; 4] = [
+        &[&["select_columns"], &["drop_columns"]],
         &[&["connection"], &["dsn_env_var"]],
         &[&["table"], &["query"]],
         &[
@@ -66,8 +67,11 @@ pub fn with_defaults(own: &Node, defaults: &Node) -> Node {
             node.spot.clone(),
         )
     };
-    let entries =
-        only(defaults, &|key| !["windows", "state"].contains(&key)).entries().to_vec().into_iter().map(|entry| {
+    let entries = only(defaults, &|key| !["windows", "state", "transform", "checks"].contains(&key))
+        .entries()
+        .to_vec()
+        .into_iter()
+        .map(|entry| {
             let node = match &*entry.key {
                 "target" => only(&entry.node, &|key| TARGET_KEYS[..9].contains(&key)),
                 "source" => only(&entry.node, &|key| key == "query"),
@@ -91,6 +95,7 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, around: &Surroundi
         "upstream",
         "before",
         "after",
+        "checks",
         "retries",
     ];
     if !decoder.keys(node, &known) {
@@ -101,9 +106,8 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, around: &Surroundi
     if let Some(source) = decoder.required(node, "source") {
         sources::decode(decoder, source, around, &mut model);
     }
-    if let Some(transform) = node.get("transform").filter(|node| decoder.keys(node, &["column_names"])) {
-        set(&mut model.transform.column_names, decoder.word(transform, "column_names"));
-    }
+    set(&mut model.transform, node.get("transform").and_then(|node| transform::decode(decoder, node)));
+    model.checks = decoder.list(node, "checks", transform::check);
     let known = ["column", "every", "begin", "end", "timezone", "lookback"];
     if let Some(node) = node.get("windows").filter(|node| decoder.keys(node, &known)) {
         let flagged = model.target.columns.iter().find(|column| column.partition_on && node.get("column").is_none());
@@ -117,11 +121,20 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, around: &Surroundi
     [model.tags, model.upstream, model.before, model.after] =
         ["tags", "upstream", "before", "after"].map(|key| decoder.list(node, key, Decoder::text));
     let query = node.get("source").and_then(|source| source.get("query"));
-    for sql in [query, node.get("before"), node.get("after")].into_iter().flatten() {
-        for node in if let Value::List(nodes) = &*sql.value { nodes } else { std::slice::from_ref(sql) } {
-            if let Value::Text(text) = &*node.value {
-                model.secrets.extend(secrets(text, &node.spot.folder(), &|name| std::env::var(name).ok()));
+    let partitions = node.get("target").and_then(|target| target.get("partition_columns"));
+    let mut sql: Vec<_> = ["before", "after", "checks", "transform"]
+        .iter()
+        .filter_map(|key| node.get(key))
+        .chain(query)
+        .chain(partitions)
+        .collect();
+    while let Some(node) = sql.pop() {
+        match &*node.value {
+            Value::Text(text) => {
+                model.secrets.extend(secrets(text, &node.spot.folder(), &|name| std::env::var(name).ok()))
             }
+            Value::List(nodes) => sql.extend(nodes),
+            _ => sql.extend(node.entries().iter().map(|entry| &entry.node)),
         }
     }
     set(&mut model.materialization, decoder.word(node, "materialization"));
@@ -130,7 +143,7 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, around: &Surroundi
     Some(model)
 }
 
-fn set<T>(field: &mut T, value: Option<T>) {
+pub fn set<T>(field: &mut T, value: Option<T>) {
     if let Some(value) = value {
         *field = value;
     }
@@ -141,7 +154,7 @@ fn stand_in(name: &str) -> Target {
 }
 
 /// The first nine say where the table is.
-const TARGET_KEYS: [&str; 20] = [
+const TARGET_KEYS: [&str; 27] = [
     "connection",
     "dsn_env_var",
     "name",
@@ -162,6 +175,13 @@ const TARGET_KEYS: [&str; 20] = [
     "indexes",
     "partition_columns",
     "method",
+    "keys_include_partitions",
+    "replace_by_watermark",
+    "scd2_effective_column",
+    "scd2_track",
+    "scd2_missing",
+    "new_columns",
+    "type_changes",
 ];
 
 fn target(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>) -> Option<Target> {
@@ -187,12 +207,18 @@ fn target(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>) -> Opti
     set(&mut target.method, decoder.word(node, "method"));
     target.replace_strategy = decoder.word(node, "replace_strategy");
     target.indexes = decoder.list(node, "indexes", index);
-    target.partition_columns = decoder.list(node, "partition_columns", |decoder, node| {
-        match node.is_map() && decoder.keys(node, &["column"]) {
-            true => decoder.required_text(node, "column").map(PartitionColumn::new),
-            false => decoder.text(node).map(PartitionColumn::new),
-        }
-    });
+    target.partition_columns = decoder.list(node, "partition_columns", partition_column);
+    set(&mut target.keys_include_partitions, decoder.flag(node, "keys_include_partitions"));
+    set(&mut target.replace_by_watermark, decoder.flag(node, "replace_by_watermark"));
+    set(&mut target.new_columns, decoder.word(node, "new_columns"));
+    set(&mut target.type_changes, decoder.word(node, "type_changes"));
+    set(&mut target.scd2_missing, decoder.word(node, "scd2_missing"));
+    target.scd2_effective_column = decoder.optional(node, "scd2_effective_column");
+    target.scd2_track =
+        node.get("scd2_track").map(|track| match (&*track.value, decoder.list(node, "scd2_track", Decoder::text)) {
+            (Value::Text(_), words) if words.iter().any(|word| word.eq_ignore_ascii_case("all")) => Scd2Track::All,
+            (_, columns) => Scd2Track::Columns(columns),
+        });
 
     let block = node.get("staging").filter(|staging| staging.is_map());
     let staging = match block {
@@ -243,6 +269,16 @@ fn column(decoder: &mut Decoder, node: &Node) -> Option<Column> {
     set(&mut column.unique, decoder.flag(node, "unique"));
     set(&mut column.primary_key, decoder.flag(node, "primary_key"));
     set(&mut column.partition_on, decoder.flag(node, "partition_on"));
+    Some(column)
+}
+
+fn partition_column(decoder: &mut Decoder, node: &Node) -> Option<PartitionColumn> {
+    if !node.is_map() {
+        return decoder.text(node).map(PartitionColumn::new);
+    }
+    decoder.keys(node, &["column", "expression"]);
+    let mut column = PartitionColumn::new(decoder.required_text(node, "column")?);
+    column.expression = decoder.optional(node, "expression");
     Some(column)
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use ashore_core::destination::{Begin, Commit, Committed, Load, Snapshot, Turn, label};
+use ashore_core::destination::{Begin, Commit, Committed, Load, Snapshot, Turn, check_count, label};
 use ashore_core::model::{Input, Staging};
 use ashore_core::source::{Depth, Extent, Filter, Wanted};
 use ashore_core::window::Window;
@@ -12,7 +12,7 @@ use ashore_core::{Cause, Error, ErrorKind, Result, fault};
 use super::Runner;
 
 use crate::connectors::may_be_same;
-use crate::job::Prepared;
+use crate::job::{Effort, Prepared};
 use crate::planner::{Read, Work};
 use crate::transfer::{Items, transfer};
 
@@ -45,18 +45,23 @@ impl Runner<'_> {
     /// Starts with the cheap guesses, that a sample shows the types and that keys are distinct, and drops each that
     /// turns out wrong.
     pub(super) async fn load(&mut self, work: &Work, later: &[Work], snapshot: &Snapshot) -> Result<Outcome> {
-        let (id, mut depth, mut keys_repeat) = (self.load_id(work.window()), Depth::Sample, false);
+        let (id, mut effort, mut keys_repeat) = (self.load_id(work.window()), Effort::new(Depth::Sample), false);
         loop {
-            let prepared = self.job.prepare(work, later, snapshot, depth, &id);
-            let Some(mut prepared) = self.options.cancel.or(prepared).await? else { return Ok(Outcome::Nothing) };
+            let prepared = self.job.prepare(work, later, snapshot, &effort, &id);
+            let Some(mut prepared) = self.options.cancel.or(prepared).await? else {
+                return check_count(&self.job.request.model.checks, 0).map(|()| Outcome::Nothing);
+            };
             prepared.load.waits = work.turn != Turn::Window || self.is_patient || snapshot.basis.columns.is_none();
             if keys_repeat {
                 prepared.load.keys_may_repeat = Some("the source has several rows for one key");
             }
-            let guessed = prepared.shape.sampled && prepared.shape.columns.iter().any(|column| column.ty.is_some());
             match self.attempt(work, later.first(), &prepared, snapshot).await {
                 Err(error) if error.is(Cause::Overtaken) => return Ok(Outcome::Conflict),
-                Err(error) if error.is(Cause::Misfit) && guessed && depth == Depth::Sample => depth = Depth::Full,
+                Err(error) if error.is(Cause::Misfit) => {
+                    if !self.job.can_reread() || !look_closer(&mut effort, &prepared, &error) {
+                        return Err(error);
+                    }
+                }
                 Err(error)
                     if error.is(Cause::NeedsStaging) && matches!(prepared.load.target.staging, Staging::Never) =>
                 {
@@ -120,7 +125,7 @@ impl Runner<'_> {
                 self.options,
             )
             .await?;
-            self.read_ahead(next, prepared, transferred.rows);
+            self.read_ahead(next, prepared, transferred.rows + transferred.left_out);
             let job = &self.job;
             transferred
                 .notices
@@ -133,6 +138,8 @@ impl Runner<'_> {
                 is_database: job.is_database(),
                 range: job.range,
                 ready: &self.ready,
+                met: prepared.recipe.as_ref().map(|it| it.0.met.iter().cloned().collect()),
+                left_out: transferred.left_out,
             };
             open.prepare(&job.request.receipt(work, &snapshot.state.progress, read)).await?;
             transferred.notices.extend(open.notices());
@@ -190,6 +197,16 @@ impl Runner<'_> {
                 .with_hint(hint)
         })
     }
+}
+
+/// Notes what a value that did not fit says of the types. False if another attempt would end the same way.
+fn look_closer(effort: &mut Effort, Prepared { shape, load, .. }: &Prepared, error: &Error) -> bool {
+    let was_guessed = shape.columns.iter().any(|column| column.ty.is_some()) || !load.layout.watermark.is_empty();
+    let reads_all = effort.depth == Depth::Sample && shape.sampled && (was_guessed || error.needs().is_some());
+    if reads_all {
+        effort.depth = Depth::Full;
+    }
+    error.needs().is_some_and(|(column, ty)| effort.forced.insert(column.clone(), *ty) != Some(*ty)) || reads_all
 }
 
 /// Doubles from about a fifth of a second, up to a minute. The jitter keeps runs that collided from colliding again.

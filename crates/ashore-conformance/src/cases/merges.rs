@@ -1,0 +1,152 @@
+//! `merge_overwrite`, and which of several rows wins.
+
+use super::{Case, DAILY, FROM_APP, THREE_DAYS, load, marked, source};
+use crate::World;
+
+pub fn all() -> Vec<Case> {
+    cases![
+        a_key_s_rows_are_replaced_as_a_group,
+        a_wrong_type_in_the_last_row_leaves_the_table_as_it_was,
+        a_group_that_grows_in_its_file_stays_whole,
+        a_merge_spares_the_children_of_a_parent,
+        a_range_carries_deletions_over_the_newest_too,
+        a_row_that_moves_into_the_range_is_known_by_its_primary_key,
+        a_range_of_files_is_read_from_all_of_them,
+        the_latest_row_wins_in_a_load_and_over_loads,
+        long_decimals_rank_by_every_digit,
+        a_partition_joins_the_key_only_when_asked,
+        options_that_do_not_go_together_are_refused,
+    ]
+}
+
+const GROUPS: &str = "write_mode: merge_overwrite, keys: id";
+const BY_RANGE: &str = "write_mode: merge_overwrite, replace_by_watermark: true";
+
+fn a_key_s_rows_are_replaced_as_a_group(world: &World) {
+    world.target(GROUPS);
+    load(world, "id,v\n1,a\n1,b\n1,b\n2,c\n").changed([4, 0, 0]);
+    load(world, "id,v\n1,x\n3,y\n3,y\n").changed([3, 0, 3]);
+    load(world, "id,v\n").changed([0, 0, 0]);
+    load(world, "").changed([0, 0, 0]);
+    load(world, "id,v\n2,z\n,z\n").failed(&["line 3", "part of the key"]);
+    world.expect(&["1|x", "2|c", "3|y", "3|y"]);
+    assert_eq!(world.store.indexes("s", "t"), ["t_id_idx"]);
+}
+
+fn a_wrong_type_in_the_last_row_leaves_the_table_as_it_was(world: &World) {
+    for mode in [GROUPS, "write_mode: scd2, keys: id, scd2_effective_column: n"] {
+        world.target(&format!("{mode}, recreate_table: true"));
+        load(world, "id,n\n1,1\n").succeeded();
+        world.target(mode);
+        let before = world.sql("SELECT * FROM {t}");
+        load(world, "id,n\n1,2\n2,many\n").failed(&["line 3", "many"]);
+        assert_eq!(world.sql("SELECT * FROM {t}"), before);
+    }
+}
+
+fn a_group_that_grows_in_its_file_stays_whole(world: &World) {
+    for windows in ["null".to_owned(), format!("{{{DAILY}}}")] {
+        world.models(&format!("t: {{windows: {windows}, target: {{{GROUPS}}}}}"));
+        world.write("in/a.csv", "id,at\n1,2025-01-01\n");
+        world.run("run --now 2025-01-02").changed([1, 0, 0]);
+        world.append("in/a.csv", "1,2025-01-01\n");
+        world.run("run --now 2025-01-02").changed([2, 0, 1]);
+        world.run("drop t --yes").succeeded();
+    }
+}
+
+fn a_merge_spares_the_children_of_a_parent(world: &World) {
+    world.set_up(
+        "CREATE TABLE {t} (line bigint PRIMARY KEY, id bigint); INSERT INTO {t} VALUES (1, 1), (2, 1), (3, 2); \
+         CREATE TABLE {child} (line bigint REFERENCES {t} ON DELETE CASCADE); INSERT INTO {child} VALUES (1)",
+    );
+    world.target(GROUPS);
+    load(world, "line,id\n2,1\n").failed(&["points at a row"]);
+    load(world, "line,id\n1,1\n4,1\n").changed([1, 0, 1]);
+    world.expect(&["1|1", "3|2", "4|1"]);
+    world.expect_query("SELECT * FROM {child}", &["1"]);
+}
+
+fn a_range_carries_deletions_over_the_newest_too(world: &World) {
+    source(world, &format!("{THREE_DAYS}, (4, NULL)"));
+    marked(world, "columns: at, lookback: 1 day", BY_RANGE);
+    world.run("run").changed([4, 0, 0]);
+    world.app("DELETE FROM src WHERE id IN (1, 3)");
+    world.run("run").changed([2, 0, 3]);
+    world.expect_ids("1 2 4");
+    world.app("DELETE FROM src");
+    world.run("run").changed([0, 0, 2]);
+    world.expect_ids("1");
+    world.run("replay t --start 2025-01-01 --end 2025-01-02").changed([0, 0, 1]);
+}
+
+fn a_row_that_moves_into_the_range_is_known_by_its_primary_key(world: &World) {
+    for (key, ids, notice) in [("PRIMARY KEY", "1 2", ""), ("", "1 1 2", "although their id came again: 1 row")] {
+        world.app(&format!("DROP TABLE IF EXISTS src; CREATE TABLE src (id bigint {key}, at bigint); INSERT INTO src VALUES (1, 1), (2, 50)"));
+        marked(world, "columns: at, lookback: 10", &format!("{BY_RANGE}, keys: id"));
+        world.run("run").changed([2, 0, 0]);
+        world.app("UPDATE src SET at = 60 WHERE id = 1");
+        world.run("run").succeeded().said(&[notice]);
+        world.expect_ids(ids);
+        world.run("drop t --yes").succeeded();
+    }
+}
+
+fn a_range_of_files_is_read_from_all_of_them(world: &World) {
+    world.models(&format!("t: {{source: {{watermark: {{columns: at, lookback: 10}}}}, target: {{{BY_RANGE}}}}}"));
+    load(world, "id,at\n1,1\n2,45\n3,50\n").changed([3, 0, 0]);
+    load(world, "id,at\n4,51\n").changed([3, 0, 2]);
+    world.run("run").skipped();
+    world.write("in/001.csv", "id,at\n");
+    world.run("run").changed([2, 0, 3]);
+    world.expect_ids("1 2 3");
+}
+
+fn the_latest_row_wins_in_a_load_and_over_loads(world: &World) {
+    for staging in ["auto", "{write_mode: upsert}", "{keep_after_apply: true}"] {
+        world.transform("latest_data_columns: [seq]", &format!("write_mode: upsert, keys: id, staging: {staging}"));
+        world.write("in/a.csv", "id,v,seq\n1,a,2\n1,b,1\n2,a,\n3,a,10\n");
+        world.run("run").changed([3, 0, 0]);
+        world.write("in/a.csv", "id,v,seq\n1,old,1\n1,none,\n2,new,0\n3,tie,10\n3,old,9\n");
+        world.run("run").changed([0, 2, 0]);
+        world.expect(&["1|a|2", "2|new|0", "3|tie|10"]);
+        world.run("drop t --yes").succeeded();
+    }
+}
+
+fn long_decimals_rank_by_every_digit(world: &World) {
+    world.transform("latest_data_columns: [seq]", "write_mode: upsert, keys: id");
+    load(world, "id,v,seq\n1,a,100000000000000000000002\n1,b,100000000000000000000001\n").changed([1, 0, 0]);
+    load(world, "id,v,seq\n1,c,99999999999999999999999\n").changed([0, 0, 0]);
+    world.expect_query("SELECT v FROM {t}", &["a"]);
+}
+
+fn a_partition_joins_the_key_only_when_asked(world: &World) {
+    for (joins, rows) in [(false, &["1|2025"][..]), (true, &["1|2024", "1|2025"])] {
+        world.target(&format!("write_mode: upsert, keys: id, keys_include_partitions: {joins}, partition_columns: [{{column: y, expression: year(at)}}]"));
+        for at in ["2024-01-01", "2025-01-01", "2025-02-02"] {
+            world.write("in/a.csv", format!("id,at\n1,{at}\n"));
+            world.run("run").succeeded();
+        }
+        world.expect_query("SELECT id, y FROM {t}", rows);
+        assert!(world.store.indexes("s", "t").contains(&"t_y_idx".to_owned()));
+        world.run("drop t --yes").succeeded();
+    }
+}
+
+fn options_that_do_not_go_together_are_refused(world: &World) {
+    for (target, part) in [
+        ("write_mode: merge_overwrite", "needs a key"),
+        (BY_RANGE, "one column and a look-back"),
+        ("replace_by_watermark: true", "only to `merge_overwrite`"),
+        ("write_mode: merge_overwrite, keys: id, staging: {write_mode: upsert}", "one row of each"),
+        ("write_mode: scd2, keys: id", "scd2_effective_column"),
+        ("scd2_track: all", "only to `scd2`"),
+        ("keys: id, keys_include_partitions: true", "a partition column"),
+    ] {
+        world.target(target);
+        world.run("check").refused(&[part]);
+    }
+    world.models(&format!("t: {{target: {{{GROUPS}}}}}, u: {{source: {{{FROM_APP}}}, target: {{name: t}}}}"));
+    world.run("check").refused(&["may only append or upsert"]);
+}

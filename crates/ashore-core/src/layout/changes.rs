@@ -1,0 +1,142 @@
+//! The columns that a load must make, add or widen for a table to take its rows.
+
+use std::collections::HashMap;
+
+use super::{Finder, StoredType, TableColumn};
+use crate::destination::Limits;
+use crate::model::{Column, Model, NewColumns, TypeChanges};
+use crate::names::{clean, fit, shown};
+use crate::source::{Shape, SourceColumn};
+use crate::system::{Purpose, VALID_FROM, VALID_TO};
+use crate::types::{ColumnType, TypeName};
+use crate::validate::key_columns;
+use crate::{Error, Result};
+
+/// By a table's column, a type that an attempt has shown it to need.
+pub type Forced = HashMap<String, ColumnType>;
+
+/// A column that is yet to be made.
+#[derive(Debug)]
+pub struct NewColumn {
+    pub name: String,
+    pub wanted: TypeName,
+    nullable: bool,
+    inferred: bool,
+    /// Whether it is only in staging.
+    pub is_carried: bool,
+}
+
+impl NewColumn {
+    pub fn stored_as(self, stored: StoredType) -> TableColumn {
+        TableColumn { nullable: self.nullable, inferred: self.inferred, ..TableColumn::new(self.name, stored) }
+    }
+}
+
+pub struct Changes<'a> {
+    pub model: &'a Model,
+    /// What the table has. Empty if the load makes it.
+    pub columns: &'a [TableColumn],
+    pub forced: &'a Forced,
+    pub limits: &'a Limits,
+}
+
+impl Changes<'_> {
+    /// The declared columns, or else the source's, that the table lacks and is to get. A new table gets all that
+    /// `whole` has, and another those of `shape`, with types that hold `whole`.
+    pub fn new_columns(&self, shape: &Shape, whole: &Shape) -> Result<Vec<NewColumn>> {
+        let (target, finder) = (&self.model.target, Finder::new(self.columns, &self.model.transform, self.limits));
+        let (is_new, mut new) = (self.columns.is_empty(), Vec::new());
+        let adds = is_new || target.new_columns == NewColumns::Add;
+        for declared in target.columns.iter().filter(|declared| adds && finder.meant(&declared.name).is_none()) {
+            new.push(self.declared(declared)?);
+        }
+        for source in &whole.columns {
+            let is_wanted = match (source.purpose, source.is_system(self.model)) {
+                (Purpose::Carried, _) => shape.column(&source.name).is_some(),
+                (_, true) => adds && new.iter().all(|declared| declared.name != source.name),
+                _ => {
+                    adds && target.columns.is_empty()
+                        && (is_new || shape.column(&source.name).is_some_and(|it| !it.only_earlier))
+                }
+            };
+            new.extend((is_wanted && finder.find(&source.spelling).is_none()).then(|| self.of_source(source)));
+        }
+        let count = self.columns.len() + new.iter().filter(|column| !column.is_carried).count();
+        if count > self.limits.columns {
+            let (product, limit) = (self.limits.product, self.limits.columns);
+            return Err(Error::destination(format!(
+                "the table would have {count} columns, and {product} allows {limit}"
+            )));
+        }
+        let transform = &self.model.transform;
+        let keys: Vec<_> = key_columns(target).iter().map(|key| self.fitted(transform.landed(key))).collect();
+        for column in &mut new {
+            let is_key =
+                keys.contains(&column.name) || (column.name == VALID_FROM && target.scd2_effective_column.is_some());
+            // The rows that a table has get NULL.
+            column.nullable = !is_new || (column.nullable && !is_key);
+        }
+        Ok(new)
+    }
+
+    /// A period's two ends have one type.
+    fn forced(&self, name: &str) -> Option<ColumnType> {
+        self.forced.get(if name == VALID_TO { VALID_FROM } else { name }).copied()
+    }
+
+    fn fitted(&self, name: &str) -> String {
+        fit(&clean(name, self.model.transform.column_names), "", self.limits.name_bytes)
+    }
+
+    fn declared(&self, declared: &Column) -> Result<NewColumn> {
+        Ok(NewColumn {
+            name: self.fitted(self.model.transform.landed(&declared.name)),
+            wanted: TypeName::parse(&declared.data_type)?,
+            nullable: declared.nullable && !declared.primary_key,
+            inferred: false,
+            is_carried: false,
+        })
+    }
+
+    fn of_source(&self, source: &SourceColumn) -> NewColumn {
+        let name = fit(&source.name, "", self.limits.name_bytes);
+        let wanted = match (&source.native, self.forced(&name)) {
+            (_, Some(forced)) => TypeName::Portable(source.ty.and_then(|own| forced.wider(own)).unwrap_or(forced)),
+            (Some(native), _) if native.product == self.limits.product => TypeName::Adopted(Box::new(native.clone())),
+            _ => TypeName::Portable(source.ty.unwrap_or(ColumnType::TEXT)),
+        };
+        NewColumn {
+            name,
+            wanted,
+            nullable: true,
+            inferred: !source.fixed,
+            is_carried: source.purpose == Purpose::Carried,
+        }
+    }
+
+    /// The inferred columns that the source has outgrown, each with the type that it needs.
+    pub fn outgrown(&self, shape: &Shape) -> Vec<(&TableColumn, ColumnType)> {
+        let finder = Finder::new(self.columns, &self.model.transform, self.limits);
+        let declared: Vec<_> = self.model.target.columns.iter().filter_map(|it| finder.meant(&it.name)).collect();
+        let outgrown = |source: &SourceColumn| {
+            let column = finder.find(&source.spelling).filter(|it| it.inferred && !declared.contains(it))?;
+            let ty = column.stored.ty;
+            // Text is inferred as one of a few wide types, which says nothing about a column of another.
+            let tells =
+                !source.untyped || matches!(ty, ColumnType::BigInt | ColumnType::ShortNumeric | ColumnType::Date);
+            let needs = source.ty.filter(|_| tells).into_iter().chain(self.forced(&column.name));
+            Some((column, needs.fold(ty, |ty, other| ty.wider(other).unwrap_or(ty)))).filter(|(_, wider)| *wider != ty)
+        };
+        shape.columns.iter().filter_map(outgrown).collect()
+    }
+
+    /// Fails if the model does not let this column get this type.
+    pub fn allow(&self, column: &TableColumn, wider: &StoredType) -> Result<()> {
+        if self.model.target.type_changes == TypeChanges::Widen {
+            return Ok(());
+        }
+        let (name, [old, new]) = (shown(&column.name), [&column.stored, wider].map(|it| it.native.to_lowercase()));
+        Err(Error::input(format!("the column {name} is {old}, the source needs {new}, and `type_changes` is `error`"))
+            .with_hint("alter the column, mend the source, or set `type_changes: widen`"))
+    }
+}

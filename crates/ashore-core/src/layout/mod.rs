@@ -1,0 +1,389 @@
+//! Matches a source's columns with a table's, and names the key, the window column and the indexes.
+
+mod changes;
+mod finder;
+
+use std::collections::HashMap;
+
+pub use changes::{Changes, Forced, NewColumn};
+pub use finder::Finder;
+
+use crate::destination::Limits;
+use crate::model::{Column, Index, Model, NewColumns, Scd2Track, WriteMode};
+use crate::names::{listed, shown};
+use crate::source::{Shape, SourceColumn, collision};
+use crate::system::{self, Purpose, VALID_FROM};
+use crate::types::{ColumnType, TypeName};
+use crate::validate::{key_columns, matches_keys, reloads_fully, replaces_windows, window_column};
+use crate::{Error, Result};
+
+/// A type as one destination stores it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StoredType {
+    pub ty: ColumnType,
+    /// Its name in DDL.
+    pub native: String,
+    /// The built-in type under `native`, which differs for a domain.
+    pub base: String,
+    /// The DDL that makes the type in the table's schema, if the database does not have it yet.
+    pub definition: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TableColumn {
+    pub name: String,
+    pub stored: StoredType,
+    /// Quoted, when it is not the type's own.
+    pub collation: Option<String>,
+    pub nullable: bool,
+    /// Whether the table has a value for it when a row has none: a default or an identity.
+    pub defaulted: bool,
+    /// Whether the table computes it, and takes no value for it.
+    pub generated: bool,
+    /// Whether a value can be inserted and never updated.
+    pub write_once: bool,
+    /// Whether ashore chose the type. Text must then be spelt as inference wants it: `007` is no integer.
+    pub inferred: bool,
+}
+
+impl TableColumn {
+    /// One that takes any value of its type, NULL too, and has no other trait.
+    pub fn new(name: String, stored: StoredType) -> Self {
+        let [defaulted, generated, write_once, inferred] = [false; 4];
+        Self { name, stored, collation: None, nullable: true, defaulted, generated, write_once, inferred }
+    }
+}
+
+/// A column that a load writes.
+#[derive(Debug, Clone)]
+pub struct Written {
+    /// The source's cleaned name for it.
+    pub source: String,
+    pub column: TableColumn,
+    /// Why a NULL in it is a bad row.
+    pub required: Option<&'static str>,
+    /// Whether text must be spelt as inference wants it.
+    pub strict: bool,
+    /// Whether the source has this very type, so that its values need no look.
+    pub verbatim: bool,
+    /// Whether the database that has both could copy every value unchanged.
+    pub copies: bool,
+    pub purpose: Purpose,
+}
+
+/// How one load's columns meet the table's. Names are the table's own.
+#[derive(Debug, Clone, Default)]
+pub struct Layout {
+    /// All columns of the table, as the load leaves them.
+    pub columns: Vec<TableColumn>,
+    /// Those of them that the load adds to a table that it finds.
+    pub added: Vec<String>,
+    /// Those that it widens, as they were.
+    pub widened: Vec<TableColumn>,
+    pub written: Vec<Written>,
+    /// Watermark columns that do not reach the table. They follow the written ones in each batch.
+    pub carried: Vec<Written>,
+    /// The columns that the write mode matches rows by.
+    pub keys: Vec<String>,
+    /// The columns that no two rows are equal in: the key, or under `scd2` the key of a version.
+    pub unique_key: Vec<String>,
+    /// The primary key, if one is declared.
+    pub primary_key: Vec<String>,
+    pub window_column: Option<String>,
+    /// The column that the load's window is a range of: the window column, or that of a replay's chunks.
+    pub scope_column: Option<String>,
+    pub watermark: Vec<String>,
+    /// A row never takes the place of one that is greater in these.
+    pub latest: Vec<String>,
+    /// The columns in which a row must differ to be a version. `None` if each row is one.
+    pub tracked: Option<Vec<String>>,
+    /// Every index that the table must have besides those two keys.
+    pub indexes: Vec<Index>,
+    pub notices: Vec<String>,
+}
+
+/// The declared columns, by the table's names for them.
+type Declared<'a> = HashMap<String, &'a Column>;
+
+impl Layout {
+    /// `columns` has those that the shape carries too.
+    pub fn new(
+        model: &Model,
+        scope_column: Option<&str>,
+        shape: &Shape,
+        columns: &[TableColumn],
+        fills_nulls: bool,
+        limits: &Limits,
+    ) -> Result<Self> {
+        let (target, finder) = (&model.target, Finder::new(columns, &model.transform, limits));
+        let declared: Declared<'_> = (target.columns.iter())
+            .filter(|declared| target.new_columns != NewColumns::Ignore || finder.meant(&declared.name).is_some())
+            .map(|declared| Ok((finder.name("declared column", &declared.name)?, declared)))
+            .collect::<Result<_>>()?;
+        let mut layout = Self::default();
+        layout.name_columns(model, scope_column, shape, &finder)?;
+        layout.name_indexes(model, &finder)?;
+
+        let mut taken: HashMap<String, &str> = HashMap::new();
+        for source in
+            shape.columns.iter().filter(|source| !source.only_earlier || finder.find(&source.spelling).is_some())
+        {
+            let is_listed = |found: &&TableColumn| {
+                target.columns.is_empty() || declared.contains_key(&found.name) || source.is_system(model)
+            };
+            let name = shown(&source.spelling);
+            let Some(column) = finder.find(&source.spelling).filter(is_listed) else {
+                if target.new_columns != NewColumns::Ignore || source.is_system(model) {
+                    return Err(unplaced(&source.spelling, columns, !target.columns.is_empty()));
+                }
+                layout.notices.push(format!("the column {name} is left out, since `new_columns` is `ignore`"));
+                continue;
+            };
+            if let Some(other) = taken.insert(finder.folded(&column.name), &source.spelling) {
+                return Err(collision(other, &source.spelling, &column.name));
+            }
+            if column.generated {
+                layout
+                    .notices
+                    .push(format!("the table computes {}, so the source's values are not used", shown(&column.name)));
+                continue;
+            }
+            let written = layout.write(source, column.clone(), &declared, fills_nulls, limits)?;
+            if source.purpose == Purpose::Carried { &mut layout.carried } else { &mut layout.written }.push(written);
+        }
+        let is_carried = |column: &&TableColumn| layout.carried.iter().any(|it| it.column.name == column.name);
+        layout.columns = columns.iter().filter(|column| !is_carried(column)).cloned().collect();
+        if let Some(Scd2Track::All) = target.scd2_track {
+            let is_tracked = |it: &&Written| {
+                it.purpose == Purpose::Data
+                    && !layout.keys.contains(&it.column.name)
+                    && !shape.effective.contains(&it.source)
+            };
+            layout.tracked = Some(layout.written.iter().filter(is_tracked).map(|it| it.column.name.clone()).collect());
+        }
+        layout.require_values(shape, &declared).map(|()| layout)
+    }
+
+    fn name_columns(&mut self, model: &Model, scope: Option<&str>, shape: &Shape, finder: &Finder<'_>) -> Result<()> {
+        let (target, transform) = (&model.target, &model.transform);
+        // A source without columns has no rows, so no transform has run to say what it would add or carry.
+        let names = |role: &str, names: &[String]| {
+            let known = names.iter().filter(|name| !shape.columns.is_empty() || finder.meant(name).is_some());
+            finder.names(role, known.map(String::as_str))
+        };
+        self.keys = finder.names("key", key_columns(target))?;
+        if target.keys_include_partitions {
+            let flagged = target.columns.iter().filter(|column| column.partition_on).map(|column| &*column.name);
+            for name in
+                finder.names("partition column", target.partition_columns.iter().map(|p| &*p.column).chain(flagged))?
+            {
+                self.keys.extend((!self.keys.contains(&name)).then_some(name));
+            }
+        }
+        // A query that takes the bounds need not give the column that it applies them to.
+        self.window_column = match window_column(model) {
+            Some(name) if finder.meant(name).is_none() && scope.is_none() => None,
+            name => name.map(|name| finder.name("window column", name)).transpose()?,
+        };
+        let mut is_scope_carried = false;
+        for (at, name) in model.watermark.iter().flat_map(|watermark| &watermark.columns).enumerate() {
+            let carried = shape.column(&system::carried(at)).map(|column| column.name.clone());
+            let is_absent = carried.is_some() || (shape.columns.is_empty() && finder.meant(name).is_none());
+            is_scope_carried |=
+                is_absent && scope.is_some_and(|scope| transform.is_same(transform.sourced(name), scope));
+            self.watermark.extend(names("watermark column", &[carried.unwrap_or_else(|| name.clone())])?);
+        }
+        self.scope_column =
+            scope.filter(|_| !is_scope_carried).map(|name| finder.name("window column", name)).transpose()?;
+        if matches_keys(target) {
+            self.latest = names("`latest_data_columns` column", &transform.latest_data_columns)?;
+        }
+        if let Some(Scd2Track::Columns(columns)) = &target.scd2_track {
+            self.tracked = Some(names("tracked column", columns)?);
+        }
+        Ok(())
+    }
+
+    fn name_indexes(&mut self, model: &Model, finder: &Finder<'_>) -> Result<()> {
+        let target = &model.target;
+        let is_scd2 = target.write_mode == WriteMode::Scd2;
+        let period = finder.names("column", is_scd2.then_some(VALID_FROM))?;
+        // What is declared unique is so for each version, and in each partition that is part of the key.
+        let (own_key, key) = (finder.names("key", key_columns(target))?, self.keys.clone());
+        let unique = |columns: Vec<String>| {
+            let mut columns =
+                if same_set(&columns, &own_key) && !same_set(&columns, &key) { key.clone() } else { columns };
+            columns.extend(
+                period
+                    .iter()
+                    .filter(|name| !columns.is_empty() && !columns.contains(name))
+                    .cloned()
+                    .collect::<Vec<_>>(),
+            );
+            columns
+        };
+        let flagged = |flag: fn(&Column) -> bool| {
+            finder
+                .names("column", target.columns.iter().filter(|column| flag(column)).map(|column| &*column.name))
+                .map(unique)
+        };
+        self.primary_key = flagged(|column| column.primary_key)?;
+        let has_groups = target.write_mode == WriteMode::MergeOverwrite;
+        self.unique_key = if has_groups { Vec::new() } else { unique(key.clone()) };
+
+        let mut wanted = vec![(flagged(|column| column.unique)?, true)];
+        for index in &target.indexes {
+            wanted.push((finder.names("index column", index.columns.iter().map(String::as_str))?, index.unique));
+        }
+        let is_indexed =
+            self.primary_key.starts_with(&key) || wanted.iter().any(|(columns, _)| columns.starts_with(&key));
+        wanted.extend((has_groups && !is_indexed).then(|| (key.clone(), false)));
+        wanted.push((self.window_column.iter().cloned().collect(), false));
+        wanted.push((finder.names("partition column", target.partition_columns.iter().map(|p| &*p.column))?, false));
+        for (columns, unique) in wanted {
+            let is_key = unique && (same_set(&columns, &self.unique_key) || same_set(&columns, &self.primary_key));
+            let index = Index { columns, unique };
+            if !index.columns.is_empty() && !is_key && !self.indexes.contains(&index) {
+                self.indexes.push(index);
+            }
+        }
+        Ok(())
+    }
+
+    fn write(
+        &self,
+        source: &SourceColumn,
+        mut column: TableColumn,
+        declared: &Declared<'_>,
+        fills_nulls: bool,
+        limits: &Limits,
+    ) -> Result<Written> {
+        if column.stored.ty == ColumnType::Any {
+            (column.stored.ty, column.inferred) = (source.ty.unwrap_or(ColumnType::TEXT), true);
+        }
+        // SQLite stores every integer in 64 bits, but a declared range holds on every destination.
+        if let Some(declared) = declared.get(&column.name)
+            && let TypeName::Portable(ty) = TypeName::parse(&declared.data_type)?
+            && ty.is_integer()
+            && column.stored.native.eq_ignore_ascii_case(&ty.to_string())
+        {
+            column.stored.ty = ty;
+        }
+        let required = if self.keys.contains(&column.name) {
+            Some("it is part of the key")
+        } else if self.unique_key.contains(&column.name) {
+            Some("`scd2_effective_column` must give each row a time")
+        } else {
+            let declared_required = declared.get(&column.name).is_some_and(|declared| !declared.nullable);
+            (declared_required || !(column.nullable || fills_nulls)).then_some("the column is NOT NULL")
+        };
+        let native = source.native.as_ref().filter(|native| native.product == limits.product);
+        Ok(Written {
+            source: source.name.clone(),
+            required,
+            strict: column.inferred && !source.declared,
+            verbatim: native.is_some_and(|native| native.verbatim && native.stored.base == column.stored.base),
+            copies: native.is_some_and(|native| copies(&native.stored, &column.stored)),
+            purpose: source.purpose,
+            column,
+        })
+    }
+
+    fn require_values(&self, shape: &Shape, declared: &Declared<'_>) -> Result<()> {
+        let needed = self.keys.iter().chain(&self.scope_column).chain(&self.watermark).chain(&self.latest);
+
+        let tracked = self.tracked.iter().flatten();
+        let strict = declared.iter().filter(|(_, declared)| !declared.nullable).map(|(name, _)| name);
+        let strict =
+            strict.filter(|name| self.column(name).is_some_and(|column| !column.defaulted && !column.generated));
+        match needed.chain(tracked).chain(strict).find(|name| self.sent().all(|it| it.column.name != **name)) {
+            Some(name) if !shape.columns.is_empty() => {
+                Err(Error::input(format!("the source has no values for the column {}, which needs them", shown(name)))
+                    .with_hint(format!("it has {}", listed(shape.columns.iter().map(|column| &column.spelling)))))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The columns of each batch.
+    pub fn sent(&self) -> impl Iterator<Item = &Written> {
+        self.written.iter().chain(&self.carried)
+    }
+
+    /// Whether the load changes the columns of a table that it finds.
+    pub fn alters(&self) -> bool {
+        !self.added.is_empty() || !self.widened.is_empty()
+    }
+
+    /// A load writes NULL for a column that only some of its files have. Alone, such a file would have left the old
+    /// value or given the default, and a table must not depend on which files happened to arrive together.
+    pub fn refuse_uneven_files(&self, shape: &Shape, model: &Model, has_table: bool) -> Result<()> {
+        let replaces = replaces_windows(&model.target) || reloads_fully(&model.target);
+        let upserts = model.target.write_mode == WriteMode::UpsertNoDelete;
+        for source in shape.columns.iter().filter(|source| source.lacking_in.is_some()) {
+            let file = match self.written.iter().find(|written| written.source == source.name) {
+                // The table's rows have no value in a new column to lose.
+                Some(written) if upserts && self.added.contains(&written.column.name) => &source.dropped_in,
+                Some(written) if written.column.defaulted || (upserts && has_table && !replaces) => &source.lacking_in,
+                // With no old rows, only a row of an earlier file can be overwritten.
+                Some(_) if upserts => &source.dropped_in,
+                _ => continue,
+            };
+            if let Some(file) = file {
+                let name = shown(&source.spelling);
+                let error = Error::input(format!(
+                    "{file} lacks the column {name}, which another file has, and would set it to NULL"
+                ));
+                return Err(error.with_hint(match replaces {
+                    true => "give the files the same columns",
+                    false => {
+                        "set `files_per_load` (--files-per-load) to 1, so that each file writes only its own columns"
+                    }
+                }));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn column(&self, name: &str) -> Option<&TableColumn> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// Where this column is among the written ones.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.written.iter().position(|written| written.column.name == name)
+    }
+}
+
+/// Whether the second type holds every value of the first as it is.
+fn copies(from: &StoredType, to: &StoredType) -> bool {
+    use ColumnType::*;
+    match (from.ty, to.ty) {
+        (a, b) if a == b && from.base == to.base => true,
+        (SmallInt | Integer | BigInt | Decimal { .. }, Numeric) => to.base == "numeric",
+        (SmallInt, Integer | BigInt) | (Integer, BigInt) => true,
+        (Text(_), Text(None)) => from.base.starts_with("character varying") && to.base == "text",
+        _ => false,
+    }
+}
+
+pub fn same_set(a: &[String], b: &[String]) -> bool {
+    a.len() == b.len() && a.iter().all(|name| b.contains(name))
+}
+
+fn unplaced(name: &str, columns: &[TableColumn], declared: bool) -> Error {
+    let (lacking, hint) = match declared {
+        true => (
+            "`columns` does not list",
+            "declare it, list it in `drop_columns`, or set `new_columns: ignore`".to_owned(),
+        ),
+        false => {
+            let names = listed(columns.iter().map(|column| &column.name));
+            (
+                "the table lacks",
+                format!("add it to the table, or set `new_columns` to `add` or `ignore`; the table has {names}"),
+            )
+        }
+    };
+    Error::input(format!("the source has the column {}, which {lacking}", shown(name))).with_hint(hint)
+}

@@ -1,0 +1,114 @@
+//! The steps between source and target.
+
+use super::ColumnNames;
+use crate::names::clean;
+
+/// The steps between source and target, in the order that they are taken.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Transform {
+    /// Adds `__file_name`, `__file_path` and `__file_modification_time`.
+    pub file_columns: bool,
+    /// Gives columns other types.
+    pub schema_hints: Vec<SchemaHint>,
+    /// The IANA name of the time zone that zoneless timestamps are in. They become instants.
+    pub convert_timestamp_ntz: Option<String>,
+    /// Keeps one of a load's rows that are equal in these columns.
+    pub deduplicate_columns: Vec<String>,
+    /// Keeps all that tie for newest, and not only the last of them.
+    pub deduplicate_by_rank: bool,
+    /// Of several rows for one key, the greatest in these columns wins. The default is the watermark's columns.
+    pub latest_data_columns: Vec<String>,
+    /// Adds or replaces columns.
+    pub additional_columns: Vec<AdditionalColumn>,
+    /// Keeps the rows for which this SQL condition is true.
+    pub filter: Option<String>,
+    /// Adds `__created_at`, `__updated_at`, `__updated_by` and `__dataflow_run_id`.
+    pub audit_columns: bool,
+    /// The value of `__updated_by`. The default is `ashore`.
+    pub audit_author: Option<String>,
+    /// The columns to keep, in order. When empty, all.
+    pub select_columns: Vec<String>,
+    /// The columns to leave out.
+    pub drop_columns: Vec<String>,
+    /// Old names with their new ones.
+    pub rename_columns: Vec<(String, String)>,
+    /// How columns are named.
+    pub column_names: ColumnNames,
+}
+
+impl Default for Transform {
+    fn default() -> Self {
+        Self {
+            file_columns: false,
+            schema_hints: Vec::new(),
+            convert_timestamp_ntz: None,
+            deduplicate_columns: Vec::new(),
+            deduplicate_by_rank: false,
+            latest_data_columns: Vec::new(),
+            additional_columns: Vec::new(),
+            filter: None,
+            audit_columns: false,
+            audit_author: None,
+            select_columns: Vec::new(),
+            drop_columns: Vec::new(),
+            rename_columns: Vec::new(),
+            column_names: ColumnNames::Lower,
+        }
+    }
+}
+
+#[doc(hidden)]
+impl Transform {
+    /// Whether these are two spellings of one name.
+    pub fn is_same(&self, a: &str, b: &str) -> bool {
+        clean(a, self.column_names) == clean(b, self.column_names)
+    }
+
+    /// The name after `rename_columns` of the column that has this name before or after it.
+    pub fn landed<'a>(&'a self, name: &'a str) -> &'a str {
+        let is_new = self.rename_columns.iter().any(|(_, new)| self.is_same(new, name));
+        self.rename_columns.iter().find(|(old, _)| !is_new && self.is_same(old, name)).map_or(name, |(_, new)| new)
+    }
+
+    /// Its name before that step.
+    pub fn sourced<'a>(&'a self, name: &'a str) -> &'a str {
+        self.rename_columns.iter().find(|(_, new)| self.is_same(new, name)).map_or(name, |(old, _)| old)
+    }
+}
+
+/// A column's type, where the source's own or the inferred one will not do.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SchemaHint {
+    /// The column.
+    pub column: String,
+    /// A portable type such as `decimal(12,2)`.
+    pub data_type: String,
+    /// How its dates or times are written, such as `%d/%m/%Y` or `dd/MM/yyyy`.
+    pub format: Option<String>,
+}
+
+impl SchemaHint {
+    /// This type for this column.
+    pub fn new(column: impl Into<String>, data_type: impl Into<String>) -> Self {
+        Self { column: column.into(), data_type: data_type.into(), format: None }
+    }
+}
+
+/// A column that is computed from others.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AdditionalColumn {
+    /// Its name. If a column has that name, it takes that one's place.
+    pub column: String,
+    /// Its value, in SQL.
+    pub expression: String,
+}
+
+impl AdditionalColumn {
+    /// A column with this value.
+    pub fn new(column: impl Into<String>, expression: impl Into<String>) -> Self {
+        Self { column: column.into(), expression: expression.into() }
+    }
+}

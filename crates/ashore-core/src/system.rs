@@ -1,0 +1,51 @@
+//! The columns that ashore adds to a table.
+
+pub const FILE_NAME: &str = "__file_name";
+pub const FILE_PATH: &str = "__file_path";
+pub const FILE_MODIFIED: &str = "__file_modification_time";
+pub const VALID_FROM: &str = "__valid_from";
+pub const VALID_TO: &str = "__valid_to";
+pub const IS_CURRENT: &str = "__is_current";
+pub const CREATED_AT: &str = "__created_at";
+pub const UPDATED_AT: &str = "__updated_at";
+pub const UPDATED_BY: &str = "__updated_by";
+pub const RUN_ID: &str = "__dataflow_run_id";
+
+pub const FILE: [&str; 3] = [FILE_NAME, FILE_PATH, FILE_MODIFIED];
+pub const SCD2: [&str; 3] = [VALID_FROM, VALID_TO, IS_CURRENT];
+pub const AUDIT: [&str; 4] = [CREATED_AT, UPDATED_AT, UPDATED_BY, RUN_ID];
+
+/// Those that this model's table gets.
+pub fn columns(model: &crate::model::Model) -> Vec<&'static str> {
+    let (transform, is_scd2) = (&model.transform, model.target.write_mode == crate::model::WriteMode::Scd2);
+    let groups = [(transform.file_columns, &FILE[..]), (is_scd2, &SCD2), (transform.audit_columns, &AUDIT)];
+    groups.into_iter().filter(|(is_on, _)| *is_on).flat_map(|(_, names)| names).copied().collect()
+}
+
+/// The name in staging of the watermark column at this position, if that does not reach the table.
+pub fn carried(position: usize) -> String {
+    format!("__ashore_watermark_{position}")
+}
+
+/// What a column is to a merge.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Purpose {
+    #[default]
+    Data,
+    /// Data that can differ when one row is read twice, as the clock does.
+    Volatile,
+    /// It is written with a change, and never is one.
+    Stamp,
+    /// It keeps the value that it got when its row was inserted.
+    Created,
+    /// It says when a version holds.
+    Period,
+    /// It ranks staged rows, and is not in the table.
+    Carried,
+}
+
+impl Purpose {
+    pub fn is_data(self) -> bool {
+        matches!(self, Self::Data | Self::Volatile)
+    }
+}

@@ -1,0 +1,62 @@
+//! Adds columns to the table, and widens them.
+
+use ashore_core::layout::TableColumn;
+use ashore_core::names::shown;
+use ashore_core::validate::reloads_fully;
+use ashore_core::{Error, Result};
+
+use super::{Context, Role, Step, plain};
+use crate::route::Landing;
+
+pub fn steps(cx: &Context<'_>, notices: &mut Vec<String>) -> Result<Vec<Step>> {
+    let (layout, mut steps) = (&cx.load.layout, Vec::new());
+    let native = |column: &TableColumn| column.stored.native.to_lowercase();
+    for (old, new) in layout.widened.iter().filter_map(|old| Some((old, layout.column(&old.name)?))) {
+        steps.extend(widen(cx, old, new)?);
+        notices.push(format!("the column {} is widened from {} to {}", shown(&old.name), native(old), native(new)));
+    }
+    for column in layout.added.iter().filter_map(|name| layout.column(name)) {
+        let (table, name) = (cx.dialect.table(&cx.filled), cx.dialect.quote(&column.name));
+        steps.extend(keep_rows_findable(cx, &column.name));
+        steps.extend(plain([format!("ALTER TABLE {table} ADD COLUMN {name} {}", column.stored.native)]));
+        notices.push(format!("the table gets the column {} ({})", shown(&column.name), native(column)));
+    }
+    Ok(steps)
+}
+
+fn widen(cx: &Context<'_>, old: &TableColumn, new: &TableColumn) -> Result<Vec<Step>> {
+    let (widening, name) = (cx.dialect.widen(&cx.filled, old, &new.stored), shown(&old.name));
+    let refuse = |why: &str| {
+        Error::destination(format!("cannot widen the column {name} to {}: {why}", new.stored.native.to_lowercase()))
+            .with_hint("alter it yourself, or reload with `recreate_table` (--recreate)")
+    };
+    // The copy that a swap fills is empty.
+    let rewrite = widening.rewrite.filter(|_| cx.landing != Landing::Swap);
+    let is_tied = cx.facts.table.as_ref().is_some_and(|table| {
+        table.has_triggers || table.children.iter().any(|key| key.parent_columns.contains(&old.name))
+    });
+    if rewrite.is_some() && is_tied {
+        return Err(refuse(
+            "its values must be written again, which a trigger or a foreign key would take for a change",
+        ));
+    }
+    let guard = Role::Refuses(refuse("its definition is not the one that ashore wrote")).of(widening.has_changed);
+    Ok(plain(widening.lock).chain([guard]).chain(plain(widening.alter)).chain(plain(rewrite)).collect())
+}
+
+/// A table's rows get NULL in a new column. If the load finds rows by that column, it would never find these.
+fn keep_rows_findable(cx: &Context<'_>, name: &String) -> Option<Step> {
+    let (load, layout) = (cx.load, &cx.load.layout);
+    let by_watermark = load.target.replace_by_watermark || load.overlap.is_some();
+    let finds = layout.keys.contains(name)
+        || layout.unique_key.contains(name)
+        || (load.replaced().is_some() && layout.scope_column.as_ref() == Some(name))
+        || (by_watermark && layout.watermark.contains(name));
+    let error = Error::destination(format!(
+        "the load finds rows by {}, and the table has rows without that column",
+        shown(name)
+    ))
+    .with_hint("add the column and fill it, or run once with `truncate_table` (--truncate)");
+    (finds && !reloads_fully(&load.target))
+        .then(|| Role::Refuses(error).of(format!("SELECT 1 FROM {} LIMIT 1", cx.dialect.table(&cx.target))))
+}

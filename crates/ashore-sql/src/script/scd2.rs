@@ -1,0 +1,247 @@
+//! `scd2`: cuts staged versions into the table's history. `t` is the table, and `s` is staging, which has one row for
+//! each key and effective time.
+//!
+//! Old versions are ended before new ones are inserted, so a unique index over the current rows is never broken.
+
+use ashore_core::layout::TableColumn;
+use ashore_core::model::Scd2Missing;
+use ashore_core::names::listed;
+use ashore_core::system::{IS_CURRENT, UPDATED_AT, UPDATED_BY, VALID_FROM, VALID_TO};
+use ashore_core::watermark::Scalar;
+use ashore_core::window::Axis;
+use ashore_core::{Error, Result};
+
+use super::merge::{Merge, comparable};
+use super::{Context, Role, Step};
+use crate::statement::{Binder, Statement, joined};
+
+pub struct History<'a> {
+    cx: &'a Context<'a>,
+    merge: &'a Merge<'a>,
+    /// Whether the table's versions stay, and so take part.
+    continues: bool,
+    from: &'a TableColumn,
+    to: &'a TableColumn,
+    /// Quoted.
+    current: String,
+}
+
+impl<'a> History<'a> {
+    pub fn new(cx: &'a Context<'a>, merge: &'a Merge<'a>, continues: bool) -> Result<Self> {
+        let column = |name: &str| {
+            let found = cx.load.layout.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
+            found.ok_or_else(|| Error::destination(format!("the table lacks the column {name}, which `scd2` needs")))
+        };
+        let current = cx.dialect.quote(&column(IS_CURRENT)?.name);
+        let (from, to) = (column(VALID_FROM)?, column(VALID_TO)?);
+        if from.stored.ty != to.stored.ty {
+            let message = format!(
+                "{VALID_FROM} is {} and {VALID_TO} is {}, so periods would not meet",
+                from.stored.ty, to.stored.ty
+            );
+            return Err(Error::destination(message).with_hint("give the two one type"));
+        }
+        Ok(Self { cx, merge, continues, from, to, current })
+    }
+
+    /// Leaves in staging the versions to insert, with their periods, and makes room for them in the table.
+    pub fn steps(&self) -> Vec<Step> {
+        let (cx, merge, mut steps) = (self.cx, self.merge, Vec::new());
+        let (table, staging, has_columns) = (&merge.table, &merge.source, !cx.load.layout.written.is_empty());
+        if self.continues {
+            steps.extend(comparable(cx, [self.to]));
+        }
+        if self.continues && cx.load.target.scd2_missing == Scd2Missing::Close {
+            steps.push(self.close_absent(has_columns));
+            steps.extend(has_columns.then(|| self.reopen_present()));
+        }
+        if !has_columns {
+            return steps;
+        }
+        if let Some(tracked) = &cx.load.layout.tracked {
+            let tracked = cx.sent(tracked);
+            steps.extend(self.continues.then(|| self.refuse_late(&tracked)));
+            steps.push(self.drop_unchanged(&tracked));
+        }
+        let (from, to, current) = (self.quote(self.from), self.quote(self.to), &self.current);
+        let (keys, version) = (cx.list(&cx.load.layout.keys), cx.list(&cx.load.layout.unique_key));
+        let mut starts = format!("SELECT {version} FROM {staging}");
+        if self.continues {
+            steps.extend(merge.update());
+            steps.push(Role::Plain.of(format!(
+                "DELETE FROM {staging} AS s WHERE EXISTS (SELECT 1 FROM {table} AS t WHERE {})",
+                self.same_version()
+            )));
+            starts +=
+                &format!(" UNION ALL SELECT {version} FROM {table} WHERE ({keys}) IN (SELECT {keys} FROM {staging})");
+        }
+        let order = cx.dialect.ordered(from.clone(), self.from);
+        let periods = format!(
+            "(SELECT {version}, lead({from}) OVER (PARTITION BY {keys} ORDER BY {order}) AS {to} FROM ({starts}) AS u)"
+        );
+        if self.continues {
+            steps.push(Role::Updates.of(Statement::build(cx.dialect, |bind| {
+                format!(
+                    "UPDATE{} {table} AS t SET {to} = s.{to}, {current} = FALSE{} FROM {periods} AS s \
+                     WHERE {} AND s.{to} IS NOT NULL AND (t.{to} IS NULL OR {} > {})",
+                    merge.strict(),
+                    self.touch(bind),
+                    self.same_version(),
+                    self.end("t"),
+                    self.end("s")
+                )
+            })));
+        }
+        steps.push(Role::Plain.of(format!(
+            "UPDATE {staging} AS s SET {to} = t.{to}, {current} = FALSE FROM {periods} AS t WHERE {} AND t.{to} IS NOT NULL",
+            self.same_version()
+        )));
+        steps
+    }
+
+    fn quote(&self, column: &TableColumn) -> String {
+        self.cx.dialect.quote(&column.name)
+    }
+
+    fn start(&self, alias: &str) -> String {
+        self.cx.dialect.ordered(format!("{alias}.{}", self.quote(self.from)), self.from)
+    }
+
+    fn end(&self, alias: &str) -> String {
+        self.cx.dialect.ordered(format!("{alias}.{}", self.quote(self.to)), self.to)
+    }
+
+    fn same_key(&self, a: &str, b: &str) -> String {
+        joined(&self.cx.load.layout.keys, " AND ", |key| format!("{a}.{0} = {b}.{0}", self.cx.dialect.quote(key)))
+    }
+
+    fn same_version(&self) -> String {
+        self.merge.equal("t", &self.cx.load.layout.unique_key)
+    }
+
+    /// What else is set in a version whose period changes. It keeps the id of the load that brought it.
+    fn touch(&self, bind: &mut Binder<'_>) -> String {
+        let (load, Some(author)) = (self.cx.load, &self.cx.load.author) else { return String::new() };
+        let column = |name: &str| load.layout.column(name).filter(|column| !column.generated);
+        let updated_at = column(UPDATED_AT).map(|it| (it, self.clock(it).unwrap_or_else(|| Axis::Time.text(load.now))));
+        let values = updated_at.into_iter().chain(column(UPDATED_BY).map(|it| (it, author.clone())));
+        joined(values, "", |(column, text)| {
+            format!(", {} = {}", self.quote(column), bind.typed(&text, column.stored.ty))
+        })
+    }
+
+    fn clock(&self, column: &TableColumn) -> Option<String> {
+        let ty = Some(column.stored.ty).filter(|ty| ty.is_moment())?;
+        Scalar::parse(&Axis::Time.text(self.cx.load.now), ty).ok().map(|now| now.text)
+    }
+
+    /// A key that the snapshot lacks ends at the snapshot's time, if all rows have one, and else at the run's. No
+    /// period ends before it starts.
+    fn close_absent(&self, has_columns: bool) -> Step {
+        let (cx, table, staging) = (self.cx, &self.merge.table, &self.merge.source);
+        let (from, to, start) = (self.quote(self.from), self.quote(self.to), self.start("t"));
+        Role::Updates.of(Statement::build(cx.dialect, |bind| {
+            let mut ends = Vec::new();
+            if has_columns {
+                let is_shared = if self.to.stored.ty.is_moment() {
+                    format!(" HAVING min(s.{from}) = max(s.{from})")
+                } else {
+                    String::new()
+                };
+                ends.push(format!("(SELECT max({}) FROM {staging} AS s{is_shared})", self.start("s")));
+            }
+            let mut end = joined(&ends, "", |end| {
+                format!("WHEN {} > {start} THEN {end} ", cx.dialect.ordered(end.clone(), self.from))
+            });
+            if let Some(now) = self.clock(self.to) {
+                let [first, second] = [(); 2].map(|()| bind.typed(&now, self.to.stored.ty));
+                end += &format!("WHEN {first} > {start} THEN {second} ");
+            }
+            let end = if end.is_empty() { format!("t.{from}") } else { format!("CASE {end}ELSE t.{from} END") };
+            let absent = match has_columns {
+                true => format!(" AND NOT EXISTS (SELECT 1 FROM {staging} AS s WHERE {})", self.same_key("t", "s")),
+                false => String::new(),
+            };
+            let (strict, current, touch) = (self.merge.strict(), &self.current, self.touch(bind));
+            format!(
+                "UPDATE{strict} {table} AS t SET {to} = {end}, {current} = FALSE{touch} WHERE t.{to} IS NULL{absent}"
+            )
+        }))
+    }
+
+    /// A closed key that is back with no time after its closing has no later version to start, so its last goes on.
+    fn reopen_present(&self) -> Step {
+        let (table, staging, to, current) = (&self.merge.table, &self.merge.source, self.quote(self.to), &self.current);
+        let (staged, [start, end, own]) = (self.same_key("t", "s"), [self.start("t"), self.end("t"), self.start("s")]);
+        Role::Updates.of(Statement::build(self.cx.dialect, |bind| {
+            format!(
+                "UPDATE{} {table} AS t SET {to} = NULL, {current} = TRUE{} WHERE t.{to} IS NOT NULL \
+                 AND EXISTS (SELECT 1 FROM {staging} AS s WHERE {staged}) \
+                 AND NOT EXISTS (SELECT 1 FROM {staging} AS s WHERE {staged} AND {own} >= {end} AND {own} > {start}) \
+                 AND NOT EXISTS (SELECT 1 FROM {table} AS l WHERE {} AND {} > {start})",
+                self.merge.strict(),
+                self.touch(bind),
+                self.same_key("l", "t"),
+                self.start("l")
+            )
+        }))
+    }
+
+    fn values(&self, alias: &str, tracked: &[&TableColumn]) -> String {
+        if tracked.is_empty() { "''".to_owned() } else { self.cx.dialect.row_text(alias, tracked) }
+    }
+
+    /// Rows that made no version are not kept, so there is no telling where a late one that differs would end.
+    fn refuse_late(&self, tracked: &[&TableColumn]) -> Step {
+        let (table, staging, keys) = (&self.merge.table, &self.merge.source, &self.cx.load.layout.keys);
+        let (same_key, [start, end, own]) =
+            (self.same_key("t", "s"), [self.start("t"), self.end("t"), self.start("s")]);
+        let message = format!(
+            "a row is older than the current version of its key, and differs from the one in force then; its {} and effective time",
+            listed(keys)
+        );
+        let error = Error::bad_row(message)
+            .with_hint("under `scd2_track`, rows must come in time order; without it, they need not");
+        Role::Guard(error).of(format!(
+            "SELECT {} FROM {staging} AS s WHERE EXISTS (SELECT 1 FROM {table} AS t WHERE {same_key} AND {start} > {own}) \
+             AND NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {same_key} AND {start} <= {own} \
+             AND ({end} > {own} OR {start} = {own}) AND {} = {}) LIMIT 1",
+            self.cx.as_text("s", &self.cx.load.layout.unique_key),
+            self.values("t", tracked),
+            self.values("s", tracked)
+        ))
+    }
+
+    /// Removes the rows that equal the one before them, unless they correct a version or the key was closed between.
+    fn drop_unchanged(&self, tracked: &[&TableColumn]) -> Step {
+        let (cx, table, staging) = (self.cx, &self.merge.table, &self.merge.source);
+        let (keys, version) = (cx.list(&cx.load.layout.keys), cx.list(&cx.load.layout.unique_key));
+        let (place, from) = (cx.dialect.quote(&cx.ordinal().name), self.quote(self.from));
+        let mut rows =
+            format!("SELECT {version}, {place}, {} AS __ashore_x FROM {staging} AS s", self.values("s", tracked));
+        let mut is_apart = String::new();
+        if self.continues {
+            rows += &format!(
+                " UNION ALL SELECT {version}, 0, {} FROM {table} AS t WHERE ({keys}) IN (SELECT {keys} FROM {staging}) \
+                 AND NOT EXISTS (SELECT 1 FROM {staging} AS s WHERE {})",
+                self.values("t", tracked),
+                self.same_version()
+            );
+            let (before, [start, end, own]) = (
+                cx.dialect.ordered("s.__ashore_since".to_owned(), self.from),
+                [self.start("t"), self.end("t"), self.start("s")],
+            );
+            is_apart = format!(
+                " AND NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {} AND ({start} = {own} \
+                 OR ({end} <= {own} AND ({end} > {before} OR {start} = {before}))))",
+                self.same_key("t", "s")
+            );
+        }
+        let order = cx.dialect.ordered(from.clone(), self.from);
+        Role::Plain.of(format!(
+            "DELETE FROM {staging} WHERE {place} IN (SELECT {place} FROM (SELECT u.*, lag(__ashore_x) OVER w AS __ashore_before, \
+             lag({from}) OVER w AS __ashore_since FROM ({rows}) AS u WINDOW w AS (PARTITION BY {keys} ORDER BY {order})) AS s \
+             WHERE {place} > 0 AND __ashore_x = __ashore_before{is_apart})"
+        ))
+    }
+}

@@ -1,0 +1,204 @@
+//! Keeps one row of each key, in source order and in bounded memory.
+//!
+//! The batches are set aside, while each row's key, rank and number are sorted. The first of each key wins. The
+//! winners' numbers are sorted in turn, and pick their rows as the batches are read again.
+
+mod keys;
+mod sorter;
+
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Seek};
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt64Type;
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array};
+use arrow_ipc::reader::StreamReader;
+use arrow_ipc::writer::StreamWriter;
+use arrow_schema::Schema;
+use ashore_core::source::{Batch, Origin};
+use ashore_core::{Error, Result};
+pub use keys::RowKeys;
+use sorter::{Sorted, Sorter};
+
+use crate::convert::bare;
+
+pub fn no_room(error: impl std::fmt::Display) -> Error {
+    Error::input(format!("cannot keep the source's rows in a temporary file: {error}"))
+        .with_hint("point TMPDIR at a folder with room for them")
+}
+
+pub struct Deduplicator {
+    limit: usize,
+    keeps_ties: bool,
+    sorter: Sorter,
+    rows: u64,
+    /// The first batches, and their size.
+    held: (VecDeque<Batch>, usize),
+    /// The rest, and their number.
+    spilled: Option<(BufWriter<File>, usize)>,
+}
+
+impl Deduplicator {
+    /// It takes about half of `limit` at most, since reading and writing need memory too.
+    pub fn new(limit: usize, keeps_ties: bool) -> Self {
+        Self { limit, keeps_ties, sorter: Sorter::new(limit / 4), rows: 0, held: Default::default(), spilled: None }
+    }
+
+    pub fn push(&mut self, batch: Batch, keys: &RowKeys) -> Result<()> {
+        let mut start = 0;
+        for &(key_end, end) in &keys.ends {
+            // The hash brings equal keys together, and decides most comparisons. Of equal ranks, the last row is first.
+            let (hash, length) = (xxhash_rust::xxh3::xxh3_64(&keys.bytes[start..key_end]), (key_end - start) as u32);
+            self.sorter
+                .push(hash, &[&keys.bytes[start..end], &(!self.rows).to_be_bytes(), &length.to_le_bytes()])
+                .map_err(no_room)?;
+            (start, self.rows) = (end, self.rows + 1);
+        }
+        self.held.1 += batch.records.get_array_memory_size() + batch.records.num_rows() * 8 + 1024;
+        if self.held.1 <= self.limit / 8 {
+            self.held.0.push_back(batch);
+            return Ok(());
+        }
+        let (file, count) = match &mut self.spilled {
+            Some(spilled) => spilled,
+            none => none.insert((BufWriter::new(tempfile::tempfile().map_err(no_room)?), 0)),
+        };
+        *count += 1;
+        write(&batch, file).map_err(no_room)
+    }
+
+    /// The rows that won.
+    pub fn finish(self) -> Result<impl Iterator<Item = Result<Batch>> + Send> {
+        let winners = winners(self.sorter, Sorter::new(self.limit / 8), self.keeps_ties);
+        let (mut winners, mut spilled) = (winners.map_err(no_room)?, None);
+        if let Some((file, count)) = self.spilled {
+            let mut file = file.into_inner().map_err(no_room)?;
+            file.rewind().map_err(no_room)?;
+            let mut file = BufReader::new(file);
+            spilled = Some((0..count).map(move |_| read(&mut file).map_err(no_room)));
+        }
+        let mut next = move || winners.next(&mut Vec::new()).map_err(no_room);
+        let (mut winner, mut first) = (next()?, 0);
+        Ok(self.held.0.into_iter().map(Ok).chain(spilled.into_iter().flatten()).map(move |batch| {
+            let batch = batch?;
+            let mut kept = vec![false; batch.records.num_rows()];
+            while let Some(row) = winner.and_then(|number| kept.get_mut((number - first) as usize)) {
+                (*row, winner) = (true, next()?);
+            }
+            first += kept.len() as u64;
+            batch.only(&BooleanArray::from(kept))
+        }))
+    }
+}
+
+fn winners(rows: Sorter, mut winners: Sorter, keeps_ties: bool) -> io::Result<Sorted> {
+    let (mut rows, mut record, mut best) = (rows.sorted()?, Vec::new(), Vec::new());
+    while rows.next(&mut record)?.is_some() {
+        let damaged = || io::Error::other("a record is cut short");
+        let (rest, length) = record.split_last_chunk().ok_or_else(damaged)?;
+        let (ranked, number) = rest.split_last_chunk().ok_or_else(damaged)?;
+        let is_first = !best.starts_with(ranked.get(..u32::from_le_bytes(*length) as usize).ok_or_else(damaged)?);
+        if is_first {
+            ranked.clone_into(&mut best);
+        }
+        if is_first || (keeps_ties && ranked == best) {
+            winners.push(!u64::from_be_bytes(*number), &[])?;
+        }
+    }
+    drop(rows);
+    winners.sorted()
+}
+
+/// Each batch is a stream of its own, since the types of a source's batches may differ.
+fn write(Batch { records, origin, .. }: &Batch, file: &mut BufWriter<File>) -> Result<(), arrow_schema::ArrowError> {
+    let numbers: ArrayRef =
+        Arc::new(UInt64Array::from_iter_values((0..records.num_rows()).map(|row| origin.number(row))));
+    let fields: Vec<_> = records.schema_ref().fields().iter().cloned().chain([Arc::new(bare(&numbers))]).collect();
+    let label =
+        HashMap::from([(if origin.has_lines() { "lines" } else { "rows" }.to_owned(), origin.label().to_string())]);
+    let arrays = records.columns().iter().cloned().chain([numbers]).collect();
+    let records = RecordBatch::try_new(Arc::new(Schema::new_with_metadata(fields, label)), arrays)?;
+    let mut writer = StreamWriter::try_new(file, records.schema_ref())?;
+    writer.write(&records).and_then(|()| writer.finish())
+}
+
+fn read(file: &mut BufReader<File>) -> Result<Batch, arrow_schema::ArrowError> {
+    let batches = StreamReader::try_new(file, None)?.collect::<Result<Vec<_>, _>>()?;
+    let mut records = batches.into_iter().next().ok_or_else(|| io::Error::other("a batch is missing"))?;
+    let (kind, label) = records
+        .schema_ref()
+        .metadata()
+        .iter()
+        .next()
+        .map(|(kind, label)| (kind.clone(), label.clone()))
+        .unwrap_or_default();
+    let numbers = records.remove_column(records.num_columns() - 1).as_primitive::<UInt64Type>().values().to_vec();
+    Ok(Batch { records, origin: Origin::numbered(label.into(), kind == "lines", numbers), bytes: 0 })
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::StringArray;
+    use ashore_core::source::records;
+    use ashore_core::types::ColumnType;
+
+    use super::*;
+
+    /// In their order. Those of one group are equal.
+    const RANKS: [&[Option<&str>]; 9] = [
+        &[None],
+        &[Some("-Infinity")],
+        &[Some("-10")],
+        &[Some("-1.55")],
+        &[Some("-1.5"), Some("-1.50")],
+        &[Some("0"), Some("-0.0")],
+        &[Some("0.05")],
+        &[Some("9")],
+        &[Some("10"), Some("10.0")],
+    ];
+
+    #[test]
+    fn the_same_rows_win_in_memory_and_on_disk() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for (limit, keeps_ties) in [(1 << 30, false), (1 << 30, true), (20_000, false), (0, true)] {
+            let part = |random: &mut fastrand::Rng| {
+                random.bool().then(|| ["a", "\0", "\u{1}"].map(|it| it.repeat(random.usize(..3))).concat())
+            };
+            let rows: Vec<_> =
+                (0..1500).map(|_| (part(&mut random), part(&mut random), random.usize(..RANKS.len()))).collect();
+            let (mut deduplicator, mut before) = (Deduplicator::new(limit, keeps_ties), 0);
+            for rows in rows.chunks(97) {
+                let arrays: [ArrayRef; 3] = [
+                    Arc::new(rows.iter().map(|row| row.0.clone()).collect::<StringArray>()),
+                    Arc::new(rows.iter().map(|row| row.1.clone()).collect::<StringArray>()),
+                    Arc::new(rows.iter().map(|row| *random.choice(RANKS[row.2]).unwrap()).collect::<StringArray>()),
+                ];
+                let typed: Vec<_> =
+                    arrays.iter().cloned().zip([ColumnType::TEXT, ColumnType::TEXT, ColumnType::Numeric]).collect();
+                let records = records(rows.len(), arrays.map(|array| (bare(&array), array))).unwrap();
+                let batch = Batch { records, origin: Origin::Rows("x".into(), before), bytes: 0 };
+                deduplicator.push(batch, &RowKeys::new(rows.len(), &typed, 2).unwrap()).unwrap();
+                before += rows.len() as u64;
+            }
+            assert_eq!(deduplicator.spilled.is_some(), limit < 1 << 30);
+
+            let mut found = Vec::new();
+            for batch in deduplicator.finish().unwrap().map(Result::unwrap) {
+                let keys = batch.records.column(0).as_string::<i32>().iter().enumerate();
+                found.extend(keys.map(|(row, key)| (batch.origin.place(row), key.map(str::to_owned))));
+            }
+            let is_beaten = |at: usize| {
+                let (own, mut others) = (&rows[at], rows.iter().enumerate());
+                others.any(|(place, it)| {
+                    (&it.0, &it.1) == (&own.0, &own.1) && (it.2 > own.2 || (it.2 == own.2 && place > at && !keeps_ties))
+                })
+            };
+            let expected = (0..rows.len())
+                .filter(|at| !is_beaten(*at))
+                .map(|at| (format!("x, row {}", at + 1), rows[at].0.clone()));
+            assert_eq!(found, expected.collect::<Vec<_>>());
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Sorts more records than fit in memory. A record is a number and some bytes, and they sort in that order.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Cursor, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A record's number, and where its bytes are.
+type Entry = (u64, u32, u32);
+
+pub struct Sorter {
+    budget: usize,
+    bytes: Vec<u8>,
+    entries: Vec<Entry>,
+    /// Holds sorted runs, one after the other.
+    file: Option<Arc<File>>,
+    /// Where each is, and how many records it has.
+    runs: Vec<(Range<u64>, usize)>,
+}
+
+impl Sorter {
+    pub fn new(budget: usize) -> Self {
+        Self { budget: budget.min(1 << 30), bytes: Vec::new(), entries: Vec::new(), file: None, runs: Vec::new() }
+    }
+
+    pub fn push(&mut self, number: u64, parts: &[&[u8]]) -> io::Result<()> {
+        if self.bytes.len() + size_of_val(&*self.entries) > self.budget {
+            self.spill()?;
+        }
+        let start = self.bytes.len();
+        parts.iter().for_each(|part| self.bytes.extend_from_slice(part));
+        self.entries.push((number, start as u32, self.bytes.len().try_into().map_err(io::Error::other)?));
+        Ok(())
+    }
+
+    /// Writes the records in memory in order, and gives their number.
+    fn drain(&mut self, out: &mut impl Write) -> io::Result<usize> {
+        let bytes = |entry: &Entry| &self.bytes[entry.1 as usize..entry.2 as usize];
+        self.entries.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| bytes(a).cmp(bytes(b))));
+        for entry in &self.entries {
+            out.write_all(&entry.0.to_le_bytes())?;
+            out.write_all(&(entry.2 - entry.1).to_le_bytes())?;
+            out.write_all(bytes(entry))?;
+        }
+        self.bytes.clear();
+        out.flush().map(|()| self.entries.drain(..).len())
+    }
+
+    fn spill(&mut self) -> io::Result<()> {
+        let file = self.file.clone().map_or_else(|| tempfile::tempfile().map(Arc::new), Ok)?;
+        let start = self.runs.last().map_or(0, |(run, _)| run.end);
+        let count = self.drain(&mut BufWriter::with_capacity(1 << 18, &*file))?;
+        self.runs.push((start..(&*file).stream_position()?, count));
+        self.file = Some(file);
+        Ok(())
+    }
+
+    pub fn sorted(mut self) -> io::Result<Sorted> {
+        let mut runs: Vec<(Box<dyn Read + Send>, usize)> = Vec::new();
+        if self.file.is_none() && self.bytes.len() + size_of_val(&*self.entries) < self.budget / 2 {
+            let mut all = Vec::new();
+            let count = self.drain(&mut all)?;
+            runs.push((Box::new(Cursor::new(all)), count));
+        } else {
+            self.spill()?;
+            let buffer = (self.budget / 4 / self.runs.len()).clamp(1 << 12, 1 << 18);
+            for ((range, count), file) in self.runs.into_iter().zip(self.file.iter().cycle()) {
+                runs.push((Box::new(BufReader::with_capacity(buffer, Run(file.clone(), range))), count));
+            }
+        }
+        let mut sorted = Sorted { heap: BinaryHeap::new(), runs };
+        (0..sorted.runs.len()).try_for_each(|run| sorted.refill(run, Vec::new())).map(|()| sorted)
+    }
+}
+
+struct Run(Arc<File>, Range<u64>);
+
+impl Read for Run {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Self(file, left) = self;
+        (&**file).seek(SeekFrom::Start(left.start))?;
+        (&**file).take(left.end - left.start).read(buffer).inspect(|count| left.start += *count as u64)
+    }
+}
+
+pub struct Sorted {
+    /// The next record of each run.
+    heap: BinaryHeap<Reverse<(u64, Vec<u8>, usize)>>,
+    /// Each with the number of records that are left in it.
+    runs: Vec<(Box<dyn Read + Send>, usize)>,
+}
+
+impl Sorted {
+    fn refill(&mut self, run: usize, mut bytes: Vec<u8>) -> io::Result<()> {
+        let (reader, left @ 1..) = &mut self.runs[run] else { return Ok(()) };
+        let (mut number, mut length) = ([0; 8], [0; 4]);
+        reader.read_exact(&mut number)?;
+        reader.read_exact(&mut length)?;
+        bytes.resize(u32::from_le_bytes(length) as usize, 0);
+        reader.read_exact(&mut bytes)?;
+        *left -= 1;
+        self.heap.push(Reverse((u64::from_le_bytes(number), bytes, run)));
+        Ok(())
+    }
+
+    /// The next record's number. Its bytes take the place of `bytes`.
+    pub fn next(&mut self, bytes: &mut Vec<u8>) -> io::Result<Option<u64>> {
+        let Some(Reverse((number, own, run))) = self.heap.pop() else { return Ok(None) };
+        self.refill(run, std::mem::replace(bytes, own)).map(|()| Some(number))
+    }
+}

@@ -1,0 +1,208 @@
+//! The functions that take the place of DataFusion's own, where those would round, wrap or misread.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal256Type, TimestampMicrosecondType};
+use arrow_array::{Array, ArrayRef, Decimal256Array, StringArray, new_null_array};
+use arrow_schema::DataType;
+use ashore_core::calendar::{Zone, month_of, month_start};
+use ashore_core::names::shown;
+use ashore_core::types::ColumnType;
+use ashore_core::value::cast::Misfit;
+use ashore_core::value::text::value_text;
+use ashore_core::value::time::DAY;
+use datafusion_common::arrow::compute::kernels::numeric;
+use datafusion_common::arrow::datatypes::i256;
+use datafusion_common::{DataFusionError, Result};
+use datafusion_expr::{
+    ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+
+use crate::convert::{self, operand_type, sql_cast};
+use crate::pattern::Pattern;
+
+/// The places that a quotient of exact numbers is rounded to.
+const QUOTIENT_PLACES: i8 = 20;
+
+/// DataFusion's functions by each of their names, without those that cast by Arrow's rules or read the clock.
+pub static BORROWED: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
+    let is_barred = |name: &str| {
+        name.starts_with("arrow_") || name.contains("cast_to") || ["current_time", "version"].contains(&name)
+    };
+    let all = datafusion_functions::all_default_functions().into_iter().filter(|function| !is_barred(function.name()));
+    let named = |function: Arc<ScalarUDF>| {
+        let names = function.aliases().iter().cloned().chain([function.name().to_owned()]);
+        names.map(|name| (name, function.clone())).collect::<Vec<_>>()
+    };
+    all.flat_map(named).collect()
+});
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Own {
+    Cast(ColumnType),
+    /// Gives NULL where `Cast` fails.
+    TryCast(ColumnType),
+    /// Integer arithmetic that fails where it would wrap.
+    Checked(Operator),
+    Divide,
+    AtTimeZone(String),
+    /// To the start of a period of this many months, or for 0 of a week.
+    Truncate(i64),
+    Read(Pattern),
+    Write(Pattern),
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Function(Own, Signature);
+
+fn failure(message: String) -> DataFusionError {
+    DataFusionError::Execution(message)
+}
+
+impl Own {
+    pub fn function(self) -> ScalarUDF {
+        ScalarUDF::new_from_impl(Function(self, Signature::variadic_any(Volatility::Immutable)))
+    }
+
+    pub fn call<const N: usize>(self, arguments: [Expr; N]) -> Expr {
+        self.function().call(arguments.into())
+    }
+
+    /// Which of these the expression is a call of, and its arguments.
+    pub fn of(expr: &Expr) -> Option<(&Self, &[Expr])> {
+        let Expr::ScalarFunction(call) = expr else { return None };
+        Some((&call.func.inner().downcast_ref::<Function>()?.0, &call.args))
+    }
+
+    fn apply(&self, arrays: &[ArrayRef]) -> Result<ArrayRef> {
+        let refuse = |what: String| {
+            move |misfit: Misfit| {
+                let value = value_text(&arrays[0], misfit.row).unwrap_or_default();
+                failure(format!("{} {what}: {}", shown(&value), misfit.why))
+            }
+        };
+        match (self, arrays) {
+            (Self::Cast(ty), [array]) => sql_cast(array, *ty).map_err(refuse(format!("does not fit {ty}"))),
+            (Self::TryCast(ty), [array]) => try_cast(array, *ty),
+            (Self::Checked(Operator::Plus), [a, b]) => Ok(numeric::add(a, b)?),
+            (Self::Checked(Operator::Minus), [a, b]) => Ok(numeric::sub(a, b)?),
+            (Self::Checked(_), [a, b]) => Ok(numeric::mul(a, b)?),
+            (Self::Divide, [a, b]) => divide(a, b),
+            (Self::AtTimeZone(name), [array]) => {
+                let zone = Zone::parse(name).map_err(|error| failure(error.message().to_owned()))?;
+                convert::at_time_zone(array, &zone).map_err(refuse(format!("has no place in {name}")))
+            }
+            (&Self::Truncate(months), [array]) => {
+                let start = |micros: i64| match months {
+                    // Day 4 since 1970 was a Monday.
+                    0 => micros.wrapping_sub(micros.wrapping_sub(4 * DAY).rem_euclid(7 * DAY)),
+                    _ => month_start(month_of(micros) / months * months).unwrap_or(micros),
+                };
+                let micros =
+                    convert::arrow(array, &in_micros(array.data_type())).map_err(refuse("is no time".to_owned()))?;
+                let starts =
+                    micros.as_primitive::<TimestampMicrosecondType>().unary::<_, TimestampMicrosecondType>(start);
+                Ok(Arc::new(starts.with_data_type(micros.data_type().clone())))
+            }
+            (Self::Read(pattern), [array]) => {
+                convert::read(array, pattern).map_err(refuse("cannot be read".to_owned()))
+            }
+            (Self::Write(pattern), [array]) => {
+                let micros = match array.data_type() {
+                    DataType::Time64(_) => convert::arrow(array, &DataType::Int64)
+                        .and_then(|micros| convert::arrow(&micros, &operand_type(ColumnType::Timestamp(6)))),
+                    _ => convert::instants(array, &Zone::UTC),
+                };
+                let micros = micros.map_err(refuse("cannot be written as a time".to_owned()))?;
+                let texts = micros
+                    .as_primitive::<TimestampMicrosecondType>()
+                    .iter()
+                    .map(|at| at.map(|at| pattern.write(at)).transpose());
+                Ok(Arc::new(texts.collect::<Result<StringArray, _>>().map_err(|error| failure(error.to_string()))?))
+            }
+            _ => Err(failure("a function has the wrong number of arguments".to_owned())),
+        }
+    }
+}
+
+impl ScalarUDFImpl for Function {
+    fn name(&self) -> &str {
+        "ashore"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.1
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(match (&self.0, arguments.first()) {
+            (Own::Cast(ty) | Own::TryCast(ty), _) => operand_type(*ty),
+            (Own::Checked(_), first) => first.cloned().unwrap_or(DataType::Int64),
+            (Own::Divide, _) => DataType::Decimal256(76, QUOTIENT_PLACES),
+            (Own::AtTimeZone(_), Some(DataType::Timestamp(_, Some(_)))) => operand_type(ColumnType::Timestamp(6)),
+            (Own::AtTimeZone(_), _) => operand_type(ColumnType::TimestampTz(6)),
+            (Own::Truncate(_), time) => in_micros(time.unwrap_or(&DataType::Null)),
+            (Own::Read(_) | Own::Write(_), _) => DataType::Utf8,
+        })
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let result = self.0.apply(&ColumnarValue::values_to_arrays(&call.args)?)?;
+        match call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_))) {
+            true => datafusion_common::ScalarValue::try_from_array(&result, 0).map(ColumnarValue::Scalar),
+            false => Ok(ColumnarValue::Array(result)),
+        }
+    }
+}
+
+fn in_micros(time: &DataType) -> DataType {
+    operand_type(if matches!(time, DataType::Timestamp(_, Some(_))) {
+        ColumnType::TimestampTz(6)
+    } else {
+        ColumnType::Timestamp(6)
+    })
+}
+
+fn try_cast(array: &ArrayRef, ty: ColumnType) -> Result<ArrayRef> {
+    let (half, rows) = (array.len() / 2, array.len());
+    match sql_cast(array, ty) {
+        Ok(all) => Ok(all),
+        Err(_) if rows <= 1 => Ok(new_null_array(&operand_type(ty), rows)),
+        Err(_) => {
+            let (first, second) =
+                (try_cast(&array.slice(0, half), ty)?, try_cast(&array.slice(half, rows - half), ty)?);
+            Ok(arrow_select::concat::concat(&[&first, &second])?)
+        }
+    }
+}
+
+/// Rounds half away from zero.
+fn divide(a: &ArrayRef, b: &ArrayRef) -> Result<ArrayRef> {
+    let too_large = || failure("a quotient needs more than the 76 digits that an expression has".to_owned());
+    let scale = |array: &ArrayRef| match array.data_type() {
+        DataType::Decimal32(_, scale)
+        | DataType::Decimal64(_, scale)
+        | DataType::Decimal128(_, scale)
+        | DataType::Decimal256(_, scale) => *scale,
+        _ => 0,
+    };
+    let wide =
+        |array: &ArrayRef| convert::arrow(array, &DataType::Decimal256(76, scale(array))).map_err(|_| too_large());
+    let shift = i32::from(QUOTIENT_PLACES) + i32::from(scale(b)) - i32::from(scale(a));
+    let [up, down] =
+        [shift, -shift].map(|shift| i256::from(10).checked_pow(shift.max(0).unsigned_abs()).ok_or_else(too_large));
+    let (a, b, up, down) = (wide(a)?, wide(b)?, up?, down?);
+    let quotient = |(a, b): (i256, i256)| {
+        let (a, b) = a.checked_mul(up).zip(b.checked_mul(down)).ok_or_else(too_large)?;
+        let whole =
+            a.checked_div(b).ok_or_else(|| failure("it divides by zero; `nullif(x, 0)` makes that NULL".to_owned()))?;
+        let rest = a.wrapping_rem(b).wrapping_abs();
+        let is_half = rest >= b.wrapping_abs().wrapping_sub(rest);
+        Ok(whole.wrapping_add(if is_half { a.signum().wrapping_mul(b.signum()) } else { i256::ZERO }))
+    };
+    let pairs = a.as_primitive::<Decimal256Type>().iter().zip(b.as_primitive::<Decimal256Type>());
+    let quotients: Decimal256Array = pairs.map(|(a, b)| a.zip(b).map(quotient).transpose()).collect::<Result<_>>()?;
+    Ok(Arc::new(quotients.with_data_type(DataType::Decimal256(76, QUOTIENT_PLACES))))
+}

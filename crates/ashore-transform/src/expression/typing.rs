@@ -1,0 +1,266 @@
+//! Decides the types in which an expression's values meet, where DataFusion would choose one that loses some.
+
+use arrow_schema::DataType;
+use ashore_core::types::ColumnType;
+use ashore_core::value::infer::of_text;
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::{DFSchema, Result};
+use datafusion_expr::expr::{Between, BinaryExpr, Case, InList, ScalarFunction};
+use datafusion_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, col};
+
+use super::functions::Own;
+use crate::convert::{is_text, operand_type};
+
+/// Why values meet.
+#[derive(Clone, Copy, PartialEq)]
+enum Meeting {
+    Equality,
+    Order,
+    Arithmetic,
+    /// One of them is the result.
+    Choice,
+}
+
+pub struct Typing<'a>(pub &'a DFSchema);
+
+fn is_exact(ty: &DataType) -> bool {
+    ty.is_integer() || ty.is_decimal()
+}
+
+fn is_moment(ty: &DataType) -> bool {
+    matches!(ty, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
+}
+
+fn literal(expr: &Expr) -> Option<&str> {
+    expr.as_literal()?.try_as_str()?
+}
+
+/// A column as text is the column as its source spells it, which is `t0` for `c0`.
+fn as_text(expr: Expr) -> Expr {
+    match &expr {
+        Expr::Column(column) => col(format!("t{}", &column.name[1..])),
+        _ => Own::Cast(ColumnType::TEXT).call([expr]),
+    }
+}
+
+impl Typing<'_> {
+    /// For before DataFusion's own coercion.
+    pub fn prepare(&self, expr: Expr) -> Result<Expr> {
+        Ok(expr.transform_up(|expr| self.node(expr).map(Transformed::yes))?.data)
+    }
+
+    fn text(&self, expr: Expr) -> Result<Expr> {
+        Ok(if is_text(&expr.get_type(self.0)?) { expr } else { as_text(expr) })
+    }
+
+    fn node(&self, expr: Expr) -> Result<Expr> {
+        if let Some((Own::Cast(ty), [value])) = Own::of(&expr) {
+            match ty {
+                ColumnType::Text(None) => return self.text(value.clone()),
+                ColumnType::Numeric
+                    if is_exact(&value.get_type(self.0)?) && !matches!(value, Expr::Column(_) | Expr::Literal(..)) =>
+                {
+                    return Ok(value.clone());
+                }
+                _ => {}
+            }
+        }
+        Ok(match expr {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => self.binary(*left, op, *right)?,
+            Expr::Between(Between { expr, negated, low, high }) => {
+                let [expr, low, high] = self.meet_all([*expr, *low, *high], Meeting::Order)?.map(Box::new);
+                Expr::Between(Between { expr, negated, low, high })
+            }
+            Expr::InList(InList { expr, mut list, negated }) => {
+                list.insert(0, *expr);
+                self.meet(&mut list, Meeting::Equality)?;
+                Expr::InList(InList { expr: Box::new(list.remove(0)), list, negated })
+            }
+            Expr::Alias(alias) => *alias.expr,
+            Expr::Case(case) => self.case(case)?,
+            Expr::Like(mut like) => {
+                *like.expr = self.text(*like.expr)?;
+                Expr::Like(like)
+            }
+            Expr::ScalarFunction(call) => self.function(call)?,
+            other => other,
+        })
+    }
+
+    fn binary(&self, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
+        use Operator::*;
+        let [left, right] = match op {
+            Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom => self.meet_all([left, right], Meeting::Equality)?,
+            Lt | LtEq | Gt | GtEq => self.meet_all([left, right], Meeting::Order)?,
+            Plus | Minus | Multiply | Divide | Modulo => self.meet_all([left, right], Meeting::Arithmetic)?,
+            StringConcat if left.get_type(self.0)? == DataType::Binary => [left, right],
+            StringConcat | RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch => {
+                [self.text(left)?, self.text(right)?]
+            }
+            _ => [left, right],
+        };
+        let types = [left.get_type(self.0)?, right.get_type(self.0)?];
+        let divides = op == Divide && types.iter().all(|ty| is_exact(ty) || ty.is_null());
+        Ok(if divides { Own::Divide.call([left, right]) } else { binary_expr(left, op, right) })
+    }
+
+    fn case(&self, Case { expr, when_then_expr, else_expr }: Case) -> Result<Expr> {
+        let (mut whens, mut thens): (Vec<_>, Vec<_>) =
+            when_then_expr.into_iter().map(|(when, then)| (*when, *then)).unzip();
+        let (has_value, has_else) = (expr.is_some(), else_expr.is_some());
+        whens.extend(expr.map(|expr| *expr));
+        thens.extend(else_expr.map(|expr| *expr));
+        if has_value {
+            self.meet(&mut whens, Meeting::Equality)?;
+        }
+        self.meet(&mut thens, Meeting::Choice)?;
+        let (expr, else_expr) = (whens.pop_if(|_| has_value).map(Box::new), thens.pop_if(|_| has_else).map(Box::new));
+        let when_then_expr = whens.into_iter().map(Box::new).zip(thens.into_iter().map(Box::new)).collect();
+        Ok(Expr::Case(Case { expr, when_then_expr, else_expr }))
+    }
+
+    fn function(&self, mut call: ScalarFunction) -> Result<Expr> {
+        let types = call.args.iter().map(|argument| argument.get_type(self.0)).collect::<Result<Vec<_>>>()?;
+        let as_timestamp = |expr: &Expr| Own::Cast(ColumnType::Timestamp(6)).call([expr.clone()]);
+        match (call.func.name(), &types[..]) {
+            ("coalesce" | "greatest" | "least", _) => self.meet(&mut call.args, Meeting::Choice)?,
+            ("nullif", _) => self.meet(&mut call.args, Meeting::Equality)?,
+            ("concat" | "concat_ws", _) => {
+                call.args = call.args.into_iter().map(|it| self.text(it)).collect::<Result<_>>()?
+            }
+            ("to_timestamp", [ty]) if !ty.is_numeric() => return Ok(as_timestamp(&call.args[0])),
+            // DataFusion would count these in nanoseconds, which end in 2262.
+            ("date_part", [_, ty]) if is_text(ty) => call.args[1] = as_timestamp(&call.args[1]),
+            ("date_trunc" | "date_bin", [_, ty, ..])
+                if is_text(ty) || matches!(ty, DataType::Date32 | DataType::Null) =>
+            {
+                call.args[1] = as_timestamp(&call.args[1]);
+            }
+            _ => {}
+        }
+        let unit = call
+            .args
+            .first()
+            .and_then(literal)
+            .map(str::to_ascii_lowercase)
+            .filter(|_| call.func.name() == "date_trunc");
+        let months = [("week", 0), ("month", 1), ("quarter", 3), ("year", 12)]
+            .into_iter()
+            .find(|it| unit.as_deref() == Some(it.0));
+        if let (Some((_, months)), [_, time]) = (months, &call.args[..])
+            && is_moment(&time.get_type(self.0)?)
+        {
+            return Ok(Own::Truncate(months).call([time.clone()]));
+        }
+        // A file's column of codes is one of numbers while none has a letter, and must work as text either way.
+        let count = |count| if call.func.name().starts_with("date_") { 0 } else { count };
+        let with_text = |count: usize| {
+            let args = call
+                .args
+                .iter()
+                .enumerate()
+                .map(|(at, it)| if at < count { self.text(it.clone()) } else { Ok(it.clone()) });
+            let expr = call.func.call(args.collect::<Result<_>>()?);
+            expr.get_type(self.0).map(|_| expr)
+        };
+        with_text(0).or_else(|error| with_text(count(1)).or_else(|_| with_text(count(usize::MAX))).map_err(|_| error))
+    }
+
+    fn meet_all<const N: usize>(&self, mut values: [Expr; N], meeting: Meeting) -> Result<[Expr; N]> {
+        self.meet(&mut values, meeting).map(|()| values)
+    }
+
+    /// Gives the values one kind of type. A float wins over exact numbers, and any other type over text that fits it.
+    fn meet(&self, values: &mut [Expr], meeting: Meeting) -> Result<()> {
+        use ColumnType::*;
+        let types = values.iter().map(|value| value.get_type(self.0)).collect::<Result<Vec<_>>>()?;
+        let own: Vec<_> = types.iter().filter(|ty| !is_text(ty) && !ty.is_null()).collect();
+        let spelt: Vec<_> = values.iter().filter_map(literal).map(of_text).collect();
+        let all = |is: fn(&DataType) -> bool| own.iter().all(|ty| is(ty));
+        let has = |is: fn(&DataType) -> bool| own.iter().any(|ty| is(ty));
+        let computes = meeting == Meeting::Arithmetic;
+        let common = match () {
+            () if own.is_empty() && !computes => return Ok(()),
+            () if all(is_exact) => Numeric,
+            () if all(DataType::is_numeric) => {
+                if computes || has(|ty| *ty == DataType::Float64) {
+                    Double
+                } else {
+                    Real
+                }
+            }
+            () if all(is_moment) && has(|ty| matches!(ty, DataType::Timestamp(_, Some(_)))) => TimestampTz(6),
+            () if all(|ty| *ty == DataType::Date32) && spelt.iter().all(|ty| *ty == Date || !ty.is_moment()) => Date,
+            () if all(is_moment) => Timestamp(6),
+            () if all(|ty| *ty == DataType::Boolean) => Boolean,
+            () if all(|ty| matches!(ty, DataType::Time64(_))) => Time(6),
+            () => return Ok(()),
+        };
+        let fits = |ty: &ColumnType| {
+            *ty == common
+                || (ty.is_number() && common.is_number())
+                || (ty.is_moment() && common.is_moment())
+                || common == Time(6)
+        };
+        let has_other_text = types.iter().filter(|ty| is_text(ty)).count() > spelt.len();
+        let stays_text = match meeting {
+            Meeting::Equality => !spelt.iter().all(fits),
+            Meeting::Choice => !spelt.iter().all(fits) || has_other_text,
+            _ => false,
+        };
+        for (value, ty) in values.iter_mut().zip(&types).filter(|(_, ty)| !ty.is_null()) {
+            let old = std::mem::take(value);
+            *value = match common {
+                _ if stays_text => self.text(old)?,
+                Numeric if literal(&old).is_some_and(|text| of_text(text) == BigInt) => Own::Cast(BigInt).call([old]),
+                _ if is_text(ty) || (common.is_moment() && *ty != operand_type(common)) => {
+                    Own::Cast(common).call([old])
+                }
+                Real | Double if ty.is_decimal() => Own::Cast(common).call([old]),
+                Real | Double => cast(old, operand_type(common)),
+                _ => old,
+            };
+        }
+        Ok(())
+    }
+
+    /// For after DataFusion's coercion, whose casts round and whose integers wrap.
+    pub fn secure(&self, expr: Expr) -> Result<Expr> {
+        let secured = expr.transform_up(|expr| {
+            Ok(Transformed::yes(match expr {
+                Expr::Cast(own) => self.cast(*own.expr, own.field.data_type().clone())?,
+                Expr::BinaryExpr(BinaryExpr {
+                    left,
+                    op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
+                    right,
+                }) if left.get_type(self.0)?.is_integer() && right.get_type(self.0)?.is_integer() => {
+                    Own::Checked(op).call([*left, *right])
+                }
+                other => other,
+            }))
+        });
+        Ok(secured?.data)
+    }
+
+    fn cast(&self, value: Expr, to: DataType) -> Result<Expr> {
+        let scale = |ty: &DataType| match *ty {
+            DataType::Decimal32(_, scale)
+            | DataType::Decimal64(_, scale)
+            | DataType::Decimal128(_, scale)
+            | DataType::Decimal256(_, scale) => scale,
+            _ => 0,
+        };
+        let from = value.get_type(self.0)?;
+        let could_round = is_text(&from) || from.is_floating() || (from.is_decimal() && scale(&from) > scale(&to));
+        let value = match () {
+            () if is_text(&to) && (from.is_numeric() || from.is_temporal()) => as_text(value),
+            () if is_exact(&to) && could_round => {
+                Own::Cast(ColumnType::Decimal { precision: 76, scale: scale(&to).max(0).into() }).call([value])
+            }
+            // Arrow's own way depends on the scale, and so on the other rows of the batch.
+            () if to.is_floating() && from.is_decimal() => Own::Cast(ColumnType::Double).call([value]),
+            () => value,
+        };
+        Ok(cast(value, to))
+    }
+}

@@ -1,0 +1,43 @@
+//! The steps that shape rows between a source and a table.
+//!
+//! A [`Recipe`] is a model's transform for one set of source columns. DataFusion plans and evaluates the SQL
+//! expressions in it, and a recipe that has none never calls DataFusion.
+
+mod convert;
+mod deduplicate;
+mod expression;
+mod pattern;
+mod recipe;
+
+use ashore_core::Error;
+use ashore_core::model::Model;
+use ashore_core::validate::Problem;
+pub use deduplicate::{Deduplicator, RowKeys, no_room};
+pub use recipe::{Context, Recipe};
+
+/// What is wrong with the model's expressions and formats, as far as that shows without the source's columns.
+pub fn problems(model: &Model) -> Vec<Problem> {
+    let (transform, target, mut found) = (&model.transform, &model.target, Vec::new());
+    let mut add = |key: String, error: Option<Error>| found.extend(error.map(|error| Problem { key, error }));
+    let parse = |sql: &str| expression::Parsed::new(sql).err();
+    for (at, hint) in transform.schema_hints.iter().enumerate() {
+        add(
+            format!("transform.schema_hints.{at}.format"),
+            hint.format.as_deref().and_then(|it| pattern::Pattern::new(it).err()),
+        );
+    }
+    for (at, column) in transform.additional_columns.iter().enumerate() {
+        add(format!("transform.additional_columns.{at}.expression"), parse(&column.expression));
+    }
+    add("transform.filter".to_owned(), transform.filter.as_deref().and_then(parse));
+    // It may be a column's name as the source spells it, with spaces.
+    let is_name = |text: &&str| text.chars().all(|c| c.is_alphanumeric() || " _-.".contains(c));
+    add(
+        "target.scd2_effective_column".to_owned(),
+        target.scd2_effective_column.as_deref().filter(|it| !is_name(it)).and_then(parse),
+    );
+    for (at, column) in target.partition_columns.iter().enumerate() {
+        add(format!("target.partition_columns.{at}.expression"), column.expression.as_deref().and_then(parse));
+    }
+    found
+}

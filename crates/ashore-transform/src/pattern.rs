@@ -1,0 +1,134 @@
+//! Patterns for dates and times, in the three notations that users bring: `%d/%m/%Y`, `dd/MM/yyyy` and `DD/MM/YYYY`.
+
+use ashore_core::calendar::{civil, wall};
+use ashore_core::names::shown;
+use ashore_core::value::time::{write_time, write_timestamp};
+use ashore_core::{Error, Result};
+use jiff::fmt::strtime::BrokenDownTime;
+use jiff::tz::Offset;
+
+/// Of two that start alike, the longer comes first.
+const LETTERS: &[(&str, &str)] = &[
+    ("yyyy YYYY", "%Y"),
+    ("yy YY", "%y"),
+    ("MMMM Month", "%B"),
+    ("MMM Mon", "%b"),
+    ("MM", "%m"),
+    ("MI mm", "%M"),
+    ("SSSSSS US", "%6f"),
+    ("SSS MS", "%3f"),
+    ("M", "%-m"),
+    ("DDD", "%j"),
+    ("dd DD", "%d"),
+    ("EEEE Day", "%A"),
+    ("EEE Dy", "%a"),
+    ("d", "%-d"),
+    ("HH12 hh", "%I"),
+    ("HH24 HH", "%H"),
+    ("H", "%-H"),
+    ("h", "%-I"),
+    ("ss SS", "%S"),
+    ("AM PM a", "%p"),
+    ("XXX", "%:z"),
+    ("Z", "%z"),
+    ("T", "T"),
+];
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Pattern(String);
+
+impl Pattern {
+    pub fn new(text: &str) -> Result<Self> {
+        let refuse = |why: &str| {
+            Error::usage(format!("{} is not a pattern for a date or a time: {why}", shown(text)))
+                .with_hint("write it like %d/%m/%Y %H:%M:%S, or like dd/MM/yyyy HH:mm:ss")
+        };
+        let pattern = Self(if text.contains('%') { text.to_owned() } else { translated(text).map_err(refuse)? });
+        match pattern.write(0) {
+            Ok(_) if !text.is_empty() => Ok(pattern),
+            _ => Err(refuse("it is empty, or has an unknown field")),
+        }
+    }
+
+    pub fn has_offset(&self) -> bool {
+        ["%z", "%:z", "%::z", "%s"].iter().any(|field| self.0.contains(field))
+    }
+
+    /// A time in UTC, in this pattern.
+    pub fn write(&self, micros: i64) -> Result<String, jiff::Error> {
+        let mut time = BrokenDownTime::from(civil(micros));
+        time.set_offset(Some(Offset::UTC));
+        time.to_string(&self.0)
+    }
+
+    /// Text in this pattern, as ISO 8601.
+    pub fn read(&self, text: &str) -> Option<String> {
+        let (mut time, mut iso) = (BrokenDownTime::parse(&self.0, text.trim_ascii()).ok()?, String::new());
+        if let Some(instant) = time.timestamp() {
+            write_timestamp(instant.as_nanosecond(), true, &mut iso);
+        } else if time.year().is_none() && time.month().is_none() && time.hour().is_some() {
+            write_time(time.to_time().ok()?.duration_since(jiff::civil::Time::midnight()).as_nanos(), &mut iso);
+        } else {
+            if time.day().is_none() && time.month().is_some() {
+                time.set_day(Some(1)).ok()?;
+            }
+            let (local, offset) =
+                (time.to_datetime().ok()?, time.offset().map_or(0, |offset| i64::from(offset.seconds())));
+            let nanos = i128::from(wall(local.with().subsec_nanosecond(0).build().ok()?) - offset * 1_000_000) * 1000;
+            write_timestamp(nanos + i128::from(local.subsec_nanosecond()), time.offset().is_some(), &mut iso);
+        }
+        Some(iso)
+    }
+}
+
+fn translated(text: &str) -> Result<String, &'static str> {
+    let (mut rest, mut out) = (text, String::new());
+    while let Some(first) = rest.chars().next() {
+        let after = &rest[first.len_utf8()..];
+        let field =
+            LETTERS.iter().find_map(|(all, own)| Some((*own, all.split(' ').find_map(|it| rest.strip_prefix(it))?)));
+        let piece;
+        (piece, rest) = match field {
+            Some(("%S", _)) if out.contains("%S") => return Err("a fraction of a second is SSS or SSSSSS"),
+            Some(field) => field,
+            None if matches!(first, '\'' | '"') => after.split_once(first).ok_or("a quote is not closed")?,
+            None if first.is_ascii_alphabetic() => return Err("a letter stands for no field; put quotes around it"),
+            None => (&rest[..first.len_utf8()], after),
+        };
+        out.push_str(piece);
+    }
+    // `yyyy-mm-dd` would give minutes, and is never meant so.
+    match out.contains("%M") && !["H", "I", "%S"].iter().any(|field| out.contains(field)) {
+        true => Err("mm is the minute, and MM the month"),
+        false => Ok(out),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn three_notations_read_alike() {
+        for pattern in ["%d/%m/%Y %H:%M", "dd/MM/yyyy HH:mm", "DD/MM/YYYY HH24:MI", "d/M/yyyy H:mm"] {
+            assert_eq!(
+                Pattern::new(pattern).unwrap().read("03/04/2025 17:05").unwrap(),
+                "2025-04-03 17:05:00",
+                "{pattern}"
+            );
+        }
+        let read = |pattern, text| Pattern::new(pattern).unwrap().read(text);
+        assert_eq!(read("yyyyMMdd'T'HHmmssXXX", "20250403T010000+02:00").unwrap(), "2025-04-02 23:00:00+00:00");
+        assert_eq!(read("%Y-%m-%d %T%.f", "1969-12-31 23:59:59.000000001").unwrap(), "1969-12-31 23:59:59.000000001");
+        assert_eq!(read("h:mm a", "1:05 PM").unwrap(), "13:05:00");
+        assert_eq!(read("MMM yyyy", "Feb 2025").unwrap(), "2025-02-01 00:00:00");
+        assert_eq!([read("%d/%m/%Y", "30/02/2025"), read("%d/%m/%Y", "01/02/2025 10:00")], [None, None]);
+    }
+
+    #[test]
+    fn a_pattern_that_would_mislead_is_refused() {
+        for pattern in ["yyyy-mm-dd", "yyyy-QQ", "", "%Y-%", "HH:mm:ss.SS", "yyyy 'at"] {
+            assert!(Pattern::new(pattern).is_err(), "{pattern}");
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! The columns that a step can see, and what it means when it names one that is not there.
+
+use std::collections::HashMap;
+
+use ashore_core::layout::Finder;
+use ashore_core::names::{clean, nearest, shown};
+use ashore_core::source::{Shape, SourceColumn};
+use ashore_core::system::{self, Purpose};
+use ashore_core::types::{ColumnType, TypeName};
+use ashore_core::{Error, Result};
+
+use super::slot::{Constant, Op, Slot};
+use super::{Context, Recipe};
+use crate::expression::{Expression, Parsed};
+
+#[derive(Clone)]
+pub struct Column {
+    pub about: SourceColumn,
+    pub slot: usize,
+    /// Whether it is the source's column, in whatever type.
+    pub is_own: bool,
+}
+
+pub struct Scope<'a> {
+    pub context: Context<'a>,
+    pub source: &'a Shape,
+    pub recipe: Recipe,
+    pub columns: Vec<Column>,
+    finder: Finder<'a>,
+    /// The slots that give another as an operand, or as text.
+    views: HashMap<(usize, bool), usize>,
+}
+
+impl<'a> Scope<'a> {
+    /// It starts with the source's columns, and the slot of each is its position.
+    pub fn new(context: Context<'a>, source: &'a Shape) -> Self {
+        let finder = Finder::new(context.columns, &context.model.transform, context.limits);
+        let mut scope =
+            Self { context, source, recipe: Recipe::default(), columns: Vec::new(), finder, views: HashMap::new() };
+        for about in &source.columns {
+            let (ty, is_guessed) =
+                if about.untyped { scope.guided(&about.spelling, about.ty) } else { (about.ty, false) };
+            let slot = scope.add(Op::Input(about.name.clone()), &title(&about.spelling), ty, is_guessed);
+            scope.columns.push(Column { about: about.clone(), slot, is_own: true });
+        }
+        scope
+    }
+
+    /// The type of this column in the table or in `columns`, and whether it was inferred.
+    pub fn table_type(&self, name: &str) -> Option<(ColumnType, bool)> {
+        let model = self.context.model;
+        let declared = || {
+            let declared = model
+                .target
+                .columns
+                .iter()
+                .find(|it| model.transform.is_same(model.transform.landed(&it.name), name))?;
+            let Ok(TypeName::Portable(ty)) = TypeName::parse(&declared.data_type) else { return None };
+            Some((ty, false))
+        };
+        let found = self.finder.find(name).map(|column| (column.stored.ty, column.inferred)).or_else(declared);
+        found.filter(|(ty, _)| !matches!(ty, ColumnType::Any | ColumnType::Other))
+    }
+
+    /// The type to read text as. The table's comes first, so that an expression means this week what it did last week.
+    fn guided(&self, spelling: &str, own: Option<ColumnType>) -> (Option<ColumnType>, bool) {
+        let (transform, target) = (&self.context.model.transform, &self.context.model.target);
+        let partitions = target.partition_columns.iter().filter(|it| it.expression.is_some()).map(|it| &it.column);
+        let hinted = transform.schema_hints.iter().map(|it| &it.column);
+        let mut changed = transform.additional_columns.iter().map(|it| &it.column).chain(partitions).chain(hinted);
+        let renamed = transform.rename_columns.iter().find(|(old, _)| transform.is_same(old, spelling));
+        let is_other = changed.any(|name| transform.is_same(name, spelling))
+            || (renamed.is_none() && transform.sourced(spelling) != spelling);
+        match self.table_type(renamed.map_or(spelling, |(_, new)| new)).filter(|_| !is_other) {
+            None => (own, true),
+            // The column's own limits are checked once the row is known to be kept.
+            Some((ColumnType::Text(_), _)) => (Some(ColumnType::TEXT), false),
+            Some((ColumnType::Decimal { .. }, inferred)) => (Some(ColumnType::Numeric), inferred),
+            Some((ty, inferred)) => (Some(own.and_then(|own| ty.wider(own)).unwrap_or(ty)), inferred),
+        }
+    }
+
+    pub fn add(&mut self, op: Op, title: &str, ty: Option<ColumnType>, is_guessed: bool) -> usize {
+        self.recipe.slots.push(Slot { op, title: title.to_owned(), ty, is_guessed });
+        self.recipe.slots.len() - 1
+    }
+
+    /// A slot that converts another, and is as much of a guess as that.
+    pub fn derive(&mut self, of: usize, op: Op, ty: Option<ColumnType>) -> usize {
+        let Slot { title, is_guessed, .. } = &self.recipe.slots[of];
+        self.add(op, &title.clone(), ty, *is_guessed)
+    }
+
+    pub fn cleaned(&self, name: &str) -> String {
+        clean(name, self.context.model.transform.column_names)
+    }
+
+    /// A column that is computed.
+    pub fn column(&self, spelling: &str, slot: usize, purpose: Purpose) -> Column {
+        let ty = self.recipe.slots[slot].ty;
+        let declared = !matches!(ty, Some(ColumnType::Text(_)));
+        let about = SourceColumn {
+            name: self.cleaned(spelling),
+            spelling: spelling.to_owned(),
+            ty,
+            declared,
+            purpose,
+            ..SourceColumn::default()
+        };
+        Column { about, slot, is_own: false }
+    }
+
+    /// Adds the column, or puts it in the place of the one with its name.
+    pub fn set(&mut self, column: Column) {
+        match self.columns.iter_mut().find(|old| old.about.name == column.about.name) {
+            Some(old) => *old = column,
+            None => self.columns.push(column),
+        }
+    }
+
+    pub fn set_system(&mut self, name: &str, constant: Constant, ty: ColumnType, purpose: Purpose) {
+        let slot = self.add(Op::Constant(constant), &title(name), Some(ty), false);
+        let mut column = self.column(name, slot, purpose);
+        column.about.fixed = true;
+        self.set(column);
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        let cleaned = self.cleaned(name);
+        self.columns.iter().position(|column| column.about.name == cleaned).or_else(|| {
+            let mut alike =
+                self.columns.iter().enumerate().filter(|(_, it)| it.about.spelling.eq_ignore_ascii_case(name));
+            alike.next().filter(|_| alike.next().is_none()).map(|(at, _)| at)
+        })
+    }
+
+    /// Where the column is that `key` names. `None` if the source has had it before, and has not now.
+    pub fn find(&mut self, key: &str, name: &str) -> Result<Option<usize>> {
+        let found = self.position(name);
+        let cleaned = found.map_or_else(|| self.cleaned(name), |at| self.columns[at].about.name.clone());
+        if self.source.column(&cleaned).is_some() || (found.is_none() && self.context.met.contains(&cleaned)) {
+            self.recipe.met.insert(cleaned);
+        } else if found.is_none() {
+            let spellings = self.columns.iter().map(|column| &*column.about.spelling);
+            let hint = match () {
+                () if system::AUDIT.contains(&name) => {
+                    "audit columns come after every expression but those of `partition_columns`".to_owned()
+                }
+                () if system::FILE.contains(&name) => "set `file_columns: true`".to_owned(),
+                () => format!("the nearest is {}", shown(nearest(name, spellings).unwrap_or_default())),
+            };
+            return Err(Error::usage(format!("{key}: there is no column {}", shown(name))).with_hint(hint));
+        }
+        Ok(found)
+    }
+
+    /// A column whose values `key` needs. One that JSON leaves out is NULL. To take that of another format for NULL
+    /// would have a filter drop every row, and say nothing.
+    pub fn values(&mut self, key: &str, name: &str) -> Result<Column> {
+        let found = self.find(key, name)?.map(|at| self.columns[at].clone());
+        let lacking = match &found {
+            Some(column) => {
+                self.source.column(&column.about.name).filter(|_| column.is_own).and_then(|it| it.lacking_in.as_deref())
+            }
+            None => self.source.lists_columns().then_some("the source"),
+        };
+        if let Some(lacking) = lacking {
+            return Err(Error::input(format!("{lacking} lacks the column {}, which {key} needs", shown(name)))
+                .with_hint("put the column back, or change the transform"));
+        }
+        Ok(found.unwrap_or_else(|| {
+            let (ty, _) = self.guided(name, None);
+            let slot = self.add(Op::Constant(Constant::Null), &title(name), ty, false);
+            self.column(name, slot, Purpose::Data)
+        }))
+    }
+
+    fn view(&mut self, of: usize, as_text: bool) -> Option<usize> {
+        let ty = if as_text { Some(ColumnType::TEXT) } else { Some(self.recipe.slots[of].ty?) };
+        if !self.views.contains_key(&(of, as_text)) {
+            let view = self.derive(of, if as_text { Op::Cast(of) } else { Op::Operand(of) }, ty);
+            self.views.insert((of, as_text), view);
+        }
+        self.views.get(&(of, as_text)).copied()
+    }
+
+    /// The column that an expression gives, under this name, and the columns that it reads.
+    pub fn compute(&mut self, key: &str, spelling: &str, sql: &str) -> Result<(Column, Vec<Column>)> {
+        let parsed = Parsed::new(sql).map_err(|error| error.context(key))?;
+        let mut reads = Vec::new();
+        for name in &parsed.names {
+            reads.push(match name {
+                Some(name) => self.values(key, name)?,
+                None => {
+                    let now = self.add(
+                        Op::Constant(Constant::Instant(self.context.now)),
+                        key,
+                        Some(ColumnType::TimestampTz(6)),
+                        false,
+                    );
+                    self.column("now()", now, Purpose::Volatile)
+                }
+            });
+        }
+        let is_volatile = parsed.is_volatile || reads.iter().any(|column| column.about.purpose == Purpose::Volatile);
+        let purpose = if is_volatile { Purpose::Volatile } else { Purpose::Data };
+        if let ([other], true) = (&reads[..], parsed.is_column()) {
+            let about = SourceColumn {
+                name: self.cleaned(spelling),
+                spelling: spelling.to_owned(),
+                purpose,
+                only_earlier: false,
+                ..other.about.clone()
+            };
+            return Ok((
+                Column { is_own: other.is_own && about.name == other.about.name, about, slot: other.slot },
+                reads,
+            ));
+        }
+
+        let types: Vec<_> = reads.iter().map(|column| self.recipe.slots[column.slot].ty).collect();
+        let expression = Expression::new(parsed, &types).map_err(|error| {
+            let known =
+                reads.iter().zip(&types).filter_map(|(it, ty)| Some(format!("{} is {}", it.about.spelling, (*ty)?)));
+            let hint = error.hint().map_or_else(|| ashore_core::names::listed(known), str::to_owned);
+            if hint.is_empty() { error.context(key) } else { error.context(key).with_hint(hint) }
+        })?;
+        let views =
+            [false, true].into_iter().flat_map(|as_text| reads.iter().map(move |column| (column.slot, as_text)));
+        let inputs = views
+            .zip(&expression.reads)
+            .map(|((of, as_text), reads)| reads.then(|| self.view(of, as_text)).flatten())
+            .collect();
+        let (ty, is_cast) = (expression.ty, expression.is_cast);
+        // Most results are short enough for every destination's plain numbers. One that is not widens its column.
+        let own = if ty == Some(ColumnType::ShortNumeric) { Some(ColumnType::Numeric) } else { ty };
+        let slot = self.add(Op::Expression(Box::new(expression), inputs), key, own, false);
+        let mut column = self.column(spelling, slot, purpose);
+        (column.about.ty, column.about.fixed) = (if self.context.can_reread { ty } else { own }, is_cast);
+        Ok((column, reads))
+    }
+}
+
+pub fn title(name: &str) -> String {
+    format!("column {}", shown(name))
+}

@@ -1,0 +1,326 @@
+//! The steps of a transform, in their order.
+
+use std::collections::HashMap;
+
+use ashore_core::calendar::Zone;
+use ashore_core::model::{Input, WriteMode};
+use ashore_core::names::shown;
+use ashore_core::source::{File, Shape, SourceColumn, collision};
+use ashore_core::system::{self, Purpose};
+use ashore_core::types::{ColumnType, TypeName};
+use ashore_core::validate::{audit_author, reloads_fully};
+use ashore_core::{Error, ErrorKind, Result};
+
+use super::scope::{Column, Scope, title};
+use super::slot::{Constant, Op};
+use super::{Context, Recipe};
+use crate::pattern::Pattern;
+
+const INSTANT: ColumnType = ColumnType::TimestampTz(6);
+
+pub fn build(context: Context<'_>, source: &Shape) -> Result<Recipe> {
+    let (mut scope, transform) = (Scope::new(context, source), &context.model.transform);
+    if transform.file_columns {
+        scope.file_columns();
+    }
+    scope.hints()?;
+    let hinted = scope.columns.clone();
+    for added in &transform.additional_columns {
+        let (column, _) =
+            scope.compute(&format!("the expression for {}", shown(&added.column)), &added.column, &added.expression)?;
+        scope.set(column);
+    }
+    let distinct = scope.deduplication(hinted.clone())?;
+    if let Some(sql) = &transform.filter {
+        scope.filter(sql)?;
+    }
+    let effective = context.model.target.scd2_effective_column.as_ref().map(|sql| scope.valid_from(sql)).transpose()?;
+    if let Some(author) = audit_author(context.model) {
+        scope.set_system(system::CREATED_AT, Constant::Instant(context.now), INSTANT, Purpose::Created);
+        scope.set_system(system::UPDATED_AT, Constant::Instant(context.now), INSTANT, Purpose::Stamp);
+        scope.set_system(system::UPDATED_BY, Constant::Text(author), ColumnType::TEXT, Purpose::Stamp);
+        scope.set_system(system::RUN_ID, Constant::Text(context.load_id.to_owned()), ColumnType::TEXT, Purpose::Stamp);
+    }
+    scope.partitions()?;
+    if effective.is_some() {
+        scope.periods();
+    }
+    let marked = scope.sifting(&hinted)?;
+    scope.select()?;
+    scope.rename()?;
+    scope.carry(marked);
+    scope.finish(&distinct, &hinted, &effective.unwrap_or_default())
+}
+
+impl Scope<'_> {
+    fn file_columns(&mut self) {
+        let name = |file: &File| Constant::Text(file.path.rsplit('/').next().unwrap_or_default().to_owned());
+        let modified = |file: &File| {
+            let time = file.modified.and_then(|time| jiff::Timestamp::try_from(time).ok());
+            time.map_or(Constant::Null, |time| Constant::Instant(time.as_microsecond()))
+        };
+        self.set_system(system::FILE_NAME, Constant::OfFile(name), ColumnType::TEXT, Purpose::Stamp);
+        self.set_system(
+            system::FILE_PATH,
+            Constant::OfFile(|file| Constant::Text(file.path.clone())),
+            ColumnType::TEXT,
+            Purpose::Stamp,
+        );
+        self.set_system(system::FILE_MODIFIED, Constant::OfFile(modified), INSTANT, Purpose::Stamp);
+    }
+
+    /// Gives a column of the source the values of this slot.
+    fn convert(&mut self, at: usize, slot: usize, fixed: bool) {
+        let Column { about, is_own, .. } = self.columns[at].clone();
+        let ty = self.recipe.slots[slot].ty;
+        self.columns[at] = Column {
+            about: SourceColumn { ty, fixed, declared: true, untyped: false, native: None, ..about },
+            slot,
+            is_own,
+        };
+    }
+
+    fn hints(&mut self) -> Result<()> {
+        let transform = &self.context.model.transform;
+        let zone = transform.convert_timestamp_ntz.as_deref().map(Zone::parse).transpose()?;
+        for hint in &transform.schema_hints {
+            let (Some(at), TypeName::Portable(ty)) =
+                (self.find("`schema_hints`", &hint.column)?, TypeName::parse(&hint.data_type)?)
+            else {
+                continue;
+            };
+            let (mut slot, title) = (self.columns[at].slot, title(&hint.column));
+            if let Some(format) = &hint.format {
+                slot = self.add(Op::Read(slot, Pattern::new(format)?), &title, Some(ty), false);
+            }
+            if let (Some(zone), ColumnType::TimestampTz(_)) = (&zone, ty) {
+                slot = self.add(Op::Instants(slot, zone.clone()), &title, Some(ty), false);
+            }
+            slot = self.add(Op::Cast(slot), &title, Some(ty), false);
+            self.convert(at, slot, true);
+        }
+        for (at, zone) in (0..self.columns.len()).zip(zone.iter().cycle()) {
+            let Column { about, slot, .. } = self.columns[at].clone();
+            // Text with offsets may have values without.
+            if matches!(
+                (self.recipe.slots[slot].ty, about.untyped),
+                (Some(ColumnType::Timestamp(_)), _) | (Some(ColumnType::TimestampTz(_)), true)
+            ) {
+                let instants = self.derive(slot, Op::Instants(slot, zone.clone()), Some(INSTANT));
+                self.convert(at, instants, about.fixed);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the slots of the columns that the rows are distinct in afterwards.
+    fn deduplication(&mut self, hinted: Vec<Column>) -> Result<Vec<usize>> {
+        let (model, transform) = (self.context.model, &self.context.model.transform);
+        if transform.deduplicate_columns.is_empty() {
+            return Ok(Vec::new());
+        }
+        // It sees the columns as the hints left them. One that is only added later is computed early for it.
+        let later = std::mem::replace(&mut self.columns, hinted);
+        let added: Vec<_> =
+            later.iter().filter(|column| self.position(&column.about.spelling).is_none()).cloned().collect();
+        self.columns.extend(added);
+        let watermark =
+            model.watermark.iter().flat_map(|it| &it.columns).filter(|_| transform.latest_data_columns.is_empty());
+        let keys = transform.deduplicate_columns.iter().map(|name| ("`deduplicate_columns`", name));
+        let latest = transform.latest_data_columns.iter().map(|name| ("`latest_data_columns`", name));
+        let mut slots = Vec::new();
+        for (key, name) in keys.chain(latest).chain(watermark.map(|name| ("the watermark", name))) {
+            let slot =
+                self.values(key, if self.position(name).is_some() { name } else { transform.sourced(name) })?.slot;
+            let ty = self.recipe.slots[slot].ty.map(|ty| ashore_core::watermark::order_type(ty).unwrap_or(ty));
+            let typed = self.derive(slot, Op::Cast(slot), ty);
+            self.recipe.keys.0.push(typed);
+            slots.push(slot);
+        }
+        (self.recipe.keys.1, self.columns) = (transform.deduplicate_columns.len(), later);
+        slots.truncate(if transform.deduplicate_by_rank { 0 } else { self.recipe.keys.1 });
+        Ok(slots)
+    }
+
+    fn filter(&mut self, sql: &str) -> Result<()> {
+        let slot = self.compute("`filter`", "filter", sql)?.0.slot;
+        if let Some(ty) = self.recipe.slots[slot].ty.filter(|ty| *ty != ColumnType::Boolean) {
+            return Err(Error::usage(format!("`filter`: it gives {ty}, and not true or false"))
+                .with_hint("compare it with something"));
+        }
+        self.recipe.filter = Some(self.derive(slot, Op::Cast(slot), Some(ColumnType::Boolean)));
+        Ok(())
+    }
+
+    /// Gives the slots of the columns that it is computed from.
+    fn valid_from(&mut self, sql: &str) -> Result<Vec<usize>> {
+        let key = "`scd2_effective_column`";
+        let is_name = self.columns.iter().any(|column| column.about.spelling.eq_ignore_ascii_case(sql));
+        let sql = if is_name { format!("\"{}\"", sql.replace('"', "\"\"")) } else { sql.to_owned() };
+        let (Column { about, slot, .. }, reads) = self.compute(key, system::VALID_FROM, &sql)?;
+        let ty = match if about.untyped { self.recipe.slots[slot].ty } else { about.ty } {
+            // The row that makes it text is then named as one that does not fit.
+            None | Some(ColumnType::Text(_)) => {
+                self.table_type(system::VALID_FROM).map_or(ColumnType::Timestamp(6), |(ty, _)| ty)
+            }
+            Some(ty) if ty.is_moment() || ty.is_number() => ty,
+            Some(ty) => {
+                return Err(Error::usage(format!("{key}: it gives {ty}, and not a date, a timestamp or a number")));
+            }
+        };
+        let about = SourceColumn {
+            ty: Some(ty),
+            native: None,
+            lacking_in: None,
+            dropped_in: None,
+            purpose: Purpose::Period,
+            ..about
+        };
+        self.set(Column { about, slot, is_own: false });
+        Ok(reads.iter().map(|column| column.slot).collect())
+    }
+
+    /// Each version comes as the current one. The merge ends those that are not.
+    fn periods(&mut self) {
+        if let Some(from) = self.position(system::VALID_FROM).map(|at| self.columns[at].about.clone()) {
+            let slot = self.add(Op::Constant(Constant::Null), "", from.ty, false);
+            let about =
+                SourceColumn { name: system::VALID_TO.to_owned(), spelling: system::VALID_TO.to_owned(), ..from };
+            self.set(Column { about, slot, is_own: false });
+        }
+        self.set_system(system::IS_CURRENT, Constant::True, ColumnType::Boolean, Purpose::Period);
+    }
+
+    fn partitions(&mut self) -> Result<()> {
+        for partition in &self.context.model.target.partition_columns {
+            let Some(sql) = &partition.expression else { continue };
+            let (mut column, reads) =
+                self.compute(&format!("the expression for {}", shown(&partition.column)), &partition.column, sql)?;
+            // What comes from an audit column changes when that does, and is no more of a change.
+            let is_audit = |it: &Column| {
+                matches!(it.about.purpose, Purpose::Created | Purpose::Stamp)
+                    && !system::FILE.contains(&&*it.about.name)
+            };
+            if reads.iter().any(is_audit) {
+                let stays = reads.iter().all(|it| it.about.purpose == Purpose::Created);
+                column.about.purpose = if stays { Purpose::Created } else { Purpose::Stamp };
+            }
+            self.set(column);
+        }
+        Ok(())
+    }
+
+    /// A database chooses rows by its own columns, so those are sifted as they come. Those of files are sifted as the
+    /// table gets them. Gives the watermark's columns.
+    fn sifting(&mut self, hinted: &[Column]) -> Result<Vec<Column>> {
+        let (model, mut marked) = (self.context.model, Vec::new());
+        let raw = |scope: &Self, name: &str| {
+            let place = scope.source.columns.iter().position(|column| column.name == scope.cleaned(name));
+            place.filter(|_| matches!(model.source, Input::Database(_)))
+        };
+        let window = self.context.scope.and_then(|name| Some((name, self.columns[self.position(name)?].slot)));
+        let (name, last) = window.unwrap_or_else(|| ("", self.add(Op::Constant(Constant::Null), "", None, false)));
+        let slot = window.and_then(|_| raw(self, name)).unwrap_or(last);
+        self.recipe.sifted.push((name.to_owned(), slot));
+        self.recipe.moves_windows = slot != last;
+        let is_instant = |slot: usize| matches!(self.recipe.slots[slot].ty, Some(ColumnType::TimestampTz(_)));
+        if slot != last && !is_instant(slot) && is_instant(hinted[slot].slot) {
+            self.recipe.zone = model.transform.convert_timestamp_ntz.as_deref().map(Zone::parse).transpose()?;
+        }
+
+        let compares = model.target.replace_by_watermark
+            || (model.target.write_mode == WriteMode::Append && !reloads_fully(&model.target));
+        for name in model.watermark.iter().flat_map(|it| &it.columns).map(|name| model.transform.sourced(name)) {
+            let column = self.values("the watermark", name)?;
+            let slot = raw(self, name).unwrap_or(column.slot);
+            let types = [slot, column.slot].map(|slot| self.recipe.slots[slot].ty);
+            let why = match types {
+                [Some(ColumnType::Text(_)), Some(ty)] if ty.is_number() => {
+                    Some("is text in the database, where 10 comes before 9")
+                }
+                _ => (slot != column.slot && !column.is_own && compares)
+                    .then_some("is compared with the table's, so no expression may replace it"),
+            };
+            if let Some(why) = why {
+                return Err(Error::usage(format!("the watermark column {} {why}", shown(name)))
+                    .with_hint("convert it in a query"));
+            }
+            self.recipe.sifted.push((name.to_owned(), slot));
+            marked.push(column);
+        }
+        Ok(marked)
+    }
+
+    fn select(&mut self) -> Result<()> {
+        let (model, transform) = (self.context.model, &self.context.model.transform);
+        let system = system::columns(model);
+        let mut found = |key, names: &[String]| {
+            let places = names.iter().filter_map(|name| self.find(key, name).transpose());
+            places.collect::<Result<Vec<_>>>()
+        };
+        let (mut order, dropped) =
+            (found("`select_columns`", &transform.select_columns)?, found("`drop_columns`", &transform.drop_columns)?);
+        let mut partitions = model.target.partition_columns.iter().map(|it| transform.sourced(&it.column));
+        let partitions: Vec<_> = partitions.by_ref().filter_map(|name| self.position(name)).collect();
+        let is_kept =
+            |at: &usize| partitions.contains(at) || (transform.select_columns.is_empty() && !dropped.contains(at));
+        order.extend((0..self.columns.len()).filter(is_kept));
+        let last: Vec<_> = system.iter().filter_map(|name| self.position(name)).collect();
+        order.retain(|at| !last.contains(at));
+        let mut columns: Vec<_> = self.columns.drain(..).map(Some).collect();
+        self.columns = order.into_iter().chain(last).filter_map(|at| columns[at].take()).collect();
+        Ok(())
+    }
+
+    fn rename(&mut self) -> Result<()> {
+        let renames = &self.context.model.transform.rename_columns;
+        let places = renames.iter().map(|(old, _)| self.find("`rename_columns`", old)).collect::<Result<Vec<_>>>()?;
+        for (at, (_, new)) in places.into_iter().zip(renames).filter_map(|(at, names)| Some((at?, names))) {
+            (self.columns[at].about.name, self.columns[at].about.spelling) = (self.cleaned(new), new.clone());
+        }
+        let mut seen = HashMap::new();
+        for SourceColumn { name, spelling, .. } in self.columns.iter().map(|column| &column.about) {
+            if let Some(other) = seen.insert(name, spelling) {
+                let error = collision(other, spelling, name).with_kind(ErrorKind::Usage).context("`rename_columns`");
+                return Err(error.with_hint("drop or rename the other too"));
+            }
+        }
+        Ok(())
+    }
+
+    /// A watermark column that does not reach the table goes to staging, where it ranks the rows of a key.
+    fn carry(&mut self, marked: Vec<Column>) {
+        let transform = &self.context.model.transform;
+        for (at, Column { about, slot, .. }) in marked.into_iter().enumerate() {
+            let landed = self.position(transform.landed(&about.spelling));
+            if landed.is_none_or(|at| self.columns[at].slot != slot) {
+                // The type must hold the values of earlier files too, one of which is the stored watermark.
+                let ty = match about.ty {
+                    Some(ty) if about.untyped && ty.is_number() => Some(ColumnType::Numeric),
+                    Some(ColumnType::Date) if about.untyped => Some(ColumnType::Timestamp(6)),
+                    ty => ty,
+                };
+                let name = system::carried(at);
+                let about =
+                    SourceColumn { spelling: name.clone(), name, ty, native: None, purpose: Purpose::Carried, ..about };
+                self.columns.push(Column { about, slot, is_own: false });
+            }
+        }
+    }
+
+    fn finish(self, distinct: &[usize], hinted: &[Column], effective: &[usize]) -> Result<Recipe> {
+        let Self { mut recipe, columns, source, .. } = self;
+        let name = |slot: usize| {
+            columns.iter().find(|it| it.slot == slot && it.about.purpose.is_data()).map(|it| it.about.name.clone())
+        };
+        let primary = source.primary_key.iter().filter_map(|key| hinted.iter().find(|it| it.about.name == *key));
+        let mut keys = [distinct.to_vec(), primary.map(|column| column.slot).collect()].into_iter();
+        let key =
+            keys.find_map(|key| key.into_iter().map(name).collect::<Option<Vec<_>>>().filter(|key| !key.is_empty()));
+        recipe.shape.primary_key = key.unwrap_or_default();
+        let is_effective = |it: &&Column| effective.contains(&it.slot);
+        recipe.shape.effective = columns.iter().filter(is_effective).map(|it| it.about.name.clone()).collect();
+        (recipe.shape.columns, recipe.outputs) = columns.into_iter().map(|column| (column.about, column.slot)).unzip();
+        Ok(recipe)
+    }
+}

@@ -1,0 +1,196 @@
+//! Works out how a source's columns become the table's: the transform, and what the table must get for that.
+
+use ashore_core::destination::{Basis, Snapshot};
+use ashore_core::layout::{Changes, Forced, Layout, TableColumn};
+use ashore_core::names::shown;
+use ashore_core::source::{Depth, Extent, File, Part, Shape, Survey, Wanted};
+use ashore_core::system;
+use ashore_core::types::{ColumnType, Spelling, TypeName};
+use ashore_core::validate::{needs_types, query, replaces_windows, shapes_rows};
+use ashore_core::{ErrorKind, Result};
+use ashore_transform::{Context, Recipe};
+
+use super::Job;
+use crate::connectors;
+
+/// How many of a source's files `check` looks at.
+const EXAMINED: usize = 100;
+
+/// What a layout is made from.
+#[derive(Clone, Copy)]
+pub struct Given<'a> {
+    pub shape: &'a Shape,
+    /// That of all loads that are due, whose values a new column must hold.
+    pub whole: Option<&'a Shape>,
+    pub snapshot: &'a Snapshot,
+    /// The column that the load's window is of.
+    pub scope: Option<&'a str>,
+    pub forced: &'a Forced,
+    pub files: &'a [&'a File],
+    /// More columns that the source is known to have.
+    pub met: &'a [String],
+    pub load_id: &'a str,
+}
+
+pub struct Laid {
+    pub layout: Layout,
+    /// `None` if the rows go as they come.
+    pub recipe: Option<Recipe>,
+    /// What to read.
+    pub columns: Vec<Wanted>,
+}
+
+impl Job<'_> {
+    /// Whether the source's values decide any type.
+    pub(super) fn infers(&self, basis: &Basis) -> bool {
+        let model = self.request.model;
+        needs_types(model)
+            || match basis.columns.as_ref().filter(|_| !model.target.recreate_table) {
+                Some(columns) => columns.iter().any(|column| column.stored.ty == ColumnType::Any),
+                None => model.target.columns.is_empty(),
+            }
+    }
+
+    /// A source without columns has no rows to transform.
+    fn recipe(
+        &self,
+        given: &Given<'_>,
+        shape: &Shape,
+        columns: &[TableColumn],
+        met: &[String],
+    ) -> Result<Option<Recipe>> {
+        let (model, limits) = (self.request.model, &self.destination.limits());
+        let (scope, load_id, now, can_reread) = (given.scope, given.load_id, self.request.clock(), self.can_reread());
+        let context = Context { model, scope, columns, limits, met, load_id, now, can_reread };
+        (shapes_rows(model) && !shape.columns.is_empty()).then(|| Recipe::new(context, shape)).transpose()
+    }
+
+    /// `None` if there is no table, and nothing to make one from.
+    pub(super) async fn lay_out(&self, given: Given<'_>) -> Result<Option<Laid>> {
+        let (model, limits, basis) = (self.request.model, self.destination.limits(), &given.snapshot.basis);
+        let existing = basis.columns.as_deref().filter(|_| !model.target.recreate_table).unwrap_or_default();
+        let mut met: Vec<_> = given.snapshot.state.progress.met.iter().chain(given.met).cloned().collect();
+        // A later file that does not go with the transform fails in its own turn.
+        let of_whole = given.whole.and_then(|whole| self.recipe(&given, whole, existing, &met).ok().flatten());
+        met.extend(of_whole.iter().flat_map(|recipe| recipe.met.clone()));
+        let mut recipe = self.recipe(&given, given.shape, existing, &met)?;
+
+        let shape = recipe.as_ref().map_or(given.shape, |recipe| &recipe.shape);
+        let whole = of_whole
+            .as_ref()
+            .map(|recipe| &recipe.shape)
+            .or(given.whole.filter(|_| !shapes_rows(model)))
+            .unwrap_or(shape);
+        let changes = Changes { model, columns: existing, forced: given.forced, limits: &limits };
+        let (mut columns, mut changed) = (existing.to_vec(), Layout::default());
+        // Only a transform that has run knows the types of its columns.
+        if !whole.columns.is_empty() || system::columns(model).is_empty() {
+            self.widen(&changes, shape, &mut columns, &mut changed).await?;
+            self.add(&changes, [shape, whole], &mut columns, &mut changed).await?;
+        }
+        match &basis.columns {
+            // An empty source has no shape to reset the table to, so it is made again as it is.
+            Some(old) if columns.is_empty() => columns.clone_from(old),
+            None if columns.is_empty() => return Ok(None),
+            _ if given.whole.is_some() => recipe = self.recipe(&given, given.shape, &columns, &met)?,
+            _ => {}
+        }
+
+        // A query that takes the bounds need not give the column that it applies them to, unless rows are deleted by it.
+        let is_given = |name: &&str| recipe.as_ref().map_or(given.shape.column(name).is_some(), Recipe::has_window);
+        let may_lack = query(model).is_some_and(|query| query.has_bounds()) && !replaces_windows(&model.target);
+        let (scope, shape) = (
+            given.scope.filter(|name| is_given(name) || !may_lack),
+            recipe.as_ref().map_or(given.shape, |it| &it.shape),
+        );
+        let mut layout =
+            Layout::new(model, scope, shape, &columns, basis.fills_nulls && !existing.is_empty(), &limits)?;
+        (layout.added, layout.widened) = (changed.added, changed.widened);
+        layout.notices.extend(changed.notices);
+
+        recipe.iter_mut().for_each(|recipe| recipe.bind(&layout, given.shape, given.files.iter().copied()));
+        let own = layout.written.iter().map(|it| Wanted { name: it.source.clone(), ty: it.column.stored.ty });
+        let columns = recipe.as_ref().map_or_else(|| own.collect(), |recipe| recipe.inputs.clone());
+        Ok(Some(Laid { layout, recipe, columns }))
+    }
+
+    async fn widen(
+        &self,
+        changes: &Changes<'_>,
+        shape: &Shape,
+        columns: &mut [TableColumn],
+        changed: &mut Layout,
+    ) -> Result<()> {
+        let stored = async |ty| self.destination.stored_type(&self.table, &TypeName::Portable(ty)).await;
+        for (old, ty) in changes.outgrown(shape) {
+            // A domain, an enum or a padded text is more than its values, and has no wider form.
+            let is_plain = stored(old.stored.ty).await?.native == old.stored.native
+                || ColumnType::named(&Spelling::new(&old.stored.native)).is_some();
+            let wider = stored(ty).await?;
+            if let Some(column) =
+                columns.iter_mut().find(|it| it.name == old.name && is_plain && wider.ty != old.stored.ty)
+            {
+                changes.allow(old, &wider)?;
+                changed.widened.push(old.clone());
+                column.stored = wider;
+            }
+        }
+        Ok(())
+    }
+
+    async fn add(
+        &self,
+        changes: &Changes<'_>,
+        [shape, whole]: [&Shape; 2],
+        columns: &mut Vec<TableColumn>,
+        changed: &mut Layout,
+    ) -> Result<()> {
+        for column in changes.new_columns(shape, whole)? {
+            let stored = self.destination.stored_type(&self.table, &column.wanted).await?;
+            if let TypeName::Adopted(native) = &column.wanted
+                && native.labels.is_none()
+                && native.stored.native != stored.native
+            {
+                let (name, lacking, taken) = (shown(&column.name), &native.stored.native, &stored.native);
+                changed.notices.push(format!("the destination has no type {lacking}, so the column {name} is {taken}"));
+            }
+            changed.added.extend((!changes.columns.is_empty() && !column.is_carried).then(|| column.name.clone()));
+            columns.push(column.stored_as(stored));
+        }
+        Ok(())
+    }
+
+    /// Fails if the transform does not go with the columns of the source's last files. It asks no database.
+    pub async fn examine(&self, snapshot: &Snapshot) -> Result<()> {
+        let model = self.request.model;
+        if !shapes_rows(model) || !connectors::is_local(model) {
+            return Ok(());
+        }
+        // Files that are missing or broken are no mistake in the project.
+        let files = match self.source.survey(&[], &|_| None).await {
+            Ok(Survey::Files { files, .. }) => files,
+            _ => Vec::new(),
+        };
+        let parts =
+            files.into_iter().rev().take(EXAMINED).map(|found| Part { file: found.file, after: None }).collect();
+        let Ok(mut shape) = self.source.describe(&Extent { parts, ..Extent::default() }, Depth::Sample).await else {
+            return Ok(());
+        };
+        shape.columns.iter_mut().for_each(|column| column.lacking_in = None);
+        let (scope, forced) = (self.request.scope_column(), &Forced::default());
+        let given = Given {
+            shape: &shape,
+            whole: None,
+            snapshot,
+            scope: scope.as_deref(),
+            forced,
+            files: &[],
+            met: &[],
+            load_id: "",
+        };
+        let columns = snapshot.basis.columns.as_deref().unwrap_or_default();
+        self.recipe(&given, &shape, columns, &snapshot.state.progress.met)
+            .map(drop)
+            .map_err(|error| error.with_kind(ErrorKind::Usage))
+    }
+}

@@ -1,0 +1,77 @@
+//! The `transform` and the `checks` of a model in a project file.
+
+use ashore_core::Error;
+use ashore_core::model::{AdditionalColumn, Check, SchemaHint, Transform};
+
+use super::decode::Decoder;
+use super::document::Node;
+use super::models::set;
+
+const KEYS: [&str; 14] = [
+    "file_columns",
+    "schema_hints",
+    "convert_timestamp_ntz",
+    "deduplicate_columns",
+    "deduplicate_by_rank",
+    "latest_data_columns",
+    "additional_columns",
+    "filter",
+    "audit_columns",
+    "audit_author",
+    "select_columns",
+    "drop_columns",
+    "rename_columns",
+    "column_names",
+];
+
+pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Transform> {
+    let mut transform = decoder.keys(node, &KEYS).then(Transform::default)?;
+    [transform.file_columns, transform.deduplicate_by_rank, transform.audit_columns] =
+        ["file_columns", "deduplicate_by_rank", "audit_columns"].map(|key| decoder.flag(node, key).unwrap_or_default());
+    [transform.convert_timestamp_ntz, transform.filter, transform.audit_author] =
+        ["convert_timestamp_ntz", "filter", "audit_author"].map(|key| decoder.optional(node, key));
+    [transform.deduplicate_columns, transform.latest_data_columns, transform.select_columns, transform.drop_columns] =
+        ["deduplicate_columns", "latest_data_columns", "select_columns", "drop_columns"]
+            .map(|key| decoder.list(node, key, Decoder::text));
+    transform.schema_hints = decoder.list(node, "schema_hints", hint);
+    transform.additional_columns = decoder.list(node, "additional_columns", additional_column);
+    if let Some(renames) = node.get("rename_columns").filter(|node| decoder.map(node)) {
+        let entries =
+            renames.entries().iter().filter_map(|entry| Some((entry.key.clone(), decoder.text(&entry.node)?)));
+        transform.rename_columns = entries.collect();
+    }
+    set(&mut transform.column_names, decoder.word(node, "column_names"));
+    Some(transform)
+}
+
+fn hint(decoder: &mut Decoder, node: &Node) -> Option<SchemaHint> {
+    let [column, ty] = decoder
+        .keys(node, &["column", "type", "format"])
+        .then(|| ["column", "type"].map(|key| decoder.required_text(node, key)))?;
+    let mut hint = SchemaHint::new(column?, ty?);
+    hint.format = decoder.optional(node, "format");
+    Some(hint)
+}
+
+fn additional_column(decoder: &mut Decoder, node: &Node) -> Option<AdditionalColumn> {
+    let keys = ["column", "expression"];
+    let [column, expression] = decoder.keys(node, &keys).then(|| keys.map(|key| decoder.required_text(node, key)))?;
+    Some(AdditionalColumn::new(column?, expression?))
+}
+
+pub fn check(decoder: &mut Decoder, node: &Node) -> Option<Check> {
+    let [entry] = decoder.keys(node, &["min_rows", "not_null", "unique", "sql"]).then(|| node.entries())? else {
+        let error = Error::usage("a check is one of `min_rows`, `not_null`, `unique` and `sql`");
+        decoder.report(&node.spot, error.with_hint("list each on its own, as in [{min_rows: 1}, {unique: [id]}]"));
+        return None;
+    };
+    let key = &*entry.key;
+    decoder.required(node, key)?;
+    match key {
+        "min_rows" => decoder.number(node, key, "a number of rows").map(Check::MinRows),
+        "not_null" => Some(Check::NotNull(decoder.list(node, key, Decoder::text))),
+        "unique" => Some(Check::Unique(decoder.list(node, key, Decoder::text))),
+        "sql" => decoder.optional(node, key).map(Check::Sql),
+        _ => None,
+    }
+}
