@@ -35,7 +35,7 @@ pub struct Cli {
     /// Write to tables with this suffix, which have their own state
     #[arg(long, global = true, env = "TABLE_SUFFIX", value_name = "SUFFIX", help_heading = GLOBAL)]
     pub table_suffix: Option<String>,
-    /// The memory to stay within, such as 512MiB; deduplication spills to TMPDIR to do so [default: 256MiB]
+    /// A size such as 512MiB; deduplication takes up to half of it, and spills the rest to TMPDIR [default: 256MiB]
     #[arg(long, global = true, env = "ASHORE_MEMORY_LIMIT", value_name = "SIZE", help_heading = GLOBAL)]
     pub memory_limit: Option<String>,
 }

@@ -86,6 +86,9 @@ impl Conformer {
         if let (Some(why), true) = (written.required, array.null_count() > 0) {
             return Err(Misfit { row: (0..array.len()).position(|row| array.is_null(row)).unwrap_or_default(), why });
         }
+        if let Some(row) = (0..array.len()).take_while(|_| written.awaits_type).find(|&row| array.is_valid(row)) {
+            return Err(Misfit { row, why: "the column had no value when the source was first read" });
+        }
         if let (Some(text), false) = (array.as_string_opt::<i32>(), self.limits.text_takes_nul || written.verbatim) {
             let json = written.column.stored.ty == ColumnType::Json;
             let suspect = memchr::memchr(0, text.value_data()).is_some()

@@ -180,7 +180,7 @@ pub struct Load {
     pub waits: bool,
     /// Why the load may not go direct in the hope that its keys are distinct.
     pub keys_may_repeat: Option<&'static str>,
-    /// Whether an upsert leaves the rows alone that a later window has brought, since it should have come before that.
+    /// Whether a merge leaves the rows alone that a later window has brought, since it should have come before that.
     pub spares_later: bool,
     /// The rows that an append may bring although the table has them.
     pub overlap: Option<Overlap>,
@@ -188,6 +188,10 @@ pub struct Load {
     pub from: Option<Scalar>,
     /// The columns that tell the source's rows apart, if it has such.
     pub source_key: Vec<String>,
+    /// Whether they are told apart because the newest of each has been chosen, among those that the load reads.
+    pub deduplicates: bool,
+    /// The columns that the table got when it had versions already.
+    pub added_later: Vec<String>,
     /// With the table's names for its columns, and for all that SQL refers to.
     pub checks: Vec<Check>,
     /// The run's clock.

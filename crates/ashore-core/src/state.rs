@@ -105,6 +105,8 @@ pub struct Progress {
     pub tied: Vec<String>,
     /// The source's columns that the transform names and has met. Such a name is no typing error if it goes missing.
     pub met: Vec<String>,
+    /// Under `scd2`, the columns that its older versions were loaded without.
+    pub added_later: Vec<String>,
 }
 
 impl Progress {

@@ -152,7 +152,7 @@ pub struct Head {
     pub catalog: String,
     /// `EPOCH:IDENTITY`, as of the last commit.
     pub identity: String,
-    /// The columns whose types ashore chose, with those types.
+    /// The columns whose types ashore chose, with those types. One that has had no value yet has an empty one.
     pub inferred: BTreeMap<String, String>,
     /// That of the last version in `schemas`.
     pub schema_hash: String,

@@ -99,7 +99,10 @@ impl View {
     pub fn basis(&self, entry: &Entry) -> Basis {
         let mut columns = self.table.as_ref().map(|table| table.columns.clone());
         for column in columns.iter_mut().flatten() {
-            column.inferred = self.head.inferred.get(&column.name) == Some(&column.stored.native);
+            let chosen = self.head.inferred.get(&column.name);
+            column.undecided =
+                chosen.is_some_and(String::is_empty) && column.stored.native.eq_ignore_ascii_case("text");
+            column.inferred = column.undecided || chosen == Some(&column.stored.native);
         }
         let fills_nulls = self.table.as_ref().is_some_and(|table| table.has_triggers || table.is_view);
         Basis { version: self.version(entry), columns, fills_nulls, continuity: self.continuity }

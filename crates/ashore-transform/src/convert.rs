@@ -63,6 +63,10 @@ pub fn text(array: &ArrayRef) -> Fit {
     Ok(Arc::new(each::<_, StringArray>(&text, trimmed)?))
 }
 
+pub fn map(array: &ArrayRef, change: fn(&str) -> String) -> Fit {
+    Ok(Arc::new(each::<_, StringArray>(&text(array)?, |value| Ok(change(value)))?))
+}
+
 /// Text in a pattern, as ISO 8601.
 pub fn read(array: &ArrayRef, pattern: &Pattern) -> Fit {
     let read = |value: &str| pattern.read(value).ok_or("it is not a date or a time in that format");

@@ -34,6 +34,8 @@ const LETTERS: &[(&str, &str)] = &[
     ("T", "T"),
 ];
 
+const MINUTE: &str = "mm is the minute, and MM the month";
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Pattern(String);
 
@@ -44,6 +46,9 @@ impl Pattern {
                 .with_hint("write it like %d/%m/%Y %H:%M:%S, or like dd/MM/yyyy HH:mm:ss")
         };
         let pattern = Self(if text.contains('%') { text.to_owned() } else { translated(text).map_err(refuse)? });
+        if pattern.0.contains("%Q") || pattern.0.contains("%:Q") {
+            return Err(refuse("it can have an offset, and not a zone's name"));
+        }
         match pattern.write(0) {
             Ok(_) if !text.is_empty() => Ok(pattern),
             _ => Err(refuse("it is empty, or has an unknown field")),
@@ -51,7 +56,7 @@ impl Pattern {
     }
 
     pub fn has_offset(&self) -> bool {
-        ["%z", "%:z", "%::z", "%s"].iter().any(|field| self.0.contains(field))
+        self.0.split('%').skip(1).any(|field| field.trim_start_matches(':').starts_with(['z', 's']))
     }
 
     /// A time in UTC, in this pattern.
@@ -64,6 +69,13 @@ impl Pattern {
     /// Text in this pattern, as ISO 8601.
     pub fn read(&self, text: &str) -> Option<String> {
         let (mut time, mut iso) = (BrokenDownTime::parse(&self.0, text.trim_ascii()).ok()?, String::new());
+        // The parser takes `25` for the year 25, and fields that touch for as long as their digits last.
+        let has_year = time.year().is_none_or(|year| year >= 1000 || text.contains(&format!("{year:04}")));
+        let digits = |text: &str| text.bytes().filter(u8::is_ascii_digit).count();
+        let touches = ["%m%", "%d%", "%H%", "%M%", "%Y%", "%y%"].iter().any(|field| self.0.contains(field));
+        if !has_year || (touches && time.to_string(&self.0).is_ok_and(|whole| digits(text) < digits(&whole))) {
+            return None;
+        }
         if let Some(instant) = time.timestamp() {
             write_timestamp(instant.as_nanosecond(), true, &mut iso);
         } else if time.year().is_none() && time.month().is_none() && time.hour().is_some() {
@@ -90,6 +102,7 @@ fn translated(text: &str) -> Result<String, &'static str> {
         let piece;
         (piece, rest) = match field {
             Some(("%S", _)) if out.contains("%S") => return Err("a fraction of a second is SSS or SSSSSS"),
+            Some(("%m" | "%M", _)) if field.is_some_and(|(own, _)| out.contains(own)) => return Err(MINUTE),
             Some(field) => field,
             None if matches!(first, '\'' | '"') => after.split_once(first).ok_or("a quote is not closed")?,
             None if first.is_ascii_alphabetic() => return Err("a letter stands for no field; put quotes around it"),
@@ -99,7 +112,7 @@ fn translated(text: &str) -> Result<String, &'static str> {
     }
     // `yyyy-mm-dd` would give minutes, and is never meant so.
     match out.contains("%M") && !["H", "I", "%S"].iter().any(|field| out.contains(field)) {
-        true => Err("mm is the minute, and MM the month"),
+        true => Err(MINUTE),
         false => Ok(out),
     }
 }
@@ -120,6 +133,8 @@ mod tests {
         let read = |pattern, text| Pattern::new(pattern).unwrap().read(text);
         assert_eq!(read("yyyyMMdd'T'HHmmssXXX", "20250403T010000+02:00").unwrap(), "2025-04-02 23:00:00+00:00");
         assert_eq!(read("%Y-%m-%d %T%.f", "1969-12-31 23:59:59.000000001").unwrap(), "1969-12-31 23:59:59.000000001");
+        assert_eq!([read("dd/MM/yyyy", "01/02/25"), read("yyyyMMdd", "2025111")], [None, None]);
+        assert_eq!(read("dd/MM/yy", "01/02/25").unwrap(), "2025-02-01 00:00:00");
         assert_eq!(read("h:mm a", "1:05 PM").unwrap(), "13:05:00");
         assert_eq!(read("MMM yyyy", "Feb 2025").unwrap(), "2025-02-01 00:00:00");
         assert_eq!([read("%d/%m/%Y", "30/02/2025"), read("%d/%m/%Y", "01/02/2025 10:00")], [None, None]);
@@ -127,7 +142,17 @@ mod tests {
 
     #[test]
     fn a_pattern_that_would_mislead_is_refused() {
-        for pattern in ["yyyy-mm-dd", "yyyy-QQ", "", "%Y-%", "HH:mm:ss.SS", "yyyy 'at"] {
+        for pattern in [
+            "yyyy-mm-dd",
+            "yyyy-QQ",
+            "YYYY-MM-DD HH:MM:SS",
+            "yyyy-mm-dd HH:mm:ss",
+            "%F %Q",
+            "",
+            "%Y-%",
+            "HH:mm:ss.SS",
+            "yyyy 'at",
+        ] {
             assert!(Pattern::new(pattern).is_err(), "{pattern}");
         }
     }

@@ -42,7 +42,7 @@ pub struct RunOptions {
     pub production: bool,
     /// The staging schema of targets for which the project names none.
     pub staging_schema: Option<String>,
-    /// The bytes of memory that the run should stay within. Deduplication spills to disk to do so. The default is 256 MiB.
+    /// Deduplication takes up to half of this many bytes, and spills the rest to disk. The default is 256 MiB.
     pub memory_limit: Option<usize>,
     /// Stops the run.
     pub cancel: Cancel,

@@ -142,7 +142,7 @@ fn every_type_arrives_as_itself(world: &World) {
     ] {
         world.run("drop t --yes").succeeded();
         world.set_up("CREATE TABLE {t} (id int)");
-        let transform = "deduplicate_columns: id, filter: id > 0, audit_columns: true";
+        let transform = "deduplicate_columns: id, filter: (c13 = 'a' or c13 = '') and id > 0, audit_columns: true";
         project(
             world,
             &*source,

@@ -136,13 +136,13 @@ fn expressions_take_every_layout_of_a_type(world: &World) {
         Arc::new(Int8Array::from(vec![127, 127])),
         Arc::new(UInt64Array::from(vec![u64::MAX; 2])),
         Arc::new(["a", "a"].into_iter().collect::<DictionaryArray<Int32Type>>()),
-        Arc::new(TimestampNanosecondArray::from(vec![1_500_000_001; 2]).with_timezone("Asia/Tokyo")),
+        Arc::new(TimestampNanosecondArray::from(vec![1_500_000_001, 1_500_000_000]).with_timezone("Asia/Tokyo")),
         Arc::new(Float32Array::from(vec![0.1; 2])),
         Arc::new(NullArray::new(2)),
     ];
     write(world, arrays);
     let sql = "concat_ws(''|'', c0 * c0, c1 + 1, upper(c2), date_trunc(''second'', c3), c4 = 0.1, coalesce(c5, 7))";
-    world.transform(&format!("deduplicate_columns: [c1, c2, c4, c5], additional_columns: {{column: x, expression: '{sql}'}}, select_columns: x"), "");
+    world.transform(&format!("deduplicate_columns: [c1, c2, c4, c5], latest_data_columns: c3, filter: c3 > '1970-01-01 00:00:01.5', additional_columns: {{column: x, expression: '{sql}'}}, select_columns: x"), "");
     world.run("run").changed([1, 0, 0]);
     world.expect(&["16129|18446744073709551616|A|1970-01-01 00:00:01+00:00|true|7"]);
 }

@@ -10,6 +10,8 @@ pub fn all() -> Vec<Case> {
         periods_get_a_time_of_day_together,
         only_a_change_in_a_tracked_column_is_a_version,
         a_number_spelt_another_way_is_no_change,
+        old_rows_may_come_again_with_a_new_column,
+        a_key_that_was_closed_as_it_began_gets_a_version,
         each_file_is_a_snapshot_that_closes_absent_keys,
         a_key_that_comes_back_as_it_was_is_current_again,
         a_table_without_times_gets_its_history_from_the_clock,
@@ -101,8 +103,10 @@ fn each_file_is_a_snapshot_that_closes_absent_keys(world: &World) {
     world.run("run").loads([3, 0, 0]);
     expect(world, &history);
     world.write("in/b.csv", rows("1,a,2 1,a,2"));
-    world.run("run").failed(&["b.csv comes before", "--reload"]);
-    world.run("run --reload").loads([3, 0, 0]);
+    world.run("run").failed(&["b.csv comes before", "ashore drop"]);
+    world.run("run --reload").failed(&["a.csv comes before"]);
+    world.run("drop t --yes").succeeded();
+    world.run("run").loads([3, 0, 0]);
     expect(world, &history);
 }
 
@@ -146,6 +150,9 @@ fn rows_without_periods_are_not_taken_for_a_history(world: &World) {
     world.target(SCD2);
     load(world, &rows("1,b,2")).failed(&["__valid_from", "has rows without that column"]);
     world.expect(&["1|a|2025-01-01"]);
+    world.sql("DELETE FROM {t}");
+    world.set_up("CREATE UNIQUE INDEX by_id ON {t} (id)");
+    load(world, &rows("1,a,1 1,b,2")).failed(&["one row for each id", "--recreate"]);
 }
 
 fn a_killed_merge_leaves_the_history_whole(world: &World) {
@@ -158,4 +165,21 @@ fn a_killed_merge_leaves_the_history_whole(world: &World) {
     }
     world.run("run").changed([1, 1, 0]);
     expect(world, &["1|a|1|2", "1|b|2|NULL"]);
+}
+
+fn old_rows_may_come_again_with_a_new_column(world: &World) {
+    world.target(&format!("{SCD2}, scd2_track: all"));
+    load(world, &rows("1,a,1 1,a,2 1,b,3")).changed([2, 0, 0]);
+    load(world, "id,v,at,w\n1,a,2025-01-02,x\n1,b,2025-01-03,x\n").changed([0, 1, 0]);
+    load(world, "id,v,at,w\n1,a,2025-01-02,x\n1,b,2025-01-04,y\n").changed([1, 1, 0]);
+    load(world, "id,v,at,w\n1,b,2025-01-03,z\n").failed(&["older than the current version"]);
+    expect(world, &["1|a|1|3", "1|b|3|4", "1|b|4|NULL"]);
+}
+
+fn a_key_that_was_closed_as_it_began_gets_a_version(world: &World) {
+    world.target(&format!("{SCD2}, scd2_track: all, scd2_missing: close"));
+    load(world, &rows("1,a,5")).changed([1, 0, 0]);
+    load_at(world, &rows(""), "2025-01-01").changed([0, 1, 0]);
+    load(world, &rows("1,a,5 1,a,6 1,a,7")).changed([1, 0, 0]);
+    expect(world, &["1|a|5|5", "1|a|6|NULL"]);
 }

@@ -9,6 +9,9 @@ pub fn all() -> Vec<Case> {
         a_wrong_type_in_the_last_row_leaves_the_table_as_it_was,
         a_group_that_grows_in_its_file_stays_whole,
         a_merge_spares_the_children_of_a_parent,
+        a_late_file_does_not_take_a_group_back,
+        a_watermark_that_cuts_through_a_group_is_refused,
+        a_range_keeps_the_newest_row_of_a_key_that_is_outside_it,
         a_range_carries_deletions_over_the_newest_too,
         a_row_that_moves_into_the_range_is_known_by_its_primary_key,
         a_range_of_files_is_read_from_all_of_them,
@@ -149,4 +152,38 @@ fn options_that_do_not_go_together_are_refused(world: &World) {
     }
     world.models(&format!("t: {{target: {{{GROUPS}}}}}, u: {{source: {{{FROM_APP}}}, target: {{name: t}}}}"));
     world.run("check").refused(&["may only append or upsert"]);
+}
+
+fn a_late_file_does_not_take_a_group_back(world: &World) {
+    world.models(&format!("t: {{windows: {{{DAILY}, end: 2025-01-04}}, target: {{{GROUPS}}}}}"));
+    load(world, "id,at,v\n1,2025-01-01,old\n1,2025-01-03,new\n").changed([2, 0, 1]);
+    load(world, "id,at,v\n2,2025-01-01,x\n").changed([1, 0, 0]);
+    world.expect(&["1|2025-01-03|new", "2|2025-01-01|x"]);
+}
+
+fn a_watermark_that_cuts_through_a_group_is_refused(world: &World) {
+    for other in ["'2025-01-03 08:00:00'", "NULL"] {
+        world.app("DROP TABLE IF EXISTS src");
+        source(world, &format!("{THREE_DAYS}, (1, {other})"));
+        marked(world, "columns: at", GROUPS);
+        world.run("run").changed([4, 0, 0]);
+        world.run("run").failed(&["cuts through the rows of a key", "1"]);
+        world.app("UPDATE src SET at = '2025-01-04 08:00:00' WHERE id = 1");
+        world.run("run").changed([3, 0, 3]);
+        world.expect_ids("1 1 2 3");
+        world.run("drop t --yes").succeeded();
+    }
+}
+
+fn a_range_keeps_the_newest_row_of_a_key_that_is_outside_it(world: &World) {
+    source(world, "(1, '2025-01-01 08:00:00'), (1, '2025-02-01 08:00:00'), (2, '2025-03-01 08:00:00')");
+    let watermark = "watermark: {columns: at, lookback: 2 days}";
+    world.models(&format!(
+        "t: {{source: {{{FROM_APP}, {watermark}}}, transform: {{deduplicate_columns: id}}, target: {{{BY_RANGE}}}}}"
+    ));
+    world.run("run").changed([2, 0, 0]);
+    world.run("replay t --start 2025-01-01 --end 2025-01-02").changed([0, 0, 0]);
+    world.app("INSERT INTO src (id, at) VALUES (1, '2025-03-02 08:00:00')");
+    world.run("run").changed([2, 0, 2]);
+    world.expect(&["1|2025-03-02 08:00:00|a", "2|2025-03-01 08:00:00|a"]);
 }

@@ -6,7 +6,7 @@ use crate::World;
 pub fn all() -> Vec<Case> {
     cases![
         a_new_column_is_added_and_a_missing_one_left_alone,
-        a_change_is_part_of_its_load,
+        a_change_is_part_of_its_load, an_empty_column_takes_the_type_of_its_first_values, an_empty_first_file_decides_nothing,
         a_type_widens_without_loss_and_never_narrows,
         a_database_s_wider_type_widens_the_table,
         a_type_that_the_user_chose_is_never_widened,
@@ -193,4 +193,23 @@ fn two_runs_that_change_one_table_both_land(world: &World) {
     world.run("run u").changed([1, 0, 0]);
     slow.resume().changed([1, 0, 0]);
     world.expect(&["1|NULL", "2|7", "3.5|x"]);
+}
+
+fn an_empty_column_takes_the_type_of_its_first_values(world: &World) {
+    world.target("");
+    load(world, "id,a,b,c,d\n1,,,,\n").changed([1, 0, 0]);
+    world.sql("UPDATE {t} SET c = 'theirs'");
+    load(world, "id,a,b,c,d\n2,9,x,9,\n").changed([1, 0, 0]).said(&["\"a\" has its first values"]);
+    load(world, "id,a,b,c,d\n3,10,10,10,2025-01-01\n").changed([1, 0, 0]);
+    assert_eq!(world.columns(), ["id bigint", "a bigint", "b text", "c text", "d date"]);
+    world.expect(&["1|NULL|NULL|theirs|NULL", "2|9|x|9|NULL", "3|10|10|10|2025-01-01"]);
+}
+
+fn an_empty_first_file_decides_nothing(world: &World) {
+    let target = "write_mode: scd2, keys: id, scd2_effective_column: seq";
+    world.models(&format!("t: {{source: {{watermark: {{columns: seq, lookback: 1}}}}, target: {{{target}}}}}"));
+    load(world, "id,seq\n").changed([0, 0, 0]);
+    load(world, "id,seq\n1,9\n").changed([1, 0, 0]);
+    load(world, "id,seq\n1,10\n").changed([1, 1, 0]);
+    world.expect_query("SELECT __valid_from, __valid_to FROM {t}", &["9|10", "10|NULL"]);
 }

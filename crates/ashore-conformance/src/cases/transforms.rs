@@ -7,6 +7,8 @@ pub fn all() -> Vec<Case> {
     cases![
         the_steps_come_in_their_order,
         a_hint_never_rounds,
+        rows_rank_by_value_whatever_came_first,
+        a_neighbour_changes_no_row_s_result,
         zoneless_times_become_instants,
         a_mistake_is_reported_before_any_row_moves,
         an_expression_that_fails_names_its_row,
@@ -89,6 +91,8 @@ fn a_mistake_is_reported_before_any_row_moves(world: &World) {
         world.run("run").refused(parts);
         assert_ne!(world.run("plan").said(parts).status, Some(0));
     }
+    world.transform("latest_data_columns: sequence", "write_mode: upsert, keys: ID, partition_columns: amonut");
+    world.run("check").refused(&["\"sequence\"", "\"amonut\""]);
     assert!(world.store.tables().is_empty());
 
     source(world, THREE_DAYS);
@@ -232,4 +236,27 @@ fn a_row_that_a_transform_moves_out_of_its_window_is_a_bad_row(world: &World) {
     model("convert_timestamp_ntz: Europe/Stockholm");
     world.run("run --now 2025-01-02").changed([1, 0, 0]);
     world.expect_ids("2");
+}
+
+fn rows_rank_by_value_whatever_came_first(world: &World) {
+    let read = "additional_columns: {column: at, expression: 'to_date(\"at\", ''dd/MM/yyyy'')'}";
+    world.transform(
+        &format!("deduplicate_columns: id, latest_data_columns: [at, rev], {read}, filter: amount > most"),
+        "",
+    );
+    load(world, "id,at,rev,amount,most\n").changed([0, 0, 0]);
+    load(world, "id,at,rev,amount,most\n1,01/02/2025,10,100,20\n1,01/02/2025,9,100,20\n1,31/01/2025,11,100,20\n")
+        .changed([1, 0, 0]);
+    world.expect(&["1|2025-02-01|10|100|20"]);
+}
+
+fn a_neighbour_changes_no_row_s_result(world: &World) {
+    world.transform(
+        "filter: 'kind = ''x'' and try_cast(n as bigint) <> 0 and 6 / try_cast(n as bigint) > 1', drop_columns: kind",
+        "",
+    );
+    load(world, "{\"kind\": \"x\", \"n\": 0}\n{\"kind\": \"x\", \"n\": 2}\n{\"kind\": {\"a\": 1}, \"n\": 2}\n")
+        .changed([1, 0, 0]);
+    load(world, "kind,n\nx,n/a\nx,3\n").changed([1, 0, 0]);
+    world.expect(&["2", "3"]);
 }

@@ -22,13 +22,15 @@ pub struct NewColumn {
     pub wanted: TypeName,
     nullable: bool,
     inferred: bool,
+    undecided: bool,
     /// Whether it is only in staging.
     pub is_carried: bool,
 }
 
 impl NewColumn {
     pub fn stored_as(self, stored: StoredType) -> TableColumn {
-        TableColumn { nullable: self.nullable, inferred: self.inferred, ..TableColumn::new(self.name, stored) }
+        let Self { name, nullable, inferred, undecided, .. } = self;
+        TableColumn { nullable, inferred, undecided, ..TableColumn::new(name, stored) }
     }
 }
 
@@ -94,6 +96,7 @@ impl Changes<'_> {
             wanted: TypeName::parse(&declared.data_type)?,
             nullable: declared.nullable && !declared.primary_key,
             inferred: false,
+            undecided: false,
             is_carried: false,
         })
     }
@@ -110,16 +113,23 @@ impl Changes<'_> {
             wanted,
             nullable: true,
             inferred: !source.fixed,
+            undecided: source.ty.is_none() && source.native.is_none(),
             is_carried: source.purpose == Purpose::Carried,
         }
     }
 
-    /// The inferred columns that the source has outgrown, each with the type that it needs.
+    /// The inferred columns that the source has outgrown or has the first values for, each with the type that it needs.
     pub fn outgrown(&self, shape: &Shape) -> Vec<(&TableColumn, ColumnType)> {
         let finder = Finder::new(self.columns, &self.model.transform, self.limits);
         let declared: Vec<_> = self.model.target.columns.iter().filter_map(|it| finder.meant(&it.name)).collect();
         let outgrown = |source: &SourceColumn| {
             let column = finder.find(&source.spelling).filter(|it| it.inferred && !declared.contains(it))?;
+            if column.undecided {
+                return match (source.ty?, self.forced(&column.name)) {
+                    (_, Some(ColumnType::TEXT)) | (ColumnType::Other, _) => Some((column, ColumnType::TEXT)),
+                    (own, forced) => Some((column, forced.and_then(|forced| own.wider(forced)).unwrap_or(own))),
+                };
+            }
             let ty = column.stored.ty;
             // Text is inferred as one of a few wide types, which says nothing about a column of another.
             let tells =

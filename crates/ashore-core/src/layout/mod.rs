@@ -14,7 +14,7 @@ use crate::names::{listed, shown};
 use crate::source::{Shape, SourceColumn, collision};
 use crate::system::{self, Purpose, VALID_FROM};
 use crate::types::{ColumnType, TypeName};
-use crate::validate::{key_columns, matches_keys, reloads_fully, replaces_windows, window_column};
+use crate::validate::{key_columns, ranks_in_table, reloads_fully, replaces_windows, window_column};
 use crate::{Error, Result};
 
 /// A type as one destination stores it.
@@ -44,13 +44,15 @@ pub struct TableColumn {
     pub write_once: bool,
     /// Whether ashore chose the type. Text must then be spelt as inference wants it: `007` is no integer.
     pub inferred: bool,
+    /// Whether it is text only because it has had no value yet. The first values give it their type.
+    pub undecided: bool,
 }
 
 impl TableColumn {
     /// One that takes any value of its type, NULL too, and has no other trait.
     pub fn new(name: String, stored: StoredType) -> Self {
-        let [defaulted, generated, write_once, inferred] = [false; 4];
-        Self { name, stored, collation: None, nullable: true, defaulted, generated, write_once, inferred }
+        let [defaulted, generated, write_once, inferred, undecided] = [false; 5];
+        Self { name, stored, collation: None, nullable: true, defaulted, generated, write_once, inferred, undecided }
     }
 }
 
@@ -64,6 +66,8 @@ pub struct Written {
     pub required: Option<&'static str>,
     /// Whether text must be spelt as inference wants it.
     pub strict: bool,
+    /// Whether a value in it calls for a look at the source's types.
+    pub awaits_type: bool,
     /// Whether the source has this very type, so that its values need no look.
     pub verbatim: bool,
     /// Whether the database that has both could copy every value unchanged.
@@ -195,7 +199,7 @@ impl Layout {
         }
         self.scope_column =
             scope.filter(|_| !is_scope_carried).map(|name| finder.name("window column", name)).transpose()?;
-        if matches_keys(target) {
+        if ranks_in_table(target) {
             self.latest = names("`latest_data_columns` column", &transform.latest_data_columns)?;
         }
         if let Some(Scd2Track::Columns(columns)) = &target.scd2_track {
@@ -282,6 +286,7 @@ impl Layout {
             source: source.name.clone(),
             required,
             strict: column.inferred && !source.declared,
+            awaits_type: column.undecided && source.untyped,
             verbatim: native.is_some_and(|native| native.verbatim && native.stored.base == column.stored.base),
             copies: native.is_some_and(|native| copies(&native.stored, &column.stored)),
             purpose: source.purpose,
@@ -319,7 +324,7 @@ impl Layout {
     /// value or given the default, and a table must not depend on which files happened to arrive together.
     pub fn refuse_uneven_files(&self, shape: &Shape, model: &Model, has_table: bool) -> Result<()> {
         let replaces = replaces_windows(&model.target) || reloads_fully(&model.target);
-        let upserts = model.target.write_mode == WriteMode::UpsertNoDelete;
+        let upserts = matches!(model.target.write_mode, WriteMode::UpsertNoDelete | WriteMode::Scd2);
         for source in shape.columns.iter().filter(|source| source.lacking_in.is_some()) {
             let file = match self.written.iter().find(|written| written.source == source.name) {
                 // The table's rows have no value in a new column to lose.

@@ -41,6 +41,11 @@ pub fn matches_keys(target: &Target) -> bool {
     collapses || (matches!(target.write_mode, UpsertNoDelete | MergeOverwrite | Scd2) && !target.replace_by_watermark)
 }
 
+/// Whether `latest_data_columns` are compared with the table's.
+pub fn ranks_in_table(target: &Target) -> bool {
+    matches_keys(target) || target.replace_by_watermark
+}
+
 /// Whether a load could delete or end the rows of another model.
 pub fn owns_table(target: &Target) -> bool {
     !matches!(target.write_mode, WriteMode::Append | WriteMode::UpsertNoDelete) || reloads_fully(target)

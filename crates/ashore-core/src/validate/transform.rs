@@ -1,6 +1,6 @@
 //! The rules of the transform's steps that need no look at SQL or at the source.
 
-use super::{Check, key_columns, matches_keys, reloads_fully, window_column};
+use super::{Check, key_columns, matches_keys, ranks_in_table, reloads_fully, window_column};
 use crate::calendar::Zone;
 use crate::model::{Input, Model, Scd2Track, Transform, WriteMode};
 use crate::names::shown;
@@ -150,7 +150,7 @@ impl Check<'_> {
         needed.extend(window_column(model).map(|name| ("the window column", name, true)));
         needed.extend(watermark.iter().map(|name| ("the watermark column", *name, compares)));
         let latest = transform.latest_data_columns.iter();
-        needed.extend(latest.map(|name| ("one of `latest_data_columns`", &**name, matches_keys(target))));
+        needed.extend(latest.map(|name| ("one of `latest_data_columns`", &**name, ranks_in_table(target))));
         if let Some(Scd2Track::Columns(columns)) = &target.scd2_track {
             needed.extend(columns.iter().map(|name| ("a tracked column", &**name, true)));
         }

@@ -331,7 +331,9 @@ impl SqlLoad {
             version: now.head.version + 1,
             catalog: self.load.table.catalog.clone(),
             identity: now.identity(&identity),
-            inferred: inferred.map(|column| (column.name.clone(), column.stored.native.clone())).collect(),
+            inferred: inferred
+                .map(|it| (it.name.clone(), if it.undecided { String::new() } else { it.stored.native.clone() }))
+                .collect(),
         };
         let schema =
             (head.schema_hash != now.head.schema_hash).then(|| self.entry.add_schema(&head, &columns, &self.load.id));
@@ -365,6 +367,8 @@ fn statements(steps: &[Step]) -> Vec<Statement> {
 
 /// A duplicate key in an upsert that went direct is no failure: staging will keep the last row of each key.
 fn explained(script: &Script, error: Error) -> Error {
+    let hint = script.duplicate_hint.as_ref().filter(|_| error.is(Cause::DuplicateKey));
+    let error = hint.into_iter().fold(error, Error::with_hint);
     if script.bulk.detects_duplicates && error.is(Cause::DuplicateKey) {
         error.because(Cause::NeedsStaging)
     } else {

@@ -66,6 +66,7 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
         generated: row.flag(6),
         write_once: row.flag(8),
         inferred: false,
+        undecided: false,
     };
     let obstacles = [
         (kind == "v", "the target is a view"),

@@ -134,6 +134,7 @@ impl Dialect for PostgresDialect {
     fn widen(&self, relation: &Relation, column: &TableColumn, to: &StoredType) -> Widening {
         let (table, name) = (self.table(relation), self.quote(&column.name));
         let collation = column.collation.as_ref().map(|name| format!(" COLLATE {name}")).unwrap_or_default();
+        let rest = if column.undecided { " USING NULL".to_owned() } else { collation };
         let has_changed = format!(
             "SELECT 1 FROM {TABLE} JOIN pg_attribute a ON a.attrelid = c.oid \
              WHERE a.attname = $3::name AND format_type(a.atttypid, a.atttypmod) <> $4"
@@ -141,7 +142,7 @@ impl Dialect for PostgresDialect {
         Widening {
             lock: Some(format!("LOCK TABLE {table}")),
             has_changed: about(relation, has_changed, [&*column.name, &column.stored.native]),
-            alter: vec![format!("ALTER TABLE {table} ALTER COLUMN {name} TYPE {}{collation}", to.native).into()],
+            alter: vec![format!("ALTER TABLE {table} ALTER COLUMN {name} TYPE {}{rest}", to.native).into()],
             rewrite: None,
         }
     }

@@ -2,8 +2,9 @@
 
 use ashore_core::layout::TableColumn;
 use ashore_core::names::shown;
+use ashore_core::types::ColumnType;
 use ashore_core::validate::reloads_fully;
-use ashore_core::{Error, Result};
+use ashore_core::{Cause, Error, Result};
 
 use super::{Context, Role, Step, plain};
 use crate::route::Landing;
@@ -13,7 +14,8 @@ pub fn steps(cx: &Context<'_>, notices: &mut Vec<String>) -> Result<Vec<Step>> {
     let native = |column: &TableColumn| column.stored.native.to_lowercase();
     for (old, new) in layout.widened.iter().filter_map(|old| Some((old, layout.column(&old.name)?))) {
         steps.extend(widen(cx, old, new)?);
-        notices.push(format!("the column {} is widened from {} to {}", shown(&old.name), native(old), native(new)));
+        let what = if old.undecided { "has its first values, and changes" } else { "is widened" };
+        notices.push(format!("the column {} {what} from {} to {}", shown(&old.name), native(old), native(new)));
     }
     for column in layout.added.iter().filter_map(|name| layout.column(name)) {
         let (table, name) = (cx.dialect.table(&cx.filled), cx.dialect.quote(&column.name));
@@ -31,7 +33,7 @@ fn widen(cx: &Context<'_>, old: &TableColumn, new: &TableColumn) -> Result<Vec<S
             .with_hint("alter it yourself, or reload with `recreate_table` (--recreate)")
     };
     // The copy that a swap fills is empty.
-    let rewrite = widening.rewrite.filter(|_| cx.landing != Landing::Swap);
+    let rewrite = widening.rewrite.filter(|_| cx.landing != Landing::Swap && !old.undecided);
     let is_tied = cx.facts.table.as_ref().is_some_and(|table| {
         table.has_triggers || table.children.iter().any(|key| key.parent_columns.contains(&old.name))
     });
@@ -41,7 +43,13 @@ fn widen(cx: &Context<'_>, old: &TableColumn, new: &TableColumn) -> Result<Vec<S
         ));
     }
     let guard = Role::Refuses(refuse("its definition is not the one that ashore wrote")).of(widening.has_changed);
-    Ok(plain(widening.lock).chain([guard]).chain(plain(widening.alter)).chain(plain(rewrite)).collect())
+    // If somebody has given it values, it stays text.
+    let is_empty = old.undecided.then(|| {
+        let (table, column) = (cx.dialect.table(&cx.filled), cx.dialect.quote(&old.name));
+        let error = refuse("it has values now").because(Cause::Misfit).needing(&old.name, ColumnType::TEXT);
+        Role::Refuses(error).of(format!("SELECT 1 FROM {table} WHERE {column} IS NOT NULL LIMIT 1"))
+    });
+    Ok(plain(widening.lock).chain([guard]).chain(is_empty).chain(plain(widening.alter)).chain(plain(rewrite)).collect())
 }
 
 /// A table's rows get NULL in a new column. If the load finds rows by that column, it would never find these.
@@ -56,7 +64,7 @@ fn keep_rows_findable(cx: &Context<'_>, name: &String) -> Option<Step> {
         "the load finds rows by {}, and the table has rows without that column",
         shown(name)
     ))
-    .with_hint("add the column and fill it, or run once with `truncate_table` (--truncate)");
+    .with_hint("add the column and fill it, or run once with `recreate_table` (--recreate)");
     (finds && !reloads_fully(&load.target))
         .then(|| Role::Refuses(error).of(format!("SELECT 1 FROM {} LIMIT 1", cx.dialect.table(&cx.target))))
 }

@@ -1,7 +1,7 @@
 //! The keys and indexes that a table should have and does not, with their names.
 
 use ashore_core::layout::same_set;
-use ashore_core::names::fit;
+use ashore_core::names::{fit, listed};
 
 use super::Context;
 use crate::dialect::IndexKind;
@@ -58,4 +58,18 @@ pub fn missing(cx: &Context<'_>) -> Vec<NewIndex> {
         missing.push(NewIndex { name, columns: columns.clone(), kind });
     }
     missing
+}
+
+/// Says so if the table has a unique index that the rows of one key must break, as one does that another mode has made.
+pub fn too_narrow(cx: &Context<'_>) -> Option<String> {
+    let layout = &cx.load.layout;
+    let is_narrow = |columns: &[String]| {
+        columns.iter().all(|name| layout.keys.contains(name)) && !same_set(columns, &layout.unique_key)
+    };
+    let table = cx.facts.table.as_ref().filter(|_| cx.landing != Landing::Recreate)?;
+    let index = table.indexes.iter().find(|index| index.unique && is_narrow(&index.columns))?;
+    let columns = listed(&index.columns);
+    Some(format!(
+        "the table allows one row for each {columns}; drop that unique index, or run once with `recreate_table` (--recreate)"
+    ))
 }

@@ -112,6 +112,8 @@ pub struct Script {
     /// Whether `open` already changes its columns.
     pub alters_at_once: bool,
     pub makes_indexes: bool,
+    /// What to do about a duplicate key, if the table has a unique index that is narrower than the load's key.
+    pub duplicate_hint: Option<String>,
     pub notices: Vec<String>,
 }
 
@@ -202,6 +204,7 @@ impl Script {
             replaces_at_once,
             alters_at_once,
             makes_indexes: !indexes::missing(&cx).is_empty(),
+            duplicate_hint: indexes::too_narrow(&cx),
             notices: Vec::new(),
             route,
         };

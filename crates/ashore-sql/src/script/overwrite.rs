@@ -4,14 +4,14 @@ use ashore_core::layout::TableColumn;
 use ashore_core::names::{listed, shown};
 use ashore_core::system::{CREATED_AT, Purpose};
 use ashore_core::types::ColumnType;
-use ashore_core::watermark::order_type;
+use ashore_core::watermark::{Scalar, order_type};
 use ashore_core::{Error, Result};
 
 use super::merge::{Merge, comparable};
 use super::ranks::Ranks;
 use super::{Context, Role, Scope, Step, rows};
 use crate::route::Landing;
-use crate::statement::joined;
+use crate::statement::{Statement, joined};
 
 pub fn steps(cx: &Context<'_>, merge: &Merge<'_>) -> Result<Vec<Step>> {
     let (load, layout, mut steps) = (cx.load, &cx.load.layout, Vec::new());
@@ -25,10 +25,14 @@ pub fn steps(cx: &Context<'_>, merge: &Merge<'_>) -> Result<Vec<Step>> {
     }
     let staged = Scope::Staged { staging: &merge.source, keys };
     steps.extend(comparable(cx, cx.sent(keys)));
-    steps.extend(Ranks::in_table(cx).map(|ranks| drop_older_groups(cx, merge, &ranks)));
-    steps.extend(keep_creation(cx, merge, keys));
-
     let scope = if by_watermark { range(cx)? } else { staged.clone() };
+    if !by_watermark {
+        steps.extend(Ranks::in_table(cx).map(|ranks| drop_older_groups(cx, merge, &ranks)));
+        steps.extend(drop_overtaken_groups(cx, merge).into_iter().chain(refuse_parts(cx, merge)));
+    } else if load.deduplicates && !identity.is_empty() && !keys.is_empty() {
+        steps.push(drop_outranked(cx, merge, keys, &scope));
+    }
+    steps.extend(keep_creation(cx, merge, keys));
     if cx.landing == Landing::DeleteByKey {
         steps.extend(merge.replace_by_key(&scope));
         return Ok(steps);
@@ -43,14 +47,18 @@ pub fn steps(cx: &Context<'_>, merge: &Merge<'_>) -> Result<Vec<Step>> {
     Ok(steps)
 }
 
+fn is_comparable(column: &TableColumn, from: &Scalar) -> bool {
+    order_type(column.stored.ty)
+        .is_some_and(|own| own == from.ty || (own == ColumnType::Numeric && from.ty.is_integer()))
+}
+
 /// The rows that the load has read: a replay's chunk, or all from the watermark on.
 fn range<'a>(cx: &'a Context<'a>) -> Result<Scope<'a>> {
     let layout = &cx.load.layout;
     let (Some(from), None) = (&cx.load.from, cx.load.window) else { return Scope::replaced(cx.load) };
     let column = layout.watermark.first().and_then(|name| cx.sent([name]).pop().or_else(|| layout.column(name)));
     let column = column.ok_or_else(|| Error::internal("a watermark has no column"))?;
-    let is_alike = |own| own == from.ty || (own == ColumnType::Numeric && from.ty.is_integer());
-    if !order_type(column.stored.ty).is_some_and(is_alike) {
+    if !is_comparable(column, from) {
         let (name, own, theirs) = (shown(&column.name), column.stored.ty, from.ty);
         return Err(Error::destination(format!(
             "the watermark {name} is {theirs} in the source and {own} in the table"
@@ -63,13 +71,74 @@ fn range<'a>(cx: &'a Context<'a>) -> Result<Scope<'a>> {
 /// Leaves a key as it is if the table has a row of it that is newer than all that have come.
 fn drop_older_groups(cx: &Context<'_>, merge: &Merge<'_>, ranks: &Ranks<'_>) -> Step {
     let (keys, table, staging) = (&cx.load.layout.keys, &merge.table, &merge.source);
-    let (list, own) = (cx.list(keys), joined(keys, ", ", |key| format!("t.{}", cx.dialect.quote(key))));
+    let own = ranks.columns.iter().map(|column| &column.name).filter(|name| !keys.contains(name));
+    let (list, all, place) = (cx.list(keys), cx.list(keys.iter().chain(own)), cx.dialect.quote(&cx.ordinal().name));
     Role::Plain.of(format!(
-        "DELETE FROM {staging} WHERE ({list}) IN (SELECT {own} FROM {table} AS t WHERE ({own}) IN (SELECT {list} FROM {staging}) \
-         AND NOT EXISTS (SELECT 1 FROM {staging} AS s WHERE {} AND ({}) IS NOT TRUE))",
-        merge.equal("t", keys),
-        ranks.is_older("s", "t")
+        "DELETE FROM {staging} WHERE ({list}) IN (SELECT {list} FROM (SELECT {list}, {place}, \
+         row_number() OVER (PARTITION BY {list} ORDER BY {}{place} DESC) AS __ashore_rank \
+         FROM (SELECT {all}, {place} FROM {staging} UNION ALL \
+         SELECT {all}, 0 FROM {table} WHERE ({list}) IN (SELECT {list} FROM {staging})) AS u) AS r \
+         WHERE __ashore_rank = 1 AND {place} = 0)",
+        ranks.newest_first()
     ))
+}
+
+/// The same for a key that a later window has brought, where this one is loaded after it.
+fn drop_overtaken_groups(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
+    let scope = Scope::of_load(cx.load, Some(cx.load.window.filter(|_| cx.load.spares_later)?)).ok()?;
+    let (list, table, staging) = (cx.list(&cx.load.layout.keys), &merge.table, &merge.source);
+    Some(Role::Plain.of(Statement::build(cx.dialect, |bind| {
+        let is_later = scope.is_later(cx.dialect, "t", bind).unwrap_or_else(|| "1 = 0".to_owned());
+        format!(
+            "DELETE FROM {staging} WHERE ({list}) IN (SELECT {list} FROM {table} AS t \
+             WHERE ({list}) IN (SELECT {list} FROM {staging}) AND {is_later})"
+        )
+    })))
+}
+
+/// A row that is read again shows that its group has not moved on as a whole. If the table has rows of that group from
+/// before the watermark, the source has them too, and this load lacks them.
+fn refuse_parts(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
+    let (layout, from) = (&cx.load.layout, cx.load.from.as_ref()?);
+    let [name] = &layout.watermark[..] else { return None };
+    let column =
+        layout.column(name).filter(|it| (from.ty.is_moment() || from.ty.is_number()) && is_comparable(it, from))?;
+    let ordered = |value: &str| cx.dialect.ordered(value.to_owned(), column);
+    let (list, own, table, staging) = (cx.list(&layout.keys), cx.dialect.quote(name), &merge.table, &merge.source);
+    let select = Statement::build(cx.dialect, |bind| {
+        format!(
+            "SELECT {} FROM (SELECT {list}, min({value}) AS __ashore_least, max({value}) AS __ashore_most FROM {table} \
+             WHERE ({list}) IN (SELECT {list} FROM {staging}) GROUP BY {list}) AS t JOIN {staging} AS s ON {} \
+             WHERE {} < {} AND (s.{own} IS NULL OR {} >= s.{own}) LIMIT 1",
+            cx.as_text("s", &layout.keys),
+            merge.equal("t", &layout.keys),
+            ordered("t.__ashore_least"),
+            bind.typed(&from.text, from.ty),
+            ordered("t.__ashore_most"),
+            value = ordered(&own)
+        )
+    });
+    let message = format!(
+        "the watermark cuts through the rows of a key, so the older ones would be lost; its {}",
+        listed(&layout.keys)
+    );
+    let hint = "use a column that is the same in all rows of a key, such as their greatest time, or upsert by the rows' own key";
+    Some(Role::Guard(Error::bad_row(message).with_hint(hint)).of(select))
+}
+
+/// The newest row of a key in the range gives way to a newer one that the table has outside it.
+fn drop_outranked(cx: &Context<'_>, merge: &Merge<'_>, keys: &[String], range: &Scope<'_>) -> Step {
+    Role::Plain.of(Statement::build(cx.dialect, |bind| {
+        format!(
+            "DELETE FROM {} WHERE {place} IN (SELECT s.{place} FROM {} AS t JOIN {0} AS s ON {} WHERE ({}) IS NOT TRUE AND {})",
+            merge.source,
+            merge.table,
+            merge.equal("t", keys),
+            range.holds(cx.dialect, "t", bind),
+            Ranks::in_load(cx).is_older("s", "t"),
+            place = cx.dialect.quote(&cx.ordinal().name)
+        )
+    }))
 }
 
 /// Gives the staged rows the time at which the first row of their key was created.

@@ -33,11 +33,16 @@ impl<'a> Ranks<'a> {
         })
     }
 
+    /// The start of an ORDER BY, to which a last term must be added.
+    pub fn newest_first(&self) -> String {
+        self.columns.iter().map(|column| self.value("", column) + " DESC NULLS LAST, ").collect()
+    }
+
     /// A query for the places of the staged rows whose rank among those of their key is `which`. The newest has 1, and
     /// of several such the last.
     pub fn places(&self, staging: &str, which: &str) -> String {
         let (cx, ordinal) = (self.cx, self.cx.dialect.quote(&self.cx.ordinal().name));
-        let newest: String = self.columns.iter().map(|column| self.value("", column) + " DESC NULLS LAST, ").collect();
+        let newest = self.newest_first();
         let keys = cx.list(&cx.load.layout.unique_key);
         let place = format!("row_number() OVER (PARTITION BY {keys} ORDER BY {newest}{ordinal} DESC)");
         format!("SELECT {ordinal} FROM (SELECT {ordinal}, {place} AS n FROM {staging}) AS r WHERE n {which}")

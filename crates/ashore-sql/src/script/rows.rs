@@ -132,13 +132,13 @@ fn apply(cx: &Context<'_>, staging: &Relation, script: &mut Script) -> Result<()
     let looks_up = cx.landing == Landing::DeleteByKey || mode == WriteMode::Scd2;
     let mut keys = Vec::new();
     keys.extend((upserts || looks_up).then_some((&merge.keys, looks_up)));
-    keys.extend(
-        (overwrites && !load.layout.written.is_empty()).then_some((&load.layout.keys, !load.layout.latest.is_empty())),
-    );
+    keys.extend((overwrites && !load.layout.written.is_empty()).then_some((&load.layout.keys, false)));
     for (at, (keys, needs_index)) in keys.into_iter().enumerate().filter(|(_, (keys, _))| !keys.is_empty()) {
         let index =
             || dialect.create_index(staging, &cx.attempt.name(&format!("_ashore_match{at}_")), keys, IndexKind::Plain);
-        script.finish.extend(plain((needs_index && dialect.traits().joins_need_index).then(index)));
+        // Each step of `scd2` leaves the planner's statistics wrong for the next, so no join may be able to scan.
+        let is_indexed = needs_index && (dialect.traits().joins_need_index || (mode == WriteMode::Scd2 && stays));
+        script.finish.extend(plain(is_indexed.then(index)));
         script.finish.extend(plain(dialect.analyze(&merge.source, &cx.list(keys))));
     }
     if (upserts || looks_up) && (stays || cx.landing == Landing::DeleteByKey) {

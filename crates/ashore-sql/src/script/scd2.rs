@@ -52,15 +52,15 @@ impl<'a> History<'a> {
             steps.extend(comparable(cx, [self.to]));
         }
         if self.continues && cx.load.target.scd2_missing == Scd2Missing::Close {
-            steps.push(self.close_absent(has_columns));
             steps.extend(has_columns.then(|| self.reopen_present()));
+            steps.push(self.close_absent(has_columns));
         }
         if !has_columns {
             return steps;
         }
         if let Some(tracked) = &cx.load.layout.tracked {
             let tracked = cx.sent(tracked);
-            steps.extend(self.continues.then(|| self.refuse_late(&tracked)));
+            steps.extend(self.continues.then(|| self.settle_late(&tracked)).into_iter().flatten());
             steps.push(self.drop_unchanged(&tracked));
         }
         let (from, to, current) = (self.quote(self.from), self.quote(self.to), &self.current);
@@ -191,57 +191,70 @@ impl<'a> History<'a> {
         if tracked.is_empty() { "''".to_owned() } else { self.cx.dialect.row_text(alias, tracked) }
     }
 
+    /// A row that is older than its key's last version must equal the one in force at its time, and then makes none.
     /// Rows that made no version are not kept, so there is no telling where a late one that differs would end.
-    fn refuse_late(&self, tracked: &[&TableColumn]) -> Step {
-        let (table, staging, keys) = (&self.merge.table, &self.merge.source, &self.cx.load.layout.keys);
-        let (same_key, [start, end, own]) =
-            (self.same_key("t", "s"), [self.start("t"), self.end("t"), self.start("s")]);
+    fn settle_late(&self, tracked: &[&TableColumn]) -> [Step; 2] {
+        let (cx, table, staging, keys) = (self.cx, &self.merge.table, &self.merge.source, &self.cx.load.layout.keys);
+        let (list, [start, end, own]) = (cx.list(keys), [self.start("t"), self.end("t"), self.start("s")]);
+        let late = format!(
+            "{staging} AS s JOIN (SELECT {list}, max({start}) AS __ashore_last FROM {table} AS t \
+             WHERE ({list}) IN (SELECT {list} FROM {staging}) GROUP BY {list}) AS l ON {} WHERE {own} < l.__ashore_last",
+            self.same_key("l", "s")
+        );
+        // A version from before a column was added does not know its value there.
+        let (added, old): (Vec<_>, Vec<_>) =
+            tracked.iter().partition(|column| cx.load.added_later.contains(&column.name));
+        let equal = |columns: &[&TableColumn]| format!("{} = {}", self.values("t", columns), self.values("s", columns));
+        let is_equal =
+            equal(&old) + &joined(added, "", |it| format!(" AND (t.{} IS NULL OR {})", self.quote(it), equal(&[it])));
         let message = format!(
-            "a row is older than the current version of its key, and differs from the one in force then; its {} and effective time",
+            "a row is older than the current version of its key, and differs from the one in force then; \
+             its {} and effective time",
             listed(keys)
         );
         let error = Error::bad_row(message)
             .with_hint("under `scd2_track`, rows must come in time order; without it, they need not");
-        Role::Guard(error).of(format!(
-            "SELECT {} FROM {staging} AS s WHERE EXISTS (SELECT 1 FROM {table} AS t WHERE {same_key} AND {start} > {own}) \
-             AND NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {same_key} AND {start} <= {own} \
-             AND ({end} > {own} OR {start} = {own}) AND {} = {}) LIMIT 1",
-            self.cx.as_text("s", &self.cx.load.layout.unique_key),
-            self.values("t", tracked),
-            self.values("s", tracked)
-        ))
+        let select = format!(
+            "SELECT {} FROM {late} AND (SELECT ({end} > {own} OR {start} = {own}) AND {is_equal} FROM {table} AS t \
+             WHERE {} AND {start} <= {own} ORDER BY {start} DESC LIMIT 1) IS NOT TRUE LIMIT 1",
+            cx.as_text("s", &cx.load.layout.unique_key),
+            self.same_key("t", "s")
+        );
+        let place = cx.dialect.quote(&cx.ordinal().name);
+        let delete =
+            format!("DELETE FROM {staging} WHERE {place} IN (SELECT s.{place} FROM {late} AND {})", self.is_new());
+        [Role::Guard(error).of(select), Role::Plain.of(delete)]
     }
 
-    /// Removes the rows that equal the one before them, unless they correct a version or the key was closed between.
+    /// True for a staged row that corrects no version.
+    fn is_new(&self) -> String {
+        format!("NOT EXISTS (SELECT 1 FROM {} AS t WHERE {})", self.merge.table, self.same_version())
+    }
+
+    /// Removes the new rows that equal the one before them. The end of a period is a row that equals none.
     fn drop_unchanged(&self, tracked: &[&TableColumn]) -> Step {
         let (cx, table, staging) = (self.cx, &self.merge.table, &self.merge.source);
         let (keys, version) = (cx.list(&cx.load.layout.keys), cx.list(&cx.load.layout.unique_key));
-        let (place, from) = (cx.dialect.quote(&cx.ordinal().name), self.quote(self.from));
+        let (place, from, to) = (cx.dialect.quote(&cx.ordinal().name), self.quote(self.from), self.quote(self.to));
+        let own = self.values("s", tracked);
         let mut rows =
-            format!("SELECT {version}, {place}, {} AS __ashore_x FROM {staging} AS s", self.values("s", tracked));
-        let mut is_apart = String::new();
+            format!("SELECT {version}, {place}, 1 AS __ashore_turn, {own} AS __ashore_x FROM {staging} AS s");
+        let mut is_new = String::new();
         if self.continues {
+            let versions = format!("FROM {table} AS t WHERE ({keys}) IN (SELECT {keys} FROM {staging})");
             rows += &format!(
-                " UNION ALL SELECT {version}, 0, {} FROM {table} AS t WHERE ({keys}) IN (SELECT {keys} FROM {staging}) \
-                 AND NOT EXISTS (SELECT 1 FROM {staging} AS s WHERE {})",
+                " UNION ALL SELECT {version}, 0, 1, {} {versions} AND NOT EXISTS (SELECT 1 FROM {staging} AS s WHERE {}) \
+                 UNION ALL SELECT {keys}, {to}, 0, CASE {to} WHEN {from} THEN 2 ELSE 0 END, NULL {versions} AND {to} IS NOT NULL",
                 self.values("t", tracked),
                 self.same_version()
             );
-            let (before, [start, end, own]) = (
-                cx.dialect.ordered("s.__ashore_since".to_owned(), self.from),
-                [self.start("t"), self.end("t"), self.start("s")],
-            );
-            is_apart = format!(
-                " AND NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {} AND ({start} = {own} \
-                 OR ({end} <= {own} AND ({end} > {before} OR {start} = {before}))))",
-                self.same_key("t", "s")
-            );
+            is_new = format!(" AND {}", self.is_new());
         }
         let order = cx.dialect.ordered(from.clone(), self.from);
         Role::Plain.of(format!(
-            "DELETE FROM {staging} WHERE {place} IN (SELECT {place} FROM (SELECT u.*, lag(__ashore_x) OVER w AS __ashore_before, \
-             lag({from}) OVER w AS __ashore_since FROM ({rows}) AS u WINDOW w AS (PARTITION BY {keys} ORDER BY {order})) AS s \
-             WHERE {place} > 0 AND __ashore_x = __ashore_before{is_apart})"
+            "DELETE FROM {staging} WHERE {place} IN (SELECT {place} FROM (SELECT u.*, lag(__ashore_x) \
+             OVER (PARTITION BY {keys} ORDER BY {order}, __ashore_turn) AS __ashore_before FROM ({rows}) AS u) AS s \
+             WHERE {place} > 0 AND __ashore_x = __ashore_before{is_new})"
         ))
     }
 }

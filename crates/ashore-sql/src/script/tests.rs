@@ -72,6 +72,8 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
             zone: Some("UTC".into()),
         }),
         from: None,
+        deduplicates: false,
+        added_later: Vec::new(),
         source_key: Vec::new(),
         checks: model.checks,
         now: 20_100 * DAY,

@@ -42,6 +42,7 @@ pub fn describe(connection: &Connection, relation: &Relation) -> Result<Option<L
             generated: row.flag(5),
             write_once: false,
             inferred: false,
+            undecided: false,
         }
     };
     let columns: Vec<_> = described.iter().map(column).collect();

@@ -8,6 +8,7 @@ use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
 use ashore_core::types::ColumnType;
 use ashore_core::value::number::Number;
+use ashore_core::value::text::nanos_in;
 use ashore_core::{Error, Result};
 
 /// The key and the rank of each row of a batch.
@@ -60,6 +61,14 @@ fn encoder(array: &ArrayRef, ty: ColumnType) -> Result<Encoder> {
                 let value = values.value(row);
                 let magnitude = if value.is_nan() { i64::MAX } else { value.abs().to_bits().cast_signed() };
                 integer(if value < 0.0 { -magnitude } else { magnitude }, out);
+            })
+        }
+        // Only a batch that needs them has nanoseconds.
+        DataType::Timestamp(unit, _) => {
+            let (values, nanos) =
+                (converted(DataType::Int64)?.as_primitive::<Int64Type>().clone(), i128::from(nanos_in(*unit)));
+            Box::new(move |row, out| {
+                out.extend_from_slice(&((i128::from(values.value(row)) * nanos) ^ (1 << 79)).to_be_bytes()[6..])
             })
         }
         from if from.is_integer() || from.is_temporal() || *from == DataType::Boolean => {

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Decimal256Type, TimestampMicrosecondType};
-use arrow_array::{Array, ArrayRef, Decimal256Array, StringArray, new_null_array};
+use arrow_array::types::TimestampMicrosecondType;
+use arrow_array::{Array, ArrayRef, StringArray, new_null_array};
 use arrow_schema::DataType;
 use ashore_core::calendar::{Zone, month_of, month_start};
 use ashore_core::names::shown;
@@ -14,17 +14,15 @@ use ashore_core::value::cast::Misfit;
 use ashore_core::value::text::value_text;
 use ashore_core::value::time::DAY;
 use datafusion_common::arrow::compute::kernels::numeric;
-use datafusion_common::arrow::datatypes::i256;
+
 use datafusion_common::{DataFusionError, Result};
 use datafusion_expr::{
     ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use super::decimals::{self, QUOTIENT_PLACES, product_places, scale, wide};
 use crate::convert::{self, operand_type, sql_cast};
 use crate::pattern::Pattern;
-
-/// The places that a quotient of exact numbers is rounded to.
-const QUOTIENT_PLACES: i8 = 20;
 
 /// DataFusion's functions by each of their names, without those that cast by Arrow's rules or read the clock.
 pub static BORROWED: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
@@ -46,7 +44,10 @@ pub enum Own {
     TryCast(ColumnType),
     /// Integer arithmetic that fails where it would wrap.
     Checked(Operator),
+    Multiply,
     Divide,
+    /// `trunc`, of an exact number.
+    Cut,
     AtTimeZone(String),
     /// To the start of a period of this many months, or for 0 of a week.
     Truncate(i64),
@@ -89,7 +90,9 @@ impl Own {
             (Self::Checked(Operator::Plus), [a, b]) => Ok(numeric::add(a, b)?),
             (Self::Checked(Operator::Minus), [a, b]) => Ok(numeric::sub(a, b)?),
             (Self::Checked(_), [a, b]) => Ok(numeric::mul(a, b)?),
-            (Self::Divide, [a, b]) => divide(a, b),
+            (Self::Multiply, [a, b]) => decimals::multiply(a, b),
+            (Self::Divide, [a, b]) => decimals::divide(a, b),
+            (Self::Cut, [a, places]) => decimals::truncate(a, places),
             (Self::AtTimeZone(name), [array]) => {
                 let zone = Zone::parse(name).map_err(|error| failure(error.message().to_owned()))?;
                 convert::at_time_zone(array, &zone).map_err(refuse(format!("has no place in {name}")))
@@ -113,6 +116,7 @@ impl Own {
                 let micros = match array.data_type() {
                     DataType::Time64(_) => convert::arrow(array, &DataType::Int64)
                         .and_then(|micros| convert::arrow(&micros, &operand_type(ColumnType::Timestamp(6)))),
+                    from @ DataType::Timestamp(..) => convert::arrow(array, &in_micros(from)),
                     _ => convert::instants(array, &Zone::UTC),
                 };
                 let micros = micros.map_err(refuse("cannot be written as a time".to_owned()))?;
@@ -140,7 +144,11 @@ impl ScalarUDFImpl for Function {
         Ok(match (&self.0, arguments.first()) {
             (Own::Cast(ty) | Own::TryCast(ty), _) => operand_type(*ty),
             (Own::Checked(_), first) => first.cloned().unwrap_or(DataType::Int64),
-            (Own::Divide, _) => DataType::Decimal256(76, QUOTIENT_PLACES),
+            (Own::Multiply, _) => {
+                wide(arguments.first().zip(arguments.last()).map_or(0, |(a, b)| product_places(a, b)))
+            }
+            (Own::Divide, _) => wide(QUOTIENT_PLACES),
+            (Own::Cut, first) => wide(first.map_or(0, scale)),
             (Own::AtTimeZone(_), Some(DataType::Timestamp(_, Some(_)))) => operand_type(ColumnType::Timestamp(6)),
             (Own::AtTimeZone(_), _) => operand_type(ColumnType::TimestampTz(6)),
             (Own::Truncate(_), time) => in_micros(time.unwrap_or(&DataType::Null)),
@@ -176,33 +184,4 @@ fn try_cast(array: &ArrayRef, ty: ColumnType) -> Result<ArrayRef> {
             Ok(arrow_select::concat::concat(&[&first, &second])?)
         }
     }
-}
-
-/// Rounds half away from zero.
-fn divide(a: &ArrayRef, b: &ArrayRef) -> Result<ArrayRef> {
-    let too_large = || failure("a quotient needs more than the 76 digits that an expression has".to_owned());
-    let scale = |array: &ArrayRef| match array.data_type() {
-        DataType::Decimal32(_, scale)
-        | DataType::Decimal64(_, scale)
-        | DataType::Decimal128(_, scale)
-        | DataType::Decimal256(_, scale) => *scale,
-        _ => 0,
-    };
-    let wide =
-        |array: &ArrayRef| convert::arrow(array, &DataType::Decimal256(76, scale(array))).map_err(|_| too_large());
-    let shift = i32::from(QUOTIENT_PLACES) + i32::from(scale(b)) - i32::from(scale(a));
-    let [up, down] =
-        [shift, -shift].map(|shift| i256::from(10).checked_pow(shift.max(0).unsigned_abs()).ok_or_else(too_large));
-    let (a, b, up, down) = (wide(a)?, wide(b)?, up?, down?);
-    let quotient = |(a, b): (i256, i256)| {
-        let (a, b) = a.checked_mul(up).zip(b.checked_mul(down)).ok_or_else(too_large)?;
-        let whole =
-            a.checked_div(b).ok_or_else(|| failure("it divides by zero; `nullif(x, 0)` makes that NULL".to_owned()))?;
-        let rest = a.wrapping_rem(b).wrapping_abs();
-        let is_half = rest >= b.wrapping_abs().wrapping_sub(rest);
-        Ok(whole.wrapping_add(if is_half { a.signum().wrapping_mul(b.signum()) } else { i256::ZERO }))
-    };
-    let pairs = a.as_primitive::<Decimal256Type>().iter().zip(b.as_primitive::<Decimal256Type>());
-    let quotients: Decimal256Array = pairs.map(|(a, b)| a.zip(b).map(quotient).transpose()).collect::<Result<_>>()?;
-    Ok(Arc::new(quotients.with_data_type(DataType::Decimal256(76, QUOTIENT_PLACES))))
 }

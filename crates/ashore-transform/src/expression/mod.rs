@@ -1,6 +1,8 @@
 //! One SQL expression over the rows of a batch, with the same meaning whatever the destination is.
 
+mod decimals;
 mod functions;
+mod lazy;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -38,6 +40,8 @@ pub struct Expression {
     parsed: Parsed,
     /// Of each name as a value, and then of each as text.
     types: Vec<DataType>,
+    /// The type of each name.
+    declared: Vec<Option<ColumnType>>,
     /// Which of those it reads.
     pub reads: Vec<bool>,
     /// `None` if it is always NULL.
@@ -54,9 +58,13 @@ pub struct Failure(pub usize, pub String);
 
 /// The first sentence of DataFusion's message, with the names that users know for types.
 fn reason(error: &DataFusionError) -> String {
+    if let DataFusionError::NotImplemented(_) = error.find_root() {
+        return "it has SQL that ashore's expressions do not".to_owned();
+    }
     let message = error.find_root().message().into_owned();
     let message = message.lines().next().unwrap_or_default();
     let message = message.split(". ").next().unwrap_or_default().trim_start_matches("Internal error: ");
+    let message = ashore_core::names::prefix(message, 240);
     let names = [
         ("Utf8View", "text"),
         ("Utf8", "text"),
@@ -84,8 +92,10 @@ impl Expression {
     pub fn new(parsed: Parsed, types: &[Option<ColumnType>]) -> Result<Self> {
         let values = types.iter().map(|ty| ty.map_or(DataType::Null, operand_type));
         let usual = |ty| if matches!(ty, DataType::Decimal256(..)) { DataType::Decimal128(18, 2) } else { ty };
+        let declared = types.to_vec();
         let types: Vec<_> = values.map(usual).chain(types.iter().map(|_| DataType::Utf8)).collect();
-        let mut this = Self { parsed, types, reads: Vec::new(), ty: None, is_cast: false, plans: Mutex::default() };
+        let mut this =
+            Self { parsed, types, declared, reads: Vec::new(), ty: None, is_cast: false, plans: Mutex::default() };
         let (schema, expr) = guarded(|| this.logical(&this.types)).map_err(Error::usage)?;
         let columns = expr.column_refs();
         this.reads =
@@ -126,7 +136,7 @@ impl Expression {
             &schema,
             &mut PlannerContext::new(),
         )?;
-        let typing = Typing(&schema);
+        let typing = Typing(&schema, &self.declared);
         let expr = typing.secure(simplifier(&schema).coerce(typing.prepare(expr)?, &schema)?)?;
         Ok((schema, expr))
     }
@@ -139,7 +149,7 @@ impl Expression {
         let (schema, expr) = self.logical(types)?;
         let expr = simplifier(&schema).simplify(expr)?;
         let plan = create_physical_expr(&expr, &schema, &ExecutionProps::new(), &PhysicalPlanningContext::default())?;
-        let mut plans = plans();
+        let (plan, mut plans) = (lazy::throughout(plan)?, plans());
         if plans.len() >= 256 {
             plans.clear();
         }

@@ -40,6 +40,10 @@ const SHORT: &[(&str, usize, &str)] = &[
     ("date_sub", 2, "(CAST($1 AS date) - $2)"),
     ("datediff", 2, "(CAST($1 AS date) - CAST($2 AS date))"),
     ("current_date today", 0, "CAST(now() AS date)"),
+    ("last_day", 1, "CAST(date_trunc('month', $1) + interval '1 month' - interval '1 day' AS date)"),
+    ("from_unixtime", 1, "to_timestamp_micros(CAST($1 * 1000000 AS bigint))"),
+    ("mod", 2, "($1 % $2)"),
+    ("sign", 1, "CAST(signum($1) AS bigint)"),
     ("if iif", 3, "CASE WHEN $1 THEN $2 ELSE $3 END"),
     ("ifnull nvl", 2, "coalesce($1, $2)"),
     ("nvl2", 3, "CASE WHEN $1 IS NOT NULL THEN $2 ELSE $3 END"),
@@ -242,6 +246,8 @@ impl Parsed {
         let short = SHORT.iter().find(|(names, ..)| names.split(' ').any(|own| own == name));
         Ok(Some(match (&*name, &arguments[..], short) {
             ("now" | "current_timestamp", [], _) => self.column(None),
+            // Such as `user`, which SQL takes for a function.
+            _ if function.args == FunctionArguments::None && short.is_none() => self.column(Some(&name)),
             ("to_char" | "date_format", [value, format], _) => {
                 self.call(Own::Write(pattern(format)?), value.clone())?
             }

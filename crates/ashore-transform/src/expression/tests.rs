@@ -20,6 +20,8 @@ const ROW: &[(&str, &str, &str)] = &[
     ("z", "2025-01-01T23:30:00-05:00", "2025-01-01 00:00Z"),
     ("ok", "TRUE", "false"),
     ("f", "0.1", "2"),
+    ("id", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a12"),
+    ("user", "me", "you"),
     ("nothing", "", ""),
 ];
 
@@ -28,7 +30,12 @@ fn evaluate(sql: &str, rows: usize) -> Result<String, String> {
     let column = |name: &Option<String>| {
         let clock = ("", "2026-01-02 03:04:05Z", "2026-01-02 03:04:05Z");
         let (name, own, other) = name.as_ref().map_or(clock, |name| *ROW.iter().find(|it| it.0 == name).unwrap());
-        let ty = Some(if name == "f" { ColumnType::Double } else { of_text(own) }).filter(|_| !own.is_empty());
+        let ty = Some(match name {
+            "f" => ColumnType::Double,
+            "id" => ColumnType::Uuid,
+            _ => of_text(own),
+        })
+        .filter(|_| !own.is_empty());
         (ty, Arc::new(StringArray::from_iter([own, other].map(|it| ty.map(|_| it)))).slice(0, rows))
     };
     let (types, texts): (Vec<_>, Vec<_>) =
@@ -96,6 +103,25 @@ fn numbers_stay_exact() {
         big + 1 => !row 0: Arithmetic overflow
         9223372036854775807 * 2 => !overflow
         n / (n - 7) => !divides by zero
+        -(-big - 1) => !overflow
+        n << 62 => !could wrap
+        floor(big) - ceil(big) + trunc(big) => 9223372036854775807 bigint
+        round(big, -1) => 9223372036854775810 numeric
+        trunc(-long * 100, 21) + trunc(price) => -13.285714285714285714285 numeric
+        trunc(big, -18) => 9000000000000000000 numeric
+        ceil(long + big) => 9223372036854775808 numeric
+        round(code) + mod(n, 4) * sign(-price) => 417 numeric
+        price * (1 - n / 100) * (1 + n / 100) * (1 - n / 100) * (1 + n / 100) => 1.089246411 numeric
+        cast('1e9' as numeric) * cast('2e8' as numeric) => 200000000000000000 numeric
+        cast(20 as decimal(38,18)) * cast(10 as decimal(38,18)) => 200 numeric
+        cast(9e19 as decimal(38,18)) + cast(9e19 as decimal(38,18)) => 180000000000000000000 numeric
+        (1 / 3) * (1 / 3) * (-2 / 3) => -0.074074074074074074072962962962962962963 numeric
+        big / long / -3 => -21521201419327810216.33335485453475266114 numeric
+        big * 1.0 * big * big * big * big => !76 digits
+        n <> 1 and 6 / (n - 1) = 1 => true boolean
+        n = 7 or n = 1 or cast(name as bigint) > 0 => true boolean
+        nothing > 1 and n = 0 => false boolean
+        case when n > 1 then 6 / (n - 1) = 1 else false end => true boolean
         nothing * 2 => NULL bigint
         nothing / 2 => NULL numeric",
     );
@@ -154,6 +180,9 @@ fn text_keeps_its_spelling() {
         coalesce(code, 0) => 00420 text
         if(ok, 'y', 'n') => y text
         ifnull(nothing, n) => 7 bigint
+        id = 'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11' => true boolean
+        name similar to 'A%' => !not known
+        user || 'x' => mex text
         upper(nothing) => NULL text",
     );
 }
@@ -190,6 +219,11 @@ fn times_are_in_utc_and_reach_the_year_9999() {
         z at time zone 'Asia/Tokyo' => 2025-01-02 13:30:00 timestamp
         \"at\" at time zone 'Europe/Stockholm' => 2025-03-30 00:30:45.500000+00:00 timestamptz
         \"at\" at time zone 'Europe/London' => !skip that time
+        d + interval '2 hours' => 2024-02-29 02:00:00 timestamp
+        last_day(\"at\") => 2025-03-31 date
+        from_unixtime(1500 / 1000) => 1970-01-01 00:00:01.500000 timestamp
+        d > 20240101 => !meets a number
+        coalesce(z, 0) => !meets a number
         now() => 2026-01-02 03:04:05+00:00 timestamptz
         current_date => 2026-01-02 date
         d < date '2025-01-01' => true boolean

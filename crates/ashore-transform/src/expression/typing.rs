@@ -1,13 +1,14 @@
 //! Decides the types in which an expression's values meet, where DataFusion would choose one that loses some.
 
-use arrow_schema::DataType;
+use arrow_schema::{DataType, TimeUnit};
 use ashore_core::types::ColumnType;
 use ashore_core::value::infer::of_text;
 use datafusion_common::tree_node::{Transformed, TreeNode};
-use datafusion_common::{DFSchema, Result};
+use datafusion_common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion_expr::expr::{Between, BinaryExpr, Case, InList, ScalarFunction};
-use datafusion_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, col};
+use datafusion_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, col, lit};
 
+use super::decimals::{scale, wide};
 use super::functions::Own;
 use crate::convert::{is_text, operand_type};
 
@@ -21,7 +22,8 @@ enum Meeting {
     Choice,
 }
 
-pub struct Typing<'a>(pub &'a DFSchema);
+/// With the type that each name has outside the expression.
+pub struct Typing<'a>(pub &'a DFSchema, pub &'a [Option<ColumnType>]);
 
 fn is_exact(ty: &DataType) -> bool {
     ty.is_integer() || ty.is_decimal()
@@ -53,7 +55,19 @@ impl Typing<'_> {
         Ok(if is_text(&expr.get_type(self.0)?) { expr } else { as_text(expr) })
     }
 
+    /// The type of the column that the expression is, if it is one.
+    fn declared(&self, expr: &Expr) -> Option<ColumnType> {
+        let Expr::Column(column) = expr else { return None };
+        *self.1.get(column.name[1..].parse::<usize>().ok()?)?
+    }
+
     fn node(&self, expr: Expr) -> Result<Expr> {
+        // A value that does not fit its column's type is what `try_cast` is for.
+        if let Some((own @ Own::TryCast(ty), [value])) = Own::of(&expr)
+            && self.declared(value).is_some_and(|own| own != ColumnType::Boolean || *ty == own)
+        {
+            return Ok(own.clone().call([as_text(value.clone())]));
+        }
         if let Some((Own::Cast(ty), [value])) = Own::of(&expr) {
             match ty {
                 ColumnType::Text(None) => return self.text(value.clone()),
@@ -78,6 +92,8 @@ impl Typing<'_> {
             }
             Expr::Alias(alias) => *alias.expr,
             Expr::Case(case) => self.case(case)?,
+            Expr::Negative(value) if value.get_type(self.0)?.is_integer() => lit(0_i64) - *value,
+            Expr::SimilarTo(_) => return plan_err!("SIMILAR TO is not known; use LIKE or regexp_like"),
             Expr::Like(mut like) => {
                 *like.expr = self.text(*like.expr)?;
                 Expr::Like(like)
@@ -93,6 +109,7 @@ impl Typing<'_> {
             Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom => self.meet_all([left, right], Meeting::Equality)?,
             Lt | LtEq | Gt | GtEq => self.meet_all([left, right], Meeting::Order)?,
             Plus | Minus | Multiply | Divide | Modulo => self.meet_all([left, right], Meeting::Arithmetic)?,
+            BitwiseShiftLeft | BitwiseShiftRight => return plan_err!("a shift could wrap; multiply or divide"),
             StringConcat if left.get_type(self.0)? == DataType::Binary => [left, right],
             StringConcat | RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch => {
                 [self.text(left)?, self.text(right)?]
@@ -100,8 +117,25 @@ impl Typing<'_> {
             _ => [left, right],
         };
         let types = [left.get_type(self.0)?, right.get_type(self.0)?];
-        let divides = op == Divide && types.iter().all(|ty| is_exact(ty) || ty.is_null());
-        Ok(if divides { Own::Divide.call([left, right]) } else { binary_expr(left, op, right) })
+        let are_exact = types.iter().all(|ty| is_exact(ty) || ty.is_null());
+        let is_long = |ty: &DataType| matches!(ty, DataType::Decimal128(19.., _) | DataType::Decimal256(..));
+        let is_days = |expr: &Expr| matches!(expr.as_literal(), Some(ScalarValue::IntervalMonthDayNano(Some(span))) if span.nanoseconds == 0);
+        let timestamp = |date| Own::Cast(ColumnType::Timestamp(6)).call([date]);
+        Ok(match (op, &types) {
+            (Divide, _) if are_exact => Own::Divide.call([left, right]),
+            (Multiply, _) if are_exact && types.iter().any(DataType::is_decimal) => Own::Multiply.call([left, right]),
+            (Plus | Minus | Modulo, [a, b]) if are_exact && types.iter().any(is_long) => {
+                let common = wide(scale(a).max(scale(b)));
+                binary_expr(cast(left, common.clone()), op, cast(right, common))
+            }
+            (Plus | Minus, [DataType::Date32, DataType::Interval(_)]) if !is_days(&right) => {
+                binary_expr(timestamp(left), op, right)
+            }
+            (Plus, [DataType::Interval(_), DataType::Date32]) if !is_days(&left) => {
+                binary_expr(left, op, timestamp(right))
+            }
+            _ => binary_expr(left, op, right),
+        })
     }
 
     fn case(&self, Case { expr, when_then_expr, else_expr }: Case) -> Result<Expr> {
@@ -124,6 +158,16 @@ impl Typing<'_> {
         let as_timestamp = |expr: &Expr| Own::Cast(ColumnType::Timestamp(6)).call([expr.clone()]);
         match (call.func.name(), &types[..]) {
             ("coalesce" | "greatest" | "least", _) => self.meet(&mut call.args, Meeting::Choice)?,
+            // DataFusion would take these through a float.
+            ("floor" | "ceil" | "trunc" | "round", [ty]) if ty.is_integer() => return Ok(call.args.remove(0)),
+            ("round", [ty, _]) if ty.is_integer() => call.args[0] = cast(call.args[0].clone(), wide(0)),
+            ("trunc", [ty] | [ty, DataType::Int32 | DataType::Int64]) if is_exact(ty) => {
+                return Ok(Own::Cut.call([call.args[0].clone(), call.args.get(1).cloned().unwrap_or(lit(0_i64))]));
+            }
+            ("floor" | "ceil" | "trunc" | "round" | "abs", [ty, ..]) if is_text(ty) => {
+                call.args[0] = Own::Cast(ColumnType::Numeric).call([call.args[0].clone()]);
+                return self.function(call);
+            }
             ("nullif", _) => self.meet(&mut call.args, Meeting::Equality)?,
             ("concat" | "concat_ws", _) => {
                 call.args = call.args.into_iter().map(|it| self.text(it)).collect::<Result<_>>()?
@@ -179,6 +223,12 @@ impl Typing<'_> {
         let all = |is: fn(&DataType) -> bool| own.iter().all(|ty| is(ty));
         let has = |is: fn(&DataType) -> bool| own.iter().any(|ty| is(ty));
         let computes = meeting == Meeting::Arithmetic;
+        if !computes && has(DataType::is_temporal) && has(DataType::is_numeric) {
+            return plan_err!("a date or a time meets a number; write a date as '2025-01-31'");
+        } else if values.iter().any(|value| self.declared(value) == Some(Uuid)) {
+            let uuids = values.iter_mut().filter(|value| literal(value).is_some() && meeting != Meeting::Choice);
+            uuids.for_each(|value| *value = Own::Cast(Uuid).call([std::mem::take(value)]));
+        }
         let common = match () {
             () if own.is_empty() && !computes => return Ok(()),
             () if all(is_exact) => Numeric,
@@ -208,10 +258,15 @@ impl Typing<'_> {
             Meeting::Choice => !spelt.iter().all(fits) || has_other_text,
             _ => false,
         };
+        let nanos = types
+            .iter()
+            .find(|ty| matches!(ty, DataType::Timestamp(TimeUnit::Nanosecond, _)) && meeting != Meeting::Choice);
         for (value, ty) in values.iter_mut().zip(&types).filter(|(_, ty)| !ty.is_null()) {
             let old = std::mem::take(value);
             *value = match common {
                 _ if stays_text => self.text(old)?,
+                // A column has nanoseconds only in a batch that needs them.
+                _ if nanos.is_some_and(|nanos| ty == nanos) && matches!(old, Expr::Column(_)) => old,
                 Numeric if literal(&old).is_some_and(|text| of_text(text) == BigInt) => Own::Cast(BigInt).call([old]),
                 _ if is_text(ty) || (common.is_moment() && *ty != operand_type(common)) => {
                     Own::Cast(common).call([old])
@@ -243,13 +298,6 @@ impl Typing<'_> {
     }
 
     fn cast(&self, value: Expr, to: DataType) -> Result<Expr> {
-        let scale = |ty: &DataType| match *ty {
-            DataType::Decimal32(_, scale)
-            | DataType::Decimal64(_, scale)
-            | DataType::Decimal128(_, scale)
-            | DataType::Decimal256(_, scale) => scale,
-            _ => 0,
-        };
         let from = value.get_type(self.0)?;
         let could_round = is_text(&from) || from.is_floating() || (from.is_decimal() && scale(&from) > scale(&to));
         let value = match () {

@@ -58,7 +58,12 @@ impl<'a> Scope<'a> {
             let Ok(TypeName::Portable(ty)) = TypeName::parse(&declared.data_type) else { return None };
             Some((ty, false))
         };
-        let found = self.finder.find(name).map(|column| (column.stored.ty, column.inferred)).or_else(declared);
+        let found = self
+            .finder
+            .find(name)
+            .filter(|column| !column.undecided)
+            .map(|column| (column.stored.ty, column.inferred))
+            .or_else(declared);
         found.filter(|(ty, _)| !matches!(ty, ColumnType::Any | ColumnType::Other))
     }
 
@@ -138,7 +143,9 @@ impl<'a> Scope<'a> {
     pub fn find(&mut self, key: &str, name: &str) -> Result<Option<usize>> {
         let found = self.position(name);
         let cleaned = found.map_or_else(|| self.cleaned(name), |at| self.columns[at].about.name.clone());
-        if self.source.column(&cleaned).is_some() || (found.is_none() && self.context.met.contains(&cleaned)) {
+        let is_known =
+            self.context.met.contains(&cleaned) || (!self.source.lists_columns() && self.table_type(name).is_some());
+        if self.source.column(&cleaned).is_some() || (found.is_none() && is_known) {
             self.recipe.met.insert(cleaned);
         } else if found.is_none() {
             let spellings = self.columns.iter().map(|column| &*column.about.spelling);
@@ -178,7 +185,18 @@ impl<'a> Scope<'a> {
     fn view(&mut self, of: usize, as_text: bool) -> Option<usize> {
         let ty = if as_text { Some(ColumnType::TEXT) } else { Some(self.recipe.slots[of].ty?) };
         if !self.views.contains_key(&(of, as_text)) {
-            let view = self.derive(of, if as_text { Op::Cast(of) } else { Op::Operand(of) }, ty);
+            let source = self.source.columns.get(of);
+            let is_padded =
+                source.and_then(|it| it.native.as_ref()).is_some_and(|it| it.stored.base.starts_with("character("));
+            // One nested value makes a column JSON, which must not put quotes around the strings of other rows.
+            let is_quoted = source.is_some_and(|it| it.untyped) && self.recipe.slots[of].ty == Some(ColumnType::Json);
+            let op = match () {
+                () if is_padded => Op::Plain(of, |text| text.trim_end_matches(' ').to_owned()),
+                () if is_quoted => Op::Plain(of, |json| serde_json::from_str(json).unwrap_or_else(|_| json.to_owned())),
+                () if as_text => Op::Cast(of),
+                () => Op::Operand(of),
+            };
+            let view = self.derive(of, op, ty);
             self.views.insert((of, as_text), view);
         }
         self.views.get(&(of, as_text)).copied()

@@ -34,6 +34,8 @@ pub enum Op {
     /// Text in a pattern, as ISO 8601.
     Read(usize, Pattern),
     Instants(usize, Zone),
+    /// Text without what is only its source's way of writing it.
+    Plain(usize, fn(&str) -> String),
     /// Another slot, in this one's type.
     Cast(usize),
     /// The same, for an expression.
@@ -56,7 +58,9 @@ impl Op {
     pub fn inputs(&self) -> Vec<usize> {
         match self {
             Self::Input(_) | Self::Constant(_) => Vec::new(),
-            Self::Read(of, _) | Self::Instants(of, _) | Self::Cast(of) | Self::Operand(of) => vec![*of],
+            Self::Plain(of, _) | Self::Read(of, _) | Self::Instants(of, _) | Self::Cast(of) | Self::Operand(of) => {
+                vec![*of]
+            }
             Self::Expression(_, inputs) => inputs.iter().flatten().copied().collect(),
         }
     }
@@ -132,6 +136,7 @@ impl<'a> Frame<'a> {
             Op::Constant(constant) => self.constant(constant)?,
             Op::Read(of, _) if self.value(*of)?.1.data_type().is_temporal() => return self.value(*of).cloned(),
             Op::Read(of, pattern) => convert(*of, &|array, _| convert::read(array, pattern))?,
+            Op::Plain(of, plain) => convert(*of, &|array, _| convert::map(array, *plain))?,
             Op::Instants(of, zone) => convert(*of, &|array, _| convert::instants(array, zone))?,
             Op::Cast(of) => convert(*of, &|array, field| cast(array, field, ty, slot.is_guessed))?,
             Op::Operand(of) => convert(*of, &|array, field| convert::operand(array, field, ty, slot.is_guessed))?,

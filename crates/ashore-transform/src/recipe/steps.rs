@@ -9,6 +9,7 @@ use ashore_core::source::{File, Shape, SourceColumn, collision};
 use ashore_core::system::{self, Purpose};
 use ashore_core::types::{ColumnType, TypeName};
 use ashore_core::validate::{audit_author, reloads_fully};
+use ashore_core::watermark::order_type;
 use ashore_core::{Error, ErrorKind, Result};
 
 use super::scope::{Column, Scope, title};
@@ -130,10 +131,21 @@ impl Scope<'_> {
         let latest = transform.latest_data_columns.iter().map(|name| ("`latest_data_columns`", name));
         let mut slots = Vec::new();
         for (key, name) in keys.chain(latest).chain(watermark.map(|name| ("the watermark", name))) {
-            let slot =
-                self.values(key, if self.position(name).is_some() { name } else { transform.sourced(name) })?.slot;
-            let ty = self.recipe.slots[slot].ty.map(|ty| ashore_core::watermark::order_type(ty).unwrap_or(ty));
-            let typed = self.derive(slot, Op::Cast(slot), ty);
+            let column =
+                self.values(key, if self.position(name).is_some() { name } else { transform.sourced(name) })?;
+            // Text that an expression is yet to read as a time or a number would rank by its letters.
+            let is_text = |slot: usize| matches!(self.recipe.slots[slot].ty, Some(ColumnType::Text(_)));
+            let is_rank = slots.len() >= transform.deduplicate_columns.len();
+            let read = later
+                .iter()
+                .find(|it| is_rank && it.about.name == column.about.name && is_text(column.slot) && !is_text(it.slot));
+            let slot = read.unwrap_or(&column).slot;
+            let ty = self.recipe.slots[slot].ty.map(|ty| order_type(ty).unwrap_or(ty));
+            let typed = self.derive(
+                slot,
+                if ty.is_some_and(ColumnType::is_moment) { Op::Operand(slot) } else { Op::Cast(slot) },
+                ty,
+            );
             self.recipe.keys.0.push(typed);
             slots.push(slot);
         }
@@ -160,22 +172,17 @@ impl Scope<'_> {
         let (Column { about, slot, .. }, reads) = self.compute(key, system::VALID_FROM, &sql)?;
         let ty = match if about.untyped { self.recipe.slots[slot].ty } else { about.ty } {
             // The row that makes it text is then named as one that does not fit.
-            None | Some(ColumnType::Text(_)) => {
-                self.table_type(system::VALID_FROM).map_or(ColumnType::Timestamp(6), |(ty, _)| ty)
+            Some(ColumnType::Text(_)) => {
+                Some(self.table_type(system::VALID_FROM).map_or(ColumnType::Timestamp(6), |(ty, _)| ty))
             }
-            Some(ty) if ty.is_moment() || ty.is_number() => ty,
+            Some(ty) if ty.is_moment() || ty.is_number() => Some(ty),
+            None => None,
             Some(ty) => {
                 return Err(Error::usage(format!("{key}: it gives {ty}, and not a date, a timestamp or a number")));
             }
         };
-        let about = SourceColumn {
-            ty: Some(ty),
-            native: None,
-            lacking_in: None,
-            dropped_in: None,
-            purpose: Purpose::Period,
-            ..about
-        };
+        let about =
+            SourceColumn { ty, native: None, lacking_in: None, dropped_in: None, purpose: Purpose::Period, ..about };
         self.set(Column { about, slot, is_own: false });
         Ok(reads.iter().map(|column| column.slot).collect())
     }
@@ -237,6 +244,9 @@ impl Scope<'_> {
             let why = match types {
                 [Some(ColumnType::Text(_)), Some(ty)] if ty.is_number() => {
                     Some("is text in the database, where 10 comes before 9")
+                }
+                [Some(own), Some(ty)] if model.target.replace_by_watermark && order_type(own) != order_type(ty) => {
+                    Some("says which of the table's rows are replaced, so it must keep its type")
                 }
                 _ => (slot != column.slot && !column.is_own && compares)
                     .then_some("is compared with the table's, so no expression may replace it"),

@@ -2,12 +2,15 @@
 
 use ashore_core::destination::{Basis, Snapshot};
 use ashore_core::layout::{Changes, Forced, Layout, TableColumn};
-use ashore_core::names::shown;
+use ashore_core::model::{Model, Scd2Track};
+use ashore_core::names::{nearest, shown};
 use ashore_core::source::{Depth, Extent, File, Part, Shape, Survey, Wanted};
 use ashore_core::system;
 use ashore_core::types::{ColumnType, Spelling, TypeName};
-use ashore_core::validate::{needs_types, query, replaces_windows, shapes_rows};
-use ashore_core::{ErrorKind, Result};
+use ashore_core::validate::{
+    key_columns, needs_types, query, ranks_in_table, replaces_windows, shapes_rows, window_column,
+};
+use ashore_core::{Error, ErrorKind, Result};
 use ashore_transform::{Context, Recipe};
 
 use super::Job;
@@ -44,9 +47,13 @@ impl Job<'_> {
     /// Whether the source's values decide any type.
     pub(super) fn infers(&self, basis: &Basis) -> bool {
         let model = self.request.model;
+        let sifts = self.request.schedule.is_some() || model.watermark.is_some();
         needs_types(model)
             || match basis.columns.as_ref().filter(|_| !model.target.recreate_table) {
-                Some(columns) => columns.iter().any(|column| column.stored.ty == ColumnType::Any),
+                // Elsewhere, a column that is still empty is left to the attempt, which stops at its first value.
+                Some(columns) => {
+                    columns.iter().any(|column| column.stored.ty == ColumnType::Any || (column.undecided && sifts))
+                }
                 None => model.target.columns.is_empty(),
             }
     }
@@ -127,9 +134,9 @@ impl Job<'_> {
             let is_plain = stored(old.stored.ty).await?.native == old.stored.native
                 || ColumnType::named(&Spelling::new(&old.stored.native)).is_some();
             let wider = stored(ty).await?;
-            if let Some(column) =
-                columns.iter_mut().find(|it| it.name == old.name && is_plain && wider.ty != old.stored.ty)
-            {
+            let Some(column) = columns.iter_mut().find(|it| it.name == old.name) else { continue };
+            column.undecided = false;
+            if is_plain && wider.ty != old.stored.ty {
                 changes.allow(old, &wider)?;
                 changed.widened.push(old.clone());
                 column.stored = wider;
@@ -160,10 +167,9 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Fails if the transform does not go with the columns of the source's last files. It asks no database.
+    /// Fails if the model does not go with the columns of the source's last files. It asks no database.
     pub async fn examine(&self, snapshot: &Snapshot) -> Result<()> {
-        let model = self.request.model;
-        if !shapes_rows(model) || !connectors::is_local(model) {
+        if !connectors::is_local(self.request.model) {
             return Ok(());
         }
         // Files that are missing or broken are no mistake in the project.
@@ -189,8 +195,32 @@ impl Job<'_> {
             load_id: "",
         };
         let columns = snapshot.basis.columns.as_deref().unwrap_or_default();
-        self.recipe(&given, &shape, columns, &snapshot.state.progress.met)
-            .map(drop)
-            .map_err(|error| error.with_kind(ErrorKind::Usage))
+        let recipe = self.recipe(&given, &shape, columns, &snapshot.state.progress.met);
+        let recipe = recipe.map_err(|error| error.with_kind(ErrorKind::Usage))?;
+        require_columns(self.request.model, recipe.as_ref().map_or(&shape, |recipe| &recipe.shape), columns)
     }
+}
+
+/// Fails if the model goes by a column that the rows will not have.
+fn require_columns(model: &Model, shape: &Shape, table: &[TableColumn]) -> Result<()> {
+    let (transform, target) = (&model.transform, &model.target);
+    let tracked = if let Some(Scd2Track::Columns(columns)) = &target.scd2_track { &columns[..] } else { &[] };
+    let latest = transform.latest_data_columns.iter().filter(|_| ranks_in_table(target));
+    // The table may compute a partition column itself.
+    let partitions =
+        target.partition_columns.iter().map(|it| &it.column).filter(|_| table.is_empty() && target.columns.is_empty());
+    let spellings = || shape.columns.iter().map(|column| &*column.spelling);
+    let is_missing = |name: &&str| {
+        let name = transform.landed(name);
+        !shape.columns.is_empty()
+            && !spellings().any(|own| transform.is_same(own, name) || own.eq_ignore_ascii_case(name))
+    };
+    let names = key_columns(target)
+        .into_iter()
+        .chain(window_column(model))
+        .chain(tracked.iter().chain(latest).chain(partitions).map(String::as_str));
+    Error::all(names.filter(is_missing).map(|name| {
+        let hint = format!("the nearest is {}", shown(nearest(name, spellings()).unwrap_or_default()));
+        Error::usage(format!("the source's rows have no column {}", shown(name))).with_hint(hint)
+    }))
 }

@@ -7,7 +7,7 @@ use ashore_core::destination::Explanation;
 use ashore_core::model::Method;
 use ashore_core::names::listed;
 use ashore_core::source::Depth;
-use ashore_core::validate::reloads_fully;
+use ashore_core::validate::{reloads_fully, shapes_rows};
 use ashore_core::window::Ranges;
 
 use super::{Effort, Job, Prepared, done_already};
@@ -92,7 +92,9 @@ impl Job<'_> {
         plan.notices.extend(
             due.loads.iter().map(Work::window).find(|window| gate.blocks(*window)).map(|window| gate.notice(window)),
         );
-        let Some(at) = plan.loads.iter().position(|load| !load.blocked) else { return self.examine(&snapshot).await };
+        let Some(at) = plan.loads.iter().position(|load| !load.blocked) else {
+            return if shapes_rows(model) { self.examine(&snapshot).await } else { Ok(()) };
+        };
 
         let id = self.load_id();
         if !is_early

@@ -158,13 +158,22 @@ impl Job<'_> {
             table: self.table.clone(),
             target: model.target.clone(),
             checks: self.checks(&layout)?,
+            deduplicates: !model.transform.deduplicate_columns.is_empty(),
+            added_later: snapshot
+                .state
+                .progress
+                .added_later
+                .iter()
+                .chain(layout.added.iter().filter(|_| layout.tracked.is_some()))
+                .cloned()
+                .collect(),
             window,
             zone,
             basis: basis.clone(),
             turn: work.turn,
             waits: true,
             spares_later: !work.again
-                && model.target.write_mode == WriteMode::UpsertNoDelete
+                && matches!(model.target.write_mode, WriteMode::UpsertNoDelete | WriteMode::MergeOverwrite)
                 && layout.latest.is_empty()
                 && window.is_some_and(|it| snapshot.state.progress.coverage.iter().any(|done| done.until > it.until)),
             layout,

@@ -130,18 +130,8 @@ impl Request<'_> {
                 found.change = Change::Changed;
             }
         }
-        let Sorted { files, notices, .. } = self.sort(spec, files, state)?;
-        let is_loaded = |found: &&Found| matches!(found.change, Change::Unchanged(_));
-        let mut from_first_due = files.iter().skip_while(is_loaded);
-        if let Some((late, last)) =
-            from_first_due.next().zip(from_first_due.find(is_loaded)).filter(|_| self.takes_snapshots() && !self.reload)
-        {
-            let (late, last) = (&late.file.label, &last.file.label);
-            return Err(Error::input(format!(
-                "{late} comes before {last}, which has been loaded, so as a snapshot it would undo that one"
-            ))
-            .with_hint("move it away, or take all files again in their order with --reload"));
-        }
+        let Sorted { files, mut notices, .. } = self.sort(spec, files, state)?;
+        notices.extend(self.check_order(&files)?);
         // Half a file is no snapshot, may have half a key's group, and cannot tell how many rows tie at a watermark.
         let takes_whole = self.reload
             || self.takes_snapshots()
@@ -158,6 +148,34 @@ impl Request<'_> {
         let mut loads: Vec<_> = parts.chunks(size).map(work).collect();
         loads.last_mut().into_iter().for_each(|last| last.is_last = true);
         Ok(Due { loads, windows: 0, notices })
+    }
+
+    /// A file that is loaded after one that it comes before undoes that one. For snapshots that is refused.
+    fn check_order(&self, files: &[Found]) -> Result<Option<String>> {
+        let is_done = |found: &&Found| matches!(found.change, Change::Unchanged(_)) && !self.reload;
+        let mut due = files.iter().skip_while(is_done);
+        let Some(early) = due.next().filter(|_| self.takes_snapshots()) else {
+            let mut grown = files.iter().skip_while(|found| !matches!(found.change, Change::Grown(_)));
+            let pair = grown
+                .next()
+                .zip(grown.find(is_done))
+                .filter(|_| self.model.target.write_mode == WriteMode::MergeOverwrite);
+            let notice = |(early, later): (&Found, &Found)| {
+                format!(
+                    "{} has grown, and replaces all of its keys again, also any that {} has",
+                    early.file.label, later.file.label
+                )
+            };
+            return Ok(pair.map(notice));
+        };
+        let Some(later) = due.find(|found| !matches!(found.change, Change::New) || !self.model.state) else {
+            return Ok(None);
+        };
+        let (early, later) = (&early.file.label, &later.file.label);
+        Err(Error::input(format!(
+            "{early} comes before {later}, and as a snapshot cannot be loaded once that has been"
+        ))
+        .with_hint("leave it out, or build the history anew from all files: `ashore drop`, and then run with state"))
     }
 
     /// Says which newly appended files have the content of one that was appended before, as a moved file does.

@@ -21,6 +21,7 @@ pub struct Read<'a> {
     /// The source's columns that the transform named, if it ran.
     pub met: Option<Vec<String>>,
     pub left_out: u64,
+    pub added_later: &'a [String],
 }
 
 impl Request<'_> {
@@ -30,6 +31,7 @@ impl Request<'_> {
         let window = work.window().filter(|_| self.has_own_windows());
         let covered = if read.is_database { window.and_then(|window| self.past(window)) } else { window };
         progress.coverage.extend(covered);
+        progress.added_later = if resets { Vec::new() } else { read.added_later.to_vec() };
         progress.met = read.met.take().unwrap_or_else(|| before.met.clone());
         read.watermarks.advance(self, read.tally, &mut progress);
         if let Some(watermark) = self.model.watermark.as_ref().filter(|_| self.replay.is_none()) {

@@ -63,6 +63,7 @@ impl Watermarks {
         this.tied = this.steady.iter().filter(is_tied).filter(|name| !layout.added.contains(name)).cloned().collect();
         for (number, (name, own)) in watermark.columns.iter().zip(&layout.watermark).enumerate() {
             // A source that has no columns has no rows either, but there is a range that it has none in.
+            has_reach |= layout.sent().any(|it| it.column.name == *own && it.column.undecided);
             let found = layout.sent().enumerate().find(|(_, written)| written.column.name == *own);
             let (name, (at, ty)) = (
                 request.cleaned(name),

@@ -161,7 +161,7 @@ impl Project {
             (
                 model.target.scd2_missing == Scd2Missing::Close,
                 "a chunk is no snapshot, so it would close keys that are there",
-                "use `ashore run --reload`",
+                "use `ashore run`",
             ),
             (column.is_empty(), "the model has no column to replay by", "pass --chunk-column"),
             (is_other && is_tied, "this model can be replayed only by its window column", "leave out --chunk-column"),

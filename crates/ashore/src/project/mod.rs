@@ -74,7 +74,7 @@ impl Project {
             .ok_or_else(|| unknown("connection", name, self.connections.keys().map(String::as_str)))
     }
 
-    /// Checks that the names are usable under these suffixes, and that each transform goes with the columns of its
+    /// Checks that the names are usable under these suffixes, and that each model goes with the columns of its
     /// files. It asks no database.
     pub async fn check(&self, options: &RunOptions) -> Result<()> {
         let mut errors = Vec::new();

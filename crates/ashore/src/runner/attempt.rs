@@ -140,6 +140,7 @@ impl Runner<'_> {
                 ready: &self.ready,
                 met: prepared.recipe.as_ref().map(|it| it.0.met.iter().cloned().collect()),
                 left_out: transferred.left_out,
+                added_later: &load.added_later,
             };
             open.prepare(&job.request.receipt(work, &snapshot.state.progress, read)).await?;
             transferred.notices.extend(open.notices());
@@ -201,7 +202,9 @@ impl Runner<'_> {
 
 /// Notes what a value that did not fit says of the types. False if another attempt would end the same way.
 fn look_closer(effort: &mut Effort, Prepared { shape, load, .. }: &Prepared, error: &Error) -> bool {
-    let was_guessed = shape.columns.iter().any(|column| column.ty.is_some()) || !load.layout.watermark.is_empty();
+    let was_guessed = shape.columns.iter().any(|column| column.ty.is_some())
+        || !load.layout.watermark.is_empty()
+        || load.layout.written.iter().any(|written| written.awaits_type);
     let reads_all = effort.depth == Depth::Sample && shape.sampled && (was_guessed || error.needs().is_some());
     if reads_all {
         effort.depth = Depth::Full;
