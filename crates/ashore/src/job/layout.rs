@@ -169,7 +169,8 @@ impl Job<'_> {
 
     /// Fails if the model does not go with the columns of the source's last files. It asks no database.
     pub async fn examine(&self, snapshot: &Snapshot) -> Result<()> {
-        if !connectors::is_local(self.request.model) {
+        let model = self.request.model;
+        if !connectors::is_local(model) || (!shapes_rows(model) && required(model, &[]).next().is_none()) {
             return Ok(());
         }
         // Files that are missing or broken are no mistake in the project.
@@ -179,7 +180,8 @@ impl Job<'_> {
         };
         let parts =
             files.into_iter().rev().take(EXAMINED).map(|found| Part { file: found.file, after: None }).collect();
-        let Ok(mut shape) = self.source.describe(&Extent { parts, ..Extent::default() }, Depth::Sample).await else {
+        let depth = if needs_types(model) { Depth::Sample } else { Depth::Names };
+        let Ok(mut shape) = self.source.describe(&Extent { parts, ..Extent::default() }, depth).await else {
             return Ok(());
         };
         shape.columns.iter_mut().for_each(|column| column.lacking_in = None);
@@ -197,29 +199,30 @@ impl Job<'_> {
         let columns = snapshot.basis.columns.as_deref().unwrap_or_default();
         let recipe = self.recipe(&given, &shape, columns, &snapshot.state.progress.met);
         let recipe = recipe.map_err(|error| error.with_kind(ErrorKind::Usage))?;
-        require_columns(self.request.model, recipe.as_ref().map_or(&shape, |recipe| &recipe.shape), columns)
+        require_columns(model, recipe.as_ref().map_or(&shape, |recipe| &recipe.shape), columns)
     }
 }
 
-/// Fails if the model goes by a column that the rows will not have.
-fn require_columns(model: &Model, shape: &Shape, table: &[TableColumn]) -> Result<()> {
+/// The columns that the model goes by, and that its rows must have.
+fn required<'a>(model: &'a Model, table: &[TableColumn]) -> impl Iterator<Item = &'a str> + use<'a> {
     let (transform, target) = (&model.transform, &model.target);
     let tracked = if let Some(Scd2Track::Columns(columns)) = &target.scd2_track { &columns[..] } else { &[] };
     let latest = transform.latest_data_columns.iter().filter(|_| ranks_in_table(target));
     // The table may compute a partition column itself.
-    let partitions =
-        target.partition_columns.iter().map(|it| &it.column).filter(|_| table.is_empty() && target.columns.is_empty());
+    let partitions = if table.is_empty() && target.columns.is_empty() { &target.partition_columns[..] } else { &[] };
+    let others = tracked.iter().chain(latest).chain(partitions.iter().map(|it| &it.column));
+    key_columns(target).into_iter().chain(window_column(model)).chain(others.map(String::as_str))
+}
+
+fn require_columns(model: &Model, shape: &Shape, table: &[TableColumn]) -> Result<()> {
+    let transform = &model.transform;
     let spellings = || shape.columns.iter().map(|column| &*column.spelling);
     let is_missing = |name: &&str| {
         let name = transform.landed(name);
         !shape.columns.is_empty()
             && !spellings().any(|own| transform.is_same(own, name) || own.eq_ignore_ascii_case(name))
     };
-    let names = key_columns(target)
-        .into_iter()
-        .chain(window_column(model))
-        .chain(tracked.iter().chain(latest).chain(partitions).map(String::as_str));
-    Error::all(names.filter(is_missing).map(|name| {
+    Error::all(required(model, table).filter(is_missing).map(|name| {
         let hint = format!("the nearest is {}", shown(nearest(name, spellings()).unwrap_or_default()));
         Error::usage(format!("the source's rows have no column {}", shown(name))).with_hint(hint)
     }))
