@@ -173,6 +173,8 @@ pub struct Load {
     pub layout: Layout,
     /// The range of the layout's `scope_column` that the load's rows are in.
     pub window: Option<Window>,
+    /// That window with those of the run that follow it.
+    pub rest: Option<Window>,
     pub zone: Zone,
     pub basis: Basis,
     pub turn: Turn,

@@ -201,7 +201,9 @@ pub fn sql_cast(array: &ArrayRef, ty: ColumnType) -> Fit {
         Numeric | ShortNumeric => {
             exact(&array, Decimal { precision: ANY_NUMBER.0.into(), scale: ANY_NUMBER.1.into() })?
         }
-        Time(_) if !matches!(from, DataType::Timestamp(..)) => exact(&array, ty)?,
+        Time(_) if !matches!(from, DataType::Timestamp(..)) => {
+            exact(&array, ty).or_else(|misfit| sql_cast(&instants(&array, &Zone::UTC).map_err(|_| misfit)?, ty))?
+        }
         Date | Time(_) => {
             let moments = if from.is_temporal() { array.clone() } else { instants(&array, &Zone::UTC)? };
             exact(&arrow(&moments, &to)?, ty)?

@@ -7,6 +7,7 @@ use crate::Cases;
 
 pub fn all() -> Cases {
     cases![
+        an_empty_column_stays_text_where_it_cannot_be_changed_safely,
         every_reload_that_keeps_the_shape_keeps_all_of_it,
         a_swap_is_refused_when_it_would_lose_something,
         a_grant_made_during_a_swap_is_kept,
@@ -338,4 +339,21 @@ fn a_role_that_may_only_insert_can_append(world: &World) {
         world.run(&format!("load in {url} --table s.t")).changed([1, 0, 0]);
     }
     world.run(&format!("load in {url} --table s.t --truncate")).failed(&["permission denied"]);
+}
+
+fn an_empty_column_stays_text_where_it_cannot_be_changed_safely(world: &World) {
+    world.target("");
+    for obstacle in [
+        "CREATE INDEX ON {t} (lower(a))",
+        "ALTER TABLE {t} ENABLE ROW LEVEL SECURITY",
+        "CREATE VIEW v AS SELECT * FROM {t}",
+    ] {
+        world.run("drop t --yes").succeeded();
+        world.write("in/a.csv", "id,a\n1,\n");
+        world.run("run").changed([1, 0, 0]);
+        world.sql(obstacle);
+        world.append("in/a.csv", "2,5\n");
+        world.run("run").changed([1, 0, 0]).said(&["stays text"]);
+        assert_eq!(world.columns(), ["id bigint", "a text"]);
+    }
 }

@@ -170,6 +170,7 @@ fn a_killed_merge_leaves_the_history_whole(world: &World) {
 fn old_rows_may_come_again_with_a_new_column(world: &World) {
     world.target(&format!("{SCD2}, scd2_track: all"));
     load(world, &rows("1,a,1 1,a,2 1,b,3")).changed([2, 0, 0]);
+    load(world, "id,v,at,w\n1,a,2025-01-01,x\n1,a,2025-01-02,y\n").failed(&["older than the current version"]);
     load(world, "id,v,at,w\n1,a,2025-01-02,x\n1,b,2025-01-03,x\n").changed([0, 1, 0]);
     load(world, "id,v,at,w\n1,a,2025-01-02,x\n1,b,2025-01-04,y\n").changed([1, 1, 0]);
     load(world, "id,v,at,w\n1,b,2025-01-03,z\n").failed(&["older than the current version"]);

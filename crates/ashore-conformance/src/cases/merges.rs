@@ -168,7 +168,8 @@ fn a_watermark_that_cuts_through_a_group_is_refused(world: &World) {
         marked(world, "columns: at", GROUPS);
         world.run("run").changed([4, 0, 0]);
         world.run("run").failed(&["cuts through the rows of a key", "1"]);
-        world.app("UPDATE src SET at = '2025-01-04 08:00:00' WHERE id = 1");
+        world.run("replay t --start 2025-01-01 --end 2025-01-02").failed(&["the range cuts through"]);
+        world.app("UPDATE src SET at = '2025-01-03 08:00:00' WHERE id = 1");
         world.run("run").changed([3, 0, 3]);
         world.expect_ids("1 1 2 3");
         world.run("drop t --yes").succeeded();
@@ -186,4 +187,8 @@ fn a_range_keeps_the_newest_row_of_a_key_that_is_outside_it(world: &World) {
     world.app("INSERT INTO src (id, at) VALUES (1, '2025-03-02 08:00:00')");
     world.run("run").changed([2, 0, 2]);
     world.expect(&["1|2025-03-02 08:00:00|a", "2|2025-03-01 08:00:00|a"]);
+    // A row that a later chunk will delete keeps none from an earlier one.
+    world.app("DELETE FROM src WHERE id = 1 AND at > '2025-01-02'");
+    world.run("replay t --start 2025-01-01 --end 2025-04-01 --chunk @monthly").succeeded();
+    world.expect(&["1|2025-01-01 08:00:00|a", "2|2025-03-01 08:00:00|a"]);
 }

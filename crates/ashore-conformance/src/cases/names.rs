@@ -7,7 +7,7 @@ pub fn all() -> Vec<Case> {
     cases![
         column_names_follow_the_chosen_style,
         colliding_columns_are_both_named,
-        sql_in_a_name_is_just_a_name,
+        sql_in_a_name_is_just_a_name, no_name_confuses_a_merge_a_check_or_a_change_of_columns,
         an_index_name_that_is_taken_gets_a_number,
         a_table_name_over_the_limit_is_refused_before_any_ddl if ShortNames,
         derived_names_over_the_limit_are_shortened_stably if ShortNames,
@@ -91,4 +91,21 @@ fn derived_names_over_the_limit_are_shortened_stably(world: &World) {
     world.run("run").changed([0, 1, 0]);
     world.expect_query(&format!("SELECT * FROM {{{name}}}"), &["1|2|4"]);
     assert!(indexes.len() == 2 && world.store.indexes("s", &name) == indexes, "{indexes:?}");
+}
+
+fn no_name_confuses_a_merge_a_check_or_a_change_of_columns(world: &World) {
+    let (name, header) = (r#"'a"b; drop table x --''$1?'"#, r#"c,l,n,r,s,t,u,"a""b; drop table x --'$1?""#);
+    let scd2 = "write_mode: scd2, scd2_effective_column: t, scd2_track: all, scd2_missing: close";
+    for (mode, counts) in [("write_mode: merge_overwrite", [1, 0, 1]), (scd2, [1, 1, 0])] {
+        let transform = format!("column_names: preserve, audit_columns: true, latest_data_columns: [{name}, u]");
+        let checks = format!("[{{not_null: {name}}}, {{unique: [c, {name}]}}]");
+        world.models(&format!(
+            "t: {{transform: {{{transform}}}, checks: {checks}, target: {{{mode}, keys: [c, l, n, r, s]}}}}"
+        ));
+        world.write("in/a.csv", format!("{header}\n1,1,1,1,1,1,1,1\n"));
+        world.run("run").changed([1, 0, 0]);
+        world.write("in/a.csv", format!("{header},\"x\"\" text); --\"\n1,1,1,1,1,2,1,1.0000000000000000000001,new\n"));
+        world.run("run").changed(counts).said(&["is widened", "gets the column"]);
+        world.run("drop t --yes").succeeded();
+    }
 }

@@ -6,7 +6,7 @@ use crate::World;
 pub fn all() -> Vec<Case> {
     cases![
         a_new_column_is_added_and_a_missing_one_left_alone,
-        a_change_is_part_of_its_load, an_empty_column_takes_the_type_of_its_first_values, an_empty_first_file_decides_nothing,
+        a_change_is_part_of_its_load, an_empty_column_takes_the_type_of_its_first_values, an_empty_first_file_decides_nothing, first_values_are_those_of_every_load_that_is_due,
         a_type_widens_without_loss_and_never_narrows,
         a_database_s_wider_type_widens_the_table,
         a_type_that_the_user_chose_is_never_widened,
@@ -196,7 +196,7 @@ fn two_runs_that_change_one_table_both_land(world: &World) {
 }
 
 fn an_empty_column_takes_the_type_of_its_first_values(world: &World) {
-    world.target("");
+    world.target("type_changes: error");
     load(world, "id,a,b,c,d\n1,,,,\n").changed([1, 0, 0]);
     world.sql("UPDATE {t} SET c = 'theirs'");
     load(world, "id,a,b,c,d\n2,9,x,9,\n").changed([1, 0, 0]).said(&["\"a\" has its first values"]);
@@ -212,4 +212,20 @@ fn an_empty_first_file_decides_nothing(world: &World) {
     load(world, "id,seq\n1,9\n").changed([1, 0, 0]);
     load(world, "id,seq\n1,10\n").changed([1, 1, 0]);
     world.expect_query("SELECT __valid_from, __valid_to FROM {t}", &["9|10", "10|NULL"]);
+}
+
+fn first_values_are_those_of_every_load_that_is_due(world: &World) {
+    let by_day = format!("windows: {{{DAILY}}}, target: {{write_mode: recreate_partition}}");
+    for model in ["source: {files_per_load: 1}", &by_day] {
+        world
+            .models(&format!("t: {{{model}, transform: {{additional_columns: {{column: y, expression: year(at)}}}}}}"));
+        world.write("in/a.csv", "at,code\n");
+        world.run("run --now 2025-01-03").succeeded();
+        world.write("in/b.csv", "at,code\n2025-01-01,12345\n");
+        world.write("in/c.csv", "at,code\n2025-01-02,01234\n");
+        world.run("run --now 2025-01-03").loads([2, 0, 0]);
+        world.expect(&["2025-01-01|12345|2025", "2025-01-02|01234|2025"]);
+        world.run("drop t --yes").succeeded();
+        ["in/b.csv", "in/c.csv"].iter().for_each(|file| std::fs::remove_file(world.path(file)).unwrap());
+    }
 }

@@ -91,7 +91,7 @@ fn a_mistake_is_reported_before_any_row_moves(world: &World) {
         world.run("run").refused(parts);
         assert_ne!(world.run("plan").said(parts).status, Some(0));
     }
-    world.transform("latest_data_columns: sequence", "write_mode: upsert, keys: ID, partition_columns: amonut");
+    world.transform("latest_data_columns: sequence", "write_mode: upsert, keys: [ID, amonut]");
     world.run("check").refused(&["\"sequence\"", "\"amonut\""]);
     assert!(world.store.tables().is_empty());
 

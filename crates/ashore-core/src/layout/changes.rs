@@ -119,13 +119,16 @@ impl Changes<'_> {
     }
 
     /// The inferred columns that the source has outgrown or has the first values for, each with the type that it needs.
-    pub fn outgrown(&self, shape: &Shape) -> Vec<(&TableColumn, ColumnType)> {
+    pub fn outgrown(&self, shape: &Shape, whole: &Shape) -> Vec<(&TableColumn, ColumnType)> {
         let finder = Finder::new(self.columns, &self.model.transform, self.limits);
         let declared: Vec<_> = self.model.target.columns.iter().filter_map(|it| finder.meant(&it.name)).collect();
         let outgrown = |source: &SourceColumn| {
             let column = finder.find(&source.spelling).filter(|it| it.inferred && !declared.contains(it))?;
             if column.undecided {
-                return match (source.ty?, self.forced(&column.name)) {
+                return match (
+                    source.ty.and(whole.column(&source.name).unwrap_or(source).ty)?,
+                    self.forced(&column.name),
+                ) {
                     (_, Some(ColumnType::TEXT)) | (ColumnType::Other, _) => Some((column, ColumnType::TEXT)),
                     (own, forced) => Some((column, forced.and_then(|forced| own.wider(forced)).unwrap_or(own))),
                 };
@@ -142,7 +145,7 @@ impl Changes<'_> {
 
     /// Fails if the model does not let this column get this type.
     pub fn allow(&self, column: &TableColumn, wider: &StoredType) -> Result<()> {
-        if self.model.target.type_changes == TypeChanges::Widen {
+        if self.model.target.type_changes == TypeChanges::Widen || column.undecided {
             return Ok(());
         }
         let (name, [old, new]) = (shown(&column.name), [&column.stored, wider].map(|it| it.native.to_lowercase()));

@@ -315,6 +315,11 @@ impl Layout {
         self.written.iter().chain(&self.carried)
     }
 
+    /// Whether it gives a column of such a table its first type.
+    pub fn chooses_types(&self) -> bool {
+        !self.added.is_empty() || self.widened.iter().any(|column| column.undecided)
+    }
+
     /// Whether the load changes the columns of a table that it finds.
     pub fn alters(&self) -> bool {
         !self.added.is_empty() || !self.widened.is_empty()

@@ -11,7 +11,7 @@ use ashore_core::model::WriteMode;
 use ashore_core::schema::fingerprint;
 use ashore_core::state::{Receipt, Rows};
 use ashore_core::validate::{owns_table, reloads_fully};
-use ashore_core::{Cause, Error, Result, counted, fault};
+use ashore_core::{Cause, Error, ErrorKind, Result, counted, fault};
 use async_trait::async_trait;
 use quick::MOMENT;
 
@@ -160,7 +160,10 @@ impl SqlLoad {
     /// Runs steps in as few round trips as their checks allow: nothing is sent after a check that may fail.
     async fn run(&mut self, steps: &[Step]) -> Result<()> {
         for group in steps.split_inclusive(Step::is_check) {
-            let replies = self.driver.run(&statements(group)).await.map_err(|error| explained(&self.script, error))?;
+            let replies = self.driver.run(&statements(group)).await.map_err(|error| match group {
+                [Step { role: Role::Tries(own), .. }] if error.kind() == ErrorKind::Destination => own.clone(),
+                _ => explained(&self.script, error),
+            })?;
             self.note(group, replies)?;
         }
         Ok(())

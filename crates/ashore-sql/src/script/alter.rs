@@ -43,13 +43,23 @@ fn widen(cx: &Context<'_>, old: &TableColumn, new: &TableColumn) -> Result<Vec<S
         ));
     }
     let guard = Role::Refuses(refuse("its definition is not the one that ashore wrote")).of(widening.has_changed);
-    // If somebody has given it values, it stays text.
-    let is_empty = old.undecided.then(|| {
-        let (table, column) = (cx.dialect.table(&cx.filled), cx.dialect.quote(&old.name));
-        let error = refuse("it has values now").because(Cause::Misfit).needing(&old.name, ColumnType::TEXT);
-        Role::Refuses(error).of(format!("SELECT 1 FROM {table} WHERE {column} IS NOT NULL LIMIT 1"))
-    });
-    Ok(plain(widening.lock).chain([guard]).chain(is_empty).chain(plain(widening.alter)).chain(plain(rewrite)).collect())
+    let mut steps: Vec<_> = plain(widening.lock).chain([guard]).collect();
+    if !old.undecided {
+        steps.extend(plain(widening.alter).chain(plain(rewrite)));
+        return Ok(steps);
+    }
+    // The next attempt leaves it text if it has values, may have hidden ones, or is needed as text by a view or an index.
+    let stays = |why| refuse(why).because(Cause::Misfit).needing(&old.name, ColumnType::TEXT);
+    if let Some(why) = cx.facts.table.as_ref().and_then(|table| table.refuses_bulk) {
+        return Err(stays(why));
+    }
+    let (table, column) = (cx.dialect.table(&cx.filled), cx.dialect.quote(&old.name));
+    steps.push(
+        Role::Refuses(stays("it has values now"))
+            .of(format!("SELECT 1 FROM {table} WHERE {column} IS NOT NULL LIMIT 1")),
+    );
+    steps.extend(widening.alter.into_iter().map(|alter| Role::Tries(stays("the database refuses")).of(alter)));
+    Ok(steps)
 }
 
 /// A table's rows get NULL in a new column. If the load finds rows by that column, it would never find these.

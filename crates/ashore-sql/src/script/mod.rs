@@ -52,6 +52,8 @@ pub enum Role {
     Guard(Error),
     /// As `Guard`, with nothing to show.
     Refuses(Error),
+    /// If the database refuses it, this is the error.
+    Tries(Error),
     /// It gives a number of rows that the user should hear of, unless it is 0.
     Notes(String),
 }
@@ -65,7 +67,7 @@ pub struct Step {
 impl Step {
     /// Whether its reply can fail the load.
     pub fn is_check(&self) -> bool {
-        matches!(self.role, Role::Guard(_) | Role::Refuses(_) | Role::CountsStaged)
+        matches!(self.role, Role::Guard(_) | Role::Refuses(_) | Role::Tries(_) | Role::CountsStaged)
     }
 }
 

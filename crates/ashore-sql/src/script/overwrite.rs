@@ -28,9 +28,15 @@ pub fn steps(cx: &Context<'_>, merge: &Merge<'_>) -> Result<Vec<Step>> {
     let scope = if by_watermark { range(cx)? } else { staged.clone() };
     if !by_watermark {
         steps.extend(Ranks::in_table(cx).map(|ranks| drop_older_groups(cx, merge, &ranks)));
-        steps.extend(drop_overtaken_groups(cx, merge).into_iter().chain(refuse_parts(cx, merge)));
+        steps.extend(
+            [refuse_cut_by_window, drop_overtaken_groups, refuse_cut_by_watermark]
+                .iter()
+                .filter_map(|step| step(cx, merge)),
+        );
     } else if load.deduplicates && !identity.is_empty() && !keys.is_empty() {
-        steps.push(drop_outranked(cx, merge, keys, &scope));
+        // A row in a chunk that is still to come may be about to go.
+        let open = if load.rest.is_some() { Scope::of_load(load, load.rest)? } else { scope.clone() };
+        steps.push(drop_outranked(cx, merge, keys, &open));
     }
     steps.extend(keep_creation(cx, merge, keys));
     if cx.landing == Landing::DeleteByKey {
@@ -98,32 +104,57 @@ fn drop_overtaken_groups(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
 
 /// A row that is read again shows that its group has not moved on as a whole. If the table has rows of that group from
 /// before the watermark, the source has them too, and this load lacks them.
-fn refuse_parts(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
+fn refuse_cut_by_watermark(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
     let (layout, from) = (&cx.load.layout, cx.load.from.as_ref()?);
     let [name] = &layout.watermark[..] else { return None };
     let column =
         layout.column(name).filter(|it| (from.ty.is_moment() || from.ty.is_number()) && is_comparable(it, from))?;
-    let ordered = |value: &str| cx.dialect.ordered(value.to_owned(), column);
-    let (list, own, table, staging) = (cx.list(&layout.keys), cx.dialect.quote(name), &merge.table, &merge.source);
+    let (list, value, staging) =
+        (cx.list(&layout.keys), cx.dialect.ordered(cx.dialect.quote(name), column), &merge.source);
+    let groups = |rows: &str| {
+        format!(
+            "(SELECT {list}, min({value}) AS __ashore_least, max({value}) AS __ashore_most, count(*) AS __ashore_rows, \
+             count({value}) AS __ashore_marked FROM {rows} GROUP BY {list})"
+        )
+    };
+    let [least, own_least] = ["t", "s"].map(|alias| cx.dialect.ordered(format!("{alias}.__ashore_least"), column));
+    let has_nulls = |alias: &str| format!("{alias}.__ashore_marked < {alias}.__ashore_rows");
+    let is_old = format!("{own_least} <= t.__ashore_most OR ({} AND {})", has_nulls("t"), has_nulls("s"));
+    let is_whole = format!("{own_least} = s.__ashore_most AND s.__ashore_marked >= t.__ashore_rows");
     let select = Statement::build(cx.dialect, |bind| {
         format!(
-            "SELECT {} FROM (SELECT {list}, min({value}) AS __ashore_least, max({value}) AS __ashore_most FROM {table} \
-             WHERE ({list}) IN (SELECT {list} FROM {staging}) GROUP BY {list}) AS t JOIN {staging} AS s ON {} \
-             WHERE {} < {} AND (s.{own} IS NULL OR {} >= s.{own}) LIMIT 1",
+            "SELECT {} FROM {} AS t JOIN {} AS s ON {} WHERE {least} < {} AND ({is_old}) AND ({is_whole}) IS NOT TRUE LIMIT 1",
             cx.as_text("s", &layout.keys),
+            groups(&format!("{} WHERE ({list}) IN (SELECT {list} FROM {staging})", merge.table)),
+            groups(staging),
             merge.equal("t", &layout.keys),
-            ordered("t.__ashore_least"),
-            bind.typed(&from.text, from.ty),
-            ordered("t.__ashore_most"),
-            value = ordered(&own)
+            bind.typed(&from.text, from.ty)
         )
     });
+    Some(cut(cx, "the watermark").of(select))
+}
+
+/// The same for a key that has rows both in the load's window and outside it.
+fn refuse_cut_by_window(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
+    let (scope, keys) = (Scope::of_load(cx.load, Some(cx.load.window?)).ok()?, &cx.load.layout.keys);
+    let (list, table, staging) = (cx.list(keys), &merge.table, &merge.source);
+    Some(cut(cx, "the range").of(Statement::build(cx.dialect, |bind| {
+        format!(
+            "SELECT {} FROM {table} AS t WHERE ({list}) IN (SELECT {list} FROM {staging}) GROUP BY {list} \
+             HAVING count(CASE WHEN {} THEN 1 END) % count(*) > 0 LIMIT 1",
+            cx.as_text("t", keys),
+            scope.holds(cx.dialect, "t", bind)
+        )
+    })))
+}
+
+fn cut(cx: &Context<'_>, what: &str) -> Role {
     let message = format!(
-        "the watermark cuts through the rows of a key, so the older ones would be lost; its {}",
-        listed(&layout.keys)
+        "{what} cuts through the rows of a key, so the others would be lost; its {}",
+        listed(&cx.load.layout.keys)
     );
     let hint = "use a column that is the same in all rows of a key, such as their greatest time, or upsert by the rows' own key";
-    Some(Role::Guard(Error::bad_row(message).with_hint(hint)).of(select))
+    Role::Guard(Error::bad_row(message).with_hint(hint))
 }
 
 /// The newest row of a key in the range gives way to a newer one that the table has outside it.

@@ -58,16 +58,17 @@ impl<'a> History<'a> {
         if !has_columns {
             return steps;
         }
-        if let Some(tracked) = &cx.load.layout.tracked {
-            let tracked = cx.sent(tracked);
-            steps.extend(self.continues.then(|| self.settle_late(&tracked)).into_iter().flatten());
-            steps.push(self.drop_unchanged(&tracked));
-        }
+        let tracked = cx.load.layout.tracked.as_ref().map(|tracked| cx.sent(tracked));
+        let late = tracked.as_ref().filter(|_| self.continues).map(|tracked| self.settle_late(tracked));
+        steps.extend(late.iter().map(|[guard, _]| guard.clone()));
+        steps.extend(self.continues.then(|| merge.update()).into_iter().flatten());
+        // A correction may have given a version its first value in a column that was added.
+        steps.extend(late.into_iter().flatten().skip(usize::from(cx.load.added_later.is_empty())));
+        steps.extend(tracked.map(|tracked| self.drop_unchanged(&tracked)));
         let (from, to, current) = (self.quote(self.from), self.quote(self.to), &self.current);
         let (keys, version) = (cx.list(&cx.load.layout.keys), cx.list(&cx.load.layout.unique_key));
         let mut starts = format!("SELECT {version} FROM {staging}");
         if self.continues {
-            steps.extend(merge.update());
             steps.push(Role::Plain.of(format!(
                 "DELETE FROM {staging} AS s WHERE EXISTS (SELECT 1 FROM {table} AS t WHERE {})",
                 self.same_version()

@@ -17,6 +17,8 @@ use crate::syntax::{window_bounds, within};
 #[derive(Clone)]
 pub enum Scope<'a> {
     All,
+    /// Those in a window of a column that has no values.
+    None,
     Window(&'a TableColumn, ([String; 2], ColumnType)),
     /// The rows from a watermark on, and those that have none.
     From(&'a TableColumn, &'a Scalar),
@@ -29,6 +31,9 @@ pub enum Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn of(column: &'a TableColumn, window: Window, zone: &Zone, by_day: bool) -> Result<Self> {
+        if column.undecided {
+            return Ok(Self::None);
+        }
         // SQLite sources keep times as text, which a replay can tell apart by the day.
         if let (ColumnType::Text(_), Some((days, _))) =
             (column.stored.ty, window_bounds(window, zone, ColumnType::Date).filter(|_| by_day))
@@ -67,6 +72,7 @@ impl<'a> Scope<'a> {
         let value = |name: &String| format!("{alias}.{}", dialect.quote(name));
         match self {
             Self::All => "1 = 1".to_owned(),
+            Self::None => "1 = 0".to_owned(),
             Self::Window(column, bounds) => {
                 // A number may be stored as text.
                 let own = if column.stored.ty.is_number() {

@@ -72,6 +72,7 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
             zone: Some("UTC".into()),
         }),
         from: None,
+        rest: None,
         deduplicates: false,
         added_later: Vec::new(),
         source_key: Vec::new(),

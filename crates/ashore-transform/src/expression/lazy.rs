@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::{DataType, Schema};
-use datafusion_common::Result;
 use datafusion_common::arrow::compute::{and_kleene, or_kleene};
 use datafusion_common::cast::as_boolean_array;
 use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::{Result, ScalarValue};
 use datafusion_expr::{ColumnarValue, Operator};
 use datafusion_physical_expr::PhysicalExpr;
-use datafusion_physical_expr::expressions::BinaryExpr;
+use datafusion_physical_expr::expressions::{BinaryExpr, Literal};
 
 type Plan = Arc<dyn PhysicalExpr>;
 
@@ -31,10 +31,21 @@ pub fn throughout(plan: Plan) -> Result<Plan> {
                 sides: vec![own.left().clone(), own.right().clone()],
                 settles: *own.op() == Operator::Or,
             }) as Plan),
-            None => Transformed::no(plan),
+            None => Transformed::yes(constant(&plan).unwrap_or(plan)),
         })
     });
     Ok(lazy?.data)
+}
+
+/// The value of a part that has only literals in it. Some functions take their settings only as such.
+fn constant(plan: &Plan) -> Option<Plan> {
+    let parts = plan.children();
+    if parts.is_empty() || plan.is_volatile_node() || parts.iter().any(|part| part.downcast_ref::<Literal>().is_none())
+    {
+        return None;
+    }
+    let value = plan.evaluate(&ashore_core::source::records(1, []).ok()?).ok()?.into_array(1).ok()?;
+    Some(Arc::new(Literal::new(ScalarValue::try_from_array(&value, 0).ok()?)))
 }
 
 impl PhysicalExpr for Lazy {

@@ -137,7 +137,8 @@ impl Expression {
             &mut PlannerContext::new(),
         )?;
         let typing = Typing(&schema, &self.declared);
-        let expr = typing.secure(simplifier(&schema).coerce(typing.prepare(expr)?, &schema)?)?;
+        let coercer = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
+        let expr = typing.secure(coercer.coerce(typing.prepare(expr)?, &schema)?)?;
         Ok((schema, expr))
     }
 
@@ -147,7 +148,7 @@ impl Expression {
             return Ok(plan.clone());
         }
         let (schema, expr) = self.logical(types)?;
-        let expr = simplifier(&schema).simplify(expr)?;
+
         let plan = create_physical_expr(&expr, &schema, &ExecutionProps::new(), &PhysicalPlanningContext::default())?;
         let (plan, mut plans) = (lazy::throughout(plan)?, plans());
         if plans.len() >= 256 {
@@ -187,10 +188,6 @@ impl Expression {
         reason = run(&batch.slice(start, length)).err().unwrap_or(reason);
         Err(Failure(start, reason))
     }
-}
-
-fn simplifier(schema: &Arc<DFSchema>) -> ExprSimplifier {
-    ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build())
 }
 
 struct Functions<'a> {

@@ -122,8 +122,11 @@ fn numbers_stay_exact() {
         n = 7 or n = 1 or cast(name as bigint) > 0 => true boolean
         nothing > 1 and n = 0 => false boolean
         case when n > 1 then 6 / (n - 1) = 1 else false end => true boolean
-        nothing * 2 => NULL bigint
-        nothing / 2 => NULL numeric",
+        nothing * 2 => NULL none
+        round(-nothing, 2) + year(nothing) => NULL none
+        coalesce(abs(nothing), price) => 1.1 numeric
+        (n = 7 and 6 / (n - 1) = 1) or (n = 8 and 6 / (n - 1) = 1) => true boolean
+        cast(nothing / 2 as real) => NULL real",
     );
 }
 
@@ -181,9 +184,12 @@ fn text_keeps_its_spelling() {
         if(ok, 'y', 'n') => y text
         ifnull(nothing, n) => 7 bigint
         id = 'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11' => true boolean
+        n in ('7', 8) and d in ('2024-02-29', '2025-01-01') and price between 1 and '2' => true boolean
+        name ~ 'Ada' and starts_with(name, ' A') and name ilike '%ADA%' => true boolean
+        power(n, 2) + log(10, 100) => 51.0 double
         name similar to 'A%' => !not known
         user || 'x' => mex text
-        upper(nothing) => NULL text",
+        upper(nothing) => NULL none",
     );
 }
 
@@ -224,6 +230,10 @@ fn times_are_in_utc_and_reach_the_year_9999() {
         from_unixtime(1500 / 1000) => 1970-01-01 00:00:01.500000 timestamp
         d > 20240101 => !meets a number
         coalesce(z, 0) => !meets a number
+        try_cast(\"at\" as time) => 01:30:45.500000 time
+        nothing + interval '1 day' => NULL none
+        date_bin(interval '15 minutes', \"at\") => 2025-03-30 01:30:00 timestamp
+        make_date(2025, n, 1) => 2025-07-01 date
         now() => 2026-01-02 03:04:05+00:00 timestamptz
         current_date => 2026-01-02 date
         d < date '2025-01-01' => true boolean

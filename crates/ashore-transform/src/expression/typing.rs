@@ -61,7 +61,26 @@ impl Typing<'_> {
         *self.1.get(column.name[1..].parse::<usize>().ok()?)?
     }
 
+    /// Whether it is computed from a value that is always NULL, and so has no more of a type than that.
+    fn is_void(&self, expr: &Expr) -> Result<bool> {
+        use Operator::*;
+        let takes_nulls = |name| ["coalesce", "greatest", "least", "nullif", "concat", "concat_ws"].contains(&name);
+        let operands = match expr {
+            _ if matches!(Own::of(expr), Some((Own::Cast(_) | Own::TryCast(_), _))) => Vec::new(),
+            Expr::BinaryExpr(BinaryExpr { left, op: Plus | Minus | Multiply | Divide | Modulo, right }) => {
+                vec![&**left, &**right]
+            }
+            Expr::Negative(value) => vec![&**value],
+            Expr::ScalarFunction(call) if !takes_nulls(call.func.name()) => call.args.iter().collect(),
+            _ => Vec::new(),
+        };
+        operands.into_iter().try_fold(false, |is_void, operand| Ok(is_void || operand.get_type(self.0)?.is_null()))
+    }
+
     fn node(&self, expr: Expr) -> Result<Expr> {
+        if self.is_void(&expr)? {
+            return Ok(lit(ScalarValue::Null));
+        }
         // A value that does not fit its column's type is what `try_cast` is for.
         if let Some((own @ Own::TryCast(ty), [value])) = Own::of(&expr)
             && self.declared(value).is_some_and(|own| own != ColumnType::Boolean || *ty == own)
@@ -283,6 +302,17 @@ impl Typing<'_> {
     pub fn secure(&self, expr: Expr) -> Result<Expr> {
         let secured = expr.transform_up(|expr| {
             Ok(Transformed::yes(match expr {
+                // DataFusion leaves this one to its simplifier, which would also reorder the guards in a condition.
+                Expr::ScalarFunction(mut call) if call.func.name() == "coalesce" => {
+                    let last = call.args.pop().unwrap_or_default();
+                    let when_then_expr: Vec<_> =
+                        call.args.into_iter().map(|it| (Box::new(it.clone().is_not_null()), Box::new(it))).collect();
+                    if when_then_expr.is_empty() {
+                        last
+                    } else {
+                        Expr::Case(Case { expr: None, when_then_expr, else_expr: Some(Box::new(last)) })
+                    }
+                }
                 Expr::Cast(own) => self.cast(*own.expr, own.field.data_type().clone())?,
                 Expr::BinaryExpr(BinaryExpr {
                     left,
@@ -309,6 +339,7 @@ impl Typing<'_> {
             () if to.is_floating() && from.is_decimal() => Own::Cast(ColumnType::Double).call([value]),
             () => value,
         };
-        Ok(cast(value, to))
+        // Some functions need their settings as literals.
+        Ok(value.as_literal().and_then(|own| own.cast_to(&to).ok()).map_or_else(|| cast(value, to), lit))
     }
 }

@@ -92,7 +92,7 @@ impl Job<'_> {
         let (mut columns, mut changed) = (existing.to_vec(), Layout::default());
         // Only a transform that has run knows the types of its columns.
         if !whole.columns.is_empty() || system::columns(model).is_empty() {
-            self.widen(&changes, shape, &mut columns, &mut changed).await?;
+            self.widen(&changes, [shape, whole], &mut columns, &mut changed).await?;
             self.add(&changes, [shape, whole], &mut columns, &mut changed).await?;
         }
         match &basis.columns {
@@ -124,18 +124,24 @@ impl Job<'_> {
     async fn widen(
         &self,
         changes: &Changes<'_>,
-        shape: &Shape,
+        [shape, whole]: [&Shape; 2],
         columns: &mut [TableColumn],
         changed: &mut Layout,
     ) -> Result<()> {
         let stored = async |ty| self.destination.stored_type(&self.table, &TypeName::Portable(ty)).await;
-        for (old, ty) in changes.outgrown(shape) {
+        for (old, ty) in changes.outgrown(shape, whole) {
             // A domain, an enum or a padded text is more than its values, and has no wider form.
             let is_plain = stored(old.stored.ty).await?.native == old.stored.native
                 || ColumnType::named(&Spelling::new(&old.stored.native)).is_some();
             let wider = stored(ty).await?;
             let Some(column) = columns.iter_mut().find(|it| it.name == old.name) else { continue };
             column.undecided = false;
+            if old.undecided && changes.forced.get(&old.name) == Some(&ColumnType::TEXT) {
+                changed.notices.push(format!(
+                    "the column {} cannot get the type of its first values, and stays text",
+                    shown(&old.name)
+                ));
+            }
             if is_plain && wider.ty != old.stored.ty {
                 changes.allow(old, &wider)?;
                 changed.widened.push(old.clone());
@@ -170,7 +176,7 @@ impl Job<'_> {
     /// Fails if the model does not go with the columns of the source's last files. It asks no database.
     pub async fn examine(&self, snapshot: &Snapshot) -> Result<()> {
         let model = self.request.model;
-        if !connectors::is_local(model) || (!shapes_rows(model) && required(model, &[]).next().is_none()) {
+        if !connectors::is_local(model) || (!shapes_rows(model) && required(model).next().is_none()) {
             return Ok(());
         }
         // Files that are missing or broken are no mistake in the project.
@@ -199,22 +205,19 @@ impl Job<'_> {
         let columns = snapshot.basis.columns.as_deref().unwrap_or_default();
         let recipe = self.recipe(&given, &shape, columns, &snapshot.state.progress.met);
         let recipe = recipe.map_err(|error| error.with_kind(ErrorKind::Usage))?;
-        require_columns(model, recipe.as_ref().map_or(&shape, |recipe| &recipe.shape), columns)
+        require_columns(model, recipe.as_ref().map_or(&shape, |recipe| &recipe.shape))
     }
 }
 
-/// The columns that the model goes by, and that its rows must have.
-fn required<'a>(model: &'a Model, table: &[TableColumn]) -> impl Iterator<Item = &'a str> + use<'a> {
+/// The columns that the model goes by, and that its rows must have. A table may compute its partition columns itself.
+fn required(model: &Model) -> impl Iterator<Item = &str> {
     let (transform, target) = (&model.transform, &model.target);
     let tracked = if let Some(Scd2Track::Columns(columns)) = &target.scd2_track { &columns[..] } else { &[] };
     let latest = transform.latest_data_columns.iter().filter(|_| ranks_in_table(target));
-    // The table may compute a partition column itself.
-    let partitions = if table.is_empty() && target.columns.is_empty() { &target.partition_columns[..] } else { &[] };
-    let others = tracked.iter().chain(latest).chain(partitions.iter().map(|it| &it.column));
-    key_columns(target).into_iter().chain(window_column(model)).chain(others.map(String::as_str))
+    key_columns(target).into_iter().chain(window_column(model)).chain(tracked.iter().chain(latest).map(String::as_str))
 }
 
-fn require_columns(model: &Model, shape: &Shape, table: &[TableColumn]) -> Result<()> {
+fn require_columns(model: &Model, shape: &Shape) -> Result<()> {
     let transform = &model.transform;
     let spellings = || shape.columns.iter().map(|column| &*column.spelling);
     let is_missing = |name: &&str| {
@@ -222,7 +225,7 @@ fn require_columns(model: &Model, shape: &Shape, table: &[TableColumn]) -> Resul
         !shape.columns.is_empty()
             && !spellings().any(|own| transform.is_same(own, name) || own.eq_ignore_ascii_case(name))
     };
-    Error::all(required(model, table).filter(is_missing).map(|name| {
+    Error::all(required(model).filter(is_missing).map(|name| {
         let hint = format!("the nearest is {}", shown(nearest(name, spellings()).unwrap_or_default()));
         Error::usage(format!("the source's rows have no column {}", shown(name))).with_hint(hint)
     }))

@@ -10,6 +10,7 @@ use ashore_core::names::shown;
 use ashore_core::sieve::{Sieve, WindowRule};
 use ashore_core::source::{Depth, Extent, Filter, Pushdown, Shape, Wanted};
 use ashore_core::validate::{audit_author, load_id, query, replaces_windows};
+
 use ashore_core::{Error, Result};
 use ashore_transform::Recipe;
 
@@ -93,7 +94,7 @@ impl Job<'_> {
                     load_id: id,
                 })
                 .await?;
-            if makes_columns || laid.as_ref().is_none_or(|laid| laid.layout.added.is_empty()) {
+            if makes_columns || laid.as_ref().is_none_or(|laid| !laid.layout.chooses_types()) {
                 return Ok((shape, laid));
             }
             (makes_columns, infers) = (true, true);
@@ -118,7 +119,7 @@ impl Job<'_> {
         layout.refuse_uneven_files(landed, model, basis.columns.is_some() && !model.target.recreate_table)?;
         let at = layout.scope_column.as_ref().and_then(|name| layout.position(name));
         let replaces = replaces_windows(&model.target) || model.target.replace_by_watermark;
-        if let Some((window, at)) = window.zip(at).filter(|_| replaces) {
+        if let Some((window, at)) = window.zip(at).filter(|(_, at)| replaces && !layout.written[*at].column.undecided) {
             window_units(window, &zone, &layout.written[at].column)?;
         }
         let own =
@@ -158,6 +159,7 @@ impl Job<'_> {
             table: self.table.clone(),
             target: model.target.clone(),
             checks: self.checks(&layout)?,
+            rest: window.map(|window| later.last().and_then(Work::window).map_or(window, |last| window.hull(last))),
             deduplicates: !model.transform.deduplicate_columns.is_empty(),
             added_later: snapshot
                 .state
