@@ -224,7 +224,9 @@ def beside(before: str, group: list[Contender], ashore: str) -> list[Contender]:
     for own in group:
         both.append(own)
         if own.command[0] == ashore:
-            both.append(replace(own, name="The same, by the other build", command=[before, *own.command[1:]], seconds=[]))
+            both.append(
+                replace(own, name="The same, by the other build", command=[before, *own.command[1:]], seconds=[])
+            )
     return both
 
 
