@@ -98,16 +98,20 @@ def postgres(bench: Bench) -> list[Contender]:
 
 
 def upsert(bench: Bench) -> list[Contender]:
-    """Half as many rows as the table has, in no order: a third each changed, unchanged and new."""
-    changes, binary = bench.folder / "changes.parquet", bench.folder / "changes.bin"
-    output(*script("changes", bench.folder / "rows.parquet", changes))
+    """Half as many rows as the table has: a third each changed, unchanged and new."""
+    return upsert_by(bench, "in key order", "id") + upsert_by(bench, "in no order", "hash(id)")
+
+
+def upsert_by(bench: Bench, how: str, order: str) -> list[Contender]:
+    changes, binary = bench.folder / f"{how}.parquet", bench.folder / f"{how}.bin"
+    output(*script("changes", bench.folder / "rows.parquet", changes, order))
     TARGET.reset()()
     output(*script("peers", bench.folder / "seconds", "pgpq", changes, TARGET.url))
     TARGET.sql(f"\\copy t to '{binary}' binary")
     names = TARGET.sql("select attname from pg_attribute where attrelid = 't'::regclass and attnum > 1").split()
     fill = [EMPTY, f"\\copy t from '{bench.folder}/rows.bin' binary", "alter table t add primary key (id)"]
     floor = by_psql(
-        "`psql`: a temporary table, and `ON CONFLICT`",
+        f"A temporary table and `ON CONFLICT`, {how}",
         "create temporary table s (like t)",
         f"\\copy s from '{binary}' binary",
         "insert into t select * from s on conflict (id) do update set "

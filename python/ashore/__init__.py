@@ -1,6 +1,6 @@
 """Loads tables atomically, exactly once, with exact values."""
 
-import logging
+import logging as _logging
 
 from ashore._errors import (
     AshoreError,
@@ -13,11 +13,9 @@ from ashore._errors import (
 )
 from ashore._load import load
 from ashore._models import Column, Model, Staging, Target, Windows, WriteMode
-from ashore._native import VERSION
+from ashore._native import VERSION as __version__  # noqa: F401
 from ashore._project import Project, run
 from ashore._reports import Loads, Report, Result, Rows
-
-__version__ = VERSION
 
 __all__ = [
     "AshoreError",
@@ -42,4 +40,4 @@ __all__ = [
     "run",
 ]
 
-logging.getLogger("ashore").addHandler(logging.NullHandler())
+_logging.getLogger("ashore").addHandler(_logging.NullHandler())

@@ -12,6 +12,8 @@ from typing import Any
 from ashore._errors import UsageError
 from ashore._host import Function, Host
 
+_OPTIONS = ["models", "tags", "since", "until", "latest", "reload", "jobs", "fail_fast", "now", "schema_suffix"]
+_OPTIONS += ["table_suffix", "defer", "production", "memory_limit"]
 _VARIABLES = {
     "schema_suffix": "SCHEMA_SUFFIX",
     "table_suffix": "TABLE_SUFFIX",
@@ -37,6 +39,8 @@ def run_options(given: Mapping[str, Any], selects: bool = False) -> dict[str, An
     variables = _VARIABLES | ({"tags": "TAGS"} if selects else {})
     options: dict[str, Any] = {key: os.environ.get(name) for key, name in variables.items()}
     for key, value in given.items():
+        if key not in _OPTIONS:
+            raise UsageError(f"unknown option `{key}`; the options are {', '.join(_OPTIONS)}")
         if value is not None:
             options[key] = text_of(value) if key in ("since", "until", "now", "memory_limit") else value
     return options

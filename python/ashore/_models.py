@@ -28,6 +28,9 @@ def _refuse(problems: list[tuple[str, str]], about: str = "") -> None:
 class WriteMode(str, Enum):
     """What a load does with the rows that the table has. A plain string will do as well."""
 
+    def __str__(self) -> str:
+        return str(self.value)
+
     APPEND = "append"
     UPSERT_NO_DELETE = "upsert_no_delete"
     UPSERT = "upsert_no_delete"

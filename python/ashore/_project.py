@@ -25,7 +25,7 @@ class Project:
     `now`, `schema_suffix`, `table_suffix`, `defer`, `production` and `memory_limit`.
     """
 
-    def __init__(self, path: str | os.PathLike[str] | Model | Iterable[Model] = ".") -> None:
+    def __init__(self, path: str | os.PathLike[str] | Model | Iterable[Model] = ".", /) -> None:
         self._functions: dict[str, Function] = {}
         if isinstance(path, str | os.PathLike):
             self._request = {"path": os.path.abspath(path)}

@@ -1,5 +1,6 @@
 """What a run did. The names are those of the command's JSON summary."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,7 +40,7 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """The outcome of a run, with each model after its upstreams."""
+    """The outcome of a run, with each model after its upstreams. It iterates over their names."""
 
     run_id: str
     models: tuple[Result, ...]
@@ -47,10 +48,13 @@ class Report:
     def __getitem__(self, model: str) -> Result:
         return {result.model: result for result in self.models}[model]
 
+    def __iter__(self) -> Iterator[str]:
+        return (result.model for result in self.models)
+
 
 def report_of(summary: dict[str, Any]) -> Report:
     def result(own: dict[str, Any]) -> Result:
-        own |= {"loads": Loads(**own["loads"]), "rows": Rows(**own["rows"]), "notices": tuple(own.get("notices", ()))}
+        own |= {"loads": Loads(**own["loads"]), "rows": Rows(**own["rows"]), "notices": tuple(own["notices"])}
         return Result(**own)
 
     return Report(run_id=summary["run_id"], models=tuple(map(result, summary["models"])))

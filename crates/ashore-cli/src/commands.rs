@@ -92,11 +92,11 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
         Command::Promote { models, from, production, .. } => {
             let project = project(path)?;
             (options.models, options.production) = (models, production);
-            let notices = match from {
+            let promoted = match from {
                 Some(from) => project.promote(&from, &options).await?,
                 None => project.roll_back(&options).await?,
             };
-            output.either(&json!({"notices": notices}), notices.clone());
+            output.either(&promoted, promoted.notices.clone());
             Ok(Outcome::Done)
         }
         Command::Env(command) => environments::execute(&project(path)?, command, &options, output).await.map(outcome),

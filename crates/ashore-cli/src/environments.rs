@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::args::Env;
 use crate::commands::is_confirmed;
 use crate::log::raw;
-use crate::output::Output;
+use crate::output::{Output, in_parts};
 
 /// The seconds since a time that the ledger has.
 pub fn seconds_since(time: &str, now: jiff::Timestamp) -> Option<i64> {
@@ -97,8 +97,8 @@ pub async fn execute(project: &Project, command: Env, options: &RunOptions, outp
     let lines = dropped.iter().flat_map(|it| fates(it, if dry_run { "would drop" } else { "dropped" }));
     let none = (all.is_empty() && spared.is_empty()).then(|| "there is no such environment".to_owned());
     let lines = lines.chain(spared).chain(none);
-    let texts = Vec::from_iter(errors.iter().map(ToString::to_string));
-    output.either(&json!({"dry_run": dry_run, "environments": dropped, "errors": texts}), lines);
+    let parts = Vec::from_iter(errors.iter().map(in_parts));
+    output.either(&json!({"dry_run": dry_run, "environments": dropped, "errors": parts}), lines);
     errors.iter().for_each(|error| output.log.error(None, error));
     Ok(!errors.is_empty())
 }

@@ -5,6 +5,7 @@ mod commands;
 mod environments;
 mod init;
 mod load;
+mod load_flags;
 mod log;
 mod output;
 mod progress;

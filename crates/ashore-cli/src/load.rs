@@ -6,7 +6,7 @@ use ashore::{
 };
 use ashore_core::names::table_name;
 
-use crate::args::Load;
+use crate::load_flags::Load;
 
 /// A wildcard in double quotes is part of a name.
 fn tables(arguments: &Load) -> Option<Tables> {

@@ -53,8 +53,7 @@ impl Output {
     }
 
     fn failed_json(self, error: &Error) {
-        let each = |error: &Error| json!({"message": error.message(), "hint": error.hint(), "place": error.place()});
-        let errors: Vec<_> = [error].into_iter().chain(error.others()).map(each).collect();
+        let errors: Vec<_> = [error].into_iter().chain(error.others()).map(in_parts).collect();
         let value = json!({"run_id": null, "models": [], "error": error.to_string(), "error_kind": error.kind(), "errors": errors});
         self.either(&value, []);
     }
@@ -76,7 +75,7 @@ impl Output {
         let counts = counts.iter().enumerate().filter(|(at, (count, _))| *at < 2 || *count > 0);
         let counts =
             counts.map(|(_, (count, what))| format!("{} {what}", HumanCount(*count))).collect::<Vec<_>>().join(", ");
-        let (loads, route) = (counted(report.loads.applied, "load"), report.route.unwrap_or_default());
+        let (loads, route) = (counted(report.loads.applied, "load"), report.route.as_deref().unwrap_or_default());
         let applied =
             format!("{counts} ({loads}, {route}{}{:.2} s)", if route.is_empty() { "" } else { ", " }, report.seconds);
         let summary = match report.status {
@@ -216,4 +215,9 @@ fn plan_lines(model: &ModelPlan) -> Vec<String> {
     }
     lines.extend(model.after.iter().map(|sql| format!("  after: {sql}")));
     lines
+}
+
+/// An entry of `errors`.
+pub fn in_parts(error: &Error) -> serde_json::Value {
+    json!({"message": error.message(), "hint": error.hint(), "place": error.place()})
 }

@@ -41,7 +41,8 @@ impl Printer {
     pub fn finish(mut self, result: Result<()>) -> Result<Outcome> {
         let ended = match (self.format, &result) {
             (RowFormat::Json, Err(error)) if self.wrapped && self.has_rows => {
-                let _ = writeln!(self.out, "\n], \"error\": {}}}", serde_json::json!(error.to_string()));
+                let (text, kind) = (serde_json::json!(error.to_string()), serde_json::json!(error.kind()));
+                let _ = writeln!(self.out, "\n], \"error\": {text}, \"error_kind\": {kind}}}");
                 return Ok(Outcome::Failed);
             }
             (RowFormat::Json, Ok(())) => {

@@ -3,7 +3,8 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 
 use crate::types::ColumnType;
 
@@ -76,25 +77,29 @@ pub struct Place {
 }
 
 /// What failed, where, and what to do about it.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 pub struct Error(Box<Details>);
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 struct Details {
     kind: ErrorKind,
     message: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     hint: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     place: Option<Place>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     others: Vec<Error>,
-    #[serde(skip)]
     cause: Option<Cause>,
-    #[serde(skip)]
     needs: Option<(String, ColumnType)>,
-    #[serde(skip)]
     is_refusal: bool,
+}
+
+/// The keys that an error has in JSON output, beside those of what it is about.
+pub fn error_fields<S: Serializer>(error: &Option<Error>, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut fields = serializer.serialize_map(None)?;
+    if let Some(error) = error {
+        fields.serialize_entry("error", &error.to_string())?;
+        fields.serialize_entry("error_kind", &error.kind())?;
+    }
+    fields.end()
 }
 
 impl Error {

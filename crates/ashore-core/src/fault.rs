@@ -27,6 +27,9 @@ pub const POINTS: [&str; 6] = [BEGUN, WRITING, WRITTEN, APPLIED, PREPARED, COMMI
 /// Where DDL commits: the commit is done, and the new table does not have its name yet.
 pub const OWED: &str = "owed";
 
+/// In a load with several streams: the other connections have committed their rows, and its own has not.
+pub const STREAMED: &str = "streamed";
+
 /// The commit never reaches the destination, and the runner cannot tell.
 pub const LOSE_COMMIT: &str = "lose_commit";
 /// The commit succeeds, and the runner cannot tell.

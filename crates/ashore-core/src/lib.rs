@@ -32,7 +32,7 @@ pub mod value;
 pub mod watermark;
 pub mod window;
 
-pub use error::{Cause, Error, ErrorKind, Place, Result};
+pub use error::{Cause, Error, ErrorKind, Place, Result, error_fields};
 
 /// Runs CPU-bound or blocking work off the async threads. A panic in it becomes an error.
 pub fn blocking<T: Send + 'static>(

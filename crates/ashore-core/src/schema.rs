@@ -1,4 +1,4 @@
-//! The versions of a table's columns. Serialised, this is the JSON output of `ashore schema`.
+//! The versions of a table's columns.
 
 #![warn(missing_docs)]
 

@@ -1,6 +1,12 @@
 //! Keeps passwords out of messages.
 
 const MASK: &str = "***";
+const WORDS: [&str; 5] = ["pass", "pasw", "pwd", "secret", "token"];
+
+/// Whether a key's name says that its value is one.
+pub fn is_credential(key: &str) -> bool {
+    WORDS.iter().any(|word| key.to_ascii_lowercase().contains(word))
+}
 
 /// Masks what looks like a credential in text that the user wrote, so that the text can be shown.
 ///
@@ -31,8 +37,7 @@ fn mask_assignment(line: &str) -> String {
         let value = rest.trim_start_matches(['"', '\'', ' ']).strip_prefix([':', '='])?.trim_start();
         (!value.is_empty()).then_some(line.len() - value.len())
     };
-    let words = ["pass", "pasw", "pwd", "secret", "token"];
-    match words.iter().flat_map(|word| lower.match_indices(word)).filter_map(value_start).min() {
+    match WORDS.iter().flat_map(|word| lower.match_indices(word)).filter_map(value_start).min() {
         Some(start) => format!("{}{MASK}", &line[..start]),
         None => line.to_owned(),
     }

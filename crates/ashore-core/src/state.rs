@@ -212,7 +212,7 @@ pub struct PastLoad {
     pub load_id: String,
     /// The id of the run that did it.
     pub run_id: String,
-    /// Its write mode, `view`, `promote`, `rollback`, or `reset` for a change of state alone.
+    /// Its write mode, `full_reload`, `view`, `promote`, `rollback`, or `reset` for a change of state alone.
     pub kind: String,
     /// The window that it covered.
     pub window: Option<String>,

@@ -132,7 +132,7 @@ fn gather(entries: &[Entry], opener: &Opener, depth: Depth, jobs: &Jobs<Clue>) -
         if *budget > 0 {
             infer(
                 &file,
-                text::blocks(&*file, entry.after(), text::block_size(names.len()))?,
+                text::blocks_for(&*file, entry.after(), names.len(), opener.settings.tolerates)?,
                 budget,
                 Clue::Guesses,
                 jobs,

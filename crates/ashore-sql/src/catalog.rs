@@ -51,6 +51,8 @@ pub struct LiveTable {
     pub may_index: bool,
     /// Whether a unique index can be over any of its columns, which is not so when it is partitioned.
     pub may_key: bool,
+    /// If it can take a `Phrases::merge`: how many of its indexes, of any kind, can refuse a row.
+    pub merges: Option<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -107,6 +107,7 @@ impl Destination for SqlDestination {
 
     fn problems(&self, model: &Model) -> Vec<Problem> {
         let (mut problems, product) = (idle_write_options(model, self.limits().product), self.limits().product);
+        problems.retain(|it| !(it.key.ends_with(".streams") && self.pool.dialect().traits().streaming.is_some()));
         let (connection, bulk) = (&model.target.connection, Bulk::default());
         let error = connection.staging.as_ref().and_then(|staging| match self.pool.dialect().copy_files(&bulk, &[]) {
             None => Some(idle_staging(product)),

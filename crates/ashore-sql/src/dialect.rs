@@ -41,6 +41,8 @@ pub struct Traits {
     pub confuses_aliases: bool,
     /// The function for the length of a text, where two that differ only by spaces at their end are equal.
     pub padded_length: Option<&'static str>,
+    /// If several connections fill a table sooner than one.
+    pub streaming: Option<Streaming>,
     /// What every plan says.
     pub caveat: Option<&'static str>,
     /// After INSERT or UPDATE, so that a table's own rule for conflicts cannot drop or delete a row.
@@ -78,6 +80,7 @@ impl Traits {
             updates_by_delete: false,
             confuses_aliases: false,
             padded_length: None,
+            streaming: None,
             caveat: None,
             fail_on_conflict: "",
             joins_need_index: false,
@@ -108,6 +111,20 @@ pub struct Routine {
     pub create: Statement,
     /// Gives one row, with a text for each statement: a query's one value, or the number of rows that another changed.
     pub call: Statement,
+}
+
+/// What it takes to fill one table over several connections.
+#[derive(Debug, Clone, Copy)]
+pub struct Streaming {
+    /// Gives a row if a new table should have one stream.
+    pub obstacles: &'static str,
+    /// What another connection starts with, for this table. It fails where it would wait.
+    pub enter: fn(&str) -> Vec<Statement>,
+    /// Gives the process and the id of each open transaction.
+    pub all: &'static str,
+    /// Gives each other process that has a snapshot of this database, as of the last `refresh`.
+    pub readers: &'static str,
+    pub refresh: &'static str,
 }
 
 /// How a column gets a wider type.

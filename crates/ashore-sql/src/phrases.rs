@@ -2,7 +2,7 @@
 
 use ashore_core::layout::TableColumn;
 
-use crate::statement::joined;
+use crate::statement::{Statement, joined};
 use crate::syntax::Syntax;
 
 /// Every name in it is quoted.
@@ -109,6 +109,35 @@ pub trait Phrases: Syntax {
         let from = join.as_ref().map(|join| format!(" FROM {} AS {}", join.source, join.alias)).unwrap_or_default();
         let filter = joined(join.iter().map(|join| &join.on).chain(filter), " AND ", Clone::clone);
         format!("UPDATE{strict} {table} AS {alias} SET {}{from} WHERE {filter}", update.assignments(""))
+    }
+
+    /// A staging table as the source of a join with a large table, on these columns.
+    fn joined_on(&self, table: &str, _columns: &str) -> String {
+        table.to_owned()
+    }
+
+    /// True if two rows of the table have one value in this column, where that is found out sooner than which they are.
+    fn repeats(&self, _table: &str, _column: &str) -> Option<String> {
+        None
+    }
+
+    /// Does an update, and inserts these columns of the joined rows that have no partner. Only for `LiveTable::merges`.
+    fn merge(&self, update: &Update<'_>, columns: &[String]) -> String {
+        let Update { table, alias, join, filter, .. } = update;
+        let (source, other, on) = join.as_ref().map_or(("", "", ""), |join| (join.source, join.alias, &*join.on));
+        format!(
+            "MERGE INTO {table} AS {alias} USING {source} AS {other} ON {on} WHEN MATCHED AND {} THEN UPDATE SET {} \
+             WHEN NOT MATCHED THEN INSERT ({}) OVERRIDING SYSTEM VALUE VALUES ({})",
+            filter.join(" AND "),
+            update.assignments(""),
+            columns.join(", "),
+            joined(columns, ", ", |column| format!("{other}.{column}"))
+        )
+    }
+
+    /// A query for a number that goes up with each row that this transaction inserts into the table. For the same.
+    fn count_inserts(&self, table: &str) -> Statement {
+        Statement::with_text("SELECT pg_stat_get_xact_tuples_inserted($1::regclass)", [table])
     }
 
     fn delete(&self, table: &str, alias: &str, filter: &str) -> String {

@@ -43,6 +43,7 @@ static REGISTERED: RwLock<Vec<(String, Open)>> = RwLock::new(Vec::new());
 /// Makes `open` the destination for the URLs that start with `scheme` and a colon, in this process.
 ///
 /// `open` checks the URL and does no I/O. "Writing a destination" in the manual has the rest.
+#[doc(hidden)]
 pub fn register_destination(scheme: &str, open: fn(&Connection) -> Result<Arc<dyn Destination>>) {
     REGISTERED.write().unwrap_or_else(PoisonError::into_inner).push((scheme.to_ascii_lowercase(), open));
 }

@@ -31,6 +31,10 @@
 //!
 //! Each connector is a cargo feature: `adbc`, `delta`, `duckdb`, `iceberg`, `mssql`, `mysql`, `parquet`, `postgres`
 //! and `sqlite`. All are on by default.
+//!
+//! A program that uses what is documented here keeps compiling with later releases. Name Arrow's types through
+//! [`arrow_array`] and [`arrow_schema`], whose version moves with ashore's. Hidden items serve ashore's other crates, and
+//! may change in any release.
 #![warn(missing_docs)]
 
 mod arrow;
@@ -64,13 +68,13 @@ pub use ashore_core::schema::{SchemaColumn, SchemaVersion};
 pub use ashore_core::state::{Failure, PastLoad, Rows};
 pub use ashore_core::{Error, ErrorKind, Place, Result};
 pub use connectors::register_destination;
-pub use options::{Cancel, Event, Helped, Replay, Reset, RunOptions};
+pub use options::{Cancel, Event, Replay, Reset, RunOptions};
 #[doc(hidden)]
 pub use overview::Overview;
 #[doc(hidden)]
 pub use project::keys;
 pub use project::{Environment, EnvironmentTable, Project};
-pub use report::{Changed, LoadPlan, Loads, ModelPlan, ModelReport, Plan, Report, Schema, Status};
+pub use report::{Changed, LoadPlan, Loads, ModelPlan, ModelReport, Plan, Promoted, Report, Schema, Status};
 pub use shared::{Part, SharedLoad, Ticket};
 pub use status::{LoadState, LoadStates, ModelStatus, Range, Stretch};
 pub use verify::{Difference, Side, Verification};

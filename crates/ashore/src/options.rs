@@ -91,7 +91,9 @@ impl RunOptions {
     }
 
     pub(crate) fn emit(&self, event: Event<'_>) {
-        self.listener.iter().for_each(|listener| listener(event));
+        if let Some(listener) = &self.listener {
+            listener(event);
+        }
     }
 
     pub(crate) fn environment(&self, now: SystemTime) -> Result<Environment> {
@@ -184,7 +186,7 @@ impl Cancel {
 }
 
 /// Something that happens during a run.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Event<'a> {
     /// An attempt at a load has begun to read.

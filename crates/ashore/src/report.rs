@@ -3,9 +3,8 @@
 use ashore_core::destination::Explanation;
 use ashore_core::schema::SchemaVersion;
 use ashore_core::state::Rows;
-use ashore_core::{Error, Result};
-use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
+use ashore_core::{Error, Result, error_fields};
+use serde::Serialize;
 
 /// The outcome of a run. One model's failure does not stop the others, so look at each, or call `into_result`.
 #[derive(Debug, Clone, Serialize)]
@@ -42,24 +41,14 @@ pub struct ModelReport {
     pub rows: Rows,
     /// `direct` or `staged`: how the last load that this run committed reached the table.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub route: Option<&'static str>,
+    pub route: Option<String>,
     /// How long it took.
     pub seconds: f64,
     /// What the user should know.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<String>,
     /// Why it failed.
     #[serde(flatten, serialize_with = "error_fields")]
     pub error: Option<Error>,
-}
-
-pub fn error_fields<S: Serializer>(error: &Option<Error>, serializer: S) -> Result<S::Ok, S::Error> {
-    let mut fields = serializer.serialize_map(None)?;
-    if let Some(error) = error {
-        fields.serialize_entry("error", &error.to_string())?;
-        fields.serialize_entry("error_kind", &error.kind())?;
-    }
-    fields.end()
 }
 
 /// How a model's run went.
@@ -150,6 +139,14 @@ pub struct Changed {
     /// Its table, with suffixes.
     pub table: String,
     /// What happened, and what the user should know.
+    pub notices: Vec<String>,
+}
+
+/// What a promotion or its rollback did.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Promoted {
+    /// What happened to each table.
     pub notices: Vec<String>,
 }
 

@@ -36,12 +36,12 @@ pub struct ModelStatus {
     /// Its last ten failed attempts, newest first.
     pub errors: Vec<Failure>,
     /// Why the status could not be read.
-    #[serde(flatten, serialize_with = "crate::report::error_fields")]
+    #[serde(flatten, serialize_with = "ashore_core::error_fields")]
     pub error: Option<Error>,
 }
 
 /// The state of a load.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum LoadState {

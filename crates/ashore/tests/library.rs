@@ -118,3 +118,20 @@ async fn a_run_can_be_spawned_heard_and_cancelled() {
     assert_eq!(heard.lock().unwrap()[0], 3);
     assert_eq!(database.number("SELECT count(*) FROM sqlite_schema").await, "0");
 }
+
+/// It fails by not compiling.
+#[expect(dead_code)]
+fn every_call_can_be_spawned(project: &Project, shared: &ashore::SharedLoad, environment: &ashore::Environment) {
+    fn send(_: impl Send) {}
+    let (options, replay) = (RunOptions::default(), ashore::Replay::new("1", "2"));
+    let (reset, maintenance) = (ashore::Reset::default(), ashore::Maintenance::default());
+    send((project.check(&options), project.check_connections(&options), project.plan(&options)));
+    send((project.status(&options), project.gc(&options), project.maintain(&maintenance, &options)));
+    send((project.replay("t", &replay, &options), project.reset("t", &reset, &options)));
+    send((project.schema("t", None, &options), project.drop_table("t", &options)));
+    send((project.verify("t", &options), project.repair("t", &options)));
+    send((project.promote("v2", &options), project.roll_back(&options)));
+    send((project.environments(None, &options), project.drop_environment(environment, &options)));
+    send((project.location("t", &options), project.open_table("t", &options)));
+    send((shared.commit([]), shared.abandon(), ashore::SharedLoad::begin(project.models()[0].clone(), &options)));
+}

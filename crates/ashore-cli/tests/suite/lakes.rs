@@ -53,9 +53,13 @@ fn variables() -> Vec<(String, String)> {
     all.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
 }
 
+pub const FIXED_FOLDER: &str = "/tmp/ashore-stored-format";
+
 #[derive(Clone, Copy)]
 pub enum Place {
     Disk,
+    /// In `FIXED_FOLDER`.
+    Fixed,
     S3,
     /// On disk, under the REST catalog.
     Rest,
@@ -81,6 +85,7 @@ impl Subject for Lake {
         let (format, base, bucket) = (self.format, folder.join("lake").display().to_string(), fastrand::u64(..));
         let store = LakeStore::new(match self.place {
             Place::Disk => format!("{format}:{base}"),
+            Place::Fixed => format!("{format}:{FIXED_FOLDER}/lake"),
             Place::S3 => format!("{format}:s3://test-{bucket:x}/lake"),
             Place::Rest => format!("{format}:{base}?catalog={}&warehouse={base}&token=open", SERVERS.1[1]),
         });

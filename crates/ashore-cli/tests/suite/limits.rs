@@ -18,6 +18,7 @@ pub fn all() -> Cases {
         nesting_may_not_pass_128_levels,
         columns_may_not_pass_the_destination_s_count,
         projects_and_windows_have_limits_too,
+        a_wide_file_of_long_and_short_lines_loses_no_row,
         rows_of_a_megabyte_take_little_memory,
     ]
 }
@@ -92,6 +93,16 @@ fn projects_and_windows_have_limits_too(world: &World) {
     world.models("t: {windows: {column: at, every: 1 minute, begin: 1900-01-01}}");
     let ran = capped(world, 200, "run").said(&["1,000,000 windows"]);
     assert!(matches!(ran.status, Some(1 | 2)), "{ran:#?}");
+}
+
+fn a_wide_file_of_long_and_short_lines_loses_no_row(world: &World) {
+    let header = String::from_iter((1..400).map(|at| format!(",c{at}")));
+    let long = |id: u32| format!("{id}{}\n", ",\"a\n{\"".repeat(399));
+    let rows = (1..=4000).map(|id| if id <= 500 { long(id) } else { format!("{id}{}\n", ",".repeat(399)) });
+    world.write("a.csv", format!("id{header}\n{}x\n", String::from_iter(rows)));
+    world.run("load a.csv URL --table s.t --on-bad-row reject").changed([4000, 0, 0]);
+    world.expect_query("SELECT sum(id), count(c399) FROM {t}", &["8002000|500"]);
+    world.run("load a.csv URL --table s.u").failed(&["line 203502"]);
 }
 
 fn rows_of_a_megabyte_take_little_memory(world: &World) {

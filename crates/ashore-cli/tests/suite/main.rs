@@ -46,6 +46,8 @@ mod promotions;
 mod proxy;
 mod round_trips;
 mod shared;
+mod stored;
+mod streams;
 mod subjects;
 mod tds;
 mod torture;
@@ -65,6 +67,14 @@ fn main() {
     let mut tortured: Vec<Arc<dyn Subject>> =
         vec![Arc::new(spare), pgbouncer.clone(), Arc::new(mariadb::MariaDb), Arc::new(duckdb::DuckDb), sqlite.clone()];
     let mut trials = Vec::new();
+    let mut storing: Vec<Arc<dyn Subject>> =
+        vec![sqlite.clone(), postgres.clone(), Arc::new(mariadb::MariaDb), Arc::new(duckdb::DuckDb)];
+    for (format, place) in [("delta", Place::Disk), ("iceberg", Place::Fixed), ("parquet", Place::Disk)] {
+        storing.push(Arc::new(Lake { name: format, format, place }));
+    }
+    for (subject, (name, body)) in storing.iter().flat_map(|it| stored::all().into_iter().map(move |case| (it, case))) {
+        trials.push(ashore_conformance::trial(subject.clone(), ashore, &name, body));
+    }
     for (subject, own) in [
         (
             sqlite,
@@ -110,6 +120,7 @@ fn main() {
                 from_mysql::all(),
                 from_sqlite::all(),
                 backfill::on_postgres(),
+                streams::all(),
                 shared::on_servers(),
             ],
         ),
@@ -139,7 +150,14 @@ fn main() {
         ),
         (
             pgbouncer,
-            vec![on_postgres::all(), proxy::all(), from_postgres::all(), backfill::on_postgres(), shared::on_servers()],
+            vec![
+                on_postgres::all(),
+                proxy::all(),
+                from_postgres::all(),
+                backfill::on_postgres(),
+                shared::on_servers(),
+                streams::all(),
+            ],
         ),
     ] {
         // A pooler changes how a connection is held, and nothing of how files are read or expressions computed.

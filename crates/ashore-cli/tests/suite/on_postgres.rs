@@ -20,6 +20,7 @@ pub fn all() -> Cases {
         triggers_and_deferred_keys_refuse_rows_too,
         json_arrays_fill_array_columns_exactly,
         an_unchanged_row_is_not_rewritten,
+        an_upsert_frees_a_unique_value_before_it_is_taken,
         staging_is_unlogged_unless_it_is_kept_or_logged,
         an_append_takes_no_exclusive_lock_and_leaves_none,
         an_interrupt_cancels_a_statement_that_waits,
@@ -191,6 +192,18 @@ fn a_nul_is_a_named_bad_row(world: &World) {
     {
         world.write(name, text);
         world.run(&format!("load {name} URL --table s.t")).failed(&["line 3, column \"v\"", "NUL"]);
+    }
+}
+
+fn an_upsert_frees_a_unique_value_before_it_is_taken(world: &World) {
+    world.target("write_mode: upsert, keys: id");
+    world.write("in/a.csv", "id,v\n1,a\n2,b\n");
+    for rule in ["CREATE UNIQUE INDEX ON {t} (lower(v))", "ALTER TABLE {t} ADD EXCLUDE (v WITH =)"] {
+        world.set_up(&format!(
+            "DROP TABLE IF EXISTS {{t}}; CREATE TABLE {{t}} (id int PRIMARY KEY, v text); {rule}; INSERT INTO {{t}} VALUES (2, 'a')"
+        ));
+        world.run("run --reload").changed([1, 1, 0]);
+        world.expect(&["1|a", "2|b"]);
     }
 }
 

@@ -8,6 +8,9 @@ pub fn all() -> Cases {
     cases![
         one_pass_reports_every_mistake_at_its_line,
         a_quoted_line_shows_no_secret,
+        a_connection_s_password_is_masked_in_sql_under_any_name,
+        auth_type_takes_its_default_and_any_case,
+        a_run_s_suffix_does_not_make_one_table_of_two,
         json_includes_anchors_and_variables_work_together,
         hostile_files_are_refused_quickly,
     ]
@@ -64,6 +67,49 @@ fn a_quoted_line_shows_no_secret(world: &World) {
         let ran = world.run_with("SECRET", "hunter2", "check").refused(&["ashore.yaml:2:"]);
         assert!(!ran.stderr.contains("hunter2") && !ran.stdout.contains("hunter2"), "{ran:#?}");
     }
+    for value in ["- hunter2", "\"hunter2\" x"] {
+        world
+            .write("ashore.yaml", format!("connections:\n  main:\n    type: postgres\n    password:\n      {value}\n"));
+        let ran = world.run("check").refused(&["ashore.yaml:5:"]);
+        assert!(!format!("{ran:?}").contains("hunter2"), "{ran:#?}");
+    }
+}
+
+fn a_connection_s_password_is_masked_in_sql_under_any_name(world: &World) {
+    world.write("in/a.csv", "id\n1\n");
+    for other in
+        ["type: postgres, host: 127.0.0.1, database: d, password: '${PW}'", "url: 'postgres://u:${PW}@127.0.0.1/d'"]
+    {
+        let model = "t: {source: {path: in}, target: {connection: main}, before: [\"select '${PW}'\"]}";
+        world.write(
+            "ashore.yaml",
+            format!("connections: {{main: {{url: '${{URL}}'}}, other: {{{other}}}}}\nmodels: {{{model}}}"),
+        );
+        let shown = format!("{:?}", world.run_with("PW", "hunter2", "plan").succeeded());
+        assert!(!shown.contains("hunter2") && shown.contains("select '***'"), "{shown}");
+    }
+}
+
+fn auth_type_takes_its_default_and_any_case(world: &World) {
+    let check = |keys: &str| {
+        let model = "t: {source: {path: in}, target: {connection: main}}";
+        world.write(
+            "ashore.yaml",
+            format!("connections: {{main: {{host: 127.0.0.1, database: d, {keys}}}}}\nmodels: {{{model}}}"),
+        );
+        world.run("check")
+    };
+    check("type: postgres, username: u, auth_type: Password").succeeded();
+    check("type: mssql, auth_type: ACCESS_TOKEN, token: x").succeeded();
+    check("type: postgres, auth_type: access_token").refused(&["only SQL Server"]);
+}
+
+fn a_run_s_suffix_does_not_make_one_table_of_two(world: &World) {
+    world.write("in/a.csv", "id\n1\n");
+    world.models("a: {target: {name: t, suffix: v1}}, b: {target: {name: t, suffix: v2}}");
+    world.run("run a --table-suffix pr").refused(&["one table of s.t_v1", "s.t_v2"]);
+    world.run("run").succeeded();
+    assert_eq!(world.tables(), ["s.t_v1", "s.t_v2"]);
 }
 
 fn json_includes_anchors_and_variables_work_together(world: &World) {

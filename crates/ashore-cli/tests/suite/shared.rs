@@ -76,7 +76,7 @@ fn commit(load: &SharedLoad, parts: &[Part]) -> ModelReport {
 
 #[track_caller]
 fn applied(report: ModelReport) -> [u64; 3] {
-    assert_eq!((report.status, report.route), (Status::Succeeded, Some("staged")), "{report:?}");
+    assert_eq!((report.status, report.route.as_deref()), (Status::Succeeded, Some("staged")), "{report:?}");
     [report.rows.inserted, report.rows.updated, report.rows.deleted]
 }
 

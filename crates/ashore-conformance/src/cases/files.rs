@@ -16,6 +16,8 @@ pub fn all() -> Vec<Case> {
         a_changed_file_under_upsert_is_loaded_again,
         a_file_that_had_no_rows_may_change,
         young_files_wait,
+        a_watermark_does_not_pass_a_young_file,
+        a_file_s_time_does_not_make_its_old_rows_new,
         files_per_load_commits_in_name_order,
         files_match_by_column_name_across_formats,
         a_file_is_known_by_any_path_to_it,
@@ -118,6 +120,34 @@ fn young_files_wait(world: &World) {
     world.run("run whole").skipped().said(&["in/young.csv"]);
     world.run("run t --now 2999-01-01").changed([1, 0, 0]);
     world.expect(&["1", "2"]);
+}
+
+fn a_watermark_does_not_pass_a_young_file(world: &World) {
+    world.models("t: {source: {min_age: 1 hour, watermark: {columns: id}}}");
+    for (name, id) in [("a", 1), ("b", 2), ("c", 3)] {
+        world.write(&format!("in/{name}.csv"), format!("id\n{id}\n"));
+    }
+    for old in ["in/a.csv", "in/c.csv"] {
+        set_time(world, old, SystemTime::now() - Duration::from_secs(4000));
+    }
+    world.run("run").changed([1, 0, 0]).said(&["in/b.csv", "in/c.csv"]);
+    world.run("run --now 2999-01-01").changed([2, 0, 0]);
+    world.expect_ids("1 2 3");
+}
+
+fn a_file_s_time_does_not_make_its_old_rows_new(world: &World) {
+    let copied = "additional_columns: [{column: seen, expression: __file_modification_time}]";
+    world.models(&format!(
+        "t: {{source: {{watermark: {{columns: id}}}}, transform: {{file_columns: true, {copied}}}}}, \
+         u: {{source: {{watermark: {{columns: __file_modification_time}}}}, transform: {{file_columns: true}}}}"
+    ));
+    world.write("in/a.csv", "id,__file_name\n1,mine\n");
+    set_time(world, "in/a.csv", SystemTime::now() - Duration::from_secs(4000));
+    world.run("run").succeeded().said(&["the source's column __file_name is replaced"]);
+    world.append("in/a.csv", "2,mine\n");
+    world.run("run").succeeded();
+    world.expect_ids("1 2");
+    world.expect_query("SELECT id FROM {u}", &["1", "2"]);
 }
 
 fn files_per_load_commits_in_name_order(world: &World) {

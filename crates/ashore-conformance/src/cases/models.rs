@@ -13,6 +13,7 @@ pub fn all() -> Vec<Case> {
         another_project_s_table_gates_through_the_library if Source,
         a_watermark_is_ready_up_to_its_last_run if Source,
         a_table_in_between_is_ready_only_for_what_it_has_read if Source,
+        a_watermark_waits_for_the_gaps_of_its_upstream if Source,
         secrets_in_sql_are_not_shown if Source,
         ref_follows_a_table_suffix_only_where_it_was_built if Source,
         a_view_is_replaced_and_never_written_to if Statements,
@@ -249,6 +250,16 @@ fn a_table_in_between_is_ready_only_for_what_it_has_read(world: &World) {
     world.run("run up --now 2025-01-05").succeeded();
     world.run("run t --now 2025-01-05").loads([0, 2, 0]);
     world.run("run --now 2025-01-05").succeeded();
+    world.expect_ids("1 2 3");
+}
+
+fn a_watermark_waits_for_the_gaps_of_its_upstream(world: &World) {
+    source(world, THREE_DAYS);
+    let down = "source: {query: \"select * from {{ ref('up') }}\", watermark: {columns: id}}";
+    world.models(&format!("up: {{source: {{{FROM_APP}}}, windows: {{{DAILY}}}}}, t: {{{down}}}"));
+    world.run("run up --latest --now 2025-01-04").succeeded();
+    world.run("run t --now 2025-01-04").loads([0, 1, 0]).said(&["up to fill its gap [2025-01-01, 2025-01-03)"]);
+    world.run("run --now 2025-01-04").succeeded();
     world.expect_ids("1 2 3");
 }
 

@@ -153,7 +153,8 @@ impl Layout {
                 continue;
             };
             if let Some(other) = taken.insert(finder.folded(&column.name), &source.spelling) {
-                return Err(collision(other, &source.spelling, &column.name));
+                let hint = "rename one in the source, or with `rename_columns`";
+                return Err(collision(other, &source.spelling, &column.name).with_hint(hint));
             }
             if column.generated {
                 layout

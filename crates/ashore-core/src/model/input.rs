@@ -59,6 +59,7 @@ impl Files {
     }
 
     /// Whether the path stands for standard input.
+    #[doc(hidden)]
     pub fn is_stdin(&self) -> bool {
         self.path == "-"
     }

@@ -1,4 +1,4 @@
-//! What only a lake has: the options of its tables, where they are, and their upkeep.
+//! What only a lake has: where its tables are, and their upkeep.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,38 +8,7 @@ use arrow_array::RecordBatchReader;
 use arrow_schema::SchemaRef;
 use serde::Serialize;
 
-use super::{FolderLayout, TableFormat};
-
-/// How a table in a lake is laid out, and what follows each change to it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct WriteOptions {
-    /// The folders of a Parquet table. The default is `Hive`.
-    pub layout: Option<FolderLayout>,
-    /// Keeps `_symlink_format_manifest/` in a Delta table up to date.
-    pub generate_manifest: bool,
-    /// Registers that manifest as a table in AWS Glue, and so implies it.
-    pub register_symlink_table: bool,
-    /// What comes before the schema in the name of that table's database. The default is `symlink_`.
-    pub symlink_database_prefix: Option<String>,
-    /// Registers a Delta table as one through Athena, which writes its results to this `s3://` URL.
-    pub athena_output_location: Option<String>,
-}
-
-impl WriteOptions {
-    /// The keys that are set.
-    #[doc(hidden)]
-    pub fn keys(&self) -> impl Iterator<Item = &'static str> {
-        let keys = [
-            (self.layout.is_some(), "layout"),
-            (self.generate_manifest, "generate_manifest"),
-            (self.register_symlink_table, "register_symlink_table"),
-            (self.symlink_database_prefix.is_some(), "symlink_database_prefix"),
-            (self.athena_output_location.is_some(), "athena_output_location"),
-        ];
-        keys.into_iter().filter_map(|(is_set, key)| is_set.then_some(key))
-    }
-}
+use super::TableFormat;
 
 /// Where a table of a lake is, or will be.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -136,6 +105,6 @@ pub struct Maintained {
     /// What else the user should know.
     pub notices: Vec<String>,
     /// Why it stopped.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(flatten, serialize_with = "crate::error_fields")]
     pub error: Option<crate::Error>,
 }

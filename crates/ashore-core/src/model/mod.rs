@@ -1,217 +1,25 @@
 //! What the user asks for: a source, a table, and how the one lands in the other.
 #![warn(missing_docs)]
 
+mod connection;
 mod function;
 mod input;
 mod lake;
 mod read;
 mod target;
 mod transform;
+mod words;
+mod write;
 
-use std::fmt;
-use std::path::PathBuf;
-use std::str::FromStr;
-
+pub use connection::*;
 pub use function::*;
 pub use input::*;
 pub use lake::*;
 pub use read::*;
 pub use target::*;
 pub use transform::*;
-
-use crate::names::{listed, shown};
-use crate::secret::redact;
-use crate::{Error, Result};
-
-/// Declares an enum that users spell as a word, in any letter case. The first word of a variant is its name.
-macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal $(| $alias:literal)*,)+ }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        #[non_exhaustive]
-        pub enum $name { $($(#[$about])* $variant,)+ }
-
-        impl $name {
-            #[doc(hidden)]
-            pub const WORDS: &[&str] = &[$($word, $($alias,)*)+];
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(match self { $(Self::$variant => $word,)+ })
-            }
-        }
-
-        impl FromStr for $name {
-            type Err = Error;
-
-            fn from_str(word: &str) -> Result<Self> {
-                match word.to_ascii_lowercase().as_str() {
-                    $($word $(| $alias)* => Ok(Self::$variant),)+
-                    _ => Err(Error::usage(format!("expected one of {}", listed([$($word),+])))),
-                }
-            }
-        }
-    };
-}
-
-words! {
-    /// What a load does with the rows that the table already has.
-    WriteMode {
-        /// Inserts every row.
-        Append = "append",
-        /// Updates by key, inserts the rest, and deletes nothing.
-        UpsertNoDelete = "upsert_no_delete" | "upsert" | "merge_upsert",
-        /// Replaces the rows of one window.
-        RecreatePartition = "recreate_partition",
-        /// Replaces every row of each incoming key, or the range that a watermark has read.
-        MergeOverwrite = "merge_overwrite",
-        /// Keeps each version of a key, with the period in which it held.
-        Scd2 = "scd2",
-    }
-}
-
-words! {
-    /// What `scd2` does with a key that a load does not have.
-    Scd2Missing {
-        /// Nothing.
-        Keep = "keep",
-        /// Ends its current version, since each load is a snapshot.
-        Close = "close",
-    }
-}
-
-words! {
-    /// What to do with a column that the source has and the table lacks.
-    NewColumns {
-        /// Add it to the table.
-        Add = "add",
-        /// Fail the load.
-        Error = "error",
-        /// Leave it out.
-        Ignore = "ignore",
-    }
-}
-
-words! {
-    /// What to do when the source needs a wider type than one that ashore inferred.
-    TypeChanges {
-        /// Widen the table's column.
-        Widen = "widen",
-        /// Fail the load.
-        Error = "error",
-    }
-}
-
-words! {
-    /// How a full reload takes the place of the old rows.
-    ReplaceStrategy {
-        /// Stages, then deletes and inserts. No reader is blocked.
-        FromStaging = "from_staging",
-        /// Empties the table and writes into it. Readers wait.
-        Truncate = "truncate",
-        /// Fills a new table and gives it the old one's name.
-        Swap = "swap",
-    }
-}
-
-words! {
-    /// How source column names become table column names.
-    ColumnNames {
-        /// `Order Date` becomes `order_date`, and `CustomerID` becomes `customerid`.
-        Lower = "lower",
-        /// As `Lower`, but `CustomerID` becomes `customer_id`.
-        Snake = "snake",
-        /// Names stay as they are.
-        Preserve = "preserve",
-    }
-}
-
-words! {
-    /// The format of a table in a lake.
-    TableFormat {
-        /// Delta Lake.
-        Delta = "delta",
-        /// Apache Iceberg.
-        Iceberg = "iceberg",
-        /// A plain folder of Parquet files.
-        Parquet = "parquet",
-    }
-}
-
-words! {
-    /// How the folders of a Parquet table are named.
-    FolderLayout {
-        /// `COLUMN=VALUE` for each partition column, which the files then leave out.
-        Hive = "hive",
-        /// `YEAR/MONTH/DAY` of the one partition column, or else of the window column.
-        Date = "date",
-    }
-}
-
-words! {
-    /// A file format.
-    Format {
-        /// Delimited text.
-        Csv = "csv",
-        /// Text delimited by tabs.
-        Tsv = "tsv",
-        /// One JSON object a line.
-        JsonLines = "jsonl" | "ndjson",
-        /// An array of JSON objects, or objects one after another.
-        Json = "json",
-        /// Apache Parquet.
-        Parquet = "parquet",
-        /// Arrow IPC, as a file or as a stream.
-        Arrow = "arrow" | "ipc" | "feather",
-        /// An Excel workbook.
-        Xlsx = "xlsx",
-    }
-}
-
-words! {
-    /// What to do with a row that cannot be stored as it is.
-    OnBadRow {
-        /// Fail the load.
-        Fail = "fail",
-        /// Put it in the table's rejects table, in the load's commit.
-        Reject = "reject",
-    }
-}
-
-words! {
-    /// What to do with a file that has changed since it was loaded.
-    OnChangedFile {
-        /// Load all of it again.
-        Load = "load",
-        /// Leave it out.
-        Skip = "skip",
-    }
-}
-
-words! {
-    /// How rows get from the source to the table.
-    Method {
-        /// `Pushdown` where it is possible, and otherwise `Bulk`.
-        Auto = "auto",
-        /// Through ashore, over the destination's bulk protocol.
-        Bulk = "bulk",
-        /// Through ashore, as batched INSERT statements.
-        Insert = "insert",
-        /// Inside the database that source and target share, as `INSERT ... SELECT`.
-        Pushdown = "pushdown",
-    }
-}
-
-words! {
-    /// What a model makes.
-    Materialization {
-        /// A table with the source's rows.
-        Table = "table",
-        /// A view of the source's query.
-        View = "view",
-    }
-}
+pub use words::*;
+pub use write::*;
 
 /// One source landing in one table. State belongs to the model's name and its resolved table.
 #[derive(Debug, Clone)]
@@ -340,52 +148,4 @@ pub enum Lookback {
     Length(String),
     /// From the 1st of last month until this day of the month is over, and then from the 1st of this month.
     ClosingDay(u8),
-}
-
-/// The way to a database. Its `Debug` form hides the password.
-#[derive(Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Connection {
-    /// `sqlite:PATH`, `duckdb:PATH`, `delta:BASE`, `iceberg:BASE`, `parquet:BASE`, or a `postgres://`, `mysql://` or
-    /// `mssql://` URL. A source may also be `adbc:DRIVER?OPTION=VALUE`.
-    pub url: String,
-    /// The folder that a relative path in the URL starts from. The default is the working directory.
-    pub base: Option<PathBuf>,
-    /// Where rows are put as files, for the database to copy them in.
-    pub staging: Option<StagingDestination>,
-}
-
-/// A folder or a bucket through which rows reach a database, as Parquet files.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct StagingDestination {
-    /// A folder, or the URL of an object store.
-    pub url: String,
-    /// The folder of a load's files below that, in which `{schema}`, `{table}`, `{model}`, `{load_id}` and `{date}` are
-    /// filled in. The default is `{schema}/{table}`.
-    pub layout: Option<String>,
-    /// Leaves the files of a committed load.
-    pub keep_staged_files: bool,
-}
-
-impl StagingDestination {
-    /// Files at this place.
-    pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), layout: None, keep_staged_files: false }
-    }
-}
-
-impl Connection {
-    /// The database at this URL.
-    pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), base: None, staging: None }
-    }
-}
-
-impl fmt::Debug for Connection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Any option of a driver may be a secret.
-        let url = self.url.split_once('?').map_or(&*self.url, |(start, _)| start);
-        write!(f, "Connection({})", shown(&redact(if url.starts_with("adbc:") { url } else { &self.url })))
-    }
 }

@@ -1,7 +1,7 @@
 //! How files are read.
 
 /// What ashore should not find out for itself about a source's files. By default, each is detected for each file.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ReadOptions {
     /// The ASCII character between fields, or `tab`.

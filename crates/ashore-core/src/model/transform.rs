@@ -4,7 +4,7 @@ use super::ColumnNames;
 use crate::names::{Naming, clean};
 
 /// The steps between source and target, in the order that they are taken.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Transform {
     /// Adds `__file_name`, `__file_path` and `__file_modification_time`.

@@ -37,18 +37,6 @@ pub fn of_string(text: &str) -> ColumnType {
     }
 }
 
-/// The type that holds the values seen so far, and these.
-pub fn widen_over<'a>(mut ty: Option<ColumnType>, values: impl Iterator<Item = &'a str>) -> Option<ColumnType> {
-    for value in values {
-        if ty == Some(ColumnType::TEXT) {
-            break;
-        }
-        let own = of_text(value);
-        ty = Some(ty.map_or(own, |ty| ty.widen(own)));
-    }
-    ty
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;

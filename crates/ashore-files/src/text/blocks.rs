@@ -4,6 +4,7 @@ use ashore_core::state::FileMark;
 use ashore_core::{Error, Result};
 use encoding_rs::{Encoding, UTF_8};
 
+use super::BLOCK_BYTES;
 use super::stream::{Stream, Text};
 
 pub const RECORD_LIMIT: usize = 256 << 20;
@@ -37,6 +38,8 @@ pub struct Blocks {
     stream: Stream,
     newline: u8,
     size: usize,
+    /// A block is larger than `size`, up to `BLOCK_BYTES`, as long as it cannot have more records than this.
+    pub records: Option<usize>,
     line: u64,
     buffer: Vec<u8>,
     position: u64,
@@ -50,7 +53,8 @@ impl Blocks {
         let (stream, newline) =
             (Stream::new(text, after.map_or(text.content.len, |mark| mark.bytes))?, framing.newline);
         let (line, buffer, position, given, is_done) = (1, Vec::new(), 0, 0, false);
-        let mut this = Self { text: text.clone(), stream, newline, size, line, buffer, position, given, is_done };
+        let mut this =
+            Self { text: text.clone(), stream, newline, size, records: None, line, buffer, position, given, is_done };
         let Some(mark) = after else {
             this.skip_lines(framing.lines)?;
             this.fill(framing.bytes)?;
@@ -96,6 +100,11 @@ impl Blocks {
             return Ok(None);
         }
         let mut size = self.size;
+        if let Some(records) = self.records.filter(|_| size < BLOCK_BYTES) {
+            self.fill(BLOCK_BYTES + TAIL + 1)?;
+            let mut marks = memchr::memchr3_iter(b'\n', b'\r', b'{', &self.buffer);
+            size = marks.nth(records).unwrap_or(BLOCK_BYTES).clamp(size, BLOCK_BYTES);
+        }
         let end = loop {
             self.fill(size + TAIL + 1)?;
             if self.buffer.len() <= size + TAIL {

@@ -101,10 +101,18 @@ pub fn block_size(columns: usize) -> usize {
     ((16 << 20) / columns.max(1)).clamp(16 << 10, BLOCK_BYTES)
 }
 
+/// Blocks for a batch of so many columns. Wide rows are mostly long, and a batch of a few would be all overhead.
+pub fn blocks_for(file: &dyn TextFile, after: Option<&FileMark>, columns: usize, tolerates: bool) -> Result<Blocks> {
+    let mut blocks = blocks(file, after, block_size(columns))?;
+    // A bad item of a JSON array has no mark that could be counted.
+    blocks.records = (file.header().is_some() || !tolerates).then_some((1 << 20) / columns.max(1));
+    Ok(blocks)
+}
+
 /// Queues the parsing of each block, and returns the hash of the text's file.
 pub fn read(speller: Speller, after: Option<&FileMark>, jobs: &Jobs<Vec<Item>>) -> Result<String> {
     let (file, speller) = (speller.file.clone(), Arc::new(speller));
-    let mut blocks = blocks(&*file, after, block_size(speller.projection.wanted.len()))?;
+    let mut blocks = blocks_for(&*file, after, speller.projection.wanted.len(), speller.projection.tolerates)?;
     while let Some(block) = blocks.next(|bytes| file.cut(bytes))? {
         let speller = speller.clone();
         jobs.push(move || items(&speller, &block))?;

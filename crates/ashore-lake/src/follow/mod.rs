@@ -25,6 +25,7 @@ pub fn problems(lake: &Lake, target: &Target) -> Vec<Problem> {
     let (options, is_in_s3) = (&target.write_options, lake.base.root().starts_with("s3"));
     let problem = |key: &str| {
         let (what, hint) = match key {
+            "streams" => ("is for Postgres", "remove it"),
             "layout" if lake.format != TableFormat::Parquet => {
                 ("is for a `parquet:` folder", "use `partition_columns`")
             }

@@ -22,6 +22,7 @@ use crate::syntax::Syntax;
 pub struct DuckDbDialect;
 
 const TRAITS: Traits = Traits {
+    caveat: Some("DuckDB's own memory grows with a load, and is part of ashore's"),
     defers_indexes: true,
     alters_by_copy: true,
     updates_by_delete: true,

@@ -1,44 +1,45 @@
 //! The commit protocol: one transaction that holds a load's rows and its receipt.
 
+mod head;
 mod lasting;
 mod quick;
 mod shipment;
 mod steps;
+mod streams;
 mod trace;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow_array::RecordBatch;
-use ashore_core::destination::{
-    Basis, Begin, CHECK_HINT, Commit, Committed, Continuity, Intake, Load, OpenLoad, Turn, check_count,
-};
+use ashore_core::destination::{Basis, Begin, CHECK_HINT, Commit, Intake, Load, OpenLoad, Turn, check_count};
 use ashore_core::model::WriteMode;
 use ashore_core::reject::{Provenance, Reject};
-use ashore_core::schema::fingerprint;
 use ashore_core::state::{Receipt, Rows};
-use ashore_core::validate::{owns_table, rejects, reloads_fully};
+use ashore_core::validate::{rejects, reloads_fully};
 use ashore_core::{Error, Result, fault};
 use async_trait::async_trait;
+use head::is_overtaken;
 use quick::MOMENT;
 use shipment::Shipment;
 pub use shipment::laid_out;
 use steps::explained;
+use streams::Streams;
 use trace::BadRows;
 
 use crate::catalog::Relation;
 use crate::destination::script;
 use crate::dialect::Routine;
 use crate::driver::{Access, CommitFailure, Driver, Mark, wait_for_claim};
-use crate::ledger::{Entry, Head, ModelRow, Record};
+use crate::ledger::Entry;
 use crate::pool::{Known, Pool, locked};
-use crate::route::{Facts, Landing};
-use crate::script::{Role, Script, fill_name};
+use crate::route::Facts;
+use crate::script::{Role, Script};
 use crate::setup::set_up;
 use crate::staging::{self, Attempt, Fate, Place, Scratch, Whose};
 use crate::statement::Statement;
 use crate::swap::{self, Owed};
-use crate::view::{View, identity_of, stamp};
+use crate::view::View;
 
 /// How many rows a staging table that upserts takes at a time.
 const CHUNK_ROWS: u64 = 50_000;
@@ -57,6 +58,10 @@ pub struct SqlLoad {
     bad: BadRows,
     /// What takes the place of the bulk path, if the connection has a staging destination.
     shipment: Option<Shipment>,
+    /// If the bulk path may use other connections too.
+    streams: Option<Streams>,
+    /// What takes the load's claim, which a commit of DDL gives up.
+    claim: Option<Statement>,
     has_spared: bool,
     /// The rows sent since the bulk path was last ended.
     in_flight: u64,
@@ -136,7 +141,10 @@ impl SqlLoad {
         let fate = if is_kept { Fate::Kept } else { Fate::Removed };
         script.scratch.extend(folder.clone().map(|folder| Scratch { place: Place::Files(folder), fate }));
         let (rows, in_flight, outcome, after) = (Rows::default(), 0, None, None);
+        let streams = dialect.traits().streaming.filter(|_| script.streams > 1).map(Streams::new);
         let mut this = Box::new(Self {
+            streams,
+            claim: try_claim,
             pool,
             driver,
             load,
@@ -156,7 +164,7 @@ impl SqlLoad {
             quiet_since,
             wanted: None,
         });
-        match this.open(try_claim, holds_claim).await {
+        match this.open(holds_claim).await {
             Ok(true) => Ok(Begin::Open(this)),
             outcome => {
                 this.abort().await;
@@ -166,7 +174,7 @@ impl SqlLoad {
     }
 
     /// Creates and commits what must exist first. False if another run took the claim in between.
-    async fn open(&mut self, try_claim: Option<Statement>, held_claim: bool) -> Result<bool> {
+    async fn open(&mut self, held_claim: bool) -> Result<bool> {
         let types = self.load.layout.columns.iter().map(|column| &column.stored);
         let types: Vec<_> = types.filter(|stored| stored.definition.is_some()).collect();
         let (ledger, schemas) = (&self.entry.ledger, self.script.schemas.clone());
@@ -185,7 +193,7 @@ impl SqlLoad {
         self.run(within).await?;
         self.driver.publish(self.attempt.key()).await?;
         self.run(beyond).await?;
-        let replies = self.driver.run(try_claim.as_slice()).await?;
+        let replies = self.driver.run(self.claim.as_slice()).await?;
         Ok(!held_claim || replies.iter().all(|reply| reply.count() == 1))
     }
 
@@ -230,153 +238,6 @@ impl SqlLoad {
             self.script.notices.truncate(before.1);
             self.drop_blamed().await?;
         }
-    }
-
-    /// Locks the head, then looks again at everything that the load relied on.
-    async fn recheck(&mut self) -> Result<Result<View, Commit>> {
-        let (driver, target) = (&mut *self.driver, Relation::target(&self.load.table));
-        let (entry, load, begun) = (&self.entry, &self.load, &self.begun);
-        let mut statements = entry.lock_head();
-        statements.push(entry.ledger.dialect.stamp_table(&target));
-        let replies = driver.run(&statements).await?;
-        let unchanged = match &replies[..] {
-            [.., head, now] if begun.stamp.is_some() && stamp(now) == begun.stamp => {
-                begun.under(&entry.head(head)?, driver, entry, &load.id).await?
-            }
-            _ => None,
-        };
-        let mut now;
-        if let Some(unchanged) = unchanged {
-            now = unchanged;
-        } else if self.script.replaces_at_once || self.script.alters_at_once {
-            // The table that the load began with is gone or changed, but only for this transaction.
-            now = View::of_ledger(driver, entry, &load.id).await?;
-            (now.table, now.continuity) = (begun.table.clone(), begun.continuity);
-            now.receipt = now.receipt.filter(|_| now.head.version != begun.head.version);
-        } else {
-            now = View::read(driver, entry, &target, &load.id).await?;
-            if self.script.staging.is_none() && now.head.identity == begun.head.identity {
-                // Whether a table was dropped turns on whether it is empty, and this load has just changed that.
-                now.continuity = begun.continuity;
-                now.receipt = now.receipt.filter(|_| now.head.version != begun.head.version);
-            }
-        }
-        if now.receipt.is_some() {
-            return Ok(Err(Commit::AlreadyCommitted));
-        }
-        let rows_have_changed = self.script.exclusive
-            && now.head.version != begun.head.version
-            && match load.replaced().filter(|_| !self.script.replaces_at_once && !self.script.alters_at_once) {
-                Some(window) => entry.was_touched(driver, begun.head.version, window, false).await?,
-                None => true,
-            };
-        let mut holds = now.table == begun.table
-            && Owed::of(&now.head).is_none()
-            && now.continuity == begun.continuity
-            && !rows_have_changed
-            && !is_overtaken(driver, load, &now, entry).await?;
-        if holds && self.script.route.landing == Landing::Swap && !self.script.replaces_at_once {
-            let copy = fill_name(self.pool.dialect(), &self.load, true, &self.attempt);
-            holds = Some(driver.replacement(&target, &copy).await?) == self.facts.replacement;
-        }
-        Ok(if holds { Ok(now) } else { Err(Commit::Conflict) })
-    }
-
-    /// The receipt, and the state that it leaves, in a commit that follows `now`.
-    fn record(&self, receipt: &Receipt, now: &View, rows: Rows) -> Vec<Statement> {
-        let (load, is_full) = (&self.load, reloads_fully(&self.load.target));
-        let record = Record {
-            load_id: &load.id,
-            is_named: load.is_named,
-            run_id: &load.run_id,
-            kind: load.kind(),
-            window: load.window.filter(|_| !is_full),
-            rows: receipt.reported(rows),
-        };
-        self.entry.record(record, receipt, &receipt.progress_after(&now.progress(&self.entry)), now.head.version + 1)
-    }
-
-    /// Notes that only the commit is left, and what it will leave.
-    fn prepared(&mut self, receipt: &Receipt, mut now: View, head: Head) {
-        let version = head.version;
-        if now.stamp.is_some() && !self.changes_columns() && !self.script.makes_indexes {
-            let had_files = now.model(&self.entry).is_some_and(|row| row.has_files && !receipt.resets);
-            let (model, has_files) = (self.entry.model.clone(), had_files || !receipt.files.is_empty());
-            let (progress, is_quiet) =
-                (receipt.progress_after(&now.progress(&self.entry)), now.head.version == self.load.basis.version);
-            let was_quick = self.quiet_since.is_some_and(|since| since.elapsed() < MOMENT);
-            now.models.retain(|row| row.model != model);
-            now.models.push(ModelRow { model, version, progress, has_files });
-            self.after = Some(Known { view: View { head, ..now }, at: Instant::now(), is_quiet, was_quick });
-        }
-        let after = self.after.as_ref().map(|known| Box::new(known.view.snapshot(&self.entry)));
-        let (rows, spared_none) = (receipt.reported(self.rows), !self.has_spared);
-        self.outcome = Some(Commit::Committed(Committed { rows, version: Some(version), after, spared_none }));
-    }
-
-    /// The columns whose types ashore has chosen, as the head has them after the load.
-    fn inferred(&self) -> impl Iterator<Item = (String, String)> {
-        let inferred = self.load.layout.columns.iter().filter(|column| column.inferred);
-        inferred.map(|it| (it.name.clone(), if it.undecided { String::new() } else { it.stored.native.clone() }))
-    }
-
-    fn changes_columns(&self) -> bool {
-        self.script.route.landing.makes_table() || self.load.layout.alters()
-    }
-
-    /// The head that the commit leaves, and what stores it, with the table's columns if they are new to the ledger.
-    async fn next_head(&mut self, now: &View) -> Result<(Head, Vec<Statement>)> {
-        let (dialect, target, landing) =
-            (self.pool.dialect(), Relation::target(&self.load.table), self.script.route.landing);
-        let is_made = landing.makes_table() || self.facts.rebuild.is_some();
-        let kept = now.table.as_ref().filter(|table| !is_made && (table.is_view || !table.identity.is_empty()));
-        let identity = match (kept, &self.script.owed) {
-            (Some(table), _) => table.identity.clone(),
-            (_, Some(new)) => {
-                Owed { filled: new.name.clone(), replaces: now.table.as_ref().map(|it| it.identity.clone()) }.note()
-            }
-            _ => {
-                let found = self.driver.one(dialect.find_table(&target)).await?.rows.pop().unwrap_or_default();
-                match dialect.mark_table(&target, &self.attempt.id, &found.text(4)).filter(|_| found.text(0).is_empty())
-                {
-                    Some(mark) => {
-                        self.driver.one(mark).await?;
-                        identity_of(&mut *self.driver, dialect, &target).await?.unwrap_or_default()
-                    }
-                    None => found.text(0),
-                }
-            }
-        };
-        let filled = self.script.owed.as_ref().unwrap_or(&target);
-        let made = if self.changes_columns() { self.driver.describe(filled).await? } else { None };
-        let columns = made.as_ref().or(now.table.as_ref()).map_or(&[][..], |table| &table.columns);
-        let (schema_hash, columns) = fingerprint(columns);
-        let head = Head {
-            schema_hash,
-            made: landing == Landing::Create || (now.head.made && now.continuity == Continuity::Intact),
-            version: now.head.version + 1,
-            catalog: self.load.table.catalog.clone(),
-            identity: now.identity(&identity),
-            inferred: self.inferred().collect(),
-        };
-        let schema =
-            (head.schema_hash != now.head.schema_hash).then(|| self.entry.add_schema(&head, &columns, &self.load.id));
-        let statements = schema.into_iter().chain([self.entry.set_head(&head)]).collect();
-        Ok((head, statements))
-    }
-}
-
-/// Whether a commit since the load was planned has made it wrong: one of its own model that it had to come before, or
-/// the first of another model, whose rows it would delete.
-async fn is_overtaken(driver: &mut dyn Driver, load: &Load, view: &View, entry: &Entry) -> Result<bool> {
-    if owns_table(&load.target) && !view.neighbours(entry).is_empty() {
-        return Ok(true);
-    }
-    match (load.turn, load.window) {
-        _ if view.version(entry) == load.basis.version => Ok(false),
-        (Turn::Free, _) => Ok(false),
-        (Turn::Window, Some(window)) => entry.was_touched(driver, load.basis.version, window, true).await,
-        _ => Ok(true),
     }
 }
 
@@ -495,7 +356,8 @@ impl OpenLoad for SqlLoad {
     }
 
     async fn abort(self: Box<Self>) {
-        let Self { pool, driver, entry, attempt, script, .. } = *self;
+        let Self { pool, driver, entry, attempt, script, streams, .. } = *self;
+        drop(streams);
         pool.give_back(driver).await;
         // The server may take a moment to end a cancelled transaction. What is left after that, the next run drops.
         let clean = async {

@@ -43,6 +43,7 @@ impl SqlLoad {
     }
 
     fn note(&mut self, steps: &[Step], replies: Vec<Reply>) -> Result<()> {
+        let mut before_merge = 0;
         for (step, reply) in steps.iter().zip(replies) {
             match (&step.role, reply.rows.first()) {
                 (Role::Claims, _) if reply.count() != 1 => {
@@ -66,6 +67,12 @@ impl SqlLoad {
                 }
                 (Role::Inserts, _) => self.rows.inserted += reply.affected,
                 (Role::Updates, _) => self.rows.updated += reply.affected,
+                (Role::BeforeMerge, _) => before_merge = reply.count(),
+                (Role::AfterMerge, _) => {
+                    let inserted = reply.count().saturating_sub(before_merge).min(self.rows.updated);
+                    (self.rows.inserted, self.rows.updated) =
+                        (self.rows.inserted + inserted, self.rows.updated - inserted);
+                }
                 (Role::Deletes, _) => self.rows.deleted += reply.affected,
                 (Role::CountsDeleted, _) => self.rows.deleted += reply.count(),
                 (Role::CountsStaged, _) if reply.count() != self.rows.read => {
@@ -83,7 +90,7 @@ impl SqlLoad {
         Ok(())
     }
 
-    fn lost_rows(&self, held: u64, written: u64) -> Error {
+    pub(super) fn lost_rows(&self, held: u64, written: u64) -> Error {
         Error::destination(format!("the staging table holds {held} rows, and {written} were written to it"))
             .with_hint("something else changed it; run again")
     }
@@ -98,7 +105,7 @@ impl SqlLoad {
                 let copy = self.pool.dialect().copy_files(&self.script.bulk, &shipment.finish().await?);
                 self.driver.run(copy.as_slice()).await.map(|replies| replies.iter().map(|reply| reply.affected).sum())
             }
-            None => self.driver.end_bulk(&[]).await.map(|(taken, _)| taken),
+            None => self.end_streams().await,
         };
         let taken = taken.map_err(|error| explained(&self.script, error))?;
         if self.script.staging.is_none() {
@@ -124,13 +131,18 @@ impl SqlLoad {
         if let Some(shipment) = &self.shipment {
             shipment.write(records).await?;
         } else {
-            let first = std::mem::take(&mut self.script.open);
-            let replies = self.driver.write_bulk(&statements(&first), &self.script.bulk, records).await;
-            self.note(&first, replies.map_err(|error| explained(&self.script, error))?)?;
+            self.stream(records).await?;
         }
         self.rows.read += count;
         self.in_flight += count;
         Ok(())
+    }
+
+    /// Sends rows over the load's own connection.
+    pub(super) async fn write_own(&mut self, records: RecordBatch) -> Result<()> {
+        let first = std::mem::take(&mut self.script.open);
+        let replies = self.driver.write_bulk(&statements(&first), &self.script.bulk, records).await;
+        self.note(&first, replies.map_err(|error| explained(&self.script, error))?)
     }
 }
 

@@ -46,8 +46,8 @@ fn variable(name: &str) -> Option<String> {
 impl SignIn {
     /// `take` removes an option from the URL's. An error says what is wrong with those.
     pub fn new(user: String, password: String, take: &mut dyn FnMut(&str) -> Option<String>) -> Result<Self, String> {
-        let (kind, has_user) = (take("auth_type").unwrap_or_else(|| "password".to_owned()), !user.is_empty());
-        let has_password = !password.is_empty();
+        let kind = take("auth_type").map_or_else(|| "password".to_owned(), |kind| kind.to_ascii_lowercase());
+        let (has_user, has_password) = (!user.is_empty(), !password.is_empty());
         let mut need = |key: &str| take(key).ok_or_else(|| format!("needs `{key}` for the `auth_type` {kind}"));
         let way = match &*kind {
             "password" if has_user => Way::Password(user, password),

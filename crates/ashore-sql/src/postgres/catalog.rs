@@ -41,7 +41,9 @@ pub fn names(table: &str, numbers: &str) -> String {
 pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Option<LiveTable>> {
     let summary = format!(
         "SELECT c.oid::text, c.relkind::text, pg_has_role(c.relowner, 'USAGE'), c.relhasrules, c.relrowsecurity, \
-         c.relhasindex, c.relhastriggers OR c.relhassubclass FROM {TABLE}"
+         c.relhasindex, c.relhastriggers OR c.relhassubclass, \
+         current_setting('server_version_num')::int >= 150000 AND current_setting('track_counts')::bool, \
+         (SELECT count(*) FROM pg_index WHERE indrelid = c.oid AND (indisunique OR indisexclusion)) FROM {TABLE}"
     );
     let columns = format!(
         "SELECT a.attname::text, format_type(a.atttypid, a.atttypmod), b.name, b.is_enum, NOT a.attnotnull, \
@@ -82,6 +84,8 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
         may_key: summary.flag(2) && kind == "r",
         ..LiveTable::default()
     };
+    let is_plain = kind == "r" && table.refuses_bulk.is_none() && !summary.flag(6);
+    table.merges = (is_plain && summary.flag(7)).then(|| summary.count(8) as usize);
     if summary.flag(5) {
         table.indexes = indexes(driver, relation).await?;
     }

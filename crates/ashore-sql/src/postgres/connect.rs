@@ -11,9 +11,10 @@ use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
 use super::PostgresDialect;
-use super::driver::{PostgresDriver, translate};
+use super::driver::PostgresDriver;
 use super::reader::PostgresReader;
 use super::tls::{Mode, Tls};
+use super::wire::translate;
 use crate::dialect::Dialect;
 use crate::driver::{Database, Driver};
 use crate::source::{Reader, Server, SourceSyntax};

@@ -8,7 +8,7 @@ use ashore_core::types::ColumnType;
 use super::catalog::{TABLE, about};
 use super::{bulk, types};
 use crate::catalog::Relation;
-use crate::dialect::{Dialect, IndexKind, Routine, Traits, Widening, plain_index};
+use crate::dialect::{Dialect, IndexKind, Routine, Streaming, Traits, Widening, plain_index};
 use crate::driver::Bulk;
 use crate::phrases::Phrases;
 use crate::promote::Renamer;
@@ -17,14 +17,31 @@ use crate::syntax::Syntax;
 
 pub struct PostgresDialect;
 
+const STREAMING: Streaming = Streaming {
+    // A standby's readers cannot be waited for. Under `minimal`, one stream writes no log.
+    obstacles: "SELECT 1 WHERE EXISTS (SELECT FROM pg_stat_replication) OR current_setting('wal_level') = 'minimal'",
+    // The load's own commit comes later in the log, and so makes these last.
+    enter: |table| {
+        vec![
+            format!("LOCK TABLE {table} IN ROW EXCLUSIVE MODE NOWAIT").into(),
+            "SET LOCAL synchronous_commit = off".into(),
+        ]
+    },
+    all: "SELECT pid, virtualxid FROM pg_locks WHERE locktype = 'virtualxid' AND mode = 'ExclusiveLock' AND granted",
+    readers: "SELECT pid FROM pg_stat_activity WHERE backend_xmin IS NOT NULL AND usesysid IS NOT NULL \
+              AND datname = current_database() AND pid <> pg_backend_pid()",
+    refresh: "SELECT pg_stat_clear_snapshot()",
+};
+
 const TRAITS: Traits = Traits {
+    streaming: Some(STREAMING),
     builds_aside: true,
     replaces_views: true,
     readers_of_emptied: "wait until the commit; one whose snapshot is older may then find the table empty",
     readers_of_altered: "see the old rows during the load, and wait for the change of columns, which waits for them; \
         one whose snapshot is older may find the table empty if a type was widened",
     readers_of_swapped: "see the old rows during the load, and wait for the swap, which waits for them; \
-                         one whose snapshot is older may then see the new rows, or none if they were staged",
+                         one whose snapshot is older may then see the new rows, or none if they were staged or came in several streams",
     ..Traits::usual(
         Limits { case_sensitive: true, text_takes_nul: false, ..Limits::new("Postgres", 63, 1600) },
         "clock_timestamp()",
@@ -48,6 +65,15 @@ impl Syntax for PostgresDialect {
 }
 
 impl Phrases for PostgresDialect {
+    /// The server then walks the table along its key, where a hash join would change its pages in no order.
+    fn joined_on(&self, table: &str, columns: &str) -> String {
+        format!("(SELECT * FROM {table} ORDER BY {columns})")
+    }
+
+    fn repeats(&self, table: &str, column: &str) -> Option<String> {
+        Some(format!("(SELECT count(*) > count(DISTINCT {column}) FROM {table})"))
+    }
+
     fn insert(&self, _strict: &str, table: &str, columns: &[&TableColumn], select: &str) -> String {
         let names = joined(columns, ", ", |column| self.quote(&column.name));
         format!("INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE {select}")

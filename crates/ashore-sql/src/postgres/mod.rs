@@ -13,6 +13,7 @@ mod routine;
 mod tls;
 mod types;
 mod user_types;
+mod wire;
 
 pub use connect::Postgres;
 pub use dialect::PostgresDialect;

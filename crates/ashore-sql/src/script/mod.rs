@@ -34,6 +34,9 @@ use crate::swap;
 pub use scope::Scope;
 pub use table::fill_name;
 
+/// The connections of a large load, unless the target says.
+const STREAMS: usize = 2;
+
 /// What the reply to a step means.
 #[derive(Debug, Clone)]
 pub enum Role {
@@ -47,6 +50,10 @@ pub enum Role {
     Inserts,
     Updates,
     Deletes,
+    /// It gives a count of inserted rows, before a step that `Updates` and inserts too.
+    BeforeMerge,
+    /// It gives the same count after that.
+    AfterMerge,
     /// It gives the number of rows that are about to be dropped.
     CountsDeleted,
     /// It gives the number of rows in staging, which must be the number that was written.
@@ -105,6 +112,8 @@ pub struct Script {
     /// Before the first row.
     pub open: Vec<Step>,
     pub bulk: Bulk,
+    /// The most connections that the bulk path may use.
+    pub streams: usize,
     /// After each chunk of rows, if the bulk path feeds a table that is emptied as it goes.
     pub each_chunk: Vec<Step>,
     /// The DDL on the table where that commits, once all rows are staged.
@@ -251,6 +260,7 @@ impl Script {
             owed: None,
             open: Vec::new(),
             bulk,
+            streams: 1,
             each_chunk: Vec::new(),
             finish: Vec::new(),
             apply: Vec::new(),
@@ -320,7 +330,22 @@ impl Script {
         }
         script.finish.extend(table.index);
         script.apply.extend(table.take_over);
+        if script.may_stream(&cx) {
+            script.streams = load.target.write_options.streams.map_or(STREAMS, Into::into);
+        }
         Ok(script)
+    }
+
+    fn may_stream(&self, cx: &Context<'_>) -> bool {
+        // A default may number the rows in their order, or tie the table to the old one's sequence.
+        let has_defaults = cx.load.layout.columns.iter().any(|column| column.defaulted);
+        // The table has the schema's default grants until it gets its name.
+        let mut last =
+            cx.facts.replacement.iter().filter(|_| cx.landing == Landing::Swap).flat_map(|it| &it.after_rename);
+        let is_aside = cx.filled != cx.target && !has_defaults && !last.any(|sql| sql.starts_with("REVOKE"));
+        let is_plain =
+            !self.bulk.inserts && !cx.load.traces && cx.load.pushdown.is_none() && self.each_chunk.is_empty();
+        cx.dialect.traits().streaming.is_some() && is_plain && (self.route.staged || is_aside)
     }
 
     fn leaves(&mut self, table: Relation, fate: Fate) {
@@ -344,6 +369,7 @@ impl Script {
     pub fn explain(self, dialect: &dyn Dialect, load: &Load) -> Explanation {
         let text = |steps: Vec<Step>| steps.into_iter().map(|step| step.statement.to_string());
         let types = load.layout.columns.iter().filter_map(|column| column.stored.definition.clone());
+        let streams = (self.streams > 1).then(|| format!("-- a large load uses up to {} connections", self.streams));
         let shipped =
             load.target.connection.staging.as_ref().and_then(|_| dialect.copy_files(&self.bulk, &["FILE".into()]));
         let bulk =
@@ -360,7 +386,8 @@ impl Script {
         let rejects =
             rejects(&load.target).then(|| format!("{} -- unless it exists", crate::rejects::create(dialect, load)));
         let first = types.chain(text(self.prelude)).chain(text(self.open));
-        let statements = first.chain(bulk).chain(counts).chain(after).chain(rejects).chain(last).collect();
+        let statements =
+            first.chain(bulk).chain(streams).chain(counts).chain(after).chain(rejects).chain(last).collect();
         let method = match load.pushdown {
             Some(_) => Method::Pushdown,
             None if self.bulk.inserts => Method::Insert,

@@ -88,7 +88,12 @@ pub fn staged(cx: &Context<'_>, options: &StagingOptions, script: &mut Script) -
     if (keeps_one || matches!(mode, WriteMode::UpsertNoDelete | WriteMode::Scd2)) && has_keys && !collapses {
         let ties = || Role::Guard(share::tie(load)).of(Ranks::in_load(cx).ties(&work));
         script.finish.extend(load.share.as_ref().map(|_| ties()));
-        script.finish.extend(plain([cx.delete_places(&work, &Ranks::in_load(cx).losers(&work))]));
+        let repeats = match &cx.quoted(&load.layout.unique_key)[..] {
+            [key] => dialect.repeats(&work, key).map(|repeats| format!(" AND {repeats}")),
+            _ => None,
+        };
+        let delete = cx.delete_places(&work, &Ranks::in_load(cx).losers(&work));
+        script.finish.extend(plain([delete + &repeats.unwrap_or_default()]));
     }
     let by_place = cx.staging_index(&source, "_ashore_row_", vec![&cx.ordinal()]).filter(|_| load.traces);
     script.private(cx).extend(plain(by_place));

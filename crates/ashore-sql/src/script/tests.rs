@@ -29,7 +29,8 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
     };
 
     let indexes = vec![LiveIndex { columns: vec!["id".into()], unique: true, primary: false }];
-    let table = LiveTable { indexes, may_index: true, may_key: true, ..LiveTable::default() };
+    let merges = (limits.product == "Postgres").then_some(1);
+    let table = LiveTable { indexes, merges, may_index: true, may_key: true, ..LiveTable::default() };
     let mut facts = Facts { table: Some(table), has_rows: true, ..Facts::default() };
     change(&mut model, &mut facts);
     for name in system::columns(&model) {

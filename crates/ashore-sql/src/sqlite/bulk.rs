@@ -1,5 +1,7 @@
 //! Rows into SQLite, many to a prepared INSERT.
 
+use std::ops::Range;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Float64Type, Int16Type, Int32Type, Int64Type};
 use arrow_array::{Array, RecordBatch};
@@ -14,7 +16,6 @@ use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
 use super::SqliteDialect;
-use super::driver::translate;
 use super::types::{Affinity, keeps_any_scale};
 use crate::driver::Bulk;
 use crate::statement::joined;
@@ -30,33 +31,78 @@ pub fn statement(bulk: &Bulk, rows: usize) -> String {
     format!("INSERT{conflict} INTO {} ({names}) VALUES {}", bulk.table, vec![row; rows].join(", "))
 }
 
-/// The number of rows that the table took.
-pub fn insert(connection: &Connection, bulk: &Bulk, records: &RecordBatch) -> Result<u64> {
-    let columns = records
-        .columns()
-        .iter()
-        .zip(&bulk.columns)
-        .map(|(array, column)| Values::new(array, column, bulk.keys.contains(&column.name)));
-    let columns = columns
-        .collect::<Option<Vec<_>>>()
-        .ok_or_else(|| Error::internal("a batch does not have its columns' types"))?;
-    let (mut row, mut taken, mut scratch) = (0, 0, String::new());
-    for step in [(VALUES / columns.len().max(1)).max(1), 1] {
-        if records.num_rows() - row < step {
-            continue;
-        }
-        let mut prepared = connection.prepare_cached(&statement(bulk, step)).map_err(|error| translate(&error))?;
-        while records.num_rows() - row >= step {
-            let cells = (row..row + step).flat_map(|row| columns.iter().map(move |values| (row, values)));
-            for (at, (row, values)) in cells.enumerate() {
-                let value = values.get(row, &mut scratch)?;
-                prepared.raw_bind_parameter(at + 1, value).map_err(|error| translate(&error))?;
+/// A value as it is bound. Text and bytes are a range of `Cells::bytes`.
+enum Cell {
+    Null,
+    Integer(i64),
+    Real(f64),
+    Text(Range<u32>),
+    Blob(Range<u32>),
+}
+
+/// A batch's values, row by row. They are made while the connection inserts the batch before.
+pub struct Cells {
+    bulk: Bulk,
+    cells: Vec<Cell>,
+    bytes: Vec<u8>,
+}
+
+impl Cells {
+    pub fn new(bulk: Bulk, records: &RecordBatch) -> Result<Self> {
+        let columns = records.columns().iter().zip(&bulk.columns);
+        let columns = columns.map(|(array, column)| Values::new(array, column, bulk.keys.contains(&column.name)));
+        let columns = columns
+            .collect::<Option<Vec<_>>>()
+            .ok_or_else(|| Error::internal("a batch does not have its columns' types"))?;
+        let (mut cells, mut bytes) = (Vec::with_capacity(records.num_rows() * columns.len()), Vec::new());
+        let mut scratch = String::new();
+        let mut keep = |value: &[u8]| {
+            let start = bytes.len() as u32;
+            bytes.extend_from_slice(value);
+            u32::try_from(bytes.len()).map(|end| start..end).map_err(|_| Error::input("a batch has more than 4 GiB"))
+        };
+        for row in 0..records.num_rows() {
+            for values in &columns {
+                cells.push(match values.get(row, &mut scratch)? {
+                    ValueRef::Null => Cell::Null,
+                    ValueRef::Integer(integer) => Cell::Integer(integer),
+                    ValueRef::Real(real) => Cell::Real(real),
+                    ValueRef::Text(text) => Cell::Text(keep(text)?),
+                    ValueRef::Blob(blob) => Cell::Blob(keep(blob)?),
+                });
             }
-            taken += prepared.raw_execute().map_err(|error| translate(&error))? as u64;
-            row += step;
         }
+        drop(columns);
+        Ok(Self { bulk, cells, bytes })
     }
-    Ok(taken)
+
+    /// The number of rows that the table took.
+    pub fn insert(&self, connection: &Connection) -> rusqlite::Result<u64> {
+        let (width, mut rest, mut taken) = (self.bulk.columns.len().max(1), &self.cells[..], 0);
+        let slice = |range: &Range<u32>| &self.bytes[range.start as usize..range.end as usize];
+        for rows in [(VALUES / width).max(1), 1] {
+            let groups = rest.chunks_exact(rows * width);
+            rest = groups.remainder();
+            if groups.len() == 0 {
+                continue;
+            }
+            let mut prepared = connection.prepare_cached(&statement(&self.bulk, rows))?;
+            for group in groups {
+                for (at, cell) in group.iter().enumerate() {
+                    let value = match cell {
+                        Cell::Null => ValueRef::Null,
+                        Cell::Integer(integer) => ValueRef::Integer(*integer),
+                        Cell::Real(real) => ValueRef::Real(*real),
+                        Cell::Text(range) => ValueRef::Text(slice(range)),
+                        Cell::Blob(range) => ValueRef::Blob(slice(range)),
+                    };
+                    prepared.raw_bind_parameter(at + 1, value)?;
+                }
+                taken += prepared.raw_execute()? as u64;
+            }
+        }
+        Ok(taken)
+    }
 }
 
 /// As text, `1.5` and `1.50` would be two keys.

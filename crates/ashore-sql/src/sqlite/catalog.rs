@@ -75,6 +75,7 @@ pub fn describe(connection: &Connection, relation: &Relation) -> Result<Option<L
         is_own: row.text(0) == name,
     };
     Ok(Some(LiveTable {
+        merges: None,
         identity: found.text(0),
         is_view,
         refuses_bulk: is_view.then_some("the target is a view"),

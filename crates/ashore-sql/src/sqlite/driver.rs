@@ -7,14 +7,15 @@ use arrow_array::RecordBatch;
 use ashore_core::destination::{Cell, Defaults, RowSink};
 use ashore_core::layout::StoredType;
 use ashore_core::value::text::{write_float, write_hex};
-use ashore_core::{Cause, Error, ErrorKind, Result, blocking};
+use ashore_core::{Cause, Error, ErrorKind, Result, batch_bytes, blocking, blocking_if_large};
 use async_trait::async_trait;
 use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::types::ValueRef;
 use rusqlite::{Batch, Connection, ErrorCode, InterruptHandle, ffi};
 use tokio::sync::mpsc;
 
-use super::{Sqlite, bulk, catalog, types};
+use super::bulk::Cells;
+use super::{Sqlite, catalog, types};
 use crate::catalog::{LiveTable, Relation, Replacement};
 use crate::driver::{Access, Bulk, CommitFailure, Database, Driver};
 use crate::statement::{Reply, Row, Statement, Value};
@@ -27,6 +28,8 @@ pub struct SqliteDriver {
     has_file: bool,
     /// Set while a call runs, so it stays set if that call is cancelled.
     busy: bool,
+    /// The rows of the last `write_bulk`, which the next call inserts.
+    waiting: Option<Cells>,
     taken: u64,
 }
 
@@ -93,7 +96,7 @@ impl SqliteDriver {
     pub fn new(database: Sqlite) -> Result<Self> {
         let connection = Connection::open_in_memory().map_err(|error| translate(&error))?;
         let (interrupt, connection) = (connection.get_interrupt_handle(), Arc::new(Mutex::new(connection)));
-        Ok(Self { database, connection, interrupt, has_file: false, busy: false, taken: 0 })
+        Ok(Self { database, connection, interrupt, has_file: false, busy: false, waiting: None, taken: 0 })
     }
 
     pub async fn call<T: Send + 'static>(
@@ -112,6 +115,13 @@ impl SqliteDriver {
         work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
         self.call(|connection| work(connection).map_err(|error| translate(&error))).await
+    }
+
+    async fn insert_waiting(&mut self) -> Result<()> {
+        if let Some(cells) = self.waiting.take() {
+            self.taken += self.sql(move |connection| cells.insert(connection)).await?;
+        }
+        Ok(())
     }
 
     async fn open(&mut self, create: bool) -> Result<()> {
@@ -182,7 +192,7 @@ impl Driver for SqliteDriver {
         if cancelled {
             self.interrupt.interrupt();
         }
-        self.taken = 0;
+        (self.waiting, self.taken) = (None, 0);
         let ended = self
             .sql(|connection| if connection.is_autocommit() { Ok(()) } else { connection.execute_batch("ROLLBACK") });
         ended.await.is_ok() && !cancelled
@@ -217,11 +227,14 @@ impl Driver for SqliteDriver {
 
     async fn write_bulk(&mut self, before: &[Statement], bulk: &Bulk, records: RecordBatch) -> Result<Vec<Reply>> {
         let (replies, bulk) = (self.run(before).await?, bulk.clone());
-        self.taken += self.call(move |connection| bulk::insert(connection, &bulk, &records)).await?;
+        let next = blocking_if_large(batch_bytes(&records), move || Cells::new(bulk, &records));
+        self.insert_waiting().await?;
+        self.waiting = Some(next.await?);
         Ok(replies)
     }
 
     async fn end_bulk(&mut self, after: &[Statement]) -> Result<(u64, Vec<Reply>)> {
+        self.insert_waiting().await?;
         Ok((std::mem::take(&mut self.taken), self.run(after).await?))
     }
 

@@ -47,6 +47,8 @@ const SHORT: &[(&str, usize, &str)] = &[
     ("if iif", 3, "CASE WHEN $1 THEN $2 ELSE $3 END"),
     ("ifnull nvl", 2, "coalesce($1, $2)"),
     ("nvl2", 3, "CASE WHEN $1 IS NOT NULL THEN $2 ELSE $3 END"),
+    ("len", 1, "character_length($1)"),
+    ("add_months", 2, "CAST(CAST($1 AS date) + CAST($2 || ' months' AS interval) AS date)"),
     ("sha2", 2, "encode(digest(CAST($1 AS text), 'sha' || $2), 'hex')"),
 ];
 

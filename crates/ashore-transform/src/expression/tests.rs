@@ -163,6 +163,8 @@ fn text_keeps_its_spelling() {
         concat_ws('|', ok, d) => TRUE|2024-02-29 text
         cast(price as text) => 1.10 text
         md5(n) => 8f14e45fceea167a5a36dedd4bea2543 text
+        len('größe') => 5 integer
+        add_months(date '2025-03-31', -1) => 2025-02-28 date
         left(sha2(n, 256), 8) => 7902699b text
         left(encode(sha256('7'), 'hex'), 8) => 7902699b text
         upper(trim(name)) => ADA LOVELACE text

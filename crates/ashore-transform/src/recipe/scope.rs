@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use ashore_core::layout::Finder;
+use ashore_core::model::Input;
 use ashore_core::names::{clean, nearest, shown};
 use ashore_core::source::{Aspect, Shape, SourceColumn, Wanted};
 use ashore_core::system::{self, Purpose};
@@ -127,6 +128,10 @@ impl<'a> Scope<'a> {
         let slot = self.add(Op::Constant(constant), &title(name), Some(ty), false);
         let mut column = self.column(name, slot, purpose);
         column.about.fixed = true;
+        // Another model's table is expected to have them.
+        if self.source.column(name).is_some() && matches!(self.context.model.source, Input::Files(_)) {
+            self.recipe.shape.notices.push(format!("the source's column {name} is replaced by ashore's own"));
+        }
         self.set(column);
     }
 
@@ -231,7 +236,8 @@ impl<'a> Scope<'a> {
                 }
             });
         }
-        let is_volatile = parsed.is_volatile || reads.iter().any(|column| column.about.purpose == Purpose::Volatile);
+        let moves = |it: &Column| it.about.purpose == Purpose::Volatile || it.about.name == system::FILE_MODIFIED;
+        let is_volatile = parsed.is_volatile || reads.iter().any(moves);
         let purpose = if is_volatile { Purpose::Volatile } else { Purpose::Data };
         if let ([other], true) = (&reads[..], parsed.is_column()) {
             let about = SourceColumn {

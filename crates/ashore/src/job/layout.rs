@@ -121,6 +121,7 @@ impl Job<'_> {
         }
         (layout.added, layout.widened) = (changed.added, changed.widened);
         layout.notices.extend(changed.notices);
+        layout.notices.extend(recipe.iter().flat_map(|recipe| recipe.shape.notices.clone()));
 
         recipe.iter_mut().for_each(|recipe| recipe.bind(&layout, given.shape, given.files.iter().copied()));
         let own = layout.written.iter().map(|it| Wanted::value(&it.source, it.column.stored.ty));

@@ -64,7 +64,8 @@ impl Job<'_> {
                 () => LoadState::Pending,
             };
             status.loads.add(state);
-            status.state = status.state.max(state);
+            let by_urgency = [LoadState::Error, LoadState::Running, LoadState::Blocked];
+            status.state = by_urgency.into_iter().find(|it| [status.state, state].contains(it)).unwrap_or(state);
             match (status.windows.last_mut(), window.map(Range::new)) {
                 (Some(last), Some(range)) if last.state == state && last.range.until == range.since => {
                     (last.range.until, last.windows) = (range.until, last.windows + 1);

@@ -8,7 +8,9 @@ use ashore_core::destination::{Defaults, Destination};
 use ashore_core::model::Model;
 use ashore_core::names::{dotted, listed};
 use ashore_core::resolve::{Environment, Resolved, schema_suffix};
+use ashore_core::schedule::Schedule;
 use ashore_core::state::{Address, Offer};
+use ashore_core::validate::reloads_fully;
 use ashore_core::window::{Ranges, Window};
 
 use super::{Job, Planned};
@@ -169,9 +171,23 @@ impl Job<'_> {
                     ready.iter_mut().for_each(|all| all.extend(ranges.clone()));
                 }
             }
-            gate.0.push((upstream.name.clone(), ready));
+            match ready.iter().flatten().find_map(|ranges| self.harmful_gap(upstream, ranges)) {
+                Some(gap) => gate.0.push((format!("{} to fill its gap {gap}", upstream.name), None)),
+                None => gate.0.push((upstream.name.clone(), ready)),
+            }
         }
         Ok(gate)
+    }
+
+    /// A range that an upstream lacks before its last window, if this model goes by something else than those windows.
+    /// It would move past that range, and never read the rows that come there.
+    fn harmful_gap(&self, upstream: &Upstream<'_>, ready: &Ranges) -> Option<Window> {
+        let (model, first, last) = (self.request.model, ready.iter().next()?, ready.iter().next_back()?);
+        let is_across = self.request.schedule.as_ref().and_then(|it| it.axis).is_some_and(|axis| axis != last.axis);
+        let moves_on = (model.watermark.is_some() || is_across) && model.state && !reloads_fully(&model.target);
+        let begin = upstream.model.and_then(|model| Schedule::new(model.windows.as_ref()?).ok()?.since);
+        let whole = Window::new(last.axis, begin.unwrap_or(first.since), last.until)?;
+        ready.gaps(whole).iter().next().filter(|_| moves_on && self.is_database() && self.request.replay.is_none())
     }
 
     /// The upstreams that a view's own ledger can answer for.

@@ -6,6 +6,7 @@ use ashore_core::model::{Files, OnChangedFile, Scd2Missing, WriteMode};
 use ashore_core::names::listed;
 use ashore_core::source::{Change, Found, Part};
 use ashore_core::state::{FileMark, State};
+use ashore_core::system::FILE_MODIFIED;
 use ashore_core::watermark::Reach;
 use ashore_core::{Error, Result, counted};
 
@@ -43,6 +44,11 @@ impl Request<'_> {
         self.model.target.scd2_missing == Scd2Missing::Close
     }
 
+    /// Whether a watermark tells a file's old rows from its new ones. The file's time is new for all of them.
+    fn marks_rows(&self) -> bool {
+        self.model.watermark.iter().flat_map(|it| &it.columns).any(|column| self.cleaned(column) != FILE_MODIFIED)
+    }
+
     fn is_young(&self, spec: &Files, found: &Found) -> bool {
         let age = found.file.modified.map(|modified| self.now.duration_since(modified).unwrap_or_default());
         spec.min_age.zip(age).is_some_and(|(least, age)| age < least)
@@ -53,7 +59,7 @@ impl Request<'_> {
         // A file that no row has been taken from yet can double none.
         let untouched = state.files.iter().filter(|mark| mark.windows.as_ref().is_some_and(|it| it.is_untouched));
         let untouched: HashSet<_> = untouched.map(|mark| &mark.path).collect();
-        let doubles = self.appends() && self.model.watermark.is_none();
+        let doubles = self.appends() && !self.marks_rows();
         let again = self.reload || self.replay.is_some();
         let mut sorted = Sorted { files: Vec::new(), young: Vec::new(), notices: Vec::new() };
         let (mut left, mut refused, mut skipped, mut changed, mut first_young) =
@@ -66,7 +72,9 @@ impl Request<'_> {
             // Once a later date folder has been loaded, that of a young file would not be listed again.
             let is_held = first_young.zip(found.dated).is_some_and(|(young, own)| own > young)
                 && matches!(found.change, Change::New);
-            let is_held = is_held || (self.takes_snapshots() && !left.is_empty() && !is_unchanged);
+            // A later file would also move the watermark past its rows.
+            let keeps_order = self.takes_snapshots() || self.marks_rows();
+            let is_held = is_held || (keeps_order && !left.is_empty() && !is_unchanged);
             if is_held || (self.is_young(spec, &found) && !is_unchanged) {
                 first_young = first_young.or(found.dated);
                 sorted.young.extend((!matches!(found.change, Change::New)).then(|| label.clone()));
@@ -93,9 +101,10 @@ impl Request<'_> {
                  or replace the table's rows with --truncate",
             ));
         }
-        for (files, what) in
-            [(left, "younger than `min_age`, and left for the next run"), (skipped, "changed, and skipped")]
-        {
+        for (files, what) in [
+            (left, "younger than `min_age` or after a file that is, and left for the next run"),
+            (skipped, "changed, and skipped"),
+        ] {
             sorted.notices.extend((!files.is_empty()).then(|| format!("{what}: {}", listed(files))));
         }
         if changed > 0 && (doubles || (self.appends() && self.reload)) {
@@ -136,7 +145,7 @@ impl Request<'_> {
         let takes_whole = self.reload
             || self.takes_snapshots()
             || self.model.target.write_mode == WriteMode::MergeOverwrite
-            || (self.appends() && self.model.watermark.is_some());
+            || (self.appends() && self.marks_rows());
         let parts = files.into_iter().filter_map(|Found { file, change, .. }| match change {
             Change::Unchanged(_) if !self.reload => None,
             Change::Grown(mark) if !takes_whole => Some(Part { file, after: Some(mark) }),

@@ -163,6 +163,8 @@ impl Request<'_> {
             return Ok(Due { notices: vec!["no window is complete yet".to_owned()], ..Due::default() });
         }
         due.loads.iter_mut().for_each(|work| work.windows.clone_from(&windows));
+        let kept = due.loads.first().and_then(Work::window);
+        due.notices.extend(kept.map(|kept| format!("the reload leaves only the rows in {kept}")));
         Ok(due)
     }
 }

@@ -4,16 +4,19 @@ use std::path::PathBuf;
 
 use ashore_core::Error;
 use ashore_core::model::{Connection, Files, Lookback, StagingDestination};
+use ashore_core::secret::redact;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::decode::Decoder;
-use super::document::{Entry, Node, Value};
+use super::document::{Entry, Node};
+use super::expand::variables;
 use super::keys;
 use crate::connectors;
 
 const PARTS: [&str; 8] = ["type", "host", "port", "database", "username", "password", "driver", "options"];
 /// These become options of the URL.
 const SIGN_IN: [&str; 5] = ["auth_type", "token", "tenant_id", "client_id", "client_secret"];
+const CREDENTIALS: [&str; 3] = ["password", "token", "client_secret"];
 const STAGING: [&str; 3] = ["staging_url", "layout", "keep_staged_files"];
 
 #[derive(Debug, Clone, Default)]
@@ -40,14 +43,19 @@ impl Named {
 pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
     let known = keys::CONNECTION.names();
     // The value of an unknown key may be a password under a misspelt name.
-    let is_secret = |key: &str| ["password", "token", "client_secret"].contains(&key) || !known.contains(&key);
+    let is_secret = |key: &str| CREDENTIALS.contains(&key) || !known.contains(&key);
     let options = node.get("options").into_iter().flat_map(Node::entries);
-    for entry in node.entries().iter().filter(|entry| is_secret(&entry.key)).chain(options) {
-        if let Value::Text(text) = &*entry.node.value {
-            decoder
-                .secrets
-                .extend(text.lines().filter(|line| !line.is_empty() && !line.starts_with("${")).map(str::to_owned));
-        }
+    let entries = node.entries().iter().filter(|entry| is_secret(&entry.key)).chain(options);
+    for text in entries.flat_map(|entry| entry.node.texts()).map(|(text, _)| text) {
+        let written = text.lines().filter(|line| !line.is_empty() && !line.starts_with("${"));
+        decoder.secrets.extend(written.map(str::to_owned));
+    }
+    for (text, _) in CREDENTIALS.iter().filter_map(|key| node.get(key)).flat_map(Node::texts) {
+        decoder.secret_variables.extend(variables(text).map(str::to_owned));
+    }
+    for (url, _) in node.get("url").into_iter().flat_map(Node::texts) {
+        let shown = redact(url);
+        decoder.secret_variables.extend(variables(url).filter(|name| !shown.contains(name)).map(str::to_owned));
     }
     // Inside {...}, the part of a password after a comma is read as a key of its own, which must not be shown.
     let is_stray =
@@ -102,7 +110,9 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
         return Some(Named { folder: Some(place.spot.folder().join(folder)), ..named });
     }
     let signs_in = url.to_ascii_lowercase().starts_with("mssql:");
-    refuse_parts(decoder, node, if signs_in { &[] } else { &SIGN_IN }, "only SQL Server signs in with tokens");
+    let by_password = decoder.optional(node, "auth_type").is_some_and(|kind| kind.eq_ignore_ascii_case("password"));
+    let idle = if signs_in { &[] } else { &SIGN_IN[usize::from(by_password)..] };
+    refuse_parts(decoder, node, idle, "only SQL Server signs in with tokens");
     let sign_in = SIGN_IN.iter().filter(|_| signs_in).filter_map(|key| Some((*key, decoder.optional(node, key)?)));
     let mut connection = Connection::new(sign_in.fold(url, with_option));
     connection.staging = staging(decoder, node);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::str::FromStr;
 
 use ashore_core::names::nearest;
-use ashore_core::secret::redact;
+use ashore_core::secret::{is_credential, redact};
 use ashore_core::{Error, Result};
 
 use super::document::{Mistakes, Node, Spot, UNSEEN, Value};
@@ -15,6 +15,8 @@ pub struct Decoder {
     pub mistakes: Mistakes,
     /// Text from the files that a quoted line must not show.
     pub secrets: Vec<String>,
+    /// The variables that a connection takes a credential from.
+    pub secret_variables: Vec<String>,
 }
 
 impl Decoder {
@@ -111,11 +113,11 @@ impl Decoder {
                 let key = key.filter(|key| !error.message().contains('`') && !key.contains([':', '@']));
                 return key.into_iter().fold(error, |error, key| error.context(format!("`{key}`")));
             }
-            let line = self
-                .secrets
-                .iter()
-                .filter(|secret| !secret.is_empty())
-                .fold(redact(line), |line, secret| line.replace(secret, "***"));
+            // A value may stand on the line after its key.
+            let key = spot.file.text.lines().nth(spot.line.wrapping_sub(2)).filter(|it| it.trim_end().ends_with(':'));
+            let is_secret = key.is_some_and(|key| is_credential(key.trim_end().trim_end_matches(':')));
+            let secrets = self.secrets.iter().filter(|secret| !secret.is_empty());
+            let line = secrets.fold(redact(if is_secret { "***" } else { line }), |line, it| line.replace(it, "***"));
             error.at(spot.file.path.display().to_string(), spot.line, spot.column, line)
         }))
     }

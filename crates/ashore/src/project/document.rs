@@ -86,6 +86,15 @@ impl Node {
         self.entry(key).map(|entry| &entry.node).filter(|node| !matches!(*node.value, Value::Null))
     }
 
+    /// Every single value in it, at any depth.
+    pub fn texts(&self) -> Vec<(&str, &Spot)> {
+        match &*self.value {
+            Value::Text(text) => vec![(text, &self.spot)],
+            Value::List(nodes) => nodes.iter().flat_map(Self::texts).collect(),
+            _ => self.entries().iter().flat_map(|entry| entry.node.texts()).collect(),
+        }
+    }
+
     pub fn is_map(&self) -> bool {
         matches!(*self.value, Value::Map(_))
     }

@@ -55,6 +55,7 @@ pub struct EnvironmentTable {
 
 impl Environment {
     /// Fails if it is protected.
+    #[doc(hidden)]
     pub fn check_droppable(&self) -> Result<()> {
         let message = format!("the project itself writes to {}, so that may be its production", self.suffix);
         let hint = "if it is not, take the `schema_suffix` out of the project first";

@@ -5,17 +5,29 @@ use std::path::Path;
 use ashore_core::names::shown;
 use ashore_core::{Error, Result};
 
-/// The values that the text gets from files, and from variables whose names say that they are secret.
-pub fn secrets(text: &str, folder: &Path, variable: &dyn Fn(&str) -> Option<String>) -> Vec<String> {
-    let insides =
-        text.match_indices("${").filter_map(|(at, _)| Some(&text[at + 2..][..closing_brace(&text[at + 2..])?]));
+fn insides(text: &str) -> impl Iterator<Item = &str> {
+    text.match_indices("${").filter_map(|(at, _)| Some(&text[at + 2..][..closing_brace(&text[at + 2..])?]))
+}
+
+fn name(inside: &str) -> &str {
+    inside.split(":-").next().unwrap_or(inside)
+}
+
+/// The names of those that the text uses.
+pub fn variables(text: &str) -> impl Iterator<Item = &str> {
+    insides(text).map(name)
+}
+
+/// The values that the text gets from files, from the `known` variables, and from those whose names say that they
+/// are secret.
+pub fn secrets(text: &str, folder: &Path, known: &[String]) -> Vec<String> {
     let words = ["file:", "pass", "pwd", "secret", "tok", "key", "cred", "url", "dsn"];
-    let is_secret = |inside: &&str| {
-        words.iter().any(|word| inside.split(":-").next().unwrap_or(inside).to_ascii_lowercase().contains(word))
+    let is_secret = |name: &str| {
+        known.iter().any(|known| known == name) || words.iter().any(|word| name.to_ascii_lowercase().contains(word))
     };
-    insides
-        .filter(is_secret)
-        .filter_map(|inside| lookup(inside, folder, variable).ok())
+    insides(text)
+        .filter(|inside| is_secret(name(inside)))
+        .filter_map(|inside| lookup(inside, folder, &|name| std::env::var(name).ok()).ok())
         .filter(|value| value.len() >= 4)
         .collect()
 }

@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use ashore_core::destination::Destination;
+use ashore_core::destination::{Defaults, Destination, Limits};
 use ashore_core::model::{Connection, Input, Materialization, Model, Scd2Missing, WriteMode};
 use ashore_core::names::listed;
-use ashore_core::resolve::schema_suffix;
+use ashore_core::resolve::{Environment, Resolved, schema_suffix};
 use ashore_core::schedule::Schedule;
 use ashore_core::tags::Selector;
 use ashore_core::validate::{
@@ -88,6 +88,9 @@ impl Project {
         if selected.is_empty() && selector.is_some() {
             return Err(Error::usage("the tags match no model").with_hint("check --tags and the variable TAGS"));
         }
+        if builds {
+            self.refuse_merged(&environment)?;
+        }
         let built: BTreeSet<_> = selected.iter().filter(|_| builds).map(|(model, ..)| &model.name).collect();
         let jobs = selected.into_iter().map(|(model, own, reload)| {
             let request =
@@ -115,6 +118,24 @@ impl Project {
         let jobs: Vec<Result<Job<'_>>> = jobs.collect();
         Error::all(jobs.iter().filter_map(|job| job.as_ref().err().cloned()))?;
         jobs.into_iter().collect()
+    }
+
+    /// A run's suffix takes the place of a target's own, which must not make one table of two.
+    fn refuse_merged(&self, environment: &Environment) -> Result<()> {
+        let plain = Environment { schema_suffix: None, table_suffix: None, ..environment.clone() };
+        let (limits, mut tables) = (Limits::new("", usize::MAX, 0), HashMap::new());
+        for model in &self.models {
+            let name = |environment| Resolved::new(model, environment, &Defaults::default(), &limits);
+            let (Ok(own), Ok(table)) = (name(&plain), name(environment)) else { continue };
+            let (first, first_own) =
+                tables.entry((&model.target.connection, table.to_string())).or_insert((&model.name, own.to_string()));
+            if *first_own != own.to_string() {
+                let (models, tables) = (listed([*first, &model.name]), listed([&*first_own, &own.to_string()]));
+                return Err(Error::usage(format!("{models}: the run's suffix would make one table of {tables}"))
+                    .with_hint("it takes the place of a target's own suffix; put that in the target's name"));
+            }
+        }
+        Ok(())
     }
 
     fn lacks_suffix(&self, job: &Job<'_>, options: &RunOptions) -> bool {

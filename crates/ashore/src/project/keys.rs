@@ -229,7 +229,7 @@ pub const TARGET: Section = Section { name: "Target", keys: &[
     key("type_changes", Word(TypeChanges::WORDS), "`widen`", "What to do when the source outgrows an inferred type"),
     key("on_bad_row", Word(OnBadRow::WORDS), "`fail`", "What to do with a [bad row](rejects.md)"),
     key("max_rejects", Number, "no limit", "A load with more rejects fails"),
-    key("write_options", Block(&WRITE_OPTIONS), "", "For a table in a lake"),
+    key("write_options", Block(&WRITE_OPTIONS), "", "For its destination"),
 ] };
 
 #[rustfmt::skip]
@@ -259,6 +259,7 @@ pub const STAGING: Section = Section { name: "Staging", keys: &[
 
 #[rustfmt::skip]
 pub const WRITE_OPTIONS: Section = Section { name: "Write options", keys: &[
+    key("streams", Number, "2", "The most [connections](destinations.md#several-streams) that fill a new or staging table on Postgres"),
     key("layout", Word(FolderLayout::WORDS), "`hive`", "The folders of a [Parquet table](lakes.md#parquet-folders)"),
     key("generate_manifest", Flag, "false", "Keeps a Delta table's [manifest](lakes.md#follow-ups) up to date"),
     key("register_symlink_table", Flag, "false", "Registers that in AWS Glue"),

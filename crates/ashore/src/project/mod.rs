@@ -84,7 +84,7 @@ impl Project {
         file::read(&file::discover()?)
     }
 
-    /// See `file::models_of`.
+    /// The models of a project that a program has written as JSON.
     #[doc(hidden)]
     pub fn models_of(json: &str, folder: &Path) -> Result<Vec<Model>> {
         file::models_of(json, folder)

@@ -121,20 +121,9 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, around: &Surroundi
         ["tags", "upstream", "before", "after"].map(|key| decoder.list(node, key, Decoder::text));
     let query = node.get("source").and_then(|source| source.get("query"));
     let partitions = node.get("target").and_then(|target| target.get("partition_columns"));
-    let mut sql: Vec<_> = ["before", "after", "checks", "transform"]
-        .iter()
-        .filter_map(|key| node.get(key))
-        .chain(query)
-        .chain(partitions)
-        .collect();
-    while let Some(node) = sql.pop() {
-        match &*node.value {
-            Value::Text(text) => {
-                model.secrets.extend(secrets(text, &node.spot.folder(), &|name| std::env::var(name).ok()))
-            }
-            Value::List(nodes) => sql.extend(nodes),
-            _ => sql.extend(node.entries().iter().map(|entry| &entry.node)),
-        }
+    let sql = ["before", "after", "checks", "transform"].iter().filter_map(|key| node.get(key));
+    for (text, spot) in sql.chain(query).chain(partitions).flat_map(Node::texts) {
+        model.secrets.extend(secrets(text, &spot.folder(), &decoder.secret_variables));
     }
     set(&mut model.materialization, decoder.word(node, "materialization"));
     set(&mut model.retries, decoder.number(node, "retries", "a number"));

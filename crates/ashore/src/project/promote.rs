@@ -8,22 +8,22 @@ use ashore_core::resolve::Resolved;
 use ashore_core::{Error, Result};
 
 use super::Project;
-use crate::RunOptions;
 use crate::connectors::same_database;
+use crate::{Promoted, RunOptions};
 
 impl Project {
     /// Checks the tables that these models have loaded under a table suffix, and gives them the live names with their
-    /// state, all in one transaction. The old tables are kept. It says what it has done.
-    pub async fn promote(&self, from: &str, options: &RunOptions) -> Result<Vec<String>> {
+    /// state, all in one transaction. The old tables are kept.
+    pub async fn promote(&self, from: &str, options: &RunOptions) -> Result<Promoted> {
         self.swap(Some(from), options).await
     }
 
     /// Exchanges these models' live tables with those that their last promotion has kept.
-    pub async fn roll_back(&self, options: &RunOptions) -> Result<Vec<String>> {
+    pub async fn roll_back(&self, options: &RunOptions) -> Result<Promoted> {
         self.swap(None, options).await
     }
 
-    async fn swap(&self, from: Option<&str>, options: &RunOptions) -> Result<Vec<String>> {
+    async fn swap(&self, from: Option<&str>, options: &RunOptions) -> Result<Promoted> {
         if options.models.is_empty() || options.tags.is_some() || from == Some("") {
             return Err(Error::usage("a promotion needs the names of its models, and a suffix that is not empty"));
         }
@@ -80,6 +80,7 @@ impl Project {
         }
         let secrets = Vec::from_iter(project.models.iter().flat_map(|model| &model.secrets));
         let masked = |text: &str| secrets.iter().fold(text.to_owned(), |text, secret| text.replace(*secret, "***"));
-        options.cancel.or(destination.promote(&promotions, &run_id)).await.map_err(|error| error.reworded(masked))
+        let notices = options.cancel.or(destination.promote(&promotions, &run_id)).await;
+        Ok(Promoted { notices: notices.map_err(|error| error.reworded(masked))? })
     }
 }

@@ -15,6 +15,7 @@ pub fn decode(decoder: &mut Decoder, own: Option<&Node>, shared: Option<&Node>) 
     let inherited = shared.into_iter().flat_map(Node::entries).filter(|entry| !is_own(&entry.key));
     let node =
         &Node::new(Value::Map(own.into_iter().flat_map(Node::entries).chain(inherited).cloned().collect()), spot);
+    options.streams = decoder.number(node, "streams", "a number of connections, from 1");
     options.layout = decoder.word(node, "layout");
     [options.generate_manifest, options.register_symlink_table] =
         ["generate_manifest", "register_symlink_table"].map(|key| decoder.flag(node, key).unwrap_or_default());

@@ -1,13 +1,13 @@
 //! Runs one model: its hooks, and its loads in order, planning again whenever the plan goes stale.
 
 mod attempt;
+mod failures;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use ashore_core::destination::{Cell, Committed, Continuity, RowSink, Snapshot, Turn, ViewLoad};
-use ashore_core::model::Input;
 use ashore_core::names::run_tag;
 use ashore_core::state::{Failure, Offer, Progress, Receipt};
 use ashore_core::window::{Ranges, Window};
@@ -184,46 +184,6 @@ impl Runner<'_> {
             self.options.emit(Event::Notice { model: &self.report.model, text: &text });
             self.report.notices.push(text);
         }
-    }
-
-    fn can_try_again(&self) -> bool {
-        self.job.can_reread() || !(self.has_read || matches!(self.job.request.model.source, Input::Function(_)))
-    }
-
-    /// The id of a window's load. It lasts until that load commits, so all attempts at it have the same.
-    fn load_id(&mut self, window: Option<Window>) -> String {
-        self.ids.entry(window).or_insert_with(|| (self.job.load_id(), 0)).0.clone()
-    }
-
-    /// Keeps the error for the errors table, and gives the number of the attempt that it ended.
-    fn note_failure(&mut self, error: &Error) -> u32 {
-        let current = self.current.take();
-        let (window, load_id) = (current.flatten(), self.load_id(current.flatten()));
-        let count = current.and_then(|window| self.ids.get_mut(&window)).map_or(&mut self.setbacks, |(_, count)| count);
-        *count += 1;
-        // A run that was told to stop has not failed, and one that was asked wrongly has touched nothing.
-        if !matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::Usage) {
-            let texts = [
-                load_id,
-                self.job.run_id.clone(),
-                error.kind().to_string(),
-                self.job.masked(error.message()),
-                String::new(),
-            ];
-            self.failures.push(Failure::new(texts, (*count).into(), window));
-        }
-        *count
-    }
-
-    /// Waits before another attempt, or gives the error back if there is to be none.
-    async fn retry_after(&mut self, error: Error) -> Result<()> {
-        let so_far = self.current.and_then(|window| self.ids.get(&window)).map_or(self.setbacks, |(_, count)| *count);
-        if error.kind() != ErrorKind::Transient || so_far >= self.job.request.model.retries || !self.can_try_again() {
-            return Err(error);
-        }
-        let failures = self.note_failure(&error);
-        self.notice(format!("trying again after: {}", error.message()));
-        self.options.cancel.or(back_off(failures)).await
     }
 
     async fn connect(&mut self) -> Result<()> {
@@ -438,7 +398,7 @@ impl Runner<'_> {
     ) -> Result<bool> {
         self.report.loads.applied += 1;
         self.report.rows += committed.rows;
-        self.report.route = Some(self.route);
+        self.report.route = Some(self.route.to_owned());
         self.has_spared |= self.job.spares_parents && !committed.spared_none;
         self.is_alone = committed.version == Some(snapshot.basis.version + 1);
         self.done.files.extend(work.parts.iter().map(|part| part.file.path.clone()));
@@ -471,18 +431,6 @@ impl Runner<'_> {
         is_overtaken || now.basis.columns != snapshot.basis.columns
     }
 
-    /// A failure to do so must not hide the error, so it is only tried again later.
-    async fn record_failures(&mut self) {
-        if !self.failures.is_empty() {
-            // A mistyped path should leave nothing behind in a database that ashore has never written to.
-            let sets_up = self.has_read || self.job.is_database();
-            let record = self.job.destination.record_failures(&self.job.table, &self.failures, sets_up);
-            if matches!(tokio::time::timeout(Duration::from_secs(5), record).await, Ok(Ok(()))) {
-                self.failures.clear();
-            }
-        }
-    }
-
     /// Drops what dead runs left. It comes last, since by then a run that died just before this one is surely gone.
     async fn tidy(&mut self) {
         self.record_failures().await;
@@ -503,7 +451,7 @@ impl Runner<'_> {
             .dropped
             .into_iter()
             .filter(|table| !table.contains(&own))
-            .map(|table| format!("dropped {table}, which a dead run left"));
+            .map(|table| format!("dropped {table}, which another run had left"));
         let left = cleaned.left.into_iter().map(|reason| format!("cannot drop a dead run's staging table {reason}"));
         dropped.chain(left).for_each(|notice| self.notice(notice));
     }

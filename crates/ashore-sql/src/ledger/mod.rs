@@ -1,156 +1,24 @@
-//! ashore's own tables, and the statements that read and write them.
+//! The statements that read and write the ledger.
+
+mod format;
 
 use std::collections::BTreeMap;
 
 use ashore_core::names::stable_hash;
 use ashore_core::resolve::Resolved;
 use ashore_core::state::{FileMark, Progress, Receipt, Rows};
-use ashore_core::types::ColumnType;
 use ashore_core::window::Window;
-use ashore_core::{Error, Result, rules};
+use ashore_core::{Error, Result};
 
+pub use self::format::{Ledger, Opened, TABLES};
 use crate::catalog::Relation;
 use crate::dialect::Dialect;
 use crate::driver::Driver;
 use crate::phrases::Upsert;
 use crate::statement::{Binder, Reply, Row, Statement, joined};
 
-/// Format N is what the first N of these leave. One that has been released is never edited.
-const MIGRATIONS: [fn(&Ledger) -> Vec<String>; 1] = [first_format];
-
-fn first_format(ledger: &Ledger) -> Vec<String> {
-    let (dialect, traits) = (ledger.dialect, ledger.dialect.traits());
-    let column = |ty| format!("{} NOT NULL", dialect.column_type(&dialect.stored_type(ty)));
-    let (text, integer) = (column(ColumnType::TEXT), column(ColumnType::BigInt));
-    let [name, id, path] = [128, 200, 1000].map(|length| format!("{} NOT NULL", dialect.key_text(length)));
-    let now = format!("{} DEFAULT ({})", column(ColumnType::TimestampTz(6)), traits.clock);
-    let (table, model) = (format!("schema_name {name}, table_name {name}"), format!("model {id}"));
-    // Where DDL commits, a run may have died halfway through these.
-    let once = if traits.ddl_commits { " IF NOT EXISTS" } else { "" };
-    let create = |name: &str, columns: String, indexed: &[&str]| {
-        let relation = Relation::new(&ledger.schema, name);
-        let (index, list) = (dialect.physical(&relation.sibling(format!("{name}_idx"))).name, indexed.join(", "));
-        let inline = (traits.ddl_commits && !indexed.is_empty()).then(|| format!(", INDEX {index} ({list})"));
-        let apart = (inline.is_none() && !indexed.is_empty() && !traits.alters_by_copy)
-            .then(|| format!("CREATE INDEX {} ON {} ({list})", dialect.quote(&index), ledger.table(name)));
-        let (table, inline, options) = (ledger.table(name), inline.unwrap_or_default(), traits.table_options);
-        [format!("CREATE TABLE{once} {table} ({columns}{inline}){options}")].into_iter().chain(apart)
-    };
-    let key = |columns: &str| {
-        let start = if columns.ends_with("path") { dialect.wide_primary_key() } else { "PRIMARY KEY" };
-        format!("{start} (schema_name, table_name{columns})")
-    };
-    let tables = [
-        create(FORMAT, format!("version {integer} PRIMARY KEY"), &[]),
-        create(
-            "tables",
-            format!(
-                "{table}, catalog_name {text}, version {integer}, table_identity {text}, inferred_types {text}, \
-                 schema_hash {text}, made {integer}, {}",
-                key("")
-            ),
-            &[],
-        ),
-        create(
-            "schemas",
-            format!(
-                "{table}, version {integer}, hash {text}, columns_json {text}, load_id {text}, stored_at {now}, {}",
-                key(", version")
-            ),
-            &[],
-        ),
-        create("models", format!("{table}, {model}, version {integer}, progress {text}, {}", key(", model")), &[]),
-        create(
-            "files",
-            format!(
-                "{table}, {model}, path {path}, location {text}, bytes {integer}, hash {text}, records {integer}, \
-                 windows {text}, load_id {text}, {}",
-                key(", model, path")
-            ),
-            &[],
-        ),
-        create(
-            "receipts",
-            format!(
-                "{table}, {model}, load_id {id}, named {integer}, run_id {text}, version {integer}, kind {text}, \
-                 covered {text}, rows_read {integer}, rows_inserted {integer}, rows_updated {integer}, \
-                 rows_deleted {integer}, rows_rejected {integer}, milliseconds {integer}, committed_at {now}, {}",
-                key(", model, load_id")
-            ),
-            &["schema_name", "table_name", "version"],
-        ),
-        create(
-            "errors",
-            format!(
-                "{table}, {model}, load_id {id}, run_id {text}, attempt {integer}, version {integer}, \
-                 covered {text}, kind {text}, message {text}, failed_at {now}"
-            ),
-            &["schema_name", "table_name", "model"],
-        ),
-        create(
-            "attempts",
-            format!(
-                "attempt_id {name} PRIMARY KEY, {table}, {model}, load_id {text}, staging_schema {text}, \
-                 staging_table {text}, kept {integer}, started_at {now}"
-            ),
-            &[],
-        ),
-    ];
-    tables.into_iter().flatten().collect()
-}
-
-pub const FORMAT: &str = "ledger_format";
-pub const TABLES: [&str; 8] = [FORMAT, "tables", "schemas", "models", "files", "receipts", "errors", "attempts"];
 pub const COUNTS: &str = "rows_read, rows_inserted, rows_updated, rows_deleted, rows_rejected";
 const HEAD: &str = "version, table_identity, inferred_types, catalog_name, schema_hash, made";
-
-#[derive(Clone)]
-pub struct Ledger {
-    pub dialect: &'static dyn Dialect,
-    pub schema: String,
-}
-
-/// A ledger that exists.
-#[derive(Debug, Clone)]
-pub struct Opened {
-    /// Changes when the database is restored from a dump, as the identity of every table does.
-    pub epoch: String,
-    format: usize,
-}
-
-impl Opened {
-    pub fn is_current(&self) -> bool {
-        self.format == MIGRATIONS.len()
-    }
-}
-
-impl Ledger {
-    pub fn table(&self, name: &str) -> String {
-        self.dialect.table(&Relation::new(&self.schema, name))
-    }
-
-    pub async fn open(&self, driver: &mut dyn Driver) -> Result<Option<Opened>> {
-        let found = driver.one(self.dialect.find_table(&Relation::new(&self.schema, FORMAT))).await?;
-        let Some(epoch) = found.rows.first().map(|row| row.text(0)) else { return Ok(None) };
-        let format = driver.one(format!("SELECT max(version) FROM {}", self.table(FORMAT)).into()).await?.count();
-        match usize::try_from(format) {
-            // Where DDL commits, the row comes when all tables are there.
-            Ok(0) => Ok(None),
-            Ok(format) if format <= MIGRATIONS.len() => Ok(Some(Opened { epoch, format })),
-            _ => Err(rules::newer_ledger(&self.schema, format, MIGRATIONS.len())),
-        }
-    }
-
-    /// Creates the ledger or brings it to the current format. The caller holds the set-up lock.
-    pub async fn migrate(&self, driver: &mut dyn Driver) -> Result<()> {
-        let done = self.open(driver).await?.map_or(0, |opened| opened.format);
-        for (number, migration) in (1..).zip(MIGRATIONS).skip(done) {
-            let record = format!("INSERT INTO {} (version) VALUES ({number})", self.table(FORMAT));
-            driver.run(&migration(self).into_iter().chain([record]).map(Statement::from).collect::<Vec<_>>()).await?;
-        }
-        Ok(())
-    }
-}
 
 /// A table's row in the ledger. Locking it is what orders the commits to that table.
 #[derive(Debug, Clone, Default)]

@@ -1,0 +1,54 @@
+//! Where a database or a lake is.
+
+use crate::names::shown;
+use crate::secret::redact;
+use std::fmt;
+use std::path::PathBuf;
+
+/// The way to a database. Its `Debug` form hides the password.
+#[derive(Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Connection {
+    /// `sqlite:PATH`, `duckdb:PATH`, `delta:BASE`, `iceberg:BASE`, `parquet:BASE`, or a `postgres://`, `mysql://` or
+    /// `mssql://` URL. A source may also be `adbc:DRIVER?OPTION=VALUE`.
+    pub url: String,
+    /// The folder that a relative path in the URL starts from. The default is the working directory.
+    pub base: Option<PathBuf>,
+    /// Where rows are put as files, for the database to copy them in.
+    pub staging: Option<StagingDestination>,
+}
+
+/// A folder or a bucket through which rows reach a database, as Parquet files.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct StagingDestination {
+    /// A folder, or the URL of an object store.
+    pub url: String,
+    /// The folder of a load's files below that, in which `{schema}`, `{table}`, `{model}`, `{load_id}` and `{date}` are
+    /// filled in. The default is `{schema}/{table}`.
+    pub layout: Option<String>,
+    /// Leaves the files of a committed load.
+    pub keep_staged_files: bool,
+}
+
+impl StagingDestination {
+    /// Files at this place.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: url.into(), layout: None, keep_staged_files: false }
+    }
+}
+
+impl Connection {
+    /// The database at this URL.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: url.into(), base: None, staging: None }
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Any option of a driver may be a secret.
+        let url = self.url.split_once('?').map_or(&*self.url, |(start, _)| start);
+        write!(f, "Connection({})", shown(&redact(if url.starts_with("adbc:") { url } else { &self.url })))
+    }
+}

@@ -1,0 +1,193 @@
+//! Fills a table that only this load uses over several connections, since a server gives each of them one core.
+//!
+//! Each connection commits its own rows. They become the user's with the load's one commit, which renames the table or
+//! applies it. Until then the table is in the ledger as an attempt's, so a dead run's is dropped.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use arrow_array::RecordBatch;
+use ashore_core::{Error, Result, batch_bytes, fault};
+use futures_util::future::{join, join_all};
+use tokio::sync::mpsc::{self, error::TrySendError};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::SqlLoad;
+use crate::dialect::Streaming;
+use crate::driver::{Access, Bulk, Driver, each};
+use crate::pool::Pool;
+use crate::staging::{Fate, Place, Scratch};
+use crate::statement::{Reply, Statement};
+
+/// A smaller load is over before another connection would have paid for itself.
+const WORTH_STREAMS: usize = 8 << 20;
+/// A pooler or a server may have no connection to spare, and the load then goes on without.
+const CONNECTING: Duration = Duration::from_secs(3);
+/// The least time that a reader gets to end, if it may see only some of the streams.
+const READERS: Duration = Duration::from_secs(10);
+
+/// One of the other connections.
+struct Lane {
+    sender: mpsc::Sender<RecordBatch>,
+    task: AbortOnDropHandle<Result<(Box<dyn Driver>, u64)>>,
+}
+
+pub struct Streams {
+    sql: Streaming,
+    /// The bytes so far, until they are enough to open the lanes for.
+    bytes: Option<usize>,
+    /// Rows for a new table wait for that. If there are few, they go into one that is not committed before them.
+    held: Vec<RecordBatch>,
+    lanes: Vec<Lane>,
+    started: Instant,
+}
+
+impl Lane {
+    async fn open(pool: &Pool, bulk: &Bulk, sql: Streaming) -> Result<Self> {
+        let (mut driver, bulk) = (pool.take().await?, bulk.clone());
+        driver.begin_with(Access::Write, &(sql.enter)(&bulk.table)).await?;
+        let (sender, mut receiver) = mpsc::channel(2);
+        let feed = async move {
+            while let Some(records) = receiver.recv().await {
+                driver.write_bulk(&[], &bulk, records).await?;
+            }
+            let (taken, _) = driver.end_bulk(&[]).await?;
+            Ok((driver, taken))
+        };
+        Ok(Self { sender, task: AbortOnDropHandle::new(tokio::spawn(feed)) })
+    }
+
+    async fn end(self) -> Result<(Box<dyn Driver>, u64)> {
+        drop(self.sender);
+        self.task.await.map_err(|error| Error::internal(error.to_string()))?
+    }
+}
+
+impl Streams {
+    pub fn new(sql: Streaming) -> Self {
+        Self { sql, bytes: Some(0), held: Vec::new(), lanes: Vec::new(), started: Instant::now() }
+    }
+
+    /// Gives the rows back if no lane has room for them.
+    async fn offer(&mut self, mut records: RecordBatch) -> Result<Option<RecordBatch>> {
+        for at in 0..self.lanes.len() {
+            records = match self.lanes[at].sender.try_send(records) {
+                Ok(()) => return Ok(None),
+                Err(TrySendError::Full(records)) => records,
+                Err(TrySendError::Closed(_)) => {
+                    return self.lanes.remove(at).end().await.and(Err(Error::internal("a stream ended early")));
+                }
+            };
+        }
+        Ok(Some(records))
+    }
+}
+
+impl SqlLoad {
+    /// Sends the rows over any of the load's connections.
+    pub(super) async fn stream(&mut self, records: RecordBatch) -> Result<()> {
+        let Some(streams) = &mut self.streams else { return self.write_own(records).await };
+        streams.bytes = streams.bytes.map(|bytes| bytes + batch_bytes(&records));
+        streams.held.push(records);
+        match streams.bytes {
+            Some(bytes) if bytes < WORTH_STREAMS && self.script.staging.is_none() => return Ok(()),
+            Some(WORTH_STREAMS..) => self.open_lanes().await?,
+            _ => {}
+        }
+        self.release_held().await
+    }
+
+    async fn release_held(&mut self) -> Result<()> {
+        for records in self.streams.as_mut().map(|streams| std::mem::take(&mut streams.held)).unwrap_or_default() {
+            let Some(streams) = &mut self.streams else { break };
+            if let Some(records) = streams.offer(records).await? {
+                self.write_own(records).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn open_lanes(&mut self) -> Result<()> {
+        let Some(sql) = self.streams.as_mut().and_then(|it| it.bytes.take().map(|_| it.sql)) else { return Ok(()) };
+        if self.script.staging.is_none() {
+            if !self.driver.one(sql.obstacles.into()).await?.rows.is_empty() {
+                return Ok(());
+            }
+            let scratch = Scratch { place: Place::Table(self.script.bulk.relation.clone()), fate: Fate::Settled };
+            let entry = self.attempt.register(&self.entry, &self.load, self.script.scratch.len(), &scratch);
+            self.script.scratch.push(scratch);
+            self.script.bulk.is_new = false;
+            self.start().await?;
+            self.driver.one(entry).await?;
+            self.publish().await?;
+        }
+        let open = |_| tokio::time::timeout(CONNECTING, Lane::open(&self.pool, &self.script.bulk, sql));
+        let lanes = join_all((1..self.script.streams).map(open)).await;
+        self.streams.iter_mut().zip([lanes]).for_each(|(it, all)| it.lanes.extend(all.into_iter().flatten().flatten()));
+        Ok(())
+    }
+
+    /// Commits what is in the new table, and takes the claim again.
+    async fn publish(&mut self) -> Result<()> {
+        self.driver.publish(self.attempt.key()).await?;
+        self.driver.run(self.claim.as_slice()).await.map(drop)
+    }
+
+    /// Ends the bulk path of every connection, and gives the number of rows that the table has taken.
+    pub(super) async fn end_streams(&mut self) -> Result<u64> {
+        self.release_held().await?;
+        let Some(Streams { sql, lanes, started, .. }) = self.streams.take().filter(|it| !it.lanes.is_empty()) else {
+            return self.driver.end_bulk(&[]).await.map(|(taken, _)| taken);
+        };
+        let (own, others) = join(self.driver.end_bulk(&[]), join_all(lanes.into_iter().map(Lane::end))).await;
+        let (own, (drivers, taken)): (_, (Vec<_>, Vec<_>)) = (own?.0, others.into_iter().collect::<Result<_>>()?);
+        let (is_new, taken) = (self.script.staging.is_none(), own + taken.iter().sum::<u64>());
+        let mut earlier = HashSet::new();
+        if is_new {
+            let [all, _, readers] =
+                each(&mut *self.driver, [sql.all, sql.refresh, sql.readers].map(Into::into)).await?;
+            earlier = reading(&all, &readers);
+        }
+        let commits = join_all(drivers.into_iter().map(|driver| self.pool.commit(driver)));
+        commits.await.into_iter().collect::<Result<()>>()?;
+        fault::pause(fault::STREAMED).await;
+        if is_new {
+            self.publish().await?;
+            self.outlast_readers(sql, &earlier, READERS.max(started.elapsed())).await?;
+            let held =
+                self.driver.one(format!("SELECT count(*) FROM {}", self.script.bulk.table).into()).await?.count();
+            if held != taken {
+                return Err(self.lost_rows(held, taken));
+            }
+        }
+        Ok(taken)
+    }
+
+    /// A snapshot from between the streams' commits would show part of the load, once the table has its name.
+    async fn outlast_readers(&mut self, sql: Streaming, earlier: &HashSet<String>, limit: Duration) -> Result<()> {
+        let (started, mut suspects) = (Instant::now(), None);
+        loop {
+            // The order of the two looks makes sure that a reader is never taken for an earlier one.
+            let looks = [sql.refresh, sql.readers, sql.all].map(Statement::from);
+            let [_, readers, all] = each(&mut *self.driver, looks).await?;
+            let now = reading(&all, &readers);
+            let left: &mut HashSet<_> = suspects.get_or_insert_with(|| &now - earlier);
+            left.retain(|transaction| now.contains(transaction));
+            if left.is_empty() {
+                return Ok(());
+            } else if started.elapsed() > limit {
+                return Err(Error::transient(
+                    "a transaction that began between the load's streams would see part of it",
+                )
+                .with_hint("run again, or set `write_options: {streams: 1}`"));
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+}
+
+/// The transactions of the processes that have a snapshot.
+fn reading(all: &Reply, readers: &Reply) -> HashSet<String> {
+    let readers: HashSet<_> = readers.rows.iter().map(|row| row.count(0)).collect();
+    all.rows.iter().filter(|row| readers.contains(&row.count(0))).map(|row| row.text(1)).collect()
+}

@@ -1,0 +1,63 @@
+//! Counts a model's failed attempts, records them, and decides on another.
+
+use super::Runner;
+use super::attempt::back_off;
+use ashore_core::model::Input;
+use ashore_core::state::Failure;
+use ashore_core::window::Window;
+use ashore_core::{Error, ErrorKind, Result};
+use std::time::Duration;
+
+impl Runner<'_> {
+    pub(super) fn can_try_again(&self) -> bool {
+        self.job.can_reread() || !(self.has_read || matches!(self.job.request.model.source, Input::Function(_)))
+    }
+
+    /// The id of a window's load. It lasts until that load commits, so all attempts at it have the same.
+    pub(super) fn load_id(&mut self, window: Option<Window>) -> String {
+        self.ids.entry(window).or_insert_with(|| (self.job.load_id(), 0)).0.clone()
+    }
+
+    /// Keeps the error for the errors table, and gives the number of the attempt that it ended.
+    pub(super) fn note_failure(&mut self, error: &Error) -> u32 {
+        let current = self.current.take();
+        let (window, load_id) = (current.flatten(), self.load_id(current.flatten()));
+        let count = current.and_then(|window| self.ids.get_mut(&window)).map_or(&mut self.setbacks, |(_, count)| count);
+        *count += 1;
+        // A run that was told to stop has not failed, and one that was asked wrongly has touched nothing.
+        if !matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::Usage) {
+            let texts = [
+                load_id,
+                self.job.run_id.clone(),
+                error.kind().to_string(),
+                self.job.masked(error.message()),
+                String::new(),
+            ];
+            self.failures.push(Failure::new(texts, (*count).into(), window));
+        }
+        *count
+    }
+
+    /// Waits before another attempt, or gives the error back if there is to be none.
+    pub(super) async fn retry_after(&mut self, error: Error) -> Result<()> {
+        let so_far = self.current.and_then(|window| self.ids.get(&window)).map_or(self.setbacks, |(_, count)| *count);
+        if error.kind() != ErrorKind::Transient || so_far >= self.job.request.model.retries || !self.can_try_again() {
+            return Err(error);
+        }
+        let failures = self.note_failure(&error);
+        self.notice(format!("trying again after: {}", error.message()));
+        self.options.cancel.or(back_off(failures)).await
+    }
+
+    /// A failure to do so must not hide the error, so it is only tried again later.
+    pub(super) async fn record_failures(&mut self) {
+        if !self.failures.is_empty() {
+            // A mistyped path should leave nothing behind in a database that ashore has never written to.
+            let sets_up = self.has_read || self.job.is_database();
+            let record = self.job.destination.record_failures(&self.job.table, &self.failures, sets_up);
+            if matches!(tokio::time::timeout(Duration::from_secs(5), record).await, Ok(Ok(()))) {
+                self.failures.clear();
+            }
+        }
+    }
+}
