@@ -7,6 +7,11 @@ use crate::{Error, Result};
 
 const WINDOWS_A_RUN: usize = 1_000_000;
 
+/// Where a model's windows begin, whatever a run asks.
+pub fn begin_of(model: &crate::model::Model) -> Option<i64> {
+    Schedule::new(model.windows.as_ref()?).ok()?.since
+}
+
 /// A model's `windows`, narrowed by what the run asks.
 #[derive(Debug, Clone, Default)]
 pub struct Schedule {

@@ -91,6 +91,12 @@ pub struct Progress {
     pub offer: Option<Offer>,
     /// The windows that are done.
     pub coverage: Ranges,
+    /// Where those windows are meant to begin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub begin: Option<i64>,
+    /// Ranges that its upstreams lacked before their last windows, when it last read them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lacked: Vec<Window>,
     /// The column that those windows are of, and their time zone.
     pub measure: Option<(String, String)>,
     /// The columns of the watermark that it was last loaded by.

@@ -80,6 +80,8 @@ pub struct Replacement {
     pub uncopied: Vec<String>,
     /// Makes an empty copy, without indexes.
     pub create: Vec<String>,
+    /// What the copy gets from the table without a statement of its own, to tell whether that has changed since.
+    pub inherited: Vec<String>,
     /// Indexes the filled copy.
     pub index: Vec<String>,
     pub before_drop: Vec<String>,

@@ -118,6 +118,10 @@ pub struct Routine {
 pub struct Streaming {
     /// Gives a row if a new table should have one stream.
     pub obstacles: &'static str,
+    /// Lets a transaction wait for its first rows, as it would for later ones in the bulk path.
+    pub patience: &'static str,
+    /// Keeps others from altering this table.
+    pub hold: fn(&str) -> String,
     /// What another connection starts with, for this table. It fails where it would wait.
     pub enter: fn(&str) -> Vec<Statement>,
     /// Gives the process and the id of each open transaction.

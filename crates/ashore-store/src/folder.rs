@@ -12,12 +12,14 @@ use ashore_core::{Error, Result};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::Url;
 
 use crate::{bucket, is_remote, wait};
 
+/// How often an update is tried.
+const UPDATES: u32 = 20;
 const DISK: &str = "file://";
 const NOT_IN_URLS: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b'#').add(b' ').add(b'\\');
 
@@ -183,6 +185,27 @@ impl Folder {
     /// Writes a whole file, in the place of any that has that name.
     pub fn write(&self, name: &str, bytes: Bytes) -> Result<()> {
         self.put(name, bytes, PutMode::Overwrite).map(drop)
+    }
+
+    /// Writes what `content` gives, unless that is nothing or there already. If somebody else writes the file after
+    /// `content` was asked, it is asked again. For an object store only.
+    pub fn update(&self, name: &str, content: impl Fn() -> Result<Option<Bytes>>) -> Result<()> {
+        let (store, key) = (self.store()?, self.key(name)?);
+        for _ in 0..UPDATES {
+            let (old, mode) = wait(async {
+                let Some(file) = self.found(name, store.get(&key).await)? else { return Ok((None, PutMode::Create)) };
+                let version = UpdateVersion { e_tag: file.meta.e_tag.clone(), version: file.meta.version.clone() };
+                Ok((self.found(name, file.bytes().await)?, PutMode::Update(version)))
+            })?;
+            let Some(new) = content()?.filter(|new| Some(new) != old.as_ref()) else { return Ok(()) };
+            match self.put(name, new.clone(), mode) {
+                Ok(false) => {}
+                Ok(true) => return Ok(()),
+                // Some stores that speak S3 have a condition for a new file, and none for one that exists.
+                Err(_) => return self.write(name, new),
+            }
+        }
+        Err(Error::transient(format!("others keep writing {}", self.join(name))).with_hint("run again"))
     }
 
     fn put(&self, name: &str, bytes: Bytes, mode: PutMode) -> Result<bool> {

@@ -50,7 +50,7 @@ fn the_json_summary_has_its_fixed_keys(world: &World) {
     let model = json!({
         "model": "orders", "table": "sales.orders", "status": "succeeded", "route": "direct", "seconds": null,
         "loads": {"applied": 1, "skipped": 0, "blocked": 0, "failed": 0},
-        "rows": {"read": 1, "inserted": 1, "updated": 0, "deleted": 0, "rejected": 0},
+        "rows": {"read": 1, "inserted": 1, "updated": 0, "deleted": 0, "rejected": 0}, "notices": [],
     });
     assert_eq!(report, json!({"run_id": null, "models": [model]}));
 }

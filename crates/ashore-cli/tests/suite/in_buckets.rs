@@ -11,6 +11,10 @@ pub fn all() -> Cases {
     cases![a_table_is_loaded_maintained_read_and_dropped,]
 }
 
+pub fn iceberg() -> Cases {
+    cases![a_hint_that_a_killed_run_left_behind_is_mended,]
+}
+
 pub fn delta() -> Cases {
     cases![
         objects_are_found_and_remembered_like_files,
@@ -43,6 +47,16 @@ fn a_table_is_loaded_maintained_read_and_dropped(world: &World) {
     world.run("drop t --yes").succeeded();
     assert!(data_files(world).is_empty());
     world.run("run").changed([2, 0, 0]);
+}
+
+fn a_hint_that_a_killed_run_left_behind_is_mended(world: &World) {
+    world.target("write_mode: upsert, keys: id");
+    load(world, "id\n1\n").succeeded();
+    load(world, "id\n2\n").succeeded();
+    put(world, "s/t/metadata/version-hint.text", "1");
+    world.expect_ids("1");
+    world.run("run").skipped();
+    world.expect_ids("1 2");
 }
 
 fn objects_are_found_and_remembered_like_files(world: &World) {

@@ -200,7 +200,7 @@ fn main() {
         ),
         ("iceberg_rest", "iceberg", Place::Rest, vec![in_lakes::all(), in_lakes::rest()]),
         ("delta_s3", "delta", Place::S3, vec![in_buckets::all(), in_buckets::delta()]),
-        ("iceberg_s3", "iceberg", Place::S3, vec![in_buckets::all()]),
+        ("iceberg_s3", "iceberg", Place::S3, vec![in_buckets::all(), in_buckets::iceberg()]),
         ("parquet", "parquet", Place::Disk, vec![in_folders::all(), round_trips::all(), shared::anywhere()]),
         ("parquet_s3", "parquet", Place::S3, vec![in_folders::all()]),
     ] {

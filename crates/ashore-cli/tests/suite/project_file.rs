@@ -77,15 +77,19 @@ fn a_quoted_line_shows_no_secret(world: &World) {
 
 fn a_connection_s_password_is_masked_in_sql_under_any_name(world: &World) {
     world.write("in/a.csv", "id\n1\n");
-    for other in
-        ["type: postgres, host: 127.0.0.1, database: d, password: '${PW}'", "url: 'postgres://u:${PW}@127.0.0.1/d'"]
-    {
+    for (other, value) in [
+        ("type: postgres, host: 127.0.0.1, database: d, password: '${PW}'", "hunter2"),
+        ("url: 'postgres://u:${PW}@127.0.0.1/d'", "hunter2"),
+        ("url: 'postgres://${PW_OWNER:-u}:${PW}@127.0.0.1/d'", "hunter2"),
+        ("url: 'adbc:driver.so?uri=${PW}'", "hunter2"),
+        ("url: '${PW}'", "postgres://u:hunter2@127.0.0.1/d"),
+    ] {
         let model = "t: {source: {path: in}, target: {connection: main}, before: [\"select '${PW}'\"]}";
         world.write(
             "ashore.yaml",
             format!("connections: {{main: {{url: '${{URL}}'}}, other: {{{other}}}}}\nmodels: {{{model}}}"),
         );
-        let shown = format!("{:?}", world.run_with("PW", "hunter2", "plan").succeeded());
+        let shown = format!("{:?}", world.run_with("PW", value, "plan").succeeded());
         assert!(!shown.contains("hunter2") && shown.contains("select '***'"), "{shown}");
     }
 }

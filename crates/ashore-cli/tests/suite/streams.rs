@@ -15,6 +15,9 @@ pub fn all() -> Cases {
         a_snapshot_from_between_the_streams_is_waited_for,
         a_row_that_goes_missing_fails_the_load,
         a_row_that_the_server_refuses_is_named,
+        a_trigger_gets_the_rows_in_their_order,
+        a_check_that_is_added_meanwhile_stays,
+        a_connection_without_rows_yet_is_not_ended_as_idle,
     ]
 }
 
@@ -114,4 +117,40 @@ fn a_row_that_the_server_refuses_is_named(world: &World) {
     world.run("run").failed(&["in/a.csv", "line 501"]);
     world.expect(&["0|old"]);
     assert_eq!(world.tables(), ["s.t"]);
+}
+
+fn a_trigger_gets_the_rows_in_their_order(world: &World) {
+    world.set_up("CREATE TABLE {t} (id int, v text, n int)");
+    world.sql(
+        "CREATE SEQUENCE {s.places}; \
+         CREATE FUNCTION {s.number}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.n = nextval('{s.places}'); RETURN NEW; END $$; \
+         CREATE TRIGGER number BEFORE INSERT ON {t} FOR EACH ROW EXECUTE FUNCTION {s.number}()",
+    );
+    large(world, "a");
+    world.target("staging: always");
+    world.pause_at(fault::STREAMED, "run").resume().changed([ROWS, 0, 0]);
+    world.expect_query("SELECT count(*) FROM {t} WHERE id = n", &[&ROWS.to_string()]);
+}
+
+fn a_check_that_is_added_meanwhile_stays(world: &World) {
+    world.set_up("CREATE TABLE {t} (id int, v text); INSERT INTO {t} VALUES (1, 'old')");
+    large(world, "a");
+    world.target(SWAP);
+    let paused = world.pause_at(fault::WRITTEN, "run");
+    world.sql("ALTER TABLE {t} ADD CONSTRAINT positive CHECK (id > 0)");
+    paused.resume().changed([ROWS, 0, 1]);
+    world.expect_query("SELECT conname FROM pg_constraint WHERE conrelid = '{t}'::regclass", &["positive"]);
+    expect_whole(world, 2);
+}
+
+fn a_connection_without_rows_yet_is_not_ended_as_idle(world: &World) {
+    world.write("in/a.csv", "id\n1\n");
+    world.models("t: {retries: 0}");
+    let limit = "idle_in_transaction_session_timeout = '1s'";
+    world.sql(&format!(
+        "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET %s', current_database(), $l${limit}$l$); END $$"
+    ));
+    let paused = world.pause_at(fault::WRITING, "run");
+    sleep(Duration::from_secs(2));
+    paused.resume().changed([1, 0, 0]);
 }

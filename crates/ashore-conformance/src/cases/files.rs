@@ -130,7 +130,9 @@ fn a_watermark_does_not_pass_a_young_file(world: &World) {
     for old in ["in/a.csv", "in/c.csv"] {
         set_time(world, old, SystemTime::now() - Duration::from_secs(4000));
     }
-    world.run("run").changed([1, 0, 0]).said(&["in/b.csv", "in/c.csv"]);
+    world.run("run").loads([1, 1, 0]).said(&["waiting for in/b.csv", "in/c.csv"]);
+    world.run("run").loads([0, 1, 0]);
+    world.expect_ids("1");
     world.run("run --now 2999-01-01").changed([2, 0, 0]);
     world.expect_ids("1 2 3");
 }
@@ -148,6 +150,11 @@ fn a_file_s_time_does_not_make_its_old_rows_new(world: &World) {
     world.run("run").succeeded();
     world.expect_ids("1 2");
     world.expect_query("SELECT id FROM {u}", &["1", "2"]);
+    // A coarse clock gives the same time again.
+    let time = std::fs::metadata(world.path("in/a.csv")).and_then(|file| file.modified()).expect("the file has a time");
+    world.append("in/a.csv", "2,mine\n");
+    set_time(world, "in/a.csv", time);
+    world.run("run u").changed([1, 0, 0]);
 }
 
 fn files_per_load_commits_in_name_order(world: &World) {

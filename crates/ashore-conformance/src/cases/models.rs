@@ -14,6 +14,7 @@ pub fn all() -> Vec<Case> {
         a_watermark_is_ready_up_to_its_last_run if Source,
         a_table_in_between_is_ready_only_for_what_it_has_read if Source,
         a_watermark_waits_for_the_gaps_of_its_upstream if Source,
+        a_watermark_sees_a_gap_through_what_is_in_between if Source,
         secrets_in_sql_are_not_shown if Source,
         ref_follows_a_table_suffix_only_where_it_was_built if Source,
         a_view_is_replaced_and_never_written_to if Statements,
@@ -259,6 +260,28 @@ fn a_watermark_waits_for_the_gaps_of_its_upstream(world: &World) {
     world.models(&format!("up: {{source: {{{FROM_APP}}}, windows: {{{DAILY}}}}}, t: {{{down}}}"));
     world.run("run up --latest --now 2025-01-04").succeeded();
     world.run("run t --now 2025-01-04").loads([0, 1, 0]).said(&["up to fill its gap [2025-01-01, 2025-01-03)"]);
+    world.run("run --now 2025-01-04").succeeded();
+    world.expect_ids("1 2 3");
+}
+
+fn a_watermark_sees_a_gap_through_what_is_in_between(world: &World) {
+    source(world, THREE_DAYS);
+    let down =
+        |name| format!("source: {{query: \"select * from {{{{ ref('{name}') }}}}\", watermark: {{columns: id}}}}");
+    let view = world
+        .has(Ability::Statements)
+        .then(|| format!(", seen: {{{}, materialization: view}}, u: {{{}}}", copy_of("up"), down("seen")));
+    world.models(&format!(
+        "up: {{source: {{{FROM_APP}}}, windows: {{{DAILY}}}}}, mid: {{{}, target: {{truncate_table: true}}}}, t: {{{}}}{}",
+        copy_of("up"),
+        down("mid"),
+        view.as_deref().unwrap_or_default()
+    ));
+    world.run("run up --latest --now 2025-01-04").succeeded();
+    for (between, last) in [("mid", "t")].into_iter().chain(view.map(|_| ("seen", "u"))) {
+        world.run(&format!("run {between} --now 2025-01-04")).succeeded();
+        world.run(&format!("run {last} --now 2025-01-04")).loads([0, 1, 0]).said(&["gap [2025-01-01, 2025-01-03)"]);
+    }
     world.run("run --now 2025-01-04").succeeded();
     world.expect_ids("1 2 3");
 }

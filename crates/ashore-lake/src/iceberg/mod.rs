@@ -193,6 +193,10 @@ impl Table for IcebergTable {
         self.send(builder.set_properties(properties).map_err(invalid)?)
     }
 
+    fn finish(&self) -> Result<()> {
+        self.pointers.announce(&self.name)
+    }
+
     fn retention(&self) -> Result<Option<Duration>> {
         let age = self.metadata().and_then(|it| it.properties().get("history.expire.max-snapshot-age-ms"));
         age.map(|millis| millis.parse().map(Duration::from_millis).map_err(invalid)).transpose()

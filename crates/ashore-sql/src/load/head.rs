@@ -66,6 +66,9 @@ impl SqlLoad {
             && !is_overtaken(driver, load, &now, entry).await?;
         if holds && self.script.route.landing == Landing::Swap && !self.script.replaces_at_once {
             let copy = fill_name(self.pool.dialect(), &self.load, true, &self.attempt);
+            // Several streams have committed since the copy was made, which let go of the table.
+            let streaming = self.pool.dialect().traits().streaming.filter(|_| self.script.streams > 1);
+            driver.run(streaming.map(|sql| (sql.hold)(&self.pool.dialect().table(&target)).into()).as_slice()).await?;
             holds = Some(driver.replacement(&target, &copy).await?) == self.facts.replacement;
         }
         Ok(if holds { Ok(now) } else { Err(Commit::Conflict) })

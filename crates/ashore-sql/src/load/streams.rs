@@ -45,7 +45,7 @@ pub struct Streams {
 impl Lane {
     async fn open(pool: &Pool, bulk: &Bulk, sql: Streaming) -> Result<Self> {
         let (mut driver, bulk) = (pool.take().await?, bulk.clone());
-        driver.begin_with(Access::Write, &(sql.enter)(&bulk.table)).await?;
+        driver.begin_with(Access::Write, &[(sql.enter)(&bulk.table), vec![sql.patience.into()]].concat()).await?;
         let (sender, mut receiver) = mpsc::channel(2);
         let feed = async move {
             while let Some(records) = receiver.recv().await {
@@ -90,7 +90,10 @@ impl SqlLoad {
         streams.bytes = streams.bytes.map(|bytes| bytes + batch_bytes(&records));
         streams.held.push(records);
         match streams.bytes {
-            Some(bytes) if bytes < WORTH_STREAMS && self.script.staging.is_none() => return Ok(()),
+            Some(bytes) if bytes < WORTH_STREAMS && self.script.staging.is_none() => {
+                let first = (streams.held.len() == 1).then(|| streams.sql.patience.into());
+                return self.driver.run(first.as_slice()).await.map(drop);
+            }
             Some(WORTH_STREAMS..) => self.open_lanes().await?,
             _ => {}
         }
@@ -120,6 +123,10 @@ impl SqlLoad {
             self.start().await?;
             self.driver.one(entry).await?;
             self.publish().await?;
+        }
+        if self.script.staging.is_none() || self.in_flight == 0 {
+            // Were its first rows to queue behind somebody who waits for a lane, none of the three would ever go on.
+            self.driver.run(&[sql.patience.into(), (sql.hold)(&self.script.bulk.table).into()]).await?;
         }
         let open = |_| tokio::time::timeout(CONNECTING, Lane::open(&self.pool, &self.script.bulk, sql));
         let lanes = join_all((1..self.script.streams).map(open)).await;

@@ -38,11 +38,15 @@ pub fn names(table: &str, numbers: &str) -> String {
     )
 }
 
+/// Before 15.15, 16.11 and 17.7, MERGE could update the wrong version of a row that others were updating too.
+const MERGE_IS_SOUND: &str = "current_setting('server_version_num')::int <@ ANY \
+    (ARRAY[int4range(150015, 160000), int4range(160011, 170000), int4range(170007, NULL)])";
+
 pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Option<LiveTable>> {
     let summary = format!(
         "SELECT c.oid::text, c.relkind::text, pg_has_role(c.relowner, 'USAGE'), c.relhasrules, c.relrowsecurity, \
          c.relhasindex, c.relhastriggers OR c.relhassubclass, \
-         current_setting('server_version_num')::int >= 150000 AND current_setting('track_counts')::bool, \
+         {MERGE_IS_SOUND} AND current_setting('track_counts')::bool, \
          (SELECT count(*) FROM pg_index WHERE indrelid = c.oid AND (indisunique OR indisexclusion)) FROM {TABLE}"
     );
     let columns = format!(
@@ -156,6 +160,7 @@ pub async fn replacement(driver: &mut dyn Driver, relation: &Relation, copy: &Re
             "dependent" => &mut replacement.dependents,
             "uncopied" => &mut replacement.uncopied,
             "create" => &mut replacement.create,
+            "inherited" => &mut replacement.inherited,
             "index" => &mut replacement.index,
             "before_drop" => &mut replacement.before_drop,
             _ => &mut replacement.after_rename,

@@ -17,16 +17,17 @@ use crate::syntax::Syntax;
 
 pub struct PostgresDialect;
 
+fn hold(table: &str) -> String {
+    format!("LOCK TABLE {table} IN ROW EXCLUSIVE MODE")
+}
+
 const STREAMING: Streaming = Streaming {
     // A standby's readers cannot be waited for. Under `minimal`, one stream writes no log.
     obstacles: "SELECT 1 WHERE EXISTS (SELECT FROM pg_stat_replication) OR current_setting('wal_level') = 'minimal'",
+    patience: "SET LOCAL idle_in_transaction_session_timeout = 0",
+    hold,
     // The load's own commit comes later in the log, and so makes these last.
-    enter: |table| {
-        vec![
-            format!("LOCK TABLE {table} IN ROW EXCLUSIVE MODE NOWAIT").into(),
-            "SET LOCAL synchronous_commit = off".into(),
-        ]
-    },
+    enter: |table| vec![format!("{} NOWAIT", hold(table)).into(), "SET LOCAL synchronous_commit = off".into()],
     all: "SELECT pid, virtualxid FROM pg_locks WHERE locktype = 'virtualxid' AND mode = 'ExclusiveLock' AND granted",
     readers: "SELECT pid FROM pg_stat_activity WHERE backend_xmin IS NOT NULL AND usesysid IS NOT NULL \
               AND datname = current_database() AND pid <> pg_backend_pid()",

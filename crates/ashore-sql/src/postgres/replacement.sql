@@ -47,6 +47,11 @@ WITH t AS (
         (SELECT format(' TABLESPACE %I', spcname) FROM pg_tablespace WHERE oid = reltablespace)) FROM t
     UNION SELECT 'create', 2, format('SELECT setval(pg_get_serial_sequence(%L, %L), last_value, is_called) FROM %s', $3, attname, name)
     FROM sequences WHERE is_identity
+    UNION SELECT 'inherited', 0, format('%I %s', conname, pg_get_constraintdef(k.oid))
+    FROM t JOIN pg_constraint k ON k.conrelid = t.oid AND k.contype = 'c'
+    UNION SELECT 'inherited', attnum, (attname, atttypid, atttypmod, attcollation, attnotnull, attstorage, attidentity,
+        pg_get_expr(adbin, adrelid), col_description(t.oid, attnum))::text
+    FROM t JOIN pg_attribute ON attrelid = t.oid AND attnum > 0 LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
     UNION SELECT 'index', 1, CASE
         WHEN constraint_oid IS NOT NULL THEN format('ALTER TABLE %s ADD CONSTRAINT %I %s', $3, copy, pg_get_constraintdef(constraint_oid))
         ELSE format('%s%I ON %s%s', start, copy, $3, substr(definition, length(format('%s%I ON %s', start, i.relname, t.name)) + 1)) END

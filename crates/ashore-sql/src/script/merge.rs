@@ -83,10 +83,11 @@ impl<'a> Merge<'a> {
         )
     }
 
-    /// Whether the table fills a column itself, perhaps in the order of the rows.
+    /// Whether the table fills a column itself, perhaps in the order of the rows. A trigger or a view may do so unseen.
     fn numbers_rows(&self) -> bool {
-        let layout = &self.cx.load.layout;
-        layout.columns.iter().any(|column| column.defaulted && layout.position(&column.name).is_none())
+        let (layout, table) = (&self.cx.load.layout, self.cx.facts.table.as_ref());
+        table.is_some_and(|table| table.has_triggers || table.refuses_bulk.is_some())
+            || layout.columns.iter().any(|column| column.defaulted && layout.position(&column.name).is_none())
     }
 
     pub fn insert(&self, filter: &str) -> Option<Step> {

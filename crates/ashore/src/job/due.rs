@@ -22,7 +22,7 @@ impl Job<'_> {
         let snapshot = self.destination.inspect(&self.table, self.request.model.state).await?;
         if self.shared.is_some() {
             let notices = Vec::from_iter(self.request.check(&snapshot)?);
-            return Ok((snapshot, Due { loads: vec![self.request.shared()], windows: 0, notices }));
+            return Ok((snapshot, Due { loads: vec![self.request.shared()], notices, ..Due::default() }));
         }
         self.source.forget();
         let mut due = self.due_after(&snapshot, done).await?;

@@ -72,7 +72,7 @@ impl Job<'_> {
         let (replaces, listed_paths) =
             (rereads_windows(&request.model.target), files.iter().map(|found| found.file.path.clone()));
         let listed_paths: HashSet<_> = listed_paths.collect();
-        let Sorted { files, young, notices: more } = request.sort(spec, files, &snapshot.state)?;
+        let Sorted { files, young, notices: more, .. } = request.sort(spec, files, &snapshot.state)?;
         notices.extend(more);
         if replaces && !young.is_empty() {
             return Ok((None, Due { notices: vec![waits_for(&young)], ..Due::default() }));

@@ -177,7 +177,10 @@ impl Job<'_> {
                 && window.is_some_and(|it| snapshot.state.progress.coverage.iter().any(|done| done.until > it.until)),
             layout,
             keys_may_repeat: gets_one_try.then_some("keys may repeat in a source that can be read only once"),
-            overlap: watermarks.overlap(request),
+            // The table cannot have lines that were added to a file since it was loaded.
+            overlap: watermarks
+                .overlap(request)
+                .filter(|_| work.parts.is_empty() || work.parts.iter().any(|part| part.after.is_none())),
             from: watermarks.from(),
             source_key,
             memory: self.memory,

@@ -8,7 +8,7 @@ use ashore_core::destination::{Defaults, Destination};
 use ashore_core::model::Model;
 use ashore_core::names::{dotted, listed};
 use ashore_core::resolve::{Environment, Resolved, schema_suffix};
-use ashore_core::schedule::Schedule;
+use ashore_core::schedule::begin_of;
 use ashore_core::state::{Address, Offer};
 use ashore_core::validate::reloads_fully;
 use ashore_core::window::{Ranges, Window};
@@ -104,7 +104,16 @@ impl<'a> Upstream<'a> {
 
 /// What each upstream is ready for: `None` until it has been loaded, and then the windows inside all of some ranges.
 #[derive(Debug, Default)]
-pub struct Gate(Vec<(String, Option<Vec<Ranges>>)>);
+pub struct Gate {
+    upstreams: Vec<(String, Option<Vec<Ranges>>)>,
+    /// The first range on each axis that they lack before their last windows.
+    pub gaps: Vec<Window>,
+}
+
+fn first_gap(ready: &Ranges, begin: Option<i64>) -> Option<Window> {
+    let (first, last) = (ready.iter().next()?, ready.iter().next_back()?);
+    ready.gaps(Window::new(last.axis, begin.unwrap_or(first.since), last.until)?).iter().next()
+}
 
 impl Gate {
     /// The upstreams that a load of this window, or one without, must wait for.
@@ -113,7 +122,7 @@ impl Gate {
         let allows = move |ranges: &Ranges| {
             window.is_none_or(|it| ranges.covers(it) || ranges.iter().any(|own| own.axis != it.axis))
         };
-        self.0
+        self.upstreams
             .iter()
             .filter(move |(_, ready)| !ready.as_ref().is_some_and(|all| all.iter().all(allows)))
             .map(|(name, _)| name)
@@ -122,7 +131,7 @@ impl Gate {
     /// The upstreams are ready for the windows inside all of these.
     pub fn ready(&self) -> Vec<Ranges> {
         let mut all: Vec<Ranges> = Vec::new();
-        for ranges in self.0.iter().flat_map(|(_, ready)| ready.iter().flatten()) {
+        for ranges in self.upstreams.iter().flat_map(|(_, ready)| ready.iter().flatten()) {
             all.extend((!all.contains(ranges)).then(|| ranges.clone()));
         }
         all
@@ -145,8 +154,12 @@ impl Job<'_> {
         for upstream in &self.upstreams {
             let Some((destination, address)) = &upstream.found else { continue };
             let (mut ready, mut queue, mut seen) = (Some(Vec::new()), vec![address.clone()], Vec::new());
+            // The project may have moved it since the upstream's last load.
+            let (mut own_begin, mut gaps) = (upstream.model.and_then(begin_of), Vec::new());
             while let Some(address) = queue.pop() {
+                let begin = own_begin.take();
                 if let Some(planned) = address.model.as_ref().and_then(|model| planned.get(model)) {
+                    gaps.extend(planned.iter().filter_map(|ranges| first_gap(ranges, begin)));
                     ready.iter_mut().for_each(|all| all.extend(planned.clone()));
                     continue;
                 }
@@ -168,26 +181,29 @@ impl Job<'_> {
                             continue;
                         }
                     };
+                    gaps.extend(ranges.iter().filter_map(|ranges| first_gap(ranges, begin.or(progress.begin))));
+                    gaps.extend(progress.lacked);
                     ready.iter_mut().for_each(|all| all.extend(ranges.clone()));
                 }
             }
-            match ready.iter().flatten().find_map(|ranges| self.harmful_gap(upstream, ranges)) {
-                Some(gap) => gate.0.push((format!("{} to fill its gap {gap}", upstream.name), None)),
-                None => gate.0.push((upstream.name.clone(), ready)),
-            }
+            gate.upstreams.push(match gaps.iter().find(|gap| ready.is_some() && self.would_pass(**gap)) {
+                Some(gap) => (format!("{} to fill its gap {gap}", upstream.name), None),
+                None => (upstream.name.clone(), ready),
+            });
+            gate.gaps.extend(gaps);
         }
+        gate.gaps.sort_by_key(|gap| (gap.axis, gap.since));
+        gate.gaps.dedup_by_key(|gap| gap.axis);
         Ok(gate)
     }
 
-    /// A range that an upstream lacks before its last window, if this model goes by something else than those windows.
-    /// It would move past that range, and never read the rows that come there.
-    fn harmful_gap(&self, upstream: &Upstream<'_>, ready: &Ranges) -> Option<Window> {
-        let (model, first, last) = (self.request.model, ready.iter().next()?, ready.iter().next_back()?);
-        let is_across = self.request.schedule.as_ref().and_then(|it| it.axis).is_some_and(|axis| axis != last.axis);
+    /// Whether this model goes by something else than the windows that have this gap. It would move past the gap, and
+    /// never read the rows that come there.
+    fn would_pass(&self, gap: Window) -> bool {
+        let model = self.request.model;
+        let is_across = self.request.schedule.as_ref().and_then(|it| it.axis).is_some_and(|axis| axis != gap.axis);
         let moves_on = (model.watermark.is_some() || is_across) && model.state && !reloads_fully(&model.target);
-        let begin = upstream.model.and_then(|model| Schedule::new(model.windows.as_ref()?).ok()?.since);
-        let whole = Window::new(last.axis, begin.unwrap_or(first.since), last.until)?;
-        ready.gaps(whole).iter().next().filter(|_| moves_on && self.is_database() && self.request.replay.is_none())
+        moves_on && self.is_database() && self.request.replay.is_none()
     }
 
     /// The upstreams that a view's own ledger can answer for.

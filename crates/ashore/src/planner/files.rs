@@ -17,6 +17,8 @@ pub struct Sorted {
     pub files: Vec<Found>,
     /// The files that were loaded before, and are too young to be read now.
     pub young: Vec<String>,
+    /// Whether a file that is old enough waits for a young one, which may never grow old.
+    pub is_held: bool,
     pub notices: Vec<String>,
 }
 
@@ -61,7 +63,7 @@ impl Request<'_> {
         let untouched: HashSet<_> = untouched.map(|mark| &mark.path).collect();
         let doubles = self.appends() && !self.marks_rows();
         let again = self.reload || self.replay.is_some();
-        let mut sorted = Sorted { files: Vec::new(), young: Vec::new(), notices: Vec::new() };
+        let mut sorted = Sorted { files: Vec::new(), young: Vec::new(), is_held: false, notices: Vec::new() };
         let (mut left, mut refused, mut skipped, mut changed, mut first_young) =
             (Vec::new(), Vec::new(), Vec::new(), 0, None);
         for mut found in files {
@@ -74,8 +76,9 @@ impl Request<'_> {
                 && matches!(found.change, Change::New);
             // A later file would also move the watermark past its rows.
             let keeps_order = self.takes_snapshots() || self.marks_rows();
-            let is_held = is_held || (keeps_order && !left.is_empty() && !is_unchanged);
-            if is_held || (self.is_young(spec, &found) && !is_unchanged) {
+            let is_behind = keeps_order && !left.is_empty() && !is_unchanged;
+            sorted.is_held |= is_behind && !self.is_young(spec, &found);
+            if is_held || is_behind || (self.is_young(spec, &found) && !is_unchanged) {
                 first_young = first_young.or(found.dated);
                 sorted.young.extend((!matches!(found.change, Change::New)).then(|| label.clone()));
                 left.push(label);
@@ -100,6 +103,11 @@ impl Request<'_> {
                 "set `on_changed_file` (--on-changed-file) to `load` or `skip`, take all files again with --reload, \
                  or replace the table's rows with --truncate",
             ));
+        }
+        if let Some(first) = left.first().filter(|_| sorted.is_held) {
+            sorted
+                .notices
+                .push(format!("waiting for {first}; if it is always being written, leave it out of the path"));
         }
         for (files, what) in [
             (left, "younger than `min_age` or after a file that is, and left for the next run"),
@@ -139,7 +147,7 @@ impl Request<'_> {
                 found.change = Change::Changed;
             }
         }
-        let Sorted { files, mut notices, .. } = self.sort(spec, files, state)?;
+        let Sorted { files, is_held, mut notices, .. } = self.sort(spec, files, state)?;
         notices.extend(self.check_order(&files)?);
         // Half a file is no snapshot, may have half a key's group, and cannot tell how many rows tie at a watermark.
         let takes_whole = self.reload
@@ -156,7 +164,7 @@ impl Request<'_> {
         let work = |parts: &[Part]| Work { parts: parts.to_vec(), is_last: false, ..Work::new(self.in_turn()) };
         let mut loads: Vec<_> = parts.chunks(size).map(work).collect();
         loads.last_mut().into_iter().for_each(|last| last.is_last = true);
-        Ok(Due { loads, windows: 0, notices })
+        Ok(Due { loads, windows: 0, is_held, notices })
     }
 
     /// A file that is loaded after one that it comes before undoes that one. For snapshots that is refused.

@@ -65,6 +65,8 @@ pub struct Due {
     pub loads: Vec<Work>,
     /// The windows in the run's range, due or not.
     pub windows: u64,
+    /// Whether a file that is old enough must wait for one that is not.
+    pub is_held: bool,
     pub notices: Vec<String>,
 }
 
@@ -200,8 +202,8 @@ impl Request<'_> {
         let turn = if is_database || self.model.watermark.is_some() { self.in_turn() } else { Turn::Free };
         Due {
             loads: vec![Work::new(turn)],
-            windows: 0,
             notices: Vec::from_iter((doubles && self.appends()).then(|| notice.to_owned())),
+            ..Due::default()
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use ashore_core::destination::Turn;
+use ashore_core::schedule::begin_of;
 use ashore_core::sieve::Tally;
 use ashore_core::state::{FileMark, FileWindows, Habit, Offer, Progress, Receipt, Replaying};
 use ashore_core::validate::reloads_fully;
@@ -20,6 +21,8 @@ pub struct Read<'a> {
     pub range: Option<Window>,
     /// What the model's upstreams were ready for before it began.
     pub ready: &'a [Ranges],
+    /// What they lacked before their last windows.
+    pub gaps: &'a [Window],
     /// The source's columns that the transform named, if it ran.
     pub met: Option<Vec<String>>,
     pub left_out: u64,
@@ -82,6 +85,9 @@ impl Request<'_> {
             () if self.replay.is_some() || (self.model.watermark.is_some() && !work.is_last) => progress.offer,
             () => Some(Offer::Within(within)),
         };
+        progress.begin = begin_of(self.model).filter(|_| progress.offer == Some(Offer::Coverage));
+        // Its own windows have waited for what they need.
+        progress.lacked = if read.is_database && window.is_none() { read.gaps.to_vec() } else { Vec::new() };
         // A model without state still says what it has loaded, for its downstreams.
         let is_shared = work.turn != Turn::Model && window.is_some() && !resets;
         let files = if work.turn == Turn::Free { Vec::new() } else { read.files };

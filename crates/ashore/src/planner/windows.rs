@@ -128,7 +128,7 @@ impl Request<'_> {
         Ok(Due {
             loads: schedule.cut(&due)?.into_iter().map(work).collect(),
             windows: schedule.count(range),
-            notices: Vec::new(),
+            ..Due::default()
         })
     }
 

@@ -50,12 +50,14 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
         let written = text.lines().filter(|line| !line.is_empty() && !line.starts_with("${"));
         decoder.secrets.extend(written.map(str::to_owned));
     }
-    for (text, _) in CREDENTIALS.iter().filter_map(|key| node.get(key)).flat_map(Node::texts) {
+    for (text, _) in CREDENTIALS.iter().chain(&["options"]).filter_map(|key| node.get(key)).flat_map(Node::texts) {
         decoder.secret_variables.extend(variables(text).map(str::to_owned));
     }
     for (url, _) in node.get("url").into_iter().flat_map(Node::texts) {
-        let shown = redact(url);
-        decoder.secret_variables.extend(variables(url).filter(|name| !shown.contains(name)).map(str::to_owned));
+        // Any option of an ADBC driver may be one.
+        let shown = if url.starts_with("adbc:") { String::new() } else { redact(url) };
+        let is_hidden = |name: &&str| variables(&shown).all(|own| own != *name);
+        decoder.secret_variables.extend(variables(url).filter(is_hidden).map(str::to_owned));
     }
     // Inside {...}, the part of a password after a comma is read as a key of its own, which must not be shown.
     let is_stray =

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use ashore_core::names::shown;
+use ashore_core::secret::redact;
 use ashore_core::{Error, Result};
 
 fn insides(text: &str) -> impl Iterator<Item = &str> {
@@ -19,16 +20,18 @@ pub fn variables(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The values that the text gets from files, from the `known` variables, and from those whose names say that they
-/// are secret.
+/// are secret. Also those that have a credential in them, as a URL may.
 pub fn secrets(text: &str, folder: &Path, known: &[String]) -> Vec<String> {
     let words = ["file:", "pass", "pwd", "secret", "tok", "key", "cred", "url", "dsn"];
     let is_secret = |name: &str| {
         known.iter().any(|known| known == name) || words.iter().any(|word| name.to_ascii_lowercase().contains(word))
     };
     insides(text)
-        .filter(|inside| is_secret(name(inside)))
-        .filter_map(|inside| lookup(inside, folder, &|name| std::env::var(name).ok()).ok())
-        .filter(|value| value.len() >= 4)
+        .filter_map(|inside| Some((name(inside), lookup(inside, folder, &|name| std::env::var(name).ok()).ok()?)))
+        .filter(|(name, value)| {
+            value.len() >= 4 && (is_secret(name) || redact(value) != *value || value.starts_with("adbc:"))
+        })
+        .map(|(_, value)| value)
         .collect()
 }
 

@@ -153,6 +153,7 @@ impl Runner<'_> {
                 is_database: job.is_database(),
                 range: job.range,
                 ready: &self.ready,
+                gaps: &self.gaps,
                 met: prepared.recipe.as_ref().map(|it| it.0.met.iter().cloned().collect()),
                 left_out: transferred.left_out,
                 started: self.started,

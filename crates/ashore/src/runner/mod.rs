@@ -46,6 +46,8 @@ pub struct Runner<'a> {
     ahead: Option<Ahead>,
     /// What the upstreams were ready for at the last plan.
     ready: Vec<Ranges>,
+    /// What they lacked then.
+    gaps: Vec<Window>,
     /// The errors of the windows that it has gone on from.
     errors: Vec<Error>,
     /// What is still to go into the errors table.
@@ -111,6 +113,7 @@ pub async fn run<'a>(
         is_alone: false,
         ahead: None,
         ready: Vec::new(),
+        gaps: Vec::new(),
         job,
         options,
         halt,
@@ -302,11 +305,13 @@ impl Runner<'_> {
     /// Plans, and does what is due. False if it must plan again.
     async fn pass(&mut self, gate: &crate::job::Gate) -> Result<bool> {
         let (mut snapshot, due) = self.options.cancel.or(self.job.due(&mut self.done)).await?;
-        (self.is_alone, self.ahead, self.ready) = (false, None, gate.ready());
+        (self.is_alone, self.ahead, self.ready, self.gaps) = (false, None, gate.ready(), gate.gaps.clone());
         let (version, loads) = (snapshot.basis.version, &mut self.report.loads);
         (self.setbacks, self.stale) = (0, (version, if version == self.stale.0 { self.stale.1 + 1 } else { 0 }));
-        (loads.skipped, loads.blocked) =
-            (due.windows.saturating_sub((due.loads.len() + self.errors.len()) as u64 + loads.applied), 0);
+        (loads.skipped, loads.blocked) = (
+            due.windows.saturating_sub((due.loads.len() + self.errors.len()) as u64 + loads.applied),
+            due.is_held.into(),
+        );
         due.notices.into_iter().for_each(|notice| self.notice(notice));
         if self.call_helpers(&due.loads, gate).await? {
             return Ok(false);

@@ -49,6 +49,11 @@ pub trait Pointers: Send + Sync {
     /// False if the table is no longer as it was before.
     fn commit(&self, name: &Name, commit: &Commit<'_>) -> Result<bool>;
 
+    /// Tells readers which version is the current one, where a commit does not.
+    fn announce(&self, _name: &Name) -> Result<()> {
+        Ok(())
+    }
+
     /// Forgets the table, and leaves its data files.
     fn remove(&self, name: &Name) -> Result<()>;
 }

@@ -41,9 +41,15 @@ impl Pointers for Versions {
         let (file, bytes) = (format!("metadata/v{next}.metadata.json"), commit.bytes()?);
         // A put that was tried again may have been refused for its own first try.
         let has_committed = name.folder.create(&file, bytes.clone())? || name.folder.read(&file)? == Some(bytes);
-        // It is only a hint for other readers, and the next commit writes it again.
-        let _ = has_committed.then(|| name.folder.write("metadata/version-hint.text", next.to_string().into()));
+        // The commit stands without it, and the end of the run tries again.
+        let _ = has_committed.then(|| self.announce(name));
         Ok(has_committed)
+    }
+
+    /// Some readers go by the hint alone, so a run that is late must not set it back.
+    fn announce(&self, name: &Name) -> Result<()> {
+        let highest = || Ok(names(name)?.last().and_then(|last| number(last)).map(|last| last.to_string().into()));
+        name.folder.update("metadata/version-hint.text", highest)
     }
 
     /// From the newest, so that a drop that is cut short leaves an earlier version, with its ledger.
