@@ -245,7 +245,7 @@ def test_the_output_that_is_shown(newcomer):
     for name, text in [("1", "id\n1\n"), ("2", "id,coupon\n1.5,a\n")]:
         write(f"in/{name}.csv", text)
         report = sh("ashore run --json")
-    assert sorted(re.findall(r'"(\w+)":', report.replace('"notices"', ""))) == sorted(re.findall(r'"(\w+)":', summary))
+    assert sorted(re.findall(r'"(\w+)":', report)) == sorted(re.findall(r'"(\w+)":', summary))
     command, shown = session.removeprefix("$ ").split("\n", 1)
     varying = re.compile(r"[0-9a-f]{16}|\S+ \S+ UTC")
     assert varying.sub("", sh(command)) == varying.sub("", shown)
