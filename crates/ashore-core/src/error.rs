@@ -59,6 +59,8 @@ pub enum Cause {
     Overtaken,
     /// No server answered.
     Unreachable,
+    /// The source got no connection while the load held one.
+    Crowded,
 }
 
 /// A place in a project file.

@@ -50,6 +50,17 @@ pub struct Spool(Arc<Mutex<Inner>>);
 
 const NONE: u64 = u64::MAX;
 
+/// The rows with their schema.
+pub fn encode(records: &RecordBatch) -> Result<Vec<u8>> {
+    let mut writer = StreamWriter::try_new(Vec::new(), records.schema_ref())?;
+    writer.write(records)?;
+    Ok(writer.into_inner()?)
+}
+
+pub fn decode(bytes: &[u8]) -> Result<RecordBatch> {
+    Ok(StreamReader::try_new(bytes, None)?.next().ok_or_else(|| no_room("a piece is empty"))??)
+}
+
 impl Spool {
     fn with<T>(
         &self,
@@ -89,10 +100,7 @@ impl Spool {
             .iter()
             .zip(metadata)
             .map(|(array, metadata)| Field::new("", array.data_type().clone(), true).with_metadata(metadata));
-        let piece = RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), arrays)?;
-        let mut writer = StreamWriter::try_new(Vec::new(), piece.schema_ref())?;
-        writer.write(&piece)?;
-        let bytes = writer.into_inner()?;
+        let bytes = encode(&RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), arrays)?)?;
         self.with(|file, end, last| {
             let header =
                 [last.get(&window).copied().unwrap_or(NONE), slot as u64, bytes.len() as u64].map(u64::to_le_bytes);
@@ -128,7 +136,7 @@ impl Spool {
     pub fn get(&self, piece: Piece, how: &Unpacking) -> Result<Batch> {
         let mut bytes = vec![0; piece.length];
         self.with(|file, _, _| file.seek(SeekFrom::Start(piece.start)).and_then(|_| file.read_exact(&mut bytes)))?;
-        let mut all = StreamReader::try_new(&bytes[..], None)?.next().ok_or_else(|| no_room("a piece is empty"))??;
+        let mut all = decode(&bytes)?;
         if let Some(only) = &how.only {
             let (points, records) =
                 (all.column(0).as_primitive::<Int64Type>(), all.column(1).as_primitive::<UInt64Type>());

@@ -36,7 +36,17 @@ fn backfill(world: &World, target: &str, seed: u64, cut: impl Fn() -> usize) -> 
     let (mut next_fault, mut kills, mut cuts) = (0, 0, 0);
     while let rows @ ..3650 = loaded() {
         assert!(rows % 10 == 0, "a reader saw part of a window");
-        assert!(started.elapsed() < Duration::from_secs(300), "the backfill is stuck at {rows} rows");
+        if started.elapsed() > Duration::from_secs(300) {
+            for worker in &mut workers {
+                if !worker.has_ended() {
+                    worker.signal("INT");
+                }
+            }
+            panic!(
+                "the backfill is stuck at {rows} rows: {:#?}",
+                Vec::from_iter(workers.into_iter().map(Running::wait))
+            );
+        }
         if rows >= next_fault {
             next_fault = rows + random.usize(20..160);
             std::thread::sleep(Duration::from_micros(random.u64(..5000)));

@@ -42,7 +42,7 @@ fn types(store: &dyn Store, table: &str) -> Vec<Vec<Option<String>>> {
 }
 
 /// Each type with two values. Those before `interval` go in binary, so long as no other is among them.
-const TYPES: &[(&str, &str, &str)] = &[
+pub const TYPES: &[(&str, &str, &str)] = &[
     ("boolean", "true", "false"),
     ("smallint", "-32768", "32767"),
     ("integer", "-2147483648", "2147483647"),

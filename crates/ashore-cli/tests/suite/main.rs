@@ -41,6 +41,7 @@ mod on_mysql;
 mod on_postgres;
 mod on_sqlite;
 mod parquet_files;
+mod pooler;
 mod project_file;
 mod promotions;
 mod proxy;
@@ -151,6 +152,7 @@ fn main() {
         (
             pgbouncer,
             vec![
+                pooler::all(),
                 on_postgres::all(),
                 proxy::all(),
                 from_postgres::all(),

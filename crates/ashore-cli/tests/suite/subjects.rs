@@ -129,6 +129,13 @@ pub struct Postgres {
     pub variable: &'static str,
 }
 
+impl Postgres {
+    /// A connection to just this URL, also if it is a pooler's.
+    pub fn at(url: String) -> Box<dyn Store> {
+        Box::new(PostgresStore::open(url.clone(), url))
+    }
+}
+
 impl Subject for Postgres {
     fn name(&self) -> &str {
         self.name

@@ -67,6 +67,8 @@ pub struct Extent {
     pub filter: Filter,
     /// How the files of earlier loads wrote their values.
     pub habits: BTreeSet<Habit>,
+    /// How long `read` may wait in a pooler's queue before it fails as `Crowded`.
+    pub patience: Option<std::time::Duration>,
 }
 
 /// Columns have their cleaned names.

@@ -1,13 +1,14 @@
 //! Postgres as a source.
 
 use std::pin::pin;
+use std::time::Duration;
 
-use ashore_core::Result;
 use ashore_core::source::Native;
 use ashore_core::types::ColumnType;
+use ashore_core::{Cause, Error, Result};
 use async_trait::async_trait;
-use futures_util::TryStreamExt;
-use futures_util::future::{join3, try_join};
+use futures_util::future::{join, try_join};
+use futures_util::{FutureExt, TryStreamExt};
 use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::types::Type;
 
@@ -52,11 +53,13 @@ pub struct PostgresReader {
     driver: PostgresDriver,
     /// What starts the transaction. It is sent together with the first query.
     start: Option<Statement>,
+    /// How long its BEGIN may go unanswered. A server answers that at once, so any wait is for a pooler.
+    patience: Duration,
 }
 
 impl PostgresReader {
     pub fn new(driver: PostgresDriver) -> Self {
-        Self { driver, start: None }
+        Self { driver, start: None, patience: Duration::MAX }
     }
 
     /// The result of `work`, which is sent right after the start of the transaction if that is still to do.
@@ -64,8 +67,10 @@ impl PostgresReader {
         let client = &self.driver.client;
         let result = match &self.start {
             Some(settings) => {
-                let (begun, set, result) =
-                    join3(client.batch_execute(BEGIN_READ), execute(client, settings), work).await;
+                let crowded = |_| Error::transient("the pooler has no connection to spare").because(Cause::Crowded);
+                let begin = tokio::time::timeout(self.patience, client.batch_execute(BEGIN_READ));
+                let rest = join(execute(client, settings), work).map(Ok);
+                let (begun, (set, result)) = try_join(begin, rest).await.map_err(crowded)?;
                 begun.and(set).and(result)
             }
             None => work.await,
@@ -128,8 +133,12 @@ impl Reader for PostgresReader {
             format!("SELECT {settings}, {}", set_label(&bind.text(label)))
         }));
         // Until `end`, a reader that is dropped cuts its connection, which stops the server's work.
-        self.driver.busy = true;
+        (self.driver.busy, self.patience) = (true, Duration::MAX);
         Ok(())
+    }
+
+    fn limit_wait(&mut self, patience: Duration) {
+        self.patience = patience;
     }
 
     async fn end(&mut self) -> bool {

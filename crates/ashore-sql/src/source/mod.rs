@@ -146,12 +146,16 @@ impl DbSource {
         Ok(locked(&self.columns).insert(columns).clone())
     }
 
-    async fn send(&self, filter: &Filter, wanted: &[Wanted], label: &str, outlet: &mut Outlet) -> Result<()> {
+    async fn send(&self, extent: &Extent, wanted: &[Wanted], label: &str, outlet: &mut Outlet) -> Result<()> {
+        let Extent { filter, patience, .. } = extent;
         let all = self.columns(filter).await?;
         let columns =
             wanted.iter().map(|wanted| self.spec.find(&all, &wanted.name).cloned()).collect::<Result<Vec<_>>>()?;
         let read = async {
             let (mut reader, select) = (self.begin(label).await?, self.select(&all));
+            if let Some(patience) = patience {
+                reader.limit_wait(*patience);
+            }
             let passes = select.passes(filter);
             for (at, filter) in passes.iter().enumerate() {
                 let all = || select.rows(filter, &columns, &|_| Vec::new(), "");
@@ -194,9 +198,9 @@ impl Source for DbSource {
         columns: &[Wanted],
         label: &str,
     ) -> BoxStream<'static, Result<Item>> {
-        let (this, filter, wanted, label) = (self.clone(), extent.filter.clone(), columns.to_vec(), label.to_owned());
+        let (this, extent, wanted, label) = (self.clone(), extent.clone(), columns.to_vec(), label.to_owned());
         Outlet::stream(self.spec.title(), async move |mut outlet| {
-            this.send(&filter, &wanted, &label, &mut outlet).await
+            this.send(&extent, &wanted, &label, &mut outlet).await
         })
     }
 

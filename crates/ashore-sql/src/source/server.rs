@@ -11,6 +11,7 @@ use ashore_core::types::ColumnType;
 use ashore_core::window::Axis;
 use async_trait::async_trait;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// A database that can be read.
 #[async_trait]
@@ -86,6 +87,9 @@ pub trait SourceSyntax: Syntax {
 pub trait Reader: Send {
     /// Starts a transaction that only reads, and from one snapshot. `zone` is the time zone for the user's query.
     async fn begin(&mut self, label: &str, zone: Option<&str>) -> Result<()>;
+
+    /// Has that transaction fail as `Crowded` if a pooler gives it no connection to the server in this time.
+    fn limit_wait(&mut self, _patience: Duration) {}
 
     /// Ends it, and says whether the connection can be used again.
     async fn end(&mut self) -> bool;

@@ -20,6 +20,7 @@ use super::spooled::Spooled;
 use super::{Doubts, Effort, Job};
 use crate::connectors::{pushdown_obstacle, shares_locks};
 use crate::planner::{Watermarks, Work};
+use crate::transfer::Items;
 
 /// A load, with what it reads.
 pub struct Prepared {
@@ -126,7 +127,7 @@ impl Job<'_> {
         let windows = |column| Filter::Windows { column, windows: work.windows.clone(), zone: source_zone.clone() };
         let filter = watermarks.filter().or(request.scope_column().filter(|_| window.is_some()).map(windows));
         let habits = snapshot.state.progress.habits.clone();
-        let extent = Extent { parts: work.parts.clone(), filter: filter.unwrap_or_default(), habits };
+        let extent = Extent { parts: work.parts.clone(), filter: filter.unwrap_or_default(), habits, patience: None };
         let strict = takes_bounds(model);
         let rule = |at: Option<usize>, zone, strict| {
             window.zip(at).map(|(window, at)| WindowRule { at, window, zone, strict })
@@ -216,6 +217,11 @@ impl Job<'_> {
             tried: effort.tried.clone(),
         };
         Ok(Some(Prepared { load, shape, extent, columns, recipe, sieve, watermarks, doubts }))
+    }
+
+    /// Begins to read the load's rows.
+    pub fn read(&self, prepared: &Prepared) -> Items {
+        self.source.read(&prepared.extent, &prepared.shape, &prepared.columns, &prepared.load.label())
     }
 
     pub fn checks(&self, layout: &Layout) -> Result<Vec<Check>> {

@@ -14,13 +14,17 @@ use super::Runner;
 use crate::connectors::may_be_same;
 use crate::job::{Effort, Prepared};
 use crate::planner::{Read, Work};
-use crate::transfer::{Items, transfer};
+use crate::transfer::{Items, read_whole, transfer};
 
 /// How often the destination is asked again what became of a commit.
 const QUESTIONS: u32 = 7;
 
 /// The rows of a window whose commit is over soon enough for the next one's snapshot to be held open meanwhile.
 const SMALL_WINDOW: u64 = 10_000;
+
+/// How long a load keeps its connection while its source waits for one from what may be the same pool. Loads that have
+/// taken all of a pool's connections would else wait for each other.
+const SECOND_CONNECTION: Duration = Duration::from_secs(3);
 
 /// The rows of the next load, on their way.
 pub struct Ahead {
@@ -66,7 +70,12 @@ impl Runner<'_> {
             if keys_repeat {
                 prepared.load.keys_may_repeat = Some("the source has several rows for one key");
             }
+            prepared.extent.patience = (!self.reads_first && self.reads_own_database()).then_some(SECOND_CONNECTION);
             match self.attempt(work, later.first(), &prepared, snapshot).await {
+                Err(error) if error.is(Cause::Crowded) && !self.reads_first => {
+                    self.reads_first = true;
+                    self.notice(format!("{}, so its rows go through a temporary file", error.message()));
+                }
                 Err(error) if error.is(Cause::Overtaken) => return Ok(Outcome::Conflict),
                 Err(error) if prepared.doubts.may_mend(&error) => effort.look_closer(&prepared.doubts, &error),
                 Err(error)
@@ -85,13 +94,18 @@ impl Runner<'_> {
         }
     }
 
+    /// Whether the source may be in the destination's database.
+    fn reads_own_database(&self) -> bool {
+        let model = self.job.request.model;
+        matches!(&model.source, Input::Database(input) if may_be_same(&input.connection, &model.target.connection))
+    }
+
     /// Begins to read the next of a database's windows, so that a run of small ones never waits for the source.
     fn read_ahead(&mut self, next: Option<&Work>, prepared: &Prepared, rows: u64) {
         let (Some(next), Filter::Windows { column, zone, .. }) = (next, &prepared.extent.filter) else { return };
         // A source in the destination's database may read what this load commits, or hold that up.
         let model = self.job.request.model;
-        let is_apart = model.state
-            && matches!(&model.source, Input::Database(input) if !may_be_same(&input.connection, &model.target.connection));
+        let is_apart = model.state && matches!(model.source, Input::Database(_)) && !self.reads_own_database();
         // A window of a model that waits for others must not be read before it is known to be ready.
         if is_apart && rows < SMALL_WINDOW && self.is_alone && self.job.upstreams.is_empty() {
             let filter = Filter::Windows { column: column.clone(), windows: next.windows.clone(), zone: zone.clone() };
@@ -116,10 +130,11 @@ impl Runner<'_> {
     ) -> Result<Outcome> {
         let (load, options) = (&prepared.load, self.options);
         let cancel = &options.cancel;
-        let ahead = self
-            .ahead
-            .take()
-            .filter(|ahead| ahead.window == work.window() && ahead.columns == prepared.columns && self.is_alone);
+        let is_own = |it: &Ahead| it.window == work.window() && it.columns == prepared.columns && self.is_alone;
+        let mut ahead = self.ahead.take().filter(is_own).and_then(|ahead| ahead.items.into_inner().ok());
+        if self.reads_first && load.pushdown.is_none() {
+            ahead = Some(cancel.or(read_whole(self.job.read(prepared))).await?);
+        }
         let mut open = match cancel.or(self.job.destination.begin(load)).await? {
             Begin::Open(open) => open,
             Begin::AlreadyCommitted => return Ok(Outcome::DoneAlready),
@@ -131,15 +146,7 @@ impl Runner<'_> {
         self.route = if open.is_staged() || load.share.is_some() { "staged" } else { "direct" };
         let filled = cancel.or(async {
             fault::pause(fault::BEGUN).await;
-            let mut transferred = transfer(
-                &self.job,
-                work,
-                prepared,
-                ahead.and_then(|ahead| ahead.items.into_inner().ok()),
-                &mut *open,
-                self.options,
-            )
-            .await?;
+            let mut transferred = transfer(&self.job, work, prepared, ahead, &mut *open, self.options).await?;
             self.read_ahead(next, prepared, transferred.rows + transferred.left_out);
             let job = &self.job;
             transferred

@@ -44,6 +44,8 @@ pub struct Runner<'a> {
     /// Whether nobody else committed to the table before its last load did.
     is_alone: bool,
     ahead: Option<Ahead>,
+    /// Whether a pooler has had no second connection for it, so that it reads each load's rows before it begins.
+    reads_first: bool,
     /// What the upstreams were ready for at the last plan.
     ready: Vec<Ranges>,
     /// What they lacked then.
@@ -112,6 +114,7 @@ pub async fn run<'a>(
         started,
         is_alone: false,
         ahead: None,
+        reads_first: false,
         ready: Vec::new(),
         gaps: Vec::new(),
         job,

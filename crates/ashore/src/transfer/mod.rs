@@ -2,6 +2,7 @@
 
 mod landed;
 mod pump;
+mod whole;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use landed::Landed;
 use pump::{Piece, Pump, Stage};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
+pub use whole::read_whole;
 
 use crate::job::{Job, Prepared, windowless};
 use crate::options::{Event, RunOptions};
@@ -66,8 +68,7 @@ pub async fn transfer(
             (result.marks, result.habits) = (spooled.marks.after(window), spooled.habits.clone());
             spooled.read(work, &prepared.columns, work.again || rereads_windows(&load.target))?
         }
-        None => ahead
-            .unwrap_or_else(|| job.source.read(&prepared.extent, &prepared.shape, &prepared.columns, &load.label())),
+        None => ahead.unwrap_or_else(|| job.read(prepared)),
     };
     let deduplicator = prepared.recipe.as_ref().filter(|it| it.0.deduplicates());
     let deduplicator =
