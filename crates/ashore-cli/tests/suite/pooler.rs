@@ -13,6 +13,7 @@ pub fn all() -> Cases {
     cases![
         one_connection_is_enough_for_every_type_and_window,
         a_bad_row_keeps_its_number_with_one_connection,
+        rows_that_were_read_first_are_read_again_after_a_rival,
         a_locked_source_is_not_taken_for_a_full_pool,
     ]
 }
@@ -58,6 +59,18 @@ fn a_bad_row_keeps_its_number_with_one_connection(world: &World) {
     assert_eq!(world.tables(), ["s.src", "s.t"]);
 }
 
+fn rows_that_were_read_first_are_read_again_after_a_rival(world: &World) {
+    world.set_up("CREATE TABLE {src} AS SELECT generate_series(1, 3) AS id; CREATE TABLE {t} AS SELECT 1 AS id");
+    let query = "SELECT id FROM s.src WHERE id > (SELECT max(id) FROM s.t)";
+    world.models(&format!("t: {{state: false, source: {{query: '{query}'}}, target: {{method: bulk}}}}"));
+    let crowd = crowd(world);
+    let early = world.pause_at(fault::WRITING, "run");
+    drop(crowd);
+    world.run("run").changed([2, 0, 0]);
+    early.resume().said(&[NOTICE]).changed([0, 0, 0]);
+    world.expect_ids("1 2 3");
+}
+
 fn a_locked_source_is_not_taken_for_a_full_pool(world: &World) {
     world.set_up("CREATE TABLE {src} AS SELECT 1 AS id");
     world.models("t: {source: {table: s.src}, target: {method: bulk}}");
@@ -65,7 +78,11 @@ fn a_locked_source_is_not_taken_for_a_full_pool(world: &World) {
     locker.sql("BEGIN; LOCK s.src");
     let ran = std::thread::scope(|scope| {
         let run = scope.spawn(|| run.resume());
-        std::thread::sleep(Duration::from_secs(5));
+        let waiting = "SELECT 1 FROM pg_locks WHERE relation = 's.src'::regclass AND NOT granted";
+        while locker.sql(waiting).is_empty() && !run.is_finished() {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        std::thread::sleep(Duration::from_secs(4));
         locker.sql("COMMIT");
         run.join().unwrap()
     });

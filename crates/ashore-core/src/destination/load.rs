@@ -61,6 +61,8 @@ pub struct Load {
     pub author: Option<String>,
     /// Whether the source is in the same database, and so may be reading the table.
     pub reads_own_database: bool,
+    /// Whether the source may need a connection from the same pooler. The load must then have its own when it has begun.
+    pub may_share_pool: bool,
     /// How to tell that a reject is one that an earlier load had.
     pub recurrence: Recurrence,
     /// Whether a row that the destination refuses is found, and then rejected or named in the error.

@@ -102,7 +102,8 @@ impl SqlLoad {
             && !load.traces
             && load.target.connection.staging.is_none()
             && !load.layout.alters();
-        let is_deferred = only_copies && quiet_since.is_some() && known.as_ref().is_some_and(|known| known.was_quick);
+        let is_quick = quiet_since.is_some() && known.as_ref().is_some_and(|known| known.was_quick);
+        let is_deferred = only_copies && is_quick && !load.may_share_pool;
         let mut replies = match is_deferred {
             true => driver.begin_later().await.map(|()| Vec::new())?,
             false => driver.begin_with(Access::Write, &first).await?,

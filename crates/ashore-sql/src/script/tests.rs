@@ -94,6 +94,7 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
         spares_later: false,
         spares_parents: false,
         reads_own_database: false,
+        may_share_pool: false,
         keys_may_repeat: None,
     };
     load.pushdown = crate::share::pushdown(dialect, &load).or(load.pushdown);

@@ -188,6 +188,7 @@ impl Job<'_> {
             now: request.clock(),
             author: audit_author(model),
             reads_own_database: matches!(&model.source, Input::Database(input) if shares_locks(&input.connection, &model.target.connection)),
+            may_share_pool: false,
             recurrence: match () {
                 () if self.is_database() => Recurrence::Values,
                 () if work.parts.is_empty() && self.spooled.as_ref().is_none_or(Spooled::is_whole) => Recurrence::Never,

@@ -70,7 +70,12 @@ impl Runner<'_> {
             if keys_repeat {
                 prepared.load.keys_may_repeat = Some("the source has several rows for one key");
             }
-            prepared.extent.patience = (!self.reads_first && self.reads_own_database()).then_some(SECOND_CONNECTION);
+            prepared.load.may_share_pool = !self.reads_first && self.reads_own_database();
+            prepared.extent.patience = prepared.load.may_share_pool.then_some(SECOND_CONNECTION);
+            if self.reads_first && work.turn == Turn::Free {
+                // Its rows are read without the claim, so another run's may be newer, or the same.
+                prepared.load.turn = Turn::Model;
+            }
             match self.attempt(work, later.first(), &prepared, snapshot).await {
                 Err(error) if error.is(Cause::Crowded) && !self.reads_first => {
                     self.reads_first = true;
@@ -192,12 +197,12 @@ impl Runner<'_> {
             Commit::Committed(committed) => Ok(Outcome::Applied(committed)),
             Commit::AlreadyCommitted => Ok(Outcome::DoneAlready),
             Commit::Conflict => Ok(Outcome::Conflict),
-            Commit::Unknown(error) => self.settle(load).await?.map(Outcome::Applied).ok_or(error),
+            Commit::Unknown(error) => self.settle(work, load).await?.map(Outcome::Applied).ok_or(error),
         }
     }
 
     /// Finds out whether a commit whose reply was lost took place.
-    async fn settle(&mut self, load: &Load) -> Result<Option<Committed>> {
+    async fn settle(&mut self, work: &Work, load: &Load) -> Result<Option<Committed>> {
         let (mut failures, cancel) = (0, &self.options.cancel);
         let ask = async {
             loop {
@@ -210,7 +215,7 @@ impl Runner<'_> {
         };
         cancel.or(ask).await.map_err(|error| {
             let why = if error.kind() == ErrorKind::Interrupted { "the run was interrupted" } else { error.message() };
-            let is_repeatable = load.turn != Turn::Free
+            let is_repeatable = work.turn != Turn::Free
                 && !(self.job.is_database()
                     && self.job.request.appends()
                     && load.window.is_none()
