@@ -4,6 +4,10 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/ashore
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$cache/target}
 command -v cargo >/dev/null || { echo "install Rust 1.95 or later from https://rustup.rs, then run this again" >&2; exit 1; }
 
+# AWS-LC times the processor for entropy as a process first uses TLS, which is a quarter of a small test on Postgres.
+# Builds for tests leave that source out. Packages and the benchmark keep it.
+build_for_tests() { export AWS_LC_SYS_NO_JITTER_ENTROPY=1; }
+
 # Installs packages from conda-forge in an environment of this name, and prints its folder.
 conda_tools() {
   local environment=$cache/$1 installer
