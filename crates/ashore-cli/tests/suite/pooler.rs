@@ -14,6 +14,7 @@ pub fn all() -> Cases {
         one_connection_is_enough_for_every_type_and_window,
         a_bad_row_keeps_its_number_with_one_connection,
         rows_that_were_read_first_are_read_again_after_a_rival,
+        a_stalled_stateless_load_reads_again_after_a_rival,
         a_locked_source_is_not_taken_for_a_full_pool,
     ]
 }
@@ -59,10 +60,23 @@ fn a_bad_row_keeps_its_number_with_one_connection(world: &World) {
     assert_eq!(world.tables(), ["s.src", "s.t"]);
 }
 
-fn rows_that_were_read_first_are_read_again_after_a_rival(world: &World) {
+/// A model without state, whose query asks the table what is new.
+fn follow_by_query(world: &World) {
     world.set_up("CREATE TABLE {src} AS SELECT generate_series(1, 3) AS id; CREATE TABLE {t} AS SELECT 1 AS id");
     let query = "SELECT id FROM s.src WHERE id > (SELECT max(id) FROM s.t)";
     world.models(&format!("t: {{state: false, source: {{query: '{query}'}}, target: {{method: bulk}}}}"));
+}
+
+fn a_stalled_stateless_load_reads_again_after_a_rival(world: &World) {
+    follow_by_query(world);
+    let stalled = world.pause_at(fault::WRITING, "run");
+    world.run("run").changed([2, 0, 0]);
+    stalled.resume().changed([0, 0, 0]);
+    world.expect_ids("1 2 3");
+}
+
+fn rows_that_were_read_first_are_read_again_after_a_rival(world: &World) {
+    follow_by_query(world);
     let crowd = crowd(world);
     let early = world.pause_at(fault::WRITING, "run");
     drop(crowd);

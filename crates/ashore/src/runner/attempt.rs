@@ -72,8 +72,8 @@ impl Runner<'_> {
             }
             prepared.load.may_share_pool = !self.reads_first && self.reads_own_database();
             prepared.extent.patience = prepared.load.may_share_pool.then_some(SECOND_CONNECTION);
-            if self.reads_first && work.turn == Turn::Free {
-                // Its rows are read without the claim, so another run's may be newer, or the same.
+            if work.turn == Turn::Free && self.reads_own_database() {
+                // Its rows may depend on the table's, and it has no claim if it reads first or has outwaited a rival.
                 prepared.load.turn = Turn::Model;
             }
             match self.attempt(work, later.first(), &prepared, snapshot).await {
