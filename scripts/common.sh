@@ -8,6 +8,14 @@ command -v cargo >/dev/null || { echo "install Rust 1.95 or later from https://r
 # Builds for tests leave that source out. Packages and the benchmark keep it.
 build_for_tests() { export AWS_LC_SYS_NO_JITTER_ENTROPY=1; }
 
+# Runs a command, and says how long it took.
+phase() {
+  local name=$1 started=$SECONDS
+  shift
+  "$@"
+  echo "== $name: $((SECONDS - started)) s" >&2
+}
+
 # Installs packages from conda-forge in an environment of this name, and prints its folder.
 conda_tools() {
   local environment=$cache/$1 installer

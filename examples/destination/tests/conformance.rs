@@ -100,6 +100,14 @@ impl Store for Database {
 fn main() {
     let mut arguments = libtest_mimic::Arguments::from_args();
     arguments.test_threads.get_or_insert(4);
-    let trials = ashore_conformance::trials(Arc::new(Plain), Path::new(env!("CARGO_BIN_EXE_ashore-plain")));
+    let mut trials = ashore_conformance::trials(Arc::new(Plain), Path::new(env!("CARGO_BIN_EXE_ashore-plain")));
+    // The shorter tiers of ashore's own `scripts/test` take a sample.
+    match std::env::var("ASHORE_TEST_TIER").as_deref() {
+        Ok("quick") => trials.clear(),
+        Ok("usual") => {
+            trials.retain(|trial| ["::modes::", "::crashes::upsert"].iter().any(|it| trial.name().contains(it)))
+        }
+        _ => {}
+    }
     libtest_mimic::run(&arguments, trials).exit();
 }

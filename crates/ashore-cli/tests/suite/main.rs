@@ -51,6 +51,7 @@ mod stored;
 mod streams;
 mod subjects;
 mod tds;
+mod tiers;
 mod torture;
 mod verifications;
 mod workbooks;
@@ -233,5 +234,5 @@ fn main() {
     let mut arguments = libtest_mimic::Arguments::from_args();
     // Most of a case's time is spent waiting for a process, so there are more threads than cores.
     arguments.test_threads.get_or_insert(4);
-    libtest_mimic::run(&arguments, trials).exit();
+    libtest_mimic::run(&arguments, tiers::chosen(trials)).exit();
 }

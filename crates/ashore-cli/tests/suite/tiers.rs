@@ -1,0 +1,57 @@
+//! The part of the matrix of cases and destinations that each tier of `scripts/test` runs.
+
+use std::collections::HashSet;
+
+use libtest_mimic::Trial;
+
+/// The groups of commits, modes, types and stored state. The usual tier runs them on every destination that has them.
+const EVERYWHERE: [&str; 8] =
+    ["crashes", "races", "modes", "values", "round_trips", "stored", "restores", "late_transactions"];
+
+/// The usual tier runs any other case on the first database that has it, and on the first lake.
+const DATABASES: [&str; 6] = ["sqlite", "postgres", "mariadb", "duckdb", "pgbouncer", "mssql"];
+const LAKES: [&str; 7] = ["iceberg", "delta", "parquet", "iceberg_rest", "delta_s3", "iceberg_s3", "parquet_s3"];
+
+/// These are other ways to a destination among those.
+const ROUTES: [&str; 5] = ["pgbouncer", "iceberg_rest", "delta_s3", "iceberg_s3", "parquet_s3"];
+
+/// The quick tier leaves these groups out on SQLite, and runs only the others on Postgres and Delta.
+const SLOW: [&str; 3] = ["limits", "backfill", "torture"];
+const QUICK: [&str; 3] = ["modes", "round_trips", "late_transactions"];
+
+/// Its subject, its group, and its name without the subject.
+fn parts(trial: &Trial) -> (&str, &str, &str) {
+    let (subject, case) = trial.name().split_once("::").unwrap();
+    (subject, case.split("::").next().unwrap(), case)
+}
+
+fn usual(trials: &[Trial]) -> HashSet<String> {
+    let mut names = HashSet::new();
+    for subjects in [&DATABASES[..], &LAKES] {
+        let mut met = HashSet::new();
+        for trial in subjects.iter().flat_map(|subject| trials.iter().filter(|trial| parts(trial).0 == *subject)) {
+            let (subject, group, case) = parts(trial);
+            let is_everywhere = EVERYWHERE.contains(&group) && !ROUTES.contains(&subject);
+            if (met.insert(case) || is_everywhere || subject == "mssql") && group != "torture" {
+                names.insert(trial.name().to_owned());
+            }
+        }
+    }
+    names
+}
+
+/// Those of the tier that `ASHORE_TEST_TIER` names. Without one, all.
+pub fn chosen(mut trials: Vec<Trial>) -> Vec<Trial> {
+    match std::env::var("ASHORE_TEST_TIER").as_deref() {
+        Ok("quick") => trials.retain(|trial| match parts(trial) {
+            ("sqlite", group, _) => !SLOW.contains(&group),
+            (subject, group, _) => ["postgres", "delta"].contains(&subject) && QUICK.contains(&group),
+        }),
+        Ok("usual") => {
+            let names = usual(&trials);
+            trials.retain(|trial| names.contains(trial.name()));
+        }
+        _ => {}
+    }
+    trials
+}
