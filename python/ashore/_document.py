@@ -13,7 +13,8 @@ from ashore._errors import UsageError
 from ashore._host import Function, Host
 
 _OPTIONS = ["models", "tags", "since", "until", "latest", "reload", "jobs", "fail_fast", "now", "schema_suffix"]
-_OPTIONS += ["table_suffix", "defer", "production", "memory_limit"]
+_OPTIONS += ["table_suffix", "defer", "production", "memory_limit", "full_refresh", "drop_history", "keep_state"]
+_OPTIONS += ["allow_duplicates", "allow_empty"]
 _VARIABLES = {
     "schema_suffix": "SCHEMA_SUFFIX",
     "table_suffix": "TABLE_SUFFIX",
@@ -41,6 +42,8 @@ def run_options(given: Mapping[str, Any], selects: bool = False) -> dict[str, An
     for key, value in given.items():
         if key not in _OPTIONS:
             raise UsageError(f"unknown option `{key}`; the options are {', '.join(_OPTIONS)}")
+        if key.endswith("_suffix") and isinstance(value, str) and not value.strip():
+            raise UsageError(f"`{key}` is empty; is a variable unset? For no suffix, pass None")
         if value is not None:
             options[key] = text_of(value) if key in ("since", "until", "now", "memory_limit") else value
     return options

@@ -25,6 +25,10 @@ class DestinationError(AshoreError):
     """The destination cannot be reached, or has refused the load."""
 
 
+class StateError(AshoreError):
+    """The stored state does not go with the source, the model or the table. The message has the ways out."""
+
+
 class TransientError(AshoreError):
     """A lost connection or a deadlock outlasted the retries. The same load may succeed later."""
 
@@ -38,6 +42,7 @@ _BY_KIND: dict[str, type[AshoreError]] = {
     "bad_row": BadRowError,
     "source": SourceError,
     "destination": DestinationError,
+    "state": StateError,
     "transient": TransientError,
     "unsettled": UnsettledError,
 }

@@ -10,6 +10,8 @@ from ashore._values import PLAIN, Spelt, settled, spelt
 
 _MOST_ROWS = 8192
 _MOST_BYTES = 4 << 20
+# The native module's name for the column with each dict's keys that are None. An upsert tells those from missing ones.
+_NULL_KEYS = "__ashore_null_keys"
 
 
 def _is_a(value: object, module: str, name: str) -> bool:
@@ -77,12 +79,14 @@ class _Dicts:
 
     def __init__(self) -> None:
         self.columns: dict[str, list[Any]] = {}
+        self.null_keys: list[str] = []
         self.before = self.rows = self.size = 0
 
     def _bad(self, row: int, name: object, why: object) -> BadRowError:
         return BadRowError(f"dict {self.before + row + 1}, key {name!r}: {why}")
 
     def add(self, row: Mapping[Any, Any]) -> None:
+        null_keys = ""
         for name, value in row.items():
             if (values := self.columns.get(name)) is None:
                 if not isinstance(name, str):
@@ -96,9 +100,12 @@ class _Dicts:
                 except (ValueError, RecursionError) as error:
                     raise self._bad(self.rows, name, error) from None
                 self.size += len(value.text) if type(value) is Spelt else 0
-            if type(value) is str or type(value) is bytes:
+            if value is None:
+                null_keys += name + "\0"
+            elif type(value) is str or type(value) is bytes:
                 self.size += len(value)
             values.append(value)
+        self.null_keys.append(null_keys)
         self.rows += 1
 
     def is_full(self) -> bool:
@@ -122,7 +129,8 @@ class _Dicts:
 
     def take(self) -> Iterator[object]:
         if self.rows:
-            chunk = self.rows, [self._column(name, values) for name, values in self.columns.items()]
+            columns = [self._column(name, values) for name, values in self.columns.items()]
+            chunk, self.null_keys = (self.rows, [*columns, (_NULL_KEYS, ["text"], self.null_keys)]), []
             self.before, self.rows, self.size, self.columns = self.before + self.rows, 0, 0, {}
             yield chunk
 

@@ -39,15 +39,16 @@ def load(
 
     `data` is anything with the Arrow stream interface, an iterable of those, or an iterable of dicts. `dest` is a URL.
     A second load into the table with the same `load_id` does nothing. Other arguments are the keys of a `Target`,
-    such as `truncate_table=True`.
+    such as `truncate_table=True`, or the ways out of a refusal that `Project.run` takes.
     """
     refuse_other(data)
     if {"connection", "write_mode"} & target.keys():
         raise UsageError("`dest` and `mode` take the place of `connection` and `write_mode`")
+    ways_out = {key: target.pop(key, None) for key in ("full_refresh", "drop_history", "keep_state")}
     target |= {"connection": dest, "write_mode": mode, "keys": keys}
     windows = {"column": window_column} if window_column else None
     request = request_for(table, target, windows=windows, transform=transform, checks=checks)
     held = is_in_memory(data)
     given = {"load_id": load_id, "is_in_memory": held, "is_stream": is_frame(data) and not held}
-    options = run_options({"since": since, "until": until})
+    options = run_options({"since": since, "until": until, **ways_out})
     return Host({"": lambda *_: data}).run("run", **request, data=given, options=options).models[0]

@@ -80,6 +80,7 @@ class Windows:
     end: str | int | date | None = None
     timezone: str | None = None
     lookback: int = 0
+    delay: str | int | timedelta | None = None
 
     def __post_init__(self) -> None:
         _refuse(_problems(target=_SOME_TARGET, windows={"column": "some", **keys_of(self)}), "windows")
@@ -108,6 +109,9 @@ class Target:
     scd2_missing: str | None = None
     truncate_table: bool = False
     recreate_table: bool = False
+    allow_duplicates: bool = False
+    allow_empty: bool = False
+    external_deletes: bool = False
     replace_strategy: str | None = None
     staging: Staging | Literal["auto", "always", "never"] = "auto"
     staging_schema: str | None = None
@@ -178,6 +182,7 @@ class Model:
     checks: Sequence[Keys] = ()
     materialization: str | None = None
     state: bool = True
+    keep_state: Names = ()
     tags: Names = ()
     upstream: Names = ()
     before: Names = ()

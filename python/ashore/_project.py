@@ -22,7 +22,8 @@ class Project:
     """A project file, the folder that has one, or models. A file is checked now, and read again by each call.
 
     The methods take the command's options by name: `tags`, `since`, `until`, `latest`, `reload`, `jobs`, `fail_fast`,
-    `now`, `schema_suffix`, `table_suffix`, `defer`, `production` and `memory_limit`.
+    `now`, `schema_suffix`, `table_suffix`, `defer`, `production`, `memory_limit`, `full_refresh`, `drop_history`,
+    `keep_state`, `allow_duplicates` and `allow_empty`.
     """
 
     def __init__(self, path: str | os.PathLike[str] | Model | Iterable[Model] = ".", /) -> None:

@@ -32,6 +32,7 @@ NOT_RUN = {
     ("architecture.md", "project file ->"): "a diagram",
     ("architecture.md", "begin     take the claim;"): "a diagram",
     ("architecture.md", "begin     take the claim,"): "a diagram",
+    ("state.md", "error: orders"): "an error's text",
     ("scheduling.md", "from airflow"): "needs Airflow",
     ("scheduling.md", "@task"): "needs Airflow",
 }
@@ -177,12 +178,13 @@ def test_from_a_database_to_a_scheduled_load(newcomer, db, monkeypatch):
     sh(cron.split(maxsplit=5)[5])
     assert rows("select amount from sales__orders") == ["10", "20", "31"]
     assert rows("select city from sales__customers") == ["Lund", "OSLO"]
-    *mend, drop = re.findall(r"`(ashore \w+ [^`]+)`", PAGES["incremental.md"].read_text())
+    *mend, refresh = re.findall(r"`(ashore \w+ [^`]+)`", PAGES["incremental.md"].read_text())
     sh("\n".join(mend))
     assert rows("select amount from sales__orders") == ["10", "21", "31"]
     assert rows("select city from sales__customers") == ["LUND", "OSLO"]
-    sh(drop, status=1)
-    sh(f"ashore drop revenue; {drop}; mkdir etl; mv ashore.yaml secrets.sh warehouse.db* etl")
+    sh(refresh)
+    sh("ashore drop orders", status=1)
+    sh("ashore drop revenue; ashore drop orders; mkdir etl; mv ashore.yaml secrets.sh warehouse.db* etl")
     sh("HOME=$PWD; " + other_cron.split(maxsplit=5)[5])
     assert json.loads(Path("etl/runs.jsonl").read_text())["models"][0]["rows"]["inserted"] == 3
 

@@ -336,3 +336,21 @@ def test_a_forked_process_loads_a_database_and_is_told_why_not_a_lake(db):
     process.start()
     process.join()
     assert (process.exitcode, db.rows()) == (7, [(1,), (2,)])
+
+
+def test_a_key_that_a_dict_leaves_out_keeps_its_value(db):
+    def upsert(rows):
+        ashore.load(rows, db.url, "t", mode="upsert", keys="id")
+
+    upsert([{"id": id, "A": "x", "b": "y"} for id in (1, 2, 3)])
+    upsert([{"id": 1, "A": "p"}, {"id": 2, "b": "q"}, {"id": 3, "A": None}])
+    assert db.rows() == [(1, "p", "y"), (2, "x", "q"), (3, None, "y")]
+
+
+def test_no_rows_empty_a_table_only_as_a_frame_or_when_allowed(db):
+    for empty, options in [([], {"allow_empty": True}), (pl.DataFrame(schema={"id": pl.Int64}), {})]:
+        ashore.load([{"id": 1}], db.url, "t")
+        with pytest.raises(ashore.StateError, match="allow_empty=True"):
+            ashore.load([], db.url, "t", truncate_table=True)
+        ashore.load(empty, db.url, "t", truncate_table=True, **options)
+        assert db.rows() == []

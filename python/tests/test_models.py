@@ -116,7 +116,7 @@ def test_an_empty_window_is_done_and_loses_its_rows(db):
     model = Model("t", lambda since, until: rows.get(since, []), target, windows=windows)
     assert ashore.run(model)["t"].loads.applied == 3
     del rows[10]
-    assert ashore.run(model, reload=True)["t"].rows.deleted == 2 and db.rows() == [(1,)]
+    assert ashore.run(model, reload=True, allow_empty=True)["t"].rows.deleted == 2 and db.rows() == [(1,)]
 
 
 @pytest.mark.parametrize("reloads", [False, True])
@@ -197,3 +197,15 @@ def test_a_project_file_names_a_function(db):
     assert ran.returncode == 1 and json.loads(ran.stdout)["models"][0]["loads"]["applied"] == 1
     assert "api_pages.py" in ran.stderr and "ZeroDivisionError" in ran.stderr
     assert db.rows(columns="id") == [(3,), (6,)]
+
+
+def test_a_whole_function_is_appended_once(db):
+    model = Model("t", lambda *_: [{"id": 1}], Target(connection=db.url))
+    ashore.run(model)
+    with pytest.raises(ashore.StateError, match="full_refresh=True"):
+        ashore.run(model)
+    ashore.run(model, full_refresh=True)
+    ashore.run(model, allow_duplicates=True)
+    assert db.rows() == [(1,), (1,)]
+    with pytest.raises(ashore.UsageError, match="is empty"):
+        ashore.run(model, schema_suffix="")

@@ -116,6 +116,9 @@ pub enum Command {
         /// Load the windows that differ again
         #[arg(long)]
         repair: bool,
+        /// Let the repair delete rows that the source no longer has
+        #[arg(long, requires = "repair")]
+        drop_history: bool,
     },
     /// Make the tables that were built under a table suffix the live ones, all in one transaction
     #[command(
@@ -131,6 +134,9 @@ pub enum Command {
         /// Put the tables back that the last promotion has kept
         #[arg(long)]
         rollback: bool,
+        /// Go on although the new tables lack old versions, or the rows of files that are gone
+        #[arg(long, conflicts_with = "rollback")]
+        drop_history: bool,
         /// Go on without a schema suffix although the project has `require_suffix`
         #[arg(long)]
         production: bool,
@@ -288,6 +294,9 @@ pub struct Run {
     #[command(flatten)]
     pub range: Range,
 
+    #[command(flatten)]
+    pub ways_out: WaysOut,
+
     /// How many models run at a time [default: 1, or 4 of the tables that one model copies]
     #[arg(short, long, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,
@@ -352,4 +361,27 @@ pub struct Range {
     /// Load files and windows again although they are done; under append that duplicates rows
     #[arg(long)]
     pub reload: bool,
+}
+
+#[derive(Args)]
+pub struct WaysOut {
+    /// Reload the table in one commit, and start its state anew
+    #[arg(long, conflicts_with = "reload")]
+    pub full_refresh: bool,
+
+    /// Allow losing old versions, or the rows of files that are gone
+    #[arg(long)]
+    pub drop_history: bool,
+
+    /// Accept a changed source, definition or table, and go on from the stored state
+    #[arg(long)]
+    pub keep_state: bool,
+
+    /// Append a whole table, query or function again, or a repeated file
+    #[arg(long)]
+    pub allow_duplicates: bool,
+
+    /// Let files, standard input or a function with no rows empty the table
+    #[arg(long)]
+    pub allow_empty: bool,
 }

@@ -4,14 +4,14 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use ashore::{
-    Cancel, Connection, Error, ErrorKind, Maintenance, ModelReport, Project, Replay, Report, Reset, Result, RunOptions,
-    Status,
+    Cancel, Connection, Error, ErrorKind, Interface, Maintenance, ModelReport, Project, Replay, Report, Reset, Result,
+    RunOptions, Status,
 };
 use ashore_core::model::Caller;
 use clap::CommandFactory;
 use serde_json::json;
 
-use crate::args::{Cli, Command, Range, RowFormat, Topic};
+use crate::args::{Cli, Command, Range, RowFormat, Topic, WaysOut};
 use crate::output::Output;
 use crate::query::Printer;
 use crate::settings::{clock, memory};
@@ -29,19 +29,25 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
         return Err(Error::usage("this command reads no project").with_hint("leave out -p"));
     }
 
+    options.interface = Interface::Project(path.map(|path| path.display().to_string()));
+
     let plans = matches!(cli.command, Command::Plan(_));
     match cli.command {
         Command::Load(arguments) => {
             let project = Project::new([load::model(&arguments, Connection::new(&arguments.dest))?])?;
-            options.jobs = arguments.jobs;
-            run(&project, options, arguments.range, arguments.plan, output).await
+            (options.jobs, options.interface) =
+                (arguments.jobs, Interface::Load { names_model: arguments.model.is_some() });
+            run(&project, options, (arguments.range, arguments.ways_out), arguments.plan, output).await
         }
         Command::Run(arguments) | Command::Plan(arguments) => {
             (options.models, options.tags) = (arguments.selection.models, arguments.selection.tags);
             (options.jobs, options.fail_fast, options.production) =
                 (arguments.jobs, arguments.fail_fast, arguments.production);
             options.defer = arguments.defer;
-            run(&project(path)?, options, arguments.range, plans, output).await
+            let project = project(path)?;
+            let left_out = project.left_out(&options, std::env::var("TAGS").ok().as_deref());
+            left_out.iter().for_each(|(model, notice)| output.notice(model, notice));
+            run(&project, options, (arguments.range, arguments.ways_out), plans, output).await
         }
         Command::Replay(arguments) => {
             let mut replay = Replay::new(arguments.start, arguments.end);
@@ -76,9 +82,9 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
             output.schema(&project(path)?.schema(&model, hash.as_deref(), &options).await?);
             Ok(Outcome::Done)
         }
-        Command::Verify { one, repair } => {
+        Command::Verify { one, repair, drop_history } => {
             let project = project(path)?;
-            options.production = one.production;
+            (options.production, options.drop_history) = (one.production, drop_history);
             options.on_event(progress::listener(output));
             let found = if repair {
                 project.repair(&one.model, &options).await?
@@ -89,9 +95,9 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
             output.either(&found, verify::lines(&found));
             Ok(outcome(!found.differences.is_empty()))
         }
-        Command::Promote { models, from, production, .. } => {
+        Command::Promote { models, from, production, drop_history, .. } => {
             let project = project(path)?;
-            (options.models, options.production) = (models, production);
+            (options.models, options.production, options.drop_history) = (models, production, drop_history);
             let promoted = match from {
                 Some(from) => project.promote(&from, &options).await?,
                 None => project.roll_back(&options).await?,
@@ -199,7 +205,16 @@ async fn confirm_drop(project: &Project, model: &str, mut options: RunOptions) -
     }
 }
 
-async fn run(project: &Project, mut options: RunOptions, range: Range, plans: bool, output: Output) -> Result<Outcome> {
+async fn run(
+    project: &Project,
+    mut options: RunOptions,
+    (range, ways_out): (Range, WaysOut),
+    plans: bool,
+    output: Output,
+) -> Result<Outcome> {
+    (options.full_refresh, options.drop_history, options.keep_state) =
+        (ways_out.full_refresh, ways_out.drop_history, ways_out.keep_state);
+    (options.allow_duplicates, options.allow_empty) = (ways_out.allow_duplicates, ways_out.allow_empty);
     (options.since, options.until, options.latest, options.reload) =
         (range.since, range.until, range.latest, range.reload);
     if plans {

@@ -23,7 +23,9 @@ use std::process::ExitCode;
 
 use ashore::{Cancel, Error, ErrorKind};
 use ashore_core::model::Caller;
-use clap::Parser;
+use clap::error::ErrorKind::InvalidValue;
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches};
 
 use crate::args::{Cli, Command, LogFormat};
 use crate::log::{Level, Log};
@@ -45,10 +47,26 @@ pub fn main() -> ExitCode {
     run(std::env::args_os().collect(), None).into()
 }
 
+/// An empty variable is none. An empty flag is a variable that was meant to be set, and must not lead to production.
+fn parse(arguments: &[OsString]) -> Result<Cli, clap::Error> {
+    let matches = Cli::command().try_get_matches_from(arguments)?;
+    for id in ["schema_suffix", "table_suffix"] {
+        let is_empty = matches.get_one::<String>(id).is_some_and(|suffix| suffix.trim().is_empty());
+        if is_empty && matches.value_source(id) == Some(ValueSource::CommandLine) {
+            let message = format!(
+                "--{} is empty; is a variable unset? For no suffix, leave the flag out\n",
+                id.replace('_', "-")
+            );
+            return Err(clap::Error::raw(InvalidValue, message));
+        }
+    }
+    Cli::from_arg_matches(&matches)
+}
+
 /// The same for a program that can call the functions that are sources.
 #[doc(hidden)]
 pub fn run(arguments: Vec<OsString>, caller: Option<Caller>) -> u8 {
-    let parse = || Cli::try_parse_from(&arguments);
+    let parse = || parse(&arguments);
     // The arguments say where the variables' file is, and those may stand for arguments.
     let variables = parse().map(|cli| {
         settings::read_env_file(cli.project.as_deref(), !matches!(cli.command, Command::Load(_) | Command::Init { .. }))

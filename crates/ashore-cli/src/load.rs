@@ -1,8 +1,8 @@
 //! The model that `ashore load` stands for.
 
 use ashore::{
-    Connection, DatabaseInput, DatabaseRows, Error, Files, Input, Model, PartitionColumn, Result, Tables, Target,
-    Watermark, Windows,
+    Connection, DatabaseInput, DatabaseRows, Error, Files, Input, Lookback, Model, PartitionColumn, Result, Tables,
+    Target, Watermark, Windows, WriteMode,
 };
 use ashore_core::names::table_name;
 
@@ -16,6 +16,11 @@ fn tables(arguments: &Load) -> Option<Tables> {
     Some(tables)
 }
 
+/// Whether --lookback is for date folders, and not for a watermark.
+fn is_of_folders(arguments: &Load, files: &Files) -> bool {
+    arguments.watermark.is_empty() || (files.has_date_folders() && arguments.mode == WriteMode::Append)
+}
+
 fn source(arguments: &Load) -> Input {
     let table = tables(arguments).map(DatabaseRows::Tables).or(arguments.source_table.clone().map(DatabaseRows::Table));
     if let Some(rows) = table.or(arguments.query.clone().map(DatabaseRows::Query)) {
@@ -27,6 +32,7 @@ fn source(arguments: &Load) -> Input {
     (files.format, files.on_changed_file) = (arguments.format, arguments.on_changed_file);
     (files.min_age, files.files_per_load) = (arguments.min_age, arguments.files_per_load);
     files.read_options = arguments.read.options();
+    files.lookback = arguments.lookback.clone().filter(|_| is_of_folders(arguments, &files)).map(Lookback::Length);
     files.load_id.clone_from(&arguments.load_id);
     Input::Files(files)
 }
@@ -40,6 +46,18 @@ pub fn model(arguments: &Load, connection: Connection) -> Result<Model> {
     let refusals = [
         (is_one && is_many, "--exclude and --jobs apply to many tables", "put * in --source-table"),
         (!is_one && arguments.table.is_some(), "--table names one table, and --source-table many", "pass --schema"),
+        (
+            !is_one && arguments.model.is_some(),
+            "--model names one state, and each of many tables has its own",
+            "leave it out",
+        ),
+        (
+            arguments.lookback.is_some()
+                && arguments.watermark.is_empty()
+                && (arguments.query.is_some() || arguments.source_table.is_some()),
+            "--lookback has no effect without a watermark",
+            "pass --watermark",
+        ),
         (schema.is_some() && arguments.schema.is_some(), "--table and --schema both name a schema", "leave one out"),
     ];
     if let Some((_, what, hint)) = refusals.into_iter().find(|(applies, ..)| *applies) {
@@ -56,12 +74,21 @@ pub fn model(arguments: &Load, connection: Connection) -> Result<Model> {
     (target.on_bad_row, target.max_rejects) = (arguments.on_bad_row, arguments.max_rejects);
     (target.truncate_table, target.recreate_table) = (arguments.truncate, arguments.recreate);
     (target.replace_strategy, target.staging) = (arguments.replace_strategy, arguments.staging.clone());
+    target.external_deletes = arguments.external_deletes;
+    target.name = arguments.model.as_ref().map(|_| name.clone());
 
-    let mut model = Model::new(name, source(arguments), target);
+    let mut model = Model::new(arguments.model.clone().unwrap_or(name), source(arguments), target);
     model.transform.column_names = arguments.column_names;
     model.windows = arguments.window_column.as_ref().map(Windows::new);
-    model.windows.iter_mut().for_each(|windows| windows.every.clone_from(&arguments.every));
+    if let Some(windows) = &mut model.windows {
+        (windows.every, windows.delay) = (arguments.every.clone(), arguments.delay.clone());
+    }
     model.watermark = (!arguments.watermark.is_empty()).then(|| Watermark::new(trimmed(&arguments.watermark)));
+    if let Some(watermark) = &mut model.watermark {
+        let is_taken = matches!(&model.source, Input::Files(files) if files.lookback.is_some());
+        watermark.lookback = arguments.lookback.clone().filter(|_| !is_taken).map(Lookback::Length);
+        watermark.cumulative = arguments.cumulative;
+    }
     model.state = !arguments.no_state;
     Ok(model)
 }

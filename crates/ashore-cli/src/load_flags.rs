@@ -1,6 +1,6 @@
 //! The flags of `ashore load`.
 
-use crate::args::Range;
+use crate::args::{Range, WaysOut};
 use crate::read_flags::ReadFlags;
 use ashore::{
     ColumnNames, Files, Format, Method, NewColumns, OnBadRow, OnChangedFile, ReplaceStrategy, Staging, TypeChanges,
@@ -52,6 +52,18 @@ pub struct Load {
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub watermark: Vec<String>,
 
+    /// Start each run this far before the stored watermark, such as "36 hours" or 1000
+    #[arg(long, value_name = "LENGTH")]
+    pub lookback: Option<String>,
+
+    /// Each new file repeats the earlier rows, so the watermark filters it
+    #[arg(long, requires = "watermark")]
+    pub cumulative: bool,
+
+    /// The name that the state is kept under, so that two sources can feed one table [default: the table's]
+    #[arg(long, value_name = "NAME")]
+    pub model: Option<String>,
+
     /// append, upsert, recreate_partition, merge_overwrite or scd2
     #[arg(long, default_value = "append")]
     pub mode: WriteMode,
@@ -99,8 +111,19 @@ pub struct Load {
     #[arg(long, value_name = "STEP", requires = "window_column")]
     pub every: Option<String>,
 
+    /// How long after its end a window counts as complete, such as "2 hours"
+    #[arg(long, value_name = "LENGTH", requires = "window_column")]
+    pub delay: Option<String>,
+
     #[command(flatten)]
     pub range: Range,
+
+    #[command(flatten)]
+    pub ways_out: WaysOut,
+
+    /// Others may drain the table, so an empty one is no reason to refuse
+    #[arg(long)]
+    pub external_deletes: bool,
 
     /// auto, bulk, insert or pushdown
     #[arg(long, default_value = "auto")]

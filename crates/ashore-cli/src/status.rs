@@ -32,6 +32,7 @@ pub fn lines(model: &ModelStatus, title: &str) -> Vec<String> {
         );
     };
     let ranges = |ranges: &[Range]| Vec::from_iter((!ranges.is_empty()).then(|| listed(ranges.iter().map(range))));
+    add("refused", model.refusal.iter().flat_map(|it| [it.message.clone(), it.hint.clone()]).collect());
     add("covered", ranges(&model.coverage));
     let stretches =
         model.windows.iter().map(|it| format!("{} {}: {}", counted(it.windows, "window"), it.state, range(&it.range)));
@@ -49,7 +50,7 @@ pub fn lines(model: &ModelStatus, title: &str) -> Vec<String> {
     let last = model.last_loads.iter().take(SHOWN).map(|load| {
         let [inserted, updated, deleted] = [load.rows.inserted, load.rows.updated, load.rows.deleted].map(HumanCount);
         let rows = format!(": {inserted} inserted, {updated} updated, {deleted} deleted");
-        let rows = if matches!(&*load.kind, "view" | "reset") { "" } else { &rows };
+        let rows = if matches!(&*load.kind, "view" | "reset" | "state") { "" } else { &rows };
         format!("{} {}{rows}", when(&load.committed_at, &load.window), load.kind)
     });
     add("last loads", last.collect());

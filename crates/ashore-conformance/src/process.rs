@@ -28,7 +28,7 @@ impl Running {
         let started = Instant::now();
         while !self.pause_file.exists() && !self.has_ended() {
             assert!(started.elapsed() < PATIENCE, "it never reached its pause");
-            std::thread::sleep(Duration::from_millis(5));
+            std::thread::sleep(Duration::from_millis(2));
         }
         self.pause_file.exists()
     }
@@ -67,7 +67,7 @@ impl Running {
                 return Ran { status: status.code(), stdout: self.output("out"), stderr: self.output("err") };
             }
             assert!(started.elapsed() < PATIENCE, "it hangs: {}", self.output("err"));
-            std::thread::sleep(Duration::from_millis(5));
+            std::thread::sleep(Duration::from_millis(2));
         }
     }
 }
@@ -141,6 +141,14 @@ impl Ran {
     pub fn failed(self, parts: &[&str]) -> Self {
         assert_eq!(self.status, Some(1), "{self:#?}");
         self.said(parts)
+    }
+
+    /// As `failed`, and that the error's kind is `state`.
+    #[track_caller]
+    pub fn refused_for_state(self, parts: &[&str]) -> Self {
+        let (json, is_state) = (self.json(), |it: &Value| it["error_kind"] == "state");
+        assert!(is_state(&json) || json["models"].as_array().unwrap().iter().any(is_state), "{self:#?}");
+        self.failed(parts)
     }
 
     /// Asserts exit status 2, and that the error has each of these in it.

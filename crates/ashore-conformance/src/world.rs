@@ -35,6 +35,11 @@ impl World {
         Self { store: subject.create(folder.path()), subject, ashore, folder, started: Cell::new(0) }
     }
 
+    /// A new folder, and a new destination of the same kind.
+    pub fn another(&self) -> Self {
+        Self::new(self.subject.clone(), self.ashore.clone())
+    }
+
     /// Whether the destination has this ability.
     pub fn has(&self, ability: Ability) -> bool {
         self.subject.has(ability)
@@ -143,6 +148,30 @@ impl World {
         if !running.reaches_pause() {
             running.wait().succeeded();
         }
+    }
+
+    /// The same for a run that may fail before that point.
+    pub fn kill_if_at(&self, point: &str, arguments: &str) {
+        self.start_for_pause(point, arguments).reaches_pause();
+    }
+
+    /// Asserts that a run is refused for its state with these words, also by `plan`, and leaves `s.t` alone.
+    #[track_caller]
+    pub fn expect_refusal(&self, arguments: &str, parts: &[&str]) -> Ran {
+        let plan = match arguments.strip_prefix("run") {
+            Some(rest) => format!("plan{rest}"),
+            None => format!("{arguments} --plan"),
+        };
+        self.run(&plan).refused_for_state(parts);
+        self.expect_late_refusal(arguments, parts)
+    }
+
+    /// The same for a refusal that only the rows show, which a plan does not read.
+    #[track_caller]
+    pub fn expect_late_refusal(&self, arguments: &str, parts: &[&str]) -> Ran {
+        let (before, ran) = (self.sql("SELECT * FROM {t}"), self.run(arguments).refused_for_state(parts));
+        self.expect(&Vec::from_iter(before.iter().map(String::as_str)));
+        ran
     }
 
     fn start_for_pause(&self, point: &str, arguments: &str) -> Running {

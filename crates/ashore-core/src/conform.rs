@@ -11,7 +11,7 @@ use crate::calendar::Zone;
 use crate::destination::Limits;
 use crate::layout::{Layout, TableColumn, Written};
 use crate::names::shown;
-use crate::sieve::{Sieve, Tally};
+use crate::sieve::{IN_NO_WINDOW, Sieve, Tally};
 use crate::source::{self, Batch};
 use crate::types::ColumnType;
 use crate::value::array::literals;
@@ -173,6 +173,12 @@ pub fn unplaced(batch: &Batch, at: usize, name: &str, misfit: Misfit) -> Error {
     let place = batch.origin.place(misfit.row);
     Error::bad_row(format!("{place}, column {}: the value is {value}, and {}", shown(name), misfit.why))
         .with_hint("mend the value, or leave the row out of the source")
+}
+
+/// For the first of these rows, which have NULL in the window column.
+pub fn windowless(rows: &Batch, name: &str) -> Error {
+    Error::bad_row(format!("{}, column {}: the value is NULL, and {IN_NO_WINDOW}", rows.origin.place(0), shown(name)))
+        .with_hint("mend the value, or leave such rows out with the model's `filter` or query")
 }
 
 /// The window in the unit of its column, or why that column cannot have it.

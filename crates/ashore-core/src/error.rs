@@ -24,6 +24,9 @@ pub enum ErrorKind {
     Source,
     /// The destination cannot be reached, or refused the load.
     Destination,
+    /// The stored state does not go with the source, the model or the table, so the load could lose or double rows.
+    /// Nothing of it was written, and the hint has the ways out.
+    State,
     /// A lost connection or a deadlock. The same load may succeed later.
     Transient,
     /// The run was cancelled, and its open load rolled back.
@@ -61,6 +64,10 @@ pub enum Cause {
     Unreachable,
     /// The source got no connection while the load held one.
     Crowded,
+    /// The source may have rows behind the watermark, so all of it must be read.
+    RowsBehindWatermark,
+    /// The source no longer reaches the watermark, so all of it must be read, and the watermark moved back.
+    SourceRewound,
 }
 
 /// A place in a project file.
@@ -186,6 +193,10 @@ impl Error {
 
     pub fn destination(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Destination, message)
+    }
+
+    pub fn state(message: impl Into<String>, ways_out: impl Into<String>) -> Self {
+        Self::new(ErrorKind::State, message).with_hint(ways_out)
     }
 
     pub fn transient(message: impl Into<String>) -> Self {

@@ -65,10 +65,11 @@ pub fn checks_of(
 /// A table's rows get NULL in a new column. If the load finds rows by that column, it would never find these, and this
 /// is the error for a table that has some.
 pub fn unfindable(load: &Load, name: &String) -> Option<Error> {
-    let (layout, by_watermark) = (&load.layout, load.target.replace_by_watermark || load.overlap.is_some());
+    let (layout, by_watermark) = (&load.layout, load.target.replace_by_watermark);
     let finds = layout.keys.contains(name)
         || layout.unique_key.contains(name)
         || (load.replaced().is_some() && layout.scope_column.as_ref() == Some(name))
+        || load.overlap_column().is_some_and(|column| column.name == *name)
         || (by_watermark && layout.watermark.contains(name));
     (finds && !reloads_fully(&load.target)).then(|| {
         Error::destination(format!(

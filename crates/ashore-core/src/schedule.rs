@@ -1,7 +1,9 @@
 //! The windows that a model has, and the range of them that a run takes.
 
 use crate::calendar::{Grid, Zone};
-use crate::model::Windows;
+use crate::model::{Lookback, Windows};
+use crate::names::shown;
+use crate::watermark::Reach;
 use crate::window::{Axis, Ranges, Window};
 use crate::{Error, Result};
 
@@ -24,6 +26,8 @@ pub struct Schedule {
     pub until: Option<i64>,
     /// Whether only the last complete window is wanted.
     pub latest: bool,
+    /// How long after its end a window is complete, if the model says.
+    pub delay: Option<Reach>,
 }
 
 impl Schedule {
@@ -43,7 +47,27 @@ impl Schedule {
         if windows.timezone.is_some() && this.axis == Some(Axis::Integer) {
             return Err(("timezone", Error::usage("windows of integers have no time zone").with_hint("remove it")));
         }
+        this.delay =
+            windows.delay.as_ref().map(|text| this.parse_delay(text)).transpose().map_err(|error| ("delay", error))?;
         Ok(this)
+    }
+
+    fn parse_delay(&self, text: &str) -> Result<Reach> {
+        match (Reach::new(&Lookback::Length(text.to_owned())), self.axis) {
+            (Ok(delay @ Reach::Integer(0)), _)
+            | (Ok(delay @ Reach::Integer(_)), None | Some(Axis::Integer))
+            | (Ok(delay @ Reach::Time(_)), None | Some(Axis::Time)) => Ok(delay),
+            _ => Err(Error::usage(format!("{} is not a delay for these windows", shown(text)))
+                .with_hint("write a length such as `2 hours`, or an integer for windows of integers")),
+        }
+    }
+
+    /// The clock or the source's greatest integer, less the delay.
+    pub fn delayed(&self, edge: i64) -> i64 {
+        match self.delay {
+            Some(Reach::Integer(count)) => edge.saturating_sub(count),
+            delay => delay.and_then(|delay| delay.before(edge, edge)).unwrap_or(edge),
+        }
     }
 
     fn on(&mut self, axis: Axis) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::types::ColumnType;
 use crate::value::cast::{Misfit, cast};
 use crate::value::text::simplified;
 use crate::value::time::{DAY, Moment};
-use crate::watermark::{Keys, Scalar};
+use crate::watermark::{Key, Keys, Scalar, is_after};
 use crate::window::{Axis, Window};
 
 #[derive(Debug, Clone, Default)]
@@ -29,7 +29,12 @@ pub struct WindowRule {
     pub zone: Zone,
     /// Whether the source was asked for just this window, so that a row outside it is a bad row.
     pub strict: bool,
+    /// Whether a row with NULL in the column is a bad row. If not, it is left out.
+    pub refuses_nulls: bool,
 }
+
+/// Why a NULL in the window column makes a bad row.
+pub const IN_NO_WINDOW: &str = "the row is then in no window";
 
 /// A watermark column.
 #[derive(Debug, Clone)]
@@ -39,27 +44,47 @@ pub struct Marker {
     pub ty: ColumnType,
     /// The least value that makes a row new. `None` if any does.
     pub from: Option<Scalar>,
+    /// The run's clock. A row with a later time is taken, and does not move the watermark.
+    pub now: i64,
 }
 
 /// What a sieve saw besides the rows that it kept.
 #[derive(Debug, Clone, Default)]
 pub struct Tally {
-    /// Rows left out because their window column is NULL.
-    pub windowless: u64,
+    /// Holds the window column's values, also those outside the window.
+    pub span: Option<Window>,
     /// Rows left out because they are older than the watermark.
     pub passed_over: u64,
+    /// Whether one of those has a longer text than the watermark, as `INV-10` has behind `INV-9`.
+    pub has_longer_text: bool,
     /// Of each watermark column, among the rows that were kept.
-    pub greatest: Vec<Option<Scalar>>,
+    pub extremes: Vec<Extremes>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Extremes {
+    pub least: Option<Scalar>,
+    /// The greatest value that is not in the future.
+    pub latest: Option<Scalar>,
+    pub greatest: Option<Scalar>,
+}
+
+impl Extremes {
+    fn add(&mut self, other: Self) {
+        let both = |own: &mut Option<Scalar>, other| [own.take(), other].into_iter().flatten();
+        self.least = both(&mut self.least, other.least).reduce(Scalar::min);
+        self.latest = both(&mut self.latest, other.latest).reduce(Scalar::max);
+        self.greatest = both(&mut self.greatest, other.greatest).reduce(Scalar::max);
+    }
 }
 
 impl Tally {
     pub fn add(&mut self, other: Self) {
-        self.windowless += other.windowless;
+        self.span = [self.span, other.span].into_iter().flatten().reduce(Window::hull);
         self.passed_over += other.passed_over;
-        self.greatest.resize(other.greatest.len().max(self.greatest.len()), None);
-        for (greatest, other) in self.greatest.iter_mut().zip(other.greatest) {
-            *greatest = [greatest.take(), other].into_iter().flatten().reduce(Scalar::max);
-        }
+        self.has_longer_text |= other.has_longer_text;
+        self.extremes.resize_with(other.extremes.len().max(self.extremes.len()), Extremes::default);
+        self.extremes.iter_mut().zip(other.extremes).for_each(|(own, other)| own.add(other));
     }
 }
 
@@ -72,32 +97,51 @@ impl Sieve {
         }
         let column = |at: usize| (records.column(at), records.schema_ref().field(at));
         let mut inside = vec![true; records.num_rows()];
-        if let Some(WindowRule { at, window, zone, strict }) = &self.window {
+        if let Some(WindowRule { at, window, zone, strict, refuses_nulls }) = &self.window {
             let points = points(column(*at), window.axis, zone).map_err(|misfit| (*at, misfit))?;
             inside = points.iter().map(|point| point.is_some_and(|point| window.holds(point))).collect();
-            tally.windowless = points.null_count() as u64;
+            tally.span = points.iter().flatten().map(|point| Window::at(window.axis, point)).reduce(Window::hull);
             if let Some(row) = (0..inside.len()).find(|&row| *strict && !inside[row] && points.is_valid(row)) {
                 return Err((*at, Misfit { row, why: "it came with a window that it is not in" }));
+            }
+            if let Some(row) = (0..inside.len()).find(|&row| *refuses_nulls && points.is_null(row)) {
+                return Err((*at, Misfit { row, why: IN_NO_WINDOW }));
             }
         }
 
         let mut kept = if self.markers.is_empty() { inside.clone() } else { vec![false; inside.len()] };
-        for &Marker { at, ty, ref from } in &self.markers {
+        for &Marker { at, ty, ref from, now } in &self.markers {
             let (array, field) = column(at);
             let array = cast(array, field, ty, false).map_err(|misfit| (at, misfit))?;
             let keys = Keys::new(&array, ty).ok_or((at, Misfit { row: 0, why: "its values have no order" }))?;
-            let mut greatest = None;
+            let counter_length = from.as_ref().and_then(Scalar::counter_length);
+            let is_future = is_after(now, ty);
+            let (mut least, mut latest, mut future) = (None::<(Key, usize)>, None, None);
             for row in (0..inside.len()).filter(|&row| inside[row]) {
                 match keys.get(row).map_err(|misfit| (at, misfit))? {
                     None if self.refuses_nulls => {
                         return Err((at, Misfit { row, why: "under `append` every row needs a watermark" }));
                     }
                     None => kept[row] = true,
-                    Some(key) if from.as_ref().is_some_and(|from| key < from.key) => {}
-                    Some(key) => (kept[row], greatest) = (true, greatest.max(Some((key, row)))),
+                    Some(key) if from.as_ref().is_some_and(|from| key < from.key) => {
+                        if let (Key::Text(text), Some(length)) = (&key, counter_length) {
+                            tally.has_longer_text |= text.trim_end_matches(' ').chars().count() > length;
+                        }
+                    }
+                    Some(key) => {
+                        kept[row] = true;
+                        if least.as_ref().is_none_or(|(least, _)| key < *least) {
+                            least = Some((key.clone(), row));
+                        }
+                        let greatest = if is_future(&key) { &mut future } else { &mut latest };
+                        *greatest = greatest.take().max(Some((key, row)));
+                    }
                 }
             }
-            tally.greatest.push(greatest.map(|(key, row)| keys.scalar(row, key)));
+            let greatest = future.max(latest.clone());
+            let [least, latest, greatest] =
+                [least, latest, greatest].map(|it| it.map(|(key, row)| keys.scalar(row, key)));
+            tally.extremes.push(Extremes { least, latest, greatest });
         }
         tally.passed_over = inside.iter().zip(&kept).filter(|(inside, kept)| **inside && !**kept).count() as u64;
         Ok((kept.contains(&false).then(|| kept.into()), tally))

@@ -27,6 +27,15 @@ pub fn carried(position: usize) -> String {
     format!("__ashore_watermark_{position}")
 }
 
+/// The name in staging of the column that lists the keys which each JSON record sets to null. It tells a NULL that
+/// overwrites from a key that the record leaves out.
+pub const NULL_KEYS: &str = "__ashore_null_keys";
+
+/// What stands in that list for the source's column of this cleaned name.
+pub fn null_token(name: &str) -> String {
+    format!("<{:x}>", crate::names::stable_hash(name))
+}
+
 /// What a column is to a merge.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Purpose {

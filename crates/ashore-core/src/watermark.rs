@@ -117,9 +117,14 @@ impl Scalar {
             return Moment::parse(text).map(|moment| Self::at(moment.micros, finer, ty)).ok_or_else(refuse);
         }
         let array: ArrayRef = Arc::new(StringArray::from(vec![text]));
-        let array = cast(&array, &Field::new("", DataType::Utf8, true), ty, false).map_err(|_| refuse())?;
-        let keys = Keys::new(&array, ty).ok_or_else(refuse)?;
-        keys.get(0).ok().flatten().map(|key| keys.scalar(0, key)).ok_or_else(refuse)
+        Self::first_of(&array, &Field::new("", DataType::Utf8, true), ty).ok_or_else(refuse)
+    }
+
+    /// The first value of an array, in an order type. `None` if it is NULL or has no place in that type.
+    pub fn first_of(array: &ArrayRef, field: &Field, ty: ColumnType) -> Option<Self> {
+        let array = cast(array, field, ty, false).ok().filter(|array| !array.is_empty())?;
+        let keys = Keys::new(&array, ty)?;
+        Some(keys.scalar(0, keys.get(0).ok()??))
     }
 
     fn at(micros: i64, finer: i64, ty: ColumnType) -> Self {
@@ -137,6 +142,36 @@ impl Scalar {
     #[must_use]
     pub fn max(self, other: Self) -> Self {
         if other.key > self.key { other } else { self }
+    }
+
+    /// The lesser of the two. On a tie, `self`.
+    #[must_use]
+    pub fn min(self, other: Self) -> Self {
+        if other.key < self.key { other } else { self }
+    }
+
+    /// The number of its characters, if it is text with a number that spells no time. A later value may be longer, and sort before it.
+    pub fn counter_length(&self) -> Option<usize> {
+        let is_counter = self.ty == ColumnType::TEXT
+            && self.text.contains(|c: char| c.is_ascii_digit())
+            && Moment::parse(&self.text).is_none();
+        is_counter.then(|| self.text.trim_end_matches(' ').chars().count())
+    }
+
+    /// Whether it is a UUID of a version that does not start with its time, so that later ones sort anywhere.
+    pub fn is_random(&self) -> bool {
+        let version = uuid::Uuid::try_parse(&self.text).map(|id| id.get_version_num());
+        self.ty != ColumnType::Bytes && matches!(version, Ok(1..=5))
+    }
+}
+
+/// Tells the keys of an order type that are times after this one. A time without an offset counts as UTC.
+pub fn is_after(micros: i64, ty: ColumnType) -> impl Fn(&Key) -> bool {
+    let bound = ty.is_moment().then(|| Scalar::at(micros, 0, ty).key);
+    move |key| match (key, &bound) {
+        (_, Some(bound)) => key > bound,
+        (Key::Text(text), None) => Moment::parse(text).is_some_and(|moment| moment.micros > micros),
+        _ => false,
     }
 }
 

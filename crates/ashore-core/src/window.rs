@@ -65,6 +65,11 @@ impl Window {
         (since < until).then_some(Self { axis, since, until })
     }
 
+    /// The smallest window that holds this point.
+    pub fn at(axis: Axis, point: i64) -> Self {
+        Self { axis, since: point.min(i64::MAX - 1), until: point.saturating_add(1) }
+    }
+
     pub fn holds(&self, point: i64) -> bool {
         (self.since..self.until).contains(&point)
     }

@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Read};
 
 use ashore_core::{Error, Result};
 
-use crate::content::Content;
+use crate::content::{Content, Hash};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Compression {
@@ -48,6 +48,16 @@ impl Compression {
         let read =
             self.reader(content.reader(0).take(content.len)).and_then(|it| it.take(count).read_to_end(&mut bytes));
         read.map(|_| bytes).map_err(|error| self.failed(content, &error))
+    }
+
+    /// The hash of what compressed content holds. `None` if it is not compressed, or is damaged.
+    pub fn hash(self, content: &Content) -> Option<String> {
+        if self == Self::None {
+            return None;
+        }
+        let mut hash = Hash::default();
+        io::copy(&mut self.reader(content.reader(0).take(content.len)).ok()?, &mut hash).ok()?;
+        Some(hash.text())
     }
 
     /// All that it holds, for a format that is not read from start to end.

@@ -158,3 +158,14 @@ impl Hash {
         format!("xxh3:{:032x}", self.0.digest128())
     }
 }
+
+impl io::Write for Hash {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use ashore_core::Result;
+use ashore_core::names::clean;
 use ashore_core::source::{Depth, Seen, Shape};
 use futures_util::stream::TryStreamExt;
 
@@ -39,10 +40,15 @@ struct File {
     /// The columns that are spare if they have no value, unless that is so of all.
     spare: HashSet<String>,
     are_all_spare: bool,
+    /// Whether it is JSON, whose records each have their own keys.
+    has_records: bool,
+    /// How many of those have been looked at.
+    records: u64,
 }
 
 impl File {
     fn add(&mut self, guesses: Guesses) -> Result<()> {
+        self.records += guesses.first().map_or(0, |(_, guess)| guess.records);
         for (name, guess) in guesses {
             match self.places.get(&name) {
                 Some(&place) => self.guesses[place].1.merge(guess),
@@ -57,8 +63,16 @@ impl File {
 
     fn end(self, shape: &mut Shape, settings: &Settings) -> Result<()> {
         let is_spare = |name: &str| self.are_all_spare || self.spare.contains(name);
-        let seen = settle(self.guesses, (&self.label, self.manner, settings), is_spare);
-        shape.add(&self.label, self.lists_columns, settings.naming, self.typed.into_iter().chain(seen))
+        let sparse = Vec::from_iter(self.guesses.iter().map(|(_, guess)| guess.occurrences < self.records));
+        let guessed = settle(self.guesses, (&self.label, self.manner, settings), is_spare).into_iter().zip(sparse);
+        let seen = self.typed.into_iter().chain(guessed.map(|(seen, is_sparse)| Seen { is_sparse, ..seen }));
+        let seen = Vec::from_iter(seen);
+        let names = Vec::from_iter(seen.iter().map(|column| clean(&column.spelling, settings.naming)));
+        shape.add(&self.label, self.lists_columns, settings.naming, seen)?;
+        if self.lists_columns || (self.has_records && !names.is_empty()) {
+            shape.note_rows(&self.label, names, self.has_records);
+        }
+        Ok(())
     }
 }
 
@@ -113,13 +127,14 @@ fn gather(entries: &[Entry], opener: &Opener, depth: Depth, jobs: &Jobs<Clue>) -
         let reads_all = file.header().is_none() || !spare.is_empty();
         // Where objects are flattened, a key that is only ever null may be one of them.
         let are_all_spare = flattens && file.header().is_none();
-        let lists_columns = !names.is_empty() && has_rows(&*file)?;
+        let lists_columns = !names.is_empty() && text::has_rows(&*file)?;
         tell(Clue::File(File {
             label,
             lists_columns,
             manner: file.manner(),
             spare,
             are_all_spare,
+            has_records: file.header().is_none(),
             ..File::default()
         }))?;
         tell(Clue::Guesses(names.iter().map(|(name, _)| (name.clone(), Guess::default())).collect()))?;
@@ -143,11 +158,6 @@ fn gather(entries: &[Entry], opener: &Opener, depth: Depth, jobs: &Jobs<Clue>) -
         }
     }
     Ok(())
-}
-
-fn has_rows(file: &dyn TextFile) -> Result<bool> {
-    let block = text::blocks(file, None, 1)?.next(|_| Some(1))?;
-    Ok(block.is_some_and(|block| !block.is_last || !block.bytes.trim_ascii().is_empty()))
 }
 
 fn infer(

@@ -22,3 +22,4 @@ mod xlsx;
 
 pub use settings::{has_effect, problems};
 pub use source::FileSource;
+pub use survey::{Usage, is_on_disk};

@@ -66,7 +66,7 @@ pub fn list(spec: &Files, earliest: Option<i64>) -> Result<Listing> {
         if seen.insert(location.clone()) {
             let file = File { path: name, location, label, bytes: metadata.len(), modified: metadata.modified().ok() };
             let dated = walk.dates.get(&path).copied();
-            files.push((path, Found { file, dated, change: Change::New }));
+            files.push((path, Found { file, dated, change: Change::New, repeats: None }));
         }
     }
     files.sort_by(|(a, first), (b, second)| (first.dated, a).cmp(&(second.dated, b)));

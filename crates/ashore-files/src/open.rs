@@ -97,6 +97,13 @@ impl Opener {
         Ok(Opened { content, reader, notices })
     }
 
+    pub fn has_rows(&self, content: Content) -> Result<bool> {
+        match self.open_content(content, None)?.reader {
+            Reader::Text(file) | Reader::Sheet(file) => crate::text::has_rows(&*file),
+            Reader::Typed(file) => Ok(file.has_rows()),
+        }
+    }
+
     fn sheet(&self, content: &Content, compression: Compression) -> Result<Sheet> {
         let key = format!("{} {}", content.label, content.hash()?);
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);

@@ -50,6 +50,12 @@ pub fn is_same_object(file: &File, mark: &FileMark) -> bool {
         && file.bytes == mark.bytes
 }
 
+/// Whether there is an object at a mark's location. One that cannot be asked for counts as there.
+pub fn exists(location: &str) -> bool {
+    let url = location.rsplit_once('#').map(|(url, _)| url).filter(|url| is_remote(url));
+    url.is_some_and(|url| !matches!(Folder::new(url, None).and_then(|object| object.look("")), Ok(None)))
+}
+
 /// Date folders that end before `earliest` are not listed.
 pub fn list(url: &str, spec: &Files, earliest: Option<i64>) -> Result<Listing> {
     let mut search = Search { any_extension: spec.format.is_some(), earliest, ..Search::default() };
@@ -168,7 +174,7 @@ impl Search {
             format!("{path}#{}", entry.tag.filter(|tag| !tag.contains('#')).unwrap_or_default().trim_matches('"'))
                 .into();
         let file = File { label: path.clone(), path, location, bytes: entry.bytes, modified: Some(entry.modified) };
-        self.listing.files.push(Found { file, dated, change: Change::New });
+        self.listing.files.push(Found { file, dated, change: Change::New, repeats: None });
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ashore_core::model::Files;
 use ashore_core::names::Naming;
 use ashore_core::secret::redact;
-use ashore_core::source::{Change, Depth, Extent, File, Folders, Item, Part, Shape, Source, Survey, Wanted};
-use ashore_core::state::FileMark;
+use ashore_core::source::{Change, Depth, Extent, Folders, Item, Part, Shape, Source, Survey, Wanted};
+use ashore_core::state::{FileDetails, FileMark};
 use ashore_core::{Error, Result, blocking};
 use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -19,11 +19,18 @@ use crate::notation::{Precedents, Speller};
 use crate::open::{Entry, Opened, Opener, Reader};
 use crate::projection::Projection;
 use crate::settings::Settings;
-use crate::{describe, listing, remote, survey, text, typed};
+use crate::survey::{Surveyor, Usage, path_values};
+use crate::{describe, listing, remote, text, typed};
+
+/// Those that a file's mark has once the file has grown.
+fn earlier_hashes(old: &FileMark) -> impl Iterator<Item = String> {
+    [old.content_hash().to_owned()].into_iter().chain(old.details.earlier_hashes.iter().cloned()).take(30)
+}
 
 /// A file, a folder or a glob, on disk or in an object store; or standard input or a named pipe.
 pub struct FileSource {
     spec: Files,
+    usage: Usage,
     opener: Arc<Opener>,
     /// All of a pipe, once it has been read.
     spooled: OnceCell<Content>,
@@ -32,8 +39,7 @@ pub struct FileSource {
 }
 
 impl FileSource {
-    /// If it `tolerates` records that cannot be read, it describes the others.
-    pub fn new(mut spec: Files, naming: Naming, tolerates: bool) -> Result<Self> {
+    pub fn new(mut spec: Files, naming: Naming, usage: Usage) -> Result<Self> {
         // It would match the folders below, and miss the files beside them.
         while let Some(folder) =
             spec.path.trim_end_matches('/').strip_suffix("**").filter(|it| it.is_empty() || it.ends_with('/'))
@@ -47,8 +53,8 @@ impl FileSource {
                 Some(_) => folder.to_owned(),
             };
         }
-        let opener = Arc::new(Opener::new(Settings::new(&spec, naming, tolerates)?));
-        Ok(Self { spec, opener, spooled: OnceCell::new(), due: Mutex::new([].into()) })
+        let opener = Arc::new(Opener::new(Settings::new(&spec, naming, usage.tolerates)?));
+        Ok(Self { spec, usage, opener, spooled: OnceCell::new(), due: Mutex::new([].into()) })
     }
 
     /// Whether it is neither a pipe nor in an object store.
@@ -82,11 +88,6 @@ impl FileSource {
     }
 }
 
-fn mark(file: &File, bytes: u64, hash: String, records: u64) -> FileMark {
-    let location = file.location.to_string_lossy().into_owned();
-    FileMark { path: file.path.clone(), location, bytes, hash, records, windows: None }
-}
-
 #[async_trait]
 impl Source for FileSource {
     async fn survey(&self, known: &[FileMark], folders: Folders<'_>) -> Result<Survey> {
@@ -105,8 +106,9 @@ impl Source for FileSource {
             .iter()
             .take_while(|_| spec.has_date_folders())
             .filter_map(|mark| Date::of(&spec.path, &mark.path)?.start());
-        let earliest = folders(&dates.collect::<Vec<_>>());
-        let listing = blocking(move || {
+        let (dates, usage) = (dates.collect::<Vec<_>>(), self.usage);
+        let (earliest, last_folder) = (folders(&dates), dates.iter().copied().max());
+        let (listing, moves) = blocking(move || {
             let mut listing = match remote::url(&spec) {
                 Some(url) => remote::list(&url, &spec, earliest)?,
                 None => listing::list(&spec, earliest)?,
@@ -119,14 +121,15 @@ impl Source for FileSource {
                 }
                 listing.notices.push(message);
             }
-            survey::compare(&mut listing.files, &known, &opener).map(|()| listing)
+            let surveyor = Surveyor { spec: &spec, usage, opener: &opener, known: &known, last_folder };
+            surveyor.compare(&mut listing.files).map(|moves| (listing, moves))
         })
         .await?;
         let due = listing.files.iter().filter(|found| !matches!(found.change, Change::Unchanged(_)));
         let due: Vec<_> = due.map(|found| Part { file: found.file.clone(), after: None }).collect();
         *self.due.lock().unwrap_or_else(PoisonError::into_inner) =
             self.entries(if due.len() > 1 { &due } else { &[] }).into();
-        Ok(Survey::Files { files: listing.files, notices: listing.notices, is_partial: listing.is_partial })
+        Ok(Survey::Files { files: listing.files, notices: listing.notices, is_partial: listing.is_partial, moves })
     }
 
     async fn describe(&self, Extent { parts, .. }: &Extent, depth: Depth) -> Result<Shape> {
@@ -150,20 +153,39 @@ impl Source for FileSource {
         let projection = Arc::new(Projection::new(settings.naming, shape, columns));
         let due = self.due.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let precedents = Arc::new(Precedents::new(habits.clone(), due, opener.clone()));
+        let (spec, usage) = (self.spec.clone(), self.usage);
         let items = ordered(move |jobs| {
             let speller = |file| Speller::new(file, projection.clone(), settings.clone(), precedents.clone());
             for entry in entries {
                 let Opened { content, reader, .. } = opener.open(&entry)?;
-                let hash = match reader {
+                let is_text = matches!(reader, Reader::Text(_));
+                let (hash, unpacked_hash) = match reader {
                     Reader::Text(file) => text::read(speller(file), entry.after(), jobs)?,
-                    Reader::Sheet(file) => text::read(speller(file), None, jobs).and_then(|_| content.hash())?,
+                    Reader::Sheet(file) => (text::read(speller(file), None, jobs).and_then(|_| content.hash())?, None),
                     Reader::Typed(file) => {
                         typed::read((&*file, &content), settings.options.flatten, &projection, jobs)?;
-                        content.hash()?
+                        (content.hash()?, None)
                     }
                 };
-                if let Some(part) = entry.part() {
-                    let mark = mark(&part.file, content.len, hash, entry.after().map_or(0, |mark| mark.records));
+                if let Some(Part { file, after }) = entry.part() {
+                    let is_plain_text = is_text && unpacked_hash.is_none();
+                    let details = FileDetails {
+                        modified: file.modified_micros(),
+                        unpacked_hash,
+                        earlier_hashes: after.iter().flat_map(earlier_hashes).collect(),
+                        path_values: path_values(&spec, usage, &file.path),
+                        ends_with_newline: is_plain_text && content.bytes(content.len.saturating_sub(1), 1)? == b"\n",
+                        ..FileDetails::default()
+                    };
+                    let mark = FileMark {
+                        path: file.path.clone(),
+                        location: file.location.to_string_lossy().into_owned(),
+                        bytes: content.len,
+                        hash,
+                        records: after.as_ref().map_or(0, |mark| mark.records),
+                        windows: None,
+                        details,
+                    };
                     jobs.push(move || Ok(vec![Item::Mark(mark)]))?;
                 }
             }

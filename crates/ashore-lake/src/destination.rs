@@ -10,7 +10,7 @@ use ashore_core::operate::Holding;
 use ashore_core::resolve::Resolved;
 use ashore_core::schema::{self, SchemaVersion};
 use ashore_core::share::{OpenPart, Share, Sharing};
-use ashore_core::state::{Address, Failure, History, Receipt};
+use ashore_core::state::{Address, Amendment, Failure, History};
 use ashore_core::types::{ColumnType, TypeName};
 use ashore_core::validate::Problem;
 use ashore_core::watermark::Scalar;
@@ -113,8 +113,12 @@ impl Destination for LakeDestination {
         Ok(self.likely_defaults())
     }
 
-    async fn inspect(&self, table: &Resolved, with_files: bool) -> Result<Snapshot> {
-        self.on(table, move |lake, table| Ok(lake.view(table)?.snapshot(&table.model, with_files))).await
+    async fn inspect(&self, table: &Resolved, thorough: bool) -> Result<Snapshot> {
+        self.on(table, move |lake, table| {
+            let view = lake.view(table)?;
+            if thorough { view.thorough_snapshot(&table.model) } else { Ok(view.snapshot(&table.model)) }
+        })
+        .await
     }
 
     async fn published(&self, address: &Address) -> Result<Option<Published>> {
@@ -203,18 +207,20 @@ impl Destination for LakeDestination {
         Err(Error::usage(NO_VIEWS.0).with_hint(NO_VIEWS.1))
     }
 
-    async fn amend(&self, table: &Resolved, run_id: &str, version: u64, receipt: &Receipt) -> Result<bool> {
-        let (run_id, receipt) = (run_id.to_owned(), receipt.clone());
+    async fn amend(&self, table: &Resolved, run_id: &str, amendment: &Amendment) -> Result<bool> {
+        let (run_id, amendment) = (run_id.to_owned(), amendment.clone());
         self.on(table, move |lake, table| {
             let mut has_no_table = false;
             let has_committed = lake.change(&lake.name_of(table), Some(&lake.side(table)), |view| {
-                if view.version(&table.model) != version {
+                let is_current = |(model, version): &(String, u64)| view.version(model) == *version;
+                if view.version(&table.model) != amendment.version || !amendment.takes_over.iter().all(is_current) {
                     return Ok(None);
                 }
-                let (model, kind, mut state) = (table.model.clone(), "reset".to_owned(), view.next_state());
+                let (model, kind, mut state) = (table.model.clone(), amendment.kind().to_owned(), view.next_state());
+                amendment.takes_over.iter().for_each(|(from, _)| state.take_over(&model, from));
                 state.record(
                     Past { model, load_id: new_id(), run_id: run_id.clone(), kind, ..Past::default() },
-                    &receipt,
+                    &amendment.receipt,
                 );
                 state.catalog.clone_from(&table.catalog);
                 let Some(form) = view.form().cloned() else {

@@ -16,8 +16,8 @@ use crate::now_text;
 use crate::table::{Form, OWN};
 use crate::types::spelt;
 
-/// Each of ashore's own files says that it has this format. A change to one is a new number, and a migration.
-pub const FORMAT: u64 = 1;
+/// Each of ashore's own files says which format it has. Format 2 only adds keys that have defaults, so 1 is read as it is.
+pub const FORMAT: u64 = 2;
 /// How many receipts are kept. They settle commits and tell what a rival has touched; the state is in the models.
 const RECEIPTS: usize = 200;
 /// How many ledger files stay after they have been replaced, for a reader or a copy of the table that is a little behind.
@@ -115,7 +115,7 @@ pub fn read<T: DeserializeOwned>(folder: &Folder, name: &str) -> Result<Option<T
         format: u64,
     }
     match serde_json::from_slice::<Stamp>(&bytes).map_err(damaged)?.format {
-        FORMAT => serde_json::from_slice(&bytes).map(Some).map_err(damaged),
+        1..=FORMAT => serde_json::from_slice(&bytes).map(Some).map_err(damaged),
         format => Err(rules::newer_ledger(&folder.to_string(), format, FORMAT as usize)),
     }
 }
@@ -148,12 +148,12 @@ impl State {
         if receipt.resets {
             (model.files, model.named) = Default::default();
         }
-        let replaced: BTreeSet<_> = receipt.files.iter().map(|mark| &mark.path).collect();
+        let replaced: BTreeSet<_> = receipt.files.iter().map(|mark| &mark.path).chain(&receipt.forgets).collect();
         model.files.retain(|mark| !replaced.contains(&mark.path));
         model.files.extend(receipt.files.iter().cloned());
         model.named.extend(past.is_named.then(|| past.load_id.clone()));
-        model.applied += u64::from(past.kind != "reset");
-        (model.version, model.progress) = (self.version, receipt.progress_after(&model.progress));
+        model.applied += u64::from(!["reset", "state"].contains(&&*past.kind));
+        (model.version, model.progress) = (self.version, receipt.progress_after(&model.progress, past.rows));
         self.receipts.push(Past {
             version: self.version,
             number: self.number,
@@ -162,6 +162,14 @@ impl State {
             ..past
         });
         self.receipts.drain(..self.receipts.len().saturating_sub(RECEIPTS));
+    }
+
+    /// Gives one model the state and the receipts of another.
+    pub fn take_over(&mut self, model: &str, from: &str) {
+        if let Some(theirs) = self.models.remove(from) {
+            self.models.insert(model.to_owned(), theirs);
+        }
+        self.receipts.iter_mut().filter(|past| past.model == from).for_each(|past| past.model = model.to_owned());
     }
 
     /// Notes the columns that a load leaves.

@@ -46,6 +46,11 @@ pub trait Table: Send + Sync {
     /// Fails if the files alone would not give the table's rows.
     fn files(&self) -> Result<Vec<DataFile>>;
 
+    /// Whether somebody has put it back to a version before ashore's last commit, which leaves its ledger as it was.
+    fn is_rolled_back(&self) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Fails if the table has a rule that ashore would break by adding files, or by removing some too.
     fn allow_writing(&self, removes: bool) -> Result<()>;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ashore_core::destination::{Basis, Continuity, Load, Snapshot, Turn};
+use ashore_core::destination::{Basis, Contents, Continuity, Load, OtherModel, Snapshot, Turn};
 use ashore_core::layout::TableColumn;
 use ashore_core::state::Rows;
 use ashore_core::types::TypeName;
@@ -12,7 +12,7 @@ use ashore_store::Folder;
 use serde::{Deserialize, Serialize};
 
 use crate::state::{self, ModelState, State};
-use crate::table::{Change, Form, Table};
+use crate::table::{Change, DataFile, Form, Table, is_written_as};
 use crate::types::{named, of_field, spelt};
 
 const COPY: &str = "last.json";
@@ -89,7 +89,8 @@ impl View {
         Some(self.form()?.schema.fields().iter().map(column).collect())
     }
 
-    pub fn snapshot(&self, model: &str, with_files: bool) -> Snapshot {
+    /// Without the files.
+    pub fn snapshot(&self, model: &str) -> Snapshot {
         let basis = Basis {
             version: self.version(model),
             columns: self.columns(),
@@ -100,12 +101,41 @@ impl View {
         for (name, own) in self.live_models() {
             if name == model {
                 snapshot.state.progress = own.progress.clone();
-                snapshot.state.files = if with_files { own.files.clone() } else { Vec::new() };
             } else if !own.files.is_empty() || own.progress.is_incremental() {
                 snapshot.neighbours.push(name.clone());
             }
         }
         snapshot
+    }
+
+    /// With the files, the other models and the table's contents.
+    pub fn thorough_snapshot(&self, model: &str) -> Result<Snapshot> {
+        let mut snapshot = self.snapshot(model);
+        for (name, own) in self.live_models() {
+            let state = ashore_core::state::State { files: own.files.clone(), progress: own.progress.clone() };
+            match name == model {
+                true => snapshot.state = state,
+                false => snapshot.others.push(OtherModel { name: name.clone(), version: own.version, state }),
+            }
+        }
+        let Some(found) = self.table.found() else { return Ok(snapshot) };
+        // An append does not need the list of files, which a table with deletion vectors cannot give.
+        let files = match self.table.files() {
+            Err(error) if error.kind() == ErrorKind::Destination => None,
+            files => Some(files?),
+        };
+        let count = files.as_ref().map(|files| files.iter().map(|file| file.rows).sum::<u64>());
+        let is_own = |file: &DataFile| {
+            ["delta", "iceberg", "parquet"].iter().any(|format| is_written_as(&file.location.to_string(), format))
+        };
+        snapshot.contents = Contents {
+            has_rows: count.map(|count| count > 0),
+            count: count.filter(|_| self.continuity == Continuity::Replaced),
+            is_rolled_back: found.state.is_some() && self.table.is_rolled_back()?,
+            is_orphaned: found.state.is_none() && self.state.version == 0 && files.iter().flatten().any(is_own),
+            ..Contents::default()
+        };
+        Ok(snapshot)
     }
 
     /// Whether the model has committed a load that the user gave this id.
@@ -125,7 +155,7 @@ impl View {
 
     /// Whether the table is not as the load was planned for, or a commit since then has made the load wrong.
     pub fn is_stale(&self, load: &Load) -> bool {
-        let (model, now) = (&load.table.model, self.snapshot(&load.table.model, false));
+        let (model, now) = (&load.table.model, self.snapshot(&load.table.model));
         let is_overtaken = match (load.turn, load.window) {
             _ if now.basis.version == load.basis.version => false,
             (Turn::Free, _) => false,

@@ -6,7 +6,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arrow_array::RecordBatchReader;
-use ashore::{ArrowInput, Error, Event, Input, Model, Part, Project, Replay, Result, RunOptions, SharedLoad, Ticket};
+use ashore::{
+    ArrowInput, Error, Event, Input, Interface, Model, Part, Project, Replay, Result, RunOptions, SharedLoad, Ticket,
+};
 use ashore_cli::settings::{clock, memory};
 use ashore_core::model::Function;
 use ashore_core::names::table_name;
@@ -78,6 +80,11 @@ struct Options {
     fail_fast: bool,
     defer: bool,
     reload: bool,
+    full_refresh: bool,
+    drop_history: bool,
+    keep_state: bool,
+    allow_duplicates: bool,
+    allow_empty: bool,
     now: Option<String>,
     schema_suffix: Option<String>,
     table_suffix: Option<String>,
@@ -100,6 +107,10 @@ fn log(host: &Host, event: Event<'_>) {
         Event::ModelEnded { report, .. } => ("ended", &*report.model, json(report).unwrap_or_default()),
         _ => return,
     };
+    tell(host, kind, model, &detail);
+}
+
+fn tell(host: &Host, kind: &'static str, model: &str, detail: &Value) {
     let arguments = (kind, model.to_owned(), detail.to_string());
     host.tell(move |object| object.call_method1("event", arguments).map(drop));
 }
@@ -109,7 +120,10 @@ impl Options {
         let mut options = RunOptions::default();
         (options.models, options.tags, options.jobs) = (self.models, self.tags, self.jobs);
         (options.since, options.until, options.latest) = (self.since, self.until, self.latest);
-        options.defer = self.defer;
+        (options.defer, options.interface) = (self.defer, Interface::Python);
+        (options.full_refresh, options.drop_history, options.keep_state) =
+            (self.full_refresh, self.drop_history, self.keep_state);
+        (options.allow_duplicates, options.allow_empty) = (self.allow_duplicates, self.allow_empty);
         (options.fail_fast, options.reload, options.production) = (self.fail_fast, self.reload, self.production);
         (options.schema_suffix, options.table_suffix) = (self.schema_suffix, self.table_suffix);
         (options.now, options.memory_limit) = (clock(self.now.as_deref())?, memory(self.memory_limit.as_deref())?);
@@ -183,7 +197,13 @@ async fn act(request: Request, host: &Host) -> Result<Value> {
             let tables = project()?.tables(&options)?;
             json(Vec::from_iter(tables.iter().map(|table| (&table.schema, &table.name, table.full_name()))))
         }
-        Action::Run => json(project()?.run(&options).await?),
+        Action::Run => {
+            let project = project()?;
+            for (model, notice) in project.left_out(&options, std::env::var("TAGS").ok().as_deref()) {
+                tell(host, "notice", &model, &json!(notice));
+            }
+            json(project.run(&options).await?)
+        }
         Action::Plan => json(project()?.plan(&options).await?),
         Action::Status => json(project()?.status(&options).await?),
         Action::Replay(asked) => {

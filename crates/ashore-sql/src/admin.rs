@@ -4,17 +4,18 @@
 use ashore_core::destination::{Continuity, ViewLoad};
 use ashore_core::names::listed;
 use ashore_core::resolve::Resolved;
-use ashore_core::state::{Receipt, Rows};
+use ashore_core::state::{Amendment, Rows};
 use ashore_core::{Cause, Error, Result, new_id};
 
 use crate::catalog::Relation;
 use crate::driver::{Access, Driver, Mark};
+use crate::inspect::former_name;
 use crate::ledger::{Entry, Head, Record};
 use crate::pool::Pool;
 use crate::setup::set_up;
 use crate::statement::Statement;
 use crate::swap::{self, Owed};
-use crate::view::View;
+use crate::view::{View, identify};
 
 /// A transaction in which the ledger and these schemas exist.
 pub async fn with_ledger(pool: &Pool, entry: &Entry, schemas: Vec<String>) -> Result<Box<dyn Driver>> {
@@ -93,21 +94,48 @@ pub async fn replace_view(pool: &Pool, load: &ViewLoad) -> Result<Vec<String>> {
     pool.commit(driver).await.map(|()| notices)
 }
 
-pub async fn amend(pool: &Pool, table: &Resolved, run_id: &str, version: u64, receipt: &Receipt) -> Result<bool> {
-    let (mut driver, entry, now) = lock(pool, table, Vec::new()).await?;
-    if now.version(&entry) != version {
+pub async fn amend(pool: &Pool, table: &Resolved, run_id: &str, amendment: &Amendment) -> Result<bool> {
+    let (dialect, target) = (pool.dialect(), Relation::target(table));
+    let (mut driver, entry, mut now) = lock(pool, table, Vec::new()).await?;
+    if let Some(former) = former_name(&mut *driver, &entry, &now).await? {
+        follow_rename(&mut *driver, &former, &entry, &now.head).await?;
+        now = View::read(&mut *driver, &entry, &target, "").await?;
+    }
+    let is_current = |(model, version): &(String, u64)| now.version(&entry.for_model(model)) == *version;
+    if now.version(&entry) != amendment.version || !amendment.takes_over.iter().all(is_current) {
         pool.give_back(driver).await;
         return Ok(false);
     }
     let mut head = Head { version: now.head.version + 1, catalog: table.catalog.clone(), ..now.head.clone() };
     if now.continuity == Continuity::Dropped {
         head.identity.clear();
+    } else if amendment.accepts_table && now.table.is_some() {
+        head.identity = now.identity(&identify(&mut *driver, dialect, &target, &new_id()).await?);
+        head.made &= now.continuity == Continuity::Intact;
     }
     let mut statements = now.voiding(&entry);
+    // A table that format 1 has made has no signature.
+    if let Some(find) = dialect.find_unsigned(&target).filter(|_| head.made && now.continuity == Continuity::Intact)
+        && !driver.one(find).await?.rows.is_empty()
+    {
+        statements.extend(dialect.sign_table(&target));
+    }
     statements.push(entry.set_head(&head));
-    statements.extend(entry.record(record("reset", &new_id(), run_id), receipt, &receipt.progress, head.version));
+    statements.extend(amendment.takes_over.iter().flat_map(|(model, _)| entry.take_over(model)));
+    let (id, receipt) = (new_id(), &amendment.receipt);
+    statements.extend(entry.record(record(amendment.kind(), &id, run_id), receipt, &receipt.progress, head.version));
     driver.run(&statements).await?;
     pool.commit(driver).await.map(|()| true)
+}
+
+/// Gives a table that was renamed the ledger's rows of its former name. Both heads move, so that open loads go stale.
+async fn follow_rename(driver: &mut dyn Driver, former: &Entry, entry: &Entry, own: &Head) -> Result<()> {
+    let old = former.lock_and_read(driver).await?;
+    let version = old.version.max(own.version) + 1;
+    let mut statements = Vec::from(former.hand_over(entry));
+    statements.push(former.set_head(&Head { version, ..Head::default() }));
+    statements.push(entry.set_head(&Head { version, ..old }));
+    driver.run(&statements).await.map(drop)
 }
 
 pub async fn drop_table(pool: &Pool, table: &Resolved) -> Result<bool> {

@@ -11,7 +11,7 @@ use ashore_core::operate::{Holding, Promotion};
 use ashore_core::resolve::Resolved;
 use ashore_core::schema::SchemaVersion;
 use ashore_core::share::Sharing;
-use ashore_core::state::{Address, Failure, History, Receipt};
+use ashore_core::state::{Address, Amendment, Failure, History};
 use ashore_core::types::{ColumnType, TypeName};
 use ashore_core::validate::{Problem, reloads_fully};
 use ashore_core::window::Window;
@@ -31,7 +31,7 @@ use crate::staging::{self, Attempt, Whose};
 use crate::statement::{Statement, Value};
 use crate::swap::{self, Owed};
 use crate::view::{View, has_rows};
-use crate::{admin, environments, history, promote};
+use crate::{admin, environments, history, inspect, promote};
 
 /// The result of a future that has a connection in a transaction that only reads.
 macro_rules! read {
@@ -149,17 +149,13 @@ impl Destination for SqlDestination {
         Ok(defaults)
     }
 
-    async fn inspect(&self, table: &Resolved, with_files: bool) -> Result<Snapshot> {
-        let entry = self.entry(table);
+    async fn inspect(&self, table: &Resolved, thorough: bool) -> Result<Snapshot> {
+        let (entry, relation) = (self.entry(table), Relation::target(table));
         locked(&self.pool.known).remove(&entry.claim_key(None));
-        read!(self, driver, async {
-            let view = View::read(driver, &entry, &Relation::target(table), "").await?;
-            let mut snapshot = view.snapshot(&entry);
-            if with_files && view.live_models().any(|row| row.model == entry.model && row.has_files) {
-                snapshot.state.files = entry.files(driver).await?;
-            }
-            Ok(snapshot)
-        })
+        if thorough {
+            return read!(self, driver, inspect::thoroughly(driver, &entry, &relation));
+        }
+        Ok(read!(self, driver, View::read(driver, &entry, &relation, ""))?.snapshot(&entry))
     }
 
     async fn published(&self, address: &Address) -> Result<Option<Published>> {
@@ -259,8 +255,8 @@ impl Destination for SqlDestination {
         admin::replace_view(&self.pool, view).await
     }
 
-    async fn amend(&self, table: &Resolved, run_id: &str, version: u64, receipt: &Receipt) -> Result<bool> {
-        admin::amend(&self.pool, table, run_id, version, receipt).await
+    async fn amend(&self, table: &Resolved, run_id: &str, amendment: &Amendment) -> Result<bool> {
+        admin::amend(&self.pool, table, run_id, amendment).await
     }
 
     async fn drop_table(&self, table: &Resolved) -> Result<bool> {

@@ -43,6 +43,8 @@ pub struct Traits {
     pub padded_length: Option<&'static str>,
     /// If several connections fill a table sooner than one.
     pub streaming: Option<Streaming>,
+    /// Whether a table that is restored from a dump gets another identity.
+    pub restore_changes_identity: bool,
     /// What every plan says.
     pub caveat: Option<&'static str>,
     /// After INSERT or UPDATE, so that a table's own rule for conflicts cannot drop or delete a row.
@@ -81,6 +83,7 @@ impl Traits {
             confuses_aliases: false,
             padded_length: None,
             streaming: None,
+            restore_changes_identity: false,
             caveat: None,
             fail_on_conflict: "",
             joins_need_index: false,
@@ -214,6 +217,22 @@ pub trait Dialect: Phrases {
     /// Gives a table an identity, where tables have none of their own. `comment` is the fifth value that
     /// `find_table` has given.
     fn mark_table(&self, _relation: &Relation, _id: &str, _comment: &str) -> Option<Statement> {
+        None
+    }
+
+    /// Where a table's identity does not survive a dump: says in a way that does that ashore has made the table.
+    fn sign_table(&self, _relation: &Relation) -> Option<Statement> {
+        None
+    }
+
+    /// A query that gives a row if `sign_table` would overwrite nothing, and the role may run it.
+    fn find_unsigned(&self, _relation: &Relation) -> Option<Statement> {
+        None
+    }
+
+    /// A query that gives a row if the table has the mark of `mark_table` or `sign_table`. `None` if having an identity
+    /// says that, or if tables have no mark.
+    fn find_mark(&self, _relation: &Relation) -> Option<Statement> {
         None
     }
 

@@ -23,7 +23,7 @@ pub async fn read(driver: &mut dyn Driver, entry: &Entry, most: u64) -> Result<H
     let selects = [
         select(
             format!("SELECT count(*) FROM {receipts}"),
-            "AND kind NOT IN ('reset', 'promote', 'rollback')".to_owned(),
+            "AND kind NOT IN ('reset', 'state', 'promote', 'rollback')".to_owned(),
         ),
         select(
             format!("SELECT {COUNTS}, load_id, run_id, kind, {committed_at}, covered, milliseconds FROM {receipts}"),

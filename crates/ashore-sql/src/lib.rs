@@ -11,6 +11,7 @@ pub mod dialect;
 pub mod driver;
 mod environments;
 mod history;
+mod inspect;
 mod ledger;
 mod load;
 pub mod phrases;

@@ -61,6 +61,10 @@ pub trait Phrases: Syntax {
         format!("CAST({value} AS TEXT)")
     }
 
+    fn concatenated(&self, first: &str, second: &str) -> String {
+        format!("concat({first}, {second})")
+    }
+
     fn boolean(&self, value: bool) -> &'static str {
         if value { "TRUE" } else { "FALSE" }
     }

@@ -1,6 +1,6 @@
 //! Chooses how a load reaches its table, and says why.
 
-use ashore_core::destination::Load;
+use ashore_core::destination::{Load, Overlap};
 use ashore_core::layout::same_set;
 use ashore_core::model::{ReplaceStrategy, Staging, Target, WriteMode};
 use ashore_core::names::listed;
@@ -181,9 +181,8 @@ fn needs_staging(dialect: &dyn Dialect, load: &Load, facts: &Facts, landing: Lan
         Landing::Keep if facts.has_rows && upserts => Some("the upsert must match rows in a table that has some"),
         _ if table.is_some_and(|table| table.refuses_bulk.is_some()) => table?.refuses_bulk,
         _ if upserts && !has_key && landing != Landing::Recreate => Some("the table has no unique index on the key"),
-        _ if load.overlap.is_some() && landing == Landing::Keep => {
-            Some("rows at the watermark are compared with the table's")
-        }
+        _ if load.overlap.is_some() && landing == Landing::Keep => load.overlap.as_ref().map(Overlap::reason),
+        _ if load.layout.carries_null_keys() => Some("a key that a JSON record leaves out must keep its value"),
         _ if !load.layout.carried.is_empty() => Some("the watermark is not a column of the table"),
         _ => load.keys_may_repeat.filter(|_| upserts).or(load.pushdown_stages()),
     }

@@ -42,6 +42,7 @@ impl View {
             view.continuity = if view.table.is_some() { Continuity::Intact } else { Continuity::Dropped };
         } else if let Some((epoch, identity)) = view.head.identity.split_once(':') {
             let restored = view.ledger.as_ref().is_some_and(|ledger| ledger.epoch != epoch);
+            let traits = entry.ledger.dialect.traits();
             view.continuity = match &view.table {
                 None => Continuity::Dropped,
                 Some(table) if !restored && table.identity == identity => {
@@ -50,7 +51,10 @@ impl View {
                 }
                 // Loading an empty table again can double nothing in it.
                 Some(_) if !has_rows(driver, entry.ledger.dialect, relation).await? => Continuity::Dropped,
-                Some(_) if restored => Continuity::Intact,
+                // A table that has kept an identity which a restore changes was not restored with its ledger.
+                Some(table) if restored && !(table.identity == identity && traits.restore_changes_identity) => {
+                    Continuity::Intact
+                }
                 Some(_) => Continuity::Replaced,
             };
         }
@@ -121,7 +125,7 @@ impl View {
     /// Without the files.
     pub fn snapshot(&self, entry: &Entry) -> Snapshot {
         let state = State { files: Vec::new(), progress: self.progress(entry) };
-        Snapshot { basis: self.basis(entry), state, neighbours: self.neighbours(entry) }
+        Snapshot { basis: self.basis(entry), state, neighbours: self.neighbours(entry), ..Snapshot::default() }
     }
 
     /// What a head stores for a table of this identity.
@@ -146,4 +150,16 @@ pub async fn has_rows(driver: &mut dyn Driver, dialect: &dyn Dialect, relation: 
 /// `None` if there is no such table.
 pub async fn identity_of(driver: &mut dyn Driver, dialect: &dyn Dialect, table: &Relation) -> Result<Option<String>> {
     Ok(stamp(&driver.one(dialect.find_table(table)).await?))
+}
+
+/// The identity of a table that exists. One that has none is given this one.
+pub async fn identify(driver: &mut dyn Driver, dialect: &dyn Dialect, table: &Relation, id: &str) -> Result<String> {
+    let found = driver.one(dialect.find_table(table)).await?.rows.pop().unwrap_or_default();
+    match dialect.mark_table(table, id, &found.text(4)).filter(|_| found.text(0).is_empty()) {
+        Some(mark) => {
+            driver.one(mark).await?;
+            Ok(identity_of(driver, dialect, table).await?.unwrap_or_default())
+        }
+        None => Ok(found.text(0)),
+    }
 }

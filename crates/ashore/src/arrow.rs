@@ -7,8 +7,9 @@ use arrow_schema::{DataType, Field, Schema};
 use ashore_core::model::ArrowInput;
 use ashore_core::names::{Naming, clean};
 use ashore_core::pieces::pieces;
-use ashore_core::source::{Batch, Depth, Extent, Folders, Item, Origin, Shape, Source, Survey, Wanted};
+use ashore_core::source::{Aspect, Batch, Depth, Extent, Folders, Item, Origin, Shape, Source, Survey, Wanted};
 use ashore_core::state::FileMark;
+use ashore_core::system::NULL_KEYS;
 use ashore_core::types::ColumnType;
 use ashore_core::{Error, Result, blocking};
 use async_trait::async_trait;
@@ -30,7 +31,11 @@ impl ArrowSource {
 /// The position in the schema of each of these columns.
 pub fn places(schema: &Schema, columns: &[Wanted], style: Naming) -> Vec<Option<usize>> {
     let names: Vec<_> = schema.fields().iter().map(|field| clean(field.name(), style)).collect();
-    columns.iter().map(|wanted| names.iter().position(|name| *name == wanted.name)).collect()
+    let place = |wanted: &Wanted| match wanted.aspect {
+        Aspect::NullKeys => schema.index_of(NULL_KEYS).ok(),
+        _ => names.iter().position(|name| *name == wanted.name),
+    };
+    columns.iter().map(place).collect()
 }
 
 /// The columns at these positions. One that has none is NULL.

@@ -3,19 +3,21 @@
 use std::sync::{Arc, PoisonError, RwLock};
 
 use ashore_core::destination::Destination;
-use ashore_core::model::{Caller, Connection, DatabaseRows, Input, Method, Model};
+use ashore_core::model::{Caller, Connection, DatabaseRows, Input, Method, Model, Target};
 use ashore_core::names::table_name;
+use ashore_core::secret::redact;
 use ashore_core::source::Source;
 use ashore_core::template::Template;
 use ashore_core::validate::{is_windowed, key_columns, rejects, shapes_rows, window_column};
 use ashore_core::{Error, Result};
-use ashore_files::FileSource;
+use ashore_files::{FileSource, Usage};
 use ashore_sql::catalog::Relation;
-use ashore_sql::source::{DbSource, Rows, Server, Spec};
+use ashore_sql::source::{Address, DbSource, Rows, Server, Spec};
 use ashore_store::is_remote;
 
 use crate::arrow::ArrowSource;
 use crate::function::FunctionSource;
+use crate::job::doubles_repeats;
 
 type Open = fn(&Connection) -> Result<Arc<dyn Destination>>;
 
@@ -125,6 +127,24 @@ pub fn same_database(a: &Connection, b: &Connection) -> bool {
     a.url == b.url && (!has_path || folder(a) == folder(b))
 }
 
+/// Where a database or a lake is, without credentials. It does no I/O.
+pub fn address(connection: &Connection) -> Option<Address> {
+    match connection.url.split_once(':').filter(|_| is_lake(&connection.url)) {
+        Some((_, place)) if place.contains("://") => Some(Address::Server(redact(&connection.url))),
+        Some((_, place)) => {
+            Some(Address::File(connection.base.clone().unwrap_or_default().join(place.split('?').next()?)))
+        }
+        None => server(connection, "").ok().map(|server| server.address()),
+    }
+}
+
+/// See `Source::instance`.
+pub async fn instance(connection: &Connection) -> Result<Option<String>> {
+    let input = ashore_core::model::DatabaseInput::new(connection.clone(), DatabaseRows::Query("SELECT 1".to_owned()));
+    let model = Model::new("", Input::Database(input), Target::new(connection.clone()));
+    source(&model, &|_| String::new(), None)?.instance().await
+}
+
 /// Whether two URLs could lead to one database, by another host name or as another user.
 pub fn may_be_same(a: &Connection, b: &Connection) -> bool {
     let name = |connection| destination(connection).ok().map(|it| it.likely_defaults());
@@ -187,7 +207,14 @@ pub fn source(
             "the source is a URL, and a path must be a file, a folder, a glob, `-` or in an object store",
         )
         .with_hint("to read a database or a lake, name a table (--source-table) or a query (--query)")),
-        Input::Files(files) => Ok(Box::new(FileSource::new(files.clone(), style, rejects(&model.target))?)),
+        Input::Files(files) => {
+            let (tolerates, has_name_column) = (rejects(&model.target), model.transform.file_columns);
+            let finds_repeats = doubles_repeats(model);
+            // A watermark finds the very rows.
+            let finds_extended = finds_repeats && model.watermark.is_none();
+            let usage = Usage { tolerates, finds_repeats, finds_extended, has_name_column };
+            Ok(Box::new(FileSource::new(files.clone(), style, usage)?))
+        }
         Input::Arrow(input) => Ok(Box::new(ArrowSource::new(input.clone(), style))),
         Input::Function(function) => Ok(Box::new(FunctionSource::new(function.clone(), caller.cloned(), style))),
         Input::Database(input) => {
@@ -231,9 +258,8 @@ pub fn source(
 /// Whether the model's source can be described with no server, and is not used up by that.
 pub fn is_local(model: &Model) -> bool {
     match &model.source {
-        Input::Files(files) => {
-            FileSource::new(files.clone(), model.transform.naming(), false).is_ok_and(|source| source.is_on_disk())
-        }
+        Input::Files(files) => FileSource::new(files.clone(), model.transform.naming(), Usage::default())
+            .is_ok_and(|source| source.is_on_disk()),
         Input::Arrow(_) => true,
         _ => false,
     }

@@ -5,15 +5,17 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use arrow_array::{Int64Array, RecordBatch};
+use arrow_array::cast::AsArray;
+use arrow_array::{Int64Array, RecordBatch, StringArray};
 use arrow_schema::{Field, SchemaRef};
 use ashore_core::conform::unplaced;
 use ashore_core::model::{Call, Caller, Function, SPARSE_KEY, TYPE_KEY};
 use ashore_core::names::{Naming, clean, shown};
 use ashore_core::pieces::pieces;
 use ashore_core::sieve::points;
-use ashore_core::source::{Batch, Depth, Extent, Filter, Folders, Item, Origin, Shape, Source, Survey, Wanted};
+use ashore_core::source::{Batch, Depth, Extent, Filter, Folders, Item, Origin, Seen, Shape, Source, Survey, Wanted};
 use ashore_core::state::FileMark;
+use ashore_core::system::{NULL_KEYS, null_token};
 use ashore_core::types::{ColumnType, Spelling};
 use ashore_core::value::cast::Misfit;
 use ashore_core::window::{Axis, Window};
@@ -59,10 +61,25 @@ fn type_of(field: &Field) -> Result<Option<ColumnType>> {
     }
 }
 
+/// Dicts come with a last column that has the keys which each sets to None, each followed by a NUL.
+fn with_null_tokens(records: RecordBatch, style: Naming) -> Result<RecordBatch> {
+    let (schema, mut columns) = (records.schema(), records.columns().to_vec());
+    let keys = columns.pop().filter(|_| schema.metadata().contains_key(SPARSE_KEY));
+    let Some(keys) = keys.as_ref().and_then(|keys| keys.as_string_opt::<i32>()) else { return Ok(records) };
+    let mut known = HashMap::new();
+    let tokens = keys.iter().flatten().map(|names| {
+        let tokens = || String::from_iter(names.split_terminator('\0').map(|name| null_token(&clean(name, style))));
+        Some(known.entry(names).or_insert_with(tokens).clone())
+    });
+    columns.push(Arc::new(StringArray::from_iter(tokens)));
+    Ok(RecordBatch::try_new(schema, columns)?)
+}
+
 impl Collected {
     fn describe(&mut self, records: &RecordBatch, label: &str, style: Naming) -> Result<()> {
         let (schema, mut columns) = (records.schema_ref(), Vec::new());
-        for (field, array) in schema.fields().iter().zip(records.columns()) {
+        let null_keys = records.column_by_name(NULL_KEYS).and_then(|keys| keys.as_string_opt::<i32>());
+        for (field, array) in schema.fields().iter().zip(records.columns()).filter(|it| it.0.name() != NULL_KEYS) {
             // pandas takes a column of only missing values for one of floats.
             let (ty, has_values) = (type_of(field)?, array.logical_null_count() < array.len());
             if let Some(ty) = ty.filter(|_| !has_values) {
@@ -75,7 +92,16 @@ impl Collected {
                     "{label}, column {name}: bytes cannot be among values of other types"
                 )));
             }
-            columns.push((field.name().clone(), ty.filter(|_| has_values)));
+            let token = null_token(&clean(field.name(), style));
+            let explicit = || null_keys.iter().flat_map(|keys| keys.iter().flatten()).filter(|it| it.contains(&token));
+            let is_sparse = null_keys.is_some()
+                && array.logical_null_count() > 0
+                && array.logical_null_count() > explicit().count();
+            columns.push(Seen { is_sparse, ..Seen::from((field.name().clone(), ty.filter(|_| has_values))) });
+        }
+        if records.num_rows() > 0 {
+            let names = columns.iter().map(|column| clean(&column.spelling, style)).collect();
+            self.shape.note_rows(label, names, null_keys.is_some());
         }
         self.shape.add(label, records.num_rows() > 0 && !schema.metadata().contains_key(SPARSE_KEY), style, columns)
     }
@@ -172,7 +198,7 @@ impl Source for FunctionSource {
             let mut all = Collected::default();
             for (call, window) in calls {
                 for records in caller(call)? {
-                    let records = records?;
+                    let records = with_null_tokens(records?, style)?;
                     all.describe(&records, &label, style)?;
                     for records in pieces(records) {
                         let batch = Batch { records, origin: Origin::Rows(label.clone(), all.rows), bytes: 0 };

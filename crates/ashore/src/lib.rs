@@ -39,6 +39,7 @@
 
 mod arrow;
 mod connectors;
+mod digest;
 mod function;
 mod job;
 mod options;
@@ -68,6 +69,8 @@ pub use ashore_core::schema::{SchemaColumn, SchemaVersion};
 pub use ashore_core::state::{Failure, PastLoad, Rows};
 pub use ashore_core::{Error, ErrorKind, Place, Result};
 pub use connectors::register_destination;
+#[doc(hidden)]
+pub use options::Interface;
 pub use options::{Cancel, Event, Replay, Reset, RunOptions};
 #[doc(hidden)]
 pub use overview::Overview;
@@ -76,7 +79,7 @@ pub use project::keys;
 pub use project::{Environment, EnvironmentTable, Project};
 pub use report::{Changed, LoadPlan, Loads, ModelPlan, ModelReport, Plan, Promoted, Report, Schema, Status};
 pub use shared::{Part, SharedLoad, Ticket};
-pub use status::{LoadState, LoadStates, ModelStatus, Range, Stretch};
+pub use status::{LoadState, LoadStates, ModelStatus, Range, Refusal, Stretch};
 pub use verify::{Difference, Side, Verification};
 
 /// Runs SQL on a destination, outside any transaction, and streams what it returns to `sink`.

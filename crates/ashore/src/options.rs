@@ -34,6 +34,24 @@ impl Helped {
     }
 }
 
+/// What the user has called, so that a refusal can say what to call next.
+#[derive(Debug, Clone)]
+#[doc(hidden)]
+pub enum Interface {
+    /// A command on a project, with the path that it was given.
+    Project(Option<String>),
+    Load {
+        names_model: bool,
+    },
+    Python,
+}
+
+impl Default for Interface {
+    fn default() -> Self {
+        Self::Project(None)
+    }
+}
+
 /// The settings of one run, plan or clean-up. The library reads none of them from the environment.
 #[derive(Clone, Default)]
 #[non_exhaustive]
@@ -54,6 +72,16 @@ pub struct RunOptions {
     pub fail_fast: bool,
     /// Loads files and windows again although they are done.
     pub reload: bool,
+    /// Reloads each model's table in one commit, and starts its state anew.
+    pub full_refresh: bool,
+    /// Lets a refresh, a promotion, a repair or a window's load lose old versions, or the rows of files that are gone.
+    pub drop_history: bool,
+    /// Accepts a changed source, definition or table, and goes on from the stored state.
+    pub keep_state: bool,
+    /// As each target's `allow_duplicates`.
+    pub allow_duplicates: bool,
+    /// As each target's `allow_empty`.
+    pub allow_empty: bool,
     /// The clock, for windows, stamps and file ages. The default is the time at which the run starts.
     pub now: Option<SystemTime>,
     /// Takes the place of each target's `schema_suffix`.
@@ -79,6 +107,10 @@ pub struct RunOptions {
     /// Makes this run one of those: it runs no hook, and does no window again.
     #[doc(hidden)]
     pub helps: bool,
+    #[doc(hidden)]
+    pub interface: Interface,
+    /// Whether it loads again what a verification has found to differ.
+    pub(crate) repairs: bool,
     /// Whether a row without a watermark is bad in any mode, as in the repair of a model that appends.
     pub(crate) needs_watermarks: bool,
     listener: Option<Listener>,

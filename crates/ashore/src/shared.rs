@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::job::{Effort, Job, Prepared, Shared};
 use crate::project::execute;
 use crate::scheduler::Task;
-use crate::transfer::transfer;
+use crate::transfer::{Watch, transfer};
 use crate::{Project, Report, RunOptions, connectors};
 
 /// One load that several writers feed, from any number of processes and machines.
@@ -197,7 +197,9 @@ impl SharedLoad {
             model.source = Input::Arrow(rows);
             job.source = connectors::source(&model, &|_| String::new(), None)?;
             let mut open = sharing(&job)?.begin_part(&prepared.load, part.writer).await?;
-            let sent = transfer(&job, &job.request.shared(), &prepared, None, &mut *open, &self.options).await?;
+            let sent =
+                transfer(&job, &job.request.shared(), &prepared, None, Watch::default(), &mut *open, &self.options)
+                    .await?;
             open.finish().await.map(|()| (sent.rows, sent.left_out))
         };
         (part.rows, part.left_out) = self.options.cancel.or(write).await?;

@@ -7,7 +7,7 @@ use ashore_core::state::{Failure, PastLoad};
 use ashore_core::window::Window;
 use serde::Serialize;
 
-/// Where a model stands, as its destination has it. Its source is not asked.
+/// Where a model stands, as its destination has it. Of sources, only local files are looked at.
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct ModelStatus {
@@ -35,9 +35,22 @@ pub struct ModelStatus {
     pub last_loads: Vec<PastLoad>,
     /// Its last ten failed attempts, newest first.
     pub errors: Vec<Failure>,
+    /// Why the next run would be refused, as far as that shows without reading rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Refusal>,
     /// Why the status could not be read.
     #[serde(flatten, serialize_with = "ashore_core::error_fields")]
     pub error: Option<Error>,
+}
+
+/// A state that does not go with the source, the model or the table.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// What does not fit.
+    pub message: String,
+    /// The ways out.
+    pub hint: String,
 }
 
 /// The state of a load.

@@ -23,7 +23,7 @@ const IDS: &str = "WITH RECURSIVE n(id) AS (SELECT 0 UNION ALL SELECT id + 1 FRO
 
 /// `cut` ends some of the server's connections, and says how many.
 fn backfill(world: &World, target: &str, seed: u64, cut: impl Fn() -> usize) -> usize {
-    let windows = "windows: {column: day, every: 1 day, begin: 2025-01-01}";
+    let windows = "windows: {column: day, every: 1 day, begin: 2025-01-01, timezone: UTC}";
     world.models(&format!("t: {{source: {{table: s.src}}, {windows}, target: {{method: bulk, {target}}}}}"));
     let (mut random, started, start) =
         (fastrand::Rng::with_seed(seed), Instant::now(), || world.start("run --now 2026-01-01"));

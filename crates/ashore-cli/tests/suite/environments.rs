@@ -60,7 +60,7 @@ fn a_table_that_it_has_not_made_or_that_production_loads_stays(world: &World) {
     world.models(&format!("found: {own}, shared: {own}, own: {own}"));
     world.run("run --schema-suffix eu").succeeded();
     world.write("b.csv", "id\n2\n");
-    world.run("load b.csv URL --table s_eu.shared").changed([1, 0, 0]);
+    world.run("load b.csv URL --table s_eu.shared --keep-state").changed([1, 0, 0]);
     world.models("t: {target: {schema_suffix: eu}}");
     world.run("env drop eu --dry-run").refused(&["may be its production"]);
     world.models("t: {}");

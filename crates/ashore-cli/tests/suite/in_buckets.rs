@@ -83,7 +83,7 @@ fn objects_are_found_and_remembered_like_files(world: &World) {
 }
 
 fn date_folders_in_a_bucket_are_a_watermark(world: &World) {
-    let run = || world.run(&format!("load {}/in/{{year}}/{{month}}/*.csv URL --table s.t", base(world)));
+    let run = || world.run(&format!("load {}/in/{{year}}/{{month}}/*.csv URL --table s.t --lookback 0d", base(world)));
     put(world, "in/2025/02/a.csv", "id\n2\n");
     run().changed([1, 0, 0]);
     for (folder, id) in [("2025/01", 1), ("2025/02", 3), ("2025/10", 4), ("other/10", 5)] {

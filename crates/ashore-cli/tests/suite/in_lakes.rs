@@ -439,7 +439,7 @@ fn a_table_with_rules_of_its_own_is_not_written(world: &World) {
 }
 
 fn a_folder_that_holds_something_else_is_left_alone(world: &World) {
-    world.target("");
+    world.target("allow_duplicates: true");
     for name in ["mine.parquet", "delta-2025.parquet", "data/iceberg-2025.parquet"] {
         world.write(&format!("lake/s/t/{name}"), "mine");
         load(world, "id\n1\n").failed(&[&format!("holds {name}")]);

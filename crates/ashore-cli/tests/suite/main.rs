@@ -32,6 +32,7 @@ mod in_buckets;
 mod in_folders;
 mod in_lakes;
 mod lakes;
+mod late_transactions;
 mod limits;
 mod mariadb;
 mod mssql;
@@ -40,11 +41,13 @@ mod on_mssql;
 mod on_mysql;
 mod on_postgres;
 mod on_sqlite;
+mod operator;
 mod parquet_files;
 mod pooler;
 mod project_file;
 mod promotions;
 mod proxy;
+mod restores;
 mod round_trips;
 mod shared;
 mod stored;
@@ -77,11 +80,16 @@ fn main() {
     for (subject, (name, body)) in storing.iter().flat_map(|it| stored::all().into_iter().map(move |case| (it, case))) {
         trials.push(ashore_conformance::trial(subject.clone(), ashore, &name, body));
     }
+    for (subject, sequences) in [(&sqlite, 76), (&postgres, 38)] {
+        let cases = operator::all(sequences).into_iter().chain(operator::ordinary());
+        trials.extend(cases.map(|(name, body)| ashore_conformance::trial(subject.clone(), ashore, &name, body)));
+    }
     for (subject, own) in [
         (
             sqlite,
             vec![
                 commands::all(),
+                restores::in_databases(),
                 torture::control(),
                 promotions::anywhere(),
                 environments::thorough(),
@@ -105,6 +113,8 @@ fn main() {
             postgres,
             vec![
                 connections::all(),
+                restores::in_databases(),
+                late_transactions::on_servers(),
                 promotions::on_postgres(),
                 environments::thorough(),
                 verifications::thorough(),
@@ -131,6 +141,9 @@ fn main() {
             vec![
                 round_trips::all(),
                 on_mysql::all(),
+                restores::in_databases(),
+                restores::on_mysql(),
+                late_transactions::on_servers(),
                 promotions::refused(),
                 environments::all(),
                 verifications::all(),
@@ -143,6 +156,7 @@ fn main() {
             vec![
                 round_trips::all(),
                 on_duckdb::all(),
+                restores::in_databases(),
                 promotions::refused(),
                 environments::all(),
                 verifications::all(),
@@ -188,6 +202,7 @@ fn main() {
             vec![
                 in_lakes::all(),
                 in_lakes::delta(),
+                restores::in_lakes(),
                 promotions::refused(),
                 environments::all(),
                 verifications::all(),
@@ -199,7 +214,14 @@ fn main() {
             "iceberg",
             "iceberg",
             Place::Disk,
-            vec![in_lakes::all(), in_lakes::iceberg(), environments::all(), round_trips::all(), shared::in_lakes()],
+            vec![
+                in_lakes::all(),
+                in_lakes::iceberg(),
+                restores::in_lakes(),
+                environments::all(),
+                round_trips::all(),
+                shared::in_lakes(),
+            ],
         ),
         ("iceberg_rest", "iceberg", Place::Rest, vec![in_lakes::all(), in_lakes::rest()]),
         ("delta_s3", "delta", Place::S3, vec![in_buckets::all(), in_buckets::delta()]),

@@ -234,6 +234,17 @@ fn a_watermark_keeps_its_seventh_digit_and_a_rowversion_waits_for_open_transacti
         let server = source(&[id.clone(), column]);
         let load = format!("load {} URL --source-table src --table {table} --watermark at", server.url());
         world.run(&load).changed([1, 0, 0]);
+        world.run(&load).changed([0, 0, 0]);
+        // By default it looks back, since this server shows no open transactions.
+        assert_eq!(sent(&server, "SELECT q.[id]").pop().unwrap().1 == ["2024-02-29 07:00:00"], table == "s.t");
+        // It does not from a value that the user has set.
+        let (name, url) = (&table[2..], server.url());
+        world.models(&format!("{name}: {{source: {{dsn_env_var: APP, table: src, watermark: {{columns: at}}}}}}"));
+        let stored = world.run_with("APP", &url, "status").json()["models"][0]["watermark"]["at"]
+            .as_str()
+            .unwrap()
+            .replace(' ', "T");
+        world.run_with("APP", &url, &format!("reset {name} --watermark {stored}")).succeeded();
         assert_eq!(world.run(&load).succeeded().json()["models"][0]["rows"]["inserted"], 0);
         let (sql, values) = sent(&server, "SELECT q.[id]").pop().unwrap();
         assert_eq!(

@@ -350,8 +350,8 @@ fn an_identity_column_is_inserted_and_never_updated(world: &World) {
 fn a_role_that_may_only_insert_can_append(world: &World) {
     let (url, role) = plain_role(world);
     world.sql(&format!("CREATE TABLE {{t}} (id int); GRANT INSERT ON {{t}} TO {role}"));
-    for name in ["a", "b"] {
-        world.write(&format!("in/{name}.csv"), "id\n1\n");
+    for id in [1, 2] {
+        world.write(&format!("in/{id}.csv"), format!("id\n{id}\n"));
         world.run(&format!("load in {url} --table s.t")).changed([1, 0, 0]);
     }
     world.run(&format!("load in {url} --table s.t --truncate")).failed(&["permission denied"]);

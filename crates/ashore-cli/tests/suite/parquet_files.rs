@@ -98,9 +98,11 @@ fn int96_timestamps_neither_wrap_nor_lose_digits(world: &World) {
     };
     for field in ["required int96 at;", "required group at { required int96 x; }"] {
         write(1001, field);
-        world.run("load in URL --table s.t --recreate").failed(&["row 1, column \"at\"", "below the microsecond"]);
+        world
+            .run("load in URL --table s.t --recreate --keep-state")
+            .failed(&["row 1, column \"at\"", "below the microsecond"]);
         write(1000, field);
-        world.run("load in URL --table s.t --recreate --flatten").succeeded();
+        world.run("load in URL --table s.t --recreate --keep-state --flatten").succeeded();
         world.expect(&["9999-12-31 00:00:00.000001"]);
     }
 }

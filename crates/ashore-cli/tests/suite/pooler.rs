@@ -39,7 +39,7 @@ fn one_connection_is_enough_for_every_type_and_window(world: &World) {
     let columns = format!("id, repeat('x', 1000) AS v, {}", Vec::from_iter(values).join(", "));
     world.store.sql(&format!("CREATE TABLE s.src AS SELECT {columns} FROM generate_series(0, 2999) id"));
     let _crowd = crowd(world);
-    for (windows, loads) in [("", 1), ("windows: {column: id, every: 1000, begin: 0, end: 4000},", 4)] {
+    for (windows, loads) in [("", 1), ("windows: {column: id, every: 1000, begin: 0, end: 4000},", 3)] {
         world.models(&format!("t: {{source: {{table: s.src}}, {windows} target: {{method: bulk}}}}"));
         world.run("run").said(&[NOTICE]).loads([loads, 0, 0]).changed([3000, 0, 0]);
         assert!(world.sql("SELECT * FROM {t} ORDER BY id") == world.sql("SELECT * FROM {src} ORDER BY id"));

@@ -12,6 +12,7 @@ pub fn anywhere() -> Cases {
         the_state_and_the_names_follow_and_a_rollback_undoes_that,
         a_failed_check_of_one_model_promotes_none,
         a_kill_promotes_none,
+        history_is_not_promoted_away_unasked,
         a_reader_never_sees_an_error_or_a_mix,
         what_would_stay_with_the_old_table_refuses,
         a_table_that_ashore_never_loaded_is_kept_and_a_missing_one_is_no_obstacle,
@@ -177,4 +178,26 @@ fn it_is_refused_with_the_reason(world: &World) {
     both(world, "t: {}");
     world.run("promote t --from v2").refused(&["cannot promote a table atomically: "]);
     world.expect(&["1|old"]);
+}
+
+fn history_is_not_promoted_away_unasked(world: &World) {
+    let versions =
+        "source: {connection: app, table: src}, target: {write_mode: scd2, keys: id, scd2_effective_column: at}";
+    world.models(&format!("t: {{{versions}}}, u: {{}}"));
+    world.app("CREATE TABLE src (id integer, at timestamp); INSERT INTO src VALUES (1, '2025-01-01 08:00:00')");
+    world.write("in/a.csv", "id\n1\n");
+    for run in ["run", "run --table-suffix same"] {
+        world.run(run).succeeded();
+    }
+    world.app("UPDATE src SET at = '2025-01-02 08:00:00'");
+    std::fs::remove_file(world.path("in/a.csv")).unwrap();
+    world.write("in/b.csv", "id\n2\n");
+    for run in ["run", "run --table-suffix same", "run --table-suffix v2"] {
+        world.run(run).succeeded();
+    }
+    world.expect_late_refusal("promote t --from v2", &["old versions", "--drop-history"]);
+    world.expect_late_refusal("promote u --from v2", &["in/a.csv"]);
+    world.run("promote t u --from same").succeeded();
+    world.run("promote t u --from v2 --drop-history").succeeded();
+    world.expect_ids("1");
 }

@@ -153,7 +153,7 @@ fn opens_and_goes_on(world: &World, format: &str) {
     world.expect_query("SELECT id FROM {days}", &["1", "2", "3"]);
     world.expect_query("SELECT id FROM {named}", &["1", "2", "3"]);
     if merges(world) {
-        world.expect_query("SELECT id FROM {marked}", &["1", "2"]);
+        world.expect_query("SELECT id FROM {marked}", &["1", "2", "3"]);
         world.expect_query("SELECT v FROM {history} WHERE __valid_to IS NULL", &["new"]);
         world.expect_query("SELECT v FROM {history}", &["new", "old"]);
     }

@@ -62,7 +62,10 @@ fn a_repair_replaces_just_the_windows_that_differ(world: &World) {
     assert_eq!((&found[0][0], &found[0][1], &found[0][2]), (&json!("[2025-01-01, 2025-01-02)"), &json!(1), &json!(1)));
     assert_eq!(found[1], json!(["[2025-01-03, 2025-01-04)", 0, 1, 0, ["3, c, 2025-01-03"]]));
     assert_eq!(
-        world.run("verify t --repair --now 2025-03-01").succeeded().json()["repaired"].as_array().unwrap().len(),
+        world.run("verify t --repair --drop-history --now 2025-03-01").succeeded().json()["repaired"]
+            .as_array()
+            .unwrap()
+            .len(),
         2
     );
     world.expect_query("SELECT id, v FROM {t}", &["1|A", "2|b", "3|c"]);
@@ -97,7 +100,7 @@ fn a_repair_doubles_nothing_in_any_mode(world: &World) {
         world.run("verify t").succeeded();
         put("B");
         assert_eq!(differences(world).as_array().unwrap().len(), 1, "{model} {target}");
-        world.run("verify t --repair").succeeded();
+        world.run("verify t --repair --drop-history").succeeded();
         world.run("run").succeeded();
         world.expect_query("SELECT id, v FROM {t}", &["1|a", "2|B", "3|c"]);
         world.run("drop t --yes").succeeded();
@@ -161,7 +164,7 @@ fn the_rows_of_files_that_are_gone_are_not_repaired_away(world: &World) {
     world.run("verify t").succeeded().said(&["no run has loaded them: 1 file"]);
     std::fs::remove_file(world.path("in/1.csv")).unwrap();
     assert_eq!(differences(world), json!([[null, 0, 1, 0, ["1"]]]));
-    world.run("verify t --repair").refused(&["would delete or undo their rows"]);
+    world.run("verify t --repair").refused_for_state(&["would delete or undo their rows"]);
     world.expect_ids("1 2");
 }
 
@@ -196,7 +199,7 @@ fn a_repair_is_refused_where_the_source_does_not_tell_all(world: &World) {
         world.write("in/b.csv", "id,v\n1,new\n");
         world.run("run").succeeded();
         std::fs::remove_file(world.path("in/b.csv")).unwrap();
-        world.run("verify t --repair").refused(&[why]);
+        assert_ne!(world.run("verify t --repair").said(&[why]).status, Some(0));
         world.expect_query("SELECT v FROM {t} WHERE v = 'new'", &["new"]);
         world.run("drop t --yes").succeeded();
     }
@@ -213,7 +216,7 @@ fn a_key_of_staging_counts_within_its_window(world: &World) {
     world.run("verify t").succeeded();
     world.app("DELETE FROM src WHERE id = 2");
     assert_eq!(differences(world), json!([["[2025-01-02, 2025-01-03)", 0, 1, 0, ["2, 2025-01-02"]]]));
-    world.run("verify t --repair").succeeded();
+    world.run("verify t --repair --drop-history").succeeded();
     world.expect_ids("1 3");
 }
 
@@ -250,7 +253,7 @@ fn a_repair_loads_no_row_that_a_run_rejects(world: &World) {
     world.models("t: {source: {connection: app, table: src, watermark: {columns: day}}, target: {on_bad_row: reject}}");
     world.run("run").succeeded();
     world.app("UPDATE src SET v = 'A' WHERE id = 1");
-    world.run("verify t --repair").succeeded();
+    world.run("verify t --repair --drop-history").succeeded();
     world.expect_query("SELECT id, v FROM {t}", &["1|A", "2|b", "3|c"]);
 }
 

@@ -105,15 +105,14 @@ fn each_file_is_a_snapshot_that_closes_absent_keys(world: &World) {
     world.run("run").loads([3, 0, 0]);
     expect(world, &history);
     world.write("in/b.csv", rows("1,a,2 1,a,2"));
-    world.run("run").failed(&["b.csv comes before", "ashore drop"]);
+    world.run("run").failed(&["b.csv comes before", "--full-refresh --drop-history"]);
     world.run("run --reload").failed(&["a.csv comes before"]);
-    world.run("drop t --yes").succeeded();
-    world.run("run").loads([3, 0, 0]);
+    world.run("run --full-refresh --drop-history").loads([3, 0, 0]);
     expect(world, &history);
 }
 
 fn a_key_that_comes_back_as_it_was_is_current_again(world: &World) {
-    world.target(&format!("{SCD2}, scd2_missing: close"));
+    world.target(&format!("{SCD2}, scd2_missing: close, allow_empty: true"));
     load(world, &rows("1,a,1 2,b,2 3,c,3")).changed([3, 0, 0]);
     load_at(world, &rows("1,a,1 3,c,3"), "2025-01-20").changed([0, 1, 0]);
     expect(world, &["1|a|1|NULL", "2|b|2|20", "3|c|3|NULL"]);
@@ -154,6 +153,7 @@ fn rows_without_periods_are_not_taken_for_a_history(world: &World) {
     world.expect(&["1|a|2025-01-01"]);
     if world.has(Ability::Indexes) {
         world.sql("DELETE FROM {t}");
+        world.run("reset t").succeeded();
         world.set_up("CREATE UNIQUE INDEX by_id ON {t} (id)");
         load(world, &rows("1,a,1 1,b,2")).failed(&["one row for each id", "--recreate"]);
     }
@@ -182,7 +182,7 @@ fn old_rows_may_come_again_with_a_new_column(world: &World) {
 }
 
 fn a_key_that_was_closed_as_it_began_gets_a_version(world: &World) {
-    world.target(&format!("{SCD2}, scd2_track: all, scd2_missing: close"));
+    world.target(&format!("{SCD2}, scd2_track: all, scd2_missing: close, allow_empty: true"));
     load(world, &rows("1,a,5")).changed([1, 0, 0]);
     load_at(world, &rows(""), "2025-01-01").changed([0, 1, 0]);
     load(world, &rows("1,a,5 1,a,6 1,a,7")).changed([1, 0, 0]);

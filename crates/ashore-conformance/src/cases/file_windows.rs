@@ -54,8 +54,8 @@ fn a_growing_file_gives_each_row_once(world: &World) {
     daily(world, "");
     world.write("in/a.csv", THREE_DAYS);
     world.run("run --now 2025-01-03T09:00").loads([2, 0, 0]);
-    world.append("in/a.csv", "4,2025-01-02 09:00\n5,2025-01-03 09:00\n6,\n");
-    world.run("run --now 2025-01-03T10:00").loads([1, 0, 0]).said(&["NULL in the window column: 1 row"]);
+    world.append("in/a.csv", "4,2025-01-02 09:00\n5,2025-01-03 09:00\n");
+    world.run("run --now 2025-01-03T10:00").loads([1, 0, 0]);
     world.expect_ids("1 2 4");
     world.append("in/a.csv", "7,2025-01-01 09:00\n");
     world.run(&format!("{DAY_4} --since 2025-01-03")).changed([2, 0, 0]);
@@ -77,7 +77,8 @@ fn a_changed_file_empties_the_windows_it_has_left(world: &World) {
     world.write("in/b.csv", "id,at\n1,2025-01-01\n");
     world.run(DAY_4).loads([1, 0, 0]);
     world.expect_ids("1 9");
-    world.run(&format!("{DAY_4} --reload")).succeeded().said(&["files that are gone: in/a.csv"]);
+    world.expect_refusal(&format!("{DAY_4} --reload"), &["in/a.csv"]);
+    world.run(&format!("{DAY_4} --reload --drop-history")).succeeded().said(&["files that are gone: in/a.csv"]);
 }
 
 fn a_late_upsert_does_not_bring_back_older_rows(world: &World) {
@@ -176,7 +177,8 @@ fn files_that_are_rewritten_moved_or_removed_are_told_apart(world: &World) {
     world.run("run --now 2025-01-02").changed([1, 0, 0]);
     world.write("in/2.csv", "id,at\n9,2025-01-02\n");
     std::fs::remove_file(world.path("in/3.csv")).unwrap();
-    world.run(DAY_4).changed([1, 0, 0]).said(&["files that are gone: in/3.csv"]);
+    world.expect_refusal(DAY_4, &["in/3.csv"]);
+    world.run(&format!("{DAY_4} --drop-history")).changed([1, 0, 0]).said(&["files that are gone: in/3.csv"]);
     std::fs::rename(world.path("in/1.csv"), world.path("in/0.csv")).unwrap();
-    world.run(DAY_4).succeeded().said(&["under another path"]);
+    world.run(DAY_4).skipped().said(&["moved, and not loaded again: 1 file"]);
 }

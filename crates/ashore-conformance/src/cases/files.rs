@@ -42,7 +42,8 @@ fn an_unchanged_file_is_skipped_whatever_its_time(world: &World) {
     set_time(world, "in/a.csv", SystemTime::now() + Duration::from_secs(60));
     world.run("run").skipped();
     world.write("in/b.csv", numbered(2));
-    world.run("run").changed([2, 0, 0]).said(&["in/b.csv (as in/a.csv)"]);
+    world.expect_refusal("run", &["in/b.csv (as in/a.csv)"]);
+    world.run("run --allow-duplicates").changed([2, 0, 0]);
     world.expect(&["1|v", "1|v", "2|v", "2|v"]);
 }
 
@@ -80,7 +81,7 @@ fn a_changed_file_under_append_needs_a_decision(world: &World) {
     loaded(world, "", "id\n1\n");
     world.write("in/a.csv", "id\n2\n");
     world.write("in/b.csv", "id\n3\n");
-    world.run("run").failed(&["in/a.csv", "on_changed_file", "--reload"]);
+    world.run("run").refused_for_state(&["in/a.csv", "on_changed_file", "--full-refresh"]);
     world.expect(&["1"]);
     world.models("t: {source: {on_changed_file: skip}}");
     world.run("run").changed([1, 0, 0]).said(&["skipped: in/a.csv"]);
@@ -123,7 +124,7 @@ fn young_files_wait(world: &World) {
 }
 
 fn a_watermark_does_not_pass_a_young_file(world: &World) {
-    world.models("t: {source: {min_age: 1 hour, watermark: {columns: id}}}");
+    world.models("t: {source: {min_age: 1 hour, cumulative: true, watermark: {columns: id}}}");
     for (name, id) in [("a", 1), ("b", 2), ("c", 3)] {
         world.write(&format!("in/{name}.csv"), format!("id\n{id}\n"));
     }

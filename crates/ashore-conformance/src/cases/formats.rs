@@ -113,7 +113,7 @@ fn options_say_what_cannot_be_detected(world: &World) {
         ("a,b\n20250403,20251399\n", "--date-format %Y%m%d", &["2025-04-03|20251399"]),
     ] {
         world.write("a.csv", text);
-        world.run(&format!("load a.csv URL --table s.t --recreate {flags}")).succeeded();
+        world.run(&format!("load a.csv URL --table s.t --recreate --keep-state {flags}")).succeeded();
         world.expect(rows);
     }
     world.run("load a.csv URL --table s.t --sheet 1").refused(&["`sheet` has no effect on csv"]);
@@ -168,7 +168,7 @@ fn compressed_and_utf16_files_can_grow(world: &World) {
     let packs: [(&str, Pack); 3] =
         [("a.csv.gz", |it| gzip(it.as_bytes())), ("b.csv.zst", |it| zstd(it.as_bytes())), ("c.csv", utf16)];
     for (name, pack) in packs {
-        let (mut bytes, run) = (Vec::new(), || world.run(&format!("load {name} URL --table s.t")));
+        let (mut bytes, run) = (Vec::new(), || world.run(&format!("load {name} URL --table s.{}", &name[..1])));
         for (more, count) in [("id,v\n1,a\n", 1), ("2,b\n3,c", 2), ("\n4,d", 1)] {
             bytes.extend(pack(more));
             world.write(name, &bytes);
@@ -177,8 +177,8 @@ fn compressed_and_utf16_files_can_grow(world: &World) {
         run().skipped();
         world.write(name, [bytes, pack("d\n")].concat());
         run().failed(&["changed since it was loaded"]);
+        world.expect_query(&format!("SELECT * FROM {{{}}}", &name[..1]), &["1|a", "2|b", "3|c", "4|d"]);
     }
-    world.expect_query("SELECT id, v, count(*) FROM {t} GROUP BY 1, 2", &["1|a|3", "2|b|3", "3|c|3", "4|d|3"]);
 }
 
 fn a_file_that_is_cut_short_loads_nothing(world: &World) {

@@ -101,7 +101,7 @@ fn a_range_of_files_is_read_from_all_of_them(world: &World) {
     load(world, "id,at\n4,51\n").changed([3, 0, 2]);
     world.run("run").skipped();
     world.write("in/001.csv", "id,at\n");
-    world.run("run").changed([2, 0, 3]);
+    world.run("run --allow-empty").changed([2, 0, 3]);
     world.expect_ids("1 2 3");
 }
 

@@ -17,10 +17,15 @@ mod audit;
 mod checks;
 mod crashes;
 mod dimensions;
+mod downstreams;
 mod file_windows;
 mod files;
 mod formats;
+mod guards;
 mod histories;
+mod known_files;
+mod late_rows;
+mod lineage;
 mod merges;
 mod models;
 mod modes;
@@ -52,6 +57,11 @@ pub fn all() -> Vec<Case> {
         races::all,
         files::all,
         state::all,
+        lineage::all,
+        known_files::all,
+        late_rows::all,
+        guards::all,
+        downstreams::all,
         modes::all,
         reloads::all,
         staging::all,
@@ -95,7 +105,7 @@ fn source(world: &World, rows: &str) {
 /// One row on each of the first three days of 2025.
 const THREE_DAYS: &str = "(1, '2025-01-01 08:00:00'), (2, '2025-01-02 08:00:00'), (3, '2025-01-03 08:00:00')";
 const FROM_APP: &str = "connection: app, table: src";
-const DAILY: &str = "column: at, every: 1 day, begin: 2025-01-01";
+const DAILY: &str = "column: at, every: 1 day, begin: 2025-01-01, timezone: UTC";
 
 /// A project whose model `t` loads `src` by day. `windows` and `target` are more keys for those two.
 fn daily(world: &World, windows: &str, target: &str) {

@@ -60,7 +60,9 @@ fn upstreams_run_first_and_a_failure_blocks_only_what_depends_on_it(world: &Worl
 
 fn a_window_waits_for_its_upstream_at_any_grain(world: &World) {
     source(world, THREE_DAYS);
-    let up = format!("up: {{source: {{{FROM_APP}}}, windows: {{column: at, every: 12 hours, begin: 2025-01-01}}}}");
+    let up = format!(
+        "up: {{source: {{{FROM_APP}}}, windows: {{column: at, every: 12 hours, begin: 2025-01-01, timezone: UTC}}}}"
+    );
     world.models(&format!(
         "{up}, v: {{{}, {}}}, t: {{{}, windows: {{{DAILY}}}}}",
         copy_of("up"),
@@ -185,7 +187,9 @@ fn a_pushed_down_query_is_checked_like_any_other(world: &World) {
     project("id >= {{ since }} and id < {{ until }} + 5", "");
     world.run("run --until 10").failed(&["not in [0, 10): \"12\""]);
     project("id is null or (id >= {{ since }} and id < {{ until }})", "write_mode: upsert, keys: k");
-    world.run("run").loads([1, 0, 1]).said(&["NULL in the window column: 1 row", "it is part of the key"]);
+    world.run("run").failed(&["the row is then in no window"]);
+    project("id >= {{ since }} and id < {{ until }}", "write_mode: upsert, keys: k");
+    world.run("run").loads([1, 0, 1]).said(&["it is part of the key"]);
     world.expect(&["2|7"]);
 }
 

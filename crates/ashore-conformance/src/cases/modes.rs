@@ -112,18 +112,13 @@ fn a_duplicate_key_fails_an_append(world: &World) {
 
 fn each_instant_is_in_exactly_one_window(world: &World) {
     world.models(BY_DAY);
-    let times = [
-        "2025-01-06T00:00:00Z",
-        "2025-01-06T23:59:59.999999Z",
-        "2025-01-07T00:30:00+01:00",
-        "2025-01-07T00:00:00Z",
-        "",
-    ];
+    let times =
+        ["2025-01-06T00:00:00Z", "2025-01-06T23:59:59.999999Z", "2025-01-07T00:30:00+01:00", "2025-01-07T00:00:00Z"];
     world.write(
         "in/a.csv",
         times.iter().zip(1..).fold("id,at\n".to_owned(), |text, (at, id)| format!("{text}{id},{at}\n")),
     );
-    world.run(MONDAY).changed([3, 0, 0]).said(&["NULL in the window column: 1 row"]);
+    world.run(MONDAY).changed([3, 0, 0]);
     world.run(TUESDAY).changed([1, 0, 0]);
     world.run(MONDAY).skipped();
     world.run("run --since 2025-01-06T12:00:00Z --until 2025-01-08").skipped();
@@ -146,7 +141,8 @@ fn a_window_that_is_now_empty_loses_its_rows(world: &World) {
     world.write("in/a.csv", "id,at\n1,2025-01-06 10:00\n2,2025-01-07 10:00\n");
     world.run("run --since 2025-01-06 --until 2025-01-08").changed([2, 0, 0]);
     world.write("in/a.csv", "id,at\n");
-    world.run(MONDAY).changed([0, 0, 1]);
+    world.expect_refusal(MONDAY, &["in/a.csv has no rows now"]);
+    world.run(&format!("{MONDAY} --allow-empty")).changed([0, 0, 1]);
     world.expect(&["2|2025-01-07 10:00:00"]);
     world.write("in/a.csv", "");
     world.run(TUESDAY).changed([0, 0, 1]);
@@ -197,7 +193,7 @@ fn replacing_a_window_forgets_no_appended_file(world: &World) {
     for source in ["in", "fix.csv"] {
         let replace =
             format!("load {source} URL --table s.t --mode recreate_partition --window-column id --since 2 --until 3");
-        world.run(&replace).changed([1, 0, 1]);
+        world.run(&format!("{replace} --drop-history")).changed([1, 0, 1]);
         world.run(&replace).skipped();
         world.run("load in URL --table s.t").skipped();
     }
@@ -216,12 +212,12 @@ fn files_with_other_columns_never_null_each_other_s(world: &World) {
     world.run("load in URL --table s.t --mode upsert --key id --files-per-load 1").changed([1, 0, 0]);
     world.expect(&["1|old", "2|b"]);
 
-    // In JSON Lines a missing key is NULL, whether its line is read with the others or later.
+    // In JSON Lines a missing key keeps its value, whether its line is read with the others or later.
     world.write("in/c.jsonl", "{\"id\": 2, \"v\": \"c\"}\n");
     world.run("load in URL --table s.t --mode upsert --key id").changed([0, 1, 0]);
     world.append("in/c.jsonl", "{\"id\": 2}\n");
-    world.run("load in URL --table s.t --mode upsert --key id").changed([0, 1, 0]);
-    world.expect(&["1|old", "2|NULL"]);
+    world.run("load in URL --table s.t --mode upsert --key id").changed([0, 0, 0]);
+    world.expect(&["1|old", "2|c"]);
     world.sql("ALTER TABLE {t} DROP COLUMN v");
     world.append("in/c.jsonl", "{\"id\": 3}\n");
     world.run("load in URL --table s.t --mode upsert --key id").changed([1, 0, 0]);

@@ -180,7 +180,7 @@ fn run(world: &World, batch: &[Row], number: u32, arguments: &str) {
     // The header makes it a changed file, also if it has the rows of the one before.
     let header = format!("{},at,v,seq\n", ["id", "ID"][number as usize % 2]);
     world.write("in/a.csv", batch.iter().fold(header, |text, row| text + &row.cells(",", "") + "\n"));
-    world.run(&format!("run {arguments}")).succeeded();
+    world.run(&format!("run --allow-empty {arguments}")).succeeded();
 }
 
 #[track_caller]

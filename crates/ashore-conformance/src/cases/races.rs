@@ -122,7 +122,8 @@ fn a_reload_spares_a_model_that_arrives_meanwhile(world: &World) {
     world.set_up("CREATE TABLE {t} (id bigint, v text); INSERT INTO {t} VALUES (9, 'old')");
     world.models("other: {target: {name: t}}");
     world.write("in/a.csv", numbered(1));
-    let reload = world.pause_at(fault::WRITTEN, "load in URL --table s.t --truncate");
+    world.write("b.csv", numbered(2));
+    let reload = world.pause_at(fault::WRITTEN, "load b.csv URL --table s.t --truncate");
     world.run("run").changed([1, 0, 0]);
     reload.resume().failed(&["also loaded by other"]);
     world.expect(&["9|old", "1|v"]);

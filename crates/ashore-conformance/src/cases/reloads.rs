@@ -52,7 +52,7 @@ fn an_empty_source_empties_the_table(world: &World) {
     world.set_up("CREATE TABLE {t} (id bigint, v text)");
     for (way, text) in WAYS.into_iter().flat_map(|way| [(way, ""), (way, "id,v\n")]) {
         world.sql("INSERT INTO {t} VALUES ('1', 'a')");
-        world.target(&format!("{way}, write_mode: upsert, keys: id"));
+        world.target(&format!("{way}, write_mode: upsert, keys: id, allow_empty: true"));
         world.write("in/a.csv", text);
         world.run("run").changed([0, 0, 1]);
         world.expect(&[]);
@@ -150,7 +150,7 @@ fn a_parent_is_reloaded_by_key(world: &World) {
         ("id,v\n1,a\n2,b\n2,c\n", "several rows"),
     ] {
         world.write("in/a.csv", text);
-        world.run("run").failed(&[error]);
+        world.run("run --allow-empty").failed(&[error]);
     }
     world.expect(&["1|a", "2|new", "4|d"]);
     world.expect_query("SELECT * FROM {child}", &["1", "2"]);

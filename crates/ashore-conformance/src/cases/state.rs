@@ -9,8 +9,8 @@ pub fn all() -> Vec<Case> {
         without_state_every_run_loads_everything,
         a_dropped_table_is_loaded_again_by_every_model,
         a_table_dropped_and_made_again_is_loaded_again,
-        an_emptied_table_keeps_its_state,
-        a_table_rebuilt_with_its_rows_keeps_its_state,
+        an_emptied_table_may_keep_its_state,
+        a_table_rebuilt_with_its_rows_may_keep_its_state,
         each_suffix_has_its_own_tables_and_state,
         the_catalog_names_the_table_and_nothing_else,
         a_model_may_not_delete_another_s_rows,
@@ -66,17 +66,19 @@ fn a_table_dropped_and_made_again_is_loaded_again(world: &World) {
     world.run("run").skipped();
 }
 
-fn an_emptied_table_keeps_its_state(world: &World) {
+fn an_emptied_table_may_keep_its_state(world: &World) {
     loaded(world);
     world.sql("DELETE FROM {t}");
     world.sql("VACUUM");
+    world.expect_refusal("run", &["the table is empty"]);
+    world.run("run --keep-state").skipped();
     world.run("run").skipped();
 }
 
-fn a_table_rebuilt_with_its_rows_keeps_its_state(world: &World) {
+fn a_table_rebuilt_with_its_rows_may_keep_its_state(world: &World) {
     loaded(world);
     world.sql("CREATE TABLE {old} AS SELECT * FROM {t}; DROP TABLE {t}; CREATE TABLE {t} AS SELECT * FROM {old}");
-    world.run("run").skipped().said(&["state is kept"]);
+    world.run("run --keep-state").skipped().said(&["state is kept"]);
     world.append("in/a.csv", "3,v\n");
     world.run("run").changed([1, 0, 0]);
     assert_eq!(world.run("run").skipped().stderr, "");
@@ -110,8 +112,9 @@ fn a_model_may_not_delete_another_s_rows(world: &World) {
     loaded(world);
     world.models("t: {}, u: {target: {name: t, truncate_table: true}}");
     world.run("run").refused(&["may only append or upsert"]);
-    world.models("u: {target: {name: t, truncate_table: true}}");
-    world.run("run").failed(&["also loaded by t"]);
+    world.models("u: {source: {path: b.csv}, target: {name: t, truncate_table: true}}");
+    world.write("b.csv", "id,v\n9,v\n");
+    world.expect_refusal("run", &["also loaded by t"]);
 }
 
 fn a_newer_ledger_is_refused(world: &World) {

@@ -174,7 +174,7 @@ fn keys_windows_and_watermarks_may_have_either_name(world: &World) {
         assert_eq!(world.run("run").changed([0, 0, 0]).json()["models"][0]["rows"]["read"], 1);
         world.run("drop t --yes").succeeded();
         world.models(&format!(
-            "t: {{source: {{{FROM_APP}}}, windows: {{column: {at}, every: 1 day, begin: 2025-01-02}}, {rest}}}"
+            "t: {{source: {{{FROM_APP}}}, windows: {{column: {at}, every: 1 day, begin: 2025-01-02, timezone: UTC}}, {rest}}}"
         ));
         world.run("run --now 2025-01-04").changed([2, 0, 0]);
         world.expect_query(&format!("SELECT key, {} FROM {{t}}", day("seen_at")), &["2|2025-01-02", "3|2025-01-03"]);
@@ -183,13 +183,15 @@ fn keys_windows_and_watermarks_may_have_either_name(world: &World) {
 }
 
 fn a_watermark_need_not_reach_the_table_and_passes_filtered_rows(world: &World) {
-    let model = |mode: &str| {
-        world.models(&format!("t: {{source: {{watermark: {{columns: seq}}}}, transform: {{select_columns: [v, id], filter: id > 0}}, target: {{{mode}}}}}"));
+    let model = |source: &str, mode: &str| {
+        world.models(&format!("t: {{source: {{watermark: {{columns: seq}}, {source}}}, transform: {{select_columns: [v, id], filter: id > 0}}, target: {{{mode}}}}}"));
     };
-    model("");
+    model("", "");
     world.run("check").refused(&["must reach the table"]);
-    model("write_mode: upsert, keys: id");
+    model("", "write_mode: upsert, keys: id");
     load(world, "id,v,seq\n1,new,10\n1,old,9\n0,hidden,20\n").changed([1, 0, 0]);
+    load(world, "id,v,seq\n1,stale,15\n").refused_for_state(&["lacks its column to tell which are newer"]);
+    model("cumulative: true", "write_mode: upsert, keys: id");
     load(world, "id,v,seq\n1,stale,15\n2,b,20.5\n").changed([1, 0, 0]);
     load(world, "id,v,seq\n3,c,21\n").changed([1, 0, 0]);
     world.expect(&["new|1", "b|2", "c|3"]);

@@ -97,7 +97,7 @@ fn a_closing_day_reads_last_month_with_its_first_instant(world: &World) {
 }
 
 fn numbers_in_a_file_are_compared_as_numbers(world: &World) {
-    world.models("t: {source: {watermark: {columns: ID}}}");
+    world.models("t: {source: {cumulative: true, watermark: {columns: ID}}}");
     world.write("in/a.csv", "ID\n9\n");
     world.run("run").changed([1, 0, 0]);
     world.write("in/a.csv", "ID\n8\n9\n10\n11\n");
@@ -167,7 +167,7 @@ fn a_source_without_a_watermark_is_read_whole(world: &World) {
     world.models(&format!("t: {{source: {{{FROM_APP}, chunk_rows: 2}}}}"));
     world.run("run").failed(&["`chunk_rows` needs a key"]);
     world.run("load sqlite:app.db URL --source-table src --table s.t").changed([6, 0, 0]);
-    world.run("load sqlite:app.db URL --source-table src --table s.t").changed([6, 0, 0]).said(&["duplicates rows"]);
+    world.run("load sqlite:app.db URL --source-table src --table s.t --allow-duplicates").changed([6, 0, 0]);
     world.app("DELETE FROM src WHERE id IS NULL");
     world
         .run("load sqlite:app.db URL --source-table src --table s.u --mode upsert --key id --chunk-rows 2")

@@ -34,13 +34,13 @@ const REPLACE: &str = "write_mode: recreate_partition";
 fn a_run_does_each_complete_window_once(world: &World) {
     source(
         world,
-        "(1, '2025-01-01 00:00:00'), (2, '2025-01-01 23:59:59.999999'), (3, '2025-01-02T00:00'), (4, '2025-01-04'), (5, NULL), (6, '2024-12-31')",
+        "(1, '2025-01-01 00:00:00'), (2, '2025-01-01 23:59:59.999999'), (3, '2025-01-02T00:00'), (4, '2025-01-04'), (6, '2024-12-31')",
     );
     daily(world, "", "");
     let plan = world.run("plan --now 2025-01-04T06:00").succeeded().json();
     assert_eq!(plan["models"][0]["loads"][2]["window"], "[2025-01-03, 2025-01-04)");
     assert!(world.store.tables().is_empty());
-    world.run(DAY_4).loads([3, 0, 0]).said(&["NULL in the window column: 1 row"]);
+    world.run(DAY_4).loads([3, 0, 0]);
     world.expect_query("SELECT rows_read FROM {z_ashore.receipts}", &["2", "1", "0"]);
     assert_eq!(world.run(DAY_4).skipped().json()["models"][0]["loads"]["skipped"], 3);
     world.run("run --now 2025-01-05").loads([1, 0, 0]);
@@ -141,7 +141,9 @@ fn integer_windows_end_at_the_source_s_greatest_value(world: &World) {
     world.app("INSERT INTO src (id) VALUES (35)");
     world.run("replay t --start 31 --end 100").changed([1, 0, 0]);
     world.app("INSERT INTO src (id) VALUES (36)");
-    world.run("run --until 50").changed([1, 0, 0]).said(&["nothing in [37, 50) yet"]);
+    world.run("run --until 50").changed([1, 0, 0]);
+    world.app("INSERT INTO src (id) VALUES (37)");
+    world.run("run --until 50").changed([1, 0, 0]);
 }
 
 fn a_query_gets_its_bounds_and_must_keep_to_them(world: &World) {
@@ -176,7 +178,7 @@ fn a_full_reload_takes_all_windows_once(world: &World) {
 
 fn an_append_never_covers_the_future(world: &World) {
     source(world, THREE_DAYS);
-    let load = "load sqlite:app.db URL --source-table src --table s.t --window-column at --since 2025-01-01 --until 2026-01-01";
+    let load = "load sqlite:app.db URL --source-table src --table s.t --window-column at --since 2025-01-01 --until 2026-01-01 --delay 0";
     world.run(&format!("{load} --now 2025-01-02T12:00")).changed([2, 0, 0]);
     world.app("INSERT INTO src (id, at) VALUES (4, '2025-01-02 13:00')");
     world.run(&format!("{load} --now 2025-01-09")).changed([2, 0, 0]);
@@ -224,8 +226,8 @@ fn another_window_column_is_refused(world: &World) {
     source(world, THREE_DAYS);
     daily(world, "", "");
     world.run(DAY_4).loads([3, 0, 0]);
-    daily(world, "timezone: Asia/Tokyo", "");
-    world.run(DAY_4).failed(&["of the column at in UTC"]);
+    world.models(&format!("t: {{source: {{{FROM_APP}}}, windows: {{{}}}}}", super::DAILY.replace("UTC", "Asia/Tokyo")));
+    world.run(DAY_4).refused_for_state(&["of the column at in UTC"]);
 }
 
 fn a_value_that_is_no_time_is_refused(world: &World) {
@@ -236,7 +238,9 @@ fn a_value_that_is_no_time_is_refused(world: &World) {
 
 fn a_date_is_complete_when_its_day_is_over(world: &World) {
     world.app("CREATE TABLE src (id integer, at date); INSERT INTO src VALUES (1, '2025-01-01'), (2, '2025-01-02')");
-    world.models(&format!("t: {{source: {{{FROM_APP}}}, windows: {{column: at, every: 6 hours, begin: 2025-01-01}}}}"));
+    world.models(&format!(
+        "t: {{source: {{{FROM_APP}}}, windows: {{column: at, every: 6 hours, begin: 2025-01-01, timezone: UTC}}}}"
+    ));
     world.run("run --now 2025-01-02T07:00").changed([1, 0, 0]);
     world.run("replay t --start 2025-01-02 --end 2025-01-03 --now 2025-01-02T07:00").skipped();
     world.app("INSERT INTO src VALUES (3, '2025-01-02')");

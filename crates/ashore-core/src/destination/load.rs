@@ -3,7 +3,7 @@
 use super::{Basis, OpenLoad, Snapshot};
 use crate::Error;
 use crate::calendar::Zone;
-use crate::layout::Layout;
+use crate::layout::{Layout, TableColumn};
 use crate::model::{Check, Target, WriteMode};
 use crate::reject::Recurrence;
 use crate::resolve::Resolved;
@@ -13,7 +13,7 @@ use crate::state::{Receipt, Rows};
 use crate::types::ColumnType;
 use crate::validate::reloads_fully;
 use crate::watermark::Scalar;
-use crate::window::Window;
+use crate::window::{Axis, Window};
 
 /// One unit of work for one table.
 #[derive(Debug, Clone)]
@@ -37,12 +37,14 @@ pub struct Load {
     pub waits: bool,
     /// Why the load may not go direct in the hope that its keys are distinct.
     pub keys_may_repeat: Option<&'static str>,
-    /// Whether a merge leaves the rows alone that a later window has brought, since it should have come before that.
-    pub spares_later: bool,
+    /// A merge leaves the rows alone that lie after this window, since they are newer than its own.
+    pub spares_after: Option<Window>,
     /// Whether a full reload leaves the rows that others point at, since those others are about to be reloaded.
     pub spares_parents: bool,
     /// The rows that an append may bring although the table has them.
     pub overlap: Option<Overlap>,
+    /// The columns that downstreams have windows over. A merge adds to the receipt's `revises` where it moves a row from.
+    pub followed: Vec<Followed>,
     /// The watermark from which it reads. `None` if it reads all rows, or those of its window.
     pub from: Option<Scalar>,
     /// The columns that tell the source's rows apart, if it has such.
@@ -103,6 +105,15 @@ impl Load {
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     }
 
+    /// The column that its `overlap` is a range of.
+    pub fn overlap_column(&self) -> Option<&TableColumn> {
+        let name = match self.overlap.as_ref()?.range {
+            OverlapRange::Watermark { .. } => self.layout.watermark.first(),
+            OverlapRange::Window => self.layout.scope_column.as_ref(),
+        };
+        Some(&self.layout.written[self.layout.position(name?)?].column)
+    }
+
     /// What its receipt calls it.
     pub fn kind(&self) -> String {
         if reloads_fully(&self.target) { "full_reload".to_owned() } else { self.target.write_mode.to_string() }
@@ -111,6 +122,13 @@ impl Load {
     pub fn label(&self) -> String {
         label(&self.id, &self.table.model)
     }
+}
+
+#[derive(Debug, Clone)]
+pub struct Followed {
+    pub column: String,
+    pub axis: Axis,
+    pub zone: Zone,
 }
 
 /// Who is at work, for a server to show. The id comes first, since a server may cut the text.
@@ -129,15 +147,36 @@ pub enum Turn {
     Window,
 }
 
-/// A closed range of the first watermark column, as text that its type can be read from.
+/// The rows of an append that the table may have already. Those that it has are left out: of several alike, as many as it has.
 #[derive(Debug, Clone)]
 pub struct Overlap {
-    pub from: Option<String>,
-    pub through: String,
-    /// The order type that those two are in.
-    pub ty: ColumnType,
+    pub range: OverlapRange,
     /// The columns in which a row that was loaded before is as the source has it.
     pub compared: Vec<String>,
+    /// Whether rows with one key count as alike, where the table or the source has a key.
+    pub trusts_keys: bool,
+    /// Where whole rows are compared, the error for a row that the table has. The range's column ends the message.
+    pub if_repeated: Option<Error>,
+    /// The same for a value of that column at which each side has a row that the other lacks, as after an edit.
+    pub if_edited: Option<Error>,
+}
+
+impl Overlap {
+    /// Why its load stages.
+    pub fn reason(&self) -> &'static str {
+        match self.range {
+            OverlapRange::Watermark { .. } => "rows at the watermark are compared with the table's",
+            OverlapRange::Window => "the window's rows are compared with the table's",
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum OverlapRange {
+    /// A closed range of the first watermark column, as text in its order type.
+    Watermark { from: Option<String>, through: String, ty: ColumnType },
+    /// The load's window.
+    Window,
 }
 
 #[derive(Debug, Clone)]

@@ -16,7 +16,7 @@ use crate::reject::{Provenance, Reject};
 use crate::resolve::Resolved;
 use crate::schema::SchemaVersion;
 use crate::share::Sharing;
-use crate::state::{Address, Failure, History, Progress, Receipt, State};
+use crate::state::{Address, Amendment, Failure, History, Progress, Receipt, State};
 use crate::types::{ColumnType, TypeName};
 use crate::validate::Problem;
 use crate::window::Window;
@@ -68,8 +68,9 @@ pub trait Destination: Send + Sync {
     /// Whether the model has committed a load that the user gave this id.
     async fn has_load(&self, table: &Resolved, load_id: &str) -> Result<bool>;
 
-    /// The table and the model's state as they are now. The files are left out unless `with_files` is set.
-    async fn inspect(&self, table: &Resolved, with_files: bool) -> Result<Snapshot>;
+    /// The table and the model's state as they are now. The files, `others` and `contents` are left out unless it is
+    /// `thorough`.
+    async fn inspect(&self, table: &Resolved, thorough: bool) -> Result<Snapshot>;
 
     /// What the model library says of a table, whichever project loaded it. `None` if it is not there, or was dropped.
     async fn published(&self, address: &Address) -> Result<Option<Published>>;
@@ -113,9 +114,9 @@ pub trait Destination: Send + Sync {
     /// Creates or replaces a view, and commits the receipt with it. Returns what the user should know.
     async fn replace_view(&self, view: &ViewLoad) -> Result<Vec<String>>;
 
-    /// Changes a model's state alone, in a way that makes its open loads stale. False if `version` is not its own
-    /// any more.
-    async fn amend(&self, table: &Resolved, run_id: &str, version: u64, receipt: &Receipt) -> Result<bool>;
+    /// Changes a model's state alone, in a way that makes its open loads stale. False if a version that it was
+    /// worked out from is outdated.
+    async fn amend(&self, table: &Resolved, run_id: &str, amendment: &Amendment) -> Result<bool>;
 
     /// Drops the table or view, and the state of every model that loads it. False if there was neither.
     async fn drop_table(&self, table: &Resolved) -> Result<bool>;
@@ -242,6 +243,33 @@ pub struct Snapshot {
     pub state: State,
     /// The other models that have state for this table.
     pub neighbours: Vec<String>,
+    /// Every other model that has loaded it.
+    pub others: Vec<OtherModel>,
+    pub contents: Contents,
+}
+
+#[derive(Debug, Clone)]
+pub struct OtherModel {
+    pub name: String,
+    pub version: u64,
+    pub state: State,
+}
+
+/// What a look at the table itself shows, to hold against the ledger.
+#[derive(Debug, Clone, Default)]
+pub struct Contents {
+    /// `None` if the role cannot tell.
+    pub has_rows: Option<bool>,
+    /// Its rows. They are counted only if it was `Replaced`.
+    pub count: Option<u64>,
+    /// Whether an ALTER TABLE looks the same as a replacement does.
+    pub may_be_altered: bool,
+    /// Whether it was put back to a version before ashore's last commit.
+    pub is_rolled_back: bool,
+    /// Whether it has rows and ashore's mark, and the ledger knows nothing of it.
+    pub is_orphaned: bool,
+    /// The name that the ledger has it under, if it was renamed. The snapshot has that state, and `amend` moves it here.
+    pub renamed_from: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -270,7 +298,7 @@ pub enum Continuity {
     Intact,
     /// It is gone, or an empty one has its name. The state is void.
     Dropped,
-    /// Another table, with rows, has its name. That is what a restore looks like, so the state is kept.
+    /// Another table, with rows, has its name, as after a restore or a rebuild.
     Replaced,
 }
 

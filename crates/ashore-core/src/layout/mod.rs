@@ -94,7 +94,7 @@ pub struct Layout {
     /// Those that it widens, as they were.
     pub widened: Vec<TableColumn>,
     pub written: Vec<Written>,
-    /// Watermark columns that do not reach the table. They follow the written ones in each batch.
+    /// Watermark columns that do not reach the table, and then `system::NULL_KEYS`. They follow the written ones in each batch.
     pub carried: Vec<Written>,
     /// The columns that the write mode matches rows by.
     pub keys: Vec<String>,
@@ -108,6 +108,8 @@ pub struct Layout {
     pub watermark: Vec<String>,
     /// A row never takes the place of one that is greater in these.
     pub latest: Vec<String>,
+    /// The columns that an upsert leaves alone where a JSON record leaves them out, each with its `system::null_token`.
+    pub omissible: Vec<(String, String)>,
     /// The columns in which a row must differ to be a version. `None` if each row is one.
     pub tracked: Option<Vec<String>>,
     pub partitions: Vec<String>,
@@ -340,6 +342,10 @@ impl Layout {
     /// The columns of each batch.
     pub fn sent(&self) -> impl Iterator<Item = &Written> {
         self.written.iter().chain(&self.carried)
+    }
+
+    pub fn carries_null_keys(&self) -> bool {
+        self.carried.iter().any(|it| it.column.name == system::NULL_KEYS)
     }
 
     /// Whether it gives a column of such a table its first type.

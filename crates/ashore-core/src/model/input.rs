@@ -48,7 +48,7 @@ pub struct Files {
     pub files_per_load: Option<NonZeroUsize>,
     /// Names the load from standard input, so that doing it again changes nothing.
     pub load_id: Option<String>,
-    /// How far before the last date folder that was loaded a run looks. The default is the watermark's look-back.
+    /// How far before the last date folder that was loaded a run looks. The default is all folders.
     pub lookback: Option<Lookback>,
 }
 

@@ -21,7 +21,7 @@ pub use transform::*;
 pub use words::*;
 pub use write::*;
 
-/// One source landing in one table. State belongs to the model's name and its resolved table.
+/// One source landing in one table. State belongs to the model and its resolved table.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Model {
@@ -53,6 +53,11 @@ pub struct Model {
     pub checks: Vec<Check>,
     /// How often a load is tried again after a transient failure.
     pub retries: u32,
+    /// The hashes that refusals have printed, for changes after which the model is to go on from its stored state.
+    pub keep_state: Vec<String>,
+    /// Each text of its definition that has variables, as it is expanded and as it was written.
+    #[doc(hidden)]
+    pub unexpanded: Vec<(String, String)>,
     /// Values in its SQL that no plan or error may show.
     #[doc(hidden)]
     pub secrets: Vec<String>,
@@ -76,6 +81,8 @@ impl Model {
             after: Vec::new(),
             checks: Vec::new(),
             retries: 5,
+            keep_state: Vec::new(),
+            unexpanded: Vec::new(),
             secrets: Vec::new(),
         }
     }
@@ -112,6 +119,8 @@ pub struct Windows {
     pub timezone: Option<String>,
     /// How many of the last finished windows each run does again.
     pub lookback: u32,
+    /// How long after its end a window counts as complete: a length of time such as `2 hours`, or an integer.
+    pub delay: Option<String>,
 }
 
 impl Windows {
@@ -131,12 +140,19 @@ pub struct Watermark {
     pub begin: Vec<String>,
     /// How far before the stored value each run starts.
     pub lookback: Option<Lookback>,
+    /// Whether each new file or stream repeats the earlier rows, so that the watermark filters it.
+    pub cumulative: bool,
 }
 
 impl Watermark {
     /// A watermark over these columns.
     pub fn new(columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { columns: columns.into_iter().map(Into::into).collect(), begin: Vec::new(), lookback: None }
+        Self {
+            columns: columns.into_iter().map(Into::into).collect(),
+            begin: Vec::new(),
+            lookback: None,
+            cumulative: false,
+        }
     }
 }
 

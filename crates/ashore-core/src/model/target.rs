@@ -53,6 +53,12 @@ pub struct Target {
     pub truncate_table: bool,
     /// Reloads everything into a table that is made anew.
     pub recreate_table: bool,
+    /// Appends a whole table, query or function again, or a file that repeats another.
+    pub allow_duplicates: bool,
+    /// Lets files or standard input that have no rows empty the table or a window, or close all of its keys.
+    pub allow_empty: bool,
+    /// Whether others may drain the table, so that finding it empty is no reason to refuse.
+    pub external_deletes: bool,
     /// How a full reload replaces the rows. The default is `FromStaging`.
     pub replace_strategy: Option<ReplaceStrategy>,
     /// Whether rows go through a staging table.
@@ -107,6 +113,9 @@ impl Target {
             max_rejects: None,
             truncate_table: false,
             recreate_table: false,
+            allow_duplicates: false,
+            allow_empty: false,
+            external_deletes: false,
             replace_strategy: None,
             staging: Staging::Auto,
             staging_schema: None,

@@ -11,12 +11,12 @@ use arrow_array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow_schema::{Field, Schema};
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
-pub use shape::{Native, Seen, Shape, SourceColumn, collision};
+pub use shape::{NO_END, Native, Seen, Shape, SourceColumn, collision};
 
 use crate::Result;
 use crate::calendar::Zone;
 use crate::names::shown;
-use crate::state::{FileMark, Habit};
+use crate::state::{FileMark, Habit, Transactions};
 use crate::types::ColumnType;
 use crate::watermark::Scalar;
 use crate::window::{Axis, Window};
@@ -50,9 +50,49 @@ pub trait Source: Send + Sync {
         Ok(Census::default())
     }
 
+    /// What tells the running server, with its database, from every other. `None` if there is no server.
+    async fn instance(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// The greatest value that the column has now. `None` if it has none, or if the source cannot list its transactions.
+    async fn greatest(&self, _column: &str) -> Result<Option<Scalar>> {
+        Ok(None)
+    }
+
+    /// The transactions of others that are open now, and so could commit a row behind those that can be read.
+    async fn open_transactions(&self) -> Result<OpenTransactions> {
+        Ok(OpenTransactions::Impossible)
+    }
+
     /// The query for what `read` would give, for a destination in the same database to run. `None` if it is not exact.
     fn pushdown(&self, _extent: &Extent, _columns: &[Wanted]) -> Result<Option<Pushdown>> {
         Ok(None)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum OpenTransactions {
+    /// The source has one writer at a time, or no transactions.
+    #[default]
+    Impossible,
+    /// The role cannot see them.
+    Hidden,
+    Listed(Transactions),
+}
+
+impl OpenTransactions {
+    /// Starts the id of a transaction that is prepared for a two-phase commit. It had another id before.
+    pub const PREPARED: &str = "prepared ";
+
+    /// Those of the `earlier` ones that may not have ended.
+    pub fn among(&self, earlier: &Transactions) -> Transactions {
+        let Self::Listed(open) = self else { return Transactions::new() };
+        let mut left = open & earlier;
+        if left.len() < earlier.len() {
+            left.extend(open.iter().filter(|id| id.starts_with(Self::PREPARED)).cloned());
+        }
+        left
     }
 }
 
@@ -76,9 +116,9 @@ pub struct Extent {
 pub enum Filter {
     #[default]
     All,
-    /// The windows touch. A query that takes bounds is run for each.
-    Windows { column: String, windows: Vec<Window>, zone: Zone },
-    /// The rows in which any of these columns is NULL, or at least its value.
+    /// The windows touch. A query that takes bounds is run for each. `with_nulls` adds the rows with NULL in the column.
+    Windows { column: String, windows: Vec<Window>, zone: Zone, with_nulls: bool },
+    /// The rows in which any of these columns is NULL, or at least its value, or a longer text than a counter's.
     Newer(Vec<(String, Scalar)>),
 }
 
@@ -136,6 +176,8 @@ pub enum Survey {
         notices: Vec<String>,
         /// Whether old date folders were left out.
         is_partial: bool,
+        /// The old path of each file that has moved, with its mark under the new one.
+        moves: Vec<(String, FileMark)>,
     },
 }
 
@@ -145,6 +187,8 @@ pub struct Found {
     /// The time that its date folders spell.
     pub dated: Option<i64>,
     pub change: Change,
+    /// For a new file, another that has its content. It is looked for only where that would double rows.
+    pub repeats: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -157,6 +201,13 @@ pub struct File {
     pub label: String,
     pub bytes: u64,
     pub modified: Option<SystemTime>,
+}
+
+impl File {
+    /// Its time as the ledger keeps it.
+    pub fn modified_micros(&self) -> Option<i64> {
+        Some(jiff::Timestamp::try_from(self.modified?).ok()?.as_microsecond())
+    }
 }
 
 /// How a file compares with its mark.
@@ -214,12 +265,14 @@ pub enum Aspect {
     Record,
     /// Why a row cannot be read, in which case its values are NULL. Without this column, such a row is an error.
     Fault,
+    /// The keys that a JSON record sets to null, as `system::null_token` gives them. NULL for a row of another format.
+    NullKeys,
 }
 
 impl Aspect {
     /// Whether it is of one column, and not of the row.
     pub fn is_of_values(self) -> bool {
-        !matches!(self, Self::Record | Self::Fault)
+        !matches!(self, Self::Record | Self::Fault | Self::NullKeys)
     }
 }
 

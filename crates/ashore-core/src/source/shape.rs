@@ -1,6 +1,6 @@
 //! The columns of a source, gathered from its files.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::layout::StoredType;
 use crate::model::Model;
@@ -8,6 +8,9 @@ use crate::names::{Naming, clean, shown};
 use crate::system::{self, Purpose};
 use crate::types::ColumnType;
 use crate::{Error, Result};
+
+/// Ends the notice for a file that may be unfinished.
+pub const NO_END: &str = "has no mark of its end, so its writer may have stopped early";
 
 /// A column as one file has it.
 #[derive(Debug, Clone, Default)]
@@ -20,6 +23,7 @@ pub struct Seen {
     pub is_spare: bool,
     pub untyped: bool,
     pub remark: Option<String>,
+    pub is_sparse: bool,
 }
 
 impl From<(String, Option<ColumnType>)> for Seen {
@@ -52,6 +56,8 @@ pub struct SourceColumn {
     pub untyped: bool,
     /// Whether the user chose `ty`, so that a table's column of that type is never widened.
     pub fixed: bool,
+    /// Whether some JSON record that is due lacks it.
+    pub is_sparse: bool,
     pub purpose: Purpose,
     pub native: Option<Native>,
 }
@@ -86,8 +92,12 @@ pub struct Shape {
     pub primary_key: Vec<String>,
     /// Those of the columns that give `scd2` its effective time, and nothing else.
     pub effective: Vec<String>,
+    /// Each different set of columns that a file with rows has, by their cleaned names, with the first such file.
+    pub column_sets: BTreeMap<Vec<String>, String>,
     /// The first file that lists its columns.
     first_listing: Option<String>,
+    /// Whether there are records in which leaving a column out is a way to write NULL.
+    pub has_records: bool,
 }
 
 impl Shape {
@@ -111,8 +121,24 @@ impl Shape {
             is_spare: column.is_spare,
             untyped: column.untyped,
             remark: column.remark.clone(),
+            is_sparse: column.is_sparse,
         });
-        self.add(label, other.first_listing.is_some(), style, columns)
+        self.add(label, other.first_listing.is_some(), style, columns)?;
+        other.column_sets.keys().for_each(|names| self.note_rows(label, names.clone(), other.has_records));
+        Ok(())
+    }
+
+    /// Notes that the file which was added last has rows, with these columns. `are_records` is for JSON.
+    pub fn note_rows(&mut self, label: &str, mut names: Vec<String>, are_records: bool) {
+        names.sort_unstable();
+        self.has_records |= are_records;
+        self.column_sets.entry(names).or_insert_with(|| label.to_owned());
+    }
+
+    /// Whether a JSON record may leave this column out, while another row has it.
+    pub fn may_omit(&self, column: &SourceColumn) -> bool {
+        let lacks = |names: &Vec<String>| names.binary_search(&column.name).is_err();
+        self.has_records && (column.is_sparse || self.column_sets.keys().any(lacks))
     }
 
     /// Adds the columns of one file, matching them by their cleaned names. `lists_columns` is false for a format in
@@ -126,7 +152,9 @@ impl Shape {
     ) -> Result<()> {
         let mut seen: HashMap<String, String> = HashMap::new();
         let known: HashMap<_, _> = self.columns.iter().enumerate().map(|(at, c)| (c.name.clone(), at)).collect();
-        for Seen { spelling, ty, has_words, is_spare, untyped, remark } in columns.into_iter().map(Into::into) {
+        for Seen { spelling, ty, has_words, is_spare, untyped, remark, is_sparse } in
+            columns.into_iter().map(Into::into)
+        {
             let name = clean(&spelling, style);
             if name.is_empty() || name.contains('\0') {
                 return Err(Error::input(format!("{label}: {} cannot be the name of a column", shown(&spelling))));
@@ -145,6 +173,7 @@ impl Shape {
             column.ty = ty.or(column.only_words.then_some(ColumnType::TEXT));
             column.is_spare &= is_spare;
             column.untyped |= untyped;
+            column.is_sparse |= is_sparse;
             column.remark = column.remark.take().or(remark);
         }
         if lists_columns && !seen.is_empty() {

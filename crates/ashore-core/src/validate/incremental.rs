@@ -66,7 +66,7 @@ impl Check<'_> {
             (appends && count > 1, "under `append`, a watermark has one column", "use `upsert`, or keep one column"),
             (
                 appends && watermark.lookback.is_some(),
-                "under `append`, a look-back would double the rows that it reads again",
+                "under `append`, a look-back would double the rows that have changed since they were loaded",
                 "use `upsert`, or set `lookback: null`",
             ),
             (
@@ -78,6 +78,11 @@ impl Check<'_> {
                 count > 1 && super::calls_function(model),
                 "a function gets one `since`, so its watermark has one column",
                 "keep one, or compute the greater of them in the function",
+            ),
+            (
+                watermark.cumulative && super::is_asked(model),
+                "`cumulative` has no effect, since the watermark always filters a table, a query or a function",
+                "remove it",
             ),
             (!model.state, "a watermark needs state", "remove it, or `state: false`"),
         ] {

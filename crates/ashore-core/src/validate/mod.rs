@@ -46,6 +46,11 @@ pub fn matches_keys(target: &Target) -> bool {
     collapses || (matches!(target.write_mode, UpsertNoDelete | MergeOverwrite | Scd2) && !target.replace_by_watermark)
 }
 
+/// Whether rows that the source gives twice are in the table twice.
+pub fn keeps_repeats(target: &Target) -> bool {
+    matches!(target.write_mode, WriteMode::Append | WriteMode::RecreatePartition)
+}
+
 /// Whether `latest_data_columns` are compared with the table's.
 pub fn ranks_in_table(target: &Target) -> bool {
     matches_keys(target) || target.replace_by_watermark
@@ -253,6 +258,12 @@ impl Check<'_> {
             "target.max_rejects",
             "`max_rejects` has no effect, since a bad row fails its load",
             "set `on_bad_row: reject` (--on-bad-row) as well",
+        );
+        self.refuse(
+            target.allow_duplicates && !keeps_repeats(target),
+            "target.allow_duplicates",
+            &format!("`allow_duplicates` has no effect under `{}`", target.write_mode),
+            "remove it",
         );
         self.refuse(
             is_windowed(model) && window_column(model).is_none(),

@@ -9,15 +9,17 @@ use std::sync::Arc;
 
 use arrow_array::builder::StringBuilder;
 use ashore_core::model::Format;
-use ashore_core::names::shown;
+use ashore_core::names::{clean, shown};
+use ashore_core::source::Aspect;
 use ashore_core::state::Notation;
+use ashore_core::system::null_token;
 use ashore_core::types::ColumnType;
 use ashore_core::value::number::Number;
 use ashore_core::{Error, Result};
 use items::{Layout, value_end};
 use object::{Entries, entries, unquoted};
 
-use crate::notation::{Guess, Kind, Manner};
+use crate::notation::{Guess, Kind, Manner, is_missing};
 use crate::projection::Projection;
 use crate::settings::Settings;
 use crate::text::blocks::{Block, Framing};
@@ -74,6 +76,12 @@ impl JsonFile {
         Error::bad_row(format!("{}, line {line}: {what}", self.text.content.label))
     }
 
+    /// Whether a value is null, or a word that is NULL in a column of some type.
+    fn may_be_null(&self, json: &str) -> bool {
+        let text = json.trim_matches('"');
+        json == "null" || self.settings.is_null(text) || text.trim().is_empty() || is_missing(text.trim())
+    }
+
     fn text_of<'a>(&self, json: &'a str, ty: ColumnType) -> serde_json::Result<Option<Cow<'a, str>>> {
         let number = match json.as_bytes().first() {
             Some(b'n') => return Ok(None),
@@ -123,17 +131,19 @@ impl TextFile for JsonFile {
     }
 
     fn infer(&self, block: &Block) -> Result<Guesses> {
-        let (mut guesses, mut places) = (Guesses::new(), HashMap::new());
+        let (mut guesses, mut places, mut records) = (Guesses::new(), HashMap::new(), 0);
         for record in self.records(block) {
             let (line, entries) = match record? {
                 (_, _, Err(_)) if self.settings.tolerates => continue,
                 (line, _, entries) => (line, entries?),
             };
+            records += 1;
             for (key, json) in entries {
                 let place = *places.entry(key).or_insert_with_key(|key| {
                     guesses.push((key.to_string(), Guess::default()));
                     guesses.len() - 1
                 });
+                guesses[place].1.occurrences += 1;
                 let (kind, text) = match json.as_bytes().first() {
                     Some(b'n') => continue,
                     Some(b't' | b'f') => (Kind::Boolean, json.into()),
@@ -147,6 +157,7 @@ impl TextFile for JsonFile {
                 return Err(too_wide(&self.text.content.label));
             }
         }
+        guesses.iter_mut().for_each(|(_, guess)| guess.records = records);
         Ok(guesses)
     }
 
@@ -154,9 +165,14 @@ impl TextFile for JsonFile {
         let mut builders: Vec<_> = projection.wanted.iter().map(|_| StringBuilder::with_capacity(0, 0)).collect();
         let (mut lines, mut known, mut row) = (Vec::new(), HashMap::new(), vec![None; builders.len()]);
         let mut evidence = projection.tolerates.then(Evidence::default);
+        let null_keys = projection.wanted.iter().position(|wanted| wanted.aspect == Aspect::NullKeys);
         for record in self.records(block) {
             let (line, text, entries) = record?;
             let mut fault = entries.as_ref().err().cloned();
+            if let Some(place) = null_keys {
+                let keys = entries.iter().flatten().filter(|(_, json)| self.may_be_null(json));
+                row[place] = Some(Some(keys.map(|(key, _)| null_token(&clean(key, self.settings.naming))).collect()));
+            }
             for (key, json) in entries.unwrap_or_default() {
                 let places = match known.get(&key) {
                     Some(places) => *places,

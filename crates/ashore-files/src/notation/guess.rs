@@ -51,6 +51,10 @@ pub struct Guess {
     polled: (u32, u32),
     /// The line and the value that made it text.
     culprit: Option<(u64, String)>,
+    /// How many JSON records have the key.
+    pub occurrences: u64,
+    /// In the guess at one block of JSON, how many records that has.
+    pub records: u64,
 }
 
 /// What the values of a column have besides digits, which tells numbers from codes and lists.
@@ -182,6 +186,7 @@ impl Guess {
     pub fn merge(&mut self, other: Self) {
         self.types = [0, 1, 2, 3].map(|at| widen(self.types[at], other.types[at]));
         self.truths |= other.truths;
+        self.occurrences += other.occurrences;
         self.is_no_boolean |= other.is_no_boolean;
         self.has_nested |= other.has_nested;
         self.has_words |= other.has_words;
@@ -231,6 +236,7 @@ pub fn settle(
             has_words: guess.has_words,
             is_spare: ty.is_none() && !guess.has_words && is_spare(spelling),
             untyped: true,
+            is_sparse: false,
             remark: remark.map(|remark| format!("the column {} {remark}", shown(spelling))),
         }
     });

@@ -127,13 +127,14 @@ impl Blocks {
         Ok(Some(Block { bytes, first_line, is_first, is_last, encoding, stored }))
     }
 
-    /// The hash of all that was read. A file may grow meanwhile, but those bytes must still be in it.
-    pub fn finish(self) -> Result<String> {
+    /// The hash of all that was read, and that of its decompressed form. A file may grow meanwhile, but those bytes must
+    /// still be in it.
+    pub fn finish(self) -> Result<(String, Option<String>)> {
         let (hash, content) = (self.stream.hash(), &self.text.content);
         if content.was_touched() && content.scan(content.len)?.text() != hash {
             return Err(content.changed());
         }
-        Ok(hash)
+        Ok((hash, self.stream.unpacked_hash()))
     }
 }
 

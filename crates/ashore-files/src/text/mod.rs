@@ -96,6 +96,11 @@ pub fn blocks(file: &dyn TextFile, after: Option<&FileMark>, size: usize) -> Res
     Blocks::new(file.text(), file.framing(), after, size)
 }
 
+pub fn has_rows(file: &dyn TextFile) -> Result<bool> {
+    let block = blocks(file, None, 1)?.next(|_| Some(1))?;
+    Ok(block.is_some_and(|block| !block.is_last || !matches!(block.bytes.trim_ascii(), b"" | b"]")))
+}
+
 /// The size of a block. Every row takes room in every column, however short its line is.
 pub fn block_size(columns: usize) -> usize {
     ((16 << 20) / columns.max(1)).clamp(16 << 10, BLOCK_BYTES)
@@ -109,8 +114,8 @@ pub fn blocks_for(file: &dyn TextFile, after: Option<&FileMark>, columns: usize,
     Ok(blocks)
 }
 
-/// Queues the parsing of each block, and returns the hash of the text's file.
-pub fn read(speller: Speller, after: Option<&FileMark>, jobs: &Jobs<Vec<Item>>) -> Result<String> {
+/// Queues the parsing of each block, and returns the hashes of the text's file, as `Blocks::finish` does.
+pub fn read(speller: Speller, after: Option<&FileMark>, jobs: &Jobs<Vec<Item>>) -> Result<(String, Option<String>)> {
     let (file, speller) = (speller.file.clone(), Arc::new(speller));
     let mut blocks = blocks_for(&*file, after, speller.projection.wanted.len(), speller.projection.tolerates)?;
     while let Some(block) = blocks.next(|bytes| file.cut(bytes))? {

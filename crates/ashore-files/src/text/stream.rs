@@ -60,6 +60,8 @@ impl Read for Metered {
 pub struct Stream {
     text: Text,
     meter: Meter,
+    /// Of the bytes after decompression, if there is any.
+    unpacked: Option<Hash>,
     reader: Box<dyn Read + Send>,
     end: u64,
     /// `None` before the first bytes.
@@ -71,7 +73,8 @@ impl Stream {
     /// Of the file's first `end` bytes.
     pub fn new(text: &Text, end: u64) -> Result<Self> {
         let (meter, reader) = (Meter::default(), Box::new(io::empty()));
-        let mut this = Self { text: text.clone(), meter, reader, end, decoder: None, is_done: false };
+        let unpacked = (text.compression != Compression::None).then(Hash::default);
+        let mut this = Self { text: text.clone(), meter, unpacked, reader, end, decoder: None, is_done: false };
         this.open(0..end).map(|()| this)
     }
 
@@ -115,13 +118,14 @@ impl Stream {
     }
 
     fn read(&mut self, out: &mut Vec<u8>) -> Result<()> {
-        let (mut filled, end) = (out.len(), out.len() + CHUNK as usize);
+        let (start, mut filled, end) = (out.len(), out.len(), out.len() + CHUNK as usize);
         out.resize(end, 0);
         while filled < end && !self.is_done {
             let count = self.reader.read(&mut out[filled..]).map_err(|error| self.failed(&error))?;
             (filled, self.is_done) = (filled + count, count == 0);
         }
         out.truncate(filled);
+        self.unpacked.iter_mut().for_each(|hash| hash.update(&out[start..]));
         Ok(())
     }
 
@@ -136,6 +140,10 @@ impl Stream {
     /// Of the stored bytes that it has read.
     pub fn hash(&self) -> String {
         self.meter.0.lock().unwrap_or_else(PoisonError::into_inner).0.text()
+    }
+
+    pub fn unpacked_hash(&self) -> Option<String> {
+        self.unpacked.as_ref().map(Hash::text)
     }
 
     pub fn position(&self) -> u64 {

@@ -55,10 +55,7 @@ impl ArrowFile {
             let prefix = content.bytes(start, 8)?;
             let length = match prefix.strip_prefix(&CONTINUATION).and_then(|length| <[u8; 4]>::try_from(length).ok()) {
                 _ if prefix.is_empty() && start == content.len => {
-                    notices.push(format!(
-                        "{} has no mark of its end, so its writer may have stopped early",
-                        content.label
-                    ));
+                    notices.push(format!("{} {}", content.label, ashore_core::source::NO_END));
                     break;
                 }
                 Some([0, 0, 0, 0]) if start + 8 == content.len => break,

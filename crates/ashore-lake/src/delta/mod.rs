@@ -221,6 +221,30 @@ impl Table for DeltaTable {
         Ok(files.into_iter().map(|(_, file)| file).collect())
     }
 
+    /// Goes back through the log to ashore's last commit. A RESTORE on the way leads on from the version that it restored.
+    fn is_rolled_back(&self) -> Result<bool> {
+        let Some(head) = &self.head else { return Ok(false) };
+        let mut restored = None;
+        for version in (0..=head.version).rev() {
+            let Some(bytes) = self.folder.read(&log_name(version))? else { break };
+            // Most of a commit is files, which are not worth parsing.
+            let text = String::from_utf8_lossy(&bytes);
+            let lines = text.lines().filter(|line| line.contains("\"txn\"") || line.contains("\"commitInfo\""));
+            for action in lines.filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
+                if action["txn"]["appId"] == APPLICATION {
+                    return Ok(restored.is_some_and(|restored| restored < version));
+                }
+                let info = &action["commitInfo"];
+                if info["operation"] == "RESTORE" && restored.is_none_or(|restored| version <= restored) {
+                    // One that was asked for by a time does not name its version.
+                    let to = &info["operationParameters"]["version"];
+                    restored = to.as_u64().or_else(|| to.as_str()?.parse().ok()).or(Some(0));
+                }
+            }
+        }
+        Ok(restored == Some(0))
+    }
+
     fn allow_writing(&self, removes: bool) -> Result<()> {
         match &self.head {
             Some(head) => {

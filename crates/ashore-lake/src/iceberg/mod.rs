@@ -146,6 +146,22 @@ impl Table for IcebergTable {
         self.head.as_ref().map_or(Ok(Vec::new()), |(stored, found)| self.manifests.files(&stored.metadata, &found.form))
     }
 
+    /// It is if the main branch's line of snapshots passes ashore's last one by.
+    fn is_rolled_back(&self) -> Result<bool> {
+        let Some(metadata) = self.metadata() else { return Ok(false) };
+        let is_own = |snapshot: &&SnapshotRef| {
+            let Summary { operation, additional_properties } = snapshot.summary();
+            *operation != Operation::Replace
+                && additional_properties.get("engine-name").is_some_and(|it| it == "ashore")
+        };
+        let Some(last) = metadata.snapshots().filter(is_own).map(|it| it.sequence_number()).max() else {
+            return Ok(false);
+        };
+        let parent = |snapshot: &&SnapshotRef| metadata.snapshot_by_id(snapshot.parent_snapshot_id()?);
+        let mut line = std::iter::successors(metadata.current_snapshot(), parent).map(|it| it.sequence_number());
+        Ok(line.find(|number| *number <= last).is_some_and(|number| number < last))
+    }
+
     fn allow_writing(&self, _removes: bool) -> Result<()> {
         match self.metadata().map(TableMetadata::format_version) {
             Some(FormatVersion::V1) => {

@@ -33,6 +33,7 @@ pub struct Applied {
     /// The file of its rejects.
     pub rejects: Option<String>,
     pub notices: Vec<String>,
+    pub vacated: Vec<ashore_core::window::Window>,
 }
 
 impl Attempt {
@@ -151,7 +152,16 @@ impl Attempt {
         let kept =
             (!is_blind || reloads_fully(&load.target)).then(|| kept.into_iter().map(|at| files[at].clone()).collect());
         let change = Change { form: self.form.clone(), added: writer.finish()?, removed, state: None };
-        Ok(Applied { view, change, kept, rows, collapsed: merge.collapsed, rejects: None, notices })
+        Ok(Applied {
+            view,
+            change,
+            kept,
+            rows,
+            collapsed: merge.collapsed,
+            rejects: None,
+            notices,
+            vacated: merge.vacated,
+        })
     }
 
     /// Does what follows the merge: the rejects, and the user's checks of the table as it would be.

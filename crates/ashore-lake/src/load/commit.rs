@@ -74,7 +74,7 @@ impl Attempt {
                     let after = now
                         .ok()
                         .inspect(|now| drop(now.keep_copy()))
-                        .map(|now| Box::new(now.snapshot(&load.table.model, false)));
+                        .map(|now| Box::new(now.snapshot(&load.table.model)));
                     return Ok(Commit::Committed(Committed {
                         rows,
                         version: Some(proposal.version),
@@ -133,7 +133,7 @@ impl Attempt {
             rows,
             ..Past::default()
         };
-        state.record(past, &self.receipt);
+        state.record(past, &self.receipt.revising(&applied.vacated));
         state.describe(&load.layout.columns, &self.form, &load.id);
         let is_kept = state.owner.as_ref() == Some(&load.table.ledger_schema) && view.continuity == Continuity::Intact;
         state.owner = (view.form().is_none() || is_kept).then(|| load.table.ledger_schema.clone());

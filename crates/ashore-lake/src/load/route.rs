@@ -27,7 +27,7 @@ fn needs_staging(load: &Load) -> Option<&'static str> {
     let reasons = [
         (mode == WriteMode::Scd2, "the periods of versions are worked out there"),
         (mode == WriteMode::UpsertNoDelete || load.overwrites(), "the merge must match rows by their keys"),
-        (load.overlap.is_some(), "rows at the watermark are compared with the table's"),
+        (load.overlap.is_some(), load.overlap.as_ref().map_or("", |overlap| overlap.reason())),
         (!load.layout.carried.is_empty(), "the watermark is not a column of the table"),
         (!unique_sets(load).is_empty(), "a lake has no unique index, so the keys are compared there"),
     ];

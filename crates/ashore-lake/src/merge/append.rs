@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use ashore_core::destination::Overlap;
+use ashore_core::destination::{Overlap, OverlapRange};
 use ashore_core::names::listed;
 use ashore_core::watermark::order_type;
 use ashore_core::{Error, Result};
 
-use super::join::{Join, Old};
+use super::join::{Encoder, Join, Old};
 use super::sides::showing;
 use super::{Merge, NOBODY, numbers};
 use crate::range::Range;
@@ -21,22 +21,29 @@ impl Merge<'_> {
         [&layout.unique_key, &layout.primary_key].into_iter().find(is_written).map_or(&[], |keys| keys)
     }
 
-    /// Skips the rows in the overlap that the table has: of several alike, as many as it has. Rows with one key count as
-    /// alike.
+    /// Skips the rows in the overlap that the table has.
     pub(super) fn skip_present(&mut self, overlap: &Overlap) -> Result<()> {
-        let layout = &self.load.layout;
-        let column =
-            layout.watermark.first().and_then(|name| layout.position(name)).map(|at| &layout.written[at].column);
-        let compared =
-            [self.declared_key(), &self.load.source_key, &overlap.compared].into_iter().find(|it| !it.is_empty());
-        let Some((column, compared)) = column.zip(compared).filter(|_| !self.files.is_empty()) else { return Ok(()) };
-        let (mut keys, bounds) =
-            (self.sent(compared), [overlap.from.as_deref().map(|it| it.trim_end_matches(' ')), Some(&overlap.through)]);
-        // The bounds mean nothing in a column that orders its values in another way than the source does.
-        let is_ordered = order_type(column.stored.ty) == Some(overlap.ty);
-        let range = is_ordered.then(|| Range::between(&column.name, overlap.ty, bounds)).transpose()?;
-        keys.extend((keys.is_empty() || !is_ordered).then(|| column.name.clone()));
-        let columns = self.columns(keys.iter().chain([&column.name]))?;
+        let load = self.load;
+        let key =
+            [self.declared_key(), &load.source_key].into_iter().find(|key| overlap.trusts_keys && !key.is_empty());
+        let (mut keys, by_key) = (self.sent(key.unwrap_or(&overlap.compared)), key.is_some());
+        let Some(column) = load.overlap_column().filter(|_| !self.files.is_empty()) else { return Ok(()) };
+        let range = match &overlap.range {
+            OverlapRange::Window => load.window.map(|window| Range::of_load(load, window)),
+            // The bounds mean nothing in a column that orders its values in another way than the source does.
+            OverlapRange::Watermark { from, through, ty } => (order_type(column.stored.ty) == Some(*ty)).then(|| {
+                Range::between(&column.name, *ty, [from.as_deref().map(|it| it.trim_end_matches(' ')), Some(through)])
+            }),
+        };
+        let (range, own) = (range.transpose()?, [column.name.clone()]);
+        // A key that has another watermark is another version of its row.
+        if (!by_key || !matches!(overlap.range, OverlapRange::Window)) && !keys.contains(&column.name) {
+            keys.push(column.name.clone());
+        }
+        if let Some(error) = overlap.if_edited.as_ref().filter(|_| !by_key) {
+            self.refuse_edits(&keys, &own, range.as_ref(), error)?;
+        }
+        let columns = self.columns(keys.iter().chain(&own))?;
         let mut buckets = self.join(&Join { keys: &keys, columns, old: Old::Matching, within: range.as_ref() })?;
         while let Some(bucket) = buckets.next()? {
             let mut present = HashMap::<Box<[u8]>, u64>::new();
@@ -49,11 +56,38 @@ impl Merge<'_> {
             }
             for records in bucket.new.batches() {
                 let records = records?;
-                for (key, number) in buckets.encoder.encode(&records)?.iter().zip(numbers(&records)) {
-                    if let Some(count) = present.get_mut(key.data()).filter(|count| **count > 0) {
-                        *count -= 1;
-                        self.skipped.insert(*number);
+                for (row, key) in buckets.encoder.encode(&records)?.iter().enumerate() {
+                    let Some(count) = present.get_mut(key.data()).filter(|count| **count > 0) else { continue };
+                    if let Some(error) = overlap.if_repeated.clone().filter(|_| !by_key) {
+                        return Err(showing(error, &records, row, &own));
                     }
+                    *count -= 1;
+                    self.skipped.insert(numbers(&records)[row]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if at some value of `column` each side has a row that the other lacks.
+    fn refuse_edits(
+        &self,
+        compared: &[String],
+        column: &[String],
+        within: Option<&Range>,
+        error: &Error,
+    ) -> Result<()> {
+        let columns = self.columns(compared)?;
+        let encoder = Encoder::new(&columns, compared)?;
+        let mut buckets = self.join(&Join { keys: column, columns, old: Old::Matching, within })?;
+        while let Some(sides) = buckets.next_whole()? {
+            let rows = [encoder.encode(&sides.new)?, encoder.encode(&sides.old)?];
+            for [new, old] in sides.groups().filter(|[new, old]| !new.is_empty() && !old.is_empty()) {
+                let mut surplus = HashMap::<_, i64>::new();
+                new.iter().for_each(|row| *surplus.entry(rows[0].row(*row)).or_default() += 1);
+                old.iter().for_each(|row| *surplus.entry(rows[1].row(*row)).or_default() -= 1);
+                if surplus.values().any(|count| *count > 0) && surplus.values().any(|count| *count < 0) {
+                    return Err(showing(error.clone(), &sides.new, new[0], column));
                 }
             }
         }

@@ -5,6 +5,7 @@
 
 mod append;
 mod join;
+mod omitted;
 mod overwrite;
 mod scd2;
 mod sides;
@@ -100,6 +101,8 @@ pub struct Merge<'a> {
     /// The staged rows that are bad. Unless there is none, the result is void.
     pub blamed: BTreeMap<u64, Error>,
     pub notices: Vec<String>,
+    /// See `Load::followed`.
+    pub vacated: Vec<ashore_core::window::Window>,
 }
 
 impl<'a> Merge<'a> {
@@ -127,8 +130,11 @@ impl<'a> Merge<'a> {
             collapsed,
             blamed,
             notices,
+            vacated: Vec::new(),
         };
-        if matches!(&load.target.staging, Staging::Always(options) if options.write_mode == WriteMode::UpsertNoDelete) {
+        let collapses =
+            matches!(&load.target.staging, Staging::Always(it) if it.write_mode == WriteMode::UpsertNoDelete);
+        if collapses && load.layout.omissible.is_empty() {
             this.upsert(false)?;
         }
         if load.share.is_some() && matches!(load.target.write_mode, WriteMode::UpsertNoDelete | WriteMode::Scd2) {
@@ -136,6 +142,7 @@ impl<'a> Merge<'a> {
         }
         this.collapsed = this.skipped.clone();
         load.overlap.iter().try_for_each(|overlap| this.skip_present(overlap))?;
+        load.followed.iter().try_for_each(|followed| this.find_vacated(followed))?;
         match load.target.write_mode {
             WriteMode::UpsertNoDelete => this.upsert(true)?,
             WriteMode::Scd2 => this.cut_history()?,
@@ -228,7 +235,7 @@ impl<'a> Merge<'a> {
 
     /// The rows of windows after the load's own, if a merge is to leave those alone.
     fn later(&self) -> Option<Range> {
-        Range::of_load(self.load, self.load.window.filter(|_| self.load.spares_later)?).ok().map(Range::later)
+        Range::of_load(self.load, self.load.spares_after?).ok().map(Range::later)
     }
 
     fn drop_range(&mut self, range: &Range) -> Result<()> {

@@ -1,12 +1,16 @@
 //! `upsert_no_delete`: the newest staged row of each key updates the table's, or is inserted.
 
+use arrow_array::Array;
 use arrow_array::BooleanArray;
+use ashore_core::destination::Followed;
+use ashore_core::sieve::points;
 use ashore_core::system::Purpose;
+use ashore_core::window::Window;
 use ashore_core::{Result, share};
 
 use super::join::{Join, Old};
 use super::sides::{Made, Order, Sides, showing};
-use super::{Merge, numbers};
+use super::{Merge, numbers, omitted};
 
 /// Decides whether a staged row changes the table's row of its key.
 pub struct Update {
@@ -44,6 +48,28 @@ impl Merge<'_> {
         })
     }
 
+    pub(super) fn find_vacated(&mut self, Followed { column, axis, zone }: &Followed) -> Result<()> {
+        let (keys, own) = (&self.load.layout.keys, std::slice::from_ref(column));
+        if self.files.is_empty() || self.staged.rows == 0 {
+            return Ok(());
+        }
+        let columns = self.columns(keys.iter().chain(own))?;
+        let mut buckets = self.join(&Join { keys, columns, old: Old::Matching, within: None })?;
+        while let Some(sides) = buckets.next_whole()? {
+            let (at, order) = (sides.old.schema_ref().index_of(column)?, Order::new(&sides.new, &sides.old, own)?);
+            let Ok(points) = points((sides.old.column(at), sides.old.schema_ref().field(at)), *axis, zone) else {
+                break;
+            };
+            for [new, old] in sides.groups().filter(|[new, _]| !new.is_empty()) {
+                let moved = old
+                    .iter()
+                    .filter(|old| points.is_valid(**old) && new.iter().any(|new| order.of(*new, **old).is_ne()));
+                self.vacated.extend(moved.map(|old| Window::at(*axis, points.value(*old))));
+            }
+        }
+        Ok(())
+    }
+
     /// Unless it `meets_table`, it only leaves one staged row of each key.
     pub(super) fn upsert(&mut self, meets_table: bool) -> Result<()> {
         let (keys, ranks, meets_table) =
@@ -51,21 +77,34 @@ impl Merge<'_> {
         if self.staged.rows == 0 {
             return Ok(());
         }
-        let columns = if meets_table { self.schema.clone() } else { self.columns(keys.iter().chain(&ranks))? };
+        let omissible = &self.load.layout.omissible;
+        let columns = if meets_table || !omissible.is_empty() {
+            self.schema.clone()
+        } else {
+            self.columns(keys.iter().chain(&ranks))?
+        };
         let old = if meets_table { Old::Matching } else { Old::None };
         let (mut buckets, values) = (self.join(&Join { keys, columns, old, within: None })?, self.updated_columns());
         // A staged row that has every column can take the place of the table's as it is.
-        let is_whole = self.load.layout.columns.iter().all(|it| keys.contains(&it.name) || values.contains(&it.name));
-        while let Some(sides) = buckets.next_whole()? {
+        let is_whole = self.load.layout.columns.iter().all(|it| keys.contains(&it.name) || values.contains(&it.name))
+            && omissible.is_empty();
+        while let Some(mut sides) = buckets.next_whole()? {
             self.stop.check()?;
-            let (newer, update) =
-                (Order::new(&sides.new, &sides.new, &ranks)?, meets_table.then(|| self.update(&sides)).transpose()?);
+            let newer = Order::new(&sides.new, &sides.new, &ranks)?;
+            let latest = Order::new(&sides.new, &sides.old, &self.sent(&self.load.layout.latest))?;
+            omitted::fill(&mut sides, omissible, [&newer, &latest])?;
+            let update = meets_table.then(|| self.update(&sides)).transpose()?;
             let (new_numbers, old_numbers, mut made) = (numbers(&sides.new), numbers(&sides.old), Vec::new());
             let (mut skipped, mut dropped) = (Vec::new(), Vec::new());
             for [new, old] in sides.groups() {
                 // Of several that are equal, this gives the last.
                 let Some(&winner) = new.iter().max_by(|first, second| newer.of(**first, **second)) else { continue };
                 let mut lands = old.is_empty();
+                // It may have got values from the others.
+                if lands && new.len() > 1 && !omissible.is_empty() {
+                    made.push(Made { old: None, new: Some(winner) });
+                    lands = false;
+                }
                 for &row in old.iter().filter(|row| update.as_ref().is_some_and(|update| update.applies(winner, **row)))
                 {
                     dropped.push(old_numbers[row]);

@@ -88,14 +88,14 @@ impl LakeSource {
             Some((ident(name), frame.schema().field_with_unqualified_name(name).ok()?, (*ty)?))
         };
         Ok(match filter {
-            Filter::All => None,
-            Filter::Windows { column: name, windows, zone } => column(name).and_then(|(column, field, ty)| {
+            Filter::All | Filter::Windows { with_nulls: true, .. } => None,
+            Filter::Windows { column: name, windows, zone, .. } => column(name).and_then(|(column, field, ty)| {
                 let ([since, until], _) = window_bounds(windows.first()?.hull(*windows.last()?), zone, ty)?;
                 Some(column.clone().gt_eq(value(field, &since)?).and(column.lt(value(field, &until)?)))
             }),
             Filter::Newer(all) => {
                 let newer = all.iter().map(|(name, from)| {
-                    let (column, field, _) = column(name)?;
+                    let (column, field, _) = column(name).filter(|_| from.counter_length().is_none())?;
                     Some(column.clone().gt_eq(value(field, &from.text)?).or(column.is_null()))
                 });
                 newer.collect::<Option<Vec<_>>>().and_then(|all| all.into_iter().reduce(Expr::or))

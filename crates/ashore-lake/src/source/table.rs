@@ -46,8 +46,8 @@ impl LakeSource {
             self.find(columns, name).map(|(name, ty)| ty.map(|ty| TableColumn::new(name.clone(), stored(ty))))
         };
         let ranges: Result<Vec<_>> = match filter {
-            Filter::All => Ok(Vec::new()),
-            Filter::Windows { column: name, windows, zone } => {
+            Filter::All | Filter::Windows { with_nulls: true, .. } => Ok(Vec::new()),
+            Filter::Windows { column: name, windows, zone, .. } => {
                 let both = column(name)?.zip(windows.iter().copied().reduce(|all, window| all.hull(window)));
                 Ok(vec![
                     both.map(|(column, window)| Range::window(&column, window, zone))
@@ -56,7 +56,9 @@ impl LakeSource {
                 ])
             }
             Filter::Newer(all) => {
-                let comparable = |it: &TableColumn, from| ashore_core::rules::is_comparable(it, from);
+                let comparable = |it: &TableColumn, from| {
+                    ashore_core::rules::is_comparable(it, from) && from.counter_length().is_none()
+                };
                 all.iter()
                     .map(|(name, from)| {
                         column(name)?.filter(|it| comparable(it, from)).map(|it| Range::newer(&it, from)).transpose()

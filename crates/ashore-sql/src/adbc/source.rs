@@ -7,6 +7,8 @@ use adbc_core::options::ObjectDepth;
 use adbc_core::{Connection as _, Database as _, Driver as _};
 use adbc_driver_manager::ManagedConnection;
 use ashore_core::model::Connection;
+use ashore_core::names::stable_hash;
+use ashore_core::secret::is_credential;
 use ashore_core::types::ColumnType;
 use ashore_core::value::text::value_text;
 use ashore_core::{Error, Result, blocking};
@@ -16,7 +18,7 @@ use serde_json::Value as Json;
 use super::wire::{self, translate};
 use crate::catalog::Relation;
 use crate::pool::locked;
-use crate::source::{DbColumn, Outlet, Probe, Reader, Server, SourceSyntax};
+use crate::source::{Address, DbColumn, Outlet, Probe, Reader, Server, SourceSyntax};
 use crate::statement::{Binder, Reply, Statement};
 use crate::syntax::Syntax;
 use crate::tables::{SourceTable, Wanted, is_own};
@@ -70,6 +72,17 @@ impl Adbc {
 impl Server for Adbc {
     fn syntax(&self) -> &'static dyn SourceSyntax {
         &Standard
+    }
+
+    fn address(&self) -> Address {
+        // Any option may be a secret, so only a hash is kept, and of nothing that looks like a credential.
+        let is_kept = |text: &&str| !is_credential(text) && !text.to_ascii_lowercase().contains("user");
+        let options = self.options.iter().filter(|(key, _)| is_kept(&&**key)).map(|(key, value)| {
+            let place = value.rsplit('@').next().unwrap_or_default().split([';', '&', '?']);
+            format!("{key}={}", Vec::from_iter(place.filter(is_kept)).join("&"))
+        });
+        let options: std::collections::BTreeSet<_> = options.collect();
+        Address::Server(format!("adbc:{:016x}", stable_hash(&Vec::from_iter(options).join("\n"))))
     }
 
     async fn reader(&self) -> Result<Box<dyn Reader>> {

@@ -14,7 +14,7 @@ use super::reader::DuckDbReader;
 use super::session::Session;
 use crate::dialect::Dialect;
 use crate::driver::{Database, Driver};
-use crate::source::{Reader, Server, SourceSyntax};
+use crate::source::{Address, Reader, Server, SourceSyntax};
 use crate::tables::{self, SourceTable, Wanted};
 use crate::url::file_and_options;
 
@@ -64,6 +64,10 @@ impl Database for DuckDb {
 impl Server for DuckDb {
     fn syntax(&self) -> &'static dyn SourceSyntax {
         &DuckDbDialect
+    }
+
+    fn address(&self) -> Address {
+        Address::File(self.path.clone())
     }
 
     async fn reader(&self) -> Result<Box<dyn Reader>> {

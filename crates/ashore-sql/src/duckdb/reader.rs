@@ -1,7 +1,7 @@
 //! DuckDB as a source.
 
 use ashore_core::names::shown;
-use ashore_core::source::Native;
+use ashore_core::source::{Native, OpenTransactions};
 use ashore_core::types::ColumnType;
 use ashore_core::{Error, Result};
 use async_trait::async_trait;
@@ -26,6 +26,10 @@ impl Reader for DuckDbReader {
 
     async fn end(&mut self) -> bool {
         self.0.rollback().await
+    }
+
+    async fn open_transactions(&mut self) -> Result<OpenTransactions> {
+        Ok(OpenTransactions::Impossible)
     }
 
     async fn columns(&mut self, probe: &Probe) -> Result<Vec<DbColumn>> {

@@ -5,10 +5,32 @@ use crate::dialect::Dialect;
 use crate::driver::Driver;
 use crate::statement::Statement;
 use ashore_core::types::ColumnType;
-use ashore_core::{Result, rules};
+use ashore_core::{ErrorKind, Result, rules};
 
-/// Format N is what the first N of these leave. One that has been released is never edited.
-const MIGRATIONS: [fn(&Ledger) -> Vec<String>; 1] = [first_format];
+/// The format that this release writes. Format N is what the first N migrations leave.
+const CURRENT: usize = 2;
+
+/// The statements that bring a ledger to this format from the one before. Those of a release are never edited.
+async fn migration(ledger: &Ledger, format: usize, driver: &mut dyn Driver) -> Result<Vec<String>> {
+    match format {
+        1 => Ok(first_format(ledger)),
+        _ => second_format(ledger, driver).await,
+    }
+}
+
+/// Files get their details. The rest of format 2 is in the JSON of `models.progress`, whose new keys have defaults.
+async fn second_format(ledger: &Ledger, driver: &mut dyn Driver) -> Result<Vec<String>> {
+    let dialect = ledger.dialect;
+    // Where DDL commits, a run may have died before it could record the format.
+    if dialect.traits().ddl_commits {
+        let files = driver.describe(&Relation::new(&ledger.schema, "files")).await?;
+        if files.is_some_and(|files| files.columns.iter().any(|column| column.name == "details")) {
+            return Ok(Vec::new());
+        }
+    }
+    let details = format!("details {}", dialect.column_type(&dialect.stored_type(ColumnType::TEXT)));
+    Ok(vec![dialect.add_column(&ledger.table("files"), &details)])
+}
 
 fn first_format(ledger: &Ledger) -> Vec<String> {
     let (dialect, traits) = (ledger.dialect, ledger.dialect.traits());
@@ -110,7 +132,11 @@ pub struct Opened {
 
 impl Opened {
     pub fn is_current(&self) -> bool {
-        self.format == MIGRATIONS.len()
+        self.format == CURRENT
+    }
+
+    pub fn has_file_details(&self) -> bool {
+        self.format >= 2
     }
 }
 
@@ -126,17 +152,23 @@ impl Ledger {
         match usize::try_from(format) {
             // Where DDL commits, the row comes when all tables are there.
             Ok(0) => Ok(None),
-            Ok(format) if format <= MIGRATIONS.len() => Ok(Some(Opened { epoch, format })),
-            _ => Err(rules::newer_ledger(&self.schema, format, MIGRATIONS.len())),
+            Ok(format) if format <= CURRENT => Ok(Some(Opened { epoch, format })),
+            _ => Err(rules::newer_ledger(&self.schema, format, CURRENT)),
         }
     }
 
     /// Creates the ledger or brings it to the current format. The caller holds the set-up lock.
     pub async fn migrate(&self, driver: &mut dyn Driver) -> Result<()> {
         let done = self.open(driver).await?.map_or(0, |opened| opened.format);
-        for (number, migration) in (1..).zip(MIGRATIONS).skip(done) {
-            let record = format!("INSERT INTO {} (version) VALUES ({number})", self.table(FORMAT));
-            driver.run(&migration(self).into_iter().chain([record]).map(Statement::from).collect::<Vec<_>>()).await?;
+        for format in done + 1..=CURRENT {
+            let record = format!("INSERT INTO {} (version) VALUES ({format})", self.table(FORMAT));
+            let statements = migration(self, format, driver).await?.into_iter().chain([record]);
+            driver.run(&Vec::from_iter(statements.map(Statement::from))).await.map_err(|error| match error.kind() {
+                ErrorKind::Destination if done > 0 => error
+                    .context(format!("the ledger in {} cannot be brought to format {format}", self.schema))
+                    .with_hint("run ashore once as the role that owns it"),
+                _ => error,
+            })?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use ashore_core::names::stable_hash;
 use ashore_core::resolve::Resolved;
-use ashore_core::state::{FileMark, Progress, Receipt, Rows};
+use ashore_core::state::{FileDetails, FileMark, Progress, Receipt, Rows};
 use ashore_core::window::Window;
 use ashore_core::{Error, Result};
 
@@ -86,6 +86,27 @@ impl Entry {
     /// That of a table as the ledger names it.
     pub fn stored(ledger: &Ledger, schema: String, table: String) -> Self {
         Self { ledger: ledger.clone(), schema, table, model: String::new() }
+    }
+
+    /// That of another model of the table.
+    #[must_use]
+    pub fn for_model(&self, model: &str) -> Self {
+        Self { model: model.to_owned(), ..self.clone() }
+    }
+
+    /// The table as the ledger names it.
+    pub fn relation(&self) -> Relation {
+        Relation { schema: Some(self.schema.clone()).filter(|schema| !schema.is_empty()), name: self.table.clone() }
+    }
+
+    /// Those of the tables whose heads have this identity.
+    pub async fn with_identity(&self, driver: &mut dyn Driver, identity: &str) -> Result<Vec<Self>> {
+        let tables = self.ledger.table("tables");
+        let select = self.statement(|bind| {
+            format!("SELECT schema_name, table_name FROM {tables} WHERE table_identity = {}", bind.text(identity))
+        });
+        let entry = |row: &Row| Self { schema: row.text(0), table: row.text(1), ..self.clone() };
+        Ok(driver.one(select).await?.rows.iter().map(entry).collect())
     }
 
     /// The key of the claim on one window, or on the model's loads that take turns.
@@ -191,10 +212,13 @@ impl Entry {
             .map_err(|error| Error::destination(format!("the ledger in {} is damaged: {error}", self.ledger.schema)))
     }
 
-    pub async fn files(&self, driver: &mut dyn Driver) -> Result<Vec<FileMark>> {
-        let files = self.ledger.table("files");
+    pub async fn files(&self, driver: &mut dyn Driver, opened: &Opened) -> Result<Vec<FileMark>> {
+        let (files, details) = (self.ledger.table("files"), if opened.has_file_details() { ", details" } else { "" });
         let select = self.statement(|bind| {
-            format!("SELECT path, location, bytes, hash, records, windows FROM {files} WHERE {}", self.of_model(bind))
+            format!(
+                "SELECT path, location, bytes, hash, records, windows{details} FROM {files} WHERE {}",
+                self.of_model(bind)
+            )
         });
         let mark = |row: &Row| {
             Ok(FileMark {
@@ -204,6 +228,7 @@ impl Entry {
                 hash: row.text(3),
                 records: row.count(4),
                 windows: self.json(row, 5)?,
+                details: if row.text(6).is_empty() { FileDetails::default() } else { self.json(row, 6)? },
             })
         };
         driver.one(select).await?.rows.iter().map(mark).collect()
@@ -256,6 +281,16 @@ impl Entry {
                     "UPDATE {} SET schema_name = {schema}, table_name = {table} WHERE {own}",
                     self.ledger.table(name)
                 )
+            })
+        })
+    }
+
+    /// Gives this model the rows of another model of the table.
+    pub fn take_over(&self, model: &str) -> [Statement; 4] {
+        ["models", "files", "receipts", "errors"].map(|name| {
+            self.statement(|bind| {
+                let (own, theirs) = (bind.text(&self.model), self.for_model(model).of_model(bind));
+                format!("UPDATE {} SET model = {own} WHERE {theirs}", self.ledger.table(name))
             })
         })
     }
@@ -320,6 +355,12 @@ impl Entry {
                 self.statement(|bind| format!("DELETE FROM {} WHERE {}{which}", table(name), self.of_model(bind)))
             }));
         }
+        statements.extend(receipt.forgets.chunks(100).map(|paths| {
+            self.statement(|bind| {
+                let (own, paths) = (self.of_model(bind), joined(paths, ", ", |path| bind.text(path)));
+                format!("DELETE FROM {} WHERE {own} AND path IN ({paths})", table("files"))
+            })
+        }));
         statements.extend([
             self.statement(|bind| {
                 self.ledger.dialect.upsert(&Upsert {
@@ -362,15 +403,16 @@ impl Entry {
     fn record_files(&self, marks: &[FileMark], load_id: &str) -> Statement {
         self.statement(|bind| {
             let row = |mark: &FileMark| {
+                let (windows, details) = (to_json(&mark.windows), to_json(&mark.details));
                 let (key, texts) =
-                    (self.key(bind), [&mark.path, &mark.location, &mark.hash, load_id, &to_json(&mark.windows)]);
+                    (self.key(bind), [&mark.path, &mark.location, &mark.hash, load_id, &windows, &details]);
                 let texts = joined(texts, ", ", |text| bind.text(text));
                 format!("{key}, {texts}, {}, {}", bind.count(mark.bytes), bind.count(mark.records))
             };
             self.ledger.dialect.upsert(&Upsert {
                 table: self.ledger.table("files"),
                 keys: &["schema_name", "table_name", "model", "path"],
-                values: &["location", "hash", "load_id", "windows", "bytes", "records"],
+                values: &["location", "hash", "load_id", "windows", "details", "bytes", "records"],
                 rows: marks.iter().map(row).collect(),
             })
         })

@@ -18,7 +18,7 @@ use crate::route::Landing;
 use crate::script::fill_name;
 use crate::statement::Statement;
 use crate::swap::Owed;
-use crate::view::{View, identity_of, stamp};
+use crate::view::{View, identify, stamp};
 
 impl SqlLoad {
     /// Locks the head, then looks again at everything that the load relied on.
@@ -85,7 +85,8 @@ impl SqlLoad {
             window: load.window.filter(|_| !is_full),
             rows: receipt.reported(rows),
         };
-        self.entry.record(record, receipt, &receipt.progress_after(&now.progress(&self.entry)), now.head.version + 1)
+        let progress = receipt.revising(&self.vacated).progress_after(&now.progress(&self.entry), rows);
+        self.entry.record(record, receipt, &progress, now.head.version + 1)
     }
 
     /// Notes that only the commit is left, and what it will leave.
@@ -94,8 +95,10 @@ impl SqlLoad {
         if now.stamp.is_some() && !self.changes_columns() && !self.script.makes_indexes {
             let had_files = now.model(&self.entry).is_some_and(|row| row.has_files && !receipt.resets);
             let (model, has_files) = (self.entry.model.clone(), had_files || !receipt.files.is_empty());
-            let (progress, is_quiet) =
-                (receipt.progress_after(&now.progress(&self.entry)), now.head.version == self.load.basis.version);
+            let (progress, is_quiet) = (
+                receipt.revising(&self.vacated).progress_after(&now.progress(&self.entry), self.rows),
+                now.head.version == self.load.basis.version,
+            );
             let was_quick = self.quiet_since.is_some_and(|since| since.elapsed() < MOMENT);
             now.models.retain(|row| row.model != model);
             now.models.push(ModelRow { model, version, progress, has_files });
@@ -127,17 +130,7 @@ impl SqlLoad {
             (_, Some(new)) => {
                 Owed { filled: new.name.clone(), replaces: now.table.as_ref().map(|it| it.identity.clone()) }.note()
             }
-            _ => {
-                let found = self.driver.one(dialect.find_table(&target)).await?.rows.pop().unwrap_or_default();
-                match dialect.mark_table(&target, &self.attempt.id, &found.text(4)).filter(|_| found.text(0).is_empty())
-                {
-                    Some(mark) => {
-                        self.driver.one(mark).await?;
-                        identity_of(&mut *self.driver, dialect, &target).await?.unwrap_or_default()
-                    }
-                    None => found.text(0),
-                }
-            }
+            _ => identify(&mut *self.driver, dialect, &target, &self.attempt.id).await?,
         };
         let filled = self.script.owed.as_ref().unwrap_or(&target);
         let made = if self.changes_columns() { self.driver.describe(filled).await? } else { None };

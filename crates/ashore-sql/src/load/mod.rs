@@ -63,6 +63,8 @@ pub struct SqlLoad {
     /// What takes the load's claim, which a commit of DDL gives up.
     claim: Option<Statement>,
     has_spared: bool,
+    /// See `Load::followed`.
+    vacated: Vec<ashore_core::window::Window>,
     /// The rows sent since the bulk path was last ended.
     in_flight: u64,
     /// What `apply` found, if that was done before `prepare`.
@@ -158,6 +160,7 @@ impl SqlLoad {
             bad: BadRows::default(),
             shipment: folder.map(Shipment::new),
             has_spared: false,
+            vacated: Vec::new(),
             applied: None,
             in_flight,
             outcome,

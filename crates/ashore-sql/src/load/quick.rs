@@ -47,7 +47,7 @@ impl SqlLoad {
         statements.extend(self.record(receipt, &now, self.rows));
 
         // Each number of files would be another routine.
-        let is_usual = !receipt.resets && receipt.files.len() <= 1;
+        let is_usual = !receipt.resets && receipt.files.len() <= 1 && receipt.forgets.is_empty();
         let mut is_called = false;
         if let Some(routine) = dialect.routine(&self.entry.ledger.schema, &statements).filter(|_| is_usual) {
             let mut routines = locked(&self.pool.routines);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use ashore_core::share::{self, Share};
+use ashore_core::window::{Axis, Window};
 use ashore_core::{Cause, Error, ErrorKind, Result, counted};
 
 use super::SqlLoad;
@@ -57,11 +58,6 @@ impl SqlLoad {
                     self.rows.read += reply.affected;
                     self.rows.inserted += if self.script.staging.is_none() { reply.affected } else { 0 };
                 }
-                (Role::DropsWindowless, _) if reply.affected > 0 => {
-                    self.rows.read -= reply.affected;
-                    let rows = counted(reply.affected, "row");
-                    self.script.notices.push(format!("left out, with NULL in the window column: {rows}"));
-                }
                 (Role::Notes(text), _) if reply.count() > 0 => {
                     self.script.notices.push(format!("{text}: {}", counted(reply.count(), "row")));
                 }
@@ -80,6 +76,10 @@ impl SqlLoad {
                 }
                 (Role::Refuses(error), Some(_)) => return Err(error.clone()),
                 (Role::Guard(error), Some(row)) => return Err(explained(&self.script, showing(error, &row.0))),
+                (Role::Vacates(followed), _) => {
+                    let points = reply.rows.iter().filter_map(|row| Axis::parse(&row.text(0), &followed.zone).ok());
+                    self.vacated.extend(points.map(|(axis, point)| Window::at(axis, point)));
+                }
                 (Role::Spares, Some(_)) => self.has_spared = true,
                 (Role::Blames(error), _) => {
                     self.bad.blamed.extend(reply.rows.iter().map(|row| (row.count(0), showing(error, &row.0[1..]))));

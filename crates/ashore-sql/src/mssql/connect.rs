@@ -20,7 +20,7 @@ use super::sign_in::SignIn;
 use super::wire::{Client, Session, translate};
 use crate::dialect::Dialect;
 use crate::driver::{Database, Driver};
-use crate::source::{Reader, Server, SourceSyntax};
+use crate::source::{Address, Reader, Server, SourceSyntax};
 use crate::tables::{self, SourceTable, Wanted};
 use crate::url::{Url, host_and_port};
 
@@ -163,6 +163,10 @@ impl Database for MsSql {
 impl Server for MsSql {
     fn syntax(&self) -> &'static dyn SourceSyntax {
         &MsSqlDialect
+    }
+
+    fn address(&self) -> Address {
+        Address::Server(format!("{}:{}/{}", self.address.0, self.address.1, self.database))
     }
 
     async fn reader(&self) -> Result<Box<dyn Reader>> {

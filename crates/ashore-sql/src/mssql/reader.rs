@@ -28,6 +28,10 @@ const CASTS: [&str; 7] =
 const ROWVERSION: u32 = 1;
 
 impl SourceSyntax for MsSqlDialect {
+    fn length(&self, text: &str) -> String {
+        format!("len({text})")
+    }
+
     fn null(&self, ty: ColumnType) -> String {
         format!("CAST(NULL AS {})", types::stored(ty).native)
     }

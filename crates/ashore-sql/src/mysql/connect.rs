@@ -15,7 +15,7 @@ use super::reader::MySqlReader;
 use super::wire::translate;
 use crate::dialect::Dialect;
 use crate::driver::{Database, Driver};
-use crate::source::{Reader, Server, SourceSyntax};
+use crate::source::{Address, Reader, Server, SourceSyntax};
 use crate::tables::{self, SourceTable, Wanted};
 use crate::url::{Url, host_and_port};
 
@@ -140,6 +140,10 @@ impl Database for MySql {
 impl Server for MySql {
     fn syntax(&self) -> &'static dyn SourceSyntax {
         &MySqlDialect
+    }
+
+    fn address(&self) -> Address {
+        Address::Server(self.address.clone())
     }
 
     async fn reader(&self) -> Result<Box<dyn Reader>> {

@@ -96,6 +96,18 @@ impl Syntax for MySqlDialect {
 }
 
 impl SourceSyntax for MySqlDialect {
+    fn length(&self, text: &str) -> String {
+        format!("char_length({text})")
+    }
+
+    fn instance(&self) -> Option<&'static str> {
+        Some("SELECT concat_ws(' ', @@hostname, @@port, @@server_id, @@datadir, database())")
+    }
+
+    fn lists_transactions(&self) -> bool {
+        true
+    }
+
     fn drops_inner_order(&self) -> bool {
         true
     }
@@ -202,6 +214,11 @@ impl Dialect for MySqlDialect {
 
     fn mark_table(&self, relation: &Relation, id: &str, _comment: &str) -> Option<Statement> {
         Some(format!("ALTER TABLE {} COMMENT = 'ashore {id}'", self.table(relation)).into())
+    }
+
+    fn find_mark(&self, relation: &Relation) -> Option<Statement> {
+        let is_marked = "table_comment REGEXP '(^| )ashore [0-9a-z_-]{12,}$'";
+        Some(about(relation, format!("SELECT 1 FROM information_schema.tables WHERE {OF_TABLE} AND {is_marked}")))
     }
 
     fn try_claim(&self, key: u64, _label: &str) -> Option<Statement> {

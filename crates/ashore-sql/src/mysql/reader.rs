@@ -1,8 +1,10 @@
 //! One connection to MySQL or MariaDB, read through prepared statements, which send values in binary.
 
-use ashore_core::source::Native;
+use std::time::Duration;
+
+use ashore_core::source::{Native, OpenTransactions};
 use ashore_core::types::ColumnType;
-use ashore_core::{Error, Result};
+use ashore_core::{Error, ErrorKind, Result, new_id};
 use async_trait::async_trait;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
@@ -46,6 +48,31 @@ impl Reader for MySqlReader {
 
     async fn end(&mut self) -> bool {
         self.connection.query_drop("COMMIT").await.is_ok()
+    }
+
+    /// InnoDB answers from a cache, which it renews only when nobody has read it for 100 ms. The answer is fresh if it
+    /// shows this very query. A read-only server is taken for a replica, which does not see the primary's transactions.
+    async fn open_transactions(&mut self) -> Result<OpenTransactions> {
+        for _ in 0..5 {
+            let nonce = new_id();
+            let sql = format!(
+                "SELECT /* {nonce} */ concat(trx_mysql_thread_id, ' ', trx_started), \
+                 trx_mysql_thread_id = connection_id() AND trx_query LIKE '%{nonce}%' AND NOT @@read_only, \
+                 trx_is_read_only OR trx_autocommit_non_locking FROM information_schema.innodb_trx"
+            );
+            let rows = match self.connection.query::<(String, Option<bool>, bool), _>(sql).await {
+                Ok(rows) => rows,
+                Err(error) if translate(&error).kind() == ErrorKind::Transient => return Err(translate(&error)),
+                // It takes the PROCESS privilege.
+                Err(_) => break,
+            };
+            if rows.iter().any(|(_, is_fresh, _)| *is_fresh == Some(true)) {
+                let writers = rows.into_iter().filter(|(.., only_reads)| !only_reads);
+                return Ok(OpenTransactions::Listed(writers.map(|(id, ..)| id).collect()));
+            }
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(105..200))).await;
+        }
+        Ok(OpenTransactions::Hidden)
     }
 
     async fn columns(&mut self, probe: &Probe) -> Result<Vec<DbColumn>> {

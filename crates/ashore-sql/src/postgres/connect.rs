@@ -17,7 +17,7 @@ use super::tls::{Mode, Tls};
 use super::wire::translate;
 use crate::dialect::Dialect;
 use crate::driver::{Database, Driver};
-use crate::source::{Reader, Server, SourceSyntax};
+use crate::source::{Address, Reader, Server, SourceSyntax};
 use crate::tables::{self, SourceTable, Wanted};
 use crate::url::Url;
 
@@ -106,7 +106,7 @@ impl Postgres {
         Ok(Self { config, tls: Tls { mode, root, certificate, key } })
     }
 
-    fn address(&self) -> String {
+    fn place(&self) -> String {
         let host = match self.config.get_hosts().first() {
             Some(Host::Tcp(name)) => name.clone(),
             #[cfg(unix)]
@@ -116,7 +116,7 @@ impl Postgres {
         format!(
             "{host}:{}/{}",
             self.config.get_ports().first().unwrap_or(&5432),
-            self.config.get_dbname().unwrap_or_default()
+            self.config.get_dbname().or(self.config.get_user()).unwrap_or_default()
         )
     }
 }
@@ -141,6 +141,10 @@ impl Database for Postgres {
 impl Server for Postgres {
     fn syntax(&self) -> &'static dyn SourceSyntax {
         &PostgresDialect
+    }
+
+    fn address(&self) -> Address {
+        Address::Server(self.place())
     }
 
     async fn reader(&self) -> Result<Box<dyn Reader>> {
@@ -175,7 +179,7 @@ impl Postgres {
                 .because(Cause::Unreachable)
                 .with_hint("check the host and the port"),
         };
-        Err(error.context(format!("cannot connect to Postgres at {}", self.address())))
+        Err(error.context(format!("cannot connect to Postgres at {}", self.place())))
     }
 }
 
@@ -194,14 +198,14 @@ mod tests {
     fn the_url_wins_over_the_variables() {
         let given = parse("postgres://ann:p@ss%2F/@[::1]:5/app?sslmode=verify-ca").unwrap();
         assert_eq!(given.config.get_password(), Some(&b"p@ss//"[..]));
-        assert_eq!((given.address(), given.tls.mode), ("::1:5/app".to_owned(), Mode::VerifyCa));
+        assert_eq!((given.place(), given.tls.mode), ("::1:5/app".to_owned(), Mode::VerifyCa));
         let defaulted = parse("postgresql://db/app?user=ann@corp").unwrap();
         assert_eq!(
             (defaulted.config.get_user(), defaulted.config.get_password()),
             (Some("ann@corp"), Some(&b"from env"[..]))
         );
-        assert_eq!(defaulted.address(), "db:6432/app");
-        assert_eq!(parse("postgres:///app?host=/run/postgresql").unwrap().address(), "/run/postgresql:6432/app");
+        assert_eq!(defaulted.place(), "db:6432/app");
+        assert_eq!(parse("postgres:///app?host=/run/postgresql").unwrap().place(), "/run/postgresql:6432/app");
     }
 
     #[test]

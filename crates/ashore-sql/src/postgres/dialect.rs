@@ -37,6 +37,7 @@ const STREAMING: Streaming = Streaming {
 const TRAITS: Traits = Traits {
     streaming: Some(STREAMING),
     builds_aside: true,
+    restore_changes_identity: true,
     replaces_views: true,
     readers_of_emptied: "wait until the commit; one whose snapshot is older may then find the table empty",
     readers_of_altered: "see the old rows during the load, and wait for the change of columns, which waits for them; \
@@ -99,6 +100,21 @@ impl Dialect for PostgresDialect {
 
     fn find_table(&self, relation: &Relation) -> Statement {
         about(relation, format!("SELECT c.oid::text FROM {TABLE}"), [])
+    }
+
+    fn sign_table(&self, relation: &Relation) -> Option<Statement> {
+        Some(format!("COMMENT ON TABLE {} IS '{SIGNATURE}'", self.table(relation)).into())
+    }
+
+    fn find_unsigned(&self, relation: &Relation) -> Option<Statement> {
+        let may_sign =
+            "c.relkind = 'r' AND pg_has_role(c.relowner, 'USAGE') AND obj_description(c.oid, 'pg_class') IS NULL";
+        Some(about(relation, format!("SELECT 1 FROM {TABLE} WHERE {may_sign}"), []))
+    }
+
+    fn find_mark(&self, relation: &Relation) -> Option<Statement> {
+        let is_signed = format!("obj_description(c.oid, 'pg_class') LIKE '%{SIGNATURE}%'");
+        Some(about(relation, format!("SELECT 1 FROM {TABLE} WHERE {is_signed}"), []))
     }
 
     /// DDL writes a new version of one of these rows, unless it adds or drops an index, which no load's rows rest on.
@@ -248,6 +264,9 @@ impl PostgresDialect {
         format!("ROW({values})")
     }
 }
+
+/// The comment of a table that ashore has made.
+const SIGNATURE: &str = "Loaded by ashore";
 
 /// Names the application until the transaction ends, unless the URL has given it a name.
 pub fn set_label(label: &str) -> String {

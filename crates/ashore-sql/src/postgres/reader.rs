@@ -3,7 +3,8 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use ashore_core::source::Native;
+use ashore_core::source::{Native, OpenTransactions};
+use ashore_core::state::Transactions;
 use ashore_core::types::ColumnType;
 use ashore_core::{Cause, Error, Result};
 use async_trait::async_trait;
@@ -29,6 +30,15 @@ use crate::syntax::Syntax;
 impl SourceSyntax for PostgresDialect {
     fn usual_moment(&self) -> ColumnType {
         ColumnType::TimestampTz(6)
+    }
+
+    /// A server that was cloned from another has its system identifier, and not its start.
+    fn instance(&self) -> Option<&'static str> {
+        Some("SELECT concat(extract(epoch FROM pg_postmaster_start_time()), ' ', current_database())")
+    }
+
+    fn lists_transactions(&self) -> bool {
+        true
     }
 
     fn null(&self, ty: ColumnType) -> String {
@@ -147,6 +157,22 @@ impl Reader for PostgresReader {
             || self.driver.client.batch_execute("COMMIT").await.is_ok();
         self.driver.busy = !has_ended;
         has_ended
+    }
+
+    /// `pg_locks` shows every transaction's virtual id to any role, also before it has written. Loads and reads of ashore's
+    /// own are left out, or workers would wait for each other; so is autovacuum, which has no user.
+    async fn open_transactions(&mut self) -> Result<OpenTransactions> {
+        let sql = format!(
+            "SELECT concat(l.pid, ' ', l.virtualxid) FROM pg_locks l JOIN pg_stat_activity a ON a.pid = l.pid \
+             WHERE l.locktype = 'virtualxid' AND l.virtualxid = l.virtualtransaction AND l.pid <> pg_backend_pid() \
+             AND a.datname = current_database() AND a.usesysid IS NOT NULL AND a.application_name NOT LIKE 'ashore %' \
+             UNION ALL SELECT concat('{}', transaction) FROM pg_prepared_xacts WHERE database = current_database() \
+             UNION ALL SELECT '' WHERE pg_is_in_recovery()",
+            OpenTransactions::PREPARED
+        );
+        let ids: Transactions = self.one(sql.into()).await?.rows.iter().map(|row| row.text(0)).collect();
+        // A standby does not see the primary's.
+        Ok(if ids.contains("") { OpenTransactions::Hidden } else { OpenTransactions::Listed(ids) })
     }
 
     async fn columns(&mut self, probe: &Probe) -> Result<Vec<DbColumn>> {

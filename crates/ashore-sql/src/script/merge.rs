@@ -1,19 +1,17 @@
 //! Moves staged rows into the table, once for every dialect. `t` is the table, `s` is staging, and `c` is a child table.
 
 use ashore_core::Error;
-use ashore_core::destination::Overlap;
 use ashore_core::layout::{TableColumn, same_set};
 use ashore_core::names::{listed, shown};
 use ashore_core::system::Purpose;
 use ashore_core::validate::matches_keys;
-use ashore_core::watermark::order_type;
 
 use super::ranks::Ranks;
 use super::{Context, Role, Scope, Step};
 use crate::catalog::ForeignKey;
 use crate::phrases::{Join, Update};
 use crate::route::Landing;
-use crate::statement::{Statement, joined};
+use crate::statement::joined;
 
 /// Refuses to match on a column whose stored values cannot be compared with ashore's, since rows would be missed.
 pub fn comparable<'a>(
@@ -62,7 +60,7 @@ impl<'a> Merge<'a> {
     }
 
     /// A column in the type that staging has for it.
-    fn as_staged(&self, alias: &str, name: &str) -> String {
+    pub fn as_staged(&self, alias: &str, name: &str) -> String {
         let (dialect, stored) = (self.cx.dialect, self.cx.load.layout.column(name).map(|column| &column.stored));
         match stored.filter(|stored| !dialect.bulk_takes(stored)) {
             Some(stored) => format!("CAST({alias}.{} AS {})", dialect.quote(name), stored.base),
@@ -144,7 +142,7 @@ impl<'a> Merge<'a> {
             (!compared.is_empty()).then(|| {
                 cx.taking(Role::Updates, |bind, range| {
                     let load = self.cx.load;
-                    let scope = Scope::of_load(load, load.window.filter(|_| load.spares_later)).ok();
+                    let scope = Scope::of_load(load, load.spares_after).ok();
                     let spared = scope
                         .and_then(|scope| scope.is_later(dialect, "t", bind))
                         .or(latest.as_ref().map(|latest| latest.is_older("s", "t")))
@@ -221,50 +219,22 @@ impl<'a> Merge<'a> {
         Some(steps)
     }
 
-    /// Removes from staging the rows in the overlap that the table has: of several alike, as many as it has. Rows with
-    /// one key count as alike.
-    pub fn drop_present(&self, overlap: &Overlap) -> Option<Step> {
-        let (cx, dialect, staging) = (self.cx, self.cx.dialect, &self.source);
-        let column = cx.written().find(|column| cx.load.layout.watermark.first() == Some(&column.name))?;
-        // A padded column is compared without its spaces.
-        let bounds =
-            overlap.from.iter().map(|from| (">=", from.trim_end_matches(' '))).chain([("<=", &*overlap.through)]);
-        let (bounds, ty) = (bounds.collect::<Vec<_>>(), overlap.ty);
-        let candidates = [&self.keys, &cx.load.source_key, &overlap.compared];
-        let compared = cx.sent(candidates.into_iter().find(|columns| !columns.is_empty())?);
-        let ordinal = dialect.quote(&cx.ordinal().name);
-        let delete = Statement::build(dialect, |bind| {
-            let [(own, in_own), (theirs, in_theirs)] = ["s", "t"].map(|alias| {
-                let own = self.as_staged(alias, &column.name);
-                let value = dialect.ordered(own.clone(), column);
-                let within = |(operator, text): &(&str, &str)| {
-                    format!("{value} {operator} {}", dialect.ordered(bind.typed(text, ty), column))
-                };
-                // The bounds mean nothing in a column that orders its values in another way than the source does.
-                let inside = match (order_type(column.stored.ty) == Some(ty), alias) {
-                    (true, _) => joined(&bounds, " AND ", within),
-                    (false, "s") => "1 = 1".to_owned(),
-                    (false, _) => format!("{own} IN (SELECT {} FROM {staging})", dialect.quote(&column.name)),
-                };
-                (dialect.row_text(alias, &compared), inside)
-            });
-            let present = format!(
-                "SELECT s.{ordinal} FROM (SELECT {ordinal}, x, row_number() OVER (PARTITION BY x ORDER BY {ordinal}) AS n \
-                 FROM (SELECT {ordinal}, {own} AS x FROM {staging} AS s WHERE {in_own}) AS s) AS s JOIN (SELECT x, count(*) AS n \
-                 FROM (SELECT {theirs} AS x FROM {} AS t WHERE {in_theirs}) AS t GROUP BY x) AS t ON s.x = t.x AND s.n <= t.n",
-                self.table
-            );
-            cx.delete_places(staging, &present)
-        });
-        Some(Role::Plain.of(delete))
-    }
-
     /// An upsert deletes and drops nothing, whatever the table says. The words overrule its triggers too, so they
     /// are used only where they are needed.
     pub fn strict(&self) -> &'static str {
         let has_rule = self.cx.facts.table.as_ref().is_some_and(|table| table.has_conflict_rule);
         let is_keyed = matches_keys(&self.cx.load.target) || self.cx.landing == Landing::DeleteByKey;
         if is_keyed && has_rule { self.cx.dialect.traits().fail_on_conflict } else { "" }
+    }
+
+    pub fn vacated(&self, followed: &ashore_core::destination::Followed) -> Option<Step> {
+        let (dialect, layout) = (self.cx.dialect, &self.cx.load.layout);
+        let column = layout.column(&followed.column).filter(|_| self.cx.facts.table.is_some())?;
+        let (value, differs) =
+            (dialect.text_of(&format!("t.{}", dialect.quote(&column.name))), dialect.differs(&[column]));
+        let (table, staging, on) = (&self.table, &self.source, self.equal("t", &layout.keys));
+        let select = format!("SELECT DISTINCT {value} FROM {staging} AS s JOIN {table} AS t ON {on} WHERE {differs}");
+        Some(Role::Vacates(followed.clone()).of(select))
     }
 
     pub fn points_at_itself(&self) -> bool {

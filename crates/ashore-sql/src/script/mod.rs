@@ -5,6 +5,8 @@ mod alter;
 mod checks;
 mod indexes;
 mod merge;
+mod omitted;
+mod overlap;
 mod overwrite;
 mod parents;
 mod ranks;
@@ -45,8 +47,6 @@ pub enum Role {
     Claims,
     /// It brings the rows of a pushed-down query.
     Pulls,
-    /// It removes those of them that have NULL in the window column.
-    DropsWindowless,
     Inserts,
     Updates,
     Deletes,
@@ -68,6 +68,8 @@ pub enum Role {
     Tries(Error),
     /// It gives a row if the load leaves one that it would have deleted.
     Spares,
+    /// It gives the values of this column that the load's rows are about to lose.
+    Vacates(ashore_core::destination::Followed),
     /// It gives a number of rows that the user should hear of, unless it is 0.
     Notes(String),
 }

@@ -82,7 +82,7 @@ fn drop_older_groups(cx: &Context<'_>, merge: &Merge<'_>, ranks: &Ranks<'_>) -> 
 
 /// The same for a key that a later window has brought, where this one is loaded after it.
 fn drop_overtaken_groups(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
-    let scope = Scope::of_load(cx.load, Some(cx.load.window.filter(|_| cx.load.spares_later)?)).ok()?;
+    let scope = Scope::of_load(cx.load, Some(cx.load.spares_after?)).ok()?;
     let (keys, table, staging) = (&cx.load.layout.keys, &merge.table, &merge.source);
     Some(Role::Plain.of(Statement::build(cx.dialect, |bind| {
         let is_later = scope.is_later(cx.dialect, "t", bind).unwrap_or_else(|| "1 = 0".to_owned());

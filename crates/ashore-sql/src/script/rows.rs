@@ -6,13 +6,12 @@ use ashore_core::names::shown;
 use ashore_core::source::Pushdown;
 use ashore_core::types::ColumnType;
 use ashore_core::validate::matches_keys;
-use ashore_core::watermark::order_type;
 use ashore_core::{Error, Result, share};
 
 use super::merge::{Merge, comparable, scoped};
 use super::ranks::Ranks;
 use super::scd2::History;
-use super::{Context, Role, Scope, Script, Step, overwrite, parents, plain};
+use super::{Context, Role, Scope, Script, Step, omitted, overlap, overwrite, parents, plain};
 use crate::catalog::Relation;
 use crate::driver::Bulk;
 use crate::phrases::{Join, Update, alike};
@@ -63,7 +62,7 @@ pub fn staged(cx: &Context<'_>, options: &StagingOptions, script: &mut Script) -
     let has_keys = !load.layout.written.is_empty();
     // If a row is refused, the one that it had beaten must still be there.
     let keeps_one = options.write_mode == WriteMode::UpsertNoDelete;
-    let collapses = keeps_one && has_keys && !load.traces;
+    let collapses = keeps_one && has_keys && !load.traces && load.layout.omissible.is_empty();
     if collapses {
         script.prelude.extend(plain(cx.staging_index(&relation, "_ashore_key_", cx.sent(&load.layout.unique_key))));
         collapse(cx, &relation, script);
@@ -88,6 +87,7 @@ pub fn staged(cx: &Context<'_>, options: &StagingOptions, script: &mut Script) -
     if (keeps_one || matches!(mode, WriteMode::UpsertNoDelete | WriteMode::Scd2)) && has_keys && !collapses {
         let ties = || Role::Guard(share::tie(load)).of(Ranks::in_load(cx).ties(&work));
         script.finish.extend(load.share.as_ref().map(|_| ties()));
+        script.finish.extend(omitted::from_other_rows(cx, &work));
         let repeats = match &cx.quoted(&load.layout.unique_key)[..] {
             [key] => dialect.repeats(&work, key).map(|repeats| format!(" AND {repeats}")),
             _ => None,
@@ -169,16 +169,17 @@ fn apply(cx: &Context<'_>, staging: &Relation, script: &mut Script) -> Result<()
         script.apply.extend(comparable(cx, latest.columns.into_iter().filter(|column| column.stored.ty.is_moment())));
     }
     if let Some(overlap) = load.overlap.as_ref().filter(|_| stays) {
-        let is_safe = |it: &TableColumn| dialect.orders_any_form(it) && order_type(it.stored.ty) == Some(overlap.ty);
-        let columns = cx.sent(&load.layout.watermark).into_iter().filter(|column| !is_safe(column));
-        script.apply.extend(comparable(cx, columns).chain(merge.drop_present(overlap)));
+        script.apply.extend(overlap::steps(cx, &merge, overlap)?);
+    }
+    if overwrites || (upserts && stays) {
+        script.apply.extend(load.followed.iter().filter_map(|followed| merge.vacated(followed)));
     }
     if mode == WriteMode::Scd2 {
         if stays { &mut script.apply } else { &mut script.finish }.extend(History::new(cx, &merge, stays)?.steps());
     }
     match cx.landing {
         _ if overwrites => script.apply.extend(overwrite::steps(cx, &merge)?),
-        _ if upserts => script.apply.extend(merge.upsert()),
+        _ if upserts => script.apply.extend(omitted::from_table(cx, &merge).into_iter().chain(merge.upsert())),
         Landing::DeleteByKey => script.apply.extend(parents::replace_by_key(cx, &merge, &Scope::replaced(load)?)),
         // Nobody else can see a new table, so it is filled before the lock is taken.
         landing if landing.makes_table() => script.finish.extend(merge.insert("")),
@@ -216,7 +217,6 @@ fn check_pulled(cx: &Context<'_>, staging: &str) -> Result<Vec<Step>> {
         });
         let error =
             Error::bad_row(format!("column {}: the query gave a row that is not in {window}", shown(&column.name)));
-        steps.push(Role::DropsWindowless.of(format!("DELETE FROM {staging} WHERE {name} IS NULL")));
         steps.push(Role::Guard(error.with_hint("keep the query within {{ since }} and {{ until }}")).of(select));
     }
     for (column, why) in

@@ -65,6 +65,7 @@ pub fn steps(cx: &Context<'_>, staged: bool) -> TableSteps {
     let primary = wanted.extract_if(.., |it| traits.declares_primary_key && it.kind == IndexKind::PrimaryKey).last();
     let own = cx.facts.replacement.clone().filter(|_| cx.landing == Landing::Swap);
     let mark = dialect.mark_table(&cx.filled, &cx.attempt.id, "").filter(|_| traits.ddl_commits && own.is_none());
+    let signature = dialect.sign_table(&cx.filled).filter(|_| own.is_none());
     let copy = own
         .unwrap_or_else(|| Replacement { create: vec![create_table(cx, &filled, primary)], ..Replacement::default() });
     if cx.landing != Landing::Create {
@@ -74,7 +75,7 @@ pub fn steps(cx: &Context<'_>, staged: bool) -> TableSteps {
             copy.before_drop.into_iter().chain((!traits.ddl_commits).then(|| format!("DROP TABLE {target}"))),
         ));
     }
-    steps.create.extend(plain(copy.create).chain(plain(mark)));
+    steps.create.extend(plain(copy.create).chain(plain(mark)).chain(plain(signature)));
     steps.index.extend(plain(copy.index));
     steps.take_over.extend(plain(renames.then(|| dialect.rename_table(&cx.filled, &cx.target.name))));
     for (at, index) in wanted.iter().enumerate() {

@@ -66,9 +66,14 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
         .unwrap(),
         window: model.windows.as_ref().map(|_| Window { axis: Axis::Time, since: 20_094 * DAY, until: 20_095 * DAY }),
         overlap: model.watermark.as_ref().filter(|_| model.target.write_mode == WriteMode::Append).map(|_| Overlap {
-            from: Some("2025-01-06".into()),
-            through: "2025-01-06".into(),
-            ty: ColumnType::Date,
+            range: ashore_core::destination::OverlapRange::Watermark {
+                from: Some("2025-01-06".into()),
+                through: "2025-01-06".into(),
+                ty: ColumnType::Date,
+            },
+            trusts_keys: true,
+            if_repeated: None,
+            if_edited: None,
             compared: ["id", "day", "note"].map(Into::into).into(),
         }),
         pushdown: (model.target.method == Method::Pushdown).then(|| Pushdown {
@@ -91,7 +96,8 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
         zone: Default::default(),
         turn: Turn::Model,
         waits: true,
-        spares_later: false,
+        spares_after: None,
+        followed: Vec::new(),
         spares_parents: false,
         reads_own_database: false,
         may_share_pool: false,

@@ -9,17 +9,20 @@ use std::sync::{Arc, Mutex};
 
 use ashore_core::names::Naming;
 use ashore_core::names::{clean, listed, shown};
-use ashore_core::source::{Census, Depth, Extent, Filter, Folders, Item, Pushdown, Shape, Source, Survey, Wanted};
+use ashore_core::source::{
+    Census, Depth, Extent, Filter, Folders, Item, OpenTransactions, Pushdown, Shape, Source, Survey, Wanted,
+};
 use ashore_core::state::FileMark;
 use ashore_core::template::Template;
 use ashore_core::types::ColumnType;
+use ashore_core::watermark::{Scalar, order_type};
 use ashore_core::window::Axis;
 use ashore_core::{Error, ErrorKind, Result};
 use async_trait::async_trait;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{BoxStream, TryStreamExt};
 pub use outlet::{Cells, Outlet};
 use select::Select;
-pub use server::{DbColumn, Probe, Reader, Server, SourceSyntax};
+pub use server::{Address, DbColumn, Probe, Reader, Server, SourceSyntax};
 
 use crate::catalog::Relation;
 use crate::pool::{Idle, locked};
@@ -244,6 +247,46 @@ impl Source for DbSource {
             .with_hint("mend the value, or read the column through a query that converts it"));
         }
         Ok(Census { nulls: integer(0).unwrap_or(0).cast_unsigned(), greatest: integer(1) })
+    }
+
+    async fn instance(&self) -> Result<Option<String>> {
+        let Some(sql) = self.server.syntax().instance() else { return Ok(None) };
+        let ask = async {
+            let mut reader = self.begin(&self.spec.label).await?;
+            let reply = reader.one(sql.into()).await?;
+            self.end(reader).await;
+            Ok(reply.rows.first().map(|row| row.text(0)))
+        };
+        ask.await.map_err(|error| self.failed(error))
+    }
+
+    async fn greatest(&self, name: &str) -> Result<Option<Scalar>> {
+        if !self.server.syntax().lists_transactions() {
+            return Ok(None);
+        }
+        let columns = self.columns(&Filter::All).await?;
+        let column = self.spec.find(&columns, name)?.clone();
+        let Some(ty) = column.ty.and_then(order_type) else { return Ok(None) };
+        let (this, select) = (self.clone(), self.select(&columns).greatest(&column));
+        let items = Outlet::stream(self.spec.title(), async move |mut outlet| {
+            let mut reader = this.begin(&this.spec.label).await?;
+            reader.stream(&select, &[column], &mut outlet).await?;
+            this.end(reader).await;
+            Ok(())
+        });
+        let items: Vec<_> = items.try_collect().await.map_err(|error| self.failed(error))?;
+        let Some(Item::Batch(batch)) = items.first() else { return Ok(None) };
+        Ok(Scalar::first_of(batch.records.column(0), batch.records.schema_ref().field(0), ty))
+    }
+
+    async fn open_transactions(&self) -> Result<OpenTransactions> {
+        let ask = async {
+            let mut reader = self.begin(&self.spec.label).await?;
+            let open = reader.open_transactions().await?;
+            self.end(reader).await;
+            Ok(open)
+        };
+        ask.await.map_err(|error| self.failed(error))
     }
 
     fn pushdown(&self, extent: &Extent, wanted: &[Wanted]) -> Result<Option<Pushdown>> {

@@ -26,7 +26,7 @@ pub struct Select<'a> {
 pub type More<'a> = &'a (dyn Fn(&mut Binder<'_>) -> Vec<String> + Sync);
 
 fn hull(filter: &Filter) -> Option<(&str, Window, &Zone)> {
-    let Filter::Windows { column, windows, zone } = filter else { return None };
+    let Filter::Windows { column, windows, zone, .. } = filter else { return None };
     Some((column, windows.first()?.hull(*windows.last()?), zone))
 }
 
@@ -42,11 +42,12 @@ impl Select<'_> {
     /// The filter of each statement. A query that takes bounds may depend on them in any way, so it gets each window.
     pub fn passes(&self, filter: &Filter) -> Vec<Filter> {
         match filter {
-            Filter::Windows { column, windows, zone } if self.has_bounds() => {
+            Filter::Windows { column, windows, zone, with_nulls } if self.has_bounds() => {
                 let one = |window: &Window| Filter::Windows {
                     column: column.clone(),
                     windows: vec![*window],
                     zone: zone.clone(),
+                    with_nulls: *with_nulls,
                 };
                 windows.iter().map(one).collect()
             }
@@ -141,7 +142,8 @@ impl Select<'_> {
             }
             None => format!("{} >= {}", self.syntax.output(value.clone(), column), bind.typed(&from.text, from.ty)),
         };
-        format!("{newer} OR {value} IS NULL")
+        let longer = from.counter_length().map(|length| format!(" OR {} > {length}", self.syntax.length(&value)));
+        format!("{newer}{} OR {value} IS NULL", longer.unwrap_or_default())
     }
 
     fn statement(&self, filter: &Filter, list: String, exact: bool, more: More<'_>, end: &str) -> Result<Statement> {
@@ -161,9 +163,15 @@ impl Select<'_> {
         }
         Ok(Statement::build(self.syntax, |bind| {
             let from = self.from(|at| self.bound(bind, &bounds, at));
-            let mut conditions = Vec::from_iter(
-                window.and_then(|(column, window, zone)| self.in_window(bind, column, window, zone, exact)),
-            );
+            let mut conditions = Vec::from_iter(window.and_then(|(column, window, zone)| {
+                let inside = self.in_window(bind, column, window, zone, exact)?;
+                Some(match filter {
+                    Filter::Windows { with_nulls: true, .. } => {
+                        format!("{inside} OR {} IS NULL", self.value(&column.name))
+                    }
+                    _ => inside,
+                })
+            }));
             if !newer.is_empty() {
                 conditions.push(joined(&newer, " OR ", |(column, from)| self.at_least(bind, column, from)));
             }
@@ -198,6 +206,7 @@ impl Select<'_> {
         let is_exact = match (filter, hull(filter)) {
             (Filter::All, _) => true,
             (Filter::Windows { windows, .. }, _) if self.has_bounds() => windows.len() == 1,
+            (Filter::Windows { with_nulls: true, .. }, _) => false,
             (_, Some((name, window, zone))) => self.window_column(name, window, zone)?.is_some_and(|column| {
                 column.native.is_some() && column.ty.is_some_and(|ty| ty.is_moment() || ty.is_integer())
             }),
@@ -205,6 +214,17 @@ impl Select<'_> {
         };
         let list = joined(columns, ", ", |column| self.value(&column.name));
         is_exact.then(|| self.statement(filter, list, true, &|_| Vec::new(), "")).transpose()
+    }
+
+    /// The greatest value of a watermark column, for the reader.
+    pub fn greatest(&self, column: &DbColumn) -> Statement {
+        let (value, from) = (self.value(&column.name), self.from(|_| String::new()));
+        let output = self.syntax.output(value.clone(), column);
+        let order =
+            if matches!(column.ty, Some(ColumnType::Text(_))) { self.syntax.bytewise(&value) } else { output.clone() };
+        self.syntax
+            .first(&format!("SELECT {output} FROM {from} WHERE {value} IS NOT NULL ORDER BY {order} DESC"))
+            .into()
     }
 
     /// Queries for the number of NULLs in a column, its greatest integer, and a value that is in no window.

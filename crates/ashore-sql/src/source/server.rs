@@ -6,10 +6,11 @@ use crate::statement::{Binder, Reply, Statement, Value};
 use crate::syntax::Syntax;
 use crate::tables::{self, SourceTable};
 use ashore_core::Result;
-use ashore_core::source::Native;
+use ashore_core::source::{Native, OpenTransactions};
 use ashore_core::types::ColumnType;
 use ashore_core::window::Axis;
 use async_trait::async_trait;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,10 +19,20 @@ use std::time::Duration;
 pub trait Server: Send + Sync {
     fn syntax(&self) -> &'static dyn SourceSyntax;
 
+    /// Where it is, without credentials. It does no I/O.
+    fn address(&self) -> Address;
+
     async fn reader(&self) -> Result<Box<dyn Reader>>;
 
     /// The wanted tables and views of this schema, or of the connection's own.
     async fn tables(&self, schema: Option<&str>, wanted: tables::Wanted<'_>) -> Result<Vec<SourceTable>>;
+}
+
+#[derive(Debug, Clone)]
+pub enum Address {
+    /// The host, the port and the database.
+    Server(String),
+    File(PathBuf),
 }
 
 /// What a source's queries need besides [`Syntax`]. `value` is a column of the source.
@@ -49,6 +60,21 @@ pub trait SourceSyntax: Syntax {
     /// A key column as a value that `Reader::key` can give and the server takes back.
     fn key_output(&self, value: String) -> String {
         value
+    }
+
+    /// The number of characters in a text.
+    fn length(&self, text: &str) -> String {
+        format!("length({text})")
+    }
+
+    /// A query for a text that tells this running server from every other.
+    fn instance(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether `Reader::open_transactions` may list them.
+    fn lists_transactions(&self) -> bool {
+        false
     }
 
     /// Whether the ORDER BY of a subquery may be ignored.
@@ -97,6 +123,11 @@ pub trait Reader: Send {
     /// What the user should know if this database cannot give that snapshot.
     async fn caveat(&mut self, _is_chunked: bool) -> Result<Option<&'static str>> {
         Ok(None)
+    }
+
+    /// As `Source::open_transactions`. It is the first call after `begin`.
+    async fn open_transactions(&mut self) -> Result<OpenTransactions> {
+        Ok(OpenTransactions::Hidden)
     }
 
     async fn columns(&mut self, probe: &Probe) -> Result<Vec<DbColumn>>;

@@ -15,7 +15,7 @@ use super::driver::{SqliteDriver, translate};
 use super::reader::SqliteReader;
 use crate::dialect::Dialect;
 use crate::driver::{Database, Driver};
-use crate::source::{Reader, Server, SourceSyntax};
+use crate::source::{Address, Reader, Server, SourceSyntax};
 use crate::tables::{self, SourceTable, Wanted};
 
 #[derive(Debug, Clone)]
@@ -79,6 +79,10 @@ impl Database for Sqlite {
 impl Server for Sqlite {
     fn syntax(&self) -> &'static dyn SourceSyntax {
         &SqliteDialect
+    }
+
+    fn address(&self) -> Address {
+        Address::File(self.path.clone())
     }
 
     async fn reader(&self) -> Result<Box<dyn Reader>> {

@@ -2,7 +2,7 @@
 
 use ashore_core::Result;
 use ashore_core::layout::TableColumn;
-use ashore_core::source::Native;
+use ashore_core::source::{Native, OpenTransactions};
 use ashore_core::types::ColumnType;
 use ashore_core::value::infer::of_string;
 use ashore_core::value::time::{DAY, DAYS, write_date};
@@ -71,6 +71,10 @@ impl Reader for SqliteReader {
 
     async fn end(&mut self) -> bool {
         self.0.rollback().await
+    }
+
+    async fn open_transactions(&mut self) -> Result<OpenTransactions> {
+        Ok(OpenTransactions::Impossible)
     }
 
     async fn columns(&mut self, probe: &Probe) -> Result<Vec<DbColumn>> {

@@ -4,17 +4,18 @@ mod scope;
 mod slot;
 mod steps;
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 
 use arrow_array::BooleanArray;
 use arrow_array::cast::AsArray;
 use ashore_core::calendar::Zone;
-use ashore_core::conform::unplaced;
+use ashore_core::conform::{unplaced, windowless};
 use ashore_core::destination::Limits;
 use ashore_core::layout::{Layout, TableColumn};
 use ashore_core::model::Model;
 use ashore_core::sieve::{Sieve, Tally};
-use ashore_core::source::{Batch, File, Shape, Wanted};
+use ashore_core::source::{Batch, File, Shape, SourceColumn, Wanted};
 use ashore_core::types::ColumnType;
 use ashore_core::{Cause, Error, Result};
 use slot::{Frame, Op, Slot, needed};
@@ -70,6 +71,13 @@ impl Recipe {
         steps::build(context, shape)
     }
 
+    /// Gives one more column, which is read from the source as it is.
+    pub fn pass_on(&mut self, wanted: Wanted, about: SourceColumn) {
+        self.outputs.push(self.slots.len());
+        self.slots.push(Slot { ty: Some(wanted.ty), op: Op::Spelt(wanted), title: String::new(), is_guessed: false });
+        self.shape.columns.push(about);
+    }
+
     /// Narrows it to the columns that this layout takes.
     pub fn bind<'f>(&mut self, layout: &Layout, source: &Shape, files: impl IntoIterator<Item = &'f File>) {
         let slots: HashMap<_, _> = self.shape.columns.iter().map(|column| &column.name).zip(&self.outputs).collect();
@@ -113,6 +121,15 @@ impl Recipe {
     pub fn sift(&self, batch: Batch, sieve: &Sieve) -> Result<(Batch, Tally)> {
         let mut frame = Frame::new(self, batch);
         let sifted = frame.get(&self.sifted.iter().map(|(_, slot)| *slot).collect::<Vec<_>>())?;
+        let mut sieve = Cow::Borrowed(sieve);
+        let nulls = sifted.records.columns().first().and_then(|window| window.logical_nulls());
+        if let Some(nulls) = nulls.filter(|_| sieve.window.as_ref().is_some_and(|rule| rule.refuses_nulls)) {
+            let strays = self.filtered(frame.batch.only(&BooleanArray::new(!nulls.inner(), None))?)?;
+            if strays.records.num_rows() > 0 {
+                return Err(windowless(&strays, &self.sifted[0].0));
+            }
+            sieve.to_mut().window.iter_mut().for_each(|rule| rule.refuses_nulls = false);
+        }
         let refuse =
             |(at, misfit): (usize, _)| unplaced(&sifted, at, &self.sifted[at].0, misfit).because(Cause::Misfit);
         match sieve.apply(&sifted.records).map_err(refuse)? {
@@ -132,17 +149,28 @@ impl Recipe {
         RowKeys::new(values.num_rows(), &values.columns().iter().cloned().zip(types).collect::<Vec<_>>(), *keys)
     }
 
+    /// The rows that the filter keeps.
+    pub fn filtered(&self, batch: Batch) -> Result<Batch> {
+        let mut frame = Frame::new(self, batch);
+        self.apply_filter(&mut frame).map(|_| frame.batch)
+    }
+
+    /// Gives which rows it has kept, unless they are all.
+    fn apply_filter(&self, frame: &mut Frame<'_>) -> Result<Option<BooleanArray>> {
+        let Some(filter) = self.filter else { return Ok(None) };
+        let values = frame.get(&[filter])?.records;
+        let holds = values.column(0).as_boolean_opt().ok_or_else(|| Error::internal("a filter gave no booleans"))?;
+        if holds.true_count() == holds.len() {
+            return Ok(None);
+        }
+        let kept = holds.iter().map(|holds| Some(holds == Some(true))).collect();
+        frame.keep(&kept).map(|()| Some(kept))
+    }
+
     /// Takes the steps after deduplication. Gives the layout's columns, and which rows those are unless they are all.
     pub fn finish(&self, batch: Batch) -> Result<(Batch, Option<BooleanArray>)> {
-        let (mut frame, mut kept) = (Frame::new(self, batch), None);
-        if let Some(filter) = self.filter {
-            let values = frame.get(&[filter])?.records;
-            let holds =
-                values.column(0).as_boolean_opt().ok_or_else(|| Error::internal("a filter gave no booleans"))?;
-            if holds.true_count() < holds.len() {
-                frame.keep(kept.insert(holds.iter().map(|holds| Some(holds == Some(true))).collect()))?;
-            }
-        }
+        let mut frame = Frame::new(self, batch);
+        let kept = self.apply_filter(&mut frame)?;
         Ok((frame.get(&self.sent)?, kept))
     }
 }

@@ -4,83 +4,67 @@ use ashore_core::destination::Snapshot;
 use ashore_core::model::Input;
 use ashore_core::names::{listed, shown};
 use ashore_core::schedule::Schedule;
-use ashore_core::source::{Census, Change, Depth, Extent, Filter, Survey};
-use ashore_core::types::{ColumnType, Spelling};
-use ashore_core::validate::{calls_function, reloads_fully};
-use ashore_core::window::{Axis, Ranges, Window};
-use ashore_core::{Error, Result, counted};
+use ashore_core::source::{Census, Change, OpenTransactions, Survey};
+use ashore_core::validate::{reloads_fully, takes_bounds};
+use ashore_core::window::{Axis, Ranges};
+use ashore_core::{Error, ErrorKind, Result};
 
-use super::Job;
-use crate::planner::{Done, Due};
+use super::{Gate, Job};
+use crate::planner::{Done, Due, Horizon, Work};
 
-pub fn windowless(rows: u64) -> Option<String> {
-    (rows > 0).then(|| format!("left out, with NULL in the window column: {}", counted(rows, "row")))
-}
+const LOOKS_BACK: &str =
+    "the source does not show its open transactions, so each run looks back by 1 hour, or by 10,000 in a number";
+const AWAITS: &str = "a transaction has been open in the source since an earlier run, and the watermark waits for it";
 
 impl Job<'_> {
-    pub async fn due(&mut self, done: &mut Done) -> Result<(Snapshot, Due)> {
-        let snapshot = self.destination.inspect(&self.table, self.request.model.state).await?;
-        if self.shared.is_some() {
-            let notices = Vec::from_iter(self.request.check(&snapshot)?);
-            return Ok((snapshot, Due { loads: vec![self.request.shared()], notices, ..Due::default() }));
+    pub async fn due(&mut self, done: &mut Done, gate: &Gate) -> Result<(Snapshot, Due)> {
+        let mut result = self.due_now(done, gate).await;
+        // The ledger and the table are not read at one instant, and a rival may have committed in between.
+        if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::State) {
+            result = self.due_now(done, gate).await;
         }
-        self.source.forget();
-        let mut due = self.due_after(&snapshot, done).await?;
-        // A window that reaches into today is not complete if its column holds dates.
-        let reaches = due
-            .loads
-            .last()
-            .and_then(|work| work.window())
-            .filter(|it| it.axis == Axis::Time && it.until > self.request.midnight() && !self.request.goes_by_days);
-        if let Some((window, column)) =
-            reaches.zip(self.request.scope_column()).filter(|_| self.is_database() && !self.is_early)
-            && self.may_hold_dates(&column, window, &snapshot).await?
+        if let Ok((snapshot, due)) = &mut result
+            && let Some(receipt) = due.amendment.take()
+            && self.amend(snapshot, receipt).await?
         {
-            (self.request.goes_by_days, done.again) = (true, None);
-            due = self.due_after(&snapshot, done).await?;
+            self.notices.append(&mut due.notices);
+            result = self.due_now(done, gate).await;
         }
-        Ok((snapshot, due))
+        match result {
+            Err(error) => Err(self.advise(error).await),
+            found => found,
+        }
     }
 
-    /// A function is asked only if neither the table nor the model says, and then for one window.
-    async fn may_hold_dates(&self, column: &str, window: Window, snapshot: &Snapshot) -> Result<bool> {
-        let (model, is_it) = (self.request.model, |name: &str| self.request.cleaned(name) == column);
-        let is_called = calls_function(model);
-        let stored = snapshot.basis.columns.iter().flatten().find(|own| is_it(&own.name) && !own.undecided);
-        let declared = model.target.columns.iter().map(|it| (&it.name, &it.data_type));
-        let mut declared = declared.chain(model.transform.schema_hints.iter().map(|it| (&it.column, &it.data_type)));
-        let declared = declared.find(|(name, _)| is_it(name)).and_then(|(_, ty)| ColumnType::named(&Spelling::new(ty)));
-        if let Some(ty) = stored.map(|own| own.stored.ty).or(declared).filter(|_| is_called) {
-            return Ok(ty == ColumnType::Date);
-        }
-        let windows = vec![self.range.filter(|_| !is_called).unwrap_or(window)];
-        let filter = Filter::Windows { column: column.to_owned(), windows, zone: self.request.zone() };
-        let shape = self.source.describe(&Extent { filter, ..Extent::default() }, Depth::Names).await?;
-        let ty = shape.column(column).and_then(|own| own.ty);
-        Ok(ty == Some(ColumnType::Date) || (is_called && shape.columns.is_empty() && snapshot.basis.columns.is_none()))
-    }
-
-    async fn due_after(&mut self, snapshot: &Snapshot, done: &mut Done) -> Result<Due> {
-        let (request, model) = (self.request.clone(), self.request.model);
-        let notice = request.check(snapshot)?;
-        let mut due = match &request.schedule {
-            Some(schedule) if reloads_fully(&model.target) => {
-                let census = self.census(schedule.ends_with_source()).await?;
-                let range = request.range(schedule, census.greatest, self.is_database());
-                request.with_all_windows(self.unwindowed(snapshot, done).await?, range)?
+    async fn due_now(&mut self, done: &mut Done, gate: &Gate) -> Result<(Snapshot, Due)> {
+        let snapshot = self.reconciled(gate).await?;
+        self.request.widen_for_refresh(&snapshot.state.progress);
+        let notice = self.request.check(&snapshot)?;
+        self.check_refresh(&snapshot).await?;
+        self.source.forget();
+        let mut due = match self.request.schedule.clone() {
+            _ if self.shared.is_some() => Due { loads: vec![self.request.shared()], ..Due::default() },
+            Some(schedule) if self.is_database() => self.database_windows(&schedule, &snapshot, done).await?,
+            Some(schedule) if reloads_fully(&self.request.model.target) => {
+                let (all, range) =
+                    (self.unwindowed(&snapshot, done).await?, self.request.range(&schedule, None, false));
+                self.request.with_all_windows(all, range)?
             }
-            Some(schedule) if self.is_database() => self.database_windows(schedule, snapshot, done).await?,
-            Some(schedule) => self.file_windows(schedule, snapshot, done).await?,
-            None => self.unwindowed(snapshot, done).await?,
+            Some(schedule) => self.file_windows(&schedule, &snapshot, done).await?,
+            None => self.unwindowed(&snapshot, done).await?,
         };
-        if request.replay.is_some() {
-            self.check_replay(snapshot, &mut due).await?;
+        if self.request.replay.is_some() {
+            self.check_replay(&snapshot, &mut due).await?;
         }
-        if request.schedule.is_some() && !due.loads.is_empty() {
-            due.notices.extend(windowless(self.census(true).await?.nulls));
+        if !due.loads.is_empty() && !self.is_planned {
+            self.census(self.request.schedule.is_some()).await?;
+            if let Some(mut lineage) = self.lineage.clone().filter(|it| it.source == self.own_lineage().source) {
+                self.add_instance(&mut lineage).await?;
+                self.lineage = Some(lineage);
+            }
         }
         due.notices.extend(notice);
-        Ok(due)
+        Ok((snapshot, due))
     }
 
     pub async fn survey(&self, snapshot: &Snapshot, lists_all: bool) -> Result<Survey> {
@@ -92,24 +76,39 @@ impl Job<'_> {
         self.source.survey(request.known(&snapshot.state), &folders).await
     }
 
-    async fn unwindowed(&self, snapshot: &Snapshot, done: &Done) -> Result<Due> {
-        let request = &self.request;
+    pub(super) async fn unwindowed(&mut self, snapshot: &Snapshot, done: &Done) -> Result<Due> {
+        let request = &self.request.clone();
         for column in request.model.watermark.iter().filter(|_| !self.is_early).flat_map(|watermark| &watermark.columns)
         {
             self.source.census(&request.cleaned(column), Axis::Time, false).await?;
         }
         let (is_full, by_range) = (reloads_fully(&request.model.target), request.model.target.replace_by_watermark);
-        match (self.survey(snapshot, by_range).await?, &request.model.source) {
+        let survey = match self.surveyed.take() {
+            Some(survey) => survey,
+            None => self.survey(snapshot, by_range).await?,
+        };
+        match (survey, &request.model.source) {
             (Survey::Files { files, mut notices, .. }, Input::Files(spec)) => {
                 let is_new = request.reload || files.iter().any(|found| !matches!(found.change, Change::Unchanged(_)));
                 let due = match is_full || (by_range && is_new) {
-                    true => request.all_files(spec, files)?,
+                    true => request.all_files(spec, files, &snapshot.state)?,
                     false => request.new_files(spec, files, &snapshot.state, done)?,
                 };
                 notices.extend(due.notices);
                 Ok(Due { notices, ..due })
             }
-            _ => Ok(request.whole(&snapshot.state, self.is_database())),
+            _ => {
+                let mut due = request.whole(&snapshot.state, self.is_database());
+                self.horizon = self.horizon(&snapshot.state.progress).await?;
+                let is_guess = request.model.watermark.as_ref().is_some_and(|it| it.lookback.is_none())
+                    && snapshot.basis.columns.is_none();
+                due.notices.extend(match &self.horizon {
+                    Horizon::Hidden if is_guess && !is_full => Some(LOOKS_BACK.to_owned()),
+                    Horizon::Listed { awaited, .. } if !awaited.is_empty() => Some(AWAITS.to_owned()),
+                    _ => None,
+                });
+                Ok(due)
+            }
         }
     }
 
@@ -124,21 +123,49 @@ impl Job<'_> {
     }
 
     async fn database_windows(&mut self, schedule: &Schedule, snapshot: &Snapshot, done: &mut Done) -> Result<Due> {
-        let counts = schedule.axis == Some(Axis::Integer) && self.request.covers();
+        let (model, progress) = (self.request.model, &snapshot.state.progress);
+        let is_relied_on = self.request.covers() && (!reloads_fully(&model.target) || self.request.original.is_some());
+        let counts = schedule.axis == Some(Axis::Integer) && is_relied_on;
         let greatest = self.census(counts || schedule.ends_with_source()).await?.greatest;
-        let edge = greatest.map(|greatest| greatest.saturating_add(1));
-        self.request.replay.iter_mut().for_each(|replay| replay.edge = edge);
-        self.range = self.request.range(schedule, greatest, true);
-        let Some(range) = self.range else { return Ok(Due::default()) };
-        let mut due = self.request.database_windows(schedule, range, &snapshot.state.progress, done)?;
-        let beyond = edge.and_then(|edge| Window::new(Axis::Integer, edge, due.loads.last()?.window()?.until));
-        let notice = |beyond| {
-            format!(
-                "the source has nothing in {beyond} yet, and rows that come there later will be behind a finished window"
-            )
+        // An integer beyond the source's greatest is still to come.
+        let reached = greatest.map(|greatest| schedule.delayed(greatest).saturating_add(1));
+        let reached = reached.max(progress.coverage.iter().next_back().map(|done| done.until)).unwrap_or(i64::MIN);
+        self.request.settled = (counts && !takes_bounds(model) && !self.is_early).then_some(reached);
+        let all = if reloads_fully(&model.target) { Some(self.unwindowed(snapshot, done).await?.loads) } else { None };
+        let plan = |job: &mut Self, owed: &Ranges, done: &mut Done| {
+            job.range = job.request.range(schedule, greatest, true);
+            match all.clone() {
+                Some(loads) => job.request.with_all_windows(Due { loads, ..Due::default() }, job.range),
+                None => job.request.database_windows(schedule, job.range, progress, owed, done),
+            }
         };
-        due.notices.extend(beyond.filter(|_| counts && self.request.replay.is_none()).map(notice));
+        let end = |due: &Due| due.loads.last().and_then(Work::window);
+        let last = end(&plan(self, &Ranges::default(), &mut done.clone())?);
+        let asks = is_relied_on && (last.is_some() || !progress.provisional.is_empty());
+        let open = if asks { self.open_transactions().await? } else { OpenTransactions::Impossible };
+        let why = match last {
+            Some(last) => self.settle(last, &open, snapshot).await?,
+            None => None,
+        };
+        let mut due = plan(self, &self.request.owed(schedule, progress, &open, done), done)?;
+        if let Some((last, why)) = last.zip(why).filter(|(last, _)| end(&due).is_none_or(|own| own.until < last.until))
+        {
+            // The next run asks for another window, and this one would never be loaded.
+            due.is_held = schedule.latest || (self.request.command.has_range && schedule.until.is_some());
+            due.notices.push(format!("{last} is not complete yet: {why}"));
+        }
+        let is_quiet =
+            matches!(&open, OpenTransactions::Listed(open) if open.is_empty()) || open == OpenTransactions::Impossible;
+        let is_plain = is_quiet && progress.provisional.is_empty() && progress.stale.is_empty();
+        if let Some(window) = end(&due).filter(|_| is_relied_on && !is_plain) {
+            self.request.place_late_rows(&mut due, progress, &open, self.remedies(window).await?)?;
+        }
         Ok(due)
+    }
+
+    /// Whether the source has rows with NULL in the window column, which the next load must read too.
+    pub(super) fn reads_nulls(&self) -> bool {
+        !self.has_met_nulls && self.request.has_own_windows() && self.census.is_some_and(|census| census.nulls > 0)
     }
 
     /// Under `append`, a replay may only fill a range that the table has nothing in.

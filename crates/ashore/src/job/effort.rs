@@ -7,6 +7,8 @@ use ashore_core::source::Depth;
 use ashore_core::types::ColumnType;
 use ashore_core::{Cause, Error};
 
+use crate::planner::Rescan;
+
 /// How closely to look at the source's types and rows, and what earlier attempts have shown of them.
 pub struct Effort {
     pub depth: Depth,
@@ -15,6 +17,8 @@ pub struct Effort {
     pub(super) tried: HashSet<(String, ColumnType)>,
     /// Whether the destination is to find the rows that it refuses, which is slower.
     pub traces: bool,
+    /// Set once an attempt has shown that the watermark would miss rows.
+    pub rescan: Option<Rescan>,
 }
 
 /// The guesses behind one attempt.
@@ -29,7 +33,7 @@ pub struct Doubts {
 
 impl Effort {
     pub fn new(depth: Depth) -> Self {
-        Self { depth, forced: Forced::default(), tried: HashSet::new(), traces: false }
+        Self { depth, forced: Forced::default(), tried: HashSet::new(), traces: false, rescan: None }
     }
 
     /// Notes what a value that did not fit says of the types.

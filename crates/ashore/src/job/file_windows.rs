@@ -7,15 +7,15 @@ use ashore_core::model::Input;
 use ashore_core::names::listed;
 use ashore_core::schedule::Schedule;
 use ashore_core::source::{Change, Found, Survey};
-use ashore_core::state::FileMark;
+use ashore_core::state::{FileMark, FileWindows, Receipt};
 use ashore_core::validate::rereads_windows;
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Cause, Error, Result, counted};
+use ashore_files::is_on_disk;
 
 use super::Job;
-use super::due::windowless;
 use super::spooled::{Known, Spooled, changed};
-use crate::planner::{Done, Due, FileMarks, Sorted, Work, no_files, waits_for};
+use crate::planner::{Done, Due, FileMarks, Order, Sorted, Work, no_files, waits_for};
 
 impl Job<'_> {
     pub(super) async fn file_windows(
@@ -41,17 +41,21 @@ impl Job<'_> {
     }
 
     async fn plan_files(
-        &self,
+        &mut self,
         spooled: &mut Spooled,
         schedule: &Schedule,
         snapshot: &Snapshot,
         done: &mut Done,
         lists_all: bool,
     ) -> Result<(Option<Window>, Due)> {
-        let (request, progress) = (&self.request, &snapshot.state.progress);
+        let (request, progress) = (&self.request.clone(), &snapshot.state.progress);
         let known: Known<'_> = request.known(&snapshot.state).iter().map(|mark| (&*mark.path, mark)).collect();
-        let (Survey::Files { files, mut notices, is_partial }, Input::Files(spec)) =
-            (self.survey(snapshot, lists_all).await?, &request.model.source)
+        let survey = match self.surveyed.take() {
+            Some(survey) => survey,
+            None => self.survey(snapshot, lists_all).await?,
+        };
+        let (Survey::Files { files, mut notices, is_partial, .. }, Input::Files(spec)) =
+            (survey, &request.model.source)
         else {
             let slots = self.spool(spooled, &[None], &known, snapshot).await?;
             spooled.used = slots.iter().map(|slot| (*slot, 0)).collect();
@@ -67,7 +71,7 @@ impl Job<'_> {
                 done,
                 Turn::Free,
             )?;
-            return Ok((Some(range), Due { notices: Vec::from_iter(windowless(scan.nulls)), ..due }));
+            return Ok((Some(range), due));
         };
         let (replaces, listed_paths) =
             (rereads_windows(&request.model.target), files.iter().map(|found| found.file.path.clone()));
@@ -103,16 +107,23 @@ impl Job<'_> {
             }
         };
         note(spooled, &new, &new_slots);
-        let arrived = new.iter().flatten().zip(&new_slots).filter(|(found, _)| matches!(found.change, Change::New));
-        let arrived: Vec<_> = arrived.filter_map(|(_, slot)| spooled.slots[*slot].scan.mark.clone()).collect();
-        notices.extend(request.copies(&snapshot.state, &arrived));
+        let arrived = || new_slots.iter().filter_map(|slot| spooled.slots[*slot].scan.mark.as_ref());
+        self.check_repeats(arrived())?;
+        arrived().filter(|_| replaces).try_for_each(|mark| self.check_successor_file(mark, snapshot))?;
 
-        let [missing, again] = request.wanted(schedule, range, progress, done, request.model.state);
+        let [missing, mut again] = request.wanted(schedule, range, progress, done, request.model.state);
         let is_there = |mark: &&&FileMark| listed_paths.contains(&mark.path);
         let old = unchanged.iter().flatten().filter_map(|found| known.get(&*found.file.path));
-        let unlisted: Vec<_> = known.values().filter(|mark| !is_there(mark)).collect();
-        let old_pending =
-            old.chain(unlisted.iter().copied().filter(|_| is_partial)).filter_map(|mark| mark.windows.as_ref());
+        let unlisted: Vec<_> = known.values().filter(|mark| !is_there(mark)).copied().collect();
+        if !request.reload && request.replay.is_none() && !is_partial {
+            // A look-back has nothing to add to a window whose files were archived.
+            let spans = unlisted.iter().filter_map(|mark| mark.windows.as_ref()?.span);
+            FileMarks::widened(schedule, range, spans).iter().for_each(|window| again.remove(window));
+        }
+        let old_pending = old
+            .copied()
+            .chain(unlisted.iter().copied().filter(|_| is_partial))
+            .filter_map(|mark| mark.windows.as_ref());
         let reopened = old_pending
             .flat_map(|windows| windows.unloaded())
             .chain(spooled.marks.pending())
@@ -126,21 +137,41 @@ impl Job<'_> {
             if request.model.state { Turn::Model } else { Turn::Free },
         )?;
         let windows: Ranges = due.loads.iter().filter_map(Work::window).collect();
-        let takes_all = if replaces { &windows } else { &again };
-
-        let mut gone: Vec<_> = unlisted
-            .iter()
-            .filter(|mark| FileMarks::is_needed(mark, &windows, takes_all))
-            .map(|mark| &mark.path)
-            .collect();
-        if is_partial && !gone.is_empty() {
-            return Err(Error::internal("old date folders are needed").because(Cause::NeedsOldFolders));
-        } else if replaces && listed_paths.is_empty() && !due.loads.is_empty() {
-            return Err(no_files(spec));
-        } else if !gone.is_empty() {
-            gone.sort();
-            notices.push(format!("windows are loaded without the rows of files that are gone: {}", listed(gone)));
+        let mut takes_all = if replaces { windows.clone() } else { again };
+        // Without the files that rank after it, a late one would have the last word on its keys.
+        if request.merges() && !request.ranks_by_value() {
+            let order = Order::new(&files, &snapshot.state.files);
+            let paths = Vec::from_iter(new.iter().flatten().map(|found| &*found.file.path));
+            let later = order.later(&paths, request.known(&snapshot.state));
+            let spans: Ranges = later.iter().filter_map(|(_, mark)| mark.windows.as_ref()?.span).collect();
+            for work in &mut due.loads {
+                work.takes_all = work.window().is_some_and(|window| spans.meets(window));
+                takes_all.extend(work.window().filter(|_| work.takes_all));
+            }
         }
+        let takes_all = &takes_all;
+
+        let is_needed = |mark: &&FileMark| FileMarks::is_needed(mark, &windows, takes_all);
+        if is_partial && unlisted.iter().any(is_needed) {
+            return Err(Error::internal("old date folders are needed").because(Cause::NeedsOldFolders));
+        } else if replaces && listed_paths.is_empty() && !due.loads.is_empty() && known.is_empty() {
+            return Err(no_files(spec));
+        }
+        // Its rows for a window that is still open would never come.
+        let to_come = schedule
+            .grid
+            .as_ref()
+            .and_then(|_| Window::new(range.axis, range.until, schedule.until.unwrap_or(i64::MAX)));
+        let is_awaited = |mark: &&FileMark| {
+            let mut unloaded = mark.windows.iter().flat_map(|windows| windows.unloaded());
+            !is_partial
+                && unloaded.any(|own| to_come.and_then(|it| it.common(own)).is_some())
+                && !is_on_disk(spec, mark)
+        };
+        let gone = Vec::from_iter(
+            unlisted.iter().copied().filter(|mark| mark.records > 0 && (is_needed(mark) || is_awaited(mark))),
+        );
+        let mut files_to_note = self.without(&gone, &windows, &mut notices)?;
         let is_needed = |found: &Option<&Found>| {
             found
                 .and_then(|it| known.get(&*it.file.path))
@@ -156,13 +187,40 @@ impl Job<'_> {
             .enumerate()
             .filter_map(|(place, found)| Some((*spooled.readings.get(&found.file.path)?, place)));
         spooled.used = places.filter(|(slot, _)| slots.contains(slot)).collect();
-        notices.extend(windowless(new_slots.iter().map(|slot| spooled.slots[*slot].scan.nulls).sum()));
         let strays: u64 = new_slots.iter().map(|slot| spooled.slots[*slot].strays).sum();
         if strays > 0 && due.loads.is_empty() {
             notices.push(format!("bad, and to be rejected once a window is due: {}", counted(strays, "row")));
         }
+        // With no load to bring their marks, the ledger would not miss these files if they went.
+        if strays == 0 && due.loads.is_empty() {
+            files_to_note.extend(spooled.marks.unwritten());
+        }
+        let receipt = |files| Receipt { files, progress: progress.clone(), ..Receipt::default() };
+        due.amendment = Some(files_to_note).filter(|files| !files.is_empty()).map(receipt);
         due.notices = notices;
         Ok((Some(range), due))
+    }
+
+    /// Fails for files that are gone, unless the user does without their rows. Gives their marks as they then are.
+    fn without(&self, gone: &[&FileMark], due: &Ranges, notices: &mut Vec<String>) -> Result<Vec<FileMark>> {
+        let mut paths = Vec::from_iter(gone.iter().map(|mark| &mark.path));
+        paths.sort();
+        if gone.is_empty() {
+            return Ok(Vec::new());
+        } else if !self.request.consent.drops_history {
+            return Err(Error::state(
+                format!("a window would lack the rows of files that the path no longer has: {}", listed(paths)),
+                format!("put them back; or to do without their rows: {}", self.request.again_with("--drop-history")),
+            ));
+        }
+        notices.push(format!("windows are loaded without the rows of files that are gone: {}", listed(paths)));
+        let replaces = rereads_windows(&self.request.model.target);
+        let forgotten = |mark: &&FileMark| {
+            let span = mark.windows.as_ref()?.span.filter(|span| !(replaces && due.covers(*span)));
+            let new = FileMark { windows: Some(FileWindows { span, ..FileWindows::default() }), ..(*mark).clone() };
+            (new != **mark).then_some(new)
+        };
+        Ok(gone.iter().filter_map(forgotten).collect())
     }
 
     /// A grown file is read whole, and its old rows are told by their number. That holds only if the old part was

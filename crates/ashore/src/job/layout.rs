@@ -1,11 +1,11 @@
 //! Works out how a source's columns become the table's: the transform, and what the table must get for that.
 
 use ashore_core::destination::{Basis, Snapshot};
-use ashore_core::layout::{Changes, Finder, Forced, Layout, TableColumn};
-use ashore_core::model::{Model, NewColumns, Scd2Track};
-use ashore_core::names::{listed, nearest, shown};
+use ashore_core::layout::{Changes, Finder, Forced, Layout, TableColumn, Written};
+use ashore_core::model::{Model, NewColumns, Scd2Track, WriteMode};
+use ashore_core::names::{clean, listed, nearest, shown};
 use ashore_core::source::{Aspect, Depth, Extent, File, Part, Shape, SourceColumn, Survey, Wanted};
-use ashore_core::system;
+use ashore_core::system::{self, NULL_KEYS, Purpose, null_token};
 use ashore_core::types::{ColumnType, Spelling, TypeName};
 use ashore_core::validate::{
     key_columns, needs_types, ranks_in_table, rejects, replaces_windows, shapes_rows, takes_bounds, window_column,
@@ -33,6 +33,8 @@ pub struct Given<'a> {
     /// More columns that the source is known to have.
     pub met: &'a [String],
     pub load_id: &'a str,
+    /// Whether the rows are read for the spool, and may meet those of other files in a window.
+    pub is_spooled: bool,
 }
 
 pub struct Laid {
@@ -107,12 +109,13 @@ impl Job<'_> {
             _ => {}
         }
 
+        let with_null_keys = self.carry_null_keys(&given, recipe.as_mut(), &mut columns).await?;
         // A query that takes the bounds need not give the column that it applies them to, unless rows are deleted by it.
         let is_given = |name: &&str| recipe.as_ref().map_or(given.shape.column(name).is_some(), Recipe::has_window);
         let may_lack = takes_bounds(model) && !replaces_windows(&model.target);
         let (scope, shape) = (
             given.scope.filter(|name| is_given(name) || !may_lack),
-            recipe.as_ref().map_or(given.shape, |it| &it.shape),
+            recipe.as_ref().map(|it| &it.shape).or(with_null_keys.as_ref()).unwrap_or(given.shape),
         );
         let fills_nulls = basis.fills_nulls && !existing.is_empty();
         let mut layout = Layout::new(model, scope, shape, &columns, fills_nulls, &limits)?;
@@ -125,11 +128,44 @@ impl Job<'_> {
 
         recipe.iter_mut().for_each(|recipe| recipe.bind(&layout, given.shape, given.files.iter().copied()));
         let own = layout.written.iter().map(|it| Wanted::value(&it.source, it.column.stored.ty));
+        let own = own.chain(with_null_keys.is_some().then(|| Wanted::text("", Aspect::NullKeys)));
         let mut columns = recipe.as_ref().map_or_else(|| own.collect(), |recipe| recipe.inputs.clone());
         if rejects(&model.target) && !self.is_database() {
             columns.extend([Aspect::Record, Aspect::Fault].map(|aspect| Wanted::text("", aspect)));
         }
+        if with_null_keys.is_some() {
+            layout.omissible = omissible(model, given.shape, &layout);
+        }
         Ok(Some(Laid { layout, recipe, columns }))
+    }
+
+    /// Under an upsert, adds the column that tells a JSON null from a key that is left out. Gives the shape with it.
+    async fn carry_null_keys(
+        &self,
+        given: &Given<'_>,
+        recipe: Option<&mut Recipe>,
+        columns: &mut Vec<TableColumn>,
+    ) -> Result<Option<Shape>> {
+        let (model, mut shape) = (self.request.model, given.shape.clone());
+        let is_needed = (given.is_spooled && shape.has_records) || shape.columns.iter().any(|it| shape.may_omit(it));
+        if !is_needed || model.target.write_mode != WriteMode::UpsertNoDelete {
+            return Ok(None);
+        }
+        let (name, ty) = (NULL_KEYS.to_owned(), ColumnType::TEXT);
+        columns.push(TableColumn::new(
+            name.clone(),
+            self.destination.stored_type(&self.table, &TypeName::Portable(ty)).await?,
+        ));
+        let about = SourceColumn {
+            spelling: name.clone(),
+            name,
+            ty: Some(ty),
+            purpose: Purpose::Carried,
+            ..SourceColumn::default()
+        };
+        recipe.into_iter().for_each(|recipe| recipe.pass_on(Wanted::text("", Aspect::NullKeys), about.clone()));
+        shape.columns.push(about);
+        Ok(Some(shape))
     }
 
     /// Gives the new and widened columns of keys and indexes types that can be indexed. False if all had such.
@@ -240,12 +276,25 @@ impl Job<'_> {
             files: &[],
             met: &[],
             load_id: "",
+            is_spooled: false,
         };
         let columns = snapshot.basis.columns.as_deref().unwrap_or_default();
         let recipe = self.recipe(&given, &shape, columns, &snapshot.state.progress.met);
         let recipe = recipe.map_err(|error| error.with_kind(ErrorKind::Usage))?;
         require_columns(model, recipe.as_ref().map_or(&shape, |recipe| &recipe.shape))
     }
+}
+
+/// See `Layout::omissible`.
+fn omissible(model: &Model, shape: &Shape, layout: &Layout) -> Vec<(String, String)> {
+    let transform = &model.transform;
+    let token = |written: &Written| {
+        let source = shape.column(&clean(transform.sourced(&written.source), transform.naming()))?;
+        let is_computed = transform.additional_columns.iter().any(|it| transform.is_same(&it.column, &source.name));
+        let is_free = written.purpose.is_data() && !is_computed && !layout.keys.contains(&written.column.name);
+        (is_free && shape.may_omit(source)).then(|| (written.column.name.clone(), null_token(&source.name)))
+    };
+    layout.written.iter().filter_map(token).collect()
 }
 
 /// A header that has none of the table's columns is far more likely a title or a row than a list of new ones.

@@ -3,38 +3,48 @@
 mod due;
 mod effort;
 mod file_windows;
+mod guards;
+mod history;
+mod identity;
+mod late;
 mod layout;
 mod plan;
 mod prepare;
 mod reach;
+mod reconcile;
 mod reset;
+mod revisions;
 mod schema;
 mod sorter;
 mod spooled;
 mod status;
+mod table_rows;
 mod upstream;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use ashore_core::destination::{Defaults, Destination};
-use ashore_core::model::{Caller, DatabaseRows, Input, Materialization};
-use ashore_core::names::{listed, shown, table_name};
+use ashore_core::model::{Caller, Input, Materialization, Model};
+use ashore_core::names::{listed, shown};
 use ashore_core::resolve::{Environment, Resolved};
 use ashore_core::share::Share;
-use ashore_core::source::{Census, Source};
+use ashore_core::source::{Census, Source, Survey};
+use ashore_core::state::{FileMark, Lineage};
 use ashore_core::template::Template;
 use ashore_core::validate::{is_asked, load_id, query};
-use ashore_core::window::Window;
+use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result, new_id};
-pub use due::windowless;
 pub use effort::{Doubts, Effort};
+pub use guards::doubles_repeats;
 pub use plan::Planned;
 pub use prepare::Prepared;
+pub use revisions::is_incremental;
 use spooled::Spooled;
 pub use upstream::{Gate, Upstream};
 
 use crate::connectors;
-use crate::planner::Request;
+use crate::planner::{Horizon, Request, Rescan};
 
 pub struct Job<'a> {
     pub request: Request<'a>,
@@ -47,12 +57,20 @@ pub struct Job<'a> {
     /// Its share of the memory limit.
     pub memory: usize,
     pub upstreams: Vec<Upstream<'a>>,
+    /// The project's models.
+    pub project: &'a [Model],
+    /// Those that read its table by windows or by a watermark, directly or not.
+    pub downstreams: Vec<&'a Model>,
     /// The range of the last plan's windows.
     pub range: Option<Window>,
     /// Whether its query reads tables that a plan has yet to build, so that the source cannot be asked anything.
     is_early: bool,
     /// Whether it is only planned, so that no attempt will show which types are too narrow.
     is_planned: bool,
+    /// Whether only its refusal is wanted, so that no source but local files is asked.
+    is_status: bool,
+    /// Whether its rows are only compared with the table's.
+    pub is_verified: bool,
     /// Whether its full reload leaves the rows that tables point at which the run reloads later.
     pub spares_parents: bool,
     /// Whether a row without a watermark is bad.
@@ -65,6 +83,29 @@ pub struct Job<'a> {
     pub spooled: Option<Spooled>,
     /// The load that several writers feed, if that is what it is for.
     pub shared: Option<Shared>,
+    /// What its loads store, as of the last plan.
+    pub lineage: Option<Lineage>,
+    /// What the source's server has said of itself.
+    instance: Option<Option<String>>,
+    /// Whether the run has accepted a table that had changed.
+    has_accepted: bool,
+    /// Whether other models load the table too.
+    is_shared: bool,
+    /// The survey that the state was last reconciled by, until a plan takes it.
+    surveyed: Option<Survey>,
+    /// The ledger's marks at the last plan, by their paths.
+    marks: HashMap<String, FileMark>,
+    /// The path of each content that the table has, or that the run has read.
+    contents: HashMap<(String, String), String>,
+    horizon: Horizon,
+    /// Set if an upstream has changed rows behind the watermark.
+    rescan: Option<Rescan>,
+    /// The upstreams' changes that a model without windows passes on.
+    pub inherited: Ranges,
+    /// Whether the source's rows with NULL in the window column have been dealt with.
+    pub has_met_nulls: bool,
+    /// What the user should know of changes to the state.
+    pub notices: Vec<String>,
 }
 
 /// What the writers of one load and its commit must agree on.
@@ -111,6 +152,22 @@ impl<'a> Job<'a> {
             census: None,
             spooled: None,
             shared: None,
+            project: &[],
+            downstreams: Vec::new(),
+            is_status: false,
+            is_verified: false,
+            lineage: None,
+            instance: None,
+            has_accepted: false,
+            is_shared: false,
+            surveyed: None,
+            marks: HashMap::new(),
+            contents: HashMap::new(),
+            horizon: Horizon::Clear,
+            rescan: None,
+            inherited: Ranges::default(),
+            has_met_nulls: false,
+            notices: Vec::new(),
         })
     }
 
@@ -129,19 +186,7 @@ impl<'a> Job<'a> {
         let (model, limits, defaults) =
             (self.request.model, self.destination.limits(), self.destination.defaults().await?);
         self.table = Resolved::new(model, &self.environment, &defaults, &limits)?;
-        if let Input::Database(input) = &model.source
-            && let DatabaseRows::Table(name) = &input.rows
-            && connectors::same_database(&input.connection, &model.target.connection)
-        {
-            let (schema, name) = table_name(name)?;
-            let (source, target) =
-                (self.destination.quoted(schema.or(defaults.schema).as_deref(), &name), self.name(None));
-            if source == target || (!limits.case_sensitive && source.eq_ignore_ascii_case(&target)) {
-                return Err(Error::usage(format!("{} is both the source and the target", self.table))
-                    .with_hint("name another table"));
-            }
-        }
-        Ok(())
+        self.refuse_own_table(defaults.schema).await
     }
 
     /// Finds the names of the table and of its upstreams.

@@ -35,6 +35,7 @@ impl Job<'_> {
         };
         plan.error =
             cancel.or(self.fill(&mut plan, planned)).await.err().map(|error| error.reworded(|text| self.masked(text)));
+        plan.notices.append(&mut self.notices);
         let statements = plan.loads.iter_mut().filter_map(|load| load.how.as_mut()).flat_map(|how| &mut how.statements);
         statements.chain(&mut plan.before).chain(&mut plan.after).for_each(|sql| *sql = self.masked(sql));
         plan
@@ -75,7 +76,7 @@ impl Job<'_> {
             self.is_early = true;
         }
         self.is_planned = true;
-        let (snapshot, due) = self.due(&mut Done::default()).await?;
+        let (snapshot, due) = self.due(&mut Done::default(), &now).await?;
         plan.notices.extend(due.notices);
         let mut is_blocked = false;
         for work in &due.loads {

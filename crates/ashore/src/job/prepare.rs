@@ -3,24 +3,37 @@
 use std::sync::Arc;
 
 use ashore_core::conform::window_units;
-use ashore_core::destination::{Load, Snapshot};
-use ashore_core::layout::{Finder, Layout};
+use ashore_core::destination::{Load, Overlap, OverlapRange, Snapshot};
+use ashore_core::layout::{Finder, Layout, TableColumn};
 use ashore_core::model::{Check, Input, Method, Staging, WriteMode};
 use ashore_core::names::shown;
 use ashore_core::reject::Recurrence;
 use ashore_core::share::fingerprint;
-use ashore_core::sieve::{Sieve, WindowRule};
+use ashore_core::sieve::{IN_NO_WINDOW, Sieve, WindowRule};
 use ashore_core::source::{Depth, Extent, Filter, Pushdown, Shape, Wanted};
-use ashore_core::validate::{audit_author, calls_function, load_id, rejects, replaces_windows, takes_bounds};
+use ashore_core::system::Purpose;
+use ashore_core::validate::{
+    audit_author, calls_function, load_id, ranks_in_table, rejects, replaces_windows, takes_bounds,
+};
+use ashore_core::window::Window;
 use ashore_core::{Error, Result};
-use ashore_transform::Recipe;
+use ashore_transform::{Recipe, Sorter};
 
 use super::layout::{Given, Laid};
 use super::spooled::Spooled;
 use super::{Doubts, Effort, Job};
 use crate::connectors::{pushdown_obstacle, shares_locks};
-use crate::planner::{Watermarks, Work};
-use crate::transfer::Items;
+use crate::digest::Sum;
+use crate::planner::{Reading, Redo, Watermarks, Work, change_hash};
+use crate::transfer::{Boundary, Items, Watch};
+
+/// The most rows from the watermark on that the state remembers, and the same where the table may lose them.
+const BOUNDARY_ROWS: [usize; 2] = [100, 10_000];
+
+/// The columns that a load writes, and that are the same each time that a row is read.
+pub fn steady(layout: &Layout) -> Vec<TableColumn> {
+    layout.written.iter().filter(|it| it.purpose == Purpose::Data).map(|it| it.column.clone()).collect()
+}
 
 /// A load, with what it reads.
 pub struct Prepared {
@@ -35,6 +48,8 @@ pub struct Prepared {
     pub sieve: Sieve,
     pub watermarks: Watermarks,
     pub doubts: Doubts,
+    /// Whether the state's hashes tell the rows that were appended before, and not the table.
+    drops_known: bool,
 }
 
 impl Job<'_> {
@@ -52,9 +67,14 @@ impl Job<'_> {
         // A database is described once a run, so for all of its windows.
         let is_called = calls_function(self.request.model);
         let windows = if is_called { work.windows.clone() } else { Vec::from_iter(self.range.or(window)) };
-        let newer = if is_called { Watermarks::foreseen(&self.request, snapshot)? } else { None };
-        let filter =
-            newer.or(scope.clone().map(|column| Filter::Windows { column, windows, zone })).unwrap_or_default();
+        let newer = if is_called {
+            Watermarks::foreseen(&self.request, snapshot, effort.rescan.or(self.rescan))?
+        } else {
+            None
+        };
+        let filter = newer
+            .or(scope.clone().map(|column| Filter::Windows { column, windows, zone, with_nulls: false }))
+            .unwrap_or_default();
         let (files, met) = match &self.spooled {
             Some(spooled) => (spooled.files(window)?, &spooled.met[..]),
             None => (work.parts.iter().map(|part| &part.file).collect(), &[][..]),
@@ -76,6 +96,9 @@ impl Job<'_> {
                     whole = self.source.describe(&Extent { parts, ..Extent::default() }, Depth::Full).await.ok();
                 }
             }
+            if !self.request.repairs && !self.is_verified {
+                self.check_columns(&shape, snapshot)?;
+            }
             let (scope, forced) = (scope.as_deref(), &effort.forced);
             let laid = self
                 .lay_out(Given {
@@ -87,6 +110,7 @@ impl Job<'_> {
                     files: &files,
                     met,
                     load_id: id,
+                    is_spooled: false,
                 })
                 .await?;
             if makes_columns || laid.as_ref().is_none_or(|laid| !laid.layout.chooses_types()) {
@@ -106,31 +130,60 @@ impl Job<'_> {
         id: &str,
     ) -> Result<Option<Prepared>> {
         let (request, model, basis, zone) = (&self.request, self.request.model, &snapshot.basis, self.request.zone());
-        let (shape, Some(Laid { layout, recipe, columns })) = self.shape(work, later, snapshot, effort, id).await?
+        let (shape, Some(Laid { mut layout, recipe, columns })) = self.shape(work, later, snapshot, effort, id).await?
         else {
             return Ok(None);
         };
         let (window, landed) = (work.window(), recipe.as_ref().map_or(&shape, |recipe| &recipe.shape));
         layout.refuse_uneven_files(landed, model, basis.columns.is_some() && !model.target.recreate_table)?;
         let at = layout.scope_column.as_ref().and_then(|name| layout.position(name));
-        let replaces = replaces_windows(&model.target) || model.target.replace_by_watermark;
+        let replaces = replaces_windows(&model.target) || model.target.replace_by_watermark || work.redo.is_some();
         if let Some((window, at)) = window.zip(at).filter(|(_, at)| replaces && !layout.written[*at].column.undecided) {
             window_units(window, &zone, &layout.written[at].column)?;
         }
         let own =
             |name: &String| Some(layout.written.iter().find(|written| written.source == *name)?.column.name.clone());
-        let source_key = landed.primary_key.iter().map(own).collect::<Option<_>>().unwrap_or_default();
+        let source_key: Vec<_> = landed.primary_key.iter().map(own).collect::<Option<_>>().unwrap_or_default();
+        // Such a source has a key's newest row, whichever part of it is read.
+        let has_one_row_a_key = !source_key.is_empty() && source_key.iter().all(|name| layout.keys.contains(name));
+        let may_be_older = !self.is_database()
+            || (request.replay.is_some() && !has_one_row_a_key && model.target.write_mode != WriteMode::MergeOverwrite);
+        let has_ranks = layout.watermark.iter().all(|name| layout.position(name).is_some());
+        if may_be_older
+            && has_ranks
+            && layout.latest.is_empty()
+            && ranks_in_table(&model.target)
+            && !model.target.replace_by_watermark
+        {
+            layout.latest.clone_from(&layout.watermark);
+        }
 
-        let is_declared = matches!(model.source, Input::Database(_));
-        let watermarks = Watermarks::new(request, &layout, &shape, &snapshot.state.progress, is_declared)?;
+        let progress = &snapshot.state.progress;
+        let reading =
+            Reading { horizon: self.horizon.clone(), rescan: effort.rescan.or(self.rescan), is_shared: self.is_shared };
+        let watermarks = Watermarks::new(request, work, reading, (&layout, &shape), snapshot)?;
+        let source_key = if self.is_shared { Vec::new() } else { source_key };
+        let may_mislead = model.target.external_deletes || self.is_shared || snapshot.contents.has_rows == Some(false);
+        let has_hashes = progress.boundary_rows.is_some() && watermarks.tied == progress.tied;
+        let is_blind = model.target.external_deletes && !has_hashes && !request.allows_duplicates();
+        let drops_known = may_mislead && request.appends() && watermarks.goes_on(request) && (has_hashes || is_blind);
+        let is_told = drops_known && layout.keys.is_empty() && source_key.is_empty();
+        let overlap = match work.redo {
+            Some(Redo::TopUp) => Some(self.top_up(&layout, snapshot)),
+            _ => watermarks.overlap(request, work, &layout, progress).filter(|_| !is_told),
+        };
         let source_zone = recipe.as_ref().and_then(|recipe| recipe.zone.clone()).unwrap_or_else(|| zone.clone());
-        let windows = |column| Filter::Windows { column, windows: work.windows.clone(), zone: source_zone.clone() };
+        let (with_nulls, strict) = (self.reads_nulls(), takes_bounds(model));
+        let windows =
+            |column| Filter::Windows { column, windows: work.windows.clone(), zone: source_zone.clone(), with_nulls };
         let filter = watermarks.filter().or(request.scope_column().filter(|_| window.is_some()).map(windows));
         let habits = snapshot.state.progress.habits.clone();
         let extent = Extent { parts: work.parts.clone(), filter: filter.unwrap_or_default(), habits, patience: None };
-        let strict = takes_bounds(model);
+        // A database gives such rows only when it is asked for them.
+        let refuses_nulls =
+            request.has_own_windows() && !self.is_verified && (with_nulls || strict || !self.is_database());
         let rule = |at: Option<usize>, zone, strict| {
-            window.zip(at).map(|(window, at)| WindowRule { at, window, zone, strict })
+            window.zip(at).map(|(window, at)| WindowRule { at, window, zone, strict, refuses_nulls })
         };
         let mut sieve = Sieve {
             window: rule(at, zone.clone(), strict),
@@ -149,12 +202,16 @@ impl Job<'_> {
         });
 
         let gets_one_try = !self.can_reread() && !matches!(model.target.staging, Staging::Never);
+        let mut target = model.target.clone();
+        if work.redo == Some(Redo::Replace) {
+            target.write_mode = WriteMode::RecreatePartition;
+        }
         let mut load = Load {
             id: id.to_owned(),
             is_named: load_id(model).is_some() || self.shared.is_some(),
             run_id: self.run_id.clone(),
             table: self.table.clone(),
-            target: model.target.clone(),
+            target,
             checks: self.checks(&layout)?,
             rest: window.map(|window| later.last().and_then(Work::window).map_or(window, |last| window.hull(last))),
             deduplicates: !model.transform.deduplicate_columns.is_empty(),
@@ -172,16 +229,11 @@ impl Job<'_> {
             turn: work.turn,
             waits: true,
             spares_parents: self.spares_parents,
-            spares_later: !work.again
-                && matches!(model.target.write_mode, WriteMode::UpsertNoDelete | WriteMode::MergeOverwrite)
-                && layout.latest.is_empty()
-                && window.is_some_and(|it| snapshot.state.progress.coverage.iter().any(|done| done.until > it.until)),
-            layout,
+            spares_after: self.spares_after(work, snapshot, has_one_row_a_key).filter(|_| layout.latest.is_empty()),
             keys_may_repeat: gets_one_try.then_some("keys may repeat in a source that can be read only once"),
-            // The table cannot have lines that were added to a file since it was loaded.
-            overlap: watermarks
-                .overlap(request)
-                .filter(|_| work.parts.is_empty() || work.parts.iter().any(|part| part.after.is_none())),
+            overlap,
+            followed: self.followed(&layout),
+            layout,
             from: watermarks.from(),
             source_key,
             memory: self.memory,
@@ -208,7 +260,14 @@ impl Job<'_> {
                 .with_hint("run again"));
             }
         }
-        self.push_down(&mut load, &extent, &columns)?;
+        // Those rows must pass through here to be looked at.
+        let is_watched = with_nulls || self.compares_window(&load, work, snapshot);
+        if !is_watched || model.target.method == Method::Pushdown {
+            self.push_down(&mut load, &extent, &columns)?;
+        }
+        if let Some(at) = at.filter(|_| load.pushdown.is_some() && refuses_nulls) {
+            load.layout.written[at].required.get_or_insert(IN_NO_WINDOW);
+        }
         let doubts = Doubts {
             can_reread: self.can_reread(),
             is_sampled: effort.depth == Depth::Sample && shape.sampled,
@@ -217,7 +276,75 @@ impl Job<'_> {
                 || load.layout.written.iter().any(|written| written.awaits_type),
             tried: effort.tried.clone(),
         };
-        Ok(Some(Prepared { load, shape, extent, columns, recipe, sieve, watermarks, doubts }))
+        Ok(Some(Prepared { load, shape, extent, columns, recipe, sieve, watermarks, doubts, drops_known }))
+    }
+
+    /// See `Load::spares_after`.
+    fn spares_after(&self, work: &Work, snapshot: &Snapshot, has_one_row_a_key: bool) -> Option<Window> {
+        let (request, progress) = (&self.request, &snapshot.state.progress);
+        let merges = matches!(request.model.target.write_mode, WriteMode::UpsertNoDelete | WriteMode::MergeOverwrite);
+        let window = match work.again {
+            true if has_one_row_a_key || request.repairs => return None,
+            // The run goes on to the end of its range, and a row there may have moved back.
+            true if request.replay.is_none() => self.range?,
+            _ => work.window()?,
+        };
+        let has_later = progress.coverage.iter().any(|done| done.until > window.until);
+        let is_upsert = request.model.target.write_mode == WriteMode::UpsertNoDelete;
+        let is_by_watermark = is_upsert && request.replay.is_some() && !progress.watermark.is_empty();
+        (merges && !request.model.target.replace_by_watermark && (has_later || is_by_watermark)).then_some(window)
+    }
+
+    /// For an append that adds the late rows of a window.
+    fn top_up(&self, layout: &Layout, snapshot: &Snapshot) -> Overlap {
+        let (request, hash) = (&self.request, change_hash(&snapshot.state.progress.provisional));
+        let mut compared = Vec::from_iter(steady(layout).into_iter().map(|column| column.name));
+        compared.retain(|name| !layout.added.contains(name));
+        if request.accepts(&hash) {
+            compared = Vec::from_iter(layout.scope_column.clone());
+        }
+        let message =
+            "the window may have late rows, and a row that was appended has changed in the source, at the value";
+        let hint = format!(
+            "to load the table anew: {}; to keep the table's row: {}",
+            request.refresh(),
+            request.keep_state(&hash)
+        );
+        let if_edited = Some(Error::state(message, hint));
+        Overlap { range: OverlapRange::Window, compared, trusts_keys: true, if_repeated: None, if_edited }
+    }
+
+    /// What is to be noted of the load's rows.
+    pub fn watch(&self, work: &Work, prepared: &Prepared, snapshot: &Snapshot) -> Watch {
+        let (Prepared { load, watermarks, drops_known, .. }, request) = (prepared, &self.request);
+        let (model, progress, steady) = (request.model, &snapshot.state.progress, steady(&load.layout));
+        let (spans, is_append) = (self.spans(load, work), model.target.write_mode == WriteMode::Append);
+        let is_wanted = watermarks.filters() && request.replay.is_none() && (is_append || !spans.is_empty());
+        let boundary = watermarks.markers().into_iter().next().filter(|_| is_wanted).map(|marker| {
+            let limit =
+                BOUNDARY_ROWS[usize::from(model.target.external_deletes || self.is_shared || !spans.is_empty())];
+            let boundary = Boundary::new(marker, steady.clone(), limit);
+            let known = progress.boundary_rows.as_ref().filter(|_| !is_append || watermarks.tied == progress.tied);
+            match watermarks.reached().filter(|_| watermarks.goes_on(request) && (known.is_some() || *drops_known)) {
+                Some(reached) => boundary.knowing(known, &progress.tied, reached.key.clone()),
+                None => boundary,
+            }
+        });
+        let may_repeat = is_append
+            && request.marks_rows()
+            && work.parts.len() > 1
+            && !load.deduplicates
+            && !request.allows_duplicates()
+            && !request.reload;
+        Watch {
+            hashes: may_repeat.then(|| Sorter::new(self.memory / 2)),
+            sum: (load.pushdown.is_none() && self.compares_window(load, work, snapshot)).then(Sum::default),
+            drops_known: *drops_known,
+            file: 0,
+            steady,
+            boundary,
+            spans,
+        }
     }
 
     /// Begins to read the load's rows.

@@ -4,7 +4,7 @@ use ashore_core::destination::Snapshot;
 use ashore_core::model::Watermark;
 use ashore_core::names::{listed, shown};
 use ashore_core::schedule::Schedule;
-use ashore_core::state::{FileWindows, Offer, Progress, Receipt};
+use ashore_core::state::{Amendment, FileWindows, Offer, Progress, Receipt};
 use ashore_core::validate::{is_windowed, key_columns};
 use ashore_core::watermark::{Scalar, order_type};
 use ashore_core::window::{Ranges, Window};
@@ -31,7 +31,7 @@ impl Job<'_> {
         self.locate().await?;
         loop {
             let snapshot = self.destination.inspect(&self.table, true).await?;
-            let (receipt, mut notices) = match &model.watermark {
+            let (mut receipt, mut notices) = match &model.watermark {
                 _ if has_range => self.forget_range(reset, &snapshot)?,
                 Some(watermark) => self.set_watermark(watermark, &reset.watermark, &snapshot)?,
                 None => (Receipt { resets: true, ..Receipt::default() }, vec!["its state is forgotten".to_owned()]),
@@ -45,7 +45,16 @@ impl Job<'_> {
             notices.extend(
                 warning.filter(|_| self.request.appends() && snapshot.basis.columns.is_some()).map(str::to_owned),
             );
-            if self.destination.amend(&self.table, &self.run_id, snapshot.basis.version, &receipt).await? {
+            // The user has said where the model stands, for whichever source and table it has now.
+            let progress = &mut receipt.progress;
+            let accepts_table = progress.coverage.is_empty();
+            if accepts_table {
+                progress.lineage = progress.offer.as_ref().map(|_| self.own_lineage());
+                progress.rows *= u64::from(snapshot.contents.has_rows != Some(false));
+            }
+            let version = snapshot.basis.version;
+            let amendment = Amendment { version, is_reset: true, takes_over: None, accepts_table, receipt };
+            if self.destination.amend(&self.table, &self.run_id, &amendment).await? {
                 return Ok(Changed { model: model.name.clone(), table: self.table.to_string(), notices });
             }
         }
@@ -63,6 +72,11 @@ impl Job<'_> {
         let mut receipt = Receipt { progress: snapshot.state.progress.clone(), ..Receipt::default() };
         let forgotten: Ranges = receipt.progress.coverage.within(range).collect();
         receipt.progress.coverage.remove(range);
+        receipt.progress.stale.remove(range);
+        receipt.progress.set_provisional(range, &Default::default());
+        if !forgotten.is_empty() {
+            receipt.progress.revisions.add(&forgotten);
+        }
         for mut mark in snapshot.state.files.iter().cloned() {
             let windows = mark
                 .windows
@@ -121,6 +135,7 @@ impl Job<'_> {
                 .filter_map(|text| Scalar::parse(text, ty).ok());
             progress.ahead = reached.reduce(Scalar::max).map(|reached| reached.text);
         }
+        (progress.pending_watermark, progress.boundary_rows, progress.is_watermark_from_source) = Default::default();
         // Until it has run again, its downstreams cannot rely on it.
         progress.offer = progress.offer.map(|_| Offer::Within(vec![Ranges::default()]));
         let notice = match values {

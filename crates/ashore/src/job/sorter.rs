@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, Int64Array, StringArray};
 use arrow_schema::{DataType, Field};
 use ashore_core::Result;
-use ashore_core::conform::unplaced;
+use ashore_core::conform::{unplaced, windowless};
 use ashore_core::reject::{faults, isolate, raw_texts};
 use ashore_core::schedule::Schedule;
 use ashore_core::sieve::points;
@@ -36,13 +36,25 @@ pub struct Sorter {
     pub met: BTreeMap<i64, Window>,
     /// The batches' columns, if bad rows are rejected.
     pub rejects: Option<Arc<[Wanted]>>,
-    /// How many of the rows without a point are bad ones.
+    /// The window column's name, if NULL in it makes a bad row.
+    pub required: Option<String>,
+    /// How many of the new rows are bad, and in no window.
     pub strays: u64,
     pub scan: Scan,
 }
 
 impl Sorter {
-    fn points(&self, batch: &Batch) -> Result<Int64Array> {
+    /// Fails for a row that is in no window, unless the filter leaves it out or it is among the first `old` rows.
+    fn points(&self, batch: &Batch, old: u64) -> Result<Int64Array> {
+        let points = self.all_points(batch)?;
+        let Some(name) = self.required.as_ref().filter(|_| points.null_count() > 0) else { return Ok(points) };
+        let is_stray = (0..points.len()).map(|row| Some(points.is_null(row) && row as u64 >= old));
+        let strays = batch.only(&is_stray.collect())?;
+        let strays = self.recipe.iter().try_fold(strays, |strays, recipe| recipe.filtered(strays))?;
+        if strays.records.num_rows() == 0 { Ok(points) } else { Err(windowless(&strays, name)) }
+    }
+
+    fn all_points(&self, batch: &Batch) -> Result<Int64Array> {
         let Some((at, name)) = &self.column else { return Ok(Int64Array::new_null(batch.records.num_rows())) };
         let computed = self.recipe.as_ref().map(|recipe| recipe.window(batch)).transpose()?;
         let own = computed.as_ref().unwrap_or(batch);
@@ -53,7 +65,7 @@ impl Sorter {
     /// Each row's point, with NULL for a bad row. The new ones of those are kept, with their faults.
     fn points_or_strays(&mut self, batch: &Batch, columns: &[Wanted], before: u64) -> Result<Int64Array> {
         let (mut points, mut reasons) = (Vec::new(), vec![None; batch.records.num_rows()]);
-        isolate(batch.clone(), &|part| self.points(part), &|_| true, &mut |_, result| {
+        isolate(batch.clone(), &|part| self.points(part, 0), &|_| true, &mut |_, result| {
             reasons
                 .iter_mut()
                 .skip(points.len())
@@ -85,16 +97,15 @@ impl Sorter {
         self.records += batch.records.num_rows() as u64;
         let points = match self.rejects.clone() {
             Some(columns) => self.points_or_strays(batch, &columns, before)?,
-            None => self.points(batch)?,
+            None => self.points(batch, self.old_records.saturating_sub(before))?,
         };
         let mut groups: HashMap<Window, Vec<u64>> = HashMap::new();
         for (row, point) in points.values().iter().copied().enumerate() {
             let is_new = before + row as u64 >= self.old_records;
             if points.is_null(row) {
-                self.scan.nulls += u64::from(is_new);
                 continue;
             }
-            let own = Window { axis, since: point.min(i64::MAX - 1), until: point.saturating_add(1) };
+            let own = Window::at(axis, point);
             self.scan.span = Some(self.scan.span.map_or(own, |span| span.hull(own)));
             if is_new {
                 self.scan.new_span = Some(self.scan.new_span.map_or(own, |span| span.hull(own)));

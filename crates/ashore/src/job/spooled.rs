@@ -162,13 +162,24 @@ impl Job<'_> {
         if shapes.is_empty() {
             return Ok((shapes, None));
         }
+        self.check_columns(&all, snapshot)?;
         let (scope, files): (_, Vec<_>) =
             (self.request.scope_column(), files.iter().flatten().map(|found| &found.file).collect());
         let (scope, forced, met) = (scope.as_deref(), &Forced::default(), &spooled.met);
         Ok((
             shapes,
-            self.lay_out(Given { shape: &all, whole: None, snapshot, scope, forced, files: &files, met, load_id: "" })
-                .await?,
+            self.lay_out(Given {
+                shape: &all,
+                whole: None,
+                snapshot,
+                scope,
+                forced,
+                files: &files,
+                met,
+                load_id: "",
+                is_spooled: true,
+            })
+            .await?,
         ))
     }
 
@@ -231,6 +242,7 @@ impl Job<'_> {
                 records: 0,
                 met: Default::default(),
                 rejects: (rejects(&self.request.model.target) && !columns.is_empty()).then(|| columns.clone().into()),
+                required: self.request.scope_column().filter(|_| self.request.has_own_windows()),
                 strays: 0,
                 scan: Scan::default(),
             };
@@ -266,7 +278,6 @@ impl Job<'_> {
                     Item::Notice(notice) => own.shape.notices.push(notice),
                 }
             }
-            sorter.scan.nulls -= sorter.strays;
             own.strays = sorter.strays;
             let is_changed = found.is_some_and(|found| matches!(found.change, Change::Changed));
             if is_changed && own.strays > 0 && sorter.scan.span.is_none() && rereads_windows(&self.request.model.target)

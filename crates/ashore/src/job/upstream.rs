@@ -9,7 +9,7 @@ use ashore_core::model::Model;
 use ashore_core::names::{dotted, listed};
 use ashore_core::resolve::{Environment, Resolved, schema_suffix};
 use ashore_core::schedule::begin_of;
-use ashore_core::state::{Address, Offer};
+use ashore_core::state::{Address, Offer, Progress};
 use ashore_core::validate::reloads_fully;
 use ashore_core::window::{Ranges, Window};
 
@@ -108,6 +108,8 @@ pub struct Gate {
     upstreams: Vec<(String, Option<Vec<Ranges>>)>,
     /// The first range on each axis that they lack before their last windows.
     pub gaps: Vec<Window>,
+    /// That of each model that loads one of their tables, by the table.
+    pub progress: Vec<(String, Progress)>,
 }
 
 fn first_gap(ready: &Ranges, begin: Option<i64>) -> Option<Window> {
@@ -167,8 +169,11 @@ impl Job<'_> {
                 let published =
                     destination.published(&address).await?.filter(|it| catalog.is_none_or(|own| own == it.catalog));
                 ready = ready.filter(|_| published.is_some());
+                let table = Resolved::at(&address).to_string();
                 seen.push(address);
-                for progress in published.into_iter().flat_map(|published| published.progress) {
+                for (at, progress) in published.into_iter().flat_map(|published| published.progress).enumerate() {
+                    gate.progress
+                        .push((if at == 0 { table.clone() } else { format!("{table} {at}") }, progress.clone()));
                     let ranges = match progress.offer {
                         Some(Offer::Coverage) => vec![progress.coverage],
                         Some(Offer::Within(all)) => all,

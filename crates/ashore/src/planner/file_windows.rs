@@ -19,8 +19,6 @@ pub struct Scan {
     pub new_span: Option<Window>,
     /// The windows of the run's range that those rows are in.
     pub touched: Ranges,
-    /// Those of them that have NULL in the window column.
-    pub nulls: u64,
 }
 
 /// The marks of the files that the run has read, as they will be once the loads so far have committed.
@@ -68,6 +66,9 @@ impl FileMarks {
             windows.pending = Vec::from_iter(Some((0, owed.collect::<Ranges>())).filter(|(_, owed)| !owed.is_empty()));
         }
         mark.windows = Some(windows);
+        if let Some(old) = old.filter(|old| old.hash == mark.hash) {
+            mark.details.clone_from(&old.details);
+        }
         if old != Some(&mark) {
             self.unwritten.insert(mark.path.clone());
         }
@@ -94,6 +95,11 @@ impl FileMarks {
             .collect();
         marks.iter_mut().filter_map(|mark| mark.windows.as_mut()).for_each(|windows| windows.loaded(window));
         marks
+    }
+
+    /// Those that the ledger does not have like this.
+    pub fn unwritten(&self) -> Vec<FileMark> {
+        self.marks.values().filter(|mark| self.unwritten.contains(&mark.path)).cloned().collect()
     }
 
     pub fn committed(&mut self, window: Window) {

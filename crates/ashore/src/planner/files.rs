@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 use ashore_core::model::{Files, OnChangedFile, Scd2Missing, WriteMode};
 use ashore_core::names::listed;
 use ashore_core::source::{Change, Found, Part};
-use ashore_core::state::{FileMark, State};
+use ashore_core::state::{FileMark, Receipt, State};
 use ashore_core::system::FILE_MODIFIED;
 use ashore_core::watermark::Reach;
 use ashore_core::{Error, Result, counted};
 
-use super::{Done, Due, Request, Work};
+use super::{Done, Due, Order, Request, Work};
 
 /// The files that a run takes, each with what it is to the ledger once `on_changed_file` has had its say.
 pub struct Sorted {
@@ -24,7 +24,7 @@ pub struct Sorted {
 
 pub fn no_files(spec: &Files) -> Error {
     Error::input(format!("no file matches {}", spec.path))
-        .with_hint("check the path; to empty the table or the window, load a file that has no rows")
+        .with_hint("check the path; to empty the table or the window, load a file that has no rows with --allow-empty")
 }
 
 pub fn waits_for(young: &[String]) -> String {
@@ -32,23 +32,30 @@ pub fn waits_for(young: &[String]) -> String {
 }
 
 impl Request<'_> {
-    /// The earliest date folder to list, given those that have been loaded from.
+    fn folder_reach(&self, spec: &Files) -> Option<Reach> {
+        Reach::new(spec.lookback.as_ref().or_else(|| self.model.watermark.as_ref()?.lookback.as_ref())?).ok()
+    }
+
+    /// The earliest date folder to list, given those that have been loaded from. Without a look-back, all are listed.
     pub fn earliest_folder(&self, spec: &Files, loaded: &[i64]) -> Option<i64> {
-        let lookback = spec.lookback.as_ref().or(self.model.watermark.as_ref().and_then(|it| it.lookback.as_ref()));
         // A folder with a date to come must not hide those before it.
         let last = loaded.iter().copied().filter(|date| *date <= self.clock()).max()?;
-        let back = lookback.and_then(|lookback| Reach::new(lookback).ok()?.before(last, self.clock()));
-        Some(back.unwrap_or(last)).filter(|_| !self.reload && self.replay.is_none())
+        self.folder_reach(spec)?.before(last, self.clock()).filter(|_| !self.reload && self.replay.is_none())
     }
 
     /// Whether each file holds all keys, so that the last one loaded says which there are.
-    fn takes_snapshots(&self) -> bool {
+    pub fn takes_snapshots(&self) -> bool {
         self.model.target.scd2_missing == Scd2Missing::Close
     }
 
     /// Whether a watermark tells a file's old rows from its new ones. The file's time is new for all of them.
-    fn marks_rows(&self) -> bool {
+    pub fn marks_rows(&self) -> bool {
         self.model.watermark.iter().flat_map(|it| &it.columns).any(|column| self.cleaned(column) != FILE_MODIFIED)
+    }
+
+    /// Whether each file must be loaded on its own, after those before it.
+    fn goes_file_by_file(&self) -> bool {
+        self.takes_snapshots() || (self.is_cumulative() && !self.merges())
     }
 
     fn is_young(&self, spec: &Files, found: &Found) -> bool {
@@ -66,16 +73,17 @@ impl Request<'_> {
         let mut sorted = Sorted { files: Vec::new(), young: Vec::new(), is_held: false, notices: Vec::new() };
         let (mut left, mut refused, mut skipped, mut changed, mut first_young) =
             (Vec::new(), Vec::new(), Vec::new(), 0, None);
-        for mut found in files {
+        for mut found in Order::new(&files, &state.files).arrange(files, |found| &found.file.path) {
             if matches!(found.change, Change::Changed) && untouched.contains(&found.file.path) {
                 found.change = Change::New;
             }
             let (is_unchanged, label) = (matches!(found.change, Change::Unchanged(_)), found.file.label.clone());
             // Once a later date folder has been loaded, that of a young file would not be listed again.
             let is_held = first_young.zip(found.dated).is_some_and(|(young, own)| own > young)
+                && self.folder_reach(spec).is_some()
                 && matches!(found.change, Change::New);
             // A later file would also move the watermark past its rows.
-            let keeps_order = self.takes_snapshots() || self.marks_rows();
+            let keeps_order = self.takes_snapshots() || self.is_cumulative();
             let is_behind = keeps_order && !left.is_empty() && !is_unchanged;
             sorted.is_held |= is_behind && !self.is_young(spec, &found);
             if is_held || is_behind || (self.is_young(spec, &found) && !is_unchanged) {
@@ -86,7 +94,7 @@ impl Request<'_> {
             }
             match (&found.change, spec.on_changed_file) {
                 (Change::Changed, Some(OnChangedFile::Skip)) if !again => skipped.push(label),
-                (Change::Changed, None) if doubles && !again => refused.push(label),
+                (Change::Changed, None) if doubles && !again && !self.allows_duplicates() => refused.push(label),
                 _ => {
                     changed += usize::from(
                         matches!(found.change, Change::Changed)
@@ -99,11 +107,15 @@ impl Request<'_> {
         if !refused.is_empty() {
             let message =
                 format!("changed since it was loaded, so appending it could double rows: {}", listed(refused));
-            return Err(Error::input(message).with_hint(
-                "set `on_changed_file` (--on-changed-file) to `load` or `skip`, take all files again with --reload, \
-                 or replace the table's rows with --truncate",
-            ));
+            let hint = format!(
+                "to load the table anew, without the rows that the file no longer has: {}; to append it again: {}; to leave it out: {}",
+                self.refresh(),
+                self.allow_duplicates(),
+                self.setting("--on-changed-file skip", "source.on_changed_file: skip")
+            );
+            return Err(Error::state(message, hint));
         }
+        self.refuse_repeats(sorted.files.iter().filter_map(|it| Some((&*it.file.label, it.repeats.as_deref()?))))?;
         if let Some(first) = left.first().filter(|_| sorted.is_held) {
             sorted
                 .notices
@@ -121,90 +133,174 @@ impl Request<'_> {
         Ok(sorted)
     }
 
+    /// Takes each file that has the content of another, with that other.
+    pub fn refuse_repeats<'n>(&self, repeats: impl Iterator<Item = (&'n str, &'n str)>) -> Result<()> {
+        let repeats = listed(repeats.map(|(file, first)| format!("{file} (as {first})")));
+        if repeats.is_empty() || self.allows_duplicates() || self.reload || self.replay.is_some() {
+            return Ok(());
+        }
+        Err(Error::state(
+            format!("the same content under another name would double its rows: {repeats}"),
+            format!("remove it; or to load it too: {}", self.allow_duplicates()),
+        ))
+    }
+
     /// A load that replaces all rows, or all from a watermark on, reads every file, since the rows of one that it left out would be gone.
-    pub fn all_files(&self, spec: &Files, files: Vec<Found>) -> Result<Due> {
+    pub fn all_files(&self, spec: &Files, mut files: Vec<Found>, state: &State) -> Result<Due> {
         let young: Vec<_> =
             files.iter().filter(|found| self.is_young(spec, found)).map(|found| found.file.label.clone()).collect();
         if files.is_empty() {
             return Err(no_files(spec));
         } else if !young.is_empty() {
-            return Ok(Due { notices: vec![waits_for(&young)], ..Due::default() });
+            // A refresh that has not happened must not pass for one that has.
+            return Ok(Due { notices: vec![waits_for(&young)], is_held: self.original.is_some(), ..Due::default() });
         }
+        self.refuse_repeats(files.iter().filter_map(|it| Some((&*it.file.label, it.repeats.as_deref()?))))?;
+        // A refresh keeps the order in which they have come.
+        let marks: HashMap<_, _> = state.files.iter().map(|mark| (&mark.path, mark)).collect();
+        let arrival = |found: &Found| marks.get(&found.file.path).filter(|mark| mark.bytes == found.file.bytes);
+        if self.original.is_some() {
+            files.sort_by_key(|found| arrival(found).map_or(u64::MAX, |mark| mark.details.sequence));
+        }
+        let order = Order::new(&files, &[]);
         let parts = files.into_iter().map(|found| Part { file: found.file, after: None }).collect();
-        Ok(Due { loads: vec![Work { parts, ..Work::new(self.in_turn()) }], ..Due::default() })
+        let mut parts = order.arrange(parts, |part: &Part| &part.file.path);
+        let mut is_last = true;
+        match self.original.filter(|_| self.schedule.is_none()) {
+            // The model's own loads take the other files.
+            Some(model) => {
+                let first =
+                    Self { model, ..self.clone() }.batches(spec, &order, &parts, &HashSet::new(), true)[0].len();
+                is_last = first == parts.len();
+                parts.truncate(first);
+            }
+            None if self.goes_file_by_file() => drop(parts.drain(..parts.len() - 1)),
+            None => {}
+        }
+        Ok(Due { loads: vec![Work { parts, is_last, ..Work::new(self.in_turn()) }], ..Due::default() })
+    }
+
+    /// Cuts the files into loads.
+    fn batches<'p>(
+        &self,
+        spec: &Files,
+        order: &Order,
+        parts: &'p [Part],
+        changed: &HashSet<&str>,
+        is_refresh: bool,
+    ) -> Vec<&'p [Part]> {
+        let size = if self.goes_file_by_file() { Some(1) } else { spec.files_per_load.map(|size| size.get()) };
+        // A later file replaces a key's group, where a file of the same load adds to it.
+        let replaces = self.model.target.write_mode == WriteMode::MergeOverwrite && size.is_none();
+        let is_only_for_speed = !self.goes_file_by_file() && self.model.target.write_mode != WriteMode::MergeOverwrite;
+        let size = size.filter(|_| !(is_refresh && is_only_for_speed));
+        // The watermark and the table say different things of new files, of added lines and of changed files.
+        let kind = |part: &Part| (part.after.is_some() && self.appends(), changed.contains(&*part.file.path));
+        let (mut batches, mut start, mut met) = (Vec::new(), 0, HashSet::new());
+        for (at, part) in parts.iter().enumerate() {
+            let series = order.age(&part.file.path).map(|rank| rank.series).filter(|_| replaces);
+            let is_other = self.marks_rows() && kind(part) != kind(&parts[start]);
+            if Some(at - start) == size || is_other || series.is_some_and(|series| met.contains(&series)) {
+                batches.push(&parts[start..at]);
+                (start, met) = (at, HashSet::new());
+            }
+            met.extend(series);
+        }
+        batches.extend(Some(&parts[start..]).filter(|rest| !rest.is_empty()));
+        batches
     }
 
     pub fn new_files(&self, spec: &Files, mut files: Vec<Found>, state: &State, done: &Done) -> Result<Due> {
+        let (order, listed_files) = (Order::new(&files, &state.files), files.clone());
         // A file that the ledger has forgotten since went with a table that was dropped.
         files.retain(|found| {
             !done.files.contains(&found.file.path) || (self.model.state && matches!(found.change, Change::New))
         });
         for found in &mut files {
+            let (Change::Unchanged(mark) | Change::Grown(mark)) = &found.change else { continue };
             // Only some rows were taken from a file that was loaded by window.
-            if let Change::Unchanged(mark) | Change::Grown(mark) = &found.change
-                && mark.windows.as_ref().is_some_and(|windows| !windows.pending.is_empty())
-            {
+            let is_partly_loaded = mark.windows.as_ref().is_some_and(|windows| !windows.pending.is_empty());
+            let is_written_anew = mark.details.was_gone && mark.details.modified != found.file.modified_micros();
+            if is_partly_loaded {
                 found.change = Change::Changed;
+            } else if is_written_anew && self.merges() && order.age(&mark.path).is_none() {
+                found.change = Change::New;
             }
         }
-        let Sorted { files, is_held, mut notices, .. } = self.sort(spec, files, state)?;
-        notices.extend(self.check_order(&files)?);
+        let Sorted { files, is_held, notices, young } = self.sort(spec, files, state)?;
+        let is_changed = |found: &&Found| matches!(found.change, Change::Changed);
+        let changed: HashSet<_> = files.iter().filter(is_changed).map(|found| &*found.file.path).collect();
         // Half a file is no snapshot, may have half a key's group, and cannot tell how many rows tie at a watermark.
-        let takes_whole = self.reload
-            || self.takes_snapshots()
-            || self.model.target.write_mode == WriteMode::MergeOverwrite
-            || (self.appends() && self.marks_rows());
-        let parts = files.into_iter().filter_map(|Found { file, change, .. }| match change {
+        let takes_whole =
+            self.reload || self.goes_file_by_file() || self.model.target.write_mode == WriteMode::MergeOverwrite;
+        let parts = files.iter().cloned().filter_map(|Found { file, change, .. }| match change {
             Change::Unchanged(_) if !self.reload => None,
             Change::Grown(mark) if !takes_whole => Some(Part { file, after: Some(mark) }),
             _ => Some(Part { file, after: None }),
         });
-        let (parts, size) = (parts.collect::<Vec<_>>(), spec.files_per_load.map_or(usize::MAX, |size| size.get()));
-        let size = if self.takes_snapshots() { 1 } else { size };
-        let work = |parts: &[Part]| Work { parts: parts.to_vec(), is_last: false, ..Work::new(self.in_turn()) };
-        let mut loads: Vec<_> = parts.chunks(size).map(work).collect();
-        loads.last_mut().into_iter().for_each(|last| last.is_last = true);
-        Ok(Due { loads, windows: 0, is_held, notices })
-    }
-
-    /// A file that is loaded after one that it comes before undoes that one. For snapshots that is refused.
-    fn check_order(&self, files: &[Found]) -> Result<Option<String>> {
-        let is_done = |found: &&Found| matches!(found.change, Change::Unchanged(_)) && !self.reload;
-        let mut due = files.iter().skip_while(is_done);
-        let Some(early) = due.next().filter(|_| self.takes_snapshots()) else {
-            let mut grown = files.iter().skip_while(|found| !matches!(found.change, Change::Grown(_)));
-            let pair = grown
-                .next()
-                .zip(grown.find(is_done))
-                .filter(|_| self.model.target.write_mode == WriteMode::MergeOverwrite);
-            let notice = |(early, later): (&Found, &Found)| {
-                format!(
-                    "{} has grown, and replaces all of its keys again, also any that {} has",
-                    early.file.label, later.file.label
-                )
-            };
-            return Ok(pair.map(notice));
-        };
-        let Some(later) = due.find(|found| !matches!(found.change, Change::New) || !self.model.state) else {
-            return Ok(None);
-        };
-        let (early, later) = (&early.file.label, &later.file.label);
-        Err(Error::input(format!(
-            "{early} comes before {later}, and as a snapshot cannot be loaded once that has been"
-        ))
-        .with_hint("leave it out, or build the history anew from all files: `ashore drop`, and then run with state"))
-    }
-
-    /// Says which newly appended files have the content of one that was appended before, as a moved file does.
-    pub fn copies(&self, state: &State, read: &[FileMark]) -> Option<String> {
-        if !self.appends() || self.reload || self.model.watermark.is_some() {
-            return None;
+        let mut parts = Vec::from_iter(parts);
+        if self.appends() && self.marks_rows() && !self.is_cumulative() {
+            // Those that may be refused go first.
+            parts.sort_by_key(|part| (!changed.contains(&*part.file.path), part.after.is_some()));
+        } else if self.takes_snapshots() {
+            self.refuse_late_snapshot(&order, &parts, &files, state)?;
+        } else if self.merges() && self.model.state && !self.is_cumulative() {
+            parts = self.with_later(&order, parts, &listed_files, &young, state)?;
+            if parts.iter().any(|part| young.contains(&part.file.label)) {
+                return Ok(Due { notices: vec![waits_for(&young)], is_held: true, ..Due::default() });
+            }
         }
-        let known: HashMap<_, _> =
-            state.files.iter().filter(|mark| mark.records > 0).map(|mark| (&mark.hash, &mark.path)).collect();
-        let copies: Vec<_> =
-            read.iter().filter_map(|mark| Some(format!("{} (as {})", mark.path, known.get(&mark.hash)?))).collect();
-        (!copies.is_empty())
-            .then(|| format!("the same content was appended before under another path: {}", listed(copies)))
+
+        let known: HashMap<_, _> = state.files.iter().map(|mark| (&*mark.path, mark)).collect();
+        let mut sequence = state.files.iter().map(|mark| mark.details.sequence).max().unwrap_or_default();
+        let mut loads = Vec::new();
+        for parts in self.batches(spec, &order, &parts, &changed, false) {
+            let paths = || parts.iter().map(|part| &*part.file.path);
+            let was_rewritten =
+                |path: &&str| changed.contains(path) || known.get(path).is_some_and(|it| it.details.was_rewritten);
+            loads.push(Work {
+                parts: parts.to_vec(),
+                is_last: false,
+                is_changed: paths().all(|path| changed.contains(path)),
+                rewritten: paths().filter(was_rewritten).map(str::to_owned).collect(),
+                sequence,
+                ..Work::new(self.in_turn())
+            });
+            sequence += parts.len() as u64;
+        }
+        let mut amendment = None;
+        if let Some((first, later)) = loads.split_first_mut() {
+            first.marks = self.updated_marks(spec, &listed_files, state, [std::slice::from_ref(first), later]);
+        } else if state.files.iter().any(|mark| mark.details.must_reload) {
+            let files = self.updated_marks(spec, &listed_files, state, [&[], &[]]);
+            amendment = Some(Receipt { files, progress: state.progress.clone(), ..Receipt::default() });
+        }
+        loads.last_mut().into_iter().for_each(|last| last.is_last = true);
+        Ok(Due { loads, is_held, notices, amendment, windows: 0 })
+    }
+
+    /// What the first load notes of the files that it does not read, given it and the loads after it.
+    fn updated_marks(&self, spec: &Files, files: &[Found], state: &State, loads: [&[Work]; 2]) -> Vec<FileMark> {
+        let [now, later]: [HashSet<_>; 2] =
+            loads.map(|loads| loads.iter().flat_map(|work| &work.parts).map(|part| &part.file.path).collect());
+        let files: HashMap<_, _> = files.iter().map(|found| (&found.file.path, found)).collect();
+        let updated = |old: &FileMark| {
+            let (mut mark, found) = (old.clone(), files.get(&old.path));
+            mark.details.must_reload =
+                later.contains(&old.path) && self.merges() && !self.takes_snapshots() && !self.reload;
+            match found {
+                Some(Found { change: Change::Unchanged(now), file, .. }) if !later.contains(&old.path) => {
+                    (mark.bytes, mark.hash) = (now.bytes, now.hash.clone());
+                    mark.details.unpacked_hash.clone_from(&now.details.unpacked_hash);
+                    (mark.details.modified, mark.details.was_gone) = (file.modified_micros(), false);
+                }
+                None if self.merges() && !old.details.was_gone => {
+                    mark.details.was_gone = !ashore_files::is_on_disk(spec, old);
+                }
+                _ => {}
+            }
+            (mark != *old).then_some(mark)
+        };
+        self.known(state).iter().filter(|mark| !now.contains(&mark.path)).filter_map(updated).collect()
     }
 }

@@ -1,10 +1,17 @@
 //! Decides which loads are due, from a model, its state and a survey of its source, and what each leaves in the
 //! state. It does no I/O.
 
+mod definition;
 mod file_windows;
 mod files;
+mod late_files;
+mod late_windows;
+mod lineage;
+mod rank;
 mod receipt;
+mod sql_text;
 mod watermark;
+mod ways_out;
 mod windows;
 
 use std::collections::HashSet;
@@ -12,23 +19,33 @@ use std::time::SystemTime;
 
 use ashore_core::calendar::Zone;
 use ashore_core::destination::{Continuity, Snapshot, Turn};
-use ashore_core::model::{Model, WriteMode};
+use ashore_core::model::{Input, Model, WriteMode};
 use ashore_core::names::{clean, listed};
 use ashore_core::schedule::Schedule;
 use ashore_core::source::Part;
-use ashore_core::state::{FileMark, Offer, State};
+use ashore_core::state::{FileMark, Offer, Receipt, State, Transactions};
 use ashore_core::validate::{is_asked, is_windowed, owns_table, reloads_fully, window_column};
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result};
+pub use definition::{definition, is_alike};
 pub use file_windows::{FileMarks, Scan};
 pub use files::{Sorted, no_files, waits_for};
+pub use late_files::Order;
+pub use late_windows::{Redo, Remedies};
+pub use lineage::{Likeness, is_same_source, likeness};
 pub use receipt::Read;
-pub use watermark::Watermarks;
+pub use sql_text::summarises;
+pub use watermark::{Horizon, Reading, Rescan, Watermarks};
+pub use ways_out::{Command, Consent, change_hash};
+
+use crate::options::Interface;
 
 /// What the run asks of one model.
 #[derive(Debug, Clone)]
 pub struct Request<'a> {
     pub model: &'a Model,
+    /// Under a full refresh, the model as the user has it. `model` is then a full reload of it.
+    pub original: Option<&'a Model>,
     /// Its windows, or the chunks of a replay.
     pub schedule: Option<Schedule>,
     pub reload: bool,
@@ -36,6 +53,12 @@ pub struct Request<'a> {
     pub replay: Option<Replayed>,
     /// Whether the windows are of a database's date column, in which a day goes on getting rows until it is over.
     pub goes_by_days: bool,
+    /// Where the database may still get rows from, if that is not the clock: its greatest integer, or an earlier time.
+    pub settled: Option<i64>,
+    /// Whether it loads again what a verification has found to differ.
+    pub repairs: bool,
+    pub consent: Consent,
+    pub command: Command,
 }
 
 /// What a replay asks besides its chunks.
@@ -44,12 +67,10 @@ pub struct Replayed {
     pub column: String,
     pub saves_watermark: bool,
     pub allows_duplicates: bool,
-    /// For windows of integers, the first that the source has not reached.
-    pub edge: Option<i64>,
 }
 
 /// What a run must remember from one plan to the next, so that it does not do again what it did again.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Done {
     pub files: HashSet<String>,
     pub applied: Ranges,
@@ -65,9 +86,11 @@ pub struct Due {
     pub loads: Vec<Work>,
     /// The windows in the run's range, due or not.
     pub windows: u64,
-    /// Whether a file that is old enough must wait for one that is not.
+    /// Whether something that was asked for must wait: a file for a younger one, or a window for its last rows.
     pub is_held: bool,
     pub notices: Vec<String>,
+    /// What the state must get before any load, since none would bring it.
+    pub amendment: Option<Receipt>,
 }
 
 /// What one load reads.
@@ -78,14 +101,41 @@ pub struct Work {
     pub windows: Vec<Window>,
     /// Whether it takes all rows of its window, although some may have been loaded.
     pub again: bool,
+    /// Whether it reads its window from all files, and not only the rows that are new.
+    pub takes_all: bool,
+    /// How an append loads a window that is done.
+    pub redo: Option<Redo>,
+    /// The source's transactions that may still add rows to its window.
+    pub transactions: Transactions,
     pub turn: Turn,
     /// Whether the model has read all that is new once it commits.
     pub is_last: bool,
+    /// Whether all of its files have been loaded with other content.
+    pub is_changed: bool,
+    /// The paths of those that ever were.
+    pub rewritten: HashSet<String>,
+    /// Its files are numbered from after this.
+    pub sequence: u64,
+    /// The marks that it updates, of files that it does not read.
+    pub marks: Vec<FileMark>,
 }
 
 impl Work {
     fn new(turn: Turn) -> Self {
-        Self { parts: Vec::new(), windows: Vec::new(), again: false, turn, is_last: true }
+        Self {
+            parts: Vec::new(),
+            windows: Vec::new(),
+            again: false,
+            takes_all: false,
+            redo: None,
+            transactions: Transactions::new(),
+            turn,
+            is_last: true,
+            is_changed: false,
+            rewritten: HashSet::new(),
+            sequence: 0,
+            marks: Vec::new(),
+        }
     }
 
     pub fn window(&self) -> Option<Window> {
@@ -115,7 +165,7 @@ impl Request<'_> {
     }
 
     /// Whether the schedule's windows are the model's own, and not a replay's chunks of something else.
-    fn has_own_windows(&self) -> bool {
+    pub fn has_own_windows(&self) -> bool {
         let is_own = |scope: String| window_column(self.model).is_some_and(|own| self.cleaned(own) == scope);
         self.scope_column().is_some_and(is_own) && (self.replay.is_none() || is_windowed(self.model))
     }
@@ -128,6 +178,15 @@ impl Request<'_> {
     /// Whether a row that is loaded twice is there twice.
     pub fn appends(&self) -> bool {
         self.model.target.write_mode == WriteMode::Append && !reloads_fully(&self.model.target)
+    }
+
+    pub fn has_files(&self) -> bool {
+        matches!(&self.model.source, Input::Files(files) if !files.is_stdin())
+    }
+
+    /// Whether each file or stream repeats the earlier rows.
+    pub fn is_cumulative(&self) -> bool {
+        self.model.watermark.as_ref().is_some_and(|watermark| watermark.cumulative)
     }
 
     /// The turn of a load that waits for the model's other loads.
@@ -150,15 +209,13 @@ impl Request<'_> {
                 "the table is also loaded by {}, whose rows this load could replace",
                 listed(&snapshot.neighbours)
             );
-            return Err(Error::destination(message).with_hint(
-                "models that share a table may only append or upsert; to hand the table over, drop it first",
-            ));
+            let hint =
+                format!("models that share a table may only append or upsert; to hand it over: {}", self.rebuild());
+            return Err(Error::state(message, hint));
         }
         if matches!(snapshot.state.progress.offer, Some(Offer::Upstreams(_))) {
-            return Err(Error::destination(
-                "the model was a view, and rows written to it would go to the tables under it",
-            )
-            .with_hint("drop the view first, with `ashore drop`"));
+            let message = "the model was a view, and rows written to it would go to the tables under it";
+            return Err(Error::state(message, format!("to make it a table: {}", self.rebuild())));
         }
         self.check_measure(snapshot)?;
         // The ledger knows each file, whichever way it was loaded. Of a database it knows only the one measure.
@@ -171,19 +228,20 @@ impl Request<'_> {
             None => self.covers() && progress.measure.is_none(),
         };
         let relies = self.appends() && !self.reload && self.replay.is_none() && is_asked(self.model);
-        if is_lost && relies && progress.offer.is_some() {
-            return Err(Error::destination("the table was not loaded by these windows or this watermark, so appending by them would double its rows")
-                .with_hint("run once with `truncate_table`, or say where to go on from, with `ashore reset`"));
+        if is_lost && relies && progress.offer.is_some() && snapshot.contents.has_rows != Some(false) {
+            return Err(Error::state(
+                "the table was not loaded by these windows or this watermark, so appending by them would double its rows",
+                match self.command.interface {
+                    Interface::Project(_) => {
+                        format!("to load it anew: {}; or say where to go on from, with `ashore reset`", self.refresh())
+                    }
+                    _ => format!("to load it anew: {}", self.refresh()),
+                },
+            ));
         }
-        let notice = match snapshot.basis.continuity {
-            _ if !self.model.state => return Ok(None),
-            Continuity::Intact => return Ok(None),
-            Continuity::Dropped => "the table was dropped, so its state is void and everything is loaded again",
-            Continuity::Replaced => {
-                "another table has taken this one's name; it has rows, so the state is kept (a full reload resets it)"
-            }
-        };
-        Ok(Some(notice.to_owned()))
+        self.check_whole(snapshot)?;
+        let is_void = self.model.state && snapshot.basis.continuity == Continuity::Dropped;
+        Ok(is_void.then(|| "the table was dropped, so its state is void and everything is loaded again".to_owned()))
     }
 
     /// The one load that several writers feed.
@@ -196,7 +254,7 @@ impl Request<'_> {
     pub fn whole(&self, state: &State, is_database: bool) -> Due {
         let doubles = match &self.model.watermark {
             Some(_) => self.reload && !state.progress.watermark.is_empty(),
-            None => is_database && state.progress.offer.is_some(),
+            None => is_database && state.progress.offer.is_some() && (self.reload || !self.model.state),
         };
         let notice = "the source is read whole and appended again, which duplicates rows";
         let turn = if is_database || self.model.watermark.is_some() { self.in_turn() } else { Turn::Free };

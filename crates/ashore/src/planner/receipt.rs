@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 
 use ashore_core::destination::Turn;
+use ashore_core::new_id;
 use ashore_core::schedule::begin_of;
 use ashore_core::sieve::Tally;
-use ashore_core::state::{FileMark, FileWindows, Habit, Offer, Progress, Receipt, Replaying};
+use ashore_core::state::{FileMark, Habit, Lineage, LoadedWindow, Offer, Progress, Receipt, Replaying};
 use ashore_core::validate::reloads_fully;
 use ashore_core::window::{Axis, Ranges, Window};
 
 use super::{Request, Watermarks, Work};
+use crate::transfer::Boundary;
 
 /// What a load has read.
 pub struct Read<'a> {
@@ -29,36 +31,54 @@ pub struct Read<'a> {
     pub started: std::time::Instant,
     pub added_later: &'a [String],
     pub habits: BTreeSet<Habit>,
+    /// Whether a downstream has windows of time over a column of its rows.
+    pub is_dated: bool,
+    pub lineage: Option<Lineage>,
+    /// Its rows with the greatest watermarks.
+    pub boundary: Option<Boundary>,
+    /// The windows that downstreams must load again, if it changes any row.
+    pub revises: Ranges,
 }
 
 impl Request<'_> {
     pub fn receipt(&self, work: &Work, before: &Progress, mut read: Read<'_>) -> Receipt {
         let resets = reloads_fully(&self.model.target);
         let mut progress = if resets { Progress::default() } else { before.clone() };
+        (progress.lineage, progress.seen) = (read.lineage, before.seen.clone());
+        // A table that is reloaded at every run is no other table for that.
+        if self.original.is_none() {
+            progress.revisions.clone_from(&before.revisions);
+        }
+        if progress.revisions.last.epoch.is_empty() {
+            progress.revisions.last.epoch = new_id();
+        }
         let window = work.window().filter(|_| self.has_own_windows());
         let covered = if read.is_database { window.and_then(|window| self.past(window)) } else { window };
         progress.coverage.extend(covered);
+        progress.has_other_rows |= !self.has_files();
         progress.added_later = if resets { Vec::new() } else { read.added_later.to_vec() };
         progress.met = read.met.take().unwrap_or_else(|| before.met.clone());
         progress.habits = &before.habits | &read.habits;
-        read.watermarks.advance(self, read.tally, &mut progress);
+        let start = read.watermarks.advance(self, read.tally, &mut progress);
+        if self.model.watermark.is_some() {
+            progress.has_unmarked_rows =
+                self.has_files() && (self.replay.is_some() || (progress.has_unmarked_rows && !work.is_last));
+            progress.boundary_rows = read.boundary.and_then(|rows| rows.hashes(start.as_ref(), &progress.tied));
+        }
         if let Some(watermark) = self.model.watermark.as_ref().filter(|_| self.replay.is_none()) {
             progress.marked = watermark.columns.iter().map(|column| self.cleaned(column)).collect();
             progress.watermark.retain(|column, _| progress.marked.contains(column));
-            (progress.coverage, progress.measure) = Default::default();
+            (progress.coverage, progress.measure, progress.provisional, progress.stale) = Default::default();
         }
-        if let Some(window) = window {
+        if window.is_some() {
             progress.measure = self.scope_column().map(|column| (column, self.zone().name().to_owned()));
             (progress.marked, progress.watermark, progress.ahead) = Default::default();
-            // A full reload does not note where a file's rows lie. Any outside its windows are still to be loaded.
-            let everything = window.axis.everything();
-            let rest = FileWindows {
-                span: Some(everything),
-                is_untouched: false,
-                pending: vec![(0, Ranges::from_iter([window]).gaps(everything))],
-            };
-            read.files.iter_mut().filter(|_| resets).for_each(|mark| mark.windows = Some(rest.clone()));
+            (progress.pending_watermark, progress.boundary_rows, progress.is_rewound) = Default::default();
         }
+        for (mark, sequence) in read.files.iter_mut().zip(work.sequence + 1..).filter(|_| !work.parts.is_empty()) {
+            (mark.details.sequence, mark.details.was_rewritten) = (sequence, work.rewritten.contains(&mark.path));
+        }
+        read.files.extend(work.marks.iter().cloned());
         if let Some((range, chunk)) =
             read.range.zip(work.window()).filter(|_| self.replay.is_some() && work.turn != Turn::Free)
         {
@@ -74,12 +94,9 @@ impl Request<'_> {
         }
         // Only a database is read in every run, and so keeps up with its upstreams.
         let mut within = if read.is_database { read.ready.to_vec() } else { Vec::new() };
-        within.extend(
-            self.model
-                .watermark
-                .iter()
-                .map(|_| Ranges::from_iter([Window { until: self.clock(), ..Axis::Time.everything() }])),
-        );
+        let is_timely = self.model.watermark.is_some() || (read.is_database && read.is_dated);
+        within
+            .extend(is_timely.then(|| Ranges::from_iter([Window { until: self.clock(), ..Axis::Time.everything() }])));
         progress.offer = match () {
             () if window.is_some() => Some(Offer::Coverage),
             () if self.replay.is_some() || (self.model.watermark.is_some() && !work.is_last) => progress.offer,
@@ -95,7 +112,10 @@ impl Request<'_> {
             resets,
             left_out: read.left_out,
             started: Some(read.started),
+            forgets: Vec::new(),
             files,
+            window: window.map(|window| LoadedWindow { window, transactions: work.transactions.clone() }),
+            revises: read.revises,
             progress,
             covers: is_shared.then(|| Ranges::from_iter(covered)),
         }

@@ -1,30 +1,78 @@
 //! Where a load with a watermark starts, and where it leaves the watermark.
 
-use ashore_core::destination::{Overlap, Snapshot};
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use ashore_core::destination::{Overlap, OverlapRange, Snapshot};
 use ashore_core::layout::Layout;
+use ashore_core::model::{Input, Lookback, OnChangedFile, WriteMode};
 use ashore_core::names::shown;
-use ashore_core::sieve::{Marker, Tally};
+use ashore_core::sieve::{Extremes, Marker, Tally};
 use ashore_core::source::{Filter, Shape};
-use ashore_core::state::Progress;
+use ashore_core::state::{PendingWatermark, Progress, Transactions};
 use ashore_core::system::Purpose;
 use ashore_core::types::ColumnType;
-use ashore_core::validate::reloads_fully;
+use ashore_core::validate::{is_asked, reloads_fully};
 use ashore_core::value::infer::of_text;
-use ashore_core::watermark::{Reach, Scalar, order_type};
-use ashore_core::{Error, Result};
+use ashore_core::value::time::DAY;
+use ashore_core::watermark::{Reach, Scalar, is_after, order_type};
+use ashore_core::{Cause, Error, Result};
 
-use super::Request;
+use super::ways_out::change_hash;
+use super::{Request, Work};
+
+/// The look-backs of a source that does not show its open transactions.
+const DEFAULT_LOOKBACKS: [&str; 2] = ["1 hour", "10000"];
+
+/// What is known, before a load reads, of rows that may still come behind those that it will see.
+#[derive(Debug, Clone, Default)]
+pub enum Horizon {
+    #[default]
+    Clear,
+    Hidden,
+    Listed {
+        /// Each column's greatest value, from just before the transactions were listed.
+        greatest: BTreeMap<String, String>,
+        /// Those of them that are still open.
+        open: Transactions,
+        /// Those that the pending watermark still waits for.
+        awaited: Transactions,
+    },
+}
+
+/// Why a load reads its source from the start.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rescan {
+    /// There may be new rows behind the watermark.
+    Behind,
+    /// The source no longer reaches the watermark, so its values may stand for other rows by now.
+    Rewound,
+}
+
+/// How one load goes by the watermark.
+#[derive(Debug, Clone, Default)]
+pub struct Reading {
+    pub horizon: Horizon,
+    pub rescan: Option<Rescan>,
+    /// Whether other models load the table too.
+    pub is_shared: bool,
+}
 
 /// The watermark columns of one load.
 #[derive(Debug, Clone, Default)]
 pub struct Watermarks {
     columns: Vec<Column>,
-    /// See `Progress::ahead`.
-    ahead: Option<Scalar>,
+    reading: Reading,
+    /// Whether the stored watermark decides which rows are read.
+    filters: bool,
+    /// The greatest value of the first column that the table may have.
+    reached: Option<Scalar>,
     /// The columns that the load writes, and that are the same each time that a row is read.
     steady: Vec<String>,
     /// Those of them that the rows at the watermark were loaded with.
-    tied: Vec<String>,
+    pub tied: Vec<String>,
+    /// What accepts a refusal of this load.
+    hash: String,
 }
 
 #[derive(Debug, Clone)]
@@ -33,28 +81,46 @@ struct Column {
     name: String,
     marker: Marker,
     stored: Option<Scalar>,
+    begin: Option<Scalar>,
+    reach: Option<Reach>,
+    /// Whether the watermark starts anew from the rows that are read.
+    rewinds: bool,
 }
 
 fn greater(a: Option<Scalar>, b: Option<Scalar>) -> Option<Scalar> {
     [a, b].into_iter().flatten().reduce(Scalar::max)
 }
 
-/// The least value that a load reads. `back` is where the look-back reaches from the stored one.
-fn start(request: &Request<'_>, stored: Option<Scalar>, back: Option<Scalar>, begin: Option<Scalar>) -> Option<Scalar> {
-    match stored {
-        _ if reloads_fully(&request.model.target) || request.replay.is_some() => None,
-        Some(stored) if !request.reload => {
-            let start = greater(back.clone(), back.and(begin));
-            Some(start.filter(|start| start.key < stored.key).unwrap_or(stored))
-        }
-        _ => begin,
+impl Column {
+    /// The least value that a load reads after this watermark.
+    fn start(&self, stored: Option<Scalar>, now: i64) -> Option<Scalar> {
+        let Some(stored) = stored.filter(|stored| !stored.is_random()) else { return self.begin.clone() };
+        let back = self.reach.and_then(|reach| reach.from(&stored, now));
+        let start = greater(back.clone(), back.and(self.begin.clone()));
+        Some(start.filter(|start| start.key < stored.key).unwrap_or(stored))
     }
+
+    /// Sets where the load starts. `filters` is false if the stored watermark has no say in that.
+    fn aim(&mut self, request: &Request<'_>, filters: bool, rescan: Option<Rescan>) {
+        // No time zone is a day ahead, so such a watermark came from a wrong row.
+        let is_future = is_after(self.marker.now.saturating_add(DAY), self.marker.ty);
+        self.rewinds = rescan == Some(Rescan::Rewound) || self.stored.as_ref().is_some_and(|it| is_future(&it.key));
+        let stored = self.stored.clone().filter(|_| filters && rescan.is_none() && !self.rewinds && !request.reload);
+        let reads_all =
+            request.replay.is_some() || (reloads_fully(&request.model.target) && request.original.is_none());
+        self.marker.from = self.start(stored, request.clock()).filter(|_| !reads_all);
+    }
+}
+
+fn marker(request: &Request<'_>, at: usize, ty: ColumnType) -> Marker {
+    let now = Request { now: request.now.max(SystemTime::now()), ..request.clone() }.clock();
+    Marker { at, ty, from: None, now }
 }
 
 impl Watermarks {
     /// The filter for a source that has no columns before it is asked for rows. The type is the table's, or else
     /// the one that the value is spelt as.
-    pub fn foreseen(request: &Request<'_>, snapshot: &Snapshot) -> Result<Option<Filter>> {
+    pub fn foreseen(request: &Request<'_>, snapshot: &Snapshot, rescan: Option<Rescan>) -> Result<Option<Filter>> {
         let Some((watermark, name)) = request.model.watermark.as_ref().and_then(|it| Some((it, it.columns.first()?)))
         else {
             return Ok(None);
@@ -66,31 +132,34 @@ impl Watermarks {
         let Some(ty) = own.map(|column| column.stored.ty).or(spelt).and_then(order_type) else { return Ok(None) };
         let [stored, begin] = texts.map(|text| text.and_then(|text| Scalar::parse(text, ty).ok()));
         let reach = watermark.lookback.as_ref().map(Reach::new).transpose()?;
-        let back = reach.zip(stored.as_ref()).and_then(|(reach, stored)| reach.from(stored, request.clock()));
+        let mut column = Column { name, marker: marker(request, 0, ty), stored, begin, reach, rewinds: false };
+        column.aim(request, !reloads_fully(&request.model.target), rescan);
         // What cannot be read here fails the load once the rows have come.
-        Ok(start(request, stored, back, begin).map(|from| Filter::Newer(vec![(name, from)])))
+        Ok(column.marker.from.map(|from| Filter::Newer(vec![(column.name, from)])))
     }
 
     pub fn new(
         request: &Request<'_>,
-        layout: &Layout,
-        shape: &Shape,
-        progress: &Progress,
-        is_database: bool,
+        work: &Work,
+        reading: Reading,
+        (layout, shape): (&Layout, &Shape),
+        snapshot: &Snapshot,
     ) -> Result<Self> {
-        let (mut this, Some(watermark)) = (Self::default(), &request.model.watermark) else {
-            return Ok(Self::default());
-        };
-        if layout.written.is_empty() && !request.model.target.replace_by_watermark {
-            return Ok(this);
-        }
-        let (is_full, reach) =
-            (reloads_fully(&request.model.target), watermark.lookback.as_ref().map(Reach::new).transpose()?);
+        let (model, progress) = (request.model, &snapshot.state.progress);
+        let has_work = !layout.written.is_empty() || model.target.replace_by_watermark;
+        let Some(watermark) = model.watermark.as_ref().filter(|_| has_work) else { return Ok(Self::default()) };
+        let (is_full, reach) = (reloads_fully(&model.target), watermark.lookback.as_ref().map(Reach::new).transpose()?);
+        let looks_back = reach.is_some() && (work.is_changed || work.parts.is_empty());
+        let filters = is_asked(model) || watermark.cumulative || model.target.replace_by_watermark || looks_back;
+        let hash = change_hash(&(&progress.watermark, snapshot.basis.version));
+        let mut this = Self { reading, filters, hash, ..Self::default() };
         let mut has_reach = reach.is_none();
         this.steady =
             layout.written.iter().filter(|it| it.purpose == Purpose::Data).map(|it| it.column.name.clone()).collect();
         let is_tied = |name: &&String| {
-            progress.tied.is_empty() || progress.tied.contains(name) || layout.watermark.contains(name)
+            let is_old = progress.tied.is_empty() || progress.tied.iter().any(|it| model.transform.is_same(it, name));
+            (is_old && !(filters && !this.reading.is_shared && request.accepts(&this.hash)))
+                || layout.watermark.contains(name)
         };
         this.tied = this.steady.iter().filter(is_tied).filter(|name| !layout.added.contains(name)).cloned().collect();
         for (number, (name, own)) in watermark.columns.iter().zip(&layout.watermark).enumerate() {
@@ -105,9 +174,10 @@ impl Watermarks {
                 },
             );
             // A database filters by its own type, so the values must be ordered by that.
-            let declared = shape.column(&name).filter(|_| is_database).and_then(|column| {
-                column.native.as_ref().map(|native| native.stored.ty).filter(|ty| ty.is_fine()).or(column.ty)
-            });
+            let declared =
+                shape.column(&name).filter(|_| matches!(model.source, Input::Database(_))).and_then(|column| {
+                    column.native.as_ref().map(|native| native.stored.ty).filter(|ty| ty.is_fine()).or(column.ty)
+                });
             let ty = order_type(declared.unwrap_or(ty)).ok_or_else(|| {
                 Error::input(format!("the watermark column {} has a type whose values have no order", shown(&name)))
                     .with_hint("use a number, a date, a time, text or a UUID")
@@ -123,12 +193,19 @@ impl Watermarks {
             let stored = read(progress.watermark.get(&name).filter(|_| !is_full), "the stored watermark")?;
             let begin = read(watermark.begin.get(number).or(watermark.begin.first()), "`begin`")?;
             if number == 0 {
-                this.ahead = read(progress.ahead.as_ref().filter(|_| !is_full), "the stored watermark")?;
+                let ahead = read(progress.ahead.as_ref().filter(|_| !is_full), "the stored watermark")?;
+                this.reached = greater(stored.clone(), ahead);
             }
             let back = reach.zip(stored.as_ref()).and_then(|(reach, stored)| reach.from(stored, request.clock()));
             has_reach |= back.is_some() || (stored.is_none() && may_reach(reach, ty));
-            let from = start(request, stored.clone(), back, begin);
-            this.columns.push(Column { name, marker: Marker { at, ty, from }, stored });
+            let guesses = matches!(this.reading.horizon, Horizon::Hidden)
+                && (stored.is_none() || progress.is_watermark_from_source);
+            let guess =
+                || Reach::new(&Lookback::Length(DEFAULT_LOOKBACKS[usize::from(ty.is_number())].to_owned())).ok();
+            let reach = reach.or_else(|| guess().filter(|_| guesses));
+            let mut column = Column { name, marker: marker(request, at, ty), stored, begin, reach, rewinds: false };
+            column.aim(request, filters, this.reading.rescan);
+            this.columns.push(column);
         }
         if !has_reach {
             return Err(Error::input("the look-back does not fit any watermark column").with_hint(
@@ -158,35 +235,191 @@ impl Watermarks {
         self.columns.first()?.marker.from.clone()
     }
 
-    /// The values that an append reads although the table may have rows with them.
-    pub fn overlap(&self, request: &Request<'_>) -> Option<Overlap> {
-        let Marker { from, ty, .. } =
-            &self.columns.first().filter(|_| request.appends() && !request.reload && request.replay.is_none())?.marker;
-        Some(Overlap {
-            through: greater(from.clone(), self.ahead.clone())?.text,
-            from: from.as_ref().map(|from| from.text.clone()),
-            ty: *ty,
-            compared: self.tied.clone(),
-        })
+    /// Whether the load reads from the watermark on, and so reads the rows at it again.
+    pub fn goes_on(&self, request: &Request<'_>) -> bool {
+        let is_usual = !request.reload && request.replay.is_none() && self.reading.rescan.is_none();
+        self.filters && is_usual && self.columns.iter().all(|column| !column.rewinds)
     }
 
-    /// A watermark never moves back.
-    pub fn advance(&self, request: &Request<'_>, tally: &Tally, progress: &mut Progress) {
-        let saves = request.replay.as_ref().is_none_or(|replay| replay.saves_watermark);
-        for (at, Column { name, stored, .. }) in self.columns.iter().enumerate() {
-            let greatest = tally.greatest.get(at).cloned().flatten();
-            let saved = greater(stored.clone(), greatest.clone().filter(|_| saves));
-            if request.appends() {
-                let reached = greater(stored.clone(), self.ahead.clone());
-                let has_moved = greatest.as_ref().map(|it| &it.key) > reached.as_ref().map(|it| &it.key);
-                progress.tied.clone_from(if has_moved && saves { &self.steady } else { &self.tied });
-                let ahead = greater(self.ahead.clone(), greatest);
-                progress.ahead = ahead
-                    .filter(|ahead| saved.as_ref().is_none_or(|saved| ahead.key > saved.key))
-                    .map(|ahead| ahead.text);
-            }
-            progress.watermark.extend(saved.map(|saved| (name.clone(), saved.text)));
+    pub fn filters(&self) -> bool {
+        self.filters
+    }
+
+    pub fn reached(&self) -> Option<&Scalar> {
+        self.reached.as_ref()
+    }
+
+    /// The values that an append reads although the table may have rows with them.
+    pub fn overlap(&self, request: &Request<'_>, work: &Work, layout: &Layout, progress: &Progress) -> Option<Overlap> {
+        let Marker { from, ty, .. } =
+            &self.columns.first().filter(|_| request.appends() && !request.reload && request.replay.is_none())?.marker;
+        let through = self.reached.clone()?.text;
+        let range = OverlapRange::Watermark { from: from.as_ref().map(|from| from.text.clone()), through, ty: *ty };
+        let is_rewound = progress.is_rewound || self.reading.rescan == Some(Rescan::Rewound);
+        let trusts_keys = self.filters && !is_rewound;
+        let mut overlap =
+            Overlap { range, compared: self.tied.clone(), trusts_keys, if_repeated: None, if_edited: None };
+        let edited = |other_way: String| request.edited(&other_way);
+        if self.filters {
+            // In a table that is shared, the number of rows at a value says nothing.
+            overlap.if_edited = match self.reading.is_shared {
+                true => (!request.allows_duplicates()).then(|| request.edited_in_shared()),
+                false => Some(edited(format!("to keep the table's row: {}", request.keep_state(&self.hash)))),
+            };
+            return Some(overlap);
         }
+        // The table cannot have lines that were added to a file since it was loaded.
+        let are_added_lines = !work.parts.is_empty() && work.parts.iter().all(|part| part.after.is_some());
+        if are_added_lines
+            || !request.marks_rows()
+            || (request.allows_duplicates() && !work.is_changed && !progress.has_unmarked_rows)
+        {
+            return None;
+        } else if work.is_changed {
+            let is_meant = request.allows_duplicates()
+                || matches!(&request.model.source, Input::Files(it) if it.on_changed_file == Some(OnChangedFile::Load));
+            let setting = request.setting("--on-changed-file load", "source.on_changed_file: load");
+            overlap.if_edited = (!is_meant).then(|| edited(format!("to add the rows that the table lacks: {setting}")));
+        } else if layout.keys.is_empty() && !progress.has_unmarked_rows {
+            overlap.if_repeated = Some(request.repeated("the source repeats a row that the table has, at the value"));
+        }
+        Some(overlap)
+    }
+
+    /// For a load that has gone by the state's hashes alone, and met a row at the watermark that those lack.
+    /// `misses_rows` says whether one of the hashes had no row.
+    pub fn check_unknown_row(&self, request: &Request<'_>, has_hashes: bool, misses_rows: bool) -> Result<()> {
+        if request.allows_duplicates() || (has_hashes && !misses_rows) || (!has_hashes && request.accepts(&self.hash)) {
+            return Ok(());
+        } else if has_hashes {
+            return Err(request.edited_in_shared());
+        }
+        Err(Error::state(
+            "the state does not know which rows at the watermark the table had before it was drained",
+            format!(
+                "to leave them out: {}; to append them: {}",
+                request.keep_state(&self.hash),
+                request.allow_duplicates()
+            ),
+        ))
+    }
+
+    /// Fails if what the load has read shows that it must read more, or that it may put older rows over newer.
+    pub fn check(&self, request: &Request<'_>, layout: &Layout, tally: &Tally, progress: &Progress) -> Result<()> {
+        let target = &request.model.target;
+        let extremes = |at: usize| tally.extremes.get(at).cloned().unwrap_or_default();
+        let stored =
+            || self.columns.iter().enumerate().filter_map(|(at, it)| Some((extremes(at), it.stored.as_ref()?)));
+        let has_older = stored().any(|(seen, stored)| seen.least.is_some_and(|least| least.key < stored.key));
+        let refuse = |message: &str, keeps: &str| {
+            let hint =
+                format!("to load the table anew: {}; {keeps}: {}", request.refresh(), request.keep_state(&self.hash));
+            if request.accepts(&self.hash) { Ok(()) } else { Err(Error::state(message, hint)) }
+        };
+        if self.reading.rescan.is_some() && target.external_deletes && has_older && !request.reload {
+            let message =
+                "the source has rows behind the watermark, and the table may have had them before it was drained";
+            return refuse(message, "to leave them out");
+        }
+        let is_carried = layout.watermark.iter().any(|name| layout.position(name).is_none());
+        if is_carried && has_older && !self.filters && request.merges() && layout.latest.is_empty() && !request.reload {
+            let message =
+                "the source has rows from before the watermark, and the table lacks its column to tell which are newer";
+            return refuse(message, "to let them win");
+        }
+        let is_accepted = target.external_deletes && request.accepts(&self.hash);
+        if !self.goes_on(request) || target.replace_by_watermark || is_accepted {
+            return Ok(());
+        }
+        let falls_short = stored().any(|(seen, stored)| seen.greatest.is_none_or(|greatest| greatest.key < stored.key));
+        if falls_short && progress.is_watermark_from_source && matches!(request.model.source, Input::Database(_)) {
+            return Err(Error::internal("the source no longer reaches the watermark").because(Cause::SourceRewound));
+        } else if tally.has_longer_text {
+            let message = "the watermark is text, and longer values sort before it";
+            return Err(Error::internal(message).because(Cause::RowsBehindWatermark));
+        }
+        Ok(())
+    }
+
+    /// The greatest value that no open transaction can come behind, and one that is so once they have ended.
+    fn safe(&self, column: &Column, latest: Option<Scalar>, before: &Progress) -> [Option<Scalar>; 2] {
+        let Horizon::Listed { greatest, open, awaited } = &self.reading.horizon else { return [latest, None] };
+        let value = |values: &BTreeMap<String, String>| Scalar::parse(values.get(&column.name)?, column.marker.ty).ok();
+        let noted = latest.zip(value(greatest)).map(|(latest, greatest)| latest.min(greatest));
+        let pending = before.pending_watermark.as_ref().and_then(|it| value(&it.values)).filter(|_| !column.rewinds);
+        match (open.is_empty(), awaited.is_empty()) {
+            (true, _) => [greater(noted, pending), None],
+            (false, true) => [pending, noted],
+            (false, false) => [None, pending],
+        }
+    }
+
+    /// Moves the watermark, and gives where the next run starts to read its first column.
+    pub fn advance(&self, request: &Request<'_>, tally: &Tally, progress: &mut Progress) -> Option<Scalar> {
+        let (saves, before) = (request.replay.as_ref().is_none_or(|replay| replay.saves_watermark), progress.clone());
+        let (mut values, mut starts, mut is_from_source) = (BTreeMap::new(), Vec::new(), true);
+        for (at, column) in self.columns.iter().enumerate() {
+            let Extremes { latest, greatest, .. } = tally.extremes.get(at).cloned().unwrap_or_default();
+            let is_drained = greatest.is_none() && request.model.target.external_deletes;
+            let stored = column.stored.clone().filter(|_| !column.rewinds || is_drained);
+            let [safe, pending] = self.safe(column, latest.filter(|_| saves), &before);
+            is_from_source &= stored.as_ref().is_none_or(|stored| {
+                safe.as_ref().is_some_and(|safe| safe.key >= stored.key)
+                    || (before.is_watermark_from_source && (greatest.is_some() || !request.accepts(&self.hash)))
+            });
+            let saved = greater(stored, safe);
+            let is_beyond = |value: &Scalar| saved.as_ref().is_none_or(|saved| value.key > saved.key);
+            values.extend(pending.filter(is_beyond).map(|pending| (column.name.clone(), pending.text)));
+            starts.push(column.start(saved.clone(), request.clock()).filter(|_| self.filters));
+            if request.model.target.write_mode == WriteMode::Append && at == 0 {
+                let has_left = |reached: &Scalar| starts[0].as_ref().is_some_and(|start| start.key > reached.key);
+                progress.tied.clone_from(if self.reached.as_ref().is_none_or(has_left) {
+                    &self.steady
+                } else {
+                    &self.tied
+                });
+                progress.ahead = greater(self.reached.clone(), greatest).filter(is_beyond).map(|ahead| ahead.text);
+                progress.is_rewound |= self.reading.rescan == Some(Rescan::Rewound);
+                progress.is_rewound &= progress.ahead.is_some();
+            }
+            match saved {
+                Some(saved) => progress.watermark.insert(column.name.clone(), saved.text),
+                None => progress.watermark.remove(&column.name),
+            };
+        }
+        if request.replay.is_none() && !self.columns.is_empty() {
+            progress.is_watermark_from_source = is_from_source;
+            progress.pending_watermark = match &self.reading.horizon {
+                Horizon::Listed { open, awaited, .. } if !values.is_empty() => Some(PendingWatermark {
+                    values,
+                    transactions: if awaited.is_empty() { open } else { awaited }.clone(),
+                }),
+                _ => None,
+            };
+        }
+        starts.into_iter().next().flatten()
+    }
+}
+
+impl Request<'_> {
+    fn edited(&self, other_way: &str) -> Error {
+        let message =
+            "a row that was appended has changed in the source, or another has taken its place, at the watermark";
+        Error::state(message, format!("to load the table anew: {}; {other_way}", self.refresh()))
+    }
+
+    fn edited_in_shared(&self) -> Error {
+        self.edited(&format!("to append the row as it is now: {}", self.allow_duplicates()))
+    }
+
+    /// For rows that may be repeats, or may be alike by chance.
+    pub fn repeated(&self, message: &str) -> Error {
+        let hint = format!(
+            "if each file repeats the earlier rows: {}; if they are rows of their own: {}",
+            self.setting("--cumulative", "source.cumulative: true"),
+            self.allow_duplicates()
+        );
+        Error::state(message, hint)
     }
 }
 

@@ -5,7 +5,7 @@ use ashore_core::model::WriteMode;
 use ashore_core::schedule::Schedule;
 use ashore_core::state::{Progress, Replaying};
 use ashore_core::types::ColumnType;
-use ashore_core::validate::{reloads_fully, replaces_windows};
+use ashore_core::validate::{is_asked, reloads_fully, replaces_windows, takes_bounds};
 use ashore_core::value::time::DAY;
 use ashore_core::window::{Axis, Ranges, Window};
 use ashore_core::{Error, Result};
@@ -24,42 +24,68 @@ impl Request<'_> {
         if Some(column) == self.scope_column().as_ref() && (is_zoned || zone == self.zone().name()) {
             return Ok(());
         }
-        Err(Error::destination(format!(
-            "the windows that are done are of the column {column} in {zone}, and the model's are not"
+        Err(Error::state(
+            format!("the windows that are done are of the column {column} in {zone}, and the model's are not"),
+            format!("put that back; or to load the table anew: {}", self.refresh()),
         ))
-        .with_hint("put that back, or start again with a full reload or `ashore drop`"))
     }
 
-    /// When the run's day began.
-    pub fn midnight(&self) -> i64 {
+    /// When the day of this time began.
+    pub fn midnight(&self, time: i64) -> i64 {
         let zone = self.zone();
-        zone.start_of(zone.wall_bound(self.clock()).div_euclid(DAY) * DAY)
+        zone.start_of(zone.wall_bound(time).div_euclid(DAY) * DAY)
     }
 
-    /// The end of the time that gets no more rows.
-    fn edge(&self) -> i64 {
-        if self.goes_by_days { self.midnight() } else { self.clock() }
+    /// The end of the time that is over, if all before this is.
+    fn edge(&self, time: i64) -> i64 {
+        if self.goes_by_days { self.midnight(time) } else { time }
+    }
+
+    /// The clock, less the delay of the model's windows.
+    pub fn delayed_clock(&self) -> i64 {
+        self.schedule.as_ref().map_or(self.clock(), |schedule| schedule.delayed(self.clock()))
     }
 
     /// The range that the run takes. `greatest` is the source's, for windows of integers.
     pub fn range(&self, schedule: &Schedule, greatest: Option<i64>, is_database: bool) -> Option<Window> {
-        let range = match (&self.replay, schedule.axis?) {
+        let mut range = match (&self.replay, schedule.axis?) {
             (Some(_), _) => self.asked(),
-            (None, Axis::Time) => schedule.range(self.edge()),
-            (None, Axis::Integer) => schedule.range(greatest.or(schedule.until)?),
+            (None, Axis::Time) => schedule.range(self.edge(self.delayed_clock())),
+            (None, Axis::Integer) => schedule.range(greatest.map(|it| schedule.delayed(it)).or(schedule.until)?),
         }?;
+        if let Some(grid) = schedule.grid.as_ref().filter(|_| self.settled.is_some() && self.replay.is_none()) {
+            let until = self.past(range)?.until;
+            // No integer is on its way below the greatest, so the last window need not be whole.
+            let is_whole = until == range.until || range.axis == Axis::Integer;
+            range = Window::new(range.axis, range.since, if is_whole { until } else { grid.floor(until) })?;
+        }
         // What is appended now cannot be appended again when the rest of it has come.
-        if is_database && self.appends() && self.covers() { self.past(range) } else { Some(range) }
+        let appends = self.appends() || (self.original.is_some() && self.model.target.write_mode == WriteMode::Append);
+        if is_database && appends && self.covers() { self.past(range) } else { Some(range) }
     }
 
     /// The part of a window to which a database gets no more rows.
     pub(super) fn past(&self, window: Window) -> Option<Window> {
-        let until = if window.axis == Axis::Time {
-            self.edge()
-        } else {
-            self.replay.as_ref().and_then(|it| it.edge).unwrap_or(i64::MAX)
-        };
+        let settled = self.settled.unwrap_or(i64::MAX);
+        let until = if window.axis == Axis::Time { self.edge(self.delayed_clock().min(settled)) } else { settled };
         window.common(Window { until, ..window.axis.everything() })
+    }
+
+    /// Gives a refresh the range that the table has, with what the run asks for besides.
+    pub fn widen_for_refresh(&mut self, progress: &Progress) {
+        let is_same_column = progress.measure.as_ref().map(|(column, _)| column.clone()) == self.scope_column();
+        let cannot_tell = takes_bounds(self.model) || !is_asked(self.model);
+        let Some((model, schedule)) = self.original.zip(self.schedule.as_mut()) else { return };
+        let own = model.windows.as_ref().and_then(|windows| Schedule::new(windows).ok()).unwrap_or_default();
+        let done = progress.coverage.iter().reduce(Window::hull);
+        let done = done.filter(|done| is_same_column && schedule.axis.is_none_or(|axis| axis == done.axis));
+        (schedule.axis, schedule.latest) = (schedule.axis.or(done.map(|done| done.axis)), false);
+        schedule.since = own.since.or([schedule.since, done.map(|done| done.since)].into_iter().flatten().min());
+        let needs_end =
+            schedule.until.is_some() || schedule.grid.is_none() || (schedule.ends_with_source() && cannot_tell);
+        let until = schedule.until.max(done.map(|done| done.until)).filter(|_| needs_end);
+        schedule.until = [own.until, until].into_iter().flatten().min();
+        self.schedule.take_if(|it| it.since.is_none() || (needs_end && it.until.is_none()));
     }
 
     /// The range that a replay was given, which is how it is known. It may load less of it.
@@ -132,20 +158,31 @@ impl Request<'_> {
         })
     }
 
+    /// `owed` are windows that are due although they are done, whatever the run's range.
     pub fn database_windows(
         &self,
         schedule: &Schedule,
-        range: Window,
+        range: Option<Window>,
         progress: &Progress,
+        owed: &Ranges,
         done: &mut Done,
     ) -> Result<Due> {
-        let wanted = self.wanted(schedule, range, progress, done, self.model.state);
-        let doubles = self.appends() && self.reload && progress.coverage.meets(range);
         let turn =
             if self.model.state && self.replay.is_none() && !self.is_ordered() { Turn::Window } else { self.in_turn() };
-        let mut due = self.windows(schedule, range, wanted, done, turn)?;
-        due.notices
-            .extend(doubles.then(|| "windows that are done will be appended again, which duplicates rows".to_owned()));
+        let mut due = Due::default();
+        if let Some(range) = range {
+            let wanted = self.wanted(schedule, range, progress, done, self.model.state);
+            due = self.windows(schedule, range, wanted, done, turn)?;
+            let doubles = self.appends() && self.reload && progress.coverage.meets(range);
+            due.notices.extend(
+                doubles.then(|| "windows that are done will be appended again, which duplicates rows".to_owned()),
+            );
+        }
+        let mut owed = owed.clone();
+        due.loads.iter().filter_map(Work::window).chain(done.failed.iter()).for_each(|window| owed.remove(window));
+        let work = |window| Work { windows: vec![window], ..Work::new(self.in_turn()) };
+        due.loads.extend(schedule.cut(&owed)?.into_iter().map(work));
+        due.loads.sort_by_key(Work::window);
         Ok(due)
     }
 
@@ -160,7 +197,8 @@ impl Request<'_> {
         let Some(schedule) = &self.schedule else { return Ok(due) };
         let windows = schedule.cut(&Ranges::from_iter(range))?;
         if windows.is_empty() {
-            return Ok(Due { notices: vec!["no window is complete yet".to_owned()], ..Due::default() });
+            let notices = vec!["no window is complete yet".to_owned()];
+            return Ok(Due { notices, is_held: self.original.is_some(), ..Due::default() });
         }
         due.loads.iter_mut().for_each(|work| work.windows.clone_from(&windows));
         let kept = due.loads.first().and_then(Work::window);

@@ -56,7 +56,7 @@ impl Project {
             };
             replace(&mut options.models, &model.name, &names);
         }
-        (project, options)
+        (project.refreshing(&options), options)
     }
 
     /// The same, for a command that takes one model.
@@ -112,7 +112,7 @@ impl Project {
             let own = (0..found.len()).filter(|child| table.children.contains(&found[*child].relation.name));
             theirs.iter().for_each(|child| parents[*child].push((at, true)));
             own.for_each(|child| parents[child].push((at, false)));
-            let spared_for = theirs.iter().filter(|_| reloads_fully(&copy.target));
+            let spared_for = theirs.iter().filter(|_| reloads_fully(&copy.target) || options.full_refresh);
             members[at].children = spared_for.map(|child| models[*child].name.clone()).collect();
         }
         let (order, parents) = parents_first(parents);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use ashore_core::destination::{Defaults, Destination, Limits};
-use ashore_core::model::{Connection, Input, Materialization, Model, Scd2Missing, WriteMode};
+use ashore_core::model::{Connection, Input, Materialization, Model, ReplaceStrategy, Scd2Missing, Staging, WriteMode};
 use ashore_core::names::listed;
 use ashore_core::resolve::{Environment, Resolved, schema_suffix};
 use ashore_core::schedule::Schedule;
@@ -15,10 +15,10 @@ use ashore_core::validate::{
 };
 use ashore_core::{Error, Result, new_id};
 
-use super::{Project, unknown};
+use super::{Project, check, unknown};
 use crate::function::NEEDS_PYTHON;
-use crate::job::{Job, Upstream};
-use crate::planner::{Replayed, Request};
+use crate::job::{Job, Upstream, is_incremental};
+use crate::planner::{Command, Consent, Replayed, Request};
 use crate::scheduler::COPIES;
 use crate::{Replay, RunOptions, connectors};
 
@@ -92,13 +92,31 @@ impl Project {
             self.refuse_merged(&environment)?;
         }
         let built: BTreeSet<_> = selected.iter().filter(|_| builds).map(|(model, ..)| &model.name).collect();
+        let (keeps_state, drops_history) = (options.keep_state, options.drop_history);
+        let consent =
+            Consent { keeps_state, drops_history, duplicates: options.allow_duplicates, empty: options.allow_empty };
+        let (command, downstreams) = (Command::new(options), self.downstreams());
         let jobs = selected.into_iter().map(|(model, own, reload)| {
-            let request =
-                Request { model, schedule: schedule(model, options)?, reload, now, replay: None, goes_by_days: false };
+            let refresh = self.refreshes.get(&model.name);
+            let request = Request {
+                model: refresh.unwrap_or(model),
+                original: refresh.map(|_| model),
+                schedule: schedule(model, options)?,
+                reload,
+                now,
+                replay: None,
+                goes_by_days: false,
+                settled: None,
+                repairs: options.repairs,
+                consent,
+                command: command.clone(),
+            };
             let shares = if options.jobs.is_none() && self.members.contains_key(&model.name) { COPIES } else { 1 };
             let (memory, caller) = (options.memory() / shares, options.caller.as_ref());
             let mut job = Job::new(request, own.clone(), &environment, &run_id, memory, caller)?;
             job.needs_watermarks |= options.needs_watermarks;
+            job.project = &self.models;
+            job.downstreams = downstreams.get(&*model.name).into_iter().flatten().map(|at| &self.models[*at]).collect();
             job.obstacle = self.obstacles.get(&model.name).cloned();
             for name in upstreams(model) {
                 let upstream = models.get(&*name).copied();
@@ -118,6 +136,31 @@ impl Project {
         let jobs: Vec<Result<Job<'_>>> = jobs.collect();
         Error::all(jobs.iter().filter_map(|job| job.as_ref().err().cloned()))?;
         jobs.into_iter().collect()
+    }
+
+    /// By each model's name, the positions of the incremental ones that depend on it, directly or not.
+    fn downstreams(&self) -> HashMap<&str, BTreeSet<usize>> {
+        let mut all = vec![BTreeSet::new(); self.models.len()];
+        for (at, upstreams) in check::edges(&self.models).into_iter().enumerate().rev() {
+            let mut own = all[at].clone();
+            own.extend(is_incremental(&self.models[at]).then_some(at));
+            upstreams.into_iter().for_each(|upstream| all[upstream].extend(&own));
+        }
+        self.models.iter().map(|model| &*model.name).zip(all).collect()
+    }
+
+    /// The project with a full reload of each model that holds rows, if the options ask for that.
+    pub(super) fn refreshing(mut self, options: &RunOptions) -> Self {
+        let has_rows = |model: &&Model| model.materialization != Materialization::View && !reloads_fully(&model.target);
+        for model in self.models.iter().filter(has_rows).filter(|_| options.full_refresh) {
+            let mut refresh = model.clone();
+            let target = &mut refresh.target;
+            (target.truncate_table, target.replace_by_watermark, target.scd2_missing) =
+                (true, false, Scd2Missing::Keep);
+            target.replace_strategy = matches!(target.staging, Staging::Never).then_some(ReplaceStrategy::Truncate);
+            self.refreshes.insert(model.name.clone(), refresh);
+        }
+        self
     }
 
     /// A run's suffix takes the place of a target's own, which must not make one table of two.
@@ -144,7 +187,12 @@ impl Project {
 
     /// The job of a command that changes one model.
     pub(super) fn one(&self, model: &str, options: &RunOptions) -> Result<Job<'_>> {
-        if options.has_range() || options.reload || !options.models.is_empty() || options.tags.is_some() {
+        if options.has_range()
+            || options.reload
+            || options.full_refresh
+            || !options.models.is_empty()
+            || options.tags.is_some()
+        {
             return Err(Error::usage("the options that select models and windows for a run do not apply here"));
         }
         let mut options = options.clone();
@@ -222,7 +270,6 @@ impl Project {
             column: column.to_owned(),
             saves_watermark: replay.save_watermark,
             allows_duplicates: replay.allow_duplicates,
-            edge: None,
         };
         (job.request.schedule, job.request.replay) = (Some(schedule), Some(replayed));
         Ok(job)
@@ -238,8 +285,9 @@ impl Project {
                 (!names.is_empty()).then(|| Error::usage(format!("{}: {what}", listed(names))).with_hint(hint)),
             );
         };
-        let windows =
-            |job: &Job<'_>, applies: &dyn Fn(&Schedule) -> bool| job.request.schedule.as_ref().is_some_and(applies);
+        let windows = |job: &Job<'_>, applies: &dyn Fn(&Schedule) -> bool| {
+            job.request.original.is_none() && job.request.schedule.as_ref().is_some_and(applies)
+        };
         refuse(&|job| self.lacks_suffix(job, options), SUFFIX.0, SUFFIX.1);
         refuse(
             &|job| {
@@ -263,7 +311,7 @@ impl Project {
             "set `windows.end`, or pass --until",
         );
         refuse(
-            &|job| has_range && reloads_fully(&job.request.model.target),
+            &|job| has_range && reloads_fully(&job.request.original.unwrap_or(job.request.model).target),
             "a full reload reads the whole source, and takes no range",
             "leave out --since, --until and --latest, or name only the models that have windows",
         );
@@ -289,8 +337,10 @@ impl Project {
             "only one model in a run can read standard input",
             "name one of them",
         );
-        let takes_range =
-            jobs.iter().any(|job| is_windowed(job.request.model) || reloads_fully(&job.request.model.target));
+        let takes_range = jobs
+            .iter()
+            .map(|job| job.request.original.unwrap_or(job.request.model))
+            .any(|it| is_windowed(it) || reloads_fully(&it.target));
         refuse(
             &|_| has_range && !takes_range,
             "--since, --until and --latest apply only to windows",

@@ -85,6 +85,7 @@ pub const MODEL: Section = Section { name: "Model", keys: &[
     key("windows", Block(&WINDOWS), "", "Divides the source into [windows](due.md#windows), each loaded once"),
     key("target", Block(&TARGET), "", "Where they go"),
     key("state", Flag, "true", "If false, no file or window is remembered, and every run loads everything. Each load still leaves a receipt"),
+    key("keep_state", TEXTS, "", "The hash that a [refusal](state.md#ways-out) has printed, to accept that change and go on from the stored state"),
     key("materialization", Word(Materialization::WORDS), "`table`", "Or a [view](models.md#views) of the source's query"),
     key("tags", TEXTS, "", "Words to [select it by](models.md#tags)"),
     key("upstream", TEXTS, "", "What it [waits for](models.md#dependencies), besides what its SQL refers to"),
@@ -111,6 +112,7 @@ pub const SOURCE: Section = Section { name: "Source", keys: &[
     key("python", Text, "", "A [function](python.md#functions-as-sources), as `module:function`"),
     key("watermark", Block(&WATERMARK), "", "Takes only [newer rows](due.md#watermarks)"),
     key("lookback", REACH, "the connection's", "For the watermark, or for date folders"),
+    key("cumulative", Flag, "false", "Each new file repeats the earlier rows, so [the watermark filters it](due.md#watermarks-on-files)"),
 ] };
 
 #[rustfmt::skip]
@@ -187,6 +189,7 @@ pub const WINDOWS: Section = Section { name: "Windows", keys: &[
     key("end", Text, "", "Where the last one ends"),
     key("timezone", Text, "UTC", "The calendar's time zone"),
     key("lookback", Number, "0", "How many finished windows each run does again"),
+    key("delay", Text, "[by the source](due.md#late-rows)", "How long after its end a window counts as complete, such as `2 hours`, or an integer"),
 ] };
 
 #[rustfmt::skip]
@@ -214,6 +217,9 @@ pub const TARGET: Section = Section { name: "Target", keys: &[
     key("write_mode", Word(WriteMode::WORDS), "`append`", "What a load does with [the rows that are there](writing.md#write-modes)"),
     key("truncate_table", Flag, "false", "A [full reload](writing.md#full-reloads) that keeps the table's shape"),
     key("recreate_table", Flag, "false", "One that makes the table anew"),
+    key("allow_duplicates", Flag, "false", "Appends a whole table, query or function again, or a repeated file"),
+    key("allow_empty", Flag, "false", "Lets files, standard input or a function with no rows empty the table"),
+    key("external_deletes", Flag, "false", "Others may drain the table, so an empty one is no reason to refuse"),
     key("replace_strategy", Word(ReplaceStrategy::WORDS), "`from_staging`", "How a full reload replaces the rows"),
     key("staging", Either(&Word(&["auto", "always", "never"]), &Block(&STAGING)), "`auto`", "Whether rows go through [staging](writing.md#staging). A block means `always`"),
     key("staging_schema", Text, "the connection's", "The schema of its staging tables"),

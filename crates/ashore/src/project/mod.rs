@@ -48,6 +48,8 @@ pub struct Project {
     members: HashMap<String, copies::Member>,
     /// What that listing has shown to make a model fail.
     obstacles: HashMap<String, Error>,
+    /// Under a full refresh, the full reload that stands for each model.
+    refreshes: HashMap<String, Model>,
 }
 
 impl Project {
@@ -63,8 +65,8 @@ impl Project {
     }
 
     fn of(models: Vec<Model>) -> Self {
-        let (connections, members, obstacles) = Default::default();
-        Self { models, connections, require_suffix: false, members, obstacles }
+        let (connections, members, obstacles, refreshes) = Default::default();
+        Self { models, connections, require_suffix: false, members, obstacles, refreshes }
     }
 
     /// For models that have no cycle.
@@ -108,6 +110,21 @@ impl Project {
             )
         };
         self.jobs(options, false)?.iter().map(table).collect()
+    }
+
+    /// Each model that the tags leave out, with a notice, if they are the `variable`'s. That may be another tool's.
+    #[doc(hidden)]
+    pub fn left_out(&self, options: &RunOptions, variable: Option<&str>) -> Vec<(String, String)> {
+        let Some(tags) = variable.filter(|tags| options.tags.as_deref() == Some(tags)) else { return Vec::new() };
+        let mut options = options.clone();
+        let named = std::mem::take(&mut options.models);
+        // Tags that select nothing fail the run.
+        let Ok(jobs) = self.jobs(&options, false) else { return Vec::new() };
+        let is_left = |name: &&String| {
+            jobs.iter().all(|job| job.table.model != **name) && (named.is_empty() || named.contains(name))
+        };
+        let notice = format!("left out, since the variable TAGS is {}", shown(tags));
+        self.models.iter().map(|model| &model.name).filter(is_left).map(|name| (name.clone(), notice.clone())).collect()
     }
 
     /// The models, each after its upstreams.

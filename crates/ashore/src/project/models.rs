@@ -8,8 +8,8 @@ use ashore_core::{Error, Result};
 
 use super::connections::{Named, checked};
 use super::decode::Decoder;
-use super::document::{Entry, Node, Value};
-use super::expand::secrets;
+use super::document::{Entry, Node, Spot, Value};
+use super::expand::{expand, secrets};
 use super::keys;
 use super::sources::FILE_KEYS;
 use super::{sources, transform, unknown};
@@ -81,7 +81,7 @@ pub fn with_defaults(own: &Node, defaults: &Node, around: &Surroundings<'_>) -> 
             node.spot.clone(),
         )
     };
-    let entries = only(defaults, &|key| !["windows", "state", "transform", "checks"].contains(&key))
+    let entries = only(defaults, &|key| !["windows", "state", "keep_state", "transform", "checks"].contains(&key))
         .entries()
         .to_vec()
         .into_iter()
@@ -112,23 +112,37 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, around: &Surroundi
         let flagged = model.target.columns.iter().find(|column| column.partition_on && node.get("column").is_none());
         let column = flagged.map(|column| column.name.clone()).or_else(|| decoder.required_text(node, "column"));
         let mut windows = Windows::new(column.unwrap_or_else(|| "?".to_owned()));
-        [windows.every, windows.begin, windows.end, windows.timezone] =
-            ["every", "begin", "end", "timezone"].map(|key| decoder.optional(node, key));
+        [windows.every, windows.begin, windows.end, windows.timezone, windows.delay] =
+            ["every", "begin", "end", "timezone", "delay"].map(|key| decoder.optional(node, key));
         set(&mut windows.lookback, decoder.number(node, "lookback", "a number of windows"));
         model.windows = Some(windows);
     }
-    [model.tags, model.upstream, model.before, model.after] =
-        ["tags", "upstream", "before", "after"].map(|key| decoder.list(node, key, Decoder::text));
+    [model.tags, model.upstream, model.before, model.after, model.keep_state] =
+        ["tags", "upstream", "before", "after", "keep_state"].map(|key| decoder.list(node, key, Decoder::text));
     let query = node.get("source").and_then(|source| source.get("query"));
     let partitions = node.get("target").and_then(|target| target.get("partition_columns"));
     let sql = ["before", "after", "checks", "transform"].iter().filter_map(|key| node.get(key));
     for (text, spot) in sql.chain(query).chain(partitions).flat_map(Node::texts) {
         model.secrets.extend(secrets(text, &spot.folder(), &decoder.secret_variables));
     }
+    model.unexpanded = unexpanded(node);
     set(&mut model.materialization, decoder.word(node, "materialization"));
     set(&mut model.retries, decoder.number(node, "retries", "a number"));
     set(&mut model.state, decoder.flag(node, "state"));
     Some(model)
+}
+
+/// See `Model::unexpanded`. A text that is all in a file counts as written there.
+fn unexpanded(node: &Node) -> Vec<(String, String)> {
+    let within = |outer: &str, key: &str| node.get(outer)?.get(key);
+    let of_source = ["query", "read_options", "watermark"].map(|key| within("source", key));
+    let nodes = of_source.into_iter().chain([node.get("transform"), within("target", "scd2_effective_column")]);
+    let is_file = |text: &str| text.trim().strip_prefix("${file:").is_some_and(|rest| rest.ends_with('}'));
+    let texts = nodes.flatten().flat_map(Node::texts).filter(|(text, _)| text.contains("${") && !is_file(text));
+    let expanded = |(text, spot): (&str, &Spot)| {
+        Some((expand(text, &spot.folder(), &|name| std::env::var(name).ok()).ok()?, text.to_owned()))
+    };
+    texts.filter_map(expanded).collect()
 }
 
 pub fn set<T>(field: &mut T, value: Option<T>) {
@@ -159,6 +173,8 @@ fn target(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>) -> Opti
     set(&mut target.write_mode, decoder.word(node, "write_mode"));
     set(&mut target.truncate_table, decoder.flag(node, "truncate_table"));
     set(&mut target.recreate_table, decoder.flag(node, "recreate_table"));
+    [target.allow_duplicates, target.allow_empty, target.external_deletes] =
+        ["allow_duplicates", "allow_empty", "external_deletes"].map(|key| decoder.flag(node, key).unwrap_or_default());
     set(&mut target.method, decoder.word(node, "method"));
     target.replace_strategy = decoder.word(node, "replace_strategy");
     target.indexes = decoder.list(node, "indexes", index);

@@ -76,6 +76,16 @@ impl Project {
                 return Err(Error::usage(format!("{} is also loaded by {}", live.table, other.name))
                     .with_hint("a table that models share cannot be promoted"));
             }
+            if from.is_some()
+                && !options.drop_history
+                && let Some(history) = options.cancel.or(live.history_beyond(&new)).await?
+            {
+                let message = format!("{} lacks history that {} has: {history}", new.table, live.table);
+                return Err(Error::state(
+                    message,
+                    "to promote it all the same: the same command with `--drop-history`",
+                ));
+            }
             promotions.push(Promotion { live: live.table, from: from.map(|_| new.table), checks });
         }
         let secrets = Vec::from_iter(project.models.iter().flat_map(|model| &model.secrets));

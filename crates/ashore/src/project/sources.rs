@@ -121,9 +121,15 @@ pub fn decode(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>, mod
         }
         lookback = if own.is_some() { lookback } else { named.and_then(|named| named.lookback) };
     }
+    let cumulative = decoder.flag(node, "cumulative").unwrap_or_default();
+    if let Some(entry) = node.entry("cumulative").filter(|_| cumulative && !has_columns) {
+        let error = Error::usage("`cumulative` has no effect without a watermark");
+        decoder.report(&entry.spot, error.with_hint("name the column that tells new rows from old under `watermark`"));
+    }
     if let Some(block) = block.filter(|_| has_columns) {
         let mut watermark = Watermark::new(decoder.list(block, "columns", Decoder::text));
         (watermark.begin, watermark.lookback) = (decoder.list(block, "begin", Decoder::text), lookback);
+        watermark.cumulative = cumulative;
         model.watermark = Some(watermark);
     }
 }

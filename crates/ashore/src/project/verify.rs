@@ -8,7 +8,7 @@ use ashore_core::{Error, Result};
 
 use super::{Project, execute};
 use crate::verify::{has_hooks, is_keyed, is_merged};
-use crate::{RunOptions, Verification};
+use crate::{Difference, RunOptions, Verification};
 
 fn refuse_unverifiable(model: &Model) -> Result<()> {
     let files = if let Input::Files(files) = &model.source { Some(files) } else { None };
@@ -82,11 +82,6 @@ impl Project {
                 before.files.has_several && own.target.scd2_missing == Scd2Missing::Close,
                 "a snapshot cannot be loaded again after a later one; drop the model to build its history anew",
             ),
-            (before.files.has_gone, "files that were loaded are gone, and a repair would delete or undo their rows"),
-            (
-                before.files.has_no_record && !is_full,
-                "the ledger has no record of its files, and a repair would delete the rows of any that are gone",
-            ),
             (
                 is_at_once && (is_keyed(own) || !own.transform.deduplicate_columns.is_empty()),
                 "a file has changed, and its windows cannot be deduplicated apart in one load",
@@ -98,6 +93,19 @@ impl Project {
         ];
         if let Some((_, why)) = refusals.into_iter().find(|(applies, _)| *applies) {
             return Err(Error::usage(format!("{model} cannot be repaired: {why}")));
+        }
+        let is_purged = |it: &Difference| it.extra > 0 && (job.request.appends() || (it.source.rows == 0 && !is_full));
+        let losses = [
+            (before.files.has_gone, "files that were loaded are gone, and a repair would delete or undo their rows"),
+            (
+                before.files.has_no_record && !is_full,
+                "the ledger has no record of its files, and a repair would delete the rows of any that are gone",
+            ),
+            (before.differences.iter().any(is_purged), "a repair would delete rows that the source no longer has"),
+        ];
+        if let Some((_, why)) = losses.into_iter().find(|(applies, _)| *applies && !options.drop_history) {
+            let hint = format!("to lose them: {}", job.request.command("verify", "--repair --drop-history"));
+            return Err(Error::state(format!("{model} was not repaired: {why}"), hint));
         }
         // What appends is made to replace.
         let project = project.changing(model, |Model { target, watermark, source, windows, .. }| {
@@ -122,6 +130,7 @@ impl Project {
         });
         let mut again = options.clone();
         (again.models, again.reload, again.helps) = (vec![model.to_owned()], true, true);
+        (again.repairs, again.allow_empty) = (true, options.allow_empty || options.drop_history);
         again.needs_watermarks = job.request.appends();
         let ranges = if ranges.is_empty() { vec![None] } else { ranges.iter().map(Some).collect() };
         for range in ranges {

@@ -7,14 +7,14 @@ use ashore_core::destination::{Begin, Commit, Committed, Load, Snapshot, Turn, c
 use ashore_core::model::{Input, Method, Staging};
 use ashore_core::source::{Depth, Extent, Filter, Wanted};
 use ashore_core::window::Window;
-use ashore_core::{Cause, Error, ErrorKind, Result, fault};
+use ashore_core::{Cause, Error, ErrorKind, Result, blocking, fault};
 
 use super::Runner;
 
 use crate::connectors::may_be_same;
 use crate::job::{Effort, Prepared};
-use crate::planner::{Read, Work};
-use crate::transfer::{Items, read_whole, transfer};
+use crate::planner::{Read, Rescan, Work};
+use crate::transfer::{Items, Transferred, find_repeat, read_whole, transfer};
 
 /// How often the destination is asked again what became of a commit.
 const QUESTIONS: u32 = 7;
@@ -82,6 +82,15 @@ impl Runner<'_> {
                     self.notice(format!("{}, so its rows go through a temporary file", error.message()));
                 }
                 Err(error) if error.is(Cause::Overtaken) => return Ok(Outcome::Conflict),
+                Err(error) if error.is(Cause::SourceRewound) || error.is(Cause::RowsBehindWatermark) => {
+                    effort.rescan = Some(if error.is(Cause::SourceRewound) { Rescan::Rewound } else { Rescan::Behind });
+                    if !self.job.can_reread() {
+                        return Err(
+                            Error::input(error.message()).with_hint("pad the numbers in it, or use another column")
+                        );
+                    }
+                    self.notice(format!("{}, so all of the source is read", error.message()));
+                }
                 Err(error) if prepared.doubts.may_mend(&error) => effort.look_closer(&prepared.doubts, &error),
                 Err(error)
                     if error.is(Cause::NeedsStaging) && matches!(prepared.load.target.staging, Staging::Never) =>
@@ -94,6 +103,7 @@ impl Runner<'_> {
                 Err(error) if error.is_refusal() && !prepared.load.traces && self.job.can_reread() && !insists => {
                     effort.traces = true;
                 }
+                Err(error) => return Err(self.job.advise(error).await),
                 outcome => return outcome,
             }
         }
@@ -113,7 +123,12 @@ impl Runner<'_> {
         let is_apart = model.state && matches!(model.source, Input::Database(_)) && !self.reads_own_database();
         // A window of a model that waits for others must not be read before it is known to be ready.
         if is_apart && rows < SMALL_WINDOW && self.is_alone && self.job.upstreams.is_empty() {
-            let filter = Filter::Windows { column: column.clone(), windows: next.windows.clone(), zone: zone.clone() };
+            let filter = Filter::Windows {
+                column: column.clone(),
+                windows: next.windows.clone(),
+                zone: zone.clone(),
+                with_nulls: false,
+            };
             let label = label(&self.load_id(next.window()), &model.name);
             let items = self.job.source.read(
                 &Extent { filter, ..Extent::default() },
@@ -140,6 +155,10 @@ impl Runner<'_> {
         if self.reads_first && load.pushdown.is_none() {
             ahead = Some(cancel.or(read_whole(self.job.read(prepared))).await?);
         }
+        cancel.or(self.job.check_window(prepared, snapshot)).await?;
+        let watch = self.job.watch(work, prepared, snapshot);
+        let sum_before =
+            if watch.sum.is_some() { cancel.or(async { Ok(self.job.sum_of_window(load).await) }).await? } else { None };
         let mut open = match cancel.or(self.job.destination.begin(load)).await? {
             Begin::Open(open) => open,
             Begin::AlreadyCommitted => return Ok(Outcome::DoneAlready),
@@ -151,12 +170,14 @@ impl Runner<'_> {
         self.route = if open.is_staged() || load.share.is_some() { "staged" } else { "direct" };
         let filled = cancel.or(async {
             fault::pause(fault::BEGUN).await;
-            let mut transferred = transfer(&self.job, work, prepared, ahead, &mut *open, self.options).await?;
+            let mut transferred = transfer(&self.job, work, prepared, ahead, watch, &mut *open, self.options).await?;
             self.read_ahead(next, prepared, transferred.rows + transferred.left_out);
+            self.check(work, prepared, &mut transferred, snapshot).await?;
             let job = &self.job;
-            transferred
-                .notices
-                .extend(job.request.copies(&snapshot.state, &transferred.marks).filter(|_| job.spooled.is_none()));
+            let is_same = sum_before.is_some() && sum_before == transferred.watch.sum;
+            let mut revises = transferred.watch.touched();
+            revises.extend(job.refreshed(load));
+            revises.extend(job.revised(work, snapshot).filter(|_| !is_same).into_iter().chain(job.inherited.iter()));
             let (watermarks, tally) = (&prepared.watermarks, &transferred.tally);
             let read = Read {
                 files: transferred.marks,
@@ -171,10 +192,15 @@ impl Runner<'_> {
                 started: self.started,
                 added_later: &load.added_later,
                 habits: transferred.habits,
+                is_dated: job.is_dated(load),
+                lineage: job.lineage.clone(),
+                boundary: transferred.watch.boundary,
+                revises,
             };
             open.prepare(&job.request.receipt(work, &snapshot.state.progress, read)).await?;
             transferred.notices.extend(open.notices());
             fault::pause(fault::PREPARED).await;
+            job.check_before_commit(work)?;
             // The last moment at which a cancellation counts.
             cancel.or(async { Ok(transferred.notices) }).await
         });
@@ -201,6 +227,36 @@ impl Runner<'_> {
         }
     }
 
+    /// Fails if what has been read must not be committed.
+    async fn check(
+        &mut self,
+        work: &Work,
+        prepared: &Prepared,
+        read: &mut Transferred,
+        snapshot: &Snapshot,
+    ) -> Result<()> {
+        if self.job.shared.is_some() {
+            return Ok(());
+        }
+        // An unfinished file may also be an empty one, or a cut one.
+        self.job.check_before_commit(work)?;
+        self.job.check_read(prepared, read, snapshot)?;
+        self.job.check_repeats(read.marks.iter().filter(|_| !work.parts.is_empty()))?;
+        let request = &self.job.request;
+        if let Some(hashes) = read.watch.hashes.take()
+            && let Some(pair) = blocking(move || find_repeat(hashes)).await?
+        {
+            let [first, second] = pair.map(|at| work.parts.get(at).map_or("a file", |part| &part.file.label));
+            return Err(request.repeated(&format!("{second} repeats a row of {first}")));
+        }
+        if let Some(rows) = read.watch.boundary.as_ref().filter(|rows| read.watch.drops_known && rows.has_unknown_row) {
+            // Where the table has a key, that tells an edit.
+            let misses_rows = rows.misses_rows() && prepared.load.overlap.is_none();
+            prepared.watermarks.check_unknown_row(request, !rows.is_blind, misses_rows)?;
+        }
+        prepared.watermarks.check(request, &prepared.load.layout, &read.tally, &snapshot.state.progress)
+    }
+
     /// Finds out whether a commit whose reply was lost took place.
     async fn settle(&mut self, work: &Work, load: &Load) -> Result<Option<Committed>> {
         let (mut failures, cancel) = (0, &self.options.cancel);
@@ -215,11 +271,8 @@ impl Runner<'_> {
         };
         cancel.or(ask).await.map_err(|error| {
             let why = if error.kind() == ErrorKind::Interrupted { "the run was interrupted" } else { error.message() };
-            let is_repeatable = work.turn != Turn::Free
-                && !(self.job.is_database()
-                    && self.job.request.appends()
-                    && load.window.is_none()
-                    && load.layout.watermark.is_empty());
+            let request = &self.job.request;
+            let is_repeatable = work.turn != Turn::Free && !(request.appends_whole() && request.allows_duplicates());
             let hint = match is_repeatable {
                 true => "run again: the load is done only if it is missing".to_owned(),
                 false => format!("it did if the table {}.receipts has that load id", load.table.ledger_schema),

@@ -30,7 +30,12 @@ impl Runner<'_> {
                 load_id,
                 self.job.run_id.clone(),
                 error.kind().to_string(),
-                self.job.masked(error.message()),
+                // The ways out of a refusal are for whoever reads of it later.
+                self.job.masked(&if error.kind() == ErrorKind::State {
+                    error.to_string()
+                } else {
+                    error.message().to_owned()
+                }),
                 String::new(),
             ];
             self.failures.push(Failure::new(texts, (*count).into(), window));

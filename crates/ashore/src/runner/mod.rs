@@ -293,7 +293,9 @@ impl Runner<'_> {
     /// Hands out the windows that are safe to load in any order and to try twice. False if it has no reason to.
     async fn call_helpers(&mut self, due: &[Work], gate: &crate::job::Gate) -> Result<bool> {
         let Some(helpers) = self.options.helpers.clone().filter(|_| !self.was_helped) else { return Ok(false) };
-        let free = due.iter().filter(|work| work.turn == Turn::Window && !work.again && !gate.blocks(work.window()));
+        let free = due.iter().filter(|work| {
+            work.turn == Turn::Window && !work.again && work.transactions.is_empty() && !gate.blocks(work.window())
+        });
         let text = |window: Window| [window.since, window.until].map(|bound| window.axis.exact_text(bound));
         let (model, windows) = (self.report.model.clone(), Vec::from_iter(free.filter_map(Work::window).map(text)));
         if windows.is_empty() {
@@ -307,7 +309,9 @@ impl Runner<'_> {
 
     /// Plans, and does what is due. False if it must plan again.
     async fn pass(&mut self, gate: &crate::job::Gate) -> Result<bool> {
-        let (mut snapshot, due) = self.options.cancel.or(self.job.due(&mut self.done)).await?;
+        let found = self.options.cancel.or(self.job.due(&mut self.done, gate)).await;
+        std::mem::take(&mut self.job.notices).into_iter().for_each(|notice| self.notice(notice));
+        let (mut snapshot, due) = found?;
         (self.is_alone, self.ahead, self.ready, self.gaps) = (false, None, gate.ready(), gate.gaps.clone());
         let (version, loads) = (snapshot.basis.version, &mut self.report.loads);
         (self.setbacks, self.stale) = (0, (version, if version == self.stale.0 { self.stale.1 + 1 } else { 0 }));
@@ -415,7 +419,12 @@ impl Runner<'_> {
         self.current = None;
         self.job.spooled.iter_mut().zip(work.window()).for_each(|(spooled, window)| spooled.committed(window));
         self.record_failures().await;
-        if is_last {
+        self.job.has_met_nulls = true;
+        // A refresh has made way for the loads of the files that it has left.
+        if let Some(model) = self.job.request.original.filter(|_| !work.is_last) {
+            (self.job.request.model, self.job.request.original) = (model, None);
+            return Ok(false);
+        } else if is_last {
             return Ok(true);
         }
         *snapshot = match committed.after {

@@ -6,22 +6,10 @@ use ashore_core::aside::no_room;
 use ashore_core::{Error, Result};
 
 use super::marks::{Mark, Marks, NOWHERE, Plan};
+use crate::digest::Sum;
 
 /// How many keys are shown for a window.
 const SAMPLES: usize = 5;
-
-/// Some rows, in any order.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Sum {
-    pub rows: u64,
-    pub hash: u128,
-}
-
-impl Sum {
-    pub fn add(&mut self, other: Self) {
-        (self.rows, self.hash) = (self.rows + other.rows, self.hash.wrapping_add(other.hash));
-    }
-}
 
 #[derive(Debug, Default)]
 pub struct Tally {

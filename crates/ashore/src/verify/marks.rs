@@ -3,6 +3,7 @@
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::Field;
+use ashore_core::Result;
 use ashore_core::aside::no_room;
 use ashore_core::calendar::Zone;
 use ashore_core::layout::TableColumn;
@@ -14,10 +15,9 @@ use ashore_core::value::cast::cast;
 use ashore_core::value::text::{uuid_writer, value_text};
 use ashore_core::watermark::{Key, Keys, order_type};
 use ashore_core::window::Window;
-use ashore_core::{Error, Result};
 use ashore_transform::Sorter;
 
-use super::values::{mix, write_key};
+use crate::digest::{column, row_hashes, write_key};
 
 /// The position of the window of a row that is in none.
 pub const NOWHERE: u32 = u32::MAX;
@@ -74,21 +74,12 @@ pub struct Marks {
     count: u64,
 }
 
-fn column<'r>(records: &'r RecordBatch, name: &str) -> Result<&'r ArrayRef> {
-    records.column_by_name(name).ok_or_else(|| Error::internal("a column that is compared has not been read"))
-}
-
 /// `None` for a NULL, and for a value that has no order.
 fn keys(records: &RecordBatch, own: &TableColumn) -> Result<Vec<Option<Key>>> {
     let (array, ty) = (column(records, &own.name)?, order_type(own.stored.ty).unwrap_or(ColumnType::TEXT));
     let array = cast(array, &Field::new("", array.data_type().clone(), true), ty, false).ok();
     let keys = array.as_ref().and_then(|array| Keys::new(array, ty));
     Ok((0..records.num_rows()).map(|row| keys.as_ref()?.get(row).ok()?).collect())
-}
-
-fn hashes(records: &RecordBatch, columns: &[TableColumn]) -> Result<Vec<u128>> {
-    let mut hashes = vec![0; records.num_rows()];
-    columns.iter().try_for_each(|own| mix(&mut hashes, column(records, &own.name)?, own)).map(|()| hashes)
 }
 
 fn label(arrays: &[(&ArrayRef, bool)], row: usize) -> String {
@@ -129,8 +120,8 @@ impl Marks {
 
     pub fn add(&mut self, records: &RecordBatch, is_target: bool) -> Result<()> {
         let (plan, windows) = (&self.plan, self.windows(records)?);
-        let rows = hashes(records, &plan.compared)?;
-        let mut own = if plan.keys.is_empty() { rows.clone() } else { hashes(records, &plan.keys)? };
+        let rows = row_hashes(records, &plan.compared)?;
+        let mut own = if plan.keys.is_empty() { rows.clone() } else { row_hashes(records, &plan.keys)? };
         if plan.is_by_window {
             own.iter_mut().zip(&windows).for_each(|(key, window)| *key ^= u128::from(*window));
         }

@@ -5,34 +5,30 @@
 
 mod compare;
 mod marks;
-mod values;
 
-use arrow_array::{ArrayRef, RecordBatch, StringArray, new_null_array};
-use arrow_schema::{DataType, Field};
+use arrow_array::RecordBatch;
 use ashore_core::destination::{Intake, Load, Snapshot};
 use ashore_core::layout::{TableColumn, Written};
-use ashore_core::model::{ColumnNames, DatabaseInput, DatabaseRows, Input, Model, Scd2Missing, WriteMode};
+use ashore_core::model::{Model, Scd2Missing, WriteMode};
 use ashore_core::names::listed;
 use ashore_core::reject::{Provenance, Reject};
-use ashore_core::source::{self, Change, Depth, Extent, Found, Item, Part, Survey, Wanted};
-use ashore_core::system::{IS_CURRENT, Purpose, VALID_FROM};
+use ashore_core::source::{Change, Depth, Filter, Found, Part, Survey};
+use ashore_core::system::{Purpose, VALID_FROM};
 use ashore_core::types::ColumnType;
 use ashore_core::validate::{is_windowed, matches_keys, reloads_fully, takes_bounds};
-use ashore_core::value::cast::cast;
-use ashore_core::value::text::value_text;
 use ashore_core::watermark::{Scalar, order_type};
 use ashore_core::window::Window;
 use ashore_core::{Error, Result, blocking, counted};
 use async_trait::async_trait;
-use compare::Sum;
 use futures_util::TryStreamExt;
 use marks::{Marks, Plan};
 use serde::Serialize;
 
+use crate::RunOptions;
+use crate::digest::Sum;
 use crate::job::{Effort, Job, Prepared};
-use crate::planner::Work;
-use crate::transfer::transfer;
-use crate::{RunOptions, connectors};
+use crate::planner::{Order, Work};
+use crate::transfer::{Watch, transfer};
 
 /// How a model's table compares with its source.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -158,16 +154,6 @@ fn is_comparable(written: &Written) -> bool {
     written.purpose == Purpose::Data && (written.column.stored.ty != ColumnType::Other || written.copies)
 }
 
-/// A value that does not fit its column's type was not written by a load, and must differ.
-fn in_type(array: &ArrayRef, field: &Field, ty: ColumnType) -> ArrayRef {
-    let one = |row| match cast(&array.slice(row, 1), field, ty, false) {
-        Ok(value) => value_text(&value, 0),
-        Err(_) => value_text(array, row),
-    };
-    cast(array, field, ty, false)
-        .unwrap_or_else(|_| std::sync::Arc::new(StringArray::from_iter((0..array.len()).map(one))))
-}
-
 impl Job<'_> {
     /// The files that have been loaded.
     async fn loaded_parts(&self, snapshot: &Snapshot, result: &mut Verification) -> Result<Vec<Part>> {
@@ -194,7 +180,11 @@ impl Job<'_> {
         ];
         let notices = counts.into_iter().filter(|(count, _)| *count > 0);
         result.notices.extend(notices.map(|(count, what)| format!("{what}: {}", counted(count, "file"))));
-        if self.request.model.target.scd2_missing == Scd2Missing::Close {
+        old.sort_by_key(
+            |found| if let Change::Unchanged(mark) = &found.change { mark.details.sequence } else { u64::MAX },
+        );
+        let mut old = Order::new(&old, known).arrange(old, |found| &found.file.path);
+        if self.request.takes_snapshots() || (self.request.is_cumulative() && !self.request.merges()) {
             old.drain(..old.len().saturating_sub(1));
         }
         Ok(old.into_iter().map(|found| Part { file: found.file, after: None }).collect())
@@ -240,38 +230,6 @@ impl Job<'_> {
         }
     }
 
-    async fn read_table(&self, load: &Load, reader: &mut Reader) -> Result<()> {
-        let parts = self.table.schema.iter().chain([&self.table.name]);
-        let name = Vec::from_iter(parts.map(|part| format!("\"{part}\""))).join(".");
-        let (target, layout) = (self.request.model.target.clone(), &load.layout);
-        let input = DatabaseInput::new(target.connection.clone(), DatabaseRows::Table(name));
-        let mut model =
-            Model::new(&self.table.model, Input::Database(input), ashore_core::model::Target::new(target.connection));
-        (model.transform.column_names, model.target.method) = (ColumnNames::Preserve, ashore_core::model::Method::Bulk);
-        let source = connectors::source(&model, &|_| String::new(), None)?;
-        let (lacking, written): (Vec<_>, Vec<_>) =
-            layout.written.iter().partition(|it| layout.added.contains(&it.column.name));
-        let mut wanted = Vec::from_iter(written.iter().map(|it| (&*it.column.name, it.column.stored.ty, it.verbatim)));
-        if target.write_mode == WriteMode::Scd2 && wanted.iter().all(|(name, ..)| *name != IS_CURRENT) {
-            wanted.push((IS_CURRENT, ColumnType::Boolean, false));
-        }
-        let columns = Vec::from_iter(wanted.iter().map(|(name, ty, _)| Wanted::value(*name, *ty)));
-        let shape = source.describe(&Extent::default(), Depth::Names).await?;
-        let mut items = source.read(&Extent::default(), &shape, &columns, &load.label());
-        while let Some(item) = items.try_next().await? {
-            let Item::Batch(batch) = item else { continue };
-            let own = wanted.iter().zip(batch.records.schema_ref().fields()).zip(batch.records.columns());
-            let own = own.map(|((&(name, ty, is_verbatim), field), array)| {
-                (name, if is_verbatim { array.clone() } else { in_type(array, field, ty) })
-            });
-            let rows = batch.records.num_rows();
-            let nulls = lacking.iter().map(|it| (&*it.column.name, new_null_array(&DataType::Utf8, rows)));
-            let all = own.chain(nulls).map(|(name, array)| (Field::new(name, array.data_type().clone(), true), array));
-            reader.add(source::records(rows, all)?, true).await?;
-        }
-        Ok(())
-    }
-
     async fn read_source(&self, work: &Work, snapshot: &Snapshot) -> Result<Option<Prepared>> {
         let prepared = self.prepare(work, &[], snapshot, &Effort::new(Depth::Full), &self.load_id()).await?;
         Ok(prepared.filter(|it| !it.load.layout.written.is_empty()).map(|mut prepared| {
@@ -283,6 +241,7 @@ impl Job<'_> {
     /// The request must ask for a reload, so that a watermark starts at its beginning.
     pub async fn verify(&mut self, options: &RunOptions) -> Result<Verification> {
         self.connect().await?;
+        self.is_verified = true;
         let (model, snapshot) = (self.request.model, self.destination.inspect(&self.table, true).await?);
         let mut result =
             Verification { model: model.name.clone(), table: self.table.to_string(), ..Default::default() };
@@ -318,10 +277,13 @@ impl Job<'_> {
             reader
                 .marks
                 .get_or_insert_with(|| Marks::new(self.plan_for(load, &snapshot, windows.clone()), self.memory));
-            transfer(self, &work, &prepared, None, &mut reader, options).await?;
+            transfer(self, &work, &prepared, None, Watch::default(), &mut reader, options).await?;
         }
         let load = first.ok_or_else(|| Error::input("the source is empty, and has no columns to compare"))?;
-        self.read_table(&load, &mut reader).await?;
+        let mut batches = self.read_table(&load, Filter::All).await?;
+        while let Some(records) = batches.try_next().await? {
+            reader.add(records, true).await?;
+        }
         if self.destination.inspect(&self.table, false).await?.basis.version != snapshot.basis.version {
             return Err(Error::transient("a run has loaded the table meanwhile").with_hint("verify again"));
         }

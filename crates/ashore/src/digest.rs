@@ -1,8 +1,8 @@
-//! A value as bytes that are the same in every database that holds it.
+//! Hashes of rows that are the same in every database that holds them.
 
 use std::collections::BTreeMap;
 
-use arrow_array::{Array, ArrayRef};
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use ashore_core::layout::TableColumn;
 use ashore_core::types::ColumnType;
 use ashore_core::value::text::writer;
@@ -10,6 +10,28 @@ use ashore_core::watermark::{Key, decimal_key};
 use ashore_core::{Error, Result};
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_128;
+
+/// Some rows, in any order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Sum {
+    pub rows: u64,
+    pub hash: u128,
+}
+
+impl Sum {
+    pub fn add(&mut self, other: Self) {
+        (self.rows, self.hash) = (self.rows + other.rows, self.hash.wrapping_add(other.hash));
+    }
+}
+
+pub fn column<'r>(records: &'r RecordBatch, name: &str) -> Result<&'r ArrayRef> {
+    records.column_by_name(name).ok_or_else(|| Error::internal("a column that is compared has not been read"))
+}
+
+pub fn row_hashes(records: &RecordBatch, columns: &[TableColumn]) -> Result<Vec<u128>> {
+    let mut hashes = vec![0; records.num_rows()];
+    columns.iter().try_for_each(|own| mix(&mut hashes, column(records, &own.name)?, own)).map(|()| hashes)
+}
 
 /// Bytes that sort as the keys do, also when more follow them. `None` is the least.
 pub fn write_key(key: Option<&Key>, out: &mut Vec<u8>) {
@@ -53,7 +75,7 @@ fn write_json(text: &str, out: &mut Vec<u8>) -> serde_json::Result<()> {
 }
 
 /// Takes a column's values into the hash of each row.
-pub fn mix(hashes: &mut [u128], array: &ArrayRef, column: &TableColumn) -> Result<()> {
+fn mix(hashes: &mut [u128], array: &ArrayRef, column: &TableColumn) -> Result<()> {
     let write = writer(array).ok_or_else(|| Error::internal("a column has no text"))?;
     let base = column.stored.base.to_ascii_lowercase();
     let is_padded = ["character(", "char(", "nchar(", "bpchar"].iter().any(|start| base.starts_with(start));

@@ -1,0 +1,142 @@
+//! A change to an upstream's rows reaches the models that have read them.
+
+use super::{Case, DAILY, FROM_APP, THREE_DAYS, source};
+use crate::World;
+
+pub fn all() -> Vec<Case> {
+    cases![
+        a_late_file_makes_a_window_due_downstream,
+        a_window_that_is_loaded_again_unchanged_does_not,
+        a_repair_makes_a_window_due_downstream,
+        a_refresh_makes_all_windows_due_downstream,
+        a_row_that_moves_leaves_its_old_window_downstream,
+        a_late_file_reaches_a_watermark_downstream,
+        a_reloaded_upstream_is_ready_only_for_the_past,
+        an_append_that_cannot_replace_its_window_is_refused,
+        a_repair_deletes_no_purged_rows_unasked,
+    ]
+}
+
+const NOW: &str = "--now 2025-01-04";
+const REPLACING: &str = "target: {write_mode: recreate_partition}";
+
+/// The model `t`, which appends the rows of `up` by day.
+fn with_downstream(world: &World, up: &str) {
+    let source = "{connection: main, query: \"SELECT * FROM {{ ref('up') }}\"}";
+    world.models(&format!("up: {{{up}}}, t: {{source: {source}, windows: {{{DAILY}}}}}"));
+}
+
+/// How many loads `t` has had in a run.
+#[track_caller]
+fn run(world: &World) -> u64 {
+    world.run(&format!("run {NOW}")).succeeded().json()["models"][1]["loads"]["applied"].as_u64().unwrap()
+}
+
+fn write_days(world: &World) {
+    world.write("in/a.csv", "id,at\n1,2025-01-01 08:00:00\n2,2025-01-02 08:00:00\n3,2025-01-03 08:00:00\n");
+}
+
+fn a_late_file_makes_a_window_due_downstream(world: &World) {
+    write_days(world);
+    for up in [format!("windows: {{{DAILY}}}"), String::new()] {
+        with_downstream(world, &up);
+        assert_eq!(run(world), 3);
+        world.write("in/b.csv", "id,at\n4,2025-01-02 09:00:00\n");
+        world.run(&format!("run up {NOW}")).changed([1, 0, 0]);
+        assert_eq!(world.status(&format!("t {NOW}"))["gaps"][0]["since"], "2025-01-02");
+        assert_eq!([run(world), run(world)], [1, 0]);
+        world.expect_ids("1 2 3 4");
+        std::fs::remove_file(world.path("in/b.csv")).unwrap();
+        for model in ["t", "up"] {
+            world.run(&format!("drop {model} --yes")).succeeded();
+        }
+    }
+}
+
+fn a_window_that_is_loaded_again_unchanged_does_not(world: &World) {
+    source(world, THREE_DAYS);
+    with_downstream(world, &format!("source: {{{FROM_APP}}}, windows: {{{DAILY}, lookback: 2}}, {REPLACING}"));
+    assert_eq!([run(world), run(world)], [3, 0]);
+    world.app("UPDATE src SET v = 'b' WHERE id = 2");
+    assert_eq!(run(world), 1);
+    world.expect_query("SELECT id, v FROM {t}", &["1|a", "2|b", "3|a"]);
+}
+
+fn a_repair_makes_a_window_due_downstream(world: &World) {
+    source(world, THREE_DAYS);
+    with_downstream(world, &format!("source: {{{FROM_APP}}}, windows: {{{DAILY}}}, {REPLACING}"));
+    assert_eq!(run(world), 3);
+    world.app("UPDATE src SET v = 'b' WHERE id = 1");
+    world.run(&format!("verify up --repair {NOW}")).succeeded();
+    assert_eq!(run(world), 1);
+    world.expect_query("SELECT id, v FROM {t}", &["1|b", "2|a", "3|a"]);
+}
+
+fn a_refresh_makes_all_windows_due_downstream(world: &World) {
+    source(world, THREE_DAYS);
+    with_downstream(world, &format!("source: {{{FROM_APP}}}, windows: {{{DAILY}}}"));
+    assert_eq!(run(world), 3);
+    world.app("UPDATE src SET v = 'b'");
+    world.run(&format!("run up --full-refresh {NOW}")).changed([3, 0, 3]);
+    assert_eq!([run(world), run(world)], [3, 0]);
+    world.expect_query("SELECT v FROM {t}", &["b", "b", "b"]);
+}
+
+fn a_row_that_moves_leaves_its_old_window_downstream(world: &World) {
+    for mode in ["upsert", "merge_overwrite"] {
+        write_days(world);
+        with_downstream(world, &format!("target: {{write_mode: {mode}, keys: id}}"));
+        assert_eq!(run(world), 3);
+        world.write("in/a.csv", "id,at\n1,2025-01-03 09:00:00\n");
+        assert_eq!(run(world), 2);
+        world.expect_ids("1 2 3");
+        world.run(&format!("run up --full-refresh --drop-history {NOW}")).succeeded();
+        assert_eq!(run(world), 3);
+        world.expect_ids("1");
+        for model in ["t", "up"] {
+            world.run(&format!("drop {model} --yes")).succeeded();
+        }
+    }
+}
+
+fn a_late_file_reaches_a_watermark_downstream(world: &World) {
+    write_days(world);
+    let source = "{connection: main, query: \"SELECT * FROM {{ ref('up') }}\", watermark: {columns: at}}";
+    world.models(&format!("up: {{}}, t: {{source: {source}}}"));
+    run(world);
+    world.write("in/b.csv", "id,at\n4,2025-01-02 09:00:00\n");
+    run(world);
+    world.expect_ids("1 2 3 4");
+}
+
+fn a_reloaded_upstream_is_ready_only_for_the_past(world: &World) {
+    source(world, THREE_DAYS);
+    with_downstream(world, &format!("source: {{{FROM_APP}}}, target: {{truncate_table: true}}"));
+    world.run("run up --now 2025-01-03T23:00").succeeded();
+    world.app("INSERT INTO src (id, at) VALUES (4, '2025-01-03 23:30:00')");
+    world.run(&format!("run t {NOW}")).loads([2, 1, 0]);
+    assert_eq!(run(world), 1);
+    world.expect_ids("1 2 3 4");
+}
+
+fn an_append_that_cannot_replace_its_window_is_refused(world: &World) {
+    write_days(world);
+    let query = "SELECT id FROM {{ ref('up') }} WHERE at >= {{ since }} AND at < {{ until }}";
+    let downstream = format!("source: {{connection: main, query: \"{query}\"}}, windows: {{{DAILY}}}");
+    world.models(&format!("up: {{windows: {{{DAILY}}}}}, t: {{{downstream}}}"));
+    assert_eq!(run(world), 3);
+    world.write("in/b.csv", "id,at\n4,2025-01-02 09:00:00\n");
+    world.expect_late_refusal(&format!("run {NOW}"), &["an upstream has changed [2025-01-02, 2025-01-03)"]);
+    world.run(&format!("run t --full-refresh {NOW}")).changed([4, 0, 3]);
+    assert_eq!(run(world), 0);
+}
+
+fn a_repair_deletes_no_purged_rows_unasked(world: &World) {
+    source(world, THREE_DAYS);
+    super::marked(world, "columns: at", "");
+    world.run("run").changed([3, 0, 0]);
+    world.app("DELETE FROM src WHERE id = 1");
+    world.expect_late_refusal("verify t --repair", &["`ashore verify t --repair --drop-history`"]);
+    world.run("verify t --repair --drop-history").succeeded();
+    world.expect_ids("2 3");
+}

@@ -1,0 +1,107 @@
+//! What a commit changes in a model's state.
+
+use std::borrow::Cow;
+
+use super::{FileMark, Progress, Rows, Transactions};
+use crate::window::{Ranges, Window};
+
+/// What a load covered. It commits with the load's rows.
+#[derive(Debug, Clone, Default)]
+pub struct Receipt {
+    /// Whether the model's files and named loads are forgotten first.
+    pub resets: bool,
+    /// The paths of marks that are removed first, since their files have moved.
+    pub forgets: Vec<String>,
+    /// Added, or put in the place of the marks with the same paths.
+    pub files: Vec<FileMark>,
+    /// The model's progress after this load, but for what `progress_after` adds.
+    pub progress: Progress,
+    /// For a load that runs beside others of its model: its part of that progress, which is added to theirs.
+    pub covers: Option<Ranges>,
+    pub window: Option<LoadedWindow>,
+    /// The windows that downstreams must load again, if the load changes any row.
+    pub revises: Ranges,
+    /// The rows that were read, and that the transform left out.
+    pub left_out: u64,
+    /// When the work on it began.
+    pub started: Option<std::time::Instant>,
+}
+
+/// One of the model's own windows.
+#[derive(Debug, Clone)]
+pub struct LoadedWindow {
+    pub window: Window,
+    /// The source's transactions that may still add rows to it.
+    pub transactions: Transactions,
+}
+
+impl Receipt {
+    /// How long the load has taken so far.
+    pub fn milliseconds(&self) -> u64 {
+        self.started.map_or(0, |started| started.elapsed().as_millis() as u64)
+    }
+
+    /// The counts to report, given those of the rows that the destination took.
+    pub fn reported(&self, rows: Rows) -> Rows {
+        Rows { read: rows.read + self.left_out + rows.rejected, ..rows }
+    }
+
+    /// With more windows that it `revises`.
+    pub fn revising(&self, windows: &[Window]) -> Cow<'_, Self> {
+        let (mut this, mut windows) = (Cow::Borrowed(self), windows.to_vec());
+        windows.sort_unstable();
+        windows.into_iter().for_each(|window| this.to_mut().revises.add(window));
+        this
+    }
+
+    /// The progress to store, given the one that is stored when the load commits, and the load's counts.
+    pub fn progress_after(&self, stored: &Progress, rows: Rows) -> Progress {
+        let mut progress = self.progress.clone();
+        if let Some(own) = &self.covers {
+            progress.coverage = stored.coverage.iter().chain(own.iter()).collect();
+            progress.replays.clone_from(&stored.replays);
+            progress.provisional.clone_from(&stored.provisional);
+            progress.stale.clone_from(&stored.stale);
+            progress.rows = stored.rows;
+            if !stored.revisions.last.epoch.is_empty() {
+                progress.revisions.clone_from(&stored.revisions);
+            }
+            // The load that read its upstream first decides which changes are still to be looked at.
+            for (upstream, seen) in &mut progress.seen {
+                if let Some(earlier) = stored.seen.get(upstream).filter(|theirs| **theirs < *seen) {
+                    seen.clone_from(earlier);
+                }
+            }
+        }
+        if let Some(LoadedWindow { window, transactions }) = &self.window {
+            progress.stale.remove(*window);
+            progress.set_provisional(*window, transactions);
+        }
+        if rows.inserted + rows.updated + rows.deleted > 0 && !self.revises.is_empty() {
+            progress.revisions.add(&self.revises);
+        }
+        progress.rows = (progress.rows.saturating_sub(rows.deleted) + rows.inserted).max(rows.updated);
+        progress
+    }
+}
+
+/// A change of a model's state that moves no rows.
+#[derive(Debug, Clone, Default)]
+pub struct Amendment {
+    /// The model's version that it was worked out from.
+    pub version: u64,
+    /// Whether the user has asked for it, with `ashore reset`.
+    pub is_reset: bool,
+    /// Another model of the table, with its version, whose state this one gets first.
+    pub takes_over: Option<(String, u64)>,
+    /// Whether the table that has the name now becomes the one that the ledger speaks of.
+    pub accepts_table: bool,
+    pub receipt: Receipt,
+}
+
+impl Amendment {
+    /// What its receipt calls it.
+    pub fn kind(&self) -> &'static str {
+        if self.is_reset { "reset" } else { "state" }
+    }
+}

@@ -1,0 +1,171 @@
+//! Keeps a load from replacing rows with an empty, cut, unrelated or unfinished source, and from repeating a file.
+
+use ashore_core::destination::{Snapshot, check_count};
+use ashore_core::layout::Finder;
+use ashore_core::model::{Input, Model};
+use ashore_core::names::listed;
+use ashore_core::source::{File, NO_END, Shape};
+use ashore_core::state::FileMark;
+use ashore_core::validate::{keeps_repeats, reloads_fully, rereads_windows};
+use ashore_core::{Error, Result};
+
+use super::{Job, Prepared};
+use crate::connectors::is_local;
+use crate::planner::{Work, change_hash};
+use crate::transfer::Transferred;
+
+/// What two files have in common if one repeats the other.
+fn content(mark: &FileMark) -> (String, String) {
+    (mark.content_hash().to_owned(), mark.details.path_values.clone())
+}
+
+/// The same for each content that has been loaded from a file that grew.
+pub fn contents(mark: &FileMark) -> impl Iterator<Item = (String, String)> {
+    let earlier = mark.details.earlier_hashes.iter().map(|hash| (hash.clone(), mark.details.path_values.clone()));
+    earlier.chain([content(mark)])
+}
+
+/// Whether a file with the content of another would put its rows in the table twice.
+pub fn doubles_repeats(model: &Model) -> bool {
+    let is_one_load = reloads_fully(&model.target) || rereads_windows(&model.target);
+    let is_collapsed = is_one_load && !model.transform.deduplicate_columns.is_empty();
+    keeps_repeats(&model.target) && !is_collapsed && !model.watermark.as_ref().is_some_and(|it| it.cumulative)
+}
+
+fn has_rows(snapshot: &Snapshot) -> bool {
+    snapshot.basis.columns.is_some() && snapshot.contents.has_rows != Some(false)
+}
+
+impl Job<'_> {
+    /// Whether a row that the source lacks leaves the table, or is closed.
+    fn replaces(&self) -> bool {
+        let target = &self.request.model.target;
+        reloads_fully(target) || target.replace_by_watermark || self.request.takes_snapshots()
+    }
+
+    fn refuse_empty(&self, message: String) -> Result<()> {
+        let hint =
+            format!("if that is right: {}", self.request.flag_or_key("--allow-empty", "target.allow_empty: true"));
+        if self.request.allows_empty() { Ok(()) } else { Err(Error::state(message, hint)) }
+    }
+
+    /// A file that has none of the table's columns is far more likely an error's text than a new kind of rows.
+    pub(super) fn check_columns(&self, shape: &Shape, snapshot: &Snapshot) -> Result<()> {
+        let (model, limits, request) = (self.request.model, self.destination.limits(), &self.request);
+        let Some(columns) = snapshot.basis.columns.as_ref().filter(|_| has_rows(snapshot)) else { return Ok(()) };
+        let (finder, met) = (Finder::new(columns, &model.transform, &limits), &snapshot.state.progress.met);
+        let is_known = |name: &String| {
+            finder.meant(name).is_some()
+                || met.contains(name)
+                || shape.column(name).is_some_and(|it| finder.find(&it.spelling).is_some())
+        };
+        let is_guarded = matches!(model.source, Input::Files(_)) && (self.replaces() || shape.has_records);
+        let unrelated = shape.column_sets.iter().find(|(names, _)| is_guarded && !names.iter().any(is_known));
+        let Some((names, file)) = unrelated.filter(|(names, _)| !request.accepts(&change_hash(names))) else {
+            return Ok(());
+        };
+        let own = listed(columns.iter().map(|column| &column.name));
+        Err(Error::state(
+            format!("{file} has the columns {}, and none of the table's: {own}", listed(names)),
+            format!("look at what it holds; if it is right: {}", request.keep_state(&change_hash(names))),
+        ))
+    }
+
+    /// For a file whose rows take the place of those that it had before.
+    pub(super) fn check_successor_file(&self, new: &FileMark, snapshot: &Snapshot) -> Result<()> {
+        let Some(old) = self.marks.get(&new.path).filter(|old| old.records > 0 && has_rows(snapshot)) else {
+            return Ok(());
+        };
+        if new.records == 0 {
+            return self.refuse_empty(format!("{} has no rows now, so those that it had would be lost", new.path));
+        }
+        let is_cut = new.bytes < old.bytes && old.details.ends_with_newline && !new.details.ends_with_newline;
+        let hash = change_hash(&new.hash);
+        if !is_cut || new.details.unpacked_hash.is_some() || self.request.accepts(&hash) {
+            return Ok(());
+        }
+        Err(Error::state(
+            format!("{} seems cut short: it is smaller than before, and has lost its last line end", new.path),
+            format!("fetch it again; if it is whole: {}", self.request.keep_state(&hash)),
+        ))
+    }
+
+    /// Fails if a file is no longer as it was listed.
+    fn check_finished<'f>(&self, mut files: impl Iterator<Item = &'f File>) -> Result<()> {
+        let has_changed = |file: &&File| {
+            file.location.metadata().is_ok_and(|now| now.len() != file.bytes || now.modified().ok() != file.modified)
+        };
+        match files.find(has_changed).filter(|_| is_local(self.request.model)) {
+            Some(file) => {
+                Err(Error::input(format!("{} changed while it was being read, and may be unfinished", file.label))
+                    .with_hint("run again once it is complete; `min_age` (--min-age) leaves files alone until then"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The last look at a load's files before its commit.
+    pub fn check_before_commit(&self, work: &Work) -> Result<()> {
+        match &self.spooled {
+            Some(spooled) if rereads_windows(&self.request.model.target) => {
+                self.check_finished(spooled.files(work.window())?.into_iter())
+            }
+            _ if self.replaces() => self.check_finished(work.parts.iter().map(|part| &part.file)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Notes the content of files that have been read, and fails if the table has it under another name.
+    pub fn check_repeats<'m>(&mut self, marks: impl IntoIterator<Item = &'m FileMark>) -> Result<()> {
+        let mut repeats = Vec::new();
+        for mark in marks.into_iter().filter(|mark| mark.records > 0 && doubles_repeats(self.request.model)) {
+            let first = self.contents.entry(content(mark)).or_insert_with(|| mark.path.clone());
+            let is_known = self.marks.get(&mark.path).is_some_and(|old| old.hash == mark.hash);
+            repeats.extend((*first != mark.path && !is_known).then(|| (&*mark.path, first.clone())));
+        }
+        self.request.refuse_repeats(repeats.iter().map(|(file, first)| (*file, &**first)))
+    }
+
+    /// Whether a function or a stream has given nothing at all. Of a table and of files, that is not known yet.
+    fn is_blank(&self, prepared: &Prepared) -> bool {
+        match (&self.request.model.source, &self.spooled) {
+            (Input::Database(_), _) | (Input::Files(_), None) => false,
+            (Input::Files(_), Some(spooled)) => {
+                spooled.is_whole() && spooled.slots.iter().all(|slot| slot.scan.span.is_none() && slot.strays == 0)
+            }
+            _ => prepared.shape.columns.is_empty(),
+        }
+    }
+
+    /// Fails if the load would empty a window from a source that has given nothing.
+    pub async fn check_window(&self, prepared: &Prepared, snapshot: &Snapshot) -> Result<()> {
+        let load = &prepared.load;
+        let column = load.layout.scope_column.as_ref().and_then(|name| load.layout.column(name));
+        match load.replaced().zip(column).filter(|_| self.is_blank(prepared) && has_rows(snapshot)) {
+            Some((window, column)) if self.destination.has_rows_in(&self.table, column, window, &load.zone).await? => {
+                self.refuse_empty(format!("the source has no rows, so the table would lose those in {window}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if what a load has read must not take the place of the table's rows.
+    pub fn check_read(&self, prepared: &Prepared, read: &Transferred, snapshot: &Snapshot) -> Result<()> {
+        if !self.replaces() || !has_rows(snapshot) {
+            return Ok(());
+        }
+        let has_none = read.rows + read.left_out + read.rejected + read.tally.passed_over == 0;
+        let is_of_files = matches!(self.request.model.source, Input::Files(_)) && self.spooled.is_none();
+        if self.is_blank(prepared) || (is_of_files && has_none) {
+            check_count(&prepared.load.checks, 0)?;
+            return self.refuse_empty("the source has no rows, so the table would lose its own".to_owned());
+        }
+        if let Some(cut) =
+            prepared.shape.notices.iter().find(|it| it.ends_with(NO_END) && !self.request.accepts(&change_hash(it)))
+        {
+            let hint = format!("fetch it again; if it is whole: {}", self.request.keep_state(&change_hash(&cut)));
+            return Err(Error::state(cut, hint));
+        }
+        read.marks.iter().try_for_each(|mark| self.check_successor_file(mark, snapshot))
+    }
+}

@@ -1,0 +1,144 @@
+//! The rows that a table has and its source no longer does, which nothing may destroy unasked.
+
+use std::collections::HashSet;
+
+use ashore_core::destination::{Cell, RowSink, Snapshot};
+use ashore_core::names::listed;
+use ashore_core::source::{Change, Survey};
+use ashore_core::state::FileMark;
+use ashore_core::system::{VALID_FROM, VALID_TO};
+use ashore_core::validate::{is_asked, reloads_fully};
+use ashore_core::{Error, ErrorKind, Result, counted};
+
+use super::Job;
+
+/// Takes a query's one number.
+struct Count(u64);
+
+impl RowSink for Count {
+    fn columns(&mut self, _names: Vec<String>) -> Result<()> {
+        Ok(())
+    }
+
+    fn row(&mut self, cells: Vec<Cell>) -> Result<()> {
+        if let [Cell::Number(text) | Cell::Text(text)] = &cells[..] {
+            self.0 = text.parse().unwrap_or_default();
+        }
+        Ok(())
+    }
+}
+
+fn has_versions(snapshot: &Snapshot) -> bool {
+    snapshot.basis.columns.iter().flatten().any(|column| column.name == VALID_TO)
+}
+
+/// A cumulative file stands for those that were loaded before it, as long as it has as many rows as the table.
+fn of_files(snapshot: &Snapshot, is_cumulative: bool, is_there: impl Fn(&FileMark) -> bool) -> Option<String> {
+    let (there, gone): (Vec<_>, Vec<_>) = snapshot.state.files.iter().partition(|mark| is_there(mark));
+    let last = snapshot.state.files.iter().max_by_key(|mark| mark.details.sequence);
+    if is_cumulative && last.is_some_and(|last| is_there(last) && last.records >= snapshot.state.progress.rows) {
+        return None;
+    }
+    let gone = gone.into_iter().filter(|mark| mark.records > 0);
+    let rewritten = there.into_iter().filter(|mark| mark.details.was_rewritten);
+    let names = listed(gone.chain(rewritten).map(|mark| &mark.path));
+    (!names.is_empty()).then(|| format!("the rows of files that are gone or were overwritten: {names}"))
+}
+
+impl Job<'_> {
+    async fn count(&self, sql: String) -> Result<u64> {
+        let mut count = Count(0);
+        self.destination.query(&[sql], &mut count).await.map(|()| count.0)
+    }
+
+    /// What a full refresh would lose.
+    async fn history(&self, snapshot: &Snapshot) -> Result<Option<String>> {
+        let model = self.request.original.unwrap_or(self.request.model);
+        if snapshot.basis.columns.is_none() || snapshot.contents.has_rows == Some(false) || reloads_fully(&model.target)
+        {
+            return Ok(None);
+        }
+        if has_versions(snapshot) {
+            let versions = self.count(format!("SELECT count({VALID_TO}) FROM {}", self.name(None))).await?;
+            if versions > 0 {
+                return Ok(Some(counted(versions, "old version")));
+            }
+        }
+        if is_asked(model) {
+            return Ok(of_files(snapshot, false, |_| false));
+        } else if !self.request.has_files()
+            || snapshot.state.progress.has_other_rows
+            || (snapshot.state.files.is_empty() && model.state)
+        {
+            return Ok(Some("any row that the source no longer has".to_owned()));
+        }
+        let Survey::Files { files, moves, .. } = self.source.survey(&snapshot.state.files, &|_| None).await? else {
+            return Ok(Some("the rows that came before".to_owned()));
+        };
+        let found = files.iter().filter(|found| !matches!(found.change, Change::New)).map(|found| &found.file.path);
+        let there: HashSet<_> = found.chain(moves.iter().map(|(old, _)| old)).collect();
+        Ok(of_files(snapshot, self.request.is_cumulative(), |mark| there.contains(&mark.path)))
+    }
+
+    pub(super) async fn check_refresh(&self, snapshot: &Snapshot) -> Result<()> {
+        if self.request.original.is_none() || self.request.consent.drops_history {
+            return Ok(());
+        }
+        let Some(history) = self.history(snapshot).await? else { return Ok(()) };
+        let hint = format!("to lose that: {}", self.request.again_with("--full-refresh --drop-history"));
+        Err(Error::state(format!("a full refresh would lose {history}"), hint))
+    }
+
+    /// Makes the full refresh that a refusal offers one that is not refused in turn, and says what starting anew loses.
+    pub async fn advise(&self, error: Error) -> Error {
+        let (refresh, rebuild) = (self.request.refresh(), self.request.rebuild());
+        let is_offered = |way: &&String| error.hint().is_some_and(|hint| hint.contains(*way));
+        let Some(way) = [&refresh, &rebuild].into_iter().find(is_offered).filter(|_| error.kind() == ErrorKind::State)
+        else {
+            return error;
+        };
+        let Ok(snapshot) = self.destination.inspect(&self.table, true).await else { return error };
+        let history = self.history(&snapshot).await.ok().flatten();
+        // A model that is new to the table takes one other's place.
+        let advice = match () {
+            () if *way == rebuild => rebuild.clone(),
+            () if snapshot.neighbours.len() > usize::from(snapshot.basis.version == 0) => {
+                format!("{rebuild}, for each model of the table")
+            }
+            () if history.is_some() => self.request.again_with("--full-refresh --drop-history"),
+            () => return error,
+        };
+        let advice = advice + &history.map(|history| format!(", which loses {history}")).unwrap_or_default();
+        error.reworded(|text| text.replace(way, &advice))
+    }
+
+    /// What the live table has, and the one that `new` has built lacks.
+    pub async fn history_beyond(&self, new: &Job<'_>) -> Result<Option<String>> {
+        let live = self.destination.inspect(&self.table, true).await?;
+        let built = new.destination.inspect(&new.table, true).await?;
+        let is_reloaded = reloads_fully(&self.request.model.target);
+        if built.basis.columns.is_none() || live.contents.has_rows == Some(false) || is_reloaded {
+            return Ok(None);
+        }
+        if has_versions(&live) {
+            let closed = |job: &Job<'_>| {
+                let table = job.name(None);
+                format!("(SELECT {VALID_FROM} AS f, count({VALID_TO}) AS n FROM {table} GROUP BY {VALID_FROM})")
+            };
+            let sql = match has_versions(&built) {
+                true => format!(
+                    "SELECT count(*) FROM {} AS l LEFT JOIN {} AS b ON l.f = b.f WHERE l.n > coalesce(b.n, 0)",
+                    closed(self),
+                    closed(new)
+                ),
+                false => format!("SELECT count({VALID_TO}) FROM {}", self.name(None)),
+            };
+            if self.count(sql).await? > 0 {
+                return Ok(Some("old versions".to_owned()));
+            }
+        }
+        let known: HashSet<_> = built.state.files.iter().flat_map(|mark| [&*mark.path, mark.content_hash()]).collect();
+        let is_there = |mark: &FileMark| known.contains(&*mark.path) || known.contains(mark.content_hash());
+        Ok(of_files(&live, self.request.is_cumulative(), is_there))
+    }
+}

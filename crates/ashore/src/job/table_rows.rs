@@ -1,0 +1,61 @@
+//! Reads a model's own table as a source, in the types that a load sends.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch, StringArray, new_null_array};
+use arrow_schema::{DataType, Field};
+use ashore_core::Result;
+use ashore_core::destination::Load;
+use ashore_core::model::{ColumnNames, DatabaseInput, DatabaseRows, Input, Method, Model, Target, WriteMode};
+use ashore_core::source::{self, Depth, Extent, Filter, Item, Wanted};
+use ashore_core::system::IS_CURRENT;
+use ashore_core::types::ColumnType;
+use ashore_core::value::cast::cast;
+use ashore_core::value::text::value_text;
+use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
+
+use super::Job;
+use crate::connectors;
+
+/// A value that does not fit its column's type was not written by a load, and must differ.
+fn in_type(array: &ArrayRef, field: &Field, ty: ColumnType) -> ArrayRef {
+    let one = |row| match cast(&array.slice(row, 1), field, ty, false) {
+        Ok(value) => value_text(&value, 0),
+        Err(_) => value_text(array, row),
+    };
+    cast(array, field, ty, false).unwrap_or_else(|_| Arc::new(StringArray::from_iter((0..array.len()).map(one))))
+}
+
+impl Job<'_> {
+    /// The columns that the load writes, by their names. One that it would add is NULL.
+    pub async fn read_table(&self, load: &Load, filter: Filter) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let parts = self.table.schema.iter().chain([&self.table.name]);
+        let name = Vec::from_iter(parts.map(|part| format!("\"{part}\""))).join(".");
+        let (connection, layout) = (&load.target.connection, &load.layout);
+        let input = DatabaseInput::new(connection.clone(), DatabaseRows::Table(name));
+        let mut model = Model::new(&self.table.model, Input::Database(input), Target::new(connection.clone()));
+        (model.transform.column_names, model.target.method) = (ColumnNames::Preserve, Method::Bulk);
+        let source = connectors::source(&model, &|_| String::new(), None)?;
+        let written = layout.written.iter().filter(|it| !layout.added.contains(&it.column.name));
+        let mut wanted = Vec::from_iter(written.map(|it| (it.column.name.clone(), it.column.stored.ty, it.verbatim)));
+        if load.target.write_mode == WriteMode::Scd2 && wanted.iter().all(|(name, ..)| name != IS_CURRENT) {
+            wanted.push((IS_CURRENT.to_owned(), ColumnType::Boolean, false));
+        }
+        let columns = Vec::from_iter(wanted.iter().map(|(name, ty, _)| Wanted::value(name, *ty)));
+        let lacking = Vec::from_iter(layout.added.iter().filter(|name| layout.position(name).is_some()).cloned());
+        let extent = Extent { filter, ..Extent::default() };
+        let items = source.read(&extent, &source.describe(&extent, Depth::Names).await?, &columns, &load.label());
+        let typed = move |item| {
+            let Item::Batch(batch) = item else { return Ok(None) };
+            let own = wanted.iter().zip(batch.records.schema_ref().fields()).zip(batch.records.columns());
+            let own = own.map(|(((name, ty, is_verbatim), field), array)| {
+                (name, if *is_verbatim { array.clone() } else { in_type(array, field, *ty) })
+            });
+            let rows = batch.records.num_rows();
+            let nulls = lacking.iter().map(|name| (name, new_null_array(&DataType::Utf8, rows)));
+            let all = own.chain(nulls).map(|(name, array)| (Field::new(name, array.data_type().clone(), true), array));
+            source::records(rows, all).map(Some)
+        };
+        Ok(items.try_filter_map(move |item| std::future::ready(typed(item))).boxed())
+    }
+}

@@ -1,0 +1,140 @@
+//! The settings of a model that shape its rows, as hashes, and which edits of them make the loaded rows untrue.
+
+use ashore_core::model::{ColumnNames, DatabaseRows, Input, Model, ReadOptions, WriteMode};
+use ashore_core::names::{clean, shown, stable_hash};
+use ashore_core::state::Definition;
+use ashore_core::validate::key_columns;
+
+use super::sql_text::{tokens, without_columns};
+
+/// The part that has the values of the variables. It tells two models apart, and is no change of one.
+const VALUES: &str = "values";
+
+/// The part that a table's unique key rests on.
+pub const KEYS: &str = "keys";
+
+fn hash(text: &str) -> String {
+    format!("{:016x}", stable_hash(text))
+}
+
+/// `table` gives the table of a model that a `ref` names.
+pub fn definition(model: &Model, table: &dyn Fn(&str) -> String) -> Definition {
+    let (transform, target, mut parts) = (&model.transform, &model.target, Definition::new());
+    let written = |text: &str| {
+        model.unexpanded.iter().find(|(expanded, _)| expanded == text).map_or(text, |(_, written)| written).to_owned()
+    };
+    let sql = |text: &str| tokens(&written(text), table).join(" ");
+    let name = |name: &str| clean(name, transform.naming());
+    let names = |names: &[String]| Vec::from_iter(names.iter().map(|it| name(it)));
+    let sorted = |mut names: Vec<String>| (names.sort(), names.join("\n")).1;
+    let mut add = |part: &str, text: String| parts.extend((!text.is_empty()).then(|| (part.to_owned(), hash(&text))));
+
+    match &model.source {
+        Input::Database(input) => {
+            if let DatabaseRows::Query(query) = &input.rows {
+                let (rest, items) = without_columns(&tokens(&written(query), table));
+                add("query", rest.join(" "));
+                items.into_iter().for_each(|item| add(&format!("query:{}", hash(&item)), item));
+            }
+        }
+        Input::Files(files) => {
+            for (key, value) in read_options(&files.read_options) {
+                add(&format!("read_options:{key}"), written(&value.unwrap_or_default()));
+            }
+        }
+        _ => {}
+    }
+    add("filter", transform.filter.as_deref().map(sql).unwrap_or_default());
+    add("deduplicate_columns", sorted(names(&transform.deduplicate_columns)));
+    add("deduplicate_by_rank", word(transform.deduplicate_by_rank).unwrap_or_default());
+    add("latest_data_columns", names(&transform.latest_data_columns).join("\n"));
+    add("convert_timestamp_ntz", transform.convert_timestamp_ntz.as_deref().map(written).unwrap_or_default());
+    add(
+        "column_names",
+        Some(transform.column_names)
+            .filter(|it| *it != ColumnNames::Lower)
+            .map(|it| it.to_string())
+            .unwrap_or_default(),
+    );
+    for column in &transform.additional_columns {
+        add(&format!("additional_columns:{}", name(&column.column)), sql(&column.expression));
+    }
+    for hint in &transform.schema_hints {
+        add(&format!("schema_hints:{}", name(&hint.column)), hint.format.as_deref().map(written).unwrap_or_default());
+    }
+    transform.rename_columns.iter().for_each(|(old, new)| add(&format!("rename_columns:{}", name(old)), name(new)));
+    names(&transform.drop_columns).into_iter().for_each(|name| add(&format!("drop_columns:{name}"), name));
+    names(&transform.select_columns).into_iter().for_each(|name| add(&format!("select_columns:{name}"), name));
+    let begin = model.watermark.iter().flat_map(|watermark| &watermark.begin);
+    add("begin", Vec::from_iter(begin.map(|value| written(value))).join("\n"));
+    add("scd2_effective_column", target.scd2_effective_column.as_deref().map(sql).unwrap_or_default());
+    let keys = sorted(key_columns(target).into_iter().map(|key| name(transform.landed(key))).collect());
+    add(KEYS, keys + if target.write_mode == WriteMode::Scd2 { "\nversions" } else { "" });
+    let values = model
+        .unexpanded
+        .iter()
+        .map(|(expanded, _)| model.secrets.iter().fold(expanded.clone(), |text, secret| text.replace(secret, "")));
+    add(VALUES, Vec::from_iter(values).join("\n"));
+    parts
+}
+
+fn word(is_set: bool) -> Option<String> {
+    is_set.then(|| "true".to_owned())
+}
+
+fn read_options(options: &ReadOptions) -> [(&'static str, Option<String>); 12] {
+    let [header, decimal_comma] = [options.header, options.decimal_comma].map(|it| it.map(|it| it.to_string()));
+    let [skip_rows, skip_footer] = [options.skip_rows, options.skip_footer].map(|it| it.map(|it| it.to_string()));
+    [
+        ("delimiter", options.delimiter.clone()),
+        ("quote", options.quote.clone()),
+        ("escape", options.escape.clone()),
+        ("header", header),
+        ("skip_rows", skip_rows),
+        ("skip_footer", skip_footer),
+        ("encoding", options.encoding.clone()),
+        ("null_values", options.null_values.as_ref().map(|words| format!("{words:?}"))),
+        ("decimal_comma", decimal_comma),
+        ("date_format", options.date_format.clone()),
+        ("sheet", options.sheet.clone()),
+        ("flatten", word(options.flatten)),
+    ]
+}
+
+/// Whether two models would make the same rows of one source.
+pub fn is_alike(a: &Definition, b: &Definition) -> bool {
+    edits(a, b, true, &|_| true).is_empty() && a.get(VALUES) == b.get(VALUES)
+}
+
+/// The keys whose edits make rows that were loaded under `old` untrue. How files are read counts only for files of the
+/// same path. `has_column` says whether the table has a column of this cleaned name.
+pub fn edits(old: &Definition, new: &Definition, is_same_path: bool, has_column: &dyn Fn(&str) -> bool) -> Vec<String> {
+    let selects = new.keys().any(|part| part.starts_with("select_columns:"));
+    let counts = |part: &&String| {
+        let (key, name) = part.split_once(':').unwrap_or((part, ""));
+        let (is_added, is_removed) = (!old.contains_key(*part), !new.contains_key(*part));
+        match key {
+            _ if old.get(*part) == new.get(*part) => false,
+            VALUES => false,
+            "read_options" => is_same_path && (!is_added || ["sheet", "flatten"].contains(&name)),
+            "column_names" => is_same_path,
+            "query" => !is_added || name.is_empty(),
+            "schema_hints" | "begin" => !is_added,
+            KEYS | "scd2_effective_column" => !is_added && !is_removed,
+            "additional_columns" | "rename_columns" => !is_added || has_column(name),
+            "drop_columns" => is_added && has_column(name),
+            "select_columns" => is_removed && selects,
+            _ => true,
+        }
+    };
+    let title = |part: &String| match part.split_once(':') {
+        Some(("query", _)) => "`query`".to_owned(),
+        Some(("read_options", key)) => format!("`{key}`"),
+        Some((key, name)) => format!("`{key}` for {}", shown(name)),
+        None => format!("`{part}`"),
+    };
+    let mut edits = Vec::from_iter(old.keys().chain(new.keys()).filter(counts).map(title));
+    edits.sort();
+    edits.dedup();
+    edits
+}

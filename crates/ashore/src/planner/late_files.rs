@@ -1,0 +1,142 @@
+//! Puts a file that has come late in its place: under a key, the files that rank after it are loaded again.
+
+use std::collections::{HashMap, HashSet};
+
+use ashore_core::model::WriteMode;
+use ashore_core::names::listed;
+use ashore_core::source::{Change, Found, Part};
+use ashore_core::state::{FileMark, State};
+use ashore_core::{Error, Result};
+
+use super::Request;
+use super::rank::{Rank, arrange, ranks};
+use super::ways_out::change_hash;
+
+/// The ranks of a source's files, and of those that it has had.
+pub struct Order(HashMap<String, Rank>);
+
+impl Order {
+    pub fn new(files: &[Found], marks: &[FileMark]) -> Self {
+        Self(ranks(files.iter().map(|found| &*found.file.path).chain(marks.iter().map(|mark| &*mark.path))))
+    }
+
+    pub fn arrange<T>(&self, items: Vec<T>, path: impl Fn(&T) -> &str) -> Vec<T> {
+        arrange(items, &self.0, path)
+    }
+
+    /// The pieces of one export have an order, and none of them is newer than another.
+    pub fn age(&self, path: &str) -> Option<&Rank> {
+        self.0.get(path).filter(|rank| !rank.is_piece)
+    }
+
+    /// Each mark with rows that ranks after one of these paths, with that path.
+    pub fn later<'a>(&self, paths: &[&'a str], marks: &'a [FileMark]) -> Vec<(&'a str, &'a FileMark)> {
+        let mut earliest = HashMap::new();
+        for (path, rank) in paths.iter().filter_map(|path| Some((*path, self.age(path)?))) {
+            let own = (&rank.place, path);
+            earliest.entry(rank.series).and_modify(|first| *first = own.min(*first)).or_insert(own);
+        }
+        let late = |mark: &'a FileMark| {
+            let rank = self.age(&mark.path).filter(|_| mark.records > 0)?;
+            earliest.get(&rank.series).filter(|(place, _)| **place < rank.place).map(|(_, path)| (*path, mark))
+        };
+        marks.iter().filter_map(late).collect()
+    }
+}
+
+impl Request<'_> {
+    /// Whether a later file's rows take the place of an earlier one's.
+    pub fn merges(&self) -> bool {
+        matches!(self.model.target.write_mode, WriteMode::UpsertNoDelete | WriteMode::MergeOverwrite | WriteMode::Scd2)
+    }
+
+    /// Whether the rows say which is newer, so that the order of files decides only ties.
+    pub fn ranks_by_value(&self) -> bool {
+        let model = self.model;
+        !model.transform.latest_data_columns.is_empty()
+            || model.watermark.is_some()
+            || model.target.write_mode == WriteMode::Scd2
+    }
+
+    /// A snapshot cannot be put in its place. `files` are in their order, and a new one without a rank comes last.
+    pub(super) fn refuse_late_snapshot(
+        &self,
+        order: &Order,
+        due: &[Part],
+        files: &[Found],
+        state: &State,
+    ) -> Result<()> {
+        let paths = Vec::from_iter(due.iter().map(|part| &*part.file.path));
+        let ranked = order.later(&paths, self.known(state)).into_iter().next().map(|(late, mark)| (late, &mark.path));
+        let mut loaded = files.iter().filter(|found| !matches!(found.change, Change::New) || !self.model.state);
+        let again = loaded.find(|found| paths.contains(&&*found.file.path)).zip(loaded.next());
+        let Some((late, later)) = ranked.or(again.map(|(late, later)| (&*late.file.path, &later.file.path))) else {
+            return Ok(());
+        };
+        Err(Error::state(
+            format!("{late} comes before {later}, and as a snapshot cannot be loaded once that has been"),
+            format!("leave it out; or to build the history anew from the files that are there: {}", self.refresh()),
+        ))
+    }
+
+    /// The due files, with those that must be loaded again after them, in the order to load them in.
+    pub(super) fn with_later(
+        &self,
+        order: &Order,
+        due: Vec<Part>,
+        files: &[Found],
+        young: &[String],
+        state: &State,
+    ) -> Result<Vec<Part>> {
+        let counts = |part: &&Part| part.after.is_none() || !self.ranks_by_value();
+        let paths = Vec::from_iter(due.iter().filter(counts).map(|part| &*part.file.path));
+        let whole: HashSet<_> = due.iter().filter(|part| part.after.is_none()).map(|part| &*part.file.path).collect();
+        let mut later = order.later(&paths, &state.files);
+        later.retain(|(_, mark)| !whole.contains(&*mark.path));
+        let (late, mut again): (HashSet<_>, HashSet<_>) = later.iter().map(|(late, mark)| (*late, &*mark.path)).unzip();
+        // Loading those again would undo what any other file has written since.
+        let series: HashSet<_> = late.iter().filter_map(|path| Some(order.age(path)?.series)).collect();
+        let first = later.iter().map(|(_, mark)| mark.details.sequence).min();
+        let is_undone = |mark: &FileMark| {
+            first.is_some_and(|first| mark.details.sequence > first)
+                && order.age(&mark.path).is_none_or(|rank| !series.contains(&rank.series))
+        };
+        let owed = state.files.iter().filter(|mark| mark.records > 0 && (mark.details.must_reload || is_undone(mark)));
+        again.extend(owed.map(|mark| &*mark.path).filter(|path| !whole.contains(path)));
+
+        let is_readable = |found: &&Found| {
+            matches!(found.change, Change::Unchanged(_) | Change::Grown(_)) || young.contains(&found.file.label)
+        };
+        let readable: HashMap<_, _> = files.iter().filter(is_readable).map(|it| (&*it.file.path, &it.file)).collect();
+        let mut marks = Vec::from_iter(state.files.iter().filter(|mark| again.contains(&*mark.path)));
+        marks.sort_by_key(|mark| mark.details.sequence);
+        let gone = Vec::from_iter(marks.iter().map(|mark| &*mark.path).filter(|path| !readable.contains_key(path)));
+        if !gone.is_empty() && !self.ranks_by_value() {
+            self.check_gone_later(late.iter().min().copied(), &gone, state)?;
+        }
+        let reread = marks.iter().filter_map(|mark| readable.get(&*mark.path));
+        let reread = reread.map(|file| Part { file: (*file).clone(), after: None });
+        let own = |is_late: bool| {
+            let (late, again) = (&late, &again);
+            due.iter().filter(move |it| late.contains(&*it.file.path) == is_late && !again.contains(&*it.file.path))
+        };
+        let parts = own(true).cloned().chain(reread).chain(own(false).cloned()).collect();
+        Ok(order.arrange(parts, |part: &Part| &part.file.path))
+    }
+
+    fn check_gone_later(&self, late: Option<&str>, gone: &[&str], state: &State) -> Result<()> {
+        let hash = change_hash(&(late, state.files.iter().map(|mark| mark.details.sequence).max()));
+        if self.accepts(&hash) {
+            return Ok(());
+        }
+        let late = late.unwrap_or("a file that was loaded");
+        Err(Error::state(
+            format!("{late} has come late, and would undo newer files that the path no longer has: {}", listed(gone)),
+            format!(
+                "put those back, or leave it out; to let its rows win: {}; to load the table anew: {}",
+                self.keep_state(&hash),
+                self.refresh()
+            ),
+        ))
+    }
+}

@@ -1,0 +1,116 @@
+//! Windows that are done, and may lack rows: those of a transaction that was open, or those that an upstream has changed.
+
+use ashore_core::schedule::Schedule;
+use ashore_core::source::OpenTransactions;
+use ashore_core::state::{Progress, Receipt, Transactions};
+use ashore_core::validate::reloads_fully;
+use ashore_core::window::{Axis, Ranges, Window};
+use ashore_core::{Error, Result};
+
+use super::ways_out::change_hash;
+use super::{Done, Due, FileMarks, Request};
+
+/// Stands for the transactions of a source that does not show them. It counts as ended at the next run.
+const UNSEEN: &str = "unseen";
+
+/// How an append loads a window that is done.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Redo {
+    /// It adds the rows that the table lacks.
+    TopUp,
+    Replace,
+}
+
+/// What an append can do about a window that is done.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Remedies {
+    /// For late rows. `None` if its rows in the table cannot be told.
+    pub late: Option<Redo>,
+    pub can_replace: bool,
+}
+
+impl Request<'_> {
+    /// The windows that are due although they are done.
+    pub fn owed(&self, schedule: &Schedule, progress: &Progress, open: &OpenTransactions, done: &Done) -> Ranges {
+        let Some(hull) = progress.coverage.iter().reduce(Window::hull) else { return Ranges::default() };
+        if !self.covers() || self.replay.is_some() || self.repairs || reloads_fully(&self.model.target) {
+            return Ranges::default();
+        }
+        let ended = progress.provisional.iter().filter(|it| open.among(&it.transactions) != it.transactions);
+        let mut late: Ranges = ended.flat_map(|it| it.windows.iter()).collect();
+        done.applied.iter().for_each(|window| late.remove(window));
+        late.extend(FileMarks::widened(schedule, hull, progress.stale.iter()).iter());
+        late.iter().flat_map(|window| progress.coverage.within(window)).collect()
+    }
+
+    /// Says of each load how it meets the rows that are there, and which transactions may still add to its window.
+    pub fn place_late_rows(
+        &self,
+        due: &mut Due,
+        progress: &Progress,
+        open: &OpenTransactions,
+        remedies: Remedies,
+    ) -> Result<()> {
+        let (appends, last) = (self.appends(), due.loads.last().and_then(|work| work.window()));
+        let is_asked_again = self.reload || self.replay.is_some();
+        let (mut after, mut held, mut skipped) = (progress.clone(), Ranges::default(), Ranges::default());
+        for work in &mut due.loads {
+            let Some(window) = work.window() else { continue };
+            let is_done = progress.coverage.covers(window) && !reloads_fully(&self.model.target);
+            let earlier = progress.provisional.iter().filter(|entry| entry.windows.meets(window));
+            let is_known = is_done || earlier.clone().any(|entry| entry.windows.covers(window));
+            work.transactions = match open {
+                _ if is_known => earlier.flat_map(|entry| open.among(&entry.transactions)).collect(),
+                OpenTransactions::Listed(open) => open.clone(),
+                OpenTransactions::Hidden if window.axis == Axis::Integer && Some(window) == last => {
+                    let has_delay = self.schedule.as_ref().is_some_and(|schedule| schedule.delay.is_some());
+                    let guesses = !has_delay && (!appends || remedies.late.is_some());
+                    Transactions::from_iter(guesses.then(|| UNSEEN.to_owned()))
+                }
+                _ => Transactions::new(),
+            };
+            if !appends || is_asked_again {
+                continue;
+            }
+            let is_stale = progress.stale.meets(window);
+            work.redo = match is_stale {
+                true => remedies.can_replace.then_some(Redo::Replace),
+                false => remedies.late,
+            }
+            .filter(|_| is_done);
+            if is_done && work.redo.is_none() {
+                self.check_unmendable(window, is_stale, progress)?;
+                skipped.add(window);
+                after.stale.remove(window);
+                after.set_provisional(window, &Transactions::new());
+            } else if !work.transactions.is_empty() && remedies.late.is_none() {
+                held.add(window);
+                after.set_provisional(window, &work.transactions);
+            }
+        }
+        due.loads.retain(|work| !work.window().is_some_and(|window| held.meets(window) || skipped.meets(window)));
+        if let Some(first) = held.iter().next() {
+            due.notices.push(format!("waiting for transactions of the source that may still add rows to {first}"));
+            due.is_held = true;
+        }
+        // Windows that are held go on waiting for the same transactions, so that a busy server lets them through.
+        due.amendment = (after != *progress).then(|| Receipt { progress: after, ..Receipt::default() });
+        Ok(())
+    }
+
+    fn check_unmendable(&self, window: Window, is_stale: bool, progress: &Progress) -> Result<()> {
+        let hash = change_hash(&(&progress.seen, &progress.provisional));
+        if self.accepts(&hash) {
+            return Ok(());
+        }
+        let why = if is_stale { "an upstream has changed" } else { "the source may have late rows for" };
+        Err(Error::state(
+            format!("{why} {window}, and the rows that were appended for it cannot be told from the table's others"),
+            format!(
+                "to load the table anew: {}; to leave the window as it is: {}",
+                self.refresh(),
+                self.keep_state(&hash)
+            ),
+        ))
+    }
+}

@@ -1,0 +1,167 @@
+//! The order that files have by their names, where those differ only in a counter or a year-first date.
+
+use std::collections::HashMap;
+
+/// A file's series, and its place in that.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rank {
+    pub series: usize,
+    pub place: Vec<u128>,
+    /// Whether the series is the pieces of one export, which may come again under the same names.
+    pub is_piece: bool,
+}
+
+/// A path as its numbers and the texts around them. Of its folders, only those with a digit count.
+struct Name {
+    texts: Vec<String>,
+    numbers: Vec<String>,
+}
+
+impl Name {
+    fn new(path: &str) -> Self {
+        let (folders, file) = path.rsplit_once('/').unwrap_or(("", path));
+        let stem = [".gz", ".gzip", ".zst", ".zstd"].iter().find_map(|end| file.strip_suffix(end)).unwrap_or(file);
+        let folders = folders.split('/').filter(|folder| folder.contains(|c: char| c.is_ascii_digit()));
+        let path = Vec::from_iter(folders.chain([stem])).join("/").to_lowercase();
+        let mut name = Self { texts: vec![String::new()], numbers: Vec::new() };
+        for run in path.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+            let text = String::from_utf8_lossy(run).into_owned();
+            match run[0].is_ascii_digit() {
+                true => (name.numbers.push(text), name.texts.push(String::new())).0,
+                false => name.texts.last_mut().into_iter().for_each(|last| last.clone_from(&text)),
+            }
+        }
+        name
+    }
+
+    /// Whether this number is a year, or starts with a year and a month.
+    fn starts_date(&self, at: usize) -> bool {
+        let number = &self.numbers[at];
+        let has_month = number.get(4..6).is_some_and(|month| ("01"..="12").contains(&month));
+        is_year(number) && (number.len() == 4 || has_month)
+    }
+
+    /// Whether these two neighbours are joined by one sign, and the one at `short` could be a day or a month.
+    fn joins(&self, first: usize, short: usize) -> bool {
+        self.numbers.get(short).is_some_and(|number| number.len() <= 2) && self.texts[first + 1].len() == 1
+    }
+
+    fn ends_date(&self, at: usize) -> bool {
+        let has_month = at > 0 && self.joins(at - 1, at - 1);
+        let has_day = at > 1 && self.joins(at - 2, at - 2);
+        self.numbers[at].len() == 4 && has_month && (has_day || !self.joins(at, at + 1))
+    }
+
+    /// Whether this number could be a date that ends with its year, as `31012025` and `013125` could.
+    fn is_compact_day_first(&self, at: usize) -> bool {
+        let number = &self.numbers[at];
+        let is_date = |day: &str, month: &str| ("01"..="31").contains(&day) && ("01"..="12").contains(&month);
+        (number.len() == 6 || (number.len() == 8 && is_year(&number[4..])))
+            && (is_date(&number[..2], &number[2..4]) || is_date(&number[2..4], &number[..2]))
+            && !self.starts_date(at)
+    }
+}
+
+fn is_year(number: &str) -> bool {
+    number.len() >= 4 && (number.starts_with("19") || number.starts_with("20"))
+}
+
+/// The first number that ranks names which differ only in their numbers. Those before it tell series apart.
+fn first_ranking(names: &[&Name]) -> Option<usize> {
+    let (first, count) = (names[0], names[0].numbers.len());
+    let varying = Vec::from_iter((0..count).filter(|at| names.iter().any(|it| it.numbers[*at] != first.numbers[*at])));
+    let (&earliest, &last) = (varying.first()?, varying.last()?);
+    let is_date = |at: &usize| names.iter().all(|name| name.starts_date(*at));
+    if varying.iter().any(|at| names.iter().all(|name| name.is_compact_day_first(*at))) {
+        return None;
+    }
+    let year = (earliest.saturating_sub(4)..=earliest).rev().find(is_date).or((earliest..count).find(is_date));
+    match year.filter(|_| earliest < last) {
+        Some(year) if year > earliest && first.ends_date(year) => None,
+        Some(year) => Some(year.min(last)),
+        None => Some(last),
+    }
+}
+
+/// The rank of each path that has one.
+pub fn ranks<'p>(paths: impl IntoIterator<Item = &'p str>) -> HashMap<String, Rank> {
+    let names: HashMap<_, _> = paths.into_iter().map(|path| (path, Name::new(path))).collect();
+    let mut alike = HashMap::<_, Vec<_>>::new();
+    names.iter().for_each(|(path, name)| alike.entry(&name.texts).or_default().push((*path, name)));
+    let (mut series, mut ranks) = (HashMap::new(), HashMap::new());
+    for (texts, members) in alike {
+        let Some(start) = first_ranking(&Vec::from_iter(members.iter().map(|(_, name)| *name))) else { continue };
+        let is_piece = texts[start].split(|c: char| !c.is_alphabetic()).any(|word| word == "part" || word == "chunk");
+        for (path, name) in members {
+            let (count, (before, own)) = (series.len(), name.numbers.split_at(start));
+            let place = own.iter().map(|number| number.parse().unwrap_or(u128::MAX)).collect();
+            let series = *series.entry((texts, before)).or_insert(count);
+            ranks.insert(path.to_owned(), Rank { series, place, is_piece });
+        }
+    }
+    ranks
+}
+
+/// Puts the members of each series in their order, in the positions that they have among the others.
+pub fn arrange<T>(items: Vec<T>, ranks: &HashMap<String, Rank>, path: impl Fn(&T) -> &str) -> Vec<T> {
+    let mut members = HashMap::<_, Vec<_>>::new();
+    for (at, rank) in items.iter().enumerate().filter_map(|(at, item)| Some((at, ranks.get(path(item))?))) {
+        members.entry(rank.series).or_default().push((&rank.place, at));
+    }
+    let mut positions = Vec::from_iter(0..items.len());
+    for mut own in members.into_values() {
+        let free = Vec::from_iter(own.iter().map(|(_, at)| *at));
+        own.sort();
+        own.into_iter().zip(free).for_each(|((_, at), position)| positions[at] = position);
+    }
+    let mut placed = Vec::from_iter(positions.into_iter().zip(items));
+    placed.sort_by_key(|(position, _)| *position);
+    placed.into_iter().map(|(_, item)| item).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_ranked(paths: &[&str]) -> bool {
+        let ranks = ranks(paths.iter().copied());
+        let rises = |pair: &[&str]| {
+            ranks.get(pair[0]).zip(ranks.get(pair[1])).is_some_and(|(a, b)| a.series == b.series && a.place < b.place)
+        };
+        paths.windows(2).all(rises)
+    }
+
+    #[test]
+    fn counters_and_year_first_dates_rank() {
+        for paths in [
+            &["in/day9.csv", "in/day10.csv.gz", "done/DAY011.csv"][..],
+            &["2024-12-31.csv", "2025-01-01.csv", "2025-2-1.csv"],
+            &["s3_20241231_2359.csv", "s3_20250101_0000.csv"],
+            &["2025/01/31/o.csv", "2025/02/01/o.csv"],
+            &["day9_v2.csv", "day10_v2.csv"],
+        ] {
+            assert!(is_ranked(paths), "{paths:?}");
+        }
+    }
+
+    #[test]
+    fn other_names_do_not() {
+        for paths in [
+            &["a.csv", "b.csv"][..],
+            &["01-02-2025.csv", "31-01-2025.csv"],
+            &["01022025.csv", "31012025.csv"],
+            &["o_010225.csv", "o_310125.csv"],
+            &["eu_1.csv", "us_2.csv"],
+            &["shop1_2025-01.csv", "shop2_2025-02.csv"],
+        ] {
+            assert!(!is_ranked(paths), "{paths:?}");
+        }
+    }
+
+    #[test]
+    fn a_series_is_sorted_in_its_own_positions() {
+        let paths = vec!["day10.csv", "a.csv", "day9.csv", "z.csv"];
+        let ranks = ranks(paths.iter().copied());
+        assert_eq!(arrange(paths, &ranks, |path| path), ["day9.csv", "a.csv", "day10.csv", "z.csv"]);
+    }
+}

@@ -1,0 +1,103 @@
+//! What is noted of a load's rows on their way to the table.
+
+use std::collections::BTreeMap;
+
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_select::filter::filter_record_batch;
+use ashore_core::Result;
+use ashore_core::aside::no_room;
+use ashore_core::layout::TableColumn;
+use ashore_core::schedule::Schedule;
+use ashore_core::sieve::points;
+use ashore_core::window::{Ranges, Window};
+use ashore_transform::Sorter;
+
+use super::Boundary;
+use crate::digest::{Sum, row_hashes};
+
+#[derive(Default)]
+pub struct Watch {
+    /// The columns that are the same each time that a row is read.
+    pub steady: Vec<TableColumn>,
+    pub boundary: Option<Boundary>,
+    /// Whether the rows of the last load's boundary are left out.
+    pub drops_known: bool,
+    pub spans: Vec<Spans>,
+    /// That of all rows, if it is wanted.
+    pub sum: Option<Sum>,
+    /// Each row's hash with the number of its file, if files may repeat each other.
+    pub hashes: Option<Sorter>,
+    pub file: u64,
+}
+
+/// Where the rows lie in a column that a downstream goes by.
+pub struct Spans {
+    /// The column's position.
+    at: usize,
+    schedule: Schedule,
+    range: Window,
+    /// Each window of the downstream that has rows, by its end, and what holds those.
+    windows: BTreeMap<i64, [Window; 2]>,
+}
+
+impl Spans {
+    pub fn new(at: usize, schedule: Schedule, range: Window) -> Self {
+        Self { at, schedule, range, windows: BTreeMap::new() }
+    }
+
+    fn see(&mut self, records: &RecordBatch) {
+        let column = (records.column(self.at), records.schema_ref().field(self.at));
+        // A column that has the name and no such values is not the downstream's.
+        let Ok(points) = points(column, self.range.axis, &self.schedule.zone) else { return };
+        for point in points.iter().flatten().filter(|point| self.range.holds(*point)) {
+            let own = Window::at(self.range.axis, point);
+            match self.windows.range_mut(own.until..).next().filter(|(_, [window, _])| window.holds(point)) {
+                Some((_, [_, span])) => *span = span.hull(own),
+                None => {
+                    let window = self.schedule.around(point, self.range);
+                    self.windows.insert(window.until, [window, own]);
+                }
+            }
+        }
+    }
+}
+
+impl Watch {
+    pub fn is_idle(&self) -> bool {
+        self.boundary.is_none() && self.spans.is_empty() && self.sum.is_none() && self.hashes.is_none()
+    }
+
+    /// Gives which of the rows go to the table, unless all do.
+    pub fn see(&mut self, records: &RecordBatch) -> Result<Option<BooleanArray>> {
+        let is_new = self.boundary.as_mut().map(|boundary| boundary.see(records)).transpose()?.flatten();
+        if !self.spans.is_empty() {
+            let new = is_new.as_ref().map(|is_new| filter_record_batch(records, is_new)).transpose()?;
+            self.spans.iter_mut().for_each(|spans| spans.see(new.as_ref().unwrap_or(records)));
+        }
+        if self.sum.is_some() || self.hashes.is_some() {
+            for hash in row_hashes(records, &self.steady)? {
+                self.sum.iter_mut().for_each(|sum| sum.add(Sum { rows: 1, hash }));
+                let parts: [&[u8]; 2] = [&(hash as u64).to_be_bytes(), &self.file.to_be_bytes()];
+                self.hashes.iter_mut().try_for_each(|all| all.push((hash >> 64) as u64, &parts)).map_err(no_room)?;
+            }
+        }
+        Ok(is_new.filter(|_| self.drops_known))
+    }
+
+    pub fn touched(&self) -> Ranges {
+        self.spans.iter().flat_map(|spans| spans.windows.values()).map(|[_, span]| *span).collect()
+    }
+}
+
+/// The numbers of two files that have the same row.
+pub fn find_repeat(hashes: Sorter) -> Result<Option<[usize; 2]>> {
+    let (mut sorted, mut bytes, mut last) = (hashes.sorted().map_err(no_room)?, Vec::new(), None);
+    while let Some(start) = sorted.next(&mut bytes).map_err(no_room)? {
+        let ([end, file], _) = bytes.as_chunks::<8>().0.split_first_chunk().unwrap_or((&[[0; 8]; 2], &[]));
+        let (hash, file) = ((start, *end), u64::from_be_bytes(*file) as usize);
+        if let Some((_, other)) = last.replace((hash, file)).filter(|other| other.0 == hash && other.1 != file) {
+            return Ok(Some([other, file]));
+        }
+    }
+    Ok(None)
+}
