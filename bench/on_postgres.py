@@ -147,7 +147,7 @@ def daily(bench: Bench, days: int, rows_a_day: int) -> dict[str, list[str]]:
     )
     end = str(FIRST_DAY + timedelta(days))
     flags = ["--mode", "recreate_partition", "--window-column", "ship_date", "--every", "1 day"]
-    flags += ["--since", str(FIRST_DAY), "--until", end, "--now", end]
+    flags += ["--since", str(FIRST_DAY), "--until", end, "--now", f"{end}T13:00:00"]
     return {
         "Postgres": bench.load(SOURCE.url, TARGET.url, "--source-table", table, *flags),
         "CSV": bench.load(bench.folder / f"{table}.csv", TARGET.url, *flags),
@@ -190,7 +190,7 @@ def idle(bench: Bench) -> list[Contender]:
     daily(bench, 20_000, 1)
     every = {"column": "ship_date", "every": "1 day", "begin": str(FIRST_DAY)}
     project(folder, {"t": {"source": {"connection": "source", "table": "days20000"}, "windows": every}}, loaded.url)
-    run = [bench.ashore, "run", "-p", str(folder), "--quiet", "--now", str(FIRST_DAY + timedelta(20_000))]
+    run = [bench.ashore, "run", "-p", str(folder), "--quiet", "--now", f"{FIRST_DAY + timedelta(20_000)}T13:00:00"]
     output(*run)
     loaded.sql("vacuum analyze")
 
