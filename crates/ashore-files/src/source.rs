@@ -159,6 +159,7 @@ impl Source for FileSource {
             for entry in entries {
                 let Opened { content, reader, .. } = opener.open(&entry)?;
                 let is_text = matches!(reader, Reader::Text(_));
+                let is_json = matches!(&reader, Reader::Text(file) if file.header().is_none());
                 let (hash, unpacked_hash) = match reader {
                     Reader::Text(file) => text::read(speller(file), entry.after(), jobs)?,
                     Reader::Sheet(file) => (text::read(speller(file), None, jobs).and_then(|_| content.hash())?, None),
@@ -175,6 +176,7 @@ impl Source for FileSource {
                         earlier_hashes: after.iter().flat_map(earlier_hashes).collect(),
                         path_values: path_values(&spec, usage, &file.path),
                         ends_with_newline: is_plain_text && content.bytes(content.len.saturating_sub(1), 1)? == b"\n",
+                        is_json,
                         ..FileDetails::default()
                     };
                     let mark = FileMark {

@@ -226,16 +226,19 @@ impl Surveyor<'_> {
         let loaded = || self.known.iter().filter(|mark| mark.records > 0);
         let values = |path: &str| path_values(self.spec, self.usage, path);
         let mut sizes = HashMap::<_, usize>::new();
-        let due = files.iter().filter(|found| is_due(found)).map(|found| (found.file.bytes, &found.file.path));
+        let is_grown = |found: &Found| matches!(found.change, Change::Grown(_));
+        let due = files.iter().filter(|it| is_due(it) || is_grown(it)).map(|it| (it.file.bytes, &it.file.path));
         for (bytes, path) in loaded().map(|mark| (mark.bytes, &mark.path)).chain(due) {
             *sizes.entry((bytes, values(path))).or_default() += 1;
         }
         let mut contents: HashMap<_, _> =
             loaded().map(|mark| ((mark.hash.clone(), values(&mark.path)), mark.path.clone())).collect();
-        for found in files.iter_mut().filter(|found| is_due(found)) {
-            if sizes[&(found.file.bytes, values(&found.file.path))] == 1 {
-                continue;
-            }
+        let has_peer = |found: &Found| sizes[&(found.file.bytes, values(&found.file.path))] > 1;
+        for Found { file, .. } in files.iter().filter(|found| is_grown(found) && has_peer(found)) {
+            let content = self.opener.content(file)?;
+            contents.insert((content.scan(content.len)?.text(), values(&file.path)), file.label.clone());
+        }
+        for found in files.iter_mut().filter(|found| is_due(found) && has_peer(found)) {
             let content = self.opener.content(&found.file)?;
             let key = (content.scan(content.len)?.text(), values(&found.file.path));
             match contents.get(&key) {

@@ -10,6 +10,7 @@ pub fn all() -> Vec<Case> {
         an_empty_or_unrelated_file_replaces_nothing,
         a_query_may_empty_a_table,
         a_cut_file_replaces_nothing,
+        whole_json_needs_no_last_line_end,
         one_emptied_file_of_several_is_refused,
         a_file_that_is_rewritten_meanwhile_is_not_committed,
         an_empty_snapshot_closes_nothing,
@@ -56,6 +57,18 @@ fn a_cut_file_replaces_nothing(world: &World) {
     world.expect_late_refusal("run", &["seems cut short"]);
     world.write("in/a.csv", "id,v\n1,apple\n");
     world.run("run").changed([1, 0, 2]);
+    world.write("in/a.csv", "id,v\n1,apple");
+    world.run("run").changed([1, 0, 1]);
+}
+
+fn whole_json_needs_no_last_line_end(world: &World) {
+    let load = "load a.jsonl URL --table s.t --truncate";
+    world.write("a.jsonl", "{\"id\":1}\n{\"id\":2}\n");
+    world.run(load).changed([2, 0, 0]);
+    world.write("a.jsonl", "{\"id\":3");
+    assert_eq!(world.run(load).status, Some(1));
+    world.write("a.jsonl", "{\"id\":34}");
+    world.run(load).changed([1, 0, 2]);
 }
 
 fn one_emptied_file_of_several_is_refused(world: &World) {

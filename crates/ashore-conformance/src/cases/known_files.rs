@@ -21,6 +21,7 @@ pub fn all() -> Vec<Case> {
         a_late_group_is_put_in_its_place,
         a_watermark_ranks_and_does_not_filter_new_files,
         a_new_file_in_an_old_date_folder_is_loaded,
+        a_copy_of_a_file_that_has_just_grown_is_named,
         repeated_rows_are_not_doubled,
         a_changed_file_adds_only_its_new_rows,
         a_window_needs_the_files_that_it_came_from,
@@ -229,6 +230,17 @@ fn a_new_file_in_an_old_date_folder_is_loaded(world: &World) {
     world.write("in/2025/01/09/a.csv", "id\n1\n");
     world.run("run").changed([2, 0, 0]);
     world.write("in/2025/01/01/b.csv", "id\n2\n");
+    world.run("run").changed([1, 0, 0]);
+}
+
+fn a_copy_of_a_file_that_has_just_grown_is_named(world: &World) {
+    world.models("t: {source: {watermark: {columns: n}}}");
+    world.write("in/b.csv", "id,n\n1,1\n");
+    world.run("run").changed([1, 0, 0]);
+    world.append("in/b.csv", "2,2\n");
+    fs::copy(world.path("in/b.csv"), world.path("in/a.csv")).unwrap();
+    world.run("run").refused_for_state(&["in/a.csv (as in/b.csv)", "remove it"]);
+    fs::remove_file(world.path("in/a.csv")).unwrap();
     world.run("run").changed([1, 0, 0]);
 }
 

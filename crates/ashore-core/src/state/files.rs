@@ -49,6 +49,9 @@ pub struct FileDetails {
     /// Whether it is plain text that ends with a line end.
     #[serde(skip_serializing_if = "is_default")]
     pub ends_with_newline: bool,
+    /// Whether it is JSON, of which a cut record cannot be read.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_json: bool,
     /// Files were applied to the table in the order of these numbers.
     #[serde(skip_serializing_if = "is_default")]
     pub sequence: u64,

@@ -79,7 +79,8 @@ impl Job<'_> {
         if new.records == 0 {
             return self.refuse_empty(format!("{} has no rows now, so those that it had would be lost", new.path));
         }
-        let is_cut = new.bytes < old.bytes && old.details.ends_with_newline && !new.details.ends_with_newline;
+        let lost_line_end = old.details.ends_with_newline && !new.details.ends_with_newline;
+        let is_cut = lost_line_end && new.bytes + 1 < old.bytes && !new.details.is_json;
         let hash = change_hash(&new.hash);
         if !is_cut || new.details.unpacked_hash.is_some() || self.request.accepts(&hash) {
             return Ok(());
