@@ -162,6 +162,8 @@ struct Operator<'w> {
     /// In the filter's text, which the rows do not depend on.
     spaces: usize,
     has_backup: bool,
+    /// Since the last run.
+    is_restored: bool,
     /// All that has happened, for a failure's message.
     log: Vec<String>,
 }
@@ -174,7 +176,7 @@ impl<'w> Operator<'w> {
             false => Box::new(database::Database::new(world, setup)),
         };
         let (rng, log) = (Rng::with_seed(seed), vec![format!("seed {seed}, {}", setup.name)]);
-        let (is_upper, has_extra, has_backup) = Default::default();
+        let (is_upper, has_extra, has_backup, is_restored) = Default::default();
         Self {
             world,
             setup,
@@ -187,6 +189,7 @@ impl<'w> Operator<'w> {
             has_extra,
             spaces: 1,
             has_backup,
+            is_restored,
             log,
         }
     }
@@ -224,6 +227,11 @@ impl<'w> Operator<'w> {
         self.world.tables().iter().any(|table| table == "s.t")
     }
 
+    /// One that was dropped and made again, and is empty, counts too.
+    fn is_dropped(&self) -> bool {
+        !self.has_table() || (self.is_restored && self.table().is_empty())
+    }
+
     fn table(&self) -> Vec<String> {
         // A database shows only some of its versions to a run.
         let filter = if self.setup.mode == Mode::Scd2 && !self.setup.has_files { "WHERE __is_current" } else { "" };
@@ -252,7 +260,7 @@ impl<'w> Operator<'w> {
     }
 
     fn command(&mut self, command: &str) -> Ran {
-        if !self.has_table() || command.contains("--full-refresh") {
+        if self.is_dropped() || command.contains("--full-refresh") {
             self.source.forget_history();
         }
         let ran = self.world.run(&self.with_clock(command));
@@ -265,7 +273,7 @@ impl<'w> Operator<'w> {
         self.write_project();
         self.source.before_run();
         self.day += 1;
-        if self.rng.u8(..6) == 0 && self.has_table() {
+        if self.rng.u8(..6) == 0 && !self.is_dropped() {
             let point = self.rng.choice([fault::BEGUN, fault::PREPARED, fault::COMMITTED]).unwrap();
             self.world.kill_if_at(point, &self.with_clock("run"));
             self.log.push(format!("killed at {point}"));
@@ -276,7 +284,7 @@ impl<'w> Operator<'w> {
             let Some(refusal) = commands.iter().map(|command| self.command(command)).find(|ran| ran.status != Some(0))
             else {
                 assert_eq!(self.table(), self.oracle(), "{}", self.log.join("\n"));
-                self.names[1] = self.names[0];
+                (self.names[1], self.is_restored) = (self.names[0], false);
                 self.source.loaded(&mut self.rng);
                 return refusals;
             };
@@ -336,7 +344,7 @@ impl<'w> Operator<'w> {
             _ if self.table().is_empty() => return "there is no table to touch".to_owned(),
             0 => "DELETE FROM {t}".to_owned(),
             1 => "DROP TABLE {t}".to_owned(),
-            _ if restores => copy("{backup}", "{t}"),
+            _ if restores => (self.is_restored = true, copy("{backup}", "{t}")).1,
             _ => (self.has_backup = true, copy("{t}", "{backup}")).1,
         };
         self.world.sql(&sql);
