@@ -18,7 +18,8 @@ thread_local! {
 }
 
 async fn read(files: Files, tolerates: bool) -> Result<Vec<RecordBatch>> {
-    let source = FileSource::new(files, ColumnNames::Lower.into(), ashore_files::Usage { tolerates, ..Default::default() })?;
+    let source =
+        FileSource::new(files, ColumnNames::Lower.into(), ashore_files::Usage { tolerates, ..Default::default() })?;
     let Survey::Files { files, .. } = source.survey(&[], &|_| None).await? else { unreachable!() };
     let parts = files.into_iter().map(|found| Part { file: found.file, after: None }).collect();
     let extent = Extent { parts, ..Extent::default() };
