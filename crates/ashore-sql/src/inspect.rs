@@ -31,7 +31,7 @@ pub async fn thoroughly(driver: &mut dyn Driver, entry: &Entry, relation: &Relat
     let (contents, is_replaced) = (&mut snapshot.contents, view.continuity == Continuity::Replaced);
     let is_unknown = is_unknown(&view) && contents.renamed_from.is_none();
     let is_marked = (is_unknown || is_replaced) && is_marked(driver, dialect, relation, table).await?;
-    contents.may_be_altered = is_replaced && !is_marked && dialect.traits().ddl_commits;
+    contents.may_be_altered = is_replaced && !is_marked && !view.head.made && dialect.traits().ddl_commits;
     // An append needs no right to read its table.
     contents.has_rows = match has_rows(driver, dialect, relation).await {
         Err(error) if error.kind() == ErrorKind::Destination => None,
