@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use libtest_mimic::Trial;
 
-/// The groups of commits, modes, types and stored state. The usual tier runs them on every destination that has them.
-const EVERYWHERE: [&str; 8] =
-    ["crashes", "races", "modes", "values", "round_trips", "stored", "restores", "late_transactions"];
+/// The groups of commits, modes, watermarks, types and stored state. The usual tier runs them on every destination that has them.
+const EVERYWHERE: [&str; 9] =
+    ["crashes", "races", "modes", "watermarks", "values", "round_trips", "stored", "restores", "late_transactions"];
 
 /// The usual tier runs any other case on the first database that has it, and on the first lake.
 const DATABASES: [&str; 6] = ["sqlite", "postgres", "mariadb", "duckdb", "pgbouncer", "mssql"];

@@ -72,13 +72,13 @@ impl Comparison<'_> {
         if conditions.is_empty() { "1 = 1".to_owned() } else { conditions.join(" AND ") }
     }
 
-    /// The rows of both sides: the range's value `w`, the compared values `x`, and `d`, which is 1 in staging and else -1.
+    /// The rows of both sides: the range's value `w`, the compared values `x`, and `side`, which is 1 in staging and else -1.
     fn both_sides(&self, bind: &mut Binder<'_>) -> String {
         let sides = [("s", &self.merge.source, 1), ("t", &self.merge.table, -1)];
         joined(sides, " UNION ALL ", |(alias, table, sign)| {
             let value = self.cx.dialect.text_of(&self.merge.as_staged(alias, &self.column.name));
             let (row, inside) = (self.cx.dialect.row_text(alias, &self.compared), self.inside(alias, bind));
-            format!("SELECT {value} AS w, {row} AS x, {sign} AS d FROM {table} AS {alias} WHERE {inside}")
+            format!("SELECT {value} AS w, {row} AS x, {sign} AS side FROM {table} AS {alias} WHERE {inside}")
         })
     }
 
@@ -88,17 +88,17 @@ impl Comparison<'_> {
             let rows = self.both_sides(bind);
             self.cx
                 .dialect
-                .first(&format!("SELECT w FROM ({rows}) AS u GROUP BY w, x HAVING min(d) < 0 AND max(d) > 0"))
+                .first(&format!("SELECT w FROM ({rows}) AS u GROUP BY w, x HAVING min(side) < 0 AND max(side) > 0"))
         })
     }
 
     /// A query for a value at which each side has a row that the other lacks.
     fn edits(&self) -> Statement {
         Statement::build(self.cx.dialect, |bind| {
-            let surplus = format!("SELECT w, sum(d) AS d FROM ({}) AS u GROUP BY w, x", self.both_sides(bind));
+            let surplus = format!("SELECT w, sum(side) AS side FROM ({}) AS u GROUP BY w, x", self.both_sides(bind));
             self.cx
                 .dialect
-                .first(&format!("SELECT w FROM ({surplus}) AS g GROUP BY w HAVING min(d) < 0 AND max(d) > 0"))
+                .first(&format!("SELECT w FROM ({surplus}) AS g GROUP BY w HAVING min(side) < 0 AND max(side) > 0"))
         })
     }
 
