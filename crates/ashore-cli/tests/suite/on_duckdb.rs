@@ -15,9 +15,19 @@ pub fn all() -> Cases {
         a_json_column_is_not_taken_for_a_table,
         a_query_that_fails_late_loads_nothing,
         an_index_has_the_rows_that_a_killed_process_left_in_the_log,
+        repeated_keys_in_a_first_load_leave_the_ledger_whole,
         rows_go_through_a_staging_folder,
         any_adbc_driver_is_a_source_and_its_options_are_secrets,
     ]
+}
+
+fn repeated_keys_in_a_first_load_leave_the_ledger_whole(world: &World) {
+    world.write("in/a.csv", "id,v\n1,old\n1,new\n");
+    world.run("load in URL --table s.t").changed([2, 0, 0]);
+    let upsert = "load in URL --table s.u --mode upsert --key id";
+    world.run(upsert).changed([1, 0, 0]);
+    world.expect_query("SELECT table_name FROM {z_ashore.models}", &["t", "u"]);
+    world.run(upsert).skipped();
 }
 
 fn a_missing_library_is_explained(world: &World) {

@@ -121,7 +121,7 @@ fn a_reloaded_upstream_is_ready_only_for_the_past(world: &World) {
 
 fn an_append_that_cannot_replace_its_window_is_refused(world: &World) {
     write_days(world);
-    let query = "SELECT id FROM {{ ref('up') }} WHERE at >= {{ since }} AND at < {{ until }}";
+    let query = "SELECT id FROM {{ ref('up') }} AS u WHERE u.at >= {{ since }} AND u.at < {{ until }}";
     let downstream = format!("source: {{connection: main, query: \"{query}\"}}, windows: {{{DAILY}}}");
     world.models(&format!("up: {{windows: {{{DAILY}}}}}, t: {{{downstream}}}"));
     assert_eq!(run(world), 3);

@@ -28,6 +28,7 @@ impl NewIndex {
             (cx.as_text("t", &self.columns), cx.list(&self.columns), cx.dialect.table(&cx.target));
         let known = joined(cx.quoted(&self.columns), " AND ", |column| format!("{column} IS NOT NULL"));
         let select = format!("SELECT {texts} FROM {table} AS t WHERE {known} GROUP BY {list} HAVING count(*) > 1");
+        let select = if cx.dialect.traits().confuses_aliases { super::aliases::lengthened(&select) } else { select };
         let (name, columns) = (&self.name, listed(&self.columns));
         let error =
             Error::bad_row(format!("the unique index {name} cannot be made, since rows have a duplicate {columns}"));

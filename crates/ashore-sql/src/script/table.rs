@@ -80,6 +80,8 @@ pub fn steps(cx: &Context<'_>, staged: bool) -> TableSteps {
     steps.take_over.extend(plain(renames.then(|| dialect.rename_table(&cx.filled, &cx.target.name))));
     for (at, index) in wanted.iter().enumerate() {
         let name = if renames { format!("{}_{at}", cx.filled.name) } else { index.name.clone() };
+        // DuckDB would find a duplicate only in the commit, and one that fails there garbles the text of later rows.
+        steps.index.extend(index.guard(cx).filter(|_| traits.defers_indexes));
         steps.index.extend(plain([index.create(cx, &cx.filled, &name)]));
         steps.take_over.extend(plain(renames.then(|| dialect.rename_index(&cx.target, &name, &index.name))));
     }
