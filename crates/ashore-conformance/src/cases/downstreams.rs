@@ -5,15 +5,15 @@ use crate::World;
 
 pub fn all() -> Vec<Case> {
     cases![
-        a_late_file_makes_a_window_due_downstream,
-        a_window_that_is_loaded_again_unchanged_does_not,
-        a_repair_makes_a_window_due_downstream,
-        a_refresh_makes_all_windows_due_downstream,
-        a_row_that_moves_leaves_its_old_window_downstream,
-        a_late_file_reaches_a_watermark_downstream,
-        a_reloaded_upstream_is_ready_only_for_the_past,
-        an_append_that_cannot_replace_its_window_is_refused,
-        a_repair_deletes_no_purged_rows_unasked,
+        a_late_file_makes_a_window_due_downstream if Source,
+        a_window_that_is_loaded_again_unchanged_does_not if Source,
+        a_repair_makes_a_window_due_downstream if Source,
+        a_refresh_makes_all_windows_due_downstream if Source,
+        a_row_that_moves_leaves_its_old_window_downstream if Source,
+        a_late_file_reaches_a_watermark_downstream if Source,
+        a_reloaded_upstream_is_ready_only_for_the_past if Source,
+        an_append_that_cannot_replace_its_window_is_refused if Source,
+        a_repair_deletes_no_purged_rows_unasked if Source,
     ]
 }
 

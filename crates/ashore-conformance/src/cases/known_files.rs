@@ -15,7 +15,7 @@ pub fn all() -> Vec<Case> {
         a_late_file_waits_for_a_later_one_that_is_being_written,
         an_old_record_gives_no_value_to_a_newer_one,
         an_emptied_inbox_needs_no_option,
-        a_late_file_is_put_in_its_place,
+        a_late_file_is_put_in_its_place if Source,
         a_late_file_is_put_in_its_place_across_a_kill,
         a_late_file_whose_successor_is_gone_is_refused,
         a_late_group_is_put_in_its_place,
