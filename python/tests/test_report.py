@@ -44,7 +44,7 @@ def report(tmp_path_factory):
         "connections": {"app": {"url": "sqlite:app.db"}, "warehouse": {"url": "sqlite:warehouse.db"}},
         "defaults": {
             "source": {"connection": "app", "table": "events"},
-            "windows": {"column": "at", "every": "@hourly", "begin": "2024-01-01"},
+            "windows": {"column": "at", "every": "@hourly", "timezone": "UTC", "begin": "2024-01-01"},
             "target": {"connection": "warehouse", "write_mode": "recreate_partition"},
         },
         "models": dict(models()),
