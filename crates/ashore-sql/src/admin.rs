@@ -10,7 +10,7 @@ use ashore_core::{Cause, Error, Result, new_id};
 use crate::catalog::Relation;
 use crate::driver::{Access, Driver, Mark};
 use crate::inspect::former_name;
-use crate::ledger::{Entry, Head, Record};
+use crate::ledger::{Definition, Entry, Head, Record};
 use crate::pool::Pool;
 use crate::setup::set_up;
 use crate::statement::Statement;
@@ -98,7 +98,7 @@ pub async fn amend(pool: &Pool, table: &Resolved, run_id: &str, amendment: &Amen
     let (dialect, target) = (pool.dialect(), Relation::target(table));
     let (mut driver, entry, mut now) = lock(pool, table, Vec::new()).await?;
     if let Some(former) = former_name(&mut *driver, &entry, &now).await? {
-        follow_rename(&mut *driver, &former, &entry, &now.head).await?;
+        follow_rename(&mut *driver, &former, &entry, &now).await?;
         now = View::read(&mut *driver, &entry, &target, "").await?;
     }
     let is_current = |(model, version): &(String, u64)| now.version(&entry.for_model(model)) == *version;
@@ -109,9 +109,11 @@ pub async fn amend(pool: &Pool, table: &Resolved, run_id: &str, amendment: &Amen
     let mut head = Head { version: now.head.version + 1, catalog: table.catalog.clone(), ..now.head.clone() };
     if now.continuity == Continuity::Dropped {
         head.identity.clear();
+        head.definition = Definition::Unknown;
     } else if amendment.accepts_table && now.table.is_some() {
         head.identity = now.identity(&identify(&mut *driver, dialect, &target, &new_id()).await?);
-        head.made &= now.continuity == Continuity::Intact;
+        head.made = now.is_made();
+        head.definition = Definition::of(now.table.as_ref());
     }
     let mut statements = now.voiding(&entry);
     // A table that format 1 has made has no signature.
@@ -129,12 +131,12 @@ pub async fn amend(pool: &Pool, table: &Resolved, run_id: &str, amendment: &Amen
 }
 
 /// Gives a table that was renamed the ledger's rows of its former name. Both heads move, so that open loads go stale.
-async fn follow_rename(driver: &mut dyn Driver, former: &Entry, entry: &Entry, own: &Head) -> Result<()> {
+async fn follow_rename(driver: &mut dyn Driver, former: &Entry, entry: &Entry, own: &View) -> Result<()> {
     let old = former.lock_and_read(driver).await?;
-    let version = old.version.max(own.version) + 1;
+    let version = old.version.max(own.head.version) + 1;
     let mut statements = Vec::from(former.hand_over(entry));
     statements.push(former.set_head(&Head { version, ..Head::default() }));
-    statements.push(entry.set_head(&Head { version, ..old }));
+    statements.push(entry.set_head(&Head { version, definition: Definition::of(own.table.as_ref()), ..old }));
     driver.run(&statements).await.map(drop)
 }
 

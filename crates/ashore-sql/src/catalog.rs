@@ -30,6 +30,8 @@ impl Relation {
 pub struct LiveTable {
     /// Differs from that of an earlier table of this name. Empty if the table has none.
     pub identity: String,
+    /// When it was created or last altered, where a restored copy has the same identity.
+    pub created: Option<String>,
     pub columns: Vec<TableColumn>,
     pub is_view: bool,
     /// Why the bulk path may not write into it.

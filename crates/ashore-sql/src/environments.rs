@@ -1,6 +1,5 @@
 //! All that one ledger has a record of, and the end of a ledger.
 
-use ashore_core::destination::Continuity;
 use ashore_core::names::listed;
 use ashore_core::operate::Holding;
 use ashore_core::resolve::Resolved;
@@ -36,7 +35,7 @@ pub async fn holdings(driver: &mut dyn Driver, ledger: &Ledger) -> Result<Vec<Ho
         let times = driver.one(times).await?.rows.pop().unwrap_or_default();
         let bytes = driver.run(dialect.table_bytes(&relation).as_slice()).await?.pop().map(|reply| reply.count());
         let loaded = Some([times.text(0), times.text(1)]).filter(|[first, _]| !first.is_empty());
-        all.push(Holding { table, is_own: view.head.made && view.continuity == Continuity::Intact, bytes, loaded });
+        all.push(Holding { table, is_own: view.is_made(), bytes, loaded });
     }
     Ok(all)
 }

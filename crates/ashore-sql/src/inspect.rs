@@ -30,14 +30,15 @@ pub async fn thoroughly(driver: &mut dyn Driver, entry: &Entry, relation: &Relat
     let Some(table) = view.table.as_ref().filter(is_plain) else { return Ok(snapshot) };
     let (contents, is_replaced) = (&mut snapshot.contents, view.continuity == Continuity::Replaced);
     let is_unknown = is_unknown(&view) && contents.renamed_from.is_none();
-    let is_marked = (is_unknown || is_replaced) && is_marked(driver, dialect, relation, table).await?;
-    contents.may_be_altered = is_replaced && !is_marked && !view.head.made && dialect.traits().ddl_commits;
+    let is_marked = is_unknown && is_marked(driver, dialect, relation, table).await?;
+    contents.may_be_altered = is_replaced && dialect.traits().ddl_commits;
+    contents.has_grown = view.head.definition.has_grown(table);
     // An append needs no right to read its table.
     contents.has_rows = match has_rows(driver, dialect, relation).await {
         Err(error) if error.kind() == ErrorKind::Destination => None,
         found => Some(found?),
     };
-    contents.is_orphaned = is_unknown && is_marked && contents.has_rows != Some(false);
+    contents.is_orphaned = is_marked && contents.has_rows != Some(false);
     if is_replaced && contents.has_rows.is_some() {
         contents.count =
             Some(driver.one(format!("SELECT count(*) FROM {}", dialect.table(relation)).into()).await?.count());

@@ -16,7 +16,7 @@ use crate::admin::record;
 use crate::catalog::Relation;
 use crate::dialect::Dialect;
 use crate::driver::{Access, CommitFailure, Driver};
-use crate::ledger::{Entry, Head};
+use crate::ledger::{Definition, Entry, Head};
 use crate::pool::Pool;
 use crate::statement::{Statement, joined};
 use crate::view::View;
@@ -154,11 +154,13 @@ impl Swap<'_> {
                 let mut replies = driver.run(&[mark, dialect.find_table(&kept.relation)]).await?;
                 found = replies.pop().and_then(|mut reply| reply.rows.pop()).unwrap_or_default();
             }
-            let made = live.view.head.made && live.view.continuity == Continuity::Intact;
+            let made = live.view.is_made();
             old = Head { identity: live.view.identity(&found.text(0)), made, ..live.view.head.clone() };
         }
         let heads = [(third, Head::default()), (kept, old), (live, new.view.head.clone())];
-        statements.extend(heads.map(|(slot, head)| slot.entry.set_head(&Head { version, ..head })));
+        // A rename may move the time of a table's creation.
+        let renamed = |head| Head { version, definition: Definition::Unknown, ..head };
+        statements.extend(heads.map(|(slot, head)| slot.entry.set_head(&renamed(head))));
         let (kind, id) = (if self.promotion.from.is_some() { "promote" } else { "rollback" }, new_id());
         let progress = new.view.progress(&new.entry);
         statements.extend(live.entry.record(record(kind, &id, run_id), &Receipt::default(), &progress, version));

@@ -7,7 +7,7 @@ use ashore_core::{Error, Result};
 
 use crate::catalog::Relation;
 use crate::driver::{Access, Driver};
-use crate::ledger::{Entry, Head};
+use crate::ledger::{Definition, Entry, Head};
 use crate::pool::Pool;
 use crate::view::{View, identity_of};
 
@@ -74,7 +74,9 @@ async fn rename(driver: &mut dyn Driver, entry: &Entry, target: &Relation, view:
     let mut head = entry.lock_and_read(driver).await?;
     // If somebody has dropped the new table, the ledger speaks of rows that are gone.
     let mut statements = if !is_waiting && old == owed.replaces { entry.void().into() } else { Vec::new() };
-    head.identity = view.identity(&identity_of(driver, dialect, target).await?.unwrap_or_default());
+    let table = driver.describe(target).await?;
+    head.definition = Definition::of(table.as_ref());
+    head.identity = view.identity(&table.map(|table| table.identity).unwrap_or_default());
     statements.push(entry.set_head(&Head { version: head.version + 1, ..head }));
     driver.run(&statements).await.map(drop)
 }

@@ -8,7 +8,7 @@ use ashore_core::types::ColumnType;
 use crate::catalog::{LiveTable, Relation};
 use crate::dialect::Dialect;
 use crate::driver::{Driver, each};
-use crate::ledger::{Entry, Head, ModelRow, Opened};
+use crate::ledger::{Definition, Entry, Head, ModelRow, Opened};
 use crate::statement::{Reply, Statement};
 use crate::swap::Owed;
 
@@ -43,8 +43,15 @@ impl View {
         } else if let Some((epoch, identity)) = view.head.identity.split_once(':') {
             let restored = view.ledger.as_ref().is_some_and(|ledger| ledger.epoch != epoch);
             let traits = entry.ledger.dialect.traits();
+            let definition = &view.head.definition;
             view.continuity = match &view.table {
                 None => Continuity::Dropped,
+                Some(table) if !restored && table.identity == identity && definition.is_outdated(table) => {
+                    match has_rows(driver, entry.ledger.dialect, relation).await? {
+                        true => Continuity::Replaced,
+                        false => Continuity::Intact,
+                    }
+                }
                 Some(table) if !restored && table.identity == identity => {
                     view.stamp = stamp.filter(|_| table.children.is_empty());
                     Continuity::Intact
@@ -55,6 +62,7 @@ impl View {
                 Some(table) if restored && !(table.identity == identity && traits.restore_changes_identity) => {
                     Continuity::Intact
                 }
+                Some(_) if *definition == Definition::Altering => Continuity::Intact,
                 Some(_) => Continuity::Replaced,
             };
         }
@@ -131,6 +139,12 @@ impl View {
     /// What a head stores for a table of this identity.
     pub fn identity(&self, table: &str) -> String {
         format!("{}:{table}", self.ledger.as_ref().map_or("", |ledger| &ledger.epoch))
+    }
+
+    /// Whether ashore has made the table that is there now, or one that this is a copy of.
+    pub fn is_made(&self) -> bool {
+        let is_marked = self.table.as_ref().is_some_and(|table| self.head.identity == self.identity(&table.identity));
+        self.head.made && (self.continuity == Continuity::Intact || is_marked)
     }
 
     /// What a commit must start with, if the table that the ledger speaks of was dropped.

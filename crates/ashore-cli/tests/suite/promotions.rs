@@ -192,6 +192,8 @@ fn history_is_not_promoted_away_unasked(world: &World) {
     world.app("UPDATE src SET at = '2025-01-02 08:00:00'");
     std::fs::remove_file(world.path("in/a.csv")).unwrap();
     world.write("in/b.csv", "id\n2\n");
+    world.run("run t --table-suffix v2").succeeded();
+    world.expect_late_refusal("promote t --from v2", &["old versions"]);
     for run in ["run", "run --table-suffix same", "run --table-suffix v2"] {
         world.run(run).succeeded();
     }

@@ -14,7 +14,11 @@ pub fn in_databases() -> Cases {
 }
 
 pub fn on_mysql() -> Cases {
-    cases![a_table_that_is_made_again_like_itself_is_refused,]
+    cases![
+        a_table_that_is_made_again_like_itself_is_refused,
+        an_earlier_dump_of_an_upserted_table_is_refused,
+        an_alter_that_can_have_lost_no_row_is_not,
+    ]
 }
 
 pub fn in_lakes() -> Cases {
@@ -75,6 +79,42 @@ fn a_table_that_is_made_again_like_itself_is_refused(world: &World) {
     world.run("run --full-refresh").changed([1, 0, 0]);
     world.sql("TRUNCATE TABLE {t}");
     world.expect_refusal("run", &["the table is empty"]);
+}
+
+/// MySQL has the time of a table's creation only to the second.
+fn in_the_next_second(world: &World, sql: &str) {
+    world.sql(&format!("DO sleep(1.1); {sql}"));
+}
+
+fn an_earlier_dump_of_an_upserted_table_is_refused(world: &World) {
+    world.target("write_mode: upsert, keys: id");
+    for own_table in ["DO 0", "CREATE TABLE {t} (id bigint PRIMARY KEY, v text)"] {
+        world.write("in/1.csv", "id,v\n1,old\n");
+        world.sql(own_table);
+        world.run("run").changed([1, 0, 0]);
+        world.sql("CREATE TABLE {backup} AS SELECT * FROM {t}");
+        world.write("in/1.csv", "id,v\n1,newer\n");
+        world.run("run").changed([0, 1, 0]);
+        in_the_next_second(world, "CREATE TABLE {new} LIKE {t}; INSERT INTO {new} SELECT * FROM {backup}");
+        world.sql("DROP TABLE {t}, {backup}; RENAME TABLE {new} TO {t}");
+        world.expect_refusal("run", &["another table has taken this one's name"]);
+        world.run("run --full-refresh --drop-history").succeeded();
+        world.run("run").skipped();
+        world.expect(&["1|newer"]);
+        world.run("drop t --yes").succeeded();
+    }
+}
+
+fn an_alter_that_can_have_lost_no_row_is_not(world: &World) {
+    load(world, 1);
+    in_the_next_second(world, "ALTER TABLE {t} FORCE");
+    load(world, 2);
+    world.target("write_mode: upsert, keys: id");
+    world.write("in/3.csv", "id,v\n3,a\n");
+    world.run("run").changed([1, 0, 0]);
+    in_the_next_second(world, "ALTER TABLE {t} ADD n integer");
+    world.write("in/4.csv", "id\n4\n");
+    world.run("run").changed([1, 0, 0]);
 }
 
 fn an_earlier_version_of_the_table_is_refused(world: &World) {

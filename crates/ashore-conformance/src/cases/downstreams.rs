@@ -10,6 +10,11 @@ pub fn all() -> Vec<Case> {
         a_repair_makes_a_window_due_downstream if Source,
         a_refresh_makes_all_windows_due_downstream if Source,
         a_row_that_moves_leaves_its_old_window_downstream if Source,
+        an_edit_in_a_source_that_is_read_whole_makes_its_window_due if Source,
+        a_row_that_a_reload_drops_goes_only_from_a_window_that_is_recreated if Source,
+        a_reload_of_the_last_days_takes_no_history_from_its_downstream if Source,
+        a_version_that_ends_makes_its_window_due if Source,
+        a_replaced_range_makes_the_windows_of_its_old_rows_due if Source,
         a_late_file_reaches_a_watermark_downstream if Source,
         a_reloaded_upstream_is_ready_only_for_the_past if Source,
         an_append_that_cannot_replace_its_window_is_refused if Source,
@@ -97,6 +102,99 @@ fn a_row_that_moves_leaves_its_old_window_downstream(world: &World) {
             world.run(&format!("drop {model} --yes")).succeeded();
         }
     }
+}
+
+fn drop_both(world: &World) {
+    for model in ["t", "up"] {
+        world.run(&format!("drop {model} --yes")).succeeded();
+    }
+    world.app("DROP TABLE src");
+}
+
+fn an_edit_in_a_source_that_is_read_whole_makes_its_window_due(world: &World) {
+    for target in ["truncate_table: true", "write_mode: upsert, keys: id", "write_mode: merge_overwrite, keys: id"] {
+        source(world, THREE_DAYS);
+        with_downstream(world, &format!("source: {{{FROM_APP}}}, target: {{{target}}}"));
+        assert_eq!([run(world), run(world)], [3, 0]);
+        world.app("UPDATE src SET v = 'b' WHERE id = 1");
+        assert_eq!([run(world), run(world)], [1, 0]);
+        world.app("INSERT INTO src (id, at) VALUES (4, '2025-01-02 09:00:00')");
+        assert_eq!(run(world), 1);
+        world.expect_query("SELECT id, v FROM {t}", &["1|b", "2|a", "3|a", "4|a"]);
+        drop_both(world);
+    }
+}
+
+/// The model `t`, with these target keys, over a full reload of `src`.
+fn over_a_reload(world: &World, target: &str) {
+    let source = "{connection: main, query: \"SELECT * FROM {{ ref('up') }}\"}";
+    let up = format!("up: {{source: {{{FROM_APP}}}, target: {{truncate_table: true}}}}");
+    world.models(&format!("{up}, t: {{source: {source}, windows: {{{DAILY}}}, target: {{{target}}}}}"));
+}
+
+fn a_row_that_a_reload_drops_goes_only_from_a_window_that_is_recreated(world: &World) {
+    for (target, left) in [("write_mode: recreate_partition", "1 3"), ("", "1 2 3")] {
+        source(world, THREE_DAYS);
+        over_a_reload(world, target);
+        run(world);
+        world.app("DELETE FROM src WHERE id = 2");
+        run(world);
+        world.expect_ids(left);
+        drop_both(world);
+    }
+}
+
+fn a_reload_of_the_last_days_takes_no_history_from_its_downstream(world: &World) {
+    for (target, way_out, left) in
+        [("write_mode: recreate_partition", "--drop-history", "2 3 4"), ("", "--keep-state", "1 2 3")]
+    {
+        source(world, THREE_DAYS);
+        over_a_reload(world, target);
+        run(world);
+        world.app("DELETE FROM src WHERE id = 1");
+        assert_eq!(run(world), 0);
+        world.app("INSERT INTO src (id, at) VALUES (4, '2025-01-01 09:00:00')");
+        world.run(&format!("run up {NOW}")).succeeded();
+        world.expect_refusal(&format!("run t {NOW}"), &["no longer has all of the rows", way_out]);
+        world.run(&format!("run t {NOW} {way_out}")).succeeded();
+        assert_eq!(run(world), 0);
+        world.expect_ids(left);
+        drop_both(world);
+    }
+}
+
+fn a_version_that_ends_makes_its_window_due(world: &World) {
+    let history = "write_mode: scd2, keys: id, scd2_effective_column: at";
+    let downstream =
+        "{connection: main, query: \"SELECT id, v, u.at FROM {{ ref('up') }} AS u WHERE __valid_to IS NULL\"}";
+    for (watermark, closes, left) in
+        [(", watermark: {columns: at}", "", "1 2 3"), ("", "", "1 2 3"), ("", ", scd2_missing: close", "1 3")]
+    {
+        source(world, THREE_DAYS);
+        let up = format!("up: {{source: {{{FROM_APP}{watermark}}}, target: {{{history}{closes}}}}}");
+        world.models(&format!("{up}, t: {{source: {downstream}, windows: {{{DAILY}}}}}"));
+        assert_eq!([run(world), run(world)], [3, 0]);
+        world.app("UPDATE src SET at = '2025-01-03 09:00:00' WHERE id = 1; DELETE FROM src WHERE id = 2");
+        run(world);
+        world.expect_ids(left);
+        assert_eq!(run(world), 0);
+        drop_both(world);
+    }
+}
+
+fn a_replaced_range_makes_the_windows_of_its_old_rows_due(world: &World) {
+    world.app(
+        "CREATE TABLE src (id integer PRIMARY KEY, at timestamp, n integer); INSERT INTO src VALUES \
+         (1, '2025-01-01 08:00:00', 1), (2, '2025-01-02 08:00:00', 20), (3, '2025-01-03 08:00:00', 21)",
+    );
+    let source = format!("source: {{{FROM_APP}, watermark: {{columns: n, lookback: 5}}}}");
+    with_downstream(world, &format!("{source}, target: {{write_mode: merge_overwrite, replace_by_watermark: true}}"));
+    assert_eq!([run(world), run(world)], [3, 0]);
+    world.app("DELETE FROM src WHERE id = 2");
+    assert_eq!(run(world), 1);
+    world.app("UPDATE src SET at = '2025-01-03 09:00:00', n = 22 WHERE id = 1");
+    assert_eq!([run(world), run(world)], [2, 0]);
+    world.expect_ids("1 3");
 }
 
 fn a_late_file_reaches_a_watermark_downstream(world: &World) {

@@ -265,8 +265,8 @@ fn a_refresh_keeps_history_unless_told(world: &World) {
     source(world, THREE_DAYS);
     marked(world, "columns: at", "write_mode: scd2, keys: id, scd2_effective_column: at");
     world.run("run").changed([3, 0, 0]);
-    world.run("run --full-refresh").changed([3, 0, 3]);
     world.app("UPDATE src SET at = '2025-01-09 08:00:00' WHERE id = 1");
+    world.expect_refusal("run --full-refresh", &["any version that the source has changed"]);
     world.run("run").succeeded();
     world.expect_refusal("run --full-refresh", &["1 old version"]);
     world.run("run --full-refresh --drop-history").changed([3, 0, 4]);

@@ -10,7 +10,8 @@ pub fn all() -> Vec<Case> {
         a_group_that_grows_in_its_file_stays_whole,
         a_merge_spares_the_children_of_a_parent if Constraints,
         a_late_file_does_not_take_a_group_back,
-        a_watermark_that_cuts_through_a_group_is_refused,
+        a_watermark_brings_all_rows_of_a_key,
+        a_watermark_over_a_model_s_table_does_too if Source,
         a_range_keeps_the_newest_row_of_a_key_that_is_outside_it,
         a_range_carries_deletions_over_the_newest_too,
         a_row_that_moves_into_the_range_is_known_by_its_primary_key,
@@ -161,18 +162,39 @@ fn a_late_file_does_not_take_a_group_back(world: &World) {
     world.expect(&["1|2025-01-03|new", "2|2025-01-01|x"]);
 }
 
-fn a_watermark_that_cuts_through_a_group_is_refused(world: &World) {
-    for other in ["'2025-01-03 08:00:00'", "NULL"] {
+fn a_watermark_brings_all_rows_of_a_key(world: &World) {
+    let keys = ["", "rename_columns: {id: key}", "additional_columns: [{column: key, expression: 'id + 1'}]"];
+    for (transform, other) in keys.into_iter().zip(["'2025-01-03 08:00:00'", "NULL", "'2024-01-01 08:00:00'"]) {
         world.app("DROP TABLE IF EXISTS src");
         source(world, &format!("{THREE_DAYS}, (1, {other})"));
-        marked(world, "columns: at", GROUPS);
+        let target = format!("write_mode: merge_overwrite, keys: {}", if transform.is_empty() { "id" } else { "key" });
+        let source = format!("{FROM_APP}, watermark: {{columns: at}}");
+        world.models(&format!("t: {{source: {{{source}}}, transform: {{{transform}}}, target: {{{target}}}}}"));
         world.run("run").changed([4, 0, 0]);
-        world.run("run").failed(&["cuts through the rows of a key", "1"]);
         world.run("replay t --start 2025-01-01 --end 2025-01-02").failed(&["the range cuts through"]);
-        world.app("UPDATE src SET at = '2025-01-03 08:00:00' WHERE id = 1");
-        world.run("run").changed([3, 0, 3]);
-        world.expect_ids("1 1 2 3");
+        world.app("INSERT INTO src VALUES (2, '2025-02-01 08:00:00', 'b'), (1, '2025-02-01 08:00:00', 'c')");
+        for _ in 0..2 {
+            world.run("run").succeeded();
+            world.expect_query("SELECT v FROM {t}", &["a", "a", "a", "a", "b", "c"]);
+        }
         world.run("drop t --yes").succeeded();
+    }
+}
+
+fn a_watermark_over_a_model_s_table_does_too(world: &World) {
+    for rows in ["query: \"SELECT * FROM {{ ref('up') }}\"", "table: s.up"] {
+        let source = format!("connection: main, {rows}, watermark: {{columns: n}}");
+        world.models(&format!("up: {{}}, t: {{source: {{{source}}}, upstream: [up], target: {{{GROUPS}}}}}"));
+        world.write("in/a.csv", "id,n\n1,1\n2,2\n3,3\n4,4\n");
+        world.run("run").succeeded();
+        world.write("in/b.csv", "id,n\n1,5\n");
+        world.run("run up").succeeded();
+        world.run("run t").changed([3, 0, 2]);
+        world.expect_ids("1 1 2 3 4");
+        std::fs::remove_file(world.path("in/b.csv")).unwrap();
+        for model in ["t", "up"] {
+            world.run(&format!("drop {model} --yes")).succeeded();
+        }
     }
 }
 

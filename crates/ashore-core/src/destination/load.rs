@@ -43,9 +43,9 @@ pub struct Load {
     pub spares_parents: bool,
     /// The rows that an append may bring although the table has them.
     pub overlap: Option<Overlap>,
-    /// The columns that downstreams have windows over. A merge adds to the receipt's `revises` where it moves a row from.
+    /// The columns that downstreams have windows over. A merge adds to the receipt's changes where it moves a row from.
     pub followed: Vec<Followed>,
-    /// The watermark from which it reads. `None` if it reads all rows, or those of its window.
+    /// The watermark from which it reads. `None` if it reads all rows, those of its window, or all rows of each key.
     pub from: Option<Scalar>,
     /// The columns that tell the source's rows apart, if it has such.
     pub source_key: Vec<String>,

@@ -105,6 +105,8 @@ pub struct Extent {
     pub parts: Vec<Part>,
     /// A source may give more rows than this asks for, and never fewer.
     pub filter: Filter,
+    /// With `Filter::Newer`, the columns of a key whose rows belong together. Of each key, a database gives all rows or none.
+    pub group_by: Vec<String>,
     /// How the files of earlier loads wrote their values.
     pub habits: BTreeSet<Habit>,
     /// How long `read` may wait in a pooler's queue before it fails as `Crowded`.

@@ -13,7 +13,7 @@ pub use files::{FileDetails, FileMark, FileWindows};
 pub use history::{Failure, History, PastLoad};
 pub use lineage::{DatabaseIdentity, Definition, Lineage, SourceIdentity};
 pub use receipt::{Amendment, LoadedWindow, Receipt};
-pub use revisions::{Revision, Revisions};
+pub use revisions::{Changes, Revision, Revisions};
 use serde::{Deserialize, Serialize};
 
 use crate::window::{Ranges, Window};
@@ -116,6 +116,9 @@ pub struct Progress {
     /// The windows that are done, and that an upstream has changed since.
     #[serde(skip_serializing_if = "is_default")]
     pub stale: Ranges,
+    /// The windows that are done, and have rows which an upstream's full reload has dropped since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub outlived: Ranges,
     /// Where its own rows have changed, for its downstreams.
     #[serde(skip_serializing_if = "is_default")]
     pub revisions: Revisions,

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{FileMark, Progress, Rows, Transactions};
+use super::{Changes, FileMark, Progress, Rows, Transactions};
 use crate::window::{Ranges, Window};
 
 /// What a load covered. It commits with the load's rows.
@@ -19,8 +19,8 @@ pub struct Receipt {
     /// For a load that runs beside others of its model: its part of that progress, which is added to theirs.
     pub covers: Option<Ranges>,
     pub window: Option<LoadedWindow>,
-    /// The windows that downstreams must load again, if the load changes any row.
-    pub revises: Ranges,
+    /// What downstreams are told, if the load changes any row.
+    pub changes: Changes,
     /// The rows that were read, and that the transform left out.
     pub left_out: u64,
     /// When the work on it began.
@@ -46,11 +46,11 @@ impl Receipt {
         Rows { read: rows.read + self.left_out + rows.rejected, ..rows }
     }
 
-    /// With more windows that it `revises`.
+    /// With more windows that it has revised.
     pub fn revising(&self, windows: &[Window]) -> Cow<'_, Self> {
         let (mut this, mut windows) = (Cow::Borrowed(self), windows.to_vec());
         windows.sort_unstable();
-        windows.into_iter().for_each(|window| this.to_mut().revises.add(window));
+        windows.into_iter().for_each(|window| this.to_mut().changes.revised.add(window));
         this
     }
 
@@ -62,6 +62,7 @@ impl Receipt {
             progress.replays.clone_from(&stored.replays);
             progress.provisional.clone_from(&stored.provisional);
             progress.stale.clone_from(&stored.stale);
+            progress.outlived.clone_from(&stored.outlived);
             progress.rows = stored.rows;
             if !stored.revisions.last.epoch.is_empty() {
                 progress.revisions.clone_from(&stored.revisions);
@@ -74,11 +75,14 @@ impl Receipt {
             }
         }
         if let Some(LoadedWindow { window, transactions }) = &self.window {
+            if progress.stale.meets(*window) {
+                progress.outlived.remove(*window);
+            }
             progress.stale.remove(*window);
             progress.set_provisional(*window, transactions);
         }
-        if rows.inserted + rows.updated + rows.deleted > 0 && !self.revises.is_empty() {
-            progress.revisions.add(&self.revises);
+        if rows.inserted + rows.updated + rows.deleted > 0 {
+            progress.revisions.add(&self.changes);
         }
         progress.rows = (progress.rows.saturating_sub(rows.deleted) + rows.inserted).max(rows.updated);
         progress

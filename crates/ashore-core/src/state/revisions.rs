@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::is_default;
 use crate::window::{Ranges, Window};
 
 /// Beyond this many, the oldest are merged. A downstream that is so far behind then loads more again than it must.
@@ -15,32 +16,69 @@ pub struct Revision {
     pub number: u64,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Revisions {
-    pub last: Revision,
-    /// Each with the number of the revision that changed it last, oldest first.
-    windows: Vec<(u64, Window)>,
+/// Where a load has changed a table, in the columns that its downstreams go by.
+#[derive(Debug, Clone, Default)]
+pub struct Changes {
+    /// Where it has added or edited rows, or moved them from. Also where it has deleted them, unless it is a full reload.
+    pub revised: Ranges,
+    /// Where a full reload has left fewer rows.
+    pub deleted: Ranges,
+    /// The same at the table's old end, as in one that holds only the last days. Those rows are not wrong for that.
+    pub expired: Ranges,
 }
 
-impl Revisions {
-    pub fn add(&mut self, changed: &Ranges) {
-        self.last.number += 1;
-        self.windows.retain(|(_, window)| !changed.covers(*window));
-        self.windows.extend(changed.iter().map(|window| (self.last.number, window)));
-        let excess = self.windows.len().saturating_sub(KEPT);
+/// Windows, each with the number of the revision that has changed it last, oldest first.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Log(Vec<(u64, Window)>);
+
+impl Log {
+    fn add(&mut self, number: u64, changed: &Ranges) {
+        self.0.retain(|(_, window)| !changed.covers(*window));
+        self.0.extend(changed.iter().map(|window| (number, window)));
+        let excess = self.0.len().saturating_sub(KEPT);
         let mut merged: Vec<(u64, Window)> = Vec::new();
-        for (number, window) in self.windows.drain(..excess) {
+        for (number, window) in self.0.drain(..excess) {
             match merged.iter_mut().find(|(_, other)| other.axis == window.axis) {
                 Some(entry) => *entry = (number, entry.1.hull(window)),
                 None => merged.push((number, window)),
             }
         }
-        self.windows.splice(..0, merged);
+        self.0.splice(..0, merged);
     }
 
-    /// The windows that have changed after the revision with this number.
-    pub fn since(&self, number: u64) -> impl Iterator<Item = Window> {
-        self.windows.iter().filter(move |(own, _)| *own > number).map(|(_, window)| *window)
+    fn since(&self, number: u64) -> Ranges {
+        self.0.iter().filter(|(own, _)| *own > number).map(|(_, window)| *window).collect()
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revisions {
+    pub last: Revision,
+    windows: Log,
+    #[serde(default, skip_serializing_if = "is_default")]
+    deleted: Log,
+    #[serde(default, skip_serializing_if = "is_default")]
+    expired: Log,
+}
+
+impl Revisions {
+    pub fn add(&mut self, Changes { revised, deleted, expired }: &Changes) {
+        if [revised, deleted, expired].iter().all(|ranges| ranges.is_empty()) {
+            return;
+        }
+        self.last.number += 1;
+        self.windows.add(self.last.number, revised);
+        self.deleted.add(self.last.number, deleted);
+        self.expired.add(self.last.number, expired);
+    }
+
+    /// What has changed after the revision with this number.
+    pub fn since(&self, number: u64) -> Changes {
+        Changes {
+            revised: self.windows.since(number),
+            deleted: self.deleted.since(number),
+            expired: self.expired.since(number),
+        }
     }
 }
 
@@ -52,13 +90,13 @@ mod tests {
     #[test]
     fn no_change_is_forgotten_when_old_ones_are_merged() {
         let window = |at: i64| Window { axis: Axis::Integer, since: 2 * at, until: 2 * at + 1 };
-        let mut revisions = Revisions::default();
-        (1..=500).for_each(|at| revisions.add(&Ranges::from_iter([window(at)])));
-        assert!(revisions.windows.len() <= KEPT + 1);
+        let mut log = Log::default();
+        (1..=500).for_each(|at| log.add(at as u64, &Ranges::from_iter([window(at)])));
+        assert!(log.0.len() <= KEPT + 1);
         for seen in 0..500 {
-            let changed: Ranges = revisions.since(seen).collect();
+            let changed = log.since(seen);
             assert!((seen as i64 + 1..=500).all(|at| changed.covers(window(at))));
         }
-        assert!(revisions.since(499).eq([window(500)]));
+        assert!(log.since(499).iter().eq([window(500)]));
     }
 }

@@ -60,13 +60,14 @@ impl Group {
     }
 
     /// A row that is read again shows that its group has not moved on as a whole. If the table has rows of that group
-    /// from before the watermark, the source has them too, and this load lacks them.
+    /// from before the watermark and before all that have come, the source has them too, and this load lacks them.
     fn is_cut_by(&self, read: &Range) -> bool {
         let (new, old) = (&self.new, &self.old);
         let is_old = new.least.as_ref().zip(old.most.as_ref()).is_some_and(|(new, old)| new <= old)
             || (old.marked < old.rows && new.marked < new.rows);
         let is_whole = new.least.is_some() && new.least == new.most && new.marked >= old.rows;
-        old.least.is_some() && !read.has(old.least.as_ref()) && is_old && !is_whole
+        let has_oldest = new.least.is_some() && new.least <= old.least;
+        old.least.is_some() && !read.has(old.least.as_ref()) && is_old && !is_whole && !has_oldest
     }
 }
 
@@ -78,11 +79,16 @@ fn holds(range: &Option<Range>, records: &RecordBatch) -> Result<impl Fn(usize) 
 }
 
 impl Merge<'_> {
+    /// A row whose watermark has moved into the range has its old self outside it, which these columns find.
+    pub(super) fn identity(&self) -> Option<Vec<String>> {
+        let identity = [self.declared_key(), &self.load.source_key].into_iter().find(|it| !it.is_empty());
+        identity.filter(|_| self.load.target.replace_by_watermark).map(<[_]>::to_vec)
+    }
+
     pub(super) fn overwrite(&mut self) -> Result<()> {
         let (load, by_watermark) = (self.load, self.load.target.replace_by_watermark);
-        // A row whose watermark has moved into the range has its old self outside it.
-        let identity = [self.declared_key(), &load.source_key].into_iter().find(|it| !it.is_empty()).map(<[_]>::to_vec);
-        let keys = identity.clone().filter(|_| by_watermark).unwrap_or_else(|| load.layout.keys.clone());
+        let identity = self.identity();
+        let keys = identity.clone().unwrap_or_else(|| load.layout.keys.clone());
         if self.files.is_empty() {
             return Ok(());
         }

@@ -49,8 +49,9 @@ impl Merge<'_> {
     }
 
     pub(super) fn find_vacated(&mut self, Followed { column, axis, zone }: &Followed) -> Result<()> {
-        let (keys, own) = (&self.load.layout.keys, std::slice::from_ref(column));
-        if self.files.is_empty() || self.staged.rows == 0 {
+        let (keys, own) =
+            (&self.identity().unwrap_or_else(|| self.load.layout.keys.clone()), std::slice::from_ref(column));
+        if keys.is_empty() || self.files.is_empty() || self.staged.rows == 0 {
             return Ok(());
         }
         let columns = self.columns(keys.iter().chain(own))?;

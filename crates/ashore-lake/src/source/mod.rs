@@ -1,5 +1,6 @@
 //! A lake's table, or a query over its tables, as a source. A load reads one version of each.
 
+mod groups;
 mod query;
 mod table;
 
@@ -111,12 +112,12 @@ impl Source for LakeSource {
         columns: &[Wanted],
         _label: &str,
     ) -> BoxStream<'static, Result<Item>> {
-        let (this, filter, names) =
-            (self.clone(), extent.filter.clone(), columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>());
+        let (this, extent, names) =
+            (self.clone(), extent.clone(), columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>());
         let open = async move {
             match this.rows.clone() {
-                Rows::Table(name) => blocking(move || this.read_table(&name, &filter, &names)).await,
-                Rows::Query(query) => this.read_query(&query, &filter, &names).await,
+                Rows::Table(name) => blocking(move || this.read_table(&name, &extent, &names)).await,
+                Rows::Query(query) => this.read_query(&query, &extent, &names).await,
             }
         };
         let (this, title, mut count) = (self.clone(), Arc::<str>::from(self.title()), 0);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use arrow_schema::Field;
 use ashore_core::names::shown;
-use ashore_core::source::Filter;
+use ashore_core::source::{Extent, Filter};
 use ashore_core::template::Template;
 use ashore_core::types::ColumnType;
 use ashore_core::window::{Axis, Window, window_bounds};
@@ -14,6 +14,7 @@ use datafusion::common::ScalarValue;
 use datafusion::prelude::{DataFrame, Expr, ident, lit};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::groups::Groups;
 use super::{Column, LakeSource, Records, picked};
 use crate::convert::convert;
 use crate::query::{Engine, rows, translate};
@@ -103,27 +104,40 @@ impl LakeSource {
         })
     }
 
-    pub(super) async fn read_query(&self, query: &Template, filter: &Filter, wanted: &[String]) -> Result<Records> {
+    pub(super) async fn read_query(&self, query: &Template, extent: &Extent, wanted: &[String]) -> Result<Records> {
         // A query that takes bounds may depend on them in any way, so it gets each window.
-        let passes = match filter {
+        let passes = match &extent.filter {
             Filter::Windows { windows, .. } if query.has_bounds() => windows.iter().copied().map(Some).collect(),
             _ => vec![None],
         };
-        let all = Arc::new((self.clone(), self.engine()?, query.clone(), filter.clone(), wanted.to_vec()));
+        let all = Arc::new((self.clone(), self.engine()?, query.clone(), extent.clone(), wanted.to_vec()));
         let pass = move |window| {
             let all = all.clone();
             async move {
-                let (this, engine, query, filter, wanted) = &*all;
+                let (this, engine, query, Extent { filter, group_by, .. }, wanted) = &*all;
                 let mut frame = this.frame(engine, query, filter, window).await?;
                 let columns = described(&frame)?;
                 let place = |name: &String| {
                     this.find(&columns, name).map(|found| columns.iter().position(|it| it == found).unwrap_or(0))
                 };
                 let places = wanted.iter().map(place).collect::<Result<Vec<_>>>()?;
-                if let Some(condition) = window.map_or_else(|| this.condition(&frame, filter), |_| Ok(None))? {
-                    frame = frame.filter(condition).map_err(translate)?;
+                let mut groups = None;
+                match window.map_or_else(|| this.condition(&frame, filter), |_| Ok(None))? {
+                    Some(condition) if group_by.is_empty() => frame = frame.filter(condition).map_err(translate)?,
+                    Some(condition) => {
+                        let groups = groups.insert(Groups::new(group_by.iter().map(place).collect::<Result<_>>()?));
+                        let mut newer = rows(frame.clone().filter(condition).map_err(translate)?)?;
+                        while let Some(records) = newer.try_next().await? {
+                            groups.add(&records)?;
+                        }
+                    }
+                    None => {}
                 }
-                Ok::<_, Error>(rows(frame)?.map_ok(move |all| stream::iter(slices(&all, &places))).try_flatten())
+                let taken = rows(frame)?.map(move |all| match &groups {
+                    Some(groups) => groups.rows_among(&all?),
+                    None => all,
+                });
+                Ok::<_, Error>(taken.map_ok(move |all| stream::iter(slices(&all, &places))).try_flatten())
             }
         };
         Ok(stream::iter(passes).then(pass).try_flatten().boxed())

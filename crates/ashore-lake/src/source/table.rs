@@ -6,16 +6,17 @@ use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use arrow_schema::{DataType, Field};
 use arrow_select::filter::filter_record_batch;
 use ashore_core::layout::TableColumn;
-use ashore_core::source::{Filter, records};
+use ashore_core::source::{Extent, Filter, records};
 use ashore_core::types::ColumnType;
 use ashore_core::value::text::value_text;
 use ashore_core::{Error, ErrorKind, Result, blocking};
 use futures_util::{StreamExt, stream};
 
+use super::groups::Groups;
 use super::{Column, LakeSource, Records, picked};
 use crate::lake::Lake;
 use crate::range::Range;
-use crate::read::scan;
+use crate::read::{Batches, scan};
 use crate::stats::Stats;
 use crate::table::Name;
 use crate::types::stored;
@@ -69,29 +70,36 @@ impl LakeSource {
         Ok(ranges?.into_iter().collect::<Option<_>>().unwrap_or_default())
     }
 
-    pub(super) fn read_table(&self, name: &Name, filter: &Filter, wanted: &[String]) -> Result<Records> {
+    pub(super) fn read_table(&self, name: &Name, extent: &Extent, wanted: &[String]) -> Result<Records> {
         let (view, columns) = open(&self.lake, name)?;
         let (ranges, form) = (
-            Arc::new(self.ranges(&columns, filter)?),
+            Arc::new(self.ranges(&columns, &extent.filter)?),
             view.form().ok_or_else(|| Error::internal("a table has no form"))?,
         );
-        let names =
-            wanted.iter().map(|name| Ok(&self.find(&columns, name)?.0)).chain(ranges.iter().map(|it| Ok(&it.column)));
+        let names = wanted.iter().chain(&extent.group_by).map(|name| Ok(&self.find(&columns, name)?.0));
+        let names = names.chain(ranges.iter().map(|it| Ok(&it.column)));
         let places = names.map(|name: Result<_>| Ok(form.schema.index_of(name?)?)).collect::<Result<Vec<_>>>()?;
-        let (bounds, own) = (ranges.clone(), (0..wanted.len()).collect::<Vec<_>>());
+        let (schema, own) = (Arc::new(form.schema.project(&places)?), Vec::from_iter(0..wanted.len()));
+        let is_grouped = !extent.group_by.is_empty() && !ranges.is_empty();
+        let bounds = ranges.clone();
         let may_hold =
             move |stats: &Stats, rows| bounds.is_empty() || bounds.iter().any(|it| it.may_hold_any(stats, rows));
-        let batches =
-            scan(view.table.files()?, form.schema.project(&places)?.into(), may_hold).map(
-                move |records| match &ranges[..] {
-                    [range] => records.and_then(|all| picked(&filter_record_batch(&all, &range.holds(&all)?)?, &own)),
-                    _ => picked(&records?, &own),
-                },
-            );
+        let mut batches: Batches<'static> =
+            Box::new(scan(view.table.files()?, schema.clone(), may_hold).map(move |records| match &ranges[..] {
+                [range] => records.and_then(|all| Ok(filter_record_batch(&all, &range.holds(&all)?)?)),
+                _ => records,
+            }));
+        if is_grouped {
+            let mut groups = Groups::new((own.len()..own.len() + extent.group_by.len()).collect());
+            batches.try_for_each(|records| groups.add(&records?))?;
+            let all = scan(view.table.files()?, schema, |_: &Stats, _| true);
+            batches = Box::new(all.map(move |records| groups.rows_among(&records?)));
+        }
+        let batches = batches.map(move |records| picked(&records?, &own));
         let is_numeric = |name: &String| Ok(self.find(&columns, name)?.1 == Some(ColumnType::Numeric));
         let are_numeric = wanted.iter().map(is_numeric).collect::<Result<Vec<_>>>()?;
         let batches = batches.map(move |records| unpadded(&records?, &are_numeric));
-        let next = |mut batches: crate::read::Batches<'static>| {
+        let next = |mut batches: Batches<'static>| {
             blocking(move || Ok(batches.next().transpose()?.map(|records| (records, batches))))
         };
         Ok(stream::try_unfold(Box::new(batches) as _, next).boxed())

@@ -1,5 +1,6 @@
 //! The statements that read and write the ledger.
 
+mod definition;
 mod format;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use ashore_core::state::{FileDetails, FileMark, Progress, Receipt, Rows};
 use ashore_core::window::Window;
 use ashore_core::{Error, Result};
 
+pub use self::definition::Definition;
 pub use self::format::{Ledger, Opened, TABLES};
 use crate::catalog::Relation;
 use crate::dialect::Dialect;
@@ -28,6 +30,8 @@ pub struct Head {
     pub catalog: String,
     /// `EPOCH:IDENTITY`, as of the last commit.
     pub identity: String,
+    /// Stored after the identity and an `@`, unless it is unknown.
+    pub definition: Definition,
     /// The columns whose types ashore chose, with those types. One that has had no value yet has an empty one. One
     /// that is being widened where DDL commits has both, with `|` between them.
     pub inferred: BTreeMap<String, String>,
@@ -103,7 +107,11 @@ impl Entry {
     pub async fn with_identity(&self, driver: &mut dyn Driver, identity: &str) -> Result<Vec<Self>> {
         let tables = self.ledger.table("tables");
         let select = self.statement(|bind| {
-            format!("SELECT schema_name, table_name FROM {tables} WHERE table_identity = {}", bind.text(identity))
+            let (alone, with_definition) = (bind.text(identity), bind.text(format!("{identity}@%")));
+            format!(
+                "SELECT schema_name, table_name FROM {tables} \
+                 WHERE table_identity = {alone} OR table_identity LIKE {with_definition}"
+            )
         });
         let entry = |row: &Row| Self { schema: row.text(0), table: row.text(1), ..self.clone() };
         Ok(driver.one(select).await?.rows.iter().map(entry).collect())
@@ -174,9 +182,12 @@ impl Entry {
 
     pub fn head(&self, reply: &Reply) -> Result<Head> {
         let Some(row) = reply.rows.first() else { return Ok(Head::default()) };
+        let stored = row.text(1);
+        let (identity, definition) = stored.split_once('@').unwrap_or((&stored, ""));
         Ok(Head {
             version: row.count(0),
-            identity: row.text(1),
+            identity: identity.to_owned(),
+            definition: Definition::parse(definition),
             inferred: self.json(row, 2)?,
             catalog: row.text(3),
             schema_hash: row.text(4),
@@ -314,7 +325,11 @@ impl Entry {
     pub fn set_head(&self, head: &Head) -> Statement {
         self.statement(|bind| {
             let (catalog, version) = (bind.text(&head.catalog), bind.count(head.version));
-            let (identity, inferred) = (bind.text(&head.identity), bind.text(to_json(&head.inferred)));
+            let identity = match &head.definition {
+                Definition::Unknown => bind.text(&head.identity),
+                definition => bind.text(format!("{}@{definition}", head.identity)),
+            };
+            let inferred = bind.text(to_json(&head.inferred));
             format!(
                 "UPDATE {} SET catalog_name = {catalog}, version = {version}, table_identity = {identity}, \
                  inferred_types = {inferred}, schema_hash = {}, made = {} WHERE {}",

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use ashore_core::Result;
-use ashore_core::destination::{Commit, Committed, Continuity, Load, Turn};
+use ashore_core::destination::{Commit, Committed, Load, Turn};
 use ashore_core::schema::fingerprint;
 use ashore_core::state::{Receipt, Rows};
 use ashore_core::validate::{owns_table, reloads_fully};
@@ -12,7 +12,7 @@ use super::SqlLoad;
 use super::quick::MOMENT;
 use crate::catalog::Relation;
 use crate::driver::Driver;
-use crate::ledger::{Entry, Head, ModelRow, Record};
+use crate::ledger::{Definition, Entry, Head, ModelRow, Record};
 use crate::pool::Known;
 use crate::route::Landing;
 use crate::script::fill_name;
@@ -138,10 +138,11 @@ impl SqlLoad {
         let (schema_hash, columns) = fingerprint(columns);
         let head = Head {
             schema_hash,
-            made: landing == Landing::Create || (now.head.made && now.continuity == Continuity::Intact),
+            made: landing == Landing::Create || now.is_made(),
             version: now.head.version + 1,
             catalog: self.load.table.catalog.clone(),
             identity: now.identity(&identity),
+            definition: Definition::of(now.table.as_ref().filter(|_| self.script.owed.is_none())),
             inferred: self.inferred().collect(),
         };
         let schema =

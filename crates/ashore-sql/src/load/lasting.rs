@@ -1,18 +1,18 @@
 //! The DDL that a database cannot have in a load's transaction, and that therefore comes just before or after it.
 
 use ashore_core::Result;
-use ashore_core::destination::{Commit, Load};
+use ashore_core::destination::{Commit, Continuity, Load};
 use ashore_core::state::Progress;
 
 use super::SqlLoad;
 use crate::catalog::Relation;
 use crate::driver::{Access, Driver};
-use crate::ledger::{Entry, Head};
+use crate::ledger::{Definition, Entry, Head};
 use crate::pool::{Pool, locked};
 use crate::script::Script;
 use crate::staging::{self, Attempt, Fate, Whose};
 use crate::swap;
-use crate::view::{View, identity_of};
+use crate::view::View;
 
 impl SqlLoad {
     /// Changes the table's columns and indexes, unless the load is not to commit. No other load commits from here on.
@@ -22,7 +22,7 @@ impl SqlLoad {
             Err(outcome) => return Ok(Some(outcome)),
         };
         // A run that dies may leave a column with either type.
-        let mut head = Head { version: now.head.version + 1, ..now.head.clone() };
+        let mut head = altering(&now);
         for (name, new) in self.inferred() {
             let types = head.inferred.entry(name).or_insert_with(|| new.clone());
             if !types.split('|').any(|known| known == new) {
@@ -38,7 +38,7 @@ impl SqlLoad {
         let (target, steps) = (Relation::target(&self.load.table), std::mem::take(&mut self.script.ahead));
         let result = self.run(&steps).await;
         let restamped = async {
-            restamp(&mut *self.driver, &self.entry, &target, now.table.map(|table| table.identity)).await?;
+            restamp(&mut *self.driver, &self.entry, &target).await?;
             self.driver.publish(self.attempt.key()).await
         };
         result.and(restamped.await)?;
@@ -47,15 +47,24 @@ impl SqlLoad {
     }
 }
 
-/// DDL may give a table another identity. If the head had its old one, it gets the new one.
-async fn restamp(driver: &mut dyn Driver, entry: &Entry, target: &Relation, old: Option<String>) -> Result<()> {
+/// DDL may give a table another identity, and another time of creation. A head that was `Altering` gets those.
+async fn restamp(driver: &mut dyn Driver, entry: &Entry, target: &Relation) -> Result<()> {
     let head = entry.lock_and_read(driver).await?;
-    let new = identity_of(driver, entry.ledger.dialect, target).await?.filter(|new| Some(new) != old.as_ref());
-    if let Some(((epoch, _), new)) = head.identity.split_once(':').filter(|it| Some(it.1) == old.as_deref()).zip(new) {
-        let head = Head { version: head.version + 1, identity: format!("{epoch}:{new}"), ..head.clone() };
-        driver.one(entry.set_head(&head)).await?;
+    let Some((epoch, _)) = head.identity.split_once(':').filter(|_| head.definition == Definition::Altering) else {
+        return Ok(());
+    };
+    let Some(table) = driver.describe(target).await? else { return Ok(()) };
+    let (identity, definition) = (format!("{epoch}:{}", table.identity), Definition::of(Some(&table)));
+    driver.one(entry.set_head(&Head { version: head.version + 1, identity, definition, ..head })).await.map(drop)
+}
+
+/// The head that stands while ashore alters the table. One that speaks of another table must go on saying so.
+fn altering(view: &View) -> Head {
+    let mut head = Head { version: view.head.version + 1, ..view.head.clone() };
+    if view.continuity == Continuity::Intact && !head.identity.is_empty() {
+        head.definition = Definition::Altering;
     }
-    Ok(())
+    head
 }
 
 /// Does what a commit has left to do. The load stands whatever becomes of that: `Destination::follow_up` tells of a
@@ -80,12 +89,15 @@ pub async fn follow(pool: &Pool, entry: &Entry, load: &Load, attempt: &Attempt, 
 
 async fn index(pool: &Pool, entry: &Entry, target: &Relation, script: &Script) -> Result<()> {
     let mut driver = pool.begin(Access::Write).await?;
-    driver.run(&Vec::from_iter(entry.take_turn())).await?;
-    if let Some(table) = driver.describe(target).await? {
+    entry.lock_and_read(&mut *driver).await?;
+    let view = View::read(&mut *driver, entry, target, "").await?;
+    if let Some(table) = &view.table {
+        driver.one(entry.set_head(&altering(&view))).await?;
         // Another run may have made them meanwhile.
         let missing = script.after.iter().filter(|(wanted, _)| !table.indexes.contains(wanted));
-        driver.run(&missing.map(|(_, create)| create.clone()).collect::<Vec<_>>()).await?;
-        restamp(&mut *driver, entry, target, Some(table.identity)).await?;
+        let result = driver.run(&missing.map(|(_, create)| create.clone()).collect::<Vec<_>>()).await;
+        restamp(&mut *driver, entry, target).await?;
+        return pool.commit(driver).await.and(result.map(drop));
     }
     pool.commit(driver).await
 }

@@ -70,6 +70,7 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
     let can_roll_back = is_view || ["InnoDB", "ROCKSDB"].contains(&&*found.text(2));
     Ok(Some(LiveTable {
         identity: found.text(0),
+        created: (!is_view).then(|| found.text(5)),
         columns: columns.rows.iter().map(column).collect(),
         is_view,
         refuses_bulk: is_view.then_some("the target is a view"),

@@ -205,10 +205,12 @@ impl Dialect for MySqlDialect {
 
     /// The time is only to the second, and ALTER TABLE may move it, so a table that ashore makes goes by its comment.
     fn find_table(&self, relation: &Relation) -> Statement {
-        let identity = "concat_ws('-', crc32(table_comment), \
-                        if(table_comment LIKE '%ashore %', NULL, date_format(create_time, '%Y%m%d%H%i%s')))";
-        let columns =
-            format!("if(table_type = 'VIEW', '', {identity}), table_type, engine, create_options, table_comment");
+        let created = "date_format(create_time, '%Y%m%d%H%i%s')";
+        let identity =
+            format!("concat_ws('-', crc32(table_comment), if(table_comment LIKE '%ashore %', NULL, {created}))");
+        let columns = format!(
+            "if(table_type = 'VIEW', '', {identity}), table_type, engine, create_options, table_comment, {created}"
+        );
         about(relation, format!("SELECT {columns} FROM information_schema.tables WHERE {OF_TABLE}"))
     }
 

@@ -232,7 +232,11 @@ impl<'a> Merge<'a> {
         let column = layout.column(&followed.column).filter(|_| self.cx.facts.table.is_some())?;
         let (value, differs) =
             (dialect.text_of(&format!("t.{}", dialect.quote(&column.name))), dialect.differs(&[column]));
-        let (table, staging, on) = (&self.table, &self.source, self.equal("t", &layout.keys));
+        let keys = if self.cx.load.overwrites() { super::overwrite::keys(self.cx, self) } else { &layout.keys };
+        if keys.is_empty() {
+            return None;
+        }
+        let (table, staging, on) = (&self.table, &self.source, self.equal("t", keys));
         let select = format!("SELECT DISTINCT {value} FROM {staging} AS s JOIN {table} AS t ON {on} WHERE {differs}");
         Some(Role::Vacates(followed.clone()).of(select))
     }

@@ -11,13 +11,24 @@ use super::{Context, Role, Scope, Step, parents, rows};
 use crate::route::Landing;
 use crate::statement::Statement;
 
+/// A row whose watermark has moved into the range has its old self outside it, which these columns find.
+fn identity<'a>(cx: &'a Context<'_>, merge: &'a Merge<'_>) -> &'a [String] {
+    if merge.keys.is_empty() { &cx.load.source_key } else { &merge.keys }
+}
+
+/// The columns by which the staged rows meet the table's.
+pub fn keys<'a>(cx: &'a Context<'_>, merge: &'a Merge<'_>) -> &'a [String] {
+    match identity(cx, merge) {
+        _ if cx.load.layout.written.is_empty() => &[],
+        identity if cx.load.target.replace_by_watermark && !identity.is_empty() => identity,
+        _ => &cx.load.layout.keys,
+    }
+}
+
 pub fn steps(cx: &Context<'_>, merge: &Merge<'_>) -> Result<Vec<Step>> {
-    let (load, layout, mut steps) = (cx.load, &cx.load.layout, Vec::new());
+    let (load, mut steps) = (cx.load, Vec::new());
     let by_watermark = load.target.replace_by_watermark;
-    // A row whose watermark has moved into the range has its old self outside it.
-    let identity = if merge.keys.is_empty() { &load.source_key } else { &merge.keys };
-    let keys = if by_watermark && !identity.is_empty() { identity } else { &layout.keys };
-    let keys = if layout.written.is_empty() { &[][..] } else { keys };
+    let (identity, keys) = (identity(cx, merge), keys(cx, merge));
     if !by_watermark && keys.is_empty() {
         return Ok(steps);
     }
@@ -93,7 +104,7 @@ fn drop_overtaken_groups(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
 }
 
 /// A row that is read again shows that its group has not moved on as a whole. If the table has rows of that group from
-/// before the watermark, the source has them too, and this load lacks them.
+/// before the watermark and before all that have come, the source has them too, and this load lacks them.
 fn refuse_cut_by_watermark(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
     let (layout, from) = (&cx.load.layout, cx.load.from.as_ref()?);
     let [name] = &layout.watermark[..] else { return None };
@@ -113,12 +124,13 @@ fn refuse_cut_by_watermark(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> 
     let is_whole = format!("{own_least} = s.__ashore_most AND s.__ashore_marked >= t.__ashore_rows");
     let select = Statement::build(cx.dialect, |bind| {
         cx.dialect.first(&format!(
-            "SELECT {} FROM {} AS t JOIN {} AS s ON {} WHERE {least} < {} AND ({is_old}) AND {}",
+            "SELECT {} FROM {} AS t JOIN {} AS s ON {} WHERE {least} < {} AND {} AND ({is_old}) AND {}",
             cx.as_text("s", &layout.keys),
             groups(&format!("{} AS t WHERE {}", merge.table, cx.among("t", &layout.keys, staging))),
             groups(staging),
             merge.equal("t", &layout.keys),
             bind.typed(&from.text, from.ty),
+            cx.dialect.unless(&format!("{own_least} <= {least}")),
             cx.dialect.unless(&is_whole)
         ))
     });

@@ -171,7 +171,7 @@ fn apply(cx: &Context<'_>, staging: &Relation, script: &mut Script) -> Result<()
     if let Some(overlap) = load.overlap.as_ref().filter(|_| stays) {
         script.apply.extend(overlap::steps(cx, &merge, overlap)?);
     }
-    if overwrites || (upserts && stays) {
+    if overwrites || upserts || (stays && mode == WriteMode::Scd2) {
         script.apply.extend(load.followed.iter().filter_map(|followed| merge.vacated(followed)));
     }
     if mode == WriteMode::Scd2 {

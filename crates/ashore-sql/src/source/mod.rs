@@ -150,7 +150,7 @@ impl DbSource {
     }
 
     async fn send(&self, extent: &Extent, wanted: &[Wanted], label: &str, outlet: &mut Outlet) -> Result<()> {
-        let Extent { filter, patience, .. } = extent;
+        let Extent { filter, group_by, patience, .. } = extent;
         let all = self.columns(filter).await?;
         let columns =
             wanted.iter().map(|wanted| self.spec.find(&all, &wanted.name).cloned()).collect::<Result<Vec<_>>>()?;
@@ -158,6 +158,9 @@ impl DbSource {
             let (mut reader, select) = (self.begin(label).await?, self.select(&all));
             if let Some(patience) = patience {
                 reader.limit_wait(*patience);
+            }
+            if let Some(rest) = select.rest_of_groups(filter, group_by, &columns)? {
+                reader.stream(&rest, &columns, outlet).await?;
             }
             let passes = select.passes(filter);
             for (at, filter) in passes.iter().enumerate() {

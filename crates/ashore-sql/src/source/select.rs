@@ -146,12 +146,8 @@ impl Select<'_> {
         format!("{newer}{} OR {value} IS NULL", longer.unwrap_or_default())
     }
 
-    fn statement(&self, filter: &Filter, list: String, exact: bool, more: More<'_>, end: &str) -> Result<Statement> {
-        let bounds = self.bounds(filter)?;
-        let window = match hull(filter).filter(|_| bounds.is_none()) {
-            Some((name, window, zone)) => self.window_column(name, window, zone)?.map(|column| (column, window, zone)),
-            None => None,
-        };
+    /// The watermark's columns with their bounds, if the server can filter by them.
+    fn newer<'f>(&self, filter: &'f Filter) -> Result<Vec<(&DbColumn, &'f Scalar)>> {
         let mut newer = Vec::new();
         if let Filter::Newer(columns) = filter {
             for (name, from) in columns {
@@ -161,6 +157,41 @@ impl Select<'_> {
         if !newer.iter().all(|(column, _)| column.ty.is_some() && self.syntax.can_compare(column)) {
             newer.clear();
         }
+        Ok(newer)
+    }
+
+    fn is_newer(&self, bind: &mut Binder<'_>, newer: &[(&DbColumn, &Scalar)]) -> String {
+        joined(newer, " OR ", |(column, from)| self.at_least(bind, column, from))
+    }
+
+    /// The rows that the filter leaves out, and whose key is that of a row which it takes. `None` if there can be none.
+    pub fn rest_of_groups(&self, filter: &Filter, keys: &[String], columns: &[DbColumn]) -> Result<Option<Statement>> {
+        let newer = self.newer(filter)?;
+        if newer.is_empty() || keys.is_empty() {
+            return Ok(None);
+        }
+        let value = |key: &String| Ok(self.value(&self.spec.find(self.columns, key)?.name));
+        let keys = keys.iter().map(value).collect::<Result<Vec<_>>>()?;
+        let list = joined(columns, ", ", |column| self.syntax.output(self.value(&column.name), column));
+        let named = joined(keys.iter().enumerate(), ", ", |(at, key)| format!("{key} AS ashore_key{at}"));
+        let on = joined(keys.iter().enumerate(), " AND ", |(at, key)| format!("{key} = g.ashore_key{at}"));
+        let from = self.from(|_| String::new());
+        Ok(Some(Statement::build(self.syntax, |bind| {
+            let [is_taken, is_own_taken] = [(); 2].map(|()| self.is_newer(bind, &newer));
+            format!(
+                "SELECT {list} FROM {from} JOIN (SELECT DISTINCT {named} FROM {from} WHERE {is_taken}) g ON {on} \
+                 WHERE CASE WHEN {is_own_taken} THEN 1 ELSE 0 END = 0"
+            )
+        })))
+    }
+
+    fn statement(&self, filter: &Filter, list: String, exact: bool, more: More<'_>, end: &str) -> Result<Statement> {
+        let bounds = self.bounds(filter)?;
+        let window = match hull(filter).filter(|_| bounds.is_none()) {
+            Some((name, window, zone)) => self.window_column(name, window, zone)?.map(|column| (column, window, zone)),
+            None => None,
+        };
+        let newer = self.newer(filter)?;
         Ok(Statement::build(self.syntax, |bind| {
             let from = self.from(|at| self.bound(bind, &bounds, at));
             let mut conditions = Vec::from_iter(window.and_then(|(column, window, zone)| {
@@ -173,7 +204,7 @@ impl Select<'_> {
                 })
             }));
             if !newer.is_empty() {
-                conditions.push(joined(&newer, " OR ", |(column, from)| self.at_least(bind, column, from)));
+                conditions.push(self.is_newer(bind, &newer));
             }
             let marked = self.spec.watermark.iter().filter_map(|name| self.spec.find(self.columns, name).ok());
             conditions.extend(marked.filter_map(|column| self.syntax.settled(&self.value(&column.name), column)));

@@ -77,6 +77,7 @@ pub fn describe(connection: &Connection, relation: &Relation) -> Result<Option<L
     Ok(Some(LiveTable {
         merges: None,
         identity: found.text(0),
+        created: None,
         is_view,
         refuses_bulk: is_view.then_some("the target is a view"),
         refuses_loads: None,

@@ -60,9 +60,10 @@ impl Job<'_> {
         }
         if has_versions(snapshot) {
             let versions = self.count(format!("SELECT count({VALID_TO}) FROM {}", self.name(None))).await?;
-            if versions > 0 {
-                return Ok(Some(counted(versions, "old version")));
-            }
+            return Ok(Some(match versions {
+                0 => "any version that the source has changed or deleted since it was loaded".to_owned(),
+                _ => counted(versions, "old version"),
+            }));
         }
         if is_asked(model) {
             return Ok(of_files(snapshot, false, |_| false));
@@ -121,15 +122,18 @@ impl Job<'_> {
             return Ok(None);
         }
         if has_versions(&live) {
-            let closed = |job: &Job<'_>| {
+            let by_start = |job: &Job<'_>| {
                 let table = job.name(None);
-                format!("(SELECT {VALID_FROM} AS f, count({VALID_TO}) AS n FROM {table} GROUP BY {VALID_FROM})")
+                format!(
+                    "(SELECT {VALID_FROM} AS f, count(*) AS n, count({VALID_TO}) AS ended FROM {table} GROUP BY {VALID_FROM})"
+                )
             };
             let sql = match has_versions(&built) {
                 true => format!(
-                    "SELECT count(*) FROM {} AS l LEFT JOIN {} AS b ON l.f = b.f WHERE l.n > coalesce(b.n, 0)",
-                    closed(self),
-                    closed(new)
+                    "SELECT count(*) FROM {} AS l LEFT JOIN {} AS b ON l.f = b.f \
+                     WHERE l.n > coalesce(b.n, 0) OR l.ended > b.ended",
+                    by_start(self),
+                    by_start(new)
                 ),
                 false => format!("SELECT count({VALID_TO}) FROM {}", self.name(None)),
             };

@@ -13,7 +13,7 @@ use ashore_core::sieve::{IN_NO_WINDOW, Sieve, WindowRule};
 use ashore_core::source::{Depth, Extent, Filter, Pushdown, Shape, Wanted};
 use ashore_core::system::Purpose;
 use ashore_core::validate::{
-    audit_author, calls_function, load_id, ranks_in_table, rejects, replaces_windows, takes_bounds,
+    audit_author, calls_function, load_id, ranks_in_table, rejects, reloads_fully, replaces_windows, takes_bounds,
 };
 use ashore_core::window::Window;
 use ashore_core::{Error, Result};
@@ -177,8 +177,23 @@ impl Job<'_> {
         let windows =
             |column| Filter::Windows { column, windows: work.windows.clone(), zone: source_zone.clone(), with_nulls };
         let filter = watermarks.filter().or(request.scope_column().filter(|_| window.is_some()).map(windows));
-        let habits = snapshot.state.progress.habits.clone();
-        let extent = Extent { parts: work.parts.clone(), filter: filter.unwrap_or_default(), habits, patience: None };
+        let mut extent = Extent {
+            parts: work.parts.clone(),
+            filter: filter.unwrap_or_default(),
+            habits: progress.habits.clone(),
+            ..Extent::default()
+        };
+        // A key's new rows take the place of all of its old ones, so the watermark must not cut through them.
+        let takes_groups = model.target.write_mode == WriteMode::MergeOverwrite
+            && !model.target.replace_by_watermark
+            && !reloads_fully(&model.target)
+            && matches!(extent.filter, Filter::Newer(_));
+        if takes_groups && matches!(model.source, Input::Database(_)) {
+            match self.keys_in_source(&layout, &shape) {
+                Some(keys) => extent.group_by = keys,
+                None => extent.filter = Filter::All,
+            }
+        }
         // A database gives such rows only when it is asked for them.
         let refuses_nulls =
             request.has_own_windows() && !self.is_verified && (with_nulls || strict || !self.is_database());
@@ -187,7 +202,7 @@ impl Job<'_> {
         };
         let mut sieve = Sieve {
             window: rule(at, zone.clone(), strict),
-            markers: watermarks.markers(),
+            markers: if takes_groups { watermarks.markers_of_groups() } else { watermarks.markers() },
             refuses_nulls: self.needs_watermarks,
         };
         let recipe = recipe.map(|recipe| {
@@ -232,9 +247,9 @@ impl Job<'_> {
             spares_after: self.spares_after(work, snapshot, has_one_row_a_key).filter(|_| layout.latest.is_empty()),
             keys_may_repeat: gets_one_try.then_some("keys may repeat in a source that can be read only once"),
             overlap,
-            followed: self.followed(&layout),
+            followed: self.followed(&layout, work),
             layout,
-            from: watermarks.from(),
+            from: watermarks.from().filter(|_| !takes_groups || calls_function(model)),
             source_key,
             memory: self.memory,
             now: request.clock(),
@@ -261,7 +276,8 @@ impl Job<'_> {
             }
         }
         // Those rows must pass through here to be looked at.
-        let is_watched = with_nulls || self.compares_window(&load, work, snapshot);
+        let is_watched =
+            with_nulls || self.compares_window(&load, work, snapshot) || !self.spans(&load, work).is_empty();
         if !is_watched || model.target.method == Method::Pushdown {
             self.push_down(&mut load, &extent, &columns)?;
         }
@@ -277,6 +293,20 @@ impl Job<'_> {
             tried: effort.tried.clone(),
         };
         Ok(Some(Prepared { load, shape, extent, columns, recipe, sieve, watermarks, doubts, drops_known }))
+    }
+
+    /// The source's names for the key's columns. `None` if the transform computes one.
+    fn keys_in_source(&self, layout: &Layout, shape: &Shape) -> Option<Vec<String>> {
+        let transform = &self.request.model.transform;
+        let in_source = |key: &String| {
+            let name = self.request.cleaned(transform.sourced(&layout.written[layout.position(key)?].source));
+            let is_computed = transform
+                .additional_columns
+                .iter()
+                .any(|added| transform.is_same(&added.column, &name) || transform.is_same(&added.column, key));
+            shape.column(&name).filter(|_| !is_computed).map(|column| column.name.clone())
+        };
+        layout.keys.iter().map(in_source).collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty())
     }
 
     /// See `Load::spares_after`.
@@ -318,7 +348,8 @@ impl Job<'_> {
     pub fn watch(&self, work: &Work, prepared: &Prepared, snapshot: &Snapshot) -> Watch {
         let (Prepared { load, watermarks, drops_known, .. }, request) = (prepared, &self.request);
         let (model, progress, steady) = (request.model, &snapshot.state.progress, steady(&load.layout));
-        let (spans, is_append) = (self.spans(load, work), model.target.write_mode == WriteMode::Append);
+        let spans = if self.diffs(load, work) { Vec::new() } else { self.spans(load, work) };
+        let is_append = model.target.write_mode == WriteMode::Append;
         let is_wanted = watermarks.filters() && request.replay.is_none() && (is_append || !spans.is_empty());
         let boundary = watermarks.markers().into_iter().next().filter(|_| is_wanted).map(|marker| {
             let limit =
@@ -344,6 +375,7 @@ impl Job<'_> {
             steady,
             boundary,
             spans,
+            diff: None,
         }
     }
 

@@ -4,7 +4,7 @@ use ashore_core::destination::Snapshot;
 use ashore_core::model::Watermark;
 use ashore_core::names::{listed, shown};
 use ashore_core::schedule::Schedule;
-use ashore_core::state::{Amendment, FileWindows, Offer, Progress, Receipt};
+use ashore_core::state::{Amendment, Changes, FileWindows, Offer, Progress, Receipt};
 use ashore_core::validate::{is_windowed, key_columns};
 use ashore_core::watermark::{Scalar, order_type};
 use ashore_core::window::{Ranges, Window};
@@ -75,7 +75,7 @@ impl Job<'_> {
         receipt.progress.stale.remove(range);
         receipt.progress.set_provisional(range, &Default::default());
         if !forgotten.is_empty() {
-            receipt.progress.revisions.add(&forgotten);
+            receipt.progress.revisions.add(&Changes { revised: forgotten.clone(), ..Changes::default() });
         }
         for mut mark in snapshot.state.files.iter().cloned() {
             let windows = mark

@@ -1,27 +1,30 @@
 //! Passes changes on: notes where a load changes rows that a downstream may have read, and follows the upstreams' notes.
 
-use ashore_core::Result;
 use ashore_core::destination::{Followed, Load, Snapshot};
 use ashore_core::layout::Layout;
-use ashore_core::model::{Model, WriteMode};
+use ashore_core::model::{Model, Scd2Missing, WriteMode};
 use ashore_core::schedule::Schedule;
-use ashore_core::sieve::points;
-use ashore_core::source::Filter;
-use ashore_core::state::{Progress, Revision};
+use ashore_core::state::{Changes, Progress, Revision};
+use ashore_core::system::VALID_FROM;
 use ashore_core::validate::{is_asked, is_windowed, reloads_fully, window_column};
 use ashore_core::value::time::DAY;
-use ashore_core::window::{Axis, Ranges, Window};
+use ashore_core::window::{Axis, Window};
+use ashore_core::{Result, blocking};
 use futures_util::TryStreamExt;
 
 use super::{Gate, Job};
 use crate::digest::{Sum, row_hashes};
 use crate::planner::{Rescan, Work};
-use crate::transfer::Spans;
+use crate::transfer::{Diff, Others, Spans};
 
 /// Whether it reads only some of its upstreams' rows, and must be told of changes to the others.
 pub fn is_incremental(model: &Model) -> bool {
     let has_position = is_windowed(model) || model.watermark.is_some();
     is_asked(model) && model.state && has_position && !reloads_fully(&model.target)
+}
+
+fn passes_here(load: &Load) -> bool {
+    load.pushdown.is_none() && load.share.is_none()
 }
 
 impl Job<'_> {
@@ -36,16 +39,22 @@ impl Job<'_> {
         for (table, upstream) in &gate.progress {
             let (last, has_windows) = (&upstream.revisions.last, !upstream.coverage.is_empty());
             let seen = before.get(table).cloned().unwrap_or_default();
-            let changed: Ranges = match seen.epoch.is_empty() || seen.epoch == last.epoch {
-                true => upstream.revisions.since(seen.number).collect(),
-                // It was built anew.
-                false => upstream
-                    .coverage
-                    .iter()
-                    .map(|done| done.axis.everything())
-                    .chain(upstream.revisions.since(0))
-                    .collect(),
-            };
+            let is_same_table = seen.epoch.is_empty() || seen.epoch == last.epoch;
+            let Changes { revised: mut changed, deleted, expired } =
+                upstream.revisions.since(if is_same_table { seen.number } else { 0 });
+            if !is_same_table {
+                changed.extend(upstream.coverage.iter().map(|done| done.axis.everything()));
+            }
+            // An append keeps the rows that its source deletes.
+            let mut outlived = expired;
+            match self.request.model.target.write_mode {
+                WriteMode::RecreatePartition | WriteMode::MergeOverwrite if self.request.covers() => {
+                    changed.extend(deleted.iter())
+                }
+                _ => outlived.extend(deleted.iter()),
+            }
+            let outlived = Vec::from_iter(outlived.iter().flat_map(|it| progress.coverage.within(it)));
+            progress.outlived.extend(outlived);
             // An upstream without windows has noted the values of the very column.
             let is_before = |window: Window, stored: &String| {
                 Axis::parse(stored, &self.request.zone())
@@ -72,21 +81,79 @@ impl Job<'_> {
         progress.offer.is_some() && progress.seen != before
     }
 
-    /// For a load without windows that reads only new rows: each of its columns that a downstream goes by.
+    /// Whether a load brings again rows that the table has, so that only a comparison shows what it changes.
+    fn rereads(&self, work: &Work) -> bool {
+        let (model, target) = (self.request.model, &self.request.model.target);
+        let reads_all = is_asked(model) && model.watermark.is_none() && work.windows.is_empty();
+        reloads_fully(target)
+            || target.replace_by_watermark
+            || target.scd2_missing == Scd2Missing::Close
+            || (reads_all && target.write_mode != WriteMode::Append)
+    }
+
+    /// Each of a load's columns that a downstream goes by. None if the load's own window says where its changes lie.
     pub(super) fn spans(&self, load: &Load, work: &Work) -> Vec<Spans> {
-        let model = self.request.model;
-        let reads_all =
-            reloads_fully(&model.target) || (is_asked(model) && model.watermark.is_none() && work.windows.is_empty());
-        if reads_all || (self.request.has_own_windows() && !work.windows.is_empty()) {
+        let has_window = self.request.has_own_windows() && !work.windows.is_empty() && !reloads_fully(&load.target);
+        if has_window || self.request.original.is_some() {
             return Vec::new();
         }
         let spans = |downstream: &&Model| {
             let (at, schedule, axis) = self.column_of(downstream, &load.layout)?;
             let until = if axis == Axis::Time { self.request.clock().saturating_add(DAY) } else { i64::MAX };
             let range = Window::new(axis, schedule.since.unwrap_or(i64::MIN), until)?;
-            Some(Spans::new(at, schedule, range))
+            Some(Spans::new(load.layout.written[at].column.name.clone(), schedule, range))
         };
         self.downstreams.iter().filter_map(spans).collect()
+    }
+
+    /// Whether the load's rows are compared with the table's, to tell downstreams what has changed.
+    pub fn diffs(&self, load: &Load, work: &Work) -> bool {
+        self.rereads(work) && passes_here(load) && load.basis.columns.is_some() && !self.spans(load, work).is_empty()
+    }
+
+    /// That comparison, with the table's side.
+    pub async fn diff(&self, load: &Load, work: &Work) -> Result<Diff> {
+        let (layout, target) = (&load.layout, &load.target);
+        let others = match target.write_mode {
+            _ if reloads_fully(target) => Others::Dropped,
+            _ if target.replace_by_watermark => Others::Deleted,
+            WriteMode::MergeOverwrite => Others::Overwritten,
+            _ if target.scd2_missing == Scd2Missing::Close => Others::Closed,
+            _ => Others::Updated,
+        };
+        let sent = |names: &[String]| {
+            Vec::from_iter(names.iter().filter_map(|name| Some(layout.written[layout.position(name)?].column.clone())))
+        };
+        // An added column is no change. Without `scd2_track`, each effective time makes a version.
+        let mut compared = super::prepare::steady(layout);
+        compared.retain(|column| !layout.added.contains(&column.name));
+        if target.write_mode == WriteMode::Scd2 && layout.tracked.is_none() {
+            compared.extend(sent(&[VALID_FROM.to_owned()]));
+        }
+        let keys = sent(if layout.keys.is_empty() { &load.source_key } else { &layout.keys });
+        let mut diff =
+            Diff::new([keys, compared], (others, layout.tracked.is_some()), self.spans(load, work), self.memory / 2);
+        let read = async {
+            let from = load.from.clone().filter(|_| target.replace_by_watermark);
+            let mut batches = self.read_range(load, load.replaced(), from).await?;
+            while let Some(records) = batches.try_next().await? {
+                diff = blocking(move || diff.add_stored(&records).map(|()| diff)).await?;
+            }
+            Result::<_>::Ok(diff)
+        };
+        read.await.map_err(|error| error.context("cannot read the table to tell its downstreams what changes"))
+    }
+
+    /// What a load tells its downstreams, given what was seen of its rows. A full reload whose rows do not pass
+    /// through here may have dropped old ones, which downstreams must not lose, so it says nothing of its own.
+    pub fn changes(&self, mut seen: Changes, load: &Load, work: &Work) -> Changes {
+        let is_unseen = !passes_here(load) && !reloads_fully(&load.target) && !self.spans(load, work).is_empty();
+        if self.request.original.is_some() || is_unseen {
+            let columns = self.downstreams.iter().filter_map(|downstream| self.column_of(downstream, &load.layout));
+            seen.revised.extend(columns.map(|(.., axis)| axis.everything()));
+        }
+        seen.revised.extend(self.inherited.iter());
+        seen
     }
 
     /// The position of the column that a downstream goes by, with that one's windows and their axis.
@@ -100,25 +167,25 @@ impl Job<'_> {
         Some((at, schedule, axis))
     }
 
-    /// See `Load::followed`. A column that says when a row was changed moves with each change, and is left out.
-    pub(super) fn followed(&self, layout: &Layout) -> Vec<Followed> {
+    /// See `Load::followed`. An update moves a row in a column that says when it was changed, and that is left out: a
+    /// downstream may be keeping the rows that it replaces. Under `scd2` the table keeps them itself.
+    pub(super) fn followed(&self, layout: &Layout, work: &Work) -> Vec<Followed> {
         let target = &self.request.model.target;
-        let merges = matches!(target.write_mode, WriteMode::UpsertNoDelete | WriteMode::MergeOverwrite);
+        let marked = if target.write_mode == WriteMode::Scd2 { &[][..] } else { &layout.watermark };
         let followed = |downstream: &&Model| {
             let (at, schedule, axis) = self.column_of(downstream, layout).filter(|_| is_windowed(downstream))?;
             let column = layout.written[at].column.name.clone();
-            let mut fixed =
-                layout.keys.iter().chain(&layout.watermark).chain(&layout.window_column).chain(&layout.added);
+            let mut fixed = layout.keys.iter().chain(marked).chain(&layout.window_column).chain(&layout.added);
             fixed.all(|name| *name != column).then_some(Followed { column, axis, zone: schedule.zone })
         };
-        let is_keyed = merges && !layout.keys.is_empty() && !reloads_fully(target);
-        self.downstreams.iter().filter(|_| is_keyed).filter_map(followed).collect()
-    }
-
-    /// What a refresh has changed in a table whose column a downstream goes by.
-    pub fn refreshed(&self, load: &Load) -> impl Iterator<Item = Window> {
-        let columns = self.downstreams.iter().filter_map(|downstream| self.column_of(downstream, &load.layout));
-        columns.filter(|_| self.request.original.is_some()).map(|(.., axis)| axis.everything())
+        let merges = match target.write_mode {
+            _ if reloads_fully(target) => false,
+            // A row that moves into the range takes its old self from outside it.
+            _ if target.replace_by_watermark => true,
+            WriteMode::UpsertNoDelete | WriteMode::MergeOverwrite | WriteMode::Scd2 => !self.rereads(work),
+            _ => false,
+        };
+        self.downstreams.iter().filter(|_| merges).filter_map(followed).collect()
     }
 
     /// Whether a downstream has windows over a column of the load, so that the table may not be a mere lookup to it.
@@ -141,26 +208,14 @@ impl Job<'_> {
 
     /// The sum of the table's rows in the load's window. `None` if they cannot be read.
     pub async fn sum_of_window(&self, load: &Load) -> Option<Sum> {
-        let (column, window) = (load.layout.scope_column.clone()?, load.window?);
-        let filter = Filter::Windows {
-            column: column.clone(),
-            windows: vec![window],
-            zone: load.zone.clone(),
-            with_nulls: false,
-        };
         let (steady, mut sum) = (super::prepare::steady(&load.layout), Sum::default());
         let read = async {
-            let mut batches = self.read_table(load, filter).await?;
+            let mut batches = self.read_range(load, load.window, None).await?;
             while let Some(records) = batches.try_next().await? {
-                let Some((at, field)) = records.schema_ref().column_with_name(&column) else { return Ok(None) };
-                let Ok(points) = points((records.column(at), field), window.axis, &load.zone) else { return Ok(None) };
-                let inside = row_hashes(&records, &steady)?.into_iter().zip(&points);
-                inside
-                    .filter(|(_, at)| at.is_some_and(|at| window.holds(at)))
-                    .for_each(|(hash, _)| sum.add(Sum { rows: 1, hash }));
+                row_hashes(&records, &steady)?.into_iter().for_each(|hash| sum.add(Sum { rows: 1, hash }));
             }
-            Result::<_>::Ok(Some(sum))
+            Result::<_>::Ok(sum)
         };
-        read.await.ok().flatten()
+        read.await.ok()
     }
 }

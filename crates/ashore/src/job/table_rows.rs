@@ -4,14 +4,18 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, StringArray, new_null_array};
 use arrow_schema::{DataType, Field};
+use arrow_select::filter::filter_record_batch;
 use ashore_core::Result;
 use ashore_core::destination::Load;
 use ashore_core::model::{ColumnNames, DatabaseInput, DatabaseRows, Input, Method, Model, Target, WriteMode};
+use ashore_core::sieve::{Marker, Sieve, WindowRule};
 use ashore_core::source::{self, Depth, Extent, Filter, Item, Wanted};
 use ashore_core::system::IS_CURRENT;
 use ashore_core::types::ColumnType;
 use ashore_core::value::cast::cast;
 use ashore_core::value::text::value_text;
+use ashore_core::watermark::Scalar;
+use ashore_core::window::Window;
 use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 
 use super::Job;
@@ -27,6 +31,46 @@ fn in_type(array: &ArrayRef, field: &Field, ty: ColumnType) -> ArrayRef {
 }
 
 impl Job<'_> {
+    /// Just the rows in the window, or else those from the watermark on, or else all.
+    pub async fn read_range(
+        &self,
+        load: &Load,
+        window: Option<Window>,
+        from: Option<Scalar>,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let (layout, zone) = (&load.layout, load.zone.clone());
+        let window = window.zip(layout.scope_column.clone());
+        let from = from.zip(layout.watermark.first().cloned());
+        let (filter, column) = match (window, from) {
+            (Some((window, column)), _) => {
+                (Filter::Windows { column: column.clone(), windows: vec![window], zone, with_nulls: false }, column)
+            }
+            (None, Some((from, column))) => (Filter::Newer(vec![(column.clone(), from)]), column),
+            (None, None) => return self.read_table(load, Filter::All).await,
+        };
+        let batches = self.read_table(load, filter.clone()).await?;
+        let exact = move |records: Result<RecordBatch>| {
+            let (records, mut sieve) = (records?, Sieve::default());
+            let at = records.schema_ref().index_of(&column)?;
+            match filter.clone() {
+                Filter::Windows { windows, zone, .. } => {
+                    sieve.window =
+                        Some(WindowRule { at, window: windows[0], zone, strict: false, refuses_nulls: false });
+                }
+                Filter::Newer(bounds) => {
+                    let marker = |(_, from): (_, Scalar)| Marker { at, ty: from.ty, from: Some(from), now: 0 };
+                    sieve.markers.extend(bounds.into_iter().map(marker));
+                }
+                Filter::All => {}
+            }
+            match sieve.apply(&records) {
+                Ok((Some(kept), _)) => Ok(filter_record_batch(&records, &kept)?),
+                _ => Ok(records),
+            }
+        };
+        Ok(batches.map(exact).boxed())
+    }
+
     /// The columns that the load writes, by their names. One that it would add is NULL.
     pub async fn read_table(&self, load: &Load, filter: Filter) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let parts = self.table.schema.iter().chain([&self.table.name]);

@@ -1,5 +1,6 @@
 //! Windows that are done, and may lack rows: those of a transaction that was open, or those that an upstream has changed.
 
+use ashore_core::model::WriteMode;
 use ashore_core::schedule::Schedule;
 use ashore_core::source::OpenTransactions;
 use ashore_core::state::{Progress, Receipt, Transactions};
@@ -69,10 +70,14 @@ impl Request<'_> {
                 }
                 _ => Transactions::new(),
             };
-            if !appends || is_asked_again {
+            let is_stale = progress.stale.meets(window);
+            if is_stale && !is_asked_again && self.keeps_outlived(window, progress)? {
+                skipped.add(window);
+                after.stale.remove(window);
+                continue;
+            } else if !appends || is_asked_again {
                 continue;
             }
-            let is_stale = progress.stale.meets(window);
             work.redo = match is_stale {
                 true => remedies.can_replace.then_some(Redo::Replace),
                 false => remedies.late,
@@ -96,6 +101,26 @@ impl Request<'_> {
         // Windows that are held go on waiting for the same transactions, so that a busy server lets them through.
         due.amendment = (after != *progress).then(|| Receipt { progress: after, ..Receipt::default() });
         Ok(())
+    }
+
+    /// Whether a stale window is left as it is, since loading it again would lose rows that its upstream no longer has.
+    fn keeps_outlived(&self, window: Window, progress: &Progress) -> Result<bool> {
+        let replaces = self.appends() || self.model.target.write_mode == WriteMode::RecreatePartition;
+        if !replaces || !progress.outlived.meets(window) || self.consent.drops_history {
+            return Ok(false);
+        }
+        let hash = change_hash(&(&progress.seen, &progress.provisional));
+        if self.accepts(&hash) {
+            return Ok(true);
+        }
+        Err(Error::state(
+            format!("an upstream has changed {window}, and no longer has all of the rows that the table has in it"),
+            format!(
+                "to lose those: {}; to leave the window as it is: {}",
+                self.again_with("--drop-history"),
+                self.keep_state(&hash)
+            ),
+        ))
     }
 
     fn check_unmendable(&self, window: Window, is_stale: bool, progress: &Progress) -> Result<()> {

@@ -108,7 +108,14 @@ impl Request<'_> {
         let relying =
             || own.into_iter().chain(snapshot.others.iter().map(|it| &it.state)).filter(|it| is_relied_on(it));
         let loaded: u64 = state.progress.rows + snapshot.others.iter().map(|it| it.state.progress.rows).sum::<u64>();
-        let is_altered = contents.may_be_altered && contents.count >= Some(loaded);
+        // An earlier copy of a table that only gains rows has fewer of them.
+        let only_gains = self.appends() && snapshot.others.is_empty() && state.progress.seen.is_empty();
+        let is_whole = if contents.has_grown {
+            contents.count >= Some(loaded)
+        } else {
+            only_gains && contents.count == Some(loaded)
+        };
+        let is_replaced = snapshot.basis.continuity == Continuity::Replaced && relying().next().is_some();
         let decides = own.is_some() && (self.uses_position() || self.has_files() || self.appends_whole());
         let what = match () {
             () if contents.is_orphaned && decides => {
@@ -123,7 +130,11 @@ impl Request<'_> {
             {
                 "the table is empty, although the ledger has rows as loaded"
             }
-            () if snapshot.basis.continuity == Continuity::Replaced && !is_altered && relying().next().is_some() => {
+            () if is_replaced && contents.may_be_altered && is_whole => return None,
+            () if is_replaced && contents.may_be_altered => {
+                "the table was altered, or another table has taken this one's name, as after a restore, and may lack rows that the ledger has as loaded"
+            }
+            () if is_replaced => {
                 "another table has taken this one's name, as after a restore, and may lack rows that the ledger has as loaded"
             }
             () => return None,

@@ -6,7 +6,7 @@ use ashore_core::destination::Turn;
 use ashore_core::new_id;
 use ashore_core::schedule::begin_of;
 use ashore_core::sieve::Tally;
-use ashore_core::state::{FileMark, Habit, Lineage, LoadedWindow, Offer, Progress, Receipt, Replaying};
+use ashore_core::state::{Changes, FileMark, Habit, Lineage, LoadedWindow, Offer, Progress, Receipt, Replaying};
 use ashore_core::validate::reloads_fully;
 use ashore_core::window::{Axis, Ranges, Window};
 
@@ -36,8 +36,7 @@ pub struct Read<'a> {
     pub lineage: Option<Lineage>,
     /// Its rows with the greatest watermarks.
     pub boundary: Option<Boundary>,
-    /// The windows that downstreams must load again, if it changes any row.
-    pub revises: Ranges,
+    pub changes: Changes,
 }
 
 impl Request<'_> {
@@ -115,7 +114,7 @@ impl Request<'_> {
             forgets: Vec::new(),
             files,
             window: window.map(|window| LoadedWindow { window, transactions: work.transactions.clone() }),
-            revises: read.revises,
+            changes: read.changes,
             progress,
             covers: is_shared.then(|| Ranges::from_iter(covered)),
         }

@@ -219,6 +219,15 @@ impl Watermarks {
         self.columns.iter().map(|column| column.marker.clone()).collect()
     }
 
+    /// Those that let the older rows of a key pass along with its new ones.
+    pub fn markers_of_groups(&self) -> Vec<Marker> {
+        let marker = |column: &Column| Marker {
+            from: column.marker.from.as_ref().and(column.begin.clone()),
+            ..column.marker.clone()
+        };
+        self.columns.iter().map(marker).collect()
+    }
+
     /// `None` if every row may be new.
     pub fn filter(&self) -> Option<Filter> {
         let bound = |Column { name, marker, .. }: &Column| Some((name.clone(), marker.from.clone()?));

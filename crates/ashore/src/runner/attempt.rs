@@ -72,8 +72,8 @@ impl Runner<'_> {
             }
             prepared.load.may_share_pool = !self.reads_first && self.reads_own_database();
             prepared.extent.patience = prepared.load.may_share_pool.then_some(SECOND_CONNECTION);
-            if work.turn == Turn::Free && self.reads_own_database() {
-                // Its rows may depend on the table's, and it has no claim if it reads first or has outwaited a rival.
+            if work.turn == Turn::Free && (self.reads_own_database() || self.job.diffs(&prepared.load, work)) {
+                // Its rows or its changes may depend on the table's, and it has no claim if it reads first or has outwaited a rival.
                 prepared.load.turn = Turn::Model;
             }
             match self.attempt(work, later.first(), &prepared, snapshot).await {
@@ -156,7 +156,10 @@ impl Runner<'_> {
             ahead = Some(cancel.or(read_whole(self.job.read(prepared))).await?);
         }
         cancel.or(self.job.check_window(prepared, snapshot)).await?;
-        let watch = self.job.watch(work, prepared, snapshot);
+        let mut watch = self.job.watch(work, prepared, snapshot);
+        if self.job.diffs(load, work) {
+            watch.diff = Some(cancel.or(self.job.diff(load, work)).await?);
+        }
         let sum_before =
             if watch.sum.is_some() { cancel.or(async { Ok(self.job.sum_of_window(load).await) }).await? } else { None };
         let mut open = match cancel.or(self.job.destination.begin(load)).await? {
@@ -175,9 +178,8 @@ impl Runner<'_> {
             self.check(work, prepared, &mut transferred, snapshot).await?;
             let job = &self.job;
             let is_same = sum_before.is_some() && sum_before == transferred.watch.sum;
-            let mut revises = transferred.watch.touched();
-            revises.extend(job.refreshed(load));
-            revises.extend(job.revised(work, snapshot).filter(|_| !is_same).into_iter().chain(job.inherited.iter()));
+            let mut changes = job.changes(transferred.watch.changes().await?, load, work);
+            changes.revised.extend(job.revised(work, snapshot).filter(|_| !is_same));
             let (watermarks, tally) = (&prepared.watermarks, &transferred.tally);
             let read = Read {
                 files: transferred.marks,
@@ -195,7 +197,7 @@ impl Runner<'_> {
                 is_dated: job.is_dated(load),
                 lineage: job.lineage.clone(),
                 boundary: transferred.watch.boundary,
-                revises,
+                changes,
             };
             open.prepare(&job.request.receipt(work, &snapshot.state.progress, read)).await?;
             transferred.notices.extend(open.notices());

@@ -1,8 +1,10 @@
 //! Moves one attempt's rows. Reading, converting and writing overlap, through bounded channels.
 
 mod boundary;
+mod diff;
 mod landed;
 mod pump;
+mod spans;
 mod watch;
 mod whole;
 
@@ -23,12 +25,14 @@ use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result, batch_bytes, blocking, blocking_if_large, counted, fault};
 use ashore_transform::Deduplicator;
 pub use boundary::Boundary;
+pub use diff::{Diff, Others};
 use futures_util::stream::BoxStream;
 use landed::Landed;
 use pump::{Piece, Pump, Stage};
+pub use spans::Spans;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
-pub use watch::{Spans, Watch, find_repeat};
+pub use watch::{Watch, find_repeat};
 pub use whole::read_whole;
 
 use crate::job::{Job, Prepared};

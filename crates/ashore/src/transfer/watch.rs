@@ -1,18 +1,14 @@
 //! What is noted of a load's rows on their way to the table.
 
-use std::collections::BTreeMap;
-
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
-use ashore_core::Result;
 use ashore_core::aside::no_room;
 use ashore_core::layout::TableColumn;
-use ashore_core::schedule::Schedule;
-use ashore_core::sieve::points;
-use ashore_core::window::{Ranges, Window};
+use ashore_core::state::Changes;
+use ashore_core::{Result, blocking};
 use ashore_transform::Sorter;
 
-use super::Boundary;
+use super::{Boundary, Diff, Spans};
 use crate::digest::{Sum, row_hashes};
 
 #[derive(Default)]
@@ -22,7 +18,10 @@ pub struct Watch {
     pub boundary: Option<Boundary>,
     /// Whether the rows of the last load's boundary are left out.
     pub drops_known: bool,
+    /// Where the new rows lie.
     pub spans: Vec<Spans>,
+    /// In the place of that, where the table may have the rows already.
+    pub diff: Option<Diff>,
     /// That of all rows, if it is wanted.
     pub sum: Option<Sum>,
     /// Each row's hash with the number of its file, if files may repeat each other.
@@ -30,41 +29,13 @@ pub struct Watch {
     pub file: u64,
 }
 
-/// Where the rows lie in a column that a downstream goes by.
-pub struct Spans {
-    /// The column's position.
-    at: usize,
-    schedule: Schedule,
-    range: Window,
-    /// Each window of the downstream that has rows, by its end, and what holds those.
-    windows: BTreeMap<i64, [Window; 2]>,
-}
-
-impl Spans {
-    pub fn new(at: usize, schedule: Schedule, range: Window) -> Self {
-        Self { at, schedule, range, windows: BTreeMap::new() }
-    }
-
-    fn see(&mut self, records: &RecordBatch) {
-        let column = (records.column(self.at), records.schema_ref().field(self.at));
-        // A column that has the name and no such values is not the downstream's.
-        let Ok(points) = points(column, self.range.axis, &self.schedule.zone) else { return };
-        for point in points.iter().flatten().filter(|point| self.range.holds(*point)) {
-            let own = Window::at(self.range.axis, point);
-            match self.windows.range_mut(own.until..).next().filter(|(_, [window, _])| window.holds(point)) {
-                Some((_, [_, span])) => *span = span.hull(own),
-                None => {
-                    let window = self.schedule.around(point, self.range);
-                    self.windows.insert(window.until, [window, own]);
-                }
-            }
-        }
-    }
-}
-
 impl Watch {
     pub fn is_idle(&self) -> bool {
-        self.boundary.is_none() && self.spans.is_empty() && self.sum.is_none() && self.hashes.is_none()
+        self.boundary.is_none()
+            && self.spans.is_empty()
+            && self.diff.is_none()
+            && self.sum.is_none()
+            && self.hashes.is_none()
     }
 
     /// Gives which of the rows go to the table, unless all do.
@@ -74,6 +45,7 @@ impl Watch {
             let new = is_new.as_ref().map(|is_new| filter_record_batch(records, is_new)).transpose()?;
             self.spans.iter_mut().for_each(|spans| spans.see(new.as_ref().unwrap_or(records)));
         }
+        self.diff.iter_mut().try_for_each(|diff| diff.add_incoming(records))?;
         if self.sum.is_some() || self.hashes.is_some() {
             for hash in row_hashes(records, &self.steady)? {
                 self.sum.iter_mut().for_each(|sum| sum.add(Sum { rows: 1, hash }));
@@ -84,8 +56,11 @@ impl Watch {
         Ok(is_new.filter(|_| self.drops_known))
     }
 
-    pub fn touched(&self) -> Ranges {
-        self.spans.iter().flat_map(|spans| spans.windows.values()).map(|[_, span]| *span).collect()
+    pub async fn changes(&mut self) -> Result<Changes> {
+        match self.diff.take() {
+            Some(diff) => blocking(move || diff.changes()).await,
+            None => Ok(Changes { revised: self.spans.iter().flat_map(Spans::revised).collect(), ..Changes::default() }),
+        }
     }
 }
 

@@ -1,0 +1,151 @@
+//! Compares the rows of a load with the table's, where the load brings again what the table has. Both are sorted by
+//! their hashes, on disk if need be.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, RecordBatch};
+use ashore_core::Result;
+use ashore_core::aside::no_room;
+use ashore_core::layout::TableColumn;
+use ashore_core::state::Changes;
+use ashore_core::system::IS_CURRENT;
+use ashore_transform::Sorter;
+
+use super::spans::{Fate, Spans};
+use crate::digest::row_hashes;
+
+/// What a load does with the table's rows that it does not bring.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Others {
+    /// They go, in a full reload.
+    Dropped,
+    /// They go, with the range that is replaced.
+    Deleted,
+    /// They go if it brings any row of their key.
+    Overwritten,
+    /// They are updated or ended if it brings a new row of their key.
+    Updated,
+    /// The same, and the current version of a key that it lacks is ended.
+    Closed,
+}
+
+/// The kinds of row, as they are sorted.
+const CURRENT: u8 = 0;
+const ENDED: u8 = 1;
+const INCOMING: u8 = 2;
+
+/// Stands for NULL, which is in no window.
+const NO_POINT: i64 = i64::MAX;
+
+pub struct Diff {
+    keys: Vec<TableColumn>,
+    compared: Vec<TableColumn>,
+    others: Others,
+    /// Whether only a key's current version is compared.
+    skips_ended: bool,
+    spans: Vec<Spans>,
+    /// By the hash of its key: each row's own hash, its kind, and its point in each of the spans.
+    rows: Sorter,
+}
+
+/// The rows of one key that only one side has.
+#[derive(Default)]
+struct Group {
+    key: u64,
+    has_incoming: bool,
+    has_added: bool,
+    /// The table's, as they were sorted. Those with the last hash may still find their match.
+    unmatched: Vec<Vec<u8>>,
+}
+
+impl Diff {
+    pub fn new(
+        [keys, compared]: [Vec<TableColumn>; 2],
+        (others, skips_ended): (Others, bool),
+        spans: Vec<Spans>,
+        memory: usize,
+    ) -> Self {
+        Self { keys, compared, others, skips_ended, spans, rows: Sorter::new(memory) }
+    }
+
+    pub fn add_stored(&mut self, records: &RecordBatch) -> Result<()> {
+        let flags = records.column_by_name(IS_CURRENT).and_then(|flags| flags.as_boolean_opt());
+        self.add(records, |row| if flags.is_none_or(|flags| flags.value(row)) { CURRENT } else { ENDED })
+    }
+
+    pub fn add_incoming(&mut self, records: &RecordBatch) -> Result<()> {
+        self.add(records, |_| INCOMING)
+    }
+
+    fn add(&mut self, records: &RecordBatch, kind_of: impl Fn(usize) -> u8) -> Result<()> {
+        let hashes = row_hashes(records, &self.compared)?;
+        let keys = if self.keys.is_empty() { hashes.clone() } else { row_hashes(records, &self.keys)? };
+        let (columns, mut points) = (Vec::from_iter(self.spans.iter().map(|it| it.points(records))), Vec::new());
+        for row in (0..records.num_rows()).filter(|row| !self.skips_ended || kind_of(*row) != ENDED) {
+            points.clear();
+            for column in &columns {
+                let point = column.as_ref().filter(|it| it.is_valid(row)).map_or(NO_POINT, |it| it.value(row));
+                points.extend(point.to_be_bytes());
+            }
+            self.rows
+                .push(keys[row] as u64, &[&hashes[row].to_be_bytes(), &[kind_of(row)], &points])
+                .map_err(no_room)?;
+        }
+        Ok(())
+    }
+
+    pub fn changes(self) -> Result<Changes> {
+        let Self { keys, others, mut spans, rows, .. } = self;
+        let (mut sorted, mut row, mut group) = (rows.sorted().map_err(no_room)?, Vec::new(), Group::default());
+        loop {
+            let key = sorted.next(&mut row).map_err(no_room)?;
+            if key != Some(group.key) {
+                for stored in &group.unmatched {
+                    group
+                        .fate_of(stored, others, !keys.is_empty())
+                        .into_iter()
+                        .for_each(|it| note(&mut spans, stored, it));
+                }
+                group = Group { key: key.unwrap_or_default(), ..Group::default() };
+            }
+            if key.is_none() {
+                break;
+            } else if row[KIND] != INCOMING {
+                group.unmatched.push(row.clone());
+                continue;
+            }
+            let is_kept = group.unmatched.pop_if(|stored| stored[..KIND] == row[..KIND]).is_some();
+            group.has_incoming = true;
+            group.has_added |= !is_kept;
+            note(&mut spans, &row, if is_kept { Fate::Kept } else { Fate::Added });
+        }
+        let mut changes = Changes::default();
+        for spans in &spans {
+            match others {
+                Others::Dropped => spans.add_reload(&mut changes),
+                _ => changes.revised.extend(spans.revised()),
+            }
+        }
+        Ok(changes)
+    }
+}
+
+/// Where a sorted row has its kind.
+const KIND: usize = size_of::<u128>();
+
+fn note(spans: &mut [Spans], row: &[u8], fate: Fate) {
+    let points = row[KIND + 1..].as_chunks().0.iter().map(|bytes| i64::from_be_bytes(*bytes));
+    spans.iter_mut().zip(points).for_each(|(spans, point)| spans.note(point, fate));
+}
+
+impl Group {
+    /// `None` if the row stays as it is.
+    fn fate_of(&self, stored: &[u8], others: Others, has_keys: bool) -> Option<Fate> {
+        match others {
+            Others::Dropped | Others::Deleted if has_keys && self.has_added => Some(Fate::Replaced),
+            Others::Dropped | Others::Deleted => Some(Fate::Gone),
+            Others::Overwritten => self.has_incoming.then_some(Fate::Replaced),
+            Others::Closed if !self.has_incoming && stored[KIND] == CURRENT => Some(Fate::Replaced),
+            Others::Updated | Others::Closed => self.has_added.then_some(Fate::Replaced),
+        }
+    }
+}
