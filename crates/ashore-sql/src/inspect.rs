@@ -32,7 +32,13 @@ pub async fn thoroughly(driver: &mut dyn Driver, entry: &Entry, relation: &Relat
     let is_unknown = is_unknown(&view) && contents.renamed_from.is_none();
     let is_marked = is_unknown && is_marked(driver, dialect, relation, table).await?;
     contents.may_be_altered = is_replaced && dialect.traits().ddl_commits;
-    contents.has_grown = view.head.definition.has_grown(table);
+    if contents.may_be_altered {
+        let changed = entry.statement(|bind| {
+            let (receipts, own) = (entry.ledger.table("receipts"), entry.of_table(bind));
+            dialect.first(&format!("SELECT 1 FROM {receipts} WHERE {own} AND rows_updated + rows_deleted > 0"))
+        });
+        contents.has_only_gained = driver.one(changed).await?.rows.is_empty();
+    }
     // An append needs no right to read its table.
     contents.has_rows = match has_rows(driver, dialect, relation).await {
         Err(error) if error.kind() == ErrorKind::Destination => None,

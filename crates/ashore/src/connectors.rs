@@ -81,6 +81,10 @@ fn is_lake(url: &str) -> bool {
     LAKES.contains(&&*scheme(url))
 }
 
+pub fn is_sqlite(connection: &Connection) -> bool {
+    scheme(&connection.url) == "sqlite"
+}
+
 fn pick<'a, T>(all: &'a [(&[&str], T)], connection: &Connection, role: &str) -> Result<&'a T> {
     let scheme = scheme(&connection.url);
     all.iter().find(|(schemes, _)| schemes.contains(&&*scheme)).map(|(_, open)| open).ok_or_else(|| {

@@ -13,6 +13,8 @@ pub fn all() -> Vec<Case> {
         an_edit_in_a_source_that_is_read_whole_makes_its_window_due if Source,
         a_row_that_a_reload_drops_goes_only_from_a_window_that_is_recreated if Source,
         a_reload_of_the_last_days_takes_no_history_from_its_downstream if Source,
+        a_row_without_a_key_that_moves_is_not_doubled if Source,
+        a_window_that_is_cut_by_a_purge_keeps_its_rows if Source,
         a_version_that_ends_makes_its_window_due if Source,
         a_replaced_range_makes_the_windows_of_its_old_rows_due if Source,
         a_late_file_reaches_a_watermark_downstream if Source,
@@ -155,11 +157,38 @@ fn a_reload_of_the_last_days_takes_no_history_from_its_downstream(world: &World)
         assert_eq!(run(world), 0);
         world.app("INSERT INTO src (id, at) VALUES (4, '2025-01-01 09:00:00')");
         world.run(&format!("run up {NOW}")).succeeded();
-        world.expect_refusal(&format!("run t {NOW}"), &["no longer has all of the rows", way_out]);
+        world.expect_refusal(&format!("run t {NOW}"), &["no longer have all of the rows", way_out]);
         world.run(&format!("run t {NOW} {way_out}")).succeeded();
         assert_eq!(run(world), 0);
         world.expect_ids(left);
         drop_both(world);
+    }
+}
+
+fn a_row_without_a_key_that_moves_is_not_doubled(world: &World) {
+    for (change, is_sure) in [("WHERE id = 2", true), (", v = 'b' WHERE id = 2", false), ("WHERE id = 1", false)] {
+        source(world, THREE_DAYS);
+        over_a_reload(world, "");
+        run(world);
+        world.app(&format!("UPDATE src SET at = '2025-01-03 07:00:00' {change}"));
+        if !is_sure {
+            world.run(&format!("run {NOW}")).failed(&["--drop-history"]);
+        }
+        world.run(&format!("run {NOW} {}", if is_sure { "" } else { "--drop-history" })).succeeded();
+        world.expect_ids("1 2 3");
+        drop_both(world);
+    }
+}
+
+fn a_window_that_is_cut_by_a_purge_keeps_its_rows(world: &World) {
+    source(world, &format!("{THREE_DAYS}, (4, '2025-01-01 12:00:00')"));
+    over_a_reload(world, "write_mode: recreate_partition");
+    run(world);
+    world.app("DELETE FROM src WHERE id = 1; INSERT INTO src (id, at) VALUES (5, '2025-01-01 23:00:00')");
+    for before in ["run up", "drop up --yes"] {
+        world.run(&format!("{before} {NOW}")).succeeded();
+        world.run(&format!("run {NOW}")).failed(&["--drop-history"]);
+        world.expect_ids("1 2 3 4");
     }
 }
 

@@ -264,8 +264,8 @@ pub struct Contents {
     pub count: Option<u64>,
     /// Whether an ALTER TABLE looks the same as a replacement does.
     pub may_be_altered: bool,
-    /// Whether such a table has more columns and indexes than at the last commit.
-    pub has_grown: bool,
+    /// Whether no load has updated or deleted a row of such a table, so that an earlier copy has fewer rows.
+    pub has_only_gained: bool,
     /// Whether it was put back to a version before ashore's last commit.
     pub is_rolled_back: bool,
     /// Whether it has rows and ashore's mark, and the ledger knows nothing of it.

@@ -12,42 +12,26 @@ pub enum Definition {
     Unknown,
     /// ashore is altering the table, or was killed while it did.
     Altering,
-    Seen {
-        created: String,
-        /// The number of its columns and indexes.
-        parts: usize,
-    },
-}
-
-fn parts_of(table: &LiveTable) -> usize {
-    table.columns.len() + table.indexes.len()
+    Seen(String),
 }
 
 impl Definition {
     pub fn of(table: Option<&LiveTable>) -> Self {
-        match table.and_then(|table| Some((table.created.clone()?, parts_of(table)))) {
-            Some((created, parts)) => Self::Seen { created, parts },
-            None => Self::Unknown,
-        }
+        table.and_then(|table| table.created.clone()).map_or(Self::Unknown, Self::Seen)
     }
 
     /// Reads what `Display` has written.
     pub fn parse(text: &str) -> Self {
-        match text.split_once('/').and_then(|(created, parts)| Some((created, parts.parse().ok()?))) {
-            Some((created, parts)) => Self::Seen { created: created.to_owned(), parts },
-            None if text.is_empty() => Self::Unknown,
-            None => Self::Altering,
+        match text {
+            "" => Self::Unknown,
+            "altering" => Self::Altering,
+            created => Self::Seen(created.to_owned()),
         }
     }
 
     /// Whether somebody else has created or altered the table since.
     pub fn is_outdated(&self, table: &LiveTable) -> bool {
-        matches!(self, Self::Seen { created, .. } if table.created.as_ref() != Some(created))
-    }
-
-    /// Whether the table has gained a column or an index, which an earlier copy would not have.
-    pub fn has_grown(&self, table: &LiveTable) -> bool {
-        matches!(self, Self::Seen { parts, .. } if parts_of(table) > *parts)
+        matches!(self, Self::Seen(created) if table.created.as_ref() != Some(created))
     }
 }
 
@@ -56,7 +40,7 @@ impl fmt::Display for Definition {
         match self {
             Self::Unknown => Ok(()),
             Self::Altering => f.write_str("altering"),
-            Self::Seen { created, parts } => write!(f, "{created}/{parts}"),
+            Self::Seen(created) => f.write_str(created),
         }
     }
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use ashore_core::conform::window_units;
 use ashore_core::destination::{Load, Overlap, OverlapRange, Snapshot};
 use ashore_core::layout::{Finder, Layout, TableColumn};
-use ashore_core::model::{Check, Input, Method, Staging, WriteMode};
+use ashore_core::model::{Check, Connection, Input, Method, Staging, WriteMode};
 use ashore_core::names::shown;
 use ashore_core::reject::Recurrence;
 use ashore_core::share::fingerprint;
 use ashore_core::sieve::{IN_NO_WINDOW, Sieve, WindowRule};
 use ashore_core::source::{Depth, Extent, Filter, Pushdown, Shape, Wanted};
 use ashore_core::system::Purpose;
+use ashore_core::types::ColumnType;
 use ashore_core::validate::{
     audit_author, calls_function, load_id, ranks_in_table, rejects, reloads_fully, replaces_windows, takes_bounds,
 };
@@ -22,7 +23,7 @@ use ashore_transform::{Recipe, Sorter};
 use super::layout::{Given, Laid};
 use super::spooled::Spooled;
 use super::{Doubts, Effort, Job};
-use crate::connectors::{pushdown_obstacle, shares_locks};
+use crate::connectors::{is_sqlite, pushdown_obstacle, shares_locks};
 use crate::digest::Sum;
 use crate::planner::{Reading, Redo, Watermarks, Work, change_hash};
 use crate::transfer::{Boundary, Items, Watch};
@@ -188,8 +189,8 @@ impl Job<'_> {
             && !model.target.replace_by_watermark
             && !reloads_fully(&model.target)
             && matches!(extent.filter, Filter::Newer(_));
-        if takes_groups && matches!(model.source, Input::Database(_)) {
-            match self.keys_in_source(&layout, &shape) {
+        if takes_groups && let Input::Database(input) = &model.source {
+            match self.keys_in_source(&input.connection, &layout, &shape) {
                 Some(keys) => extent.group_by = keys,
                 None => extent.filter = Filter::All,
             }
@@ -295,8 +296,8 @@ impl Job<'_> {
         Ok(Some(Prepared { load, shape, extent, columns, recipe, sieve, watermarks, doubts, drops_known }))
     }
 
-    /// The source's names for the key's columns. `None` if the transform computes one.
-    fn keys_in_source(&self, layout: &Layout, shape: &Shape) -> Option<Vec<String>> {
+    /// The source's names for the key's columns. `None` if two values there may be one in the table.
+    fn keys_in_source(&self, connection: &Connection, layout: &Layout, shape: &Shape) -> Option<Vec<String>> {
         let transform = &self.request.model.transform;
         let in_source = |key: &String| {
             let name = self.request.cleaned(transform.sourced(&layout.written[layout.position(key)?].source));
@@ -304,7 +305,14 @@ impl Job<'_> {
                 .additional_columns
                 .iter()
                 .any(|added| transform.is_same(&added.column, &name) || transform.is_same(&added.column, key));
-            shape.column(&name).filter(|_| !is_computed).map(|column| column.name.clone())
+            let is_cast = transform
+                .schema_hints
+                .iter()
+                .any(|hint| [&name, key].iter().any(|it| transform.is_same(&hint.column, it)));
+            let column = shape.column(&name).filter(|_| !is_computed && !is_cast)?;
+            // SQLite has several spellings of one time.
+            let is_spelt = column.ty.is_some_and(ColumnType::is_moment) && is_sqlite(connection);
+            (!is_spelt).then(|| column.name.clone())
         };
         layout.keys.iter().map(in_source).collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty())
     }

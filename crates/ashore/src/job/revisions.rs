@@ -108,7 +108,7 @@ impl Job<'_> {
 
     /// Whether the load's rows are compared with the table's, to tell downstreams what has changed.
     pub fn diffs(&self, load: &Load, work: &Work) -> bool {
-        self.rereads(work) && passes_here(load) && load.basis.columns.is_some() && !self.spans(load, work).is_empty()
+        self.rereads(work) && passes_here(load) && !self.spans(load, work).is_empty()
     }
 
     /// That comparison, with the table's side.
@@ -133,6 +133,9 @@ impl Job<'_> {
         let keys = sent(if layout.keys.is_empty() { &load.source_key } else { &layout.keys });
         let mut diff =
             Diff::new([keys, compared], (others, layout.tracked.is_some()), self.spans(load, work), self.memory / 2);
+        if load.basis.columns.is_none() {
+            return Ok(diff);
+        }
         let read = async {
             let from = load.from.clone().filter(|_| target.replace_by_watermark);
             let mut batches = self.read_range(load, load.replaced(), from).await?;
@@ -167,16 +170,19 @@ impl Job<'_> {
         Some((at, schedule, axis))
     }
 
-    /// See `Load::followed`. An update moves a row in a column that says when it was changed, and that is left out: a
-    /// downstream may be keeping the rows that it replaces. Under `scd2` the table keeps them itself.
+    /// See `Load::followed`. An update moves a row in a column that says when it was changed, and a downstream that
+    /// appends may be keeping the rows that it replaces. Under `scd2` the table keeps them itself.
     pub(super) fn followed(&self, layout: &Layout, work: &Work) -> Vec<Followed> {
         let target = &self.request.model.target;
-        let marked = if target.write_mode == WriteMode::Scd2 { &[][..] } else { &layout.watermark };
         let followed = |downstream: &&Model| {
             let (at, schedule, axis) = self.column_of(downstream, layout).filter(|_| is_windowed(downstream))?;
             let column = layout.written[at].column.name.clone();
-            let mut fixed = layout.keys.iter().chain(marked).chain(&layout.window_column).chain(&layout.added);
-            fixed.all(|name| *name != column).then_some(Followed { column, axis, zone: schedule.zone })
+            let is_of_change = layout.watermark.iter().chain(&layout.window_column).any(|name| *name == column);
+            let is_log = is_of_change
+                && target.write_mode != WriteMode::Scd2
+                && downstream.target.write_mode != WriteMode::RecreatePartition;
+            let is_fixed = layout.keys.contains(&column) || layout.added.contains(&column);
+            (!is_fixed && !is_log).then_some(Followed { column, axis, zone: schedule.zone })
         };
         let merges = match target.write_mode {
             _ if reloads_fully(target) => false,

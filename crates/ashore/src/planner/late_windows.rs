@@ -114,9 +114,11 @@ impl Request<'_> {
             return Ok(true);
         }
         Err(Error::state(
-            format!("an upstream has changed {window}, and no longer has all of the rows that the table has in it"),
             format!(
-                "to lose those: {}; to leave the window as it is: {}",
+                "an upstream has changed {window}, and may no longer have all of the rows that the table has in it"
+            ),
+            format!(
+                "to replace the window all the same: {}; to leave the window as it is: {}",
                 self.again_with("--drop-history"),
                 self.keep_state(&hash)
             ),

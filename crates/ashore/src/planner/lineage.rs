@@ -108,13 +108,7 @@ impl Request<'_> {
         let relying =
             || own.into_iter().chain(snapshot.others.iter().map(|it| &it.state)).filter(|it| is_relied_on(it));
         let loaded: u64 = state.progress.rows + snapshot.others.iter().map(|it| it.state.progress.rows).sum::<u64>();
-        // An earlier copy of a table that only gains rows has fewer of them.
-        let only_gains = self.appends() && snapshot.others.is_empty() && state.progress.seen.is_empty();
-        let is_whole = if contents.has_grown {
-            contents.count >= Some(loaded)
-        } else {
-            only_gains && contents.count == Some(loaded)
-        };
+        let is_whole = contents.has_only_gained && contents.count == Some(loaded);
         let is_replaced = snapshot.basis.continuity == Continuity::Replaced && relying().next().is_some();
         let decides = own.is_some() && (self.uses_position() || self.has_files() || self.appends_whole());
         let what = match () {

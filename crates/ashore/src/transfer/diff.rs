@@ -37,7 +37,9 @@ const INCOMING: u8 = 2;
 const NO_POINT: i64 = i64::MAX;
 
 pub struct Diff {
-    keys: Vec<TableColumn>,
+    /// The key, or else the columns in which a row stays the same if it moves to another window.
+    grouped: Vec<TableColumn>,
+    has_keys: bool,
     compared: Vec<TableColumn>,
     others: Others,
     /// Whether only a key's current version is compared.
@@ -51,7 +53,7 @@ pub struct Diff {
 #[derive(Default)]
 struct Group {
     key: u64,
-    has_incoming: bool,
+    has_kept: bool,
     has_added: bool,
     /// The table's, as they were sorted. Those with the last hash may still find their match.
     unmatched: Vec<Vec<u8>>,
@@ -64,7 +66,10 @@ impl Diff {
         spans: Vec<Spans>,
         memory: usize,
     ) -> Self {
-        Self { keys, compared, others, skips_ended, spans, rows: Sorter::new(memory) }
+        let stays = |column: &&TableColumn| spans.iter().all(|spans| spans.column != column.name);
+        let has_keys = !keys.is_empty();
+        let grouped = if has_keys { keys } else { compared.iter().filter(stays).cloned().collect() };
+        Self { grouped, has_keys, compared, others, skips_ended, spans, rows: Sorter::new(memory) }
     }
 
     pub fn add_stored(&mut self, records: &RecordBatch) -> Result<()> {
@@ -78,7 +83,7 @@ impl Diff {
 
     fn add(&mut self, records: &RecordBatch, kind_of: impl Fn(usize) -> u8) -> Result<()> {
         let hashes = row_hashes(records, &self.compared)?;
-        let keys = if self.keys.is_empty() { hashes.clone() } else { row_hashes(records, &self.keys)? };
+        let keys = if self.grouped.is_empty() { hashes.clone() } else { row_hashes(records, &self.grouped)? };
         let (columns, mut points) = (Vec::from_iter(self.spans.iter().map(|it| it.points(records))), Vec::new());
         for row in (0..records.num_rows()).filter(|row| !self.skips_ended || kind_of(*row) != ENDED) {
             points.clear();
@@ -94,16 +99,13 @@ impl Diff {
     }
 
     pub fn changes(self) -> Result<Changes> {
-        let Self { keys, others, mut spans, rows, .. } = self;
+        let Self { has_keys, others, mut spans, rows, .. } = self;
         let (mut sorted, mut row, mut group) = (rows.sorted().map_err(no_room)?, Vec::new(), Group::default());
         loop {
             let key = sorted.next(&mut row).map_err(no_room)?;
             if key != Some(group.key) {
                 for stored in &group.unmatched {
-                    group
-                        .fate_of(stored, others, !keys.is_empty())
-                        .into_iter()
-                        .for_each(|it| note(&mut spans, stored, it));
+                    group.fate_of(stored, others, has_keys).into_iter().for_each(|it| note(&mut spans, stored, it));
                 }
                 group = Group { key: key.unwrap_or_default(), ..Group::default() };
             }
@@ -114,14 +116,14 @@ impl Diff {
                 continue;
             }
             let is_kept = group.unmatched.pop_if(|stored| stored[..KIND] == row[..KIND]).is_some();
-            group.has_incoming = true;
+            group.has_kept |= is_kept;
             group.has_added |= !is_kept;
             note(&mut spans, &row, if is_kept { Fate::Kept } else { Fate::Added });
         }
         let mut changes = Changes::default();
         for spans in &spans {
             match others {
-                Others::Dropped => spans.add_reload(&mut changes),
+                Others::Dropped => spans.add_reload(&mut changes, has_keys),
                 _ => changes.revised.extend(spans.revised()),
             }
         }
@@ -142,9 +144,10 @@ impl Group {
     fn fate_of(&self, stored: &[u8], others: Others, has_keys: bool) -> Option<Fate> {
         match others {
             Others::Dropped | Others::Deleted if has_keys && self.has_added => Some(Fate::Replaced),
+            Others::Dropped if self.has_added && !self.has_kept => Some(Fate::Moved),
             Others::Dropped | Others::Deleted => Some(Fate::Gone),
-            Others::Overwritten => self.has_incoming.then_some(Fate::Replaced),
-            Others::Closed if !self.has_incoming && stored[KIND] == CURRENT => Some(Fate::Replaced),
+            Others::Overwritten => (self.has_kept || self.has_added).then_some(Fate::Replaced),
+            Others::Closed if !self.has_kept && !self.has_added && stored[KIND] == CURRENT => Some(Fate::Replaced),
             Others::Updated | Others::Closed => self.has_added.then_some(Fate::Replaced),
         }
     }
