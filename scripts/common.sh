@@ -36,6 +36,14 @@ duckdb_tools() {
   conda_tools "duckdb-$version" "libduckdb=$version" "duckdb-cli=$version"
 }
 
+# Prints a folder that has MinIO, Azurite and Node in bin.
+store_tools() {
+  local folder
+  folder=$(conda_tools stores minio-server nodejs=22) || return
+  [ -x "$folder/bin/azurite-blob" ] || PATH=$folder/bin:$PATH npm install --silent --global --prefix "$folder" azurite@3.35.0 >&2 || return
+  echo "$folder"
+}
+
 # Prints a program that starts Chromium: the machine's, or else the distribution's, unpacked.
 chromium_program() {
   local folder=$cache/chromium

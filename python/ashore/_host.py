@@ -39,6 +39,12 @@ class Host:
         #: The first that the user's code has raised.
         self.exception: Exception | None = None
 
+    def is_verbose(self) -> bool:
+        return _log.isEnabledFor(logging.DEBUG)
+
+    def log(self, is_warning: bool, message: str) -> None:
+        _log.log(logging.WARNING if is_warning else logging.DEBUG, "%s", message)
+
     def __enter__(self) -> "Host":
         return self
 

@@ -28,7 +28,7 @@ pub struct Cli {
     #[arg(long, global = true, env = "ASHORE_LOG_FORMAT", default_value = "text", value_name = "FORMAT", ignore_case = true, help_heading = GLOBAL)]
     pub log_format: LogFormat,
 
-    /// Also say when each load starts
+    /// Also show each load, statement, retry and wait
     #[arg(short, long, global = true, conflicts_with = "quiet", help_heading = GLOBAL)]
     pub verbose: bool,
 
@@ -181,6 +181,9 @@ pub enum Command {
         /// How to print the rows [default: table]
         #[arg(long, ignore_case = true)]
         format: Option<RowFormat>,
+        /// Write CSV for a program: put no apostrophe before text that a spreadsheet would take for a formula
+        #[arg(long)]
+        exact: bool,
     },
     /// Drop the staging tables that dead runs left
     #[command(after_help = "Examples:\n  ashore gc")]

@@ -34,7 +34,7 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
     let plans = matches!(cli.command, Command::Plan(_));
     match cli.command {
         Command::Load(arguments) => {
-            let project = Project::new([load::model(&arguments, Connection::new(&arguments.dest))?])?;
+            let project = Project::new([load::model(&arguments)?])?;
             (options.jobs, options.interface) =
                 (arguments.jobs, Interface::Load { names_model: arguments.model.is_some() });
             run(&project, options, (arguments.range, arguments.ways_out), arguments.plan, output).await
@@ -139,11 +139,14 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
             output.initialised(&dir, &init::write(&dir)?);
             Ok(Outcome::Done)
         }
-        Command::Query { dest, sql, format } => {
+        Command::Query { dest, sql, format, exact } => {
             if output.json && format.is_some_and(|format| format != RowFormat::Json) {
                 return Err(Error::usage("--json and --format ask for different output"));
             }
-            let mut printer = Printer::new(format.unwrap_or(RowFormat::Table), output.json);
+            if exact && format != Some(RowFormat::Csv) {
+                return Err(Error::usage("--exact has no effect without --format csv"));
+            }
+            let mut printer = Printer::new(format.unwrap_or(RowFormat::Table), output.json, exact);
             let result = ashore::query(&destination(&dest, path)?, &sql, &mut printer).await;
             printer.finish(result)
         }

@@ -16,6 +16,8 @@ mod report;
 #[doc(hidden)]
 pub mod settings;
 mod status;
+#[doc(hidden)]
+pub mod trace;
 mod verify;
 
 use std::ffi::OsString;
@@ -96,6 +98,10 @@ pub fn run(arguments: Vec<OsString>, caller: Option<Caller>) -> u8 {
         output.error(&error);
         return 2;
     }
+    let write = move |is_warning, message: String| {
+        output.log.write(if is_warning { Level::Note } else { Level::Debug }, None, &message, serde_json::json!({}));
+    };
+    let _ = tracing::subscriber::set_global_default(trace::subscriber(level == Level::Debug, write));
     // A panic on a worker, such as the Parquet decoder's on a damaged file, is caught and reported as an error.
     let (print, main) = (std::panic::take_hook(), std::thread::current().id());
     std::panic::set_hook(Box::new(move |panic| {

@@ -26,6 +26,13 @@ fn source(arguments: &Load) -> Input {
     if let Some(rows) = table.or(arguments.query.clone().map(DatabaseRows::Query)) {
         let mut input = DatabaseInput::new(Connection::new(&arguments.source), rows);
         input.chunk_rows = arguments.chunk_rows;
+        input.applies_row_security = arguments.row_security.as_deref() == Some("apply");
+        if is_server(&arguments.source) || arguments.source.starts_with("adbc:") {
+            input.connection.read_timeout = arguments.read_timeout;
+        }
+        if is_server(&arguments.source) {
+            input.connection.lock_timeout = arguments.lock_timeout;
+        }
         return Input::Database(input);
     }
     let mut files = Files::new(&arguments.source);
@@ -37,7 +44,24 @@ fn source(arguments: &Load) -> Input {
     Input::Files(files)
 }
 
-pub fn model(arguments: &Load, connection: Connection) -> Result<Model> {
+fn is_server(url: &str) -> bool {
+    ["postgres", "mysql", "mariadb", "mssql", "server=", "data source=", "driver="]
+        .iter()
+        .any(|scheme| url.to_ascii_lowercase().starts_with(scheme))
+}
+
+/// A time-out that only the source can have is the source's alone.
+fn destination(arguments: &Load, source: &Input) -> Connection {
+    let (mut connection, has_server) = (Connection::new(&arguments.dest), is_server(&arguments.dest));
+    let own = if let Input::Database(input) = source { input.connection.clone() } else { Connection::new("") };
+    let has_locks = has_server || ["sqlite:", "duckdb:"].iter().any(|scheme| arguments.dest.starts_with(scheme));
+    connection.ledger_schema.clone_from(&arguments.ledger_schema);
+    connection.lock_timeout = arguments.lock_timeout.filter(|_| has_locks || own.lock_timeout.is_none());
+    connection.read_timeout = arguments.read_timeout.filter(|_| has_server || own.read_timeout.is_none());
+    connection
+}
+
+pub fn model(arguments: &Load) -> Result<Model> {
     let (schema, name) = match &arguments.table {
         Some(table) => table_name(table).map_err(|error| error.context("--table"))?,
         None => (None, table_name(arguments.source_table.as_deref().unwrap_or_default())?.1),
@@ -65,7 +89,8 @@ pub fn model(arguments: &Load, connection: Connection) -> Result<Model> {
     }
     let schema = schema.or(arguments.schema.clone());
     let trimmed = |names: &[String]| names.iter().map(|name| name.trim().to_owned()).collect::<Vec<_>>();
-    let mut target = Target::new(connection);
+    let source = source(arguments);
+    let mut target = Target::new(destination(arguments, &source));
     (target.schema, target.write_mode, target.method) = (schema, arguments.mode, arguments.method);
     target.keys = trimmed(&arguments.key);
     target.partition_columns = trimmed(&arguments.partition_by).into_iter().map(PartitionColumn::new).collect();
@@ -77,8 +102,9 @@ pub fn model(arguments: &Load, connection: Connection) -> Result<Model> {
     target.external_deletes = arguments.external_deletes;
     target.name = arguments.model.as_ref().map(|_| name.clone());
 
-    let mut model = Model::new(arguments.model.clone().unwrap_or(name), source(arguments), target);
+    let mut model = Model::new(arguments.model.clone().unwrap_or(name), source, target);
     model.transform.column_names = arguments.column_names;
+    model.transform.schema_hints.clone_from(&arguments.types);
     model.windows = arguments.window_column.as_ref().map(Windows::new);
     if let Some(windows) = &mut model.windows {
         (windows.every, windows.delay) = (arguments.every.clone(), arguments.delay.clone());

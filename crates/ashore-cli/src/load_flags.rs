@@ -3,14 +3,19 @@
 use crate::args::{Range, WaysOut};
 use crate::read_flags::ReadFlags;
 use ashore::{
-    ColumnNames, Files, Format, Method, NewColumns, OnBadRow, OnChangedFile, ReplaceStrategy, Staging, TypeChanges,
-    WriteMode,
+    ColumnNames, Files, Format, Method, NewColumns, OnBadRow, OnChangedFile, ReplaceStrategy, SchemaHint, Staging,
+    TypeChanges, WriteMode,
 };
 use clap::Args;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::time::Duration;
 
 const FILE_FLAGS: [&str; 6] = ["read", "format", "on_changed_file", "min_age", "files_per_load", "load_id"];
+
+fn schema_hint(text: &str) -> Result<SchemaHint, &'static str> {
+    let (column, ty) = text.rsplit_once('=').ok_or("write it like zip=text")?;
+    Ok(SchemaHint::new(column.trim(), ty.trim()))
+}
 
 #[derive(Args)]
 pub struct Load {
@@ -48,6 +53,22 @@ pub struct Load {
     #[arg(long, value_name = "N", requires = "rows")]
     pub chunk_rows: Option<NonZeroU64>,
 
+    /// Take just the rows that the source's row security shows the role [default: refuse]
+    #[arg(long, value_name = "WORD", requires = "rows", value_parser = ["refuse", "apply"])]
+    pub row_security: Option<String>,
+
+    /// Keep the ledger in this schema, which may be the table's own [default: z_ashore]
+    #[arg(long, value_name = "NAME")]
+    pub ledger_schema: Option<String>,
+
+    /// The longest wait for a lock in the destination [default: 10 minutes]
+    #[arg(long, value_name = "LENGTH", value_parser = Files::parse_timeout)]
+    pub lock_timeout: Option<Duration>,
+
+    /// The longest wait for a silent server [default: 10 minutes]
+    #[arg(long, value_name = "LENGTH", value_parser = Files::parse_timeout)]
+    pub read_timeout: Option<Duration>,
+
     /// Take only the rows that are newer in one of these columns than those loaded before
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub watermark: Vec<String>,
@@ -77,10 +98,13 @@ pub struct Load {
     /// Under scd2, a column or a SQL expression for the time from which a row holds
     #[arg(long, value_name = "SQL")]
     pub scd2_effective_column: Option<String>,
+    /// Gives a column a portable type, such as text or "decimal(12,2)"; may be repeated
+    #[arg(long = "type", value_name = "COLUMN=TYPE", value_parser = schema_hint)]
+    pub types: Vec<SchemaHint>,
     /// What to do with a column that the table lacks: add, error or ignore
     #[arg(long, default_value = "add", value_name = "ACTION")]
     pub new_columns: NewColumns,
-    /// What to do when the source has outgrown an inferred type: widen or error
+    /// What to do when the source has outgrown an inferred type: widen, error, or for long decimals in SQLite widen_to_text
     #[arg(long, default_value = "widen", value_name = "ACTION")]
     pub type_changes: TypeChanges,
 

@@ -21,9 +21,19 @@ pub struct Log {
     pub level: Level,
 }
 
-// A reader that has gone away is no reason to fail a load that has committed.
+/// Names and values come from files and servers, and must not act on a terminal.
+pub fn printable(text: &str) -> String {
+    let acts = |c: char| c.is_control() && !matches!(c, '\n' | '\t');
+    text.chars().map(|c| if acts(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() }).collect()
+}
+
 pub fn raw(text: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "{text}");
+    labelled("", text);
+}
+
+// A reader that has gone away is no reason to fail a load that has committed.
+fn labelled(label: &str, text: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{label}{}", printable(&text.to_string()));
 }
 
 impl Log {
@@ -41,7 +51,7 @@ impl Log {
             let is_plain =
                 std::env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty()) || !std::io::stderr().is_terminal();
             let name = if is_plain { name.to_owned() } else { format!("\x1b[{colour}m{name}\x1b[0m") };
-            raw(format_args!("{name}: {}{message}", model.map(|model| format!("{model}: ")).unwrap_or_default()));
+            labelled(&name, format_args!(": {}{message}", model.map(|model| format!("{model}: ")).unwrap_or_default()));
         }
     }
 

@@ -12,7 +12,7 @@ use ashore_core::secret::redact;
 use indicatif::HumanCount;
 use serde_json::json;
 
-use crate::log::{Level, Log, raw};
+use crate::log::{Level, Log, printable, raw};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Output {
@@ -22,7 +22,7 @@ pub struct Output {
 
 // A reader that has gone away, as `head` does, is no reason to fail a load that has committed.
 pub fn out(text: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stdout(), "{text}");
+    let _ = writeln!(std::io::stdout(), "{}", printable(&text.to_string()));
 }
 
 impl Output {

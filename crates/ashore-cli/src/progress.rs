@@ -8,7 +8,7 @@ use ashore::Event;
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use crate::log::Level;
+use crate::log::{Level, printable};
 use crate::output::Output;
 
 pub fn listener(output: Output) -> impl Fn(Event<'_>) + Send + Sync {
@@ -49,7 +49,7 @@ fn start(bar: &ProgressBar, title: String, bytes: Option<u64>) {
     bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
     bar.reset();
     bar.set_length(bytes.unwrap_or(u64::MAX));
-    bar.set_prefix(title);
+    bar.set_prefix(printable(&title));
     bar.set_message("0 rows");
     bar.enable_steady_tick(Duration::from_millis(100));
 }

@@ -1,12 +1,13 @@
 //! Prints the rows of `ashore query` as they arrive.
 
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use ashore::{Cell, Error, ErrorKind, Result, RowSink};
 use unicode_width::UnicodeWidthStr;
 
 use crate::Outcome;
 use crate::args::RowFormat;
+use crate::log::printable;
 
 /// A table's columns are as wide as its first rows need, so that memory does not grow with the result.
 const ROWS_FOR_WIDTHS: usize = 1000;
@@ -15,6 +16,9 @@ pub struct Printer {
     format: RowFormat,
     /// Whether the JSON array goes inside an object, as `--json` promises.
     wrapped: bool,
+    /// Whether CSV has each text as it is, even if a spreadsheet or a terminal would act on it.
+    is_exact: bool,
+    is_terminal: bool,
     out: BufWriter<Stdout>,
     names: Vec<String>,
     held: Vec<Vec<Cell>>,
@@ -24,11 +28,13 @@ pub struct Printer {
 }
 
 impl Printer {
-    pub fn new(format: RowFormat, wrapped: bool) -> Self {
+    pub fn new(format: RowFormat, wrapped: bool, is_exact: bool) -> Self {
         let (format, out) = (if wrapped { RowFormat::Json } else { format }, BufWriter::new(io::stdout()));
         Self {
             format,
             wrapped,
+            is_exact,
+            is_terminal: io::stdout().is_terminal(),
             out,
             names: Vec::new(),
             held: Vec::new(),
@@ -84,8 +90,15 @@ impl Printer {
     fn csv_row(&mut self, cells: &[Cell]) -> io::Result<()> {
         let fields = cells.iter().map(|cell| match cell {
             Cell::Null => String::new(),
-            Cell::Text(text) if text.is_empty() || text.contains([',', '"', '\r', '\n']) => {
-                format!("\"{}\"", text.replace('"', "\"\""))
+            Cell::Text(text) => {
+                let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();
+                let text = if is_formula && !self.is_exact { format!("'{text}") } else { text.clone() };
+                let text = if self.is_terminal && !self.is_exact { printable(&text) } else { text };
+                // Some spreadsheets part cells at a semicolon or a tab.
+                match text.is_empty() || text.contains([',', ';', '\t', '"', '\r', '\n']) {
+                    true => format!("\"{}\"", text.replace('"', "\"\"")),
+                    false => text,
+                }
             }
             other => text(other),
         });

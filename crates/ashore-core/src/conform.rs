@@ -3,21 +3,23 @@
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float32Type, Float64Type};
+use arrow_array::types::{Decimal128Type, Float32Type, Float64Type};
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
-use arrow_schema::Field;
+use arrow_schema::{DataType, Field};
 
 use crate::calendar::Zone;
 use crate::destination::Limits;
-use crate::layout::{Layout, TableColumn, Written};
+use crate::layout::{Layout, StoredType, TableColumn, Written};
 use crate::names::shown;
 use crate::sieve::{IN_NO_WINDOW, Sieve, Tally};
 use crate::source::{self, Batch};
 use crate::types::ColumnType;
-use crate::value::array::literals;
+use crate::value::array::{as_json, literals};
 use crate::value::cast::{Misfit, cast};
+use crate::value::extended::{cast_extended, is_long_time};
 use crate::value::infer::of_text;
-use crate::value::number::Number;
+use crate::value::number::{Number, non_finite};
+use crate::value::parse::FINER;
 use crate::value::text::value_text;
 use crate::window::Window;
 use crate::{Cause, Error, Result};
@@ -84,7 +86,15 @@ impl Conformer {
         if written.verbatim {
             return Ok(array.clone());
         }
-        let array = cast(array, records.schema_ref().field(at), written.column.stored.ty, written.strict)?;
+        let (field, stored, strict) = (records.schema_ref().field(at), &written.column.stored, written.strict);
+        if let Some((element, text)) = written.elements.zip(array.as_string_opt()) {
+            return as_json(text, element, stored.native.matches('[').count() == 1);
+        }
+        let array = cast(array, field, stored.ty, strict)
+            .or_else(|misfit| cast_extended(array, field, (stored.ty, strict), &self.limits).unwrap_or(Err(misfit)))?;
+        if stored.is_short() && stored.ty != ColumnType::ShortNumeric && !has_few_digits(&array) {
+            cast(&array, field, ColumnType::ShortNumeric, false)?;
+        }
         match written.column.stored.element().zip(array.as_string_opt()).filter(|_| !written.copies) {
             Some((element, text)) => literals(text, element),
             None => Ok(array),
@@ -111,10 +121,10 @@ impl Conformer {
         if let Some(row) = (!self.limits.floats_take_nan).then(|| first_endless(&array)).flatten() {
             return Err(Misfit { row, why: "the destination stores only finite numbers" });
         }
-        if let Some(text) = array.as_string_opt::<i32>().filter(|_| written.column.stored.base.starts_with("interval"))
+        if let Some(text) = array.as_string_opt::<i32>().filter(|_| is_period(&written.column.stored))
             && let Some(row) = text.iter().position(|value| value.is_some_and(has_nanoseconds))
         {
-            return Err(Misfit { row, why: "its fraction of a second would be rounded" });
+            return Err(Misfit { row, why: FINER });
         }
         Ok(array)
     }
@@ -131,28 +141,75 @@ impl Conformer {
             native => native.to_lowercase(),
         };
         let error = Error::bad_row(format!("{place}: {} does not fit {ty}: {}", shown(&value), misfit.why));
+        let (written, array) = (&self.columns[at], batch.records.column(at));
+        let (field, own) = (batch.records.schema_ref().field(at), array.slice(misfit.row, 1));
+        let as_text = if column.stored.ty == ColumnType::ShortNumeric { ColumnType::Numeric } else { column.stored.ty };
+        if column.stored.is_short() && cast(&own, field, as_text, written.strict).is_ok() {
+            let way = match column.inferred {
+                true => "set `type_changes: widen_to_text` (--type-changes widen_to_text)".to_owned(),
+                false => format!(
+                    "declare it as {}, and reload with --recreate",
+                    ty.replacen("decimal", "decimal_text", 1).replacen("numeric", "numeric_text", 1)
+                ),
+            };
+            let hint = format!(
+                "SQLite's numbers have too few digits; to keep the column as text, which compares as text, {way}"
+            );
+            return error.because(Cause::Misfit).with_hint(hint).needing(&column.name, ColumnType::Numeric);
+        }
+        let name = &written.source;
+        let cut = match misfit.why == FINER && column.stored.ty.is_moment() && array.data_type().is_temporal() {
+            true => format!(
+                "; or to cut it short, set `additional_columns: [{{column: {name}, expression: \"date_trunc('microsecond', {name})\"}}]`"
+            ),
+            false => String::new(),
+        };
         if !column.inferred {
-            return error.with_hint("mend the value, or give the column a type that holds it");
+            return error.with_hint(format!("mend the value, or give the column a type that holds it{cut}"));
         }
         let needed = match (column.stored.ty, of_text(&value)) {
             (ColumnType::Text(Some(_)), _) => ColumnType::TEXT,
             (ColumnType::Real, own) if own.is_number() => ColumnType::Double,
-            (ColumnType::Decimal { .. }, own) if own.is_number() && self.limits.decimals.is_some() => {
+            (ColumnType::Decimal { .. }, own)
+                if own.is_number() && (self.limits.decimals.is_some() || self.limits.short_decimals) =>
+            {
                 Number::parse(&value).as_ref().and_then(ColumnType::holding).unwrap_or(own)
             }
             (_, own) => own,
         };
-        let hint = match column.stored.ty {
-            ColumnType::Decimal { .. } if self.limits.decimals.is_some() => {
-                "the type was inferred; mend the value, or declare the column as text, or as double, and reload with --recreate"
+        let kept = match array.data_type() {
+            DataType::Binary => ColumnType::Bytes,
+            _ if column.stored.ty.is_number() && self.limits.floats_take_nan && non_finite(&value).is_some() => {
+                ColumnType::Double
             }
-            _ => {
-                "the type was inferred; mend the value, alter the column, or declare `columns` and reload with --recreate"
+            _ if written.is_typed
+                && cast(array, field, ColumnType::BigInt, true).is_ok()
+                && !column.stored.ty.is_number() =>
+            {
+                ColumnType::BigInt
             }
+            _ => ColumnType::TEXT,
         };
-        let error = error.because(Cause::Misfit).with_hint(hint);
-        column.stored.ty.wider(needed).into_iter().fold(error, |error, ty| error.needing(&column.name, ty))
+        let error = error.because(Cause::Misfit).with_hint(format!(
+            "the type was inferred; mend the value, or to keep it as it is, set `schema_hints: [{{column: {name}, type: {kept}}}]` \
+             (--type {name}={kept}), with --recreate if the table exists{cut}"
+        ));
+        // A new column becomes text for a value that the source's own type has, and the destination's lacks.
+        let is_time = matches!(column.stored.ty, ColumnType::Time(_)) && written.is_typed && is_long_time(&value, 6);
+        let needs =
+            if is_time || written.elements.is_some() { Some(ColumnType::TEXT) } else { column.stored.ty.wider(needed) };
+        needs.into_iter().fold(error, |error, ty| error.needing(&column.name, ty))
     }
+}
+
+fn has_few_digits(array: &ArrayRef) -> bool {
+    let decimals = array.as_primitive_opt::<Decimal128Type>();
+    decimals.is_some_and(|all| all.values().iter().all(|value| value.unsigned_abs() < 10u128.pow(f64::DIGITS)))
+}
+
+/// Whether it is an interval or a time with a zone, which Postgres reads from text and rounds to microseconds.
+fn is_period(stored: &StoredType) -> bool {
+    stored.base.starts_with("interval") || (stored.ty == ColumnType::Other && stored.base.contains("with time zone"))
 }
 
 fn first_endless(array: &ArrayRef) -> Option<usize> {

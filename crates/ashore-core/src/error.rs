@@ -60,6 +60,14 @@ pub enum Cause {
     NeedsOldFolders,
     /// Another run got to the load first.
     Overtaken,
+    /// A lock was not granted at once.
+    Locked,
+    /// The server takes no table without a primary key.
+    NeedsPrimaryKey,
+    /// The role lacks a right.
+    Denied,
+    /// Row security would hide rows.
+    HiddenRows,
     /// No server answered.
     Unreachable,
     /// The source got no connection while the load held one.
@@ -99,6 +107,8 @@ struct Details {
     cause: Option<Cause>,
     needs: Option<(String, ColumnType)>,
     is_refusal: bool,
+    /// The end of the message that has a row's values.
+    values: Option<String>,
 }
 
 /// The keys that an error has in JSON output, beside those of what it is about.
@@ -124,6 +134,7 @@ impl Error {
             cause: None,
             needs: None,
             is_refusal: false,
+            values: None,
         }))
     }
 
@@ -230,7 +241,21 @@ impl Error {
     #[must_use]
     pub fn ending(mut self, text: &str) -> Self {
         self.0.message.push_str(text);
+        self.0.values = Some(text.to_owned());
         self
+    }
+
+    /// The message as it may be stored. A server words its own refusals, so of those only the row's place is kept.
+    pub fn without_values(&self) -> String {
+        let message = self.message();
+        let is_check = self.hint() == Some(crate::destination::CHECK_HINT) && !message.contains(": ");
+        if let Some(start) = self.0.values.as_ref().and_then(|values| message.strip_suffix(values)) {
+            return start.to_owned();
+        } else if is_check || (self.kind() != ErrorKind::BadRow && !self.0.is_refusal) {
+            return message.to_owned();
+        }
+        let place = place_of_row(message).map(|place| format!("{place}: ")).unwrap_or_default();
+        format!("{place}a row cannot be stored; the run's own output says why")
     }
 
     #[must_use]
@@ -265,6 +290,16 @@ impl Error {
     pub fn is(&self, cause: Cause) -> bool {
         self.0.cause == Some(cause)
     }
+}
+
+/// The start of a message, up to the number of a line or a row and the name of a column.
+fn place_of_row(message: &str) -> Option<&str> {
+    let number = [", line ", ", row "].iter().filter_map(|word| Some(message.find(word)? + word.len())).min()?;
+    let rest = message[number..].trim_start_matches(|c: char| c.is_ascii_digit());
+    let column = rest.strip_prefix(", column \"").or_else(|| rest.strip_prefix(": column \""));
+    let rest = column.and_then(|name| Some(name.split_once('"')?.1)).unwrap_or(rest);
+    // A value is in quotes or follows an equals sign, and may have those words too.
+    (!message[..number].contains(['\'', '"', '='])).then(|| &message[..message.len() - rest.len()])
 }
 
 impl fmt::Display for Error {

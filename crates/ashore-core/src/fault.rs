@@ -1,7 +1,7 @@
 //! Named points where a test can stop a real process, or make it lose a commit.
 //!
-//! They are in every build, so that the binary that is tested is the one that ships. They do nothing unless
-//! `ASHORE_FAULT` names one, and then only the first time it is reached.
+//! They exist only under the feature `faults`, which tests turn on. Even then they do nothing unless `ASHORE_FAULT`
+//! names one, and only the first time it is reached.
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -35,16 +35,23 @@ pub const LOSE_COMMIT: &str = "lose_commit";
 /// The commit succeeds, and the runner cannot tell.
 pub const LOSE_REPLY: &str = "lose_reply";
 
-/// A variable that makes a debug build commit a load's rows before its receipt, to show that the tests would notice.
+/// A variable that makes ashore commit a load's rows before its receipt, to show that the tests would notice.
 pub const SPLIT_COMMIT: &str = "ASHORE_SPLIT_COMMIT";
 
 /// If `ASHORE_FAULT` is `NAME` or `NAME:ARGUMENT` and has not fired yet, fires it and gives the argument.
 pub fn fire(name: &str) -> Option<&'static str> {
+    if !cfg!(feature = "faults") {
+        return None;
+    }
     static FAULT: OnceLock<Option<String>> = OnceLock::new();
     static FIRED: AtomicBool = AtomicBool::new(false);
     let fault = FAULT.get_or_init(|| std::env::var("ASHORE_FAULT").ok()).as_deref()?;
     let (wanted, argument) = fault.split_once(':').unwrap_or((fault, ""));
     (wanted == name && !FIRED.swap(true, Ordering::Relaxed)).then_some(argument)
+}
+
+pub fn splits_commit() -> bool {
+    cfg!(feature = "faults") && std::env::var_os(SPLIT_COMMIT).is_some()
 }
 
 /// Under `ASHORE_FAULT=POINT:FILE`, creates the file and waits until somebody removes it.

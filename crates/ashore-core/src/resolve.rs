@@ -6,13 +6,18 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::destination::{Defaults, Limits};
-use crate::model::{ColumnNames, Model};
+use crate::model::{ColumnNames, Connection, Model};
 use crate::names::{clean, fit, shown};
 use crate::state::Address;
 use crate::{Error, Result};
 
 /// The schema of ashore's own tables, before any suffix.
 pub const LEDGER_SCHEMA: &str = "z_ashore";
+
+/// That of a connection.
+pub fn ledger_of(connection: &Connection) -> &str {
+    connection.ledger_schema.as_deref().unwrap_or(LEDGER_SCHEMA)
+}
 
 /// What a run sets for all of its models.
 #[derive(Debug, Clone)]
@@ -50,21 +55,31 @@ impl Resolved {
         }
 
         let mut schema = target.schema.clone().or_else(|| defaults.schema.clone());
-        let mut ledger_schema = LEDGER_SCHEMA.to_owned();
+        let mut ledger_schema = ledger_of(&target.connection).to_owned();
         if let Some(mut suffix) = schema_suffix(model, environment) {
             if let Some(pattern) = &target.schema_suffix_appendix {
                 suffix = format!("{suffix}_{}_", stamp(pattern, environment.now)?);
             }
             schema = Some(format!("{}_{suffix}", schema.as_deref().unwrap_or("main")));
-            ledger_schema = fit(&format!("{LEDGER_SCHEMA}_{suffix}"), "", limits.name_bytes);
+            ledger_schema = fit(&format!("{ledger_schema}_{suffix}"), "", limits.name_bytes);
         }
 
-        let staging_schema = match target.staging_schema.as_ref().or(environment.staging_schema.as_ref()) {
+        let mut staging_schema = match target.staging_schema.as_ref().or(environment.staging_schema.as_ref()) {
             Some(pattern) => pattern.replace("%s", schema.as_deref().unwrap_or("main")),
             None => ledger_schema.clone(),
         };
-        let chosen_names =
-            [("table", Some(&name)), ("schema", schema.as_ref()), ("staging schema", Some(&staging_schema))];
+        if defaults.folds_names {
+            [&mut name, &mut ledger_schema, &mut staging_schema]
+                .into_iter()
+                .chain(&mut schema)
+                .for_each(|it| *it = it.to_lowercase());
+        }
+        let chosen_names = [
+            ("table", Some(&name)),
+            ("schema", schema.as_ref()),
+            ("ledger schema", Some(&ledger_schema)),
+            ("staging schema", Some(&staging_schema)),
+        ];
         for (what, name) in chosen_names {
             if let Some(name) = name.filter(|name| name.len() > limits.name_bytes) {
                 let (shown, bytes, limit) = (shown(name), name.len(), limits.name_bytes);
@@ -73,7 +88,8 @@ impl Resolved {
                 return Err(Error::usage(message).with_hint("shorten the name or its suffix"));
             }
         }
-        if schema.as_ref().unwrap_or(&name).to_ascii_lowercase().starts_with(LEDGER_SCHEMA) {
+        let is_kept = |name: &String| name.to_ascii_lowercase().starts_with(LEDGER_SCHEMA);
+        if is_kept(schema.as_ref().unwrap_or(&name)) || (is_kept(&name) && schema.as_ref() == Some(&ledger_schema)) {
             return Err(Error::usage(format!(
                 "names that start with {LEDGER_SCHEMA} are kept for ashore's own tables"
             ))
@@ -130,7 +146,7 @@ pub fn stamp(pattern: &str, now: Timestamp) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Connection, Files, Input, Target};
+    use crate::model::{Files, Input, Target};
 
     fn resolve(now: &str, change: impl FnOnce(&mut Target)) -> Result<Resolved> {
         let mut model = Model::new("customers", Input::Files(Files::new("x")), Target::new(Connection::new("x:")));
@@ -139,7 +155,7 @@ mod tests {
         let now = format!("{now}T12:00:00Z").parse().unwrap();
         let environment = Environment { now, schema_suffix: None, table_suffix: None, staging_schema: None };
         let limits = Limits::new("it", 63, 9);
-        Resolved::new(&model, &environment, &Defaults { catalog: "db".into(), schema: None }, &limits)
+        Resolved::new(&model, &environment, &Defaults::new("db".into(), None), &limits)
     }
 
     #[test]

@@ -1,7 +1,50 @@
-//! Keeps passwords out of messages.
+//! Keeps passwords and the values of variables out of messages.
+
+use std::sync::{PoisonError, RwLock};
 
 const MASK: &str = "***";
 const WORDS: [&str; 5] = ["pass", "pasw", "pwd", "secret", "token"];
+
+/// A text that must not be shown, with what to show in its place.
+pub type Mask = (String, String);
+
+/// Those of every model that the process has run. A connection logs its SQL, and does not know whose that is.
+static LOGGED: RwLock<Vec<Mask>> = RwLock::new(Vec::new());
+
+/// The mask for a variable's value, which follows this text. A short value is masked only there, or every digit of a
+/// message could go.
+pub fn mask(before: &str, value: &str) -> Mask {
+    if value.len() >= 4 {
+        return (value.to_owned(), MASK.to_owned());
+    }
+    let before = before.rsplit("}}").next().unwrap_or_default();
+    let start = before.char_indices().rev().nth(7).map_or(0, |(at, _)| at);
+    (format!("{}{value}", &before[start..]), format!("{}{MASK}", &before[start..]))
+}
+
+pub fn masked<'a>(text: &str, masks: impl IntoIterator<Item = &'a Mask>) -> String {
+    let mut masks = Vec::from_iter(masks);
+    // One value may be part of another.
+    masks.sort_by_key(|(hidden, _)| std::cmp::Reverse(hidden.len()));
+    // A server may repeat a name in another case.
+    let hide = |text: String, (hidden, shown): &Mask| {
+        [hidden.clone(), hidden.to_lowercase(), hidden.to_uppercase()]
+            .iter()
+            .fold(text, |text, hidden| text.replace(hidden, shown))
+    };
+    masks.into_iter().fold(text.to_owned(), hide)
+}
+
+pub fn hide_in_logs(masks: &[Mask]) {
+    let mut all = LOGGED.write().unwrap_or_else(PoisonError::into_inner);
+    let new = Vec::from_iter(masks.iter().filter(|mask| !all.contains(mask)).cloned());
+    all.extend(new);
+}
+
+/// Writes a statement to the log. Its bound values are left out, since they may be those of rows.
+pub fn log_sql(sql: &str) {
+    tracing::debug!("{}", masked(sql, &*LOGGED.read().unwrap_or_else(PoisonError::into_inner)));
+}
 
 /// Whether a key's name says that its value is one.
 pub fn is_credential(key: &str) -> bool {

@@ -65,7 +65,7 @@ impl Destination for LakeDestination {
 
     fn likely_defaults(&self) -> Defaults {
         let catalog = crate::table::file_name(self.lake.base.to_string().trim_end_matches('/')).to_owned();
-        Defaults { catalog, schema: Some(DEFAULT_SCHEMA.to_owned()) }
+        Defaults::new(catalog, Some(DEFAULT_SCHEMA.to_owned()))
     }
 
     fn quoted(&self, schema: Option<&str>, name: &str) -> String {
@@ -203,7 +203,7 @@ impl Destination for LakeDestination {
         self.on(table, move |lake, table| follow::up(lake, table, &target)).await
     }
 
-    async fn replace_view(&self, _view: &ViewLoad) -> Result<Vec<String>> {
+    async fn replace_view(&self, _view: &ViewLoad) -> Result<()> {
         Err(Error::usage(NO_VIEWS.0).with_hint(NO_VIEWS.1))
     }
 
@@ -258,7 +258,7 @@ impl Destination for LakeDestination {
         blocking(move || environments::ledgers(&lake)).await
     }
 
-    async fn holdings(&self, ledger_schema: &str) -> Result<Vec<Holding>> {
+    async fn holdings(&self, ledger_schema: &str, _production: &str) -> Result<Vec<Holding>> {
         let (lake, ledger) = (self.lake.clone(), ledger_schema.to_owned());
         blocking(move || environments::holdings(&lake, &ledger)).await
     }

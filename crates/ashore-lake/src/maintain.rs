@@ -74,12 +74,14 @@ fn compact(lake: &Lake, name: &Name, view: &View, dry_run: bool, report: &mut Ma
     let mut change = Change { form: found.form.clone(), added: Vec::new(), removed: Vec::new(), state: None };
     for files in small.into_values() {
         let mut writer = Writer::new(view.table.clone(), found.form.clone(), Stop::default())?;
+        // A file with a load's name in a table without a ledger is a sign that the ledger is lost.
+        writer.label = if found.state.is_none() { "compacted-" } else { "" };
         pipe(scan(files.clone(), found.form.schema.clone(), |_, _| true), |records| writer.write(&records))?;
         change.added.extend(writer.finish()?);
         change.removed.extend(files);
     }
     for _ in 0..TRIES {
-        let now = lake.look(name, None)?.table;
+        let now = lake.open(name)?;
         let live: HashSet<_> = now.files()?.into_iter().map(|file| file.key).collect();
         let is_same = now.found().is_some_and(|now| now.identity == found.identity && now.form == found.form);
         // The new files are left for a vacuum, since this may be the very commit that has taken the old ones.

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use arrow_array::{RecordBatch, UInt32Array, new_null_array};
 use arrow_schema::{FieldRef, Schema, SchemaRef, TimeUnit};
-use ashore_core::value::legacy::in_unit;
+use ashore_core::names::shown;
+use ashore_core::value::legacy::{OLD_CALENDAR, OldCalendar, in_unit};
 use ashore_core::{Error, Result};
 use ashore_store::Folder;
 use parquet::arrow::ProjectionMask;
@@ -143,8 +144,19 @@ impl Reader {
                 .with_batch_size((BATCH_BYTES / width).clamp(1, 1 << 15) as usize)
                 .build()
         })?;
+        let footer = self.metadata.metadata().file_metadata().key_value_metadata();
+        let calendar =
+            OldCalendar::of(|key| Some(footer?.iter().find(|it| it.key == key)?.value.as_deref().unwrap_or_default()));
+        let has_int96 = |root: &usize| self.chunks(group, *root).any(|chunk| chunk.column_type() == Type::INT96);
+        let int96: Vec<_> = read.iter().map(has_int96).collect();
         let mut next = move || {
             let Some(records) = decoded(&about.location, || reader.next().transpose())? else { return Ok(None) };
+            if let Some(at) =
+                (0..read.len()).find(|&at| calendar.first_misread(records.column(at), int96[at]).is_some())
+            {
+                let (name, [why, hint]) = (shown(records.schema_ref().field(at).name()), OLD_CALENDAR);
+                return Err(Error::destination(format!("{}, column {name}: {why}", about.location)).with_hint(hint));
+            }
             let rows = records.num_rows();
             let column = |(field, root): (&FieldRef, &Option<usize>)| match (
                 root.and_then(|root| read.binary_search(&root).ok()),

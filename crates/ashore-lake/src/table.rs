@@ -66,6 +66,11 @@ pub trait Table: Send + Sync {
     /// Makes the next version. False if that exists. After an error it may exist or not, and it is safe to call again.
     fn commit(&self, change: &Change) -> Result<bool>;
 
+    /// What a commit is conditional on. One that was made for another value can no longer happen.
+    fn condition(&self) -> Option<String> {
+        self.found().map(|found| format!("{} {}", found.identity, found.version))
+    }
+
     /// Does what the last commit has left to do.
     fn finish(&self) -> Result<()> {
         Ok(())

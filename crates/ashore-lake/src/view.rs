@@ -42,6 +42,9 @@ impl View {
             return match state::read(table.folder(), &state::file_name(number))? {
                 Some(state) => Ok(Some(Self { table, side, state: Arc::new(state), continuity: Continuity::Intact })),
                 None if !table.is_current()? => Ok(None),
+                None if let Some(state) = Self::from_copy(&*table, side.as_ref())? => {
+                    Ok(Some(Self { table, side, state: Arc::new(state), continuity: Continuity::Intact }))
+                }
                 None => Err(Error::destination(format!(
                     "{} is missing, so there is no telling what the table has been given",
                     table.folder().join(&state::file_name(number))
@@ -57,6 +60,25 @@ impl View {
             _ => Continuity::Dropped,
         };
         Ok(table.is_current()?.then(|| Self { table, side, state: Arc::new(copy.state), continuity }))
+    }
+
+    /// The copy of the ledger, if it is of just the file that the table names.
+    fn from_copy(table: &dyn Table, side: Option<&Folder>) -> Result<Option<State>> {
+        let copy: Option<Copy> = side.map(|side| state::read(side, COPY)).transpose()?.flatten();
+        let is_same = |copy: &Copy| {
+            table.found().is_some_and(|it| it.identity == copy.identity && it.state == Some(copy.state.number))
+        };
+        Ok(copy.filter(is_same).map(|copy| copy.state))
+    }
+
+    /// Puts the ledger file back, if something has deleted it.
+    pub fn restore_ledger(&self) -> Result<()> {
+        let (folder, name) = (self.table.folder(), state::file_name(self.state.number));
+        if self.table.found().is_some_and(|found| found.state.is_some()) && folder.look(&name)?.is_none() {
+            self.table.allow_writing(false)?;
+            folder.create(&name, state::encode(&*self.state)?)?;
+        }
+        Ok(())
     }
 
     /// As if ashore had never written the table.
@@ -244,6 +266,12 @@ impl Proposal {
             Some(mut since) => Ok(now.state.number == number || since.any(|past| past.number == number)),
             None => Err(Error::new(ErrorKind::Unsettled, "the table has had too many commits since to tell")),
         }
+    }
+
+    /// Whether another commit has taken its place, if it is not in `now`. A store's refusal does not prove that: it also
+    /// refuses a request while an earlier try is still under way.
+    pub fn is_overtaken(&self, now: &View) -> bool {
+        self.before.table.condition() != now.table.condition()
     }
 
     /// For one that has not happened, and no longer can.

@@ -45,6 +45,8 @@ pub struct Writer {
     /// How often its rows have waited before.
     round: u64,
     done: Vec<DataFile>,
+    /// Starts the id in the name of each file.
+    pub label: &'static str,
     stop: Stop,
 }
 
@@ -72,6 +74,7 @@ impl Writer {
             waiting: spools(SPOOLS),
             round: 0,
             done: Vec::new(),
+            label: "",
             stop,
         })
     }
@@ -123,7 +126,11 @@ impl Writer {
 
     fn add(&mut self, place: Place, records: &RecordBatch) -> Result<()> {
         if !self.open.contains_key(&place) {
-            let file = OpenFile::new(self.table.folder(), self.table.new_name(&place, &new_id()), &self.stored)?;
+            let file = OpenFile::new(
+                self.table.folder(),
+                self.table.new_name(&place, &format!("{}{}", self.label, new_id())),
+                &self.stored,
+            )?;
             self.open.insert(place.clone(), file);
         }
         let Some(file) = self.open.get_mut(&place) else { return Ok(()) };

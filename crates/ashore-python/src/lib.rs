@@ -11,7 +11,15 @@ use pyo3::prelude::*;
 /// Gives `{"result": ...}`, or `{"error": ..., "error_kind": ...}`.
 #[pyfunction]
 fn execute(request: String, host: &Bound<'_, PyAny>) -> PyResult<String> {
-    host::serve(host, move |host| request::answer(&request, &host))
+    let is_verbose = host.call_method0("is_verbose")?.extract()?;
+    host::serve(host, move |host| {
+        let own = host.clone();
+        let write = move |is_warning, message| {
+            own.tell(move |object| object.call_method1("log", (is_warning, message)).map(drop));
+        };
+        let subscriber = ashore_cli::trace::subscriber(is_verbose, write);
+        tracing::subscriber::with_default(subscriber, || request::answer(&request, &host))
+    })
 }
 
 /// Does what the command does, and gives its exit status.

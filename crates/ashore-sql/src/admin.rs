@@ -7,7 +7,7 @@ use ashore_core::resolve::Resolved;
 use ashore_core::state::{Amendment, Rows};
 use ashore_core::{Cause, Error, Result, new_id};
 
-use crate::catalog::Relation;
+use crate::catalog::{Relation, Replacement};
 use crate::driver::{Access, Driver, Mark};
 use crate::inspect::former_name;
 use crate::ledger::{Definition, Entry, Head, Record};
@@ -16,6 +16,7 @@ use crate::setup::set_up;
 use crate::statement::Statement;
 use crate::swap::{self, Owed};
 use crate::view::{View, identify};
+use crate::views::{self, Remade};
 
 /// A transaction in which the ledger and these schemas exist.
 pub async fn with_ledger(pool: &Pool, entry: &Entry, schemas: Vec<String>) -> Result<Box<dyn Driver>> {
@@ -49,31 +50,42 @@ pub fn record<'a>(kind: &str, load_id: &'a str, run_id: &'a str) -> Record<'a> {
     Record { load_id, is_named: false, run_id, kind: kind.to_owned(), window: None, rows: Rows::default() }
 }
 
-pub async fn replace_view(pool: &Pool, load: &ViewLoad) -> Result<Vec<String>> {
+fn statements(sql: impl IntoIterator<Item = String>) -> Vec<Statement> {
+    sql.into_iter().map(Statement::from).collect()
+}
+
+pub async fn replace_view(pool: &Pool, load: &ViewLoad) -> Result<()> {
     let (dialect, target) = (pool.dialect(), Relation::target(&load.table));
     let (mut driver, entry, now) = lock(pool, &load.table, load.table.schema.iter().cloned().collect()).await?;
     if now.table.as_ref().is_some_and(|table| !table.is_view) {
         return Err(Error::destination(format!("{} is a table, and the model is a view", load.table))
             .with_hint("drop the table first, with `ashore drop`"));
     }
-    let (name, mut notices) = (dialect.table(&target), Vec::new());
-    let create = Statement::from(format!("CREATE VIEW {name} AS {}", load.sql));
-    let mut in_place = dialect.traits().replaces_views && now.table.is_some();
-    if in_place {
+    let old = if now.table.is_some() { driver.replacement(&target, &target).await? } else { Replacement::default() };
+    let mut is_done = dialect.traits().replaces_views && now.table.is_some();
+    if is_done {
         driver.mark(Mark::Set, "in_place").await?;
-        match driver.one(dialect.replace_view(&name, &load.sql).into()).await {
+        match driver.run(&statements(views::in_place(dialect, &target, &old, &load.sql)?)).await {
             Err(error) if error.is(Cause::OtherColumns) => {
                 driver.mark(Mark::Return, "in_place").await?;
-                notices.push("the view has other columns now, so it is made anew, without its grants".to_owned());
-                in_place = false;
+                is_done = false;
             }
             result => drop(result?),
         }
     }
-    if !in_place {
-        // SQLite does not look at a view's query before it is used.
-        let (drop, test) = (format!("DROP VIEW IF EXISTS {name}"), format!("SELECT 1 FROM {name} WHERE 1 = 0"));
-        driver.run(&[drop.into(), create, test.into()]).await?;
+    if !is_done {
+        let mut remade = Remade::default();
+        if dialect.traits().views_follow_tables {
+            remade = views::remake(&mut *driver, dialect, &old, &load.views).await?;
+        }
+        if !remade.others.is_empty() {
+            let message =
+                format!("the view has other columns now, and other objects depend on it: {}", listed(remade.others));
+            return Err(Error::destination(message).with_hint("drop them first, or add the new columns at the end"));
+        }
+        let drop = now.table.as_ref().map(|_| format!("DROP VIEW {}", dialect.table(&target)));
+        let create = views::anew(dialect, &target, &old, &load.sql)?;
+        driver.run(&statements(remade.before.into_iter().chain(drop).chain(create).chain(remade.after))).await?;
     }
 
     let identity = now.identity(&driver.one(dialect.find_table(&target)).await?.rows.pop().unwrap_or_default().text(0));
@@ -91,7 +103,7 @@ pub async fn replace_view(pool: &Pool, load: &ViewLoad) -> Result<Vec<String>> {
         head.version,
     ));
     driver.run(&statements).await?;
-    pool.commit(driver).await.map(|()| notices)
+    pool.commit(driver).await
 }
 
 pub async fn amend(pool: &Pool, table: &Resolved, run_id: &str, amendment: &Amendment) -> Result<bool> {
@@ -151,7 +163,7 @@ pub async fn drop_table(pool: &Pool, table: &Resolved) -> Result<bool> {
 
     let (mut driver, entry, now) = lock(pool, table, Vec::new()).await?;
     if let Some(live) = &now.table {
-        let dependents = driver.replacement(&target, &target).await?.dependents;
+        let dependents = driver.replacement(&target, &target).await?.users();
         if !dependents.is_empty() {
             return Err(Error::destination(format!(
                 "cannot drop {table}: other objects depend on it: {}",

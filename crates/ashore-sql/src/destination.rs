@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ashore_core::calendar::Zone;
 use ashore_core::destination::*;
 use ashore_core::layout::{StoredType, TableColumn};
-use ashore_core::model::{Method, Model, Target, WriteMode};
+use ashore_core::model::{Method, Model, Staging, Target, WriteMode};
 use ashore_core::names::prefix;
 use ashore_core::operate::{Holding, Promotion};
 use ashore_core::resolve::Resolved;
@@ -19,7 +19,7 @@ use ashore_core::{Error, Result};
 use ashore_store::Folder;
 use async_trait::async_trait;
 
-use crate::catalog::{LiveTable, Relation};
+use crate::catalog::Relation;
 use crate::dialect::Dialect;
 use crate::driver::{Access, Bulk, Database, Driver};
 use crate::ledger::{Entry, Ledger};
@@ -31,7 +31,7 @@ use crate::staging::{self, Attempt, Whose};
 use crate::statement::{Statement, Value};
 use crate::swap::{self, Owed};
 use crate::view::{View, has_rows};
-use crate::{admin, environments, history, inspect, promote};
+use crate::{admin, environments, history, inspect, promote, recreate, views};
 
 /// The result of a future that has a connection in a transaction that only reads.
 macro_rules! read {
@@ -63,10 +63,11 @@ pub(crate) async fn script(
     driver: &mut dyn Driver,
     dialect: &dyn Dialect,
     load: &Load,
-    table: Option<LiveTable>,
+    view: &View,
     attempt: &Attempt,
 ) -> Result<(Script, Facts)> {
-    let (target, mut facts) = (Relation::target(&load.table), Facts { table, ..Facts::default() });
+    let target = Relation::target(&load.table);
+    let mut facts = Facts { table: view.table.clone(), is_made: view.is_made(), ..Facts::default() };
     if let Some(table) = &facts.table {
         if replaces_table(&load.target) && !table.is_view {
             facts.replacement = Some(driver.replacement(&target, &fill_name(dialect, load, true, attempt)).await?);
@@ -76,6 +77,20 @@ pub(crate) async fn script(
         {
             facts.has_rows = has_rows(driver, dialect, &target).await?;
         }
+    }
+    if let Some(replacement) = &facts.replacement {
+        facts.remade = views::remake(driver, dialect, replacement, &load.views).await?;
+    } else if dialect.traits().views_follow_tables && !load.layout.widened.is_empty() && !load.views.is_empty() {
+        // The server itself refuses if another's view reads a column that is widened.
+        let over = driver.replacement(&target, &target).await?;
+        facts.remade = views::remake(driver, dialect, &over, &load.views).await?;
+    }
+    let schema = target.schema.as_deref().unwrap_or_default();
+    if facts.table.is_none() || facts.replacement.as_ref().is_some_and(|it| it.uncopied.is_empty()) {
+        facts.is_published = driver.would_publish(schema, &format!("the new table {}", load.table)).await?;
+    }
+    if matches!(&load.target.staging, Staging::Always(options) if options.logged.unwrap_or(options.keep_after_apply)) {
+        driver.would_publish(&load.table.staging_schema, "each staging table that is logged").await?;
     }
     let is_indexed = facts.table.as_ref().is_some_and(|table| table.indexes.iter().any(|index| !index.primary));
     if dialect.traits().alters_by_copy && is_indexed && !load.layout.widened.is_empty() && facts.replacement.is_none() {
@@ -87,7 +102,8 @@ pub(crate) async fn script(
     }
     let names = driver.one(dialect.find_names(&target, prefix(&dialect.physical(&target).name, 32))).await?;
     let kept = names.rows.iter().filter(|row| !(row.flag(1) && load.target.recreate_table));
-    facts.taken_names = kept.map(|row| row.text(0)).collect();
+    let parts = recreate::kept(load, &facts).into_iter().filter_map(|part| Some(part.index.clone()?.0));
+    facts.taken_names = kept.map(|row| row.text(0)).chain(parts).collect();
     Ok((Script::new(dialect, load, &facts, attempt)?, facts))
 }
 
@@ -225,7 +241,7 @@ impl Destination for SqlDestination {
                 return Err(Error::destination(format!("{} has been loaded, and is yet to get its name", load.table))
                     .with_hint("`ashore gc` or the next run gives it that"));
             }
-            Ok(Some(script(driver, dialect, load, view.table, &attempt).await?.0.explain(dialect, load)))
+            Ok(Some(script(driver, dialect, load, &view, &attempt).await?.0.explain(dialect, load)))
         })
     }
 
@@ -251,7 +267,7 @@ impl Destination for SqlDestination {
         locked(&self.pool.setbacks).get(&entry.table_claim_key()).cloned().map_or(Ok(()), Err)
     }
 
-    async fn replace_view(&self, view: &ViewLoad) -> Result<Vec<String>> {
+    async fn replace_view(&self, view: &ViewLoad) -> Result<()> {
         admin::replace_view(&self.pool, view).await
     }
 
@@ -272,11 +288,11 @@ impl Destination for SqlDestination {
         Ok(found.rows.iter().map(|row| row.text(0)).collect())
     }
 
-    async fn holdings(&self, ledger_schema: &str) -> Result<Vec<Holding>> {
+    async fn holdings(&self, ledger_schema: &str, production: &str) -> Result<Vec<Holding>> {
         let ledger = Ledger { dialect: self.pool.dialect(), schema: ledger_schema.to_owned() };
         let mut all = async { read!(self, driver, environments::holdings(driver, &ledger)) }.await?;
         for holding in all.iter_mut().filter(|holding| holding.is_own) {
-            let ledger_schema = ashore_core::resolve::LEDGER_SCHEMA.to_owned();
+            let ledger_schema = production.to_owned();
             let production = Address { ledger_schema, model: None, ..holding.table.address() };
             holding.is_own = self.published(&production).await?.is_none();
         }

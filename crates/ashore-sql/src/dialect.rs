@@ -53,6 +53,8 @@ pub struct Traits {
     pub joins_need_index: bool,
     /// Whether it has CREATE OR REPLACE VIEW.
     pub replaces_views: bool,
+    /// Whether a view is tied to its tables, and not to their names.
+    pub views_follow_tables: bool,
     /// The default of a column that records when a row was written.
     pub clock: &'static str,
     /// What readers see during a load that only changes rows.
@@ -88,6 +90,7 @@ impl Traits {
             fail_on_conflict: "",
             joins_need_index: false,
             replaces_views: false,
+            views_follow_tables: false,
             clock,
             readers,
             readers_of_emptied: readers,
@@ -177,6 +180,7 @@ pub trait Dialect: Phrases {
     }
 
     /// A query for the name of each table and view in a schema, and whether `Driver::describe` knows its kind.
+    /// Where tables inherit, a third value has `SourceTable::family`.
     fn list_tables(&self, schema: Option<&str>) -> Statement;
 
     /// A query that gives the identity of this table in one row, or no row if there is no such table.
@@ -238,7 +242,9 @@ pub trait Dialect: Phrases {
 
     /// A query for the schemas that have a table `ledger_format`.
     fn list_ledgers(&self) -> Statement {
-        "SELECT concat(TABLE_SCHEMA, '') FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_NAME = 'ledger_format'".into()
+        "SELECT concat(TABLE_SCHEMA, '') FROM INFORMATION_SCHEMA.TABLES \
+         WHERE TABLE_NAME IN ('ledger_format', 'z_ashore__ledger_format')"
+            .into()
     }
 
     /// A query for the bytes that a table and its indexes take.
@@ -293,6 +299,32 @@ pub trait Dialect: Phrases {
         None
     }
 
+    /// Turns the checks and the cascades of foreign keys off or on, until the transaction ends.
+    fn set_key_checks(&self, _are_on: bool) -> Option<String> {
+        None
+    }
+
+    /// A statement that always fails and changes nothing. It fails as `MissingParent` if the table has a part in any
+    /// foreign key, also one that the role cannot see. It ends the transaction.
+    fn probe_keys(&self, _table: &str) -> Option<String> {
+        None
+    }
+
+    /// Whether two different texts can be equal in this column, by a collation that nobody need have chosen.
+    fn folds(&self, _column: &TableColumn) -> bool {
+        false
+    }
+
+    /// Lets a table without a primary key be updated and deleted from while it is published.
+    fn identify_rows(&self, _table: &str) -> Option<String> {
+        None
+    }
+
+    /// The statement that gives `role` what this message says it lacks for `sql`.
+    fn grant(&self, _message: &str, _sql: &str, _role: &str, _only_reads: bool) -> Option<String> {
+        None
+    }
+
     /// The words that start the DDL of a staging table.
     fn create_staging(&self, _logged: bool) -> &'static str {
         "CREATE TABLE"
@@ -336,9 +368,9 @@ pub trait Dialect: Phrases {
         format!("ALTER TABLE {table} ADD COLUMN {column}")
     }
 
-    /// Replaces a view in place, with `replaces_views`.
-    fn replace_view(&self, view: &str, sql: &str) -> String {
-        format!("CREATE OR REPLACE VIEW {view} AS {sql}")
+    /// Replaces a view in place, with `replaces_views`. `definition` is what would follow CREATE.
+    fn replace_view(&self, definition: &str) -> String {
+        format!("CREATE OR REPLACE {definition}")
     }
 
     fn widen(&self, relation: &Relation, column: &TableColumn, to: &StoredType) -> Widening;
@@ -355,6 +387,11 @@ pub trait Dialect: Phrases {
 
     /// Gathers what the planner needs to join a staging table on these columns.
     fn analyze(&self, _table: &str, _columns: &str) -> Option<String> {
+        None
+    }
+
+    /// Counts the rows of a table that has just been filled aside, where the planner would go on taking it for empty.
+    fn analyze_new(&self, _table: &str) -> Option<String> {
         None
     }
 

@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use crate::catalog::{LiveTable, Relation, Replacement};
 use crate::dialect::Dialect;
 use crate::statement::{Reply, Statement};
+use crate::wait::{Activity, LockWait, Monitor, Timeouts};
 
 /// How long a claim's holder may leave its connection waiting before others go on without the claim.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -25,6 +26,10 @@ pub trait Database: Send + Sync {
     fn likely_defaults(&self) -> Defaults;
 
     async fn connect(&self) -> Result<Box<dyn Driver>>;
+
+    fn timeouts(&self) -> Timeouts {
+        Timeouts::default()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,8 +59,10 @@ pub struct Bulk {
     pub keys: Vec<String>,
     /// Whether this transaction made the table.
     pub is_new: bool,
-    /// Whether a duplicate key must fail, even in a table that is declared to pass over or replace one.
+    /// Whether a duplicate key means that the rows must be staged.
     pub detects_duplicates: bool,
+    /// Whether the table may be declared to pass over or replace a row that breaks a constraint, which must fail.
+    pub overrules_table: bool,
     /// Whether rows go as INSERT statements, although the database has a bulk protocol.
     pub inserts: bool,
     /// Whether it is an error if the server allows only those.
@@ -101,6 +108,28 @@ pub trait Driver: Send {
 
     /// Runs the statements in order, in one round trip where the protocol allows it.
     async fn run(&mut self, statements: &[Statement]) -> Result<Vec<Reply>>;
+
+    /// Runs the first of the statements or more, and gives their replies. If a lock is not granted within a second, it
+    /// fails as `Locked`, with none of them done and the transaction still open.
+    async fn try_briefly(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
+        self.run(statements).await
+    }
+
+    /// What watches its calls. `None` if there is no server that could fall silent.
+    fn monitor(&self) -> Option<Monitor> {
+        None
+    }
+
+    /// What the server shows of another connection of this role, by its session or else by the SQL that it was sent.
+    async fn activity(&mut self, _session: &str, _sql: &str) -> Result<Activity> {
+        Ok(Activity::Silent)
+    }
+
+    /// Whether logical replication would take the rows of a new table in this schema. It fails if that could halt a
+    /// subscriber. `what` is the table in the message.
+    async fn would_publish(&mut self, _schema: &str, _what: &str) -> Result<bool> {
+        Ok(false)
+    }
 
     async fn mark(&mut self, mark: Mark, name: &str) -> Result<()> {
         let words: &[_] = match mark {
@@ -167,8 +196,9 @@ pub async fn each<const N: usize>(driver: &mut dyn Driver, statements: [Statemen
 
 /// Waits for a claim. False if its holder has stalled, and the load goes on without it.
 pub async fn wait_for_claim(driver: &mut dyn Driver, key: u64) -> Result<bool> {
-    let mut last_worked = Instant::now();
+    let (mut last_worked, mut wait) = (Instant::now(), LockWait::new(Duration::MAX));
     loop {
+        wait.still_held_by("another run of this model")?;
         match driver.retry_claim(key).await? {
             Claim::Taken => return Ok(true),
             Claim::Working => last_worked = Instant::now(),

@@ -46,8 +46,12 @@ pub async fn thoroughly(driver: &mut dyn Driver, entry: &Entry, relation: &Relat
     };
     contents.is_orphaned = is_marked && contents.has_rows != Some(false);
     if is_replaced && contents.has_rows.is_some() {
-        contents.count =
-            Some(driver.one(format!("SELECT count(*) FROM {}", dialect.table(relation)).into()).await?.count());
+        contents.count = Some(
+            driver
+                .one(format!("SELECT {} FROM {}", dialect.count_rows(), dialect.table(relation)).into())
+                .await?
+                .count(),
+        );
     }
     Ok(snapshot)
 }
@@ -98,7 +102,10 @@ pub async fn former_name(driver: &mut dyn Driver, entry: &Entry, view: &View) ->
         let is_gone = identity_of(driver, entry.ledger.dialect, &former.relation()).await?.is_none();
         let is_distinct = !entry.ledger.dialect.traits().ddl_commits
             || is_marked(driver, entry.ledger.dialect, &entry.relation(), table).await?;
-        if is_gone && is_distinct {
+        // A server that folds names had state under each spelling before format 2.
+        let [old, new] = [&former, entry].map(|entry| entry.ledger.dialect.table(&entry.relation()));
+        if (is_gone && is_distinct) || (old != new && old.to_lowercase() == new && driver.defaults().await?.folds_names)
+        {
             return Ok(Some(former));
         }
     }

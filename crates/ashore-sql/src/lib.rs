@@ -17,6 +17,7 @@ mod load;
 pub mod phrases;
 mod pool;
 pub mod promote;
+mod recreate;
 mod rejects;
 mod route;
 mod script;
@@ -32,6 +33,9 @@ pub mod tables;
 mod url;
 pub mod values;
 mod view;
+mod views;
+pub mod wait;
+mod watched;
 
 #[cfg(feature = "adbc")]
 pub mod adbc;

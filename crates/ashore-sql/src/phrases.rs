@@ -22,6 +22,8 @@ pub struct Join<'a> {
     pub source: &'a str,
     pub alias: &'a str,
     pub on: String,
+    /// Whether the updated table has an index for the join, and the source cannot have one.
+    pub leads: bool,
 }
 
 /// Rows for one of the ledger's tables, which take the place of those with their key.
@@ -96,6 +98,11 @@ pub trait Phrases: Syntax {
     /// These columns of a table, for a subquery of a statement that changes that table.
     fn as_before(&self, table: &str, _columns: &str) -> String {
         table.to_owned()
+    }
+
+    /// Counts any number of rows.
+    fn count_rows(&self) -> &'static str {
+        "count(*)"
     }
 
     /// Follows a table's alias, so that nobody adds a row that the statement has found missing.

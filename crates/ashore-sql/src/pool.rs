@@ -10,6 +10,7 @@ use ashore_core::{Cause, Error, ErrorKind, Result};
 use crate::dialect::Dialect;
 use crate::driver::{Access, Database, Driver};
 use crate::view::View;
+use crate::watched::Watched;
 
 /// The connections to one database that nobody is using.
 pub struct Idle<T> {
@@ -85,7 +86,8 @@ impl Pool {
     }
 
     pub async fn take(&self) -> Result<Box<dyn Driver>> {
-        self.idle.take_or(self.database.connect()).await
+        let connect = async { Ok(Box::new(Watched::new(self.database.connect().await?, self.dialect())) as _) };
+        self.idle.take_or(connect).await
     }
 
     /// A connection with an open transaction.

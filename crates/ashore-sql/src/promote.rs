@@ -1,7 +1,7 @@
 //! Gives tables each other's names, and their state with them, in one transaction.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ashore_core::destination::{Continuity, check_count};
 use ashore_core::model::Check;
@@ -9,7 +9,7 @@ use ashore_core::names::{fit, listed};
 use ashore_core::operate::Promotion;
 use ashore_core::resolve::Resolved;
 use ashore_core::state::Receipt;
-use ashore_core::{Error, ErrorKind, Result, fault, new_id, rules};
+use ashore_core::{Cause, Error, ErrorKind, Result, fault, new_id, rules};
 use async_trait::async_trait;
 
 use crate::admin::record;
@@ -20,9 +20,10 @@ use crate::ledger::{Definition, Entry, Head};
 use crate::pool::Pool;
 use crate::statement::{Statement, joined};
 use crate::view::View;
+use crate::wait::LockWait;
 
-/// How long it tries to find a moment at which nobody holds the tables.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How often it tries again after a deadlock or a lost connection.
+const RETRIES: u32 = 20;
 
 /// What is tied to a live table, as it matters to one that is to take its name.
 #[derive(Debug, Default)]
@@ -41,7 +42,7 @@ pub struct Ties {
 pub trait Renamer: Sync {
     async fn ties(&self, driver: &mut dyn Driver, live: &Relation, new: &Relation) -> Result<Ties>;
 
-    /// Runs those `locks` and locks these tables, or fails as transient before a reader could fail for it.
+    /// Runs those `locks` and locks these tables, or fails as `Locked` before a reader could fail for it.
     async fn lock(&self, driver: &mut dyn Driver, locks: &[String], tables: &[Relation]) -> Result<()>;
 
     /// Renames a table, and the indexes that are named after it.
@@ -220,7 +221,7 @@ async fn attempt(
     for swap in &swaps {
         let (live, kept) = (&swap.promotion.live, swap.promotion.kept(limit));
         if swap.promotion.from.is_some() && swap.kept.exists() {
-            let dependents = driver.replacement(&swap.kept.relation, &swap.kept.relation).await?.dependents;
+            let dependents = driver.replacement(&swap.kept.relation, &swap.kept.relation).await?.users();
             if !dependents.is_empty() {
                 let message = format!("cannot drop {kept}: other objects depend on it: {}", listed(dependents));
                 return Err(Error::destination(message).with_hint("drop them first"));
@@ -247,7 +248,8 @@ async fn attempt(
 pub async fn all(pool: &Pool, promotions: &[Promotion], run_id: &str) -> Result<Vec<String>> {
     let dialect = pool.dialect();
     let renamer = dialect.renamer().map_err(|why| rules::cannot_promote(dialect.traits().limits.product, why))?;
-    let (mut sorted, mut passed, started) = (Vec::from_iter(promotions), Passed::new(), Instant::now());
+    let (mut sorted, mut passed, mut failures) = (Vec::from_iter(promotions), Passed::new(), 0);
+    let mut wait = LockWait::new(pool.database.timeouts().lock);
     sorted.sort_by_key(|promotion| promotion.live.to_string());
     loop {
         // A rename may change the session, so the connection is not used again.
@@ -263,7 +265,11 @@ pub async fn all(pool: &Pool, promotions: &[Promotion], run_id: &str) -> Result<
             }
             Err(error) => {
                 driver.rollback().await;
-                if error.kind() != ErrorKind::Transient || started.elapsed() > PATIENCE {
+                if error.is(Cause::Locked) {
+                    wait.still_held_by(error.hint().unwrap_or_default())?;
+                } else if error.kind() == ErrorKind::Transient && failures < RETRIES {
+                    failures += 1;
+                } else {
                     return Err(error);
                 }
             }

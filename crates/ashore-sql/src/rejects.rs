@@ -43,6 +43,8 @@ pub fn create(dialect: &dyn Dialect, load: &Load) -> String {
 /// Makes the table if it is missing. Where DDL commits, that comes before the load, and a rival may do the same.
 pub async fn provide(driver: &mut dyn Driver, dialect: &dyn Dialect, load: &Load) -> Result<()> {
     if driver.one(dialect.find_table(&relation(dialect, load))).await?.rows.is_empty() {
+        let schema = load.table.schema.as_deref().unwrap_or_default();
+        driver.would_publish(schema, &format!("the new table {}", relation(dialect, load).name)).await?;
         driver.one(create(dialect, load).into()).await?;
     }
     Ok(())
@@ -62,6 +64,7 @@ pub async fn store(driver: &mut dyn Driver, dialect: &dyn Dialect, load: &Load, 
         keys: Vec::new(),
         is_new: false,
         detects_duplicates: false,
+        overrules_table: false,
         inserts: load.target.method == Method::Insert,
         insists: false,
     };

@@ -9,6 +9,8 @@ use ashore_core::{Error, Result, rules};
 
 use crate::catalog::{LiveTable, Replacement};
 use crate::dialect::{Dialect, IndexKind};
+use crate::recreate;
+use crate::views::Remade;
 
 /// What the database has, as far as a load's SQL depends on it.
 #[derive(Debug, Clone, Default)]
@@ -20,6 +22,12 @@ pub struct Facts {
     pub replacement: Option<Replacement>,
     /// Looked up only for a table that must be made anew for a column to be widened.
     pub rebuild: Option<Replacement>,
+    /// The project's views over a table that is replaced, or whose columns are widened.
+    pub remade: Remade,
+    /// Whether ashore has made the table.
+    pub is_made: bool,
+    /// Whether logical replication takes the rows of the table that the load makes.
+    pub is_published: bool,
     /// Names that a new index cannot have.
     pub taken_names: Vec<String>,
 }
@@ -113,12 +121,24 @@ fn landing(load: &Load, facts: &Facts) -> Result<Landing> {
     let (Some(table), target) = (&facts.table, &load.target) else { return Ok(Landing::Create) };
     let truncates = target.replace_strategy == Some(ReplaceStrategy::Truncate);
     let refuse = |what: &str, why: String| {
-        Err(Error::destination(format!("cannot {what} {}: {why}", load.table))
-            .with_hint("use `truncate_table` (--truncate) with the default strategy, which keeps the table"))
+        Err(Error::destination(format!("cannot {what} {}: {why}", load.table)).with_hint(
+            "use `truncate_table` (--truncate) with the default strategy, which keeps the table, or drop those first",
+        ))
     };
     if let Some(why) = table.refuses_loads.filter(|_| !target.recreate_table) {
         return Err(Error::destination(format!("cannot load {}: {why}", load.table))
             .with_hint("change the table, or replace it with `recreate_table` (--recreate)"));
+    }
+    let only_adds = target.write_mode == WriteMode::Append && !reloads_fully(target) && load.overlap.is_none();
+    if table.hides_rows && !(only_adds && load.checks.is_empty()) {
+        return Err(Error::destination(format!(
+            "row security may hide rows of {} from the role, and the load would miss them",
+            load.table
+        ))
+        .with_hint(
+            "on Postgres, load as the table's owner, or give the role a policy FOR ALL with USING (true); \
+             on SQL Server, the user needs VIEW DEFINITION on the database, and the table no filter",
+        ));
     }
     if table.is_view && (replaces_table(target) || truncates) {
         return refuse("replace", "it is a view".to_owned());
@@ -135,12 +155,18 @@ fn landing(load: &Load, facts: &Facts) -> Result<Landing> {
     if let Some(replacement) = &facts.replacement {
         let (what, landing) =
             if target.recreate_table { ("recreate", Landing::Recreate) } else { ("swap", Landing::Swap) };
-        return match (&replacement.dependents[..], &replacement.uncopied[..]) {
-            (names @ [_, ..], _) => refuse(what, format!("other objects depend on it: {}", listed(names))),
-            (_, names @ [_, ..]) if landing == Landing::Swap => {
-                refuse(what, format!("it would lose {}", listed(names)))
+        let unkept = recreate::kept(load, facts).into_iter().filter(|part| part.statement.is_none());
+        let lost = Vec::from_iter(replacement.uncopied.iter().chain(unkept.map(|part| &part.title)));
+        return match &replacement.lacks {
+            _ if !facts.remade.others.is_empty() => {
+                refuse(what, format!("other objects depend on it: {}", listed(&facts.remade.others)))
             }
-            _ => Ok(landing),
+            _ if !lost.is_empty() => refuse(what, format!("it would lose {}", listed(lost))),
+            Some(grant) => {
+                Err(Error::destination(format!("cannot {what} {}: the role cannot see all that it has", load.table))
+                    .with_hint(format!("as an administrator, run: {grant}")))
+            }
+            None => Ok(landing),
         };
     }
     let children: Vec<_> = table.children.iter().filter(|key| !key.is_own).map(|key| &key.child.name).collect();
@@ -153,7 +179,7 @@ fn landing(load: &Load, facts: &Facts) -> Result<Landing> {
             Err(Error::destination(format!(
                 "deleting from {name} could cascade to rows of {children} that ashore cannot check"
             ))
-            .with_hint("load the table itself and not a view of it, as a role that row security does not restrict"))
+            .with_hint("load the table itself and not a view of it, as a role that can see all of those rows"))
         }
         // Also when it is empty now, since a parent and its child may arrive before the commit.
         true if !table.children.is_empty() => Ok(Landing::DeleteByKey),

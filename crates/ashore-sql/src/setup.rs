@@ -21,6 +21,9 @@ pub async fn set_up(
     if !needs_ledger && types.is_empty() && missing(driver, dialect, &schemas).await?.is_empty() {
         return Ok(false);
     }
+    if opened.is_none() {
+        driver.would_publish(&ledger.schema, &format!("ashore's ledger in {}", ledger.schema)).await?;
+    }
     driver.run(dialect.lock_for_setup().as_slice()).await?;
     // `IF NOT EXISTS` alone would need the right to create schemas even when they are all there.
     for schema in missing(driver, dialect, &schemas).await? {

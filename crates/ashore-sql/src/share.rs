@@ -57,7 +57,9 @@ async fn amend_lease(pool: &Pool, ledger: &Ledger, id: &str, set: &str) -> Resul
 
 /// A transaction that has one of the share's places for writers. No connection is kept while it waits for one.
 async fn take_place(pool: &Pool, load: &Load, share: &Share) -> Result<Box<dyn Driver>> {
+    let mut wait = crate::wait::LockWait::new(Duration::MAX);
     loop {
+        wait.still_held_by("the load's other writers")?;
         let mut driver = pool.begin(Access::Write).await?;
         for place in 0..share.most_writers.unwrap_or(1) {
             let key = stable_hash(&format!("{} {place}", share.id));
@@ -80,6 +82,9 @@ impl Sharing for SqlDestination {
         let (opened, schemas) = (entry.ledger.open(&mut *driver).await?, vec![load.table.staging_schema.clone()]);
         set_up(&mut *driver, &entry.ledger, opened.as_ref(), schemas, &[]).await?;
         let logged = matches!(&load.target.staging, Staging::Always(options) if options.logged == Some(true));
+        if logged {
+            driver.would_publish(&load.table.staging_schema, "the writers' staging table").await?;
+        }
         let create = staging::create(dialect, &dialect.table(&table), &staging::columns(dialect, load), logged);
         let scratch = Scratch { place: Place::Table(table), fate: Fate::Leased };
         driver.run(&[attempt.register(&entry, load, 0, &scratch), create.into()]).await?;

@@ -211,9 +211,9 @@ async fn remove_if_abandoned(pool: &Pool, ledger: &Ledger, row: &Row) -> Result<
                 blocking(move || Folder::new(&folder, None)?.clear()).await?;
             }
             (schema, name) => {
-                driver
-                    .one(format!("DROP TABLE IF EXISTS {}", ledger.dialect.table(&Relation::new(&schema, name))).into())
-                    .await?;
+                // Somebody may be looking into it, and a run should not wait for them.
+                let table = ledger.dialect.table(&Relation::new(&schema, name));
+                driver.try_briefly(&[format!("DROP TABLE IF EXISTS {table}").into()]).await?;
             }
         }
         driver.one(about(ledger, "DELETE", &id)).await?;

@@ -37,6 +37,13 @@ impl Statement {
         this
     }
 
+    /// Whether it needs a lock on a table that others would queue behind.
+    pub fn is_exclusive(&self) -> bool {
+        let starts = ["ALTER ", "DROP ", "TRUNCATE ", "LOCK ", "RENAME ", "EXEC sys.sp_rename "];
+        let creates = ["CREATE INDEX ", "CREATE UNIQUE INDEX ", "CREATE OR REPLACE "];
+        starts.iter().chain(&creates).any(|start| self.sql.starts_with(start)) && !self.sql.ends_with(" MODE NOWAIT")
+    }
+
     /// SQL that already has the dialect's numbered placeholders.
     pub fn with_text<'a>(sql: impl Into<String>, values: impl IntoIterator<Item = &'a str>) -> Self {
         Self { sql: sql.into(), values: values.into_iter().map(|text| Value::Text(text.to_owned())).collect() }

@@ -69,6 +69,7 @@ async fn rename(driver: &mut dyn Driver, entry: &Entry, target: &Relation, view:
             );
         }
         let retired = retired(&filled);
+        driver.run(&Vec::from_iter(dialect.analyze_new(&dialect.table(&filled)).map(Into::into))).await?;
         driver.one(dialect.exchange(&filled, target, old.is_some().then_some(&retired)).into()).await?;
     }
     let mut head = entry.lock_and_read(driver).await?;

@@ -4,7 +4,8 @@ use ashore_core::Result;
 use ashore_core::resolve::LEDGER_SCHEMA;
 
 use crate::catalog::{LiveTable, Relation};
-use crate::driver::{Access, Database};
+use crate::driver::{Access, Database, Driver};
+use crate::watched::Watched;
 
 #[derive(Debug, Clone)]
 pub struct SourceTable {
@@ -14,12 +15,14 @@ pub struct SourceTable {
     pub not_null: Vec<String>,
     /// The names of the other tables that have a foreign key to it.
     pub children: Vec<String>,
+    /// Where tables inherit, its id and then those of the tables whose rows it shows as its own.
+    pub family: Vec<u64>,
 }
 
 impl SourceTable {
     pub fn plain(relation: Relation) -> Self {
-        let (primary_key, unique_keys, not_null, children) = Default::default();
-        Self { relation, primary_key, unique_keys, not_null, children }
+        let (primary_key, unique_keys, not_null, children, family) = Default::default();
+        Self { relation, primary_key, unique_keys, not_null, children, family }
     }
 
     fn of(relation: Relation, table: LiveTable) -> Self {
@@ -33,7 +36,7 @@ impl SourceTable {
             unique_keys: keys(false).map(|index| index.columns.clone()).collect(),
             not_null: required.map(|column| column.name.clone()).collect(),
             children: children.map(|key| key.child.name.clone()).collect(),
-            relation,
+            ..Self::plain(relation)
         }
     }
 }
@@ -48,17 +51,18 @@ pub type Wanted<'a> = &'a (dyn Fn(&str) -> bool + Sync);
 
 /// Those of this schema, or of the connection's own, in the order of their names.
 pub async fn list(database: &dyn Database, schema: Option<&str>, wanted: Wanted<'_>) -> Result<Vec<SourceTable>> {
-    let (mut driver, mut tables) = (database.connect().await?, Vec::new());
+    let (mut driver, mut tables) = (Watched::new(database.connect().await?, database.dialect()), Vec::new());
     let schema = schema.map(str::to_owned).or(driver.defaults().await?.schema);
     driver.begin(Access::Read).await?;
     let mut found = driver.one(database.dialect().list_tables(schema.as_deref())).await?.rows;
     found.sort_by_key(|row| row.text(0));
     for row in found.iter().filter(|row| !is_own(&row.text(0)) && wanted(&row.text(0))) {
         let relation = Relation { schema: schema.clone(), name: row.text(0) };
-        tables.push(match if row.flag(1) { driver.describe(&relation).await? } else { None } {
+        let table = match if row.flag(1) { driver.describe(&relation).await? } else { None } {
             Some(table) => SourceTable::of(relation, table),
             None => SourceTable::plain(relation),
-        });
+        };
+        tables.push(SourceTable { family: row.names(2).iter().filter_map(|id| id.parse().ok()).collect(), ..table });
     }
     driver.rollback().await;
     Ok(tables)

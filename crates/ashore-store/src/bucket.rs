@@ -7,7 +7,7 @@ use std::time::Duration;
 use ashore_core::secret::redact;
 use ashore_core::{Error, Result};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, S3ConditionalPut};
-use object_store::azure::MicrosoftAzureBuilder;
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
 
@@ -31,6 +31,16 @@ pub fn amazon(root: &str) -> AmazonS3Builder {
         endpoints.iter().find_map(|key| builder.get_config_value(key)).is_some_and(|it| it.starts_with("http:"));
     let builder = builder.with_conditional_put(S3ConditionalPut::ETagMatch);
     if is_plain { builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp), "true") } else { builder }
+}
+
+/// An Azure container with its account, which other engines need in the URL. Any other root is as it was.
+pub fn with_account(root: &str) -> String {
+    let container = root.split_once("://").filter(|(scheme, rest)| scheme.starts_with('a') && !rest.contains('@'));
+    let account = |_| MicrosoftAzureBuilder::from_env().get_config_value(&AzureConfigKey::AccountName);
+    match container.zip(container.and_then(account)) {
+        Some(((_, container), account)) => format!("abfss://{container}@{account}.dfs.core.windows.net"),
+        None => root.to_owned(),
+    }
 }
 
 /// The store of `SCHEME://BUCKET`. It makes no request.

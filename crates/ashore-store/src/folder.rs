@@ -86,9 +86,15 @@ impl Folder {
 
     /// The name of what has this location, if that is in this folder.
     pub fn name_of(&self, other: &Self) -> Option<String> {
-        let alike = |root: &str| root.replacen("s3a:", "s3:", 1);
+        let alike = |root: &str| bucket::with_account(root).replacen("s3a:", "s3:", 1);
         let rest = other.path.strip_prefix(&self.path).filter(|_| alike(&self.root) == alike(&other.root))?;
         Some(if self.path.is_empty() { rest } else { rest.strip_prefix('/')? }.to_owned())
+    }
+
+    /// The same folder, by a URL that other engines can open.
+    #[must_use]
+    pub fn with_account(&self) -> Self {
+        Self { root: bucket::with_account(&self.root), path: self.path.clone() }
     }
 
     /// `SCHEME://BUCKET`.

@@ -7,10 +7,13 @@ use arrow_schema::{DataType, Field, Schema};
 use ashore_core::model::ArrowInput;
 use ashore_core::names::{Naming, clean};
 use ashore_core::pieces::pieces;
-use ashore_core::source::{Aspect, Batch, Depth, Extent, Folders, Item, Origin, Shape, Source, Survey, Wanted};
+use ashore_core::source::{
+    Aspect, Batch, Depth, Extent, Folders, Item, Origin, Shape, Source, SourceColumn, Survey, Wanted,
+};
 use ashore_core::state::FileMark;
 use ashore_core::system::NULL_KEYS;
 use ashore_core::types::ColumnType;
+use ashore_core::value::cast::cast;
 use ashore_core::{Error, Result, blocking};
 use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -57,7 +60,23 @@ impl Source for ArrowSource {
         let columns =
             self.input.schema().fields().iter().map(|field| Ok((field.name().clone(), ColumnType::from_arrow(field)?)));
         let mut shape = Shape::default();
-        shape.add(LABEL, true, self.style, columns.collect::<Result<Vec<_>>>()?).map(|()| shape)
+        shape.add(LABEL, true, self.style, columns.collect::<Result<Vec<_>>>()?)?;
+        // There is no second try, so the first batch stands for all.
+        let is_wide = |column: &SourceColumn| {
+            matches!(column.ty, Some(ColumnType::Numeric | ColumnType::Decimal { precision: 16.., .. }))
+        };
+        let input = self.input.clone();
+        if shape.columns.iter().any(is_wide)
+            && let Some(first) = blocking(move || Ok(input.peek())).await?
+        {
+            for (column, (field, array)) in
+                shape.columns.iter_mut().zip(first.schema_ref().fields().iter().zip(first.columns()))
+            {
+                column.has_long_decimals =
+                    is_wide(column) && cast(array, field, ColumnType::ShortNumeric, false).is_err();
+            }
+        }
+        Ok(shape)
     }
 
     fn read(

@@ -74,11 +74,20 @@ const SERVERS: &[(&[&str], OpenServer)] = &[
 ];
 
 fn scheme(url: &str) -> String {
-    url.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase()).unwrap_or_default()
+    if ["server=", "data source=", "driver="].iter().any(|start| url.to_ascii_lowercase().starts_with(start)) {
+        return "mssql".to_owned();
+    }
+    // SQLAlchemy has its own driver's name after a plus.
+    let scheme = url.split_once(':').and_then(|(scheme, _)| scheme.split('+').next());
+    scheme.unwrap_or_default().to_ascii_lowercase()
 }
 
 fn is_lake(url: &str) -> bool {
     LAKES.contains(&&*scheme(url))
+}
+
+pub fn has_row_security(connection: &Connection) -> bool {
+    ["postgres", "postgresql", "mssql"].contains(&&*scheme(&connection.url))
 }
 
 pub fn is_sqlite(connection: &Connection) -> bool {
@@ -99,8 +108,28 @@ fn pick<'a, T>(all: &'a [(&[&str], T)], connection: &Connection, role: &str) -> 
     })
 }
 
+fn refuse_idle_keys(connection: &Connection) -> Result<()> {
+    let (scheme, is_lake) = (scheme(&connection.url), is_lake(&connection.url));
+    let has_no_locks = is_lake || scheme == "adbc";
+    let keys = [
+        ("ledger_schema", connection.ledger_schema.is_some() && has_no_locks),
+        ("lock_timeout", connection.lock_timeout.is_some() && has_no_locks),
+        ("read_timeout", connection.read_timeout.is_some() && (is_lake || ["sqlite", "duckdb"].contains(&&*scheme))),
+    ];
+    match keys.into_iter().find(|(_, is_idle)| *is_idle) {
+        Some((key, _)) => {
+            Err(Error::usage(format!("`{key}` has no effect on a `{scheme}:` URL")).with_hint("remove it"))
+        }
+        None if connection.ledger_schema.as_ref().is_some_and(|name| name.trim().is_empty()) => {
+            Err(Error::usage("`ledger_schema` is empty").with_hint("name a schema, or leave it out"))
+        }
+        None => Ok(()),
+    }
+}
+
 /// Checks the URL, and does not connect.
 pub fn destination(connection: &Connection) -> Result<Arc<dyn Destination>> {
+    refuse_idle_keys(connection)?;
     let (all, scheme) = (REGISTERED.read().unwrap_or_else(PoisonError::into_inner).clone(), scheme(&connection.url));
     match all.iter().rfind(|(own, _)| *own == scheme) {
         Some((_, open)) => open(connection),
@@ -118,6 +147,7 @@ pub fn server(connection: &Connection, label: &str) -> Result<Arc<dyn Server>> {
 
 /// Checks that the URL is one of a source or of a destination.
 pub fn check(connection: &Connection) -> Result<()> {
+    refuse_idle_keys(connection)?;
     destination(connection).map(drop).or_else(|_| pick(SERVERS, connection, "database")?(connection, "").map(drop))
 }
 
@@ -230,6 +260,12 @@ pub fn source(
                 // Nothing is read through the model that stands for them.
                 _ => server(&input.connection, "").map(|_| Rows::Table(Relation::default()))?,
             };
+            if input.applies_row_security && !has_row_security(&input.connection) {
+                return Err(Error::usage(
+                    "`row_security` has no effect on a source that is not Postgres or SQL Server",
+                )
+                .with_hint("remove it"));
+            }
             #[cfg(feature = "parquet")]
             if is_lake(&input.connection.url) {
                 return lake_source(input, rows, style);
@@ -244,6 +280,8 @@ pub fn source(
             let spec = Spec {
                 rows,
                 style,
+                applies_row_security: input.applies_row_security,
+                without_heirs: input.without_heirs.clone(),
                 chunk_rows: input.chunk_rows.map(Into::into),
                 keys: key_columns(&model.target).into_iter().map(sourced).collect(),
                 watermark: model.watermark.iter().flat_map(|it| &it.columns).map(|name| sourced(name)).collect(),

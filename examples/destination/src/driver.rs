@@ -33,7 +33,7 @@ impl Database for Plain {
     }
 
     fn likely_defaults(&self) -> Defaults {
-        Defaults { catalog: self.0.get_dbname().unwrap_or_default().to_owned(), schema: Some("public".to_owned()) }
+        Defaults::new(self.0.get_dbname().unwrap_or_default().to_owned(), Some("public".to_owned()))
     }
 
     async fn connect(&self) -> Result<Box<dyn Driver>> {

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, urlsplit
 
 import deltalake
 import pyarrow as pa
@@ -32,6 +32,18 @@ def s3():
     )
 
 
+def azure():
+    authority = urlsplit(os.environ["AZURE_STORAGE_ENDPOINT"]).netloc
+    return fs.AzureFileSystem(
+        os.environ["AZURE_STORAGE_ACCOUNT_NAME"],
+        account_key=os.environ["AZURE_STORAGE_ACCOUNT_KEY"],
+        blob_storage_authority=authority,
+        dfs_storage_authority=authority,
+        blob_storage_scheme="http",
+        dfs_storage_scheme="http",
+    )
+
+
 class Lake:
     """A table is named by a pair, its schema and its own name."""
 
@@ -39,8 +51,8 @@ class Lake:
         self.format, _, rest = url.partition(":")
         self.base, _, query = rest.partition("?")
         self.parameters = {key: values[0] for key, values in parse_qs(query).items()}
-        self.fs = s3() if self.base.startswith("s3://") else fs.LocalFileSystem()
-        self.root = self.base.removeprefix("s3://")
+        self.scheme, _, self.root = self.base.rpartition("://")
+        self.fs = {"s3": s3, "az": azure, "": fs.LocalFileSystem}[self.scheme]()
 
     def folder(self, table):
         return "/".join(map(level, table))
@@ -113,6 +125,10 @@ class Iceberg(Lake):
             "s3.secret-access-key": os.environ["AWS_SECRET_ACCESS_KEY"],
             "s3.region": os.environ["AWS_REGION"],
         }
+        if self.scheme == "az":
+            parts = {"AccountName": "ACCOUNT_NAME", "AccountKey": "ACCOUNT_KEY", "BlobEndpoint": "ENDPOINT"}
+            settings = (f"{key}={os.environ[f'AZURE_STORAGE_{name}']}" for key, name in parts.items())
+            self.properties["adls.connection-string"] = ";".join(settings)
 
     @property
     def catalog(self):
@@ -130,15 +146,15 @@ class Iceberg(Lake):
         return self.known
 
     def tables(self):
-        if self.base.startswith("s3://"):
+        if self.scheme:
             return self.marked(r"metadata/v\d+\.metadata\.json")
         if not self.parameters and not os.path.exists(f"{self.base}/catalog.db"):
             return []
         return sorted(table for schema in self.catalog.list_namespaces() for table in self.catalog.list_tables(schema))
 
     def open(self, table):
-        if self.base.startswith("s3://"):
-            return StaticTable.from_metadata(self.url(table), self.properties)
+        if self.scheme:
+            return StaticTable.from_metadata(self.url(table).replace("az://", "abfs://"), self.properties)
         return self.catalog.load_table(table)
 
     def read(self, table):

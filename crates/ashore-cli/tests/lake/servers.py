@@ -1,5 +1,6 @@
 """Serves moto and an Iceberg REST catalog on loopback, prints their ports, and ends when its input does."""
 
+import io
 import json
 import logging
 import sys
@@ -114,9 +115,31 @@ class Catalog:
         return Response(json.dumps(body), code, mimetype="application/json")(environment, start)
 
 
+class Gateway:
+    """After a POST to /late, the next write to a path that has its text gets 504. Its next two tries get 409, as S3
+    answers while a write is under way, and then it lands after all."""
+
+    def __init__(self, application):
+        self.application, self.held = application, {}
+
+    def __call__(self, environment, start):
+        request = Request(environment)
+        if request.path == "/late":
+            self.held[request.get_data(as_text=True)] = []
+            return Response()(environment, start)
+        text = next((text for text in self.held if text in request.path and request.method in ("PUT", "POST")), None)
+        if text is None:
+            return self.application(environment, start)
+        tries = self.held[text]
+        tries.append({**environment, "wsgi.input": io.BytesIO(request.get_data())})
+        if len(tries) == 3:
+            list(self.application(self.held.pop(text)[0], lambda *_: None))
+        return Response(status=504 if len(tries) == 1 else 409)(environment, start)
+
+
 def serve(application):
     """One request at a time, since moto does not test the condition of a put and write in one step, as S3 does."""
-    lock = threading.Lock()
+    lock, application = threading.Lock(), Gateway(application)
 
     def in_turn(environment, start):
         with lock:

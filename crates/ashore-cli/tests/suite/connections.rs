@@ -14,6 +14,8 @@ pub fn all() -> Cases {
         each_sslmode_checks_what_it_should,
         a_client_certificate_logs_in,
         a_connection_may_be_given_in_parts,
+        libpq_s_files_and_variables_are_read,
+        tls_is_dropped_where_it_is_preferred_and_rejected,
         the_password_is_nowhere_in_the_output_or_the_ledger,
     ]
 }
@@ -79,6 +81,30 @@ fn a_client_certificate_logs_in(world: &World) {
     let (url, folder) = (format!("postgres://by_certificate@{}", parts(world).1), variable("ASHORE_TEST_CERTIFICATES"));
     load(world, &url).failed(&["certificate"]);
     load(world, &format!("{url}?sslcert={folder}/client.crt&sslkey={folder}/client.key")).changed([1, 0, 0]);
+}
+
+fn libpq_s_files_and_variables_are_read(world: &World) {
+    let ((password, address), folder) = (parts(world), variable("ASHORE_TEST_CERTIFICATES"));
+    let query = |options: &str| {
+        let mut command = world.command(&format!("query postgres://ashore@{address}?{options} --format csv"));
+        command.arg("SHOW work_mem").env("HOME", world.path("")).env("PGOPTIONS", "-c work_mem=7MB");
+        world.spawn(command).wait()
+    };
+    world.write(".pgpass", format!("other:*:*:*:wrong\n127.0.0.1:*:*:ashore:{password}\n"));
+    std::fs::set_permissions(world.path(".pgpass"), std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
+    assert_eq!(query("pgbouncer=true&sslmode=require").succeeded().stdout, "work_mem\n7MB\n");
+    world.write(".postgresql/root.crt", std::fs::read(format!("{folder}/other-ca.crt")).unwrap());
+    query("sslmode=require").failed(&["certificate"]);
+    world.write(".postgresql/root.crt", std::fs::read(format!("{folder}/ca.crt")).unwrap());
+    query("sslmode=verify-ca").succeeded();
+}
+
+fn tls_is_dropped_where_it_is_preferred_and_rejected(world: &World) {
+    world.sql("CREATE ROLE without_tls LOGIN SUPERUSER PASSWORD 'plain'");
+    let url = format!("postgres://without_tls:plain@{}", parts(world).1);
+    let runs = [load(world, &format!("{url}?sslmode=require")), world.run(&format!("query {url} TABLE/**/pg_am"))];
+    world.sql("DROP ROLE without_tls");
+    assert_eq!(runs.map(|ran| ran.status), [Some(1), Some(0)]);
 }
 
 fn a_connection_may_be_given_in_parts(world: &World) {

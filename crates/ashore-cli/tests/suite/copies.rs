@@ -4,7 +4,7 @@ use ashore_conformance::{Store, Subject, World};
 
 use crate::Cases;
 use crate::duckdb::DuckDb;
-use crate::mariadb::MariaDb;
+use crate::mariadb::MySql;
 
 pub fn anywhere() -> Cases {
     cases![
@@ -15,7 +15,7 @@ pub fn anywhere() -> Cases {
 }
 
 pub fn from_postgres() -> Cases {
-    cases![ten_related_tables_go_through_four_databases,]
+    cases![a_row_of_a_table_that_inherits_is_copied_once, ten_related_tables_go_through_four_databases,]
 }
 
 const SHOP: &str = "CREATE TABLE zones (id INTEGER PRIMARY KEY, code TEXT NOT NULL UNIQUE); \
@@ -129,7 +129,7 @@ fn ten_related_tables_go_through_four_databases(world: &World) {
              CASE WHEN i > 1 THEN x'00ff5c' END FROM n"
         ));
     }
-    let (maria, duck) = (MariaDb.create(&world.path("")), DuckDb.create(&world.path("")));
+    let (maria, duck) = (MySql::MariaDb.create(&world.path("")), DuckDb.create(&world.path("")));
     let way = ["sqlite:app.db".to_owned(), world.store.url(), maria.url(), duck.url(), "sqlite:back.db".to_owned()];
     for (at, ends) in way.windows(2).enumerate() {
         let (from, to) = (if at == 0 { "*" } else { "s.*" }, if at < 3 { "--schema s" } else { "" });
@@ -153,5 +153,21 @@ fn ten_related_tables_go_through_four_databases(world: &World) {
             database.prepare(&sql).unwrap().query_map([], values).unwrap().map(Result::unwrap).collect::<Vec<Vec<_>>>()
         };
         assert_eq!((all("back.db").len(), all("back.db")), (50, all("app.db")));
+    }
+}
+
+fn a_row_of_a_table_that_inherits_is_copied_once(world: &World) {
+    world.sql(
+        "CREATE TABLE parent (id int); CREATE TABLE child (v text) INHERITS (parent); CREATE TABLE other () INHERITS (parent);
+         INSERT INTO parent VALUES (1); INSERT INTO child VALUES (2); INSERT INTO other VALUES (3)",
+    );
+    for method in ["bulk", "pushdown"] {
+        world
+            .run(&format!(
+                "load URL URL --source-table public.* --exclude other --schema s --truncate --method {method}"
+            ))
+            .succeeded();
+        world
+            .expect_query("SELECT 'p', id FROM {parent} UNION ALL SELECT 'c', id FROM {child}", &["p|1", "p|3", "c|2"]);
     }
 }

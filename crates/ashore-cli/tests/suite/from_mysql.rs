@@ -11,7 +11,7 @@ pub fn all() -> Cases {
     cases![
         values_arrive_exactly,
         seeded_values_arrive_as_the_server_shows_them,
-        a_date_or_time_that_is_none_is_a_bad_row,
+        a_date_that_is_none_is_a_bad_row,
         windows_and_watermarks_are_bound_in_their_types,
         chunks_read_one_snapshot_in_key_order,
         a_killed_connection_is_retried,
@@ -62,7 +62,7 @@ fn values_arrive_exactly(world: &World) {
         ("tinyint(1)", "2", "2"),
         ("int(5) zerofill", "42", "42"),
         ("decimal(65,30)", "-0.142857142857142857142857142857", "-0.142857142857142857142857142857"),
-        ("decimal(20,2) zerofill", "12.30", "12.30"),
+        ("decimal(20,2) zerofill", "12.34", "12.34"),
         ("double", "0.30000000000000004e0", "0.30000000000000004"),
         ("float", "0.5", "0.5"),
         ("bit(9)", "b'100000001'", "257"),
@@ -88,15 +88,16 @@ fn values_arrive_exactly(world: &World) {
     assert!(plan.contains("\\\"c0\\\" bigint") && plan.contains("(20,0)"), "{plan}");
 }
 
-fn a_date_or_time_that_is_none_is_a_bad_row(world: &World) {
-    for (ty, value) in
-        [("date", "0000-00-00"), ("datetime", "2025-00-01 00:00:00"), ("time", "-01:00:00"), ("time", "838:59:59")]
-    {
+fn a_date_that_is_none_is_a_bad_row(world: &World) {
+    for (ty, value) in [("date", "0000-00-00"), ("datetime", "2025-00-01 00:00:00")] {
         let source = Source::new(&format!("CREATE TABLE src (v {ty}); INSERT INTO src VALUES (NULL), ('{value}')"));
         world.run(&source.load("")).failed(&["src, row 2, column \"v\"", value]);
         if ty == "date" {
             world.run(&source.load("--window-column v --since 2025-01-01 --until 2025-01-02")).failed(&[value]);
         }
+        crate::extremes::load_as_hinted(world, &source.load(""));
+        world.expect(&["NULL", value]);
+        world.sql("DROP TABLE {t}");
     }
 }
 

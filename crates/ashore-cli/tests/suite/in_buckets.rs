@@ -1,4 +1,4 @@
-//! Tables and source files in S3, and the catalogs of AWS, all served by moto.
+//! Tables and source files in S3, and the catalogs of AWS, served by moto unless the subject says otherwise.
 
 use ashore_conformance::World;
 use ashore_core::fault;
@@ -8,7 +8,11 @@ use crate::in_lakes::load;
 use crate::lakes::{data_files, python};
 
 pub fn all() -> Cases {
-    cases![a_table_is_loaded_maintained_read_and_dropped,]
+    cases![a_table_is_loaded_maintained_read_and_dropped, a_large_file_goes_up_and_down_in_parts,]
+}
+
+pub fn behind_a_gateway() -> Cases {
+    cases![a_commit_that_lands_late_keeps_its_files,]
 }
 
 pub fn iceberg() -> Cases {
@@ -20,7 +24,6 @@ pub fn delta() -> Cases {
         objects_are_found_and_remembered_like_files,
         date_folders_in_a_bucket_are_a_watermark,
         objects_that_mark_folders_are_no_files,
-        a_large_file_goes_up_and_down_in_parts,
         glue_gets_the_table_its_columns_and_its_partitions,
         athena_is_told_once_and_a_failure_stays_owed,
         a_missing_bucket_is_named_and_no_key_is_shown,
@@ -117,6 +120,22 @@ fn a_large_file_goes_up_and_down_in_parts(world: &World) {
         python(world, &format!("{code}\n        print(lake.read(T)['b'].to_pylist() == rows['b'].to_pylist())")),
         ["True"]
     );
+}
+
+fn a_commit_that_lands_late_keeps_its_files(world: &World) {
+    world.models("t: {target: {name: late, write_mode: upsert, keys: id}}");
+    load(world, "id,v\n1,a\n2,a\n").changed([2, 0, 0]);
+    let code = "
+        import os, urllib.request
+        next = {'delta': f'_delta_log/{1:020}.json', 'iceberg': 'metadata/v2.metadata.json'}[lake.format]
+        server, path = lake.parameters.get('catalog'), '/tables/late'
+        if not server:
+            server, path = os.environ['AWS_ENDPOINT_URL'], f'{lake.root}/s/late/{next}'
+        urllib.request.urlopen(f'{server}/late', path.encode())";
+    python(world, code);
+    load(world, "id,v\n2,b\n3,b\n").changed([1, 1, 0]);
+    world.expect_query("SELECT * FROM {late}", &["1|a", "2|b", "3|b"]);
+    load(world, "id,v\n3,c\n").changed([0, 1, 0]);
 }
 
 fn glue_gets_the_table_its_columns_and_its_partitions(world: &World) {

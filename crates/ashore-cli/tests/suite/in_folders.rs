@@ -15,12 +15,23 @@ pub fn all() -> Cases {
         racing_runs_load_each_file_once,
         a_file_that_is_put_back_stays,
         a_value_too_long_for_a_folder_is_a_bad_row,
+        a_new_column_is_in_every_file,
         plan_warns_of_readers_and_merges_are_refused,
     ]
 }
 
 fn folders(world: &World) -> Vec<String> {
     data_files(world).iter().map(|file| file.rsplit_once('/').unwrap().0.to_owned()).collect()
+}
+
+fn a_new_column_is_in_every_file(world: &World) {
+    world.target("");
+    load(world, "id\n1\n").succeeded();
+    load(world, "id,v\n2,b\n").changed([1, 0, 0]);
+    let code = "[print(*pa.parquet.read_schema(f'{lake.root}/{it}', filesystem=lake.fs).names) for it in lake.files('s/t') if it.endswith('.parquet')]";
+    let columns = python(world, &format!("import pyarrow.parquet; {code}"));
+    assert!(!columns.is_empty() && columns.iter().all(|names| names == "id v"), "{columns:?}");
+    world.expect(&["1|NULL", "2|b"]);
 }
 
 fn hive_folders_take_appends_and_reloads(world: &World) {

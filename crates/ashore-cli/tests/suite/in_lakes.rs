@@ -540,6 +540,7 @@ fn a_source_needs_no_ledger_and_pads_no_number(world: &World) {
     assert_eq!(world.app("SELECT group_concat(n, ' ') FROM t"), ["1.5 100 0"]);
     std::fs::remove_dir_all(world.path("lake/s/t/_ashore")).unwrap();
     world.run("load URL sqlite:app.db --source-table s.t --table u").changed([3, 0, 0]);
+    std::fs::remove_dir_all(world.path("lake/z_ashore")).unwrap();
     world.run("run").failed(&["is missing"]);
 }
 

@@ -38,19 +38,42 @@ static SERVERS: LazyLock<(Script, [String; 2])> = LazyLock::new(|| {
     (script, [0, 1].map(|at| format!("http://127.0.0.1:{}", ports[at])))
 });
 
-/// Python takes seconds to start, so a session that is done with is used again.
-static IDLE: Mutex<Vec<Script>> = Mutex::new(Vec::new());
+/// Those of MinIO and of Azurite.
+static STORES: LazyLock<(Script, [String; 2])> = LazyLock::new(|| {
+    let mut script = Script::start(
+        "stores.py",
+        vec![
+            ("PATH".to_owned(), variable("ASHORE_TEST_STORES")),
+            ("TMPDIR".to_owned(), std::env::temp_dir().display().to_string()),
+        ],
+    );
+    let ports = script.next();
+    (script, [0, 1].map(|at| format!("http://127.0.0.1:{}", ports[at])))
+});
 
-/// With these, no client looks anywhere else for AWS or for its keys.
-fn variables() -> Vec<(String, String)> {
-    let all = [
-        ("AWS_ENDPOINT_URL", &*SERVERS.1[0]),
-        ("AWS_ACCESS_KEY_ID", "dummy"),
-        ("AWS_SECRET_ACCESS_KEY", "dummy-secret"),
-        ("AWS_REGION", "us-east-1"),
-        ("AWS_DEFAULT_REGION", "us-east-1"),
+type Variables = Vec<(String, String)>;
+
+/// Python takes seconds to start, so a session that is done with is used again.
+static IDLE: Mutex<Vec<(Variables, Script)>> = Mutex::new(Vec::new());
+
+/// With these, no client looks anywhere else for a store or for its keys.
+fn variables(place: Place) -> Variables {
+    let mut all = vec![
+        ("AWS_ENDPOINT_URL", if let Place::Minio = place { &STORES.1[0] } else { &SERVERS.1[0] }.clone()),
+        ("AWS_ACCESS_KEY_ID", "dummy".into()),
+        ("AWS_SECRET_ACCESS_KEY", "dummy-secret".into()),
+        ("AWS_REGION", "us-east-1".into()),
+        ("AWS_DEFAULT_REGION", "us-east-1".into()),
     ];
-    all.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
+    if let Place::Azurite = place {
+        all.extend([
+            ("AZURE_STORAGE_ENDPOINT", format!("{}/dummy", STORES.1[1])),
+            ("AZURE_STORAGE_ACCOUNT_NAME", "dummy".into()),
+            ("AZURE_STORAGE_ACCOUNT_KEY", "ZHVtbXkta2V5".into()),
+            ("AZURE_ALLOW_HTTP", "true".into()),
+        ]);
+    }
+    all.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
 pub const FIXED_FOLDER: &str = "/tmp/ashore-stored-format";
@@ -60,7 +83,10 @@ pub enum Place {
     Disk,
     /// In `FIXED_FOLDER`.
     Fixed,
+    /// In moto.
     S3,
+    Minio,
+    Azurite,
     /// On disk, under the REST catalog.
     Rest,
 }
@@ -83,13 +109,19 @@ impl Subject for Lake {
 
     fn create(&self, folder: &Path) -> Box<dyn Store> {
         let (format, base, bucket) = (self.format, folder.join("lake").display().to_string(), fastrand::u64(..));
-        let store = LakeStore::new(match self.place {
-            Place::Disk => format!("{format}:{base}"),
-            Place::Fixed => format!("{format}:{FIXED_FOLDER}/lake"),
-            Place::S3 => format!("{format}:s3://test-{bucket:x}/lake"),
-            Place::Rest => format!("{format}:{base}?catalog={}&warehouse={base}&token=open", SERVERS.1[1]),
-        });
-        if let Place::S3 = self.place {
+        let store = LakeStore::new(
+            variables(self.place),
+            match self.place {
+                Place::Disk => format!("{format}:{base}"),
+                Place::Fixed => format!("{format}:{FIXED_FOLDER}/lake"),
+                Place::S3 | Place::Minio => format!("{format}:s3://test-{bucket:x}/lake"),
+                Place::Azurite => format!("{format}:az://test-{bucket:x}/lake"),
+                Place::Rest => format!("{format}:{base}?catalog={}&warehouse={base}&token=open", SERVERS.1[1]),
+            },
+        );
+        if let Place::Azurite = self.place {
+            store.sql(&format!("PYTHON lake.fs.create_dir('test-{bucket:x}')"));
+        } else if let Place::S3 | Place::Minio = self.place {
             store.sql(&format!("PYTHON import boto3; boto3.client('s3').create_bucket(Bucket='test-{bucket:x}')"));
         }
         Box::new(store)
@@ -98,18 +130,19 @@ impl Subject for Lake {
 
 struct LakeStore {
     url: String,
+    variables: Variables,
     session: RefCell<Option<Script>>,
 }
 
 impl LakeStore {
-    fn new(url: String) -> Self {
-        Self { url, session: RefCell::default() }
+    fn new(variables: Variables, url: String) -> Self {
+        Self { url, variables, session: RefCell::default() }
     }
 }
 
 impl Drop for LakeStore {
     fn drop(&mut self) {
-        IDLE.lock().unwrap().extend(self.session.take());
+        IDLE.lock().unwrap().extend(self.session.take().map(|script| (self.variables.clone(), script)));
     }
 }
 
@@ -119,11 +152,11 @@ impl Store for LakeStore {
     }
 
     fn variables(&self) -> Vec<(String, String)> {
-        variables()
+        self.variables.clone()
     }
 
     fn connect(&self) -> Box<dyn Store> {
-        Box::new(Self::new(self.url.clone()))
+        Box::new(Self::new(self.variables.clone(), self.url.clone()))
     }
 
     fn quoted(&self, schema: &str, name: &str) -> String {
@@ -134,8 +167,10 @@ impl Store for LakeStore {
 
     fn sql(&self, sql: &str) -> Vec<Vec<Option<String>>> {
         let (known, more) = (self.session.take(), ("AWS_ALLOW_HTTP".to_owned(), "true".to_owned()));
-        let (url, known) = (known.is_none().then_some(&self.url), known.or_else(|| IDLE.lock().unwrap().pop()));
-        let mut script = known.unwrap_or_else(|| Script::start("session.py", [variables(), vec![more]].concat()));
+        let idle = || Some(IDLE.lock().unwrap().extract_if(.., |it| it.0 == self.variables).next()?.1);
+        let (url, known) = (known.is_none().then_some(&self.url), known.or_else(idle));
+        let mut script =
+            known.unwrap_or_else(|| Script::start("session.py", [self.variables.clone(), vec![more]].concat()));
         writeln!(script.0.stdin.as_ref().unwrap(), "{}", json!([url, sql])).unwrap();
         let mut answer = script.next();
         self.session.replace(Some(script));

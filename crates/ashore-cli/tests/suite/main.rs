@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use ashore_conformance::{Subject, World};
 use lakes::{Lake, Place};
+use mariadb::MySql;
 
 type Cases = Vec<(String, fn(&World))>;
 
@@ -24,6 +25,8 @@ mod connections;
 mod copies;
 mod duckdb;
 mod environments;
+mod extremes;
+mod foreign_tables;
 mod from_mysql;
 mod from_postgres;
 mod from_sqlite;
@@ -33,9 +36,11 @@ mod in_folders;
 mod in_lakes;
 mod lakes;
 mod late_transactions;
+mod leaks;
 mod limits;
 mod mariadb;
 mod mssql;
+mod objects;
 mod on_duckdb;
 mod on_mssql;
 mod on_mysql;
@@ -47,7 +52,9 @@ mod pooler;
 mod project_file;
 mod promotions;
 mod proxy;
+mod publications;
 mod restores;
+mod rights;
 mod round_trips;
 mod shared;
 mod stored;
@@ -57,6 +64,7 @@ mod tds;
 mod tiers;
 mod torture;
 mod verifications;
+mod waits;
 mod workbooks;
 
 fn main() {
@@ -70,10 +78,10 @@ fn main() {
     // The torture kills its Postgres, so no other case has that one.
     let spare = subjects::Postgres { name: "postgres", variable: "ASHORE_TEST_SPARE_POSTGRES_URL" };
     let mut tortured: Vec<Arc<dyn Subject>> =
-        vec![Arc::new(spare), pgbouncer.clone(), Arc::new(mariadb::MariaDb), Arc::new(duckdb::DuckDb), sqlite.clone()];
+        vec![Arc::new(spare), pgbouncer.clone(), Arc::new(MySql::MariaDb), Arc::new(duckdb::DuckDb), sqlite.clone()];
     let mut trials = Vec::new();
     let mut storing: Vec<Arc<dyn Subject>> =
-        vec![sqlite.clone(), postgres.clone(), Arc::new(mariadb::MariaDb), Arc::new(duckdb::DuckDb)];
+        vec![sqlite.clone(), postgres.clone(), Arc::new(MySql::MariaDb), Arc::new(duckdb::DuckDb)];
     for (format, place) in [("delta", Place::Disk), ("iceberg", Place::Fixed), ("parquet", Place::Disk)] {
         storing.push(Arc::new(Lake { name: format, format, place }));
     }
@@ -91,6 +99,10 @@ fn main() {
                 commands::all(),
                 restores::in_databases(),
                 torture::control(),
+                objects::anywhere(),
+                objects::on_sqlite(),
+                leaks::all(),
+                extremes::into_sqlite(),
                 promotions::anywhere(),
                 environments::thorough(),
                 verifications::thorough(),
@@ -113,6 +125,12 @@ fn main() {
             postgres,
             vec![
                 connections::all(),
+                objects::anywhere(),
+                objects::on_postgres(),
+                rights::on_postgres(),
+                waits::on_postgres(),
+                leaks::all(),
+                extremes::into_postgres(),
                 restores::in_databases(),
                 late_transactions::on_servers(),
                 promotions::on_postgres(),
@@ -137,10 +155,14 @@ fn main() {
             ],
         ),
         (
-            Arc::new(mariadb::MariaDb),
+            Arc::new(MySql::MariaDb),
             vec![
                 round_trips::all(),
                 on_mysql::all(),
+                objects::anywhere(),
+                rights::on_mysql(),
+                waits::on_mysql(),
+                extremes::into_mysql(),
                 restores::in_databases(),
                 restores::on_mysql(),
                 late_transactions::on_servers(),
@@ -152,8 +174,23 @@ fn main() {
             ],
         ),
         (
+            Arc::new(MySql::Oracle),
+            vec![
+                round_trips::all(),
+                on_mysql::all(),
+                objects::anywhere(),
+                rights::on_mysql(),
+                waits::on_mysql(),
+                extremes::into_mysql(),
+                restores::on_mysql(),
+                late_transactions::on_servers(),
+            ],
+        ),
+        (
             Arc::new(duckdb::DuckDb),
             vec![
+                objects::anywhere(),
+                extremes::into_duckdb(),
                 round_trips::all(),
                 on_duckdb::all(),
                 restores::in_databases(),
@@ -191,6 +228,25 @@ fn main() {
                 .map(|(name, body)| ashore_conformance::trial(subject.clone(), ashore, &name, body)),
         );
     }
+    let restricted = subjects::Postgres { name: "postgres_role", variable: "ASHORE_TEST_POSTGRES_URL" };
+    for subject in [Arc::new(restricted) as Arc<dyn Subject>, Arc::new(MySql::Hosted)] {
+        let is_of_writing = |name: &str| {
+            ["crashes", "races", "modes", "merges", "reloads", "watermarks"]
+                .iter()
+                .any(|group| name.contains(&format!("::{group}::")))
+        };
+        trials.extend(
+            ashore_conformance::trials(subject, ashore).into_iter().filter(|trial| is_of_writing(trial.name())),
+        );
+    }
+    // From a source without columns a table is made again with all of its own, which is refused for a generated key.
+    trials.retain(|trial| trial.name() != "mysql_role::reloads::an_empty_source_empties_the_table");
+    let publisher = Arc::new(subjects::Postgres { name: "postgres", variable: "ASHORE_TEST_PUBLISHER_URL" });
+    trials.extend(
+        publications::all()
+            .into_iter()
+            .map(|(name, body)| ashore_conformance::trial(publisher.clone(), ashore, &name, body)),
+    );
     if let Ok(url) = std::env::var("ASHORE_TEST_MSSQL_URL") {
         trials.extend(ashore_conformance::trials(Arc::new(mssql::MsSql(url)), ashore));
     }
@@ -202,6 +258,7 @@ fn main() {
             vec![
                 in_lakes::all(),
                 in_lakes::delta(),
+                foreign_tables::delta(),
                 restores::in_lakes(),
                 promotions::refused(),
                 environments::all(),
@@ -217,20 +274,42 @@ fn main() {
             vec![
                 in_lakes::all(),
                 in_lakes::iceberg(),
+                foreign_tables::iceberg(),
                 restores::in_lakes(),
                 environments::all(),
                 round_trips::all(),
                 shared::in_lakes(),
             ],
         ),
-        ("iceberg_rest", "iceberg", Place::Rest, vec![in_lakes::all(), in_lakes::rest()]),
-        ("delta_s3", "delta", Place::S3, vec![in_buckets::all(), in_buckets::delta()]),
-        ("iceberg_s3", "iceberg", Place::S3, vec![in_buckets::all(), in_buckets::iceberg()]),
+        (
+            "iceberg_rest",
+            "iceberg",
+            Place::Rest,
+            vec![in_lakes::all(), in_lakes::rest(), in_buckets::behind_a_gateway()],
+        ),
+        ("delta_s3", "delta", Place::S3, vec![in_buckets::all(), in_buckets::delta(), in_buckets::behind_a_gateway()]),
+        (
+            "iceberg_s3",
+            "iceberg",
+            Place::S3,
+            vec![
+                in_buckets::all(),
+                in_buckets::iceberg(),
+                in_buckets::behind_a_gateway(),
+                foreign_tables::in_buckets(),
+            ],
+        ),
+        ("delta_minio", "delta", Place::Minio, vec![in_buckets::all()]),
+        ("iceberg_minio", "iceberg", Place::Minio, vec![in_buckets::all()]),
+        ("delta_azurite", "delta", Place::Azurite, vec![in_buckets::all()]),
+        ("iceberg_azurite", "iceberg", Place::Azurite, vec![in_buckets::all()]),
         ("parquet", "parquet", Place::Disk, vec![in_folders::all(), round_trips::all(), shared::anywhere()]),
         ("parquet_s3", "parquet", Place::S3, vec![in_folders::all()]),
     ] {
         let subject = Arc::new(Lake { name, format, place });
-        tortured.push(subject.clone());
+        if !matches!(place, Place::Minio | Place::Azurite) {
+            tortured.push(subject.clone());
+        }
         // Another place changes only how a commit is made, and a folder has no merges.
         let is_of_commits = |name: &str| {
             ["crashes::first_", "crashes::upsert", "races::racing", "races::a_stalled"]

@@ -1,4 +1,4 @@
-//! MariaDB under test. A schema is a database there, so each case has a whole server.
+//! MariaDB and MySQL under test. A schema is a database there, so each case has a whole server.
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -14,16 +14,28 @@ use tokio::runtime::Runtime;
 
 use crate::subjects::{Rows, first_column, quote, reworded, variable, without_padding};
 
-static FREE: LazyLock<Mutex<Vec<String>>> =
-    LazyLock::new(|| Mutex::new(variable("ASHORE_TEST_SPARE_MYSQL_URLS").split(' ').map(str::to_owned).collect()));
+/// The servers of MariaDB and those of MySQL that no case has.
+static FREE: LazyLock<Mutex<[Vec<String>; 2]>> = LazyLock::new(|| {
+    let urls = |name| variable(name).split(' ').map(str::to_owned).collect();
+    Mutex::new(["ASHORE_TEST_SPARE_MYSQL_URLS", "ASHORE_TEST_ORACLE_MYSQL_URLS"].map(urls))
+});
 static FREED: Condvar = Condvar::new();
 const OTHERS: &str = "NOT IN ('mysql', 'information_schema', 'performance_schema', 'sys')";
 
-pub struct MariaDb;
+/// The rights that the manual asks for.
+pub const RIGHTS: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, INDEX";
 
-impl Subject for MariaDb {
+#[derive(Clone, Copy, PartialEq)]
+pub enum MySql {
+    MariaDb,
+    Oracle,
+    /// MySQL as a provider runs it: each table needs a primary key, and the role has the documented rights.
+    Hosted,
+}
+
+impl Subject for MySql {
     fn name(&self) -> &str {
-        "mariadb"
+        ["mariadb", "mysql", "mysql_role"][*self as usize]
     }
 
     fn has(&self, ability: Ability) -> bool {
@@ -32,9 +44,11 @@ impl Subject for MariaDb {
     }
 
     fn create(&self, _folder: &Path) -> Box<dyn Store> {
-        let server = FREED.wait_while(FREE.lock().unwrap(), |free| free.is_empty()).unwrap().pop().unwrap();
-        let mut store = MariaDbStore::open(&server);
-        (store.url, store.lease) = (format!("{}/main", server.rsplit_once('/').unwrap().0), Some(server));
+        let kind = usize::from(*self != Self::MariaDb);
+        let server = FREED.wait_while(FREE.lock().unwrap(), |free| free[kind].is_empty()).unwrap()[kind].pop().unwrap();
+        let mut store = MySqlStore::open(&server);
+        store.admin_url = format!("{}/main", server.rsplit_once('/').unwrap().0);
+        (store.url, store.lease) = (store.admin_url.clone(), Some((kind, server)));
         store.sql("SET foreign_key_checks = 0; SET GLOBAL local_infile = 1");
         for name in first_column(
             store.sql(&format!("SELECT schema_name FROM information_schema.schemata WHERE schema_name {OTHERS}")),
@@ -42,32 +56,58 @@ impl Subject for MariaDb {
             store.sql(&format!("DROP DATABASE {}", quote(&name)));
         }
         store.sql("SET foreign_key_checks = 1; CREATE DATABASE main; USE main");
+        if *self != Self::MariaDb {
+            store.sql(&format!("SET GLOBAL sql_require_primary_key = {}", *self == Self::Hosted));
+        }
+        if *self == Self::Hosted {
+            let grants =
+                ["main", "s", "z_ashore"].map(|name| format!("{RIGHTS}, TRIGGER, CREATE VIEW, SHOW VIEW ON {name}.*"));
+            // A table that a case makes gets a key, as the provider would give it.
+            store.sql("SET sql_generate_invisible_primary_key = 1");
+            store.url = role(&store, &Vec::from_iter(grants.iter().map(String::as_str).chain(["PROCESS ON *.*"])));
+        }
         Box::new(store)
     }
 }
 
-struct MariaDbStore {
-    url: String,
-    connection: RefCell<Option<Conn>>,
-    runtime: Runtime,
-    lease: Option<String>,
+/// Makes the role `loader` anew with these grants, and gives its URL.
+pub fn role(store: &dyn Store, grants: &[&str]) -> String {
+    let (name, password) = ("loader@'127.0.0.1'", format!("{:x}", fastrand::u64(..)));
+    store.sql(&format!("DROP USER IF EXISTS {name}; CREATE USER {name} IDENTIFIED BY '{password}'"));
+    grants.iter().for_each(|grant| drop(store.sql(&format!("GRANT {grant} TO {name}"))));
+    format!("mysql://loader:{password}@{}", store.url().rsplit_once('@').unwrap().1)
 }
 
-impl MariaDbStore {
-    fn open(url: &str) -> Self {
+pub struct MySqlStore {
+    url: String,
+    admin_url: String,
+    connection: RefCell<Option<Conn>>,
+    runtime: Runtime,
+    lease: Option<(usize, String)>,
+}
+
+impl MySqlStore {
+    pub fn open(url: &str) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let connection = runtime.block_on(Conn::from_url(format!("{url}?prefer_socket=false"))).unwrap();
-        let store = Self { url: url.to_owned(), connection: Some(connection).into(), runtime, lease: None };
+        let store = Self {
+            url: url.to_owned(),
+            admin_url: url.to_owned(),
+            connection: Some(connection).into(),
+            runtime,
+            lease: None,
+        };
         store.sql("SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'ANSI_QUOTES,PIPES_AS_CONCAT,NO_BACKSLASH_ESCAPES,STRICT_ALL_TABLES'");
+        store.sql("SET @a = 1 /*!80013 , sql_require_primary_key = 0 */");
         store
     }
 }
 
-impl Drop for MariaDbStore {
+impl Drop for MySqlStore {
     fn drop(&mut self) {
         let _ = self.runtime.block_on(self.connection.take().unwrap().disconnect());
-        FREE.lock().unwrap().extend(self.lease.take());
-        FREED.notify_one();
+        self.lease.take().into_iter().for_each(|(kind, server)| FREE.lock().unwrap()[kind].push(server));
+        FREED.notify_all();
     }
 }
 
@@ -103,13 +143,13 @@ fn translated(sql: &str) -> String {
     sql
 }
 
-impl Store for MariaDbStore {
+impl Store for MySqlStore {
     fn url(&self) -> String {
         self.url.clone()
     }
 
     fn connect(&self) -> Box<dyn Store> {
-        Box::new(Self::open(&self.url))
+        Box::new(Self::open(&self.admin_url))
     }
 
     fn quoted(&self, schema: &str, name: &str) -> String {
@@ -148,7 +188,7 @@ impl Store for MariaDbStore {
     fn indexes(&self, schema: &str, name: &str) -> Vec<String> {
         first_column(self.sql(&format!(
             "SELECT DISTINCT if(index_name = 'PRIMARY', '{name}_pk', index_name) FROM information_schema.statistics \
-             WHERE table_schema = '{schema}' AND table_name = '{name}' ORDER BY 1"
+             WHERE table_schema = '{schema}' AND table_name = '{name}' AND column_name NOT IN ('__ashore_id', 'my_row_id') ORDER BY 1"
         )))
     }
 }

@@ -8,6 +8,7 @@ use crate::subjects::variable;
 
 pub fn all() -> Cases {
     cases![
+        a_first_load_onto_a_full_disk_leaves_no_broken_file,
         a_missing_library_is_explained,
         a_file_of_another_kind_is_no_database,
         its_own_types_take_only_what_they_keep,
@@ -149,4 +150,20 @@ fn any_adbc_driver_is_a_source_and_its_options_are_secrets(world: &World) {
     project("path: 'no/hunter2/x.duckdb'", "table: s.t");
     let ran = world.run("run").failed(&["the ADBC driver cannot connect"]);
     assert!(!(ran.stdout + &ran.stderr).contains("hunter2"));
+}
+
+fn a_first_load_onto_a_full_disk_leaves_no_broken_file(world: &World) {
+    world.write("in/a.csv", "id\n1\n");
+    // In blocks of 512 bytes: within the header, and just after it.
+    for limit in [9, 24] {
+        let load = format!("load in duckdb:{limit}.duckdb --table t");
+        let (ashore, mut limited) = (world.command(&load), std::process::Command::new("sh"));
+        limited.args(["-c", &format!("trap '' XFSZ; ulimit -f {limit}; exec \"$@\""), "-"]).current_dir(world.path(""));
+        limited.arg(ashore.get_program()).args(ashore.get_args());
+        assert!(world.spawn(limited).wait().status == Some(1) || limit > 9);
+        world.run(&load).succeeded();
+        world
+            .run(&format!("load duckdb:{limit}.duckdb sqlite:app.db --source-table t --table t{limit}"))
+            .changed([1, 0, 0]);
+    }
 }

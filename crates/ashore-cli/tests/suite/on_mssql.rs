@@ -24,6 +24,9 @@ pub fn all() -> Cases {
         every_statement_parses,
         tokens_are_fetched_sent_and_renewed,
         a_wrong_url_is_refused_without_its_secrets,
+        the_portal_s_string_reaches_a_database_that_is_resuming,
+        what_the_user_cannot_see_is_not_taken_for_absent,
+        a_uuid_ranks_by_its_text_and_a_key_is_not_cast,
     ]
 }
 
@@ -251,6 +254,7 @@ fn a_watermark_keeps_its_seventh_digit_and_a_rowversion_waits_for_open_transacti
             (values, sql.contains("q.[at] < CAST(CAST(SESSION_CONTEXT")),
             (vec![bound.to_owned()], table == "s.u")
         );
+        assert_eq!(sql.contains("< 0 THEN CAST(0 AS bigint)"), table == "s.u");
         assert_parses(world, &server);
     }
 }
@@ -289,7 +293,7 @@ fn every_statement_parses(world: &World) {
     for command in ["run", "run", "run v", "status", "schema t", "reset t", "gc", "drop w --yes", "run w"] {
         if command == "run v" {
             server.state().answer("CREATE TABLE [s].[v] ([one] int)", &[]);
-            server.state().answers.push(("'IsView'", plain(&["1|0|0|0|1|0"])));
+            server.state().answers.push(("'IsView'", plain(&["1|0|0|0|1|0|0|1"])));
         }
         let ran = world.run_with("URL", &server.url(), command);
         // The listener keeps no rows.
@@ -398,4 +402,46 @@ fn a_wrong_url_is_refused_without_its_secrets(world: &World) {
     // Encryption is the default, and the password is not sent to a server that has none.
     world.run(&format!("{start} x")).failed(&["cannot connect to SQL Server", "encryption"]);
     assert!(server.state().logins.is_empty());
+}
+
+fn the_portal_s_string_reaches_a_database_that_is_resuming(world: &World) {
+    let server = with_table("[id] int");
+    server.state().login_errors = vec![40613];
+    world.write("in/a.csv", "id\n1\n");
+    let mut command = world.command("load in --table t --json");
+    command.arg(format!(
+        "Server=tcp:127.0.0.1,{};Initial Catalog=shop;Persist Security Info=False;User ID=ann;Password=hunter2;\
+         MultipleActiveResultSets=False;Encrypt=disable;TrustServerCertificate=False;Connection Timeout=120;",
+        server.port
+    ));
+    let ran = world.spawn(command).wait().changed([1, 0, 0]).said(&["may be resuming"]);
+    assert!(!(ran.stdout + &ran.stderr).contains("hunter2"));
+}
+
+fn what_the_user_cannot_see_is_not_taken_for_absent(world: &World) {
+    let server = with_table("[id] int");
+    world.write("in/a.csv", "id\n1\n");
+    let load = format!("load in {} --table t --truncate", server.url());
+    server.state().answers = vec![("'IsView'", plain(&["0|0|0|0|1|0|0|0"]))];
+    world.run(&format!("{load} --replace-strategy swap")).failed(&["VIEW DEFINITION"]);
+    world.run(&load).failed(&["row security may hide rows", "VIEW DEFINITION"]);
+    server.state().answers = vec![("predicate_type = 0", plain(&["1"]))];
+    world.run(&load).failed(&["row security may hide rows"]);
+    for (found, why) in [("1|0|0", "may filter"), ("0|1|0", "GRANT UNMASK"), ("0|0|1", "GRANT VIEW DEFINITION")] {
+        server.state().answers = vec![("AS is_blind", plain(&[found]))];
+        world.run(&format!("load {} URL --source-table dbo.t", server.url())).failed(&[why, "row_security: apply"]);
+    }
+    assert_parses(world, &server);
+}
+
+fn a_uuid_ranks_by_its_text_and_a_key_is_not_cast(world: &World) {
+    let server = with_table("[k] varchar(9) COLLATE Latin1_General_BIN, [v] uniqueidentifier");
+    world.write("in/a.csv", "k,v\na,01020304-0506-0708-090a-0b0c0d0e0f10\n");
+    world.transform("latest_data_columns: v", "schema: dbo, write_mode: upsert, keys: k");
+    world.run_with("URL", &server.url(), "run").succeeded();
+    let merge = sent(&server, "MERGE INTO [dbo].[t]").remove(0).0;
+    assert!(
+        merge.contains("CAST(t.[v] AS nchar(36))") && merge.contains("t.[k] = CAST(s.[k] AS varchar(9))"),
+        "{merge}"
+    );
 }

@@ -31,16 +31,16 @@ fn numbers_are_numbers_until_they_are_too_long(world: &World) {
         "SELECT typeof(a), typeof(b), typeof(c), * FROM {t}",
         &["real|real|text|12.3|0.30000000000000004|0.12345678901234567891"],
     );
-    load(world, "a\n0.12345678901234567891\n", "--type-changes error").failed(&["is numeric", "needs numeric_text"]);
+    load(world, "a\n0.12345678901234567891\n", "--type-changes error").failed(&["widen_to_text"]);
     world.sql("CREATE INDEX by_a ON {t} (a); CREATE VIEW all_a AS SELECT a FROM {t}");
-    load(world, "a\n0.12345678901234567891\n", "").changed([1, 0, 0]);
+    load(world, "a\n0.12345678901234567891\n", "--type-changes widen_to_text").changed([1, 0, 0]);
     world.expect_query("SELECT typeof(a), a FROM all_a", &["text|12.3", "text|0.12345678901234567891"]);
     world.expect_query("SELECT count(*) FROM {t} INDEXED BY by_a WHERE a = '12.3'", &["1"]);
     world.expect_query("PRAGMA integrity_check", &["ok"]);
 
     // A trigger would take the rewriting of the old values for an update.
     world.sql("CREATE TRIGGER watch AFTER UPDATE ON {t} BEGIN SELECT 1; END");
-    load(world, "b\n0.12345678901234567891\n", "").failed(&["cannot widen", "a trigger"]);
+    load(world, "b\n0.12345678901234567891\n", "--type-changes widen_to_text").failed(&["cannot widen", "a trigger"]);
 }
 
 fn affinity_never_changes_a_value(world: &World) {

@@ -136,7 +136,8 @@ fn a_later_file_brings_a_column_and_wider_types(world: &World) {
     );
     std::fs::rename(world.path("in/a.parquet"), world.path("in/b.parquet")).unwrap();
     world.run("run").changed([1, 0, 0]);
-    world.expect(&["1|1.2500|NULL", "9223372036854775807|1.0625|new"]);
+    let padded = if world.store.url().starts_with("sqlite") { "1|1.25|NULL" } else { "1|1.2500|NULL" };
+    world.expect(&[padded, "9223372036854775807|1.0625|new"]);
 }
 
 fn expressions_take_every_layout_of_a_type(world: &World) {

@@ -152,9 +152,26 @@ impl Subject for Postgres {
         let owner = PostgresStore::open(server.clone(), server.clone());
         owner.sql(&format!("CREATE DATABASE {database}"));
         let mut store = PostgresStore::open(with_database(&variable(self.variable)), with_database(&server));
+        if self.name == "postgres_role" {
+            store.url = role(&store, &["USAGE, CREATE ON SCHEMA public, s, z_ashore"]);
+            // The tables that a case makes are the role's.
+            store.sql(&format!("SET ROLE {database}"));
+        }
         store.dropper = Some((Box::new(owner), format!("DROP DATABASE {database} WITH (FORCE)")));
         Box::new(store)
     }
+}
+
+/// Makes the schemas `s` and `z_ashore`, and a role that is named as the database and has just these grants. Gives its URL.
+pub fn role(store: &dyn Store, grants: &[&str]) -> String {
+    let (url, password) = (store.url(), format!("{:x}", fastrand::u64(..)));
+    let name = url.rsplit_once('/').unwrap().1;
+    store.sql(&format!(
+        "CREATE ROLE {name} LOGIN PASSWORD '{password}'; REVOKE ALL ON DATABASE {name} FROM PUBLIC; REVOKE ALL ON SCHEMA public FROM PUBLIC;
+         GRANT CONNECT ON DATABASE {name} TO {name}; CREATE SCHEMA IF NOT EXISTS s; CREATE SCHEMA IF NOT EXISTS z_ashore"
+    ));
+    grants.iter().for_each(|grant| drop(store.sql(&format!("GRANT {grant} TO {name}"))));
+    format!("postgres://{name}:{password}@{}", url.rsplit_once('@').unwrap().1)
 }
 
 struct PostgresStore {
@@ -199,7 +216,9 @@ impl Store for PostgresStore {
     }
 
     fn create_schema(&self, schema: &str) {
-        self.sql(&format!("CREATE SCHEMA IF NOT EXISTS {}", quote(schema)));
+        if self.sql(&format!("SELECT FROM pg_namespace WHERE nspname = '{}'", schema.replace('\'', "''"))).is_empty() {
+            self.sql(&format!("CREATE SCHEMA IF NOT EXISTS {}", quote(schema)));
+        }
     }
 
     fn sql(&self, sql: &str) -> Rows {

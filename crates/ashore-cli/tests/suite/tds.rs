@@ -17,6 +17,8 @@ pub struct State {
     /// The tokens for any SQL that has this text in it.
     pub answers: Vec<(&'static str, Vec<u8>)>,
     pub logins: Vec<Vec<u8>>,
+    /// What the next logins fail with.
+    pub login_errors: Vec<i128>,
     /// Each statement, with its values as text or hex.
     pub statements: Vec<(String, Vec<String>)>,
     /// The bytes of each value of each row that came by the bulk protocol.
@@ -209,9 +211,13 @@ impl State {
                 )
             };
             return plain(&Vec::from_iter(table.unwrap().iter().map(column)));
+        } else if has("'IsView'") {
+            return plain(&["0|0|0|0|1|0|0|1"]);
         } else if has("DB_NAME(), ") {
             return plain(&["shop|dbo"]);
-        } else if sql.starts_with("SELECT count(*) FROM") {
+        } else if has("AS is_blind") {
+            return plain(&["0|0|0"]);
+        } else if sql.starts_with("SELECT count(*) FROM") || sql.starts_with("SELECT COUNT_BIG(*) FROM") {
             return plain(&[self.counts.get(&after("FROM ")).unwrap_or(&0).to_string()]);
         } else if has("ROWCOUNT_BIG") {
             let count = if has("INSERT INTO") && has(") VALUES (") { sql.matches("), (").count() + 1 } else { 0 };
@@ -265,6 +271,9 @@ impl State {
             0x12 => return vec![0x01, 0, 6, 0, 1, 0xFF, 0x02],
             0x10 => {
                 self.logins.push(message.to_vec());
+                if let Some(number) = self.login_errors.pop() {
+                    return [error(number, "The database is not currently available"), done(0)].concat();
+                }
                 let ack = [vec![1, 0x74, 0, 0, 4], short_text("listener"), vec![13, 0, 0, 0]].concat();
                 return [vec![0xAD], long(&ack), done(0)].concat();
             }
@@ -275,7 +284,12 @@ impl State {
                 if kind == 0x01 { (from_utf16(bytes.0), Vec::new()) } else { call(bytes) }
             }
         };
-        let tokens = self.answer(&sql, &values);
+        let must_be_first =
+            ["CREATE SCHEMA ", "CREATE VIEW ", "ALTER VIEW "].iter().any(|start| sql.starts_with(start));
+        let tokens = match kind {
+            0x03 if must_be_first => error(156, "Incorrect syntax near the keyword"),
+            _ => self.answer(&sql, &values),
+        };
         self.statements.push((sql, values));
         [tokens, done(0)].concat()
     }

@@ -5,8 +5,18 @@ use std::collections::HashSet;
 use libtest_mimic::Trial;
 
 /// The groups of commits, modes, watermarks, types and stored state. The usual tier runs them on every destination that has them.
-const EVERYWHERE: [&str; 9] =
-    ["crashes", "races", "modes", "watermarks", "values", "round_trips", "stored", "restores", "late_transactions"];
+const EVERYWHERE: [&str; 10] = [
+    "crashes",
+    "objects",
+    "races",
+    "modes",
+    "watermarks",
+    "values",
+    "round_trips",
+    "stored",
+    "restores",
+    "late_transactions",
+];
 
 /// The usual tier runs any other case on the first database that has it, and on the first lake.
 const DATABASES: [&str; 6] = ["sqlite", "postgres", "mariadb", "duckdb", "pgbouncer", "mssql"];
@@ -14,6 +24,13 @@ const LAKES: [&str; 7] = ["iceberg", "delta", "parquet", "iceberg_rest", "delta_
 
 /// These are other ways to a destination among those.
 const ROUTES: [&str; 5] = ["pgbouncer", "iceberg_rest", "delta_s3", "iceberg_s3", "parquet_s3"];
+
+/// These differ from a destination among those in their server or their role. The usual tier runs these groups on them.
+const VARIANTS: [(&str, &[&str]); 3] = [
+    ("mysql", &["modes", "values", "round_trips", "on_mysql", "rights", "objects", "waits", "extremes"]),
+    ("mysql_role", &["modes", "crashes"]),
+    ("postgres_role", &["modes"]),
+];
 
 /// The quick tier leaves these groups out on SQLite, and runs only the others on Postgres and Delta.
 const SLOW: [&str; 3] = ["limits", "backfill", "torture"];
@@ -26,7 +43,10 @@ fn parts(trial: &Trial) -> (&str, &str, &str) {
 }
 
 fn usual(trials: &[Trial]) -> HashSet<String> {
-    let mut names = HashSet::new();
+    let is_picked = |trial: &&Trial| {
+        VARIANTS.iter().any(|(subject, groups)| *subject == parts(trial).0 && groups.contains(&parts(trial).1))
+    };
+    let mut names: HashSet<_> = trials.iter().filter(is_picked).map(|trial| trial.name().to_owned()).collect();
     for subjects in [&DATABASES[..], &LAKES] {
         let mut met = HashSet::new();
         for trial in subjects.iter().flat_map(|subject| trials.iter().filter(|trial| parts(trial).0 == *subject)) {

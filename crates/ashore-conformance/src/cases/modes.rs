@@ -94,7 +94,7 @@ fn an_upsert_leaves_other_columns_alone(world: &World) {
 }
 
 fn a_new_index_is_held_to_the_new_rows(world: &World) {
-    world.set_up("CREATE TABLE {t} (id bigint, v text); INSERT INTO {t} VALUES (1, 'a'), (2, 'a')");
+    world.set_up("CREATE TABLE {t} (id bigint, v varchar(9)); INSERT INTO {t} VALUES (1, 'a'), (2, 'a')");
     world.target(&format!("{UPSERT}, indexes: [{{columns: v, unique: true}}]"));
     world.write("in/a.csv", "id,v\n2,b\n");
     world.run("run").changed([0, 1, 0]);
@@ -220,7 +220,8 @@ fn files_with_other_columns_never_null_each_other_s(world: &World) {
     world.expect(&["1|old", "2|c"]);
     world.sql("ALTER TABLE {t} DROP COLUMN v");
     world.append("in/c.jsonl", "{\"id\": 3}\n");
-    world.run("load in URL --table s.t --mode upsert --key id").changed([1, 0, 0]);
+    // MySQL cannot tell that change from a restore.
+    world.run("load in URL --table s.t --mode upsert --key id --keep-state").changed([1, 0, 0]);
 
     // A new table may get a column from a later file, but not lose a value to one.
     world.write("in/c.jsonl", "");

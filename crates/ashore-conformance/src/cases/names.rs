@@ -102,7 +102,7 @@ fn no_name_confuses_a_merge_a_check_or_a_change_of_columns(world: &World) {
         let transform = format!("column_names: preserve, audit_columns: true, latest_data_columns: [{name}, u]");
         let checks = format!("[{{not_null: {name}}}, {{unique: [c, {name}]}}]");
         world.models(&format!(
-            "t: {{transform: {{{transform}}}, checks: {checks}, target: {{{mode}, keys: [c, l, n, r, s]}}}}"
+            "t: {{transform: {{{transform}}}, checks: {checks}, target: {{{mode}, keys: [c, l, n, r, s], type_changes: widen_to_text}}}}"
         ));
         world.write("in/a.csv", format!("{header}\n1,1,1,1,1,1,1,1\n"));
         world.run("run").changed([1, 0, 0]);

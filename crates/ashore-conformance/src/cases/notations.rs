@@ -78,7 +78,7 @@ fn words_are_null_or_booleans_only_among_their_kind(world: &World) {
     world.target("");
     let text = "n,d,country,sex,only,a,b,x\n1,N/A,NO,F,NA,Yes,WAHR,NaN\nNULL,2025-01-31,NA,F,NULL,no,falsch,-inf\n\\N,#N/A,NO,F,NA,NA,,1.5\n";
     if !world.has(Ability::NumericNaN) {
-        load(world, text).failed(&["\"NaN\"", "as double"]);
+        load(world, text).failed(&["\"NaN\"", if world.has(Ability::FloatNaN) { "double" } else { "text" }]);
         world.transform("schema_hints: {column: x, type: double}", "");
     }
     if !world.has(Ability::FloatNaN) {

@@ -36,7 +36,9 @@ fn a_new_column_is_added_and_a_missing_one_left_alone(world: &World) {
 
 fn a_change_is_part_of_its_load(world: &World) {
     for staging in ["auto", "never"] {
-        world.models(&format!("t: {{checks: {{not_null: id}}, target: {{staging: {staging}}}}}"));
+        world.models(&format!(
+            "t: {{checks: {{not_null: id}}, target: {{staging: {staging}, type_changes: widen_to_text}}}}"
+        ));
         world.write("in/a.csv", "id,n\n1,1\n");
         world.run("run").changed([1, 0, 0]);
         world.write("in/b.csv", "id,n,extra\n,0.12345678901234567891,x\n");
@@ -53,7 +55,7 @@ fn a_change_is_part_of_its_load(world: &World) {
 }
 
 fn a_type_widens_without_loss_and_never_narrows(world: &World) {
-    world.target("write_mode: upsert, keys: [n, at]");
+    world.target("write_mode: upsert, keys: [n, at], type_changes: widen_to_text");
     load(world, "n,at,v\n9007199254740993,2025-01-01,a\n").changed([1, 0, 0]);
     world.write("in/b.csv", "n,at,v\n1.5,2025-01-01 10:00,b\n");
     assert!(plainly(&world.run("plan").succeeded().stdout).contains("numeric"));

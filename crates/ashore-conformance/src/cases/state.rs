@@ -1,7 +1,7 @@
 //! Whose state is whose, and when it stops counting.
 
 use super::{Case, numbered};
-use crate::World;
+use crate::{Ability, World};
 
 pub fn all() -> Vec<Case> {
     cases![
@@ -78,7 +78,9 @@ fn an_emptied_table_may_keep_its_state(world: &World) {
 fn a_table_rebuilt_with_its_rows_may_keep_its_state(world: &World) {
     loaded(world);
     world.sql("CREATE TABLE {old} AS SELECT * FROM {t}; DROP TABLE {t}; CREATE TABLE {t} AS SELECT * FROM {old}");
-    world.run("run --keep-state").skipped().said(&["state is kept"]);
+    // MySQL takes a table that has only gained rows, and has them all, for one that was altered.
+    let ran = world.run("run --keep-state").skipped();
+    assert_eq!(ran.stderr.contains("state is kept"), world.has(Ability::UndoneDdl), "{ran:#?}");
     world.append("in/a.csv", "3,v\n");
     world.run("run").changed([1, 0, 0]);
     assert_eq!(world.run("run").skipped().stderr, "");

@@ -73,6 +73,9 @@ pub struct Load {
     pub pushdown: Option<Pushdown>,
     /// Where they wait, if several writers feed it.
     pub share: Option<Share>,
+    /// The project's views that may read the table, each after those that it reads. Looked up only for a load that
+    /// replaces the table or widens a column.
+    pub views: Vec<ProjectView>,
 }
 
 impl Load {
@@ -179,12 +182,21 @@ pub enum OverlapRange {
     Window,
 }
 
+/// A view that can be made again from its model.
+#[derive(Debug, Clone)]
+pub struct ProjectView {
+    pub table: Resolved,
+    pub sql: String,
+}
+
 #[derive(Debug, Clone)]
 pub struct ViewLoad {
     pub id: String,
     pub run_id: String,
     pub table: Resolved,
     pub sql: String,
+    /// As `Load::views`.
+    pub views: Vec<ProjectView>,
     pub receipt: Receipt,
 }
 

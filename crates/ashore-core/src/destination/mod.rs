@@ -111,8 +111,8 @@ pub trait Destination: Send + Sync {
         Ok(())
     }
 
-    /// Creates or replaces a view, and commits the receipt with it. Returns what the user should know.
-    async fn replace_view(&self, view: &ViewLoad) -> Result<Vec<String>>;
+    /// Creates or replaces a view, and commits the receipt with it.
+    async fn replace_view(&self, view: &ViewLoad) -> Result<()>;
 
     /// Changes a model's state alone, in a way that makes its open loads stale. False if a version that it was
     /// worked out from is outdated.
@@ -132,7 +132,8 @@ pub trait Destination: Send + Sync {
     /// The schemas that hold a ledger.
     async fn ledgers(&self) -> Result<Vec<String>>;
 
-    async fn holdings(&self, ledger_schema: &str) -> Result<Vec<Holding>>;
+    /// `production` is the schema of production's ledger, whose tables are no environment's own.
+    async fn holdings(&self, ledger_schema: &str, production: &str) -> Result<Vec<Holding>>;
 
     /// Drops a ledger with its staging, and those of these schemas that are empty. It fails while a run is staging.
     async fn drop_ledger(&self, ledger_schema: &str, schemas: &[String]) -> Result<()>;
@@ -212,6 +213,14 @@ pub struct Limits {
     pub keeps_lengths: bool,
     /// The most digits and the most places that a decimal has, where there is none of any length.
     pub decimals: Option<(u16, i16)>,
+    /// Whether a decimal is a 64-bit integer or float, so that a column with longer values must be text.
+    pub short_decimals: bool,
+    /// Its first day, counted from 1970, if it has infinite dates and those outside the years 1 to 9999.
+    pub first_day: Option<i32>,
+    /// Whether a time can be negative, or longer than a day.
+    pub long_times: bool,
+    /// Whether it has lists, which it reads from JSON.
+    pub has_lists: bool,
 }
 
 impl Limits {
@@ -226,6 +235,10 @@ impl Limits {
             floats_take_nan: true,
             keeps_lengths: true,
             decimals: None,
+            short_decimals: false,
+            first_day: None,
+            long_times: false,
+            has_lists: false,
         }
     }
 }
@@ -234,6 +247,14 @@ impl Limits {
 pub struct Defaults {
     pub catalog: String,
     pub schema: Option<String>,
+    /// Whether the server keeps the names of schemas and tables in lower case, however they are quoted.
+    pub folds_names: bool,
+}
+
+impl Defaults {
+    pub fn new(catalog: String, schema: Option<String>) -> Self {
+        Self { catalog, schema, folds_names: false }
+    }
 }
 
 #[derive(Debug, Clone, Default)]

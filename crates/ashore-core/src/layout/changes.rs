@@ -52,7 +52,7 @@ impl Changes<'_> {
         let (is_new, mut new) = (self.columns.is_empty(), Vec::new());
         let adds = is_new || target.new_columns == NewColumns::Add;
         for declared in target.columns.iter().filter(|declared| adds && finder.meant(&declared.name).is_none()) {
-            new.push(self.declared(declared)?);
+            new.push(self.declared(declared, whole)?);
         }
         for source in &whole.columns {
             let is_wanted = match (source.purpose, source.is_system(self.model)) {
@@ -94,14 +94,45 @@ impl Changes<'_> {
         self.limits.decimals.map_or(ty, |most| ty.bounded(most, old.into_iter().chain(self.forced(name))))
     }
 
+    /// Where decimals are short, the column is one of numbers unless it `is_long`.
+    fn wanted(&self, ty: ColumnType, is_long: bool) -> TypeName {
+        match ty {
+            _ if is_long || !self.limits.short_decimals => TypeName::Portable(ty),
+            ColumnType::Numeric => TypeName::Portable(ColumnType::ShortNumeric),
+            ColumnType::Decimal { precision: 16.., .. } => TypeName::Native(ty.to_string().to_uppercase()),
+            _ => TypeName::Portable(ty),
+        }
+    }
+
+    /// Whether the column's values are known to need a decimal that is text.
+    fn is_long(&self, name: &str, source: Option<&SourceColumn>) -> bool {
+        let is_known = |it: &SourceColumn| it.has_long_decimals || (it.untyped && it.ty == Some(ColumnType::Numeric));
+        self.limits.short_decimals && (self.forced(name) == Some(ColumnType::Numeric) || source.is_some_and(is_known))
+    }
+
+    fn may_become_text(&self, column: &TableColumn) -> bool {
+        column.undecided || self.model.target.type_changes == TypeChanges::WidenToText
+    }
+
+    /// What to ask the destination for, to give an outgrown column this type.
+    pub fn widened(&self, column: &TableColumn, ty: ColumnType) -> TypeName {
+        let is_text = column.stored.ty.is_number() && column.stored.base == "TEXT";
+        self.wanted(ty, is_text || (self.may_become_text(column) && self.is_long(&column.name, None)))
+    }
+
     fn fitted(&self, name: &str) -> String {
         fit(&clean(name, self.model.transform.naming()), "", self.limits.name_bytes)
     }
 
-    fn declared(&self, declared: &Column) -> Result<NewColumn> {
+    fn declared(&self, declared: &Column, whole: &Shape) -> Result<NewColumn> {
+        let name = self.fitted(self.model.transform.landed(&declared.name));
+        let wanted = match TypeName::parse(&declared.data_type)? {
+            TypeName::Portable(ty) => self.wanted(ty, self.is_long(&name, whole.column(&name))),
+            native => native,
+        };
         Ok(NewColumn {
-            name: self.fitted(self.model.transform.landed(&declared.name)),
-            wanted: TypeName::parse(&declared.data_type)?,
+            name,
+            wanted,
             nullable: declared.nullable && !declared.primary_key,
             inferred: false,
             undecided: false,
@@ -112,16 +143,20 @@ impl Changes<'_> {
 
     fn of_source(&self, source: &SourceColumn) -> NewColumn {
         let name = fit(&source.name, "", self.limits.name_bytes);
-        let wanted = match (&source.native, self.forced(&name)) {
-            (_, Some(forced)) => TypeName::Portable(source.ty.and_then(|own| forced.wider(own)).unwrap_or(forced)),
-            (Some(native), _) if native.product == self.limits.product => TypeName::Adopted(Box::new(native.clone())),
-            _ => TypeName::Portable(source.ty.unwrap_or(ColumnType::TEXT)),
+        let (forced, is_long) = (self.forced(&name), self.is_long(&name, Some(source)));
+        let portable = |ty| self.wanted(self.bounded(ty, &name, None), is_long);
+        let is_listed = |it: &ColumnType| it.is_integer() || matches!(it, ColumnType::Text(_) | ColumnType::Boolean);
+        let element = source.elements().filter(|element| self.limits.has_lists && is_listed(element));
+        let wanted = match (&source.native, forced, source.ty) {
+            (.., Some(own @ ColumnType::Decimal { .. })) if is_long => portable(own),
+            (_, Some(forced), own) => portable(own.and_then(|own| forced.wider(own)).unwrap_or(forced)),
+            (Some(native), ..) if native.product == self.limits.product => TypeName::Adopted(Box::new(native.clone())),
+            _ if let Some(element) = element => TypeName::Native(format!("{element}[]")),
+            (.., own) => portable(own.unwrap_or(ColumnType::TEXT)),
         };
-        let wanted = if let TypeName::Portable(ty) = wanted {
-            TypeName::Portable(self.bounded(ty, &name, None))
-        } else {
-            wanted
-        };
+        let is_outgrown = forced == Some(ColumnType::TEXT) && !source.untyped;
+        let outgrown = is_outgrown
+            .then(|| format!("the column {} is text, since no other type holds all of its values", shown(&name)));
         NewColumn {
             name,
             wanted,
@@ -129,7 +164,7 @@ impl Changes<'_> {
             inferred: !source.fixed,
             undecided: source.ty.is_none() && source.native.is_none(),
             is_carried: source.purpose == Purpose::Carried,
-            remark: source.remark.clone().filter(|_| source.untyped),
+            remark: source.remark.clone().filter(|_| source.untyped).or(outgrown),
         }
     }
 
@@ -152,7 +187,9 @@ impl Changes<'_> {
             // Text is inferred as one of a few wide types, which says nothing about a column of another.
             let tells =
                 !source.untyped || matches!(ty, ColumnType::BigInt | ColumnType::ShortNumeric | ColumnType::Date);
-            let needs = source.ty.filter(|_| tells).into_iter().chain(self.forced(&column.name));
+            let forced =
+                self.forced(&column.name).filter(|_| !column.stored.is_short() || self.may_become_text(column));
+            let needs = source.ty.filter(|_| tells).into_iter().chain(forced);
             Some((column, needs.fold(ty, |ty, other| ty.wider(other).unwrap_or(ty)))).filter(|(_, wider)| *wider != ty)
         };
         let bounded = |(column, ty): (&'a TableColumn, _)| {
@@ -165,7 +202,7 @@ impl Changes<'_> {
 
     /// Fails if the model does not let this column get this type.
     pub fn allow(&self, column: &TableColumn, wider: &StoredType) -> Result<()> {
-        if self.model.target.type_changes == TypeChanges::Widen || column.undecided {
+        if self.model.target.type_changes != TypeChanges::Error || column.undecided {
             return Ok(());
         }
         let (name, [old, new]) = (shown(&column.name), [&column.stored, wider].map(|it| it.native.to_lowercase()));

@@ -36,6 +36,12 @@ impl StoredType {
         let spelling = Spelling::new(element.trim_end_matches("[]"));
         Some(ColumnType::named(&spelling).unwrap_or(ColumnType::Other))
     }
+
+    /// Whether it is a number of SQLite's, which holds fewer digits than its type allows.
+    pub fn is_short(&self) -> bool {
+        self.base == "NUMERIC"
+            && matches!(self.ty, ColumnType::ShortNumeric | ColumnType::Decimal { precision: 16.., .. })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -81,6 +87,10 @@ pub struct Written {
     pub verbatim: bool,
     /// Whether the database that has both could copy every value unchanged.
     pub copies: bool,
+    /// The type of the elements, if the source has SQL's arrays and the table takes JSON.
+    pub elements: Option<ColumnType>,
+    /// Whether the source has given its type, so that a value which does not fit is no mistake of inference.
+    pub is_typed: bool,
     pub purpose: Purpose,
 }
 
@@ -313,6 +323,8 @@ impl Layout {
             awaits_type: column.undecided && source.untyped,
             verbatim: native.is_some_and(|native| native.verbatim && native.stored.base == column.stored.base),
             copies: native.is_some_and(|native| copies(&native.stored, &column.stored)),
+            elements: source.elements().filter(|_| column.stored.ty == ColumnType::Json),
+            is_typed: !source.untyped,
             purpose: source.purpose,
             column,
         })

@@ -4,6 +4,7 @@ use crate::names::shown;
 use crate::secret::redact;
 use std::fmt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 /// The way to a database. Its `Debug` form hides the password.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -16,6 +17,13 @@ pub struct Connection {
     pub base: Option<PathBuf>,
     /// Where rows are put as files, for the database to copy them in.
     pub staging: Option<StagingDestination>,
+    /// The schema of the ledger, in the place of `z_ashore`. It may be a target's own.
+    pub ledger_schema: Option<String>,
+    /// The longest wait for a lock, not counting time in which another load holds it and is at work. The default is
+    /// 10 minutes.
+    pub lock_timeout: Option<Duration>,
+    /// The longest wait for a server that is silent, and does not show the statement at work. The default is 10 minutes.
+    pub read_timeout: Option<Duration>,
 }
 
 /// A folder or a bucket through which rows reach a database, as Parquet files.
@@ -41,7 +49,7 @@ impl StagingDestination {
 impl Connection {
     /// The database at this URL.
     pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), base: None, staging: None }
+        Self { url: url.into(), base: None, staging: None, ledger_schema: None, lock_timeout: None, read_timeout: None }
     }
 }
 

@@ -70,6 +70,13 @@ impl Files {
         self.path.contains("{year}")
     }
 
+    /// Reads a time-out, which cannot be zero.
+    #[doc(hidden)]
+    pub fn parse_timeout(text: &str) -> Result<Duration> {
+        let timeout = Self::parse_age(text)?;
+        if timeout.is_zero() { Err(Error::usage("expected more than no time")) } else { Ok(timeout) }
+    }
+
     /// Reads a `min_age` such as `90 seconds`, `5m` or `1 day`.
     #[doc(hidden)]
     pub fn parse_age(text: &str) -> Result<Duration> {
@@ -107,6 +114,17 @@ impl ArrowInput {
         &self.schema
     }
 
+    /// The first batch, which stays in the stream.
+    #[doc(hidden)]
+    pub fn peek(&self) -> Option<arrow_array::RecordBatch> {
+        let mut rest = self.take()?;
+        let first = rest.next();
+        let seen = first.as_ref().and_then(|first| first.as_ref().ok()).cloned();
+        let all = arrow_array::RecordBatchIterator::new(first.into_iter().chain(rest), self.schema.clone());
+        *self.reader.lock().ok()? = Some(Box::new(all));
+        seen
+    }
+
     #[doc(hidden)]
     pub fn take(&self) -> Option<Box<dyn RecordBatchReader + Send>> {
         self.reader.lock().ok()?.take()
@@ -129,6 +147,11 @@ pub struct DatabaseInput {
     pub rows: DatabaseRows,
     /// Reads in key order, this many rows a statement. The default is one statement.
     pub chunk_rows: Option<NonZeroU64>,
+    /// Takes just the rows that row security shows the role. Otherwise a source that has such a policy is refused.
+    pub applies_row_security: bool,
+    /// The ids of the Postgres tables that inherit from it, and whose rows are copied as their own.
+    #[doc(hidden)]
+    pub without_heirs: Vec<u64>,
 }
 
 /// What to read in a database.
@@ -166,6 +189,6 @@ impl Tables {
 impl DatabaseInput {
     /// These rows of this database.
     pub fn new(connection: Connection, rows: DatabaseRows) -> Self {
-        Self { connection, rows, chunk_rows: None }
+        Self { connection, rows, chunk_rows: None, applies_row_security: false, without_heirs: Vec::new() }
     }
 }

@@ -58,9 +58,12 @@ pub struct Model {
     /// Each text of its definition that has variables, as it is expanded and as it was written.
     #[doc(hidden)]
     pub unexpanded: Vec<(String, String)>,
-    /// Values in its SQL that no plan or error may show.
+    /// The values of variables that look like credentials. A change of one makes no other model.
     #[doc(hidden)]
     pub secrets: Vec<String>,
+    /// For the value of every variable in its SQL, which no plan, log or error may show.
+    #[doc(hidden)]
+    pub masks: Vec<crate::secret::Mask>,
 }
 
 impl Model {
@@ -84,6 +87,7 @@ impl Model {
             keep_state: Vec::new(),
             unexpanded: Vec::new(),
             secrets: Vec::new(),
+            masks: Vec::new(),
         }
     }
 }

@@ -58,11 +58,18 @@ pub struct SourceColumn {
     pub fixed: bool,
     /// Whether some JSON record that is due lacks it.
     pub is_sparse: bool,
+    /// Whether it is taken to have decimals that no 64-bit integer or float gives back, without a try.
+    pub has_long_decimals: bool,
     pub purpose: Purpose,
     pub native: Option<Native>,
 }
 
 impl SourceColumn {
+    /// The type of its elements, if it is an array of Postgres's.
+    pub fn elements(&self) -> Option<ColumnType> {
+        self.native.as_ref()?.stored.element().filter(|element| *element != ColumnType::Other)
+    }
+
     /// Whether ashore has added it for this model, so that `columns` need not list it.
     pub fn is_system(&self, model: &Model) -> bool {
         self.purpose == Purpose::Carried || (!self.purpose.is_data() && system::columns(model).contains(&&*self.name))

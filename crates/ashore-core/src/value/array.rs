@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use super::cast::Misfit;
 use super::json;
+use super::number::Number;
 use super::parse::parse;
 use super::text::{uuid_writer, writer};
 use crate::types::ColumnType;
@@ -133,6 +134,32 @@ pub fn literals(text: &StringArray, element: ColumnType) -> Result<ArrayRef, Mis
         builder.append_option(text.is_valid(row).then_some(out));
     }
     Ok(Arc::new(builder.finish()))
+}
+
+/// SQL's arrays as JSON. Under `is_flat`, one of several dimensions does not fit.
+pub fn as_json(text: &StringArray, element: ColumnType, is_flat: bool) -> Result<ArrayRef, Misfit> {
+    let item = |text: Option<&str>| match (text, element) {
+        (None, _) => "null".to_owned(),
+        (Some(text), ColumnType::Boolean) => (text == "t").to_string(),
+        (Some(text), ColumnType::Json) => text.to_owned(),
+        (Some(text), _) if element.is_number() && Number::parse(text).is_some() => text.to_owned(),
+        (Some(text), _) => serde_json::Value::from(text).to_string(),
+    };
+    let list = |value: &str| {
+        let mut parts = Parts::default();
+        parts.literal(value).ok_or(NO_ARRAY)?;
+        if !parts.frame.starts_with('{') {
+            return Err("a list starts at 1");
+        } else if is_flat && parts.frame.starts_with("{{") {
+            return Err("it has several dimensions");
+        }
+        let (frame, elements) = (parts.frame.replace('{', "[").replace('}', "]"), parts.elements.finish());
+        let items = elements.iter().map(item).chain([String::new()]);
+        Ok(frame.split('?').zip(items).map(|(before, item)| before.to_owned() + &item).collect::<String>())
+    };
+    let lists =
+        text.iter().enumerate().map(|(row, value)| value.map(list).transpose().map_err(|why| Misfit { row, why }));
+    Ok(Arc::new(lists.collect::<Result<StringArray, _>>()?))
 }
 
 #[cfg(test)]

@@ -2,11 +2,12 @@
 
 pub mod array;
 pub mod cast;
+pub mod extended;
 pub mod infer;
 pub mod json;
 pub mod legacy;
 pub mod number;
-mod parse;
+pub(crate) mod parse;
 pub mod pattern;
 pub mod text;
 pub mod time;

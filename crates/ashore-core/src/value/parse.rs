@@ -14,7 +14,7 @@ use crate::types::ColumnType;
 type Fit<T> = Result<T, &'static str>;
 
 const ROUNDED: &str = "it would be rounded";
-const FINER: &str = "its fraction of a second would be rounded";
+pub const FINER: &str = "its fraction of a second would be rounded";
 const NO_TIME: &str = "it is not a time of day such as 13:45:00";
 const TOO_LARGE: &str = "it is out of range";
 

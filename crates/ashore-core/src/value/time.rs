@@ -99,7 +99,7 @@ fn write_padded(value: i64, width: usize, out: &mut String) {
 /// A day outside the years 1 to 9999 is written as Postgres does, which `Moment` does not read. The ends of a type's
 /// range stand for infinity.
 pub fn write_date(days: i64, out: &mut String) {
-    if [i32::MAX, i32::MIN].map(i64::from).contains(&days) {
+    if [i32::MAX, -i32::MAX, i32::MIN].map(i64::from).contains(&days) {
         return out.push_str(if days > 0 { "infinity" } else { "-infinity" });
     }
     // The calendar repeats every 400 years.
@@ -134,7 +134,7 @@ pub fn write_time(nanos: i128, out: &mut String) {
 }
 
 pub fn write_timestamp(nanos: i128, utc: bool, out: &mut String) {
-    if [i64::MAX, i64::MIN].iter().any(|&end| nanos == i128::from(end) * 1000) {
+    if [i64::MAX, -i64::MAX, i64::MIN].iter().any(|&end| nanos == i128::from(end) * 1000) {
         return out.push_str(if nanos > 0 { "infinity" } else { "-infinity" });
     }
     let day = i128::from(DAY) * 1000;

@@ -2,7 +2,6 @@
 
 use arrow_array::StringArray;
 use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
-use ashore_core::names::shown;
 use ashore_core::{Error, Result, counted};
 
 use super::syntax::{Blank, Cursor, Field, Syntax};
@@ -85,7 +84,7 @@ impl Table<'_> {
             }
             let mut fault = checks_text.then(|| block.text(record, label, line, syntax.newline).err()).flatten();
             if is_malformed || (found != width && !(self.is_sheet && found < width)) {
-                fault = Some(self.fault(line, (!is_malformed).then_some(found), record));
+                fault = Some(self.fault(line, (!is_malformed).then_some(found)));
             }
             // A stray quote may have taken in good rows.
             if let Some(fault) = fault.take_if(|_| is_malformed && cursor.line > line + 1) {
@@ -120,22 +119,20 @@ impl Table<'_> {
         Error::bad_row(format!("{}, line {line}: {what}", self.label))
     }
 
-    /// For a record with this many fields, or with a quote out of place.
-    fn fault(self, line: u64, found: Option<usize>, record: &[u8]) -> Error {
-        let text = String::from_utf8_lossy(&record[..record.len().min(200)]);
-        let (text, width) = (shown(text.trim_end_matches(['\r', '\n'])), self.width);
+    /// For a record with this many fields, or with a quote out of place. Its text may have columns that are never to
+    /// leave the file, and is not shown.
+    fn fault(self, line: u64, found: Option<usize>) -> Error {
+        let width = self.width;
         let Some(found) = found else {
-            return self.refuse(line, &format!("text follows a closing quote: {text}")).with_hint(QUOTES);
+            return self.refuse(line, "text follows a closing quote").with_hint(QUOTES);
         };
-        self.refuse(line, &format!("{} where the header has {width}: {text}", counted(found, "field"))).with_hint(
-            match () {
-                () if width == 1 => {
-                    "if the first line is a title, set `skip_rows`; if there is one column, set another `delimiter`"
-                }
-                () if found < width => "mend the line; if it is below the table, set `skip_footer` (--skip-footer)",
-                () => "put quotes around a value that holds the delimiter or a line break",
-            },
-        )
+        self.refuse(line, &format!("{} where the header has {width}", counted(found, "field"))).with_hint(match () {
+            () if width == 1 => {
+                "if the first line is a title, set `skip_rows`; if there is one column, set another `delimiter`"
+            }
+            () if found < width => "mend the line; if it is below the table, set `skip_footer` (--skip-footer)",
+            () => "put quotes around a value that holds the delimiter or a line break",
+        })
     }
 }
 
@@ -200,9 +197,9 @@ mod tests {
     #[test]
     fn a_bad_record_is_refused_with_its_line_or_leaves_the_others_whole() {
         for (text, message) in [
-            (&b"\"1\n\",2\n\n1,2,3\n"[..], "x.csv, line 5: 3 fields where the header has 2: \"1,2,3\""),
-            (b"1,2\n  \n3\n", "x.csv, line 4: 1 field where the header has 2: \"3\""),
-            (b"1,2\n1,\"6\\\" pipe\"\n", "x.csv, line 3: text follows a closing quote: \"1,\"6\\\" pipe\"\""),
+            (&b"\"1\n\",2\n\n1,2,3\n"[..], "x.csv, line 5: 3 fields where the header has 2"),
+            (b"1,2\n  \n3\n", "x.csv, line 4: 1 field where the header has 2"),
+            (b"1,2\n1,\"6\\\" pipe\"\n", "x.csv, line 3: text follows a closing quote"),
             (b"1,2\n3,Gr\xF6\xDFe\n", "x.csv, line 3: the byte 0xF6 is not UTF-8"),
         ] {
             assert_eq!(rows(COMMAS, text, 2, false).unwrap_err().message(), message);

@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
 use ashore_core::names::shown;
 use ashore_core::source::Origin;
-use ashore_core::value::legacy;
+use ashore_core::value::legacy::{self, OldCalendar};
 use ashore_core::{Error, Result};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
@@ -85,6 +85,41 @@ impl ParquetFile {
         self.content.decoded(FORMAT, || ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options))
     }
 
+    /// The rows with each INT96 column in the unit that loses nothing. `nanos` has just those columns.
+    fn exact(
+        &self,
+        micros: RecordBatch,
+        nanos: Option<RecordBatch>,
+        int96: &[usize],
+        before: u64,
+    ) -> Result<RecordBatch> {
+        let footer = self.metadata.metadata().file_metadata().key_value_metadata();
+        let calendar =
+            OldCalendar::of(|key| Some(footer?.iter().find(|it| it.key == key)?.value.as_deref().unwrap_or_default()));
+        let mut columns = Vec::new();
+        for (at, (field, array)) in micros.schema_ref().fields().iter().zip(micros.columns()).enumerate() {
+            let refuse = |row, [why, hint]: [&str; 2]| {
+                let place = Origin::Rows(self.content.label.clone(), before).place(row);
+                Err(Error::bad_row(format!("{place}, column {}: {why}", shown(field.name()))).with_hint(hint))
+            };
+            let finer = nanos.as_ref().zip(int96.binary_search(&at).ok()).map(|(nanos, at)| nanos.column(at));
+            if let Some(row) = calendar.first_misread(array, finer.is_some()) {
+                return refuse(row, legacy::OLD_CALENDAR);
+            }
+            let array = match finer.and_then(|finer| Some((finer, legacy::first_loss(array, finer)?))) {
+                None => array,
+                Some((finer, _)) if legacy::fits_nanos(array) => finer,
+                Some((_, row)) => {
+                    let why =
+                        "the timestamp has digits below the microsecond, beside one outside the years 1677 to 2262";
+                    return refuse(row, [why, "write the file with timestamps in microseconds"]);
+                }
+            };
+            columns.push((field.as_ref().clone().with_data_type(array.data_type().clone()), array.clone()));
+        }
+        if nanos.is_none() { Ok(micros) } else { ashore_core::source::records(micros.num_rows(), columns) }
+    }
+
     fn reader(
         &self,
         metadata: &ArrowReaderMetadata,
@@ -125,16 +160,7 @@ impl TypedFile for ParquetFile {
             let mut nanos = mask.clone().map(|mask| self.reader(&in_nanos, at, mask)).transpose()?;
             while let Some(records) = content.decoded(FORMAT, || batches.next().transpose())? {
                 let nanos = content.decoded(FORMAT, || nanos.as_mut().and_then(Iterator::next).transpose())?;
-                for (&at, nanos) in legacy.iter().zip(nanos.iter().flat_map(RecordBatch::columns)) {
-                    if let Some(row) = legacy::first_loss(records.column(at), nanos) {
-                        let place = Origin::Rows(content.label.clone(), before).place(row);
-                        let name = shown(records.schema_ref().field(at).name());
-                        return Err(Error::bad_row(format!(
-                            "{place}, column {name}: the timestamp has digits below the microsecond"
-                        ))
-                        .with_hint("write the file with timestamps in microseconds"));
-                    }
-                }
+                let records = self.exact(records, nanos, &legacy, before)?;
                 let rows = records.num_rows();
                 before += rows as u64;
                 take(records, rows as f64 / expected.max(1) as f64)?;

@@ -24,9 +24,8 @@ pub fn of_change(head: Option<&Head>, change: &Change) -> Result<String> {
     let engine = concat!("ashore/", env!("CARGO_PKG_VERSION"));
     let info = json!({"timestamp": now, "operation": operation, "operationParameters": mode, "engineInfo": engine, "txnId": new_id()});
     let mut actions = vec![json!({"commitInfo": info})];
+    actions.extend(protocol::needed(&form.schema, head.map(|head| &head.protocol)).map(|it| json!({"protocol": it})));
     if head.is_none_or(|head| head.found.form != *form) {
-        actions
-            .extend(protocol::needed(&form.schema, head.map(|head| &head.protocol)).map(|it| json!({"protocol": it})));
         let new = || json!({"id": new_id(), "format": {"provider": "parquet", "options": {}}, "configuration": {}, "createdTime": now});
         let mut metadata = head.map_or_else(new, |head| head.metadata.clone());
         metadata["schemaString"] = schema::text(&form.schema, head.map(|head| &head.metadata)).into();

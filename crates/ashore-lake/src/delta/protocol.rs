@@ -30,6 +30,9 @@ pub fn allow_reading(protocol: &Value, metadata: &Value) -> Result<()> {
     let is_mapped =
         setting(metadata, "delta.columnMapping.mode").is_some_and(|mode| !mode.eq_ignore_ascii_case("none"));
     let unknown = features(protocol, "readerFeatures").into_iter().find(|feature| !READ.contains(feature));
+    if let Some(version) = protocol["minReaderVersion"].as_u64().filter(|version| *version > 3) {
+        return Err(Error::destination(format!("the table needs a reader of protocol {version}, and ashore knows 3")));
+    }
     match unknown.or(is_mapped.then_some("columnMapping")) {
         Some(feature) => Err(Error::destination(format!("the table uses {feature}, which ashore does not read"))
             .with_hint("drop that feature, or copy the rows to a table without it")),
@@ -51,6 +54,7 @@ pub fn allow_writing(protocol: &Value, metadata: &Value, removes: bool) -> Resul
         |it: &&str| READ.contains(it) || LEGACY.iter().any(|(_, known)| known == it) || *it == "domainMetadata";
     let unknown = features(protocol, "writerFeatures").into_iter().find(|it| !is_known(it));
     let obstacles = [
+        (protocol["minWriterVersion"].as_u64() > Some(7), "needs a writer of a later protocol than 7"),
         (removes && is_on("delta.appendOnly"), "is append-only, and the load would remove rows"),
         (removes && is_on("delta.enableChangeDataFeed"), "has a change data feed, for which ashore can only append"),
         (
@@ -79,11 +83,17 @@ pub fn needed(schema: &Schema, before: Option<&Value>) -> Option<Value> {
     let has_ntz = schema.fields().iter().any(|field| matches!(field.data_type(), DataType::Timestamp(_, None)));
     let Some(before) = before else {
         let plain = json!({"minReaderVersion": 1, "minWriterVersion": 2});
-        return needed(schema, Some(&json!({}))).or(Some(plain));
+        return needed(schema, Some(&plain)).or(Some(plain));
     };
     let [mut readers, mut writers] = ["readerFeatures", "writerFeatures"].map(|key| features(before, key));
+    // NOT NULL is an invariant, and Spark opens no table that has one without the feature.
+    let has_required = schema.fields().iter().any(|field| !field.is_nullable());
+    let lacks_invariants = has_required && before["minWriterVersion"] == 7 && !writers.contains(&"invariants");
+    writers.extend(lacks_invariants.then_some("invariants"));
     if !has_ntz || readers.contains(&NTZ) {
-        return None;
+        let mut mended = before.clone();
+        mended["writerFeatures"] = writers.into();
+        return lacks_invariants.then_some(mended);
     }
     let version = before["minWriterVersion"].as_u64().filter(|version| *version < 7).unwrap_or(0);
     writers.extend(LEGACY.iter().filter(|(since, _)| *since <= version).map(|(_, feature)| feature).chain([&NTZ]));

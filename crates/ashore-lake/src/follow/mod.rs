@@ -56,6 +56,7 @@ pub fn up(lake: &Lake, table: &Resolved, target: &Target) -> Result<()> {
         return Ok(());
     }
     view.table.finish()?;
+    view.restore_ledger()?;
     if !view.has_copy()? {
         view.keep_copy()?;
     }

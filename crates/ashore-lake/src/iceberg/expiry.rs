@@ -6,8 +6,6 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use ::iceberg::spec::TableMetadata;
 use ashore_core::Result;
 use ashore_core::model::Maintained;
-use ashore_store::Entry;
-use serde_json::Value;
 
 use super::{IcebergTable, invalid, manifests};
 use crate::lake::busy;
@@ -42,21 +40,6 @@ fn expired(metadata: &TableMetadata, cutoff: i64) -> Result<Vec<i64>> {
 }
 
 impl IcebergTable {
-    /// Whether one of these is the metadata of another table, as when two catalogs have been given one folder.
-    pub(super) fn shares_folder(&self, entries: &[Entry]) -> Result<bool> {
-        let Some((stored, found)) = &self.head else { return Ok(false) };
-        let own: HashSet<_> = stored.metadata.metadata_log().iter().map(|it| file_name(&it.metadata_file)).collect();
-        for entry in
-            entries.iter().filter(|it| it.name.ends_with(".metadata.json") && !own.contains(file_name(&it.name)))
-        {
-            let other = self.folder.read(&entry.name)?.map(|bytes| super::catalog::unpacked(&bytes)).transpose()?;
-            if other.is_some_and(|other: Value| other["table-uuid"] != *found.identity) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
     pub(super) fn expire_snapshots(
         &self,
         cutoff: SystemTime,
@@ -65,7 +48,7 @@ impl IcebergTable {
     ) -> Result<Option<Vec<String>>> {
         let Some(((stored, _), builder)) = self.head.as_ref().zip(self.builder()) else { return Ok(None) };
         let metadata = &stored.metadata;
-        if metadata.properties().get("gc.enabled").is_some_and(|value| value.eq_ignore_ascii_case("false")) {
+        if !self.may_delete_files() {
             report.notices.push("nothing is expired, since the table has gc.enabled=false".to_owned());
             return Ok(None);
         }
@@ -106,8 +89,10 @@ impl IcebergTable {
             }
         }
         let (mut listed, data) = (self.folder.list("metadata")?, self.folder.list("data")?);
-        if self.shares_folder(&listed)? {
-            report.notices.push("no file is deleted, since the folder also has another table's metadata".to_owned());
+        if let Some(file) = self.stranger_to(&now, &listed)? {
+            report.notices.push(format!(
+                "no file is deleted, since the folder also has another table's metadata: {file}; if no catalog names that, delete it"
+            ));
             return Ok(None);
         }
         listed.retain(|it| it.name.ends_with(".avro") || it.name.ends_with(".metadata.json"));

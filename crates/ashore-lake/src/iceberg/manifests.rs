@@ -5,16 +5,14 @@ use std::sync::{Arc, Mutex};
 
 use ::iceberg::io::FileIO;
 use ::iceberg::spec::{self, *};
-use arrow_array::{ArrayRef, StringArray};
 use ashore_core::{Error, Result, new_id};
 use ashore_store::{Folder, wait};
 
 use super::invalid;
-use super::schema::{by_id, datum, key, primitive};
-use crate::convert::converted;
+use super::schema::{by_id, constant, datum, key, primitive};
 use crate::stats::Stat;
 use crate::table::{Change, DataFile, Form};
-use crate::{locked, now_millis, partition};
+use crate::{locked, now_millis};
 
 /// Once a snapshot would have this many small manifests, they become one.
 const MANY: usize = 32;
@@ -99,17 +97,12 @@ impl Manifests {
                     .iter()
                     .zip(own.partition().iter())
                     .filter(|(it, _)| it.transform == Transform::Identity);
-                for (field, value) in values
-                    .filter_map(|(it, value)| Some((fields.get(&it.source_id)?, key(&value?.as_primitive_literal()?)?)))
+                for (field, value) in
+                    values.filter_map(|(it, value)| Some((fields.get(&it.source_id)?, value?.as_primitive_literal()?)))
                 {
-                    let text: ArrayRef = Arc::new(StringArray::from(vec![partition::text(&value, field.data_type())]));
-                    file.constants.extend(
-                        converted(&text, field)
-                            .ok()
-                            .filter(|_| !matches!(field.data_type(), arrow_schema::DataType::Time64(_)))
-                            .map(|it| (field.name().clone(), it)),
-                    );
-                    file.stats.insert(field.name().clone(), Stat::constant(Some(value), file.rows));
+                    file.constants.insert(field.name().clone(), constant(&value, field)?);
+                    file.stats
+                        .extend(key(&value).map(|key| (field.name().clone(), Stat::constant(Some(key), file.rows))));
                 }
                 file.place.folder = format!("{} {:?}", manifest.partition_spec_id, own.partition());
                 files.push((entry.sequence_number, file));

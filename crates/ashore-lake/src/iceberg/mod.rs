@@ -6,6 +6,7 @@
 mod catalog;
 mod expiry;
 mod manifests;
+mod ownership;
 mod schema;
 
 use std::collections::HashMap;
@@ -56,7 +57,7 @@ impl Catalog for Iceberg {
     fn open(&self, name: &Name) -> Result<Arc<dyn Table>> {
         let (pointers, manifests) = (self.pointers.clone(), self.manifests.clone());
         let mut table =
-            IcebergTable { name: name.clone(), folder: name.folder.clone(), pointers, manifests, head: None };
+            IcebergTable { name: name.clone(), folder: name.folder.with_account(), pointers, manifests, head: None };
         if let Some(stored) = self.pointers.load(name)? {
             let metadata = &stored.metadata;
             table.folder = Folder::new(metadata.location(), None)?;
@@ -163,6 +164,7 @@ impl Table for IcebergTable {
     }
 
     fn allow_writing(&self, _removes: bool) -> Result<()> {
+        self.refuse_other_catalogs()?;
         match self.metadata().map(TableMetadata::format_version) {
             Some(FormatVersion::V1) => {
                 Err(Error::destination(format!("{} has format 1, and ashore writes 2", self.folder))
@@ -209,13 +211,26 @@ impl Table for IcebergTable {
         self.send(builder.set_properties(properties).map_err(invalid)?)
     }
 
+    /// A REST catalog lets a commit pass a change of properties.
+    fn condition(&self) -> Option<String> {
+        let it = self.metadata()?;
+        Some(format!(
+            "{:?}",
+            (it.uuid(), it.current_snapshot_id(), it.current_schema_id(), it.default_partition_spec_id())
+        ))
+    }
+
     fn finish(&self) -> Result<()> {
         self.pointers.announce(&self.name)
     }
 
     fn retention(&self) -> Result<Option<Duration>> {
-        let age = self.metadata().and_then(|it| it.properties().get("history.expire.max-snapshot-age-ms"));
-        age.map(|millis| millis.parse().map(Duration::from_millis).map_err(invalid)).transpose()
+        let Some(metadata) = self.metadata() else { return Ok(None) };
+        let of_table = metadata.properties().get("history.expire.max-snapshot-age-ms");
+        let of_table = of_table.map(|millis| millis.parse().map_err(invalid)).transpose()?;
+        let of_branch =
+            serde_json::to_value(metadata).map_err(invalid)?["refs"][MAIN_BRANCH]["max-snapshot-age-ms"].as_u64();
+        Ok(of_branch.or(of_table).map(Duration::from_millis))
     }
 
     fn expire(&self, cutoff: SystemTime, dry_run: bool, report: &mut Maintained) -> Result<Option<Vec<String>>> {
@@ -223,7 +238,9 @@ impl Table for IcebergTable {
     }
 
     fn remove(&self) -> Result<()> {
-        let is_alone = self.folder == self.name.folder && !self.shares_folder(&self.folder.list("metadata")?)?;
+        let is_alone = self.folder.with_account() == self.name.folder.with_account()
+            && self.may_delete_files()
+            && self.stranger(&self.folder.list("metadata")?)?.is_none();
         self.pointers.remove(&self.name)?;
         if is_alone { self.folder.clear() } else { Ok(()) }
     }

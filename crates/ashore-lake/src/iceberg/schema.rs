@@ -5,6 +5,10 @@ use std::sync::Arc;
 
 use ::iceberg::spec::*;
 use ::iceberg::transform::create_transform_function;
+use arrow_array::{
+    ArrayRef, BinaryArray, Decimal128Array, FixedSizeBinaryArray, Float32Array, Float64Array, StringArray,
+    Time64MicrosecondArray,
+};
 use arrow_schema::{DataType, Field, Schema as ArrowSchema, SchemaRef as ArrowSchemaRef, TimeUnit};
 use ashore_core::value::time::DAY;
 use ashore_core::watermark::Key;
@@ -12,7 +16,7 @@ use ashore_core::{Error, Result};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use super::invalid;
-use crate::convert::{OTHER_ID, OTHER_NAMES};
+use crate::convert::{OTHER_ID, OTHER_NAMES, converted};
 use crate::partition::{level, text};
 use crate::table::{Form, Partition, Place};
 use crate::types::{is_uuid, timestamp, uuid_field};
@@ -26,7 +30,20 @@ fn with(mut field: Field, key: &str, value: String) -> Field {
     field
 }
 
+/// By a field's id, the names that it may have in a file without ids.
+type Names = HashMap<i32, Vec<String>>;
+
 fn field(own: &NestedField) -> Result<Field> {
+    named_field(own, &Names::new())
+}
+
+fn named_field(own: &NestedField, names: &Names) -> Result<Field> {
+    let field = |inner: &NestedField| named_field(inner, names);
+    let known = |field: Field| {
+        let others = names.get(&own.id).map(|names| serde_json::Value::from(names.clone()).to_string());
+        let field = others.into_iter().fold(field, |field, names| with(field, OTHER_NAMES, names));
+        with(field, PARQUET_FIELD_ID_META_KEY, own.id.to_string())
+    };
     let data_type = match &*own.field_type {
         Type::Primitive(PrimitiveType::Boolean) => DataType::Boolean,
         Type::Primitive(PrimitiveType::Int) => DataType::Int32,
@@ -43,9 +60,7 @@ fn field(own: &NestedField) -> Result<Field> {
         Type::Primitive(PrimitiveType::String) => DataType::Utf8,
         Type::Primitive(PrimitiveType::Binary) => DataType::Binary,
         Type::Primitive(PrimitiveType::Fixed(length)) => DataType::FixedSizeBinary(*length as i32),
-        Type::Primitive(PrimitiveType::Uuid) => {
-            return Ok(with(uuid_field(&own.name, !own.required), PARQUET_FIELD_ID_META_KEY, own.id.to_string()));
-        }
+        Type::Primitive(PrimitiveType::Uuid) => return Ok(known(uuid_field(&own.name, !own.required))),
         Type::Struct(members) => DataType::Struct(members.fields().iter().map(|it| field(it)).collect::<Result<_>>()?),
         Type::List(list) => DataType::List(Arc::new(field(&list.element_field)?)),
         Type::Map(map) => DataType::Map(
@@ -54,7 +69,7 @@ fn field(own: &NestedField) -> Result<Field> {
         ),
         other => return Err(Error::destination(format!("a column has the type {other}, which ashore does not read"))),
     };
-    Ok(with(Field::new(&own.name, data_type, !own.required), PARQUET_FIELD_ID_META_KEY, own.id.to_string()))
+    Ok(known(Field::new(&own.name, data_type, !own.required)))
 }
 
 pub fn primitive(field: &Field) -> PrimitiveType {
@@ -78,14 +93,32 @@ pub fn primitive(field: &Field) -> PrimitiveType {
     }
 }
 
-pub fn form(metadata: &TableMetadata) -> Result<Form> {
-    let (schema, mapping) = (metadata.current_schema(), metadata.properties().get("schema.name-mapping.default"));
-    let mapping: Option<NameMapping> = mapping.map(|text| serde_json::from_str(text).map_err(invalid)).transpose()?;
-    let column = |own: &NestedFieldRef| {
-        let names = mapping.iter().flat_map(NameMapping::fields).find(|mapped| mapped.field_id() == Some(own.id));
-        let names = names.and_then(|mapped| serde_json::to_string(mapped.names()).ok());
-        field(own).map(|field| names.into_iter().fold(field, |field, names| with(field, OTHER_NAMES, names)))
+/// Those of the table's name mapping. Without one, they are those that each field has had.
+fn names(metadata: &TableMetadata) -> Result<Names> {
+    let mut names = Names::new();
+    let Some(text) = metadata.properties().get("schema.name-mapping.default") else {
+        for schema in metadata.schemas_iter() {
+            for (id, field) in schema.field_id_to_fields() {
+                let own = names.entry(*id).or_default();
+                own.extend((!own.contains(&field.name)).then(|| field.name.clone()));
+            }
+        }
+        names.retain(|_, own| own.len() > 1);
+        names.values_mut().for_each(|own| own.sort());
+        return Ok(names);
     };
+    let mapping: NameMapping = serde_json::from_str(text).map_err(invalid)?;
+    let mut left: Vec<&MappedField> = mapping.fields().iter().collect();
+    while let Some(mapped) = left.pop() {
+        names.extend(mapped.field_id().map(|id| (id, mapped.names().to_vec())));
+        left.extend(mapped.fields().iter().map(|inner| &**inner));
+    }
+    Ok(names)
+}
+
+pub fn form(metadata: &TableMetadata) -> Result<Form> {
+    let (schema, names) = (metadata.current_schema(), names(metadata)?);
+    let column = |own: &NestedFieldRef| named_field(own, &names);
     let partition = |own: &PartitionField| {
         let column = schema.name_by_field_id(own.source_id).unwrap_or_default().to_owned();
         Partition { column, transform: (own.transform != Transform::Identity).then(|| own.transform.to_string()) }
@@ -103,7 +136,7 @@ fn keeps_id(known: &NestedField, new: &Field, table: &TableMetadata) -> bool {
     let is_promoted = |old: Field| match (old.data_type(), new.data_type()) {
         (DataType::Int32, DataType::Int64) | (DataType::Float32, DataType::Float64) => true,
         (DataType::Decimal128(digits, scale), DataType::Decimal128(more, same)) => scale == same && digits <= more,
-        (old_type, new_type) => old_type == new_type && is_uuid(&old) == is_uuid(new),
+        (old_type, new_type) => old_type.equals_datatype(new_type) && is_uuid(&old) == is_uuid(new),
     };
     // The metadata would be invalid without one of these.
     let partitions = table.partition_specs_iter().flat_map(|spec| spec.fields()).map(|it| it.source_id);
@@ -141,7 +174,8 @@ pub fn columns(form: &Form, before: Option<&TableMetadata>) -> Result<Schema> {
             old.and_then(|old| old.as_struct().field_by_name(own.name())).map(|known| NestedField::clone(known));
         let is_same = |known: &NestedField| {
             known.id == id_of(own)
-                && field(known).is_ok_and(|it| it.data_type() == own.data_type() && is_uuid(&it) == is_uuid(own))
+                && field(known)
+                    .is_ok_and(|it| it.data_type().equals_datatype(own.data_type()) && is_uuid(&it) == is_uuid(own))
         };
         let new = NestedField::optional(id_of(own), own.name(), primitive(own).into());
         let new = NestedField { doc: known.as_ref().and_then(|it| it.doc.clone()), ..new };
@@ -175,6 +209,31 @@ pub fn key(literal: &PrimitiveLiteral) -> Option<Key> {
         PrimitiveLiteral::String(text) => Some(Key::Text(text.clone())),
         _ => None,
     }
+}
+
+/// The value of an identity partition, as one row.
+pub fn constant(literal: &PrimitiveLiteral, field: &Field) -> Result<ArrayRef> {
+    let array: ArrayRef = match (literal, field.data_type()) {
+        (PrimitiveLiteral::Float(value), _) => Arc::new(Float32Array::from(vec![value.0])),
+        (PrimitiveLiteral::Double(value), _) => Arc::new(Float64Array::from(vec![value.0])),
+        (PrimitiveLiteral::Long(micros), DataType::Time64(_)) => Arc::new(Time64MicrosecondArray::from(vec![*micros])),
+        (PrimitiveLiteral::Int128(digits), ty @ DataType::Decimal128(..)) => {
+            Arc::new(Decimal128Array::from(vec![*digits]).with_data_type(ty.clone()))
+        }
+        (PrimitiveLiteral::UInt128(uuid), _) => {
+            Arc::new(FixedSizeBinaryArray::try_from_iter([uuid.to_be_bytes()].iter())?)
+        }
+        (PrimitiveLiteral::Binary(bytes), DataType::Binary) => Arc::new(BinaryArray::from_iter_values([bytes])),
+        (PrimitiveLiteral::Binary(bytes), DataType::FixedSizeBinary(_)) => {
+            Arc::new(FixedSizeBinaryArray::try_from_iter([bytes].iter())?)
+        }
+        (_, ty) => {
+            let value =
+                key(literal).ok_or_else(|| invalid(format!("a partition of {} has another type", field.name())))?;
+            Arc::new(StringArray::from(vec![text(&value, ty)]))
+        }
+    };
+    converted(&array, field)
 }
 
 pub fn datum(key: &Key, ty: PrimitiveType) -> Result<Datum> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_schema::Schema;
 use ashore_core::destination::{Commit, check_count};
-use ashore_core::model::{ColumnNames, Staging};
+use ashore_core::model::{ColumnNames, Staging, TableFormat};
 use ashore_core::names::{clean, prefix, shown};
 use ashore_core::reject::Reject;
 use ashore_core::state::Rows;
@@ -107,7 +107,9 @@ impl Attempt {
     }
 
     fn merge(&mut self, view: View) -> Result<Applied> {
-        let (load, rewrites_all) = (self.load.clone(), !self.retyped().is_empty());
+        // A folder's readers take its columns from one of its files.
+        let grows = self.lake.format == TableFormat::Parquet && !self.load.layout.added.is_empty();
+        let (load, rewrites_all) = (self.load.clone(), grows || !self.retyped().is_empty());
         let is_blind = !self.stages && !rewrites_all && !load.layout.alters() && load.replaced().is_none();
         let mut files = if is_blind { Vec::new() } else { self.standing(&view)? };
         self.allow_alterations(&files)?;

@@ -22,20 +22,34 @@ use crate::{locked, rejects};
 #[derive(Default)]
 pub struct Doubts(Mutex<HashMap<String, (Proposal, Rows)>>);
 
+fn pending() -> Error {
+    Error::transient("the commit was refused, and no other has taken its place")
+}
+
 impl Doubts {
-    /// A commit that is sent again either happens now or finds its version taken, so after that it cannot happen later.
+    /// Sends the commit again, until it has happened or the table has moved on without it.
     pub fn settle(&self, lake: &Lake, load: &Load) -> Result<Option<Committed>> {
         let committed = Committed::settled;
         let Some((proposal, rows)) = locked(&self.0).remove(&load.id) else {
             return Ok(lake.view(&load.table)?.receipt(load).map(committed));
         };
-        match proposal.send().and_then(|has_landed| Ok(has_landed || proposal.is_in(&lake.view(&load.table)?)?)) {
-            Ok(true) => Ok(Some(committed(rows))),
-            Ok(false) => {
+        let decide = || {
+            if proposal.send()? {
+                return Ok(true);
+            }
+            let now = lake.view(&load.table)?;
+            let has_landed = proposal.is_in(&now)?;
+            if !has_landed && proposal.is_overtaken(&now) {
                 proposal.withdraw();
                 discard(&proposal.change.added);
-                Ok(None)
+            } else if !has_landed && proposal.before.table.is_current()? {
+                return Err(pending());
             }
+            // Otherwise its files are left to `maintain`, and whichever of it and the next attempt comes first excludes the other.
+            Ok(has_landed)
+        };
+        match decide() {
+            Ok(has_landed) => Ok(has_landed.then(|| committed(rows))),
             Err(error) => {
                 locked(&self.0).insert(load.id.clone(), (proposal, rows));
                 Err(error)
@@ -65,6 +79,7 @@ impl Attempt {
             let has_landed = match (&sent, &now) {
                 (Ok(true), _) => Ok(true),
                 (Err(error), _) if error.kind() == ErrorKind::Transient => Err(error.clone()),
+                (Ok(false), Ok(now)) if !proposal.is_overtaken(now) => Err(pending()),
                 (_, Ok(now)) => proposal.is_in(now),
                 (_, Err(error)) => Err(error.clone()),
             };

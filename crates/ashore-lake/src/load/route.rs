@@ -104,7 +104,9 @@ impl Route {
                 view.table.folder()
             ));
         }
-        steps.extend(layout.added.iter().map(|name| format!("ALTER TABLE {table} ADD COLUMN {}", column(name))));
+        let cost =
+            if format == ashore_core::model::TableFormat::Parquet { " -- every file is written again" } else { "" };
+        steps.extend(layout.added.iter().map(|name| format!("ALTER TABLE {table} ADD COLUMN {}{cost}", column(name))));
         steps.extend(layout.widened.iter().map(|old| {
             let ty = layout.column(&old.name).map(|new| &*new.stored.native).unwrap_or_default();
             format!("ALTER TABLE {table} ALTER COLUMN {} -- for {ty}; every file is written again", column(&old.name))

@@ -23,12 +23,14 @@ use crate::statement::{Binder, Reply, Statement};
 use crate::syntax::Syntax;
 use crate::tables::{SourceTable, Wanted, is_own};
 use crate::url::file_and_options;
+use crate::wait::{Monitor, Timeouts};
 
 #[derive(Clone)]
 pub struct Adbc {
     driver: OsString,
     entrypoint: Option<String>,
     options: Arc<[(String, String)]>,
+    timeouts: Timeouts,
 }
 
 impl Adbc {
@@ -41,7 +43,12 @@ impl Adbc {
         })?;
         let entrypoint = options.extract_if(.., |(key, _)| key == "entrypoint").last().map(|(_, name)| name);
         let base = connection.base.clone().filter(|_| driver.contains('/')).unwrap_or_default();
-        Ok(Self { driver: base.join(driver).into(), entrypoint, options: options.into() })
+        Ok(Self {
+            driver: base.join(driver).into(),
+            entrypoint,
+            options: options.into(),
+            timeouts: Timeouts::of(connection),
+        })
     }
 
     fn masked(&self, error: Error) -> Error {
@@ -171,6 +178,10 @@ impl AdbcReader {
 /// All rows of a load come from one statement, so it needs no transaction.
 #[async_trait]
 impl Reader for AdbcReader {
+    fn monitor(&self) -> Option<Monitor> {
+        Some(Monitor { database: None, session: Arc::default(), timeouts: self.server.timeouts, role: String::new() })
+    }
+
     async fn begin(&mut self, _label: &str, _zone: Option<&str>) -> Result<()> {
         Ok(())
     }

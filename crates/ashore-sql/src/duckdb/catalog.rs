@@ -4,7 +4,7 @@ use ashore_core::Result;
 use ashore_core::layout::TableColumn;
 
 use super::{DuckDbDialect, types};
-use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Relation, Replacement, mentions};
+use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Part, Phase, Relation, Replacement, mentions};
 use crate::dialect::Dialect;
 use crate::driver::{Driver, each};
 use crate::statement::{Row, Statement};
@@ -33,7 +33,7 @@ pub fn columns(relation: &Relation) -> Statement {
 }
 
 fn indexes(relation: &Relation) -> Statement {
-    about(relation, "SELECT sql, is_unique FROM duckdb_indexes()", "table_name", "index_name")
+    about(relation, "SELECT sql, is_unique, index_name FROM duckdb_indexes()", "table_name", "index_name")
 }
 
 /// The parts of the first list in brackets, each as it is written and without what is in quotes or brackets.
@@ -57,6 +57,18 @@ fn parts(sql: &str) -> Vec<(String, String)> {
         }
     }
     parts
+}
+
+/// The column that DDL names so, with quotes or without.
+fn named(columns: &[TableColumn], name: &str) -> Option<String> {
+    let is_it = |own: &&String| [own, &DuckDbDialect.quote(own)].iter().any(|it| it.eq_ignore_ascii_case(name.trim()));
+    columns.iter().map(|column| &column.name).find(is_it).cloned()
+}
+
+/// `None` for one over an expression.
+fn index_of(row: &Row, columns: &[TableColumn]) -> Option<LiveIndex> {
+    let columns = parts(&row.text(0)).iter().map(|(name, _)| named(columns, name)).collect::<Option<_>>()?;
+    Some(LiveIndex { columns, unique: row.flag(1), primary: false })
 }
 
 pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Option<LiveTable>> {
@@ -83,21 +95,12 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
         }
     };
     let columns: Vec<_> = columns.rows.iter().enumerate().map(column).collect();
-    let named = |name: &str| {
-        let is_it =
-            |own: &&String| [own, &DuckDbDialect.quote(own)].iter().any(|it| it.eq_ignore_ascii_case(name.trim()));
-        columns.iter().map(|column| &column.name).find(is_it).cloned()
-    };
-    let index = |row: &Row| {
-        let columns = parts(&row.text(0)).iter().map(|(name, _)| named(name)).collect::<Option<_>>()?;
-        Some(LiveIndex { columns, unique: row.flag(1), primary: false })
-    };
     let keys = own.rows.iter().filter(|row| ["PRIMARY KEY", "UNIQUE"].contains(&&*row.text(0)));
     let keys = keys.map(|row| LiveIndex { columns: row.names(1), unique: true, primary: row.text(0) != "UNIQUE" });
     let child = |row: &Row| ForeignKey {
         child: relation.sibling(row.text(3)),
         columns: row.names(1),
-        parent_columns: row.names(2).into_iter().map(|name| named(&name).unwrap_or(name)).collect(),
+        parent_columns: row.names(2).into_iter().map(|name| named(&columns, &name).unwrap_or(name)).collect(),
         is_own: row.text(3).eq_ignore_ascii_case(&relation.name),
     };
     Ok(Some(LiveTable {
@@ -106,7 +109,7 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
         refuses_loads: is_view.then_some("it is a view, and DuckDB writes through none"),
         is_child: own.rows.iter().any(|row| row.text(0) == "FOREIGN KEY"),
         children: theirs.rows.iter().map(child).collect(),
-        indexes: keys.chain(indexes.rows.iter().filter_map(index)).collect(),
+        indexes: keys.chain(indexes.rows.iter().filter_map(|row| index_of(row, &columns))).collect(),
         may_index: !is_view,
         may_key: !is_view,
         columns,
@@ -128,23 +131,53 @@ pub async fn replacement(driver: &mut dyn Driver, relation: &Relation) -> Result
     let [mut found, columns, indexes, views] =
         each(driver, [DuckDbDialect.find_table(relation), columns(relation), indexes(relation), views.into()]).await?;
     let (found, table) = (found.rows.pop().unwrap_or_default(), DuckDbDialect.table(relation));
-    let children = describe(driver, relation).await?.into_iter().flat_map(|table| table.children);
-    let children = children.filter(|key| !key.is_own).map(|key| format!("a foreign key of table {}", key.child.name));
+    let live = describe(driver, relation).await?.unwrap_or_default();
+    let select = "SELECT constraint_type, constraint_column_names FROM duckdb_constraints()";
+    let constraints = driver.one(about(relation, select, "table_name", "constraint_name")).await?.rows;
+    let children =
+        live.children.iter().filter(|key| !key.is_own).map(|key| format!("a foreign key of table {}", key.child.name));
     // DuckDB keeps no list of what a view reads, so its text is searched for the name.
     let reads_it = |row: &&Row| {
         let (sql, schema) = (row.text(1), relation.schema.as_deref().unwrap_or("main"));
         let is_near = ["main", &row.text(2)].iter().any(|near| near.eq_ignore_ascii_case(schema));
         sql.split_once(" AS ").is_some_and(|(_, it)| mentions(it, &relation.name) && (is_near || mentions(it, schema)))
     };
-    let comments =
-        columns.rows.iter().map(|row| (format!("COLUMN {table}.{}", DuckDbDialect.quote(&row.text(0))), row.text(4)));
-    let comments = comments.chain([(format!("TABLE {table}"), unmarked(&found.text(4)).to_owned())]);
-    let comments = comments.filter(|(_, text)| !text.is_empty()).map(|(what, text)| comment_on(&what, &text));
+    let of_column =
+        |row: &Row| (format!("COLUMN {table}.{}", DuckDbDialect.quote(&row.text(0))), row.text(4), vec![row.text(0)]);
+    let whole = (
+        format!("{} {table}", if live.is_view { "VIEW" } else { "TABLE" }),
+        unmarked(&found.text(4)).to_owned(),
+        Vec::new(),
+    );
+    // A view's columns may be others afterwards.
+    let comments = columns.rows.iter().filter(|_| !live.is_view).map(of_column).chain([whole]);
+    let comments = comments.filter(|(_, text, _)| !text.is_empty());
+    let comments = Vec::from_iter(comments.map(|(what, text, columns)| (comment_on(&what, &text), columns)));
+    let mut parts = Vec::from_iter(comments.iter().map(|(sql, columns)| {
+        Part::new("a comment".to_owned(), columns.clone(), Some((Phase::BeforeRows, sql.clone())))
+    }));
+    parts.extend(live.columns.iter().filter(|_| !live.is_view).filter_map(Part::of_filled));
+    parts.extend(constraints.iter().filter_map(|row| {
+        let key = |primary| LiveIndex { columns: row.names(1), unique: true, primary };
+        match &*row.text(0) {
+            "NOT NULL" => None,
+            kind @ ("PRIMARY KEY" | "UNIQUE") => Some(Part::of_index("", key(kind != "UNIQUE"), None, &live.columns)),
+            kind => Some(Part::new(format!("its {kind} on {}", row.names(1).join(", ")), row.names(1), None)),
+        }
+    }));
+    parts.extend(indexes.rows.iter().map(|row| {
+        let plain = index_of(row, &live.columns).unwrap_or(LiveIndex {
+            columns: Vec::new(),
+            unique: row.flag(1),
+            primary: false,
+        });
+        Part::of_index(&row.text(2), plain, Some(row.text(0)), &live.columns)
+    }));
     Ok(Replacement {
-        dependents: children
-            .chain(views.rows.iter().filter(reads_it).map(|row| format!("view {}", row.text(0))))
-            .collect(),
-        create: [found.text(2)].into_iter().chain(comments).collect(),
+        dependents: children.collect(),
+        views: views.rows.iter().filter(reads_it).map(|row| Relation::new(&row.text(2), row.text(0))).collect(),
+        parts,
+        create: [found.text(2)].into_iter().chain(comments.into_iter().map(|(sql, _)| sql)).collect(),
         index: indexes.rows.iter().map(|row| row.text(0)).collect(),
         ..Replacement::default()
     })

@@ -25,6 +25,7 @@ pub struct DuckDb {
     pub(super) options: Arc<[(String, String)]>,
     /// Whether it is a destination. A file that is only a source is opened for reading, which others can share.
     pub(super) is_written: bool,
+    pub(super) timeouts: crate::wait::Timeouts,
 }
 
 impl DuckDb {
@@ -35,7 +36,7 @@ impl DuckDb {
                 .with_hint("write it like duckdb:warehouse.duckdb?memory_limit=2GB")
         })?;
         let path = Path::new(".").join(connection.base.as_deref().unwrap_or(Path::new(""))).join(path);
-        Ok(Self { path, options: options.into(), is_written })
+        Ok(Self { path, options: options.into(), is_written, timeouts: crate::wait::Timeouts::of(connection) })
     }
 
     fn require_file(&self) -> Result<()> {
@@ -52,7 +53,7 @@ impl Database for DuckDb {
 
     fn likely_defaults(&self) -> Defaults {
         let catalog = self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        Defaults { catalog, schema: Some("main".to_owned()) }
+        Defaults::new(catalog, Some("main".to_owned()))
     }
 
     async fn connect(&self) -> Result<Box<dyn Driver>> {

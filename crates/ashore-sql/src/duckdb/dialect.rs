@@ -32,7 +32,13 @@ const TRAITS: Traits = Traits {
     has_savepoints: false,
     replaces_views: true,
     ..Traits::usual(
-        Limits { keeps_lengths: false, decimals: Some((38, 38)), ..Limits::new("DuckDB", 1 << 16, 1 << 14) },
+        Limits {
+            keeps_lengths: false,
+            decimals: Some((38, 38)),
+            first_day: Some(-106_751_990),
+            has_lists: true,
+            ..Limits::new("DuckDB", 1 << 16, 1 << 14)
+        },
         "current_timestamp",
         "cannot open the file from another process until the load has ended",
     )

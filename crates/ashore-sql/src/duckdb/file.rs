@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex};
 
 use adbc_core::{Database, Driver};
 use adbc_driver_manager::{ManagedConnection, ManagedDatabase, ManagedDriver};
-use ashore_core::{Error, Result};
+use ashore_core::{Error, Result, new_id};
+use tempfile::TempPath;
 
 use super::DuckDb;
 use crate::adbc::wire::{self, translate};
@@ -112,12 +113,23 @@ impl Link {
             let connection = driver.new_database().and_then(|database| database.new_connection());
             return Ok(Self { connection: connection.map_err(translate)?, share: None });
         }
-        let mut open = |reads_only: bool| {
+        let mut open_at = |path: &Path, reads_only: bool| {
             let (path, mode) = (path.to_string_lossy(), reads_only.then_some(("access_mode", "READ_ONLY")));
             let given = database.options.iter().map(|(key, value)| (&**key, &**value));
             let options = given.chain(mode).chain([("path", &*path)]).map(|(key, value)| (key.into(), value.into()));
             driver.new_database_with_opts(options).map(|opened| (opened, reads_only))
         };
+        // A file whose header was cut short by a full disk would never open again, so it gets its name once it is whole.
+        if instance.open.is_none() && !path.exists() {
+            let new = TempPath::try_from_path(path.with_file_name(format!(".ashore-{}.duckdb", new_id())));
+            let new = new.map_err(|error| unopened(&database.path, &error.to_string()))?;
+            open_at(&new, false).map_err(|error| unopened(&database.path, &error.message))?;
+            match new.persist_noclobber(&path) {
+                Err(failure) if !path.exists() => return Err(unopened(&database.path, &failure.error.to_string())),
+                _ => {}
+            }
+        }
+        let mut open = |reads_only| open_at(&path, reads_only);
         let (opened, reads_only) = match instance.open.take() {
             Some(open) => open,
             None if is_foreign(&path) => return Err(unopened(&database.path, "it is a file of another kind")),

@@ -1,7 +1,7 @@
 //! A connection that has the file only while it is in use, so that other processes get their turn.
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use adbc_core::{CancelHandle, Connection};
 use adbc_driver_manager::ManagedConnection;
@@ -12,9 +12,8 @@ use super::DuckDb;
 use super::file::Link;
 use crate::adbc::wire;
 use crate::pool::locked;
+use crate::wait::LockWait;
 
-/// How long it waits for another process to close the file.
-const WAIT: Duration = Duration::from_secs(60);
 /// How long the file stays open for the next transaction. Closing it writes a checkpoint.
 const LINGER: Duration = Duration::from_millis(200);
 
@@ -84,7 +83,7 @@ impl Session {
 
     /// Keeps the file open until `release`. False if there is none, and `writes` is not set.
     pub async fn acquire(&mut self, writes: bool) -> Result<bool> {
-        let start = Instant::now();
+        let mut wait = LockWait::new(self.database.timeouts.lock);
         self.closer = None;
         loop {
             let (state, database) = (self.state.clone(), self.database.clone());
@@ -103,7 +102,10 @@ impl Session {
                 Ok((link.connection.get_cancel_handle(), link.has_file()))
             });
             match open.await {
-                Err(error) if error.kind() == ErrorKind::Transient && start.elapsed() < WAIT => {
+                Err(error) if error.kind() == ErrorKind::Transient => {
+                    let pid = error.message().split_once("(PID ").and_then(|(_, rest)| rest.split(')').next());
+                    let holder = pid.map_or("another process".to_owned(), |pid| format!("process {pid}"));
+                    wait.still_held_by(&format!("{holder}, which has {} open", self.database.path.display()))?;
                     tokio::time::sleep(Duration::from_millis(20)).await;
                 }
                 Err(error) => return Err(error.with_kind(ErrorKind::Destination)),

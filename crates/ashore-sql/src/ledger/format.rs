@@ -4,6 +4,7 @@ use crate::catalog::Relation;
 use crate::dialect::Dialect;
 use crate::driver::Driver;
 use crate::statement::Statement;
+use ashore_core::resolve::LEDGER_SCHEMA;
 use ashore_core::types::ColumnType;
 use ashore_core::{ErrorKind, Result, rules};
 
@@ -18,18 +19,19 @@ async fn migration(ledger: &Ledger, format: usize, driver: &mut dyn Driver) -> R
     }
 }
 
-/// Files get their details. The rest of format 2 is in the JSON of `models.progress`, whose new keys have defaults.
+/// Files get their details, and errors can be deleted under a publication. The rest of format 2 is in the JSON of `models.progress`, whose new keys have defaults.
 async fn second_format(ledger: &Ledger, driver: &mut dyn Driver) -> Result<Vec<String>> {
     let dialect = ledger.dialect;
     // Where DDL commits, a run may have died before it could record the format.
     if dialect.traits().ddl_commits {
-        let files = driver.describe(&Relation::new(&ledger.schema, "files")).await?;
+        let files = driver.describe(&ledger.relation("files")).await?;
         if files.is_some_and(|files| files.columns.iter().any(|column| column.name == "details")) {
             return Ok(Vec::new());
         }
     }
     let details = format!("details {}", dialect.column_type(&dialect.stored_type(ColumnType::TEXT)));
-    Ok(vec![dialect.add_column(&ledger.table("files"), &details)])
+    let add = dialect.add_column(&ledger.table("files"), &details);
+    Ok([add].into_iter().chain(dialect.identify_rows(&ledger.table("errors"))).collect())
 }
 
 fn first_format(ledger: &Ledger) -> Vec<String> {
@@ -42,8 +44,7 @@ fn first_format(ledger: &Ledger) -> Vec<String> {
     // Where DDL commits, a run may have died halfway through these.
     let once = if traits.ddl_commits { " IF NOT EXISTS" } else { "" };
     let create = |name: &str, columns: String, indexed: &[&str]| {
-        let relation = Relation::new(&ledger.schema, name);
-        let (index, list) = (dialect.physical(&relation.sibling(format!("{name}_idx"))).name, indexed.join(", "));
+        let (index, list) = (dialect.physical(&ledger.relation(&format!("{name}_idx"))).name, indexed.join(", "));
         let inline = (traits.ddl_commits && !indexed.is_empty()).then(|| format!(", INDEX {index} ({list})"));
         let apart = (inline.is_none() && !indexed.is_empty() && !traits.alters_by_copy)
             .then(|| format!("CREATE INDEX {} ON {} ({list})", dialect.quote(&index), ledger.table(name)));
@@ -113,6 +114,7 @@ fn first_format(ledger: &Ledger) -> Vec<String> {
     tables.into_iter().flatten().collect()
 }
 
+const PREFIX: &str = "z_ashore__";
 pub const FORMAT: &str = "ledger_format";
 pub const TABLES: [&str; 8] = [FORMAT, "tables", "schemas", "models", "files", "receipts", "errors", "attempts"];
 
@@ -141,12 +143,18 @@ impl Opened {
 }
 
 impl Ledger {
+    /// In a schema that may have the user's tables too, its own have a prefix.
+    fn relation(&self, name: &str) -> Relation {
+        let prefix = if self.schema.starts_with(LEDGER_SCHEMA) { "" } else { PREFIX };
+        Relation::new(&self.schema, format!("{prefix}{name}"))
+    }
+
     pub fn table(&self, name: &str) -> String {
-        self.dialect.table(&Relation::new(&self.schema, name))
+        self.dialect.table(&self.relation(name))
     }
 
     pub async fn open(&self, driver: &mut dyn Driver) -> Result<Option<Opened>> {
-        let found = driver.one(self.dialect.find_table(&Relation::new(&self.schema, FORMAT))).await?;
+        let found = driver.one(self.dialect.find_table(&self.relation(FORMAT))).await?;
         let Some(epoch) = found.rows.first().map(|row| row.text(0)) else { return Ok(None) };
         let format = driver.one(format!("SELECT max(version) FROM {}", self.table(FORMAT)).into()).await?.count();
         match usize::try_from(format) {

@@ -64,7 +64,7 @@ impl SqlLoad {
             && now.continuity == begun.continuity
             && !rows_have_changed
             && !is_overtaken(driver, load, &now, entry).await?;
-        if holds && self.script.route.landing == Landing::Swap && !self.script.replaces_at_once {
+        if holds && self.facts.replacement.is_some() && !self.script.replaces_at_once {
             let copy = fill_name(self.pool.dialect(), &self.load, true, &self.attempt);
             // Several streams have committed since the copy was made, which let go of the table.
             let streaming = self.pool.dialect().traits().streaming.filter(|_| self.script.streams > 1);

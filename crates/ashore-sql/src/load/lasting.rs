@@ -74,6 +74,16 @@ pub async fn follow(pool: &Pool, entry: &Entry, load: &Load, attempt: &Attempt, 
     if script.owed.is_some() && swap::finish(pool, entry, &target).await.is_err() {
         return;
     }
+    if !script.views.is_empty() {
+        let remake = async {
+            let mut driver = pool.begin(Access::Write).await?;
+            driver.run(&script.views).await?;
+            pool.commit(driver).await
+        };
+        if let Err(error) = remake.await {
+            locked(&pool.setbacks).insert(entry.table_claim_key(), error.context("a view cannot be made again"));
+        }
+    }
     if !script.after.is_empty() {
         match index(pool, entry, &target, script).await {
             Ok(()) => locked(&pool.setbacks).remove(&entry.table_claim_key()),

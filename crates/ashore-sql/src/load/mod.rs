@@ -136,7 +136,7 @@ impl SqlLoad {
             pool.give_back(driver).await;
             return Ok(if begun.receipt.is_some() { Begin::AlreadyCommitted } else { Begin::Conflict });
         }
-        let (mut script, facts) = script(&mut *driver, dialect, &load, begun.table.clone(), &attempt).await?;
+        let (mut script, facts) = script(&mut *driver, dialect, &load, &begun, &attempt).await?;
         let claim = try_claim.clone().filter(|_| is_deferred && script.staging.is_none());
         script.open.splice(..0, claim.map(|statement| Role::Claims.of(statement)));
         let folder = shipment::folder(&load, &attempt)?;
@@ -189,7 +189,7 @@ impl SqlLoad {
             crate::rejects::provide(&mut *self.driver, dialect, &self.load).await?;
         }
         let entries: Vec<_> = scratch.map(|(at, it)| self.attempt.register(&self.entry, &self.load, at, it)).collect();
-        if entries.is_empty() && !has_set_up {
+        if entries.is_empty() && prelude.is_empty() && !has_set_up {
             return Ok(true);
         }
         self.driver.run(&entries).await?;
@@ -301,7 +301,7 @@ impl OpenLoad for SqlLoad {
         self.run(&self.script.checks.clone())
             .await
             .map_err(|error| if is_failure(&error) { error } else { error.context("a check cannot run") })?;
-        if cfg!(debug_assertions) && std::env::var_os(fault::SPLIT_COMMIT).is_some() {
+        if fault::splits_commit() {
             self.driver.run(&["COMMIT".into(), "BEGIN".into()]).await?;
         }
         fault::pause(fault::APPLIED).await;

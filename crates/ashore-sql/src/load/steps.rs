@@ -36,7 +36,15 @@ impl SqlLoad {
     }
 
     pub(super) async fn run_group(&mut self, group: &[Step]) -> Result<()> {
-        let replies = self.driver.run(&statements(group)).await.map_err(|error| match group {
+        let result = self.driver.run(&statements(group)).await;
+        if let ([Step { role: Role::Probes(own), .. }], Err(error)) = (group, &result) {
+            return match error.kind() {
+                _ if error.is(Cause::MissingParent) => Err(own.clone()),
+                ErrorKind::Transient => Err(error.clone()),
+                _ => Ok(()),
+            };
+        }
+        let replies = result.map_err(|error| match group {
             [Step { role: Role::Tries(own), .. }] if error.kind() == ErrorKind::Destination => own.clone(),
             _ => explained(&self.script, error),
         })?;

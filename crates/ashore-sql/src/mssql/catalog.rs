@@ -5,7 +5,7 @@ use ashore_core::layout::TableColumn;
 
 use super::dialect::{known, rename};
 use super::{MsSqlDialect, types};
-use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Relation, Replacement};
+use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Part, Phase, Relation, Replacement};
 use crate::dialect::Dialect;
 use crate::driver::{Driver, each};
 use crate::statement::{Row, Statement, joined};
@@ -26,7 +26,7 @@ const COLUMNS: &str = "SELECT c.name, CASE WHEN y.is_assembly_type = 1 THEN y.na
 
 /// Those that are trees, with a row for each column. An included one has the place 0, and so comes first.
 pub const INDEXES: &str = "SELECT i.name, COL_NAME(i.object_id, k.column_id), k.key_ordinal, i.is_unique, i.is_primary_key, \
-    i.filter_definition, i.ignore_dup_key, i.type_desc, i.is_unique_constraint, k.is_descending_key \
+    CASE WHEN i.has_filter = 1 THEN ISNULL(i.filter_definition, '(hidden)') END, i.ignore_dup_key, i.type_desc, i.is_unique_constraint, k.is_descending_key \
     FROM sys.indexes AS i JOIN sys.index_columns AS k ON k.object_id = i.object_id AND k.index_id = i.index_id \
     WHERE i.object_id = OBJECT_ID(@P1) AND i.type IN (1, 2, 7) AND i.is_disabled = 0 AND i.is_hypothetical = 0 \
     AND (k.key_ordinal > 0 OR k.is_included_column = 1) ORDER BY i.index_id, k.key_ordinal, k.index_column_id";
@@ -42,7 +42,20 @@ const FACTS: &str = "SELECT OBJECTPROPERTY(OBJECT_ID(@P1), 'IsView'), \
     (SELECT count(*) FROM sys.triggers WHERE parent_id = OBJECT_ID(@P1) AND is_disabled = 0), \
     (SELECT count(*) FROM sys.foreign_keys WHERE parent_object_id = OBJECT_ID(@P1)), \
     HAS_PERMS_BY_NAME(@P1, 'OBJECT', 'ALTER'), \
-    (SELECT count(*) FROM sys.index_columns WHERE object_id = OBJECT_ID(@P1) AND partition_ordinal > 0)";
+    (SELECT count(*) FROM sys.index_columns WHERE object_id = OBJECT_ID(@P1) AND partition_ordinal > 0), \
+    OBJECTPROPERTY(OBJECT_ID(@P1), 'TableHasForeignRef'), HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION')";
+
+/// The number of filter predicates on the table, as far as the user can see them.
+const FILTERS: &str = "SELECT count(*) FROM sys.security_predicates AS p JOIN sys.security_policies AS y \
+    ON y.object_id = p.object_id WHERE p.target_object_id = OBJECT_ID(@P1) AND p.predicate_type = 0 AND y.is_enabled = 1";
+
+/// What ALTER VIEW takes away, unless it is said again.
+const OF_VIEW: &str = "SELECT 'its SCHEMABINDING' WHERE OBJECTPROPERTY(OBJECT_ID(@P1), 'IsSchemaBound') = 1 \
+    UNION ALL SELECT 'its ENCRYPTION' WHERE OBJECTPROPERTY(OBJECT_ID(@P1), 'IsEncrypted') = 1 \
+    UNION ALL SELECT 'its CHECK OPTION' FROM sys.views WHERE object_id = OBJECT_ID(@P1) AND with_check_option = 1";
+
+const VIEWS: &str = "SELECT DISTINCT SCHEMA_NAME(o.schema_id), o.name FROM sys.dm_sql_referencing_entities(@P1, 'OBJECT') AS r \
+    JOIN sys.objects AS o ON o.object_id = r.referencing_id WHERE o.type = 'V' ORDER BY 1, 2";
 
 /// What neither SELECT INTO nor `replacement` gives a copy.
 const UNCOPIED: &str = "SELECT CONCAT('the constraint or trigger ', name) FROM sys.objects \
@@ -58,8 +71,8 @@ const UNCOPIED: &str = "SELECT CONCAT('the constraint or trigger ', name) FROM s
     UNION ALL SELECT 'its partitions or compression' WHERE EXISTS (SELECT 1 FROM sys.partitions \
     WHERE object_id = OBJECT_ID(@P1) AND (partition_number > 1 OR data_compression > 0)) ORDER BY 1";
 
-const DEPENDENTS: &str = "SELECT CONCAT('view ', o.name) FROM sys.dm_sql_referencing_entities(@P1, 'OBJECT') AS r \
-    JOIN sys.objects AS o ON o.object_id = r.referencing_id WHERE o.type = 'V' \
+const DEPENDENTS: &str = "SELECT CONCAT('the security policy ', OBJECT_NAME(object_id)) FROM sys.security_predicates \
+    WHERE target_object_id = OBJECT_ID(@P1) \
     UNION SELECT CONCAT('a foreign key of table ', OBJECT_NAME(parent_object_id)) FROM sys.foreign_keys \
     WHERE referenced_object_id = OBJECT_ID(@P1) AND parent_object_id <> referenced_object_id ORDER BY 1";
 
@@ -90,8 +103,8 @@ pub fn indexes(rows: &[Row]) -> impl Iterator<Item = LiveIndex> {
 
 pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Option<LiveTable>> {
     let Some(found) = driver.one(MsSqlDialect.find_table(relation)).await?.rows.pop() else { return Ok(None) };
-    let [columns, keys, children, mut facts] =
-        each(driver, [COLUMNS, INDEXES, CHILDREN, FACTS].map(|sql| about(relation, sql))).await?;
+    let [columns, keys, children, mut facts, filters] =
+        each(driver, [COLUMNS, INDEXES, CHILDREN, FACTS, FILTERS].map(|sql| about(relation, sql))).await?;
     let (facts, drops_duplicates) = (facts.rows.pop().unwrap_or_default(), keys.rows.iter().any(|row| row.flag(6)));
     let key = |rows: &[Row]| ForeignKey {
         child: Relation::new(&rows[0].text(1), rows[0].text(2)),
@@ -114,6 +127,11 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
         has_conflict_rule: drops_duplicates,
         is_child: facts.flag(3),
         children: groups(&children.rows).map(key).collect(),
+        unseen_children: Vec::from_iter(
+            (facts.flag(6) && !facts.flag(7))
+                .then(|| "tables that the user may need VIEW DEFINITION on the database to see".to_owned()),
+        ),
+        hides_rows: filters.count() > 0 || !facts.flag(7),
         indexes: indexes(&keys.rows).collect(),
         may_index,
         may_key: may_index && !facts.flag(5),
@@ -121,17 +139,27 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
     }))
 }
 
-pub async fn replacement(driver: &mut dyn Driver, relation: &Relation, copy: &Relation) -> Result<Replacement> {
-    let [dependents, uncopied, keys] =
-        each(driver, [DEPENDENTS, UNCOPIED, INDEXES].map(|sql| about(relation, sql))).await?;
+pub async fn replacement(
+    driver: &mut dyn Driver,
+    relation: &Relation,
+    copy: &Relation,
+    role: &str,
+) -> Result<Replacement> {
+    let [dependents, views, mut facts] =
+        each(driver, [DEPENDENTS, VIEWS, FACTS].map(|sql| about(relation, sql))).await?;
+    let facts = facts.rows.pop().unwrap_or_default();
+    let own = if facts.flag(0) { OF_VIEW } else { UNCOPIED };
+    let [uncopied, keys] = each(driver, [own, INDEXES].map(|sql| about(relation, sql))).await?;
     let (dialect, table, filled) = (MsSqlDialect, MsSqlDialect.table(relation), MsSqlDialect.table(copy));
     let mut replacement = Replacement {
         dependents: dependents.rows.iter().map(|row| row.text(0)).collect(),
+        views: views.rows.iter().map(|row| Relation::new(&row.text(0), row.text(1))).collect(),
+        lacks: (!facts.flag(7)).then(|| format!("GRANT VIEW DEFINITION TO {role}")),
         uncopied: uncopied.rows.iter().map(|row| row.text(0)).collect(),
         create: vec![format!("SELECT TOP (0) * INTO {filled} FROM {table}")],
         ..Replacement::default()
     };
-    for (at, rows) in groups(&keys.rows).enumerate() {
+    for (at, rows) in groups(&keys.rows).enumerate().filter(|_| !facts.flag(0)) {
         let (index, name) = (&rows[0], dialect.quote(&format!("{}_own{at}", copy.name)));
         let [key, included] = [true, false].map(|is_key| {
             let part = |row: &Row| dialect.quote(&row.text(1)) + if row.flag(9) { " DESC" } else { "" };
@@ -141,12 +169,23 @@ pub async fn replacement(driver: &mut dyn Driver, relation: &Relation, copy: &Re
         let rest =
             optional(included, |it| format!(" INCLUDE ({it})")) + &optional(index.text(5), |it| format!(" WHERE {it}"));
         let (kind, unique) = (index.text(7), if index.flag(3) { "UNIQUE " } else { "" });
-        replacement.index.push(match (index.flag(4), index.flag(8)) {
+        let create = match (index.flag(4), index.flag(8)) {
             (true, _) => format!("ALTER TABLE {filled} ADD CONSTRAINT {name} PRIMARY KEY {kind} ({key})"),
             (_, true) => format!("ALTER TABLE {filled} ADD CONSTRAINT {name} UNIQUE {kind} ({key})"),
             _ => format!("CREATE {unique}{kind} INDEX {name} ON {filled} ({key}){rest}"),
-        });
-        replacement.after_rename.push(rename(&format!("{table}.{name}"), &index.text(0), "INDEX"));
+        };
+        let renamed = rename(&format!("{table}.{name}"), &index.text(0), "INDEX");
+        let plain =
+            indexes(rows).next().unwrap_or(LiveIndex { columns: Vec::new(), unique: index.flag(3), primary: false });
+        let part = Part {
+            columns: rows.iter().map(|row| row.text(1)).collect(),
+            ..Part::of_index(&index.text(0), plain, None, &[])
+        };
+        for statement in [(Phase::AfterRows, create.clone()), (Phase::AfterRename, renamed.clone())] {
+            replacement.parts.push(Part { statement: Some(statement), ..part.clone() });
+        }
+        replacement.index.push(create);
+        replacement.after_rename.push(renamed);
     }
     Ok(replacement)
 }

@@ -47,7 +47,7 @@ pub fn lock_name(key: u64) -> String {
 }
 
 /// Leaves a negative number in `@got` unless it gets the lock within that many milliseconds.
-fn lock(name: &str, owner: &str, wait: i32) -> String {
+fn lock(name: &str, owner: &str, wait: &str) -> String {
     format!(
         "DECLARE @got int; EXEC @got = sys.sp_getapplock @Resource = {name}, @LockMode = 'Exclusive', \
          @LockOwner = '{owner}', @LockTimeout = {wait};"
@@ -55,11 +55,15 @@ fn lock(name: &str, owner: &str, wait: i32) -> String {
 }
 
 pub fn wait_for_lock(name: &str, owner: &str) -> Statement {
-    format!("{} IF @got < 0 THROW {NO_LOCK}, 'a lock of ashore was not granted', 1", lock(name, owner, -1)).into()
+    let lock = lock(name, owner, "@wait");
+    format!(
+        "DECLARE @wait int = @@LOCK_TIMEOUT; {lock} IF @got < 0 THROW {NO_LOCK}, 'a lock of ashore was not granted', 1"
+    )
+    .into()
 }
 
 pub fn try_lock(key: u64) -> Statement {
-    format!("{} SELECT CASE WHEN @got < 0 THEN 0 ELSE 1 END", lock(&lock_name(key), "Transaction", 0)).into()
+    format!("{} SELECT CASE WHEN @got < 0 THEN 0 ELSE 1 END", lock(&lock_name(key), "Transaction", "0")).into()
 }
 
 /// The filter of a unique index in which NULL equals nothing, as `sys.indexes` spells it.
@@ -186,6 +190,10 @@ impl Phrases for MsSqlDialect {
         exists_among(alias, columns, table)
     }
 
+    fn count_rows(&self) -> &'static str {
+        "COUNT_BIG(*)"
+    }
+
     fn holding(&self) -> &'static str {
         " WITH (UPDLOCK, HOLDLOCK)"
     }
@@ -260,10 +268,10 @@ impl Dialect for MsSqlDialect {
         if base.starts_with("nvarchar") { format!("{base} COLLATE {collation}") } else { base.clone() }
     }
 
-    /// The history of a temporal table is part of that.
+    /// The history of a temporal table is part of that. The hints pass a table that somebody is making.
     fn list_tables(&self, schema: Option<&str>) -> Statement {
-        let sql = "SELECT o.name, 1 FROM sys.objects AS o WHERE o.schema_id = SCHEMA_ID(@P1) AND o.type IN ('U', 'V') \
-                   AND o.is_ms_shipped = 0 AND NOT EXISTS (SELECT 1 FROM sys.tables WHERE history_table_id = o.object_id)";
+        let sql = "SELECT o.name, 1 FROM sys.objects AS o WITH (READUNCOMMITTED) WHERE o.schema_id = SCHEMA_ID(@P1) AND o.type IN ('U', 'V') \
+                   AND o.is_ms_shipped = 0 AND NOT EXISTS (SELECT 1 FROM sys.tables WITH (READUNCOMMITTED) WHERE history_table_id = o.object_id)";
         Statement::with_text(sql, [schema.unwrap_or_default()])
     }
 
@@ -345,8 +353,23 @@ impl Dialect for MsSqlDialect {
         format!("ALTER TABLE {table} ADD {column} NULL")
     }
 
-    fn replace_view(&self, view: &str, sql: &str) -> String {
-        format!("ALTER VIEW {view} AS {sql}")
+    fn replace_view(&self, definition: &str) -> String {
+        format!("ALTER {definition}")
+    }
+
+    fn folds(&self, column: &TableColumn) -> bool {
+        column.collation.as_ref().is_some_and(|name| !name.contains("_BIN"))
+    }
+
+    /// From a message such as "The INSERT permission was denied on the object 't', database 'd', schema 's'."
+    fn grant(&self, message: &str, _sql: &str, role: &str, _only_reads: bool) -> Option<String> {
+        let named = |word: &str| Some(self.quote(message.split_once(&format!("{word} '"))?.1.split('\'').next()?));
+        if let Some((_, rest)) = message.split_once("schema name \"") {
+            return Some(format!("GRANT ALTER ON SCHEMA::{} TO {role}", self.quote(rest.split('"').next()?)));
+        }
+        let permission = message.trim_start_matches("The ").split_once(" permission ")?.0;
+        let object = named("object").zip(named("schema")).map(|(object, schema)| format!(" ON {schema}.{object}"));
+        Some(format!("GRANT {permission}{} TO {role}", object.unwrap_or_default()))
     }
 
     /// ALTER COLUMN keeps neither a collation nor NOT NULL unless it is told them again.
@@ -363,10 +386,11 @@ impl Dialect for MsSqlDialect {
         format!("SET ROWCOUNT 1; {query}")
     }
 
-    /// Beside a newer type, a `datetime` that shows as .007 is .0066667.
+    /// Beside a newer type, a `datetime` that shows as .007 is .0066667. A GUID is ordered from its end.
     fn ordered(&self, value: String, column: &TableColumn) -> String {
         match &column.stored {
             stored if stored.native == "datetime" => format!("CAST({value} AS datetime2(3))"),
+            stored if stored.ty == ColumnType::Uuid => format!("CAST({value} AS nchar(36)) COLLATE {EXACT}"),
             stored if is_text(stored) => self.bytewise(&value),
             _ => value,
         }

@@ -1,20 +1,23 @@
 //! One connection to SQL Server that loads.
 
+use std::time::Duration;
+
 use arrow_array::RecordBatch;
 use ashore_core::destination::{Cell, Defaults, RowSink};
 use ashore_core::layout::StoredType;
 use ashore_core::value::text::write_float;
-use ashore_core::{Error, Result};
+use ashore_core::{Cause, Error, Result};
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use tiberius::{ColumnData, QueryItem};
 
-use super::dialect::{lock_name, try_lock, wait_for_lock};
-use super::wire::{Session, hex, translate, value};
+use super::dialect::{NO_LOCK, lock_name, try_lock, wait_for_lock};
+use super::wire::{Session, hex, lock_timeout, translate, value};
 use super::{bulk, catalog, types};
 use crate::catalog::{LiveTable, Relation, Replacement};
 use crate::driver::{Access, Bulk, Claim, CommitFailure, Driver, Mark};
 use crate::statement::{Reply, Statement, Value};
+use crate::wait::{Activity, Monitor};
 
 const BEGIN: &str = "SET XACT_ABORT ON; SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN TRANSACTION";
 
@@ -25,11 +28,14 @@ pub struct MsSqlDriver {
     /// The attempt whose lock the session holds.
     published: Option<u64>,
     taken: u64,
+    monitor: Monitor,
+    /// Whether a savepoint has turned XACT_ABORT off.
+    has_savepoint: bool,
 }
 
 impl MsSqlDriver {
-    pub fn new(session: Session) -> Self {
-        Self { session, has_failed: false, published: None, taken: 0 }
+    pub fn new(session: Session, monitor: Monitor) -> Self {
+        Self { session, has_failed: false, published: None, taken: 0, monitor, has_savepoint: false }
     }
 
     fn sound(&mut self) -> Result<&mut Session> {
@@ -55,6 +61,7 @@ impl MsSqlDriver {
 impl Driver for MsSqlDriver {
     /// A snapshot would fail on anybody's DDL. What a load has read of the ledger is checked again in its commit.
     async fn begin(&mut self, _access: Access) -> Result<()> {
+        self.has_savepoint = false;
         self.batch(BEGIN).await
     }
 
@@ -67,10 +74,51 @@ impl Driver for MsSqlDriver {
         Ok(replies)
     }
 
+    /// Without XACT_ABORT, a lock that is not granted ends only its statement.
+    async fn try_briefly(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
+        let first = &statements[..statements.len().min(1)];
+        if !first.iter().any(Statement::is_exclusive) {
+            return self.run(first).await;
+        }
+        self.batch(&format!("SET XACT_ABORT OFF; {}", lock_timeout(Duration::from_secs(1)))).await?;
+        let result = self.run(first).await;
+        if result.as_ref().is_err_and(|error| !error.is(Cause::Locked)) {
+            return result;
+        }
+        self.has_failed = false;
+        let aborts = if self.has_savepoint { "OFF" } else { "ON" };
+        let is_open =
+            format!("IF XACT_STATE() <> 1 THROW {NO_LOCK}, 'a lock was not granted, and the transaction has ended', 1");
+        self.batch(&format!("SET XACT_ABORT {aborts}; {}; {is_open}", lock_timeout(self.monitor.timeouts.lock)))
+            .await
+            .and(result)
+    }
+
+    fn monitor(&self) -> Option<Monitor> {
+        Some(self.monitor.clone())
+    }
+
+    /// Without VIEW SERVER STATE, a session sees only itself, and a server that answers counts as at work.
+    async fn activity(&mut self, session: &str, _sql: &str) -> Result<Activity> {
+        let sql = "SELECT r.wait_type, CASE WHEN r.wait_type LIKE 'LCK%' AND r.blocking_session_id > 0 THEN r.blocking_session_id ELSE 0 END, \
+                   b.login_name, b.program_name, r.session_id FROM sys.dm_exec_sessions AS s \
+                   LEFT JOIN sys.dm_exec_requests AS r ON r.session_id = s.session_id \
+                   LEFT JOIN sys.dm_exec_sessions AS b ON b.session_id = r.blocking_session_id WHERE s.session_id = CAST(@P1 AS int)";
+        let Some(row) = self.one(Statement::with_text(sql, [session])).await?.rows.pop() else {
+            return Ok(Activity::Working);
+        };
+        Ok(match row.count(1) {
+            0 if !row.flag(4) || row.text(0) == "ASYNC_NETWORK_IO" => Activity::Silent,
+            0 => Activity::Working,
+            id => Activity::Blocked { holder: format!("session {id} ({}, {})", row.text(2), row.text(3)) },
+        })
+    }
+
     /// Under XACT_ABORT an error would leave no savepoint to go back to. Some do so anyway, and fail the load.
     async fn mark(&mut self, mark: Mark, name: &str) -> Result<()> {
         match mark {
             Mark::Set | Mark::SetInStaging => {
+                self.has_savepoint = true;
                 self.batch(&format!("SET XACT_ABORT OFF; SAVE TRANSACTION ashore_{name}")).await
             }
             Mark::Release => Ok(()),
@@ -92,13 +140,18 @@ impl Driver for MsSqlDriver {
             |key| format!("; EXEC sys.sp_releaseapplock @Resource = {}, @LockOwner = 'Session'", lock_name(key));
         let release = self.published.take().map(release).unwrap_or_default();
         (self.has_failed, self.taken) = (false, 0);
-        self.batch(&format!("IF @@TRANCOUNT > 0 ROLLBACK TRANSACTION{release}")).await.is_ok()
+        self.batch(&format!(
+            "IF @@TRANCOUNT > 0 ROLLBACK TRANSACTION; {}{release}",
+            lock_timeout(self.monitor.timeouts.lock)
+        ))
+        .await
+        .is_ok()
     }
 
     async fn defaults(&mut self) -> Result<Defaults> {
         let row =
             self.one("SELECT DB_NAME(), ISNULL(SCHEMA_NAME(), 'dbo')".into()).await?.rows.pop().unwrap_or_default();
-        Ok(Defaults { catalog: row.text(0), schema: Some(row.text(1)) })
+        Ok(Defaults::new(row.text(0), Some(row.text(1))))
     }
 
     async fn describe(&mut self, relation: &Relation) -> Result<Option<LiveTable>> {
@@ -106,7 +159,8 @@ impl Driver for MsSqlDriver {
     }
 
     async fn replacement(&mut self, relation: &Relation, copy: &Relation) -> Result<Replacement> {
-        catalog::replacement(self, relation, copy).await
+        let role = self.monitor.role.clone();
+        catalog::replacement(self, relation, copy, &role).await
     }
 
     /// The server knows what a name leaves out, such as the length of an `nchar`, and what an alias stands for.
@@ -117,7 +171,7 @@ impl Driver for MsSqlDriver {
         }
         let described =
             super::reader::describe(&mut self.session, &format!("DECLARE @v {name}; SELECT @v AS v")).await?;
-        Ok(types::named(described.first().map_or(name, |(_, ty)| ty)))
+        Ok(types::named(described.first().map_or(name, |[_, ty, _]| ty)))
     }
 
     /// Only an administrator can see whether the holder is at work.

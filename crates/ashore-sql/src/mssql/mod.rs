@@ -1,5 +1,6 @@
 //! SQL Server 2016 and later, and Azure SQL.
 
+mod ado;
 mod bulk;
 mod catalog;
 mod connect;

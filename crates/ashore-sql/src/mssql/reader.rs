@@ -3,7 +3,7 @@
 use ashore_core::names::shown;
 use ashore_core::source::Native;
 use ashore_core::types::{ColumnType, Spelling};
-use ashore_core::{Error, Result};
+use ashore_core::{Cause, Error, Result};
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use tiberius::{ColumnData, QueryItem};
@@ -15,6 +15,8 @@ use crate::catalog::Relation;
 use crate::dialect::Dialect;
 use crate::source::{Cells, DbColumn, Outlet, Probe, Reader, SourceSyntax};
 use crate::statement::{Reply, Statement, Value};
+use crate::syntax::Syntax;
+use crate::wait::Monitor;
 
 /// The oldest rowversion in flight is noted before the snapshot is taken, since its transaction may end in between.
 const BEGIN: &str = "DECLARE @oldest bigint = CAST(MIN_ACTIVE_ROWVERSION() AS bigint); \
@@ -26,6 +28,7 @@ const BEGIN: &str = "DECLARE @oldest bigint = CAST(MIN_ACTIVE_ROWVERSION() AS bi
 const CASTS: [&str; 7] =
     ["", "bigint", "decimal(19,4)", "datetime2(3)", "nvarchar(4000)", types::TEXT, "varbinary(max)"];
 const ROWVERSION: u32 = 1;
+const CODE_PAGE: u32 = 4;
 
 impl SourceSyntax for MsSqlDialect {
     fn length(&self, text: &str) -> String {
@@ -46,24 +49,42 @@ impl SourceSyntax for MsSqlDialect {
         column.ty.is_some_and(|ty| ty.is_number() || ty.is_moment() || matches!(ty, ColumnType::Time(_)))
     }
 
+    fn compared(&self, value: String, bound: String, column: &DbColumn) -> [String; 2] {
+        match column.wire {
+            // A look-back can reach below zero, which as bytes is above all.
+            ROWVERSION => {
+                [value, format!("CAST(CASE WHEN {bound} < 0 THEN CAST(0 AS bigint) ELSE {bound} END AS binary(8))")]
+            }
+            _ => [self.output(value, column), bound],
+        }
+    }
+
+    fn key_bound(&self, placeholder: String, column: &DbColumn) -> String {
+        // Without the collation, the cast would be to the database's code page.
+        match column.collation.as_ref().filter(|_| column.wire == CODE_PAGE) {
+            Some(collation) => format!("CAST({placeholder} COLLATE {collation} AS varchar(8000))"),
+            None => placeholder,
+        }
+    }
+
     fn settled(&self, value: &str, column: &DbColumn) -> Option<String> {
         let oldest = "CAST(CAST(SESSION_CONTEXT(N'ashore_rowversion') AS bigint) AS binary(8))";
         (column.wire == ROWVERSION).then(|| format!("{value} < {oldest} OR {value} IS NULL"))
     }
 }
 
-/// The name and the type of each column that some SQL would give. It is not run.
-pub async fn describe(session: &mut Session, sql: &str) -> Result<Vec<(String, String)>> {
-    let describe = "SELECT name, ISNULL(system_type_name, user_type_name), error_message \
+/// The name, the type and the collation of each column that some SQL would give. It is not run.
+pub async fn describe(session: &mut Session, sql: &str) -> Result<Vec<[String; 3]>> {
+    let describe = "SELECT name, ISNULL(system_type_name, user_type_name), error_message, collation_name \
                     FROM sys.dm_exec_describe_first_result_set(@P1, NULL, 0) ORDER BY column_ordinal";
     let rows = session.run(&Statement::with_text(describe, [sql])).await?.rows;
     match rows.iter().map(|row| row.text(2)).find(|message| !message.is_empty()) {
         Some(message) => Err(Error::destination(message)),
-        None => Ok(rows.iter().map(|row| (row.text(0), row.text(1))).collect()),
+        None => Ok(rows.iter().map(|row| [row.text(0), row.text(1), row.text(3)]).collect()),
     }
 }
 
-fn column((name, type_name): (String, String)) -> Result<DbColumn> {
+fn column([name, type_name, collation]: [String; 3]) -> Result<DbColumn> {
     let own = types::named(&type_name);
     let (ty, wire) = match (&*Spelling::new(&type_name).words, own.ty) {
         ("sql_variant", _) => {
@@ -75,7 +96,7 @@ fn column((name, type_name): (String, String)) -> Result<DbColumn> {
         ("money" | "smallmoney", ty) => (ty, 2),
         ("datetime", ty) => (ty, 3),
         ("nchar" | "nvarchar" | "binary" | "varbinary", ty) => (ty, 0),
-        (_, ty @ ColumnType::Text(Some(..=4000))) => (ty, 4),
+        (_, ty @ ColumnType::Text(Some(..=4000))) => (ty, CODE_PAGE),
         (_, ty @ (ColumnType::Text(_) | ColumnType::Json)) => (ty, 5),
         (_, ColumnType::Other) => (ColumnType::TEXT, 5),
         (_, ty @ ColumnType::Bytes) => (ty, 6),
@@ -84,19 +105,62 @@ fn column((name, type_name): (String, String)) -> Result<DbColumn> {
     // Another database may have another code page, so a copy's text is Unicode.
     let stored = if matches!(ty, ColumnType::Text(_)) { types::stored(ty) } else { own.clone() };
     let native = Native { product: MsSqlDialect.traits().limits.product, stored, labels: None, verbatim: false };
-    Ok(DbColumn { name, ty: Some(ty), native: Some(native).filter(|_| ty == own.ty), wire, ..DbColumn::default() })
+    let collation = Some(collation).filter(|name| !name.is_empty());
+    Ok(DbColumn {
+        name,
+        ty: Some(ty),
+        native: Some(native).filter(|_| ty == own.ty),
+        wire,
+        collation,
+        ..DbColumn::default()
+    })
 }
 
-pub struct MsSqlReader(pub Session);
+pub struct MsSqlReader {
+    pub session: Session,
+    pub monitor: Monitor,
+    pub refuses_hidden_rows: bool,
+}
+
+/// Whether filters or masks may apply to the table @P1, or for a view or a query to any; and whether the user could not tell.
+const HIDING: &str = "SELECT (SELECT count(*) FROM sys.security_predicates AS p JOIN sys.security_policies AS y ON y.object_id = p.object_id \
+    WHERE p.predicate_type = 0 AND y.is_enabled = 1 AND p.target_object_id = ISNULL(OBJECT_ID(@P1, 'U'), p.target_object_id)), \
+    (SELECT count(*) FROM sys.masked_columns AS c WHERE c.object_id = ISNULL(OBJECT_ID(@P1, 'U'), c.object_id) \
+    AND HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'UNMASK') = 0), \
+    1 - HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION') AS is_blind";
+
+impl MsSqlReader {
+    async fn refuse_hiding(&mut self, probe: &Probe) -> Result<()> {
+        let table = probe.table.as_ref().map(|table| MsSqlDialect.table(table)).unwrap_or_default();
+        let found = self.one(Statement::with_text(HIDING, [&*table])).await?.rows.pop().unwrap_or_default();
+        let reasons = [
+            "a security policy may filter its rows".to_owned(),
+            format!("its values may be masked, short of GRANT UNMASK TO {}", self.monitor.role),
+            format!("a security policy could not be seen, short of GRANT VIEW DEFINITION TO {}", self.monitor.role),
+        ];
+        match reasons.into_iter().enumerate().find(|(at, _)| found.count(*at) > 0) {
+            Some((_, why)) => Err(Error::input(why).because(Cause::HiddenRows)),
+            None => Ok(()),
+        }
+    }
+}
 
 #[async_trait]
 impl Reader for MsSqlReader {
     async fn begin(&mut self, _label: &str, _zone: Option<&str>) -> Result<()> {
-        self.0.batch(BEGIN).await
+        self.session.batch(BEGIN).await
+    }
+
+    fn monitor(&self) -> Option<Monitor> {
+        Some(self.monitor.clone())
+    }
+
+    fn refuse_hidden_rows(&mut self, refuses: bool) {
+        self.refuses_hidden_rows = refuses;
     }
 
     async fn end(&mut self) -> bool {
-        self.0.batch("IF @@TRANCOUNT > 0 ROLLBACK TRANSACTION").await.is_ok()
+        self.session.batch("IF @@TRANCOUNT > 0 ROLLBACK TRANSACTION").await.is_ok()
     }
 
     async fn caveat(&mut self, is_chunked: bool) -> Result<Option<&'static str>> {
@@ -109,7 +173,10 @@ impl Reader for MsSqlReader {
     }
 
     async fn columns(&mut self, probe: &Probe) -> Result<Vec<DbColumn>> {
-        let described = describe(&mut self.0, &format!("SELECT * FROM {}", probe.unbound)).await;
+        if self.refuses_hidden_rows {
+            self.refuse_hiding(probe).await?;
+        }
+        let described = describe(&mut self.session, &format!("SELECT * FROM {}", probe.unbound)).await;
         let hint = "the query is read as a subquery, where it can have no WITH, and ORDER BY only with TOP or OFFSET";
         let described = described.map_err(|error| if probe.table.is_none() { error.with_hint(hint) } else { error })?;
         described.into_iter().map(column).collect()
@@ -121,21 +188,21 @@ impl Reader for MsSqlReader {
     }
 
     async fn one(&mut self, statement: Statement) -> Result<Reply> {
-        self.0.run(&statement).await
+        self.session.run(&statement).await
     }
 
     async fn key(&mut self, statement: Statement) -> Result<Option<Vec<Value>>> {
-        let (mut client, values) = (self.0.take()?, Vec::from_iter(statement.values.iter().map(sent)));
+        let (mut client, values) = (self.session.take()?, Vec::from_iter(statement.values.iter().map(sent)));
         let row = async { client.query(&*statement.sql, &bound(&values)).await?.into_row().await }
             .await
             .map_err(translate)?;
-        self.0 = Session::new(client);
+        self.session = Session::new(client);
         Ok(row.map(|row| row.into_iter().map(key_part).collect()))
     }
 
     async fn stream(&mut self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()> {
         let (mut client, values, mut cells) =
-            (self.0.take()?, Vec::from_iter(select.values.iter().map(sent)), Cells::default());
+            (self.session.take()?, Vec::from_iter(select.values.iter().map(sent)), Cells::default());
         let values = bound(&values);
         let mut items = client.query(&*select.sql, &values).await.map_err(translate)?;
         loop {
@@ -153,7 +220,7 @@ impl Reader for MsSqlReader {
             }
         }
         drop(items);
-        self.0 = Session::new(client);
+        self.session = Session::new(client);
         Ok(())
     }
 }

@@ -32,22 +32,13 @@ pub fn translate(failure: Failure) -> Error {
     match refusal.code() {
         1505 | 2601 | 2627 => Error::refusal(message).because(Cause::DuplicateKey),
         547 if message.contains("FOREIGN KEY") => Error::refusal(message).because(Cause::MissingParent),
-        // Deadlocks, lock timeouts, conflicts with a snapshot, a session that was killed, shutdown, and Azure's
+        1222 => Error::transient(message).because(Cause::Locked),
+        229 | 230 | 262 | 2760 => Error::destination(message).because(Cause::Denied),
+        // Deadlocks, conflicts with a snapshot, a session that was killed, shutdown, and Azure's
         // failovers and throttling.
-        1205
-        | 1222
-        | 3960
-        | 3961
-        | 596
-        | 6005
-        | 4221
-        | 10928
-        | 10929
-        | 40197
-        | 40501
-        | 40613
-        | 49918..=49920
-        | NO_LOCK => Error::transient(message),
+        1205 | 3960 | 3961 | 596 | 6005 | 4221 | 10928 | 10929 | 40197 | 40501 | 40613 | 49918..=49920 | NO_LOCK => {
+            Error::transient(message)
+        }
         // A constraint, a NULL, a view's CHECK OPTION, a value that does not fit, and a trigger's own error.
         547 | 515 | 550 | 220 | 232 | 241 | 242 | 245 | 1946 | 2628 | 8114 | 8115 | 8152 | 50000.. => {
             Error::refusal(message)
@@ -62,6 +53,10 @@ pub fn translate(failure: Failure) -> Error {
         _ if refusal.class() >= 20 => Error::transient(message),
         _ => Error::destination(message),
     }
+}
+
+pub fn lock_timeout(limit: std::time::Duration) -> String {
+    format!("SET LOCK_TIMEOUT {}", limit.as_millis().min(i32::MAX as u128))
 }
 
 pub fn sent(value: &Value) -> ColumnData<'_> {
@@ -159,6 +154,10 @@ impl Session {
     }
 
     pub async fn run(&mut self, statement: &Statement) -> Result<Reply> {
+        // These must start their batch, and `sp_executesql` puts its list of parameters first, even an empty one.
+        if ["CREATE SCHEMA ", "CREATE VIEW ", "ALTER VIEW "].iter().any(|start| statement.sql.starts_with(start)) {
+            return self.batch(&statement.sql).await.map(|()| Reply::default());
+        }
         self.run_with(&statement.sql, &statement.values.iter().map(sent).collect::<Vec<_>>()).await
     }
 

@@ -3,12 +3,16 @@
 use ashore_core::Result;
 use ashore_core::layout::TableColumn;
 
+use super::rights::Rights;
 use super::{MySqlDialect, types};
-use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Relation, Replacement};
+use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Relation};
 use crate::dialect::Dialect;
 use crate::driver::{Driver, each};
 use crate::statement::{Row, Statement};
 use crate::syntax::Syntax;
+
+/// The invisible primary key of a table that has no other, on a server that insists on one.
+pub const ROW_ID: &str = "__ashore_id";
 
 pub const OF_TABLE: &str = "table_schema = ? AND table_name = ?";
 
@@ -17,15 +21,19 @@ pub fn about(relation: &Relation, sql: impl Into<String>) -> Statement {
     Statement::with_text(sql, [relation.schema.as_deref().unwrap_or_default(), &relation.name])
 }
 
-fn triggers(relation: &Relation) -> Statement {
+pub fn triggers(relation: &Relation) -> Statement {
     let sql = "SELECT concat('trigger ', trigger_name) FROM information_schema.triggers \
                WHERE event_object_schema = ? AND event_object_table = ? ORDER BY 1";
     about(relation, sql)
 }
 
 fn own_keys(relation: &Relation) -> Statement {
-    let names = "SELECT concat('the foreign key ', constraint_name) FROM information_schema.table_constraints";
-    about(relation, format!("{names} WHERE {OF_TABLE} AND constraint_type = 'FOREIGN KEY' ORDER BY 1"))
+    let sql = format!(
+        "SELECT referenced_table_schema, referenced_table_name, constraint_name, column_name, referenced_column_name \
+         FROM information_schema.key_column_usage WHERE {OF_TABLE} AND referenced_table_name IS NOT NULL \
+         ORDER BY 1, 2, 3, ordinal_position"
+    );
+    about(relation, sql)
 }
 
 fn column(row: &Row) -> TableColumn {
@@ -43,7 +51,7 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
     let columns = format!(
         "SELECT column_name, column_type, column_comment, collation_name, is_nullable = 'YES', \
          column_default <> 'NULL' OR extra LIKE '%auto_increment%', generation_expression <> '' \
-         FROM information_schema.columns WHERE {OF_TABLE} ORDER BY ordinal_position"
+         FROM information_schema.columns WHERE {OF_TABLE} AND column_name <> '{ROW_ID}' ORDER BY ordinal_position"
     );
     let indexes = format!(
         "SELECT index_name, column_name, non_unique = 0 AND sub_part IS NULL FROM information_schema.statistics \
@@ -53,8 +61,11 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
                     FROM information_schema.key_column_usage WHERE referenced_table_schema = ? \
                     AND referenced_table_name = ? ORDER BY 1, 2, 3, ordinal_position";
     let [columns, indexes, children] = [&*columns, &indexes, children].map(|sql| about(relation, sql));
-    let [columns, indexes, children, triggers, own_keys] =
-        each(driver, [columns, indexes, children, triggers(relation), own_keys(relation)]).await?;
+    let needs_key = "SELECT 0 /*!80013 + @@sql_require_primary_key */".into();
+    let [columns, indexes, children, triggers, own_keys, needs_key] =
+        each(driver, [columns, indexes, children, triggers(relation), own_keys(relation), needs_key]).await?;
+    // Such a server refuses every change to a table from before the setting.
+    let is_frozen = needs_key.count() > 0 && indexes.rows.iter().all(|row| row.text(0) != "PRIMARY");
     let texts = |rows: &[Row], at| rows.iter().map(|row| row.text(at)).collect::<Vec<_>>();
     let index = |rows: &[Row]| LiveIndex {
         columns: texts(rows, 1),
@@ -66,7 +77,13 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
         let child = Relation::new(&rows[0].text(0), rows[0].text(1));
         ForeignKey { is_own: child == *relation, child, columns: texts(rows, 3), parent_columns: texts(rows, 4) }
     };
+    // A part that is an expression has no name.
+    let indexes =
+        Vec::from_iter(indexes.filter(|index| index.columns.iter().all(|name| !["", ROW_ID].contains(&&**name))));
     let is_view = found.text(1) == "VIEW";
+    // A foreign key needs an index on its parent, and a view hides those of its tables.
+    let may_be_parent = is_view || !indexes.is_empty();
+    let rights = if may_be_parent { Some(Rights::read(driver).await?) } else { None };
     let can_roll_back = is_view || ["InnoDB", "ROCKSDB"].contains(&&*found.text(2));
     Ok(Some(LiveTable {
         identity: found.text(0),
@@ -78,40 +95,12 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
         has_triggers: !triggers.rows.is_empty(),
         is_child: !own_keys.rows.is_empty(),
         children: children.rows.chunk_by(|a, b| a.0[..3] == b.0[..3]).map(key).collect(),
-        // A part that is an expression has no name.
-        indexes: indexes.filter(|index| !index.columns.contains(&String::new())).collect(),
-        may_index: !is_view,
-        may_key: !is_view && !found.text(3).contains("partitioned"),
+        parents: own_keys.rows.chunk_by(|a, b| a.0[..3] == b.0[..3]).map(key).collect(),
+        may_have_hidden_children: rights.as_ref().is_some_and(|rights| !rights.sees_all_foreign_keys()),
+        may_have_hidden_triggers: rights.is_some_and(|rights| !rights.has("TRIGGER", relation)),
+        indexes,
+        may_index: !is_view && !is_frozen,
+        may_key: !is_view && !is_frozen && !found.text(3).contains("partitioned"),
         ..LiveTable::default()
     }))
-}
-
-pub async fn replacement(driver: &mut dyn Driver, relation: &Relation, copy: &Relation) -> Result<Replacement> {
-    let (table, copy_name) = (MySqlDialect.table(relation), MySqlDialect.table(copy));
-    let views =
-        "SELECT concat('view ', table_name) FROM information_schema.views WHERE locate(?, view_definition) ORDER BY 1";
-    let facts =
-        format!("SELECT table_comment, auto_increment, table_type FROM information_schema.tables WHERE {OF_TABLE}");
-    let finds =
-        [Statement::with_text(views, [&*table]), triggers(relation), own_keys(relation), about(relation, facts)];
-    let [views, triggers, own_keys, mut facts] = each(driver, finds).await?;
-    let children = describe(driver, relation).await?.into_iter().flat_map(|table| table.children);
-    let children = children.filter(|key| !key.is_own).map(|key| format!("a foreign key of table {}", key.child.name));
-    let facts = facts.rows.pop().unwrap_or_default();
-    // The copy must not look like the table, so its comment gets a new ending.
-    let comment = facts.text(0);
-    let comment = comment.rsplit_once("ashore ").filter(|(_, id)| !id.contains(' ')).map_or(&*comment, |it| it.0);
-    let comment =
-        format!("{} ashore {}", comment.trim_end(), copy.name).trim_start().replace('\\', r"\\").replace('\'', "''");
-    let next = facts.count(1).max(1);
-    let history = (facts.text(2) == "SYSTEM VERSIONED").then(|| "its history".to_owned());
-    Ok(Replacement {
-        dependents: children.chain(views.rows.iter().map(|row| row.text(0))).collect(),
-        uncopied: triggers.rows.iter().chain(&own_keys.rows).map(|row| row.text(0)).chain(history).collect(),
-        create: vec![
-            format!("CREATE TABLE {copy_name} LIKE {table}"),
-            format!("ALTER TABLE {copy_name} COMMENT = '{comment}', AUTO_INCREMENT = {next}"),
-        ],
-        ..Replacement::default()
-    })
 }

@@ -1,5 +1,6 @@
 //! Reads a MySQL URL, and connects. No message here repeats any part of the URL but its host and database.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ashore_core::destination::Defaults;
@@ -12,18 +13,22 @@ use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use super::dialect::MySqlDialect;
 use super::driver::MySqlDriver;
 use super::reader::MySqlReader;
-use super::wire::translate;
+use super::wire::{IDLE_SECONDS, LONGEST_WAIT, translate};
 use crate::dialect::Dialect;
 use crate::driver::{Database, Driver};
 use crate::source::{Address, Reader, Server, SourceSyntax};
+use crate::syntax::Syntax;
 use crate::tables::{self, SourceTable, Wanted};
 use crate::url::{Url, host_and_port};
+use crate::wait::{Monitor, Timeouts};
 
+#[derive(Clone)]
 pub struct MySql {
     options: OptsBuilder,
     /// Whether to go on without TLS if the server has none.
     prefers_tls: bool,
     timeout: Duration,
+    timeouts: Timeouts,
     address: String,
     database: String,
 }
@@ -45,7 +50,9 @@ impl MySql {
         let file = |path: String| connection.base.clone().unwrap_or_default().join(path);
         let (root, identity) =
             (take("ssl-ca").map(file), [take("ssl-cert"), take("ssl-key")].map(|path| path.map(file)));
-        let mode = take("ssl-mode").map(|mode| mode.to_ascii_lowercase().replace('-', "_"));
+        // PlanetScale and others write Prisma's words.
+        let is_strict = take("sslaccept").is_some_and(|word| word == "strict").then(|| "verify_identity".to_owned());
+        let mode = take("ssl-mode").or(is_strict).map(|mode| mode.to_ascii_lowercase().replace('-', "_"));
         let mode = mode.as_deref().unwrap_or(if root.is_some() { "verify_ca" } else { "preferred" });
         let identity = match identity {
             [Some(certificate), Some(key)] => Some(ClientIdentity::new(certificate.into(), key.into())),
@@ -86,7 +93,14 @@ impl MySql {
             .prefer_socket(false)
             .tcp_keepalive(Some(Duration::from_secs(30)))
             .connect_attribute("program_name", label);
-        Ok(Self { options, prefers_tls: mode == "preferred", timeout, address, database })
+        Ok(Self {
+            options,
+            prefers_tls: mode == "preferred",
+            timeout,
+            timeouts: Timeouts::of(connection),
+            address,
+            database,
+        })
     }
 
     async fn try_open(&self) -> Result<Conn, mysql_async::Error> {
@@ -99,13 +113,31 @@ impl MySql {
             result => result,
         }?;
         // A TIMESTAMP is sent in the session's zone. A slow destination must not make the server give up sending, and
-        // a server's own limit on results must not cut them short.
-        let settings = "SET NAMES utf8mb4, time_zone = '+00:00', net_write_timeout = 3600, sql_select_limit = 18446744073709551615";
+        // a server's own limits on results and on time must not cut them short. A wait for a row's lock is the server's to
+        // end, since a role may not be able to see it.
+        let settings = format!(
+            "SET NAMES utf8mb4, time_zone = '+00:00', net_write_timeout = 3600, net_read_timeout = 3600, \
+             sql_select_limit = 18446744073709551615, wait_timeout = {IDLE_SECONDS}, lock_wait_timeout = {LONGEST_WAIT}, \
+             innodb_lock_wait_timeout = least(50, {}) \
+             /*M! , max_statement_time = 0, idle_transaction_timeout = 0, idle_write_transaction_timeout = 0, \
+             idle_readonly_transaction_timeout = 0 */ \
+             /*!80003 , max_execution_time = 0, information_schema_stats_expiry = 0 */",
+            self.timeouts.lock.as_secs().max(1)
+        );
         connection.query_drop(settings).await.map(|()| connection)
     }
 
-    async fn open(&self) -> Result<Conn> {
-        let error = match tokio::time::timeout(self.timeout, self.try_open()).await {
+    async fn monitored(&self) -> Result<(Conn, Monitor), mysql_async::Error> {
+        let mut connection = self.try_open().await?;
+        let account: String = connection.query_first("SELECT current_user()").await?.unwrap_or_default();
+        let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
+        let role = format!("{}@{}", MySqlDialect.quote(user), MySqlDialect.quote(host));
+        let session = Arc::new(Mutex::new(connection.id().to_string()));
+        Ok((connection, Monitor { database: Some(Arc::new(self.clone())), session, timeouts: self.timeouts, role }))
+    }
+
+    async fn open(&self) -> Result<(Conn, Monitor)> {
+        let error = match tokio::time::timeout(self.timeout, self.monitored()).await {
             Ok(Ok(connection)) => return Ok(connection),
             Ok(Err(error @ mysql_async::Error::Server(_))) => {
                 translate(&error).with_hint("check the user, the password and the database in the URL")
@@ -128,11 +160,16 @@ impl Database for MySql {
     }
 
     fn likely_defaults(&self) -> Defaults {
-        Defaults { catalog: self.database.clone(), schema: Some(self.database.clone()).filter(|name| !name.is_empty()) }
+        Defaults::new(self.database.clone(), Some(self.database.clone()).filter(|name| !name.is_empty()))
     }
 
     async fn connect(&self) -> Result<Box<dyn Driver>> {
-        Ok(Box::new(MySqlDriver::new(self.open().await?, self.likely_defaults()).await?))
+        let (connection, monitor) = self.open().await?;
+        Ok(Box::new(MySqlDriver::new(connection, monitor, self.likely_defaults()).await?))
+    }
+
+    fn timeouts(&self) -> Timeouts {
+        self.timeouts
     }
 }
 
@@ -147,7 +184,8 @@ impl Server for MySql {
     }
 
     async fn reader(&self) -> Result<Box<dyn Reader>> {
-        Ok(Box::new(MySqlReader::new(self.open().await?)))
+        let (connection, monitor) = self.open().await?;
+        Ok(Box::new(MySqlReader::new(connection, monitor)))
     }
 
     async fn tables(&self, schema: Option<&str>, wanted: Wanted<'_>) -> Result<Vec<SourceTable>> {

@@ -11,7 +11,7 @@ use super::{bulk, types};
 use crate::catalog::Relation;
 use crate::dialect::{Dialect, IndexKind, Traits, Widening, share};
 use crate::driver::Bulk;
-use crate::phrases::{Phrases, Update, Upsert, alike};
+use crate::phrases::{Join, Phrases, Update, Upsert, alike};
 use crate::source::{DbColumn, SourceSyntax};
 use crate::statement::{Binder, Statement, Value, joined};
 use crate::syntax::Syntax;
@@ -40,6 +40,7 @@ const TRAITS: Traits = Traits {
             case_sensitive: true,
             floats_take_nan: false,
             decimals: Some((65, 30)),
+            long_times: true,
             ..Limits::new("MySQL", 64, 1017)
         },
         "utc_timestamp(6)",
@@ -134,9 +135,16 @@ impl Phrases for MySqlDialect {
 
     fn update(&self, update: &Update<'_>) -> String {
         let Update { table, alias, join, filter, .. } = update;
-        let join = joined(join, "", |join| format!(" JOIN {} AS {} ON {}", join.source, join.alias, join.on));
+        // The size of a table that has just been filled is taken for one page, so a scan for each row would seem cheap.
+        let tables = match join {
+            Some(Join { source, alias: own, on, leads: true }) => {
+                format!("/*+ INDEX({alias}) */ {source} AS {own} STRAIGHT_JOIN {table} AS {alias} ON {on}")
+            }
+            Some(Join { source, alias: own, on, .. }) => format!("{table} AS {alias} JOIN {source} AS {own} ON {on}"),
+            None => format!("{table} AS {alias}"),
+        };
         let filter = if filter.is_empty() { String::new() } else { format!(" WHERE {}", filter.join(" AND ")) };
-        format!("UPDATE {table} AS {alias}{join} SET {}{filter}", update.assignments(&format!("{alias}.")))
+        format!("UPDATE {tables} SET {}{filter}", update.assignments(&format!("{alias}.")))
     }
 
     fn delete(&self, table: &str, alias: &str, filter: &str) -> String {
@@ -176,6 +184,10 @@ impl Dialect for MySqlDialect {
             ColumnType::Bytes => Some(types::in_catalog(&format!("varbinary({bytes})"), "")),
             _ => None,
         }
+    }
+
+    fn analyze_new(&self, table: &str) -> Option<String> {
+        Some(format!("ANALYZE LOCAL TABLE {table}"))
     }
 
     fn key_text(&self, length: u32) -> String {
@@ -267,6 +279,23 @@ impl Dialect for MySqlDialect {
 
     fn limit_stall(&self) -> Option<Statement> {
         Some("SET SESSION wait_timeout = 30".into())
+    }
+
+    fn set_key_checks(&self, are_on: bool) -> Option<String> {
+        Some(format!("SET SESSION foreign_key_checks = {}", u8::from(are_on)))
+    }
+
+    /// The server looks at foreign keys first. It never changes an engine in place, and there is no such column.
+    fn probe_keys(&self, table: &str) -> Option<String> {
+        Some(format!("ALTER TABLE {table} ENGINE = MEMORY, ALGORITHM = INPLACE, DROP COLUMN __ashore_nothing"))
+    }
+
+    fn folds(&self, column: &TableColumn) -> bool {
+        column.collation.as_ref().is_some_and(|name| !name.contains("nopad_bin") && !name.contains("0900_bin"))
+    }
+
+    fn grant(&self, message: &str, sql: &str, role: &str, only_reads: bool) -> Option<String> {
+        super::rights::grant(message, sql, role, only_reads)
     }
 
     /// An index has only the start of a long text, which does not tell whether two are equal.

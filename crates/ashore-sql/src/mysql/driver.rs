@@ -4,18 +4,20 @@ use arrow_array::RecordBatch;
 use ashore_core::destination::{Cell, Defaults, RowSink};
 use ashore_core::layout::StoredType;
 use ashore_core::value::text::write_hex;
-use ashore_core::{Error, Result, blocking_if_large};
+use ashore_core::{Cause, Error, Result, blocking_if_large};
 use async_trait::async_trait;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
+use super::catalog::ROW_ID;
 use super::dialect::{SETUP_LOCK, lock_name};
 use super::feeder::Feeder;
-use super::wire::{BEGIN_READ, execute, translate, values};
-use super::{bulk, catalog, types};
+use super::wire::{BEGIN_READ, IDLE_SECONDS, LONGEST_WAIT, execute, translate, values};
+use super::{activity, bulk, catalog, replacement, types};
 use crate::catalog::{LiveTable, Relation, Replacement};
 use crate::driver::{Access, Bulk, Claim, CommitFailure, Driver};
 use crate::statement::{Reply, Statement, Value};
+use crate::wait::{Activity, Monitor};
 
 /// Of the server's own modes, only those stay that the user's SQL may be written for. A transaction starts with each
 /// statement that is in none, since DDL ends it. A sort looks at the whole of any key.
@@ -33,13 +35,20 @@ pub struct MySqlDriver {
     feeder: Option<Feeder>,
     defaults: Defaults,
     takes_files: bool,
+    monitor: Monitor,
 }
 
 impl MySqlDriver {
-    pub async fn new(connection: Conn, defaults: Defaults) -> Result<Self> {
-        let mut this = Self { connection: Some(connection), feeder: None, defaults, takes_files: false };
+    pub async fn new(connection: Conn, monitor: Monitor, defaults: Defaults) -> Result<Self> {
+        let mut this = Self { connection: Some(connection), feeder: None, defaults, takes_files: false, monitor };
         this.batch(SETTINGS).await?;
-        this.takes_files = this.one("SELECT @@local_infile + 0".into()).await?.count() == 1;
+        let facts = this
+            .one("SELECT @@local_infile + 0, @@lower_case_table_names + 0".into())
+            .await?
+            .rows
+            .pop()
+            .unwrap_or_default();
+        (this.takes_files, this.defaults.folds_names) = (facts.flag(0), facts.flag(1));
         Ok(this)
     }
 
@@ -76,11 +85,37 @@ impl Driver for MySqlDriver {
         let mut replies = Vec::new();
         for statement in statements {
             let mut connection = self.take()?;
-            let reply = execute(&mut connection, statement).await;
+            let mut reply = execute(&mut connection, statement).await;
+            if reply.as_ref().is_err_and(|error| error.is(Cause::NeedsPrimaryKey))
+                && let Some((columns, options)) = statement.sql.rsplit_once(") ENGINE = ")
+            {
+                let key = format!("{ROW_ID} bigint unsigned NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY");
+                reply = execute(&mut connection, &format!("{columns}, {key}) ENGINE = {options}").into()).await;
+            }
             self.connection = Some(connection);
             replies.push(reply?);
         }
         Ok(replies)
+    }
+
+    /// DDL commits, so each statement is tried alone.
+    async fn try_briefly(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
+        let first = &statements[..statements.len().min(1)];
+        if !first.iter().any(Statement::is_exclusive) {
+            return self.run(first).await;
+        }
+        self.batch("SET SESSION lock_wait_timeout = 1").await?;
+        let result = self.run(first).await;
+        let reset = self.batch(&format!("SET SESSION lock_wait_timeout = {LONGEST_WAIT}")).await;
+        result.and_then(|replies| reset.map(|()| replies))
+    }
+
+    fn monitor(&self) -> Option<Monitor> {
+        Some(self.monitor.clone())
+    }
+
+    async fn activity(&mut self, session: &str, _sql: &str) -> Result<Activity> {
+        activity::of(self, session).await
     }
 
     async fn commit(&mut self) -> Result<(), CommitFailure> {
@@ -89,7 +124,8 @@ impl Driver for MySqlDriver {
 
     async fn rollback(&mut self) -> bool {
         self.feeder = None;
-        self.batch("ROLLBACK; DO release_all_locks(); SET SESSION wait_timeout = DEFAULT").await.is_ok()
+        let reset = format!("SET SESSION wait_timeout = {IDLE_SECONDS}, foreign_key_checks = 1");
+        self.batch(&format!("ROLLBACK; DO release_all_locks(); {reset}")).await.is_ok()
     }
 
     async fn defaults(&mut self) -> Result<Defaults> {
@@ -101,7 +137,8 @@ impl Driver for MySqlDriver {
     }
 
     async fn replacement(&mut self, relation: &Relation, copy: &Relation) -> Result<Replacement> {
-        catalog::replacement(self, relation, copy).await
+        let role = self.monitor.role.clone();
+        replacement::read(self, relation, copy, &role).await
     }
 
     async fn native_type(&mut self, name: &str) -> Result<StoredType> {

@@ -1,5 +1,6 @@
 //! MySQL 8.0.17 and later, and MariaDB 10.6 and later.
 
+mod activity;
 mod bulk;
 mod catalog;
 mod connect;
@@ -7,6 +8,8 @@ mod dialect;
 mod driver;
 mod feeder;
 mod reader;
+mod replacement;
+mod rights;
 mod types;
 mod vetting;
 mod wire;

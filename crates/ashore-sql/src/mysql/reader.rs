@@ -9,17 +9,21 @@ use async_trait::async_trait;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
+use super::catalog::{ROW_ID, about};
 use super::wire::{execute, parameters, translate, values};
 use super::{MySqlDialect, types};
 use crate::catalog::Relation;
 use crate::dialect::Dialect;
 use crate::source::{Cells, DbColumn, Outlet, Probe, Reader};
 use crate::statement::{Reply, Statement, Value};
+use crate::syntax::Syntax;
+use crate::wait::Monitor;
 
 pub struct MySqlReader {
     connection: Conn,
     /// A comment that starts each query, since the list of processes shows that and not a connection's attributes.
     comment: String,
+    monitor: Monitor,
 }
 
 /// A `timestamptz` that ashore has stored is a DATETIME in UTC.
@@ -33,8 +37,21 @@ fn zoned((value, column): (Value, &DbColumn)) -> Value {
 }
 
 impl MySqlReader {
-    pub fn new(connection: Conn) -> Self {
-        Self { connection, comment: String::new() }
+    pub fn new(connection: Conn, monitor: Monitor) -> Self {
+        Self { connection, comment: String::new(), monitor }
+    }
+
+    /// A star leaves out a table's invisible columns.
+    async fn all_columns(&mut self, table: Option<&Relation>) -> Result<String> {
+        let Some(table) = table else { return Ok("*".to_owned()) };
+        let sql = format!(
+            "SELECT column_name FROM information_schema.columns WHERE table_schema = coalesce(nullif(?, ''), database()) \
+             AND table_name = ? AND extra LIKE '%INVISIBLE%' AND extra NOT LIKE '%ROW %' AND column_name <> '{ROW_ID}' ORDER BY ordinal_position"
+        );
+        let invisible = self.one(about(table, sql)).await?.rows;
+        Ok(invisible
+            .iter()
+            .fold("q.*".to_owned(), |list, row| format!("{list}, q.{}", MySqlDialect.quote(&row.text(0)))))
     }
 }
 
@@ -44,6 +61,10 @@ impl Reader for MySqlReader {
         let plain = label.chars().map(|c| if c.is_alphanumeric() || " -_.".contains(c) { c } else { '_' });
         self.comment = format!("/* {} */ ", plain.collect::<String>());
         self.connection.query_drop(super::wire::BEGIN_READ).await.map_err(|error| translate(&error))
+    }
+
+    fn monitor(&self) -> Option<Monitor> {
+        Some(self.monitor.clone())
     }
 
     async fn end(&mut self) -> bool {
@@ -76,7 +97,7 @@ impl Reader for MySqlReader {
     }
 
     async fn columns(&mut self, probe: &Probe) -> Result<Vec<DbColumn>> {
-        let sql = format!("SELECT * FROM {} LIMIT 0", probe.from.sql);
+        let sql = format!("SELECT {} FROM {} LIMIT 0", self.all_columns(probe.table.as_ref()).await?, probe.from.sql);
         let result =
             self.connection.exec_iter(sql, parameters(&probe.from)).await.map_err(|error| translate(&error))?;
         let sent = result.columns_ref().to_vec();
@@ -107,7 +128,7 @@ impl Reader for MySqlReader {
         let found = self
             .one(Statement::with_text(sql, [relation.schema.as_deref().unwrap_or_default(), &relation.name]))
             .await?;
-        Ok(found.rows.iter().map(|row| row.text(0)).collect())
+        Ok(found.rows.iter().map(|row| row.text(0)).filter(|name| name != ROW_ID).collect())
     }
 
     async fn one(&mut self, statement: Statement) -> Result<Reply> {

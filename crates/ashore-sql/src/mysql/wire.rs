@@ -10,21 +10,29 @@ use crate::statement::{Reply, Row, Statement, Value};
 pub const BEGIN_READ: &str =
     "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 
+/// How long a connection may be idle, whatever the server's own `wait_timeout`.
+pub const IDLE_SECONDS: u32 = 28_800;
+/// The most that `lock_wait_timeout` can be. ashore's own time-out comes first.
+pub const LONGEST_WAIT: u32 = 31_536_000;
+
 /// The warnings that say nothing of a value: deprecated syntax, and a statement that the binary log finds unsafe.
 const HARMLESS: [u16; 3] = [1287, 1592, 1681];
 
 fn of_code(code: u16, message: &str) -> Error {
     match code {
         1062 | 1586 => Error::refusal(message).because(Cause::DuplicateKey),
-        1216 | 1452 => Error::refusal(message).because(Cause::MissingParent),
+        1216 | 1217 | 1452 | 3776 => Error::refusal(message).because(Cause::MissingParent),
+        1044 | 1142 | 1143 => Error::destination(message).because(Cause::Denied),
+        1173 | 3750 => Error::destination(message).because(Cause::NeedsPrimaryKey),
+        1205 => Error::transient(message).because(Cause::Locked),
         3819 | 4025 => Error::refusal(format!("a check constraint is broken: {message}")),
         // A NULL, a value that does not fit, a row that others point at, a view's CHECK OPTION, and a trigger's SIGNAL.
-        1048 | 1263 | 1264 | 1265 | 1292 | 1300 | 1366 | 1406 | 1416 | 3140 | 3988 | 1217 | 1451 | 1369 | 1644 => {
+        1048 | 1263 | 1264 | 1265 | 1292 | 1300 | 1366 | 1406 | 1416 | 3140 | 3988 | 1451 | 1369 | 1644 => {
             Error::refusal(message)
         }
-        // Too many connections, shutdown, lock timeout, deadlocks, a table that is newer than the snapshot, and a
+        // Too many connections, shutdown, deadlocks, a table that is newer than the snapshot, and a
         // connection that was killed or timed out.
-        1040 | 1053 | 1205 | 1213 | 3058 | 1412 | 1927 | 4031 => Error::transient(message),
+        1040 | 1053 | 1213 | 3058 | 1412 | 1927 | 4031 => Error::transient(message),
         1071 | 1118 => {
             Error::destination(message).with_hint("declare shorter types in `columns`, or make the table yourself")
         }

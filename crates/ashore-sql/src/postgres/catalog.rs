@@ -5,8 +5,9 @@ use ashore_core::names::shown;
 use ashore_core::types::Spelling;
 use ashore_core::{Error, Result};
 
+use super::publications::IS_SUBSCRIBED;
 use super::{PostgresDialect, types};
-use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Relation, Replacement};
+use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Part, Phase, Relation, Replacement};
 use crate::driver::{Driver, each};
 use crate::statement::{Row, Statement};
 use crate::syntax::Syntax;
@@ -97,6 +98,9 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
     if summary.flag(6) {
         add_ties(driver, relation, &mut table).await?;
     }
+    if table.is_view || summary.flag(4) {
+        table.hides_rows = !driver.one(about(relation, hiding_tables(), [])).await?.rows.is_empty();
+    }
     if table.is_view || !table.children.is_empty() {
         table.unseen_children = unseen_children(driver, relation).await?;
     }
@@ -139,6 +143,23 @@ async fn add_ties(driver: &mut dyn Driver, relation: &Relation, table: &mut Live
     Ok(())
 }
 
+/// Gives a row for the table, or for one under the view, unless a policy shows the role all of its rows. A view that is
+/// not `security_invoker` reads as its owner.
+fn hiding_tables() -> String {
+    let applies = "p.polrelid = t.oid AND (0 = ANY (polroles) OR EXISTS (SELECT FROM unnest(polroles) r WHERE pg_has_role(who, r, 'USAGE')))";
+    format!(
+        "WITH RECURSIVE reached(oid, who) AS (SELECT c.oid, current_user COLLATE \"C\" FROM {TABLE} UNION \
+         SELECT d.refobjid, CASE WHEN v.reloptions::text ~ 'security_invoker=(t|on|1|y)' THEN who ELSE pg_get_userbyid(v.relowner) END \
+         FROM reached JOIN pg_class v USING (oid) JOIN pg_rewrite r ON r.ev_class = v.oid \
+         JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid AND d.refclassid = 'pg_class'::regclass) \
+         SELECT 1 FROM reached JOIN pg_class t USING (oid) JOIN pg_roles a ON a.rolname = who \
+         WHERE t.relrowsecurity AND NOT (a.rolsuper OR a.rolbypassrls) \
+         AND (t.relforcerowsecurity OR NOT pg_has_role(who, t.relowner, 'USAGE')) \
+         AND (EXISTS (SELECT FROM pg_policy p WHERE {applies} AND NOT polpermissive AND polcmd <> 'a') \
+         OR NOT EXISTS (SELECT FROM pg_policy p WHERE {applies} AND polcmd = '*' AND pg_get_expr(polqual, polrelid) = 'true'))"
+    )
+}
+
 /// A view hides which of its tables' rows go, and row security hides a child's rows. A cascade reaches them anyway.
 async fn unseen_children(driver: &mut dyn Driver, relation: &Relation) -> Result<Vec<String>> {
     let sql = format!(
@@ -153,19 +174,40 @@ async fn unseen_children(driver: &mut dyn Driver, relation: &Relation) -> Result
 }
 
 pub async fn replacement(driver: &mut dyn Driver, relation: &Relation, copy: &Relation) -> Result<Replacement> {
-    let (quoted, sql) = (PostgresDialect.table(copy), include_str!("replacement.sql").replace("$TABLE", TABLE));
-    let mut replacement = Replacement::default();
+    let sql = include_str!("replacement.sql").replace("$TABLE", TABLE).replace("$SUBSCRIBED", IS_SUBSCRIBED);
+    let (quoted, mut replacement) = (PostgresDialect.table(copy), Replacement::default());
     for row in driver.one(about(relation, sql, [&*quoted, &copy.name])).await?.rows {
-        let list = match &*row.text(0) {
-            "dependent" => &mut replacement.dependents,
-            "uncopied" => &mut replacement.uncopied,
-            "create" => &mut replacement.create,
-            "inherited" => &mut replacement.inherited,
-            "index" => &mut replacement.index,
-            "before_drop" => &mut replacement.before_drop,
-            _ => &mut replacement.after_rename,
+        let (text, title) = (row.text(1), row.text(2));
+        let (list, phase) = match &*row.text(0) {
+            "view" => {
+                replacement.views.push(Relation::new(&title, text));
+                continue;
+            }
+            "head" => {
+                replacement.view_text = Some([text, String::new()]);
+                continue;
+            }
+            "dependent" => (Some(&mut replacement.dependents), None),
+            "uncopied" => (Some(&mut replacement.uncopied), None),
+            "create" => (Some(&mut replacement.create), None),
+            "inherited" => (Some(&mut replacement.inherited), None),
+            "index" => (Some(&mut replacement.index), Some(Phase::AfterRows)),
+            "before_drop" => (Some(&mut replacement.before_drop), Some(Phase::BeforeDrop)),
+            "after_rename" => (Some(&mut replacement.after_rename), Some(Phase::AfterRename)),
+            "like" => (None, Some(Phase::BeforeRows)),
+            _ => (None, None),
         };
-        list.push(row.text(1));
+        list.into_iter().for_each(|list| list.push(text.clone()));
+        if !title.is_empty() {
+            let index = LiveIndex { columns: row.names(5), unique: row.flag(6), primary: row.flag(7) };
+            let index = Some((row.text(4), index)).filter(|(name, _)| !name.is_empty());
+            replacement.parts.push(Part {
+                title,
+                columns: row.names(3),
+                index,
+                statement: phase.map(|phase| (phase, text)),
+            });
+        }
     }
     Ok(replacement)
 }

@@ -1,5 +1,7 @@
 //! Reads a Postgres URL, and connects. No message here repeats any part of the URL but its host and database.
 
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ashore_core::destination::Defaults;
@@ -9,23 +11,35 @@ use async_trait::async_trait;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::error::SqlState;
+use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::PostgresDialect;
 use super::driver::PostgresDriver;
 use super::reader::PostgresReader;
 use super::tls::{Mode, Tls};
 use super::wire::translate;
+use super::{PostgresDialect, passfile};
 use crate::dialect::Dialect;
 use crate::driver::{Database, Driver};
 use crate::source::{Address, Reader, Server, SourceSyntax};
+use crate::syntax::Syntax;
 use crate::tables::{self, SourceTable, Wanted};
 use crate::url::Url;
+use crate::wait::{Monitor, SessionId, Timeouts};
 
 #[derive(Clone)]
 pub struct Postgres {
     config: Config,
     tls: Tls,
+    passfile: Option<PathBuf>,
+    timeouts: Timeouts,
+    /// Whether a new table may be made where a publication would take its rows to a subscriber.
+    pub(super) allows_published: bool,
 }
+
+/// The options in providers' URLs that are for another client's pool or statement cache, or only name the provider.
+const OTHERS_OPTIONS: [&str; 6] =
+    ["pgbouncer", "supa", "workaround", "connection_limit", "pool_timeout", "statement_cache_size"];
 
 fn invalid(what: &str) -> Error {
     Error::usage(format!("the Postgres URL {what}")).with_hint(
@@ -51,9 +65,12 @@ impl Postgres {
         {
             default(key, Some(given).filter(|given| !given.is_empty()).or_else(|| variable(name)));
         }
-        for key in ["sslmode", "sslrootcert", "sslcert", "sslkey"] {
+        for key in ["sslmode", "sslrootcert", "sslcert", "sslkey", "options", "passfile", "connect_timeout"] {
             default(key, variable(&format!("PG{}", key.to_uppercase())));
         }
+        default("application_name", variable("PGAPPNAME"));
+        default("target_session_attrs", variable("PGTARGETSESSIONATTRS"));
+        default("channel_binding", variable("PGCHANNELBINDING"));
         if hosts.is_empty() {
             default("host", variable("PGHOST").or(Some("localhost".to_owned())));
         }
@@ -68,11 +85,32 @@ impl Postgres {
         };
         let (root, certificate, key) =
             (take("sslrootcert").map(file), take("sslcert").map(file), take("sslkey").map(file));
-        let mode = match take("sslmode").as_deref() {
+        let passfile = take("passfile").map(file).map(PathBuf::from);
+        let home = variable("HOME").map(PathBuf::from);
+        let passfile = passfile.or(home.as_ref().map(|home| home.join(".pgpass")));
+        let usual = |name: &str| {
+            let path = home.as_ref()?.join(".postgresql").join(name);
+            path.exists().then(|| path.to_string_lossy().into_owned())
+        };
+        let (is_root_named, root) = (root.is_some(), root.or_else(|| usual("root.crt")));
+        let certificate = certificate.or_else(|| usual("postgresql.crt"));
+        let key = key.or_else(|| certificate.as_ref().and(usual("postgresql.key")));
+        OTHERS_OPTIONS.into_iter().for_each(|key| drop(take(key)));
+        let allows_published = match take("allow_published").as_deref() {
+            None | Some("false") => false,
+            Some("true") => true,
+            Some(_) => return Err(invalid("must have an `allow_published` of true or false")),
+        };
+        if take("gssencmode").is_some_and(|mode| mode == "require") {
+            return Err(invalid("asks for GSSAPI, which ashore does not have"));
+        }
+        let is_required = take("ssl").is_some_and(|value| value == "true").then(|| "require".to_owned());
+        let mode = match take("sslmode").or(is_required).as_deref() {
             None if root.as_deref() == Some("system") => Mode::VerifyFull,
             Some("disable") => Mode::Disable,
-            None | Some("allow" | "prefer") => Mode::Prefer,
-            Some("require") => Mode::Require,
+            Some("allow") => Mode::Allow,
+            None | Some("prefer") => Mode::Prefer,
+            Some("require" | "no-verify") => Mode::Require,
             Some("verify-ca") => Mode::VerifyCa,
             Some("verify-full") => Mode::VerifyFull,
             Some(_) => {
@@ -99,11 +137,59 @@ impl Postgres {
             ))
         })?;
         config.ssl_mode(match mode {
-            Mode::Disable => SslMode::Disable,
+            Mode::Disable | Mode::Allow => SslMode::Disable,
             Mode::Prefer => SslMode::Prefer,
             _ => SslMode::Require,
         });
-        Ok(Self { config, tls: Tls { mode, root, certificate, key } })
+        let tls = Tls { mode, root, is_root_named, certificate, key };
+        Ok(Self { config, tls, passfile, timeouts: Timeouts::of(connection), allows_published })
+    }
+
+    pub(super) fn monitor(&self, session: SessionId) -> Monitor {
+        let role = self.config.get_user().map_or("CURRENT_USER".to_owned(), |user| PostgresDialect.quote(user));
+        Monitor { database: Some(Arc::new(self.clone())), session, timeouts: self.timeouts, role }
+    }
+
+    /// The file is read for each connection, since it may hold a token that is renewed.
+    fn with_password(&self) -> Config {
+        let mut config = self.config.clone();
+        let host = match config.get_hosts().first() {
+            Some(Host::Tcp(name)) => name.clone(),
+            _ => "localhost".to_owned(),
+        };
+        let port = config.get_ports().first().unwrap_or(&5432).to_string();
+        let user = config.get_user().map(str::to_owned).or_else(|| std::env::var("USER").ok()).unwrap_or_default();
+        let wanted = [&*host, &port, config.get_dbname().unwrap_or(&user), &user];
+        let file = self.passfile.as_ref().filter(|_| config.get_password().is_none());
+        if let Some(password) = file.and_then(|path| passfile::password(path, wanted)) {
+            config.password(password);
+        }
+        config
+    }
+
+    /// As in libpq, `prefer` tries again without TLS if that fails or the server rejects it, and `allow` the other way.
+    async fn open(&self, tls: MakeRustlsConnect) -> Result<PostgresDriver, tokio_postgres::Error> {
+        let mut config = self.with_password();
+        let (client, connection) = match config.connect(tls.clone()).await {
+            Ok(connected) => connected,
+            Err(first) => {
+                let is_rejected = first.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
+                let has_failed = first.as_db_error().is_none() && first.to_string().contains("TLS");
+                match self.tls.mode {
+                    Mode::Allow if is_rejected => config.ssl_mode(SslMode::Require),
+                    Mode::Prefer if is_rejected || (has_failed && !self.tls.is_root_named) => {
+                        config.ssl_mode(SslMode::Disable)
+                    }
+                    _ => return Err(first),
+                };
+                let wants_certificate = first.as_db_error().is_some_and(|it| it.message().contains("certificate"));
+                let is_news = |second: &tokio_postgres::Error| {
+                    !wants_certificate && second.code() != Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+                };
+                config.connect(tls).await.map_err(|second| if is_news(&second) { second } else { first })?
+            }
+        };
+        Ok(PostgresDriver::new(client, connection, self.clone()))
     }
 
     fn place(&self) -> String {
@@ -129,7 +215,11 @@ impl Database for Postgres {
 
     fn likely_defaults(&self) -> Defaults {
         let catalog = self.config.get_dbname().or(self.config.get_user()).unwrap_or_default().to_owned();
-        Defaults { catalog, schema: Some("public".to_owned()) }
+        Defaults::new(catalog, Some("public".to_owned()))
+    }
+
+    fn timeouts(&self) -> Timeouts {
+        self.timeouts
     }
 
     async fn connect(&self) -> Result<Box<dyn Driver>> {
@@ -164,9 +254,15 @@ impl Postgres {
             .config
             .get_connect_timeout()
             .map_or(Duration::MAX, |limit| limit.saturating_mul(self.config.get_hosts().len() as u32));
-        let error = match tokio::time::timeout(limit, self.config.connect(tls)).await {
-            Ok(Ok((client, connection))) => return Ok(PostgresDriver::new(client, connection, self.clone())),
+        let error = match tokio::time::timeout(limit, self.open(tls)).await {
+            Ok(Ok(driver)) => return Ok(driver),
             Ok(Err(error)) => match translate(&error) {
+                denied if denied.is(Cause::Denied) => {
+                    let (database, role) = (self.likely_defaults().catalog, self.monitor(SessionId::default()).role);
+                    let database = PostgresDialect.quote(&database);
+                    denied
+                        .with_hint(format!("as an administrator, run: GRANT CONNECT ON DATABASE {database} TO {role}"))
+                }
                 refused if error.as_db_error().is_some() && refused.kind() != ErrorKind::Transient => {
                     refused.with_hint("check the user, the password and the database in the URL")
                 }

@@ -39,13 +39,19 @@ const TRAITS: Traits = Traits {
     builds_aside: true,
     restore_changes_identity: true,
     replaces_views: true,
+    views_follow_tables: true,
     readers_of_emptied: "wait until the commit; one whose snapshot is older may then find the table empty",
     readers_of_altered: "see the old rows during the load, and wait for the change of columns, which waits for them; \
         one whose snapshot is older may find the table empty if a type was widened",
     readers_of_swapped: "see the old rows during the load, and wait for the swap, which waits for them; \
                          one whose snapshot is older may then see the new rows, or none if they were staged or came in several streams",
     ..Traits::usual(
-        Limits { case_sensitive: true, text_takes_nul: false, ..Limits::new("Postgres", 63, 1600) },
+        Limits {
+            case_sensitive: true,
+            text_takes_nul: false,
+            first_day: Some(-2_440_588),
+            ..Limits::new("Postgres", 63, 1600)
+        },
         "clock_timestamp()",
         "are never blocked, and see the old rows until the commit",
     )
@@ -93,7 +99,9 @@ impl Dialect for PostgresDialect {
 
     /// A partition is read through its table.
     fn list_tables(&self, schema: Option<&str>) -> Statement {
-        let sql = "SELECT c.relname::text, c.relkind IN ('r', 'p', 'v') FROM pg_class c JOIN pg_namespace s ON s.oid = c.relnamespace \
+        let sql = "SELECT c.relname::text, c.relkind IN ('r', 'p', 'v'), \
+                   (WITH RECURSIVE h(id) AS (SELECT c.oid UNION SELECT inhrelid FROM pg_inherits JOIN h ON inhparent = id) \
+                   SELECT json_agg(id::text ORDER BY id <> c.oid)::text FROM h) FROM pg_class c JOIN pg_namespace s ON s.oid = c.relnamespace \
                    WHERE s.nspname = $1::name AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition";
         Statement::with_text(sql, [schema.unwrap_or_default()])
     }
@@ -185,6 +193,14 @@ impl Dialect for PostgresDialect {
         Some("SET LOCAL idle_in_transaction_session_timeout = '30s'".into())
     }
 
+    fn identify_rows(&self, table: &str) -> Option<String> {
+        Some(format!("ALTER TABLE {table} REPLICA IDENTITY FULL"))
+    }
+
+    fn grant(&self, message: &str, sql: &str, role: &str, only_reads: bool) -> Option<String> {
+        super::grants::grant(message, sql, role, only_reads)
+    }
+
     fn create_staging(&self, logged: bool) -> &'static str {
         if logged { "CREATE TABLE" } else { "CREATE UNLOGGED TABLE" }
     }
@@ -245,7 +261,12 @@ impl Dialect for PostgresDialect {
     }
 
     fn bulk_takes(&self, stored: &StoredType) -> bool {
-        stored.base != types::MONEY
+        stored.base != types::MONEY && types::unrounded(&stored.base).is_none()
+    }
+
+    fn changes(&self, value: &str, column: &TableColumn) -> Option<String> {
+        let (native, base) = (&column.stored.native, types::unrounded(&column.stored.base)?);
+        Some(format!("CAST(CAST({value} AS {native}) AS {base}) <> {value}"))
     }
 
     fn bulk_text(&self, bulk: &Bulk) -> String {

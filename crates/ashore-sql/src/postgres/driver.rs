@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use ashore_core::destination::{Defaults, RowSink};
 use ashore_core::layout::StoredType;
 use ashore_core::source::Native;
-use ashore_core::{Error, Result, batch_bytes, blocking_if_large};
+use ashore_core::{Cause, Error, Result, batch_bytes, blocking_if_large};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::{join, join3};
@@ -17,10 +17,12 @@ use tokio_postgres::error::Severity;
 use tokio_postgres::{Client, CopyInSink, SimpleQueryMessage};
 
 use super::wire::{GROUP, cell, pipeline, translate};
-use super::{Postgres, bulk, catalog, user_types};
+use super::{Postgres, bulk, catalog, publications, user_types};
 use crate::catalog::{LiveTable, Relation, Replacement};
-use crate::driver::{Access, Bulk, Claim, CommitFailure, Database, Driver, each};
+use crate::driver::{Access, Bulk, Claim, CommitFailure, Database, Driver, Mark, each};
+use crate::pool::locked;
 use crate::statement::{Reply, Statement};
+use crate::wait::{Activity, Monitor, SessionId};
 
 /// The commit protocol needs each statement to see what was committed before it, whatever the server's default.
 const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
@@ -29,12 +31,36 @@ pub const BEGIN_READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
 const SERVER_START: &str = "extract(epoch FROM pg_postmaster_start_time())::text";
 
+/// Under the server's own `deadlock_timeout`, so that it is ashore that gives way, and not a reader.
+const BRIEF: &str = "SET LOCAL lock_timeout = 800";
+
+/// Starts a transaction, and gives its process and when its server started. A load takes as long as its source does, so
+/// the role's time-outs are lifted, and ashore's own apply. `transaction_timeout` came with Postgres 17.
+pub fn begin(start: &str) -> String {
+    format!(
+        "{start}; SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0; \
+         SET LOCAL lock_timeout = 0; SELECT pg_backend_pid(), {SERVER_START}, \
+         CASE WHEN current_setting('transaction_timeout', true) <> '0' THEN set_config('transaction_timeout', '0', true) END"
+    )
+}
+
+/// Notes the process that the reply to `begin` names, and gives it with its server's start.
+pub fn note_backend(session: &SessionId, messages: &[SimpleQueryMessage]) -> Option<[String; 2]> {
+    let backend = messages.iter().find_map(|message| match message {
+        SimpleQueryMessage::Row(row) => Some([row.get(0)?.to_owned(), row.get(1)?.to_owned()]),
+        _ => None,
+    })?;
+    locked(session).clone_from(&backend[0]);
+    Some(backend)
+}
+
 type Sink = Pin<Box<CopyInSink<Bytes>>>;
 
 pub struct PostgresDriver {
     pub(super) client: Client,
     connection: JoinHandle<()>,
     server: Postgres,
+    pub(super) session: SessionId,
     /// The process of the open write transaction, and when its server started.
     backend: Option<[String; 2]>,
     copy: Option<Sink>,
@@ -64,6 +90,7 @@ impl PostgresDriver {
             client,
             connection,
             server,
+            session: SessionId::default(),
             backend: None,
             copy: None,
             in_transaction: false,
@@ -92,7 +119,12 @@ impl PostgresDriver {
     async fn run_with(&mut self, statements: &[Statement], copy: Option<(&Bulk, Vec<u8>)>) -> Result<Vec<Reply>> {
         let (start, client) = (self.unsent.take(), &self.client);
         (self.busy, self.in_transaction) = (true, self.in_transaction || start.is_some());
-        let begin = async { if let Some(sql) = &start { client.simple_query(sql).await.map(Some) } else { Ok(None) } };
+        let begin = async {
+            if let Some(sql) = &start {
+                self.backend = note_backend(&self.session, &client.simple_query(sql).await?);
+            }
+            Ok(())
+        };
         let send = async {
             let Some((bulk, data)) = copy else { return Ok(()) };
             let sink = match &mut self.copy {
@@ -103,12 +135,7 @@ impl PostgresDriver {
         };
         let (begun, replies, sent) = join3(begin, pipeline(client, statements), send).await;
         self.busy = false;
-        if let Some(messages) = begun.map_err(|error| translate(&error))? {
-            self.backend = messages.iter().find_map(|message| match message {
-                SimpleQueryMessage::Row(row) => Some([row.get(0)?.to_owned(), row.get(1)?.to_owned()]),
-                _ => None,
-            });
-        }
+        begun.map_err(|error| translate(&error))?;
         replies.and_then(|replies| sent.map(|()| replies).map_err(|error| translate(&error)))
     }
 
@@ -124,21 +151,49 @@ impl Driver for PostgresDriver {
     }
 
     async fn begin_with(&mut self, access: Access, statements: &[Statement]) -> Result<Vec<Reply>> {
-        self.unsent = Some(match access {
-            Access::Read => BEGIN_READ.to_owned(),
-            Access::Write => format!("{BEGIN_WRITE}; SELECT pg_backend_pid(), {SERVER_START}"),
-        });
+        self.unsent = Some(begin(if access == Access::Read { BEGIN_READ } else { BEGIN_WRITE }));
         self.run_with(statements, None).await
     }
 
-    /// The server's process is not asked for, so a statement that is cancelled ends only with its connection.
     async fn begin_later(&mut self) -> Result<()> {
-        self.unsent = Some(BEGIN_WRITE.to_owned());
+        self.unsent = Some(begin(BEGIN_WRITE));
         Ok(())
     }
 
     async fn run(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
         if statements.is_empty() { Ok(Vec::new()) } else { self.run_with(statements, None).await }
+    }
+
+    /// All of them are undone, so that no lock is held while another is waited for.
+    async fn try_briefly(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
+        let [start, end] = [["SAVEPOINT ashore_lock", BRIEF], ["SET LOCAL lock_timeout = 0", "RELEASE ashore_lock"]]
+            .map(|statements| statements.map(Statement::from));
+        match self.run(&[&start, statements, &end].concat()).await {
+            Ok(replies) => Ok(replies.into_iter().skip(start.len()).take(statements.len()).collect()),
+            Err(error) if error.is(Cause::Locked) => self.mark(Mark::Return, "lock").await.and(Err(error)),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn monitor(&self) -> Option<Monitor> {
+        Some(self.server.monitor(self.session.clone()))
+    }
+
+    async fn activity(&mut self, session: &str, sql: &str) -> Result<Activity> {
+        let found = self.one(Statement::with_text(include_str!("activity.sql"), [session, sql])).await?;
+        let Some(row) = found.rows.first() else { return Ok(Activity::Silent) };
+        Ok(match row.text(1) {
+            _ if row.flag(3) => Activity::Deadlocked,
+            holder if row.flag(2) => Activity::BehindRival { holder },
+            holder if !holder.is_empty() => Activity::Blocked { holder },
+            _ if row.flag(0) => Activity::Working,
+            _ => Activity::Silent,
+        })
+    }
+
+    async fn would_publish(&mut self, schema: &str, what: &str) -> Result<bool> {
+        let allows = self.server.allows_published;
+        publications::would_publish(self, schema, what, allows).await
     }
 
     async fn commit(&mut self) -> Result<(), CommitFailure> {
@@ -179,7 +234,7 @@ impl Driver for PostgresDriver {
                 row.text(3)
             )));
         }
-        Ok(Defaults { catalog: row.text(0), schema: Some(row.text(1)) })
+        Ok(Defaults::new(row.text(0), Some(row.text(1))))
     }
 
     async fn describe(&mut self, relation: &Relation) -> Result<Option<LiveTable>> {
@@ -219,15 +274,14 @@ impl Driver for PostgresDriver {
         // the connection to anybody else while it is held.
         let key = attempt.cast_signed();
         let sql = format!(
-            "SELECT pg_advisory_lock({key}); COMMIT; {BEGIN_WRITE}; \
-             SELECT pg_advisory_xact_lock({key}); SELECT pg_advisory_unlock({key})"
+            "SELECT pg_advisory_lock({key}); COMMIT; {}; \
+             SELECT pg_advisory_xact_lock({key}); SELECT pg_advisory_unlock({key})",
+            begin(BEGIN_WRITE)
         );
         self.simple(&sql).await.map(drop).map_err(|error| translate(&error))
     }
 
     async fn is_abandoned(&mut self, attempt: u64) -> Result<bool> {
-        // Somebody may be looking into the table that is about to be dropped, and a run should not wait for them.
-        self.one("SET LOCAL lock_timeout = '2s'".into()).await?;
         self.try_lock(attempt).await
     }
 
@@ -265,6 +319,8 @@ impl Driver for PostgresDriver {
             self.rollback().await;
         }
 
+        // Outside a transaction, a pooler may give it any process.
+        locked(&self.session).clear();
         self.busy = true;
         let mut messages = pin!(self.client.simple_query_raw(sql).await.map_err(|error| translate(&error))?);
         while let Some(message) = messages.try_next().await.map_err(|error| translate(&error))? {

@@ -16,16 +16,17 @@ use tokio_postgres::types::Type;
 use super::catalog::{base_type, names};
 use super::decode::Column;
 use super::dialect::set_label;
-use super::driver::{BEGIN_READ, PostgresDriver};
+use super::driver::{BEGIN_READ, PostgresDriver, begin, note_backend};
 use super::pending::{CONVERTED, Pending};
 use super::wire::{bound, execute, translate};
 use super::{PostgresDialect, types};
 use crate::catalog::Relation;
 use crate::dialect::Dialect;
-
+use crate::driver::Driver;
 use crate::source::{DbColumn, Outlet, Probe, Reader, SourceSyntax};
 use crate::statement::{Reply, Statement, Value, joined};
 use crate::syntax::Syntax;
+use crate::wait::Monitor;
 
 impl SourceSyntax for PostgresDialect {
     fn usual_moment(&self) -> ColumnType {
@@ -65,11 +66,12 @@ pub struct PostgresReader {
     start: Option<Statement>,
     /// How long its BEGIN may go unanswered. A server answers that at once, so any wait is for a pooler.
     patience: Duration,
+    refuses_hidden_rows: bool,
 }
 
 impl PostgresReader {
     pub fn new(driver: PostgresDriver) -> Self {
-        Self { driver, start: None, patience: Duration::MAX }
+        Self { driver, start: None, patience: Duration::MAX, refuses_hidden_rows: true }
     }
 
     /// The result of `work`, which is sent right after the start of the transaction if that is still to do.
@@ -78,7 +80,11 @@ impl PostgresReader {
         let result = match &self.start {
             Some(settings) => {
                 let crowded = |_| Error::transient("the pooler has no connection to spare").because(Cause::Crowded);
-                let begin = tokio::time::timeout(self.patience, client.batch_execute(BEGIN_READ));
+                let begin = async {
+                    let messages = client.simple_query(&begin(BEGIN_READ)).await?;
+                    Ok(note_backend(&self.driver.session, &messages))
+                };
+                let begin = tokio::time::timeout(self.patience, begin);
                 let rest = join(execute(client, settings), work).map(Ok);
                 let (begun, (set, result)) = try_join(begin, rest).await.map_err(crowded)?;
                 begun.and(set).and(result)
@@ -137,7 +143,9 @@ impl Reader for PostgresReader {
         let settings =
             [("DateStyle", "ISO"), ("IntervalStyle", "postgres"), ("extra_float_digits", "3"), ("bytea_output", "hex")];
         self.start = Some(Statement::build(&PostgresDialect, |bind| {
-            let settings = settings.into_iter().chain(zone.map(|zone| ("TimeZone", zone)));
+            // With that off, the server refuses a query that a policy would filter.
+            let policies = ("row_security", if self.refuses_hidden_rows { "off" } else { "on" });
+            let settings = settings.into_iter().chain([policies]).chain(zone.map(|zone| ("TimeZone", zone)));
             let settings =
                 joined(settings, ", ", |(name, value)| format!("set_config('{name}', {}, true)", bind.text(value)));
             format!("SELECT {settings}, {}", set_label(&bind.text(label)))
@@ -145,6 +153,14 @@ impl Reader for PostgresReader {
         // Until `end`, a reader that is dropped cuts its connection, which stops the server's work.
         (self.driver.busy, self.patience) = (true, Duration::MAX);
         Ok(())
+    }
+
+    fn monitor(&self) -> Option<Monitor> {
+        self.driver.monitor()
+    }
+
+    fn refuse_hidden_rows(&mut self, refuses: bool) {
+        self.refuses_hidden_rows = refuses;
     }
 
     fn limit_wait(&mut self, patience: Duration) {
@@ -227,6 +243,7 @@ impl Reader for PostgresReader {
                 (Some(stored.ty), Some((row.text(4), row.names(5))).filter(|(name, _)| !name.is_empty()));
             let native = Native { product: dialect.traits().limits.product, stored, labels, verbatim: !is_money };
             DbColumn {
+                collation: None,
                 name,
                 ty,
                 native: Some(native),

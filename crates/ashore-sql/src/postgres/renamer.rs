@@ -15,9 +15,8 @@ use crate::syntax::Syntax;
 impl Renamer for PostgresDialect {
     async fn ties(&self, driver: &mut dyn Driver, live: &Relation, new: &Relation) -> Result<Ties> {
         let (mut ties, names) = (Ties::default(), [live, new].map(|relation| self.table(relation)));
-        for row in
-            driver.one(Statement::with_text(include_str!("ties.sql"), names.iter().map(String::as_str))).await?.rows
-        {
+        let sql = include_str!("ties.sql").replace("$SUBSCRIBED", super::publications::IS_SUBSCRIBED);
+        for row in driver.one(Statement::with_text(sql, names.iter().map(String::as_str))).await?.rows {
             match &*row.text(0) {
                 "obstacle" => &mut ties.obstacles,
                 "constraint" => &mut ties.constraints,
@@ -38,10 +37,11 @@ impl Renamer for PostgresDialect {
         let (views, fence) = (joined(locks, "", |sql| format!("{sql}; ")), new_id().replace('-', "_"));
         let lock = format!(
             "DO $_{fence}$ BEGIN {views}LOCK TABLE {}; EXCEPTION WHEN query_canceled THEN \
-             RAISE 'long queries or loads keep the tables locked' USING ERRCODE = 'serialization_failure'; END $_{fence}$",
+             RAISE 'long queries or loads keep the tables locked' USING ERRCODE = 'lock_not_available'; END $_{fence}$",
             joined(tables, ", ", |table| self.table(table))
         );
-        driver.run(&[limit.into(), lock.into(), "SET LOCAL statement_timeout TO DEFAULT".into()]).await.map(drop)
+        let statements = [limit.into(), lock.into(), "SET LOCAL statement_timeout = 0".into()];
+        driver.try_briefly(&statements).await.map(drop)
     }
 
     async fn rename(&self, driver: &mut dyn Driver, from: &Relation, to: &Relation) -> Result<()> {

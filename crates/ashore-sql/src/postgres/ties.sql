@@ -37,8 +37,12 @@ WITH t AS (
 ), statements(phase, place, text) AS (
     SELECT 'obstacle', 0, CASE WHEN view IS NULL THEN pg_describe_object(classid, objid, 0) ELSE pg_describe_object('pg_class'::regclass, view, 0) END
     FROM attached, new WHERE attached.relkind IS DISTINCT FROM 'v' AND NOT EXISTS (
-        SELECT FROM pg_trigger WHERE tgrelid = new.oid AND tgname = own_name AND classid = 'pg_trigger'::regclass UNION ALL
-        SELECT FROM pg_policy WHERE polrelid = new.oid AND polname = own_name AND classid = 'pg_policy'::regclass)
+        SELECT FROM pg_trigger a, pg_trigger b WHERE (a.oid, b.tgrelid, b.tgname) = (objid, new.oid, own_name) AND classid = 'pg_trigger'::regclass
+          AND (a.tgfoid, a.tgtype, a.tgenabled, a.tgargs) = (b.tgfoid, b.tgtype, b.tgenabled, b.tgargs) UNION ALL
+        SELECT FROM pg_policy a, pg_policy b WHERE (a.oid, b.polrelid, b.polname) = (objid, new.oid, own_name) AND classid = 'pg_policy'::regclass
+          AND (a.polcmd, a.polpermissive, a.polroles, pg_get_expr(a.polqual, a.polrelid), pg_get_expr(a.polwithcheck, a.polrelid)) IS NOT DISTINCT FROM
+              (b.polcmd, b.polpermissive, b.polroles, replace(pg_get_expr(b.polqual, b.polrelid), quote_ident(new.relname), (SELECT quote_ident(relname) FROM t)),
+               replace(pg_get_expr(b.polwithcheck, b.polrelid), quote_ident(new.relname), (SELECT quote_ident(relname) FROM t))))
     UNION SELECT 'obstacle', 0, 'its row security' FROM t, new WHERE t.relrowsecurity > new.relrowsecurity OR t.relforcerowsecurity > new.relforcerowsecurity
     UNION SELECT 'obstacle', 0, 'its place under ' || inhparent::regclass FROM t JOIN pg_inherits ON inhrelid = t.oid
     UNION SELECT 'obstacle', 0, 'its foreign key ' || conname FROM t, new, pg_constraint k
@@ -46,7 +50,33 @@ WITH t AS (
         SELECT FROM pg_constraint WHERE conrelid = new.oid AND contype = 'f' AND confrelid = CASE k.confrelid WHEN t.oid THEN new.oid ELSE k.confrelid END)
     -- The model's own key may change.
     UNION SELECT 'constraint', 0, 'its constraint ' || k.name FROM t, constraints k
-    WHERE k.owner = t.oid AND k.name !~ '_(uq|pk)[0-9]*$' AND definition NOT IN (SELECT definition FROM constraints WHERE owner <> t.oid)
+    WHERE k.owner = t.oid AND NOT (k.name ~ '_(uq|pk)[0-9]*$' AND (regexp_replace(k.name, '_[^_]*$', '') = t.relname OR length(k.name) >= 60))
+      AND definition NOT IN (SELECT definition FROM constraints WHERE owner <> t.oid)
+    UNION SELECT 'obstacle', 0, 'its place in the publication ' || pubname
+    FROM t JOIN pg_publication_tables ON format('%I.%I', schemaname, tablename) = t.name WHERE $SUBSCRIBED
+    -- An index on a column that the new table lacks goes with that, and so does a default.
+    UNION SELECT 'constraint', 0, 'its index ' || o.relname FROM t, new, pg_index i JOIN pg_class o ON o.oid = i.indexrelid
+    WHERE i.indrelid = t.oid AND NOT i.indisunique AND substring(pg_get_indexdef(o.oid) FROM ' USING .*') NOT IN (
+        SELECT substring(pg_get_indexdef(indexrelid) FROM ' USING .*') FROM pg_index WHERE indrelid = new.oid)
+      AND NOT EXISTS (SELECT FROM pg_attribute a WHERE a.attrelid = t.oid AND a.attnum = ANY (i.indkey::int2[])
+                      AND a.attname NOT IN (SELECT attname FROM pg_attribute WHERE attrelid = new.oid))
+    UNION SELECT 'constraint', 0, 'what fills its column ' || a.attname FROM t, new, pg_attribute a JOIN pg_attribute b USING (attname)
+    WHERE a.attrelid = t.oid AND b.attrelid = new.oid AND (a.atthasdef OR a.attidentity <> '') > (b.atthasdef OR b.attidentity <> '')
+    UNION SELECT 'constraint', 0, 'the default of its column ' || a.attname FROM t, new, pg_attribute a JOIN pg_attribute b USING (attname)
+    JOIN pg_attrdef x ON (x.adrelid, x.adnum) = (a.attrelid, a.attnum) JOIN pg_attrdef y ON (y.adrelid, y.adnum) = (b.attrelid, b.attnum)
+    WHERE a.attrelid = t.oid AND b.attrelid = new.oid AND pg_get_expr(x.adbin, t.oid) <> pg_get_expr(y.adbin, new.oid) AND pg_get_expr(x.adbin, t.oid) !~ '^nextval'
+    UNION SELECT 'constraint', 0, 'the NOT NULL of its column ' || a.attname FROM t, new, pg_attribute a JOIN pg_attribute b USING (attname)
+    WHERE a.attrelid = t.oid AND b.attrelid = new.oid AND a.attnotnull > b.attnotnull
+      AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = t.oid AND indisunique AND a.attnum = ANY (indkey::int2[]))
+    UNION SELECT 'constraint', 0, 'its statistics ' || stxname FROM t JOIN pg_statistic_ext ON stxrelid = t.oid
+    WHERE NOT EXISTS (SELECT FROM new JOIN pg_statistic_ext ON stxrelid = new.oid)
+    UNION SELECT 'constraint', 0, 'its replica identity' FROM t, new WHERE t.relreplident = 'i' AND new.relreplident <> 'i'
+    UNION SELECT 'after', 5, format('ALTER TABLE %s REPLICA IDENTITY FULL', t.name) FROM t WHERE relreplident = 'f'
+    UNION SELECT 'after', 5, format('ALTER TABLE %s SET (%s)', t.name, array_to_string(reloptions, ', ')) FROM t WHERE reloptions IS NOT NULL
+    UNION SELECT 'after', 5, format('COMMENT ON TABLE %s IS %L', t.name, comment) FROM t, obj_description(t.oid, 'pg_class') comment WHERE comment IS NOT NULL
+    UNION SELECT 'after', 5, format('COMMENT ON COLUMN %s.%I IS %L', t.name, attname, col_description(t.oid, a.attnum))
+    FROM t, new, pg_attribute a JOIN pg_attribute b USING (attname)
+    WHERE a.attrelid = t.oid AND b.attrelid = new.oid AND a.attnum > 0 AND NOT a.attisdropped AND col_description(t.oid, a.attnum) IS NOT NULL
     UNION SELECT 'lock', 0, definition FROM views
     UNION SELECT 'after', 1, format('REVOKE ALL ON %s FROM %s CASCADE', t.name, CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
     FROM t, grants g WHERE g.oid <> t.oid AND grantee <> g.relowner

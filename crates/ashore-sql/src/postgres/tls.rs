@@ -5,16 +5,21 @@ use std::sync::Arc;
 use ashore_core::{Error, Result};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::legacy_certificate::Parsed;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
     Disable,
+    Allow,
     Prefer,
     Require,
     VerifyCa,
@@ -26,6 +31,8 @@ pub struct Tls {
     pub mode: Mode,
     /// A PEM file, or `system`.
     pub root: Option<String>,
+    /// Whether the URL or a variable has named that, and it is not libpq's default.
+    pub is_root_named: bool,
     pub certificate: Option<String>,
     pub key: Option<String>,
 }
@@ -48,7 +55,9 @@ impl Tls {
             (Some(certificate), Some(key)) => {
                 let private = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable("sslkey", key, error))?;
                 let chain = certificates("sslcert", certificate)?;
-                builder.with_client_auth_cert(chain, private).map_err(|error| unusable("sslkey", key, error))?
+                // rustls would check that the two go together, for which the certificate must be of version 3.
+                let signer = any_supported_type(&private).map_err(|error| unusable("sslkey", key, error))?;
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, signer))))
             }
             _ => return Err(Error::destination("`sslcert` and `sslkey` must be given together")),
         };
@@ -99,23 +108,32 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(Trusted { roots, certificates }) = &self.trusted {
-            let certificate = ParsedCertificate::try_from(end_entity)?;
-            // A self-signed server certificate is its own root, which a chain check does not allow for.
-            if !certificates.contains(end_entity) {
-                verify_server_cert_signed_by_trust_anchor(
-                    &certificate,
-                    roots,
-                    intermediates,
-                    now,
-                    self.algorithms.all,
-                )?;
+        let Some(Trusted { roots, certificates }) = &self.trusted else { return Ok(ServerCertVerified::assertion()) };
+        let parsed = Parsed::new(end_entity);
+        let named = match parsed.as_ref().filter(|parsed| parsed.is_version_one()) {
+            Some(old) => {
+                old.verify_issuer(certificates, now, &self.algorithms)?;
+                Err(rustls::CertificateError::NotValidForName.into())
             }
-            if self.checks_name {
-                verify_server_name(&certificate, name)?;
+            None => {
+                let certificate = ParsedCertificate::try_from(end_entity)?;
+                // A self-signed server certificate is its own root, which a chain check does not allow for.
+                if !certificates.contains(end_entity) {
+                    verify_server_cert_signed_by_trust_anchor(
+                        &certificate,
+                        roots,
+                        intermediates,
+                        now,
+                        self.algorithms.all,
+                    )?;
+                }
+                verify_server_name(&certificate, name)
             }
+        };
+        match named {
+            Err(error) if self.checks_name && !parsed.is_some_and(|parsed| parsed.has_common_name(name)) => Err(error),
+            _ => Ok(ServerCertVerified::assertion()),
         }
-        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -124,7 +142,12 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        match Parsed::new(certificate).filter(Parsed::is_version_one) {
+            Some(old) => old
+                .verify_handshake(message, signature, &self.algorithms)
+                .map(|()| HandshakeSignatureValid::assertion()),
+            None => verify_tls12_signature(message, certificate, signature, &self.algorithms),
+        }
     }
 
     fn verify_tls13_signature(
@@ -133,7 +156,12 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        match Parsed::new(certificate).filter(Parsed::is_version_one) {
+            Some(old) => old
+                .verify_handshake(message, signature, &self.algorithms)
+                .map(|()| HandshakeSignatureValid::assertion()),
+            None => verify_tls13_signature(message, certificate, signature, &self.algorithms),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -23,10 +23,25 @@ pub fn stored(ty: ColumnType) -> StoredType {
     described(name.clone(), name, false)
 }
 
+/// For an interval or a zoned time with a limit, or an array of such, the type that has none. The server cuts a value
+/// to the limit without a word.
+pub fn unrounded(base: &str) -> Option<String> {
+    let (element, brackets) = base.split_at(base.trim_end_matches("[]").len());
+    match element {
+        _ if element.starts_with("interval ") || element.starts_with("interval(") => {
+            Some(format!("interval(6){brackets}"))
+        }
+        _ if element.starts_with("time(") && element.ends_with(") with time zone") => {
+            Some(format!("time(6) with time zone{brackets}"))
+        }
+        _ => None,
+    }
+}
+
 /// From the catalog's names for a type and for the one under its domains.
 pub fn described(native: String, base: String, is_enum: bool) -> StoredType {
     // Both forms of `money` in COPY depend on the server's locale. The cast from a staged decimal does not.
-    let base = if base == "money" { MONEY.to_owned() } else { base };
+    let base = if base == "money" { MONEY.to_owned() } else { unrounded(&base).unwrap_or(base) };
     let spelling = Spelling::new(&base);
     let ty = match (spelling.words.as_str(), spelling.numbers().as_deref()) {
         // Their binary form is their text.

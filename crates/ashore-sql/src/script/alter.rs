@@ -14,6 +14,8 @@ pub fn steps(cx: &Context<'_>, notices: &mut Vec<String>) -> Result<Vec<Step>> {
     let rebuild = cx.facts.rebuild.as_ref().map(|replacement| rebuilding(cx, replacement)).transpose()?;
     let [before, after] = rebuild.unwrap_or_default();
     steps.extend(plain(before));
+    let remade = Some(&cx.facts.remade).filter(|_| cx.facts.replacement.is_none());
+    steps.extend(plain(remade.iter().flat_map(|remade| &remade.before)));
     for (old, new) in layout.widened.iter().filter_map(|old| Some((old, layout.column(&old.name)?))) {
         steps.extend(widen(cx, old, new)?);
     }
@@ -25,6 +27,7 @@ pub fn steps(cx: &Context<'_>, notices: &mut Vec<String>) -> Result<Vec<Step>> {
             .dialect
             .add_column(&table, &format!("{name} {}", cx.dialect.column_type(&column.stored)))]));
     }
+    steps.extend(plain(remade.iter().flat_map(|remade| &remade.after)));
     notices.extend(rules::alterations(cx.load));
     Ok(steps.into_iter().chain(plain(after)).collect())
 }

@@ -64,9 +64,11 @@ pub fn missing(cx: &Context<'_>) -> Vec<NewIndex> {
     });
 
     let (table, limit) = (cx.dialect.physical(&cx.target).name, cx.dialect.traits().limits.name_bytes);
-    let mut missing: Vec<NewIndex> = Vec::new();
+    let (mut missing, kept) = (Vec::<NewIndex>::new(), crate::recreate::kept(cx.load, cx.facts));
     for (columns, kind, middle, ending) in keys.chain(others) {
-        let present = existing.into_iter().flat_map(|table| &table.indexes).any(|index| match kind {
+        let kept = kept.iter().filter_map(|part| Some(&part.index.as_ref()?.1));
+        let present = existing.into_iter().flat_map(|table| &table.indexes).chain(kept).any(|index| match kind {
+            IndexKind::PrimaryKey => index.primary && same_set(&index.columns, columns),
             IndexKind::Plain => index.columns.starts_with(columns),
             _ => index.unique && same_set(&index.columns, columns),
         });

@@ -4,7 +4,7 @@ use ashore_core::Error;
 use ashore_core::layout::{TableColumn, same_set};
 use ashore_core::names::{listed, shown};
 use ashore_core::system::Purpose;
-use ashore_core::validate::matches_keys;
+use ashore_core::types::ColumnType;
 
 use super::ranks::Ranks;
 use super::{Context, Role, Scope, Step};
@@ -56,7 +56,16 @@ impl<'a> Merge<'a> {
     }
 
     pub fn equal<'n>(&self, alias: &str, columns: impl IntoIterator<Item = &'n String>) -> String {
-        joined(columns, " AND ", |name| format!("{} = s.{}", self.as_staged(alias, name), self.cx.dialect.quote(name)))
+        let dialect = self.cx.dialect;
+        joined(columns, " AND ", |name| match (self.cx.load.layout.column(name), dialect.quote(name)) {
+            // A cast of the table's column would keep its index from being used. The staged texts are known to fit.
+            (Some(TableColumn { stored, .. }), own)
+                if !dialect.bulk_takes(stored) && matches!(stored.ty, ColumnType::Text(Some(_))) =>
+            {
+                format!("{alias}.{own} = CAST(s.{own} AS {})", stored.native)
+            }
+            (_, own) => format!("{} = s.{own}", self.as_staged(alias, name)),
+        })
     }
 
     /// A column in the type that staging has for it.
@@ -138,7 +147,7 @@ impl<'a> Merge<'a> {
         let source = dialect.joined_on(&self.source, &cx.list(&self.keys));
         let update = |values: &[&TableColumn], compared: &[&TableColumn]| {
             let set = self.taken_from("s", values);
-            let join = Some(Join { source: &source, alias: "s", on: same_key.clone() });
+            let join = Some(Join { source: &source, alias: "s", on: same_key.clone(), leads: false });
             (!compared.is_empty()).then(|| {
                 cx.taking(Role::Updates, |bind, range| {
                     let load = self.cx.load;
@@ -178,8 +187,8 @@ impl<'a> Merge<'a> {
     }
 
     /// Updates each staged row that has a partner `t` among these rows.
-    pub fn update_staging(&self, set: Vec<(String, String)>, source: &str, on: String) -> Step {
-        let (join, filter) = (Some(Join { source, alias: "t", on }), Vec::new());
+    pub fn update_staging(&self, set: Vec<(String, String)>, source: &str, on: String, leads: bool) -> Step {
+        let (join, filter) = (Some(Join { source, alias: "t", on, leads }), Vec::new());
         Role::Plain.of(self.cx.dialect.update(&Update {
             table: &self.source,
             alias: "s",
@@ -219,12 +228,11 @@ impl<'a> Merge<'a> {
         Some(steps)
     }
 
-    /// An upsert deletes and drops nothing, whatever the table says. The words overrule its triggers too, so they
+    /// A load passes over and replaces no row, whatever the table says. The words overrule its triggers too, so they
     /// are used only where they are needed.
     pub fn strict(&self) -> &'static str {
         let has_rule = self.cx.facts.table.as_ref().is_some_and(|table| table.has_conflict_rule);
-        let is_keyed = matches_keys(&self.cx.load.target) || self.cx.landing == Landing::DeleteByKey;
-        if is_keyed && has_rule { self.cx.dialect.traits().fail_on_conflict } else { "" }
+        if has_rule { self.cx.dialect.traits().fail_on_conflict } else { "" }
     }
 
     pub fn vacated(&self, followed: &ashore_core::destination::Followed) -> Option<Step> {

@@ -2,6 +2,7 @@
 
 mod aliases;
 mod alter;
+mod cascades;
 mod checks;
 mod indexes;
 mod merge;
@@ -66,6 +67,8 @@ pub enum Role {
     Refuses(Error),
     /// If the database refuses it, this is the error.
     Tries(Error),
+    /// It always fails. Only a failure for a foreign key counts, as this error.
+    Probes(Error),
     /// It gives a row if the load leaves one that it would have deleted.
     Spares,
     /// It gives the values of this column that the load's rows are about to lose.
@@ -85,7 +88,10 @@ pub struct Step {
 impl Step {
     /// Whether its reply can fail the load.
     pub fn is_check(&self) -> bool {
-        matches!(self.role, Role::Guard(_) | Role::Blames(_) | Role::Refuses(_) | Role::Tries(_) | Role::CountsStaged)
+        matches!(
+            self.role,
+            Role::Guard(_) | Role::Blames(_) | Role::Refuses(_) | Role::Tries(_) | Role::Probes(_) | Role::CountsStaged
+        )
     }
 }
 
@@ -128,6 +134,8 @@ pub struct Script {
     pub checks: Vec<Step>,
     /// The indexes that cannot be made in the transaction, and follow it.
     pub after: Vec<(LiveIndex, Statement)>,
+    /// Where DDL commits, what makes the views over a new table again once that has its name.
+    pub views: Vec<Statement>,
     /// The new table, if it gets its name only after the commit.
     pub owed: Option<Relation>,
     /// Whether `open` acts on the rows that it sees, so that any other commit to the table since makes it wrong.
@@ -225,7 +233,8 @@ impl Script {
     pub fn new(dialect: &dyn Dialect, load: &Load, facts: &Facts, attempt: &Attempt) -> Result<Self> {
         let route = route::choose(dialect, load, facts)?;
         let (landing, target, traits) = (route.landing, Relation::target(&load.table), dialect.traits());
-        let filled = if landing.makes_table() {
+        // A subscriber knows a table by its name.
+        let filled = if landing.makes_table() && !(landing == Landing::Create && facts.is_published) {
             fill_name(dialect, load, facts.table.is_some(), attempt)
         } else {
             target.clone()
@@ -246,6 +255,7 @@ impl Script {
             keys: load.layout.keys.iter().chain(&load.layout.unique_key).cloned().collect(),
             is_new: landing.makes_table() && !load.traces,
             detects_duplicates: upserts,
+            overrules_table: facts.table.as_ref().is_some_and(|table| table.has_conflict_rule),
             inserts: load.target.method == Method::Insert,
             insists: load.target.method == Method::Bulk,
         };
@@ -259,6 +269,7 @@ impl Script {
             prelude: Vec::new(),
             ahead: Vec::new(),
             after: Vec::new(),
+            views: Vec::new(),
             owed: None,
             open: Vec::new(),
             bulk,
@@ -332,6 +343,10 @@ impl Script {
         }
         script.finish.extend(table.index);
         script.apply.extend(table.take_over);
+        cascades::prevent(&cx, &mut script)?;
+        if traits.ddl_commits {
+            script.views.extend(facts.remade.after.iter().map(Statement::from));
+        }
         if script.may_stream(&cx) {
             script.streams = load.target.write_options.streams.map_or(STREAMS, Into::into);
         }
@@ -340,10 +355,10 @@ impl Script {
 
     fn may_stream(&self, cx: &Context<'_>) -> bool {
         // A default may number the rows in their order, or tie the table to the old one's sequence.
-        let has_defaults = cx.load.layout.columns.iter().any(|column| column.defaulted);
+        let old = cx.facts.table.iter().flat_map(|table| &table.columns);
+        let has_defaults = cx.load.layout.columns.iter().chain(old).any(|column| column.defaulted);
         // The table has the schema's default grants until it gets its name.
-        let mut last =
-            cx.facts.replacement.iter().filter(|_| cx.landing == Landing::Swap).flat_map(|it| &it.after_rename);
+        let mut last = cx.facts.replacement.iter().flat_map(|it| &it.after_rename);
         let is_aside = cx.filled != cx.target && !has_defaults && !last.any(|sql| sql.starts_with("REVOKE"));
         let is_plain =
             !self.bulk.inserts && !cx.load.traces && cx.load.pushdown.is_none() && self.each_chunk.is_empty();
@@ -379,7 +394,10 @@ impl Script {
         let after = [self.each_chunk, self.ahead, self.finish, self.apply, self.checks].into_iter().flat_map(text);
         let replaced = self.owed.as_ref().filter(|_| self.route.landing != Landing::Create).map(swap::retired);
         let rename = self.owed.map(|new| dialect.exchange(&new, &Relation::target(&load.table), replaced.as_ref()));
-        let last = rename.into_iter().chain(self.after.iter().map(|(_, create)| create.to_string()));
+        let last = rename
+            .into_iter()
+            .chain(self.views.iter().map(ToString::to_string))
+            .chain(self.after.iter().map(|(_, create)| create.to_string()));
         let last = last.map(|statement| format!("{statement} -- after the commit"));
         let counts = load.checks.iter().filter_map(|check| match check {
             Check::MinRows(least) => Some(format!("-- fails with fewer than {}", counted(*least, "row"))),

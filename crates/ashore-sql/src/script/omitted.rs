@@ -36,7 +36,7 @@ pub fn from_other_rows(cx: &Context<'_>, staging: &str) -> Vec<Step> {
         );
         let marked = dialect.concatenated(&format!("s.{null_keys}"), &format!("'{token}'"));
         let set = vec![(value.clone(), format!("c.{value}")), (null_keys.clone(), marked)];
-        let join = Some(Join { source: &newest, alias: "c", on: alike("s", "c", &keys) });
+        let join = Some(Join { source: &newest, alias: "c", on: alike("s", "c", &keys), leads: false });
         Role::Plain.of(dialect.update(&Update {
             table: staging,
             alias: "s",
@@ -56,5 +56,5 @@ pub fn from_table(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
         (own.clone(), format!("CASE WHEN {} THEN {theirs} ELSE s.{own} END", is_omitted(cx, name, token)))
     };
     let set = Vec::from_iter(cx.load.layout.omissible.iter().map(filled));
-    (!set.is_empty()).then(|| merge.update_staging(set, &merge.table, merge.equal("t", &merge.keys)))
+    (!set.is_empty()).then(|| merge.update_staging(set, &merge.table, merge.equal("t", &merge.keys), false))
 }

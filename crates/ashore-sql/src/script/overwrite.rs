@@ -184,5 +184,5 @@ fn keep_creation(cx: &Context<'_>, merge: &Merge<'_>, keys: &[String]) -> Option
          FROM {table} AS t WHERE {is_staged} AND {created} IS NOT NULL)"
     );
     let on = format!("{} AND t.{place} = 1", merge.equal("t", keys));
-    Some(merge.update_staging(merge.taken_from("t", &kept), &ranked, on))
+    Some(merge.update_staging(merge.taken_from("t", &kept), &ranked, on, false))
 }

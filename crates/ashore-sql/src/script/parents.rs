@@ -62,13 +62,34 @@ pub fn replace_by_key(cx: &Context<'_>, merge: &Merge<'_>, scope: &Scope<'_>) ->
         let error = error.with_hint("delete the rows that point at the old row, and run again");
         Role::Guard(error).of(build(&|gone| dialect.first(&format!("{select} AND {gone}"))))
     }));
+    let switch = |is_on| dialect.set_key_checks(is_on).filter(|_| checks_at_the_end(cx)).map(|sql| Role::Plain.of(sql));
+    steps.extend(switch(false));
     if merge.points_at_itself() && !merge.keys.is_empty() {
         // Rows must be pointed at their new parents before the old ones go, or a cascade would take them too.
         steps.extend(merge.upsert().into_iter().chain(delete));
     } else {
         steps.extend(delete.chain(merge.upsert()));
     }
+    steps.extend(switch(true));
+    let parents = cx.facts.table.iter().flat_map(|table| &table.parents).filter(|_| checks_at_the_end(cx));
+    steps.extend(parents.map(|key| refuse_orphans(cx, table, key)));
     steps
+}
+
+/// Whether the table points at itself, and the database would check that row by row, which no order of rows may pass.
+pub fn checks_at_the_end(cx: &Context<'_>) -> bool {
+    !cx.load.traces && cx.facts.table.iter().flat_map(|table| &table.parents).any(|key| key.is_own)
+}
+
+fn refuse_orphans(cx: &Context<'_>, table: &str, key: &ForeignKey) -> Step {
+    let known = joined(cx.quoted(&key.columns), " AND ", |column| format!("c.{column} IS NOT NULL"));
+    let (texts, parent, on) = (cx.as_text("c", &key.columns), cx.dialect.table(&key.child), points_at(cx, key));
+    let select = format!(
+        "SELECT {texts} FROM {table} AS c WHERE {known} AND NOT EXISTS (SELECT 1 FROM {parent} AS t WHERE {on} LOCK IN SHARE MODE)"
+    );
+    let message =
+        format!("a foreign key is broken: {} has no row for a row's {}", shown(&key.child.name), listed(&key.columns));
+    Role::Guard(Error::bad_row(message)).of(cx.dialect.first(&select))
 }
 
 fn points_at(cx: &Context<'_>, key: &ForeignKey) -> String {

@@ -25,7 +25,7 @@ pub fn clear(cx: &Context<'_>, scope: &Scope<'_>) -> Vec<Step> {
     match cx.landing {
         Landing::Truncate => {
             vec![
-                Role::CountsDeleted.of(format!("SELECT count(*) FROM {table}")),
+                Role::CountsDeleted.of(format!("SELECT {} FROM {table}", cx.dialect.count_rows())),
                 Role::Plain.of(cx.dialect.truncate(&table)),
             ]
         }
@@ -68,12 +68,12 @@ pub fn staged(cx: &Context<'_>, options: &StagingOptions, script: &mut Script) -
         collapse(cx, &relation, script);
     }
     // Where rows collapse, each key has the place of its last, so the last place of all is there if no chunk is lost.
-    let count = if collapses { format!("max({ordinal})") } else { "count(*)".to_owned() };
+    let count = if collapses { format!("max({ordinal})") } else { dialect.count_rows().to_owned() };
     script.finish.push(Role::CountsStaged.of(format!("SELECT {count} FROM {staging}")));
     script.finish.extend(check_pulled(cx, &staging)?);
     script.finish.extend(cx.written().filter_map(|column| check_cast(cx, &staging, column)));
 
-    script.finish.extend(check_padding(cx, &staging));
+    script.finish.extend(check_keys(cx, &staging));
 
     let (mode, mut source) = (load.target.write_mode, relation.clone());
     // A table that is kept shows what came, so a mode that changes its rows works on a copy.
@@ -123,7 +123,7 @@ fn collapse(cx: &Context<'_>, relation: &Relation, script: &mut Script) {
         ranks.rank()
     );
     let update = |set, filter| {
-        let join = Some(Join { source: &newest, alias: "c", on: alike("s", "c", &keys) });
+        let join = Some(Join { source: &newest, alias: "c", on: alike("s", "c", &keys), leads: true });
         dialect.update(&Update { table: &staging, alias: "s", strict: "", set, join, filter })
     };
     let mut values: Vec<_> = names.iter().map(|name| (name.clone(), format!("c.{name}"))).collect();
@@ -191,7 +191,7 @@ fn apply(cx: &Context<'_>, staging: &Relation, script: &mut Script) -> Result<()
 /// Takes the place of the bulk path, for rows that are in this database already.
 pub fn pull(cx: &Context<'_>, pushdown: &Pushdown, script: &Script) -> Vec<Step> {
     let (dialect, bulk) = (cx.dialect, &script.bulk);
-    let strict = if bulk.detects_duplicates { dialect.traits().fail_on_conflict } else { "" };
+    let strict = if bulk.overrules_table { dialect.traits().fail_on_conflict } else { "" };
     let rows = match script.route.staged {
         true => format!("SELECT p.*, row_number() OVER {} FROM ({}) AS p", dialect.as_they_come(), pushdown.sql),
         false => pushdown.sql.clone(),
@@ -230,15 +230,18 @@ fn check_pulled(cx: &Context<'_>, staging: &str) -> Result<Vec<Step>> {
     Ok(steps)
 }
 
-/// Refuses keys that the database would take for one, although no collation says so.
-fn check_padding(cx: &Context<'_>, staging: &str) -> Option<Step> {
-    let (dialect, keys, length) = (cx.dialect, &cx.load.layout.keys, cx.dialect.traits().padded_length?);
+/// Refuses different keys that the database would take for one, by padding them or by a collation that may be its default.
+fn check_keys(cx: &Context<'_>, staging: &str) -> Option<Step> {
+    let (dialect, keys) = (cx.dialect, &cx.load.layout.keys);
     // A type of one length pads every value itself.
     let is_padded = |TableColumn { stored, .. }: &&TableColumn| {
         matches!(stored.ty, ColumnType::Text(_) | ColumnType::Bytes) && stored.native.contains("var")
     };
-    let names = cx.quoted(cx.sent(keys).into_iter().filter(is_padded).map(|column| &column.name));
-    let differs = joined(&names, " OR ", |name| format!("min({length}({name})) < max({length}({name}))"));
+    let (columns, name) = (cx.sent(keys), |column: &TableColumn| dialect.quote(&column.name));
+    let padded = columns.iter().copied().filter(is_padded);
+    let lengths = padded.filter_map(|column| Some(format!("{}({})", dialect.traits().padded_length?, name(column))));
+    let spellings = columns.iter().filter(|column| dialect.folds(column)).map(|column| dialect.bytewise(&name(column)));
+    let differs = joined(lengths.chain(spellings), " OR ", |value| format!("min({value}) < max({value})"));
     let (list, table) = (cx.list(keys), dialect.table(&cx.target));
     let mut rows = format!("SELECT {list} FROM {staging}");
     if cx.landing == Landing::Keep || (cx.load.overwrites() && !cx.landing.makes_table()) {
@@ -246,10 +249,11 @@ fn check_padding(cx: &Context<'_>, staging: &str) -> Option<Step> {
     }
     let select = format!("SELECT {} FROM ({rows}) AS u GROUP BY {list} HAVING {differs}", cx.as_text("u", keys));
     let error = Error::bad_row(
-        "two keys differ only by spaces or zero bytes at their end, and the database takes them for one",
+        "two keys differ only by letter case, accents, or spaces or zero bytes at their end, and the database takes them for one",
     );
-    let guard = Role::Guard(error.with_hint("trim the key in a transform, or mend it")).of(dialect.first(&select));
-    (matches_keys(&cx.load.target) && !names.is_empty()).then_some(guard)
+    let guard = Role::Guard(error.with_hint("give the column a binary collation, or make them one key in a transform"))
+        .of(dialect.first(&select));
+    ((matches_keys(&cx.load.target) || cx.load.overwrites()) && !differs.is_empty()).then_some(guard)
 }
 
 /// Finds the staged values that the column's own type would change.

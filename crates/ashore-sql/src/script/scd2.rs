@@ -68,14 +68,14 @@ impl<'a> History<'a> {
         );
         if self.continues {
             steps.push(Role::Updates.of(Statement::build(cx.dialect, |bind| {
-                let join = Some(Join { source: &periods, alias: "s", on: self.same_version() });
+                let join = Some(Join { source: &periods, alias: "s", on: self.same_version(), leads: false });
                 let filter =
                     format!("s.{to} IS NOT NULL AND (t.{to} IS NULL OR {} > {})", self.end("t"), self.end("s"));
                 merge.update_table([self.ending(Some(format!("s.{to}"))), self.touch(bind)].concat(), join, [filter])
             })));
         }
         let on = format!("{} AND t.{to} IS NOT NULL", self.same_version());
-        steps.push(merge.update_staging(self.ending(Some(format!("t.{to}"))), &periods, on));
+        steps.push(merge.update_staging(self.ending(Some(format!("t.{to}"))), &periods, on, true));
         steps
     }
 

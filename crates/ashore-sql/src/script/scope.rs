@@ -100,7 +100,7 @@ impl<'a> Scope<'a> {
     pub(super) fn count(&self, cx: &Context<'_>) -> Statement {
         let table = cx.dialect.table(&cx.target);
         Statement::build(cx.dialect, |bind| {
-            format!("SELECT count(*) FROM {table} AS t WHERE {}", self.holds(cx.dialect, "t", bind))
+            format!("SELECT {} FROM {table} AS t WHERE {}", cx.dialect.count_rows(), self.holds(cx.dialect, "t", bind))
         })
     }
 }

@@ -4,11 +4,13 @@ use ashore_core::destination::Load;
 use ashore_core::model::ReplaceStrategy;
 
 use super::{Context, Role, Step, indexes, plain};
-use crate::catalog::{LiveIndex, Relation, Replacement};
+use crate::catalog::{LiveIndex, Part, Phase, Relation, Replacement};
 use crate::dialect::{Dialect, IndexKind};
+use crate::recreate;
 use crate::route::Landing;
 use crate::staging::Attempt;
 use crate::statement::{Statement, joined};
+use ashore_core::layout::TableColumn;
 
 #[derive(Default)]
 pub struct TableSteps {
@@ -66,11 +68,11 @@ pub fn steps(cx: &Context<'_>, staged: bool) -> TableSteps {
     let own = cx.facts.replacement.clone().filter(|_| cx.landing == Landing::Swap);
     let mark = dialect.mark_table(&cx.filled, &cx.attempt.id, "").filter(|_| traits.ddl_commits && own.is_none());
     let signature = dialect.sign_table(&cx.filled).filter(|_| own.is_none());
-    let copy = own
-        .unwrap_or_else(|| Replacement { create: vec![create_table(cx, &filled, primary)], ..Replacement::default() });
+    let copy = own.unwrap_or_else(|| made_anew(cx, &filled, primary));
     if cx.landing != Landing::Create {
         let drop = if aside { &mut steps.take_over } else { &mut steps.create };
-        drop.push(Role::CountsDeleted.of(format!("SELECT count(*) FROM {target}")));
+        drop.push(Role::CountsDeleted.of(format!("SELECT {} FROM {target}", dialect.count_rows())));
+        drop.extend(plain(cx.facts.remade.before.clone()));
         drop.extend(plain(
             copy.before_drop.into_iter().chain((!traits.ddl_commits).then(|| format!("DROP TABLE {target}"))),
         ));
@@ -86,14 +88,50 @@ pub fn steps(cx: &Context<'_>, staged: bool) -> TableSteps {
         steps.take_over.extend(plain(renames.then(|| dialect.rename_index(&cx.target, &name, &index.name))));
     }
     steps.take_over.extend(plain(copy.after_rename));
+    steps.take_over.extend(plain(cx.facts.remade.after.clone()).filter(|_| !traits.ddl_commits));
     steps
 }
 
-fn create_table(cx: &Context<'_>, table: &str, primary: Option<indexes::NewIndex>) -> String {
+/// A table with the load's columns, and with what it keeps of an old one.
+fn made_anew(cx: &Context<'_>, table: &str, primary: Option<indexes::NewIndex>) -> Replacement {
+    let mut kept = recreate::kept(cx.load, cx.facts);
+    // A server that requires a primary key takes none later.
+    let is_primary =
+        |part: &mut &Part| part.index.as_ref().is_some_and(|(_, index)| index.primary && !index.columns.is_empty());
+    let old = kept.extract_if(.., |part| cx.dialect.traits().ddl_commits && is_primary(part)).last();
+    let primary = primary.map(|key| key.columns).or_else(|| Some(old?.index.clone()?.1.columns));
+    let mut new = Replacement { create: vec![create_table(cx, table, primary)], ..Replacement::default() };
+    new.create.extend(
+        cx.dialect.identify_rows(table).filter(|_| cx.facts.is_published && cx.load.layout.primary_key.is_empty()),
+    );
+    for (phase, sql) in kept.into_iter().filter_map(|part| part.statement.clone()) {
+        match phase {
+            Phase::BeforeRows => &mut new.create,
+            Phase::AfterRows => &mut new.index,
+            // Under the table's own name, there is no new table yet.
+            Phase::BeforeDrop if cx.filled == cx.target => &mut new.after_rename,
+            Phase::BeforeDrop => &mut new.before_drop,
+            Phase::AfterRename => &mut new.after_rename,
+        }
+        .push(sql);
+    }
+    new
+}
+
+fn create_table(cx: &Context<'_>, table: &str, primary: Option<Vec<String>>) -> String {
     let columns = joined(&cx.load.layout.columns, ", ", |column| {
-        let required = if column.nullable { "" } else { " NOT NULL" };
-        format!("{} {}{required}", cx.dialect.quote(&column.name), cx.dialect.column_type(&column.stored))
+        let required =
+            if column.nullable && !recreate::stays_required(cx.load, cx.facts, column) { "" } else { " NOT NULL" };
+        // An index must tell the same values apart as before, and may need its column's length.
+        let ty = match recreate::indexed_text(cx.load, cx.facts, column) {
+            Some(old) if !cx.dialect.can_index(column, IndexKind::Unique) => cx.dialect.staged_type(old),
+            Some(old) if old.collation.is_some() => {
+                cx.dialect.staged_type(&TableColumn { collation: old.collation.clone(), ..column.clone() })
+            }
+            _ => cx.dialect.column_type(&column.stored),
+        };
+        format!("{} {ty}{required}", cx.dialect.quote(&column.name))
     });
-    let primary = primary.map(|key| format!(", PRIMARY KEY ({})", cx.list(&key.columns))).unwrap_or_default();
+    let primary = primary.map(|key| format!(", PRIMARY KEY ({})", cx.list(&key))).unwrap_or_default();
     format!("CREATE TABLE {table} ({columns}{primary}){}", cx.dialect.traits().table_options)
 }

@@ -51,6 +51,7 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
         share: model.tags.first().map(|id| Share { id: id.clone(), most_writers: None, parts: Some(vec![(7, 1)]) }),
         id: String::new(),
         is_named: false,
+        views: Vec::new(),
         traces: false,
         recurrence: ashore_core::reject::Recurrence::Never,
         run_id: String::new(),

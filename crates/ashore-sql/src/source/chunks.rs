@@ -37,8 +37,8 @@ pub async fn read(
     loop {
         let between = |bind: &mut Binder<'_>, last: Option<&[Value]>| {
             let mut conditions = vec![known.clone()];
-            conditions.extend(after.as_ref().map(|after| beyond(bind, &values, after, ">")));
-            conditions.extend(last.map(|last| beyond(bind, &values, last, "<=")));
+            conditions.extend(after.as_ref().map(|after| beyond(bind, select, &keys, after, ">")));
+            conditions.extend(last.map(|last| beyond(bind, select, &keys, last, "<=")));
             conditions
         };
         let find = select.keys(
@@ -61,15 +61,18 @@ pub async fn read(
 }
 
 /// Compares keys column by column, in a form whose first column any database can look up in an index.
-fn beyond(bind: &mut Binder<'_>, values: &[String], key: &[Value], operator: &str) -> String {
-    let (Some((value, values)), Some((part, key))) = (values.split_first(), key.split_first()) else {
+fn beyond(bind: &mut Binder<'_>, select: &Select<'_>, names: &[String], key: &[Value], operator: &str) -> String {
+    let (Some((name, names)), Some((part, key))) = (names.split_first(), key.split_first()) else {
         return String::new();
     };
-    let mut compare = |operator: &str| format!("{value} {operator} {}", bind.value(part.clone()));
-    if values.is_empty() {
+    let column = select.columns.iter().find(|column| column.name == *name).cloned().unwrap_or_default();
+    let mut compare = |operator: &str| {
+        format!("{} {operator} {}", select.value(name), select.syntax.key_bound(bind.value(part.clone()), &column))
+    };
+    if names.is_empty() {
         return compare(operator);
     }
     let strictly = &operator[..1];
     let (reaches, passes) = (compare(&format!("{strictly}=")), compare(strictly));
-    format!("{reaches} AND ({passes} OR ({}))", beyond(bind, values, key, operator))
+    format!("{reaches} AND ({passes} OR ({}))", beyond(bind, select, names, key, operator))
 }

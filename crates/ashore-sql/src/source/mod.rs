@@ -4,6 +4,7 @@ mod chunks;
 mod outlet;
 mod select;
 mod server;
+mod watched;
 
 use std::sync::{Arc, Mutex};
 
@@ -17,7 +18,7 @@ use ashore_core::template::Template;
 use ashore_core::types::ColumnType;
 use ashore_core::watermark::{Scalar, order_type};
 use ashore_core::window::Axis;
-use ashore_core::{Error, ErrorKind, Result};
+use ashore_core::{Cause, Error, ErrorKind, Result};
 use async_trait::async_trait;
 use futures_util::stream::{BoxStream, TryStreamExt};
 pub use outlet::{Cells, Outlet};
@@ -39,6 +40,9 @@ pub enum Rows {
 pub struct Spec {
     pub rows: Rows,
     pub style: Naming,
+    pub applies_row_security: bool,
+    /// See `DatabaseInput::without_heirs`.
+    pub without_heirs: Vec<u64>,
     pub chunk_rows: Option<u64>,
     /// The model's key, for chunks where the source has no primary key.
     pub keys: Vec<String>,
@@ -98,7 +102,9 @@ impl DbSource {
     }
 
     async fn begin(&self, label: &str) -> Result<Box<dyn Reader>> {
-        let mut reader = self.idle.take_or(self.server.reader()).await?;
+        let connect = async { Ok(Box::new(watched::Watched::new(self.server.reader().await?)) as Box<dyn Reader>) };
+        let mut reader = self.idle.take_or(connect).await?;
+        reader.refuse_hidden_rows(!self.spec.applies_row_security);
         reader.begin(label, self.spec.query_zone()).await.map(|()| reader)
     }
 
@@ -113,6 +119,10 @@ impl DbSource {
         self.idle.clear();
         *locked(&self.columns) = None;
         match error.kind() {
+            _ if error.is(Cause::HiddenRows) => Error::input(error.message()).context(self.spec.title()).with_hint(
+                "read as a role that row security does not restrict; or to take just the rows that this one sees, \
+                 set `source.row_security: apply` (--row-security apply)",
+            ),
             ErrorKind::Destination | ErrorKind::BadRow => error.with_kind(ErrorKind::Source).context(self.spec.title()),
             ErrorKind::Transient => error.context(self.spec.title()),
             _ => error,

@@ -1,6 +1,7 @@
 //! Where a reader puts its rows.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow_array::{ArrayRef, BinaryArray, Float64Array, Int64Array, RecordBatch, RecordBatchOptions, StringArray};
 use arrow_schema::{Field, Schema};
@@ -20,6 +21,7 @@ pub struct Outlet {
     sender: mpsc::Sender<Result<Item>>,
     title: Arc<str>,
     rows: u64,
+    has_sent: Arc<AtomicBool>,
 }
 
 fn abandoned<T>(_: T) -> Error {
@@ -36,11 +38,22 @@ impl Outlet {
         produce: impl FnOnce(Self) -> F,
     ) -> BoxStream<'static, Result<Item>> {
         let (sender, mut receiver) = mpsc::channel(1);
-        let task = AbortOnDropHandle::new(tokio::spawn(produce(Self { sender, title: title.into(), rows: 0 })));
+        let task = AbortOnDropHandle::new(tokio::spawn(produce(Self {
+            sender,
+            title: title.into(),
+            rows: 0,
+            has_sent: Arc::default(),
+        })));
         let end = async { task.await.unwrap_or_else(|error| Err(Error::internal(error.to_string()))).err().map(Err) };
         stream::poll_fn(move |context| receiver.poll_recv(context))
             .chain(stream::once(end).filter_map(async |end| end))
             .boxed()
+    }
+
+    /// Says whether rows were sent since it was last asked, or are waiting for the load to take them.
+    pub(super) fn progress(&self) -> impl Fn() -> bool + Sync + use<> {
+        let (sender, has_sent) = (self.sender.clone(), self.has_sent.clone());
+        move || has_sent.swap(false, Ordering::Relaxed) || sender.capacity() == 0
     }
 
     fn item(&mut self, rows: usize, arrays: Vec<ArrayRef>, columns: &[DbColumn]) -> Result<Item> {
@@ -55,6 +68,7 @@ impl Outlet {
         let records = RecordBatch::try_new_with_options(Arc::new(schema), arrays, &options)?;
         let origin = Origin::Rows(self.title.clone(), self.rows);
         self.rows += rows as u64;
+        self.has_sent.store(true, Ordering::Relaxed);
         Ok(Item::Batch(Batch { records, origin, bytes: 0 }))
     }
 

@@ -75,6 +75,11 @@ impl Select<'_> {
 
     fn from(&self, mut bound: impl FnMut(usize) -> String) -> String {
         match &self.spec.rows {
+            Rows::Table(relation) if !self.spec.without_heirs.is_empty() => {
+                let (table, ids) =
+                    (self.syntax.table(relation), joined(&self.spec.without_heirs, ", ", |id| format!("'{id}'")));
+                format!("(SELECT * FROM {table} WHERE tableoid NOT IN ({ids})) q")
+            }
             Rows::Table(relation) => format!("{} q", self.syntax.table(relation)),
             // The query may end in a comment.
             Rows::Query(query) => format!("(\n{}\n) q", query.sql(&mut bound)),
@@ -140,7 +145,7 @@ impl Select<'_> {
                 let [value, from] = [value.clone(), bind.typed(from.text.trim_end_matches(' '), from.ty)];
                 format!("{} >= {}", self.syntax.bytewise(&value), self.syntax.bytewise(&from))
             }
-            None => format!("{} >= {}", self.syntax.output(value.clone(), column), bind.typed(&from.text, from.ty)),
+            None => self.syntax.compared(value.clone(), bind.typed(&from.text, from.ty), column).join(" >= "),
         };
         let longer = from.counter_length().map(|length| format!(" OR {} > {length}", self.syntax.length(&value)));
         format!("{newer}{} OR {value} IS NULL", longer.unwrap_or_default())

@@ -5,6 +5,7 @@ use crate::catalog::Relation;
 use crate::statement::{Binder, Reply, Statement, Value};
 use crate::syntax::Syntax;
 use crate::tables::{self, SourceTable};
+use crate::wait::Monitor;
 use ashore_core::Result;
 use ashore_core::source::{Native, OpenTransactions};
 use ashore_core::types::ColumnType;
@@ -55,6 +56,16 @@ pub trait SourceSyntax: Syntax {
     /// The column as the reader wants it sent.
     fn output(&self, value: String, _column: &DbColumn) -> String {
         value
+    }
+
+    /// The column and a watermark, in forms that can be compared and that let an index of the column be used.
+    fn compared(&self, value: String, bound: String, column: &DbColumn) -> [String; 2] {
+        [self.output(value, column), bound]
+    }
+
+    /// The same for a value that `Reader::key` has given.
+    fn key_bound(&self, placeholder: String, _column: &DbColumn) -> String {
+        placeholder
     }
 
     /// A key column as a value that `Reader::key` can give and the server takes back.
@@ -113,6 +124,14 @@ pub trait SourceSyntax: Syntax {
 pub trait Reader: Send {
     /// Starts a transaction that only reads, and from one snapshot. `zone` is the time zone for the user's query.
     async fn begin(&mut self, label: &str, zone: Option<&str>) -> Result<()>;
+
+    /// What watches its calls. `None` if there is no server that could fall silent.
+    fn monitor(&self) -> Option<Monitor> {
+        None
+    }
+
+    /// Says, before `begin`, whether a query that row security would filter is to fail as `HiddenRows`.
+    fn refuse_hidden_rows(&mut self, _refuses: bool) {}
 
     /// Has that transaction fail as `Crowded` if a pooler gives it no connection to the server in this time.
     fn limit_wait(&mut self, _patience: Duration) {}
@@ -173,4 +192,6 @@ pub struct DbColumn {
     pub wire: u32,
     /// The server's code for its length or precision, where a reader must see that this still holds.
     pub modifier: Option<i32>,
+    /// Where a bound value must be given it.
+    pub collation: Option<String>,
 }

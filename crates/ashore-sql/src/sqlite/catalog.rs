@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Result};
 use super::dialect::MARK;
 use super::driver::execute;
 use super::{SqliteDialect, types};
-use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Relation, Replacement, mentions};
+use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Part, Phase, Relation, Replacement, mentions};
 use crate::dialect::Dialect;
 use crate::statement::{Row, Statement};
 use crate::syntax::Syntax;
@@ -75,9 +75,7 @@ pub fn describe(connection: &Connection, relation: &Relation) -> Result<Option<L
         is_own: row.text(0) == name,
     };
     Ok(Some(LiveTable {
-        merges: None,
         identity: found.text(0),
-        created: None,
         is_view,
         refuses_bulk: is_view.then_some("the target is a view"),
         refuses_loads: None,
@@ -85,7 +83,6 @@ pub fn describe(connection: &Connection, relation: &Relation) -> Result<Option<L
         is_child: !rows(connection, "SELECT 1 FROM pragma_foreign_key_list(?1)", &name)?.is_empty(),
         children: rows(connection, sql, &name)?.iter().map(key).collect(),
         indexes,
-        unseen_children: Vec::new(),
         has_conflict_rule: !rows(
             connection,
             "SELECT 1 FROM sqlite_schema WHERE name = ?1 AND sql LIKE '%conflict%'",
@@ -95,6 +92,7 @@ pub fn describe(connection: &Connection, relation: &Relation) -> Result<Option<L
         may_index: !is_view && !found.flag(3),
         may_key: !is_view && !found.flag(3),
         columns,
+        ..LiveTable::default()
     }))
 }
 
@@ -105,22 +103,60 @@ fn triggers(connection: &Connection, table: &str) -> Result<Vec<String>> {
     Ok(rows(connection, &sql, table)?.iter().map(|row| format!("trigger {}", row.text(0))).collect())
 }
 
+/// Only an index that has a statement of its own can be made again.
+fn parts(connection: &Connection, name: &str, table: &LiveTable) -> Result<Vec<Part>> {
+    let sql = "SELECT iif(origin = 'c', i.name, ''), (SELECT json_group_array(name ORDER BY seqno) FROM pragma_index_info(i.name) \
+               WHERE NOT partial), \"unique\", s.sql FROM pragma_index_list(?1) i JOIN sqlite_schema s ON s.name = i.name \
+               WHERE origin <> 'pk' ORDER BY i.name";
+    let index = |row: &Row| {
+        let index = LiveIndex { columns: row.names(1), unique: row.flag(2), primary: false };
+        Part::of_index(&row.text(0), index, Some(row.text(3)).filter(|sql| !sql.is_empty()), &table.columns)
+    };
+    let mut parts: Vec<_> = rows(connection, sql, name)?.iter().map(index).collect();
+    let primary = table.indexes.iter().filter(|index| index.primary);
+    parts.extend(primary.map(|key| Part::of_index("", key.clone(), None, &table.columns)));
+    let sql = "SELECT 'what fills the column ', name FROM pragma_table_xinfo(?1) WHERE dflt_value IS NOT NULL OR hidden \
+               UNION SELECT 'its foreign key on ', \"from\" FROM pragma_foreign_key_list(?1)";
+    parts.extend(
+        rows(connection, sql, name)?.iter().map(|row| Part::new(row.text(0) + &row.text(1), vec![row.text(1)], None)),
+    );
+    Ok(parts)
+}
+
 pub fn replacement(connection: &Connection, relation: &Relation) -> Result<Replacement> {
     let name = SqliteDialect.physical(relation).name;
-    let mut replacement = Replacement { uncopied: triggers(connection, &name)?, ..Replacement::default() };
-    let children =
-        describe(connection, relation)?.into_iter().flat_map(|table| table.children).filter(|key| !key.is_own);
+    let (table, mut replacement) = (describe(connection, relation)?.unwrap_or_default(), Replacement::default());
+    let children = table.children.iter().filter(|key| !key.is_own);
     replacement.dependents.extend(children.map(|key| format!("a foreign key of table {}", key.child.name)));
+    if !table.is_view {
+        replacement.uncopied = triggers(connection, &name)?;
+        replacement.parts = parts(connection, &name, &table)?;
+    }
     let sql =
         "SELECT type, name, sql, tbl_name = ?1 COLLATE NOCASE FROM sqlite_schema WHERE sql IS NOT NULL ORDER BY name";
     for row in rows(connection, sql, &name)? {
+        let (own_name, sql) = (row.text(1), row.text(2));
         match (&*row.text(0), row.flag(3)) {
-            ("table", true) => replacement.create.push(row.text(2)),
-            ("index", true) => replacement.index.push(row.text(2)),
-            // SQLite keeps no list of what a view reads, so its text is searched for the name.
-            (kind @ ("view" | "trigger"), false) if mentions(&row.text(2), &name) => {
-                replacement.dependents.push(format!("{kind} {}", row.text(1)));
+            ("table", true) => {
+                let has_check = sql.to_ascii_uppercase().split_whitespace().collect::<String>().contains("CHECK(")
+                    && mentions(&sql, "check");
+                let counts = mentions(&sql, "autoincrement")
+                    .then(|| table.indexes.iter().filter(|it| it.primary).flat_map(|it| it.columns.clone()).collect());
+                replacement
+                    .parts
+                    .extend(counts.map(|columns| Part::new("its AUTOINCREMENT".to_owned(), columns, None)));
+                replacement.parts.extend(has_check.then(|| Part::new("its CHECK".to_owned(), Vec::new(), None)));
+                replacement.create.push(sql);
             }
+            ("index", true) => replacement.index.push(sql),
+            ("trigger", true) if table.is_view => {
+                replacement.parts.push(Part::new(own_name, Vec::new(), Some((Phase::AfterRename, sql))));
+            }
+            // SQLite keeps no list of what a view reads, so its text is searched for the name.
+            ("view", false) if mentions(&sql, &name) => {
+                replacement.views.push(Relation { schema: None, name: own_name })
+            }
+            ("trigger", false) if mentions(&sql, &name) => replacement.dependents.push(format!("trigger {own_name}")),
             _ => {}
         }
     }

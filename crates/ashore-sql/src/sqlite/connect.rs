@@ -17,12 +17,14 @@ use crate::dialect::Dialect;
 use crate::driver::{Database, Driver};
 use crate::source::{Address, Reader, Server, SourceSyntax};
 use crate::tables::{self, SourceTable, Wanted};
+use crate::wait::Timeouts;
 
 #[derive(Debug, Clone)]
 pub struct Sqlite {
     pub(super) path: PathBuf,
     /// Whether a load switches the file to write-ahead logging, in which readers are not blocked.
     pub(super) wal: bool,
+    pub(super) timeouts: Timeouts,
 }
 
 impl Sqlite {
@@ -41,7 +43,13 @@ impl Sqlite {
         }
         // A path that starts with `./` is never taken for a URI.
         let base = connection.base.as_deref().unwrap_or(Path::new(""));
-        Ok(Self { path: Path::new(".").join(base).join(path), wal })
+        Ok(Self { path: Path::new(".").join(base).join(path), wal, timeouts: Timeouts::of(connection) })
+    }
+
+    /// When the file or its log was last written to.
+    pub(super) fn written(&self) -> Option<std::time::SystemTime> {
+        let log = self.path.with_file_name(format!("{}-wal", self.path.file_name()?.to_string_lossy()));
+        [&self.path, &log].into_iter().filter_map(|path| path.metadata().ok()?.modified().ok()).max()
     }
 
     pub(super) fn open(&self) -> Result<rusqlite::Connection> {
@@ -67,7 +75,11 @@ impl Database for Sqlite {
     }
 
     fn likely_defaults(&self) -> Defaults {
-        Defaults { catalog: self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned(), schema: None }
+        Defaults::new(self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned(), None)
+    }
+
+    fn timeouts(&self) -> Timeouts {
+        self.timeouts
     }
 
     async fn connect(&self) -> Result<Box<dyn Driver>> {

@@ -24,7 +24,7 @@ const TRAITS: Traits = Traits {
     fail_on_conflict: " OR ABORT",
     joins_need_index: true,
     ..Traits::usual(
-        Limits::new("SQLite", 1 << 16, 2000),
+        Limits { short_decimals: true, ..Limits::new("SQLite", 1 << 16, 2000) },
         "strftime('%Y-%m-%d %H:%M:%f000+00:00', 'now')",
         "see the old rows until the commit, and in WAL mode are never blocked",
     )
@@ -100,7 +100,9 @@ impl Dialect for SqliteDialect {
     }
 
     fn list_ledgers(&self) -> Statement {
-        "SELECT substr(name, 1, length(name) - 15) FROM sqlite_schema WHERE type = 'table' AND name GLOB '*__ledger_format'".into()
+        "SELECT substr(name, 1, length(name) - iif(name GLOB '*__z_ashore__ledger_format', 25, 15)) FROM sqlite_schema \
+         WHERE type = 'table' AND name GLOB '*__ledger_format'"
+            .into()
     }
 
     fn table_bytes(&self, relation: &Relation) -> Option<Statement> {
@@ -144,6 +146,7 @@ impl Dialect for SqliteDialect {
         ];
         let value = match (from.ty, to.ty) {
             (ColumnType::Date, _) => Some(format!("iif(length({name}) = 10, {name} || ' 00:00:00', {name})")),
+            _ if to.base != "TEXT" => None,
             (_, ColumnType::Decimal { precision: 16..=38, scale }) => Some(format!("{DECIMAL}({name}, {scale})")),
             (_, ty) => types::keeps_any_scale(ty).then(|| format!("{DECIMAL}({name}, 0)")),
         };

@@ -19,6 +19,7 @@ use super::{Sqlite, catalog, types};
 use crate::catalog::{LiveTable, Relation, Replacement};
 use crate::driver::{Access, Bulk, CommitFailure, Database, Driver};
 use crate::statement::{Reply, Row, Statement, Value};
+use crate::wait::LockWait;
 
 pub struct SqliteDriver {
     database: Sqlite,
@@ -134,8 +135,13 @@ impl SqliteDriver {
         Ok(())
     }
 
-    /// Runs SQL that takes a lock, and waits for as long as somebody else has it. The wait can be cancelled.
+    fn holder(&self) -> String {
+        format!("another connection to {}", self.database.path.display())
+    }
+
+    /// Runs SQL that takes a lock, and waits while somebody else has it. One who writes to the file counts as at work.
     async fn when_free(&mut self, sql: &'static str) -> Result<()> {
+        let (mut wait, mut written) = (LockWait::new(self.database.timeouts.lock), None);
         loop {
             let result = self.sql(move |connection| {
                 connection.busy_timeout(Duration::from_millis(100))?;
@@ -144,6 +150,10 @@ impl SqliteDriver {
             });
             match result.await {
                 Err(error) if error.kind() == ErrorKind::Transient => {
+                    if std::mem::replace(&mut written, self.database.written()) != written {
+                        wait.excuse();
+                    }
+                    wait.still_held_by(&self.holder())?;
                     tokio::time::sleep(Duration::from_millis(10)).await
                 }
                 result => return result,
@@ -155,10 +165,12 @@ impl SqliteDriver {
 #[async_trait]
 impl Driver for SqliteDriver {
     async fn begin(&mut self, access: Access) -> Result<()> {
+        let mut wait = LockWait::new(self.database.timeouts.lock);
         while let Err(error) = self.open(access == Access::Write).await {
             if error.kind() != ErrorKind::Transient {
                 return Err(error);
             }
+            wait.still_held_by(&self.holder())?;
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         match access {

@@ -197,13 +197,15 @@ fn as_stored(
     exists: impl Fn(&str) -> rusqlite::Result<bool>,
 ) -> rusqlite::Result<Option<Native>> {
     let (dialect, ty) = (&SqliteDialect, column.ty.unwrap_or(ColumnType::TEXT));
-    let (stored, name) = (types::stored(ty), dialect.quote(&column.name));
+    let is_number = matches!(ty, ColumnType::Decimal { precision, .. } if precision <= 15 || kinds & TEXTS == 0);
+    let stored = if is_number { types::described(ty.to_string().to_uppercase()) } else { types::stored(ty) };
+    let name = dialect.quote(&column.name);
     let (allowed, unfit) = match ty {
         ColumnType::BigInt => (INTEGERS, None),
         ColumnType::Boolean => (INTEGERS, Some(format!("{name} NOT IN (0, 1)"))),
         ColumnType::Double => (REALS, None),
         ColumnType::ShortNumeric => (INTEGERS | REALS, None),
-        ColumnType::Decimal { precision: precision @ ..=15, scale } => {
+        ColumnType::Decimal { precision, scale } if is_number => {
             let limit = i32::from(precision) - i32::from(scale);
             (INTEGERS | REALS, Some(format!("round({name}, {scale}) <> {name} OR abs({name} + 0.0) >= 1e{limit}")))
         }

@@ -1,7 +1,7 @@
 //! SQLite's declared types against ashore's.
 //!
 //! SQLite converts what it is given by a column's affinity, which it reads from the declared type. A number keeps only
-//! 15 digits that way, so longer decimals, and JSON, are declared with names that have text affinity.
+//! 15 digits that way, so decimals that need more, and JSON, are declared with names that have text affinity.
 
 use ashore_core::layout::StoredType;
 use ashore_core::types::{ColumnType, Spelling};

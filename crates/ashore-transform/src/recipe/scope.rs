@@ -271,6 +271,7 @@ impl<'a> Scope<'a> {
         let slot = self.add(Op::Expression(Box::new(expression), inputs), key, own, false);
         let mut column = self.column(spelling, slot, purpose);
         (column.about.ty, column.about.fixed) = (if self.context.can_reread { ty } else { own }, is_cast);
+        column.about.has_long_decimals = column.about.ty == Some(ColumnType::Numeric);
         Ok((column, reads))
     }
 }

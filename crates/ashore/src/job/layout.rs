@@ -202,12 +202,12 @@ impl Job<'_> {
         columns: &mut [TableColumn],
         changed: &mut Layout,
     ) -> Result<()> {
-        let stored = async |ty| self.destination.stored_type(&self.table, &TypeName::Portable(ty)).await;
+        let stored = async |ty| self.destination.stored_type(&self.table, &ty).await;
         for (old, ty) in changes.outgrown(shape, whole) {
             // A domain, an enum or a padded text is more than its values, and has no wider form.
-            let is_plain = stored(old.stored.ty).await?.native == old.stored.native
+            let is_plain = stored(TypeName::Portable(old.stored.ty)).await?.native == old.stored.native
                 || ColumnType::named(&Spelling::new(&old.stored.native)).is_some();
-            let wider = stored(ty).await?;
+            let wider = stored(changes.widened(old, ty)).await?;
             let Some(column) = columns.iter_mut().find(|it| it.name == old.name) else { continue };
             column.undecided = false;
             if old.undecided && changes.forced.get(&old.name) == Some(&ColumnType::TEXT) {
@@ -240,6 +240,10 @@ impl Job<'_> {
             {
                 let (name, lacking, taken) = (shown(&column.name), &native.stored.native, &stored.native);
                 changed.notices.push(format!("the destination has no type {lacking}, so the column {name} is {taken}"));
+            }
+            if matches!(column.wanted, TypeName::Portable(ty) if ty.is_number()) && stored.base == "TEXT" {
+                let name = shown(&column.name);
+                changed.notices.push(format!("the column {name} needs more digits than SQLite's numbers have, so it is text, and compares as text"));
             }
             changed.notices.extend(column.remark.clone());
             changed.added.extend((!changes.columns.is_empty() && !column.is_carried).then(|| column.name.clone()));

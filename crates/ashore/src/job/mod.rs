@@ -28,6 +28,7 @@ use ashore_core::destination::{Defaults, Destination};
 use ashore_core::model::{Caller, Input, Materialization, Model};
 use ashore_core::names::{listed, shown};
 use ashore_core::resolve::{Environment, Resolved};
+use ashore_core::secret::masked;
 use ashore_core::share::Share;
 use ashore_core::source::{Census, Source, Survey};
 use ashore_core::state::{FileMark, Lineage};
@@ -61,6 +62,8 @@ pub struct Job<'a> {
     pub project: &'a [Model],
     /// Those that read its table by windows or by a watermark, directly or not.
     pub downstreams: Vec<&'a Model>,
+    /// The views that read its table, directly or through other views, each with its upstreams.
+    pub views: Vec<(&'a Model, Vec<Upstream<'a>>)>,
     /// The range of the last plan's windows.
     pub range: Option<Window>,
     /// Whether its query reads tables that a plan has yet to build, so that the source cannot be asked anything.
@@ -154,6 +157,7 @@ impl<'a> Job<'a> {
             shared: None,
             project: &[],
             downstreams: Vec::new(),
+            views: Vec::new(),
             is_status: false,
             is_verified: false,
             lineage: None,
@@ -218,9 +222,12 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// The text without the secrets that the model's SQL has.
+    /// The text without the values of the variables in the model's SQL, or in that of a view which it may make again.
     pub fn masked(&self, text: &str) -> String {
-        self.request.model.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+        masked(
+            text,
+            self.views.iter().map(|(view, _)| *view).chain([self.request.model]).flat_map(|model| &model.masks),
+        )
     }
 
     pub fn hook(&self, sql: &str) -> Result<String> {

@@ -37,7 +37,11 @@ impl Job<'_> {
             cancel.or(self.fill(&mut plan, planned)).await.err().map(|error| error.reworded(|text| self.masked(text)));
         plan.notices.append(&mut self.notices);
         let statements = plan.loads.iter_mut().filter_map(|load| load.how.as_mut()).flat_map(|how| &mut how.statements);
-        statements.chain(&mut plan.before).chain(&mut plan.after).for_each(|sql| *sql = self.masked(sql));
+        statements
+            .chain(&mut plan.before)
+            .chain(&mut plan.after)
+            .chain(&mut plan.notices)
+            .for_each(|sql| *sql = self.masked(sql));
         plan
     }
 

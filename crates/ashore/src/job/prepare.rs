@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ashore_core::conform::window_units;
 use ashore_core::destination::{Load, Overlap, OverlapRange, Snapshot};
 use ashore_core::layout::{Finder, Layout, TableColumn};
-use ashore_core::model::{Check, Connection, Input, Method, Staging, WriteMode};
+use ashore_core::model::{Check, Connection, Input, Method, ReplaceStrategy, Staging, WriteMode};
 use ashore_core::names::shown;
 use ashore_core::reject::Recurrence;
 use ashore_core::share::fingerprint;
@@ -222,7 +222,11 @@ impl Job<'_> {
         if work.redo == Some(Redo::Replace) {
             target.write_mode = WriteMode::RecreatePartition;
         }
+        let may_replace = target.recreate_table
+            || target.replace_strategy == Some(ReplaceStrategy::Swap)
+            || !layout.widened.is_empty();
         let mut load = Load {
+            views: if may_replace && basis.columns.is_some() { self.project_views().await? } else { Vec::new() },
             id: id.to_owned(),
             is_named: load_id(model).is_some() || self.shared.is_some(),
             run_id: self.run_id.clone(),

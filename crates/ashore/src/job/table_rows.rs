@@ -76,7 +76,9 @@ impl Job<'_> {
         let parts = self.table.schema.iter().chain([&self.table.name]);
         let name = Vec::from_iter(parts.map(|part| format!("\"{part}\""))).join(".");
         let (connection, layout) = (&load.target.connection, &load.layout);
-        let input = DatabaseInput::new(connection.clone(), DatabaseRows::Table(name));
+        let mut input = DatabaseInput::new(connection.clone(), DatabaseRows::Table(name));
+        // The destination refuses a load that hidden rows would make wrong.
+        input.applies_row_security = connectors::has_row_security(connection);
         let mut model = Model::new(&self.table.model, Input::Database(input), Target::new(connection.clone()));
         (model.transform.column_names, model.target.method) = (ColumnNames::Preserve, Method::Bulk);
         let source = connectors::source(&model, &|_| String::new(), None)?;

@@ -4,17 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ashore_core::Result;
-use ashore_core::destination::{Defaults, Destination};
+use ashore_core::destination::{Defaults, Destination, ProjectView};
 use ashore_core::model::Model;
 use ashore_core::names::{dotted, listed};
 use ashore_core::resolve::{Environment, Resolved, schema_suffix};
 use ashore_core::schedule::begin_of;
 use ashore_core::state::{Address, Offer, Progress};
-use ashore_core::validate::reloads_fully;
+use ashore_core::validate::{query, reloads_fully};
 use ashore_core::window::{Ranges, Window};
 
 use super::{Job, Planned};
 
+#[derive(Clone)]
 pub struct Upstream<'a> {
     /// As the model's SQL or its `upstream` has it.
     pub name: String,
@@ -209,6 +210,25 @@ impl Job<'_> {
         let is_across = self.request.schedule.as_ref().and_then(|it| it.axis).is_some_and(|axis| axis != gap.axis);
         let moves_on = (model.watermark.is_some() || is_across) && model.state && !reloads_fully(&model.target);
         moves_on && self.is_database() && self.request.replay.is_none()
+    }
+
+    /// See `Load::views`.
+    pub async fn project_views(&self) -> Result<Vec<ProjectView>> {
+        let mut all = Vec::new();
+        for (model, upstreams) in &self.views {
+            let (defaults, mut upstreams) = (self.destination.defaults().await?, upstreams.clone());
+            let table = Resolved::new(model, &self.environment, &defaults, &self.destination.limits())?;
+            for upstream in &mut upstreams {
+                upstream.locate(model, &self.environment).await?;
+            }
+            let name = |name: Option<&str>| match upstreams.iter().find(|upstream| Some(&*upstream.name) == name) {
+                Some(upstream) => upstream.quoted(),
+                None => self.destination.quoted(table.schema.as_deref(), &table.name),
+            };
+            let sql = query(model).unwrap_or_default().with_names(name).sql(|_| String::new());
+            all.push(ProjectView { table, sql });
+        }
+        Ok(all)
     }
 
     /// The upstreams that a view's own ledger can answer for.

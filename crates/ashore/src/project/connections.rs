@@ -17,6 +17,7 @@ const PARTS: [&str; 8] = ["type", "host", "port", "database", "username", "passw
 /// These become options of the URL.
 const SIGN_IN: [&str; 5] = ["auth_type", "token", "tenant_id", "client_id", "client_secret"];
 const CREDENTIALS: [&str; 3] = ["password", "token", "client_secret"];
+const SERVER: [&str; 3] = ["ledger_schema", "lock_timeout", "read_timeout"];
 const STAGING: [&str; 3] = ["staging_url", "layout", "keep_staged_files"];
 
 #[derive(Debug, Clone, Default)]
@@ -89,7 +90,7 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
     super::write_options::decode(decoder, write_options.as_ref(), None);
     let named = Named { staging_schema, lookback, read_options, write_options, ..Named::default() };
     let no_database = |decoder: &mut Decoder| {
-        refuse_parts(decoder, node, &[&SIGN_IN[..], &STAGING].concat(), "the connection is for files");
+        refuse_parts(decoder, node, &[&SIGN_IN[..], &STAGING, &SERVER].concat(), "the connection is for files");
     };
     if named.serves_files() && PARTS.iter().chain(&["url"]).all(|key| node.get(key).is_none()) {
         no_database(decoder);
@@ -118,6 +119,9 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
     let sign_in = SIGN_IN.iter().filter(|_| signs_in).filter_map(|key| Some((*key, decoder.optional(node, key)?)));
     let mut connection = Connection::new(sign_in.fold(url, with_option));
     connection.staging = staging(decoder, node);
+    connection.ledger_schema = decoder.optional(node, "ledger_schema");
+    connection.lock_timeout = decoder.parsed(node, "lock_timeout", Files::parse_timeout);
+    connection.read_timeout = decoder.parsed(node, "read_timeout", Files::parse_timeout);
     Some(Named { connection: Some(checked(decoder, place, connection)?), ..named })
 }
 

@@ -82,6 +82,12 @@ impl Project {
         let (found, destination) = (list(input, tables).await?, connectors::destination(&copy.target.connection)?);
         let mut models: Vec<_> =
             found.iter().map(|table| member(copy, input, tables, table, destination.as_lake().is_none())).collect();
+        for (model, table) in models.iter_mut().zip(&found) {
+            let is_heir = |other: &&SourceTable| other.family.first().is_some_and(|id| table.family[1..].contains(id));
+            if let (Input::Database(input), true) = (&mut model.source, table.family.len() > 1) {
+                input.without_heirs = found.iter().filter(is_heir).flat_map(|heir| heir.family.clone()).collect();
+            }
+        }
         for model in models.iter_mut().filter(|model| matches_keys(&model.target) && model.target.keys.is_empty()) {
             let error = Error::input("the source table has no primary key, and the write mode needs a key");
             project.obstacles.insert(model.name.clone(), error.with_hint("exclude it, and give it a model of its own"));

@@ -6,7 +6,7 @@ use ashore_core::destination::Destination;
 use ashore_core::model::{ColumnNames, Model};
 use ashore_core::names::{clean, fit};
 use ashore_core::reject::REJECTS_SUFFIX;
-use ashore_core::resolve::{LEDGER_SCHEMA, Resolved, stamp};
+use ashore_core::resolve::{Resolved, ledger_of, stamp};
 use ashore_core::validate::tables;
 use ashore_core::{Error, Result};
 use serde::Serialize;
@@ -64,8 +64,8 @@ impl Environment {
 }
 
 /// The suffix and the stamp in a ledger's name, if the stamp is of this pattern. `None` for production's.
-fn split(ledger: &str, pattern: Option<&str>) -> Option<(String, Option<String>)> {
-    let rest = ledger.strip_prefix(LEDGER_SCHEMA)?.strip_prefix('_').filter(|rest| !rest.is_empty())?;
+fn split([production, ledger]: [&str; 2], pattern: Option<&str>) -> Option<(String, Option<String>)> {
+    let rest = ledger.strip_prefix(production)?.strip_prefix('_').filter(|rest| !rest.is_empty())?;
     let inner = sample(pattern).matches('_').count();
     let split = rest.strip_suffix('_').and_then(|rest| Some(rest.split_at(rest.rmatch_indices('_').nth(inner)?.0)));
     Some(split.map_or((rest.to_owned(), None), |(suffix, stamp)| (suffix.to_owned(), Some(stamp[1..].to_owned()))))
@@ -86,26 +86,30 @@ fn may_load(model: &Model, table: &Resolved) -> bool {
 }
 
 impl Project {
-    fn destinations(&self) -> Result<Vec<Arc<dyn Destination>>> {
-        let mut all: Vec<Arc<dyn Destination>> = Vec::new();
+    /// Each with the schema of production's ledger.
+    fn destinations(&self) -> Result<Vec<(Arc<dyn Destination>, String)>> {
+        let mut all: Vec<(Arc<dyn Destination>, String)> = Vec::new();
         for job in self.jobs(&RunOptions::default(), false)? {
-            all.extend((!all.iter().any(|known| Arc::ptr_eq(known, &job.destination))).then_some(job.destination));
+            if !all.iter().any(|(known, _)| Arc::ptr_eq(known, &job.destination)) {
+                all.push((job.destination, ledger_of(&job.request.model.target.connection).to_owned()));
+            }
         }
         Ok(all)
     }
 
     /// By the first of the models' patterns that its stamp has the shape of.
-    fn suffix_of(&self, ledger: &str) -> Option<(String, Option<String>)> {
+    fn suffix_of(&self, production: &str, ledger: &str) -> Option<(String, Option<String>)> {
         let shape = |stamp: &str| stamp.replace(|c: char| c.is_ascii_digit(), "0");
         let mut patterns = self.models.iter().filter_map(|model| model.target.schema_suffix_appendix.as_deref());
         let fits = |it: &&str| shape(ledger).ends_with(&format!("_{}_", shape(&sample(Some(it)))));
-        split(ledger, patterns.clone().find(fits).or(patterns.next()))
+        split([production, ledger], patterns.clone().find(fits).or(patterns.next()))
     }
 
-    fn protects(&self, ledger: &str) -> bool {
+    fn protects(&self, production: &str, ledger: &str) -> bool {
         self.models.iter().any(|Model { target, .. }| {
             let own = target.schema_suffix.as_deref().map(|own| clean(own, ColumnNames::Lower));
-            split(ledger, target.schema_suffix_appendix.as_deref()).is_none_or(|(suffix, _)| Some(suffix) == own)
+            split([production, ledger], target.schema_suffix_appendix.as_deref())
+                .is_none_or(|(suffix, _)| Some(suffix) == own)
         })
     }
 
@@ -113,11 +117,13 @@ impl Project {
     pub async fn environments(&self, suffix: Option<&str>, options: &RunOptions) -> Result<Vec<Environment>> {
         let (wanted, mut all) = (suffix.map(|suffix| clean(suffix, ColumnNames::Lower)), Vec::new());
         let list = async {
-            for (place, destination) in self.destinations()?.into_iter().enumerate() {
+            for (place, (destination, production)) in self.destinations()?.into_iter().enumerate() {
                 for ledger in destination.ledgers().await? {
-                    let own = self.suffix_of(&ledger).filter(|(own, _)| wanted.as_ref().is_none_or(|it| it == own));
+                    let own = self
+                        .suffix_of(&production, &ledger)
+                        .filter(|(own, _)| wanted.as_ref().is_none_or(|it| it == own));
                     let Some((suffix, stamp)) = own else { continue };
-                    let (holdings, mut tables) = (destination.holdings(&ledger).await?, Vec::new());
+                    let (holdings, mut tables) = (destination.holdings(&ledger, &production).await?, Vec::new());
                     for holding in &holdings {
                         tables.push(EnvironmentTable {
                             table: holding.table.to_string(),
@@ -129,7 +135,7 @@ impl Project {
                     let (first_load, last_load) = (times.clone().min(), times.max());
                     let catalog = destination.likely_defaults().catalog;
                     let is_known = holdings.iter().any(|it| self.models.iter().any(|model| may_load(model, &it.table)));
-                    let (is_protected, is_foreign) = (self.protects(&ledger), !is_known);
+                    let (is_protected, is_foreign) = (self.protects(&production, &ledger), !is_known);
                     all.push(Environment {
                         suffix,
                         stamp,
@@ -155,12 +161,13 @@ impl Project {
     /// and then its ledger and its empty schemas. If a table stays, so does the ledger, which has its state.
     pub async fn drop_environment(&self, environment: &Environment, options: &RunOptions) -> Result<()> {
         let ledger = &environment.ledger;
-        Environment { is_protected: self.protects(ledger), ..environment.clone() }.check_droppable()?;
         let destination = self.destinations()?.get(environment.place).cloned();
-        let destination = destination.ok_or_else(|| Error::usage("the environment is of another project"))?;
+        let (destination, production) =
+            destination.ok_or_else(|| Error::usage("the environment is of another project"))?;
+        Environment { is_protected: self.protects(&production, ledger), ..environment.clone() }.check_droppable()?;
         let drop = async {
             let (mut left, limit) = (Vec::new(), destination.limits().name_bytes);
-            for holding in destination.holdings(ledger).await? {
+            for holding in destination.holdings(ledger, &production).await? {
                 if holding.is_own {
                     let rejects =
                         Resolved { name: fit(&holding.table.name, REJECTS_SUFFIX, limit), ..holding.table.clone() };
@@ -182,7 +189,7 @@ impl Project {
                     return Error::all(errors);
                 }
             }
-            match destination.holdings(ledger).await?.is_empty() {
+            match destination.holdings(ledger, &production).await?.is_empty() {
                 true => destination.drop_ledger(ledger, &schemas).await,
                 false => Ok(()),
             }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ashore_core::names::shown;
-use ashore_core::secret::redact;
+use ashore_core::secret::{Mask, mask, redact};
 use ashore_core::{Error, Result};
 
 fn insides(text: &str) -> impl Iterator<Item = &str> {
@@ -33,6 +33,17 @@ pub fn secrets(text: &str, folder: &Path, known: &[String]) -> Vec<String> {
         })
         .map(|(_, value)| value)
         .collect()
+}
+
+/// One for each variable in the text, and for each file.
+pub fn masks(text: &str, folder: &Path) -> Vec<Mask> {
+    let variable = |name: &str| std::env::var(name).ok();
+    let one = |(at, _)| {
+        let inside: &str = &text[at + 2..][..closing_brace(&text[at + 2..])?];
+        let value = lookup(inside, folder, &variable).ok().filter(|value| !value.trim().is_empty())?;
+        (!text[..at].ends_with('$')).then(|| mask(&expand(&text[..at], folder, &variable).unwrap_or_default(), &value))
+    };
+    text.match_indices("${").filter_map(one).collect()
 }
 
 pub fn expand(text: &str, folder: &Path, variable: &dyn Fn(&str) -> Option<String>) -> Result<String> {

@@ -50,7 +50,7 @@ fn schedule(model: &Model, options: &RunOptions) -> Result<Option<Schedule>> {
 
 impl Project {
     /// The selected models in their order. `builds` says whether they are about to be run.
-    pub(super) fn jobs(&self, options: &RunOptions, builds: bool) -> Result<Vec<Job<'_>>> {
+    pub(super) fn jobs<'a>(&'a self, options: &RunOptions, builds: bool) -> Result<Vec<Job<'a>>> {
         let models: HashMap<_, _> = self.models.iter().map(|model| (&*model.name, model)).collect();
         let names = || self.models.iter().map(|model| &*model.name);
         Error::all(
@@ -67,9 +67,10 @@ impl Project {
         let environment = options.environment(now)?;
         let mut destinations: Vec<(&Connection, Arc<dyn Destination>)> = Vec::new();
         let mut destination = |connection| {
-            if let Some((_, known)) =
-                destinations.iter().find(|(known, _)| connectors::same_database(known, connection))
-            {
+            let settings = |it: &Connection| (it.ledger_schema.clone(), it.lock_timeout, it.read_timeout);
+            if let Some((_, known)) = destinations.iter().find(|(known, _)| {
+                connectors::same_database(known, connection) && settings(known) == settings(connection)
+            }) {
                 return Ok::<_, Error>(known.clone());
             }
             let new = connectors::destination(connection)?;
@@ -77,6 +78,7 @@ impl Project {
             Ok(new)
         };
 
+        self.models.iter().for_each(|model| ashore_core::secret::hide_in_logs(&model.masks));
         let mut selected = Vec::new();
         for model in
             self.models.iter().filter(|model| options.models.is_empty() || options.models.contains(&model.name))
@@ -95,7 +97,9 @@ impl Project {
         let (keeps_state, drops_history) = (options.keep_state, options.drop_history);
         let consent =
             Consent { keeps_state, drops_history, duplicates: options.allow_duplicates, empty: options.allow_empty };
-        let (command, downstreams) = (Command::new(options), self.downstreams());
+        let (command, downstreams) = (Command::new(options), self.downstreams(is_incremental, |_| true));
+        let is_view = |model: &Model| model.materialization == Materialization::View;
+        let views = self.downstreams(is_view, is_view);
         let jobs = selected.into_iter().map(|(model, own, reload)| {
             let refresh = self.refreshes.get(&model.name);
             let request = Request {
@@ -118,18 +122,25 @@ impl Project {
             job.project = &self.models;
             job.downstreams = downstreams.get(&*model.name).into_iter().flatten().map(|at| &self.models[*at]).collect();
             job.obstacle = self.obstacles.get(&model.name).cloned();
-            for name in upstreams(model) {
-                let upstream = models.get(&*name).copied();
-                let places = match (upstream, &model.source) {
-                    (Some(upstream), _) => vec![destination(&upstream.target.connection)?],
-                    (None, Input::Database(input)) => {
-                        destination(&input.connection).into_iter().chain([own.clone()]).collect()
-                    }
-                    (None, _) => vec![own.clone()],
+            let mut upstreams_of = |model: &'a Model| {
+                let one = |name: String| {
+                    let upstream = models.get(&*name).copied();
+                    let places = match (upstream, &model.source) {
+                        (Some(upstream), _) => vec![destination(&upstream.target.connection)?],
+                        (None, Input::Database(input)) => {
+                            destination(&input.connection).into_iter().chain([own.clone()]).collect()
+                        }
+                        (None, _) => vec![own.clone()],
+                    };
+                    let mut upstream = Upstream::new(name.clone(), upstream, built.contains(&name), places);
+                    upstream.defers = options.defer;
+                    Ok(upstream)
                 };
-                let mut upstream = Upstream::new(name.clone(), upstream, built.contains(&name), places);
-                upstream.defers = options.defer;
-                job.upstreams.push(upstream);
+                upstreams(model).into_iter().map(one).collect::<Result<Vec<_>>>()
+            };
+            job.upstreams = upstreams_of(model)?;
+            for view in views.get(&*model.name).into_iter().flatten().map(|at| &self.models[*at]) {
+                job.views.push((view, upstreams_of(view)?));
             }
             Ok(job)
         });
@@ -138,12 +149,16 @@ impl Project {
         jobs.into_iter().collect()
     }
 
-    /// By each model's name, the positions of the incremental ones that depend on it, directly or not.
-    fn downstreams(&self) -> HashMap<&str, BTreeSet<usize>> {
+    /// By its name, the wanted models that read each model, directly or through those that pass on.
+    fn downstreams(
+        &self,
+        is_wanted: fn(&Model) -> bool,
+        passes_on: fn(&Model) -> bool,
+    ) -> HashMap<&str, BTreeSet<usize>> {
         let mut all = vec![BTreeSet::new(); self.models.len()];
         for (at, upstreams) in check::edges(&self.models).into_iter().enumerate().rev() {
-            let mut own = all[at].clone();
-            own.extend(is_incremental(&self.models[at]).then_some(at));
+            let mut own = if passes_on(&self.models[at]) { all[at].clone() } else { BTreeSet::new() };
+            own.extend(is_wanted(&self.models[at]).then_some(at));
             upstreams.into_iter().for_each(|upstream| all[upstream].extend(&own));
         }
         self.models.iter().map(|model| &*model.name).zip(all).collect()

@@ -9,7 +9,7 @@ use ashore_core::{Error, Result};
 use super::connections::{Named, checked};
 use super::decode::Decoder;
 use super::document::{Entry, Node, Spot, Value};
-use super::expand::{expand, secrets};
+use super::expand::{expand, masks, secrets};
 use super::keys;
 use super::sources::FILE_KEYS;
 use super::{sources, transform, unknown};
@@ -122,8 +122,10 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, around: &Surroundi
     let query = node.get("source").and_then(|source| source.get("query"));
     let partitions = node.get("target").and_then(|target| target.get("partition_columns"));
     let sql = ["before", "after", "checks", "transform"].iter().filter_map(|key| node.get(key));
-    for (text, spot) in sql.chain(query).chain(partitions).flat_map(Node::texts) {
+    let effective = node.get("target").and_then(|target| target.get("scd2_effective_column"));
+    for (text, spot) in sql.chain(query).chain(partitions).chain(effective).flat_map(Node::texts) {
         model.secrets.extend(secrets(text, &spot.folder(), &decoder.secret_variables));
+        model.masks.extend(masks(text, &spot.folder()));
     }
     model.unexpanded = unexpanded(node);
     set(&mut model.materialization, decoder.word(node, "materialization"));

@@ -88,8 +88,8 @@ impl Project {
             }
             promotions.push(Promotion { live: live.table, from: from.map(|_| new.table), checks });
         }
-        let secrets = Vec::from_iter(project.models.iter().flat_map(|model| &model.secrets));
-        let masked = |text: &str| secrets.iter().fold(text.to_owned(), |text, secret| text.replace(*secret, "***"));
+        let masked =
+            |text: &str| ashore_core::secret::masked(text, project.models.iter().flat_map(|model| &model.masks));
         let notices = options.cancel.or(destination.promote(&promotions, &run_id)).await;
         Ok(Promoted { notices: notices.map_err(|error| error.reworded(masked))? })
     }

@@ -11,7 +11,8 @@ use super::keys;
 use super::models::{Surroundings, connection, database};
 
 pub const FILE_KEYS: [&str; 6] = ["path", "format", "read_options", "on_changed_file", "min_age", "files_per_load"];
-const DATABASE_KEYS: [&str; 6] = ["table", "tables", "query", "connection", "dsn_env_var", "chunk_rows"];
+const DATABASE_KEYS: [&str; 7] =
+    ["table", "tables", "query", "connection", "dsn_env_var", "chunk_rows", "row_security"];
 
 pub fn lookback(decoder: &mut Decoder, parent: &Node) -> Option<Lookback> {
     let node = parent.get("lookback")?;
@@ -68,7 +69,7 @@ pub fn decode(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>, mod
     let is_foreign = |key: &&&str| **key != "connection" || !serves_files;
     let foreign = match kind {
         "path" => DATABASE_KEYS.to_vec(),
-        "python" => [DATABASE_KEYS, FILE_KEYS].concat(),
+        "python" => [&DATABASE_KEYS[..], &FILE_KEYS].concat(),
         _ => FILE_KEYS.to_vec(),
     };
     for entry in
@@ -110,6 +111,11 @@ pub fn decode(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>, mod
             let own_database = database(decoder, node, named.as_ref());
             let mut input = DatabaseInput::new(own_database.unwrap_or_else(|| model.target.connection.clone()), rows);
             input.chunk_rows = decoder.number(node, "chunk_rows", "a number from 1 up");
+            let applies = decoder.parsed(node, "row_security", |word| match &*word.to_ascii_lowercase() {
+                word @ ("apply" | "refuse") => Ok(word == "apply"),
+                _ => Err(Error::usage("expected `refuse` or `apply`")),
+            });
+            input.applies_row_security = applies.unwrap_or_default();
             Input::Database(input)
         };
         if let Some(entry) = node.entry("lookback").filter(|_| lookback.is_some() && !has_columns) {

@@ -288,6 +288,8 @@ impl Runner<'_> {
 /// Doubles from about a fifth of a second, up to a minute. The jitter keeps runs that collided from colliding again.
 pub async fn back_off(failures: u32) -> Result<()> {
     let longest = (100 << failures.min(10)).min(60_000);
-    tokio::time::sleep(Duration::from_millis(fastrand::u64(longest / 2..=longest))).await;
+    let pause = Duration::from_millis(fastrand::u64(longest / 2..=longest));
+    tracing::debug!("trying again in {:.1} s", pause.as_secs_f64());
+    tokio::time::sleep(pause).await;
     Ok(())
 }

@@ -31,10 +31,9 @@ impl Runner<'_> {
                 self.job.run_id.clone(),
                 error.kind().to_string(),
                 // The ways out of a refusal are for whoever reads of it later.
-                self.job.masked(&if error.kind() == ErrorKind::State {
-                    error.to_string()
-                } else {
-                    error.message().to_owned()
+                self.job.masked(&match error.hint().filter(|_| error.kind() == ErrorKind::State) {
+                    Some(hint) => format!("{} ({hint})", error.without_values()),
+                    None => error.without_values(),
                 }),
                 String::new(),
             ];

@@ -186,6 +186,7 @@ impl RowSink for Discard {
 
 impl Runner<'_> {
     fn notice(&mut self, text: String) {
+        let text = self.job.masked(&text);
         if !self.report.notices.contains(&text) {
             self.options.emit(Event::Notice { model: &self.report.model, text: &text });
             self.report.notices.push(text);
@@ -278,14 +279,10 @@ impl Runner<'_> {
             run_id: self.job.run_id.clone(),
             table: self.job.table.clone(),
             sql: self.job.view_sql(),
+            views: self.options.cancel.or(self.job.project_views()).await?,
             receipt: Receipt { resets: true, progress, ..Receipt::default() },
         };
-        self.options
-            .cancel
-            .or(self.job.destination.replace_view(&view))
-            .await?
-            .into_iter()
-            .for_each(|notice| self.notice(notice));
+        self.options.cancel.or(self.job.destination.replace_view(&view)).await?;
         self.report.loads.applied += 1;
         Ok(true)
     }

@@ -40,6 +40,11 @@ pub trait Pointers: Send + Sync {
     /// Whether a table of this catalog may have its files there. A copy of a lake still names the original's.
     fn may_own(&self, name: &Name, folder: &Folder) -> bool;
 
+    /// Whether it is nothing but the numbered files in a table's folder.
+    fn is_folder(&self) -> bool {
+        false
+    }
+
     fn load(&self, name: &Name) -> Result<Option<Stored>>;
 
     fn is_current(&self, name: &Name, stored: Option<&Stored>) -> Result<bool> {
@@ -64,6 +69,11 @@ pub fn choose(base: &Folder, query: &str) -> Result<Arc<dyn Pointers>> {
         Some(path) => Arc::new(sqlite::Sqlite(path)),
         None => Arc::new(versions::Versions),
     })
+}
+
+/// Whether it has the name that a catalog which is a folder gives a metadata file.
+pub fn is_numbered(file: &str) -> bool {
+    versions::number(file).is_some()
 }
 
 /// A metadata file, which may be compressed.

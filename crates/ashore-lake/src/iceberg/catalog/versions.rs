@@ -9,7 +9,7 @@ use crate::table::{Name, file_name};
 
 pub struct Versions;
 
-fn number(name: &str) -> Option<u64> {
+pub fn number(name: &str) -> Option<u64> {
     file_name(name).strip_prefix('v')?.strip_suffix(".metadata.json")?.trim_end_matches(".gz").parse().ok()
 }
 
@@ -26,8 +26,12 @@ impl Pointers for Versions {
         name.folder.name_of(&folder.join("metadata")).is_some_and(|name| name == "metadata")
     }
 
+    fn is_folder(&self) -> bool {
+        true
+    }
+
     fn load(&self, name: &Name) -> Result<Option<Stored>> {
-        names(name)?.pop().map(|last| read(name.folder.join(&last).to_string())).transpose()
+        names(name)?.pop().map(|last| read(name.folder.with_account().join(&last).to_string())).transpose()
     }
 
     /// The same number may be that of a table that has been made again.

@@ -1,0 +1,87 @@
+//! Replaces views, so that they keep what they have besides their query.
+
+use ashore_core::destination::ProjectView;
+use ashore_core::names::listed;
+use ashore_core::{Error, Result};
+
+use crate::catalog::{Relation, Replacement};
+use crate::dialect::Dialect;
+use crate::driver::Driver;
+
+/// What takes the project's views off a table or a view that is replaced, and puts them on the new one.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Remade {
+    pub before: Vec<String>,
+    pub after: Vec<String>,
+    /// What depends on it, or on those views, and cannot be made again.
+    pub others: Vec<String>,
+}
+
+fn text(dialect: &dyn Dialect, view: &Relation, old: &Replacement, sql: &str) -> String {
+    let [head, tail] =
+        old.view_text.clone().unwrap_or_else(|| [format!("VIEW {}", dialect.table(view)), String::new()]);
+    // The query may end in a comment.
+    format!("{head} AS {sql}{}{tail}", if tail.is_empty() { "" } else { "\n" })
+}
+
+fn refuse_loss(view: &Relation, lost: &[String]) -> Result<()> {
+    if lost.is_empty() {
+        return Ok(());
+    }
+    Err(Error::destination(format!("cannot make the {} again: it would lose {}", view.as_view(), listed(lost)))
+        .with_hint("replace the view yourself, or remove it with `ashore drop`"))
+}
+
+/// Gives a view another query, without dropping it.
+pub fn in_place(dialect: &dyn Dialect, view: &Relation, old: &Replacement, sql: &str) -> Result<Vec<String>> {
+    let replace = dialect.replace_view(&text(dialect, view, old, sql));
+    // Where views follow their tables, it stays the same object.
+    if dialect.traits().views_follow_tables {
+        return Ok(vec![replace]);
+    }
+    refuse_loss(view, &old.uncopied)?;
+    Ok([replace].into_iter().chain(restored(old)).collect())
+}
+
+/// Makes a view that has been dropped. SQLite does not look at a view's query before it is used.
+pub fn anew(dialect: &dyn Dialect, view: &Relation, old: &Replacement, sql: &str) -> Result<Vec<String>> {
+    refuse_loss(view, &old.uncopied)?;
+    let test = format!("SELECT 1 FROM {} WHERE 1 = 0", dialect.table(view));
+    Ok([format!("CREATE {}", text(dialect, view, old, sql)), test].into_iter().chain(restored(old)).collect())
+}
+
+fn restored(old: &Replacement) -> impl Iterator<Item = String> {
+    old.parts.iter().filter_map(|part| Some(part.statement.clone()?.1))
+}
+
+/// For the views over what `old` describes.
+pub async fn remake(
+    driver: &mut dyn Driver,
+    dialect: &dyn Dialect,
+    old: &Replacement,
+    own: &[ProjectView],
+) -> Result<Remade> {
+    let traits = dialect.traits();
+    let key = |view: &Relation| {
+        let name = dialect.table(view);
+        if traits.limits.case_sensitive { name } else { name.to_ascii_lowercase() }
+    };
+    let (mut remade, mut left) = (Remade { others: old.dependents.clone(), ..Remade::default() }, old.views.clone());
+    for ProjectView { table, sql } in own {
+        let view = Relation::target(table);
+        if left.extract_if(.., |other| key(other) == key(&view)).count() == 0 {
+            continue;
+        }
+        let old = driver.replacement(&view, &view).await?;
+        if traits.replaces_views && !traits.views_follow_tables {
+            remade.after.extend(in_place(dialect, &view, &old, sql)?);
+        } else {
+            remade.before.insert(0, format!("DROP VIEW {}", dialect.table(&view)));
+            remade.after.extend(anew(dialect, &view, &old, sql)?);
+        }
+        remade.others.extend(old.dependents);
+        left.extend(old.views);
+    }
+    remade.others.extend(left.iter().map(Relation::as_view));
+    Ok(remade)
+}
