@@ -43,7 +43,7 @@ class Host:
         return _log.isEnabledFor(logging.DEBUG)
 
     def log(self, is_warning: bool, message: str) -> None:
-        _log.log(logging.WARNING if is_warning else logging.DEBUG, "%s", message)
+        _log.log(logging.WARNING if is_warning else logging.DEBUG, "%s", message, extra={"model": None})
 
     def __enter__(self) -> "Host":
         return self
