@@ -21,7 +21,7 @@ pub struct Overview {
     pub upstreams: Vec<String>,
     /// That of its windows, if it has such.
     pub zone: Option<Zone>,
-    /// The source, line, reason and time of the last few, or why they cannot be read.
+    /// The source, line and time of the last few, or why they cannot be read. A reason would quote the row.
     pub rejects: Result<Vec<Vec<String>>>,
 }
 
@@ -47,8 +47,7 @@ impl Overview {
         if status.last_loads.iter().any(|load| load.rows.rejected > 0) {
             let name = fit(&job.table.name, REJECTS_SUFFIX, job.destination.limits().name_bytes);
             let table = job.destination.quoted(job.table.schema.as_deref(), &name);
-            let select =
-                format!("SELECT source, line, reason, rejected_at FROM {table} ORDER BY rejected_at DESC, line");
+            let select = format!("SELECT source, line, rejected_at FROM {table} ORDER BY rejected_at DESC, line");
             read = cancel.or(job.destination.query(&[select], &mut first)).await;
         }
         let kind = match () {

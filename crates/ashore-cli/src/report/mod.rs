@@ -167,10 +167,10 @@ fn card(at: usize, model: &Overview, now: Timestamp) -> String {
     if rejected(model) > 0 {
         let row = |cells: &Vec<String>| {
             let cell = |at: usize| cells.get(at).map_or("", |text| prefix(text, 1000));
-            vec![clock(cell(3)), escaped(prefix(cell(0), 60)), escaped(cell(1)), escaped(cell(2))]
+            vec![clock(cell(2)), escaped(prefix(cell(0), 60)), escaped(cell(1))]
         };
         let body = match &model.rejects {
-            Ok(rows) => table(&["Time", "Source", "Line", "Reason"], rows.iter().map(row)),
+            Ok(rows) => table(&["Time", "Source", "Line"], rows.iter().map(row)),
             Err(error) => format!("<p>They cannot be read: {}</p>", escaped(error.message())),
         };
         parts.push(details(shown(rejected(model) as usize, "rejected row"), false, body));

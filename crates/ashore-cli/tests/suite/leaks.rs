@@ -49,8 +49,10 @@ fn a_row_s_values_stay_out_of_the_ledger_and_the_report(world: &World) {
         world.write("in/a.csv", format!("id,card\n{rows}\n"));
         world.run("run").failed(&["a.csv"]);
     }
+    world.transform("drop_columns: card", "on_bad_row: reject");
+    world.run("run").changed([1, 0, 0]);
     let kept = kept(world);
-    assert!(!kept.contains(CARD) && kept.contains("a.csv, line 2"), "{kept}");
+    assert!(!kept.contains(CARD) && kept.contains("a.csv, line 2") && kept.contains("1 rejected row"), "{kept}");
 }
 
 fn text_is_neither_a_formula_nor_a_command(world: &World) {
