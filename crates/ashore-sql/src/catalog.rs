@@ -54,8 +54,6 @@ pub struct LiveTable {
     pub unseen_children: Vec<String>,
     /// Whether tables that the role cannot see may point at it.
     pub may_have_hidden_children: bool,
-    /// The same of triggers. It is looked into only for such a table.
-    pub may_have_hidden_triggers: bool,
     /// Its own foreign keys, where the database checks them row by row. `child` is the table that each points at.
     pub parents: Vec<ForeignKey>,
     /// Whether row security may hide some of its rows from the role.

@@ -64,7 +64,8 @@ impl Subject for MySql {
                 ["main", "s", "z_ashore"].map(|name| format!("{RIGHTS}, TRIGGER, CREATE VIEW, SHOW VIEW ON {name}.*"));
             // A table that a case makes gets a key, as the provider would give it.
             store.sql("SET sql_generate_invisible_primary_key = 1");
-            store.url = role(&store, &Vec::from_iter(grants.iter().map(String::as_str).chain(["PROCESS ON *.*"])));
+            store.url =
+                role(&store, &Vec::from_iter(grants.iter().map(String::as_str).chain(["PROCESS, REFERENCES ON *.*"])));
         }
         Box::new(store)
     }

@@ -124,11 +124,12 @@ fn a_child_that_the_role_cannot_see_keeps_its_rows(world: &World) {
     // With a key of its own, the table cannot be probed.
     world.sql("CREATE TABLE {days} (day date PRIMARY KEY); INSERT INTO {days} VALUES ('2025-01-01'); ALTER TABLE {t} ADD FOREIGN KEY (day) REFERENCES {days} (day)");
     for way in ["--truncate", "--mode merge_overwrite --key id", window] {
-        load(way).succeeded();
-        world.expect_query("SELECT * FROM {main.child} JOIN {t} USING (id)", &["1|2025-01-01"]);
+        load(way).failed(&["cannot see may point at s.t", "GRANT REFERENCES ON *.*"]);
     }
-    world.sql("CREATE TRIGGER s.mine AFTER DELETE ON {t} FOR EACH ROW SET @a = 1");
-    load("--truncate").failed(&["may have triggers"]);
+    load("--mode upsert --key id").succeeded();
+    world.sql("GRANT REFERENCES ON *.* TO loader@'127.0.0.1'; GRANT SELECT ON {main.child} TO loader@'127.0.0.1'");
+    load("--truncate").succeeded();
+    world.expect_query("SELECT * FROM {main.child} JOIN {t} USING (id)", &["1|2025-01-01"]);
 }
 
 fn a_swap_loses_no_trigger_and_no_id(world: &World) {

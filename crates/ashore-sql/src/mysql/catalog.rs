@@ -83,7 +83,6 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
     let is_view = found.text(1) == "VIEW";
     // A foreign key needs an index on its parent, and a view hides those of its tables.
     let may_be_parent = is_view || !indexes.is_empty();
-    let rights = if may_be_parent { Some(Rights::read(driver).await?) } else { None };
     let can_roll_back = is_view || ["InnoDB", "ROCKSDB"].contains(&&*found.text(2));
     Ok(Some(LiveTable {
         identity: found.text(0),
@@ -96,8 +95,7 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
         is_child: !own_keys.rows.is_empty(),
         children: children.rows.chunk_by(|a, b| a.0[..3] == b.0[..3]).map(key).collect(),
         parents: own_keys.rows.chunk_by(|a, b| a.0[..3] == b.0[..3]).map(key).collect(),
-        may_have_hidden_children: rights.as_ref().is_some_and(|rights| !rights.sees_all_foreign_keys()),
-        may_have_hidden_triggers: rights.is_some_and(|rights| !rights.has("TRIGGER", relation)),
+        may_have_hidden_children: may_be_parent && !Rights::read(driver).await?.sees_all_foreign_keys(),
         indexes,
         may_index: !is_view && !is_frozen,
         may_key: !is_view && !is_frozen && !found.text(3).contains("partitioned"),
