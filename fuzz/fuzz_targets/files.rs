@@ -52,7 +52,7 @@ libfuzzer_sys::fuzz_target!(
         std::fs::write(&file, bytes).unwrap();
         let mut files = Files::new(file.path().to_str().unwrap());
         let options = &mut files.read_options;
-        match choice % 12 {
+        match choice % 16 {
             1 => options.escape = Some("\\".into()),
             2 => options.quote = Some("none".into()),
             3 => options.header = Some(false),
@@ -62,6 +62,10 @@ libfuzzer_sys::fuzz_target!(
             7 => options.decimal_comma = Some(true),
             8 => options.date_format = Some("d/M/yy".into()),
             9 => options.flatten = true,
+            10 => options.delimiter = Some("::".into()),
+            11 => options.header_rows = Some(2),
+            12 => options.records = Some("a.b".into()),
+            13 => options.sheet = Some("*".into()),
             _ => {}
         }
         let [strict, tolerant] = [false, true].map(|it| RUNTIME.with(|runtime| runtime.block_on(read(files.clone(), it))));

@@ -354,3 +354,19 @@ def test_no_rows_empty_a_table_only_as_a_frame_or_when_allowed(db):
             ashore.load([], db.url, "t", truncate_table=True)
         ashore.load(empty, db.url, "t", truncate_table=True, **options)
         assert db.rows() == []
+
+
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+def test_pandas_periods_are_their_first_days_and_intervals_keep_their_ends(db):
+    frequencies = ["Y", "Y-JUN", "Q", "Q-NOV", "Q-JAN", "M", "3M", "W", "W-MON", "W-WED", "W-SAT", "D", "h", "min", "s"]
+    moments = ["2024-01-17 13:45:10", "1961-08-02 00:30:00"]
+    periods = {f"p{at}": pd.PeriodIndex(moments, freq=freq) for at, freq in enumerate(frequencies)}
+    frame = pd.DataFrame({"id": [0, 1], **periods, "span": pd.IntervalIndex.from_breaks([0, 5, 9])})
+    frame.to_parquet("a.parquet")
+    ashore.load(frame, db.url, "t")
+    ashore.Project([ashore.Model("u", {"path": "a.parquet"}, ashore.Target(connection=db.url))]).run()
+    for table in "tu":
+        for at, (_, *starts, span) in enumerate(db.rows(table)):
+            assert [pd.Timestamp(start) for start in starts] == [own[at].start_time for own in periods.values()]
+            assert span == ['{"left": 0, "right": 5, "closed": "right"}', '{"left": 5, "right": 9, "closed": "right"}'][at]
+        assert len(db.rows(table)) == 2

@@ -38,6 +38,7 @@ fn source(arguments: &Load) -> Input {
     let mut files = Files::new(&arguments.source);
     (files.format, files.on_changed_file) = (arguments.format, arguments.on_changed_file);
     (files.min_age, files.files_per_load) = (arguments.min_age, arguments.files_per_load);
+    files.exclude = arguments.exclude.iter().map(|pattern| pattern.trim().to_owned()).collect();
     files.read_options = arguments.read.options();
     files.lookback = arguments.lookback.clone().filter(|_| is_of_folders(arguments, &files)).map(Lookback::Length);
     files.load_id.clone_from(&arguments.load_id);
@@ -66,7 +67,9 @@ pub fn model(arguments: &Load) -> Result<Model> {
         Some(table) => table_name(table).map_err(|error| error.context("--table"))?,
         None => (None, table_name(arguments.source_table.as_deref().unwrap_or_default())?.1),
     };
-    let (is_one, is_many) = (tables(arguments).is_none(), !arguments.exclude.is_empty() || arguments.jobs.is_some());
+    let is_one = tables(arguments).is_none();
+    let is_database = arguments.source_table.is_some() || arguments.query.is_some();
+    let is_many = (is_database && !arguments.exclude.is_empty()) || arguments.jobs.is_some();
     let refusals = [
         (is_one && is_many, "--exclude and --jobs apply to many tables", "put * in --source-table"),
         (!is_one && arguments.table.is_some(), "--table names one table, and --source-table many", "pass --schema"),

@@ -37,8 +37,8 @@ pub struct Load {
     #[arg(long, value_name = "[SCHEMA.]NAME", group = "rows", conflicts_with_all = FILE_FLAGS)]
     pub source_table: Option<String>,
 
-    /// Leave out the tables that match one of these patterns
-    #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "source_table")]
+    /// Leave out the files, or the tables, that match one of these patterns
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub exclude: Vec<String>,
 
     /// How many tables are copied at a time [default: 4]
@@ -161,7 +161,7 @@ pub struct Load {
     #[arg(long, default_value = "lower", value_name = "STYLE")]
     pub column_names: ColumnNames,
 
-    /// csv, tsv, jsonl, json, parquet, arrow or xlsx [default: by content and extension]
+    /// csv, tsv, jsonl, json, parquet, arrow, avro, xlsx, xls, xlsb or ods [default: by content and extension]
     #[arg(long)]
     pub format: Option<Format>,
 

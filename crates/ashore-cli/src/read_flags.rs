@@ -7,8 +7,8 @@ use clap::Args;
 #[group(id = "read", multiple = true)]
 #[command(next_help_heading = "Reading files (by default, each is detected)")]
 pub struct ReadFlags {
-    /// The character between fields, or tab
-    #[arg(long, value_name = "CHAR")]
+    /// The text between fields, or tab
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     delimiter: Option<String>,
 
     /// The character around a field, or none [default: "]
@@ -26,6 +26,10 @@ pub struct ReadFlags {
     /// The same as --header false
     #[arg(long, conflicts_with = "header")]
     no_header: bool,
+
+    /// How many rows are joined into the columns' names [default: 1, and a second row of names or units is an error]
+    #[arg(long, value_name = "N")]
+    header_rows: Option<u32>,
 
     /// How many lines are above the table
     #[arg(long, value_name = "N")]
@@ -55,13 +59,25 @@ pub struct ReadFlags {
     #[arg(long, value_name = "PATTERN")]
     date_format: Option<String>,
 
-    /// A workbook's sheet, by name or by position from 1
+    /// The first of the hundred years that a year of two digits can mean
+    #[arg(long, value_name = "YEAR")]
+    first_year: Option<u16>,
+
+    /// A workbook's sheet, by name or by position from 1, or a pattern such as '*' for several
     #[arg(long, value_name = "SHEET")]
     sheet: Option<String>,
 
     /// Make a column a__b of the key b of an object a
     #[arg(long)]
     flatten: bool,
+
+    /// The path of the array that holds the rows of a JSON document, such as data.items
+    #[arg(long, value_name = "PATH")]
+    records: Option<String>,
+
+    /// Whether name=value folders below the path are columns [default: true]
+    #[arg(long, value_name = "BOOL", ignore_case = true)]
+    partitions: Option<bool>,
 }
 
 impl ReadFlags {
@@ -74,6 +90,10 @@ impl ReadFlags {
         (options.skip_rows, options.skip_footer) = (self.skip_rows, self.skip_footer);
         (options.decimal_comma, options.flatten) = (self.decimal_comma, self.flatten);
         options.skip_empty_rows = self.skip_empty_rows;
+        options.header_rows = self.header_rows;
+        options.first_year = self.first_year;
+        options.partitions = self.partitions;
+        options.records.clone_from(&self.records);
         options.null_values.clone_from(&self.null_values);
         options
     }

@@ -3,6 +3,7 @@
 pub const FILE_NAME: &str = "__file_name";
 pub const FILE_PATH: &str = "__file_path";
 pub const FILE_MODIFIED: &str = "__file_modification_time";
+pub const SHEET: &str = "__sheet";
 pub const VALID_FROM: &str = "__valid_from";
 pub const VALID_TO: &str = "__valid_to";
 pub const IS_CURRENT: &str = "__is_current";
@@ -18,8 +19,17 @@ pub const AUDIT: [&str; 4] = [CREATED_AT, UPDATED_AT, UPDATED_BY, RUN_ID];
 /// Those that this model's table gets.
 pub fn columns(model: &crate::model::Model) -> Vec<&'static str> {
     let (transform, is_scd2) = (&model.transform, model.target.write_mode == crate::model::WriteMode::Scd2);
-    let groups = [(transform.file_columns, &FILE[..]), (is_scd2, &SCD2), (transform.audit_columns, &AUDIT)];
+    let groups = [
+        (transform.file_columns, &FILE[..]),
+        (has_sheet_column(model), &[SHEET]),
+        (is_scd2, &SCD2),
+        (transform.audit_columns, &AUDIT),
+    ];
     groups.into_iter().filter(|(is_on, _)| *is_on).flat_map(|(_, names)| names).copied().collect()
+}
+
+pub fn has_sheet_column(model: &crate::model::Model) -> bool {
+    model.transform.file_columns && model.read_options().is_some_and(|options| options.sheet_pattern().is_some())
 }
 
 /// The name in staging of the watermark column at this position, if that does not reach the table.

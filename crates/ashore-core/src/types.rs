@@ -5,8 +5,8 @@ use std::fmt;
 use arrow_schema::{DataType, Field};
 
 use crate::names::shown;
-use crate::value::json;
 use crate::value::number::Number;
+use crate::value::{extension, json};
 use crate::{Error, Result};
 
 /// The places of a decimal that stands in for one of any length, until a value needs more.
@@ -50,10 +50,7 @@ impl ColumnType {
 
     /// The type that holds every value of this Arrow field. A column of only NULLs has none.
     pub fn from_arrow(field: &Field) -> Result<Option<Self>> {
-        Self::at_depth(field, 0).map_err(|why| {
-            Error::input(format!("column {} cannot be loaded: {why}", shown(field.name())))
-                .with_hint("write the column as text or JSON text in the source")
-        })
+        Self::at_depth(field, 0).map_err(|why| extension::refusal(field, &why))
     }
 
     fn at_depth(field: &Field, depth: usize) -> Result<Option<Self>, String> {
@@ -61,6 +58,9 @@ impl ColumnType {
             0.. => Self::Decimal { precision: precision.max(scale.unsigned_abs()).into(), scale: scale.into() },
             _ => Self::Numeric,
         };
+        if let Some(plain) = extension::plain_field(field).map_err(extension::reason)? {
+            return Self::at_depth(&plain, depth);
+        }
         let mut data_type = field.data_type();
         loop {
             data_type = match data_type {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
@@ -34,9 +34,21 @@ impl Content {
     }
 
     /// Copies a pipe to a file that has no name, so that it can be read twice and nothing is left after a crash.
-    pub fn spool(mut pipe: impl Read, label: &str) -> Result<Self> {
-        let copy = tempfile::tempfile().and_then(|mut file| io::copy(&mut pipe, &mut file).map(|_| file));
-        copy.and_then(|file| Self::new(file, label)).map_err(|error| no_room(label, &error))
+    pub fn spool(pipe: impl Read, label: &str) -> Result<Self> {
+        Self::unpack(pipe, label, |error| unreadable(label, error))
+    }
+
+    /// The same for a decoder, whose errors `failed` explains.
+    pub fn unpack(mut reader: impl Read, label: &str, failed: impl Fn(&io::Error) -> Error) -> Result<Self> {
+        let (mut copy, mut buffer) = (Scratch::new(label)?, vec![0; 64 << 10]);
+        loop {
+            match reader.read(&mut buffer) {
+                Ok(0) => return copy.finish(),
+                Ok(count) => copy.write(&buffer[..count])?,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(failed(&error)),
+            }
+        }
     }
 
     pub fn new(file: File, label: &str) -> io::Result<Self> {
@@ -116,6 +128,28 @@ impl Content {
     }
 }
 
+/// A temporary file that is being written.
+pub struct Scratch {
+    out: BufWriter<File>,
+    label: String,
+}
+
+impl Scratch {
+    pub fn new(label: &str) -> Result<Self> {
+        let file = tempfile::tempfile().map_err(|error| no_room(label, &error))?;
+        Ok(Self { out: BufWriter::with_capacity(64 << 10, file), label: label.to_owned() })
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.out.write_all(bytes).map_err(|error| no_room(&self.label, &error))
+    }
+
+    pub fn finish(self) -> Result<Content> {
+        let file = self.out.into_inner().map_err(|error| error.into_error());
+        file.and_then(|file| Content::new(file, &self.label)).map_err(|error| no_room(&self.label, &error))
+    }
+}
+
 /// Has a position of its own, so that a reader of an abandoned attempt cannot disturb the next.
 pub struct Reader {
     content: Content,
@@ -159,7 +193,7 @@ impl Hash {
     }
 }
 
-impl io::Write for Hash {
+impl Write for Hash {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.update(bytes);
         Ok(bytes.len())

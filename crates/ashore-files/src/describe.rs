@@ -4,16 +4,18 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use ashore_core::Result;
-use ashore_core::names::clean;
+use ashore_core::names::{clean, shown};
 use ashore_core::source::{Depth, Seen, Shape};
+use ashore_core::types::ColumnType;
 use futures_util::stream::TryStreamExt;
 
 use crate::jobs::{Jobs, ordered};
-use crate::notation::{Guess, Manner, settle};
+use crate::notation::{Decimals, Guess, Manner, settle};
 use crate::open::{Entry, Opened, Opener, Reader};
+use crate::partitions::Partition;
 use crate::settings::Settings;
 use crate::text::{self, BLOCK_BYTES, COLUMN_LIMIT, Guesses, TextFile, too_wide};
-use crate::typed;
+use crate::{aliases, typed};
 
 /// What is learnt, piece by piece.
 enum Clue {
@@ -44,14 +46,16 @@ struct File {
     has_records: bool,
     /// How many of those have been looked at.
     records: u64,
+    partitions: Vec<Partition>,
 }
 
 impl File {
     fn add(&mut self, guesses: Guesses) -> Result<()> {
         self.records += guesses.first().map_or(0, |(_, guess)| guess.records);
+        let columns = guesses.len();
         for (name, guess) in guesses {
             match self.places.get(&name) {
-                Some(&place) => self.guesses[place].1.merge(guess),
+                Some(&place) => self.guesses[place].1.merge(guess, columns),
                 None => {
                     self.places.insert(name.clone(), self.guesses.len());
                     self.guesses.push((name, guess));
@@ -61,12 +65,28 @@ impl File {
         if self.guesses.len() > COLUMN_LIMIT { Err(too_wide(&self.label)) } else { Ok(()) }
     }
 
-    fn end(self, shape: &mut Shape, settings: &Settings) -> Result<()> {
+    /// `decimals` has those of the files so far, by their columns' cleaned names.
+    fn end(mut self, shape: &mut Shape, decimals: &mut HashMap<String, Decimals>, settings: &Settings) -> Result<()> {
+        let spellings = self.typed.iter().map(|column| &*column.spelling);
+        let spellings = Vec::from_iter(spellings.chain(self.guesses.iter().map(|(name, _)| &**name)));
+        shape.aliases.extend(aliases::assign(&spellings, settings.naming, &mut settings.memory.lock().detected.names));
+        let alias = |name: &String| shape.aliases.get(name).unwrap_or(name).clone();
+        let columns = self.guesses.len();
+        for (name, guess) in &mut self.guesses {
+            let own = std::mem::take(&mut guess.decimals);
+            decimals.entry(clean(&alias(name), settings.naming)).or_default().merge(own, columns);
+        }
+
         let is_spare = |name: &str| self.are_all_spare || self.spare.contains(name);
         let sparse = Vec::from_iter(self.guesses.iter().map(|(_, guess)| guess.occurrences < self.records));
         let guessed = settle(self.guesses, (&self.label, self.manner, settings), is_spare).into_iter().zip(sparse);
         let seen = self.typed.into_iter().chain(guessed.map(|(seen, is_sparse)| Seen { is_sparse, ..seen }));
-        let seen = Vec::from_iter(seen);
+        let mut seen = Vec::from_iter(seen.map(|column| Seen { spelling: alias(&column.spelling), ..column }));
+        if !seen.is_empty() {
+            for partition in &self.partitions {
+                add_partition(&mut seen, partition, self.has_records, settings, &mut shape.notices);
+            }
+        }
         let names = Vec::from_iter(seen.iter().map(|column| clean(&column.spelling, settings.naming)));
         shape.add(&self.label, self.lists_columns, settings.naming, seen)?;
         if self.lists_columns || (self.has_records && !names.is_empty()) {
@@ -76,13 +96,32 @@ impl File {
     }
 }
 
+/// A file's own column comes before a folder of its name. A JSON record that lacks the key gets the folder's value.
+fn add_partition(
+    seen: &mut Vec<Seen>,
+    partition: &Partition,
+    has_records: bool,
+    settings: &Settings,
+    notices: &mut Vec<String>,
+) {
+    let (name, column) = (clean(&partition.name, settings.naming), partition.column());
+    let Some(own) = seen.iter_mut().find(|own| clean(&own.spelling, settings.naming) == name) else {
+        return seen.push(column);
+    };
+    notices.push(format!("the column {} is read from the files, and not from their folders' names", shown(&name)));
+    if has_records && own.is_sparse {
+        own.ty = [own.ty, column.ty].into_iter().flatten().reduce(ColumnType::widen);
+    }
+}
+
 pub async fn shape(entries: Vec<Entry>, opener: Arc<Opener>, depth: Depth) -> Result<Shape> {
     let settings = opener.settings.clone();
     let mut clues = ordered(move |jobs| gather(&entries, &opener, depth, jobs));
     let (mut shape, mut file, mut earlier) = (Shape::default(), File::default(), File::default());
+    let mut decimals = HashMap::new();
     while let Some(clue) = clues.try_next().await? {
         match clue {
-            Clue::File(next) => std::mem::replace(&mut file, next).end(&mut shape, &settings)?,
+            Clue::File(next) => std::mem::replace(&mut file, next).end(&mut shape, &mut decimals, &settings)?,
             Clue::Guesses(guesses) => file.add(guesses)?,
             Clue::Earlier(guesses) => {
                 earlier.add(guesses.into_iter().map(|(name, _)| (name, Guess::default())).collect())?
@@ -91,10 +130,26 @@ pub async fn shape(entries: Vec<Entry>, opener: Arc<Opener>, depth: Depth) -> Re
             Clue::Sampled => shape.sampled = true,
         }
     }
-    file.end(&mut shape, &settings)?;
+    file.end(&mut shape, &mut decimals, &settings)?;
+    let keys = settings.memory.lock().inferred_keys.clone();
+    for column in shape.columns.iter_mut().filter(|column| column.ty.is_some_and(ColumnType::is_number)) {
+        if let Some(why) = decimals.get(&column.name).and_then(|own| own.why_text(keys.contains(&column.name))) {
+            let name = &column.name;
+            column.ty = Some(ColumnType::TEXT);
+            column.remark = Some(format!(
+                "the column {} is text, since {why}; if it has numbers, give it the type numeric (--type {name}=numeric)",
+                shown(name)
+            ));
+        }
+    }
     // A grown file's new rows are NULL in the keys that only its old ones have, as they would be if it were read at once.
     for (spelling, _) in earlier.guesses {
+        let spelling = settings.memory.lock().detected.names.get(&spelling).cloned().unwrap_or(spelling);
         shape.add("", false, settings.naming, [Seen { spelling, is_spare: true, untyped: true, ..Seen::default() }])?;
+    }
+    for (spelling, alias) in &shape.aliases {
+        let (spelling, name) = (shown(spelling), clean(alias, settings.naming));
+        shape.notices.push(format!("the column {spelling} is named {name}, to tell it from another"));
     }
     let mut told = HashSet::new();
     shape.notices.retain(|notice| told.insert(notice.clone()));
@@ -111,50 +166,51 @@ fn gather(entries: &[Entry], opener: &Opener, depth: Depth, jobs: &Jobs<Clue>) -
     };
     for entry in entries {
         let Opened { content, reader, notices } = opener.open(entry)?;
-        let label = content.label.clone();
+        let partitions = opener.partitions(entry)?;
         tell(Clue::Notices(notices))?;
-        let file = match reader {
-            Reader::Text(file) | Reader::Sheet(file) => file,
-            Reader::Typed(file) => {
-                let typed = typed::columns(&*file, flattens, &label)?;
-                tell(Clue::File(File { label, lists_columns: file.has_rows(), typed, ..File::default() }))?;
-                continue;
+        if let Reader::Typed(file) = &reader {
+            let (label, lists_columns) = (content.label.clone(), file.has_rows());
+            let typed = typed::columns(&**file, flattens, &label)?;
+            tell(Clue::File(File { label, lists_columns, typed, partitions: partitions.clone(), ..File::default() }))?;
+        }
+        for file in reader.texts() {
+            let names = file.header().unwrap_or_default();
+            let spare: HashSet<_> =
+                names.iter().filter(|(_, is_spare)| *is_spare).map(|(name, _)| name.clone()).collect();
+            // Any JSON record may have a key of its own, and any row the first value of a column without a name.
+            let reads_all = file.header().is_none() || !spare.is_empty();
+            // Where objects are flattened, a key that is only ever null may be one of them.
+            let are_all_spare = flattens && file.header().is_none();
+            let lists_columns = !names.is_empty() && text::has_rows(&**file)?;
+            tell(Clue::File(File {
+                label: file.text().content.label.clone(),
+                lists_columns,
+                partitions: partitions.clone(),
+                manner: file.manner(),
+                spare,
+                are_all_spare,
+                has_records: file.header().is_none(),
+                ..File::default()
+            }))?;
+            tell(Clue::Guesses(names.iter().map(|(name, _)| (name.clone(), Guess::default())).collect()))?;
+            if let Some(mark) = entry.after().filter(|_| file.header().is_none())
+                && let Reader::Text(loaded) = opener.open_content(content.first(mark.bytes), None)?.reader
+            {
+                infer(&loaded, text::blocks(&*loaded, None, BLOCK_BYTES)?, &mut { usize::MAX }, Clue::Earlier, jobs)?;
             }
-        };
-        let names = file.header().unwrap_or_default();
-        let spare: HashSet<_> = names.iter().filter(|(_, is_spare)| *is_spare).map(|(name, _)| name.clone()).collect();
-        // Any JSON record may have a key of its own, and any row the first value of a column without a name.
-        let reads_all = file.header().is_none() || !spare.is_empty();
-        // Where objects are flattened, a key that is only ever null may be one of them.
-        let are_all_spare = flattens && file.header().is_none();
-        let lists_columns = !names.is_empty() && text::has_rows(&*file)?;
-        tell(Clue::File(File {
-            label,
-            lists_columns,
-            manner: file.manner(),
-            spare,
-            are_all_spare,
-            has_records: file.header().is_none(),
-            ..File::default()
-        }))?;
-        tell(Clue::Guesses(names.iter().map(|(name, _)| (name.clone(), Guess::default())).collect()))?;
-        if let Some(mark) = entry.after().filter(|_| file.header().is_none())
-            && let Reader::Text(loaded) = opener.open_content(content.first(mark.bytes), None)?.reader
-        {
-            infer(&loaded, text::blocks(&*loaded, None, BLOCK_BYTES)?, &mut { usize::MAX }, Clue::Earlier, jobs)?;
-        }
-        let budget = if reads_all { &mut { usize::MAX } } else { &mut budget };
-        if *budget > 0 {
-            infer(
-                &file,
-                text::blocks_for(&*file, entry.after(), names.len(), opener.settings.tolerates)?,
-                budget,
-                Clue::Guesses,
-                jobs,
-            )?;
-        }
-        if *budget == 0 {
-            tell(Clue::Sampled)?;
+            let budget = if reads_all { &mut { usize::MAX } } else { &mut budget };
+            if *budget > 0 {
+                infer(
+                    file,
+                    text::blocks_for(&**file, entry.after(), names.len(), opener.settings.tolerates)?,
+                    budget,
+                    Clue::Guesses,
+                    jobs,
+                )?;
+            }
+            if *budget == 0 {
+                tell(Clue::Sampled)?;
+            }
         }
     }
     Ok(())

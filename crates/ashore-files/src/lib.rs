@@ -1,7 +1,10 @@
-//! Finds and reads files for ashore: CSV, JSON, Parquet, Arrow IPC and xlsx.
+//! Finds and reads files for ashore: CSV, JSON, Parquet, Arrow IPC, Avro and spreadsheets.
 
+mod aliases;
+mod archive;
 mod compression;
 mod content;
+mod copies;
 mod csv;
 mod dated;
 mod describe;
@@ -9,8 +12,10 @@ mod format;
 mod jobs;
 mod json;
 mod listing;
+mod memory;
 mod notation;
 mod open;
+mod partitions;
 mod projection;
 mod remote;
 mod settings;
@@ -18,7 +23,7 @@ mod source;
 mod survey;
 mod text;
 mod typed;
-mod xlsx;
+mod workbook;
 
 pub use settings::{has_effect, problems};
 pub use source::FileSource;

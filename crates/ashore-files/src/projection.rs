@@ -1,17 +1,22 @@
 //! Puts one file's columns in the order that a load wants.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, NullArray, RecordBatch, RecordBatchOptions};
+use arrow_array::{ArrayRef, NullArray, RecordBatch, RecordBatchOptions, StringArray};
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 use ashore_core::Result;
 use ashore_core::names::{Naming, clean};
 use ashore_core::source::{Aspect, Shape, Wanted};
 
+use crate::partitions::Partition;
+
 #[derive(Debug, Clone)]
 pub struct Projection {
     naming: Naming,
+    aliases: BTreeMap<String, String>,
+    /// By its place in a batch, the value that the file's folders give a column which the file lacks.
+    pub constants: BTreeMap<usize, String>,
     /// For each column of the source, its places in a batch.
     places: HashMap<String, Vec<usize>>,
     pub wanted: Vec<Wanted>,
@@ -33,7 +38,26 @@ impl Projection {
         let tolerates = wanted.iter().any(|wanted| wanted.aspect == Aspect::Fault);
         let guessed =
             shape.columns.iter().filter(|it| shape.sampled && it.ty.is_some()).map(|it| it.name.clone()).collect();
-        Self { naming, places, wanted: wanted.to_vec(), tolerates, guessed, is_glance: false }
+        let (aliases, constants) = (shape.aliases.clone(), BTreeMap::new());
+        Self { naming, aliases, constants, places, wanted: wanted.to_vec(), tolerates, guessed, is_glance: false }
+    }
+
+    /// For a file in these folders.
+    pub fn with_partitions(self: &Arc<Self>, partitions: &[Partition]) -> Arc<Self> {
+        let mut own = self.clone();
+        for partition in partitions {
+            for &place in self.places.get(&clean(&partition.name, self.naming)).into_iter().flatten() {
+                if let Some(value) = partition.value(self.wanted[place].ty) {
+                    Arc::make_mut(&mut own).constants.insert(place, value.to_owned());
+                }
+            }
+        }
+        own
+    }
+
+    /// The cleaned name of this column of the file.
+    pub fn name(&self, spelling: &str) -> String {
+        clean(self.aliases.get(spelling).map_or(spelling, String::as_str), self.naming)
     }
 
     pub fn for_a_glance(&self) -> Self {
@@ -43,10 +67,10 @@ impl Projection {
     /// Where this column of the file goes. `None` if it had no value when the file was described, so that one now
     /// means that the file has changed.
     pub fn places(&self, spelling: &str) -> Option<&[usize]> {
-        self.places.get(&clean(spelling, self.naming)).map(Vec::as_slice).or(self.is_glance.then_some(&[]))
+        self.places.get(&self.name(spelling)).map(Vec::as_slice).or(self.is_glance.then_some(&[]))
     }
 
-    /// A batch of these columns, with NULLs for the ones that the file lacks.
+    /// A batch of these columns, with constants or NULLs for the ones that the file lacks.
     pub fn batch(
         &self,
         rows: usize,
@@ -55,6 +79,10 @@ impl Projection {
         let lacking = Arc::new(Field::new("", DataType::Null, true));
         let mut fields = vec![lacking; self.wanted.len()];
         let mut arrays = vec![Arc::new(NullArray::new(rows)) as ArrayRef; self.wanted.len()];
+        for (&place, value) in &self.constants {
+            fields[place] = Arc::new(Field::new("", DataType::Utf8, true));
+            arrays[place] = Arc::new(StringArray::new_repeated(value, rows));
+        }
         for (place, field, array) in columns {
             (fields[place], arrays[place]) = (field, array);
         }

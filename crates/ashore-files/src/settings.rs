@@ -1,14 +1,18 @@
 //! A source's `read_options`, checked and parsed.
 
+use std::sync::Arc;
+
 use ashore_core::model::{Files, Format, ReadOptions};
-use ashore_core::names::{Naming, shown};
+use ashore_core::names::{Naming, dotted, shown};
 use ashore_core::state::Notation;
 use ashore_core::validate::Problem;
 use ashore_core::value::pattern::Pattern;
-use ashore_core::{Error, Result};
+use ashore_core::{Error, ErrorKind, Result};
 use encoding_rs::Encoding;
 
-use crate::format::by_extension;
+use crate::format::{by_extension, is_workbook};
+use crate::listing::exclusion;
+use crate::memory::Memory;
 
 #[derive(Debug)]
 pub struct Settings {
@@ -17,12 +21,15 @@ pub struct Settings {
     /// Whether a record that cannot be read is a row with a fault, and not an error.
     pub tolerates: bool,
     pub options: ReadOptions,
-    pub delimiter: Option<u8>,
+    pub delimiter: Option<String>,
     pub quote: Option<u8>,
     pub escape: Option<u8>,
     pub encoding: Option<&'static Encoding>,
     pub decimal: Option<Notation>,
     pub pattern: Option<Pattern>,
+    /// The keys on the way to a JSON document's rows.
+    pub records: Option<Vec<String>>,
+    pub memory: Arc<Memory>,
 }
 
 impl Settings {
@@ -47,16 +54,49 @@ impl Settings {
             format: files.format,
             tolerates,
             options: options.clone(),
-            delimiter: read(&mut found, "delimiter", &options.delimiter, character),
+            delimiter: read(&mut found, "delimiter", &options.delimiter, delimiter),
             quote: read(&mut found, "quote", &options.quote, optional_character).unwrap_or(Some(b'"')),
             escape: read(&mut found, "escape", &options.escape, optional_character).flatten(),
             encoding: read(&mut found, "encoding", &options.encoding, encoding),
             decimal: options.decimal_comma.map(|is| if is { Notation::DecimalComma } else { Notation::DecimalPoint }),
-            pattern: read(&mut found, "date_format", &options.date_format, Pattern::new),
+            pattern: read(&mut found, "date_format", &options.date_format, Pattern::new)
+                .map(|pattern| pattern.with_first_year(options.first_year)),
+            records: read(&mut found, "records", &options.records, records),
+            memory: Arc::default(),
         };
-        if settings.delimiter.is_some() && [settings.quote, settings.escape].contains(&settings.delimiter) {
-            let error = Error::usage("`delimiter` is also the quote or the escape").with_hint("choose another");
-            found.push(problem("delimiter", error));
+        let mut delimiter = settings.delimiter.iter().flat_map(|text| text.bytes());
+        let checks = [
+            (
+                "delimiter",
+                delimiter.any(|byte| [settings.quote, settings.escape].contains(&Some(byte))),
+                "has the quote or the escape in it",
+                "choose another, or set `quote` to none",
+            ),
+            (
+                "header_rows",
+                options.header_rows.is_some_and(|rows| !(1..=20).contains(&rows)),
+                "is not from 1 to 20",
+                "for a file without names, set `header` to false",
+            ),
+            (
+                "header_rows",
+                options.header_rows.is_some() && options.header == Some(false),
+                "has no effect, since `header` is false",
+                "remove one of them",
+            ),
+            (
+                "first_year",
+                options.first_year.is_some_and(|year| !(1000..=9900).contains(&year)),
+                "is not from 1000 to 9900",
+                "write all four digits, as in 1930",
+            ),
+        ];
+        for (key, _, what, hint) in checks.into_iter().filter(|(_, fails, ..)| *fails) {
+            found.push(problem(key, Error::usage(format!("`{key}` {what}")).with_hint(hint)));
+        }
+        for error in files.exclude.iter().filter_map(|text| exclusion(text).err()) {
+            let error = error.context("`exclude`").with_kind(ErrorKind::Usage);
+            found.push(Problem { key: "source.exclude".to_owned(), error });
         }
         // A quote that escapes itself is a doubled one, which needs no escape.
         (Self { escape: settings.escape.filter(|escape| Some(*escape) != settings.quote), ..settings }, found)
@@ -70,6 +110,7 @@ impl Settings {
             ("quote", options.quote.is_some()),
             ("escape", options.escape.is_some()),
             ("header", options.header.is_some()),
+            ("header_rows", options.header_rows.is_some()),
             ("skip_rows", options.skip_rows.is_some()),
             ("skip_footer", options.skip_footer.is_some()),
             ("skip_empty_rows", options.skip_empty_rows.is_some()),
@@ -77,6 +118,8 @@ impl Settings {
             ("null_values", options.null_values.is_some()),
             ("decimal_comma", options.decimal_comma.is_some()),
             ("date_format", options.date_format.is_some()),
+            ("first_year", options.first_year.is_some()),
+            ("records", options.records.is_some()),
             ("sheet", options.sheet.is_some()),
             ("flatten", options.flatten),
         ];
@@ -98,11 +141,13 @@ fn applies(key: &str, format: Format) -> bool {
         (matches!(format, Format::Csv | Format::Tsv), matches!(format, Format::Json | Format::JsonLines));
     match key {
         "delimiter" | "quote" | "escape" => is_csv,
-        "header" | "skip_rows" | "skip_footer" | "skip_empty_rows" => is_csv || format == Format::Xlsx,
+        "header" | "header_rows" | "skip_rows" | "skip_footer" | "skip_empty_rows" => is_csv || is_workbook(format),
+        "records" => is_json,
+        "partitions" => true,
         "encoding" => is_csv || is_json,
-        "sheet" => format == Format::Xlsx,
-        "flatten" => !is_csv && format != Format::Xlsx,
-        _ => is_csv || is_json || format == Format::Xlsx,
+        "sheet" => is_workbook(format),
+        "flatten" => !is_csv && !is_workbook(format),
+        _ => is_csv || is_json || is_workbook(format),
     }
 }
 
@@ -112,7 +157,9 @@ fn known_format(files: &Files) -> Option<Format> {
 
 /// Whether an option can say anything about these files, as far as their path tells.
 pub fn has_effect(key: &str, files: &Files) -> bool {
-    known_format(files).is_none_or(|format| applies(key, format))
+    // A file that is named `.xls` may be text.
+    let may_be_text = |format| format == Format::Xls && files.format.is_none() && applies(key, Format::Csv);
+    known_format(files).is_none_or(|format| applies(key, format) || may_be_text(format))
 }
 
 /// What is wrong with the options, as far as that shows without a file.
@@ -120,9 +167,30 @@ pub fn problems(files: &Files) -> Vec<Problem> {
     let (settings, mut found) = Settings::parse(files, ashore_core::model::ColumnNames::Lower.into(), false);
     if let Some(format) = known_format(files) {
         let idle = |key| Error::usage(format!("`{key}` has no effect on {format} files")).with_hint("remove it");
-        found.extend(settings.idle(format).into_iter().map(|key| problem(key, idle(key))));
+        found.extend(
+            settings.idle(format).into_iter().filter(|key| !has_effect(key, files)).map(|key| problem(key, idle(key))),
+        );
     }
     found
+}
+
+fn delimiter(text: &str) -> Result<String> {
+    let text = if text == "tab" { "\t".to_owned() } else { text.replace(r"\t", "\t") };
+    if text.is_empty() || text.contains(['\r', '\n', '\0']) {
+        return Err(Error::usage(format!("{} is empty, or has a line end in it", shown(&text)))
+            .with_hint("write it in quotes, such as \";\" or \"::\", or write `tab`"));
+    }
+    Ok(text)
+}
+
+fn records(text: &str) -> Result<Vec<String>> {
+    let keys = dotted(text.strip_prefix("$.").unwrap_or(text));
+    if keys.iter().any(String::is_empty) {
+        return Err(
+            Error::usage(format!("{} is not a path of keys", shown(text))).with_hint("write it like data.items")
+        );
+    }
+    Ok(keys)
 }
 
 fn character(text: &str) -> Result<u8> {

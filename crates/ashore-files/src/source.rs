@@ -6,7 +6,7 @@ use ashore_core::model::Files;
 use ashore_core::names::Naming;
 use ashore_core::secret::redact;
 use ashore_core::source::{Change, Depth, Extent, Folders, Item, Part, Shape, Source, Survey, Wanted};
-use ashore_core::state::{FileDetails, FileMark};
+use ashore_core::state::{Detected, FileDetails, FileMark};
 use ashore_core::{Error, Result, blocking};
 use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -32,8 +32,8 @@ pub struct FileSource {
     spec: Files,
     usage: Usage,
     opener: Arc<Opener>,
-    /// All of a pipe, once it has been read.
-    spooled: OnceCell<Content>,
+    /// The files that a pipe has given, with notices, once it has been read.
+    spooled: OnceCell<(Vec<Entry>, Vec<String>)>,
     /// The files that were new or had changed at the last survey, if there were several.
     due: Mutex<Arc<[Entry]>>,
 }
@@ -82,7 +82,7 @@ impl FileSource {
 
     fn entries(&self, parts: &[Part]) -> Vec<Entry> {
         match self.spooled.get() {
-            Some(content) => vec![Entry::Spooled(content.clone())],
+            Some((entries, _)) => entries.clone(),
             None => parts.iter().map(|part| Entry::File(Box::new(part.clone()))).collect(),
         }
     }
@@ -98,7 +98,11 @@ impl Source for FileSource {
                     format!("{} is a pipe, to which the options for choosing files do not apply", self.spec.path);
                 return Err(Error::input(message).with_hint("remove `min_age`, `files_per_load` and `on_changed_file`"));
             }
-            self.spooled.get_or_try_init(|| self.spool()).await?;
+            let read = async || {
+                let (spec, content) = (self.spec.clone(), self.spool().await?);
+                blocking(move || listing::piped(&spec, content)).await
+            };
+            self.spooled.get_or_try_init(read).await?;
             return Ok(Survey::Stream);
         }
         let (spec, known, opener) = (self.spec.clone(), known.to_vec(), self.opener.clone());
@@ -109,10 +113,7 @@ impl Source for FileSource {
         let (dates, usage) = (dates.collect::<Vec<_>>(), self.usage);
         let (earliest, last_folder) = (folders(&dates), dates.iter().copied().max());
         let (listing, moves) = blocking(move || {
-            let mut listing = match remote::url(&spec) {
-                Some(url) => remote::list(&url, &spec, earliest)?,
-                None => listing::list(&spec, earliest)?,
-            };
+            let mut listing = listing::list(&spec, &opener, earliest)?;
             if listing.is_glob && listing.files.is_empty() {
                 let message = format!("no file matches {}", redact(&spec.path));
                 // Once a model has loaded files, finding none may be an inbox that has been emptied.
@@ -139,7 +140,9 @@ impl Source for FileSource {
         let undecided = depth == Depth::Sample
             && shape.sampled
             && shape.columns.iter().any(|column| column.only_words || (column.ty.is_none() && !column.is_spare));
-        if undecided { at(Depth::Full).await } else { Ok(shape) }
+        let mut shape = if undecided { at(Depth::Full).await? } else { shape };
+        shape.notices.extend(self.spooled.get().into_iter().flat_map(|(_, notices)| notices.clone()));
+        Ok(shape)
     }
 
     fn read(
@@ -155,14 +158,21 @@ impl Source for FileSource {
         let precedents = Arc::new(Precedents::new(habits.clone(), due, opener.clone()));
         let (spec, usage) = (self.spec.clone(), self.usage);
         let items = ordered(move |jobs| {
-            let speller = |file| Speller::new(file, projection.clone(), settings.clone(), precedents.clone());
             for entry in entries {
+                let partitions = opener.partitions(&entry)?;
+                let projection = projection.with_partitions(&partitions);
+                let speller = |file| Speller::new(file, projection.clone(), settings.clone(), precedents.clone());
                 let Opened { content, reader, .. } = opener.open(&entry)?;
                 let is_text = matches!(reader, Reader::Text(_));
-                let is_json = matches!(&reader, Reader::Text(file) if file.header().is_none());
+                let is_json = reader.texts().iter().any(|file| file.header().is_none());
                 let (hash, unpacked_hash) = match reader {
                     Reader::Text(file) => text::read(speller(file), entry.after(), jobs)?,
-                    Reader::Sheet(file) => (text::read(speller(file), None, jobs).and_then(|_| content.hash())?, None),
+                    Reader::Derived(files) => {
+                        for file in files {
+                            text::read(speller(file), None, jobs)?;
+                        }
+                        (content.hash()?, None)
+                    }
                     Reader::Typed(file) => {
                         typed::read((&*file, &content), settings.options.flatten, &projection, jobs)?;
                         (content.hash()?, None)
@@ -177,6 +187,7 @@ impl Source for FileSource {
                         path_values: path_values(&spec, usage, &file.path),
                         ends_with_newline: is_plain_text && content.bytes(content.len.saturating_sub(1), 1)? == b"\n",
                         is_json,
+                        partitions: partitions.len(),
                         ..FileDetails::default()
                     };
                     let mark = FileMark {
@@ -204,6 +215,14 @@ impl Source for FileSource {
             item
         });
         counted.boxed()
+    }
+
+    fn recall(&self, earlier: &Detected, inferred_keys: Vec<String>) {
+        self.opener.settings.memory.recall(earlier, inferred_keys);
+    }
+
+    fn detected(&self) -> Detected {
+        self.opener.settings.memory.lock().detected.clone()
     }
 
     fn can_reread(&self) -> bool {

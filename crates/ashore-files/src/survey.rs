@@ -10,7 +10,7 @@ use ashore_core::model::Files;
 use ashore_core::source::{Change, File, Found};
 use ashore_core::state::{FileDetails, FileMark};
 
-use crate::compression::Compression;
+use crate::compression::{Compression, SUFFIXES};
 use crate::content::{Content, Hash};
 use crate::dated::Date;
 use crate::open::{Opened, Opener, Reader};
@@ -45,8 +45,7 @@ fn file_name(path: &str) -> &str {
 /// A file's name without the suffix of its compression.
 fn plain_name(path: &str) -> &str {
     let name = file_name(path);
-    let suffix =
-        name.rsplit_once('.').filter(|(_, suffix)| ["gz", "gzip", "zst", "zstd"].contains(&&*suffix.to_lowercase()));
+    let suffix = name.rsplit_once('.').filter(|(_, suffix)| SUFFIXES.contains(&&*suffix.to_lowercase()));
     suffix.map_or(name, |(stem, _)| stem)
 }
 
@@ -62,7 +61,7 @@ pub fn path_values(spec: &Files, usage: Usage, path: &str) -> String {
     folder_values(spec, path) + if usage.has_name_column { file_name(path) } else { "" }
 }
 
-/// Whether the file of a mark is still where it was loaded from. An object that is not listed counts as gone.
+/// Whether the file of a mark is still where it was loaded from. An object or a zip archive's member that is not listed counts as gone.
 pub fn is_on_disk(spec: &Files, mark: &FileMark) -> bool {
     let in_project = spec.root.as_ref().is_some_and(|root| root.join(&mark.path).exists());
     in_project || Path::new(&mark.location).exists()
@@ -75,6 +74,7 @@ impl Surveyor<'_> {
         let moves = self.match_moves(files, &claimed)?;
         if self.usage.finds_repeats {
             self.find_repeats(files)?;
+            self.find_refiled(files, &claimed)?;
         }
         if self.usage.finds_extended {
             self.find_extended(files)?;
@@ -247,6 +247,27 @@ impl Surveyor<'_> {
                 Some(_) => {}
                 None => drop(contents.insert(key, found.file.label.clone())),
             }
+        }
+        Ok(())
+    }
+
+    /// A file that has been moved to folders with other values is no move, and its rows are in the table all the same.
+    /// Its time tells it from another file that happens to have the same content.
+    fn find_refiled(&self, files: &mut [Found], claimed: &HashMap<String, usize>) -> Result<()> {
+        let mut unlisted = HashMap::<_, Vec<_>>::new();
+        for mark in self.known.iter().filter(|mark| mark.records > 0 && !claimed.contains_key(&mark.path)) {
+            unlisted.entry((mark.details.modified, mark.bytes, file_name(&mark.path))).or_default().push(mark);
+        }
+        for found in files.iter_mut().filter(|found| matches!(found.change, Change::New) && found.repeats.is_none()) {
+            let file = &found.file;
+            let Some(marks) = unlisted.get(&(file.modified_micros(), file.bytes, file_name(&file.path))) else {
+                continue;
+            };
+            let content = self.opener.content(file)?;
+            let hash = content.scan(content.len)?.text();
+            let has_values = |mark: &FileMark| mark.details.partitions > 0 || !file.partitions.is_empty();
+            let first = marks.iter().find(|mark| mark.hash == hash && has_values(mark) && !self.exists(mark));
+            found.repeats = first.map(|mark| mark.path.clone());
         }
         Ok(())
     }

@@ -14,6 +14,7 @@ use ashore_core::state::FileMark;
 use ashore_core::system::NULL_KEYS;
 use ashore_core::types::ColumnType;
 use ashore_core::value::cast::cast;
+use ashore_core::value::extension::plain_records;
 use ashore_core::{Error, Result, blocking};
 use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -105,7 +106,7 @@ impl Source for ArrowSource {
             if !records.schema_ref().fields().iter().map(|f| f.name()).eq(schema.fields().iter().map(|f| f.name())) {
                 return Err(Error::input(format!("{LABEL} has a batch with other columns than its schema")));
             }
-            let items = pieces(projected(&records, &places)?).map(|records| {
+            let items = pieces(plain_records(projected(&records, &places)?)?).map(|records| {
                 let origin = Origin::Rows(label.clone(), before);
                 before += records.num_rows() as u64;
                 Ok(Item::Batch(Batch { records, origin, bytes: 0 }))

@@ -18,6 +18,7 @@ use ashore_core::state::FileMark;
 use ashore_core::system::{NULL_KEYS, null_token};
 use ashore_core::types::{ColumnType, Spelling};
 use ashore_core::value::cast::Misfit;
+use ashore_core::value::extension::plain_records;
 use ashore_core::window::{Axis, Window};
 use ashore_core::{Error, Result, blocking};
 use async_trait::async_trait;
@@ -198,7 +199,7 @@ impl Source for FunctionSource {
             let mut all = Collected::default();
             for (call, window) in calls {
                 for records in caller(call)? {
-                    let records = with_null_tokens(records?, style)?;
+                    let records = with_null_tokens(plain_records(records?)?, style)?;
                     all.describe(&records, &label, style)?;
                     for records in pieces(records) {
                         let batch = Batch { records, origin: Origin::Rows(label.clone(), all.rows), bytes: 0 };
@@ -222,10 +223,10 @@ impl Source for FunctionSource {
             Ok(pieces) => pieces,
             Err(error) => return failed(error),
         };
-        let (label, style, columns) = (self.label(), self.style, columns.to_vec());
+        let (style, columns) = (self.style, columns.to_vec());
         let way = |schema: &SchemaRef| {
             let places = places(schema, &columns, style);
-            Arc::new(Unpacking { label: label.clone(), has_lines: false, places, only: None })
+            Arc::new(Unpacking { has_lines: false, places, only: None })
         };
         let (ways, spool) = (Vec::from_iter(all.schemas.iter().map(way)), all.spool.clone().unwrap_or_default());
         let spooled = stream::iter(pieces).then(move |piece| {

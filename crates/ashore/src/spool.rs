@@ -29,7 +29,6 @@ pub struct Piece {
 
 /// What turns a piece into a batch of a load.
 pub struct Unpacking {
-    pub label: Arc<str>,
     pub has_lines: bool,
     /// For each column of the load, its place among the file's.
     pub places: Vec<Option<usize>>,
@@ -49,6 +48,9 @@ struct Inner {
 pub struct Spool(Arc<Mutex<Inner>>);
 
 const NONE: u64 = u64::MAX;
+
+/// The key of a piece's metadata that has its label, which for a workbook differs from sheet to sheet.
+const LABEL: &str = "label";
 
 /// The rows with their schema.
 pub fn encode(records: &RecordBatch) -> Result<Vec<u8>> {
@@ -100,7 +102,9 @@ impl Spool {
             .iter()
             .zip(metadata)
             .map(|(array, metadata)| Field::new("", array.data_type().clone(), true).with_metadata(metadata));
-        let bytes = encode(&RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), arrays)?)?;
+        let label = (LABEL.to_owned(), batch.origin.label().to_string());
+        let schema = Schema::new_with_metadata(fields.collect::<Vec<_>>(), [label].into());
+        let bytes = encode(&RecordBatch::try_new(Arc::new(schema), arrays)?)?;
         self.with(|file, end, last| {
             let header =
                 [last.get(&window).copied().unwrap_or(NONE), slot as u64, bytes.len() as u64].map(u64::to_le_bytes);
@@ -150,7 +154,8 @@ impl Spool {
         };
         let (fields, arrays): (Vec<_>, Vec<_>) = how.places.iter().map(column).unzip();
         let options = RecordBatchOptions::new().with_row_count(Some(all.num_rows()));
-        let (label, numbers) = (how.label.clone(), all.column(2).as_primitive::<UInt64Type>().values().to_vec());
+        let label = all.schema_ref().metadata().get(LABEL).map_or("", String::as_str).into();
+        let numbers = all.column(2).as_primitive::<UInt64Type>().values().to_vec();
         Ok(Batch {
             records: RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?,
             origin: Origin::numbered(label, how.has_lines, numbers),

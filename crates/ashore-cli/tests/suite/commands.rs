@@ -137,9 +137,9 @@ fn query_prints_tables_csv_and_json(world: &World) {
 
 fn files_that_would_be_misread_are_refused_with_the_cause(world: &World) {
     for (bytes, cause) in [
-        (&b"\xfd7zXZ\0"[..], "compressed"),
-        (b"PK\x03\x04", "as xlsx"),
-        (b"\xd0\xcf\x11\xe0", "xls workbook"),
+        (&b"7z\xbc\xaf"[..], "compressed"),
+        (b"PK\x03\x04", "as zip"),
+        (b"\xd0\xcf\x11\xe0", "as xls"),
         (b"\xff\xfe\0\0i\0\0\0", "UTF-32"),
         (b"a,b\rq,x\r\nr,y", "CRLF"),
     ] {
@@ -169,9 +169,9 @@ fn a_link_that_moves_on_loads_each_file_once(world: &World) {
 
 fn other_writers_folders_are_not_misread(world: &World) {
     world.write("in/year=2025/a.csv", "id\n1\n");
-    world.write("in/_temporary.csv/0/a.csv", "id\n1\n");
+    world.write("in/_temporary/0/a.csv", "id\n1\n");
     for (at, path) in ["in", "in/*", "in/**/*.csv"].into_iter().enumerate() {
-        world.run(&format!("load {path} URL --table t{at}")).changed([1, 0, 0]).said(&["_temporary", "year=2025"]);
+        world.run(&format!("load {path} URL --table t{at}")).changed([1, 0, 0]).said(&["_temporary"]);
     }
     world.write("in/_delta_log/0.json", "{}");
     for path in ["in", "in/*/*.csv", "**/a.csv", "in/year=2025/*.csv"] {

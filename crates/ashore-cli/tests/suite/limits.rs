@@ -10,6 +10,7 @@ use arrow_array::{ArrayRef, DictionaryArray, RecordBatch, StringArray};
 use ashore_conformance::{Ran, World};
 
 use crate::Cases;
+use crate::subjects::python;
 
 pub fn all() -> Cases {
     cases![
@@ -20,6 +21,10 @@ pub fn all() -> Cases {
         projects_and_windows_have_limits_too,
         a_wide_file_of_long_and_short_lines_loses_no_row,
         rows_of_a_megabyte_take_little_memory,
+        a_stray_cell_costs_little,
+        deep_parquet_is_refused,
+        short_rows_after_a_huge_one_take_little_memory,
+        huge_rows_among_small_ones_in_parquet_take_little_memory,
     ]
 }
 
@@ -54,6 +59,9 @@ fn a_workbook_may_not_unpack_to_more(world: &World) {
     let stored = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
     archive.start_file("xl/sharedStrings.xml", stored).unwrap();
     (0..257).for_each(|_| archive.write_all(&vec![b' '; MIB]).unwrap());
+    for name in ["xl/workbook.xml", "_rels/.rels"] {
+        archive.start_file(name, stored).unwrap();
+    }
     archive.finish().unwrap();
     capped(world, 200, "load a.xlsx URL --table s.t").failed(&["more than 256 MiB"]);
 }
@@ -118,4 +126,70 @@ fn rows_of_a_megabyte_take_little_memory(world: &World) {
         capped(world, 250, &format!("load {name} URL --table s.t --recreate")).succeeded();
         world.expect_query("SELECT count(*), min(length(v)) FROM {t}", &[&format!("{rows}|{MIB}")]);
     }
+}
+
+fn a_stray_cell_costs_little(world: &World) {
+    let mut book = rust_xlsxwriter::Workbook::new();
+    let sheet = book.add_worksheet().write_row(0, 0, ["id", "n"]).unwrap();
+    sheet
+        .write_column(1, 0, 1..=10_000)
+        .unwrap()
+        .write_column(1, 1, 1..=10_000)
+        .unwrap()
+        .write(5, 16_383, "x")
+        .unwrap();
+    book.save(world.path("a.xlsx")).unwrap();
+    capped(world, 200, "load a.xlsx URL --table s.t").changed([10_000, 0, 0]);
+    world.expect_query("SELECT * FROM {t} WHERE column_16384 IS NOT NULL", &["5|5|x"]);
+
+    python(
+        world,
+        "import xlwt
+from odf import opendocument, table
+book = xlwt.Workbook(); sheet = book.add_sheet('A'); sheet.write(0, 0, 'id'); sheet.write(65535, 255, 1); book.save('a.xls')
+book, sheet, row = opendocument.OpenDocumentSpreadsheet(), table.Table(name='A'), table.TableRow(numberrowsrepeated=5000)
+row.addElement(table.TableCell(valuetype='float', value=1, numbercolumnsrepeated=16384))
+sheet.addElement(row); book.spreadsheet.addElement(sheet); book.save('a.ods')",
+    );
+    for name in ["a.xls", "a.ods"] {
+        capped(world, 200, &format!("load {name} URL --table s.u")).failed(&["5,000,000 cells", "save it as xlsx"]);
+    }
+}
+
+fn deep_parquet_is_refused(world: &World) {
+    for depth in [130, 3000, 1_000_000] {
+        // In Thrift's compact form: an optional group named `a` with one child, and at last an optional int32.
+        let groups = b"\x35\x02\x18\x01a\x15\x02\x00".repeat(depth);
+        let count = depth + 1;
+        let list = [0xfc, count as u8 | 0x80, (count >> 7) as u8 | 0x80, (count >> 14) as u8];
+        let footer =
+            [b"\x15\x02\x19", &list[..], &groups, b"\x15\x02\x25\x02\x18\x01a\x00\x16\x00\x19\x0c\x00"].concat();
+        world.write("a.parquet", [b"PAR1", &footer[..], &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat());
+        capped(world, 200, "load a.parquet URL --table s.t").failed(&["128 levels"]);
+    }
+}
+
+fn short_rows_after_a_huge_one_take_little_memory(world: &World) {
+    let keys = String::from_iter((0..200).map(|at| format!("\"k{at}\":1,")));
+    let start = format!("{{{keys}\"v\":\"{}\"}}\n", "x".repeat(8 * MIB + 100));
+    repeated(world, "a.jsonl", &start, &"{\"k0\":2}\n".repeat(1000), 400);
+    world.models("t: {source: {path: a.jsonl}, transform: {filter: k0 = 1}}");
+    capped(world, 450, "run").changed([1, 0, 0]);
+}
+
+fn huge_rows_among_small_ones_in_parquet_take_little_memory(world: &World) {
+    python(
+        world,
+        "import pyarrow as pa, pyarrow.parquet as pq
+values = pa.chunked_array([[''] * 200_000, *([f'{at}' + 'x' * (9 << 20)] for at in range(10, 50)), ['end']])
+table = pa.table({'id': range(200_041), 'v': values})
+pq.write_table(table, 'a.parquet', use_dictionary=False, compression='zstd', write_batch_size=1, write_statistics=False)",
+    );
+    let transform = "additional_columns: {column: v, expression: 'left(v, 3)'}, filter: id >= 199999";
+    world.models(&format!("t: {{source: {{path: a.parquet}}, transform: {{{transform}}}}}"));
+    capped(world, 300, "run").changed([42, 0, 0]);
+    world.expect_query(
+        "SELECT * FROM {t} WHERE id IN (199999, 200000, 200039, 200040)",
+        &["199999|", "200000|10x", "200039|49x", "200040|end"],
+    );
 }

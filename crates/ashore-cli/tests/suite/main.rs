@@ -26,10 +26,12 @@ mod copies;
 mod duckdb;
 mod environments;
 mod extremes;
+mod file_formats;
 mod foreign_tables;
 mod from_mysql;
 mod from_postgres;
 mod from_sqlite;
+mod guesses;
 mod habits;
 mod in_buckets;
 mod in_folders;
@@ -48,6 +50,7 @@ mod on_postgres;
 mod on_sqlite;
 mod operator;
 mod parquet_files;
+mod paths;
 mod pooler;
 mod project_file;
 mod promotions;
@@ -111,6 +114,10 @@ fn main() {
                 project_file::all(),
                 on_sqlite::all(),
                 limits::all(),
+                guesses::all(),
+                workbooks::once(),
+                paths::all(),
+                file_formats::all(),
                 round_trips::all(),
                 workbooks::all(),
                 parquet_files::all(),

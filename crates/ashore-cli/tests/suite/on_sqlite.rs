@@ -74,10 +74,10 @@ fn keys_in_another_form_are_never_doubled(world: &World) {
     world.sql("DROP TABLE {t}");
     let long = "id\n1.50\n0.123456789012345678901\n";
     load(world, long, "").changed([2, 0, 0]);
-    load(world, long, "--mode upsert --key id").failed(&["another form", "1.50"]);
-    load(world, long, "--mode upsert --key id --truncate").changed([2, 0, 2]);
-    load(world, "id\n1.5\n", "--mode upsert --key id").changed([0, 0, 0]);
-    load(world, "id\n1.50\n", "--mode upsert --key id").changed([0, 0, 0]);
+    load(world, long, "--mode upsert --key id --decimal-comma false").failed(&["another form", "1.50"]);
+    load(world, long, "--mode upsert --key id --decimal-comma false --truncate").changed([2, 0, 2]);
+    load(world, "id\n1.5\n", "--mode upsert --key id --decimal-comma false").changed([0, 0, 0]);
+    load(world, "id\n1.50\n", "--mode upsert --key id --decimal-comma false").changed([0, 0, 0]);
 }
 
 fn a_virtual_table_is_loaded(world: &World) {

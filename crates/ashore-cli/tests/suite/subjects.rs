@@ -246,3 +246,10 @@ impl Store for PostgresStore {
         )))
     }
 }
+
+/// Runs a Python script in the case's folder, for files that other libraries write.
+pub fn python(world: &ashore_conformance::World, script: &str) {
+    let mut command = std::process::Command::new(variable("ASHORE_TEST_PYTHON"));
+    command.current_dir(world.path("")).args(["-c", script]);
+    world.spawn(command).wait().succeeded();
+}

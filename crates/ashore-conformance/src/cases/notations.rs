@@ -23,7 +23,6 @@ fn what_is_ambiguous_names_its_column_and_option(world: &World) {
     world.target("");
     for (text, option) in [
         ("id,v\n1,03/04/2025\n2,05/04/2025\n", "date_format"),
-        ("id,v\n1,31/01/25\n", "date_format"),
         ("{\"v\": \"03/04/2025 10:00\"}", "date_format"),
         ("id,v\n1,\"1,234\"\n", "decimal_comma"),
         ("id;v\n1;1,234\n", "decimal_comma"),

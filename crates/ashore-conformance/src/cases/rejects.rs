@@ -52,7 +52,7 @@ fn each_kind_of_bad_row_keeps_its_place_reason_and_text(world: &World) {
     );
     rejected(world.run("run"), [8, 2, 6]).said(&["t__rejects: 6 rows", "in/a.csv, line 3"]);
     world.expect(&["1|é", "8|ok"]);
-    expect_rejects(world, &["3|2,b,c", "4|x,\"d\ne\"", "6|,f", "7|5,\"g\"h", "8|6,long", "9|7,\u{fffd}"]);
+    expect_rejects(world, &["3|2,b,c", "4|x,\"d\ne\"", "6|,f", "7|5,\"g\"h", "8|6,long", "9|7,\\xFF"]);
     let reasons = world.sql("SELECT source, reason FROM {t__rejects} ORDER BY line");
     let starts = [
         "3 fields",

@@ -64,7 +64,7 @@ fn a_type_widens_without_loss_and_never_narrows(world: &World) {
     load(world, "n,at,v\n0.1234567890123456789,2025-01-01,c\n").changed([1, 0, 0]);
     let wide = world.columns();
     // The old keys are still found.
-    load(world, "n,at,v\n9007199254740993,2025-01-01,A\n1.50,2025-01-01 10:00,B\n").changed([0, 2, 0]);
+    load(world, "n,at,v\n9007199254740993,2025-01-01,A\n1.5,2025-01-01 10:00,B\n").changed([0, 2, 0]);
     load(world, "n,at,v\n7,2025-01-02,d\n").changed([1, 0, 0]);
     load(world, "n,at,v\nseven,2025-01-02,d\n").failed(&["line 2", "seven"]);
     assert_eq!(world.columns(), wide);

@@ -36,6 +36,8 @@ pub struct Files {
     pub base: Option<PathBuf>,
     /// The ledger names files relative to this folder, so that it can move. The default is absolute names.
     pub root: Option<PathBuf>,
+    /// Globs of the files and folders to leave out. One without a `/` is matched with names at any depth.
+    pub exclude: Vec<String>,
     /// The default goes by each file's extension, then by its first bytes.
     pub format: Option<Format>,
     /// What is not to be detected.

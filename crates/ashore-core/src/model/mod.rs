@@ -67,6 +67,15 @@ pub struct Model {
 }
 
 impl Model {
+    /// Those of its source, if that is files.
+    #[doc(hidden)]
+    pub fn read_options(&self) -> Option<&ReadOptions> {
+        match &self.source {
+            Input::Files(files) => Some(&files.read_options),
+            _ => None,
+        }
+    }
+
     /// A model with the default settings.
     pub fn new(name: impl Into<String>, source: Input, target: Target) -> Self {
         Self {

@@ -4,7 +4,7 @@
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ReadOptions {
-    /// The ASCII character between fields, or `tab`.
+    /// The text between fields, or `tab`.
     pub delimiter: Option<String>,
     /// The ASCII character around a field, or `none`. The default is `"`.
     pub quote: Option<String>,
@@ -12,6 +12,8 @@ pub struct ReadOptions {
     pub escape: Option<String>,
     /// Whether the first row has the columns' names. If not, they are `column_1` and so on.
     pub header: Option<bool>,
+    /// How many rows are joined into the columns' names. By default it is one, and a second that looks like names is an error.
+    pub header_rows: Option<u32>,
     /// How many lines are above the table.
     pub skip_rows: Option<u32>,
     /// How many lines are below it, not counting blank ones.
@@ -26,8 +28,23 @@ pub struct ReadOptions {
     pub decimal_comma: Option<bool>,
     /// A pattern such as `%d/%m/%Y` or `dd/MM/yyyy`.
     pub date_format: Option<String>,
-    /// A workbook's sheet, by its name or its position from 1. The default is the first that has a table.
+    /// The first of the hundred years that a year of two digits can mean.
+    pub first_year: Option<u16>,
+    /// A workbook's sheet, by its name or its position from 1, or a pattern for several. The default is the first that
+    /// has a table.
     pub sheet: Option<String>,
     /// Makes a column `a__b` of the key `b` of an object `a`.
     pub flatten: bool,
+    /// The path of the array that holds the rows of a JSON document, such as `data.items`.
+    pub records: Option<String>,
+    /// Whether `name=value` folders below the path are columns. The default is true.
+    pub partitions: Option<bool>,
+}
+
+impl ReadOptions {
+    /// `sheet`, if it has a wildcard. A sheet's own name cannot have one.
+    #[doc(hidden)]
+    pub fn sheet_pattern(&self) -> Option<&str> {
+        self.sheet.as_deref().filter(|sheet| sheet.contains(['*', '?']))
+    }
 }

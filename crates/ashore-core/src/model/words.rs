@@ -150,6 +150,14 @@ words! {
         Arrow = "arrow" | "ipc" | "feather",
         /// An Excel workbook.
         Xlsx = "xlsx",
+        /// A workbook of Excel 97 to 2003.
+        Xls = "xls",
+        /// A binary Excel workbook.
+        Xlsb = "xlsb",
+        /// An OpenDocument spreadsheet.
+        Ods = "ods",
+        /// An Apache Avro container file.
+        Avro = "avro",
     }
 }
 

@@ -16,7 +16,7 @@ pub use shape::{NO_END, Native, Seen, Shape, SourceColumn, collision};
 use crate::Result;
 use crate::calendar::Zone;
 use crate::names::shown;
-use crate::state::{FileMark, Habit, Transactions};
+use crate::state::{Detected, FileMark, Habit, Transactions};
 use crate::types::ColumnType;
 use crate::watermark::Scalar;
 use crate::window::{Axis, Window};
@@ -37,6 +37,14 @@ pub trait Source: Send + Sync {
     /// is an error, since its values would be lost.
     fn read(&self, extent: &Extent, shape: &Shape, columns: &[Wanted], label: &str)
     -> BoxStream<'static, Result<Item>>;
+
+    /// Tells a source of files what earlier loads detected, and which key columns get their types from their values.
+    fn recall(&self, _earlier: &Detected, _inferred_keys: Vec<String>) {}
+
+    /// That, with what has been detected since.
+    fn detected(&self) -> Detected {
+        Detected::default()
+    }
 
     /// The run plans anew, so rows that the source has kept from before may be older than the table's.
     fn forget(&self) {}
@@ -199,10 +207,24 @@ pub struct File {
     pub path: String,
     /// Where to open it.
     pub location: PathBuf,
+    /// Its name inside a zip archive. Its location is then the archive's, a `/` and this name.
+    pub member: Option<String>,
     /// Its name in messages.
     pub label: String,
+    /// The `name=value` folders between the source's path and the file.
+    pub partitions: Vec<String>,
     pub bytes: u64,
     pub modified: Option<SystemTime>,
+}
+
+/// The label of one of several sheets that are read from a workbook. A sheet's name has no brackets.
+pub fn sheet_label(file: &str, sheet: &str) -> String {
+    format!("{file}[{sheet}]")
+}
+
+/// The file's label and the sheet's name in a `sheet_label`.
+pub fn split_sheet_label(label: &str) -> Option<(&str, &str)> {
+    label.strip_suffix(']')?.rsplit_once('[')
 }
 
 impl File {

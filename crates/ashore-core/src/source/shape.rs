@@ -105,6 +105,8 @@ pub struct Shape {
     first_listing: Option<String>,
     /// Whether there are records in which leaving a column out is a way to write NULL.
     pub has_records: bool,
+    /// The names that would collide with others once cleaned, each with the name that it is loaded under.
+    pub aliases: BTreeMap<String, String>,
 }
 
 impl Shape {
@@ -130,6 +132,7 @@ impl Shape {
             remark: column.remark.clone(),
             is_sparse: column.is_sparse,
         });
+        self.aliases.extend(other.aliases.clone());
         self.add(label, other.first_listing.is_some(), style, columns)?;
         other.column_sets.keys().for_each(|names| self.note_rows(label, names.clone(), other.has_records));
         Ok(())

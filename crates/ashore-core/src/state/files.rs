@@ -46,6 +46,9 @@ pub struct FileDetails {
     /// The date or the column values that the file's path gives its rows. Files that differ in this are no repeats.
     #[serde(skip_serializing_if = "is_default")]
     pub path_values: String,
+    /// How many `name=value` folders gave its rows a column.
+    #[serde(skip_serializing_if = "is_default")]
+    pub partitions: usize,
     /// Whether it is plain text that ends with a line end.
     #[serde(skip_serializing_if = "is_default")]
     pub ends_with_newline: bool,

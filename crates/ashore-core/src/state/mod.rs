@@ -1,5 +1,6 @@
 //! What a destination remembers for a model, and the receipt that changes it.
 
+mod detected;
 mod files;
 mod history;
 mod lineage;
@@ -9,6 +10,7 @@ mod revisions;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
 
+pub use detected::{Detected, Places};
 pub use files::{FileDetails, FileMark, FileWindows};
 pub use history::{Failure, History, PastLoad};
 pub use lineage::{DatabaseIdentity, Definition, Lineage, SourceIdentity};
@@ -87,6 +89,9 @@ pub struct Progress {
     /// How its files have written numbers and dates.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub habits: BTreeSet<Habit>,
+    /// The encoding, the sheet and the names that its files were read with.
+    #[serde(skip_serializing_if = "is_default")]
+    pub detected: Detected,
     /// The source and the definition that the rest holds for. `None` before the first load, and in format 1.
     #[serde(skip_serializing_if = "is_default")]
     pub lineage: Option<Lineage>,

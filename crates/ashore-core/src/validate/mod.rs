@@ -16,6 +16,7 @@ use crate::names::{clean, shown};
 use crate::resolve::stamp;
 use crate::system;
 use crate::types::TypeName;
+use crate::value::pattern::Pattern;
 
 /// A broken rule, and the key that it is about: `target.columns.2.type`.
 #[derive(Debug)]
@@ -317,11 +318,17 @@ impl Check<'_> {
         let windowed = is_windowed(self.model).then_some("each load is one window");
         let stateless = (!self.model.state).then_some("the model keeps no state");
         let undated = (!files.has_date_folders()).then_some("the source has neither a watermark nor date folders");
+        let hints = self.model.transform.schema_hints.iter().filter_map(|hint| hint.format.as_ref());
+        let mut patterns = hints.chain(&files.read_options.date_format);
+        let has_short_years = patterns.any(|text| Pattern::new(text).is_ok_and(|pattern| pattern.has_short_year()));
+        let no_short_years = (!has_short_years).then_some("no `date_format` has a year of two digits, as %d/%m/%y has");
         for (key, set, why) in [
             ("files_per_load", files.files_per_load.is_some(), whole.or(windowed)),
             ("lookback", files.lookback.is_some(), undated.or(stateless)),
             ("on_changed_file", files.on_changed_file.is_some(), whole.or(stateless)),
             ("min_age", files.min_age.is_some(), stdin),
+            ("exclude", !files.exclude.is_empty(), stdin),
+            ("read_options.first_year", files.read_options.first_year.is_some(), no_short_years),
             ("load_id", files.load_id.is_some(), stdin.is_none().then_some("files are known by path and content")),
         ] {
             if let Some(why) = why {

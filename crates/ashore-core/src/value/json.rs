@@ -74,6 +74,9 @@ pub fn children(ty: &DataType) -> Option<Vec<&Field>> {
 
 /// Each value as JSON text. Numbers keep their digits. What JSON has no type for, such as a date or NaN, is a string.
 pub fn to_json(array: &ArrayRef, field: &Field) -> Result<StringArray, ArrowError> {
+    if let Some(plain) = super::extension::meaning(field, array)? {
+        return to_json(&plain, &Field::new("", plain.data_type().clone(), true));
+    }
     match array.data_type() {
         DataType::Struct(fields) => {
             let columns = array.as_struct().columns().iter().zip(fields);

@@ -3,6 +3,7 @@
 pub mod array;
 pub mod cast;
 pub mod extended;
+pub mod extension;
 pub mod infer;
 pub mod json;
 pub mod legacy;

@@ -34,10 +34,18 @@ const LETTERS: &[(&str, &str)] = &[
     ("T", "T"),
 ];
 
+/// 1987-11-23, whose parts all differ.
+const SAMPLE: i64 = 6535 * DAY;
+
 const MINUTE: &str = "mm is the minute, and MM the month";
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Pattern(String);
+pub struct Pattern {
+    fields: String,
+    has_short_year: bool,
+    /// The first of the hundred years that a year of two digits can mean. Without it, they start in 1969.
+    first_year: Option<i16>,
+}
 
 impl Pattern {
     pub fn new(text: &str) -> Result<Self> {
@@ -45,18 +53,40 @@ impl Pattern {
             Error::usage(format!("{} is not a pattern for a date or a time: {why}", shown(text)))
                 .with_hint("write it like %d/%m/%Y %H:%M:%S, or like dd/MM/yyyy HH:mm:ss")
         };
-        let pattern = Self(if text.contains('%') { text.to_owned() } else { translated(text).map_err(refuse)? });
-        if pattern.0.contains("%Q") || pattern.0.contains("%:Q") {
+        let fields = if text.contains('%') { text.to_owned() } else { translated(text).map_err(refuse)? };
+        let pattern = Self { fields, has_short_year: false, first_year: None };
+        if pattern.fields.contains("%Q") || pattern.fields.contains("%:Q") {
             return Err(refuse("it can have an offset, and not a zone's name"));
         }
-        match pattern.write(0) {
-            Ok(_) if !text.is_empty() => Ok(pattern),
+        match pattern.write(SAMPLE) {
+            Ok(sample) if !text.is_empty() => {
+                Ok(Self { has_short_year: sample.contains("87") && !sample.contains("1987"), ..pattern })
+            }
             _ => Err(refuse("it is empty, or has an unknown field")),
         }
     }
 
+    #[must_use]
+    pub fn with_first_year(self, year: Option<u16>) -> Self {
+        let first_year = year.and_then(|year| year.try_into().ok()).filter(|_| self.has_short_year());
+        Self { first_year, ..self }
+    }
+
+    /// Whether it has a year without its century.
+    pub fn has_short_year(&self) -> bool {
+        self.has_short_year
+    }
+
+    /// Whether what `read` gave is a day to come that rests on a guessed century, as a birthday in `47` would.
+    pub fn has_doubtful_century(&self, iso: &str) -> bool {
+        // It may already be tomorrow where the file was written.
+        let tomorrow = || (jiff::Timestamp::now().as_second() + 86_400) / 86_400;
+        let day = || iso.get(..10)?.parse::<jiff::civil::Date>().ok().map(|date| wall(date.into()) / DAY);
+        self.has_short_year && self.first_year.is_none() && day().is_some_and(|day| day > tomorrow())
+    }
+
     pub fn has_offset(&self) -> bool {
-        self.0.split('%').skip(1).any(|field| field.trim_start_matches(':').starts_with(['z', 's']))
+        self.fields.split('%').skip(1).any(|field| field.trim_start_matches(':').starts_with(['z', 's']))
     }
 
     /// Whether it has a time of day.
@@ -66,8 +96,7 @@ impl Pattern {
 
     /// Whether the day comes before the month, if both are numbers and the year is not first.
     pub fn is_day_first(&self) -> Option<bool> {
-        // 1987-11-23.
-        let text = self.write(6535 * DAY).ok()?;
+        let text = self.write(SAMPLE).ok()?;
         let (day, month) = (text.find("23")?, text.find("11")?);
         text.find("87").is_none_or(|year| year > day.min(month)).then_some(day < month)
     }
@@ -76,18 +105,21 @@ impl Pattern {
     pub fn write(&self, micros: i64) -> Result<String, jiff::Error> {
         let mut time = BrokenDownTime::from(civil(micros));
         time.set_offset(Some(Offset::UTC));
-        time.to_string(&self.0)
+        time.to_string(&self.fields)
     }
 
     /// Text in this pattern, as ISO 8601.
     pub fn read(&self, text: &str) -> Option<String> {
-        let (mut time, mut iso) = (BrokenDownTime::parse(&self.0, text.trim_ascii()).ok()?, String::new());
+        let (mut time, mut iso) = (BrokenDownTime::parse(&self.fields, text.trim_ascii()).ok()?, String::new());
         // The parser takes `25` for the year 25, and fields that touch for as long as their digits last.
         let has_year = time.year().is_none_or(|year| year >= 1000 || text.contains(&format!("{year:04}")));
         let digits = |text: &str| text.bytes().filter(u8::is_ascii_digit).count();
-        let touches = ["%m%", "%d%", "%H%", "%M%", "%Y%", "%y%"].iter().any(|field| self.0.contains(field));
-        if !has_year || (touches && time.to_string(&self.0).is_ok_and(|whole| digits(text) < digits(&whole))) {
+        let touches = ["%m%", "%d%", "%H%", "%M%", "%Y%", "%y%"].iter().any(|field| self.fields.contains(field));
+        if !has_year || (touches && time.to_string(&self.fields).is_ok_and(|whole| digits(text) < digits(&whole))) {
             return None;
+        }
+        if let Some((first, year)) = self.first_year.zip(time.year()) {
+            time.set_year(Some(first.checked_add((year - first).rem_euclid(100))?)).ok()?;
         }
         if let Some(instant) = time.timestamp() {
             write_timestamp(instant.as_nanosecond(), true, &mut iso);
@@ -104,6 +136,12 @@ impl Pattern {
         }
         Some(iso)
     }
+}
+
+/// The error for a date that `Pattern::has_doubtful_century`. It is no bad row, since the others may be wrong too.
+pub fn doubtful_century(iso: &str) -> Error {
+    Error::input(format!("a year of two digits gives {}, which is in the future", iso.get(..10).unwrap_or(iso)))
+        .with_hint("set `first_year` (--first-year) to the earliest year that it can mean, such as 1930 or 2000")
 }
 
 fn translated(text: &str) -> Result<String, &'static str> {
@@ -151,6 +189,14 @@ mod tests {
         assert_eq!(read("h:mm a", "1:05 PM").unwrap(), "13:05:00");
         assert_eq!(read("MMM yyyy", "Feb 2025").unwrap(), "2025-02-01 00:00:00");
         assert_eq!([read("%d/%m/%Y", "30/02/2025"), read("%d/%m/%Y", "01/02/2025 10:00")], [None, None]);
+    }
+
+    #[test]
+    fn a_first_year_gives_the_century() {
+        let read = |year, text| Pattern::new("M/d/yy").unwrap().with_first_year(Some(year)).read(text);
+        assert_eq!(read(1930, "6/17/47").unwrap(), "1947-06-17 00:00:00");
+        assert_eq!(read(1930, "6/17/29").unwrap(), "2029-06-17 00:00:00");
+        assert_eq!([read(1900, "2/29/00").is_some(), read(1901, "2/29/00").is_some()], [false, true]);
     }
 
     #[test]

@@ -2,40 +2,156 @@
 
 use arrow_array::{Array, StringArray};
 
-use crate::notation::{approximate, kind_of};
+use super::Syntax;
+use crate::notation::{approximate, is_missing, kind_of};
+
+fn is_filler(byte: u8, syntax: &Syntax) -> bool {
+    [syntax.newline, b'\r', b' '].contains(&byte) || syntax.whole_delimiter().contains(&byte)
+}
 
 /// The bytes without their last lines that have a value. `None` if they have fewer.
-pub fn without_lines(mut bytes: &[u8], mut lines: u32, [delimiter, newline]: [u8; 2]) -> Option<&[u8]> {
+pub fn without_lines<'b>(mut bytes: &'b [u8], mut lines: u32, syntax: &Syntax) -> Option<&'b [u8]> {
     while lines > 0 {
-        let last = bytes.iter().rposition(|byte| ![delimiter, newline, b'\r', b' '].contains(byte))?;
-        (bytes, lines) = (&bytes[..memchr::memrchr(newline, &bytes[..last]).map_or(0, |end| end + 1)], lines - 1);
+        let last = bytes.iter().rposition(|byte| !is_filler(*byte, syntax))?;
+        (bytes, lines) =
+            (&bytes[..memchr::memrchr(syntax.newline, &bytes[..last]).map_or(0, |end| end + 1)], lines - 1);
     }
     Some(bytes)
 }
 
 /// As people, Excel and LibreOffice write them.
-const TOTALS: &str = "total,totals,grand total,total result,sum,summe,gesamt,gesamtsumme,gesamtergebnis,total général,\
+const TOTALS: &str = "total,totals,subtotal,grand total,total result,sum,summe,gesamt,gesamtsumme,gesamtergebnis,total général,\
                       total general,total geral,totale,totale complessivo,totaal,eindtotaal";
 
-/// The word that starts the last row, if that row looks like a total of the others, which `are_all` here or not.
-pub fn total(columns: &[StringArray], are_all: bool) -> Option<&str> {
-    let last = columns.first()?.len().checked_sub(1).filter(|last| *last > 0)?;
-    let value = |column: &'_ StringArray| column.is_valid(last) && !column.value(last).trim().is_empty();
-    let at = columns.iter().position(value)?;
-    let (word, mut above) = (columns[at].value(last), columns[at].iter().take(last).flatten());
-    let label = word.trim().trim_end_matches(':').to_lowercase();
-    // A word that other rows have too is a value.
-    if !TOTALS.split(',').any(|total| total == label) || above.clone().any(|text| text == word) {
-        return None;
+/// The most rows that a footer is looked for in.
+const LONGEST: usize = 20;
+
+/// How many of the rows above it show what the table's are like.
+const COMPARED: usize = 50;
+
+/// The end of a table.
+pub struct Tail<'a> {
+    /// Those that have a value.
+    columns: Vec<&'a StringArray>,
+    /// The rows that follow a blank line.
+    after_blanks: &'a [usize],
+    /// Whether it has all of the file's rows.
+    is_whole: bool,
+}
+
+fn cell(column: &StringArray, row: usize) -> &str {
+    if column.is_valid(row) { column.value(row).trim() } else { "" }
+}
+
+fn cells_above(column: &StringArray, row: usize) -> impl Iterator<Item = &str> + Clone {
+    (row.saturating_sub(COMPARED)..row).rev().map(move |above| cell(column, above))
+}
+
+fn is_word(text: &str) -> bool {
+    text.contains(char::is_alphabetic) && !is_missing(text) && kind_of(text).is_none()
+}
+
+/// Whether the row has a word in a column that has only numbers or dates above `start`.
+fn breaks_type(column: &StringArray, start: usize, row: usize) -> bool {
+    let mut above = cells_above(column, start).filter(|text| !text.is_empty() && !is_missing(text)).peekable();
+    is_word(cell(column, row)) && above.peek().is_some() && above.all(|text| kind_of(text).is_some())
+}
+
+/// Whether the row lacks a value that each row above `start` has.
+fn leaves_gap(column: &StringArray, start: usize, row: usize) -> bool {
+    cell(column, row).is_empty() && cells_above(column, start).all(|text| !text.is_empty())
+}
+
+impl<'a> Tail<'a> {
+    pub fn new(columns: &'a [StringArray], after_blanks: &'a [usize], is_whole: bool) -> Self {
+        Self {
+            columns: columns.iter().filter(|column| column.null_count() < column.len()).collect(),
+            after_blanks,
+            is_whole,
+        }
     }
-    let numbers = || columns.iter().filter(|it| value(it)).filter_map(|it| Some((it, approximate(it.value(last))?)));
-    let is_sum = |(column, own): (&StringArray, f64)| {
-        let sum = column.iter().take(last).flatten().filter_map(approximate).sum::<f64>();
-        // Subtotals count each row twice.
-        [sum, sum / 2.0].iter().any(|sum| (sum - own).abs() <= own.abs() * 1e-9) || (!are_all && own.abs() > sum.abs())
-    };
-    let stands_out = above.all(|text| kind_of(text).is_some())
-        || columns.iter().any(|column| !value(column) && column.null_count() < column.len())
-        || numbers().any(is_sum);
-    (stands_out && numbers().next().is_some()).then_some(word)
+
+    /// The first of the last rows, if those look like totals or notes.
+    pub fn footer(&self) -> Option<usize> {
+        let rows = self.columns.first()?.len();
+        let is_no_row = |start: usize, row: usize| {
+            self.columns.iter().any(|column| breaks_type(column, start, row) || leaves_gap(column, start, row))
+        };
+        let is_footer =
+            |start: &usize| self.starts_footer(*start) && (start + 1..rows).all(|row| is_no_row(*start, row));
+        (rows.saturating_sub(LONGEST).max(self.is_whole.into())..rows).find(is_footer)
+    }
+
+    fn starts_footer(&self, row: usize) -> bool {
+        let first = self.columns[0];
+        let label = cell(first, row);
+        // A row without values is a bad one that has been rejected.
+        let is_empty = self.columns.iter().all(|column| cell(column, row).is_empty());
+        if kind_of(label).is_some() || is_empty {
+            return false;
+        }
+        let has_gap = || self.columns.iter().any(|column| leaves_gap(column, row, row));
+        let is_odd = || self.columns.iter().any(|column| breaks_type(column, row, row));
+        let follows_blank = self.after_blanks.contains(&row) && !self.after_blanks.contains(&row.wrapping_sub(1));
+        match self.total_label(row) {
+            Some(Total::Word) => {
+                return has_gap() || is_odd() || self.has_sum(row, true) || (row == 0 && !self.is_whole);
+            }
+            Some(Total::Phrase) if row > 0 && self.has_sum(row, true) => return true,
+            _ if row < 2 => return follows_blank && breaks_type(first, row, row) && has_gap(),
+            _ if follows_blank => return has_gap() || is_odd() || self.has_sum(row, false),
+            _ => {}
+        }
+        let is_note = || label.contains([' ', ':']) && (self.columns.len() == 1 || has_gap());
+        (leaves_gap(first, row, row) && self.has_sum(row, false))
+            || (breaks_type(first, row, row) && (is_note() || self.has_sum(row, false)))
+    }
+
+    /// The kind of its first value, if it has an amount and that value speaks of a total, as no other row's does.
+    fn total_label(&self, row: usize) -> Option<Total> {
+        let column = self.columns.iter().find(|column| !cell(column, row).is_empty())?;
+        let own = cell(column, row);
+        let label = own.trim_end_matches(':').to_lowercase();
+        let is_total = |text: &str| TOTALS.split(',').any(|total| total == text);
+        let kind =
+            if is_total(&label) { Total::Word } else { label.split(' ').any(is_total).then_some(Total::Phrase)? };
+        let has_amount = self.columns.iter().any(|column| amount(cell(column, row)).is_some());
+        (has_amount && (0..row).all(|above| cell(column, above) != own)).then_some(kind)
+    }
+
+    /// Whether one of its amounts is the sum of those above it, or could be if all rows were here.
+    fn has_sum(&self, row: usize, is_labelled: bool) -> bool {
+        let is_rejected = |above: usize| self.columns.iter().all(|column| column.is_null(above));
+        let lacks_rows = match is_labelled {
+            true => !self.is_whole || (0..row).any(is_rejected),
+            false => !self.is_whole && row > COMPARED,
+        };
+        self.columns.iter().any(|column| {
+            let text = cell(column, row);
+            let Some(own) = amount(text).filter(|own| *own != 0.0) else { return false };
+            let sum = column.iter().take(row).flatten().filter_map(amount).sum::<f64>();
+            // Rounded rows need not add up to their rounded total.
+            let slack = if is_labelled || text.contains(['.', ',']) { 1e-3 } else { 1e-9 };
+            let is = |total: f64| (total - own).abs() <= own.abs() * slack;
+            // Subtotals count each row twice.
+            is(sum) || (is_labelled && is(sum / 2.0)) || (lacks_rows && own.abs() > sum.abs())
+        })
+    }
+}
+
+enum Total {
+    /// `Total` alone.
+    Word,
+    /// `Total sales`, which may as well be `Total Recall`.
+    Phrase,
+}
+
+/// A number, with or without a currency or a percent sign.
+fn amount(text: &str) -> Option<f64> {
+    approximate(text.trim_matches([' ', '$', '€', '£', '¥', '₹', '%']))
+}
+
+/// How many lines have a value, as `without_lines` counts them.
+pub fn count_lines(bytes: &[u8], syntax: &Syntax) -> usize {
+    bytes.split(|byte| *byte == syntax.newline).filter(|line| !line.iter().all(|byte| is_filler(*byte, syntax))).count()
 }

@@ -1,23 +1,28 @@
 //! Finds how a CSV file is laid out: its line ends, its delimiter, and where its header is.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
 
 use ashore_core::names::shown;
 use ashore_core::state::Notation;
 use ashore_core::{Error, Result, counted};
 
+use super::names::{self, HeaderRows};
 use super::sample::{self, Record};
 use super::syntax::Syntax;
+use super::vetting;
 use crate::settings::Settings;
 use crate::text::blocks::{Block, Blocks, Framing};
 use crate::text::{COLUMN_LIMIT, Stream, Text, too_wide};
+use crate::workbook;
 
 #[derive(Debug)]
 pub struct Header {
     /// Each with whether it is spare unless it has a value. None in an empty file.
     pub names: Vec<(String, bool)>,
+    pub rows: HeaderRows,
     pub syntax: Syntax,
+    /// How many empty fields a record may have after its last column.
+    pub padding: usize,
     /// The lines before the first record.
     pub lines: u64,
     pub quotes_all: bool,
@@ -25,48 +30,46 @@ pub struct Header {
 
 /// What is known of a file before a look at it.
 #[derive(Clone, Copy)]
-pub enum Given {
+pub enum Given<'a> {
     /// The delimiter that its name suggests.
     Suggestion(u8),
-    /// The syntax and the width of a sheet.
-    Sheet(Syntax, usize),
+    /// It is a sheet, with values in the columns of these numbers.
+    Sheet(&'a [usize]),
 }
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
 impl Header {
-    pub fn read(text: &Text, given: Given, settings: &Settings, notices: &mut Vec<String>) -> Result<Self> {
+    pub fn read(text: &Text, given: Given<'_>, settings: &Settings, notices: &mut Vec<String>) -> Result<Self> {
         let (label, options) = (&*text.content.label, &settings.options);
         let (mut syntax, width) = match given {
-            Given::Sheet(syntax, width) => (syntax, width),
+            Given::Sheet(columns) => (workbook::SYNTAX, columns.len().max(1)),
             Given::Suggestion(delimiter) => {
-                let (quote, escape, newline) = (settings.quote, settings.escape, newline(text, settings.quote)?);
-                (
-                    Syntax {
-                        delimiter: settings.delimiter.unwrap_or(delimiter),
-                        newline,
-                        quote,
-                        escape,
-                        is_padded: false,
-                    },
-                    0,
-                )
+                let (quote, escape, newline) = (settings.quote, settings.escape, newline(text, settings)?);
+                let syntax = Syntax { delimiter, long_delimiter: None, newline, quote, escape, is_padded: false };
+                (settings.delimiter.as_ref().map_or(syntax.clone(), |own| syntax.with_delimiter(own.as_bytes())), 0)
             }
         };
-        let mut block = start(text, syntax, options.skip_rows.unwrap_or(0))?;
+        let mut block = start(text, &syntax, options.skip_rows.unwrap_or(0))?;
         let mut is_known = width > 0 || settings.delimiter.is_some();
         // Excel's way to name the delimiter.
         if let [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] = block.bytes[..] {
-            (syntax.delimiter, is_known) = (settings.delimiter.unwrap_or(delimiter), true);
-            block = start(text, syntax, options.skip_rows.unwrap_or(0).saturating_add(1))?;
+            if !is_known {
+                syntax.delimiter = delimiter;
+            }
+            is_known = true;
+            block = start(text, &syntax, options.skip_rows.unwrap_or(0).saturating_add(1))?;
         }
-        let is_first = options.skip_rows.is_some() || options.header == Some(false);
-        let candidate = |delimiter| Candidate::new(Syntax { delimiter, ..syntax }, &block, width, settings, is_first);
-        let Candidate { syntax: mut found, mut records, mut header } = match is_known {
+        let is_first = options.skip_rows.is_some()
+            || options.header == Some(false)
+            || options.header_rows.is_some_and(|rows| rows > 1);
+        let candidate =
+            |delimiter| Candidate::new(Syntax { delimiter, ..syntax.clone() }, &block, width, settings, is_first);
+        let Candidate { syntax: mut found, mut records, mut header, mut padding } = match is_known {
             true => candidate(syntax.delimiter),
             false => choose(
                 DELIMITERS.into_iter().filter(|it| *it == syntax.delimiter || block.bytes.contains(it)).map(candidate),
-                syntax,
+                &syntax,
                 label,
             )?,
         };
@@ -78,24 +81,34 @@ impl Header {
                 && records[1..].iter().all(is_fraction)
                 && records.iter().any(|it| it.width == 2));
         if !is_known && has_commas && header == Ok(0) && records.first().is_some_and(|first| first.width == 1) {
-            Candidate { syntax: found, records, header } = candidate(b';');
+            Candidate { syntax: found, records, header, padding } = candidate(b';');
         }
         let at = header.map_err(|at| {
             let (first, other) = (records[0].line, records[at].line);
+            let both = if at == 1 { "; if both lines have names, set `header_rows` (--header-rows) to 2" } else { "" };
             Error::input(format!("{label}: the header may be line {first} or line {other}")).with_hint(format!(
-                "set `skip_rows` (--skip-rows) to the number of lines above it: {} or {}",
+                "set `skip_rows` (--skip-rows) to the number of lines above it: {} or {}{both}",
                 first - 1,
                 other - 1
             ))
         })?;
         let Some(first) = records.get(at) else {
-            let empty = Self { names: Vec::new(), syntax: found, lines: u64::MAX, quotes_all: false };
+            let empty = Self {
+                names: Vec::new(),
+                rows: HeaderRows::default(),
+                syntax: found,
+                padding,
+                lines: u64::MAX,
+                quotes_all: false,
+            };
             return block.is_last.then_some(empty).ok_or_else(|| {
                 Error::input(format!("{label} starts with thousands of blank lines"))
                     .with_hint("set `skip_rows` (--skip-rows)")
             });
         };
-        let names = names(&records[at..], &block, (found, width > 0), settings, label)?;
+        let table = &records[at..];
+        let rows = header_rows(table, &block, &found, settings, label)?;
+        let names = column_names(&rows, first.width, given);
 
         let delimiter = char::from(found.delimiter);
         let is_other = settings.delimiter.is_none() && width == 0 && names.len() > 1 && delimiter != ',';
@@ -108,15 +121,19 @@ impl Header {
                 counted(first.line - 1, "line")
             )
         }));
-        let lines = if options.header == Some(false) { first.line } else { first.next_line } - 1;
+        let lines = rows.len().checked_sub(1).map_or(first.line, |last| table[last].next_line) - 1;
         let quotes_all =
             width == 0 && records.len() > at + 1 && records[at..].iter().all(|record| record.is_all_quoted);
-        Ok(Self { names, syntax: found, lines, quotes_all })
+        // In a list of words, the header's may be one of them.
+        let is_telling = first.width > 1 || vetting::has_values_below(table);
+        let rows = if is_telling { HeaderRows::new(&rows) } else { HeaderRows::default() };
+        Ok(Self { names, rows, syntax: found, padding, lines, quotes_all })
     }
 }
 
 /// The end of the first line, outside quotes, says how all lines end.
-fn newline(text: &Text, quote: Option<u8>) -> Result<u8> {
+fn newline(text: &Text, settings: &Settings) -> Result<u8> {
+    let (quote, last_of_delimiter) = (settings.quote, settings.delimiter.as_ref().and_then(|own| own.bytes().last()));
     let (mut stream, mut bytes, mut total) = (Stream::new(text, text.content.len)?, Vec::new(), 0);
     let (mut is_quoted, mut may_open, mut has_return) = (false, true, false);
     while stream.fill(&mut bytes)? {
@@ -128,7 +145,7 @@ fn newline(text: &Text, quote: Option<u8>) -> Result<u8> {
                 _ if has_return => return Ok(b'\r'),
                 // A doubled quote closes and opens again.
                 _ if Some(byte) == quote && (is_quoted || may_open) => (is_quoted, may_open) = (!is_quoted, true),
-                _ => may_open = DELIMITERS.contains(&byte),
+                _ => may_open = DELIMITERS.contains(&byte) || Some(byte) == last_of_delimiter,
             }
         }
         // The line is either too long, or is in a file that no spreadsheet of old has written.
@@ -140,7 +157,7 @@ fn newline(text: &Text, quote: Option<u8>) -> Result<u8> {
 }
 
 /// The first whole records after some lines.
-fn start(text: &Text, syntax: Syntax, lines: u32) -> Result<Block> {
+fn start(text: &Text, syntax: &Syntax, lines: u32) -> Result<Block> {
     let framing = Framing { lines: lines.into(), bytes: 0, newline: syntax.newline };
     let block = Blocks::new(text, framing, None, 48 << 10)?.next(|bytes| syntax.cut(bytes))?;
     block.ok_or_else(|| Error::internal("a text has no block"))
@@ -151,17 +168,19 @@ struct Candidate {
     syntax: Syntax,
     records: Vec<Record>,
     header: Result<usize, usize>,
+    padding: usize,
 }
 
 impl Candidate {
     fn new(syntax: Syntax, block: &Block, width: usize, settings: &Settings, is_first: bool) -> Self {
         let read = |syntax| {
-            let records = sample::records(syntax, &block.bytes, block.first_line, width);
-            Self { syntax, header: if is_first { Ok(0) } else { sample::header(&records) }, records }
+            let mut records = sample::records(&syntax, &block.bytes, block.first_line, width);
+            let padding = sample::trim_padding(&mut records);
+            Self { syntax, header: if is_first { Ok(0) } else { sample::header(&records) }, records, padding }
         };
         let may_pad = width == 0 && settings.delimiter.is_none() && syntax.delimiter != b'\t';
         let padded = (may_pad && memchr::memmem::find(&block.bytes, &[syntax.delimiter, b' ']).is_some())
-            .then(|| read(Syntax { is_padded: true, ..syntax }))
+            .then(|| read(Syntax { is_padded: true, ..syntax.clone() }))
             .filter(|it| {
                 it.table().first().is_some_and(|first| first.is_padded.1) && it.table().iter().all(|it| it.is_padded.0)
             });
@@ -185,7 +204,7 @@ impl Candidate {
     }
 }
 
-fn choose(candidates: impl Iterator<Item = Candidate>, suggested: Syntax, label: &str) -> Result<Candidate> {
+fn choose(candidates: impl Iterator<Item = Candidate>, suggested: &Syntax, label: &str) -> Result<Candidate> {
     let mut all: Vec<_> = candidates.collect();
     let is_suggested = |it: &Candidate| it.syntax.delimiter == suggested.delimiter;
     let is_tsv = |it: &Candidate| is_suggested(it) && it.syntax.delimiter == b'\t' && it.merit().is_some();
@@ -200,50 +219,69 @@ fn choose(candidates: impl Iterator<Item = Candidate>, suggested: Syntax, label:
     }
 }
 
-fn names(
+/// The cells of the header's rows. It has none if `header` is false.
+fn header_rows(
     table: &[Record],
     block: &Block,
-    (syntax, is_sheet): (Syntax, bool),
+    syntax: &Syntax,
     settings: &Settings,
     label: &str,
-) -> Result<Vec<(String, bool)>> {
-    let (first, header) = (&table[0], settings.options.header);
-    let refuse = |what: String| Error::input(format!("{label}, line {}: {what}", first.line));
+) -> Result<Vec<Vec<String>>> {
+    let (first, options) = (&table[0], &settings.options);
+    let refuse = |record: &Record, what: &str| Error::input(format!("{label}, line {}: {what}", record.line));
+    let count = if options.header == Some(false) { 0 } else { options.header_rows.unwrap_or(1) as usize };
     if first.width > COLUMN_LIMIT {
         return Err(too_wide(label));
-    } else if first.is_malformed {
-        return Err(refuse("a quote is out of place, or is never closed".to_owned())
+    } else if let Some(record) = table.iter().take(count.max(1)).find(|record| record.is_malformed) {
+        return Err(refuse(record, "a quote is out of place, or is never closed")
             .with_hint("set `delimiter` (--delimiter), `quote` (--quote) or `escape` (--escape)"));
+    } else if let Some(record) = table.iter().take(count).find(|record| record.width != first.width) {
+        return Err(refuse(
+            record,
+            &format!("{} where line {} has {}", counted(record.width, "field"), first.line, first.width),
+        )
+        .with_hint("if a title is above the header, set `skip_rows` (--skip-rows)"));
     }
-    let name = |field: &Vec<u8>| Ok(block.text(field, label, first.line, syntax.newline)?.trim().to_owned());
-    let mut fields = first.fields.iter().filter(|_| header != Some(false)).map(name).collect::<Result<Vec<_>>>()?;
-    if header.is_none() && sample::starts_with_values(table) {
-        return Err(refuse(format!("{} looks like a row of values, and not like a header", shown(&fields.join(", "))))
-            .with_hint("set `header` (--header) to false if it is one, or else to true"));
+    let cells = |record: &Record| {
+        let cell = |field: &Vec<u8>| Ok(block.text(field, label, record.line, syntax.newline)?.trim().to_owned());
+        record.fields.iter().map(cell).collect::<Result<Vec<_>>>()
+    };
+    let rows = table.iter().take(count).map(cells).collect::<Result<Vec<_>>>()?;
+    if options.header_rows.is_some() || options.header == Some(false) {
+        return Ok(rows);
+    } else if options.header.is_none() && vetting::starts_with_values(table) {
+        return Err(refuse(
+            first,
+            &format!("{} looks like a row of values, and not like a header", shown(&rows[0].join(", "))),
+        )
+        .with_hint("set `header` (--header) to false if it is one, or else to true"));
+    } else if vetting::has_second_header(table) {
+        let above = if first.line > 1 {
+            format!(", with `skip_rows` (--skip-rows) at {}", first.line - 1)
+        } else {
+            String::new()
+        };
+        return Err(refuse(&table[1], "it looks like units or a second row of names, and not like a row of values")
+            .with_hint(format!(
+                "set `header_rows` (--header-rows) to 2 to join it to the names{above}; or to 1 to load it"
+            )));
     }
-    fields.resize(first.width, String::new());
+    Ok(rows)
+}
+
+/// Each with whether it is spare unless it has a value.
+fn column_names(rows: &[Vec<String>], width: usize, given: Given<'_>) -> Vec<(String, bool)> {
+    let fields = names::joined(rows, width);
     // Spreadsheets write empty columns beside a table.
     let named = fields.iter().position(|it| !it.is_empty()).zip(fields.iter().rposition(|it| !it.is_empty()));
     let is_beside = |at: usize| named.is_some_and(|(first, last)| at < first || at > last);
-    let spare: Vec<_> = (0..fields.len()).map(|at| fields[at].is_empty() && (is_sheet || is_beside(at))).collect();
-    Ok(distinct(fields).into_iter().zip(spare).collect())
-}
-
-/// Gives an empty header its position for a name, and numbers the repeats of one.
-fn distinct(fields: Vec<String>) -> Vec<String> {
-    let given: HashSet<_> = fields.iter().cloned().collect();
-    let (mut used, mut numbers) = (HashSet::new(), HashMap::new());
-    let names = fields.into_iter().enumerate().map(|(at, field)| {
-        let stem = if field.is_empty() { format!("column_{}", at + 1) } else { field.clone() };
-        let (mut name, number) = (stem.clone(), numbers.entry(stem.clone()).or_insert(1));
-        while used.contains(&name) || (name != field && given.contains(&name)) {
-            *number += 1;
-            name = format!("{stem}_{number}");
-        }
-        used.insert(name.clone());
-        name
-    });
-    names.collect()
+    let is_spare = |at: usize| fields[at].is_empty() && (matches!(given, Given::Sheet(_)) || is_beside(at));
+    let spare = Vec::from_iter((0..width).map(is_spare));
+    let number = |at: usize| match given {
+        Given::Sheet(columns) => columns.get(at).copied().unwrap_or(at + 1),
+        Given::Suggestion(_) => at + 1,
+    };
+    names::distinct(fields, number).into_iter().zip(spare).collect()
 }
 
 #[cfg(test)]
@@ -257,8 +295,8 @@ mod tests {
     /// The delimiter, the lines before the first record, and the names.
     fn layout(text: &str) -> String {
         let content = Content::spool(text.as_bytes(), "x").unwrap();
-        let (text, files) = (Text { content, compression: Compression::None, encoding: None }, Files::new("x"));
-        let settings = Settings::new(&files, ColumnNames::Lower.into(), false).unwrap();
+        let settings = Settings::new(&Files::new("x"), ColumnNames::Lower.into(), false).unwrap();
+        let text = Text::new(content, Compression::None, &settings);
         Header::read(&text, Given::Suggestion(b','), &settings, &mut Vec::new()).map_or_else(
             |error| error.message().to_owned(),
             |it| {
@@ -303,7 +341,8 @@ mod tests {
             ("full name\nSmith, John\nDoe, Jane\n", ", 1 full name"),
             ("full name\n\nSmith, John\nDoe, Jane\n", ", 1 full name"),
             ("name,note\nAda,hi\n\nBob,a,b\nCy,c,d\nDi,e,f\n", "x: the header may be line 1 or line 4"),
-            ("name,city\n\nAda,London,\nBob,Paris,\n", "x: the header may be line 1 or line 3"),
+            ("name,city\n\nAda,London,\nBob,Paris,\n", ", 1 name/city"),
+            ("name,score\nAda,absent,x\nBo,7,y\nCy,9,z\n", "x: the header may be line 1 or line 2"),
             ("Customer list,\nname,city\nAda,Rome\n", "x: the header may be line 1 or line 2"),
             ("Customer list\n\nemail\na@x\n", "x: the header may be line 1 or line 3"),
             ("2001,a\n2102,b\n", "x, line 1: \"2001, a\" looks like a row of values, and not like a header"),

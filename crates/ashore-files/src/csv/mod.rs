@@ -2,29 +2,31 @@
 
 mod footer;
 mod header;
+mod names;
+mod quotes;
 mod records;
 mod sample;
 mod syntax;
+mod vetting;
 
 use std::sync::Arc;
 
 use arrow_array::Array;
 use ashore_core::model::Format;
-use ashore_core::names::shown;
 use ashore_core::state::FileMark;
-use ashore_core::{Error, Result};
+use ashore_core::{Error, Result, counted};
+use footer::Tail;
 use header::{Given, Header};
 use records::{Records, Table};
 use syntax::Blank;
 pub use syntax::Syntax;
 
-use crate::compression::Compression;
 use crate::notation::{Guess, Kind, Manner};
 use crate::projection::Projection;
 use crate::settings::Settings;
 use crate::text::blocks::{Block, Framing};
 use crate::text::{Guesses, Parsed, Text, TextFile, with_nulls};
-use crate::xlsx::{self, Sheet};
+use crate::workbook::Sheet;
 
 pub struct CsvFile {
     text: Text,
@@ -42,22 +44,21 @@ impl CsvFile {
         notices: &mut Vec<String>,
     ) -> Result<Self> {
         let given = Given::Suggestion(if format == Format::Tsv { b'\t' } else { b',' });
-        let start = Text { content: text.content.first(loaded.map_or(u64::MAX, |mark| mark.bytes)), ..text.clone() };
+        let start = text.first(loaded.map_or(u64::MAX, |mark| mark.bytes));
         Ok(Self { header: Header::read(&start, given, &settings, notices)?, text, settings, is_sheet: false })
     }
 
     pub fn of_sheet(sheet: &Sheet, settings: Arc<Settings>, notices: &mut Vec<String>) -> Result<Self> {
-        let text =
-            Text { content: sheet.text.clone(), compression: Compression::None, encoding: Some(encoding_rs::UTF_8) };
-        let header = Header::read(&text, Given::Sheet(xlsx::SYNTAX, sheet.width.max(1)), &settings, notices)?;
+        let text = Text::derived(sheet.text.clone());
+        let header = Header::read(&text, Given::Sheet(&sheet.columns), &settings, notices)?;
         Ok(Self { header, text, settings, is_sheet: true })
     }
 
     fn records(&self, block: &Block, tolerates: bool) -> Result<Records> {
         let (syntax, label, footer) =
-            (self.header.syntax, &*self.text.content.label, self.settings.options.skip_footer);
+            (&self.header.syntax, &*self.text.content.label, self.settings.options.skip_footer);
         let lines = footer.filter(|_| block.is_last).unwrap_or(0);
-        let bytes = footer::without_lines(&block.bytes, lines, [syntax.delimiter, syntax.newline]);
+        let bytes = footer::without_lines(&block.bytes, lines, syntax);
         let bytes = bytes.or(block.is_first.then_some(&[])).ok_or_else(|| {
             Error::input(format!("{label}: the footer is longer than 16 KiB")).with_hint("take it out of the file")
         })?;
@@ -66,6 +67,9 @@ impl CsvFile {
         let table = Table {
             syntax,
             width: self.header.names.len(),
+            padding: self.header.padding,
+            header: &self.header.rows,
+            doubts_quotes: self.settings.options.quote.is_none() && !self.is_sheet,
             is_sheet: self.is_sheet,
             skips_empty_rows,
             notes_quotes: self.is_sheet || has_nulls,
@@ -78,16 +82,25 @@ impl CsvFile {
             *column =
                 with_nulls(column, |row, text| self.settings.is_null(text) && (text.is_empty() || !is_marked(row)))?;
         }
-        let total =
-            (block.is_last && footer.is_none()).then(|| footer::total(&records.columns, block.is_first)).flatten();
-        if let Some((word, line)) = total.zip(records.lines.last()) {
-            return Err(Error::input(format!(
-                "{label}, line {line}: the last row, {}, looks like a total",
-                shown(word)
-            ))
-            .with_hint("set `skip_footer` (--skip-footer) to 1 to leave it out, or to 0 to load it"));
+        if block.is_last && footer.is_none() {
+            self.refuse_footer(block, &records)?;
         }
         Ok(records)
+    }
+
+    fn refuse_footer(&self, block: &Block, records: &Records) -> Result<()> {
+        // The first block of what has been added to a file does not start at its first row.
+        let is_whole = block.first_line == self.header.lines.saturating_add(1);
+        let Some(row) = Tail::new(&records.columns, &records.after_blanks, is_whole).footer() else {
+            return Ok(());
+        };
+        let (line, syntax) = (records.lines[row], &self.header.syntax);
+        let mut starts = memchr::memchr_iter(syntax.newline, &block.bytes).map(|end| end + 1);
+        let start = (line - block.first_line).checked_sub(1).and_then(|before| starts.nth(before as usize));
+        let lines = footer::count_lines(&block.bytes[start.unwrap_or(0)..], syntax);
+        let (label, what) = (&self.text.content.label, counted(lines, "line"));
+        Err(Error::input(format!("{label}, line {line}: the table seems to end here, above {what} of totals or notes"))
+            .with_hint(format!("set `skip_footer` (--skip-footer) to {lines} to leave that out, or to 0 to load it")))
     }
 }
 
@@ -132,7 +145,8 @@ impl TextFile for CsvFile {
     }
 
     fn parse(&self, block: &Block, projection: &Projection) -> Result<Parsed> {
-        let Records { columns: own, lines, blanks, evidence, .. } = self.records(block, projection.tolerates)?;
+        let Records { columns: own, lines, blanks, has_header_again, evidence, .. } =
+            self.records(block, projection.tolerates)?;
         let mut columns = vec![None; projection.wanted.len()];
         for ((name, is_spare), column) in self.header.names.iter().zip(own) {
             let nowhere = (*is_spare && column.null_count() == column.len()).then_some(&[][..]);
@@ -150,6 +164,7 @@ impl TextFile for CsvFile {
             )),
             Blank::Empty => None,
         });
-        Ok(Parsed { columns, lines, notices: notices.collect() })
+        let again = has_header_again.then(|| format!("{label} has its header again further down, which was skipped"));
+        Ok(Parsed { columns, lines, notices: notices.chain(again).collect() })
     }
 }

@@ -4,6 +4,8 @@ use arrow_array::StringArray;
 use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use ashore_core::{Error, Result, counted};
 
+use super::names::HeaderRows;
+use super::quotes;
 use super::syntax::{Blank, Cursor, Field, Syntax};
 use crate::text::Evidence;
 use crate::text::blocks::{Block, count};
@@ -11,8 +13,13 @@ use crate::text::blocks::{Block, count};
 /// What the records of a file must be like.
 #[derive(Debug, Clone, Copy)]
 pub struct Table<'a> {
-    pub syntax: Syntax,
+    pub syntax: &'a Syntax,
     pub width: usize,
+    /// How many empty fields a record may have beyond that, in a file whose lines end in delimiters.
+    pub padding: usize,
+    pub header: &'a HeaderRows,
+    /// Whether the user has not said what the quote is, so that one may be a stray.
+    pub doubts_quotes: bool,
     /// Whether it is of a sheet, whose rows end at their last value, and whose quotes say which cells are strings.
     pub is_sheet: bool,
     /// Whether a line of bare delimiters is no row. If it is one, so is a blank line where there is one column.
@@ -31,6 +38,10 @@ pub struct Records {
     pub quoted: Vec<bool>,
     /// The kinds of blank line that were skipped.
     pub blanks: Vec<Blank>,
+    /// The rows that follow one.
+    pub after_blanks: Vec<usize>,
+    /// Whether a repeat of the header was skipped.
+    pub has_header_again: bool,
     /// If a record that cannot be read is a row of NULLs, and not an error.
     pub evidence: Option<Evidence>,
 }
@@ -42,6 +53,7 @@ impl Table<'_> {
         let rows = (count(syntax.newline, bytes) as usize).min(bytes.len() / width.max(1)) + 1;
         let mut columns: Vec<_> = (0..width).map(|_| Column::new(rows, bytes.len() / width)).collect();
         let (mut lines, mut quoted, mut blanks) = (Vec::with_capacity(rows), Vec::new(), Vec::new());
+        let (mut after_blanks, mut has_header_again) = (Vec::new(), false);
         let mut evidence = tolerates.then(Evidence::default);
         let checks_text = tolerates && std::str::from_utf8(bytes).is_err();
         while cursor.at < bytes.len() {
@@ -49,6 +61,9 @@ impl Table<'_> {
             if let Some(blank) = may_skip.then(|| cursor.skip_blank_line(self.skips_empty_rows && width > 1)).flatten()
             {
                 blanks.extend((!blanks.contains(&blank)).then_some(blank));
+                if after_blanks.last() != Some(&lines.len()) {
+                    after_blanks.push(lines.len());
+                }
                 continue;
             }
             let (start, line) = (cursor.at, cursor.line);
@@ -58,10 +73,11 @@ impl Table<'_> {
                     .with_hint("save the file with one kind of line end"));
             }
             let (mut found, mut more, mut is_malformed) = (0, true, false);
+            let mut has_surplus = false;
             while more {
                 let field = match columns.get_mut(found) {
                     Some(column) => column.push(&mut cursor),
-                    None => cursor.field(&mut |_| ()),
+                    None => cursor.field(&mut |piece| has_surplus |= !piece.trim_ascii().is_empty()),
                 };
                 // Rejecting it would take all later rows along.
                 let field =
@@ -72,18 +88,40 @@ impl Table<'_> {
                 (found, more, is_malformed) = (found + 1, field.more, is_malformed | field.is_malformed);
             }
             let record = &bytes[start..cursor.at];
-            // With more columns, the number of fields would show it.
-            if width == 1
+            let may_be_quoted = if width == 1 { &record[..1] } else { record };
+            if (width == 1 || (found > width + self.padding && !tolerates))
                 && syntax.escape.is_none()
-                && Some(record[0]) != syntax.quote
+                && syntax.quote.is_none_or(|quote| !may_be_quoted.contains(&quote))
                 && record.trim_ascii_end().iter().any(|it| b"\r\n".contains(it))
             {
                 return Err(self
                     .refuse(line, "it has another line end than the header")
                     .with_hint("save the file with one kind of line end"));
             }
+            let is_ragged = match found.checked_sub(width) {
+                Some(surplus) => has_surplus || surplus > self.padding,
+                None => !self.is_sheet,
+            };
+            let values = || columns.iter().take(found).map(Column::last);
+            if !is_ragged && self.header.may_start_with(columns.first().map_or(&[], Column::last)) {
+                let is_again =
+                    self.header.is_again(values()).map_err(|error| error.context(format!("{label}, line {line}")))?;
+                if is_again {
+                    columns.iter_mut().for_each(|column| column.truncate(lines.len()));
+                    quoted.truncate(lines.len() * width);
+                    has_header_again = true;
+                    continue;
+                }
+            }
+            if self.doubts_quotes
+                && cursor.line > line + 1
+                && !is_malformed
+                && quotes::may_be_lines(record, syntax, found, values())
+            {
+                return Err(quotes::stray(label, line, cursor.line - 1));
+            }
             let mut fault = checks_text.then(|| block.text(record, label, line, syntax.newline).err()).flatten();
-            if is_malformed || (found != width && !(self.is_sheet && found < width)) {
+            if is_malformed || is_ragged {
                 fault = Some(self.fault(line, (!is_malformed).then_some(found)));
             }
             // A stray quote may have taken in good rows.
@@ -91,13 +129,15 @@ impl Table<'_> {
                 return Err(fault);
             }
             if found != width || fault.is_some() {
-                let kept = if fault.is_some() { 0 } else { found };
+                let kept = if fault.is_some() { 0 } else { found.min(width) };
                 columns[kept..].iter_mut().for_each(|column| column.end_with_null(lines.len()));
                 quoted.resize(if self.notes_quotes { (lines.len() + 1) * width } else { 0 }, false);
             }
             match (&mut evidence, fault) {
-                (Some(evidence), fault) if self.is_sheet => evidence.push(&self.with_commas(record), fault.as_ref()),
-                (Some(evidence), fault) => evidence.push(record, fault.as_ref()),
+                (Some(evidence), fault) if self.is_sheet => {
+                    evidence.push(block, &self.with_commas(record), fault.as_ref())
+                }
+                (Some(evidence), fault) => evidence.push(block, record, fault.as_ref()),
                 (None, Some(fault)) => return Err(fault),
                 (None, None) => {}
             }
@@ -107,7 +147,7 @@ impl Table<'_> {
         // Arrow checks each column's UTF-8. Only when that fails is the block searched for the line.
         let columns = columns
             .map_err(|error| block.text(bytes, label, block.first_line, syntax.newline).err().unwrap_or(error))?;
-        Ok(Records { columns, lines, quoted, blanks, evidence })
+        Ok(Records { columns, lines, quoted, blanks, after_blanks, has_header_again, evidence })
     }
 
     fn with_commas(self, record: &[u8]) -> Vec<u8> {
@@ -161,12 +201,23 @@ impl Column {
         Some(field)
     }
 
-    /// Keeps this many values, and adds a NULL.
-    fn end_with_null(&mut self, rows: usize) {
+    /// The value that was pushed last.
+    #[inline]
+    fn last(&self) -> &[u8] {
+        &self.text[self.offsets[self.offsets.len().saturating_sub(2)] as usize..]
+    }
+
+    /// Keeps this many values.
+    fn truncate(&mut self, rows: usize) {
         self.offsets.truncate(rows + 1);
         self.text.truncate(self.offsets[rows] as usize);
-        self.offsets.push(self.offsets[rows]);
         self.nulls.truncate(rows);
+    }
+
+    /// Keeps this many values, and adds a NULL.
+    fn end_with_null(&mut self, rows: usize) {
+        self.truncate(rows);
+        self.offsets.push(self.offsets[rows]);
         self.nulls.append_null();
     }
 
@@ -182,12 +233,28 @@ mod tests {
 
     use super::*;
 
-    const COMMAS: Syntax =
-        Syntax { delimiter: b',', newline: b'\n', quote: Some(b'"'), escape: None, is_padded: false };
+    const COMMAS: Syntax = Syntax {
+        delimiter: b',',
+        long_delimiter: None,
+        newline: b'\n',
+        quote: Some(b'"'),
+        escape: None,
+        is_padded: false,
+    };
 
     fn rows(syntax: Syntax, text: &[u8], width: usize, tolerates: bool) -> Result<Vec<Vec<Option<String>>>> {
-        let table =
-            Table { syntax, width, is_sheet: false, skips_empty_rows: true, notes_quotes: false, label: "x.csv" };
+        let (syntax, header) = (&syntax, &HeaderRows::default());
+        let table = Table {
+            syntax,
+            width,
+            padding: 0,
+            header,
+            doubts_quotes: false,
+            is_sheet: false,
+            skips_empty_rows: true,
+            notes_quotes: false,
+            label: "x.csv",
+        };
         let records = table.records(&Block::of(text, 2), text, tolerates)?;
         let row =
             |row| records.columns.iter().map(|column| column.iter().nth(row).unwrap().map(str::to_owned)).collect();
@@ -216,6 +283,13 @@ mod tests {
         assert_eq!(found, [[Some(r#"6" \ \n"#.into()), Some(r"a,b\N\".into())]]);
     }
 
+    #[test]
+    fn a_long_delimiter_splits_only_where_all_of_it_is() {
+        let syntax = Syntax { escape: Some(b'\\'), ..COMMAS }.with_delimiter(b"::");
+        let found = rows(syntax, b"9:30\\\\::\"a::b\"\n::\n:::\n", 2, false).unwrap();
+        assert_eq!(found, [[Some(r"9:30\".into()), Some("a::b".into())], [None, Some(":".into())]]);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::with_cases(3000) })]
 
@@ -240,10 +314,11 @@ mod tests {
         fn cutting_any_text_anywhere_changes_no_record(
             text in "(a|\"|\"\"|,|\r|\n| |\\\\|a,a\n|\"a\n\",){0,12}",
             seen in 0..40usize,
-            (quotes, escapes, is_padded) in any::<(bool, bool, bool)>(),
+            (quotes, escapes, is_padded, is_long) in any::<(bool, bool, bool, bool)>(),
         ) {
             let syntax = Syntax { quote: quotes.then_some(b'"'), escape: escapes.then_some(b'\\'), is_padded, ..COMMAS };
-            let (bytes, rows) = (text.as_bytes(), |bytes| rows(syntax, bytes, 2, true));
+            let syntax = if is_long && !is_padded { syntax.with_delimiter(b",,") } else { syntax };
+            let (bytes, rows) = (text.as_bytes(), |bytes| rows(syntax.clone(), bytes, 2, true));
             let (before, after) = bytes.split_at(syntax.cut(&bytes[..seen.min(bytes.len())]).unwrap_or(0));
             let pieces = rows(before).and_then(|before| Ok([before, rows(after)?].concat()));
             prop_assert_eq!(pieces.ok(), rows(bytes).ok());

@@ -1,7 +1,7 @@
 //! A file's first records, read leniently, and which of them is its header.
 
 use super::syntax::{Cursor, Syntax};
-use crate::notation::{Kind, is_missing, kind_of, truth};
+use crate::notation::{Kind, is_missing, kind_of};
 use crate::text::COLUMN_LIMIT;
 
 const RECORDS: usize = 100;
@@ -22,7 +22,7 @@ pub struct Record {
 }
 
 /// The first records that have a value. Those of a sheet get its `width`.
-pub fn records(syntax: Syntax, bytes: &[u8], line: u64, width: usize) -> Vec<Record> {
+pub fn records(syntax: &Syntax, bytes: &[u8], line: u64, width: usize) -> Vec<Record> {
     let (mut cursor, mut records, mut follows_blank) = (Cursor::new(syntax, bytes, line), Vec::new(), false);
     while cursor.at < bytes.len() && records.len() < RECORDS {
         if cursor.skip_blank_line(true).is_some() {
@@ -60,12 +60,38 @@ pub fn records(syntax: Syntax, bytes: &[u8], line: u64, width: usize) -> Vec<Rec
     records
 }
 
+fn usual_width(records: &[Record]) -> usize {
+    let tally = |width: usize| records.iter().filter(|record| record.width == width).count();
+    records.iter().map(|record| record.width).max_by_key(|width| tally(*width)).unwrap_or_default()
+}
+
+/// Some programs end each row with a delimiter and not the header, or the other way round. This takes the empty fields
+/// off, and gives their number.
+pub fn trim_padding(records: &mut [Record]) -> usize {
+    let usual = usual_width(records);
+    let first_row = records.iter().position(|record| record.width == usual).unwrap_or_default();
+    let Some(header) = records[..first_row].last() else { return 0 };
+    let (narrow, wide) = (header.width.min(usual), header.width.max(usual));
+    let padded = Vec::from_iter(records.iter().filter(|record| record.width == wide));
+    let is_padded = |record: &&Record| record.fields.iter().skip(narrow).all(|field| field.trim_ascii().is_empty());
+    // `1,Smith, John,` alone may as well be a row with a comma too many.
+    let is_lone_sentence = wide == usual && padded.len() == 1 && padded[0].is_prose();
+    if narrow < 2 || header.filled() * 2 <= narrow || is_lone_sentence || !padded.iter().all(is_padded) {
+        return 0;
+    }
+    for record in records.iter_mut().filter(|record| record.width == wide) {
+        record.width = narrow;
+        record.fields.truncate(narrow);
+    }
+    wide - narrow
+}
+
 impl Record {
-    fn text(&self, at: usize) -> &str {
+    pub fn text(&self, at: usize) -> &str {
         self.fields.get(at).map_or("", |field| std::str::from_utf8(field).unwrap_or("?").trim())
     }
 
-    fn texts(&self) -> impl Iterator<Item = &str> {
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
         (0..self.fields.len()).map(|at| self.text(at)).filter(|text| !text.is_empty())
     }
 
@@ -100,12 +126,12 @@ impl Record {
     }
 
     /// Whether it could be names: it has no number or date, other than a year.
-    fn has_names(&self) -> bool {
+    pub fn has_names(&self) -> bool {
         !self.is_malformed && self.texts().all(|text| is_year(text) || kind_of(text).is_none())
     }
 }
 
-fn is_year(text: &str) -> bool {
+pub fn is_year(text: &str) -> bool {
     text.parse().is_ok_and(|year: u16| (1900..=2100).contains(&year))
 }
 
@@ -121,30 +147,8 @@ pub fn typed_columns(records: &[Record]) -> impl Iterator<Item = (usize, Kind, &
 }
 
 /// Whether the first record has a word above a column of numbers or dates, as only a header has.
-fn heads_values(records: &[Record]) -> bool {
+pub fn heads_values(records: &[Record]) -> bool {
     typed_columns(records).any(|(_, kind, text)| !text.is_empty() && !is_missing(text) && kind_of(text) != Some(kind))
-}
-
-/// Whether the first record is like those below it. Years above other numbers are names, and so is `0,1,2`.
-pub fn starts_with_values(records: &[Record]) -> bool {
-    let first = &records[0];
-    let from_zero = first.texts().zip(0..).all(|(text, at): (_, usize)| text == at.to_string());
-    if from_zero || first.texts().all(is_year) && first.width > 1 {
-        return false;
-    } else if records.len() == 1 {
-        return !first.has_names();
-    }
-    let is_truth = |at: usize| records.iter().take(10).all(|record| truth(record.text(at)).is_some());
-    if first.texts().any(|text| text == r"\N") || (records.len() > 2 && (0..first.fields.len()).any(is_truth)) {
-        return !heads_values(records);
-    }
-    let is_value = |&(at, kind, text): &(usize, Kind, &str)| {
-        kind_of(text) == Some(kind) && (!is_year(text) || is_year(records[1].text(at)) || (at == 0 && first.width > 1))
-    };
-    // One word among numbers does not outweigh a first column that goes on as it starts.
-    let leftmost = typed_columns(records).next();
-    leftmost.is_some_and(|column| column.0 == 0 && is_value(&column))
-        || (!heads_values(records) && typed_columns(records).any(|column| is_value(&column)))
 }
 
 /// The most records that are taken for a preamble without being asked.
@@ -152,8 +156,7 @@ const PREAMBLE: usize = 20;
 
 /// Which record is the header. An error has the one that may be, if the first is not.
 pub fn header(records: &[Record]) -> Result<usize, usize> {
-    let tally = |width: usize| records.iter().filter(|record| record.width == width).count();
-    let usual = records.iter().map(|record| record.width).max_by_key(|width| tally(*width)).unwrap_or_default();
+    let usual = usual_width(records);
     let mut fills: Vec<_> = records.iter().filter(|record| record.width == usual).map(Record::filled).collect();
     // A wide row far down is a note below the table, unless most rows are that wide.
     let early = fills.iter().take(PREAMBLE).max().copied();
@@ -175,10 +178,9 @@ pub fn header(records: &[Record]) -> Result<usize, usize> {
     let is_sentence = most > 2 && first.has_words();
     let are_few = are_comments || (are_titles && at <= 3);
     let may_be_table = !are_comments && (at > PREAMBLE || (at > 2 && heads_values(above)));
+    let is_no_header = |record: &Record| record.is_title() || (record.width < usual && !record.has_names());
     match (rest[0].has_names(), heads_values(rest)) {
-        (true, true) if !may_be_table && (is_set_apart || above.iter().all(|it| it.width < usual || it.is_title())) => {
-            Ok(at)
-        }
+        (true, true) if !may_be_table && (is_set_apart || above.iter().all(is_no_header)) => Ok(at),
         (true, true) => Err(at),
         (true, false) if rest[0].is_prose() && !are_comments => Ok(0),
         (true, false) if are_few && (is_set_apart || (is_sentence && rest.len() > 1)) => Ok(at),

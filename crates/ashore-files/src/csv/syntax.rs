@@ -1,12 +1,17 @@
 //! Splits CSV text into fields. A quote opens a field only at its start, and is doubled or escaped inside one.
 
-use memchr::{memchr, memchr_iter, memchr2, memrchr};
+use std::sync::Arc;
+
+use memchr::{memchr, memchr_iter, memchr2, memchr2_iter, memchr3_iter, memrchr};
 
 use crate::text::blocks::count;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Syntax {
+    /// The delimiter's first byte.
     pub delimiter: u8,
+    /// All of a delimiter that has more than one.
+    pub long_delimiter: Option<Arc<[u8]>>,
     /// `\n`, before which any `\r` is dropped, or another byte.
     pub newline: u8,
     pub quote: Option<u8>,
@@ -16,9 +21,28 @@ pub struct Syntax {
 }
 
 impl Syntax {
+    #[must_use]
+    pub fn with_delimiter(&self, delimiter: &[u8]) -> Self {
+        let long_delimiter = (delimiter.len() > 1).then(|| delimiter.into());
+        Self { delimiter: delimiter.first().copied().unwrap_or(self.delimiter), long_delimiter, ..self.clone() }
+    }
+
+    #[inline]
+    pub fn whole_delimiter(&self) -> &[u8] {
+        self.long_delimiter.as_deref().unwrap_or(std::slice::from_ref(&self.delimiter))
+    }
+
+    #[inline]
+    fn has_delimiter(&self, bytes: &[u8], at: usize) -> bool {
+        bytes.get(at) == Some(&self.delimiter)
+            && self.long_delimiter.as_ref().is_none_or(|whole| bytes[at..].starts_with(whole))
+    }
+
     /// The end of the last whole record. It looks only at quotes, so it is much faster than parsing.
-    pub fn cut(self, bytes: &[u8]) -> Option<usize> {
-        let (Some(quote), None) = (self.quote, self.escape) else { return self.cut_slowly(bytes) };
+    pub fn cut(&self, bytes: &[u8]) -> Option<usize> {
+        let (Some(quote), None, None) = (self.quote, self.escape, &self.long_delimiter) else {
+            return self.cut_slowly(bytes);
+        };
         let (mut outside, mut end) = (0, None);
         loop {
             let opens = |&at: &usize| match bytes[..at] {
@@ -37,8 +61,8 @@ impl Syntax {
         }
     }
 
-    fn cut_slowly(self, bytes: &[u8]) -> Option<usize> {
-        if self.escape.is_none() {
+    fn cut_slowly(&self, bytes: &[u8]) -> Option<usize> {
+        if self.escape.is_none() && self.quote.is_none() {
             return memrchr(self.newline, bytes).map(|at| at + 1);
         }
         let (mut cursor, mut end) = (Cursor::new(self, bytes, 0), None);
@@ -49,7 +73,7 @@ impl Syntax {
     }
 
     /// Whether an escape before this byte makes text of it. Before any other, the escape is text itself, as in `\N`.
-    fn is_escapable(self, byte: Option<&u8>) -> bool {
+    fn is_escapable(&self, byte: Option<&u8>) -> bool {
         byte.is_some_and(|&byte| {
             [self.quote, self.escape, Some(self.delimiter), Some(self.newline)].contains(&Some(byte))
         })
@@ -57,7 +81,7 @@ impl Syntax {
 
     /// Gives the pieces of the field that opens at `open`, and the position after its closing quote.
     #[inline]
-    fn quoted(self, bytes: &[u8], open: usize, mut piece: impl FnMut(&[u8])) -> Option<usize> {
+    fn quoted(&self, bytes: &[u8], open: usize, mut piece: impl FnMut(&[u8])) -> Option<usize> {
         let (quote, mut start) = (bytes[open], open + 1);
         loop {
             let rest = &bytes[start..];
@@ -78,7 +102,7 @@ impl Syntax {
 }
 
 pub struct Cursor<'a> {
-    syntax: Syntax,
+    syntax: &'a Syntax,
     bytes: &'a [u8],
     pub at: usize,
     pub line: u64,
@@ -104,7 +128,7 @@ pub enum Blank {
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(syntax: Syntax, bytes: &'a [u8], line: u64) -> Self {
+    pub fn new(syntax: &'a Syntax, bytes: &'a [u8], line: u64) -> Self {
         Self { syntax, bytes, at: 0, line }
     }
 
@@ -117,7 +141,8 @@ impl<'a> Cursor<'a> {
             at += 1;
             if byte == self.syntax.newline {
                 break;
-            } else if is_wide && byte == self.syntax.delimiter {
+            } else if is_wide && self.syntax.has_delimiter(self.bytes, at - 1) {
+                at += self.syntax.whole_delimiter().len() - 1;
                 blank = Blank::Delimiters;
             } else if byte != b'\r' && !(is_wide && byte == b' ') {
                 return None;
@@ -138,7 +163,7 @@ impl<'a> Cursor<'a> {
         self.line += count(self.syntax.newline, &self.bytes[self.at..end]);
         self.at = end;
         let mut is_malformed = false;
-        let rest = match self.bytes.get(end) == Some(&self.syntax.delimiter) {
+        let rest = match self.syntax.has_delimiter(self.bytes, end) {
             true => self.end_field(end),
             false => self.bare_field(&mut |text: &[u8]| is_malformed |= text.iter().any(|byte| *byte != b' ')),
         };
@@ -147,19 +172,24 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     fn bare_field(&mut self, piece: &mut impl FnMut(&[u8])) -> Field {
-        let (Syntax { delimiter, newline, escape, .. }, start) = (self.syntax, self.at);
+        let (&Syntax { delimiter, newline, escape, .. }, start) = (self.syntax, self.at);
+        let syntax = self.syntax;
+        let is_mark = |rest: &[u8], at: usize| rest[at] != delimiter || syntax.has_delimiter(rest, at);
         while let Some(escape) = escape {
             let rest = &self.bytes[self.at..];
-            let Some(at) = memchr::memchr3(delimiter, newline, escape, rest).filter(|at| rest[*at] == escape) else {
-                break;
-            };
+            let mark = memchr3_iter(delimiter, newline, escape, rest).find(|at| is_mark(rest, *at));
+            let Some(at) = mark.filter(|at| rest[*at] == escape) else { break };
             let end = at + 1 + usize::from(self.syntax.is_escapable(rest.get(at + 1)));
             piece(&rest[..at]);
             piece(&rest[end - 1..end]);
             (self.at, self.line) = (self.at + end, self.line + u64::from(rest[end - 1] == newline));
         }
         let rest = &self.bytes[self.at..];
-        let length = memchr2(delimiter, newline, rest).unwrap_or(rest.len());
+        let length = match syntax.long_delimiter {
+            None => memchr2(delimiter, newline, rest),
+            Some(_) => memchr2_iter(delimiter, newline, rest).find(|at| is_mark(rest, *at)),
+        };
+        let length = length.unwrap_or(rest.len());
         let (mut text, is_first) = (&rest[..length], self.at == start);
         let field = self.end_field(self.at + length);
         while let ([before @ .., b'\r'], false) = (text, field.more) {
@@ -172,9 +202,10 @@ impl<'a> Cursor<'a> {
     /// Moves past the delimiter or the line end at `end`.
     #[inline]
     fn end_field(&mut self, end: usize) -> Field {
-        let more = self.bytes.get(end) == Some(&self.syntax.delimiter);
+        let more = self.syntax.has_delimiter(self.bytes, end);
+        let length = if more { self.syntax.whole_delimiter().len() } else { 1 };
         let pads_next = self.syntax.is_padded && more && self.bytes.get(end + 1) == Some(&b' ');
-        self.at = self.bytes.len().min(end + 1 + usize::from(pads_next));
+        self.at = self.bytes.len().min(end + length + usize::from(pads_next));
         self.line += u64::from(!more);
         Field { more, pads_next, ..Field::default() }
     }

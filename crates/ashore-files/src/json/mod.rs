@@ -1,5 +1,6 @@
 //! JSON objects as rows. Numbers keep their digits, and nested values stay JSON unless they are flattened.
 
+mod documents;
 mod items;
 mod object;
 
@@ -9,7 +10,7 @@ use std::sync::Arc;
 
 use arrow_array::builder::StringBuilder;
 use ashore_core::model::Format;
-use ashore_core::names::{clean, shown};
+use ashore_core::names::shown;
 use ashore_core::source::Aspect;
 use ashore_core::state::Notation;
 use ashore_core::system::null_token;
@@ -17,7 +18,7 @@ use ashore_core::types::ColumnType;
 use ashore_core::value::number::Number;
 use ashore_core::{Error, Result};
 use items::{Layout, value_end};
-use object::{Entries, entries, unquoted};
+use object::{Entries, array_of_objects, entries, unquoted, with_non_finite};
 
 use crate::notation::{Guess, Kind, Manner, is_missing};
 use crate::projection::Projection;
@@ -54,6 +55,26 @@ impl JsonFile {
         Ok(Self { text, settings, layout, framing: Framing { lines: 0, bytes: before, newline } })
     }
 
+    /// Of the arrays that `records` names.
+    pub fn of_documents(text: &Text, settings: Arc<Settings>) -> Result<Self> {
+        let rows = Text::derived(documents::rows(text, settings.records.as_deref().unwrap_or_default())?);
+        Ok(Self {
+            text: rows,
+            settings,
+            layout: Layout::Array,
+            framing: Framing { lines: 0, bytes: 1, newline: b'\n' },
+        })
+    }
+
+    /// What to say of a file that is one document with an array of objects in it.
+    fn document_notice(&self, record: &[u8]) -> Option<String> {
+        let path = array_of_objects(&entries(std::str::from_utf8(record).ok()?, false).ok()?, 3)?;
+        let (label, path) = (&self.text.content.label, shown(&path));
+        Some(format!(
+            "{label} is one row; to load the objects of {path} as rows, set `records` (--records) to that, once with --recreate --keep-state"
+        ))
+    }
+
     fn records<'a>(&'a self, block: &'a Block) -> impl Iterator<Item = Result<Record<'a>>> {
         let (label, newline) = (&*self.text.content.label, self.framing.newline);
         let hint = match self.layout {
@@ -83,10 +104,13 @@ impl JsonFile {
     }
 
     fn text_of<'a>(&self, json: &'a str, ty: ColumnType) -> serde_json::Result<Option<Cow<'a, str>>> {
+        // Inside JSON, what it has no type for is a string.
+        let strict = || with_non_finite(json, |word| format!("\"{word}\"")).map_or(Cow::from(json), Cow::from);
         let number = match json.as_bytes().first() {
             Some(b'n') => return Ok(None),
-            _ if ty == ColumnType::Json => return Ok(Some(json.into())),
+            _ if ty == ColumnType::Json => return Ok(Some(strict())),
             Some(b'"') => return unquoted(json).map(Some),
+            Some(b'{' | b'[') => return Ok(Some(strict())),
             _ if !ty.is_number() => return Ok(Some(json.into())),
             // In CSV, `12E3` may be a code. Here it is known to be a number, so it gets a spelling that says so.
             _ => json.contains(['e', 'E']).then(|| Number::parse(json)).flatten().filter(|number| !number.usual),
@@ -171,7 +195,7 @@ impl TextFile for JsonFile {
             let mut fault = entries.as_ref().err().cloned();
             if let Some(place) = null_keys {
                 let keys = entries.iter().flatten().filter(|(_, json)| self.may_be_null(json));
-                row[place] = Some(Some(keys.map(|(key, _)| null_token(&clean(key, self.settings.naming))).collect()));
+                row[place] = Some(Some(keys.map(|(key, _)| null_token(&projection.name(key))).collect()));
             }
             for (key, json) in entries.unwrap_or_default() {
                 let places = match known.get(&key) {
@@ -189,11 +213,14 @@ impl TextFile for JsonFile {
                     fault.get_or_insert_with(|| self.refuse(line, &what).with_hint("mend the record"));
                 }
             }
+            for (&place, value) in &projection.constants {
+                row[place].get_or_insert(Some(value.into()));
+            }
             for (builder, value) in builders.iter_mut().zip(&mut row) {
                 builder.append_option(value.take().flatten().filter(|_| fault.is_none()));
             }
             match (&mut evidence, fault) {
-                (Some(evidence), fault) => evidence.push(text, fault.as_ref()),
+                (Some(evidence), fault) => evidence.push(block, text, fault.as_ref()),
                 (None, Some(fault)) => return Err(fault),
                 (None, None) => {}
             }
@@ -201,6 +228,8 @@ impl TextFile for JsonFile {
         }
         let mut columns: Vec<_> = builders.iter_mut().map(|builder| Some(builder.finish())).collect();
         evidence.into_iter().for_each(|evidence| evidence.place(projection, &mut columns));
-        Ok(Parsed { columns, lines, notices: Vec::new() })
+        let is_document = block.is_first && block.is_last && lines.len() == 1 && self.layout != Layout::Array;
+        let notices = Vec::from_iter(is_document.then(|| self.document_notice(&block.bytes)).flatten());
+        Ok(Parsed { columns, lines, notices })
     }
 }

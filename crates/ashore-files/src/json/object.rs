@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use ashore_core::names::{PATH_SEPARATOR, shown};
-use ashore_core::value::json::{DEPTH_LIMIT, TOO_DEEP};
+use ashore_core::value::json::{DEPTH_LIMIT, TOO_DEEP, string_end};
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -48,13 +48,61 @@ pub fn entries(record: &str, flattens: bool) -> Result<Entries<'_>, String> {
 }
 
 fn object(text: &str) -> Result<Entries<'_>, String> {
-    serde_json::from_str::<Object<'_>>(text).map(|object| object.0).map_err(|error| {
-        let reason =
-            error.to_string().replace(" at line 1 column ", " at character ").replace(" at line ", " at its line ");
-        let rest = text.get(error.column().saturating_sub(1)..).filter(|_| error.line() == 1).unwrap_or_default();
-        let is_float = ["NaN", "Infinity"].iter().any(|word| rest.starts_with(word));
-        let reason = if is_float { "JSON has no NaN or Infinity, other than in quotes".to_owned() } else { reason };
-        format!("{}: {}", ashore_core::names::prefix(&reason, 200), shown(text))
+    let error = match serde_json::from_str::<Object<'_>>(text) {
+        Ok(object) => return Ok(object.0),
+        Err(error) => error,
+    };
+    // A number of the same length takes the place of each such word, so the values are where they are in the text.
+    let strict = with_non_finite(text, |word| format!("{:0<1$}", "1", word.len()));
+    let error = match strict.as_deref().map(serde_json::from_str::<Object<'_>>) {
+        Some(Ok(object)) => {
+            let start = strict.as_deref().unwrap_or_default().as_ptr().addr();
+            let own = |value: &str| &text[value.as_ptr().addr() - start..][..value.len()];
+            return Ok(object.0.into_iter().map(|(key, value)| (key.into_owned().into(), own(value))).collect());
+        }
+        Some(Err(error)) => error,
+        None => error,
+    };
+    let reason =
+        error.to_string().replace(" at line 1 column ", " at character ").replace(" at line ", " at its line ");
+    Err(format!("{}: {}", ashore_core::names::prefix(&reason, 200), shown(text)))
+}
+
+/// The text with something else for each `NaN`, `Infinity` and `-Infinity` that is a value, as Python writes them.
+/// `None` if it has none.
+pub fn with_non_finite(text: &str, replacement: impl Fn(&str) -> String) -> Option<String> {
+    if !text.contains("NaN") && !text.contains("Infinity") {
+        return None;
+    }
+    let (bytes, mut out, mut copied, mut at) = (text.as_bytes(), String::new(), 0, 0);
+    while at < bytes.len() {
+        let is_value = |word: &&str| {
+            bytes[at..].starts_with(word.as_bytes())
+                && bytes[..at].trim_ascii_end().last().is_none_or(|before| b":,[".contains(before))
+                && bytes[at + word.len()..].trim_ascii_start().first().is_none_or(|after| b",]}".contains(after))
+        };
+        if bytes[at] == b'"' {
+            at = string_end(bytes, at)?;
+        } else if let Some(word) = ["NaN", "Infinity", "-Infinity"].into_iter().find(is_value) {
+            out.extend([&text[copied..at], &replacement(word)]);
+            at += word.len();
+            copied = at;
+        } else {
+            at += 1;
+        }
+    }
+    (copied > 0).then(|| out + &text[copied..])
+}
+
+/// The path of an array of objects in these entries, or in objects a few levels below.
+pub fn array_of_objects(entries: &Entries<'_>, levels: usize) -> Option<String> {
+    entries.iter().find_map(|(key, value)| {
+        let key = if key.contains('.') { format!("\"{key}\"") } else { key.to_string() };
+        match value.strip_prefix('[') {
+            Some(items) => items.trim_start().starts_with('{').then_some(key),
+            None if levels == 0 || !value.starts_with('{') => None,
+            None => Some(format!("{key}.{}", array_of_objects(&object(value).ok()?, levels - 1)?)),
+        }
     })
 }
 

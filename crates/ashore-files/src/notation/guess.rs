@@ -7,7 +7,7 @@ use ashore_core::types::ColumnType;
 use ashore_core::value::infer::{of_number, of_string};
 use ashore_core::value::number::{Number, non_finite};
 
-use super::{Manner, dates, is_of_numbers, kind_of, numbers, plain, words};
+use super::{Decimals, Manner, dates, is_of_numbers, kind_of, numbers, plain, words};
 use crate::settings::Settings;
 
 const NOTATIONS: [Notation; 4] =
@@ -51,6 +51,7 @@ pub struct Guess {
     polled: (u32, u32),
     /// The line and the value that made it text.
     culprit: Option<(u64, String)>,
+    pub decimals: Decimals,
     /// How many JSON records have the key.
     pub occurrences: u64,
     /// In the guess at one block of JSON, how many records that has.
@@ -69,6 +70,8 @@ struct Marks {
     /// `255,255,255` may be a list, unless the column also has the likes of `1,234`.
     has_commas: bool,
     has_short_group: bool,
+    /// Whether a value is written with ASCII digits and no minus but one in front. A column of only `(1)` and `(2)` has none.
+    has_ordinary: bool,
 }
 
 impl Marks {
@@ -84,6 +87,7 @@ impl Marks {
             has_points: whole.contains('.'),
             has_commas: whole.contains(','),
             has_short_group: has_groups && !number.whole.len().is_multiple_of(3),
+            has_ordinary: false,
         }
     }
 
@@ -94,10 +98,12 @@ impl Marks {
         self.has_points |= other.has_points;
         self.has_commas |= other.has_commas;
         self.has_short_group |= other.has_short_group;
+        self.has_ordinary |= other.has_ordinary;
     }
 
     fn may_be_no_numbers(self, mark: char, delimiter: Option<u8>) -> bool {
         match self.has_fraction {
+            _ if !self.has_ordinary => true,
             true => mark == ',' && delimiter == Some(b',') && !self.has_plain_fraction,
             false => {
                 self.has_spaces
@@ -151,20 +157,22 @@ impl Guess {
         let is_non_finite =
             may_be_number && !text.ends_with(|c: char| c.is_ascii_digit()) && non_finite(text).is_some();
         self.has_non_finite |= is_non_finite;
+        if kind == Kind::Number {
+            self.marks.iter_mut().for_each(|marks| marks.has_ordinary = true);
+        } else if manner.delimiter.is_some() && settings.decimal.is_none() {
+            self.decimals.see(text);
+        }
         let out = &mut String::new();
         for (at, notation) in NOTATIONS.into_iter().enumerate() {
             let own = match is_of_numbers(notation) {
                 _ if self.types[at] == DEAD => continue,
+                true if is_non_finite && kind == Kind::Number => Some(ColumnType::Numeric),
                 true if is_non_finite => continue,
                 true if !may_be_number || settings.decimal.is_some_and(|chosen| chosen != notation) => None,
                 // A format that marks its numbers writes them in one way.
                 true if kind == Kind::Number => Number::parse(text).map(|number| of_number(&number, text)),
                 true => plain(text, notation, settings, out).and_then(|plain| self.number(text, plain, at - 2)),
-                false => match plain(text, notation, settings, out) {
-                    Some(plain) => Some(of_string(plain)),
-                    // Reading it will ask for `date_format`.
-                    None => dates::has_short_year(text).then_some(ColumnType::Date),
-                },
+                false => plain(text, notation, settings, out).map(of_string),
             };
             self.types[at] = widen(self.types[at], own.or(DEAD));
         }
@@ -176,14 +184,22 @@ impl Guess {
     fn number(&mut self, text: &str, plain: &str, at: usize) -> Option<ColumnType> {
         let number = Number::parse(plain).filter(|number| number.usual)?;
         match plain == text {
-            true => self.marks[at].has_fraction |= at == 0 && !number.is_integer(),
-            false => self.marks[at].merge(Marks::of(text, &number, MARKS[at])),
+            true => {
+                self.marks[at].has_fraction |= at == 0 && !number.is_integer();
+                self.marks[at].has_ordinary = true;
+            }
+            false => {
+                let ordinary = numbers::ordinary(text);
+                let marks = Marks::of(ordinary.as_deref().unwrap_or(text), &number, MARKS[at]);
+                self.marks[at].merge(Marks { has_ordinary: ordinary.is_none(), ..marks });
+            }
         }
         Some(of_number(&number, plain))
     }
 
-    /// `other` is of later values.
-    pub fn merge(&mut self, other: Self) {
+    /// `other` is of later values, in a file of so many columns.
+    pub fn merge(&mut self, other: Self, columns: usize) {
+        self.decimals.merge(other.decimals, columns);
         self.types = [0, 1, 2, 3].map(|at| widen(self.types[at], other.types[at]));
         self.truths |= other.truths;
         self.occurrences += other.occurrences;
@@ -211,17 +227,9 @@ pub fn settle(
     (label, manner, settings): (&str, Manner, &Settings),
     is_spare: impl Fn(&str) -> bool,
 ) -> Vec<Seen> {
-    let only = |at: usize| {
-        let is_only = |it: &Guess| it.numbers(manner, settings).map(|ty| ty.is_some()) == [at == 0, at == 1];
-        columns.iter().any(|(_, guess)| guess.marks[at].has_fraction && is_only(guess))
-    };
-    let (has_points, has_commas) = (only(0), only(1));
     let seen = columns.iter().map(|(spelling, guess)| {
-        let number = match guess.numbers(manner, settings) {
-            [Some(with_point), Some(_)] if has_points && !has_commas => Some(with_point),
-            [Some(_), Some(with_comma)] if has_commas && !has_points => Some(with_comma),
-            [with_point, with_comma] => widen(with_point, with_comma),
-        };
+        let [with_point, with_comma] = guess.numbers(manner, settings);
+        let number = widen(with_point, with_comma);
         let number = number.map(|ty| if guess.has_non_finite { ColumnType::Numeric } else { ty });
         let ty = match guess.types[..2].iter().flatten().find(|ty| ty.is_moment()) {
             _ if guess.has_nested => Some(ColumnType::Json),
@@ -260,6 +268,10 @@ fn remark(guess: &Guess, ty: ColumnType, name: &str, label: &str, manner: Manner
             )
         }
         None => format!("is text, since {label} does not write all of its values in one way"),
+        Some((line, value)) if dates::has_short_year(value) => format!(
+            "is text, since {} in {label}, line {line} has a year of two digits; to read dates, set `date_format` (--date-format) and `first_year` (--first-year)",
+            shown(value)
+        ),
         // A code such as `00420` is text for a reason that needs no telling.
         Some((_, value)) if Number::parse(value).is_some_and(|number| !number.usual) => return None,
         Some((line, value)) if manner.delimiter.is_none() && kind_of(value) == Some(Kind::Number) => format!(

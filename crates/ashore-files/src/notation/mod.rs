@@ -4,6 +4,7 @@
 //! column is bound for, finds its notation, and writes the values as the rest of ashore reads them.
 
 mod dates;
+mod decimals;
 mod guess;
 mod numbers;
 mod speller;
@@ -12,6 +13,7 @@ mod words;
 
 use ashore_core::state::Notation;
 use ashore_core::types::ColumnType;
+pub use decimals::Decimals;
 pub use guess::{Guess, Kind, settle};
 pub use speller::Speller;
 pub use witnesses::Precedents;

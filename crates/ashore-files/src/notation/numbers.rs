@@ -1,4 +1,4 @@
-//! Numbers with a decimal comma, or with their digits in groups.
+//! Numbers with a decimal comma, with their digits in groups, or as accountants write them.
 
 use ashore_core::value::number::Number;
 
@@ -6,10 +6,36 @@ fn is_separator(c: char, mark: char) -> bool {
     c != mark && matches!(c, ',' | '.' | ' ' | '\u{a0}' | '\u{202f}' | '\u{2009}' | '\'' | '’')
 }
 
+/// `-1.5` for `(1.5)` and for `1.5-`, and ASCII for full-width digits. `None` if the text has none of those.
+pub fn ordinary(text: &str) -> Option<String> {
+    if text.is_ascii() && !text.ends_with([')', '-']) {
+        return None;
+    }
+    // The full-width forms are in the order of ASCII.
+    let narrow = |c: char| match c {
+        '（'..='９' => char::from((u32::from(c) - 0xfee0) as u8),
+        _ => c,
+    };
+    let own = String::from_iter(text.chars().map(narrow));
+    let in_brackets = own.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+    // `1990-` is a span of years that has not ended.
+    let before_minus =
+        own.strip_suffix('-').filter(|rest| !rest.parse().is_ok_and(|year: u16| (1800..2100).contains(&year)));
+    match in_brackets.or(before_minus) {
+        Some(rest) if rest.starts_with(|c: char| c.is_ascii_digit()) && !rest.ends_with([')', '-']) => {
+            Some(format!("-{rest}"))
+        }
+        _ => Some(own).filter(|own| own != text),
+    }
+}
+
 /// The number with a point and without groups, if its decimal mark is `mark`.
 pub fn plain<'a>(text: &'a str, mark: char, out: &'a mut String) -> Option<&'a str> {
     if Number::parse(text).is_some_and(|_| mark == '.' || !text.contains('.')) {
         return Some(text);
+    } else if let Some(ordinary) = ordinary(text) {
+        *out = plain(&ordinary, mark, &mut String::new())?.to_owned();
+        return Some(out);
     }
     let rest = text.strip_prefix(['-', '\u{2212}']);
     let (sign, rest) = (if rest.is_some() { "-" } else { "" }, rest.unwrap_or(text));
@@ -42,7 +68,7 @@ fn has_groups(whole: &str, separator: char) -> bool {
         && (fits(3) || (separator == ',' && fits(2)))
 }
 
-/// Whether it is a number but for a currency, a percent sign, or an accountant's way to write a minus.
+/// Whether it is a number but for a currency or a percent sign.
 pub fn is_dressed(text: &str) -> bool {
     let bare = text.trim_matches(|c: char| c.is_whitespace() || "$€£¥₹%()-".contains(c));
     bare != text && ['.', ','].into_iter().any(|mark| plain(bare, mark, &mut String::new()).is_some())
@@ -69,6 +95,12 @@ mod tests {
             ("192.168.100.200", None, None),
             ("1,23,4", None, None),
             ("1,234 567", None, None),
+            ("(1.1)", Some("-1.1"), None),
+            ("1.234,5-", None, Some("-1234.5")),
+            ("－１２．５", Some("-12.5"), None),
+            ("1990-", None, None),
+            ("(-1)", None, None),
+            ("1--", None, None),
             (",", None, None),
             ("--1", None, None),
         ] {

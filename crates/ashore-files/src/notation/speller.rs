@@ -7,15 +7,18 @@ use arrow_array::builder::StringBuilder;
 use arrow_array::{Array, StringArray};
 use ashore_core::names::shown;
 use ashore_core::source::{Aspect, Item, Origin};
-use ashore_core::state::{Habit, Notation};
+use ashore_core::state::{Habit, Notation, Places};
 use ashore_core::types::ColumnType;
+use ashore_core::value::pattern::doubtful_century;
 use ashore_core::{Cause, Error, Result};
 
 use super::witnesses::{Finding, Precedents, Witnesses};
-use super::{chosen, dates, plain, rivals, title, words};
+use super::{chosen, dates, decimals, plain, rivals, title, words};
 use crate::projection::Projection;
 use crate::settings::Settings;
 use crate::text::{TextFile, with_nulls};
+
+const REWRITTEN: &str = "thousands separators, minus signs or digits that are rewritten";
 
 pub struct Speller {
     pub file: Arc<dyn TextFile>,
@@ -68,22 +71,57 @@ impl Speller {
         }
         let mut column =
             Column { speller: self, at, ty: wanted.ty, aspect: wanted.aspect, origin, notation: None, items };
+        column.check_places(&values)?;
         if column.is_plain(&values)? { Ok(values) } else { column.rewritten(&values) }
     }
 
-    fn finding(&self, at: usize) -> Result<(Finding, bool)> {
+    fn finding(&self, at: usize) -> Result<Finding> {
         let (witnesses, findings) = &mut *self.search.lock().unwrap_or_else(PoisonError::into_inner);
         let finding = match findings.get(&at) {
             Some(finding) => *finding,
             None => *findings.entry(at).or_insert(witnesses.find(&*self.file, &self.projection, &self.settings, at)?),
         };
-        Ok((finding, witnesses.has_dotted_dates))
+        Ok(finding)
     }
 }
 
 impl Column<'_> {
     fn name(&self) -> &str {
         &self.speller.projection.wanted[self.at].name
+    }
+
+    /// Fails where `3.10` may be another value than `3.1`: in a key, and in a column whose type is a guess so far.
+    fn check_places(&self, values: &StringArray) -> Result<()> {
+        let Speller { settings, file, projection, .. } = self.speller;
+        if !self.ty.is_number()
+            || self.ty.is_integer()
+            || file.manner().delimiter.is_none()
+            || settings.decimal.is_some()
+        {
+            return Ok(());
+        }
+        let name = self.name();
+        let is_key = settings.memory.lock().inferred_keys.iter().any(|key| key == name);
+        if !is_key && !projection.guessed.contains(name) {
+            return Ok(());
+        }
+        let places = || values.iter().map(|value| decimals::places(value?));
+        let Some(own) = places().flatten().reduce(Places::merge) else { return Ok(()) };
+        let all = {
+            let known = &mut *settings.memory.lock();
+            let all = if is_key { &mut known.detected.key_places } else { &mut known.guessed_places };
+            *all.entry(name.to_owned()).and_modify(|all| *all = all.merge(own)).or_insert(own)
+        };
+        if !all.is_mixed() {
+            return Ok(());
+        }
+        let padded = places().position(|own| own.is_some_and(|own| own.is_padded));
+        let row = padded.or_else(|| places().position(|own| own.is_some())).unwrap_or_default();
+        let what =
+            "has other decimal places than the column's other values, and 3.1 and 3.10 may be one number or two codes";
+        Err(self.refuse(row, values.value(row), what).with_hint(format!(
+            "give the column a type in `schema_hints`: numeric (--type {name}=numeric), or text (--type {name}=text) with --recreate"
+        )))
     }
 
     /// Whether a quick look shows that no value would change, as in nearly all files that programs write.
@@ -100,6 +138,7 @@ impl Column<'_> {
                 // `-`, `.`, `/` and the digits follow each other in ASCII.
                 let bytes = values.value_data();
                 bytes.iter().fold(true, |all, byte| all & matches!(byte, b'-'..=b'9' | b'e' | b'+'))
+                    && !(bytes.contains(&b'-') && values.iter().flatten().any(|value| value.ends_with('-')))
                     && (!bytes.contains(&b'.')
                         || (self.shown_notation()? == Some(Notation::DecimalPoint) && !has_two_points(bytes, values)))
             }
@@ -109,18 +148,16 @@ impl Column<'_> {
 
     /// The notation that the user has chosen, or that the file shows.
     fn shown_notation(&mut self) -> Result<Option<Notation>> {
-        let Speller { settings, file, precedents, projection, .. } = self.speller;
-        let (delimiter, wanted) = (file.manner().delimiter, &projection.wanted[self.at]);
+        let Speller { settings, file, .. } = self.speller;
+        let delimiter = file.manner().delimiter;
         if self.notation.is_none() {
             self.notation = match chosen(self.ty, settings) {
                 Some(notation) => Some((notation, "")),
                 None if self.ty.is_number() && delimiter.is_none() => return Ok(Some(Notation::DecimalPoint)),
-                None => match self.speller.finding(self.at)?.0 {
+                None => match self.speller.finding(self.at)? {
                     Finding::Own(notation) => Some((notation, "")),
-                    Finding::Neighbours(notation) if precedents.earlier(wanted, delimiter).all(|it| it == notation) => {
-                        return Ok(Some(self.notation.insert((notation, ", as in the file's other columns")).0));
-                    }
-                    _ => return Ok(None),
+                    Finding::Usual => return Ok(Some(self.notation.insert((Notation::DecimalPoint, "")).0)),
+                    Finding::Silent => return Ok(None),
                 },
             };
             let (column, delimiter) = (self.name().to_owned(), delimiter.map(char::from));
@@ -132,11 +169,10 @@ impl Column<'_> {
     /// The notation for a value that reads differently in the two, in a file that shows neither.
     fn assumed_notation(&mut self, row: usize, text: &str, readings: [&str; 2]) -> Result<Notation> {
         let Speller { file, projection, precedents, .. } = self.speller;
-        let (delimiter, (finding, is_european)) = (file.manner().delimiter, self.speller.finding(self.at)?);
-        let mut known = precedents.of(projection, self.at, delimiter);
-        if let Finding::Neighbours(notation) = finding {
-            known.insert(notation);
-        }
+        let delimiter = file.manner().delimiter;
+        let known = precedents.of(projection, self.at, delimiter);
+        let (witnesses, _) = &*self.speller.search.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_european = witnesses.has_dotted_dates;
         let assumed = match known.first() {
             Some(notation) => (known.len() == 1).then_some((*notation, ", as in the source's other files")),
             None if self.ty.is_moment() => dates::is_dotted(text).then_some((Notation::DayFirst, "")),
@@ -144,6 +180,9 @@ impl Column<'_> {
                 (text.contains('.') && delimiter != Some(b';') && !is_european).then_some((Notation::DecimalPoint, ""))
             }
         };
+        let is_contradicted =
+            |own: Notation| rivals(self.ty).into_iter().flatten().any(|other| other != own && witnesses.has(other));
+        let assumed = assumed.filter(|(notation, _)| !is_contradicted(*notation));
         self.notation = assumed;
         if known.is_empty() && assumed.is_some() && self.ty.is_number() && delimiter != Some(b',') {
             let (name, option) =
@@ -216,10 +255,10 @@ impl Column<'_> {
         let how = match self.notation {
             _ if self.ty == ColumnType::Boolean => "words that are read as true and false".to_owned(),
             Some((Notation::DecimalPoint, why)) => {
-                format!("thousands separators or minus signs that are taken out{why}")
+                format!("{REWRITTEN}{why}")
             }
             Some((notation, why)) => format!("values that are read with {}{why}", title(notation)),
-            None if self.ty.is_number() => "thousands separators or minus signs that are taken out".to_owned(),
+            None if self.ty.is_number() => REWRITTEN.to_owned(),
             None => "dates that are not ISO 8601, and can be read in only one way".to_owned(),
         };
         let is_told = if self.ty.is_moment() {
@@ -250,6 +289,10 @@ impl Column<'_> {
                     "has a year of two digits, so its order and its century are unknown",
                 ));
             }
+            ([Some(iso), _], true) if self.ty.is_moment() && has_doubtful_century(text, iso, settings) => {
+                let place = format!("{}, column {}", self.origin.place(row), shown(self.name()));
+                return Err(doubtful_century(iso).context(place).because(Cause::Misfit));
+            }
             ([value, _], true) => return Ok(value),
             ([Some(first), Some(second)], _) => match self.shown_notation()? {
                 Some(notation) => notation,
@@ -272,6 +315,10 @@ impl Column<'_> {
         let contrary = || format!("has {}, and the column is read with {}", title(rivals[1 - at]), title(notation));
         readings[at].map(Some).ok_or_else(|| self.refuse(row, text, &contrary()))
     }
+}
+
+fn has_doubtful_century(text: &str, iso: &str, settings: &Settings) -> bool {
+    settings.pattern.as_ref().is_some_and(|pattern| pattern.has_doubtful_century(iso) && pattern.read(text).is_some())
 }
 
 /// Such a value has groups, and shows that `1.234` beside it may have them too.

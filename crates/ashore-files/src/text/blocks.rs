@@ -42,6 +42,8 @@ pub struct Blocks {
     pub records: Option<usize>,
     line: u64,
     buffer: Vec<u8>,
+    /// What was read beyond a long record, in pieces, with the next one last.
+    ahead: Vec<Vec<u8>>,
     position: u64,
     given: usize,
     is_done: bool,
@@ -53,8 +55,19 @@ impl Blocks {
         let (stream, newline) =
             (Stream::new(text, after.map_or(text.content.len, |mark| mark.bytes))?, framing.newline);
         let (line, buffer, position, given, is_done) = (1, Vec::new(), 0, 0, false);
-        let mut this =
-            Self { text: text.clone(), stream, newline, size, records: None, line, buffer, position, given, is_done };
+        let mut this = Self {
+            text: text.clone(),
+            stream,
+            newline,
+            size,
+            records: None,
+            line,
+            buffer,
+            ahead: Vec::new(),
+            position,
+            given,
+            is_done,
+        };
         let Some(mark) = after else {
             this.skip_lines(framing.lines)?;
             this.fill(framing.bytes)?;
@@ -90,8 +103,45 @@ impl Blocks {
             let room = if bytes > 4 << 20 { bytes } else { bytes.min(likely) };
             self.buffer.reserve_exact((room + (256 << 10)).saturating_sub(self.buffer.len()));
         }
-        while self.buffer.len() < bytes && self.stream.fill(&mut self.buffer)? {}
+        while self.buffer.len() < bytes {
+            if let Some(piece) = self.ahead.pop() {
+                self.buffer.extend_from_slice(&piece);
+            } else if !self.stream.fill(&mut self.buffer)? {
+                break;
+            }
+        }
         Ok(())
+    }
+
+    /// The end of the next block, which has about `usual` bytes or starts with a longer record. `None` for the last.
+    fn end(&mut self, usual: usize, cut: impl Fn(&[u8]) -> Option<usize>) -> Result<Option<usize>> {
+        // No record ends within `short` bytes.
+        let (mut short, mut size) = (0, usual);
+        let mut end = loop {
+            self.fill(size + TAIL + 1)?;
+            let is_last = self.buffer.len() <= size + TAIL;
+            if is_last && self.buffer.len() <= short + usual + TAIL {
+                return Ok(None);
+            }
+            size = size.min(self.buffer.len() - TAIL);
+            match cut(&self.buffer[..size]) {
+                Some(end) => break end,
+                None if is_last => return Ok(None),
+                None if size > RECORD_LIMIT => return Err(too_long(&self.text.content.label, self.line)),
+                None => short = size,
+            }
+            // Doubling keeps the search for the end of a long record linear.
+            size = if size * 2 >= RECORD_LIMIT { RECORD_LIMIT + 2 } else { size * 2 };
+        };
+        // Each short record after a long one would take room in every column, so they wait for the next blocks.
+        while size - short > usual.max(TAIL) {
+            let middle = short.midpoint(size);
+            match cut(&self.buffer[..middle]) {
+                Some(earlier) => (end, size) = (earlier, middle),
+                None => short = middle,
+            }
+        }
+        Ok(Some(end))
     }
 
     /// `cut` gives the end of the last whole record in bytes that start with a record. The last block may be empty.
@@ -105,21 +155,19 @@ impl Blocks {
             let mut marks = memchr::memchr3_iter(b'\n', b'\r', b'{', &self.buffer);
             size = marks.nth(records).unwrap_or(BLOCK_BYTES).clamp(size, BLOCK_BYTES);
         }
-        let end = loop {
-            self.fill(size + TAIL + 1)?;
-            if self.buffer.len() <= size + TAIL {
-                self.is_done = true;
-                break self.buffer.len();
-            } else if let Some(end) = cut(&self.buffer[..size]) {
-                break end;
-            } else if size > RECORD_LIMIT {
-                return Err(too_long(&self.text.content.label, self.line));
+        let end = self.end(size, cut)?;
+        let (mut bytes, first_line) = (std::mem::take(&mut self.buffer), self.line);
+        match end {
+            Some(end) => {
+                self.ahead.extend(bytes[end..].chunks(256 << 10).rev().map(<[u8]>::to_vec));
+                bytes.truncate(end);
             }
-            // Doubling keeps the search for the end of a long record linear.
-            size = if size * 2 >= RECORD_LIMIT { RECORD_LIMIT + 2 } else { size * 2 };
-        };
-        let rest = self.buffer.split_off(end);
-        let (bytes, first_line) = (std::mem::replace(&mut self.buffer, rest), self.line);
+            None => {
+                self.is_done = true;
+                // Tools end a file in LF whatever its other lines end in, and those from DOS in Ctrl-Z.
+                while bytes.pop_if(|byte| *byte == 0x1a || (*byte == b'\n' && self.newline == b'\r')).is_some() {}
+            }
+        }
         let stored = self.stream.position().saturating_sub(self.position);
         (self.line, self.position) = (first_line + count(self.newline, &bytes), self.position + stored);
         self.given += 1;
@@ -144,7 +192,7 @@ pub fn count(byte: u8, bytes: &[u8]) -> u64 {
 
 fn too_long(label: &str, line: u64) -> Error {
     Error::bad_row(format!("{label}, line {line}: the record is longer than 256 MiB"))
-        .with_hint("look for a quote that is never closed")
+        .with_hint("look for a quote that is never closed; if it is a JSON document with the rows in it, set `records` (--records)")
 }
 
 impl Block {

@@ -1,163 +1,218 @@
-//! Tells a text's encoding from its bytes, and turns them into UTF-8.
+//! Turns a text's bytes into UTF-8. `chardetng` judges what nothing has declared, and `encoding_rs` decodes.
 
+use std::io::Read;
+
+use ashore_core::{Error, Result};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
-/// Stands for what could not be decoded. It is not UTF-8, so its record is refused like any other that is not.
+use super::Text;
+
+/// Comes before the escapes of bytes that could not be decoded. It is not UTF-8, so its record is refused like any other
+/// that is not.
 const MALFORMED: u8 = 0xff;
 
-pub enum Decoder {
-    /// All bytes so far were ASCII, which is the same in UTF-8 and in Windows-1252.
-    Undecided,
-    Utf8,
-    /// Windows-1252 that nothing has declared.
-    Western,
-    Other(Box<encoding_rs::Decoder>),
+/// How much text that is not UTF-8 the detector gets.
+const JUDGED_BYTES: usize = 1 << 20;
+
+/// The encoding that a text's first bytes or the user declare, with the length of its byte-order mark.
+pub fn declared(start: &[u8], chosen: Option<&'static Encoding>) -> Option<(&'static Encoding, usize)> {
+    // No other text has these zeros.
+    let wide = match start {
+        [1..=255, 0, 1..=255, 0, ..] => Some(UTF_16LE),
+        [0, 1..=255, 0, 1..=255, ..] => Some(UTF_16BE),
+        _ => None,
+    };
+    Encoding::for_bom(start).or(chosen.or(wide).map(|encoding| (encoding, 0)))
+}
+
+pub fn write_escaped(bytes: &[u8], out: &mut Vec<u8>) {
+    out.extend(bytes.iter().flat_map(|byte| format!("\\x{byte:02X}").into_bytes()));
+}
+
+pub struct Decoder {
+    inner: encoding_rs::Decoder,
+    /// The last few bytes that it was given, in which a malformed character may begin.
+    earlier: Vec<u8>,
 }
 
 impl Decoder {
-    /// With the length of the byte-order mark, which overrules `chosen`.
-    pub fn new(start: &[u8], chosen: Option<&'static Encoding>) -> (Self, usize) {
-        let guessed = match start {
-            [1..=255, 0, 1..=255, 0, ..] => Some(UTF_16LE),
-            [0, 1..=255, 0, 1..=255, ..] => Some(UTF_16BE),
-            _ => None,
-        };
-        match Encoding::for_bom(start).or(chosen.or(guessed).map(|encoding| (encoding, 0))) {
-            None => (Self::Undecided, 0),
-            Some((encoding, mark)) if encoding == UTF_8 => (Self::Utf8, mark),
-            Some((encoding, mark)) => (Self::Other(Box::new(encoding.new_decoder_without_bom_handling())), mark),
-        }
+    pub fn new(encoding: &'static Encoding) -> Self {
+        Self { inner: encoding.new_decoder_without_bom_handling(), earlier: Vec::new() }
     }
 
     pub fn encoding(&self) -> &'static Encoding {
-        match self {
-            Self::Undecided | Self::Utf8 => UTF_8,
-            Self::Western => WINDOWS_1252,
-            Self::Other(decoder) => decoder.encoding(),
-        }
+        self.inner.encoding()
     }
 
-    /// Decodes `bytes[from..]` in place. The first that are not ASCII settle an undecided encoding.
+    /// Decodes `bytes[from..]` in place. UTF-8 stays as it is, and is checked record by record.
     pub fn decode(&mut self, bytes: &mut Vec<u8>, from: usize, is_last: bool) {
-        if matches!(self, Self::Undecided) && !bytes[from..].is_ascii() {
-            *self = if is_western(&bytes[from..], is_last) { Self::Western } else { Self::Utf8 };
+        if self.encoding() == UTF_8 {
+            return;
         }
-        match self {
-            Self::Undecided | Self::Utf8 => {}
-            Self::Western if bytes[from..].is_ascii() => {}
-            Self::Western => {
-                let raw = bytes.split_off(from);
-                let mut start = 0;
-                // A file that has been added to in UTF-8 must not turn `é` into `Ã©`.
-                for at in (0..raw.len()).filter(|&at| raw[at] > 0x7f && (is_utf8(&raw[at..]) || is_unassigned(raw[at])))
-                {
-                    bytes
-                        .extend(WINDOWS_1252.decode_without_bom_handling(&raw[start..at]).0.bytes().chain([MALFORMED]));
-                    start = at;
-                }
-                bytes.extend_from_slice(WINDOWS_1252.decode_without_bom_handling(&raw[start..]).0.as_bytes());
-            }
-            Self::Other(decoder) => {
-                let (raw, mut piece) = (bytes.split_off(from), [0; 16 << 10]);
-                let mut rest = &raw[..];
-                loop {
-                    let (result, read, written) = decoder.decode_to_utf8_without_replacement(rest, &mut piece, is_last);
-                    bytes.extend_from_slice(&piece[..written]);
-                    rest = &rest[read..];
-                    match result {
-                        DecoderResult::InputEmpty => break,
-                        DecoderResult::OutputFull => {}
-                        DecoderResult::Malformed(..) => bytes.push(MALFORMED),
-                    }
+        let (mut at, mut piece) = (self.earlier.len(), [0; 16 << 10]);
+        let mut raw = std::mem::take(&mut self.earlier);
+        raw.extend(bytes.drain(from..));
+        loop {
+            let (result, read, written) =
+                self.inner.decode_to_utf8_without_replacement(&raw[at..], &mut piece, is_last);
+            bytes.extend_from_slice(&piece[..written]);
+            at += read;
+            match result {
+                DecoderResult::InputEmpty => break,
+                DecoderResult::OutputFull => {}
+                DecoderResult::Malformed(length, after) => {
+                    let end = at.saturating_sub(after.into());
+                    bytes.push(MALFORMED);
+                    write_escaped(&raw[end.saturating_sub(length.into())..end], bytes);
                 }
             }
         }
+        self.earlier = raw.split_off(raw.len().saturating_sub(8));
     }
 }
 
-/// Whether they start with UTF-8 that no Western text has by chance. `ß“` and `é »` are valid UTF-8 too.
-fn is_utf8(bytes: &[u8]) -> bool {
-    match bytes {
-        [0xc4 | 0xc5, 0x85 | 0x91..=0x97, ..] => false,
-        [0xc2..=0xc5, 0x80..=0xbf, ..] | [0xe2, 0x80..=0x9f, 0x80..=0xbf, ..] | [0xf0, 0x9f, 0x80..=0xbf, ..] => true,
-        // Two characters in a row, as any other script has.
-        _ => bytes[..bytes.len().min(8)]
-            .utf8_chunks()
-            .next()
-            .is_some_and(|it| it.valid().chars().take_while(|c| !c.is_ascii()).count() > 1),
-    }
+/// The fields of a text that are not ASCII.
+struct Census {
+    /// How many are UTF-8 and how many are not, each with the line of the first.
+    utf8: Option<(u64, usize)>,
+    other: Option<(u64, usize)>,
+    /// The first lines that have the latter.
+    sample: Vec<u8>,
 }
 
-fn is_unassigned(byte: u8) -> bool {
-    matches!(byte, 0x81 | 0x8d | 0x8f | 0x90 | 0x9d)
-}
-
-/// Any bytes can be read as Windows-1252. These must look like a Western language in it, and not like damaged UTF-8,
-/// Cyrillic, Greek, an Asian script or Mac Roman.
-fn is_western(bytes: &[u8], is_last: bool) -> bool {
-    if std::str::from_utf8(bytes).map_or_else(|error| error.error_len().is_none() && !is_last, |_| true) {
-        return false;
-    }
-    let invalid: usize = bytes.utf8_chunks().map(|chunk| chunk.invalid().len()).sum();
-    let is_gap = |byte: &u8| matches!(byte, 0..=0x7f | 0x85 | 0x91..=0x97 | 0xa0 | 0xab | 0xbb);
-    let in_words: usize = bytes.split(is_gap).map(<[u8]>::len).filter(|length| *length > 3).sum();
-    let all = bytes.iter().filter(|byte| !byte.is_ascii()).count();
-    let is_odd = |at: usize| {
-        let (before, after) = (bytes[..at].last().copied().unwrap_or(0), bytes.get(at + 1).copied().unwrap_or(0));
-        let is_inside = before.is_ascii_lowercase() || (before.is_ascii_uppercase() && after.is_ascii_lowercase());
-        match bytes[at] {
-            // ƒ ˆ ˜, and inside a word, an opening quote or Š Œ Ž Ÿ.
-            0x83 | 0x88 | 0x98 => true,
-            0x82 | 0x84 | 0x8a | 0x8c | 0x8e | 0x9f => is_inside,
-            byte => byte > 0x7f && (is_unassigned(byte) || is_utf8(&bytes[at..])),
+impl Census {
+    fn of(text: &Text) -> Result<Self> {
+        let (content, mut census) = (&text.content, Self { utf8: None, other: None, sample: Vec::new() });
+        let failed = |error| text.compression.failed(content, &error);
+        let mut reader = text.compression.reader(content.reader(0).take(content.len)).map_err(failed)?;
+        let (mut bytes, mut line) = (Vec::new(), 1);
+        loop {
+            let is_last = reader.by_ref().take(256 << 10).read_to_end(&mut bytes).map_err(failed)? == 0;
+            // No encoding has a byte as low as a space or a quote inside a character.
+            let end =
+                bytes.iter().rposition(|byte| *byte <= b'"').filter(|_| !is_last).map_or(bytes.len(), |at| at + 1);
+            for piece in bytes[..end].split_inclusive(|byte| *byte == b'\n') {
+                if !piece.is_ascii() {
+                    census.add(piece, line);
+                }
+                line += u64::from(piece.ends_with(b"\n"));
+            }
+            bytes.drain(..end);
+            if is_last {
+                return Ok(census);
+            }
         }
+    }
+
+    fn add(&mut self, piece: &[u8], line: u64) {
+        for field in piece.split(|byte| b",;\t|\r".contains(byte)).filter(|field| !field.is_ascii()) {
+            let tally = if std::str::from_utf8(field).is_ok() { &mut self.utf8 } else { &mut self.other };
+            tally.get_or_insert((line, 0)).1 += 1;
+        }
+        if self.sample.len() < JUDGED_BYTES && std::str::from_utf8(piece).is_err() {
+            self.sample.extend_from_slice(piece);
+        }
+    }
+}
+
+/// The encoding of a text that declares none, and is not UTF-8 where it first leaves ASCII.
+pub fn judge(text: &Text) -> Result<&'static Encoding> {
+    let Census { utf8, other, sample } = Census::of(text)?;
+    let Some((line, _)) = other.filter(|(_, fields)| utf8.is_none_or(|(_, valid)| valid < *fields)) else {
+        // It is UTF-8, perhaps with some bad rows.
+        return Ok(UTF_8);
     };
-    invalid * 4 >= all && in_words * 2 <= all && !(0..bytes.len()).any(is_odd)
+    let remembered =
+        text.memory.lock().detected.encoding.as_ref().and_then(|name| Encoding::for_label(name.as_bytes()));
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(&sample, false);
+    // Any other than Windows-1252 is in the ledger because the user has named it.
+    let named = remembered.filter(|encoding| *encoding != WINDOWS_1252);
+    let verdict = named.unwrap_or_else(|| detector.guess(None, Utf8Detection::Deny));
+    let refuse = |what: &str| {
+        let likely = if verdict == WINDOWS_1252 { String::new() } else { format!(", which may be {}", verdict.name()) };
+        Error::input(format!("{}, line {line}: the text is not UTF-8{what}", text.content.label))
+            .with_hint(format!("set `encoding` (--encoding) to the file's{likely}, if all of the source's files have that; or save it as UTF-8"))
+    };
+    // In an encoding with several bytes to a character, short fields are UTF-8 by chance.
+    if let Some((other_line, _)) = utf8.filter(|_| verdict.is_single_byte()) {
+        return Err(refuse(&format!(", and that on line {other_line} is")));
+    } else if let Some(named) = named {
+        return Ok(named);
+    }
+    let [western, judged] = [WINDOWS_1252, verdict].map(|encoding| encoding.decode_without_bom_handling(&sample).0);
+    // The detector takes `£5` for `Ł5`. The ledger settles that, but not a letter: `Dvořák` must not become `Dvoøák`.
+    let agree = |((own, judged), next): ((char, char), char)| {
+        let may_be_letter = own.is_alphanumeric() || (judged.is_alphabetic() && next.is_alphabetic());
+        let is_settled = own == judged || (remembered.is_some() && !may_be_letter);
+        own.is_ascii() || (is_settled && !own.is_control())
+    };
+    if !western.chars().zip(judged.chars()).zip(western.chars().skip(1).chain([' '])).all(agree)
+        || !verdict.is_single_byte()
+    {
+        return Err(refuse(", and does not look like Windows-1252"));
+    }
+    text.memory.lock().detected.encoding = Some(WINDOWS_1252.name().to_owned());
+    Ok(WINDOWS_1252)
 }
 
 #[cfg(test)]
 mod tests {
-    use encoding_rs::{GBK, MACINTOSH, SHIFT_JIS, WINDOWS_1251};
+    use ashore_core::model::{ColumnNames, Files};
+    use encoding_rs::{GBK, SHIFT_JIS, WINDOWS_1250, WINDOWS_1251};
 
     use super::*;
+    use crate::compression::Compression;
+    use crate::content::Content;
+    use crate::settings::Settings;
 
-    fn detected(pieces: &[&[u8]]) -> Option<String> {
-        let ((mut decoder, mark), mut text) = (Decoder::new(pieces[0], None), Vec::new());
-        for (at, piece) in pieces.iter().enumerate() {
-            let from = text.len();
-            text.extend_from_slice(&piece[if at == 0 { mark } else { 0 }..]);
-            decoder.decode(&mut text, from, at + 1 == pieces.len());
-        }
-        String::from_utf8(text).ok()
+    /// The encoding, or the error's hint.
+    fn verdict(bytes: &[u8], remembered: Option<&str>) -> Result<&'static str, String> {
+        let settings = Settings::new(&Files::new("x"), ColumnNames::Lower.into(), false).unwrap();
+        settings.memory.lock().detected.encoding = remembered.map(str::to_owned);
+        let text = Text::new(Content::spool(bytes, "x").unwrap(), Compression::None, &settings);
+        judge(&text).map(Encoding::name).map_err(|error| error.hint().unwrap().to_owned())
     }
 
     #[test]
-    fn western_text_is_read_and_other_legacy_text_is_not() {
-        for text in ["Größe", "„groß“ 5 €", "«\u{a0}créé\u{a0}» à", "São João", "hääyö", "Škoda", "café"]
+    fn western_text_is_read_and_any_other_verdict_is_named() {
+        for text in ["Größe", "„groß“ 5 €", "«\u{a0}créé\u{a0}» à Paris", "São João", "café"] {
+            let line = format!("1,{text}\n");
+            assert_eq!(verdict(&WINDOWS_1252.encode(&line).0, None), Ok("windows-1252"), "{text}");
+        }
+        for (encoding, text) in
+            [(WINDOWS_1251, "Москва\n"), (GBK, "北京市朝阳区\n"), (SHIFT_JIS, "テスト\n"), (WINDOWS_1250, "Dvořák\n")]
         {
-            assert_eq!(detected(&[b"ascii ", &WINDOWS_1252.encode(text).0]).unwrap(), format!("ascii {text}"));
+            for remembered in [None, Some("windows-1252")] {
+                assert!(verdict(&encoding.encode(text).0, remembered).unwrap_err().contains(encoding.name()), "{text}");
+            }
+            assert_eq!(verdict(&encoding.encode(text).0, Some(encoding.name())), Ok(encoding.name()));
         }
-        for (encoding, text) in [(WINDOWS_1251, "Москва"), (GBK, "北京"), (SHIFT_JIS, "テスト"), (MACINTOSH, "Müller")]
+        assert!(verdict(b"\xa3ukasz Nowak\n", Some("windows-1252")).is_err());
+        assert_eq!(verdict(b"\xa35.20\n", Some("windows-1252")), Ok("windows-1252"));
+    }
+
+    #[test]
+    fn a_mix_of_two_encodings_is_never_decoded_as_one() {
+        let (western, utf8) = (&b"caf\xe9,"[..], "café,".as_bytes());
+        assert_eq!(verdict(&[western, utf8].concat(), None), Ok("UTF-8"));
+        assert!(verdict(&[western, western, utf8].concat(), Some("windows-1252")).is_err());
+    }
+
+    #[test]
+    fn a_character_may_be_cut_anywhere_and_a_malformed_one_keeps_its_bytes() {
+        let bytes: Vec<_> = "a😀".encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for (pieces, expected) in
+            [([&bytes[..3], &bytes[3..]], "a😀".as_bytes()), ([&bytes[..3], &bytes[3..4]], b"a\xff\\xD8\\x3D")]
         {
-            assert_eq!(detected(&[&encoding.encode(text).0]), None, "{text}");
+            let (mut decoder, mut text) = (Decoder::new(UTF_16BE), Vec::new());
+            for (at, piece) in pieces.into_iter().enumerate() {
+                let from = text.len();
+                text.extend_from_slice(piece);
+                decoder.decode(&mut text, from, at == 1);
+            }
+            assert_eq!(text, expected);
         }
-    }
-
-    #[test]
-    fn a_mix_of_two_encodings_is_never_text() {
-        let (western, utf8) = (&b"caf\xe9 "[..], "café ".as_bytes());
-        for later in ["Şahin", "Москва", "北京"] {
-            assert_eq!(detected(&[western, later.as_bytes()]), None, "{later}");
-        }
-        for pieces in [&[western, utf8][..], &[utf8, western], &[&[western, utf8].concat()]] {
-            assert_eq!(detected(pieces), None);
-        }
-    }
-
-    #[test]
-    fn utf16_may_be_cut_anywhere_and_not_end_early() {
-        let bytes: Vec<_> = "\u{feff}a😀".encode_utf16().flat_map(u16::to_be_bytes).collect();
-        assert_eq!(detected(&[&bytes[..5], &bytes[5..]]).unwrap(), "a😀");
-        assert_eq!(detected(&[&bytes[..6]]), None);
     }
 }

@@ -70,8 +70,17 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub fn push(&mut self, record: &[u8], fault: Option<&Error>) {
-        self.records.append_value(String::from_utf8_lossy(record).trim_end_matches(['\r', '\n']));
+    /// A byte that is no text is kept as an escape, such as `\xE9`.
+    pub fn push(&mut self, block: &Block, record: &[u8], fault: Option<&Error>) {
+        let mut text = Vec::with_capacity(record.len());
+        for chunk in record.utf8_chunks() {
+            text.extend_from_slice(chunk.valid().as_bytes());
+            // The decoder of any other encoding has written the escapes, after a mark.
+            if block.encoding == encoding_rs::UTF_8 {
+                encoding::write_escaped(chunk.invalid(), &mut text);
+            }
+        }
+        self.records.append_value(String::from_utf8_lossy(&text).trim_end_matches(['\r', '\n']));
         self.faults.append_option(fault.map(Error::message));
     }
 

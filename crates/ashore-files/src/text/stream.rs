@@ -2,14 +2,16 @@
 
 use std::io::{self, Read};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ashore_core::{Error, Result};
-use encoding_rs::Encoding;
+use encoding_rs::{Encoding, UTF_8};
 
-use super::encoding::Decoder;
+use super::encoding::{Decoder, declared, judge};
 use crate::compression::Compression;
 use crate::content::{Content, Hash, Reader};
+use crate::memory::Memory;
+use crate::settings::Settings;
 
 const CHUNK: u64 = 64 << 10;
 
@@ -19,9 +21,40 @@ pub struct Text {
     pub compression: Compression,
     /// The user's choice.
     pub encoding: Option<&'static Encoding>,
+    pub memory: Arc<Memory>,
+    /// The encoding, once all of the text has had to be judged.
+    verdict: Arc<OnceLock<Result<&'static Encoding>>>,
 }
 
 impl Text {
+    pub fn new(content: Content, compression: Compression, settings: &Settings) -> Self {
+        // An encoding of Unicode has no other output than UTF-8.
+        if let Some(legacy) = settings.encoding.filter(|encoding| encoding.output_encoding() != UTF_8) {
+            settings.memory.lock().detected.encoding = Some(legacy.name().to_owned());
+        }
+        Self {
+            content,
+            compression,
+            encoding: settings.encoding,
+            memory: settings.memory.clone(),
+            verdict: Arc::default(),
+        }
+    }
+
+    /// One that ashore has written.
+    pub fn derived(content: Content) -> Self {
+        let (compression, encoding) = (Compression::None, Some(UTF_8));
+        Self { content, compression, encoding, memory: Arc::default(), verdict: Arc::default() }
+    }
+
+    /// Only its first stored bytes.
+    pub fn first(&self, bytes: u64) -> Self {
+        if bytes >= self.content.len {
+            return self.clone();
+        }
+        Self { content: self.content.first(bytes), verdict: Arc::default(), ..self.clone() }
+    }
+
     /// Whether records end at this byte of the file. A last record without a line end was whole only if a line end is
     /// the next thing that was written.
     pub fn has_line_end_at(&self, position: u64, newline: u8) -> Result<bool> {
@@ -64,8 +97,9 @@ pub struct Stream {
     unpacked: Option<Hash>,
     reader: Box<dyn Read + Send>,
     end: u64,
-    /// `None` before the first bytes.
+    /// `None` while nothing has declared an encoding, and all bytes have been ASCII.
     decoder: Option<Decoder>,
+    has_begun: bool,
     is_done: bool,
 }
 
@@ -74,7 +108,8 @@ impl Stream {
     pub fn new(text: &Text, end: u64) -> Result<Self> {
         let (meter, reader) = (Meter::default(), Box::new(io::empty()));
         let unpacked = (text.compression != Compression::None).then(Hash::default);
-        let mut this = Self { text: text.clone(), meter, unpacked, reader, end, decoder: None, is_done: false };
+        let mut this =
+            Self { text: text.clone(), meter, unpacked, reader, end, decoder: None, has_begun: false, is_done: false };
         this.open(0..end).map(|()| this)
     }
 
@@ -103,17 +138,25 @@ impl Stream {
         }
         let from = out.len();
         self.read(out)?;
-        let mut decoder = self.decoder.take().unwrap_or_else(|| {
-            let (decoder, mark) = Decoder::new(&out[from..], self.text.encoding);
+        if !self.has_begun
+            && let Some((encoding, mark)) = declared(&out[from..], self.text.encoding)
+        {
             out.drain(from..from + mark);
-            decoder
-        });
-        // The bytes that settle the encoding should not be the last that there are to judge by.
-        if matches!(decoder, Decoder::Undecided) && !self.is_done && !out[from..].is_ascii() {
-            self.read(out)?;
+            self.decoder = Some(Decoder::new(encoding));
         }
-        decoder.decode(out, from, self.is_done && self.end == self.text.content.len);
-        self.decoder = Some(decoder);
+        self.has_begun = true;
+        if self.decoder.is_none() && !out[from..].is_ascii() {
+            let is_utf8 = match std::str::from_utf8(&out[from..]) {
+                Ok(_) => true,
+                // The last character may go on in the next bytes.
+                Err(error) => error.error_len().is_none() && !out[from..from + error.valid_up_to()].is_ascii(),
+            };
+            let encoding = if is_utf8 { UTF_8 } else { self.text.verdict.get_or_init(|| judge(&self.text)).clone()? };
+            self.decoder = Some(Decoder::new(encoding));
+        }
+        if let Some(decoder) = &mut self.decoder {
+            decoder.decode(out, from, self.is_done && self.end == self.text.content.len);
+        }
         Ok(true)
     }
 
@@ -134,7 +177,7 @@ impl Stream {
     }
 
     pub fn encoding(&self) -> &'static Encoding {
-        self.decoder.as_ref().map_or(encoding_rs::UTF_8, Decoder::encoding)
+        self.decoder.as_ref().map_or(UTF_8, Decoder::encoding)
     }
 
     /// Of the stored bytes that it has read.

@@ -1,20 +1,24 @@
 //! What the formats that have types of their own have in common: each gives Arrow batches.
 
+mod avro;
 mod ipc;
 mod parquet;
+mod thrift;
 
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, make_array};
 use arrow_buffer::NullBuffer;
-use arrow_schema::{DataType, FieldRef, SchemaRef};
+use arrow_schema::{DataType, Field, FieldRef, SchemaRef};
 use ashore_core::Result;
 use ashore_core::names::PATH_SEPARATOR;
 use ashore_core::pieces::pieces;
 use ashore_core::source::{Batch, Item, Origin, Seen};
 use ashore_core::types::ColumnType;
+use ashore_core::value::extension::meaning;
 use ashore_core::value::text::simplified;
+pub use avro::AvroFile;
 pub use ipc::ArrowFile;
 
 pub use self::parquet::ParquetFile;
@@ -29,6 +33,18 @@ pub trait TypedFile {
 
     /// Gives each batch to `take`, with the share of the file that it stands for.
     fn batches(&self, take: &mut dyn FnMut(RecordBatch, f64) -> Result<()>) -> Result<()>;
+}
+
+/// Takes a zigzag varint off the front, as Avro and Thrift write integers.
+fn take_integer(bytes: &mut &[u8]) -> Option<i64> {
+    let zigzag = take_varint(bytes)?;
+    Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+}
+
+fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let (own, rest) = bytes.split_at(bytes.iter().take(10).position(|byte| *byte < 0x80)? + 1);
+    *bytes = rest;
+    Some(own.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
 }
 
 pub fn columns(file: &dyn TypedFile, flattens: bool, label: &str) -> Result<Vec<Seen>> {
@@ -66,11 +82,15 @@ pub fn read(
     })
 }
 
-/// The batch's columns. If it `flattens`, the fields of a struct take its place, and are NULL where it is.
+/// The batch's columns, in plain types. If it `flattens`, the fields of a struct take its place, and are NULL where it is.
 fn leaves(records: &RecordBatch, flattens: bool) -> Result<Vec<(FieldRef, ArrayRef)>> {
     let own = records.schema_ref().fields().iter().cloned().zip(records.columns().iter().cloned());
     let (mut rest, mut leaves): (Vec<_>, _) = (own.rev().collect(), Vec::new());
     while let Some((field, array)) = rest.pop() {
+        let (field, array) = match meaning(&field, &array)? {
+            Some(plain) => (Arc::new(Field::new(field.name(), plain.data_type().clone(), true)), plain),
+            None => (field, array),
+        };
         let Some(parent) = array.as_struct_opt().filter(|parent| flattens && parent.num_columns() > 0) else {
             leaves.push((field, array));
             continue;

@@ -1,12 +1,15 @@
 //! Parquet files.
 
+use std::collections::BTreeSet;
 use std::io::BufReader;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
 use ashore_core::names::shown;
 use ashore_core::source::Origin;
+use ashore_core::value::json::{DEPTH_LIMIT, TOO_DEEP};
 use ashore_core::value::legacy::{self, OldCalendar};
 use ashore_core::{Error, Result};
 use bytes::Bytes;
@@ -19,11 +22,14 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::TypedFile;
+use super::{TypedFile, thrift};
 use crate::content::{Content, Reader};
 use crate::text::BLOCK_BYTES;
 
 const FORMAT: &str = "Parquet";
+
+/// A batch ends after a page of so many bytes, so that it never has the values of many such.
+const LARGE_PAGE: u64 = 8 << 20;
 
 pub struct ParquetFile {
     content: Content,
@@ -32,6 +38,14 @@ pub struct ParquetFile {
 
 impl ParquetFile {
     pub fn open(content: Content) -> Result<Self> {
+        let end = content.len.saturating_sub(8);
+        let length = content.bytes(end, 4)?.try_into().map_or(0, u32::from_le_bytes);
+        let footer = end.checked_sub(length.into()).map(|start| content.bytes(start, length as usize)).transpose()?;
+        // A list takes two groups, and the root is one.
+        if footer.is_some_and(|footer| thrift::schema_depth(&footer) > 2 * DEPTH_LIMIT + 1) {
+            return Err(Error::input(format!("{}: a column cannot be loaded: {TOO_DEEP}", content.label))
+                .with_hint("write the column as text in the source"));
+        }
         let metadata = content.decoded(FORMAT, || ArrowReaderMetadata::load(&content, ArrowReaderOptions::new()))?;
         Ok(Self { content, metadata })
     }
@@ -120,10 +134,34 @@ impl ParquetFile {
         if nanos.is_none() { Ok(micros) } else { ashore_core::source::records(micros.num_rows(), columns) }
     }
 
+    /// The rows of a row group, cut after each large page. A batch's size goes by the average row, which a few huge
+    /// ones hardly change.
+    fn spans(&self, group: &RowGroupMetaData) -> Result<Vec<Range<usize>>> {
+        let rows = usize::try_from(group.num_rows()).unwrap_or_default();
+        let mut ends = BTreeSet::from([rows]);
+        for chunk in group.columns() {
+            // A page of a list counts its items, and not its rows.
+            if chunk.uncompressed_size() < 4 * LARGE_PAGE as i64 || chunk.column_descr().max_rep_level() > 0 {
+                continue;
+            }
+            let first = chunk.dictionary_page_offset().filter(|offset| *offset > 0).unwrap_or(chunk.data_page_offset());
+            let (mut start, mut row) = (u64::try_from(first).unwrap_or_default(), 0usize);
+            while row < rows
+                && let Some(page) = thrift::page(&self.content.bytes(start, 16 << 10)?)
+            {
+                start = start.saturating_add(page.stored);
+                row = row.saturating_add(page.values as usize).min(rows);
+                ends.extend((page.unpacked > LARGE_PAGE && row > 0).then_some(row));
+            }
+        }
+        let starts = [0].into_iter().chain(ends.iter().copied());
+        Ok(starts.zip(&ends).map(|(start, end)| start..*end).collect())
+    }
+
     fn reader(
         &self,
         metadata: &ArrowReaderMetadata,
-        at: usize,
+        (at, span): (usize, &Range<usize>),
         mask: ProjectionMask,
     ) -> Result<ParquetRecordBatchReader> {
         let group = &self.groups()[at];
@@ -136,6 +174,8 @@ impl ParquetFile {
         let row_bytes = sizes.fold(0i64, |sum, size| sum.saturating_add((size / rows).max(8))).max(1);
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.content.clone(), metadata.clone());
         let builder = builder.with_batch_size((BLOCK_BYTES as i64 / row_bytes).clamp(1, 8192) as usize);
+        let is_whole = span.len() as i64 == group.num_rows();
+        let builder = if is_whole { builder } else { builder.with_offset(span.start).with_limit(span.len()) };
         self.content.decoded(FORMAT, || builder.with_row_groups(vec![at]).with_projection(mask).build())
     }
 }
@@ -155,7 +195,12 @@ impl TypedFile for ParquetFile {
         let mask = (!legacy.is_empty()).then(|| ProjectionMask::roots(self.metadata.parquet_schema(), legacy.clone()));
         let (expected, mut before): (i128, _) =
             (self.groups().iter().map(|group| i128::from(group.num_rows())).sum(), 0);
-        for at in 0..self.groups().len() {
+        let mut spans = Vec::new();
+        for (at, group) in self.groups().iter().enumerate() {
+            spans.extend(self.spans(group)?.into_iter().map(|span| (at, span)));
+        }
+        for (at, span) in spans {
+            let at = (at, &span);
             let mut batches = self.reader(&in_micros, at, ProjectionMask::all())?;
             let mut nanos = mask.clone().map(|mask| self.reader(&in_nanos, at, mask)).transpose()?;
             while let Some(records) = content.decoded(FORMAT, || batches.next().transpose())? {

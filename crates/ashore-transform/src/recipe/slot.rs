@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, NullArray, StringArray, TimestampMicrosecondArray};
 use arrow_schema::Field;
 use ashore_core::calendar::Zone;
 use ashore_core::names::shown;
-use ashore_core::source::{Aspect, Batch, File, Wanted, records};
+use ashore_core::source::{Aspect, Batch, File, Wanted, records, split_sheet_label};
 use ashore_core::types::ColumnType;
 use ashore_core::value::cast::{Misfit, cast};
 use ashore_core::value::text::value_text;
@@ -15,7 +16,7 @@ use ashore_core::{Cause, Error, Result};
 use super::Recipe;
 use crate::convert::{self, Fit};
 use crate::expression::{Expression, Failure};
-use ashore_core::value::pattern::Pattern;
+use ashore_core::value::pattern::{Pattern, doubtful_century};
 
 #[derive(Debug, Clone)]
 pub enum Constant {
@@ -25,6 +26,8 @@ pub enum Constant {
     Instant(i64),
     /// It comes from the file that the batch is of.
     OfFile(fn(&File) -> Constant),
+    /// The name of the sheet that the batch is of.
+    Sheet,
 }
 
 pub enum Op {
@@ -138,7 +141,11 @@ impl<'a> Frame<'a> {
             }
             Op::Constant(constant) => self.constant(constant)?,
             Op::Read(of, _) if self.value(*of)?.1.data_type().is_temporal() => return self.value(*of).cloned(),
-            Op::Read(of, pattern) => convert(*of, &|array, _| convert::read(array, pattern))?,
+            Op::Read(of, pattern) => {
+                let dates = convert(*of, &|array, _| convert::read(array, pattern))?;
+                self.refuse_doubtful_century(slot, &dates, pattern)?;
+                dates
+            }
             Op::Plain(of, plain) => convert(*of, &|array, _| convert::map(array, *plain))?,
             Op::Instants(of, zone) => convert(*of, &|array, _| convert::instants(array, zone))?,
             Op::Cast(of) => convert(*of, &|array, field| cast(array, field, ty, slot.is_guessed))?,
@@ -155,6 +162,19 @@ impl<'a> Frame<'a> {
         Ok((convert::field(&array, slot.ty), array))
     }
 
+    /// As for `date_format`. Only a source of files has `first_year` as a way out.
+    fn refuse_doubtful_century(&self, slot: &Slot, dates: &ArrayRef, pattern: &Pattern) -> Result<()> {
+        let Some(dates) = dates.as_string_opt::<i32>().filter(|_| !self.recipe.files.is_empty()) else { return Ok(()) };
+        match dates.iter().position(|iso| iso.is_some_and(|iso| pattern.has_doubtful_century(iso))) {
+            Some(row) => Err(doubtful_century(dates.value(row)).context(format!(
+                "{}, {}",
+                self.batch.origin.place(row),
+                slot.title
+            ))),
+            None => Ok(()),
+        }
+    }
+
     fn constant(&self, constant: &Constant) -> Result<ArrayRef> {
         let rows = self.batch.records.num_rows();
         Ok(match constant {
@@ -164,9 +184,17 @@ impl<'a> Frame<'a> {
             Constant::Instant(micros) => {
                 Arc::new(TimestampMicrosecondArray::from_value(*micros, rows).with_timezone("+00:00"))
             }
+            Constant::Sheet => {
+                let label = self.batch.origin.label();
+                match split_sheet_label(label).filter(|_| !self.recipe.files.contains_key(&**label)) {
+                    Some((_, sheet)) => Arc::new(StringArray::new_repeated(sheet, rows)),
+                    None => Arc::new(NullArray::new(rows)),
+                }
+            }
             Constant::OfFile(part) => {
                 let label = self.batch.origin.label();
-                let file = self.recipe.files.get(&**label).ok_or_else(|| {
+                let workbook = || self.recipe.files.get(split_sheet_label(label)?.0);
+                let file = self.recipe.files.get(&**label).or_else(workbook).ok_or_else(|| {
                     Error::usage(format!("`file_columns` is set, and {label} is not a file"))
                         .with_hint("remove `file_columns`")
                 })?;

@@ -68,6 +68,9 @@ impl Scope<'_> {
             Purpose::Stamp,
         );
         self.set_system(system::FILE_MODIFIED, Constant::OfFile(modified), INSTANT, Purpose::Stamp);
+        if system::has_sheet_column(self.context.model) {
+            self.set_system(system::SHEET, Constant::Sheet, ColumnType::TEXT, Purpose::Stamp);
+        }
     }
 
     /// Gives a column of the source the values of this slot.
@@ -95,7 +98,13 @@ impl Scope<'_> {
                 slot = self.spelt(slot, Aspect::Spelling, Some(ty));
             }
             if let Some(format) = &hint.format {
-                slot = self.add(Op::Read(slot, Pattern::new(format)?), &title, Some(ty), false);
+                let first_year = self.context.model.read_options().and_then(|options| options.first_year);
+                slot = self.add(
+                    Op::Read(slot, Pattern::new(format)?.with_first_year(first_year)),
+                    &title,
+                    Some(ty),
+                    false,
+                );
             }
             if let (Some(zone), ColumnType::TimestampTz(_)) = (&zone, ty) {
                 slot = self.add(Op::Instants(slot, zone.clone()), &title, Some(ty), false);

@@ -73,6 +73,11 @@ impl Job<'_> {
             Input::Files(spec) if !lists_all => request.earliest_folder(spec, loaded),
             _ => None,
         };
+        let mut detected = snapshot.state.progress.detected.clone();
+        if reloads_fully(&request.model.target) {
+            detected.key_places.clear();
+        }
+        self.source.recall(&detected, self.inferred_keys(snapshot));
         self.source.survey(request.known(&snapshot.state), &folders).await
     }
 

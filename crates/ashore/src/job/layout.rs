@@ -1,8 +1,10 @@
 //! Works out how a source's columns become the table's: the transform, and what the table must get for that.
 
+use std::collections::HashMap;
+
 use ashore_core::destination::{Basis, Snapshot};
 use ashore_core::layout::{Changes, Finder, Forced, Layout, TableColumn, Written};
-use ashore_core::model::{Model, NewColumns, Scd2Track, WriteMode};
+use ashore_core::model::{Input, Model, NewColumns, Scd2Track, WriteMode};
 use ashore_core::names::{clean, listed, nearest, shown};
 use ashore_core::source::{Aspect, Depth, Extent, File, Part, Shape, SourceColumn, Survey, Wanted};
 use ashore_core::system::{self, NULL_KEYS, Purpose, null_token};
@@ -60,6 +62,21 @@ impl Job<'_> {
             }
     }
 
+    /// The cleaned names in the source of the keys that get their types from their values.
+    pub(super) fn inferred_keys(&self, snapshot: &Snapshot) -> Vec<String> {
+        let (Model { transform, target, .. }, limits) = (self.request.model, self.destination.limits());
+        let existing = snapshot.basis.columns.as_deref().filter(|_| !target.recreate_table).unwrap_or_default();
+        let finder = Finder::new(existing, transform, &limits);
+        let is_inferred = |name: &&str| {
+            let is_hinted = transform.schema_hints.iter().any(|hint| transform.is_same(&hint.column, name));
+            let column = finder.find(transform.landed(name));
+            !is_hinted && column.map_or(target.columns.is_empty(), |column| column.inferred)
+        };
+        let keys = key_columns(target).into_iter().map(|key| transform.sourced(key));
+        let keys = keys.chain(transform.deduplicate_columns.iter().map(String::as_str));
+        keys.filter(is_inferred).map(|name| clean(name, transform.naming())).collect()
+    }
+
     /// A source without columns has no rows to transform.
     fn recipe(
         &self,
@@ -78,6 +95,7 @@ impl Job<'_> {
     pub(super) async fn lay_out(&self, given: Given<'_>) -> Result<Option<Laid>> {
         let (model, limits, basis) = (self.request.model, self.destination.limits(), &given.snapshot.basis);
         let existing = basis.columns.as_deref().filter(|_| !model.target.recreate_table).unwrap_or_default();
+        refuse_aliased(model, given.shape)?;
         let mut met: Vec<_> = given.snapshot.state.progress.met.iter().chain(given.met).cloned().collect();
         // A later file that does not go with the transform fails in its own turn.
         let of_whole = given.whole.and_then(|whole| self.recipe(&given, whole, existing, &met).ok().flatten());
@@ -85,6 +103,7 @@ impl Job<'_> {
         let mut recipe = self.recipe(&given, given.shape, existing, &met)?;
 
         if recipe.is_none() && model.target.new_columns == NewColumns::Add {
+            refuse_unrelated_files(given.shape, &Finder::new(existing, &model.transform, &limits), model)?;
             refuse_strangers(given.shape, &Finder::new(existing, &model.transform, &limits), existing)?;
         }
 
@@ -301,6 +320,31 @@ fn omissible(model: &Model, shape: &Shape, layout: &Layout) -> Vec<(String, Stri
     layout.written.iter().filter_map(token).collect()
 }
 
+/// `@id` beside `id` is loaded as `at_id`. Where the model says `@id`, cleaning would make that the other column.
+fn refuse_aliased(model: &Model, shape: &Shape) -> Result<()> {
+    let (transform, target) = (&model.transform, &model.target);
+    let lists = [&transform.select_columns, &transform.drop_columns, &transform.deduplicate_columns];
+    let names = (lists.into_iter().flatten().chain(&transform.latest_data_columns))
+        .chain(model.watermark.iter().flat_map(|watermark| &watermark.columns))
+        .chain(transform.rename_columns.iter().map(|(old, _)| old))
+        .chain(transform.schema_hints.iter().map(|hint| &hint.column))
+        .chain(target.partition_columns.iter().map(|partition| &partition.column))
+        .chain(target.columns.iter().map(|column| &column.name));
+    let names = Vec::from_iter(names.map(String::as_str).chain(required(model)));
+    let expressions = transform.additional_columns.iter().map(|added| &added.expression).chain(&transform.filter);
+    for (spelling, alias) in &shape.aliases {
+        let is_named = names.contains(&spelling.as_str())
+            || expressions.clone().any(|sql| sql.contains(&format!("\"{spelling}\"")));
+        // A name without symbols has an alias only if another column had its name first, and may mean that column.
+        if is_named && clean(spelling, transform.naming()) != *spelling {
+            let alias = clean(alias, transform.naming());
+            return Err(Error::usage(format!("{} would be taken for another column of the source", shown(spelling)))
+                .with_hint(format!("call it {alias}")));
+        }
+    }
+    Ok(())
+}
+
 /// A header that has none of the table's columns is far more likely a title or a row than a list of new ones.
 fn refuse_strangers(shape: &Shape, finder: &Finder<'_>, table: &[TableColumn]) -> Result<()> {
     let is_new = |column: &SourceColumn| column.untyped && finder.find(&column.spelling).is_none();
@@ -310,6 +354,24 @@ fn refuse_strangers(shape: &Shape, finder: &Finder<'_>, table: &[TableColumn]) -
     let (own, theirs) = (listed(shape.columns.iter().map(|it| &it.spelling)), listed(table.iter().map(|it| &it.name)));
     Err(Error::input(format!("the source has the columns {own}, and none of the table's: {theirs}"))
         .with_hint("if that is not its header, set `skip_rows` (--skip-rows); if it is, add one of them to the table"))
+}
+
+/// The same for one of several files, which has no column in common with the table or with any of the others.
+fn refuse_unrelated_files(shape: &Shape, finder: &Finder<'_>, model: &Model) -> Result<()> {
+    let is_of_text = matches!(model.source, Input::Files(_)) && shape.columns.iter().all(|column| column.untyped);
+    if shape.column_sets.len() < 2 || shape.has_records || !is_of_text || !model.target.columns.is_empty() {
+        return Ok(());
+    }
+    let mut uses = HashMap::<_, usize>::new();
+    shape.column_sets.keys().flatten().for_each(|name| *uses.entry(name).or_default() += 1);
+    let is_own = |name: &String| uses[name] == 1 && finder.find(name).is_none();
+    let unrelated = shape.column_sets.iter().filter(|(names, _)| names.iter().all(is_own));
+    let files = listed(unrelated.map(|(names, file)| format!("{file} ({})", listed(names))));
+    if files.is_empty() {
+        return Ok(());
+    }
+    Err(Error::input(format!("a file has no column in common with the others: {files}"))
+        .with_hint("give it a header if it lacks one; or leave it out with `exclude` (--exclude)"))
 }
 
 /// The columns that the model goes by, and that its rows must have. A table may compute its partition columns itself.

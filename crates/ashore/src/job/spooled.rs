@@ -103,7 +103,6 @@ impl Spooled {
             let way = ways.entry((piece.slot, is_stray)).or_insert_with(|| {
                 let pending = slot.scan.mark.as_ref().and_then(|mark| self.marks.get(&mark.path));
                 Arc::new(Unpacking {
-                    label: slot.label.clone(),
                     has_lines: slot.has_lines,
                     places: columns
                         .iter()
@@ -269,7 +268,10 @@ impl Job<'_> {
             while let Some(item) = items.try_next().await? {
                 match item {
                     Item::Batch(batch) => {
-                        (own.label, own.has_lines) = (batch.origin.label().clone(), batch.origin.has_lines());
+                        own.has_lines = batch.origin.has_lines();
+                        if found.is_none() {
+                            own.label = batch.origin.label().clone();
+                        }
                         sorter = blocking(move || sorter.sort(&batch).map(|()| sorter)).await?;
                     }
                     Item::Mark(mark) => sorter.scan.mark = Some(mark),

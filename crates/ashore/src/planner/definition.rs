@@ -82,7 +82,7 @@ fn word(is_set: bool) -> Option<String> {
     is_set.then(|| "true".to_owned())
 }
 
-fn read_options(options: &ReadOptions) -> [(&'static str, Option<String>); 12] {
+fn read_options(options: &ReadOptions) -> [(&'static str, Option<String>); 16] {
     let [header, decimal_comma] = [options.header, options.decimal_comma].map(|it| it.map(|it| it.to_string()));
     let [skip_rows, skip_footer] = [options.skip_rows, options.skip_footer].map(|it| it.map(|it| it.to_string()));
     [
@@ -98,6 +98,10 @@ fn read_options(options: &ReadOptions) -> [(&'static str, Option<String>); 12] {
         ("date_format", options.date_format.clone()),
         ("sheet", options.sheet.clone()),
         ("flatten", word(options.flatten)),
+        ("records", options.records.clone()),
+        ("header_rows", options.header_rows.filter(|rows| *rows > 1).map(|rows| rows.to_string())),
+        ("first_year", options.first_year.map(|year| year.to_string())),
+        ("partitions", word(options.partitions == Some(false))),
     ]
 }
 
@@ -116,7 +120,12 @@ pub fn edits(old: &Definition, new: &Definition, is_same_path: bool, has_column:
         match key {
             _ if old.get(*part) == new.get(*part) => false,
             VALUES => false,
-            "read_options" => is_same_path && (!is_added || ["sheet", "flatten"].contains(&name)),
+            // The ledger remembers it.
+            "read_options" if name == "encoding" && is_removed => false,
+            // Other options are added to settle what was refused, and these give other rows of the same files.
+            "read_options" => {
+                is_same_path && (!is_added || ["sheet", "flatten", "records", "header_rows"].contains(&name))
+            }
             "column_names" => is_same_path,
             "query" => !is_added || name.is_empty(),
             "schema_hints" | "begin" => !is_added,

@@ -65,6 +65,7 @@ impl Request<'_> {
 
     /// Leaves out the files that are too young or are to be skipped, and refuses one that would double rows.
     pub fn sort(&self, spec: &Files, files: Vec<Found>, state: &State) -> Result<Sorted> {
+        self.refuse_other_partitions(spec, &files)?;
         // A file that no row has been taken from yet can double none.
         let untouched = state.files.iter().filter(|mark| mark.windows.as_ref().is_some_and(|it| it.is_untouched));
         let untouched: HashSet<_> = untouched.map(|mark| &mark.path).collect();
@@ -131,6 +132,27 @@ impl Request<'_> {
             sorted.notices.push(format!("{} will be appended again, which duplicates rows", counted(changed, "file")));
         }
         Ok(sorted)
+    }
+
+    /// Fails if rows are due, and those of the table were loaded with other `name=value` folders as columns. One or the
+    /// other would be NULL there.
+    fn refuse_other_partitions(&self, spec: &Files, files: &[Found]) -> Result<()> {
+        let is_due = files.iter().any(|found| !matches!(found.change, Change::Unchanged(_)));
+        if !is_due || self.reload || spec.read_options.partitions == Some(false) {
+            return Ok(());
+        }
+        let differs = |found: &&Found| match &found.change {
+            Change::Unchanged(mark) | Change::Grown(mark) => {
+                mark.records > 0 && mark.details.partitions != found.file.partitions.len()
+            }
+            _ => false,
+        };
+        let Some(Found { file, .. }) = files.iter().find(differs) else { return Ok(()) };
+        let without = self.setting("--partitions false", "source.read_options.partitions: false");
+        Err(Error::state(
+            format!("{} was loaded with other `name=value` folders as columns than the path gives it now", file.label),
+            format!("to load the table anew with them: {}; to go on without any: {without}", self.refresh()),
+        ))
     }
 
     /// Takes each file that has the content of another, with that other.

@@ -170,7 +170,12 @@ impl Request<'_> {
             let has_column = |name: &str| {
                 snapshot.basis.columns.iter().flatten().any(|it| self.model.transform.is_same(&it.name, name))
             };
-            let edits = edits(&stored.definition, &own.definition, is_same_path, &has_column);
+            let mut edits = edits(&stored.definition, &own.definition, is_same_path, &has_column);
+            // Naming the sheet that was read all along changes nothing.
+            let sheet = self.model.read_options().and_then(|options| options.sheet.as_ref());
+            if sheet.is_some() && sheet == state.progress.detected.sheet.as_ref() {
+                edits.retain(|key| key != "`sheet`");
+            }
             if edits.is_empty() || is_stream || stored.source == SourceIdentity::Stream {
                 return Ok(None);
             } else if edits.contains(&format!("`{KEYS}`")) {

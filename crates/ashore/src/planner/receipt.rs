@@ -6,7 +6,9 @@ use ashore_core::destination::Turn;
 use ashore_core::new_id;
 use ashore_core::schedule::begin_of;
 use ashore_core::sieve::Tally;
-use ashore_core::state::{Changes, FileMark, Habit, Lineage, LoadedWindow, Offer, Progress, Receipt, Replaying};
+use ashore_core::state::{
+    Changes, Detected, FileMark, Habit, Lineage, LoadedWindow, Offer, Progress, Receipt, Replaying,
+};
 use ashore_core::validate::reloads_fully;
 use ashore_core::window::{Axis, Ranges, Window};
 
@@ -31,6 +33,7 @@ pub struct Read<'a> {
     pub started: std::time::Instant,
     pub added_later: &'a [String],
     pub habits: BTreeSet<Habit>,
+    pub detected: Detected,
     /// Whether a downstream has windows of time over a column of its rows.
     pub is_dated: bool,
     pub lineage: Option<Lineage>,
@@ -58,6 +61,8 @@ impl Request<'_> {
         progress.added_later = if resets { Vec::new() } else { read.added_later.to_vec() };
         progress.met = read.met.take().unwrap_or_else(|| before.met.clone());
         progress.habits = &before.habits | &read.habits;
+        progress.detected =
+            if read.detected == Detected::default() && !resets { before.detected.clone() } else { read.detected };
         let start = read.watermarks.advance(self, read.tally, &mut progress);
         if self.model.watermark.is_some() {
             progress.has_unmarked_rows =

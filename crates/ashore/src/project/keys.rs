@@ -101,6 +101,7 @@ pub const MODEL: Section = Section { name: "Model", keys: &[
 #[rustfmt::skip]
 pub const SOURCE: Section = Section { name: "Source", keys: &[
     key("path", Text, "", "A [file, folder or glob](files.md#paths), or [date folders](due.md#date-folders)"),
+    key("exclude", TEXTS, "", "Globs of the files and folders to [leave out](files.md#what-is-left-out)"),
     key("format", Word(Format::WORDS), "by content and extension", "Their [format](files.md#formats)"),
     key("read_options", Block(&READ_OPTIONS), "detected", "[How they are read](reading.md#options)"),
     key("on_changed_file", Word(OnChangedFile::WORDS), "an error under `append`, else `load`", "What to do with a file that has changed since it was loaded"),
@@ -139,10 +140,11 @@ pub const LOOKBACK: Section = Section { name: "Lookback", keys: &[
 
 #[rustfmt::skip]
 pub const READ_OPTIONS: Section = Section { name: "Read options", keys: &[
-    key("delimiter", Text, "detected", "One character, or `tab`"),
+    key("delimiter", Text, "detected", "Any text, or `tab`"),
     key("quote", Text, "`\"`", "One character, or `none`"),
     key("escape", Text, "", "One character"),
     key("header", Flag, "checked", "Whether the first line has the names"),
+    key("header_rows", Number, "checked", "Joins that many rows into the names"),
     key("skip_rows", Number, "detected", "The lines above the header"),
     key("skip_footer", Number, "checked", "The lines below the table"),
     key("skip_empty_rows", Flag, "true", "Leaves out lines of bare delimiters"),
@@ -150,7 +152,10 @@ pub const READ_OPTIONS: Section = Section { name: "Read options", keys: &[
     key("null_values", TEXTS, "[some words](reading.md#missing-values)", "The words that are NULL"),
     key("decimal_comma", Flag, "detected", "True for `1.234,5`"),
     key("date_format", Text, "detected", "A [pattern](transform.md#patterns)"),
-    key("sheet", Text, "the first table", "A name, or a position from 1"),
+    key("first_year", Number, "", "The first of the hundred years that a year of two digits can mean"),
+    key("sheet", Text, "the first table", "A name, a position from 1, or a pattern such as `*`"),
+    key("records", Text, "", "The path of [the array of rows](files.md#json) in a JSON document"),
+    key("partitions", Flag, "true", "Makes columns of [`name=value` folders](files.md#partition-folders)"),
     key("flatten", Flag, "false", "Makes [columns of objects](files.md#nested-values)"),
 ] };
 

@@ -19,6 +19,10 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> ReadOptions {
         ["header", "decimal_comma", "skip_empty_rows"].map(|key| decoder.flag(node, key));
     [options.skip_rows, options.skip_footer] =
         ["skip_rows", "skip_footer"].map(|key| decoder.number(node, key, "a number of lines"));
+    options.header_rows = decoder.number(node, "header_rows", "a number of rows");
+    options.first_year = decoder.number(node, "first_year", "a year");
+    options.records = decoder.optional(node, "records");
+    options.partitions = decoder.flag(node, "partitions");
     options.flatten = decoder.flag(node, "flatten").unwrap_or_default();
     let word = |decoder: &mut Decoder, word: &Node| {
         // YAML takes the commonest of these words for no value at all.

@@ -10,7 +10,8 @@ use super::document::Node;
 use super::keys;
 use super::models::{Surroundings, connection, database};
 
-pub const FILE_KEYS: [&str; 6] = ["path", "format", "read_options", "on_changed_file", "min_age", "files_per_load"];
+pub const FILE_KEYS: [&str; 7] =
+    ["path", "exclude", "format", "read_options", "on_changed_file", "min_age", "files_per_load"];
 const DATABASE_KEYS: [&str; 7] =
     ["table", "tables", "query", "connection", "dsn_env_var", "chunk_rows", "row_security"];
 
@@ -91,6 +92,7 @@ pub fn decode(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>, mod
         (files.format, files.on_changed_file) = (decoder.word(node, "format"), decoder.word(node, "on_changed_file"));
         files.read_options =
             super::read_options::of_source(decoder, node, [around.read_options, options.as_ref()], &files);
+        files.exclude = decoder.list(node, "exclude", Decoder::text);
         files.min_age = decoder.parsed(node, "min_age", Files::parse_age);
         files.files_per_load = decoder.number(node, "files_per_load", "a number from 1 up");
         // Date folders are a watermark of their own, whose look-back doubles nothing, since the ledger knows each file.

@@ -194,6 +194,7 @@ impl Runner<'_> {
                 started: self.started,
                 added_later: &load.added_later,
                 habits: transferred.habits,
+                detected: job.source.detected(),
                 is_dated: job.is_dated(load),
                 lineage: job.lineage.clone(),
                 boundary: transferred.watch.boundary,

@@ -32,7 +32,7 @@ impl Landed {
     /// What is seen in them, without those that have these sorted numbers.
     pub fn tally(&self, refused: &[u64]) -> Result<Tally> {
         let places = (0..self.pump.columns.len()).map(Some).collect();
-        let how = Unpacking { label: "".into(), has_lines: false, places, only: None };
+        let how = Unpacking { has_lines: false, places, only: None };
         let (mut tally, mut numbers) = (Tally::default(), 0..);
         for piece in self.spool.pieces(0)? {
             let batch = self.spool.get(piece, &how)?;

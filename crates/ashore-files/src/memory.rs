@@ -1,0 +1,42 @@
+//! What a source's earlier files have shown, in this run and in those that the ledger remembers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use ashore_core::state::{Detected, Places};
+
+#[derive(Debug, Default)]
+pub struct Memory(Mutex<Known>);
+
+#[derive(Debug, Default)]
+pub struct Known {
+    /// The part that the ledger keeps.
+    pub detected: Detected,
+    /// The cleaned names of the key columns that get their types from their values.
+    pub inferred_keys: Vec<String>,
+    /// The sheets that have been chosen, and the other tables of their workbooks.
+    pub chosen_sheets: BTreeSet<String>,
+    pub other_sheets: BTreeSet<String>,
+    /// How the decimals are written of each column whose type is a guess from a sample.
+    pub guessed_places: BTreeMap<String, Places>,
+}
+
+impl Memory {
+    pub fn lock(&self) -> MutexGuard<'_, Known> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Adds what the ledger has.
+    pub fn recall(&self, earlier: &Detected, inferred_keys: Vec<String>) {
+        let known = &mut *self.lock();
+        known.inferred_keys = inferred_keys;
+        known.chosen_sheets.extend(earlier.sheet.clone());
+        let own = &mut known.detected;
+        own.encoding = own.encoding.take().or(earlier.encoding.clone());
+        own.sheet = own.sheet.take().or(earlier.sheet.clone());
+        own.names.extend(earlier.names.clone());
+        for (name, places) in &earlier.key_places {
+            own.key_places.entry(name.clone()).and_modify(|own| *own = own.merge(*places)).or_insert(*places);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Which sheets of a workbook to load.
+
+use ashore_core::names::{listed, shown};
+use ashore_core::{Error, Result};
+use calamine::{DataRef, SheetVisible};
+use glob::{MatchOptions, Pattern};
+
+use super::book::Book;
+use crate::settings::Settings;
+
+/// The names of the sheets. `notices` gets what the user should know of that choice.
+pub fn choose(book: &mut Book, label: &str, settings: &Settings, notices: &mut Vec<String>) -> Result<Vec<String>> {
+    let sheets = book.worksheets();
+    let names = || sheets.iter().map(|sheet| &sheet.name);
+    let Some(wanted) = &settings.options.sheet else {
+        let visible = sheets.iter().filter(|sheet| sheet.visible == SheetVisible::Visible).map(|sheet| &sheet.name);
+        let first = first_table(book, visible, label, settings, notices)?.or(names().next().cloned());
+        return Ok(Vec::from_iter(first));
+    };
+    let found = if settings.options.sheet_pattern().is_some() {
+        // A sheet's name has no brackets, so neither needs an escape, and `**` is no more than `*`.
+        let mut text = Vec::from_iter(wanted.to_lowercase().chars());
+        text.dedup_by(|a, b| *a == '*' && *b == '*');
+        let pattern =
+            Pattern::new(&String::from_iter(text)).map_err(|error| Error::usage(format!("`sheet`: {}", error.msg)))?;
+        let matches =
+            sheets.iter().filter(|sheet| pattern.matches_with(&sheet.name.to_lowercase(), MatchOptions::new()));
+        let (visible, hidden): (Vec<_>, Vec<_>) = matches.partition(|sheet| sheet.visible == SheetVisible::Visible);
+        if !hidden.is_empty() {
+            notices
+                .push(format!("hidden sheets are left out: {}", listed(hidden.iter().map(|sheet| shown(&sheet.name)))));
+        }
+        Vec::from_iter(visible.into_iter().map(|sheet| sheet.name.clone()))
+    } else {
+        let numbered = || names().nth(wanted.parse::<usize>().ok()?.checked_sub(1)?);
+        Vec::from_iter(names().find(|name| name.to_lowercase() == wanted.to_lowercase()).or_else(numbered).cloned())
+    };
+    if found.is_empty() {
+        return Err(Error::input(format!("{label} has no sheet {}", shown(wanted)))
+            .with_hint(format!("it has {}", listed(names()))));
+    }
+    Ok(found)
+}
+
+/// The first sheet that has two values side by side, which one of notes has not, or else the first with any value.
+fn first_table<'n>(
+    book: &mut Book,
+    visible: impl Iterator<Item = &'n String>,
+    label: &str,
+    settings: &Settings,
+    notices: &mut Vec<String>,
+) -> Result<Option<String>> {
+    let (mut filled, mut tables) = (Vec::new(), Vec::new());
+    for name in visible {
+        let mut rows = Vec::new();
+        book.cells(name, &mut |(row, _), value, _| {
+            rows.extend((*value != DataRef::Empty).then_some(row));
+            Ok(rows.len() < 200)
+        })?;
+        filled.extend((!rows.is_empty()).then_some(name));
+        tables.extend(rows.windows(2).any(|pair| pair[0] == pair[1]).then_some(name));
+    }
+    let Some((&name, rivals)) = (if tables.is_empty() { &filled } else { &tables }).split_first() else {
+        return Ok(None);
+    };
+
+    // A sheet that has been put in front must not take the place of the one that the source's other workbooks give.
+    let known = &mut *settings.memory.lock();
+    let is_new = !known.chosen_sheets.contains(name);
+    let earlier = filled.iter().copied().find(|other| *other != name && known.chosen_sheets.contains(*other));
+    let has_choice = !rivals.is_empty() || known.other_sheets.contains(name);
+    if let Some(earlier) = earlier.or(known.detected.sheet.as_ref().filter(|_| is_new && has_choice)) {
+        let (name, earlier) = (shown(name), shown(earlier));
+        return Err(Error::input(format!(
+            "{label}: its first table is on the sheet {name}, and that of an earlier workbook on {earlier}"
+        ))
+        .with_hint(format!(
+            "set `sheet` (--sheet) to {earlier}; or to another name or a position, once with --keep-state"
+        )));
+    }
+    known.chosen_sheets.insert(name.clone());
+    known.other_sheets.extend(rivals.iter().map(|rival| (*rival).clone()));
+    known.detected.sheet = Some(name.clone());
+
+    let others = listed(filled.iter().filter(|other| **other != name).map(|other| shown(other)));
+    if !others.is_empty() {
+        notices.push(format!("the sheet {} is read, and not {others}; `sheet` (--sheet) chooses", shown(name)));
+    }
+    Ok(Some(name.clone()))
+}
