@@ -24,6 +24,7 @@ pub fn delta() -> Cases {
         objects_are_found_and_remembered_like_files,
         date_folders_in_a_bucket_are_a_watermark,
         objects_that_mark_folders_are_no_files,
+        a_bucket_has_archives_partitions_and_strays_too,
         glue_gets_the_table_its_columns_and_its_partitions,
         athena_is_told_once_and_a_failure_stays_owed,
         a_missing_bucket_is_named_and_no_key_is_shown,
@@ -63,11 +64,11 @@ fn a_hint_that_a_killed_run_left_behind_is_mended(world: &World) {
 }
 
 fn objects_are_found_and_remembered_like_files(world: &World) {
-    for (name, id) in [("a.csv", 1), ("sub/b#[1].csv", 2), ("_tmp/c.csv", 3), (".d.csv", 4), ("notes.txt", 5)] {
+    for (name, id) in [("a.csv", 1), ("sub/b#[1].csv", 2), ("_tmp/c.csv", 3), (".d.csv", 4), ("README.txt", 5)] {
         put(world, &format!("in/{name}"), &format!("id\n{id}\n"));
     }
     let run = |path: &str, table: &str| world.run(&format!("load {}/{path} URL --table s.{table}", base(world)));
-    run("in", "t").changed([2, 0, 0]).said(&["notes.txt"]);
+    run("in", "t").changed([2, 0, 0]).said(&["README.txt"]);
     for path in ["in/", "in/a.csv", "in/sub/b#[1].csv", "i?/**/*.csv", "in/**"] {
         run(path, "t").skipped();
     }
@@ -94,6 +95,22 @@ fn date_folders_in_a_bucket_are_a_watermark(world: &World) {
     }
     run().changed([2, 0, 0]);
     world.expect_ids("2 3 4");
+}
+
+fn a_bucket_has_archives_partitions_and_strays_too(world: &World) {
+    let code = "
+        import boto3, io, zipfile
+        bucket, _, base = lake.root.partition('/')
+        with zipfile.ZipFile(body := io.BytesIO(), 'w') as archive: archive.writestr('a#1.csv', 'id\\n1\\n')
+        boto3.client('s3').put_object(Bucket=bucket, Key=f'{base}/in/n=7/a.zip', Body=body.getvalue())";
+    python(world, code);
+    put(world, "in/n=8/part-00000", "id\n2\n");
+    let run = |flags: &str| world.run(&format!("load {}/in URL --table s.t {flags}", base(world)));
+    run("").failed(&["n=8/part-00000", "--exclude", "--format"]);
+    run("--exclude n=8").changed([1, 0, 0]);
+    run("--format csv").changed([1, 0, 0]);
+    run("--format csv").skipped();
+    world.expect(&["1|7", "2|8"]);
 }
 
 fn objects_that_mark_folders_are_no_files(world: &World) {

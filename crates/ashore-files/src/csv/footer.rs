@@ -119,23 +119,26 @@ impl<'a> Tail<'a> {
         (has_amount && (0..row).all(|above| cell(column, above) != own)).then_some(kind)
     }
 
-    /// Whether one of its amounts is the sum of those above it, or could be if all rows were here.
+    /// Whether its amounts are the sums of those above them, or could be if all rows were here.
     fn has_sum(&self, row: usize, is_labelled: bool) -> bool {
         let is_rejected = |above: usize| self.columns.iter().all(|column| column.is_null(above));
         let lacks_rows = match is_labelled {
             true => !self.is_whole || (0..row).any(is_rejected),
             false => !self.is_whole && row > COMPARED,
         };
-        self.columns.iter().any(|column| {
+        let sums = Vec::from_iter(self.columns.iter().filter_map(|column| {
             let text = cell(column, row);
-            let Some(own) = amount(text).filter(|own| *own != 0.0) else { return false };
+            let own = amount(text).filter(|own| *own != 0.0)?;
             let sum = column.iter().take(row).flatten().filter_map(amount).sum::<f64>();
             // Rounded rows need not add up to their rounded total.
             let slack = if is_labelled || text.contains(['.', ',']) { 1e-3 } else { 1e-9 };
             let is = |total: f64| (total - own).abs() <= own.abs() * slack;
             // Subtotals count each row twice.
-            is(sum) || (is_labelled && is(sum / 2.0)) || (lacks_rows && own.abs() > sum.abs())
-        })
+            Some(is(sum) || (is_labelled && is(sum / 2.0)) || (lacks_rows && own.abs() > sum.abs()))
+        }));
+        // Among many small numbers, one is a sum by chance.
+        let count = sums.iter().filter(|is_sum| **is_sum).count();
+        count > 0 && (is_labelled || count * 2 >= sums.len())
     }
 }
 

@@ -1,21 +1,18 @@
 //! Works out how a source's columns become the table's: the transform, and what the table must get for that.
 
-use std::collections::HashMap;
-
 use ashore_core::destination::{Basis, Snapshot};
 use ashore_core::layout::{Changes, Finder, Forced, Layout, TableColumn, Written};
-use ashore_core::model::{Input, Model, NewColumns, Scd2Track, WriteMode};
-use ashore_core::names::{clean, listed, nearest, shown};
+use ashore_core::model::{Model, NewColumns, WriteMode};
+use ashore_core::names::{clean, shown};
 use ashore_core::source::{Aspect, Depth, Extent, File, Part, Shape, SourceColumn, Survey, Wanted};
 use ashore_core::system::{self, NULL_KEYS, Purpose, null_token};
 use ashore_core::types::{ColumnType, Spelling, TypeName};
-use ashore_core::validate::{
-    key_columns, needs_types, ranks_in_table, rejects, replaces_windows, shapes_rows, takes_bounds, window_column,
-};
-use ashore_core::{Error, ErrorKind, Result};
+use ashore_core::validate::{key_columns, needs_types, rejects, replaces_windows, shapes_rows, takes_bounds};
+use ashore_core::{ErrorKind, Result};
 use ashore_transform::{Context, Recipe};
 
 use super::Job;
+use super::column_checks::{refuse_aliased, refuse_strangers, refuse_unrelated_files, require_columns, required};
 use crate::connectors;
 
 /// How many of a source's files `check` looks at.
@@ -103,8 +100,9 @@ impl Job<'_> {
         let mut recipe = self.recipe(&given, given.shape, existing, &met)?;
 
         if recipe.is_none() && model.target.new_columns == NewColumns::Add {
-            refuse_unrelated_files(given.shape, &Finder::new(existing, &model.transform, &limits), model)?;
-            refuse_strangers(given.shape, &Finder::new(existing, &model.transform, &limits), existing)?;
+            let finder = Finder::new(existing, &model.transform, &limits);
+            refuse_unrelated_files(given.shape, &finder, model)?;
+            refuse_strangers(given.shape, &finder, existing)?;
         }
 
         let shape = recipe.as_ref().map_or(given.shape, |recipe| &recipe.shape);
@@ -318,80 +316,4 @@ fn omissible(model: &Model, shape: &Shape, layout: &Layout) -> Vec<(String, Stri
         (is_free && shape.may_omit(source)).then(|| (written.column.name.clone(), null_token(&source.name)))
     };
     layout.written.iter().filter_map(token).collect()
-}
-
-/// `@id` beside `id` is loaded as `at_id`. Where the model says `@id`, cleaning would make that the other column.
-fn refuse_aliased(model: &Model, shape: &Shape) -> Result<()> {
-    let (transform, target) = (&model.transform, &model.target);
-    let lists = [&transform.select_columns, &transform.drop_columns, &transform.deduplicate_columns];
-    let names = (lists.into_iter().flatten().chain(&transform.latest_data_columns))
-        .chain(model.watermark.iter().flat_map(|watermark| &watermark.columns))
-        .chain(transform.rename_columns.iter().map(|(old, _)| old))
-        .chain(transform.schema_hints.iter().map(|hint| &hint.column))
-        .chain(target.partition_columns.iter().map(|partition| &partition.column))
-        .chain(target.columns.iter().map(|column| &column.name));
-    let names = Vec::from_iter(names.map(String::as_str).chain(required(model)));
-    let expressions = transform.additional_columns.iter().map(|added| &added.expression).chain(&transform.filter);
-    for (spelling, alias) in &shape.aliases {
-        let is_named = names.contains(&spelling.as_str())
-            || expressions.clone().any(|sql| sql.contains(&format!("\"{spelling}\"")));
-        // A name without symbols has an alias only if another column had its name first, and may mean that column.
-        if is_named && clean(spelling, transform.naming()) != *spelling {
-            let alias = clean(alias, transform.naming());
-            return Err(Error::usage(format!("{} would be taken for another column of the source", shown(spelling)))
-                .with_hint(format!("call it {alias}")));
-        }
-    }
-    Ok(())
-}
-
-/// A header that has none of the table's columns is far more likely a title or a row than a list of new ones.
-fn refuse_strangers(shape: &Shape, finder: &Finder<'_>, table: &[TableColumn]) -> Result<()> {
-    let is_new = |column: &SourceColumn| column.untyped && finder.find(&column.spelling).is_none();
-    if table.is_empty() || !shape.lists_columns() || !shape.columns.iter().all(is_new) {
-        return Ok(());
-    }
-    let (own, theirs) = (listed(shape.columns.iter().map(|it| &it.spelling)), listed(table.iter().map(|it| &it.name)));
-    Err(Error::input(format!("the source has the columns {own}, and none of the table's: {theirs}"))
-        .with_hint("if that is not its header, set `skip_rows` (--skip-rows); if it is, add one of them to the table"))
-}
-
-/// The same for one of several files, which has no column in common with the table or with any of the others.
-fn refuse_unrelated_files(shape: &Shape, finder: &Finder<'_>, model: &Model) -> Result<()> {
-    let is_of_text = matches!(model.source, Input::Files(_)) && shape.columns.iter().all(|column| column.untyped);
-    if shape.column_sets.len() < 2 || shape.has_records || !is_of_text || !model.target.columns.is_empty() {
-        return Ok(());
-    }
-    let mut uses = HashMap::<_, usize>::new();
-    shape.column_sets.keys().flatten().for_each(|name| *uses.entry(name).or_default() += 1);
-    let is_own = |name: &String| uses[name] == 1 && finder.find(name).is_none();
-    let unrelated = shape.column_sets.iter().filter(|(names, _)| names.iter().all(is_own));
-    let files = listed(unrelated.map(|(names, file)| format!("{file} ({})", listed(names))));
-    if files.is_empty() {
-        return Ok(());
-    }
-    Err(Error::input(format!("a file has no column in common with the others: {files}"))
-        .with_hint("give it a header if it lacks one; or leave it out with `exclude` (--exclude)"))
-}
-
-/// The columns that the model goes by, and that its rows must have. A table may compute its partition columns itself.
-fn required(model: &Model) -> impl Iterator<Item = &str> {
-    let (transform, target) = (&model.transform, &model.target);
-    let tracked = if let Some(Scd2Track::Columns(columns)) = &target.scd2_track { &columns[..] } else { &[] };
-    let latest = transform.latest_data_columns.iter().filter(|_| ranks_in_table(target));
-    key_columns(target).into_iter().chain(window_column(model)).chain(tracked.iter().chain(latest).map(String::as_str))
-}
-
-fn require_columns(model: &Model, shape: &Shape) -> Result<()> {
-    let transform = &model.transform;
-    let spellings = || shape.columns.iter().map(|column| &*column.spelling);
-    let is_missing = |name: &&str| {
-        let name = transform.landed(name);
-        !shape.columns.is_empty()
-            && !spellings().any(|own| transform.is_same(own, name) || own.eq_ignore_ascii_case(name))
-    };
-    Error::all(required(model).filter(is_missing).map(|name| {
-        let hint = format!("the nearest is {}", shown(nearest(name, spellings()).unwrap_or_default()));
-        Error::usage(format!("the source's rows have no column {}", shown(name))).with_hint(hint)
-    }))
 }

@@ -1,5 +1,6 @@
 //! One model with its connectors: finds what is due, and turns a piece of it into a load.
 
+mod column_checks;
 mod due;
 mod effort;
 mod file_windows;
