@@ -6,7 +6,8 @@
 
 use arrow_array::RecordBatch;
 use ashore_core::model::{ColumnNames, Files};
-use ashore_core::source::{Aspect, Depth, Extent, Item, Part, Source, Survey, Wanted};
+use ashore_core::source::{Aspect, Depth, Item, Listing, Part, ReadRequest, Source, Wanted};
+use ashore_core::state::Cursor;
 use ashore_core::types::ColumnType;
 use ashore_core::value::cast::cast;
 use ashore_core::{ErrorKind, Result};
@@ -20,15 +21,15 @@ thread_local! {
 async fn read(files: Files, tolerates: bool) -> Result<Vec<RecordBatch>> {
     let source =
         FileSource::new(files, ColumnNames::Lower.into(), ashore_files::Usage { tolerates, ..Default::default() })?;
-    let Survey::Files { files, .. } = source.survey(&[], &|_| None).await? else { unreachable!() };
+    let Listing::Files { files, .. } = source.list(Cursor::Start, &|_| None).await? else { unreachable!() };
     let parts = files.into_iter().map(|found| Part { file: found.file, after: None }).collect();
-    let extent = Extent { parts, ..Extent::default() };
-    let shape = source.describe(&extent, Depth::Full).await?;
+    let read_request = ReadRequest { parts, ..ReadRequest::default() };
+    let shape = source.describe(&read_request, Depth::Full).await?;
     let mut wanted: Vec<_> =
         shape.columns.iter().map(|it| Wanted::value(&it.name, it.ty.unwrap_or(ColumnType::TEXT))).collect();
     wanted.extend([Aspect::Record, Aspect::Fault].map(|it| Wanted::text("", it)).into_iter().filter(|_| tolerates));
 
-    let (mut items, mut batches) = (source.read(&extent, &shape, &wanted, ""), Vec::new());
+    let (mut items, mut batches) = (source.read(&read_request, &shape, &wanted, ""), Vec::new());
     while let Some(item) = items.try_next().await? {
         let Item::Batch(batch) = item else { continue };
         for (at, column) in shape.columns.iter().enumerate() {

@@ -1,7 +1,8 @@
 //! Any text as each of the small languages of a project. Nothing may panic or hang, and a step must move forward.
 #![no_main]
 
-use ashore_core::calendar::{Grid, Zone};
+use ashore_core::calendar::Zone;
+use ashore_core::grid::Grid;
 use ashore_core::model::{ColumnNames, Files, Lookback};
 use ashore_core::names::{Naming, clean, fit, table_name};
 use ashore_core::types::TypeName;

@@ -368,5 +368,7 @@ def test_pandas_periods_are_their_first_days_and_intervals_keep_their_ends(db):
     for table in "tu":
         for at, (_, *starts, span) in enumerate(db.rows(table)):
             assert [pd.Timestamp(start) for start in starts] == [own[at].start_time for own in periods.values()]
-            assert span == ['{"left": 0, "right": 5, "closed": "right"}', '{"left": 5, "right": 9, "closed": "right"}'][at]
+            assert (
+                span == ['{"left": 0, "right": 5, "closed": "right"}', '{"left": 5, "right": 9, "closed": "right"}'][at]
+            )
         assert len(db.rows(table)) == 2

@@ -131,7 +131,7 @@ pub enum Command {
         /// The table suffix that they were built under
         #[arg(long, value_name = "SUFFIX", required_unless_present = "rollback", conflicts_with = "rollback")]
         from: Option<String>,
-        /// Put the tables back that the last promotion has kept
+        /// Put back the tables that the last promotion replaced
         #[arg(long)]
         rollback: bool,
         /// Go on although the new tables lack old versions, or the rows of files that are gone
@@ -192,7 +192,7 @@ pub enum Command {
         #[arg(value_name = "MODEL")]
         models: Vec<String>,
     },
-    /// Merge the small files of tables in a lake, forget old versions, and delete the files that none uses
+    /// Merge the small files of tables in a lake, forget old versions, and delete the files that no version uses
     #[command(after_help = "Examples:\n  ashore maintain --retain '30 days' --dry-run")]
     Maintain {
         #[command(flatten)]
@@ -200,7 +200,7 @@ pub enum Command {
         /// Keep versions and unused files for this long, such as "30 days" [default: 7 days, or the table's setting]
         #[arg(long, value_name = "AGE", value_parser = Files::parse_age)]
         retain: Option<Duration>,
-        /// Allow a shorter time than that default, although a reader or a load that is at work may lose its files
+        /// Allow a --retain that is shorter than the default, although a running reader or load may lose its files
         #[arg(long, requires = "retain")]
         force: bool,
         /// Count what would be done, and change nothing
@@ -219,7 +219,7 @@ pub enum Command {
     /// Print the reference of the commands or of the project file, or that file's JSON Schema
     #[command(after_help = "Examples:\n  ashore reference schema")]
     Reference {
-        /// Which of them
+        /// Which reference to print
         topic: Topic,
     },
 }
@@ -236,7 +236,7 @@ pub enum Env {
         /// Its suffix, with all of its stamps
         #[arg(required_unless_present = "older_than")]
         suffix: Option<String>,
-        /// Only those whose last load is longer ago than this, such as "30 days"
+        /// Only the environments whose last load is older than this, such as "30 days"
         #[arg(long, value_name = "AGE", value_parser = Files::parse_age)]
         older_than: Option<Duration>,
         /// Show what would be dropped, and change nothing
@@ -274,7 +274,7 @@ pub struct Selection {
     #[arg(value_name = "MODEL")]
     pub models: Vec<String>,
 
-    /// Take only those with these tags: [a & b] both, [a|b] or [a][b] either, not: negates, r: reloads
+    /// Take only the models with these tags: [a & b] both, [a|b] or [a][b] either, not: negates, r: reloads
     #[arg(long, env = "TAGS", value_name = "EXPR")]
     pub tags: Option<String>,
 }
@@ -308,7 +308,7 @@ pub struct Run {
     #[arg(long)]
     pub defer: bool,
 
-    /// Start no load once one has failed
+    /// Start no further load after a load has failed
     #[arg(long)]
     pub fail_fast: bool,
 
@@ -326,7 +326,7 @@ pub struct Replay {
     #[arg(long, value_name = "A", allow_negative_numbers = true)]
     pub start: String,
 
-    /// Where it ends, which is left out
+    /// Where the range ends; the end itself is excluded
     #[arg(long, value_name = "B", allow_negative_numbers = true)]
     pub end: String,
 
@@ -334,7 +334,7 @@ pub struct Replay {
     #[arg(long, value_name = "STEP")]
     pub chunk: Option<String>,
 
-    /// The column that the range is of [default: the first watermark column, or the window column]
+    /// The column that the range applies to [default: the first watermark column, or the window column]
     #[arg(long, value_name = "C")]
     pub chunk_column: Option<String>,
 
@@ -342,7 +342,7 @@ pub struct Replay {
     #[arg(long)]
     pub save_watermark: bool,
 
-    /// Under append, take a range that the table has rows in
+    /// Under append, replay a range in which the table already has rows
     #[arg(long)]
     pub allow_duplicates: bool,
 }
@@ -361,18 +361,18 @@ pub struct Range {
     #[arg(long)]
     pub latest: bool,
 
-    /// Load files and windows again although they are done; under append that duplicates rows
+    /// Load files and windows again although they are already loaded; under append that duplicates rows
     #[arg(long)]
     pub reload: bool,
 }
 
 #[derive(Args)]
 pub struct WaysOut {
-    /// Reload the table in one commit, and start its state anew
+    /// Reload the table in one commit, and start its state afresh
     #[arg(long, conflicts_with = "reload")]
     pub full_refresh: bool,
 
-    /// Allow losing old versions, or the rows of files that are gone
+    /// Allow losing old scd2 versions, or the rows of files that are gone
     #[arg(long)]
     pub drop_history: bool,
 

@@ -22,7 +22,8 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
     (options.now, options.memory_limit, options.cancel) =
         (clock(cli.now.as_deref())?, memory(cli.memory_limit.as_deref())?, cancel);
     options.caller = caller;
-    (options.schema_suffix, options.table_suffix) = (cli.schema_suffix, cli.table_suffix);
+    options.schema_suffix = cli.schema_suffix;
+    options.table_suffix = cli.table_suffix;
     options.staging_schema = std::env::var("ASHORE_STAGING_SCHEMA").ok();
     let path = cli.project.as_deref();
     if path.is_some() && matches!(cli.command, Command::Init { .. } | Command::Load(_)) {
@@ -35,14 +36,16 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
     match cli.command {
         Command::Load(arguments) => {
             let project = Project::new([load::model(&arguments)?])?;
-            (options.jobs, options.interface) =
-                (arguments.jobs, Interface::Load { names_model: arguments.model.is_some() });
+            options.jobs = arguments.jobs;
+            options.interface = Interface::Load { names_model: arguments.model.is_some() };
             run(&project, options, (arguments.range, arguments.ways_out), arguments.plan, output).await
         }
         Command::Run(arguments) | Command::Plan(arguments) => {
-            (options.models, options.tags) = (arguments.selection.models, arguments.selection.tags);
-            (options.jobs, options.fail_fast, options.production) =
-                (arguments.jobs, arguments.fail_fast, arguments.production);
+            options.models = arguments.selection.models;
+            options.tags = arguments.selection.tags;
+            options.jobs = arguments.jobs;
+            options.fail_fast = arguments.fail_fast;
+            options.production = arguments.production;
             options.defer = arguments.defer;
             let project = project(path)?;
             let left_out = project.left_out(&options, std::env::var("TAGS").ok().as_deref());
@@ -51,21 +54,27 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
         }
         Command::Replay(arguments) => {
             let mut replay = Replay::new(arguments.start, arguments.end);
-            (replay.chunk, replay.chunk_column) = (arguments.chunk, arguments.chunk_column);
-            (replay.save_watermark, replay.allow_duplicates) = (arguments.save_watermark, arguments.allow_duplicates);
+            replay.chunk = arguments.chunk;
+            replay.chunk_column = arguments.chunk_column;
+            replay.save_watermark = arguments.save_watermark;
+            replay.allow_duplicates = arguments.allow_duplicates;
             options.production = arguments.one.production;
             options.on_event(progress::listener(output));
             Ok(ended(&project(path)?.replay(&arguments.one.model, &replay, &options).await?, output))
         }
         Command::Status(selection) => {
-            (options.models, options.tags) = (selection.models, selection.tags);
+            options.models = selection.models;
+            options.tags = selection.tags;
             let models = project(path)?.status(&options).await?;
             output.status(&models);
             Ok(outcome(models.iter().any(|model| model.error.is_some())))
         }
         Command::Reset { one, since, until, watermark } => {
             let mut reset = Reset::default();
-            (reset.since, reset.until, reset.watermark, options.production) = (since, until, watermark, one.production);
+            reset.since = since;
+            reset.until = until;
+            reset.watermark = watermark;
+            options.production = one.production;
             output.changed(&project(path)?.reset(&one.model, &reset, &options).await?);
             Ok(Outcome::Done)
         }
@@ -84,7 +93,8 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
         }
         Command::Verify { one, repair, drop_history } => {
             let project = project(path)?;
-            (options.production, options.drop_history) = (one.production, drop_history);
+            options.production = one.production;
+            options.drop_history = drop_history;
             options.on_event(progress::listener(output));
             let found = if repair {
                 project.repair(&one.model, &options).await?
@@ -97,7 +107,9 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
         }
         Command::Promote { models, from, production, drop_history, .. } => {
             let project = project(path)?;
-            (options.models, options.production, options.drop_history) = (models, production, drop_history);
+            options.models = models;
+            options.production = production;
+            options.drop_history = drop_history;
             let promoted = match from {
                 Some(from) => project.promote(&from, &options).await?,
                 None => project.roll_back(&options).await?,
@@ -108,7 +120,8 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
         Command::Env(command) => environments::execute(&project(path)?, command, &options, output).await.map(outcome),
         Command::Report { selection, output: file } => {
             let now = *options.now.get_or_insert_with(SystemTime::now);
-            (options.models, options.tags) = (selection.models, selection.tags);
+            options.models = selection.models;
+            options.tags = selection.tags;
             let models = project(path)?.overview(&options).await?;
             std::fs::write(&file, report::page(&models, now.try_into().unwrap_or_default()))
                 .map_err(|error| Error::usage(format!("cannot write {}: {error}", file.display())))?;
@@ -158,8 +171,12 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
         }
         Command::Maintain { selection, retain, force, dry_run, production } => {
             let mut how = Maintenance::default();
-            (how.retain, how.force, how.dry_run) = (retain, force, dry_run);
-            (options.models, options.tags, options.production) = (selection.models, selection.tags, production);
+            how.retain = retain;
+            how.force = force;
+            how.dry_run = dry_run;
+            options.models = selection.models;
+            options.tags = selection.tags;
+            options.production = production;
             let tables = project(path)?.maintain(&how, &options).await?;
             output.maintained(&tables, dry_run);
             let kinds: Vec<_> = tables.iter().filter_map(|table| Some(table.error.as_ref()?.kind())).collect();
@@ -215,11 +232,15 @@ async fn run(
     plans: bool,
     output: Output,
 ) -> Result<Outcome> {
-    (options.full_refresh, options.drop_history, options.keep_state) =
-        (ways_out.full_refresh, ways_out.drop_history, ways_out.keep_state);
-    (options.allow_duplicates, options.allow_empty) = (ways_out.allow_duplicates, ways_out.allow_empty);
-    (options.since, options.until, options.latest, options.reload) =
-        (range.since, range.until, range.latest, range.reload);
+    options.full_refresh = ways_out.full_refresh;
+    options.drop_history = ways_out.drop_history;
+    options.keep_state = ways_out.keep_state;
+    options.allow_duplicates = ways_out.allow_duplicates;
+    options.allow_empty = ways_out.allow_empty;
+    options.since = range.since;
+    options.until = range.until;
+    options.latest = range.latest;
+    options.reload = range.reload;
     if plans {
         let plan = project.plan(&options).await?;
         output.plan(&plan);

@@ -29,8 +29,8 @@ fn table(all: &[Environment], now: jiff::Timestamp) -> Vec<String> {
         |time: &Option<String>| time.as_deref().and_then(|it| seconds_since(it, now)).map_or("never".to_owned(), age);
     let row = |it: &Environment| {
         let bytes = it.tables.iter().map(|table| table.bytes).sum::<Option<u64>>();
-        let (stamp, size) =
-            (it.stamp.clone().unwrap_or_default(), bytes.map_or("?".to_owned(), |it| HumanBytes(it).to_string()));
+        let stamp = it.stamp.clone().unwrap_or_default();
+        let size = bytes.map_or("?".to_owned(), |it| HumanBytes(it).to_string());
         [
             it.suffix.clone(),
             stamp,
@@ -64,7 +64,8 @@ pub async fn execute(project: &Project, command: Env, options: &RunOptions, outp
     if suffix.as_ref().is_some_and(String::is_empty) {
         return Err(Error::usage("the suffix is empty").with_hint("is a variable unset?"));
     }
-    let (mut all, is_sweep) = (project.environments(suffix.as_deref(), options).await?, suffix.is_none());
+    let mut all = project.environments(suffix.as_deref(), options).await?;
+    let is_sweep = suffix.is_none();
     let Env::Drop { older_than, dry_run, yes, .. } = command else {
         let lines = if all.is_empty() { vec!["there is no environment".to_owned()] } else { table(&all, now) };
         output.either(&json!({"environments": all}), lines);
@@ -87,7 +88,8 @@ pub async fn execute(project: &Project, command: Env, options: &RunOptions, outp
             return Err(Error::usage("nothing was dropped").with_hint("answer yes, or pass --yes"));
         }
     }
-    let (mut dropped, mut errors) = (Vec::new(), Vec::new());
+    let mut dropped = Vec::new();
+    let mut errors = Vec::new();
     for own in &all {
         match if dry_run { Ok(()) } else { project.drop_environment(own, options).await } {
             Ok(()) => dropped.push(own),

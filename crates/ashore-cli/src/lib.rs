@@ -7,10 +7,10 @@ mod init;
 mod load;
 mod load_flags;
 mod log;
+mod option_flags;
 mod output;
 mod progress;
 mod query;
-mod read_flags;
 mod reference;
 mod report;
 #[doc(hidden)]
@@ -103,7 +103,8 @@ pub fn run(arguments: Vec<OsString>, caller: Option<Caller>) -> u8 {
     };
     let _ = tracing::subscriber::set_global_default(trace::subscriber(level == Level::Debug, write));
     // A panic on a worker, such as the Parquet decoder's on a damaged file, is caught and reported as an error.
-    let (print, main) = (std::panic::take_hook(), std::thread::current().id());
+    let print = std::panic::take_hook();
+    let main = std::thread::current().id();
     std::panic::set_hook(Box::new(move |panic| {
         if std::thread::current().id() == main {
             print(panic)

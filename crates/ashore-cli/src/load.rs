@@ -12,16 +12,17 @@ use crate::load_flags::Load;
 fn tables(arguments: &Load) -> Option<Tables> {
     let is_pattern = |name: &&String| name.split('"').step_by(2).any(|part| part.contains(['*', '?']));
     let mut tables = Tables::new([arguments.source_table.as_ref().filter(is_pattern)?]);
-    (tables.exclude, tables.prefixed) = (arguments.exclude.iter().map(|it| it.trim().to_owned()).collect(), false);
+    tables.exclude = arguments.exclude.iter().map(|it| it.trim().to_owned()).collect();
+    tables.prefixed = false;
     Some(tables)
 }
 
 /// Whether --lookback is for date folders, and not for a watermark.
-fn is_of_folders(arguments: &Load, files: &Files) -> bool {
-    arguments.watermark.is_empty() || (files.has_date_folders() && arguments.mode == WriteMode::Append)
+fn is_of_folders(arguments: &Load, files: &Files, mode: WriteMode) -> bool {
+    arguments.watermark.is_empty() || (files.has_date_folders() && mode == WriteMode::Append)
 }
 
-fn source(arguments: &Load) -> Input {
+fn source(arguments: &Load, mode: WriteMode) -> Result<Input> {
     let table = tables(arguments).map(DatabaseRows::Tables).or(arguments.source_table.clone().map(DatabaseRows::Table));
     if let Some(rows) = table.or(arguments.query.clone().map(DatabaseRows::Query)) {
         let mut input = DatabaseInput::new(Connection::new(&arguments.source), rows);
@@ -33,16 +34,22 @@ fn source(arguments: &Load) -> Input {
         if is_server(&arguments.source) {
             input.connection.lock_timeout = arguments.lock_timeout;
         }
-        return Input::Database(input);
+        return Ok(Input::Database(input));
     }
     let mut files = Files::new(&arguments.source);
-    (files.format, files.on_changed_file) = (arguments.format, arguments.on_changed_file);
-    (files.min_age, files.files_per_load) = (arguments.min_age, arguments.files_per_load);
+    files.format = arguments.format;
+    files.on_changed_file = arguments.on_changed_file;
+    files.min_age = arguments.min_age;
+    files.files_per_load = arguments.files_per_load;
     files.exclude = arguments.exclude.iter().map(|pattern| pattern.trim().to_owned()).collect();
-    files.read_options = arguments.read.options();
-    files.lookback = arguments.lookback.clone().filter(|_| is_of_folders(arguments, &files)).map(Lookback::Length);
+    arguments.read.apply(&mut files.read_options)?;
+    if arguments.no_header {
+        files.read_options.header = Some(false);
+    }
+    files.lookback =
+        arguments.lookback.clone().filter(|_| is_of_folders(arguments, &files, mode)).map(Lookback::Length);
     files.load_id.clone_from(&arguments.load_id);
-    Input::Files(files)
+    Ok(Input::Files(files))
 }
 
 fn is_server(url: &str) -> bool {
@@ -53,7 +60,8 @@ fn is_server(url: &str) -> bool {
 
 /// A time-out that only the source can have is the source's alone.
 fn destination(arguments: &Load, source: &Input) -> Connection {
-    let (mut connection, has_server) = (Connection::new(&arguments.dest), is_server(&arguments.dest));
+    let mut connection = Connection::new(&arguments.dest);
+    let has_server = is_server(&arguments.dest);
     let own = if let Input::Database(input) = source { input.connection.clone() } else { Connection::new("") };
     let has_locks = has_server || ["sqlite:", "duckdb:"].iter().any(|scheme| arguments.dest.starts_with(scheme));
     connection.ledger_schema.clone_from(&arguments.ledger_schema);
@@ -92,25 +100,21 @@ pub fn model(arguments: &Load) -> Result<Model> {
     }
     let schema = schema.or(arguments.schema.clone());
     let trimmed = |names: &[String]| names.iter().map(|name| name.trim().to_owned()).collect::<Vec<_>>();
-    let source = source(arguments);
-    let mut target = Target::new(destination(arguments, &source));
-    (target.schema, target.write_mode, target.method) = (schema, arguments.mode, arguments.method);
-    target.keys = trimmed(&arguments.key);
+    let mut target = Target::new(Connection::new(&arguments.dest));
+    arguments.target.apply(&mut target)?;
+    let source = source(arguments, target.write_mode)?;
+    target.connection = destination(arguments, &source);
+    target.schema = schema;
     target.partition_columns = trimmed(&arguments.partition_by).into_iter().map(PartitionColumn::new).collect();
-    target.scd2_effective_column.clone_from(&arguments.scd2_effective_column);
-    (target.new_columns, target.type_changes) = (arguments.new_columns, arguments.type_changes);
-    (target.on_bad_row, target.max_rejects) = (arguments.on_bad_row, arguments.max_rejects);
-    (target.truncate_table, target.recreate_table) = (arguments.truncate, arguments.recreate);
-    (target.replace_strategy, target.staging) = (arguments.replace_strategy, arguments.staging.clone());
-    target.external_deletes = arguments.external_deletes;
+    target.staging = arguments.staging.clone();
     target.name = arguments.model.as_ref().map(|_| name.clone());
 
     let mut model = Model::new(arguments.model.clone().unwrap_or(name), source, target);
-    model.transform.column_names = arguments.column_names;
+    arguments.transform.apply(&mut model.transform)?;
     model.transform.schema_hints.clone_from(&arguments.types);
     model.windows = arguments.window_column.as_ref().map(Windows::new);
     if let Some(windows) = &mut model.windows {
-        (windows.every, windows.delay) = (arguments.every.clone(), arguments.delay.clone());
+        arguments.windows.apply(windows)?;
     }
     model.watermark = (!arguments.watermark.is_empty()).then(|| Watermark::new(trimmed(&arguments.watermark)));
     if let Some(watermark) = &mut model.watermark {

@@ -1,16 +1,15 @@
 //! The flags of `ashore load`.
 
 use crate::args::{Range, WaysOut};
-use crate::read_flags::ReadFlags;
-use ashore::{
-    ColumnNames, Files, Format, Method, NewColumns, OnBadRow, OnChangedFile, ReplaceStrategy, SchemaHint, Staging,
-    TypeChanges, WriteMode,
-};
+use crate::option_flags::OptionFlags;
+use ashore::{Files, Format, OnChangedFile, ReadOptions, SchemaHint, Staging, Target, Transform, Windows};
+use ashore_core::options::Options;
 use clap::Args;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::time::Duration;
 
-const FILE_FLAGS: [&str; 6] = ["read", "format", "on_changed_file", "min_age", "files_per_load", "load_id"];
+const FILE_FLAGS: [&str; 7] =
+    [ReadOptions::KEYS.name, "no_header", "format", "on_changed_file", "min_age", "files_per_load", "load_id"];
 
 fn schema_hint(text: &str) -> Result<SchemaHint, &'static str> {
     let (column, ty) = text.rsplit_once('=').ok_or("write it like zip=text")?;
@@ -85,59 +84,22 @@ pub struct Load {
     #[arg(long, value_name = "NAME")]
     pub model: Option<String>,
 
-    /// append, upsert, recreate_partition, merge_overwrite or scd2
-    #[arg(long, default_value = "append")]
-    pub mode: WriteMode,
+    #[command(flatten)]
+    pub target: OptionFlags<Target>,
 
-    /// The key's columns
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    pub key: Vec<String>,
     /// The columns that a new table in a lake is partitioned by, and that a database gets an index on
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub partition_by: Vec<String>,
-    /// Under scd2, a column or a SQL expression for the time from which a row holds
-    #[arg(long, value_name = "SQL")]
-    pub scd2_effective_column: Option<String>,
     /// Gives a column a portable type, such as text or "decimal(12,2)"; may be repeated
     #[arg(long = "type", value_name = "COLUMN=TYPE", value_parser = schema_hint)]
     pub types: Vec<SchemaHint>,
-    /// What to do with a column that the table lacks: add, error or ignore
-    #[arg(long, default_value = "add", value_name = "ACTION")]
-    pub new_columns: NewColumns,
-    /// What to do when the source has outgrown an inferred type: widen, error, or for long decimals in SQLite widen_to_text
-    #[arg(long, default_value = "widen", value_name = "ACTION")]
-    pub type_changes: TypeChanges,
-
-    /// What to do with a row that cannot be stored as it is: fail, or reject it into TABLE__rejects
-    #[arg(long, default_value = "fail", value_name = "ACTION")]
-    pub on_bad_row: OnBadRow,
-    /// Fail if more rows than this are rejected [default: no limit]
-    #[arg(long, value_name = "N")]
-    pub max_rejects: Option<u64>,
-
-    /// Replace all rows, and keep the table's shape
-    #[arg(long, conflicts_with = "recreate")]
-    pub truncate: bool,
-
-    /// Replace the table with one made from the source
-    #[arg(long)]
-    pub recreate: bool,
-
-    /// How to replace: from_staging (the default), truncate or swap
-    #[arg(long, value_name = "STRATEGY")]
-    pub replace_strategy: Option<ReplaceStrategy>,
 
     /// The column that --since and --until apply to
     #[arg(long, value_name = "COLUMN")]
     pub window_column: Option<String>,
 
-    /// Cut the range into windows of this step, such as "1 day"
-    #[arg(long, value_name = "STEP", requires = "window_column")]
-    pub every: Option<String>,
-
-    /// How long after its end a window counts as complete, such as "2 hours"
-    #[arg(long, value_name = "LENGTH", requires = "window_column")]
-    pub delay: Option<String>,
+    #[command(flatten)]
+    pub windows: OptionFlags<Windows>,
 
     #[command(flatten)]
     pub range: Range,
@@ -145,21 +107,12 @@ pub struct Load {
     #[command(flatten)]
     pub ways_out: WaysOut,
 
-    /// Others may drain the table, so an empty one is no reason to refuse
-    #[arg(long)]
-    pub external_deletes: bool,
-
-    /// auto, bulk, insert or pushdown
-    #[arg(long, default_value = "auto")]
-    pub method: Method,
-
     /// auto, always or never
     #[arg(long, default_value = "auto", value_name = "WHEN", value_parser = Staging::from_word)]
     pub staging: Staging,
 
-    /// lower, snake or preserve
-    #[arg(long, default_value = "lower", value_name = "STYLE")]
-    pub column_names: ColumnNames,
+    #[command(flatten)]
+    pub transform: OptionFlags<Transform>,
 
     /// csv, tsv, jsonl, json, parquet, arrow, avro, xlsx, xls, xlsb or ods [default: by content and extension]
     #[arg(long)]
@@ -189,6 +142,9 @@ pub struct Load {
     #[arg(long)]
     pub plan: bool,
 
-    #[command(flatten)]
-    pub read: ReadFlags,
+    #[command(flatten, next_help_heading = "Reading files")]
+    pub read: OptionFlags<ReadOptions>,
+    /// The same as --header false
+    #[arg(long, conflicts_with = "header")]
+    pub no_header: bool,
 }

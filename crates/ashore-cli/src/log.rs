@@ -44,8 +44,10 @@ impl Log {
             return;
         }
         if self.is_json {
-            (fields["time"], fields["level"]) = (jiff::Timestamp::now().to_string().into(), name.into());
-            (fields["model"], fields["message"]) = (model.into(), message.into());
+            fields["time"] = jiff::Timestamp::now().to_string().into();
+            fields["level"] = name.into();
+            fields["model"] = model.into();
+            fields["message"] = message.into();
             raw(fields);
         } else if level != Level::Info {
             let is_plain =
@@ -69,11 +71,13 @@ impl Log {
 }
 
 fn quote(place: &Place) {
-    let (Place { file, line, column, text, .. }, margin) = (place, " ".repeat(place.line.to_string().len()));
+    let Place { file, line, column, text, .. } = place;
+    let margin = " ".repeat(place.line.to_string().len());
     // A JSON project may be one long line.
     let skipped = if *column > 100 && text.chars().count() > *column { column - 40 } else { 0 };
     let text: String = text.chars().skip(skipped).map(|c| if c.is_control() { ' ' } else { c }).collect();
-    let (text, indent) = (prefix(&text, 160), column.saturating_sub(1 + skipped));
+    let text = prefix(&text, 160);
+    let indent = column.saturating_sub(1 + skipped);
     let indent = " ".repeat(indent.min(text.chars().count()));
     raw(format_args!("{margin} --> {file}:{line}:{column}\n {line} | {text}\n {margin} | {indent}^"));
 }

@@ -75,7 +75,8 @@ impl Output {
         let counts = counts.iter().enumerate().filter(|(at, (count, _))| *at < 2 || *count > 0);
         let counts =
             counts.map(|(_, (count, what))| format!("{} {what}", HumanCount(*count))).collect::<Vec<_>>().join(", ");
-        let (loads, route) = (counted(report.loads.applied, "load"), report.route.as_deref().unwrap_or_default());
+        let loads = counted(report.loads.applied, "load");
+        let route = report.route.as_deref().unwrap_or_default();
         let applied =
             format!("{counts} ({loads}, {route}{}{:.2} s)", if route.is_empty() { "" } else { ", " }, report.seconds);
         let summary = match report.status {
@@ -151,10 +152,8 @@ impl Output {
 
     pub fn maintained(self, tables: &[Maintained], dry_run: bool) {
         let line = |it: &Maintained| {
-            let ([merged, removed], versions) = (
-                [it.files_compacted, it.files_removed].map(|count| counted(count, "file")),
-                counted(it.versions_expired, "version"),
-            );
+            let [merged, removed] = [it.files_compacted, it.files_removed].map(|count| counted(count, "file"));
+            let versions = counted(it.versions_expired, "version");
             match dry_run {
                 true => format!("{}: would merge {merged}, expire {versions} and delete {removed}", it.table),
                 false => format!(
@@ -189,8 +188,8 @@ fn plan_lines(model: &ModelPlan) -> Vec<String> {
         0 => "nothing to do".to_owned(),
         count => format!("{} due", counted(count, "load")),
     };
-    let (table, reload) =
-        (model.full_name.as_ref().unwrap_or(&model.table), if model.full_reload { ", full reload" } else { "" });
+    let table = model.full_name.as_ref().unwrap_or(&model.table);
+    let reload = if model.full_reload { ", full reload" } else { "" };
     let mut lines = vec![format!("{} -> {table} ({}{reload}): {due}", model.model, model.write_mode)];
     lines.extend(model.notices.iter().map(|notice| format!("  note: {notice}")));
     lines.extend(model.before.iter().map(|sql| format!("  before: {sql}")));

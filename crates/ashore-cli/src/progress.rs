@@ -12,7 +12,8 @@ use crate::log::{Level, printable};
 use crate::output::Output;
 
 pub fn listener(output: Output) -> impl Fn(Event<'_>) + Send + Sync {
-    let (screen, bars) = (MultiProgress::new(), Mutex::new(HashMap::<String, ProgressBar>::new()));
+    let screen = MultiProgress::new();
+    let bars = Mutex::new(HashMap::<String, ProgressBar>::new());
     let has_bars = !screen.is_hidden() && !output.log.is_json && output.log.level <= Level::Info;
     move |event| {
         let mut bars = bars.lock().unwrap_or_else(PoisonError::into_inner);

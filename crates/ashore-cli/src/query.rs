@@ -29,7 +29,8 @@ pub struct Printer {
 
 impl Printer {
     pub fn new(format: RowFormat, wrapped: bool, is_exact: bool) -> Self {
-        let (format, out) = (if wrapped { RowFormat::Json } else { format }, BufWriter::new(io::stdout()));
+        let format = if wrapped { RowFormat::Json } else { format };
+        let out = BufWriter::new(io::stdout());
         Self {
             format,
             wrapped,
@@ -47,7 +48,8 @@ impl Printer {
     pub fn finish(mut self, result: Result<()>) -> Result<Outcome> {
         let ended = match (self.format, &result) {
             (RowFormat::Json, Err(error)) if self.wrapped && self.has_rows => {
-                let (text, kind) = (serde_json::json!(error.to_string()), serde_json::json!(error.kind()));
+                let text = serde_json::json!(error.to_string());
+                let kind = serde_json::json!(error.kind());
                 let _ = writeln!(self.out, "\n], \"error\": {text}, \"error_kind\": {kind}}}");
                 return Ok(Outcome::Failed);
             }

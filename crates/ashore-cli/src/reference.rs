@@ -1,6 +1,7 @@
 //! The manual's references and the project file's JSON Schema, made from what the command and the decoder go by.
 
-use ashore::keys::{Key, Kind, PROJECT, Section};
+use ashore::keys::PROJECT;
+use ashore_core::options::{Key, Kind, Section};
 use clap::{Arg, Command, CommandFactory};
 use serde_json::{Map, Value, json};
 
@@ -31,7 +32,8 @@ fn command(path: &str, own: &Command) -> String {
     let examples = own.get_after_help().map(ToString::to_string).unwrap_or_default();
     let examples: String = examples.lines().skip(1).map(|line| format!("{}\n", line.trim())).collect();
     let examples = if examples.is_empty() { examples } else { format!("\n```sh\n{examples}```\n") };
-    let (about, flags) = (own.get_about().unwrap_or_default(), flags(own.get_arguments()));
+    let about = own.get_about().unwrap_or_default();
+    let flags = flags(own.get_arguments());
     let below = own.get_subcommands().map(|it| command(&name, it));
     format!("\n## {name}\n\n{about}.\n{flags}{examples}{}", String::from_iter(below))
 }
@@ -39,7 +41,8 @@ fn command(path: &str, own: &Command) -> String {
 pub fn commands() -> String {
     let root = Cli::command();
     let all = root.get_subcommands().filter(|it| !it.is_hide_set()).map(|it| command("ashore", it));
-    let start = "# Commands\n\nMade by `ashore reference commands`. The [reference](reference.md) has exit statuses and JSON output.";
+    let start =
+        "# Commands\n\nMade by `ashore reference commands`. The [reference](cli.md) has exit statuses and JSON output.";
     format!("{start}\n\n## For every command\n{}{}", flags(root.get_arguments()), String::from_iter(all))
 }
 
@@ -48,7 +51,7 @@ fn sections(kind: &'static Kind, all: &mut Vec<&'static Section>) {
     match kind {
         Kind::Block(section) if all.iter().all(|known| known.name != section.name) => {
             all.push(section);
-            section.keys.iter().for_each(|key| sections(&key.kind, all));
+            section.keys().for_each(|key| sections(&key.kind, all));
         }
         Kind::List(inner) | Kind::Map(inner) => sections(inner, all),
         Kind::Either(first, second) => [first, second].into_iter().for_each(|inner| sections(inner, all)),
@@ -69,7 +72,7 @@ fn anchor(section: &Section) -> String {
 fn in_words(kind: &Kind) -> String {
     match kind {
         Kind::Text => "text".to_owned(),
-        Kind::Flag => "true or false".to_owned(),
+        Kind::Boolean => "true or false".to_owned(),
         Kind::Number => "number".to_owned(),
         Kind::Word(words) => Vec::from_iter(words.iter().map(|word| format!("`{word}`"))).join(", "),
         Kind::Block(section) => format!("[{}](#{})", section.name.to_lowercase(), anchor(section)),
@@ -80,12 +83,15 @@ fn in_words(kind: &Kind) -> String {
 }
 
 pub fn project() -> String {
-    let row = |key: &Key| format!("| `{}` | {} | {} | {} |\n", key.name, in_words(&key.kind), key.default, key.about);
+    let row = |key: &Key| {
+        let more = if key.see.is_empty() { String::new() } else { format!(" ([more]({}))", key.see) };
+        format!("| `{}` | {} | {} | {}{more} |\n", key.name, in_words(&key.kind), key.default, key.meaning())
+    };
     let table = |section: &Section| {
-        let rows: String = section.keys.iter().map(row).collect();
+        let rows: String = section.keys().map(row).collect();
         format!("\n## {}\n\n| Key | Value | Default | Meaning |\n|---|---|---|---|\n{rows}", section.name)
     };
-    let start = "# Keys of the project file\n\nMade by `ashore reference project`. The [reference](reference.md#project-file) has the file's syntax.";
+    let start = "# Keys of the project file\n\nMade by `ashore reference project`. The [reference](project-file.md) has the file's syntax.";
     format!("{start}\n{}", String::from_iter(all_sections().into_iter().map(table)))
 }
 
@@ -95,7 +101,7 @@ fn shape(kind: &Kind) -> Value {
     let spelt = |words: &[&str]| format!("\\$\\{{|^({})$", Vec::from_iter(words.iter().map(any_case)).join("|"));
     match kind {
         Kind::Text => json!({"type": ["string", "number", "boolean", "null"]}),
-        Kind::Flag => json!({"type": ["boolean", "string", "null"], "pattern": spelt(&["true", "false"])}),
+        Kind::Boolean => json!({"type": ["boolean", "string", "null"], "pattern": spelt(&["true", "false"])}),
         Kind::Number => json!({"type": ["integer", "string", "null"], "pattern": "\\$\\{|^[0-9]+$"}),
         Kind::Word(words) => json!({"anyOf": [{"enum": words}, {"type": ["string", "null"], "pattern": spelt(words)}]}),
         Kind::Block(section) => json!({"$ref": format!("#/definitions/{}", anchor(section))}),
@@ -117,11 +123,11 @@ pub fn schema() -> String {
         let default = if key.default.is_empty() { String::new() } else { format!(". Default: {}", key.default) };
         let mut own =
             if let Kind::Block(_) = key.kind { json!({"allOf": [shape(&key.kind)]}) } else { shape(&key.kind) };
-        own["description"] = plain(&format!("{}{default}", key.about)).into();
+        own["description"] = plain(&format!("{}{default}", key.meaning())).into();
         (key.name.to_owned(), own)
     };
     let definition = |section: &Section| {
-        let properties = Map::from_iter(section.keys.iter().map(property));
+        let properties = Map::from_iter(section.keys().map(property));
         (anchor(section), json!({"type": ["object", "null"], "additionalProperties": false, "properties": properties}))
     };
     let whole = json!({

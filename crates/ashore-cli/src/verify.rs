@@ -12,14 +12,16 @@ fn line(own: &Difference) -> String {
     let counts = Vec::from_iter(
         counts.iter().filter(|it| it.0 > 0).map(|(count, what)| format!("{} {what}", HumanCount(*count))),
     );
-    let (source, target) = (HumanCount(own.source.rows), HumanCount(own.target.rows));
-    let (window, keys) =
-        (own.window.as_deref().unwrap_or("all rows"), own.keys.join("; ").replace(char::is_control, " "));
+    let source = HumanCount(own.source.rows);
+    let target = HumanCount(own.target.rows);
+    let window = own.window.as_deref().unwrap_or("all rows");
+    let keys = own.keys.join("; ").replace(char::is_control, " ");
     format!("{window}: {source} in the source, {target} in the table; {}, such as {keys}", counts.join(", "))
 }
 
 pub fn lines(found: &Verification) -> Vec<String> {
-    let (title, windows) = (crate::output::title(&found.model, &found.table), counted(found.windows, "window"));
+    let title = crate::output::title(&found.model, &found.table);
+    let windows = counted(found.windows, "window");
     let mut lines = vec![match found.differences.len() {
         0 => format!("{title}: equal to its source, with {} in {windows}", counted(found.target.rows, "row")),
         count => format!("{title}: differs from its source in {count} of {windows}"),

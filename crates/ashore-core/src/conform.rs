@@ -8,14 +8,14 @@ use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use arrow_schema::{DataType, Field};
 
 use crate::calendar::Zone;
-use crate::destination::Limits;
-use crate::layout::{Layout, StoredType, TableColumn, Written};
+use crate::layout::{Layout, TableColumn, Written};
+use crate::limits::Limits;
 use crate::names::shown;
-use crate::sieve::{IN_NO_WINDOW, Sieve, Tally};
-use crate::source::{self, Batch};
-use crate::types::ColumnType;
+use crate::row_filter::{IN_NO_WINDOW, RowFilter, RowStats};
+use crate::source::Batch;
+use crate::types::{ColumnType, StoredType};
 use crate::value::array::{as_json, literals};
-use crate::value::cast::{Misfit, cast};
+use crate::value::cast::{TypeMismatch, cast};
 use crate::value::extended::{cast_extended, is_long_time};
 use crate::value::infer::of_text;
 use crate::value::number::{Number, non_finite};
@@ -27,7 +27,7 @@ use crate::{Cause, Error, Result};
 #[derive(Debug)]
 pub struct Conformer {
     columns: Vec<Written>,
-    sieve: Sieve,
+    row_filter: RowFilter,
     limits: Limits,
 }
 
@@ -36,18 +36,18 @@ pub struct Conformed {
     pub records: RecordBatch,
     /// Which rows those are, unless they are all.
     pub kept: Option<BooleanArray>,
-    pub tally: Tally,
+    pub row_stats: RowStats,
 }
 
 impl Conformer {
-    pub fn new(layout: &Layout, sieve: Sieve, limits: Limits) -> Self {
-        Self { columns: layout.sent().cloned().collect(), sieve, limits }
+    pub fn new(layout: &Layout, row_filter: RowFilter, limits: Limits) -> Self {
+        Self { columns: layout.sent().cloned().collect(), row_filter, limits }
     }
 
     pub fn apply(&self, batch: &Batch) -> Result<Conformed> {
         // Rows that the load does not take go first, so that a bad value in one of them does not fail it.
-        let (kept, tally) = self.sieve.apply(&batch.records).map_err(|(at, misfit)| {
-            unplaced(batch, at, &self.columns[at].column.name, misfit).because(Cause::Misfit)
+        let (kept, row_stats) = self.row_filter.apply(&batch.records).map_err(|(at, mismatch)| {
+            unplaced(batch, at, &self.columns[at].column.name, mismatch).because(Cause::TypeMismatch)
         })?;
         let records = match &kept {
             Some(kept) => arrow_select::filter::filter_record_batch(&batch.records, kept)?,
@@ -55,43 +55,47 @@ impl Conformer {
         };
 
         let mut arrays = Vec::with_capacity(self.columns.len());
-        let mut first: Option<(usize, Misfit)> = None;
+        let mut first: Option<(usize, TypeMismatch)> = None;
         for at in 0..self.columns.len() {
             match self.convert(&records, at).and_then(|array| self.check(array, at)) {
                 Ok(array) => arrays.push(array),
-                Err(misfit) if first.as_ref().is_none_or(|(_, first)| misfit.row < first.row) => {
-                    first = Some((at, misfit))
+                Err(mismatch) if first.as_ref().is_none_or(|(_, first)| mismatch.row < first.row) => {
+                    first = Some((at, mismatch))
                 }
                 Err(_) => {}
             }
         }
-        if let Some((at, mut misfit)) = first {
+        if let Some((at, mut mismatch)) = first {
             if let Some(kept) = kept {
-                misfit.row = kept.values().set_indices().nth(misfit.row).unwrap_or_default();
+                mismatch.row = kept.values().set_indices().nth(mismatch.row).unwrap_or_default();
             }
-            return Err(self.refuse(batch, at, misfit));
+            return Err(self.refuse(batch, at, mismatch));
         }
         let named = |(written, array): (&Written, ArrayRef)| {
             (Field::new(&written.column.name, array.data_type().clone(), true), array)
         };
         Ok(Conformed {
-            records: source::records(records.num_rows(), self.columns.iter().zip(arrays).map(named))?,
+            records: crate::batches::records(records.num_rows(), self.columns.iter().zip(arrays).map(named))?,
             kept,
-            tally,
+            row_stats,
         })
     }
 
-    fn convert(&self, records: &RecordBatch, at: usize) -> Result<ArrayRef, Misfit> {
-        let (written, array) = (&self.columns[at], records.column(at));
+    fn convert(&self, records: &RecordBatch, at: usize) -> Result<ArrayRef, TypeMismatch> {
+        let written = &self.columns[at];
+        let array = records.column(at);
         if written.verbatim {
             return Ok(array.clone());
         }
-        let (field, stored, strict) = (records.schema_ref().field(at), &written.column.stored, written.strict);
+        let field = records.schema_ref().field(at);
+        let stored = &written.column.stored;
+        let strict = written.strict;
         if let Some((element, text)) = written.elements.zip(array.as_string_opt()) {
             return as_json(text, element, stored.native.matches('[').count() == 1);
         }
-        let array = cast(array, field, stored.ty, strict)
-            .or_else(|misfit| cast_extended(array, field, (stored.ty, strict), &self.limits).unwrap_or(Err(misfit)))?;
+        let array = cast(array, field, stored.ty, strict).or_else(|mismatch| {
+            cast_extended(array, field, (stored.ty, strict), &self.limits).unwrap_or(Err(mismatch))
+        })?;
         if stored.is_short() && stored.ty != ColumnType::ShortNumeric && !has_few_digits(&array) {
             cast(&array, field, ColumnType::ShortNumeric, false)?;
         }
@@ -101,13 +105,16 @@ impl Conformer {
         }
     }
 
-    fn check(&self, array: ArrayRef, at: usize) -> Result<ArrayRef, Misfit> {
+    fn check(&self, array: ArrayRef, at: usize) -> Result<ArrayRef, TypeMismatch> {
         let written = &self.columns[at];
         if let (Some(why), true) = (written.required, array.null_count() > 0) {
-            return Err(Misfit { row: (0..array.len()).position(|row| array.is_null(row)).unwrap_or_default(), why });
+            return Err(TypeMismatch {
+                row: (0..array.len()).position(|row| array.is_null(row)).unwrap_or_default(),
+                why,
+            });
         }
         if let Some(row) = (0..array.len()).take_while(|_| written.awaits_type).find(|&row| array.is_valid(row)) {
-            return Err(Misfit { row, why: "the column had no value when the source was first read" });
+            return Err(TypeMismatch { row, why: "the column had no value when the source was first read" });
         }
         if let (Some(text), false) = (array.as_string_opt::<i32>(), self.limits.text_takes_nul || written.verbatim) {
             let json = written.column.stored.ty == ColumnType::Json;
@@ -115,34 +122,36 @@ impl Conformer {
                 || (json && memchr::memmem::find(text.value_data(), br"\u0000").is_some());
             let has_nul = |value: &str| value.contains('\0') || (json && value.replace(r"\\", "").contains(r"\u0000"));
             if let Some(row) = suspect.then(|| text.iter().position(|value| value.is_some_and(has_nul))).flatten() {
-                return Err(Misfit { row, why: "the destination cannot store a NUL character" });
+                return Err(TypeMismatch { row, why: "the destination cannot store a NUL character" });
             }
         }
         if let Some(row) = (!self.limits.floats_take_nan).then(|| first_endless(&array)).flatten() {
-            return Err(Misfit { row, why: "the destination stores only finite numbers" });
+            return Err(TypeMismatch { row, why: "the destination stores only finite numbers" });
         }
         if let Some(text) = array.as_string_opt::<i32>().filter(|_| is_period(&written.column.stored))
             && let Some(row) = text.iter().position(|value| value.is_some_and(has_nanoseconds))
         {
-            return Err(Misfit { row, why: FINER });
+            return Err(TypeMismatch { row, why: FINER });
         }
         Ok(array)
     }
 
-    fn refuse(&self, batch: &Batch, at: usize, misfit: Misfit) -> Error {
+    fn refuse(&self, batch: &Batch, at: usize, mismatch: TypeMismatch) -> Error {
         let column = &self.columns[at].column;
-        let place = format!("{}, column {}", batch.origin.place(misfit.row), shown(&column.name));
-        let Some(value) = value_text(batch.records.column(at), misfit.row) else {
-            return Error::bad_row(format!("{place}: the value is NULL, and {}", misfit.why))
+        let place = format!("{}, column {}", batch.origin.place(mismatch.row), shown(&column.name));
+        let Some(value) = value_text(batch.records.column(at), mismatch.row) else {
+            return Error::bad_row(format!("{place}: the value is NULL, and {}", mismatch.why))
                 .with_hint("give the row a value, or remove it");
         };
         let ty = match column.stored.native.as_str() {
             "" => column.stored.ty.to_string(),
             native => native.to_lowercase(),
         };
-        let error = Error::bad_row(format!("{place}: {} does not fit {ty}: {}", shown(&value), misfit.why));
-        let (written, array) = (&self.columns[at], batch.records.column(at));
-        let (field, own) = (batch.records.schema_ref().field(at), array.slice(misfit.row, 1));
+        let error = Error::bad_row(format!("{place}: {} does not fit {ty}: {}", shown(&value), mismatch.why));
+        let written = &self.columns[at];
+        let array = batch.records.column(at);
+        let field = batch.records.schema_ref().field(at);
+        let own = array.slice(mismatch.row, 1);
         let as_text = if column.stored.ty == ColumnType::ShortNumeric { ColumnType::Numeric } else { column.stored.ty };
         if column.stored.is_short() && cast(&own, field, as_text, written.strict).is_ok() {
             let way = match column.inferred {
@@ -155,10 +164,10 @@ impl Conformer {
             let hint = format!(
                 "SQLite's numbers have too few digits; to keep the column as text, which compares as text, {way}"
             );
-            return error.because(Cause::Misfit).with_hint(hint).needing(&column.name, ColumnType::Numeric);
+            return error.because(Cause::TypeMismatch).with_hint(hint).needing(&column.name, ColumnType::Numeric);
         }
         let name = &written.source;
-        let cut = match misfit.why == FINER && column.stored.ty.is_moment() && array.data_type().is_temporal() {
+        let cut = match mismatch.why == FINER && column.stored.ty.is_moment() && array.data_type().is_temporal() {
             true => format!(
                 "; or to cut it short, set `additional_columns: [{{column: {name}, expression: \"date_trunc('microsecond', {name})\"}}]`"
             ),
@@ -190,7 +199,7 @@ impl Conformer {
             }
             _ => ColumnType::TEXT,
         };
-        let error = error.because(Cause::Misfit).with_hint(format!(
+        let error = error.because(Cause::TypeMismatch).with_hint(format!(
             "the type was inferred; mend the value, or to keep it as it is, set `schema_hints: [{{column: {name}, type: {kept}}}]` \
              (--type {name}={kept}), with --recreate if the table exists{cut}"
         ));
@@ -225,10 +234,10 @@ fn has_nanoseconds(period: &str) -> bool {
 }
 
 /// The error for a row whose window or watermark column does not say whether to take it.
-pub fn unplaced(batch: &Batch, at: usize, name: &str, misfit: Misfit) -> Error {
-    let value = value_text(batch.records.column(at), misfit.row).map_or("NULL".to_owned(), |value| shown(&value));
-    let place = batch.origin.place(misfit.row);
-    Error::bad_row(format!("{place}, column {}: the value is {value}, and {}", shown(name), misfit.why))
+pub fn unplaced(batch: &Batch, at: usize, name: &str, mismatch: TypeMismatch) -> Error {
+    let value = value_text(batch.records.column(at), mismatch.row).map_or("NULL".to_owned(), |value| shown(&value));
+    let place = batch.origin.place(mismatch.row);
+    Error::bad_row(format!("{place}, column {}: the value is {value}, and {}", shown(name), mismatch.why))
         .with_hint("mend the value, or leave the row out of the source")
 }
 
@@ -241,7 +250,8 @@ pub fn windowless(rows: &Batch, name: &str) -> Error {
 /// The window in the unit of its column, or why that column cannot have it.
 pub fn window_units(window: Window, zone: &Zone, column: &TableColumn) -> Result<Range<i64>> {
     window.in_units_of(column.stored.ty, zone).ok_or_else(|| {
-        let (name, ty) = (shown(&column.name), column.stored.ty);
+        let name = shown(&column.name);
+        let ty = column.stored.ty;
         Error::destination(format!("the column {name} has the type {ty}, which cannot be compared with {window}"))
             .with_hint("a window of time needs a date or timestamp column, and one of integers an integer column")
     })

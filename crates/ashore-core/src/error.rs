@@ -8,6 +8,9 @@ use serde::{Serialize, Serializer};
 
 use crate::types::ColumnType;
 
+/// The hint of a failed check, by which `Error::without_values` knows one.
+pub const CHECK_HINT: &str = "the load was rolled back; mend the source or the check, and run again";
+
 /// A result whose error is ashore's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -47,7 +50,7 @@ impl fmt::Display for ErrorKind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
     /// A value does not fit a type that was inferred.
-    Misfit,
+    TypeMismatch,
     /// The destination found two rows with one key.
     DuplicateKey,
     /// The destination found a foreign key broken.
@@ -59,7 +62,7 @@ pub enum Cause {
     /// A window needs files in date folders that were not listed.
     NeedsOldFolders,
     /// Another run got to the load first.
-    Overtaken,
+    Conflict,
     /// A lock was not granted at once.
     Locked,
     /// The server takes no table without a primary key.
@@ -71,7 +74,7 @@ pub enum Cause {
     /// No server answered.
     Unreachable,
     /// The source got no connection while the load held one.
-    Crowded,
+    PoolExhausted,
     /// The source may have rows behind the watermark, so all of it must be read.
     RowsBehindWatermark,
     /// The source no longer reaches the watermark, so all of it must be read, and the watermark moved back.
@@ -109,6 +112,7 @@ struct Details {
     is_refusal: bool,
     /// The end of the message that has a row's values.
     values: Option<String>,
+    table: Option<usize>,
 }
 
 /// The keys that an error has in JSON output, beside those of what it is about.
@@ -135,6 +139,7 @@ impl Error {
             needs: None,
             is_refusal: false,
             values: None,
+            table: None,
         }))
     }
 
@@ -248,7 +253,7 @@ impl Error {
     /// The message as it may be stored. A server words its own refusals, so of those only the row's place is kept.
     pub fn without_values(&self) -> String {
         let message = self.message();
-        let is_check = self.hint() == Some(crate::destination::CHECK_HINT) && !message.contains(": ");
+        let is_check = self.hint() == Some(CHECK_HINT) && !message.contains(": ");
         if let Some(start) = self.0.values.as_ref().and_then(|values| message.strip_suffix(values)) {
             return start.to_owned();
         } else if is_check || (self.kind() != ErrorKind::BadRow && !self.0.is_refusal) {
@@ -281,6 +286,24 @@ impl Error {
     pub fn needing(mut self, column: &str, ty: ColumnType) -> Self {
         self.0.needs = Some((column.to_owned(), ty));
         self
+    }
+
+    /// Says which of a load's tables the error is about, unless that is known already.
+    #[must_use]
+    pub fn in_table(mut self, position: usize) -> Self {
+        self.0.table.get_or_insert(position);
+        self
+    }
+
+    #[must_use]
+    pub fn without_table(mut self) -> Self {
+        self.0.table = None;
+        self
+    }
+
+    /// The position of that table in its load. An error of the load as a whole counts as the first table's.
+    pub fn table(&self) -> usize {
+        self.0.table.unwrap_or(0)
     }
 
     pub fn needs(&self) -> Option<&(String, ColumnType)> {
@@ -321,4 +344,13 @@ impl From<arrow_schema::ArrowError> for Error {
     fn from(error: arrow_schema::ArrowError) -> Self {
         Self::internal(error.to_string())
     }
+}
+
+/// A broken rule, and the key that it is about: `target.columns.2.type`.
+#[derive(Debug)]
+pub struct Problem {
+    /// The key's path in the model.
+    pub key: String,
+    /// What is wrong with it.
+    pub error: Error,
 }

@@ -2,26 +2,30 @@
 //!
 //! Programs that load tables use the `ashore` crate. This one is for connectors.
 
-pub mod aside;
+pub mod batches;
 pub mod calendar;
 pub mod conform;
 pub mod destination;
 mod error;
 pub mod fault;
+pub mod grid;
+mod keywords;
 pub mod layout;
+mod limits;
 pub mod model;
+pub mod modes;
 pub mod names;
 pub mod operate;
-pub mod pieces;
+pub mod options;
 pub mod reject;
 pub mod resolve;
+pub mod row_filter;
 pub mod rules;
 pub mod schedule;
 pub mod schema;
 pub mod secret;
-pub mod share;
-pub mod sieve;
 pub mod source;
+pub mod spill;
 pub mod state;
 pub mod system;
 pub mod tags;
@@ -32,7 +36,7 @@ pub mod value;
 pub mod watermark;
 pub mod window;
 
-pub use error::{Cause, Error, ErrorKind, Place, Result, error_fields};
+pub use error::{Cause, Error, ErrorKind, Place, Problem, Result, error_fields};
 
 /// Runs CPU-bound or blocking work off the async threads. A panic in it becomes an error.
 pub fn blocking<T: Send + 'static>(

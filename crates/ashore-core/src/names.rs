@@ -1,6 +1,18 @@
 //! Cleaning and shortening names.
 
-use crate::model::ColumnNames;
+use crate::keywords::words;
+
+words! {
+    /// How source column names become table column names.
+    ColumnNames {
+        /// `Order Date` becomes `order_date`, and `CustomerID` becomes `customerid`.
+        Lower = "lower",
+        /// As `Lower`, but `CustomerID` becomes `customer_id`.
+        Snake = "snake",
+        /// Names stay as they are.
+        Preserve = "preserve",
+    }
+}
 
 /// What joins the keys of a flattened object.
 pub const PATH_SEPARATOR: &str = "__";
@@ -80,7 +92,8 @@ pub fn fit(stem: &str, ending: &str, limit: usize) -> String {
 
 /// Splits a name at its dots. A part that is wholly in double quotes may have dots; any other quote is just a character.
 pub fn dotted(text: &str) -> Vec<String> {
-    let (mut parts, mut rest) = (Vec::new(), Some(text));
+    let mut parts = Vec::new();
+    let mut rest = Some(text);
     while let Some(text) = rest {
         let quoted = text.strip_prefix('"').and_then(|text| match text.split_once("\".") {
             Some((part, after)) => Some((part, Some(after))),

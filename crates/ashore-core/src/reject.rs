@@ -3,11 +3,14 @@
 //! A load that rejects asks a source that is no database for two more columns after its own: each row's
 //! [`Aspect::Record`] and its [`Aspect::Fault`].
 
+use std::io::{BufRead, BufReader, Read};
+
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, BooleanArray, StringArray};
 use serde::{Deserialize, Serialize};
 
 use crate::source::{Aspect, Batch, Origin, Wanted};
+use crate::spill::{SpillFile, no_room};
 use crate::value::json::{to_json, write_string};
 use crate::{Error, ErrorKind, Result};
 
@@ -37,9 +40,47 @@ impl Reject {
         }
     }
 
+    /// The same row, with the reason that this message gives.
+    #[must_use]
+    pub fn because(self, message: &str) -> Self {
+        Self { reason: message.to_owned(), ..self }
+    }
+
     /// Its place and its reason.
     pub fn message(&self) -> String {
         format!("{}, {} {}: {}", self.source, if self.has_lines { "line" } else { "row" }, self.line, self.reason)
+    }
+}
+
+/// A `RejectBuffer` holds this many bytes in memory, and spills the rest.
+const HELD: usize = 1 << 20;
+
+/// Rejects in the order that they were added.
+#[derive(Default)]
+pub struct RejectBuffer {
+    /// The earlier rows, each a line of JSON.
+    spilled: SpillFile,
+    /// The later rows, in the same form.
+    held: Vec<u8>,
+    pub count: u64,
+}
+
+impl RejectBuffer {
+    pub fn extend(&mut self, rows: impl IntoIterator<Item = Reject>) -> Result<()> {
+        for row in rows {
+            serde_json::to_writer(&mut self.held, &row).map_err(no_room)?;
+            self.held.push(b'\n');
+            self.count += 1;
+        }
+        if self.held.len() > HELD {
+            self.spilled.append(&std::mem::take(&mut self.held))?;
+        }
+        Ok(())
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = Result<Reject>> + Send {
+        let lines = BufReader::new(self.spilled.reader(0..self.spilled.end())).chain(&self.held[..]).split(b'\n');
+        lines.map(|line| serde_json::from_slice(&line.map_err(no_room)?).map_err(no_room))
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::destination::{Defaults, Limits};
+use crate::limits::{Defaults, Limits};
 use crate::model::{ColumnNames, Connection, Model};
 use crate::names::{clean, fit, shown};
 use crate::state::Address;
@@ -82,7 +82,9 @@ impl Resolved {
         ];
         for (what, name) in chosen_names {
             if let Some(name) = name.filter(|name| name.len() > limits.name_bytes) {
-                let (shown, bytes, limit) = (shown(name), name.len(), limits.name_bytes);
+                let shown = shown(name);
+                let bytes = name.len();
+                let limit = limits.name_bytes;
                 let message =
                     format!("the {what} name {shown} has {bytes} bytes, and {} allows {limit}", limits.product);
                 return Err(Error::usage(message).with_hint("shorten the name or its suffix"));

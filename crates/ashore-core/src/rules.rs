@@ -1,18 +1,17 @@
 //! What every destination refuses or checks in the same words, however it finds out.
 
 use crate::Error;
-use crate::destination::{CHECK_HINT, Load};
+use crate::destination::{CHECK_HINT, TableWrite};
 use crate::layout::TableColumn;
 use crate::model::Check;
 use crate::names::{listed, shown};
 use crate::system::{VALID_FROM, VALID_TO};
 use crate::types::ColumnType;
-use crate::validate::reloads_fully;
 use crate::watermark::{Scalar, order_type};
 
 /// For each of the user's checks of `table`: its error, which a row's values are to follow, and the query for that row.
-pub fn checks(load: &Load, table: &str, quote: &dyn Fn(&str) -> String) -> Vec<(Error, String)> {
-    checks_of(&load.checks, &load.layout.keys, table, quote)
+pub fn checks(write: &TableWrite, table: &str, quote: &dyn Fn(&str) -> String) -> Vec<(Error, String)> {
+    checks_of(&write.checks, &write.layout.keys, table, quote)
 }
 
 pub fn cannot_promote(product: &str, why: &str) -> Error {
@@ -47,7 +46,8 @@ pub fn checks_of(
                 }
             }
             Check::Unique(columns) => {
-                let (known, names) = (list(columns, " IS NOT NULL", " AND "), list(columns, "", ", "));
+                let known = list(columns, " IS NOT NULL", " AND ");
+                let names = list(columns, "", ", ");
                 add(
                     format!("the check `unique` failed: several rows have this {}", listed(columns)),
                     format!("SELECT {names} FROM {table} WHERE {known} GROUP BY {names} HAVING count(*) > 1"),
@@ -64,14 +64,15 @@ pub fn checks_of(
 
 /// A table's rows get NULL in a new column. If the load finds rows by that column, it would never find these, and this
 /// is the error for a table that has some.
-pub fn unfindable(load: &Load, name: &String) -> Option<Error> {
-    let (layout, by_watermark) = (&load.layout, load.target.replace_by_watermark);
+pub fn unfindable(write: &TableWrite, name: &String) -> Option<Error> {
+    let layout = &write.layout;
+    let by_watermark = write.replaces_from_watermark();
     let finds = layout.keys.contains(name)
         || layout.unique_key.contains(name)
-        || (load.replaced().is_some() && layout.scope_column.as_ref() == Some(name))
-        || load.overlap_column().is_some_and(|column| column.name == *name)
+        || (write.replaced().is_some() && layout.scope_column.as_ref() == Some(name))
+        || write.overlap_column().is_some_and(|column| column.name == *name)
         || (by_watermark && layout.watermark.contains(name));
-    (finds && !reloads_fully(&load.target)).then(|| {
+    (finds && !write.is_full_reload).then(|| {
         Error::destination(format!(
             "the load finds rows by {}, and the table has rows without that column",
             shown(name)
@@ -81,8 +82,9 @@ pub fn unfindable(load: &Load, name: &String) -> Option<Error> {
 }
 
 /// What the user is told of the columns that a load widens and adds.
-pub fn alterations(load: &Load) -> impl Iterator<Item = String> {
-    let (layout, native) = (&load.layout, |column: &TableColumn| column.stored.native.to_lowercase());
+pub fn alterations(write: &TableWrite) -> impl Iterator<Item = String> {
+    let layout = &write.layout;
+    let native = |column: &TableColumn| column.stored.native.to_lowercase();
     let widened = layout.widened.iter().filter_map(move |old| {
         let what = if old.undecided { "has its first values, and changes" } else { "is widened" };
         let new = native(layout.column(&old.name)?);
@@ -99,8 +101,8 @@ pub fn needs_staging(reason: &str) -> Error {
 }
 
 /// For `merge_overwrite`, when `what` leaves out some rows of a key. Its values are to follow.
-pub fn cut_group(load: &Load, what: &str) -> Error {
-    let keys = listed(&load.layout.keys);
+pub fn cut_group(write: &TableWrite, what: &str) -> Error {
+    let keys = listed(&write.layout.keys);
     Error::bad_row(format!("{what} cuts through the rows of a key, so the others would be lost; its {keys}")).with_hint(
         "use a column that is the same in all rows of a key, such as their greatest time, or upsert by the rows' own key",
     )
@@ -119,23 +121,28 @@ pub fn is_comparable(column: &TableColumn, from: &Scalar) -> bool {
 
 /// For `replace_by_watermark`, when it is not.
 pub fn incomparable(column: &TableColumn, from: &Scalar) -> Error {
-    let (name, own, theirs) = (shown(&column.name), column.stored.ty, from.ty);
+    let name = shown(&column.name);
+    let own = column.stored.ty;
+    let theirs = from.ty;
     Error::destination(format!("the watermark {name} is {theirs} in the source and {own} in the table"))
         .with_hint("`replace_by_watermark` needs one type for both; convert the column in a query")
 }
 
 /// The table's columns with these names, for `scd2`: the two ends of a period, and its flag.
-pub fn period(load: &Load) -> Result<[&TableColumn; 3], Error> {
+pub fn period(write: &TableWrite) -> Result<[&TableColumn; 3], Error> {
     let [from, to, current] = crate::system::SCD2.map(|name| {
-        let found = load.layout.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
+        let found = write.layout.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
         found.ok_or_else(|| Error::destination(format!("the table lacks the column {name}, which `scd2` needs")))
     });
-    let (current, from, to) = (current?, from?, to?);
+    let current = current?;
+    let from = from?;
+    let to = to?;
     // A text in a key may have been given a length.
     if from.stored.ty != to.stored.ty
         && !matches!((from.stored.ty, to.stored.ty), (ColumnType::Text(_), ColumnType::Text(None)))
     {
-        let (first, second) = (from.stored.ty, to.stored.ty);
+        let first = from.stored.ty;
+        let second = to.stored.ty;
         let message = format!("{VALID_FROM} is {first} and {VALID_TO} is {second}, so periods would not meet");
         return Err(Error::destination(message).with_hint("give the two one type"));
     }
@@ -143,11 +150,11 @@ pub fn period(load: &Load) -> Result<[&TableColumn; 3], Error> {
 }
 
 /// For `scd2_track`. The row's key and time are to follow.
-pub fn late_version(load: &Load) -> Error {
+pub fn late_version(write: &TableWrite) -> Error {
     Error::refusal(format!(
         "a row is older than the current version of its key, and differs from the one in force then; \
          its {} and effective time",
-        listed(&load.layout.keys)
+        listed(&write.layout.keys)
     ))
     .with_hint("under `scd2_track`, rows must come in time order; without it, they need not")
 }

@@ -1,6 +1,7 @@
 //! The windows that a model has, and the range of them that a run takes.
 
-use crate::calendar::{Grid, Zone};
+use crate::calendar::Zone;
+use crate::grid::Grid;
 use crate::model::{Lookback, Windows};
 use crate::names::shown;
 use crate::watermark::Reach;
@@ -88,11 +89,13 @@ impl Schedule {
     }
 
     pub fn narrow(&mut self, since: Option<&str>, until: Option<&str>) -> Result<()> {
-        let (since, until) = (self.bound(since)?, self.bound(until)?);
+        let since = self.bound(since)?;
+        let until = self.bound(until)?;
         if since.zip(until).is_some_and(|(since, until)| since >= until) {
             return Err(Error::usage("the start of a range must come before its end").with_hint("the end is left out"));
         }
-        (self.since, self.until) = (self.since.max(since), [self.until, until].into_iter().flatten().min());
+        self.since = self.since.max(since);
+        self.until = [self.until, until].into_iter().flatten().min();
         Ok(())
     }
 

@@ -18,7 +18,8 @@ pub const AUDIT: [&str; 4] = [CREATED_AT, UPDATED_AT, UPDATED_BY, RUN_ID];
 
 /// Those that this model's table gets.
 pub fn columns(model: &crate::model::Model) -> Vec<&'static str> {
-    let (transform, is_scd2) = (&model.transform, model.target.write_mode == crate::model::WriteMode::Scd2);
+    let transform = &model.transform;
+    let is_scd2 = model.target.write_mode == crate::model::WriteMode::Scd2;
     let groups = [
         (transform.file_columns, &FILE[..]),
         (has_sheet_column(model), &[SHEET]),

@@ -29,7 +29,8 @@ impl Selector {
         }
         let mut groups = Vec::new();
         while !parser.rest.is_empty() {
-            let (start, group) = (parser.rest, parser.term(Parser::group)?);
+            let start = parser.rest;
+            let group = parser.term(Parser::group)?;
             if group.negated && group.of.iter().flatten().any(|tag| tag.reloads) {
                 return Err(
                     Parser { rest: start, ..parser }.expected("`r:` before the negated group, and not inside it")
@@ -73,7 +74,8 @@ impl Parser<'_> {
     }
 
     fn term<T>(&mut self, inner: fn(&mut Self) -> Result<T>) -> Result<Term<T>> {
-        let (reloads, negated) = (self.take("r:"), self.take("not:"));
+        let reloads = self.take("r:");
+        let negated = self.take("not:");
         Ok(Term { negated, reloads: reloads || self.take("r:"), of: inner(self)? })
     }
 
@@ -90,7 +92,8 @@ impl Parser<'_> {
         if !self.take("[") {
             return Err(self.expected("`[`"));
         }
-        let (mut all, mut any) = (Vec::new(), Vec::new());
+        let mut all = Vec::new();
+        let mut any = Vec::new();
         loop {
             any.push(self.term(Self::tag)?);
             if self.take("|") {

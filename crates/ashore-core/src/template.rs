@@ -18,7 +18,10 @@ pub struct Template(pub Vec<Piece>);
 impl Template {
     /// Comments are left alone, and so are other braces in a string, such as those of an array.
     pub fn parse(sql: &str) -> Result<Self> {
-        let (mut pieces, mut text, mut rest, mut closer) = (Vec::new(), String::new(), sql, None);
+        let mut pieces = Vec::new();
+        let mut text = String::new();
+        let mut rest = sql;
+        let mut closer = None;
         // How much of `text` is more than spaces, comments and semicolons, which a subquery cannot end in.
         let mut end = 0;
         while let Some(c) = rest.chars().next() {

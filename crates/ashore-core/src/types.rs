@@ -2,15 +2,11 @@
 
 use std::fmt;
 
-use arrow_schema::{DataType, Field};
-
 use crate::names::shown;
-use crate::value::number::Number;
-use crate::value::{extension, json};
 use crate::{Error, Result};
 
 /// The places of a decimal that stands in for one of any length, until a value needs more.
-const USUAL_PLACES: i16 = 9;
+pub(crate) const USUAL_PLACES: i16 = 9;
 
 /// The values that a column can hold. Times carry their number of fractional digits: at most 6, or 7 for a column of
 /// SQL Server.
@@ -47,61 +43,6 @@ pub enum ColumnType {
 
 impl ColumnType {
     pub const TEXT: Self = Self::Text(None);
-
-    /// The type that holds every value of this Arrow field. A column of only NULLs has none.
-    pub fn from_arrow(field: &Field) -> Result<Option<Self>> {
-        Self::at_depth(field, 0).map_err(|why| extension::refusal(field, &why))
-    }
-
-    fn at_depth(field: &Field, depth: usize) -> Result<Option<Self>, String> {
-        let decimal = |precision: u8, scale: i8| match scale {
-            0.. => Self::Decimal { precision: precision.max(scale.unsigned_abs()).into(), scale: scale.into() },
-            _ => Self::Numeric,
-        };
-        if let Some(plain) = extension::plain_field(field).map_err(extension::reason)? {
-            return Self::at_depth(&plain, depth);
-        }
-        let mut data_type = field.data_type();
-        loop {
-            data_type = match data_type {
-                DataType::Dictionary(_, values) => values,
-                DataType::RunEndEncoded(_, values) => values.data_type(),
-                _ => break,
-            }
-        }
-        let extension = field.extension_type_name();
-        Ok(Some(match *data_type {
-            DataType::Null => return Ok(None),
-            DataType::Boolean => Self::Boolean,
-            DataType::Int8 | DataType::UInt8 | DataType::Int16 => Self::SmallInt,
-            DataType::UInt16 | DataType::Int32 => Self::Integer,
-            DataType::UInt32 | DataType::Int64 => Self::BigInt,
-            DataType::UInt64 => decimal(20, 0),
-            DataType::Float16 | DataType::Float32 => Self::Real,
-            DataType::Float64 => Self::Double,
-            DataType::Decimal32(p, s)
-            | DataType::Decimal64(p, s)
-            | DataType::Decimal128(p, s)
-            | DataType::Decimal256(p, s) => decimal(p, s),
-            DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View if extension == Some("arrow.json") => Self::Json,
-            DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => Self::TEXT,
-            DataType::FixedSizeBinary(16) if extension == Some("arrow.uuid") => Self::Uuid,
-            DataType::Binary | DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => {
-                Self::Bytes
-            }
-            DataType::Date32 | DataType::Date64 => Self::Date,
-            DataType::Time32(_) | DataType::Time64(_) => Self::Time(6),
-            DataType::Timestamp(_, None) => Self::Timestamp(6),
-            DataType::Timestamp(_, Some(_)) => Self::TimestampTz(6),
-            DataType::Duration(_) | DataType::Interval(_) => Self::TEXT,
-            _ if depth == json::DEPTH_LIMIT => return Err(json::TOO_DEEP.to_owned()),
-            _ => {
-                let children = json::children(data_type).ok_or_else(|| format!("it has the type {data_type}"))?;
-                children.into_iter().try_for_each(|child| Self::at_depth(child, depth + 1).map(drop))?;
-                Self::Json
-            }
-        }))
-    }
 
     /// The narrowest type that holds the values of both.
     #[must_use]
@@ -179,14 +120,6 @@ impl ColumnType {
         let (whole, places) = others.into_iter().filter_map(reach).fold(own, |a, b| (a.0.max(b.0), a.1.max(b.1)));
         let scale = places.min(most);
         Self::Decimal { precision: ((whole.max(0) + scale) as u16).clamp(1, digits), scale }
-    }
-
-    /// A decimal that holds this number. Each change of places rewrites a table, so there are few to go through.
-    pub fn holding(number: &Number<'_>) -> Option<Self> {
-        let (whole, places) = number.reach()?;
-        let scale = [USUAL_PLACES.into(), 18].into_iter().find(|scale| *scale >= places).unwrap_or(places);
-        let precision = u16::try_from(whole.max(0) + scale).ok().filter(|precision| *precision <= 1000)?;
-        Some(Self::Decimal { precision, scale: scale as i16 })
     }
 
     /// Whether it has digits below the microsecond.
@@ -295,7 +228,7 @@ pub enum TypeName {
     /// The destination's own. It has the form of a type name, so it is safe to put in DDL.
     Native(String),
     /// The one that a source of the destination's kind has.
-    Adopted(Box<crate::source::Native>),
+    Adopted(Box<Native>),
 }
 
 impl TypeName {
@@ -311,6 +244,45 @@ impl TypeName {
 }
 
 /// A name, at most one list of plain arguments, and only such further words as SQL's type names have.
+/// A type as one destination stores it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StoredType {
+    pub ty: ColumnType,
+    /// Its name in DDL.
+    pub native: String,
+    /// The built-in type under `native`, which differs for a domain.
+    pub base: String,
+    /// The DDL that makes the type in the table's schema, if the database does not have it yet.
+    pub definition: Option<String>,
+}
+
+impl StoredType {
+    /// The type of its elements, if it is an array.
+    pub fn element(&self) -> Option<ColumnType> {
+        let element = self.base.strip_suffix("[]").filter(|_| self.ty == ColumnType::Other)?;
+        let spelling = Spelling::new(element.trim_end_matches("[]"));
+        Some(ColumnType::named(&spelling).unwrap_or(ColumnType::Other))
+    }
+
+    /// Whether it is a number of SQLite's, which holds fewer digits than its type allows.
+    pub fn is_short(&self) -> bool {
+        self.base == "NUMERIC"
+            && matches!(self.ty, ColumnType::ShortNumeric | ColumnType::Decimal { precision: 16.., .. })
+    }
+}
+
+/// A column's type as its own database has it, which a database of the same kind can have too.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Native {
+    pub product: &'static str,
+    pub stored: StoredType,
+    /// For an enum, its unquoted name and its labels.
+    pub labels: Option<(String, Vec<String>)>,
+    /// Whether the source's arrays are just what such a database takes for this type, with values that ashore's own
+    /// types lack, such as an infinite date.
+    pub verbatim: bool,
+}
+
 fn has_the_form_of_a_type(text: &str, spelling: &Spelling) -> bool {
     const LATER_WORDS: [&str; 15] = [
         "precision",

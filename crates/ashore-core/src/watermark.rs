@@ -12,7 +12,7 @@ use crate::calendar::{civil, month_of, month_start, wall};
 use crate::model::Lookback;
 use crate::names::shown;
 use crate::types::ColumnType;
-use crate::value::cast::{Misfit, cast};
+use crate::value::cast::{TypeMismatch, cast};
 use crate::value::number::Number;
 use crate::value::text::{Writer, uuid_writer, writer};
 use crate::value::time::{DAY, MICROS, Moment, seventh_digit, ticks, write_date, write_timestamp};
@@ -68,8 +68,8 @@ impl<'a> Keys<'a> {
     }
 
     /// `None` for a NULL.
-    pub fn get(&self, row: usize) -> Result<Option<Key>, Misfit> {
-        let endless = Misfit { row, why: "a watermark must be finite, or no later row would be new" };
+    pub fn get(&self, row: usize) -> Result<Option<Key>, TypeMismatch> {
+        let endless = TypeMismatch { row, why: "a watermark must be finite, or no later row would be new" };
         Ok(Some(match (&self.integers, self.ty) {
             _ if self.array.is_null(row) => return Ok(None),
             (_, ty) if ty.is_fine() => Key::Integer(ticks(&self.text(row)).ok_or(endless)?),
@@ -128,7 +128,8 @@ impl Scalar {
     }
 
     fn at(micros: i64, finer: i64, ty: ColumnType) -> Self {
-        let (micros, mut text) = (micros.max(MICROS.start), String::new());
+        let micros = micros.max(MICROS.start);
+        let mut text = String::new();
         if matches!(ty, ColumnType::Timestamp(_) | ColumnType::TimestampTz(_)) {
             write_timestamp(i128::from(micros * 10 + finer) * 100, matches!(ty, ColumnType::TimestampTz(_)), &mut text);
             return Self { key: Key::Integer(if ty.is_fine() { micros * 10 + finer } else { micros }), ty, text };

@@ -29,7 +29,8 @@ pub fn workbook_format(content: &Content) -> Result<Option<Format>> {
 pub fn split(file: &File) -> Option<(File, &str)> {
     let member = file.member.as_deref()?;
     let outer = |text: &str| Some(text.strip_suffix(member)?.strip_suffix('/')?.to_owned());
-    let (location, label) = (outer(file.location.to_str()?)?.into(), outer(&file.label)?);
+    let location = outer(file.location.to_str()?)?.into();
+    let label = outer(&file.label)?;
     Some((File { location, label, member: None, ..file.clone() }, member))
 }
 
@@ -88,7 +89,8 @@ impl Archive {
 
     /// A copy of a member, whose checksum has been checked.
     pub fn unpack(&mut self, name: &str) -> Result<Content> {
-        let (content, label) = (&self.content, format!("{}/{name}", self.content.label));
+        let content = &self.content;
+        let label = format!("{}/{name}", self.content.label);
         let at = self.zip.index_for_name(name).ok_or_else(|| content.changed())?;
         let member = self.zip.by_index(at).map_err(|error| {
             Error::input(format!("cannot unpack {label}: {error}")).with_hint("unpack it yourself, and load the folder")

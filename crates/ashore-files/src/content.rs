@@ -40,7 +40,8 @@ impl Content {
 
     /// The same for a decoder, whose errors `failed` explains.
     pub fn unpack(mut reader: impl Read, label: &str, failed: impl Fn(&io::Error) -> Error) -> Result<Self> {
-        let (mut copy, mut buffer) = (Scratch::new(label)?, vec![0; 64 << 10]);
+        let mut copy = Scratch::new(label)?;
+        let mut buffer = vec![0; 64 << 10];
         loop {
             match reader.read(&mut buffer) {
                 Ok(0) => return copy.finish(),
@@ -83,7 +84,8 @@ impl Content {
     /// Hashes the first `end` bytes.
     pub fn scan(&self, end: u64) -> Result<Hash> {
         const STEP: u64 = 256 << 10;
-        let (mut hash, mut buffer) = (Hash::default(), Vec::new());
+        let mut hash = Hash::default();
+        let mut buffer = Vec::new();
         for start in (0..end).step_by(STEP as usize) {
             buffer.clear();
             self.read(start, STEP.min(end - start) as usize, &mut buffer)?;

@@ -20,7 +20,8 @@ impl Date {
         let matches =
             |pattern: &str, name: &str| glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(name));
         let Some((start, at)) = first else { return matches(pattern, name).then_some(self) };
-        let (before, after) = (&pattern[..start], &pattern[start + PARTS[at].len()..]);
+        let before = &pattern[..start];
+        let after = &pattern[start + PARTS[at].len()..];
         let places = name.char_indices().map(|(place, _)| place).filter(|&place| matches(before, &name[..place]));
         let lengths: &[usize] = if at == 0 { &[4] } else { &[2, 1] };
         places.flat_map(|place| lengths.iter().map(move |length| place..place + length)).find_map(|range| {

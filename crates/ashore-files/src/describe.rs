@@ -104,7 +104,8 @@ fn add_partition(
     settings: &Settings,
     notices: &mut Vec<String>,
 ) {
-    let (name, column) = (clean(&partition.name, settings.naming), partition.column());
+    let name = clean(&partition.name, settings.naming);
+    let column = partition.column();
     let Some(own) = seen.iter_mut().find(|own| clean(&own.spelling, settings.naming) == name) else {
         return seen.push(column);
     };
@@ -117,7 +118,9 @@ fn add_partition(
 pub async fn shape(entries: Vec<Entry>, opener: Arc<Opener>, depth: Depth) -> Result<Shape> {
     let settings = opener.settings.clone();
     let mut clues = ordered(move |jobs| gather(&entries, &opener, depth, jobs));
-    let (mut shape, mut file, mut earlier) = (Shape::default(), File::default(), File::default());
+    let mut shape = Shape::default();
+    let mut file = File::default();
+    let mut earlier = File::default();
     let mut decimals = HashMap::new();
     while let Some(clue) = clues.try_next().await? {
         match clue {
@@ -148,7 +151,8 @@ pub async fn shape(entries: Vec<Entry>, opener: Arc<Opener>, depth: Depth) -> Re
         shape.add("", false, settings.naming, [Seen { spelling, is_spare: true, untyped: true, ..Seen::default() }])?;
     }
     for (spelling, alias) in &shape.aliases {
-        let (spelling, name) = (shown(spelling), clean(alias, settings.naming));
+        let spelling = shown(spelling);
+        let name = clean(alias, settings.naming);
         shape.notices.push(format!("the column {spelling} is named {name}, to tell it from another"));
     }
     let mut told = HashSet::new();
@@ -157,7 +161,8 @@ pub async fn shape(entries: Vec<Entry>, opener: Arc<Opener>, depth: Depth) -> Re
 }
 
 fn gather(entries: &[Entry], opener: &Opener, depth: Depth, jobs: &Jobs<Clue>) -> Result<()> {
-    let (tell, flattens) = (|clue| jobs.push(move || Ok(clue)), opener.settings.options.flatten);
+    let tell = |clue| jobs.push(move || Ok(clue));
+    let flattens = opener.settings.options.flatten;
     // A sample is of the whole source, so that it stays small however many files there are.
     let mut budget = match depth {
         Depth::Names => 0,
@@ -169,7 +174,8 @@ fn gather(entries: &[Entry], opener: &Opener, depth: Depth, jobs: &Jobs<Clue>) -
         let partitions = opener.partitions(entry)?;
         tell(Clue::Notices(notices))?;
         if let Reader::Typed(file) = &reader {
-            let (label, lists_columns) = (content.label.clone(), file.has_rows());
+            let label = content.label.clone();
+            let lists_columns = file.has_rows();
             let typed = typed::columns(&**file, flattens, &label)?;
             tell(Clue::File(File { label, lists_columns, typed, partitions: partitions.clone(), ..File::default() }))?;
         }

@@ -2,6 +2,7 @@
 
 mod aliases;
 mod archive;
+mod compare;
 mod compression;
 mod content;
 mod copies;
@@ -20,11 +21,10 @@ mod projection;
 mod remote;
 mod settings;
 mod source;
-mod survey;
 mod text;
 mod typed;
 mod workbook;
 
+pub use compare::{Usage, is_on_disk};
 pub use settings::{has_effect, problems};
 pub use source::FileSource;
-pub use survey::{Usage, is_on_disk};

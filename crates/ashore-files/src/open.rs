@@ -118,7 +118,8 @@ impl Opener {
 
     /// What has been loaded of a file says how the rest is laid out.
     pub fn open_content(&self, content: Content, loaded: Option<&FileMark>) -> Result<Opened> {
-        let (settings, compression) = (self.settings.clone(), Compression::of(&content)?);
+        let settings = self.settings.clone();
+        let compression = Compression::of(&content)?;
         let format = format::detect(&content, compression, settings.format)?;
         let idle = settings.idle(format).into_iter();
         let mut notices: Vec<_> = idle.map(|key| format!("`{key}` has no effect on {format} files")).collect();

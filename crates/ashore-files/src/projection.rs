@@ -38,7 +38,8 @@ impl Projection {
         let tolerates = wanted.iter().any(|wanted| wanted.aspect == Aspect::Fault);
         let guessed =
             shape.columns.iter().filter(|it| shape.sampled && it.ty.is_some()).map(|it| it.name.clone()).collect();
-        let (aliases, constants) = (shape.aliases.clone(), BTreeMap::new());
+        let aliases = shape.aliases.clone();
+        let constants = BTreeMap::new();
         Self { naming, aliases, constants, places, wanted: wanted.to_vec(), tolerates, guessed, is_glance: false }
     }
 
@@ -84,7 +85,8 @@ impl Projection {
             arrays[place] = Arc::new(StringArray::new_repeated(value, rows));
         }
         for (place, field, array) in columns {
-            (fields[place], arrays[place]) = (field, array);
+            fields[place] = field;
+            arrays[place] = array;
         }
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?)

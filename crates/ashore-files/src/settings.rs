@@ -5,9 +5,8 @@ use std::sync::Arc;
 use ashore_core::model::{Files, Format, ReadOptions};
 use ashore_core::names::{Naming, dotted, shown};
 use ashore_core::state::Notation;
-use ashore_core::validate::Problem;
 use ashore_core::value::pattern::Pattern;
-use ashore_core::{Error, ErrorKind, Result};
+use ashore_core::{Error, ErrorKind, Problem, Result};
 use encoding_rs::Encoding;
 
 use crate::format::{by_extension, is_workbook};
@@ -48,7 +47,8 @@ impl Settings {
             let add = |error: Error| found.push(problem(key, error.context(format!("`{key}`"))));
             parse(text.as_deref()?).map_err(add).ok()
         }
-        let (options, mut found) = (&files.read_options, Vec::new());
+        let options = &files.read_options;
+        let mut found = Vec::new();
         let settings = Self {
             naming,
             format: files.format,
@@ -137,8 +137,8 @@ fn problem(key: &str, error: Error) -> Problem {
 }
 
 fn applies(key: &str, format: Format) -> bool {
-    let (is_csv, is_json) =
-        (matches!(format, Format::Csv | Format::Tsv), matches!(format, Format::Json | Format::JsonLines));
+    let is_csv = matches!(format, Format::Csv | Format::Tsv);
+    let is_json = matches!(format, Format::Json | Format::JsonLines);
     match key {
         "delimiter" | "quote" | "escape" => is_csv,
         "header" | "header_rows" | "skip_rows" | "skip_footer" | "skip_empty_rows" => is_csv || is_workbook(format),

@@ -5,21 +5,21 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ashore_core::model::Files;
 use ashore_core::names::Naming;
 use ashore_core::secret::redact;
-use ashore_core::source::{Change, Depth, Extent, Folders, Item, Part, Shape, Source, Survey, Wanted};
-use ashore_core::state::{Detected, FileDetails, FileMark};
+use ashore_core::source::{Change, Depth, Folders, Item, Listing, Part, ReadRequest, Shape, Source, Wanted};
+use ashore_core::state::{Cursor, Detected, FileDetails, FileMark};
 use ashore_core::{Error, Result, blocking};
 use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tokio::sync::{OnceCell, oneshot};
 
+use crate::compare::{FileComparer, Usage, path_values};
 use crate::content::{Content, unreadable};
 use crate::dated::Date;
 use crate::jobs::ordered;
-use crate::notation::{Precedents, Speller};
+use crate::notation::{KnownFormats, ValueNormalizer};
 use crate::open::{Entry, Opened, Opener, Reader};
 use crate::projection::Projection;
 use crate::settings::Settings;
-use crate::survey::{Surveyor, Usage, path_values};
 use crate::{describe, listing, remote, text, typed};
 
 /// Those that a file's mark has once the file has grown.
@@ -67,8 +67,8 @@ impl FileSource {
     }
 
     async fn spool(&self) -> Result<Content> {
-        let (path, (sender, receiver)) =
-            ((!self.spec.is_stdin()).then(|| listing::full_path(&self.spec)), oneshot::channel());
+        let path = (!self.spec.is_stdin()).then(|| listing::full_path(&self.spec));
+        let (sender, receiver) = oneshot::channel();
         // A thread of its own, because a runtime would wait for it at shutdown, and a pipe may never end.
         std::thread::spawn(move || {
             sender.send(match path.as_ref().map(|path| (std::fs::File::open(path), path.display().to_string())) {
@@ -90,7 +90,7 @@ impl FileSource {
 
 #[async_trait]
 impl Source for FileSource {
-    async fn survey(&self, known: &[FileMark], folders: Folders<'_>) -> Result<Survey> {
+    async fn list(&self, cursor: Cursor<'_>, folders: Folders<'_>) -> Result<Listing> {
         if self.spooled.initialized() || self.is_pipe() {
             if self.spec.min_age.is_some() || self.spec.files_per_load.is_some() || self.spec.on_changed_file.is_some()
             {
@@ -99,19 +99,24 @@ impl Source for FileSource {
                 return Err(Error::input(message).with_hint("remove `min_age`, `files_per_load` and `on_changed_file`"));
             }
             let read = async || {
-                let (spec, content) = (self.spec.clone(), self.spool().await?);
+                let spec = self.spec.clone();
+                let content = self.spool().await?;
                 blocking(move || listing::piped(&spec, content)).await
             };
             self.spooled.get_or_try_init(read).await?;
-            return Ok(Survey::Stream);
+            return Ok(Listing::Stream);
         }
-        let (spec, known, opener) = (self.spec.clone(), known.to_vec(), self.opener.clone());
+        let spec = self.spec.clone();
+        let known = cursor.files().to_vec();
+        let opener = self.opener.clone();
         let dates = known
             .iter()
             .take_while(|_| spec.has_date_folders())
             .filter_map(|mark| Date::of(&spec.path, &mark.path)?.start());
-        let (dates, usage) = (dates.collect::<Vec<_>>(), self.usage);
-        let (earliest, last_folder) = (folders(&dates), dates.iter().copied().max());
+        let dates = dates.collect::<Vec<_>>();
+        let usage = self.usage;
+        let earliest = folders(&dates);
+        let last_folder = dates.iter().copied().max();
         let (listing, moves) = blocking(move || {
             let mut listing = listing::list(&spec, &opener, earliest)?;
             if listing.is_glob && listing.files.is_empty() {
@@ -122,18 +127,18 @@ impl Source for FileSource {
                 }
                 listing.notices.push(message);
             }
-            let surveyor = Surveyor { spec: &spec, usage, opener: &opener, known: &known, last_folder };
-            surveyor.compare(&mut listing.files).map(|moves| (listing, moves))
+            let comparer = FileComparer { spec: &spec, usage, opener: &opener, known: &known, last_folder };
+            comparer.compare(&mut listing.files).map(|moves| (listing, moves))
         })
         .await?;
         let due = listing.files.iter().filter(|found| !matches!(found.change, Change::Unchanged(_)));
         let due: Vec<_> = due.map(|found| Part { file: found.file.clone(), after: None }).collect();
         *self.due.lock().unwrap_or_else(PoisonError::into_inner) =
             self.entries(if due.len() > 1 { &due } else { &[] }).into();
-        Ok(Survey::Files { files: listing.files, notices: listing.notices, is_partial: listing.is_partial, moves })
+        Ok(Listing::Files { files: listing.files, notices: listing.notices, is_partial: listing.is_partial, moves })
     }
 
-    async fn describe(&self, Extent { parts, .. }: &Extent, depth: Depth) -> Result<Shape> {
+    async fn describe(&self, ReadRequest { parts, .. }: &ReadRequest, depth: Depth) -> Result<Shape> {
         let at = |depth| describe::shape(self.entries(parts), self.opener.clone(), depth);
         let shape = at(depth).await?;
         // Text takes any value, so a column that the sample left empty would never show that it was guessed wrong.
@@ -147,29 +152,33 @@ impl Source for FileSource {
 
     fn read(
         &self,
-        Extent { parts, habits, .. }: &Extent,
+        ReadRequest { parts, formats, .. }: &ReadRequest,
         shape: &Shape,
         columns: &[Wanted],
         _label: &str,
     ) -> BoxStream<'static, Result<Item>> {
-        let (entries, opener, settings) = (self.entries(parts), self.opener.clone(), self.opener.settings.clone());
+        let entries = self.entries(parts);
+        let opener = self.opener.clone();
+        let settings = self.opener.settings.clone();
         let projection = Arc::new(Projection::new(settings.naming, shape, columns));
         let due = self.due.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let precedents = Arc::new(Precedents::new(habits.clone(), due, opener.clone()));
-        let (spec, usage) = (self.spec.clone(), self.usage);
+        let known_formats = Arc::new(KnownFormats::new(formats.clone(), due, opener.clone()));
+        let spec = self.spec.clone();
+        let usage = self.usage;
         let items = ordered(move |jobs| {
             for entry in entries {
                 let partitions = opener.partitions(&entry)?;
                 let projection = projection.with_partitions(&partitions);
-                let speller = |file| Speller::new(file, projection.clone(), settings.clone(), precedents.clone());
+                let normalizer =
+                    |file| ValueNormalizer::new(file, projection.clone(), settings.clone(), known_formats.clone());
                 let Opened { content, reader, .. } = opener.open(&entry)?;
                 let is_text = matches!(reader, Reader::Text(_));
                 let is_json = reader.texts().iter().any(|file| file.header().is_none());
                 let (hash, unpacked_hash) = match reader {
-                    Reader::Text(file) => text::read(speller(file), entry.after(), jobs)?,
+                    Reader::Text(file) => text::read(normalizer(file), entry.after(), jobs)?,
                     Reader::Derived(files) => {
                         for file in files {
-                            text::read(speller(file), None, jobs)?;
+                            text::read(normalizer(file), None, jobs)?;
                         }
                         (content.hash()?, None)
                     }
@@ -210,7 +219,7 @@ impl Source for FileSource {
             match &mut item {
                 Item::Batch(batch) => records += batch.records.num_rows() as u64,
                 Item::Mark(mark) => mark.records += std::mem::take(&mut records),
-                Item::Notice(_) | Item::Habit(_) => {}
+                Item::Position(_) | Item::Notice(_) | Item::DetectedFormat(_) => {}
             }
             item
         });
@@ -223,9 +232,5 @@ impl Source for FileSource {
 
     fn detected(&self) -> Detected {
         self.opener.settings.memory.lock().detected.clone()
-    }
-
-    fn can_reread(&self) -> bool {
-        true
     }
 }

@@ -8,7 +8,7 @@ use arrow_array::*;
 use arrow_schema::{DataType, Field, FieldRef, Fields, SchemaRef};
 use ashore_core::names::shown;
 use ashore_core::types::ColumnType;
-use ashore_core::value::cast::{Misfit, cast};
+use ashore_core::value::cast::{TypeMismatch, cast};
 use ashore_core::value::number::Number;
 use ashore_core::value::text::{simplified, value_text};
 use ashore_core::{Error, Result};
@@ -21,7 +21,7 @@ pub const OTHER_NAMES: &str = "ashore.names";
 /// In a field's metadata, the id that it has in files from before a load changed its type.
 pub const OTHER_ID: &str = "ashore.id";
 
-const UNREADABLE: Misfit = Misfit { row: 0, why: "its type cannot be converted" };
+const UNREADABLE: TypeMismatch = TypeMismatch { row: 0, why: "its type cannot be converted" };
 
 /// Where `wanted` is among the fields of a file. Iceberg knows a column by its id, so that it can be renamed.
 pub fn position(fields: &Fields, wanted: &Field) -> Option<usize> {
@@ -36,7 +36,7 @@ pub fn position(fields: &Fields, wanted: &Field) -> Option<usize> {
     exact.or_else(|| fields.iter().position(|field| field.name().eq_ignore_ascii_case(wanted.name())))
 }
 
-pub fn convert(array: &ArrayRef, to: &Field) -> Result<ArrayRef, Misfit> {
+pub fn convert(array: &ArrayRef, to: &Field) -> Result<ArrayRef, TypeMismatch> {
     let ty = to.data_type();
     if array.data_type() == ty {
         return Ok(array.clone());
@@ -75,20 +75,20 @@ pub fn convert(array: &ArrayRef, to: &Field) -> Result<ArrayRef, Misfit> {
     match (0..exact.len())
         .find(|row| narrow.null_count() > exact.null_count() && exact.is_valid(*row) && narrow.is_null(*row))
     {
-        Some(row) => Err(Misfit { row, why: "it is out of range" }),
+        Some(row) => Err(TypeMismatch { row, why: "it is out of range" }),
         None => Ok(narrow),
     }
 }
 
-fn decimals(array: &ArrayRef, precision: u8, scale: i8) -> Result<ArrayRef, Misfit> {
+fn decimals(array: &ArrayRef, precision: u8, scale: i8) -> Result<ArrayRef, TypeMismatch> {
     let limit = 10u128.pow(precision.into());
     let fit = |row: usize, value: Option<i128>| {
-        value.filter(|value| value.unsigned_abs() < limit).ok_or(Misfit { row, why: "it has too many digits" })
+        value.filter(|value| value.unsigned_abs() < limit).ok_or(TypeMismatch { row, why: "it has too many digits" })
     };
-    let values: Result<Decimal128Array, Misfit> = match array.data_type() {
+    let values: Result<Decimal128Array, TypeMismatch> = match array.data_type() {
         DataType::Decimal128(_, own) => {
-            let (values, power) =
-                (array.as_primitive::<Decimal128Type>(), 10i128.checked_pow(own.abs_diff(scale).into()));
+            let values = array.as_primitive::<Decimal128Type>();
+            let power = 10i128.checked_pow(own.abs_diff(scale).into());
             if *own == scale && values.values().iter().all(|value| value.unsigned_abs() < limit) {
                 Ok(values.clone())
             } else {
@@ -112,7 +112,7 @@ fn decimals(array: &ArrayRef, precision: u8, scale: i8) -> Result<ArrayRef, Misf
 }
 
 /// `None` if the two are not of one kind.
-fn nested(array: &ArrayRef, ty: &DataType) -> Option<Result<ArrayRef, Misfit>> {
+fn nested(array: &ArrayRef, ty: &DataType) -> Option<Result<ArrayRef, TypeMismatch>> {
     let members = |own: &StructArray, fields: &Fields, by_place: bool| {
         let member =
             |(at, field): (usize, &FieldRef)| match if by_place { Some(at) } else { position(own.fields(), field) } {
@@ -148,9 +148,10 @@ fn nested(array: &ArrayRef, ty: &DataType) -> Option<Result<ArrayRef, Misfit>> {
 
 /// As `convert`, for values that the table or the load has already.
 pub fn converted(array: &ArrayRef, to: &Field) -> Result<ArrayRef> {
-    convert(array, to).map_err(|misfit| {
-        let (name, value) = (shown(to.name()), shown(&value_text(array, misfit.row).unwrap_or_default()));
-        Error::destination(format!("the column {name} has {value}, which does not fit {}: {}", spelt(to), misfit.why))
+    convert(array, to).map_err(|mismatch| {
+        let name = shown(to.name());
+        let value = shown(&value_text(array, mismatch.row).unwrap_or_default());
+        Error::destination(format!("the column {name} has {value}, which does not fit {}: {}", spelt(to), mismatch.why))
             .with_hint("give the column a type that holds all of its values, and reload with --recreate")
     })
 }

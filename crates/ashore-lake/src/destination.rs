@@ -3,23 +3,22 @@
 use std::sync::Arc;
 
 use ashore_core::calendar::Zone;
+use ashore_core::destination::share::{OpenPart, Share, Sharing};
 use ashore_core::destination::{self as contract, *};
-use ashore_core::layout::{StoredType, TableColumn};
+use ashore_core::layout::TableColumn;
 use ashore_core::model::*;
-use ashore_core::operate::Holding;
+use ashore_core::operate::{Holding, Promotion};
 use ashore_core::resolve::Resolved;
 use ashore_core::schema::{self, SchemaVersion};
-use ashore_core::share::{OpenPart, Share, Sharing};
 use ashore_core::state::{Address, Amendment, Failure, History};
-use ashore_core::types::{ColumnType, TypeName};
-use ashore_core::validate::Problem;
+use ashore_core::types::{ColumnType, StoredType, TypeName};
 use ashore_core::watermark::Scalar;
 use ashore_core::window::{Window, window_bounds};
-use ashore_core::{Error, Result, blocking, new_id};
+use ashore_core::{Error, Problem, Result, blocking, new_id};
 use async_trait::async_trait;
 
 use crate::lake::{DEFAULT_SCHEMA, Lake};
-use crate::load::{self, Doubts, Route};
+use crate::load::{self, InDoubtCommits, Route};
 use crate::query::{self, Engine};
 use crate::range::Range;
 use crate::read::scan;
@@ -29,13 +28,13 @@ use crate::{claim, environments, failures, follow, maintain, types};
 
 pub struct LakeDestination {
     lake: Arc<Lake>,
-    doubts: Arc<Doubts>,
+    in_doubt: Arc<InDoubtCommits>,
 }
 
 impl LakeDestination {
     /// Checks the URL, and does no I/O.
     pub fn new(connection: &Connection) -> Result<Self> {
-        Ok(Self { lake: Arc::new(Lake::new(connection)?), doubts: Arc::default() })
+        Ok(Self { lake: Arc::new(Lake::new(connection)?), in_doubt: Arc::default() })
     }
 
     /// Does work on a table, on a thread that may block.
@@ -44,8 +43,17 @@ impl LakeDestination {
         table: &Resolved,
         work: impl FnOnce(&Lake, &Resolved) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (lake, table) = (self.lake.clone(), table.clone());
+        let lake = self.lake.clone();
+        let table = table.clone();
         blocking(move || work(&lake, &table)).await
+    }
+}
+
+/// Each table of a lake has its own log, so no commit can span two.
+fn only_table(load: &Load) -> Result<&TableWrite> {
+    match &load.tables[..] {
+        [write] => Ok(write),
+        _ => Err(Error::destination("a lake commits one table at a time")),
     }
 }
 
@@ -63,18 +71,10 @@ impl Destination for LakeDestination {
         Limits::new(product, 200, 10_000)
     }
 
-    fn likely_defaults(&self) -> Defaults {
-        let catalog = crate::table::file_name(self.lake.base.to_string().trim_end_matches('/')).to_owned();
-        Defaults::new(catalog, Some(DEFAULT_SCHEMA.to_owned()))
-    }
-
-    fn quoted(&self, schema: Option<&str>, name: &str) -> String {
-        query::quoted(schema, name)
-    }
-
     fn problems(&self, model: &Model) -> Vec<Problem> {
-        let (target, format, mut found) =
-            (&model.target, self.lake.format, follow::problems(&self.lake, &model.target));
+        let target = &model.target;
+        let format = self.lake.format;
+        let mut found = follow::problems(&self.lake, &model.target);
         let mut refuse = |applies: bool, key: &str, (what, hint): (&str, &str)| {
             found.extend(applies.then(|| Problem { key: key.to_owned(), error: Error::usage(what).with_hint(hint) }));
         };
@@ -85,7 +85,7 @@ impl Destination for LakeDestination {
         refuse(is_logged, "target.staging.logged", ("`logged` has no effect on a lake", "remove it"));
         let merges = !matches!(target.write_mode, WriteMode::Append | WriteMode::RecreatePartition);
         refuse(
-            format == TableFormat::Parquet && merges && !ashore_core::validate::reloads_fully(target),
+            format == TableFormat::Parquet && merges && !ashore_core::modes::reloads_fully(target),
             "target.write_mode",
             (
                 "a Parquet folder takes `append`, `recreate_partition` and full reloads",
@@ -97,55 +97,95 @@ impl Destination for LakeDestination {
         found
     }
 
-    fn as_lake(&self) -> Option<&dyn contract::Lake> {
-        Some(self)
-    }
-
-    fn as_sharing(&self) -> Option<&dyn Sharing> {
-        Some(self)
-    }
-
-    async fn has_load(&self, table: &Resolved, load_id: &str) -> Result<bool> {
-        Ok(self.on(table, Lake::view).await?.has_load(&table.model, load_id))
-    }
-
-    async fn defaults(&self) -> Result<Defaults> {
-        Ok(self.likely_defaults())
-    }
-
     async fn inspect(&self, table: &Resolved, thorough: bool) -> Result<Snapshot> {
         self.on(table, move |lake, table| {
-            let view = lake.view(table)?;
-            if thorough { view.thorough_snapshot(&table.model) } else { Ok(view.snapshot(&table.model)) }
+            let snapshot = lake.snapshot(table)?;
+            if thorough { snapshot.for_model_in_full(&table.model) } else { Ok(snapshot.for_model(&table.model)) }
         })
         .await
     }
 
+    async fn explain(&self, write: &TableWrite) -> Result<Option<Explanation>> {
+        let own = write.clone();
+        self.on(&write.table, move |lake, table| {
+            let snapshot = lake.snapshot(table)?;
+            let explain = || Ok(Route::new(lake.format, &own, &snapshot)?.explain(lake.format, &own, &snapshot));
+            snapshot.receipt(&own).is_none().then(explain).transpose()
+        })
+        .await
+    }
+
+    async fn begin(&self, load: &Load) -> Result<Begin> {
+        let write = only_table(load)?.clone();
+        let lake = self.lake.clone();
+        let in_doubt = self.in_doubt.clone();
+        let waits_for_claim = load.waits_for_claim;
+        blocking(move || load::begin(lake, in_doubt, write, waits_for_claim)).await
+    }
+
+    async fn settle(&self, load: &Load) -> Result<Option<Vec<Committed>>> {
+        let write = only_table(load)?.clone();
+        let lake = self.lake.clone();
+        let in_doubt = self.in_doubt.clone();
+        let rows = blocking(move || in_doubt.settle(&lake, &write)).await?;
+        Ok(rows.map(|rows| vec![Committed { rows, version: None, after: None, may_have_leftovers: false }]))
+    }
+
+    fn catalog(&self) -> &dyn Catalog {
+        self
+    }
+
+    fn admin(&self) -> &dyn Admin {
+        self
+    }
+}
+
+#[async_trait]
+impl Catalog for LakeDestination {
+    fn likely_defaults(&self) -> Defaults {
+        let catalog = crate::table::file_name(self.lake.base.to_string().trim_end_matches('/')).to_owned();
+        Defaults::new(catalog, Some(DEFAULT_SCHEMA.to_owned()))
+    }
+
+    fn quoted(&self, schema: Option<&str>, name: &str) -> String {
+        query::quoted(schema, name)
+    }
+
+    async fn stored_type(&self, _table: &Resolved, wanted: &TypeName) -> Result<StoredType> {
+        types::named(wanted)
+    }
+
+    async fn has_load(&self, table: &Resolved, load_id: &str) -> Result<bool> {
+        Ok(self.on(table, Lake::snapshot).await?.has_load(&table.model, load_id))
+    }
+
     async fn published(&self, address: &Address) -> Result<Option<Published>> {
-        let view = self.on(&Resolved::at(address), Lake::view).await?;
-        let meant = view.live_models().filter(|(name, _)| address.model.as_ref().is_none_or(|model| model == *name));
+        let snapshot = self.on(&Resolved::at(address), Lake::snapshot).await?;
+        let meant =
+            snapshot.live_models().filter(|(name, _)| address.model.as_ref().is_none_or(|model| model == *name));
         let progress: Vec<_> = meant.map(|(_, own)| own.progress.clone()).collect();
-        Ok((view.form().is_some() && !progress.is_empty())
-            .then(|| Published { catalog: view.state.catalog.clone(), progress }))
+        Ok((snapshot.table_spec().is_some() && !progress.is_empty())
+            .then(|| Published { catalog: snapshot.state.catalog.clone(), progress }))
     }
 
     async fn history(&self, table: &Resolved, most: u64) -> Result<History> {
         self.on(table, move |lake, table| {
-            failures::history(&lake.side(table), &lake.view(table)?, &table.model, most as usize)
+            failures::history(&lake.side(table), &lake.snapshot(table)?, &table.model, most as usize)
         })
         .await
     }
 
     async fn schemas(&self, table: &Resolved) -> Result<Vec<SchemaVersion>> {
         let mut versions = Vec::new();
-        for it in self.on(table, Lake::view).await?.state.schemas.iter().cloned() {
+        for it in self.on(table, Lake::snapshot).await?.state.schemas.iter().cloned() {
             schema::push(&mut versions, [it.hash, it.load_id, it.stored_at], it.columns);
         }
         Ok(versions)
     }
 
     async fn claimed(&self, table: &Resolved, windows: &[Option<Window>]) -> Result<Vec<bool>> {
-        let (side, windows) = (self.lake.side(table), windows.to_vec());
+        let side = self.lake.side(table);
+        let windows = windows.to_vec();
         self.on(table, move |_, table| Ok(windows.iter().map(|it| claim::is_held(&side, &table.model, *it)).collect()))
             .await
     }
@@ -160,42 +200,62 @@ impl Destination for LakeDestination {
             _ => Range::window(column, window, zone)?,
         };
         self.on(table, move |lake, table| {
-            let view = lake.view(table)?;
+            let snapshot = lake.snapshot(table)?;
             let Some(schema) =
-                view.form().and_then(|it| it.schema.project(&[it.schema.index_of(&range.column).ok()?]).ok())
+                snapshot.table_spec().and_then(|it| it.schema.project(&[it.schema.index_of(&range.column).ok()?]).ok())
             else {
                 return Ok(false);
             };
             let wanted = range.clone();
-            let batches = scan(view.table.files()?, schema.into(), move |stats, rows| wanted.may_hold_any(stats, rows));
+            let batches =
+                scan(snapshot.table.files()?, schema.into(), move |stats, rows| wanted.may_hold_any(stats, rows));
             let mut found = batches.map(|records| Ok(range.holds(&records?)?.true_count() > 0));
             found.find(|found| !matches!(found, Ok(false))).unwrap_or(Ok(false))
         })
         .await
     }
+}
 
-    async fn stored_type(&self, _table: &Resolved, wanted: &TypeName) -> Result<StoredType> {
-        types::named(wanted)
-    }
-
-    async fn explain(&self, load: &Load) -> Result<Option<Explanation>> {
-        let own = load.clone();
-        self.on(&load.table, move |lake, table| {
-            let view = lake.view(table)?;
-            let explain = || Ok(Route::new(lake.format, &own, &view)?.explain(lake.format, &own, &view));
-            view.receipt(&own).is_none().then(explain).transpose()
+#[async_trait]
+impl Admin for LakeDestination {
+    async fn amend(&self, table: &Resolved, run_id: &str, amendment: &Amendment) -> Result<bool> {
+        let run_id = run_id.to_owned();
+        let amendment = amendment.clone();
+        self.on(table, move |lake, table| {
+            let mut has_no_table = false;
+            let has_committed = lake.change(&lake.name_of(table), Some(&lake.side(table)), |snapshot| {
+                let is_current = |(model, version): &(String, u64)| snapshot.version(model) == *version;
+                if snapshot.version(&table.model) != amendment.version || !amendment.takes_over.iter().all(is_current) {
+                    return Ok(None);
+                }
+                let model = table.model.clone();
+                let kind = amendment.kind().to_owned();
+                let mut state = snapshot.next_state();
+                amendment.takes_over.iter().for_each(|(from, _)| state.take_over(&model, from));
+                state.record(
+                    Past { model, load_id: new_id(), run_id: run_id.clone(), kind, ..Past::default() },
+                    &amendment.receipt,
+                );
+                state.catalog.clone_from(&table.catalog);
+                let Some(table_spec) = snapshot.table_spec().cloned() else {
+                    has_no_table = true;
+                    return snapshot.keep_without_table(state).map(|()| None);
+                };
+                snapshot.table.allow_writing(false)?;
+                Ok(Some((Change { table_spec, added: Vec::new(), removed: Vec::new(), state: None }, state)))
+            })?;
+            lake.snapshot(table)?.keep_copy().map(|()| has_committed || has_no_table)
         })
         .await
     }
 
-    async fn begin(&self, load: &Load) -> Result<Begin> {
-        let (lake, doubts, load) = (self.lake.clone(), self.doubts.clone(), load.clone());
-        blocking(move || load::begin(lake, doubts, load)).await
-    }
-
-    async fn settle(&self, load: &Load) -> Result<Option<Committed>> {
-        let (doubts, own) = (self.doubts.clone(), load.clone());
-        self.on(&load.table, move |lake, _| doubts.settle(lake, &own)).await
+    async fn record_failures(&self, table: &Resolved, failures: &[Failure], sets_up: bool) -> Result<()> {
+        let failures = failures.to_vec();
+        self.on(table, move |lake, table| match lake.snapshot(table).map(|snapshot| snapshot.state.version) {
+            Ok(0) | Err(_) if !sets_up => Ok(()),
+            version => failures::record(&lake.side(table), &table.model, version.unwrap_or(0), &failures),
+        })
+        .await
     }
 
     async fn follow_up(&self, table: &Resolved, target: &Target) -> Result<()> {
@@ -207,50 +267,29 @@ impl Destination for LakeDestination {
         Err(Error::usage(NO_VIEWS.0).with_hint(NO_VIEWS.1))
     }
 
-    async fn amend(&self, table: &Resolved, run_id: &str, amendment: &Amendment) -> Result<bool> {
-        let (run_id, amendment) = (run_id.to_owned(), amendment.clone());
-        self.on(table, move |lake, table| {
-            let mut has_no_table = false;
-            let has_committed = lake.change(&lake.name_of(table), Some(&lake.side(table)), |view| {
-                let is_current = |(model, version): &(String, u64)| view.version(model) == *version;
-                if view.version(&table.model) != amendment.version || !amendment.takes_over.iter().all(is_current) {
-                    return Ok(None);
-                }
-                let (model, kind, mut state) = (table.model.clone(), amendment.kind().to_owned(), view.next_state());
-                amendment.takes_over.iter().for_each(|(from, _)| state.take_over(&model, from));
-                state.record(
-                    Past { model, load_id: new_id(), run_id: run_id.clone(), kind, ..Past::default() },
-                    &amendment.receipt,
-                );
-                state.catalog.clone_from(&table.catalog);
-                let Some(form) = view.form().cloned() else {
-                    has_no_table = true;
-                    return view.keep_without_table(state).map(|()| None);
-                };
-                view.table.allow_writing(false)?;
-                Ok(Some((Change { form, added: Vec::new(), removed: Vec::new(), state: None }, state)))
-            })?;
-            lake.view(table)?.keep_copy().map(|()| has_committed || has_no_table)
+    async fn drop_table(&self, table: &Resolved) -> Result<bool> {
+        self.on(table, |lake, table| {
+            let name = lake.name_of(table);
+            let side = lake.side(table);
+            // A table whose ledger is damaged can still be dropped.
+            let own = lake.open(&name)?;
+            let snapshot = lake.snapshot(table).ok();
+            if own.found().is_none() && snapshot.as_ref().is_some_and(|snapshot| snapshot.state.models.is_empty()) {
+                return Ok(false);
+            }
+            snapshot.iter().try_for_each(|snapshot| crate::rejects::deliver(lake, &name, snapshot, false))?;
+            own.found().map_or(Ok(()), |_| own.remove())?;
+            side.clear()?;
+            // Its versions go on, so that none comes again for a load that is open now.
+            let version = snapshot.map_or(0, |snapshot| snapshot.state.version + 1);
+            lake.snapshot(table)?.keep_without_table(State { version, ..State::default() }).map(|()| true)
         })
         .await
     }
 
-    async fn drop_table(&self, table: &Resolved) -> Result<bool> {
-        self.on(table, |lake, table| {
-            let (name, side) = (lake.name_of(table), lake.side(table));
-            // A table whose ledger is damaged can still be dropped.
-            let (own, view) = (lake.open(&name)?, lake.view(table).ok());
-            if own.found().is_none() && view.as_ref().is_some_and(|view| view.state.models.is_empty()) {
-                return Ok(false);
-            }
-            view.iter().try_for_each(|view| crate::rejects::deliver(lake, &name, view, false))?;
-            own.found().map_or(Ok(()), |_| own.remove())?;
-            side.clear()?;
-            // Its versions go on, so that none comes again for a load that is open now.
-            let version = view.map_or(0, |view| view.state.version + 1);
-            lake.view(table)?.keep_without_table(State { version, ..State::default() }).map(|()| true)
-        })
-        .await
+    async fn promote(&self, _promotions: &[Promotion], _run_id: &str) -> Result<Vec<String>> {
+        let why = "a table is known by its folder, and cannot take another's name in one step";
+        Err(ashore_core::rules::cannot_promote(self.limits().product, why))
     }
 
     async fn ledgers(&self) -> Result<Vec<String>> {
@@ -259,49 +298,47 @@ impl Destination for LakeDestination {
     }
 
     async fn holdings(&self, ledger_schema: &str, _production: &str) -> Result<Vec<Holding>> {
-        let (lake, ledger) = (self.lake.clone(), ledger_schema.to_owned());
+        let lake = self.lake.clone();
+        let ledger = ledger_schema.to_owned();
         blocking(move || environments::holdings(&lake, &ledger)).await
     }
 
     async fn drop_ledger(&self, ledger_schema: &str, schemas: &[String]) -> Result<()> {
-        let (lake, ledger, schemas) = (self.lake.clone(), ledger_schema.to_owned(), schemas.to_vec());
+        let lake = self.lake.clone();
+        let ledger = ledger_schema.to_owned();
+        let schemas = schemas.to_vec();
         blocking(move || environments::drop_ledger(&lake, &ledger, &schemas)).await
-    }
-
-    async fn record_failures(&self, table: &Resolved, failures: &[Failure], sets_up: bool) -> Result<()> {
-        let failures = failures.to_vec();
-        self.on(table, move |lake, table| match lake.view(table).map(|view| view.state.version) {
-            Ok(0) | Err(_) if !sets_up => Ok(()),
-            version => failures::record(&lake.side(table), &table.model, version.unwrap_or(0), &failures),
-        })
-        .await
-    }
-
-    /// Rows are staged in temporary files, which go with their process.
-    async fn clean(&self, _ledger_schema: &str) -> Result<Cleaned> {
-        Ok(Cleaned::default())
     }
 
     async fn query(&self, sql: &[String], sink: &mut dyn RowSink) -> Result<()> {
         Engine::new(self.lake.clone(), query::MEMORY)?.print(sql, sink).await
     }
+
+    fn as_lake(&self) -> Option<&dyn contract::Lake> {
+        Some(self)
+    }
+
+    fn as_sharing(&self) -> Option<&dyn Sharing> {
+        Some(self)
+    }
 }
 
 #[async_trait]
 impl Sharing for LakeDestination {
-    async fn open_share(&self, load: &Load) -> Result<()> {
-        let id = Share::of(load)?.id.clone();
-        self.on(&load.table, move |lake, table| load::share::open(&lake.view(table)?, &id)).await
+    async fn open_share(&self, write: &TableWrite) -> Result<()> {
+        let id = Share::of(write)?.id.clone();
+        self.on(&write.table, move |lake, table| load::share::open(&lake.snapshot(table)?, &id)).await
     }
 
-    async fn begin_part(&self, load: &Load, writer: i64) -> Result<Box<dyn OpenPart>> {
-        let (lake, load) = (self.lake.clone(), load.clone());
-        blocking(move || load::share::begin_part(&lake, load, writer)).await
+    async fn begin_part(&self, write: &TableWrite, writer: i64) -> Result<Box<dyn OpenPart>> {
+        let lake = self.lake.clone();
+        let write = write.clone();
+        blocking(move || load::share::begin_part(&lake, write, writer)).await
     }
 
     async fn release_share(&self, table: &Resolved, id: &str) -> Result<()> {
         let id = id.to_owned();
-        self.on(table, move |lake, table| load::share::release(&lake.view(table)?, &id)).await
+        self.on(table, move |lake, table| load::share::release(&lake.snapshot(table)?, &id)).await
     }
 }
 
@@ -316,12 +353,14 @@ impl contract::Lake for LakeDestination {
             let name = lake.name_of(table);
             let table = lake.open(&name)?;
             let Some(found) = table.found() else { return Ok(None) };
-            let (files, schema) = (table.files()?, query::plain(&found.form.schema));
+            let files = table.files()?;
+            let schema = query::plain(&found.table_spec.schema);
             let listed = (
                 files.iter().map(|file| file.location.to_string()).collect(),
                 files.iter().map(|file| file.rows).sum(),
             );
-            let (own, plain) = (found.form.schema.clone(), schema.clone());
+            let own = found.table_spec.schema.clone();
+            let plain = schema.clone();
             let read = move || -> Box<dyn arrow_array::RecordBatchReader + Send> {
                 let schema = plain.clone();
                 let batches = scan(files.clone(), own.clone(), |_, _| true).map(move |records| {
@@ -336,7 +375,8 @@ impl contract::Lake for LakeDestination {
     }
 
     async fn maintain(&self, table: &Resolved, targets: &[Target], how: &Maintenance) -> Result<Maintained> {
-        let (targets, how) = (targets.to_vec(), how.clone());
+        let targets = targets.to_vec();
+        let how = how.clone();
         self.on(table, move |lake, table| Ok(maintain::run(lake, table, &targets, &how))).await
     }
 }

@@ -20,21 +20,25 @@ pub fn ledgers(lake: &Lake) -> Result<Vec<String>> {
 
 pub fn holdings(lake: &Lake, ledger: &str) -> Result<Vec<Holding>> {
     let place = |path: &str| Some((named_by(path.split('/').next()?), named_by(path.split('/').nth(1)?)));
-    let (places, mut all) = (lake.ledger(ledger).list("")?, Vec::new());
+    let places = lake.ledger(ledger).list("")?;
+    let mut all = Vec::new();
     for (schema, name) in BTreeSet::from_iter(places.iter().filter_map(|entry| place(&entry.name))) {
         let table =
             Resolved::at(&Address { ledger_schema: ledger.to_owned(), schema: Some(schema), name, model: None });
-        let view = lake.view(&table)?;
-        let Some((first, last)) =
-            view.state.receipts.first().zip(view.state.receipts.last()).filter(|_| view.form().is_some())
+        let snapshot = lake.snapshot(&table)?;
+        let Some((first, last)) = snapshot
+            .state
+            .receipts
+            .first()
+            .zip(snapshot.state.receipts.last())
+            .filter(|_| snapshot.table_spec().is_some())
         else {
             continue;
         };
-        let (loaded, bytes) = ([first, last].map(|it| it.committed_at.clone()), view.table.folder().list("")?);
-        let (is_own, bytes) = (
-            view.state.owner.as_deref() == Some(ledger) && view.continuity == Continuity::Intact,
-            bytes.iter().map(|it| it.bytes),
-        );
+        let loaded = [first, last].map(|it| it.committed_at.clone());
+        let bytes = snapshot.table.folder().list("")?;
+        let is_own = snapshot.state.owner.as_deref() == Some(ledger) && snapshot.continuity == Continuity::Intact;
+        let bytes = bytes.iter().map(|it| it.bytes);
         all.push(Holding { table, is_own, bytes: Some(bytes.sum()), loaded: Some(loaded) });
     }
     Ok(all)

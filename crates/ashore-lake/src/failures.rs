@@ -8,8 +8,8 @@ use ashore_store::Folder;
 use serde::{Deserialize, Serialize};
 
 use crate::now_text;
+use crate::snapshot::TableSnapshot;
 use crate::state::{self, Past};
-use crate::view::View;
 
 /// How many files of failures are kept.
 const KEPT: usize = 200;
@@ -51,10 +51,11 @@ pub fn record(side: &Folder, model: &str, version: u64, failures: &[Failure]) ->
     side.delete(side.list("errors")?.into_iter().rev().skip(KEPT).map(|entry| entry.name))
 }
 
-pub fn history(side: &Folder, view: &View, model: &str, most: usize) -> Result<History> {
-    let (state, own) = (&view.state, view.state.models.get(model));
+pub fn history(side: &Folder, snapshot: &TableSnapshot, model: &str, most: usize) -> Result<History> {
+    let state = &snapshot.state;
+    let own = snapshot.state.models.get(model);
     let receipts = || state.receipts.iter().filter(|past| past.model == model);
-    let load = |it: &Past| {
+    let write = |it: &Past| {
         PastLoad::new(
             [&it.load_id, &it.run_id, &it.kind, &it.committed_at].map(String::clone),
             it.window,
@@ -64,7 +65,7 @@ pub fn history(side: &Folder, view: &View, model: &str, most: usize) -> Result<H
     };
     let mut history = History {
         applied: own.map_or(0, |own| own.applied),
-        loads: receipts().rev().take(most).map(load).collect(),
+        loads: receipts().rev().take(most).map(write).collect(),
         ..History::default()
     };
     for entry in side.list("errors")?.into_iter().rev() {
@@ -77,8 +78,9 @@ pub fn history(side: &Folder, view: &View, model: &str, most: usize) -> Result<H
                     || (past.version > recorded.version && past.window.is_none_or(|own| Some(own) == window))
             };
             let is_overtaken = own.filter(|own| own.version > recorded.version).is_some_and(|own| {
-                window
-                    .is_none_or(|window| state.since(recorded.version).is_none() && own.progress.coverage.meets(window))
+                window.is_none_or(|window| {
+                    state.since(recorded.version).is_none() && own.progress.windows.coverage.meets(window)
+                })
             });
             if !is_overtaken && !receipts().any(mends) && !history.unmended.contains(&window) {
                 history.unmended.push(window);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use arrow_schema::{Field, Schema};
-use ashore_core::destination::Load;
+use ashore_core::destination::TableWrite;
 use ashore_core::model::{FolderLayout, Maintained};
 use ashore_core::value::time::{DAY, write_date};
 use ashore_core::watermark::Key;
@@ -69,9 +69,9 @@ fn done_name(version: u64) -> String {
 }
 
 /// How the model wants a new table laid out.
-pub fn partitions(load: &Load) -> Result<Vec<Partition>> {
-    let layout = &load.layout;
-    if load.target.write_options.layout != Some(FolderLayout::Date) {
+pub fn partitions(write: &TableWrite) -> Result<Vec<Partition>> {
+    let layout = &write.layout;
+    if write.options.write_options.layout != Some(FolderLayout::Date) {
         return Ok(layout.partitions.iter().map(|name| Partition { column: name.clone(), transform: None }).collect());
     }
     let name =
@@ -94,10 +94,14 @@ impl Catalog for Folders {
                 "uuid" => Ok(uuid_field(name, *nullable)),
                 ty => Ok(Field::new(name, ty.parse()?, *nullable)),
             };
-            let form =
-                table.form(entry.columns.iter().map(field).collect::<Result<_>>()?, Some(entry.partitions.clone()))?;
-            let found =
-                Found { identity: entry.identity.clone(), version: version.to_string(), state: entry.state, form };
+            let table_spec = table
+                .table_spec(entry.columns.iter().map(field).collect::<Result<_>>()?, Some(entry.partitions.clone()))?;
+            let found = Found {
+                identity: entry.identity.clone(),
+                version: version.to_string(),
+                state: entry.state,
+                table_spec,
+            };
             table.head = Some((version, entry, found));
         }
         Ok(Arc::new(table))
@@ -118,7 +122,7 @@ impl FolderTable {
         })
     }
 
-    fn file(&self, name: &str, at: &str, bytes: u64, (entry, form): (&Entry, &Form)) -> Result<DataFile> {
+    fn file(&self, name: &str, at: &str, bytes: u64, (entry, table_spec): (&Entry, &TableSpec)) -> Result<DataFile> {
         let known = entry.files.get(name).filter(|known| known.bytes == bytes);
         let mut file = DataFile::new(self.folder.join(at), name.to_owned(), bytes, known.map(|known| known.rows))?;
         let key =
@@ -131,7 +135,7 @@ impl FolderTable {
             let mut levels = name.split('/').filter_map(|level| level.split_once('='));
             levels.find(|(own, _)| decoded(own) == column).map(|(_, value)| decoded(value)).filter(|it| it != MISSING)
         };
-        if form.omits { file.with_partition(form, value) } else { Ok(file) }
+        if table_spec.omits { file.with_partition(table_spec, value) } else { Ok(file) }
     }
 }
 
@@ -157,7 +161,8 @@ impl Table for FolderTable {
     fn files(&self) -> Result<Vec<DataFile>> {
         let Some((_, entry, found)) = &self.head else { return Ok(Vec::new()) };
         // The hidden ones are listed first, so one that moves meanwhile is not missed.
-        let (doomed, hidden) = (self.doomed()?, self.folder.list(&format!("{OWN}/new"))?);
+        let doomed = self.doomed()?;
+        let hidden = self.folder.list(&format!("{OWN}/new"))?;
         let listed = self.folder.list("")?.into_iter().filter(|it| is_data(&it.name) && !doomed.contains(&it.name));
         let mut all: BTreeMap<_, _> = listed.map(|it| (it.name.clone(), it)).collect();
         for (name, from) in &entry.moves {
@@ -165,7 +170,7 @@ impl Table for FolderTable {
                 all.entry(name.clone()).or_insert_with(|| waiting.clone());
             }
         }
-        all.iter().map(|(name, at)| self.file(name, &at.name, at.bytes, (entry, &found.form))).collect()
+        all.iter().map(|(name, at)| self.file(name, &at.name, at.bytes, (entry, &found.table_spec))).collect()
     }
 
     fn allow_writing(&self, _removes: bool) -> Result<()> {
@@ -174,24 +179,26 @@ impl Table for FolderTable {
         refusal.map_or(Ok(()), |error| if self.is_current()? { Err(error) } else { Ok(()) })
     }
 
-    fn form(&self, fields: Vec<Field>, partitions: Option<Vec<Partition>>) -> Result<Form> {
-        let partitions = partitions.or_else(|| Some(self.found()?.form.partitions.clone())).unwrap_or_default();
-        Ok(Form {
+    fn table_spec(&self, fields: Vec<Field>, partitions: Option<Vec<Partition>>) -> Result<TableSpec> {
+        let partitions = partitions.or_else(|| Some(self.found()?.table_spec.partitions.clone())).unwrap_or_default();
+        Ok(TableSpec {
             schema: Arc::new(Schema::new(fields)),
             omits: partitions.iter().all(|it| it.transform.is_none()),
             partitions,
         })
     }
 
-    fn place(&self, form: &Form, values: Vec<Option<Key>>) -> Result<Place> {
-        if form.omits {
-            return hive(form, values, false);
+    fn place(&self, table_spec: &TableSpec, values: Vec<Option<Key>>) -> Result<Place> {
+        if table_spec.omits {
+            return hive(table_spec, values, false);
         }
         let Some(Some(Key::Integer(point))) = values.first() else {
             return Ok(Place { folder: "undated/".to_owned(), values: vec![None] });
         };
-        let is_date = form.partition_fields()?.iter().any(|field| *field.data_type() == arrow_schema::DataType::Date32);
-        let (day, mut text) = (if is_date { *point } else { point.div_euclid(DAY) }, String::new());
+        let is_date =
+            table_spec.partition_fields()?.iter().any(|field| *field.data_type() == arrow_schema::DataType::Date32);
+        let day = if is_date { *point } else { point.div_euclid(DAY) };
+        let mut text = String::new();
         write_date(day, &mut text);
         Ok(Place { folder: text.replace('-', "/") + "/", values: vec![Some(Key::Integer(day))] })
     }
@@ -214,8 +221,8 @@ impl Table for FolderTable {
             identity: before.map_or_else(new_id, |it| it.identity.clone()),
             id: new_id(),
             state: change.state.or(before.and_then(|it| it.state)),
-            columns: change.form.schema.fields().iter().map(|field| column(field)).collect(),
-            partitions: change.form.partitions.clone(),
+            columns: change.table_spec.schema.fields().iter().map(|field| column(field)).collect(),
+            partitions: change.table_spec.partitions.clone(),
             files: before.map(|it| it.files.clone()).unwrap_or_default(),
             moves: BTreeMap::new(),
             deletes: change.removed.iter().map(|file| file.key.clone()).collect(),

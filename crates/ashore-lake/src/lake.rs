@@ -9,9 +9,9 @@ use ashore_core::{Error, Result};
 use ashore_store::Folder;
 
 use crate::locked;
+use crate::snapshot::TableSnapshot;
 use crate::state::State;
 use crate::table::{Catalog, Change, Name, Table};
-use crate::view::View;
 
 pub const DEFAULT_SCHEMA: &str = "main";
 /// How often a commit is made anew because another came first.
@@ -22,7 +22,7 @@ pub struct Lake {
     pub base: Folder,
     catalog: Box<dyn Catalog>,
     /// The last view of each table.
-    known: Mutex<HashMap<String, View>>,
+    known: Mutex<HashMap<String, TableSnapshot>>,
 }
 
 /// A name as one level of folders. It has no `%`, which tools decode a different number of times.
@@ -50,7 +50,8 @@ impl Lake {
     /// Checks the URL, and does no I/O.
     pub fn new(connection: &Connection) -> Result<Self> {
         let (scheme, rest) = connection.url.split_once(':').unwrap_or_default();
-        let (format, (base, query)) = (scheme.parse()?, rest.split_once('?').unwrap_or((rest, "")));
+        let format = scheme.parse()?;
+        let (base, query) = rest.split_once('?').unwrap_or((rest, ""));
         let base = Folder::new(base, connection.base.as_deref())?;
         let catalog: Box<dyn Catalog> = match format {
             #[cfg(feature = "iceberg")]
@@ -92,11 +93,11 @@ impl Lake {
     }
 
     /// A model's table as it is now.
-    pub fn view(&self, table: &Resolved) -> Result<View> {
+    pub fn snapshot(&self, table: &Resolved) -> Result<TableSnapshot> {
         self.look(&self.name_of(table), Some(self.side(table)))
     }
 
-    pub fn look(&self, name: &Name, side: Option<Folder>) -> Result<View> {
+    pub fn look(&self, name: &Name, side: Option<Folder>) -> Result<TableSnapshot> {
         let key = name.folder.to_string();
         // Only a view whose ledger is in the table depends on nothing else.
         let known =
@@ -104,12 +105,12 @@ impl Lake {
         if let Some(known) = known
             && known.table.is_current()?
         {
-            return Ok(View { side, ..known });
+            return Ok(TableSnapshot { side, ..known });
         }
         for _ in 0..TRIES {
-            if let Some(view) = View::read(self.catalog.open(name)?, side.clone())? {
-                locked(&self.known).insert(key, view.clone());
-                return Ok(view);
+            if let Some(snapshot) = TableSnapshot::read(self.catalog.open(name)?, side.clone())? {
+                locked(&self.known).insert(key, snapshot.clone());
+                return Ok(snapshot);
             }
         }
         Err(busy(name))
@@ -126,12 +127,12 @@ impl Lake {
         &self,
         name: &Name,
         side: Option<&Folder>,
-        mut make: impl FnMut(&View) -> Result<Option<(Change, State)>>,
+        mut make: impl FnMut(&TableSnapshot) -> Result<Option<(Change, State)>>,
     ) -> Result<bool> {
         for _ in 0..TRIES {
-            let view = self.look(name, side.cloned())?;
-            let Some((change, state)) = make(&view)? else { return Ok(false) };
-            let proposal = view.propose(change, state)?;
+            let snapshot = self.look(name, side.cloned())?;
+            let Some((change, state)) = make(&snapshot)? else { return Ok(false) };
+            let proposal = snapshot.propose(change, state)?;
             if proposal.send()? || proposal.is_in(&self.look(name, side.cloned())?)? {
                 return Ok(true);
             }

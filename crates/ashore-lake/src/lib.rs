@@ -23,13 +23,13 @@ mod query;
 mod range;
 mod read;
 mod rejects;
+mod snapshot;
 mod source;
 mod spool;
 mod state;
 mod stats;
 mod table;
 mod types;
-mod view;
 mod write;
 
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -9,8 +9,8 @@ use ashore_core::{Error, Result};
 
 use crate::lake::{Lake, TRIES, busy};
 use crate::read::{pipe, scan};
+use crate::snapshot::TableSnapshot;
 use crate::table::{Change, DataFile, Name, OWN};
-use crate::view::View;
 use crate::write::{FILE_BYTES, Writer};
 use crate::{Stop, follow, state};
 
@@ -24,44 +24,45 @@ pub fn run(lake: &Lake, table: &Resolved, targets: &[Target], how: &Maintenance)
 }
 
 fn steps(lake: &Lake, table: &Resolved, targets: &[Target], how: &Maintenance, report: &mut Maintained) -> Result<()> {
-    let (name, view) = (lake.name_of(table), lake.view(table)?);
-    if view.form().is_none() {
+    let name = lake.name_of(table);
+    let snapshot = lake.snapshot(table)?;
+    if snapshot.table_spec().is_none() {
         report.notices.push("the table does not exist".to_owned());
         return Ok(());
     }
-    let usual = view.table.retention()?.unwrap_or(WEEK).max(WEEK);
+    let usual = snapshot.table.retention()?.unwrap_or(WEEK).max(WEEK);
     if how.retain.is_some_and(|retain| retain < usual) && !how.force {
         let hint = "a reader or a load that is at work for longer would lose its files; if none is, pass --force";
         return Err(Error::usage(format!("--retain is shorter than {} hours", usual.as_secs() / 3600)).with_hint(hint));
     }
-    view.table.allow_writing(false)?;
+    snapshot.table.allow_writing(false)?;
     // A plain folder's readers would see rows twice, and its loaders would take the merged files for new ones.
     if lake.format != TableFormat::Parquet {
-        compact(lake, &name, &view, how.dry_run, report)?;
+        compact(lake, &name, &snapshot, how.dry_run, report)?;
     }
     // A manifest must let go of files before they are deleted.
     targets.iter().filter(|_| !how.dry_run).try_for_each(|target| follow::up(lake, table, target))?;
 
     // A file that is older than this and in no version was not about to be committed when the table was read.
     let cutoff = SystemTime::now().checked_sub(how.retain.unwrap_or(usual)).unwrap_or(UNIX_EPOCH);
-    let view = lake.view(table)?;
-    let Some(mut unused) = view.table.expire(cutoff, how.dry_run, report)? else { return Ok(()) };
-    let ledgers = view.state.earlier.iter().chain([&view.state.number]).map(|number| state::file_name(*number));
-    let needed: HashSet<_> = ledgers.chain(view.state.owed_rejects.iter().cloned()).collect();
+    let snapshot = lake.snapshot(table)?;
+    let Some(mut unused) = snapshot.table.expire(cutoff, how.dry_run, report)? else { return Ok(()) };
+    let ledgers = snapshot.state.earlier.iter().chain([&snapshot.state.number]).map(|number| state::file_name(*number));
+    let needed: HashSet<_> = ledgers.chain(snapshot.state.owed_rejects.iter().cloned()).collect();
     let is_numbered =
         |name: &str| ["state-", "rejects-", "shared-"].iter().any(|start| name.starts_with(&format!("{OWN}/{start}")));
-    let own = view.table.folder().list(OWN)?.into_iter();
+    let own = snapshot.table.folder().list(OWN)?.into_iter();
     unused.extend(
         own.filter(|it| it.modified < cutoff && is_numbered(&it.name) && !needed.contains(&it.name)).map(|it| it.name),
     );
     report.files_removed = unused.len() as u64;
-    if how.dry_run { Ok(()) } else { view.table.folder().delete(unused) }
+    if how.dry_run { Ok(()) } else { snapshot.table.folder().delete(unused) }
 }
 
 /// Merges the small files of each partition that has several, in one commit that changes no row.
-fn compact(lake: &Lake, name: &Name, view: &View, dry_run: bool, report: &mut Maintained) -> Result<()> {
-    let (Some(found), mut small) = (view.table.found(), BTreeMap::<_, Vec<DataFile>>::new()) else { return Ok(()) };
-    for file in view.table.files()?.into_iter().filter(|file| file.bytes < FILE_BYTES / 2) {
+fn compact(lake: &Lake, name: &Name, snapshot: &TableSnapshot, dry_run: bool, report: &mut Maintained) -> Result<()> {
+    let (Some(found), mut small) = (snapshot.table.found(), BTreeMap::<_, Vec<DataFile>>::new()) else { return Ok(()) };
+    for file in snapshot.table.files()?.into_iter().filter(|file| file.bytes < FILE_BYTES / 2) {
         small.entry(file.place.clone()).or_default().push(file);
     }
     small.retain(|_, files| files.len() > 1);
@@ -70,26 +71,29 @@ fn compact(lake: &Lake, name: &Name, view: &View, dry_run: bool, report: &mut Ma
         report.files_compacted = count;
         return Ok(());
     }
-    found.form.check()?;
-    let mut change = Change { form: found.form.clone(), added: Vec::new(), removed: Vec::new(), state: None };
+    found.table_spec.check()?;
+    let mut change =
+        Change { table_spec: found.table_spec.clone(), added: Vec::new(), removed: Vec::new(), state: None };
     for files in small.into_values() {
-        let mut writer = Writer::new(view.table.clone(), found.form.clone(), Stop::default())?;
+        let mut writer = Writer::new(snapshot.table.clone(), found.table_spec.clone(), Stop::default())?;
         // A file with a load's name in a table without a ledger is a sign that the ledger is lost.
         writer.label = if found.state.is_none() { "compacted-" } else { "" };
-        pipe(scan(files.clone(), found.form.schema.clone(), |_, _| true), |records| writer.write(&records))?;
+        pipe(scan(files.clone(), found.table_spec.schema.clone(), |_, _| true), |records| writer.write(&records))?;
         change.added.extend(writer.finish()?);
         change.removed.extend(files);
     }
     for _ in 0..TRIES {
         let now = lake.open(name)?;
         let live: HashSet<_> = now.files()?.into_iter().map(|file| file.key).collect();
-        let is_same = now.found().is_some_and(|now| now.identity == found.identity && now.form == found.form);
+        let is_same =
+            now.found().is_some_and(|now| now.identity == found.identity && now.table_spec == found.table_spec);
         // The new files are left for a vacuum, since this may be the very commit that has taken the old ones.
         if !is_same || !change.removed.iter().all(|file| live.contains(&file.key)) {
             report.notices.push("nothing was compacted, since a load changed the same files meanwhile".to_owned());
             return Ok(());
         } else if now.is_current()? && now.commit(&change)? {
-            (report.files_compacted, report.files_written) = (count, change.added.len() as u64);
+            report.files_compacted = count;
+            report.files_written = change.added.len() as u64;
             return Ok(());
         }
     }

@@ -12,7 +12,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::convert::converted;
 use crate::stats::{Stat, is_counted, keys};
-use crate::table::{DataFile, Form, Place};
+use crate::table::{DataFile, Place, TableSpec};
 use crate::types::spelt;
 
 /// What a folder has for NULL.
@@ -23,7 +23,7 @@ pub const LONGEST_LEVEL: usize = 255;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-impl Form {
+impl TableSpec {
     pub fn partition_fields(&self) -> Result<Vec<&Field>> {
         self.partitions.iter().map(|partition| Ok(self.schema.field_with_name(&partition.column)?)).collect()
     }
@@ -33,7 +33,8 @@ impl Form {
         let fields = self.partition_fields()?;
         let is_plain = |ty: &DataType| is_counted(ty) || matches!(ty, DataType::Utf8 | DataType::Boolean);
         if let Some(field) = fields.iter().find(|field| !is_plain(field.data_type())) {
-            let (name, ty) = (shown(field.name()), spelt(field));
+            let name = shown(field.name());
+            let ty = spelt(field);
             return Err(Error::destination(format!("ashore cannot partition by {name}, which is {ty}"))
                 .with_hint("partition by an integer, a date, a timestamp, a boolean or text"));
         }
@@ -73,30 +74,30 @@ pub fn level(name: &str, value: Option<&str>, may_cut: bool) -> String {
 }
 
 /// The place of these values in folders named `COLUMN=VALUE`.
-pub fn hive(form: &Form, values: Vec<Option<Key>>, may_cut: bool) -> Result<Place> {
+pub fn hive(table_spec: &TableSpec, values: Vec<Option<Key>>, may_cut: bool) -> Result<Place> {
     let level = |(field, value): (&Field, &Option<Key>)| {
         level(field.name(), value.as_ref().map(|value| text(value, field.data_type())).as_deref(), may_cut)
     };
-    Ok(Place { folder: form.partition_fields()?.into_iter().zip(&values).map(level).collect(), values })
+    Ok(Place { folder: table_spec.partition_fields()?.into_iter().zip(&values).map(level).collect(), values })
 }
 
 impl DataFile {
     /// A new file of this partition.
-    pub fn placed(mut self, form: &Form, place: &Place) -> Result<Self> {
-        if form.omits {
-            let texts = form.partition_fields()?.into_iter().zip(&place.values);
+    pub fn placed(mut self, table_spec: &TableSpec, place: &Place) -> Result<Self> {
+        if table_spec.omits {
+            let texts = table_spec.partition_fields()?.into_iter().zip(&place.values);
             let texts: std::collections::HashMap<_, _> = texts
                 .filter_map(|(field, it)| Some((&**field.name(), text(it.as_ref()?, field.data_type()))))
                 .collect();
-            self = self.with_partition(form, |name| texts.get(name).cloned())?;
+            self = self.with_partition(table_spec, |name| texts.get(name).cloned())?;
         }
         Ok(Self { place: place.clone(), ..self })
     }
 
     /// Gives it the values of the partition columns, which `value` has as text.
-    pub fn with_partition(mut self, form: &Form, value: impl Fn(&str) -> Option<String>) -> Result<Self> {
+    pub fn with_partition(mut self, table_spec: &TableSpec, value: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let mut values = Vec::new();
-        for field in form.partition_fields()? {
+        for field in table_spec.partition_fields()? {
             let mut own = value(field.name()).filter(|text| !text.is_empty());
             if let (DataType::Timestamp(_, Some(_)), Some(text)) = (field.data_type(), &mut own)
                 && Moment::parse(text).is_some_and(|moment| !moment.has_offset)
@@ -109,6 +110,6 @@ impl DataFile {
             values.push(key.flatten());
             self.constants.insert(field.name().clone(), array);
         }
-        Ok(Self { place: hive(form, values, false)?, ..self })
+        Ok(Self { place: hive(table_spec, values, false)?, ..self })
     }
 }

@@ -6,7 +6,7 @@ use arrow_array::{Array, BooleanArray, RecordBatch};
 use arrow_schema::Field;
 use ashore_core::calendar::Zone;
 use ashore_core::conform::window_units;
-use ashore_core::destination::Load;
+use ashore_core::destination::TableWrite;
 use ashore_core::layout::TableColumn;
 use ashore_core::names::shown;
 use ashore_core::types::ColumnType;
@@ -51,9 +51,9 @@ impl Range {
     }
 
     /// A window of the column that the load's own is of.
-    pub fn of_load(load: &Load, window: Window) -> Result<Self> {
-        let column = load.layout.scope_column.as_ref().and_then(|name| load.layout.column(name));
-        Self::window(column.ok_or_else(|| Error::internal("a window has no column"))?, window, &load.zone)
+    pub fn of_load(write: &TableWrite, window: Window) -> Result<Self> {
+        let column = write.layout.scope_column.as_ref().and_then(|name| write.layout.column(name));
+        Self::window(column.ok_or_else(|| Error::internal("a window has no column"))?, window, &write.zone)
     }
 
     /// The values from one text through another, both read as the order type `ty`.

@@ -136,7 +136,8 @@ impl Reader {
         };
         let bytes: u64 = read.iter().flat_map(|root| self.chunks(group, *root)).map(size).sum();
         let width = bytes / group.rows.max(1) + 4 * schema.fields().len() as u64 + 1;
-        let (about, schema) = (self.about.clone(), schema.clone());
+        let about = self.about.clone();
+        let schema = schema.clone();
         let mut reader = decoded(&about.location, || {
             ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.try_clone()?, self.metadata.clone())
                 .with_row_groups(vec![group.index])
@@ -154,7 +155,8 @@ impl Reader {
             if let Some(at) =
                 (0..read.len()).find(|&at| calendar.first_misread(records.column(at), int96[at]).is_some())
             {
-                let (name, [why, hint]) = (shown(records.schema_ref().field(at).name()), OLD_CALENDAR);
+                let name = shown(records.schema_ref().field(at).name());
+                let [why, hint] = OLD_CALENDAR;
                 return Err(Error::destination(format!("{}, column {name}: {why}", about.location)).with_hint(hint));
             }
             let rows = records.num_rows();
@@ -187,7 +189,8 @@ pub fn scan(
 ) -> Batches<'static> {
     let is_wanted = may_hold.clone();
     Box::new(files.into_iter().filter(move |file| is_wanted(&file.stats, file.rows)).flat_map(move |file| {
-        let (schema, may_hold) = (schema.clone(), may_hold.clone());
+        let schema = schema.clone();
+        let may_hold = may_hold.clone();
         flattened(Reader::open(&file).map(|reader| -> Batches<'static> {
             let groups: Vec<_> = reader.groups().filter(|it| may_hold(&reader.stats(*it, &schema), it.rows)).collect();
             Box::new(groups.into_iter().flat_map(move |group| flattened(reader.read(group, &schema))))

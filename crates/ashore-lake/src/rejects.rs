@@ -9,18 +9,18 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow_schema::{DataType, Field, Schema};
-use ashore_core::aside::{Shelf, no_room};
-use ashore_core::destination::Load;
-use ashore_core::reject::{REJECTS_SUFFIX, Recurrence};
+use ashore_core::destination::TableWrite;
+use ashore_core::reject::{REJECTS_SUFFIX, Recurrence, RejectBuffer};
+use ashore_core::spill::no_room;
 use ashore_core::{Error, Result, new_id};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::lake::Lake;
 use crate::read::scan;
+use crate::snapshot::TableSnapshot;
 use crate::table::{Change, Name, OWN};
 use crate::types::timestamp;
-use crate::view::View;
 use crate::write::Writer;
 use crate::{Stop, now_millis};
 
@@ -49,8 +49,8 @@ pub fn name(lake: &Lake, table: &Name) -> Name {
 }
 
 /// `None` if the file is gone, as it is once the rejects table has its rows.
-fn rows(view: &View, file: &str) -> Result<Option<impl Iterator<Item = Result<Row>> + use<>>> {
-    let Some(mut file) = view.table.folder().open(file, None)? else { return Ok(None) };
+fn rows(snapshot: &TableSnapshot, file: &str) -> Result<Option<impl Iterator<Item = Result<Row>> + use<>>> {
+    let Some(mut file) = snapshot.table.folder().open(file, None)? else { return Ok(None) };
     file.rewind().map_err(no_room)?;
     let damaged = |error: serde_json::Error| Error::destination(format!("a file of rejects is damaged: {error}"));
     Ok(Some(
@@ -61,44 +61,54 @@ fn rows(view: &View, file: &str) -> Result<Option<impl Iterator<Item = Result<Ro
 }
 
 /// Writes the rejects that no earlier load had. Gives the file's name, if there are any, and the number of the others.
-pub fn set_down(lake: &Lake, view: &View, load: &Load, shelf: &mut Shelf) -> Result<(Option<String>, u64)> {
+pub fn write_file(
+    lake: &Lake,
+    snapshot: &TableSnapshot,
+    write: &TableWrite,
+    recurrence: Recurrence,
+    rejects: &RejectBuffer,
+) -> Result<(Option<String>, u64)> {
     let mark = |source: &str, line: i64, raw: &str| {
-        let line = if load.recurrence == Recurrence::Place { line } else { 0 };
+        let line = if recurrence == Recurrence::Place { line } else { 0 };
         xxh3_128(format!("{}:{source}{line}:{raw}", source.len()).as_bytes())
     };
     let mut is_known = HashMap::new();
-    if shelf.count > 0 && load.recurrence != Recurrence::Never {
-        for row in shelf.rows()? {
+    if rejects.count > 0 && recurrence != Recurrence::Never {
+        for row in rejects.rows() {
             let row = row?;
             is_known.insert(mark(&row.source, row.line.cast_signed(), &row.raw), false);
         }
         let mut note = |mark| is_known.get_mut(&mark).into_iter().for_each(|is_known| *is_known = true);
         // The files come first, since one that goes meanwhile is then in the table.
-        for file in &view.state.owed_rejects {
-            rows(view, file)?
+        for file in &snapshot.state.owed_rejects {
+            rows(snapshot, file)?
                 .into_iter()
                 .flatten()
                 .try_for_each(|it| it.map(|it| note(mark(&it.source, it.line, &it.raw))))?;
         }
-        let table = lake.look(&name(lake, &lake.name_of(&load.table)), None)?.table;
+        let table = lake.look(&name(lake, &lake.name_of(&write.table)), None)?.table;
         for records in scan(table.files()?, Arc::new(Schema::new(fields())), |_, _| true) {
             let records = records?;
-            let ([source, raw], line) =
-                ([0, 3].map(|at| records.column(at).as_string::<i32>()), records.column(1).as_primitive::<Int64Type>());
+            let [source, raw] = [0, 3].map(|at| records.column(at).as_string::<i32>());
+            let line = records.column(1).as_primitive::<Int64Type>();
             (0..records.num_rows()).for_each(|row| note(mark(source.value(row), line.value(row), raw.value(row))));
         }
     }
-    let (name, mut file, mut repeats) = (format!("{OWN}/rejects-{}", new_id()), None, 0);
-    for row in shelf.rows()? {
+    let name = format!("{OWN}/rejects-{}", new_id());
+    let mut file = None;
+    let mut repeats = 0;
+    for row in rejects.rows() {
         let row = row?;
-        let (load_id, rejected_at, line) = (load.id.clone(), now_millis() * 1000, row.line.cast_signed());
+        let load_id = write.load_id.clone();
+        let rejected_at = now_millis() * 1000;
+        let line = row.line.cast_signed();
         if is_known.get(&mark(&row.source, line, &row.raw)) == Some(&true) {
             repeats += 1;
             continue;
         }
         let file = match &mut file {
             Some(file) => file,
-            none => none.insert(BufWriter::new(view.table.folder().start(&name)?)),
+            none => none.insert(BufWriter::new(snapshot.table.folder().start(&name)?)),
         };
         let row = Row { source: row.source, line, reason: row.reason, raw: row.raw, load_id, rejected_at };
         serde_json::to_writer(&mut *file, &row).map_err(no_room)?;
@@ -109,50 +119,53 @@ pub fn set_down(lake: &Lake, view: &View, load: &Load, shelf: &mut Shelf) -> Res
 }
 
 /// Those of the view's files that have not gone yet.
-pub fn still_owed(view: &View) -> Result<Vec<String>> {
-    let exists = |file: &String| view.table.folder().look(file).map(|found| found.map(|_| file.clone())).transpose();
-    view.state.owed_rejects.iter().filter_map(exists).collect()
+pub fn still_owed(snapshot: &TableSnapshot) -> Result<Vec<String>> {
+    let exists =
+        |file: &String| snapshot.table.folder().look(file).map(|found| found.map(|_| file.clone())).transpose();
+    snapshot.state.owed_rejects.iter().filter_map(exists).collect()
 }
 
 /// Gives the rejects table what it is owed. It is made if it is missing and `is_wanted`.
-pub fn deliver(lake: &Lake, table: &Name, view: &View, is_wanted: bool) -> Result<()> {
+pub fn deliver(lake: &Lake, table: &Name, snapshot: &TableSnapshot, is_wanted: bool) -> Result<()> {
     let name = name(lake, table);
     // A copy of a table may name the original's files.
-    if !still_owed(view)?.is_empty() {
-        view.table.allow_writing(false)?;
+    if !still_owed(snapshot)?.is_empty() {
+        snapshot.table.allow_writing(false)?;
     }
     // Each file goes before the next is taken, so the rejects table need remember only the last.
-    for file in view.state.owed_rejects.iter().map(Some).chain(is_wanted.then_some(None)) {
+    for file in snapshot.state.owed_rejects.iter().map(Some).chain(is_wanted.then_some(None)) {
         lake.change(&name, None, |own| {
-            let is_done = file.map_or(own.form().is_some(), |file| own.state.absorbed == *file);
-            let rows = file.filter(|_| !is_done).map(|file| rows(view, file)).transpose()?.flatten();
+            let is_done = file.map_or(own.table_spec().is_some(), |file| own.state.absorbed == *file);
+            let rows = file.filter(|_| !is_done).map(|file| rows(snapshot, file)).transpose()?.flatten();
             if is_done || (file.is_some() && rows.is_none()) {
                 return Ok(None);
             }
             own.table.allow_writing(false)?;
-            let form = own.form().cloned().map_or_else(|| own.table.form(fields(), Some(Vec::new())), Ok)?;
-            if fields().iter().any(|field| form.schema.field_with_name(field.name()).is_err()) {
+            let table_spec =
+                own.table_spec().cloned().map_or_else(|| own.table.table_spec(fields(), Some(Vec::new())), Ok)?;
+            if fields().iter().any(|field| table_spec.schema.field_with_name(field.name()).is_err()) {
                 return Err(Error::destination(format!(
                     "{} lacks the columns that ashore gives a rejects table",
                     name.folder
                 )));
             }
-            let (mut writer, mut rows) =
-                (Writer::new(own.table.clone(), form.clone(), Stop::default())?, rows.into_iter().flatten());
+            let mut writer = Writer::new(own.table.clone(), table_spec.clone(), Stop::default())?;
+            let mut rows = rows.into_iter().flatten();
             while let Some(records) = next_batch(&mut rows)? {
                 writer.write(&records)?;
             }
             let mut state = own.next_state();
             state.absorbed = file.cloned().unwrap_or(state.absorbed);
-            Ok(Some((Change { form, added: writer.finish()?, removed: Vec::new(), state: None }, state)))
+            Ok(Some((Change { table_spec, added: writer.finish()?, removed: Vec::new(), state: None }, state)))
         })?;
-        view.table.folder().delete(file)?;
+        snapshot.table.folder().delete(file)?;
     }
-    if is_wanted || !view.state.owed_rejects.is_empty() { lake.look(&name, None)?.table.finish() } else { Ok(()) }
+    if is_wanted || !snapshot.state.owed_rejects.is_empty() { lake.look(&name, None)?.table.finish() } else { Ok(()) }
 }
 
 fn next_batch(all: &mut impl Iterator<Item = Result<Row>>) -> Result<Option<RecordBatch>> {
-    let (mut rows, mut bytes) = (Vec::new(), 0);
+    let mut rows = Vec::new();
+    let mut bytes = 0;
     while let Some(row) = (bytes < 1 << 20).then(|| all.next()).flatten().transpose()? {
         bytes += row.raw.len() + row.reason.len() + 100;
         rows.push(row);

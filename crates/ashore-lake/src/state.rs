@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::now_text;
-use crate::table::{Form, OWN};
+use crate::table::{OWN, TableSpec};
 use crate::types::spelt;
 
 /// Each of ashore's own files says which format it has. Format 2 only adds keys that have defaults, so 1 is read as it is.
@@ -153,7 +153,8 @@ impl State {
         model.files.extend(receipt.files.iter().cloned());
         model.named.extend(past.is_named.then(|| past.load_id.clone()));
         model.applied += u64::from(!["reset", "state"].contains(&&*past.kind));
-        (model.version, model.progress) = (self.version, receipt.progress_after(&model.progress, past.rows));
+        model.version = self.version;
+        model.progress = receipt.progress_after(&model.progress, past.rows);
         self.receipts.push(Past {
             version: self.version,
             number: self.number,
@@ -173,7 +174,7 @@ impl State {
     }
 
     /// Notes the columns that a load leaves.
-    pub fn describe(&mut self, columns: &[TableColumn], form: &Form, load_id: &str) {
+    pub fn describe(&mut self, columns: &[TableColumn], table_spec: &TableSpec, load_id: &str) {
         let remembered = |(column, field): (&TableColumn, &arrow_schema::FieldRef)| {
             let TableColumn { inferred, undecided, .. } = *column;
             (
@@ -181,7 +182,7 @@ impl State {
                 Remembered { stored: spelt(field), ty: column.stored.native.clone(), inferred, undecided },
             )
         };
-        self.columns = columns.iter().zip(form.schema.fields()).map(remembered).collect();
+        self.columns = columns.iter().zip(table_spec.schema.fields()).map(remembered).collect();
         let (hash, columns) = fingerprint(columns);
         if self.schemas.last().is_none_or(|last| last.hash != hash) {
             let columns = serde_json::from_str(&columns).unwrap_or_default();

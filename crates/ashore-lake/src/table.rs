@@ -55,10 +55,10 @@ pub trait Table: Send + Sync {
     fn allow_writing(&self, removes: bool) -> Result<()>;
 
     /// The form that the table would have with these columns. It keeps its partitions unless others are given.
-    fn form(&self, fields: Vec<Field>, partitions: Option<Vec<Partition>>) -> Result<Form>;
+    fn table_spec(&self, fields: Vec<Field>, partitions: Option<Vec<Partition>>) -> Result<TableSpec>;
 
     /// The partition of a row that has these values in the partition columns.
-    fn place(&self, form: &Form, values: Vec<Option<Key>>) -> Result<Place>;
+    fn place(&self, table_spec: &TableSpec, values: Vec<Option<Key>>) -> Result<Place>;
 
     /// The name to write a new file under. `id` is new.
     fn new_name(&self, place: &Place, id: &str) -> String;
@@ -96,11 +96,11 @@ pub struct Found {
     pub version: String,
     /// The number of its ledger file, unless ashore has never committed to it.
     pub state: Option<i64>,
-    pub form: Form,
+    pub table_spec: TableSpec,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Form {
+pub struct TableSpec {
     pub schema: SchemaRef,
     pub partitions: Vec<Partition>,
     /// Whether the partition columns are left out of the files, so that their values are kept as text.
@@ -138,7 +138,7 @@ pub struct DataFile {
 
 #[derive(Debug, Clone)]
 pub struct Change {
-    pub form: Form,
+    pub table_spec: TableSpec,
     pub added: Vec<DataFile>,
     pub removed: Vec<DataFile>,
     /// The number of the new ledger file. `None` in a compaction, which changes neither rows nor state.

@@ -2,10 +2,10 @@
 
 use arrow_schema::extension::{EXTENSION_TYPE_NAME_KEY, Uuid};
 use arrow_schema::{DataType, Field, TimeUnit};
-use ashore_core::layout::{StoredType, TableColumn};
+use ashore_core::layout::TableColumn;
 use ashore_core::model::TableFormat;
 use ashore_core::names::shown;
-use ashore_core::types::{ColumnType, TypeName};
+use ashore_core::types::{ColumnType, StoredType, TypeName};
 use ashore_core::{Error, Result};
 
 /// The most digits that a decimal has in any of the formats.
@@ -51,7 +51,8 @@ pub fn is_open_ended(ty: ColumnType) -> bool {
 }
 
 pub fn new_field(format: TableFormat, column: &TableColumn) -> Field {
-    let (ty, is_delta) = (column.stored.ty, format == TableFormat::Delta);
+    let ty = column.stored.ty;
+    let is_delta = format == TableFormat::Delta;
     let data_type = match ty {
         _ if is_open_ended(ty) => DataType::Decimal128(DIGITS as u8, USUAL_SCALE),
         ColumnType::Boolean => DataType::Boolean,

@@ -22,7 +22,7 @@ use crate::Stop;
 use crate::convert::conform;
 use crate::spool::{Spool, scatter, spools};
 use crate::stats::{Stat, keys};
-use crate::table::{DataFile, Form, Place, Table, discard};
+use crate::table::{DataFile, Place, Table, TableSpec, discard};
 
 /// A file is ended once it has this many bytes.
 pub const FILE_BYTES: u64 = 128 << 20;
@@ -36,7 +36,7 @@ const SPOOLS: usize = 16;
 /// Dropping it deletes the files that it has not handed over.
 pub struct Writer {
     table: Arc<dyn Table>,
-    form: Form,
+    table_spec: TableSpec,
     /// The columns that the files have.
     stored: SchemaRef,
     open: BTreeMap<Place, OpenFile>,
@@ -61,14 +61,18 @@ struct OpenFile {
 }
 
 impl Writer {
-    pub fn new(table: Arc<dyn Table>, form: Form, stop: Stop) -> Result<Self> {
-        let is_stored =
-            |at: &usize| !form.omits || form.partitions.iter().all(|it| it.column != *form.schema.field(*at).name());
-        let stored =
-            form.schema.project(&(0..form.schema.fields().len()).filter(is_stored).collect::<Vec<_>>())?.into();
+    pub fn new(table: Arc<dyn Table>, table_spec: TableSpec, stop: Stop) -> Result<Self> {
+        let is_stored = |at: &usize| {
+            !table_spec.omits
+                || table_spec.partitions.iter().all(|it| it.column != *table_spec.schema.field(*at).name())
+        };
+        let stored = table_spec
+            .schema
+            .project(&(0..table_spec.schema.fields().len()).filter(is_stored).collect::<Vec<_>>())?
+            .into();
         Ok(Self {
             table,
-            form,
+            table_spec,
             stored,
             open: BTreeMap::new(),
             waiting: spools(SPOOLS),
@@ -82,14 +86,14 @@ impl Writer {
     /// The columns are found by name.
     pub fn write(&mut self, records: &RecordBatch) -> Result<()> {
         self.stop.check()?;
-        let records = conform(records, &self.form.schema)?;
+        let records = conform(records, &self.table_spec.schema)?;
         let most = (OPEN_COLUMNS / self.stored.fields().len().max(1)).clamp(1, 64);
         let mut waiting = Vec::new();
         for (place, rows) in self.places(&records)? {
             if self.open.len() >= most && !self.open.contains_key(&place) {
                 let hash = xxh3_64_with_seed(format!("{place:?}").as_bytes(), self.round);
                 waiting.extend(rows.into_iter().map(|row| (row as usize, hash)));
-            } else if rows.len() == records.num_rows() || self.form.partitions.is_empty() {
+            } else if rows.len() == records.num_rows() || self.table_spec.partitions.is_empty() {
                 self.add(place, &records)?;
             } else {
                 self.add(place, &take_record_batch(&records, &UInt32Array::from(rows))?)?;
@@ -105,19 +109,22 @@ impl Writer {
     /// The rows of each partition. An unpartitioned table's are not listed.
     fn places(&self, records: &RecordBatch) -> Result<BTreeMap<Place, Vec<u32>>> {
         let mut places = BTreeMap::new();
-        if self.form.partitions.is_empty() || records.num_rows() == 0 {
+        if self.table_spec.partitions.is_empty() || records.num_rows() == 0 {
             places.extend((records.num_rows() > 0).then(Default::default));
             return Ok(places);
         }
-        let columns = self.form.partitions.iter().filter_map(|partition| records.column_by_name(&partition.column));
+        let columns =
+            self.table_spec.partitions.iter().filter_map(|partition| records.column_by_name(&partition.column));
         let columns: Vec<ArrayRef> = columns.cloned().collect();
         let converter = RowConverter::new(columns.iter().map(|it| SortField::new(it.data_type().clone())).collect())?;
-        let (rows, mut alike) = (converter.convert_columns(&columns)?, HashMap::<_, Vec<u32>>::new());
+        let rows = converter.convert_columns(&columns)?;
+        let mut alike = HashMap::<_, Vec<u32>>::new();
         rows.iter().zip(0..).for_each(|(values, row)| alike.entry(values).or_default().push(row));
         let values = columns.iter().map(keys).collect::<Option<Vec<_>>>();
         let values = values.ok_or_else(|| Error::internal("a partition column has no order"))?;
         for rows in alike.into_values() {
-            let place = self.table.place(&self.form, values.iter().map(|value| value(rows[0] as usize)).collect())?;
+            let place =
+                self.table.place(&self.table_spec, values.iter().map(|value| value(rows[0] as usize)).collect())?;
             places.entry(place).or_default().extend(rows);
         }
         places.values_mut().for_each(|rows: &mut Vec<u32>| rows.sort_unstable());
@@ -140,7 +147,7 @@ impl Writer {
 
     fn close(&mut self, place: &Place) -> Result<()> {
         let Some(open) = self.open.get_mut(place) else { return Ok(()) };
-        self.done.push(open.finish(&self.stored)?.placed(&self.form, place)?);
+        self.done.push(open.finish(&self.stored)?.placed(&self.table_spec, place)?);
         self.open.remove(place);
         Ok(())
     }
@@ -151,7 +158,7 @@ impl Writer {
             self.close(&place)?;
         }
         for spool in std::mem::take(&mut self.waiting).into_iter().filter(|spool| spool.rows > 0) {
-            let mut next = Self::new(self.table.clone(), self.form.clone(), self.stop.clone())?;
+            let mut next = Self::new(self.table.clone(), self.table_spec.clone(), self.stop.clone())?;
             next.round = self.round + 1;
             spool.batches().try_for_each(|records| next.write(&records?))?;
             self.done.extend(next.finish()?);
@@ -180,8 +187,8 @@ impl OpenFile {
             .set_dictionary_page_size_limit(256 << 10)
             .build();
         let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-        let (location, writer) =
-            (folder.join(&name), ArrowWriter::try_new_with_options(folder.start(&name)?, schema.clone(), options));
+        let location = folder.join(&name);
+        let writer = ArrowWriter::try_new_with_options(folder.start(&name)?, schema.clone(), options);
         let (file, factory) =
             writer.and_then(ArrowWriter::into_serialized_writer).map_err(|it| unwritten(&location, &it))?;
         Ok(Self { location, name, file, factory, columns: Vec::new(), rows: 0 })
@@ -224,7 +231,8 @@ impl OpenFile {
     fn finish(&mut self, schema: &SchemaRef) -> Result<DataFile> {
         self.end_group()?;
         let metadata = self.file.finish().map_err(|error| unwritten(&self.location, &error))?;
-        let (bytes, rows) = (self.file.inner_mut().finish()?, metadata.file_metadata().num_rows().cast_unsigned());
+        let bytes = self.file.inner_mut().finish()?;
+        let rows = metadata.file_metadata().num_rows().cast_unsigned();
         let mut file = DataFile::new(self.location.clone(), self.name.clone(), bytes, Some(rows))?;
         let leaves = metadata.file_metadata().schema_descr();
         for (leaf, field) in

@@ -74,7 +74,7 @@ fn without_types(records: &RecordBatch, untyped: &[usize]) -> Result<RecordBatch
         true => (Field::new(field.name(), DataType::Null, true), Arc::new(NullArray::new(array.len())) as ArrayRef),
         false => (field.as_ref().clone(), array.clone()),
     });
-    ashore_core::source::records(records.num_rows(), columns)
+    ashore_core::batches::records(records.num_rows(), columns)
 }
 
 /// Each stream starts with a batch that has no rows, so that an empty one still has columns.
@@ -83,7 +83,8 @@ pub fn open(host: &Host, call: Call) -> Result<Frames> {
     let bounds = Vec::from(bounds.map(|bound| bound.map(|(text, ty)| (text, ty.to_string()))));
     let arguments = (function.name, function.folder.into_os_string(), bounds, zone);
     let number: usize = host.ask(move |object| object.call_method1("open", arguments)?.extract())?;
-    let (host, mut current) = (host.clone(), None::<(ArrowArrayStreamReader, Vec<usize>)>);
+    let host = host.clone();
+    let mut current = None::<(ArrowArrayStreamReader, Vec<usize>)>;
     let mut next = move || {
         if let Some((stream, untyped)) = &mut current
             && let Some(records) = stream.next()

@@ -36,9 +36,11 @@ pub fn serve<T: Send + 'static>(
     object: &Bound<'_, PyAny>,
     work: impl FnOnce(Host) -> T + Send + 'static,
 ) -> PyResult<T> {
-    let (py, (errands, mut inbox)) = (object.py(), mpsc::channel());
+    let py = object.py();
+    let (errands, mut inbox) = mpsc::channel();
     let host = Host { errands, is_interrupted: Arc::default(), cancel: Cancel::default() };
-    let (own, mut interruption) = (host.clone(), None);
+    let own = host.clone();
+    let mut interruption = None;
     // The stack is that of a command's main thread.
     let worker = std::thread::Builder::new().name("ashore".to_owned()).stack_size(8 << 20).spawn(move || {
         let _ending = Ending(own.errands.clone());
@@ -74,7 +76,8 @@ impl Host {
         &self,
         errand: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T> + Send + 'static,
     ) -> Result<T> {
-        let ((reply, answer), is_interrupted) = (mpsc::channel(), self.is_interrupted.clone());
+        let (reply, answer) = mpsc::channel();
+        let is_interrupted = self.is_interrupted.clone();
         self.tell(move |object| {
             if is_interrupted.load(Ordering::Relaxed) {
                 return Ok(());

@@ -118,18 +118,31 @@ fn tell(host: &Host, kind: &'static str, model: &str, detail: &Value) {
 impl Options {
     fn of_run(self, host: &Host) -> Result<RunOptions> {
         let mut options = RunOptions::default();
-        (options.models, options.tags, options.jobs) = (self.models, self.tags, self.jobs);
-        (options.since, options.until, options.latest) = (self.since, self.until, self.latest);
-        (options.defer, options.interface) = (self.defer, Interface::Python);
-        (options.full_refresh, options.drop_history, options.keep_state) =
-            (self.full_refresh, self.drop_history, self.keep_state);
-        (options.allow_duplicates, options.allow_empty) = (self.allow_duplicates, self.allow_empty);
-        (options.fail_fast, options.reload, options.production) = (self.fail_fast, self.reload, self.production);
-        (options.schema_suffix, options.table_suffix) = (self.schema_suffix, self.table_suffix);
+        options.models = self.models;
+        options.tags = self.tags;
+        options.jobs = self.jobs;
+        options.since = self.since;
+        options.until = self.until;
+        options.latest = self.latest;
+        options.defer = self.defer;
+        options.interface = Interface::Python;
+        options.full_refresh = self.full_refresh;
+        options.drop_history = self.drop_history;
+        options.keep_state = self.keep_state;
+        options.allow_duplicates = self.allow_duplicates;
+        options.allow_empty = self.allow_empty;
+        options.fail_fast = self.fail_fast;
+        options.reload = self.reload;
+        options.production = self.production;
+        options.schema_suffix = self.schema_suffix;
+        options.table_suffix = self.table_suffix;
         (options.now, options.memory_limit) = (clock(self.now.as_deref())?, memory(self.memory_limit.as_deref())?);
-        (options.staging_schema, options.helps) = (self.staging_schema, self.helps);
-        (options.cancel, options.caller) = (host.cancel.clone(), Some(frames::caller(host)));
-        let (listener, asker) = (host.clone(), host.clone());
+        options.staging_schema = self.staging_schema;
+        options.helps = self.helps;
+        options.cancel = host.cancel.clone();
+        options.caller = Some(frames::caller(host));
+        let listener = host.clone();
+        let asker = host.clone();
         options.on_event(move |event| log(&listener, event));
         if self.has_helpers {
             options.helpers = Some(Arc::new(move |model, windows| {
@@ -161,7 +174,8 @@ fn refuse_after_fork(project: &Project) -> Result<()> {
 }
 
 async fn act(request: Request, host: &Host) -> Result<Value> {
-    let (Request { action, path, document, options, data }, mut rows) = (request, None);
+    let Request { action, path, document, options, data } = request;
+    let mut rows = None;
     let options = options.of_run(host)?;
     let mut models = document.map(|json| Project::models_of(&json, &path.clone().unwrap_or_default())).transpose()?;
     if let Some((model, Data { load_id, is_stream, is_in_memory })) = models.iter_mut().flatten().next().zip(data) {
@@ -208,8 +222,10 @@ async fn act(request: Request, host: &Host) -> Result<Value> {
         Action::Status => json(project()?.status(&options).await?),
         Action::Replay(asked) => {
             let mut replay = Replay::new(&asked.start, &asked.end);
-            (replay.chunk, replay.chunk_column) = (asked.chunk.clone(), asked.chunk_column.clone());
-            (replay.save_watermark, replay.allow_duplicates) = (asked.save_watermark, asked.allow_duplicates);
+            replay.chunk = asked.chunk.clone();
+            replay.chunk_column = asked.chunk_column.clone();
+            replay.save_watermark = asked.save_watermark;
+            replay.allow_duplicates = asked.allow_duplicates;
             json(project()?.replay(&asked.model, &replay, &options).await?)
         }
         Action::Begin(most) => {

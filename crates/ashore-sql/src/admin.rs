@@ -8,18 +8,18 @@ use ashore_core::state::{Amendment, Rows};
 use ashore_core::{Cause, Error, Result, new_id};
 
 use crate::catalog::{Relation, Replacement};
-use crate::driver::{Access, Driver, Mark};
+use crate::commit::PendingRename;
+use crate::driver::{Access, Driver, Savepoint};
 use crate::inspect::former_name;
-use crate::ledger::{Definition, Entry, Head, Record};
+use crate::ledger::{Definition, Head, LedgerEntry, Record};
 use crate::pool::Pool;
 use crate::setup::set_up;
+use crate::snapshot::{TableSnapshot, identify};
 use crate::statement::Statement;
-use crate::swap::{self, Owed};
-use crate::view::{View, identify};
 use crate::views::{self, Remade};
 
 /// A transaction in which the ledger and these schemas exist.
-pub async fn with_ledger(pool: &Pool, entry: &Entry, schemas: Vec<String>) -> Result<Box<dyn Driver>> {
+pub async fn with_ledger(pool: &Pool, entry: &LedgerEntry, schemas: Vec<String>) -> Result<Box<dyn Driver>> {
     let mut driver = pool.begin(Access::Write).await?;
     let opened = entry.ledger.open(&mut *driver).await?;
     if !set_up(&mut *driver, &entry.ledger, opened.as_ref(), schemas, &[]).await? {
@@ -29,20 +29,24 @@ pub async fn with_ledger(pool: &Pool, entry: &Entry, schemas: Vec<String>) -> Re
     pool.begin(Access::Write).await
 }
 
-async fn lock(pool: &Pool, table: &Resolved, schemas: Vec<String>) -> Result<(Box<dyn Driver>, Entry, View)> {
-    let entry = Entry::new(pool.dialect(), table);
-    swap::finish(pool, &entry, &Relation::target(table)).await?;
+async fn lock(
+    pool: &Pool,
+    table: &Resolved,
+    schemas: Vec<String>,
+) -> Result<(Box<dyn Driver>, LedgerEntry, TableSnapshot)> {
+    let entry = LedgerEntry::new(pool.dialect(), table);
+    pool.protocol().finish_pending(pool, &entry, &Relation::target(table)).await?;
     let mut driver = with_ledger(pool, &entry, schemas).await?;
     driver.run(&entry.lock_head()).await?;
-    let view = View::read(&mut *driver, &entry, &Relation::target(table), "").await?;
-    if Owed::of(&view.head).is_some() {
+    let view = TableSnapshot::read(&mut *driver, &entry, &Relation::target(table), "").await?;
+    if PendingRename::of(&view.head).is_some() {
         return Err(Error::transient("another run has just replaced the table").with_hint("try again"));
     }
     Ok((driver, entry, view))
 }
 
 /// The version that follows the head's, once DDL has run. Where that commits, the lock must be taken again.
-async fn next_version(driver: &mut dyn Driver, entry: &Entry) -> Result<u64> {
+async fn next_version(driver: &mut dyn Driver, entry: &LedgerEntry) -> Result<u64> {
     Ok(entry.lock_and_read(driver).await?.version + 1)
 }
 
@@ -54,20 +58,21 @@ fn statements(sql: impl IntoIterator<Item = String>) -> Vec<Statement> {
     sql.into_iter().map(Statement::from).collect()
 }
 
-pub async fn replace_view(pool: &Pool, load: &ViewLoad) -> Result<()> {
-    let (dialect, target) = (pool.dialect(), Relation::target(&load.table));
-    let (mut driver, entry, now) = lock(pool, &load.table, load.table.schema.iter().cloned().collect()).await?;
+pub async fn replace_view(pool: &Pool, view: &ViewLoad) -> Result<()> {
+    let dialect = pool.dialect();
+    let target = Relation::target(&view.table);
+    let (mut driver, entry, now) = lock(pool, &view.table, view.table.schema.iter().cloned().collect()).await?;
     if now.table.as_ref().is_some_and(|table| !table.is_view) {
-        return Err(Error::destination(format!("{} is a table, and the model is a view", load.table))
+        return Err(Error::destination(format!("{} is a table, and the model is a view", view.table))
             .with_hint("drop the table first, with `ashore drop`"));
     }
     let old = if now.table.is_some() { driver.replacement(&target, &target).await? } else { Replacement::default() };
-    let mut is_done = dialect.traits().replaces_views && now.table.is_some();
+    let mut is_done = dialect.capabilities().replaces_views && now.table.is_some();
     if is_done {
-        driver.mark(Mark::Set, "in_place").await?;
-        match driver.run(&statements(views::in_place(dialect, &target, &old, &load.sql)?)).await {
+        driver.savepoint(Savepoint::Set, "in_place").await?;
+        match driver.run(&statements(views::in_place(dialect, &target, &old, &view.sql)?)).await {
             Err(error) if error.is(Cause::OtherColumns) => {
-                driver.mark(Mark::Return, "in_place").await?;
+                driver.savepoint(Savepoint::Return, "in_place").await?;
                 is_done = false;
             }
             result => drop(result?),
@@ -75,8 +80,8 @@ pub async fn replace_view(pool: &Pool, load: &ViewLoad) -> Result<()> {
     }
     if !is_done {
         let mut remade = Remade::default();
-        if dialect.traits().views_follow_tables {
-            remade = views::remake(&mut *driver, dialect, &old, &load.views).await?;
+        if dialect.capabilities().views_follow_tables {
+            remade = views::remake(&mut *driver, dialect, &old, &view.views).await?;
         }
         if !remade.others.is_empty() {
             let message =
@@ -84,22 +89,22 @@ pub async fn replace_view(pool: &Pool, load: &ViewLoad) -> Result<()> {
             return Err(Error::destination(message).with_hint("drop them first, or add the new columns at the end"));
         }
         let drop = now.table.as_ref().map(|_| format!("DROP VIEW {}", dialect.table(&target)));
-        let create = views::anew(dialect, &target, &old, &load.sql)?;
+        let create = views::anew(dialect, &target, &old, &view.sql)?;
         driver.run(&statements(remade.before.into_iter().chain(drop).chain(create).chain(remade.after))).await?;
     }
 
     let identity = now.identity(&driver.one(dialect.find_table(&target)).await?.rows.pop().unwrap_or_default().text(0));
     let version = next_version(&mut *driver, &entry).await?;
     let made = now.table.is_none() || now.head.made;
-    let head = Head { version, catalog: load.table.catalog.clone(), identity, made, ..Head::default() };
+    let head = Head { version, catalog: view.table.catalog.clone(), identity, made, ..Head::default() };
     let mut statements = now.voiding(&entry);
     // An attempt whose reply was lost may have left a receipt under this id.
-    let id = if driver.one(entry.select_receipt(&load.id)).await?.rows.is_empty() { load.id.clone() } else { new_id() };
+    let id = if driver.one(entry.select_receipt(&view.id)).await?.rows.is_empty() { view.id.clone() } else { new_id() };
     statements.push(entry.set_head(&head));
     statements.extend(entry.record(
-        record("view", &id, &load.run_id),
-        &load.receipt,
-        &load.receipt.progress,
+        record("view", &id, &view.run_id),
+        &view.receipt,
+        &view.receipt.progress,
         head.version,
     ));
     driver.run(&statements).await?;
@@ -107,11 +112,12 @@ pub async fn replace_view(pool: &Pool, load: &ViewLoad) -> Result<()> {
 }
 
 pub async fn amend(pool: &Pool, table: &Resolved, run_id: &str, amendment: &Amendment) -> Result<bool> {
-    let (dialect, target) = (pool.dialect(), Relation::target(table));
+    let dialect = pool.dialect();
+    let target = Relation::target(table);
     let (mut driver, entry, mut now) = lock(pool, table, Vec::new()).await?;
     if let Some(former) = former_name(&mut *driver, &entry, &now).await? {
         follow_rename(&mut *driver, &former, &entry, &now).await?;
-        now = View::read(&mut *driver, &entry, &target, "").await?;
+        now = TableSnapshot::read(&mut *driver, &entry, &target, "").await?;
     }
     let is_current = |(model, version): &(String, u64)| now.version(&entry.for_model(model)) == *version;
     if now.version(&entry) != amendment.version || !amendment.takes_over.iter().all(is_current) {
@@ -136,14 +142,20 @@ pub async fn amend(pool: &Pool, table: &Resolved, run_id: &str, amendment: &Amen
     }
     statements.push(entry.set_head(&head));
     statements.extend(amendment.takes_over.iter().flat_map(|(model, _)| entry.take_over(model)));
-    let (id, receipt) = (new_id(), &amendment.receipt);
+    let id = new_id();
+    let receipt = &amendment.receipt;
     statements.extend(entry.record(record(amendment.kind(), &id, run_id), receipt, &receipt.progress, head.version));
     driver.run(&statements).await?;
     pool.commit(driver).await.map(|()| true)
 }
 
 /// Gives a table that was renamed the ledger's rows of its former name. Both heads move, so that open loads go stale.
-async fn follow_rename(driver: &mut dyn Driver, former: &Entry, entry: &Entry, own: &View) -> Result<()> {
+async fn follow_rename(
+    driver: &mut dyn Driver,
+    former: &LedgerEntry,
+    entry: &LedgerEntry,
+    own: &TableSnapshot,
+) -> Result<()> {
     let old = former.lock_and_read(driver).await?;
     let version = old.version.max(own.head.version) + 1;
     let mut statements = Vec::from(former.hand_over(entry));
@@ -153,9 +165,10 @@ async fn follow_rename(driver: &mut dyn Driver, former: &Entry, entry: &Entry, o
 }
 
 pub async fn drop_table(pool: &Pool, table: &Resolved) -> Result<bool> {
-    let (entry, target) = (Entry::new(pool.dialect(), table), Relation::target(table));
+    let entry = LedgerEntry::new(pool.dialect(), table);
+    let target = Relation::target(table);
     let mut driver = pool.begin(Access::Read).await?;
-    let before = View::read(&mut *driver, &entry, &target, "").await?;
+    let before = TableSnapshot::read(&mut *driver, &entry, &target, "").await?;
     pool.give_back(driver).await;
     if before.table.is_none() && before.models.is_empty() {
         return Ok(false);

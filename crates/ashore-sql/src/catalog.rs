@@ -64,7 +64,7 @@ pub struct LiveTable {
     pub may_index: bool,
     /// Whether a unique index can be over any of its columns, which is not so when it is partitioned.
     pub may_key: bool,
-    /// If it can take a `Phrases::merge`: how many of its indexes, of any kind, can refuse a row.
+    /// If it can take a `DmlSyntax::merge`: how many of its indexes, of any kind, can refuse a row.
     pub merges: Option<usize>,
 }
 
@@ -169,7 +169,8 @@ impl Part {
 
 /// Whether SQL has this name in it as a whole word, in any letter case.
 pub fn mentions(sql: &str, name: &str) -> bool {
-    let (sql, name) = (sql.to_ascii_lowercase().replace("\"\"", "\""), name.to_ascii_lowercase());
+    let sql = sql.to_ascii_lowercase().replace("\"\"", "\"");
+    let name = name.to_ascii_lowercase();
     let in_word = |c: char| c.is_alphanumeric() || c == '_';
     sql.match_indices(&name)
         .any(|(at, _)| !sql[..at].ends_with(in_word) && !sql[at + name.len()..].starts_with(in_word))

@@ -3,34 +3,33 @@
 use std::sync::Arc;
 
 use ashore_core::calendar::Zone;
+use ashore_core::destination::share::Sharing;
 use ashore_core::destination::*;
-use ashore_core::layout::{StoredType, TableColumn};
-use ashore_core::model::{Method, Model, Staging, Target, WriteMode};
+use ashore_core::layout::TableColumn;
+use ashore_core::model::{Method, Model, Staging, Target};
 use ashore_core::names::prefix;
 use ashore_core::operate::{Holding, Promotion};
 use ashore_core::resolve::Resolved;
 use ashore_core::schema::SchemaVersion;
-use ashore_core::share::Sharing;
 use ashore_core::state::{Address, Amendment, Failure, History};
-use ashore_core::types::{ColumnType, TypeName};
-use ashore_core::validate::{Problem, reloads_fully};
+use ashore_core::types::{ColumnType, StoredType, TypeName};
 use ashore_core::window::Window;
-use ashore_core::{Error, Result};
+use ashore_core::{Error, Problem, Result};
 use ashore_store::Folder;
 use async_trait::async_trait;
 
 use crate::catalog::Relation;
+use crate::commit::PendingRename;
 use crate::dialect::Dialect;
 use crate::driver::{Access, Bulk, Database, Driver};
-use crate::ledger::{Entry, Ledger};
-use crate::load::{SqlLoad, laid_out};
+use crate::ledger::{Ledger, LedgerEntry};
+use crate::load::{SqlTransaction, laid_out};
 use crate::pool::{Pool, locked};
-use crate::route::{Facts, replaces_table};
+use crate::route::TableFacts;
 use crate::script::{Scope, Script, fill_name};
-use crate::staging::{self, Attempt, Whose};
+use crate::snapshot::{TableSnapshot, has_rows};
+use crate::staging::{self, Attempt, CleanupScope};
 use crate::statement::{Statement, Value};
-use crate::swap::{self, Owed};
-use crate::view::{View, has_rows};
 use crate::{admin, environments, history, inspect, promote, recreate, views};
 
 /// The result of a future that has a connection in a transaction that only reads.
@@ -53,8 +52,8 @@ impl SqlDestination {
         Self { pool: Arc::new(Pool::new(Box::new(database))) }
     }
 
-    fn entry(&self, table: &Resolved) -> Entry {
-        Entry::new(self.pool.dialect(), table)
+    fn entry(&self, table: &Resolved) -> LedgerEntry {
+        LedgerEntry::new(self.pool.dialect(), table)
     }
 }
 
@@ -62,69 +61,66 @@ impl SqlDestination {
 pub(crate) async fn script(
     driver: &mut dyn Driver,
     dialect: &dyn Dialect,
-    load: &Load,
-    view: &View,
+    write: &TableWrite,
+    snapshot: &TableSnapshot,
     attempt: &Attempt,
-) -> Result<(Script, Facts)> {
-    let target = Relation::target(&load.table);
-    let mut facts = Facts { table: view.table.clone(), is_made: view.is_made(), ..Facts::default() };
+) -> Result<(Script, TableFacts)> {
+    let target = Relation::target(&write.table);
+    let mut facts = TableFacts { table: snapshot.table.clone(), is_made: snapshot.is_made(), ..TableFacts::default() };
     if let Some(table) = &facts.table {
-        if replaces_table(&load.target) && !table.is_view {
-            facts.replacement = Some(driver.replacement(&target, &fill_name(dialect, load, true, attempt)).await?);
-        } else if load.target.write_mode == WriteMode::UpsertNoDelete
-            || load.overwrites()
-            || reloads_fully(&load.target)
-        {
+        if write.replaces_table() && !table.is_view {
+            facts.replacement = Some(driver.replacement(&target, &fill_name(dialect, write, true, attempt)).await?);
+        } else if write.op == WriteOp::Merge || write.overwrites() || write.is_full_reload {
             facts.has_rows = has_rows(driver, dialect, &target).await?;
         }
     }
     if let Some(replacement) = &facts.replacement {
-        facts.remade = views::remake(driver, dialect, replacement, &load.views).await?;
-    } else if dialect.traits().views_follow_tables && !load.layout.widened.is_empty() && !load.views.is_empty() {
+        facts.remade = views::remake(driver, dialect, replacement, &write.views).await?;
+    } else if dialect.capabilities().views_follow_tables && !write.layout.widened.is_empty() && !write.views.is_empty()
+    {
         // The server itself refuses if another's view reads a column that is widened.
         let over = driver.replacement(&target, &target).await?;
-        facts.remade = views::remake(driver, dialect, &over, &load.views).await?;
+        facts.remade = views::remake(driver, dialect, &over, &write.views).await?;
     }
     let schema = target.schema.as_deref().unwrap_or_default();
     if facts.table.is_none() || facts.replacement.as_ref().is_some_and(|it| it.uncopied.is_empty()) {
-        facts.is_published = driver.would_publish(schema, &format!("the new table {}", load.table)).await?;
+        facts.is_published = driver.would_publish(schema, &format!("the new table {}", write.table)).await?;
     }
-    if matches!(&load.target.staging, Staging::Always(options) if options.logged.unwrap_or(options.keep_after_apply)) {
-        driver.would_publish(&load.table.staging_schema, "each staging table that is logged").await?;
+    if matches!(&write.options.staging, Staging::Always(options) if options.logged.unwrap_or(options.keep_after_apply))
+    {
+        driver.would_publish(&write.table.staging_schema, "each staging table that is logged").await?;
     }
     let is_indexed = facts.table.as_ref().is_some_and(|table| table.indexes.iter().any(|index| !index.primary));
-    if dialect.traits().alters_by_copy && is_indexed && !load.layout.widened.is_empty() && facts.replacement.is_none() {
+    if dialect.capabilities().alters_by_copy
+        && is_indexed
+        && !write.layout.widened.is_empty()
+        && facts.replacement.is_none()
+    {
         facts.rebuild = Some(driver.replacement(&target, &target).await?);
     }
-    let script = Script::new(dialect, load, &facts, attempt)?;
+    let script = Script::new(dialect, write, &facts, attempt)?;
     if !script.makes_indexes {
         return Ok((script, facts));
     }
     let names = driver.one(dialect.find_names(&target, prefix(&dialect.physical(&target).name, 32))).await?;
-    let kept = names.rows.iter().filter(|row| !(row.flag(1) && load.target.recreate_table));
-    let parts = recreate::kept(load, &facts).into_iter().filter_map(|part| Some(part.index.clone()?.0));
+    let kept = names.rows.iter().filter(|row| !(row.flag(1) && write.options.recreate_table));
+    let parts = recreate::kept(write, &facts).into_iter().filter_map(|part| Some(part.index.clone()?.0));
     facts.taken_names = kept.map(|row| row.text(0)).chain(parts).collect();
-    Ok((Script::new(dialect, load, &facts, attempt)?, facts))
+    Ok((Script::new(dialect, write, &facts, attempt)?, facts))
 }
 
 #[async_trait]
 impl Destination for SqlDestination {
     fn limits(&self) -> Limits {
-        self.pool.dialect().traits().limits
-    }
-
-    fn likely_defaults(&self) -> Defaults {
-        self.pool.database.likely_defaults()
-    }
-
-    fn quoted(&self, schema: Option<&str>, name: &str) -> String {
-        self.pool.dialect().table(&Relation { schema: schema.map(str::to_owned), name: name.to_owned() })
+        self.pool.dialect().capabilities().limits
     }
 
     fn problems(&self, model: &Model) -> Vec<Problem> {
-        let (mut problems, product) = (idle_write_options(model, self.limits().product), self.limits().product);
-        problems.retain(|it| !(it.key.ends_with(".streams") && self.pool.dialect().traits().streaming.is_some()));
-        let (connection, bulk) = (&model.target.connection, Bulk::default());
+        let mut problems = idle_write_options(model, self.limits().product);
+        let product = self.limits().product;
+        problems.retain(|it| !(it.key.ends_with(".streams") && self.pool.dialect().capabilities().streaming.is_some()));
+        let connection = &model.target.connection;
+        let bulk = Bulk::default();
         let error = connection.staging.as_ref().and_then(|staging| match self.pool.dialect().copy_files(&bulk, &[]) {
             None => Some(idle_staging(product)),
             Some(_) if model.target.method == Method::Insert => Some(
@@ -137,25 +133,72 @@ impl Destination for SqlDestination {
         problems
     }
 
-    fn caveats(&self, load: &Load) -> Vec<String> {
-        let traits = self.pool.dialect().traits();
-        let alters = traits.ddl_commits && load.layout.alters() && !replaces_table(&load.target);
-        let lasting =
-            "the columns change just before the commit, and stay changed if a check or a constraint then fails";
-        traits.caveat.into_iter().chain(alters.then_some(lasting)).map(str::to_owned).collect()
+    async fn inspect(&self, table: &Resolved, thorough: bool) -> Result<Snapshot> {
+        let entry = self.entry(table);
+        let relation = Relation::target(table);
+        locked(&self.pool.last_commits).remove(&entry.claim_key(None));
+        if thorough {
+            return read!(self, driver, inspect::thoroughly(driver, &entry, &relation));
+        }
+        Ok(read!(self, driver, TableSnapshot::read(driver, &entry, &relation, ""))?.for_model(&entry))
     }
 
-    fn indexed_type(&self, ty: ColumnType, parts: [usize; 2]) -> Option<StoredType> {
-        self.pool.dialect().indexed_type(ty, parts)
+    async fn explain(&self, write: &TableWrite) -> Result<Option<Explanation>> {
+        let dialect = self.pool.dialect();
+        let attempt = Attempt::new(&write.run_id);
+        read!(self, driver, async {
+            let snapshot =
+                TableSnapshot::read(driver, &self.entry(&write.table), &Relation::target(&write.table), &write.load_id)
+                    .await?;
+            if snapshot.receipt.is_some() {
+                return Ok(None);
+            } else if PendingRename::of(&snapshot.head).is_some() {
+                return Err(Error::destination(format!("{} has been loaded, and is yet to get its name", write.table))
+                    .with_hint("`ashore gc` or the next run gives it that"));
+            }
+            Ok(Some(script(driver, dialect, write, &snapshot, &attempt).await?.0.explain(dialect, write)))
+        })
     }
 
-    fn as_sharing(&self) -> Option<&dyn Sharing> {
-        Some(self)
+    async fn begin(&self, load: &Load) -> Result<Begin> {
+        SqlTransaction::begin(self.pool.clone(), load).await
     }
 
-    async fn has_load(&self, table: &Resolved, load_id: &str) -> Result<bool> {
-        let (entry, target) = (self.entry(table), Relation::target(table));
-        Ok(read!(self, driver, View::read(driver, &entry, &target, load_id))?.receipt.is_some())
+    async fn settle(&self, load: &Load) -> Result<Option<Vec<Committed>>> {
+        let mut driver = self.pool.begin(Access::Write).await?;
+        let mut receipts = Vec::new();
+        for (at, write) in load.tables.iter().enumerate() {
+            let entry = self.entry(&write.table);
+            if entry.ledger.open(&mut *driver).await?.is_none() {
+                receipts.push(None);
+                break;
+            }
+            // The attempt held every table's head row when it sent its commit. Once one is ours, that transaction is over.
+            let mut statements = if at == 0 { entry.lock_head() } else { Vec::new() };
+            statements.push(entry.select_receipt(&write.load_id));
+            receipts.push(driver.run(&statements).await?.last().and_then(LedgerEntry::receipt));
+        }
+        self.pool.give_back(driver).await;
+        let settled = |(rows, write): (Option<_>, &TableWrite)| {
+            let may_have_leftovers = write.is_joint && !self.pool.dialect().capabilities().deletes_parent_after_child;
+            Some(Committed { rows: rows?, version: None, after: None, may_have_leftovers })
+        };
+        Ok(receipts.into_iter().zip(&load.tables).map(settled).collect())
+    }
+
+    fn catalog(&self) -> &dyn Catalog {
+        self
+    }
+
+    fn admin(&self) -> &dyn Admin {
+        self
+    }
+}
+
+#[async_trait]
+impl Catalog for SqlDestination {
+    fn likely_defaults(&self) -> Defaults {
+        self.pool.database.likely_defaults()
     }
 
     async fn defaults(&self) -> Result<Defaults> {
@@ -165,23 +208,37 @@ impl Destination for SqlDestination {
         Ok(defaults)
     }
 
-    async fn inspect(&self, table: &Resolved, thorough: bool) -> Result<Snapshot> {
-        let (entry, relation) = (self.entry(table), Relation::target(table));
-        locked(&self.pool.known).remove(&entry.claim_key(None));
-        if thorough {
-            return read!(self, driver, inspect::thoroughly(driver, &entry, &relation));
+    fn quoted(&self, schema: Option<&str>, name: &str) -> String {
+        self.pool.dialect().table(&Relation { schema: schema.map(str::to_owned), name: name.to_owned() })
+    }
+
+    async fn stored_type(&self, table: &Resolved, wanted: &TypeName) -> Result<StoredType> {
+        let schema = table.schema.as_deref().unwrap_or_default();
+        match wanted {
+            TypeName::Portable(ty) => Ok(self.pool.dialect().stored_type(*ty)),
+            TypeName::Native(name) => read!(self, driver, driver.native_type(name)),
+            TypeName::Adopted(native) => read!(self, driver, driver.adopt(native, schema)),
         }
-        Ok(read!(self, driver, View::read(driver, &entry, &relation, ""))?.snapshot(&entry))
+    }
+
+    fn indexed_type(&self, ty: ColumnType, parts: [usize; 2]) -> Option<StoredType> {
+        self.pool.dialect().indexed_type(ty, parts)
+    }
+
+    async fn has_load(&self, table: &Resolved, load_id: &str) -> Result<bool> {
+        let entry = self.entry(table);
+        let target = Relation::target(table);
+        Ok(read!(self, driver, TableSnapshot::read(driver, &entry, &target, load_id))?.receipt.is_some())
     }
 
     async fn published(&self, address: &Address) -> Result<Option<Published>> {
         let table = Resolved::at(address);
         let entry = self.entry(&table);
-        let view = read!(self, driver, View::read(driver, &entry, &Relation::target(&table), ""))?;
-        let meant = view.live_models().filter(|row| address.model.is_none() || row.model == entry.model);
+        let snapshot = read!(self, driver, TableSnapshot::read(driver, &entry, &Relation::target(&table), ""))?;
+        let meant = snapshot.live_models().filter(|row| address.model.is_none() || row.model == entry.model);
         let progress: Vec<_> = meant.map(|row| row.progress.clone()).collect();
-        let is_there = view.table.is_some() && Owed::of(&view.head).is_none();
-        Ok((is_there && !progress.is_empty()).then_some(Published { catalog: view.head.catalog, progress }))
+        let is_there = snapshot.table.is_some() && PendingRename::of(&snapshot.head).is_none();
+        Ok((is_there && !progress.is_empty()).then_some(Published { catalog: snapshot.head.catalog, progress }))
     }
 
     async fn history(&self, table: &Resolved, most: u64) -> Result<History> {
@@ -213,66 +270,40 @@ impl Destination for SqlDestination {
     }
 
     async fn has_rows_in(&self, table: &Resolved, column: &TableColumn, window: Window, zone: &Zone) -> Result<bool> {
-        let (dialect, scope) = (self.pool.dialect(), Scope::of(column, window, zone, true)?);
+        let dialect = self.pool.dialect();
+        let scope = Scope::of(column, window, zone, true)?;
         let select = Statement::build(dialect, |bind| {
-            let (table, holds) = (dialect.table(&Relation::target(table)), scope.holds(dialect, "t", bind));
+            let table = dialect.table(&Relation::target(table));
+            let holds = scope.holds(dialect, "t", bind);
             dialect.first(&format!("SELECT 1 FROM {table} AS t WHERE {holds}"))
         });
-        swap::finish(&self.pool, &self.entry(table), &Relation::target(table)).await?;
+        self.pool.protocol().finish_pending(&self.pool, &self.entry(table), &Relation::target(table)).await?;
         Ok(!read!(self, driver, driver.one(select))?.rows.is_empty())
     }
+}
 
-    async fn stored_type(&self, table: &Resolved, wanted: &TypeName) -> Result<StoredType> {
-        let schema = table.schema.as_deref().unwrap_or_default();
-        match wanted {
-            TypeName::Portable(ty) => Ok(self.pool.dialect().stored_type(*ty)),
-            TypeName::Native(name) => read!(self, driver, driver.native_type(name)),
-            TypeName::Adopted(native) => read!(self, driver, driver.adopt(native, schema)),
+#[async_trait]
+impl Admin for SqlDestination {
+    async fn amend(&self, table: &Resolved, run_id: &str, amendment: &Amendment) -> Result<bool> {
+        admin::amend(&self.pool, table, run_id, amendment).await
+    }
+
+    async fn record_failures(&self, table: &Resolved, failures: &[Failure], sets_up: bool) -> Result<()> {
+        let entry = self.entry(table);
+        if !sets_up && read!(self, driver, entry.ledger.open(driver))?.is_none() {
+            return Ok(());
         }
-    }
-
-    async fn explain(&self, load: &Load) -> Result<Option<Explanation>> {
-        let (dialect, attempt) = (self.pool.dialect(), Attempt::new(&load.run_id));
-        read!(self, driver, async {
-            let view = View::read(driver, &self.entry(&load.table), &Relation::target(&load.table), &load.id).await?;
-            if view.receipt.is_some() {
-                return Ok(None);
-            } else if Owed::of(&view.head).is_some() {
-                return Err(Error::destination(format!("{} has been loaded, and is yet to get its name", load.table))
-                    .with_hint("`ashore gc` or the next run gives it that"));
-            }
-            Ok(Some(script(driver, dialect, load, &view, &attempt).await?.0.explain(dialect, load)))
-        })
-    }
-
-    async fn begin(&self, load: &Load) -> Result<Begin> {
-        SqlLoad::begin(self.pool.clone(), load.clone()).await
-    }
-
-    async fn settle(&self, load: &Load) -> Result<Option<Committed>> {
-        let (entry, mut driver) = (Entry::new(self.pool.dialect(), &load.table), self.pool.begin(Access::Write).await?);
-        let mut receipt = None;
-        if entry.ledger.open(&mut *driver).await?.is_some() {
-            // The attempt held the head when it sent its commit. Once the lock is ours, that transaction is over.
-            let statements: Vec<_> = entry.lock_head().into_iter().chain([entry.select_receipt(&load.id)]).collect();
-            receipt = driver.run(&statements).await?.last().and_then(Entry::receipt);
-        }
-        self.pool.give_back(driver).await;
-        Ok(receipt.map(Committed::settled))
+        history::record(&self.pool, &entry, failures).await
     }
 
     async fn follow_up(&self, table: &Resolved, _target: &Target) -> Result<()> {
         let entry = self.entry(table);
-        swap::finish(&self.pool, &entry, &Relation::target(table)).await?;
-        locked(&self.pool.setbacks).get(&entry.table_claim_key()).cloned().map_or(Ok(()), Err)
+        self.pool.protocol().finish_pending(&self.pool, &entry, &Relation::target(table)).await?;
+        locked(&self.pool.follow_up_errors).get(&entry.table_claim_key()).cloned().map_or(Ok(()), Err)
     }
 
-    async fn replace_view(&self, view: &ViewLoad) -> Result<()> {
-        admin::replace_view(&self.pool, view).await
-    }
-
-    async fn amend(&self, table: &Resolved, run_id: &str, amendment: &Amendment) -> Result<bool> {
-        admin::amend(&self.pool, table, run_id, amendment).await
+    async fn replace_view(&self, snapshot: &ViewLoad) -> Result<()> {
+        admin::replace_view(&self.pool, snapshot).await
     }
 
     async fn drop_table(&self, table: &Resolved) -> Result<bool> {
@@ -304,19 +335,11 @@ impl Destination for SqlDestination {
         environments::drop_ledger(&self.pool, &ledger, schemas).await
     }
 
-    async fn record_failures(&self, table: &Resolved, failures: &[Failure], sets_up: bool) -> Result<()> {
-        let entry = self.entry(table);
-        if !sets_up && read!(self, driver, entry.ledger.open(driver))?.is_none() {
-            return Ok(());
-        }
-        history::record(&self.pool, &entry, failures).await
-    }
-
     async fn clean(&self, ledger_schema: &str) -> Result<Cleaned> {
         staging::clean(
             &self.pool,
             &Ledger { dialect: self.pool.dialect(), schema: ledger_schema.to_owned() },
-            Whose::Any,
+            CleanupScope::Any,
         )
         .await
     }
@@ -328,5 +351,9 @@ impl Destination for SqlDestination {
             driver.query(sql, sink).await?;
         }
         Ok(())
+    }
+
+    fn as_sharing(&self) -> Option<&dyn Sharing> {
+        Some(self)
     }
 }

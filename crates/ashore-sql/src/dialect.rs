@@ -1,104 +1,18 @@
 //! The SQL text, types and limits of one database. Nothing here does I/O.
 
 use arrow_array::ArrayRef;
-use ashore_core::Result;
-use ashore_core::destination::Limits;
-use ashore_core::layout::{StoredType, TableColumn};
-use ashore_core::types::ColumnType;
+use ashore_core::layout::TableColumn;
+use ashore_core::resolve::Resolved;
+use ashore_core::types::{ColumnType, StoredType};
+use ashore_core::{Error, Result};
 
-use crate::catalog::Relation;
+pub use crate::capabilities::{Capabilities, KeyChecks, Streaming};
+use crate::catalog::{LiveTable, Relation};
+pub use crate::commit::CommitStrategy;
+use crate::dml::DmlSyntax;
 use crate::driver::Bulk;
-use crate::phrases::Phrases;
 use crate::promote::Renamer;
 use crate::statement::{Statement, joined};
-
-/// The facts about a database that need no code.
-#[derive(Debug, Clone, Copy)]
-pub struct Traits {
-    pub limits: Limits,
-    /// Whether a new table is filled under another name and renamed in the commit. Where DDL blocks nobody who is
-    /// not blocked anyway, it is made under its own.
-    pub builds_aside: bool,
-    /// Whether DDL ends the transaction. All of a load's DDL then comes before or after that, and it must build aside.
-    pub ddl_commits: bool,
-    /// Whether a table that has rows gets an index only after the commit.
-    pub defers_indexes: bool,
-    /// Whether a column changes its type only in a table without indexes, so that one with some is made anew.
-    pub alters_by_copy: bool,
-    /// Whether a primary key is part of CREATE TABLE, and has no name of its own.
-    pub declares_primary_key: bool,
-    /// Whether an index on a staging table can help.
-    pub indexes_staging: bool,
-    /// Without savepoints, the driver undoes statements in another way, and refused rows are looked for in staging.
-    pub has_savepoints: bool,
-    /// What follows the columns in CREATE TABLE.
-    pub table_options: &'static str,
-    /// Whether others may wait to read the rows and the tables that a transaction has written or made.
-    pub blocks_readers: bool,
-    /// Whether setting an indexed column, even to its own value, counts as deleting the row.
-    pub updates_by_delete: bool,
-    /// Whether `s.a` may be read as the field `a` of a column `s`, where the table `s` is in an outer query.
-    pub confuses_aliases: bool,
-    /// The function for the length of a text, where two that differ only by spaces at their end are equal.
-    pub padded_length: Option<&'static str>,
-    /// If several connections fill a table sooner than one.
-    pub streaming: Option<Streaming>,
-    /// Whether a table that is restored from a dump gets another identity.
-    pub restore_changes_identity: bool,
-    /// What every plan says.
-    pub caveat: Option<&'static str>,
-    /// After INSERT or UPDATE, so that a table's own rule for conflicts cannot drop or delete a row.
-    pub fail_on_conflict: &'static str,
-    /// Whether looking rows up in a table without an index takes a scan for each.
-    pub joins_need_index: bool,
-    /// Whether it has CREATE OR REPLACE VIEW.
-    pub replaces_views: bool,
-    /// Whether a view is tied to its tables, and not to their names.
-    pub views_follow_tables: bool,
-    /// The default of a column that records when a row was written.
-    pub clock: &'static str,
-    /// What readers see during a load that only changes rows.
-    pub readers: &'static str,
-    /// What they see when the table is emptied or dropped at the start of the load.
-    pub readers_of_emptied: &'static str,
-    /// What they see when its columns change.
-    pub readers_of_altered: &'static str,
-    /// What they see when it is swapped in the commit.
-    pub readers_of_swapped: &'static str,
-}
-
-impl Traits {
-    /// Those of a database with transactional DDL and standard SQL. `readers` is what they see in every case.
-    pub const fn usual(limits: Limits, clock: &'static str, readers: &'static str) -> Self {
-        Self {
-            limits,
-            builds_aside: false,
-            ddl_commits: false,
-            defers_indexes: false,
-            alters_by_copy: false,
-            declares_primary_key: false,
-            indexes_staging: true,
-            has_savepoints: true,
-            table_options: "",
-            blocks_readers: false,
-            updates_by_delete: false,
-            confuses_aliases: false,
-            padded_length: None,
-            streaming: None,
-            restore_changes_identity: false,
-            caveat: None,
-            fail_on_conflict: "",
-            joins_need_index: false,
-            replaces_views: false,
-            views_follow_tables: false,
-            clock,
-            readers,
-            readers_of_emptied: readers,
-            readers_of_altered: readers,
-            readers_of_swapped: readers,
-        }
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum IndexKind {
@@ -119,24 +33,6 @@ pub struct Routine {
     pub call: Statement,
 }
 
-/// What it takes to fill one table over several connections.
-#[derive(Debug, Clone, Copy)]
-pub struct Streaming {
-    /// Gives a row if a new table should have one stream.
-    pub obstacles: &'static str,
-    /// Lets a transaction wait for its first rows, as it would for later ones in the bulk path.
-    pub patience: &'static str,
-    /// Keeps others from altering this table.
-    pub hold: fn(&str) -> String,
-    /// What another connection starts with, for this table. It fails where it would wait.
-    pub enter: fn(&str) -> Vec<Statement>,
-    /// Gives the process and the id of each open transaction.
-    pub all: &'static str,
-    /// Gives each other process that has a snapshot of this database, as of the last `refresh`.
-    pub readers: &'static str,
-    pub refresh: &'static str,
-}
-
 /// How a column gets a wider type.
 #[derive(Debug, Clone)]
 pub struct Widening {
@@ -149,8 +45,8 @@ pub struct Widening {
 }
 
 /// A method with a body gives standard SQL, or nothing where most databases need nothing.
-pub trait Dialect: Phrases {
-    fn traits(&self) -> &Traits;
+pub trait Dialect: DmlSyntax {
+    fn capabilities(&self) -> &Capabilities;
 
     fn stored_type(&self, ty: ColumnType) -> StoredType;
 
@@ -181,7 +77,10 @@ pub trait Dialect: Phrases {
 
     /// A query for the name of each table and view in a schema, and whether `Driver::describe` knows its kind.
     /// Where tables inherit, a third value has `SourceTable::family`.
-    fn list_tables(&self, schema: Option<&str>) -> Statement;
+    fn list_tables(&self, schema: Option<&str>) -> Statement {
+        let select = "SELECT concat(table_name, ''), 1 FROM information_schema.tables WHERE table_schema =";
+        Statement::with_text(format!("{select} {}", self.placeholder(1)), [schema.unwrap_or_default()])
+    }
 
     /// A query that gives the identity of this table in one row, or no row if there is no such table.
     fn find_table(&self, relation: &Relation) -> Statement;
@@ -264,15 +163,19 @@ pub trait Dialect: Phrases {
 
     /// How tables change names inside a transaction, or why they do not.
     fn renamer(&self) -> Result<&dyn Renamer, &'static str> {
-        Err(match self.traits() {
-            traits if traits.ddl_commits => "a rename commits at once, apart from the table's state",
-            traits if traits.alters_by_copy => "a table that has an index cannot be renamed",
-            _ => "ashore cannot move its grants and views to another table",
+        let capabilities = self.capabilities();
+        Err(match capabilities.commit.protocol().reason_not_to_promote() {
+            Some(reason) => reason,
+            None if capabilities.alters_by_copy => "a table that has an index cannot be renamed",
+            None => "ashore cannot move its grants and views to another table",
         })
     }
 
     /// A query that gives a row if the schema exists. `None` where there are no schemas.
-    fn find_schema(&self, schema: &str) -> Option<Statement>;
+    fn find_schema(&self, schema: &str) -> Option<Statement> {
+        let select = "SELECT 1 FROM information_schema.schemata WHERE schema_name =";
+        Some(Statement::with_text(format!("{select} {}", self.placeholder(1)), [schema]))
+    }
 
     /// Makes the schema, if nobody has just done so.
     fn create_schema(&self, schema: &str) -> Statement {
@@ -299,15 +202,16 @@ pub trait Dialect: Phrases {
         None
     }
 
-    /// Turns the checks and the cascades of foreign keys off or on, until the transaction ends.
-    fn set_key_checks(&self, _are_on: bool) -> Option<String> {
-        None
+    /// For a load that removes rows of a table which foreign keys that the role cannot see may point at. It gives a
+    /// statement that always fails, changes nothing and ends the transaction. If that fails as `MissingParent`, the load
+    /// fails with the error.
+    fn probe_hidden_children(&self, _table: &LiveTable, _name: &Resolved) -> Result<Option<(String, Error)>> {
+        Ok(None)
     }
 
-    /// A statement that always fails and changes nothing. It fails as `MissingParent` if the table has a part in any
-    /// foreign key, also one that the role cannot see. It ends the transaction.
-    fn probe_keys(&self, _table: &str) -> Option<String> {
-        None
+    /// Ashore's own SQL, with other aliases for its tables if the database could take one for a column.
+    fn disambiguate_aliases(&self, sql: String) -> String {
+        sql
     }
 
     /// Whether two different texts can be equal in this column, by a collation that nobody need have chosen.
@@ -349,7 +253,7 @@ pub trait Dialect: Phrases {
         format!("ALTER TABLE {} RENAME TO {}", self.table(table), self.quote(to)).into()
     }
 
-    /// Needed only under `builds_aside`, and only where the rename is in the transaction.
+    /// Needed only under `fills_under_temporary_name`, and only where the rename is in the transaction.
     fn rename_index(&self, table: &Relation, index: &str, to: &str) -> Statement {
         format!("ALTER INDEX {} RENAME TO {}", self.table(&table.sibling(index)), self.quote(to)).into()
     }
@@ -432,7 +336,7 @@ pub trait Dialect: Phrases {
     }
 
     /// Refuses a value that the database would change without a word, on any way in.
-    fn vet(&self, _values: &ArrayRef, _column: &TableColumn) -> Result<()> {
+    fn validate_values(&self, _values: &ArrayRef, _column: &TableColumn) -> Result<()> {
         Ok(())
     }
 

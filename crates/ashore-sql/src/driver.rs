@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use arrow_array::RecordBatch;
 use ashore_core::destination::{Defaults, RowSink};
-use ashore_core::layout::{StoredType, TableColumn};
-use ashore_core::source::Native;
+use ashore_core::layout::TableColumn;
+use ashore_core::types::{Native, StoredType};
 use ashore_core::{Error, Result};
 use async_trait::async_trait;
 
@@ -79,7 +79,7 @@ pub enum Claim {
 
 /// What to do with a savepoint.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mark {
+pub enum Savepoint {
     Set,
     /// As `Set`, when the transaction has written only to staging, so that it may as well commit that.
     SetInStaging,
@@ -131,11 +131,11 @@ pub trait Driver: Send {
         Ok(false)
     }
 
-    async fn mark(&mut self, mark: Mark, name: &str) -> Result<()> {
+    async fn savepoint(&mut self, mark: Savepoint, name: &str) -> Result<()> {
         let words: &[_] = match mark {
-            Mark::Set | Mark::SetInStaging => &["SAVEPOINT"],
-            Mark::Release => &["RELEASE SAVEPOINT"],
-            Mark::Return => &["ROLLBACK TO SAVEPOINT", "RELEASE SAVEPOINT"],
+            Savepoint::Set | Savepoint::SetInStaging => &["SAVEPOINT"],
+            Savepoint::Release => &["RELEASE SAVEPOINT"],
+            Savepoint::Return => &["ROLLBACK TO SAVEPOINT", "RELEASE SAVEPOINT"],
         };
         self.run(&words.iter().map(|word| format!("{word} ashore_{name}").into()).collect::<Vec<_>>()).await.map(drop)
     }
@@ -168,11 +168,16 @@ pub trait Driver: Send {
     /// Commits the DDL so far and begins again, so that others can see it and need not wait for it. From before that
     /// commit until the new transaction ends, `is_abandoned(attempt)` is false for everyone else.
     ///
-    /// A database with one writer at a time may do nothing, so that DDL stays in the load's transaction.
-    async fn publish(&mut self, attempt: u64) -> Result<()>;
+    /// A database with one writer at a time does nothing, so that DDL stays in the load's transaction. One with more must
+    /// implement this, `is_abandoned` and `Dialect::try_claim`.
+    async fn publish(&mut self, _attempt: u64) -> Result<()> {
+        Ok(())
+    }
 
-    /// Whether the transaction of this attempt has ended.
-    async fn is_abandoned(&mut self, attempt: u64) -> Result<bool>;
+    /// Whether the transaction of this attempt has ended. With one writer at a time it has, since the caller is that writer.
+    async fn is_abandoned(&mut self, _attempt: u64) -> Result<bool> {
+        Ok(true)
+    }
 
     /// Runs `before`, which only the first call may have, and sends rows. Until `end_bulk`, every call has the same
     /// `bulk`, and no other call is made.
@@ -196,7 +201,8 @@ pub async fn each<const N: usize>(driver: &mut dyn Driver, statements: [Statemen
 
 /// Waits for a claim. False if its holder has stalled, and the load goes on without it.
 pub async fn wait_for_claim(driver: &mut dyn Driver, key: u64) -> Result<bool> {
-    let (mut last_worked, mut wait) = (Instant::now(), LockWait::new(Duration::MAX));
+    let mut last_worked = Instant::now();
+    let mut wait = LockWait::new(Duration::MAX);
     loop {
         wait.still_held_by("another run of this model")?;
         match driver.retry_claim(key).await? {

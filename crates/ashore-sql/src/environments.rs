@@ -8,24 +8,27 @@ use ashore_core::{Error, Result};
 
 use crate::catalog::Relation;
 use crate::driver::{Access, Driver};
-use crate::ledger::{Entry, Ledger, TABLES};
+use crate::ledger::{Ledger, LedgerEntry, TABLES};
 use crate::pool::Pool;
-use crate::staging::{self, Whose};
+use crate::snapshot::TableSnapshot;
+use crate::staging::{self, CleanupScope};
 use crate::statement::Statement;
-use crate::view::View;
 
 pub async fn holdings(driver: &mut dyn Driver, ledger: &Ledger) -> Result<Vec<Holding>> {
-    let (dialect, mut all) = (ledger.dialect, Vec::new());
+    let dialect = ledger.dialect;
+    let mut all = Vec::new();
     if ledger.open(driver).await?.is_none() {
         return Ok(all);
     }
     let select = format!("SELECT schema_name, table_name FROM {} ORDER BY 1, 2", ledger.table("tables"));
     for row in driver.one(select.into()).await?.rows {
-        let (schema, name) = (Some(row.text(0)).filter(|schema| !schema.is_empty()), row.text(1));
+        let schema = Some(row.text(0)).filter(|schema| !schema.is_empty());
+        let name = row.text(1);
         let table = Resolved::at(&Address { ledger_schema: ledger.schema.clone(), schema, name, model: None });
-        let (entry, relation) = (Entry::new(dialect, &table), Relation::target(&table));
-        let view = View::read(driver, &entry, &relation, "").await?;
-        if view.table.is_none() || view.head.identity.is_empty() {
+        let entry = LedgerEntry::new(dialect, &table);
+        let relation = Relation::target(&table);
+        let snapshot = TableSnapshot::read(driver, &entry, &relation, "").await?;
+        if snapshot.table.is_none() || snapshot.head.identity.is_empty() {
             continue;
         }
         let times = entry.statement(|bind| {
@@ -35,13 +38,14 @@ pub async fn holdings(driver: &mut dyn Driver, ledger: &Ledger) -> Result<Vec<Ho
         let times = driver.one(times).await?.rows.pop().unwrap_or_default();
         let bytes = driver.run(dialect.table_bytes(&relation).as_slice()).await?.pop().map(|reply| reply.count());
         let loaded = Some([times.text(0), times.text(1)]).filter(|[first, _]| !first.is_empty());
-        all.push(Holding { table, is_own: view.is_made(), bytes, loaded });
+        all.push(Holding { table, is_own: snapshot.is_made(), bytes, loaded });
     }
     Ok(all)
 }
 
 pub async fn drop_ledger(pool: &Pool, ledger: &Ledger, schemas: &[String]) -> Result<()> {
-    let (dialect, cleaned) = (ledger.dialect, staging::clean(pool, ledger, Whose::All).await?);
+    let dialect = ledger.dialect;
+    let cleaned = staging::clean(pool, ledger, CleanupScope::All).await?;
     if !cleaned.live.is_empty() || !cleaned.left.is_empty() {
         let tables = listed(cleaned.live.iter().chain(&cleaned.left));
         return Err(Error::destination(format!("its staging is in use, or cannot be dropped: {tables}")));

@@ -7,15 +7,16 @@ use ashore_core::state::{Failure, History, PastLoad};
 
 use crate::admin::with_ledger;
 use crate::driver::{Driver, each};
-use crate::ledger::{COUNTS, Entry, to_json};
+use crate::ledger::{COUNTS, LedgerEntry, to_json};
 use crate::pool::Pool;
 use crate::statement::{Row, joined};
 
-pub async fn read(driver: &mut dyn Driver, entry: &Entry, most: u64) -> Result<History> {
+pub async fn read(driver: &mut dyn Driver, entry: &LedgerEntry, most: u64) -> Result<History> {
     if entry.ledger.open(driver).await?.is_none() {
         return Ok(History::default());
     }
-    let (receipts, errors) = (entry.ledger.table("receipts"), entry.ledger.table("errors"));
+    let receipts = entry.ledger.table("receipts");
+    let errors = entry.ledger.table("errors");
     let [committed_at, failed_at] = ["committed_at", "failed_at"].map(|column| entry.ledger.dialect.utc_text(column));
     let last = entry.ledger.dialect.page(0, most);
     let select =
@@ -43,27 +44,33 @@ pub async fn read(driver: &mut dyn Driver, entry: &Entry, most: u64) -> Result<H
         ),
     ];
     let [applied, loads, failures, unmended] = each(driver, selects).await?;
-    let load = |row: &Row| {
-        Ok(PastLoad::new([5, 6, 7, 8].map(|at| row.text(at)), entry.json(row, 9)?, Entry::counts(row), row.count(10)))
+    let write = |row: &Row| {
+        Ok(PastLoad::new(
+            [5, 6, 7, 8].map(|at| row.text(at)),
+            entry.json(row, 9)?,
+            LedgerEntry::counts(row),
+            row.count(10),
+        ))
     };
     let failure =
         |row: &Row| Ok(Failure::new([0, 1, 2, 3, 4].map(|at| row.text(at)), row.count(5), entry.json(row, 6)?));
     Ok(History {
         applied: applied.count(),
-        loads: loads.rows.iter().map(load).collect::<Result<_>>()?,
+        loads: loads.rows.iter().map(write).collect::<Result<_>>()?,
         failures: failures.rows.iter().map(failure).collect::<Result<_>>()?,
         unmended: unmended.rows.iter().map(|row| entry.json(row, 0)).collect::<Result<_>>()?,
     })
 }
 
 /// In a transaction of its own, since that of the load has been rolled back.
-pub async fn record(pool: &Pool, entry: &Entry, failures: &[Failure]) -> Result<()> {
+pub async fn record(pool: &Pool, entry: &LedgerEntry, failures: &[Failure]) -> Result<()> {
     let mut driver = with_ledger(pool, entry, Vec::new()).await?;
     let version = entry.head(&driver.one(entry.select_head()).await?)?.version;
     let insert = |failure: &Failure| {
         let message = prefix(&failure.message, 4000).replace('\0', "\\0");
         entry.statement(|bind| {
-            let (key, texts) = (entry.key(bind), [&failure.load_id, &failure.run_id, &to_json(&failure.range), &failure.kind, &message]);
+            let key = entry.key(bind);
+let texts = [&failure.load_id, &failure.run_id, &to_json(&failure.range), &failure.kind, &message];
             let texts = joined(texts, ", ", |text| bind.text(text));
             format!(
                 "INSERT INTO {} (schema_name, table_name, model, load_id, run_id, covered, kind, message, attempt, version) \
@@ -78,10 +85,11 @@ pub async fn record(pool: &Pool, entry: &Entry, failures: &[Failure]) -> Result<
     pool.commit(driver).await
 }
 
-pub async fn schemas(driver: &mut dyn Driver, entry: &Entry) -> Result<Vec<SchemaVersion>> {
+pub async fn schemas(driver: &mut dyn Driver, entry: &LedgerEntry) -> Result<Vec<SchemaVersion>> {
     let mut versions = Vec::new();
     if entry.ledger.open(driver).await?.is_some() {
-        let (schemas, stored_at) = (entry.ledger.table("schemas"), entry.ledger.dialect.utc_text("stored_at"));
+        let schemas = entry.ledger.table("schemas");
+        let stored_at = entry.ledger.dialect.utc_text("stored_at");
         let select = entry.statement(|bind| {
             format!(
                 "SELECT hash, load_id, {stored_at}, columns_json FROM {schemas} WHERE {} ORDER BY version",

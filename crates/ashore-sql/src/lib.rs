@@ -5,16 +5,19 @@
 //! [`syntax::Syntax`] and a [`source::Reader`].
 
 mod admin;
+mod capabilities;
 pub mod catalog;
+mod commit;
+pub mod databases;
 mod destination;
 pub mod dialect;
+pub mod dml;
 pub mod driver;
 mod environments;
 mod history;
 mod inspect;
 mod ledger;
 mod load;
-pub mod phrases;
 mod pool;
 pub mod promote;
 mod recreate;
@@ -23,31 +26,17 @@ mod route;
 mod script;
 mod setup;
 mod share;
+mod snapshot;
 pub mod source;
 mod staging;
 pub mod statement;
-mod swap;
 pub mod syntax;
 pub mod tables;
 #[cfg(any(feature = "adbc", feature = "mssql", feature = "mysql", feature = "postgres"))]
 mod url;
 pub mod values;
-mod view;
 mod views;
 pub mod wait;
 mod watched;
-
-#[cfg(feature = "adbc")]
-pub mod adbc;
-#[cfg(feature = "duckdb")]
-pub mod duckdb;
-#[cfg(feature = "mssql")]
-pub mod mssql;
-#[cfg(feature = "mysql")]
-pub mod mysql;
-#[cfg(feature = "postgres")]
-pub mod postgres;
-#[cfg(feature = "sqlite")]
-pub mod sqlite;
 
 pub use destination::SqlDestination;

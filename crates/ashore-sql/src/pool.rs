@@ -7,9 +7,10 @@ use std::time::Instant;
 
 use ashore_core::{Cause, Error, ErrorKind, Result};
 
+use crate::commit::Protocol;
 use crate::dialect::Dialect;
 use crate::driver::{Access, Database, Driver};
-use crate::view::View;
+use crate::snapshot::TableSnapshot;
 use crate::watched::Watched;
 
 /// The connections to one database that nobody is using.
@@ -55,34 +56,38 @@ impl<T> Idle<T> {
 
 /// What a commit left.
 #[derive(Clone)]
-pub struct Known {
-    pub view: View,
+pub struct LastCommit {
+    pub snapshot: TableSnapshot,
     pub at: Instant,
     /// Whether nobody else had committed to the table since the commit before.
     pub is_quiet: bool,
     /// Whether its load took no more than a moment.
-    pub was_quick: bool,
+    pub was_fast: bool,
 }
 
 pub struct Pool {
     pub database: Box<dyn Database>,
     idle: Idle<Box<dyn Driver>>,
     /// What each model's last commit left, by the key of its claim. The next load need only see that it still holds.
-    pub known: Mutex<HashMap<u64, Known>>,
+    pub last_commits: Mutex<HashMap<u64, LastCommit>>,
     /// By the SQL that calls it: how many loads have wanted a routine, and whether it is there.
     pub routines: Mutex<HashMap<String, (u32, bool)>>,
     /// By the key of a table's claim, why it has not got an index that was to follow a commit.
-    pub setbacks: Mutex<HashMap<u64, Error>>,
+    pub follow_up_errors: Mutex<HashMap<u64, Error>>,
 }
 
 impl Pool {
     pub fn new(database: Box<dyn Database>) -> Self {
-        let (idle, known, routines, setbacks) = Default::default();
-        Self { database, idle, known, routines, setbacks }
+        let (idle, last_commits, routines, follow_up_errors) = Default::default();
+        Self { database, idle, last_commits, routines, follow_up_errors }
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {
         self.database.dialect()
+    }
+
+    pub fn protocol(&self) -> &'static dyn Protocol {
+        self.dialect().capabilities().commit.protocol()
     }
 
     pub async fn take(&self) -> Result<Box<dyn Driver>> {

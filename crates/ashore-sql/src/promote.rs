@@ -16,10 +16,10 @@ use crate::admin::record;
 use crate::catalog::Relation;
 use crate::dialect::Dialect;
 use crate::driver::{Access, CommitFailure, Driver};
-use crate::ledger::{Definition, Entry, Head};
+use crate::ledger::{Definition, Head, LedgerEntry};
 use crate::pool::Pool;
+use crate::snapshot::TableSnapshot;
 use crate::statement::{Statement, joined};
-use crate::view::View;
 use crate::wait::LockWait;
 
 /// How often it tries again after a deadlock or a lost connection.
@@ -27,7 +27,7 @@ const RETRIES: u32 = 20;
 
 /// What is tied to a live table, as it matters to one that is to take its name.
 #[derive(Debug, Default)]
-pub struct Ties {
+pub struct DependentObjects {
     /// What would stay with the old table, and must not.
     pub obstacles: Vec<String>,
     /// The same for constraints, which a rollback may leave behind.
@@ -40,7 +40,7 @@ pub struct Ties {
 
 #[async_trait]
 pub trait Renamer: Sync {
-    async fn ties(&self, driver: &mut dyn Driver, live: &Relation, new: &Relation) -> Result<Ties>;
+    async fn dependents(&self, driver: &mut dyn Driver, live: &Relation, new: &Relation) -> Result<DependentObjects>;
 
     /// Runs those `locks` and locks these tables, or fails as `Locked` before a reader could fail for it.
     async fn lock(&self, driver: &mut dyn Driver, locks: &[String], tables: &[Relation]) -> Result<()>;
@@ -59,15 +59,16 @@ pub fn follows(index: &str, from: &str, to: &str, limit: usize) -> Option<String
 /// A name, with what the database and the ledger have under it.
 struct Slot {
     relation: Relation,
-    entry: Entry,
-    view: View,
+    entry: LedgerEntry,
+    view: TableSnapshot,
 }
 
 impl Slot {
     async fn lock(driver: &mut dyn Driver, dialect: &'static dyn Dialect, table: &Resolved) -> Result<Self> {
-        let (relation, entry) = (Relation::target(table), Entry::new(dialect, table));
+        let relation = Relation::target(table);
+        let entry = LedgerEntry::new(dialect, table);
         driver.run(&entry.lock_head()).await?;
-        Ok(Self { view: View::read(driver, &entry, &relation, "").await?, relation, entry })
+        Ok(Self { view: TableSnapshot::read(driver, &entry, &relation, "").await?, relation, entry })
     }
 
     fn exists(&self) -> bool {
@@ -95,7 +96,9 @@ impl Swap<'_> {
     }
 
     fn refusal(&self) -> Option<Error> {
-        let (Self { live, kept, .. }, new, table) = (self, self.incoming(), &self.promotion.live);
+        let Self { live, kept, .. } = self;
+        let new = self.incoming();
+        let table = &self.promotion.live;
         let name = &new.relation.name;
         let is_ours = |slot: &Slot| slot.view.continuity == Continuity::Intact && !slot.view.head.identity.is_empty();
         let neighbours = [live, new].map(|slot| slot.view.neighbours(&slot.entry)).concat();
@@ -125,7 +128,8 @@ impl Swap<'_> {
     }
 
     async fn check(&self, driver: &mut dyn Driver, dialect: &dyn Dialect) -> Result<()> {
-        let (checks, table) = (&self.promotion.checks, dialect.table(&self.incoming().relation));
+        let checks = &self.promotion.checks;
+        let table = dialect.table(&self.incoming().relation);
         let failed = |error: Error| error.context(&self.incoming().relation.name).with_hint("nothing was promoted");
         if checks.iter().any(|check| matches!(check, Check::MinRows(_))) {
             let rows = driver.one(format!("SELECT count(*) FROM {table}").into()).await?.count();
@@ -143,13 +147,15 @@ impl Swap<'_> {
 
     /// What the ledger gets. Every head and model has a version that none of them has had, so an open load goes stale.
     async fn state(&self, driver: &mut dyn Driver, run_id: &str) -> Result<Vec<Statement>> {
-        let (Self { live, kept, third, .. }, new) = (self, self.incoming());
+        let Self { live, kept, third, .. } = self;
+        let new = self.incoming();
         let version = [live, kept, third].iter().map(|slot| slot.view.head.version).max().unwrap_or_default() + 1;
         let mut statements = if self.promotion.from.is_some() { &kept.entry } else { &third.entry }.forget();
         statements.extend(live.view.voiding(&live.entry));
         statements.extend(self.moves().into_iter().flat_map(|[from, to]| from.entry.hand_over(&to.entry)));
         // A live table that ashore had never loaded gets an identity too, so that it is known as the kept one.
-        let (dialect, mut old) = (live.entry.ledger.dialect, Head::default());
+        let dialect = live.entry.ledger.dialect;
+        let mut old = Head::default();
         if let Some(mut found) = driver.one(dialect.find_table(&kept.relation)).await?.rows.pop() {
             if let Some(mark) = dialect.mark_table(&kept.relation, &new_id(), "").filter(|_| found.text(0).is_empty()) {
                 let mut replies = driver.run(&[mark, dialect.find_table(&kept.relation)]).await?;
@@ -162,7 +168,8 @@ impl Swap<'_> {
         // A rename may move the time of a table's creation.
         let renamed = |head| Head { version, definition: Definition::Unknown, ..head };
         statements.extend(heads.map(|(slot, head)| slot.entry.set_head(&renamed(head))));
-        let (kind, id) = (if self.promotion.from.is_some() { "promote" } else { "rollback" }, new_id());
+        let kind = if self.promotion.from.is_some() { "promote" } else { "rollback" };
+        let id = new_id();
         let progress = new.view.progress(&new.entry);
         statements.extend(live.entry.record(record(kind, &id, run_id), &Receipt::default(), &progress, version));
         Ok(statements)
@@ -179,15 +186,18 @@ async fn attempt(
     run_id: &str,
     passed: &mut Passed,
 ) -> Result<Vec<String>> {
-    let (limit, mut swaps) = (dialect.traits().limits.name_bytes, Vec::new());
+    let limit = dialect.capabilities().limits.name_bytes;
+    let mut swaps = Vec::new();
     for &promotion in promotions {
-        let (live, kept) = (&promotion.live, promotion.kept(limit));
-        if Entry::new(dialect, live).ledger.open(driver).await?.is_none() {
+        let live = &promotion.live;
+        let kept = promotion.kept(limit);
+        if LedgerEntry::new(dialect, live).ledger.open(driver).await?.is_none() {
             return Err(Error::destination(format!("nothing has been loaded beside {live}")));
         }
         let passing = || Resolved { name: fit(&live.name, "__swapping", limit), ..live.clone() };
         let third = promotion.from.clone().unwrap_or_else(passing);
-        let (live, kept) = (Slot::lock(driver, dialect, live).await?, Slot::lock(driver, dialect, &kept).await?);
+        let live = Slot::lock(driver, dialect, live).await?;
+        let kept = Slot::lock(driver, dialect, &kept).await?;
         let swap = Swap { promotion, live, kept, third: Slot::lock(driver, dialect, &third).await? };
         swap.refusal().map_or(Ok(()), Err)?;
         swaps.push(swap);
@@ -195,13 +205,13 @@ async fn attempt(
     // One table's check may read another.
     let versions =
         Passed::from_iter(swaps.iter().map(|it| (it.promotion.live.to_string(), it.incoming().view.head.version)));
-    let mut ties = Ties::default();
+    let mut dependents = DependentObjects::default();
     for swap in &swaps {
         if *passed != versions {
             swap.check(driver, dialect).await?;
         }
         if swap.live.exists() {
-            let mut own = renamer.ties(driver, &swap.live.relation, &swap.incoming().relation).await?;
+            let mut own = renamer.dependents(driver, &swap.live.relation, &swap.incoming().relation).await?;
             own.obstacles.extend(own.constraints.into_iter().filter(|_| swap.promotion.from.is_some()));
             if !own.obstacles.is_empty() {
                 let message =
@@ -209,17 +219,18 @@ async fn attempt(
                 return Err(Error::destination(message)
                     .with_hint("give the new table the same first, drop them, or reload with `truncate_table`"));
             }
-            ties.locks.extend(own.locks);
-            ties.after.extend(own.after);
+            dependents.locks.extend(own.locks);
+            dependents.after.extend(own.after);
         }
     }
     *passed = versions;
     let slots = swaps.iter().flat_map(|swap| [&swap.live, &swap.kept, &swap.third]).filter(|slot| slot.exists());
-    renamer.lock(driver, &ties.locks, &Vec::from_iter(slots.map(|slot| slot.relation.clone()))).await?;
+    renamer.lock(driver, &dependents.locks, &Vec::from_iter(slots.map(|slot| slot.relation.clone()))).await?;
 
     let mut notices = Vec::new();
     for swap in &swaps {
-        let (live, kept) = (&swap.promotion.live, swap.promotion.kept(limit));
+        let live = &swap.promotion.live;
+        let kept = swap.promotion.kept(limit);
         if swap.promotion.from.is_some() && swap.kept.exists() {
             let dependents = driver.replacement(&swap.kept.relation, &swap.kept.relation).await?.users();
             if !dependents.is_empty() {
@@ -239,7 +250,7 @@ async fn attempt(
         notices.push(format!("{} is now {live}{old}", swap.promotion.from.as_ref().unwrap_or(&kept)));
     }
     let hint = "nothing was promoted; a view needs the tables and columns that it reads, in the types that they had";
-    let after = Vec::from_iter(ties.after.into_iter().map(Statement::from));
+    let after = Vec::from_iter(dependents.after.into_iter().map(Statement::from));
     driver.run(&after).await.map_err(|error| error.context("a view or a grant cannot follow").with_hint(hint))?;
     fault::pause(fault::APPLIED).await;
     Ok(notices)
@@ -247,8 +258,10 @@ async fn attempt(
 
 pub async fn all(pool: &Pool, promotions: &[Promotion], run_id: &str) -> Result<Vec<String>> {
     let dialect = pool.dialect();
-    let renamer = dialect.renamer().map_err(|why| rules::cannot_promote(dialect.traits().limits.product, why))?;
-    let (mut sorted, mut passed, mut failures) = (Vec::from_iter(promotions), Passed::new(), 0);
+    let renamer = dialect.renamer().map_err(|why| rules::cannot_promote(dialect.capabilities().limits.product, why))?;
+    let mut sorted = Vec::from_iter(promotions);
+    let mut passed = Passed::new();
+    let mut failures = 0;
     let mut wait = LockWait::new(pool.database.timeouts().lock);
     sorted.sort_by_key(|promotion| promotion.live.to_string());
     loop {

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
-use ashore_core::aside::Shelf;
-use ashore_core::destination::Load;
+use ashore_core::destination::TableWrite;
 use ashore_core::layout::TableColumn;
 use ashore_core::model::Method;
 use ashore_core::names::fit;
-use ashore_core::reject::{REJECTS_SUFFIX, Recurrence, Reject};
+use ashore_core::reject::{REJECTS_SUFFIX, Recurrence, Reject, RejectBuffer};
 use ashore_core::types::ColumnType;
 use ashore_core::{Error, Result};
 
@@ -19,8 +18,16 @@ use crate::statement::{Statement, joined};
 
 const BYTES: usize = 1 << 20;
 
-pub fn relation(dialect: &dyn Dialect, load: &Load) -> Relation {
-    Relation::target(&load.table).sibling(fit(&load.table.name, REJECTS_SUFFIX, dialect.traits().limits.name_bytes))
+pub fn relation(dialect: &dyn Dialect, write: &TableWrite) -> Relation {
+    Relation::target(&write.table).sibling(fit(
+        &write.table.name,
+        REJECTS_SUFFIX,
+        dialect.capabilities().limits.name_bytes,
+    ))
+}
+
+fn recurrence(write: &TableWrite) -> Recurrence {
+    write.rejects.map_or(Recurrence::Never, |rejects| rejects.recurrence)
 }
 
 fn columns(dialect: &dyn Dialect) -> Vec<TableColumn> {
@@ -30,32 +37,42 @@ fn columns(dialect: &dyn Dialect) -> Vec<TableColumn> {
         .into()
 }
 
-pub fn create(dialect: &dyn Dialect, load: &Load) -> String {
+pub fn create(dialect: &dyn Dialect, write: &TableWrite) -> String {
     let columns = joined(columns(dialect), ", ", |column| {
         format!("{} {}", dialect.quote(&column.name), dialect.column_type(&column.stored))
     });
-    let (time, clock) = (dialect.column_type(&dialect.stored_type(ColumnType::TimestampTz(6))), dialect.traits().clock);
-    let (table, last) = (dialect.table(&relation(dialect, load)), dialect.quote("rejected_at"));
-    let once = if dialect.traits().ddl_commits { " IF NOT EXISTS" } else { "" };
-    format!("CREATE TABLE{once} {table} ({columns}, {last} {time} DEFAULT ({clock})){}", dialect.traits().table_options)
+    let time = dialect.column_type(&dialect.stored_type(ColumnType::TimestampTz(6)));
+    let clock = dialect.capabilities().clock;
+    let table = dialect.table(&relation(dialect, write));
+    let last = dialect.quote("rejected_at");
+    let once = if dialect.capabilities().commit.protocol().can_die_between_ddl() { " IF NOT EXISTS" } else { "" };
+    format!(
+        "CREATE TABLE{once} {table} ({columns}, {last} {time} DEFAULT ({clock})){}",
+        dialect.capabilities().table_options
+    )
 }
 
 /// Makes the table if it is missing. Where DDL commits, that comes before the load, and a rival may do the same.
-pub async fn provide(driver: &mut dyn Driver, dialect: &dyn Dialect, load: &Load) -> Result<()> {
-    if driver.one(dialect.find_table(&relation(dialect, load))).await?.rows.is_empty() {
-        let schema = load.table.schema.as_deref().unwrap_or_default();
-        driver.would_publish(schema, &format!("the new table {}", relation(dialect, load).name)).await?;
-        driver.one(create(dialect, load).into()).await?;
+pub async fn provide(driver: &mut dyn Driver, dialect: &dyn Dialect, write: &TableWrite) -> Result<()> {
+    if driver.one(dialect.find_table(&relation(dialect, write))).await?.rows.is_empty() {
+        let schema = write.table.schema.as_deref().unwrap_or_default();
+        driver.would_publish(schema, &format!("the new table {}", relation(dialect, write).name)).await?;
+        driver.one(create(dialect, write).into()).await?;
     }
     Ok(())
 }
 
 /// Makes the table if it is missing, and adds the rows that it does not have from an earlier load. Gives the number of
 /// the others. The caller holds the target's head, so nobody else writes to it.
-pub async fn store(driver: &mut dyn Driver, dialect: &dyn Dialect, load: &Load, shelf: &mut Shelf) -> Result<u64> {
-    let relation = relation(dialect, load);
-    if !dialect.traits().ddl_commits {
-        provide(driver, dialect, load).await?;
+pub async fn store(
+    driver: &mut dyn Driver,
+    dialect: &dyn Dialect,
+    write: &TableWrite,
+    rejects: &RejectBuffer,
+) -> Result<u64> {
+    let relation = relation(dialect, write);
+    if !dialect.capabilities().commit.protocol().can_die_between_ddl() {
+        provide(driver, dialect, write).await?;
     }
     let bulk = Bulk {
         relation: relation.clone(),
@@ -65,32 +82,35 @@ pub async fn store(driver: &mut dyn Driver, dialect: &dyn Dialect, load: &Load, 
         is_new: false,
         detects_duplicates: false,
         overrules_table: false,
-        inserts: load.target.method == Method::Insert,
+        inserts: write.options.method == Method::Insert,
         insists: false,
     };
-    let (count, mut chunk, mut bytes) = (shelf.count, Vec::new(), 0);
-    for (row, number) in shelf.rows()?.zip(1..) {
+    let count = rejects.count;
+    let mut chunk = Vec::new();
+    let mut bytes = 0;
+    for (row, number) in rejects.rows().zip(1..) {
         let row = row?;
         bytes += row.raw.len() + row.reason.len() + 100;
         chunk.push(row);
         if bytes >= BYTES || number == count {
-            driver.write_bulk(&[], &bulk, records(&std::mem::take(&mut chunk), load, &bulk)?).await?;
+            driver.write_bulk(&[], &bulk, records(&std::mem::take(&mut chunk), write, &bulk)?).await?;
             bytes = 0;
         }
     }
     match driver.end_bulk(&[]).await?.0 {
-        taken if taken == count && (count == 0 || load.recurrence == Recurrence::Never) => Ok(0),
-        taken if taken == count => Ok(driver.one(forget_repeats(dialect, load, &bulk.table)).await?.affected),
+        taken if taken == count && (count == 0 || recurrence(write) == Recurrence::Never) => Ok(0),
+        taken if taken == count => Ok(driver.one(forget_repeats(dialect, write, &bulk.table)).await?.affected),
         taken => Err(Error::destination(format!("{} took {taken} of {count} rejects", relation.name))
             .with_hint("remove what keeps rows out of that table")),
     }
 }
 
-fn forget_repeats(dialect: &dyn Dialect, load: &Load, table: &str) -> Statement {
-    let same = if load.recurrence == Recurrence::Place { &["source", "line", "raw"][..] } else { &["source", "raw"] };
+fn forget_repeats(dialect: &dyn Dialect, write: &TableWrite, table: &str) -> Statement {
+    let same = if recurrence(write) == Recurrence::Place { &["source", "line", "raw"][..] } else { &["source", "raw"] };
     let columns: Vec<_> = same.iter().chain(&["load_id"]).map(|name| dialect.quote(name)).collect();
     Statement::build(dialect, |bind| {
-        let ([own, other], same) = ([(); 2].map(|()| bind.text(&load.id)), columns[..same.len()].join(", "));
+        let [own, other] = [(); 2].map(|()| bind.text(&write.load_id));
+        let same = columns[..same.len()].join(", ");
         dialect.delete_found(
             table,
             &columns,
@@ -99,13 +119,13 @@ fn forget_repeats(dialect: &dyn Dialect, load: &Load, table: &str) -> Statement 
     })
 }
 
-fn records(rows: &[Reject], load: &Load, bulk: &Bulk) -> Result<RecordBatch> {
+fn records(rows: &[Reject], write: &TableWrite, bulk: &Bulk) -> Result<RecordBatch> {
     // A NUL may be the very reason for a reject, so it is shown by its symbol.
     let texts = |part: fn(&Reject) -> &str| {
         Arc::new(StringArray::from_iter_values(rows.iter().map(|row| part(row).replace('\0', "␀")))) as ArrayRef
     };
     let lines = Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.line.cast_signed())));
-    let ids = Arc::new(StringArray::new_repeated(&load.id, rows.len()));
+    let ids = Arc::new(StringArray::new_repeated(&write.load_id, rows.len()));
     let arrays = [texts(|row| &row.source), lines, texts(|row| &row.reason), texts(|row| &row.raw), ids];
     Ok(RecordBatch::try_from_iter(bulk.columns.iter().map(|column| &column.name).zip(arrays))?)
 }

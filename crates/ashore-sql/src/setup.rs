@@ -1,7 +1,7 @@
 //! Creates what many loads share: schemas, types and the ledger. First runs race to do it.
 
 use ashore_core::Result;
-use ashore_core::layout::StoredType;
+use ashore_core::types::StoredType;
 
 use crate::dialect::Dialect;
 use crate::driver::Driver;
@@ -15,7 +15,8 @@ pub async fn set_up(
     mut schemas: Vec<String>,
     types: &[&StoredType],
 ) -> Result<bool> {
-    let (dialect, needs_ledger) = (ledger.dialect, !opened.is_some_and(Opened::is_current));
+    let dialect = ledger.dialect;
+    let needs_ledger = !opened.is_some_and(Opened::is_current);
     schemas.retain(|schema| *schema != ledger.schema);
     schemas.extend(needs_ledger.then(|| ledger.schema.clone()));
     if !needs_ledger && types.is_empty() && missing(driver, dialect, &schemas).await?.is_empty() {

@@ -1,10 +1,10 @@
 //! The life of staging tables and staged files: their names, their entries in the ledger, and the clean-up after dead runs.
 
-use ashore_core::destination::{Cleaned, Load};
+use ashore_core::destination::share::LEASE;
+use ashore_core::destination::{Cleaned, TableWrite};
 use ashore_core::layout::TableColumn;
 use ashore_core::model::{ColumnNames, Staging, StagingOptions};
 use ashore_core::names::{clean as cleaned, fit, prefix, run_tag, stable_hash};
-use ashore_core::share::LEASE;
 use ashore_core::types::ColumnType;
 use ashore_core::value::time::Moment;
 use ashore_core::{Result, blocking, new_id};
@@ -13,34 +13,47 @@ use ashore_store::Folder;
 use crate::catalog::Relation;
 use crate::dialect::Dialect;
 use crate::driver::Access;
-use crate::ledger::{Entry, Ledger};
+use crate::ledger::{Ledger, LedgerEntry};
 use crate::pool::Pool;
+use crate::snapshot::identity_of;
 use crate::statement::{Row, Statement, joined};
-use crate::swap;
-use crate::view::identity_of;
 
 /// One try at a load. Everything that it makes has its id in the name, so no two tries ever meet.
 #[derive(Debug, Clone)]
 pub struct Attempt {
     pub id: String,
+    /// The position in the load of the table that names are made for.
+    pub table: usize,
 }
+
+/// The most tables and folders that an attempt makes for one table.
+const SCRATCH_PER_TABLE: usize = 100;
 
 impl Attempt {
     pub fn new(run_id: &str) -> Self {
-        Self { id: format!("{}{:010x}", run_tag(run_id), stable_hash(&new_id()) >> 24) }
+        Self::with_id(format!("{}{:010x}", run_tag(run_id), stable_hash(&new_id()) >> 24))
+    }
+
+    pub fn with_id(id: String) -> Self {
+        Self { id, table: 0 }
+    }
+
+    /// What tells the things made for this table from all others.
+    pub fn tag(&self) -> String {
+        if self.table == 0 { self.id.clone() } else { format!("{}t{}", self.id, self.table) }
     }
 
     pub fn name(&self, prefix: &str) -> String {
-        format!("{prefix}{}", self.id)
+        format!("{prefix}{}", self.tag())
     }
 
     /// Its staging table.
-    pub fn staging(&self, dialect: &dyn Dialect, load: &Load) -> Relation {
-        let start = match &load.target.staging {
+    pub fn staging(&self, dialect: &dyn Dialect, write: &TableWrite) -> Relation {
+        let start = match &write.options.staging {
             Staging::Always(StagingOptions { table_prefix: Some(start), .. }) => start.clone(),
-            _ => format!("{}_stg_", prefix(&cleaned(&load.table.model, ColumnNames::Lower), 24)),
+            _ => format!("{}_stg_", prefix(&cleaned(&write.table.model, ColumnNames::Lower), 24)),
         };
-        Relation::new(&load.table.staging_schema, fit(&start, &self.id, dialect.traits().limits.name_bytes))
+        Relation::new(&write.table.staging_schema, fit(&start, &self.tag(), dialect.capabilities().limits.name_bytes))
     }
 
     pub fn key(&self) -> u64 {
@@ -49,18 +62,21 @@ impl Attempt {
 
     /// The ledger has a row for each thing that the attempt makes. The first has its id, and the others a number too.
     fn part(&self, number: usize) -> String {
+        let number = self.table * SCRATCH_PER_TABLE + number;
         if number == 0 { self.id.clone() } else { format!("{}.{number}", self.id) }
     }
 
     /// Commits no later than what it speaks of is made, so that clean-up knows all of that and nothing else.
-    pub fn register(&self, entry: &Entry, load: &Load, number: usize, scratch: &Scratch) -> Statement {
+    pub fn register(&self, entry: &LedgerEntry, write: &TableWrite, number: usize, scratch: &Scratch) -> Statement {
         let (schema, name) = match &scratch.place {
             Place::Table(relation) => (relation.schema.clone().unwrap_or_default(), relation.name.clone()),
             Place::Files(folder) => (String::new(), folder.to_string()),
         };
         entry.statement(|bind| {
-            let (key, texts) = (entry.key(bind), [&self.part(number), &load.id, &schema, &name]);
-            let (texts, kept) = (joined(texts, ", ", |text| bind.text(text)), bind.count(scratch.fate.kept()));
+            let key = entry.key(bind);
+let texts = [&self.part(number), &write.load_id, &schema, &name];
+            let texts = joined(texts, ", ", |text| bind.text(text));
+let kept = bind.count(scratch.cleanup.kept());
             format!(
                 "INSERT INTO {} (schema_name, table_name, model, attempt_id, load_id, staging_schema, staging_table, kept) \
                  VALUES ({key}, {texts}, {kept})",
@@ -84,7 +100,7 @@ fn about(ledger: &Ledger, start: &str, id: &str) -> Statement {
 #[derive(Debug, Clone)]
 pub struct Scratch {
     pub place: Place,
-    pub fate: Fate,
+    pub cleanup: CleanupPolicy,
 }
 
 #[derive(Debug, Clone)]
@@ -94,7 +110,7 @@ pub enum Place {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub enum CleanupPolicy {
     /// The commit drops it or makes it the user's, and takes its row out of the ledger.
     Settled,
     /// It is removed after the commit.
@@ -105,7 +121,7 @@ pub enum Fate {
     Leased,
 }
 
-impl Fate {
+impl CleanupPolicy {
     /// Its number in the ledger.
     pub fn kept(self) -> u64 {
         match self {
@@ -117,28 +133,28 @@ impl Fate {
 }
 
 /// The last column of a staging table, which numbers its rows.
-pub fn ordinal(dialect: &dyn Dialect, load: &Load) -> TableColumn {
+pub fn ordinal(dialect: &dyn Dialect, write: &TableWrite) -> TableColumn {
     let mut name = "__ashore_row".to_owned();
-    while load.layout.written.iter().any(|written| written.column.name.eq_ignore_ascii_case(&name)) {
+    while write.layout.written.iter().any(|written| written.column.name.eq_ignore_ascii_case(&name)) {
         name.push('_');
     }
     TableColumn::new(name, dialect.stored_type(ColumnType::BigInt))
 }
 
 /// The columns of a staging table.
-pub fn columns(dialect: &dyn Dialect, load: &Load) -> Vec<TableColumn> {
+pub fn columns(dialect: &dyn Dialect, write: &TableWrite) -> Vec<TableColumn> {
     let plain =
         |column: &TableColumn| TableColumn { nullable: true, defaulted: false, write_once: false, ..column.clone() };
-    load.layout.sent().map(|written| plain(&written.column)).chain([ordinal(dialect, load)]).collect()
+    write.layout.sent().map(|written| plain(&written.column)).chain([ordinal(dialect, write)]).collect()
 }
 
 pub fn create(dialect: &dyn Dialect, table: &str, columns: &[TableColumn], logged: bool) -> String {
     let columns = joined(columns, ", ", |it| format!("{} {}", dialect.quote(&it.name), dialect.staged_type(it)));
-    format!("{} {table} ({columns}){}", dialect.create_staging(logged), dialect.traits().table_options)
+    format!("{} {table} ({columns}){}", dialect.create_staging(logged), dialect.capabilities().table_options)
 }
 
 #[derive(Clone, Copy)]
-pub enum Whose<'a> {
+pub enum CleanupScope<'a> {
     /// What any dead attempt has left, unless it is to be kept.
     Any,
     /// The same, also if it is.
@@ -149,17 +165,17 @@ pub enum Whose<'a> {
     Failed(&'a Attempt),
 }
 
-pub async fn clean(pool: &Pool, ledger: &Ledger, whose: Whose<'_>) -> Result<Cleaned> {
+pub async fn clean(pool: &Pool, ledger: &Ledger, whose: CleanupScope<'_>) -> Result<Cleaned> {
     let mut driver = pool.begin(Access::Read).await?;
     let mut found = Vec::new();
     if ledger.open(&mut *driver).await?.is_some() {
         let select = Statement::build(ledger.dialect, |bind| {
             let mut own = |attempt: &Attempt| format!("attempt_id LIKE {}", bind.text(format!("{}%", attempt.id)));
             let which = match whose {
-                Whose::Any => "kept <> 1".to_owned(),
-                Whose::All => "1 = 1".to_owned(),
-                Whose::Committed(attempt) => format!("kept = 0 AND {}", own(attempt)),
-                Whose::Failed(attempt) => own(attempt),
+                CleanupScope::Any => "kept <> 1".to_owned(),
+                CleanupScope::All => "1 = 1".to_owned(),
+                CleanupScope::Committed(attempt) => format!("kept = 0 AND {}", own(attempt)),
+                CleanupScope::Failed(attempt) => own(attempt),
             };
             let attempts = ledger.table("attempts");
             let since = ledger.dialect.utc_text("started_at");
@@ -170,7 +186,8 @@ pub async fn clean(pool: &Pool, ledger: &Ledger, whose: Whose<'_>) -> Result<Cle
         });
         // Where DDL commits, a table has its row before it is made, and perhaps it never is.
         for row in driver.one(select).await?.rows {
-            let (table, may_lack) = (Relation::new(&row.text(1), row.text(2)), ledger.dialect.traits().ddl_commits);
+            let table = Relation::new(&row.text(1), row.text(2));
+            let may_lack = pool.protocol().can_die_between_ddl();
             found.push((!may_lack || identity_of(&mut *driver, ledger.dialect, &table).await?.is_some(), row));
         }
     }
@@ -192,11 +209,12 @@ pub async fn clean(pool: &Pool, ledger: &Ledger, whose: Whose<'_>) -> Result<Cle
 /// `None` if the attempt is alive, else whether the ledger still had this row of it.
 async fn remove_if_abandoned(pool: &Pool, ledger: &Ledger, row: &Row) -> Result<Option<bool>> {
     let is_old = |since: Moment| jiff::Timestamp::now().as_microsecond() - since.micros > LEASE.as_micros() as i64;
-    if row.count(5) == Fate::Leased.kept() && !Moment::parse(&row.text(6)).is_some_and(is_old) {
+    if row.count(5) == CleanupPolicy::Leased.kept() && !Moment::parse(&row.text(6)).is_some_and(is_old) {
         return Ok(None);
     }
-    let (id, mut driver) = (row.text(0), pool.begin(Access::Write).await?);
-    let attempt = Attempt { id: id.split('.').next().unwrap_or_default().to_owned() };
+    let id = row.text(0);
+    let mut driver = pool.begin(Access::Write).await?;
+    let attempt = Attempt::with_id(id.split('.').next().unwrap_or_default().to_owned());
     if !driver.is_abandoned(attempt.key()).await? {
         pool.give_back(driver).await;
         return Ok(None);
@@ -204,8 +222,8 @@ async fn remove_if_abandoned(pool: &Pool, ledger: &Ledger, row: &Row) -> Result<
     // It may have committed since the list was made, and then its table may be the user's.
     let is_left = !driver.one(about(ledger, "SELECT 1", &id)).await?.rows.is_empty();
     if is_left {
-        let entry = Entry::stored(ledger, row.text(3), row.text(4));
-        swap::finish(pool, &entry, &Relation::new(&row.text(3), row.text(4))).await?;
+        let entry = LedgerEntry::stored(ledger, row.text(3), row.text(4));
+        pool.protocol().finish_pending(pool, &entry, &Relation::new(&row.text(3), row.text(4))).await?;
         match (row.text(1), row.text(2)) {
             (schema, folder) if schema.is_empty() && folder.ends_with(&attempt.id) => {
                 blocking(move || Folder::new(&folder, None)?.clear()).await?;

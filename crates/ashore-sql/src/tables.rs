@@ -51,7 +51,8 @@ pub type Wanted<'a> = &'a (dyn Fn(&str) -> bool + Sync);
 
 /// Those of this schema, or of the connection's own, in the order of their names.
 pub async fn list(database: &dyn Database, schema: Option<&str>, wanted: Wanted<'_>) -> Result<Vec<SourceTable>> {
-    let (mut driver, mut tables) = (Watched::new(database.connect().await?, database.dialect()), Vec::new());
+    let mut driver = Watched::new(database.connect().await?, database.dialect());
+    let mut tables = Vec::new();
     let schema = schema.map(str::to_owned).or(driver.defaults().await?.schema);
     driver.begin(Access::Read).await?;
     let mut found = driver.one(database.dialect().list_tables(schema.as_deref())).await?.rows;

@@ -36,7 +36,7 @@ fn refuse_loss(view: &Relation, lost: &[String]) -> Result<()> {
 pub fn in_place(dialect: &dyn Dialect, view: &Relation, old: &Replacement, sql: &str) -> Result<Vec<String>> {
     let replace = dialect.replace_view(&text(dialect, view, old, sql));
     // Where views follow their tables, it stays the same object.
-    if dialect.traits().views_follow_tables {
+    if dialect.capabilities().views_follow_tables {
         return Ok(vec![replace]);
     }
     refuse_loss(view, &old.uncopied)?;
@@ -61,19 +61,20 @@ pub async fn remake(
     old: &Replacement,
     own: &[ProjectView],
 ) -> Result<Remade> {
-    let traits = dialect.traits();
+    let capabilities = dialect.capabilities();
     let key = |view: &Relation| {
         let name = dialect.table(view);
-        if traits.limits.case_sensitive { name } else { name.to_ascii_lowercase() }
+        if capabilities.limits.case_sensitive { name } else { name.to_ascii_lowercase() }
     };
-    let (mut remade, mut left) = (Remade { others: old.dependents.clone(), ..Remade::default() }, old.views.clone());
+    let mut remade = Remade { others: old.dependents.clone(), ..Remade::default() };
+    let mut left = old.views.clone();
     for ProjectView { table, sql } in own {
         let view = Relation::target(table);
         if left.extract_if(.., |other| key(other) == key(&view)).count() == 0 {
             continue;
         }
         let old = driver.replacement(&view, &view).await?;
-        if traits.replaces_views && !traits.views_follow_tables {
+        if capabilities.replaces_views && !capabilities.views_follow_tables {
             remade.after.extend(in_place(dialect, &view, &old, sql)?);
         } else {
             remade.before.insert(0, format!("DROP VIEW {}", dialect.table(&view)));

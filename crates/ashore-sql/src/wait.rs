@@ -144,7 +144,9 @@ impl Monitor {
     ) -> Result<T> {
         let Timeouts { lock, read } = self.timeouts;
         let look = async {
-            let (mut wait, mut heard, mut has_told) = (LockWait::new(lock), Instant::now(), false);
+            let mut wait = LockWait::new(lock);
+            let mut heard = Instant::now();
+            let mut has_told = false;
             let longest = LONGEST_PAUSE.min(lock.min(read) / 2);
             let mut pause = call.first_look.min(longest);
             loop {

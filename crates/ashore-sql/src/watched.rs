@@ -5,15 +5,14 @@ use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use ashore_core::destination::{Cell, Defaults, RowSink};
-use ashore_core::layout::StoredType;
 use ashore_core::secret::log_sql;
-use ashore_core::source::Native;
+use ashore_core::types::{Native, StoredType};
 use ashore_core::{Cause, Error, Result};
 use async_trait::async_trait;
 
 use crate::catalog::{LiveTable, Relation, Replacement};
 use crate::dialect::Dialect;
-use crate::driver::{Access, Bulk, Claim, CommitFailure, Driver, Mark};
+use crate::driver::{Access, Bulk, Claim, CommitFailure, Driver, Savepoint};
 use crate::statement::{Reply, Statement, joined};
 use crate::wait::{Activity, Call, LockWait, Monitor};
 
@@ -46,7 +45,8 @@ impl Watched {
 
     /// Between two tries, those who have queued behind the first get their turn.
     async fn run_exclusive(&mut self, mut statements: &[Statement], limit: Duration) -> Result<Vec<Reply>> {
-        let (mut replies, mut wait) = (Vec::new(), LockWait::new(limit));
+        let mut replies = Vec::new();
+        let mut wait = LockWait::new(limit);
         while !statements.is_empty() {
             match self.try_briefly(statements).await {
                 Ok(done) => {
@@ -90,7 +90,8 @@ impl Driver for Watched {
 
     async fn try_briefly(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
         let Some(monitor) = &self.monitor else { return self.run(statements).await };
-        let (sql, mut last) = (joined(statements, "\n", |statement| statement.sql.clone()), Activity::Silent);
+        let sql = joined(statements, "\n", |statement| statement.sql.clone());
+        let mut last = Activity::Silent;
         let call = Call { first_look: FIRST_LOOK, ..Call::of(&sql) };
         let note = |seen: &Activity| {
             if !matches!(seen, Activity::Silent | Activity::Working) {
@@ -107,8 +108,8 @@ impl Driver for Watched {
         })
     }
 
-    async fn mark(&mut self, mark: Mark, name: &str) -> Result<()> {
-        watched(&self.monitor, "", self.inner.mark(mark, name)).await
+    async fn savepoint(&mut self, mark: Savepoint, name: &str) -> Result<()> {
+        watched(&self.monitor, "", self.inner.savepoint(mark, name)).await
     }
 
     async fn commit(&mut self) -> Result<(), CommitFailure> {

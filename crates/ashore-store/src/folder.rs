@@ -64,7 +64,8 @@ impl Folder {
             return Err(Error::usage("the place must be a folder, or a URL that starts with s3://, gs:// or az://"));
         }
         let path = std::path::absolute(base.unwrap_or(DiskPath::new("")).join(text));
-        let (path, mut parts) = (path.map_err(|error| Error::usage(format!("{text}: {error}")))?, Vec::new());
+        let path = path.map_err(|error| Error::usage(format!("{text}: {error}")))?;
+        let mut parts = Vec::new();
         for component in path.components() {
             match component {
                 Component::ParentDir => drop(parts.pop()),
@@ -153,18 +154,21 @@ impl Folder {
     }
 
     pub fn read(&self, name: &str) -> Result<Option<Bytes>> {
-        let (store, key) = (self.store()?, self.key(name)?);
+        let store = self.store()?;
+        let key = self.key(name)?;
         wait(async { self.found(name, async { store.get(&key).await?.bytes().await }.await) })
     }
 
     pub fn look(&self, name: &str) -> Result<Option<Entry>> {
-        let (store, key) = (self.store()?, self.key(name)?);
+        let store = self.store()?;
+        let key = self.key(name)?;
         Ok(wait(async { self.found(name, store.head(&key).await) })?.map(|meta| self.entry(meta)))
     }
 
     /// Every file at any depth below `name`, in name order.
     pub fn list(&self, name: &str) -> Result<Vec<Entry>> {
-        let (store, key) = (self.store()?, self.key(name)?);
+        let store = self.store()?;
+        let key = self.key(name)?;
         let all = store.list(Some(&key)).map_ok(|meta| self.entry(meta)).try_collect::<Vec<_>>();
         let mut entries = wait(async { all.await.map_err(|error| self.failed("list", name, &error)) })?;
         entries.sort_by(|a, b| a.name.cmp(&b.name));
@@ -173,7 +177,8 @@ impl Folder {
 
     /// The names of the folders and of the files that are directly in it.
     pub fn children(&self) -> Result<Vec<String>> {
-        let (store, key) = (self.store()?, self.key("")?);
+        let store = self.store()?;
+        let key = self.key("")?;
         let listed = wait(async {
             store.list_with_delimiter(Some(&key)).await.map_err(|error| self.failed("list", "", &error))
         })?;
@@ -196,7 +201,8 @@ impl Folder {
     /// Writes what `content` gives, unless that is nothing or there already. If somebody else writes the file after
     /// `content` was asked, it is asked again. For an object store only.
     pub fn update(&self, name: &str, content: impl Fn() -> Result<Option<Bytes>>) -> Result<()> {
-        let (store, key) = (self.store()?, self.key(name)?);
+        let store = self.store()?;
+        let key = self.key(name)?;
         for _ in 0..UPDATES {
             let (old, mode) = wait(async {
                 let Some(file) = self.found(name, store.get(&key).await)? else { return Ok((None, PutMode::Create)) };
@@ -218,7 +224,8 @@ impl Folder {
         if let Some(path) = self.on_disk(name) {
             return put_durably(&path, &bytes, &mode).map_err(|error| self.broken("write", name, &error));
         }
-        let (store, key) = (self.store()?, self.key(name)?);
+        let store = self.store()?;
+        let key = self.key(name)?;
         match wait(async { Ok(store.put_opts(&key, bytes.into(), mode.into()).await) })? {
             Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
             result => result.map(|_| true).map_err(|error| self.failed("write", name, &error)),
@@ -227,7 +234,8 @@ impl Folder {
 
     /// Moves a file, unless it is gone. It appears whole under its new name.
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
-        let (store, keys) = (self.store()?, (self.key(from)?, self.key(to)?));
+        let store = self.store()?;
+        let keys = (self.key(from)?, self.key(to)?);
         wait(async { self.found(from, store.rename(&keys.0, &keys.1).await) })?;
         let folder = self.on_disk(to).and_then(|path| Some(path.parent()?.to_owned())).filter(|path| path.exists());
         folder.map_or(Ok(()), |folder| sync_folder(&folder)).map_err(|error| self.broken("write", to, &error))
@@ -235,7 +243,8 @@ impl Folder {
 
     /// Deletes those of these files that exist. On disk, a folder that this empties stays.
     pub fn delete(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
-        let (store, keys) = (self.store()?, names.into_iter().map(|name| self.key(name.as_ref())));
+        let store = self.store()?;
+        let keys = names.into_iter().map(|name| self.key(name.as_ref()));
         let mut deleted = store.delete_stream(stream::iter(keys.collect::<Result<Vec<_>>>()?).map(Ok).boxed());
         wait(async {
             while let Some(result) = deleted.next().await {

@@ -37,7 +37,8 @@ impl Client {
     pub fn send(&self, request: HttpRequest) -> Result<Reply> {
         let exchange = async {
             let response = self.inner.execute(request).await?;
-            let (status, bytes) = (response.status().as_u16(), response.into_body().bytes().await?);
+            let status = response.status().as_u16();
+            let bytes = response.into_body().bytes().await?;
             Ok(Reply { status, body: serde_json::from_slice(&bytes).unwrap_or_default() })
         };
         let lost = |error: object_store::client::HttpError| {

@@ -47,7 +47,9 @@ impl Folder {
         let Some(entry) = self.look(name)?.filter(is_meant) else {
             return Ok(None);
         };
-        let (store, key, mut copy) = (self.store()?, self.key(name)?, tempfile::tempfile().map_err(no_room)?);
+        let store = self.store()?;
+        let key = self.key(name)?;
+        let mut copy = tempfile::tempfile().map_err(no_room)?;
         for start in (0..entry.bytes).step_by(PART as usize) {
             let range = Some((start..entry.bytes.min(start + PART)).into());
             let options = GetOptions { range, if_match: entry.tag.clone(), ..GetOptions::default() };
@@ -75,7 +77,9 @@ impl Write for NewFile {
 impl NewFile {
     /// Makes it outlast a crash, and gives its length.
     pub fn finish(&mut self) -> Result<u64> {
-        let (folder, name, file) = (&self.folder, &self.name, &mut self.file);
+        let folder = &self.folder;
+        let name = &self.name;
+        let file = &mut self.file;
         let length = file.stream_position().map_err(no_room)?;
         if let Some(path) = folder.on_disk(name) {
             let synced = file.sync_all().and_then(|()| path.parent().map_or(Ok(()), sync_folder));
@@ -89,7 +93,9 @@ impl NewFile {
         if length <= PART {
             return folder.write(name, part()?.into()).map(|()| length);
         }
-        let (store, key, failed) = (folder.store()?, folder.key(name)?, |error| folder.failed("write", name, &error));
+        let store = folder.store()?;
+        let key = folder.key(name)?;
+        let failed = |error| folder.failed("write", name, &error);
         wait(async {
             let mut upload = store.put_multipart(&key).await.map_err(failed)?;
             let sent = async {

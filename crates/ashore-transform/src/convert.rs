@@ -8,16 +8,16 @@ use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, PrimitiveArray, StringArr
 use arrow_schema::{DataType, Field, TimeUnit};
 use ashore_core::calendar::Zone;
 use ashore_core::types::ColumnType;
-use ashore_core::value::cast::{Misfit, cast};
+use ashore_core::value::cast::{TypeMismatch, cast};
 use ashore_core::value::number::{Float, Number, non_finite, trim_zeros};
 use ashore_core::value::text::simplified;
 use ashore_core::value::time::{MICROS, Moment};
 
 use ashore_core::value::pattern::Pattern;
 
-pub type Fit = Result<ArrayRef, Misfit>;
+pub type Fit = Result<ArrayRef, TypeMismatch>;
 
-const UNREADABLE: Misfit = Misfit { row: 0, why: "there is no such conversion" };
+const UNREADABLE: TypeMismatch = TypeMismatch { row: 0, why: "there is no such conversion" };
 /// What text becomes where an expression needs it to be a number.
 const ANY_NUMBER: (u8, i8) = (76, 30);
 
@@ -44,9 +44,9 @@ pub fn is_text(ty: &DataType) -> bool {
 fn each<T, A: FromIterator<Option<T>>>(
     text: &ArrayRef,
     read: impl Fn(&str) -> Result<T, &'static str>,
-) -> Result<A, Misfit> {
+) -> Result<A, TypeMismatch> {
     let values = text.as_string_opt::<i32>().ok_or(UNREADABLE)?.iter().enumerate();
-    values.map(|(row, value)| value.map(&read).transpose().map_err(|why| Misfit { row, why })).collect()
+    values.map(|(row, value)| value.map(&read).transpose().map_err(|why| TypeMismatch { row, why })).collect()
 }
 
 /// A computed decimal has the places that its batch happened to need, so those that it does not need itself go.
@@ -86,7 +86,7 @@ pub fn instants(array: &ArrayRef, zone: &Zone) -> Fit {
             let walls = exact(&array, ColumnType::Timestamp(6))?;
             let walls = walls.as_primitive::<TimestampMicrosecondType>().iter().enumerate();
             walls
-                .map(|(row, wall)| wall.map(place).transpose().map_err(|why| Misfit { row, why }))
+                .map(|(row, wall)| wall.map(place).transpose().map_err(|why| TypeMismatch { row, why }))
                 .collect::<Result<_, _>>()?
         }
         _ => each(&text(&array)?, |value| match Moment::parse(value.trim_ascii()) {
@@ -163,13 +163,15 @@ pub fn field(array: &ArrayRef, ty: Option<ColumnType>) -> Field {
 
 /// Plain digits as decimals with the fewest places that hold them all.
 fn decimals(plain: &ArrayRef) -> Fit {
-    let (mut whole, mut scale) = (0, 0);
+    let mut whole = 0;
+    let mut scale = 0;
     for (row, value) in plain.as_string::<i32>().iter().enumerate().filter_map(|(row, value)| Some((row, value?))) {
-        let number = Number::parse(value).ok_or(Misfit { row, why: "an expression needs a finite decimal" })?;
+        let number = Number::parse(value).ok_or(TypeMismatch { row, why: "an expression needs a finite decimal" })?;
         let (before, after) = number.reach().unwrap_or_default();
-        (whole, scale) = (whole.max(before), scale.max(after));
+        whole = whole.max(before);
+        scale = scale.max(after);
         if whole + scale > 76 {
-            return Err(Misfit {
+            return Err(TypeMismatch {
                 row,
                 why: "with its neighbours it needs more than the 76 digits that an expression has",
             });
@@ -189,7 +191,8 @@ fn decimals(plain: &ArrayRef) -> Fit {
 /// nearest float. Any other value that would change is an error.
 pub fn sql_cast(array: &ArrayRef, ty: ColumnType) -> Fit {
     use ColumnType::*;
-    let (array, to) = (simplified(array).map_err(|_| UNREADABLE)?, operand_type(ty));
+    let array = simplified(array).map_err(|_| UNREADABLE)?;
+    let to = operand_type(ty);
     let from = array.data_type();
     let fitted = match ty {
         Text(None) => text(&array)?,
@@ -202,7 +205,7 @@ pub fn sql_cast(array: &ArrayRef, ty: ColumnType) -> Fit {
             exact(&array, Decimal { precision: ANY_NUMBER.0.into(), scale: ANY_NUMBER.1.into() })?
         }
         Time(_) if !matches!(from, DataType::Timestamp(..)) => {
-            exact(&array, ty).or_else(|misfit| sql_cast(&instants(&array, &Zone::UTC).map_err(|_| misfit)?, ty))?
+            exact(&array, ty).or_else(|mismatch| sql_cast(&instants(&array, &Zone::UTC).map_err(|_| mismatch)?, ty))?
         }
         Date | Time(_) => {
             let moments = if from.is_temporal() { array.clone() } else { instants(&array, &Zone::UTC)? };

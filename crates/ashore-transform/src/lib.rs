@@ -1,22 +1,24 @@
 //! The steps that shape rows between a source and a table.
 //!
-//! A [`Recipe`] is a model's transform for one set of source columns. DataFusion plans and evaluates the SQL
+//! A [`TransformPlan`] is a model's transform for one set of source columns. DataFusion plans and evaluates the SQL
 //! expressions in it, and a recipe that has none never calls DataFusion.
 
 mod convert;
 mod deduplicate;
 mod expression;
-mod recipe;
+mod transform_plan;
 
 use ashore_core::Error;
+use ashore_core::Problem;
 use ashore_core::model::Model;
-use ashore_core::validate::Problem;
 pub use deduplicate::{Deduplicator, RowKeys, Sorter};
-pub use recipe::{Context, Recipe};
+pub use transform_plan::{Context, TransformPlan};
 
 /// What is wrong with the model's expressions and formats, as far as that shows without the source's columns.
 pub fn problems(model: &Model) -> Vec<Problem> {
-    let (transform, target, mut found) = (&model.transform, &model.target, Vec::new());
+    let transform = &model.transform;
+    let target = &model.target;
+    let mut found = Vec::new();
     let mut add = |key: String, error: Option<Error>| found.extend(error.map(|error| Problem { key, error }));
     let parse = |sql: &str| expression::Parsed::new(sql).err();
     for (at, hint) in transform.schema_hints.iter().enumerate() {

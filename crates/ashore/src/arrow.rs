@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, NullArray, RecordBatch};
 use arrow_schema::{DataType, Field, Schema};
+use ashore_core::batches::pieces;
 use ashore_core::model::ArrowInput;
 use ashore_core::names::{Naming, clean};
-use ashore_core::pieces::pieces;
 use ashore_core::source::{
-    Aspect, Batch, Depth, Extent, Folders, Item, Origin, Shape, Source, SourceColumn, Survey, Wanted,
+    Aspect, Batch, Depth, Folders, Item, Listing, Origin, ReadRequest, Shape, Source, SourceColumn, Wanted,
 };
-use ashore_core::state::FileMark;
+use ashore_core::state::Cursor;
 use ashore_core::system::NULL_KEYS;
 use ashore_core::types::ColumnType;
 use ashore_core::value::cast::cast;
@@ -48,16 +48,16 @@ pub fn projected(records: &RecordBatch, places: &[Option<usize>]) -> Result<Reco
         Some(place) => (records.schema_ref().field(place).clone(), records.column(place).clone()),
         None => (Field::new("", DataType::Null, true), Arc::new(NullArray::new(records.num_rows())) as ArrayRef),
     };
-    ashore_core::source::records(records.num_rows(), places.iter().map(column))
+    ashore_core::batches::records(records.num_rows(), places.iter().map(column))
 }
 
 #[async_trait]
 impl Source for ArrowSource {
-    async fn survey(&self, _known: &[FileMark], _folders: Folders<'_>) -> Result<Survey> {
-        Ok(Survey::Stream)
+    async fn list(&self, _cursor: Cursor<'_>, _folders: Folders<'_>) -> Result<Listing> {
+        Ok(Listing::Stream)
     }
 
-    async fn describe(&self, _extent: &Extent, _depth: Depth) -> Result<Shape> {
+    async fn describe(&self, _request: &ReadRequest, _depth: Depth) -> Result<Shape> {
         let columns =
             self.input.schema().fields().iter().map(|field| Ok((field.name().clone(), ColumnType::from_arrow(field)?)));
         let mut shape = Shape::default();
@@ -82,7 +82,7 @@ impl Source for ArrowSource {
 
     fn read(
         &self,
-        _extent: &Extent,
+        _request: &ReadRequest,
         _shape: &Shape,
         columns: &[Wanted],
         _label: &str,
@@ -100,7 +100,8 @@ impl Source for ArrowSource {
                 Err(error) => Err(Error::input(format!("{LABEL} failed: {error}"))),
             })
         });
-        let (label, mut before) = (Arc::<str>::from(LABEL), 0);
+        let label = Arc::<str>::from(LABEL);
+        let mut before = 0;
         let items = batches.map(move |records| {
             let records = records?;
             if !records.schema_ref().fields().iter().map(|f| f.name()).eq(schema.fields().iter().map(|f| f.name())) {

@@ -79,7 +79,9 @@ fn mix(hashes: &mut [u128], array: &ArrayRef, column: &TableColumn) -> Result<()
     let write = writer(array).ok_or_else(|| Error::internal("a column has no text"))?;
     let base = column.stored.base.to_ascii_lowercase();
     let is_padded = ["character(", "char(", "nchar(", "bpchar"].iter().any(|start| base.starts_with(start));
-    let (mut text, mut bytes, nulls) = (String::new(), Vec::new(), array.logical_nulls());
+    let mut text = String::new();
+    let mut bytes = Vec::new();
+    let nulls = array.logical_nulls();
     for (row, hash) in hashes.iter_mut().enumerate() {
         text.clear();
         bytes.clear();

@@ -8,16 +8,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use arrow_array::cast::AsArray;
 use arrow_array::{Int64Array, RecordBatch, StringArray};
 use arrow_schema::{Field, SchemaRef};
+use ashore_core::batches::pieces;
 use ashore_core::conform::unplaced;
 use ashore_core::model::{Call, Caller, Function, SPARSE_KEY, TYPE_KEY};
 use ashore_core::names::{Naming, clean, shown};
-use ashore_core::pieces::pieces;
-use ashore_core::sieve::points;
-use ashore_core::source::{Batch, Depth, Extent, Filter, Folders, Item, Origin, Seen, Shape, Source, Survey, Wanted};
-use ashore_core::state::FileMark;
+use ashore_core::row_filter::points;
+use ashore_core::source::{
+    Batch, Depth, Filter, Folders, Item, Listing, Origin, ReadRequest, Seen, Shape, Source, Wanted,
+};
+use ashore_core::state::Cursor;
 use ashore_core::system::{NULL_KEYS, null_token};
 use ashore_core::types::{ColumnType, Spelling};
-use ashore_core::value::cast::Misfit;
+use ashore_core::value::cast::TypeMismatch;
 use ashore_core::value::extension::plain_records;
 use ashore_core::window::{Axis, Window};
 use ashore_core::{Error, Result, blocking};
@@ -64,7 +66,8 @@ fn type_of(field: &Field) -> Result<Option<ColumnType>> {
 
 /// Dicts come with a last column that has the keys which each sets to None, each followed by a NUL.
 fn with_null_tokens(records: RecordBatch, style: Naming) -> Result<RecordBatch> {
-    let (schema, mut columns) = (records.schema(), records.columns().to_vec());
+    let schema = records.schema();
+    let mut columns = records.columns().to_vec();
     let keys = columns.pop().filter(|_| schema.metadata().contains_key(SPARSE_KEY));
     let Some(keys) = keys.as_ref().and_then(|keys| keys.as_string_opt::<i32>()) else { return Ok(records) };
     let mut known = HashMap::new();
@@ -78,11 +81,13 @@ fn with_null_tokens(records: RecordBatch, style: Naming) -> Result<RecordBatch> 
 
 impl Collected {
     fn describe(&mut self, records: &RecordBatch, label: &str, style: Naming) -> Result<()> {
-        let (schema, mut columns) = (records.schema_ref(), Vec::new());
+        let schema = records.schema_ref();
+        let mut columns = Vec::new();
         let null_keys = records.column_by_name(NULL_KEYS).and_then(|keys| keys.as_string_opt::<i32>());
         for (field, array) in schema.fields().iter().zip(records.columns()).filter(|it| it.0.name() != NULL_KEYS) {
             // pandas takes a column of only missing values for one of floats.
-            let (ty, has_values) = (type_of(field)?, array.logical_null_count() < array.len());
+            let ty = type_of(field)?;
+            let has_values = array.logical_null_count() < array.len();
             if let Some(ty) = ty.filter(|_| !has_values) {
                 self.empty_types.entry(clean(field.name(), style)).or_insert(ty);
             }
@@ -108,7 +113,8 @@ impl Collected {
     }
 
     fn keep(&mut self, batch: Batch, is_in_memory: bool) -> Result<()> {
-        let (rows, schema) = (batch.records.num_rows(), batch.records.schema());
+        let rows = batch.records.num_rows();
+        let schema = batch.records.schema();
         self.rows += rows as u64;
         if is_in_memory {
             self.held.push(batch);
@@ -142,7 +148,7 @@ fn refuse_strays(batch: &Batch, filter: &Filter, window: Window, style: Naming) 
     let points = points((batch.records.column(at), schema.field(at)), window.axis, zone).into_iter();
     let stray = points.filter_map(|all| all.iter().position(|it| it.is_some_and(|point| !window.holds(point)))).next();
     let why = "it came with a window that it is not in";
-    stray.map_or(Ok(()), |row| Err(unplaced(batch, at, column, Misfit { row, why })))
+    stray.map_or(Ok(()), |row| Err(unplaced(batch, at, column, TypeMismatch { row, why })))
 }
 
 impl FunctionSource {
@@ -179,12 +185,13 @@ impl FunctionSource {
 
 #[async_trait]
 impl Source for FunctionSource {
-    async fn survey(&self, _known: &[FileMark], _folders: Folders<'_>) -> Result<Survey> {
-        Ok(if self.function.is_given { Survey::Stream } else { Survey::Database })
+    async fn list(&self, _cursor: Cursor<'_>, _folders: Folders<'_>) -> Result<Listing> {
+        Ok(if self.function.is_given { Listing::Stream } else { Listing::Database })
     }
 
-    async fn describe(&self, extent: &Extent, _depth: Depth) -> Result<Shape> {
-        let (calls, filter) = (self.calls(&extent.filter), extent.filter.clone());
+    async fn describe(&self, read_request: &ReadRequest, _depth: Depth) -> Result<Shape> {
+        let calls = self.calls(&read_request.filter);
+        let filter = read_request.filter.clone();
         let key = format!("{calls:?}");
         if let Some((_, collected)) = self.last().as_ref().filter(|(known, _)| *known == key) {
             return Ok(collected.shape.clone());
@@ -194,7 +201,9 @@ impl Source for FunctionSource {
         }
         *self.last() = None;
         let caller = self.caller.clone().ok_or_else(|| Error::usage(NEEDS_PYTHON.0).with_hint(NEEDS_PYTHON.1))?;
-        let (label, style, is_in_memory) = (self.label(), self.style, self.function.is_in_memory);
+        let label = self.label();
+        let style = self.style;
+        let is_in_memory = self.function.is_in_memory;
         let collect = move || {
             let mut all = Collected::default();
             for (call, window) in calls {
@@ -214,7 +223,13 @@ impl Source for FunctionSource {
         Ok(self.last().insert((key, collected)).1.shape.clone())
     }
 
-    fn read(&self, _extent: &Extent, _shape: &Shape, columns: &[Wanted], _: &str) -> BoxStream<'static, Result<Item>> {
+    fn read(
+        &self,
+        _request: &ReadRequest,
+        _shape: &Shape,
+        columns: &[Wanted],
+        _: &str,
+    ) -> BoxStream<'static, Result<Item>> {
         let failed = |error| stream::iter([Err(error)]).boxed();
         let Some((_, all)) = self.last().clone() else {
             return failed(Error::internal("a function was read before it was described"));
@@ -223,14 +238,17 @@ impl Source for FunctionSource {
             Ok(pieces) => pieces,
             Err(error) => return failed(error),
         };
-        let (style, columns) = (self.style, columns.to_vec());
+        let style = self.style;
+        let columns = columns.to_vec();
         let way = |schema: &SchemaRef| {
             let places = places(schema, &columns, style);
             Arc::new(Unpacking { has_lines: false, places, only: None })
         };
-        let (ways, spool) = (Vec::from_iter(all.schemas.iter().map(way)), all.spool.clone().unwrap_or_default());
+        let ways = Vec::from_iter(all.schemas.iter().map(way));
+        let spool = all.spool.clone().unwrap_or_default();
         let spooled = stream::iter(pieces).then(move |piece| {
-            let (spool, way) = (spool.clone(), ways[piece.slot].clone());
+            let spool = spool.clone();
+            let way = ways[piece.slot].clone();
             blocking(move || spool.get(piece, &way))
         });
         let held = stream::iter(0..all.held.len()).map(move |at| {

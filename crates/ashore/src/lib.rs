@@ -42,6 +42,8 @@ mod connectors;
 mod digest;
 mod function;
 mod job;
+#[cfg(test)]
+mod memory;
 mod options;
 mod overview;
 mod planner;
@@ -68,7 +70,8 @@ pub use ashore_core::model::{
 pub use ashore_core::schema::{SchemaColumn, SchemaVersion};
 pub use ashore_core::state::{Failure, PastLoad, Rows};
 pub use ashore_core::{Error, ErrorKind, Place, Result};
-pub use connectors::register_destination;
+#[doc(hidden)]
+pub use connectors::{SourceSpec, register_destination, register_source};
 #[doc(hidden)]
 pub use options::Interface;
 pub use options::{Cancel, Event, Replay, Reset, RunOptions};
@@ -84,5 +87,5 @@ pub use verify::{Difference, Side, Verification};
 
 /// Runs SQL on a destination, outside any transaction, and streams what it returns to `sink`.
 pub async fn query(connection: &Connection, sql: &str, sink: &mut dyn RowSink) -> Result<()> {
-    connectors::destination(connection)?.query(&[sql.to_owned()], sink).await
+    connectors::destination(connection)?.admin().query(&[sql.to_owned()], sink).await
 }

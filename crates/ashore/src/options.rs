@@ -170,7 +170,8 @@ pub struct Replay {
 impl Replay {
     /// A replay of `[start, end)`.
     pub fn new(start: impl Into<String>, end: impl Into<String>) -> Self {
-        let (start, end) = (start.into(), end.into());
+        let start = start.into();
+        let end = end.into();
         Self { start, end, chunk: None, chunk_column: None, save_watermark: false, allow_duplicates: false }
     }
 }

@@ -2,9 +2,10 @@
 
 use ashore_core::calendar::Zone;
 use ashore_core::destination::{Cell, RowSink};
+use ashore_core::modes::{is_windowed, reloads_fully};
 use ashore_core::names::fit;
 use ashore_core::reject::REJECTS_SUFFIX;
-use ashore_core::validate::{is_windowed, reloads_fully, upstreams};
+use ashore_core::validate::upstreams;
 use ashore_core::{Error, Result};
 
 use crate::job::Job;
@@ -42,13 +43,15 @@ impl RowSink for First {
 
 impl Overview {
     pub(crate) async fn of(mut job: Job<'_>, cancel: &Cancel) -> Self {
-        let (status, model, mut first) = (job.status(LOADS, cancel).await, job.request.model, First(Vec::new()));
+        let status = job.status(LOADS, cancel).await;
+        let model = job.request.model;
+        let mut first = First(Vec::new());
         let mut read = Ok(());
         if status.last_loads.iter().any(|load| load.rows.rejected > 0) {
             let name = fit(&job.table.name, REJECTS_SUFFIX, job.destination.limits().name_bytes);
-            let table = job.destination.quoted(job.table.schema.as_deref(), &name);
+            let table = job.destination.catalog().quoted(job.table.schema.as_deref(), &name);
             let select = format!("SELECT source, line, rejected_at FROM {table} ORDER BY rejected_at DESC, line");
-            read = cancel.or(job.destination.query(&[select], &mut first)).await;
+            read = cancel.or(job.destination.admin().query(&[select], &mut first)).await;
         }
         let kind = match () {
             () if job.is_view() => "view".to_owned(),

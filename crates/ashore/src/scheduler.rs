@@ -1,5 +1,6 @@
 //! Runs models side by side, each after those that it depends on.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::StreamExt;
@@ -7,71 +8,76 @@ use futures_util::stream::FuturesUnordered;
 
 use crate::job::Job;
 use crate::report::{ModelReport, Status};
-use crate::runner::Ended;
 use crate::{RunOptions, runner};
 
 /// How many of the tables that one model copies are loaded at a time, unless the options say.
 pub const COPIES: usize = 4;
 
+/// One model, or several whose tables commit together.
 pub struct Task<'a> {
-    pub job: Job<'a>,
-    /// The positions of the tasks that it depends on, directly or not.
+    /// Each with its position among all jobs of the run. Parents come before their children.
+    pub jobs: Vec<(usize, Job<'a>)>,
+    /// The positions of the jobs that must end first.
     pub after: Vec<usize>,
-    /// The model that stands for its table among many.
+    /// The model that these tables are copied by, if it stands for many.
     pub copy: Option<&'a str>,
-    /// The position of the task that it finishes, if that ends only partly.
-    pub finishes: Option<usize>,
 }
 
-/// Gives a report for each task that finishes no other.
-pub async fn run(tasks: Vec<Task<'_>>, options: &RunOptions) -> Vec<ModelReport> {
-    let (halt, mut last_copy) = (AtomicBool::new(false), None);
-    let (mut reports, mut is_over) = (Vec::from_iter(tasks.iter().map(|_| None)), vec![false; tasks.len()]);
-    let (mut waiting, mut running) = (tasks.into_iter().enumerate().collect::<Vec<_>>(), FuturesUnordered::new());
+impl<'a> Task<'a> {
+    /// The only task of a run.
+    pub fn of(job: Job<'a>) -> Self {
+        Self { jobs: vec![(0, job)], after: Vec::new(), copy: None }
+    }
+}
+
+/// Gives a report for each job, in the order of their positions.
+pub async fn run(mut waiting: Vec<Task<'_>>, options: &RunOptions) -> Vec<ModelReport> {
+    let halt = AtomicBool::new(false);
+    let mut reports = BTreeMap::<usize, ModelReport>::new();
+    // By its position, each job that a failure has kept from committing, with the model that failed.
+    let mut failures = BTreeMap::<usize, String>::new();
+    let mut running = FuturesUnordered::new();
+    let mut last_copy = None;
     loop {
-        let ready = waiting.iter().position(|(_, task)| task.after.iter().all(|at| is_over[*at]));
         let limit = |task: &Task<'_>| match options.jobs {
             Some(jobs) => jobs.get(),
             None if task.copy.is_some() && task.copy == last_copy => COPIES,
             None => 1,
         };
-        let Some(ready) = ready.filter(|ready| running.len() < limit(&waiting[*ready].1)) else {
-            let Some(((at, own), ended)): Option<((usize, usize), _)> = running.next().await else { break };
-            (reports[own], is_over[at]) = (Some(ended), true);
-            continue;
-        };
-        let (at, Task { job, after, copy, finishes }) = waiting.remove(ready);
-        let own = finishes.unwrap_or(at);
-        let earlier = match reports[own].take() {
-            Some(Ended::Partly(report)) => Some(report),
-            None => None,
-            whole => {
-                (reports[own], is_over[at]) = (whole, true);
+        let ready = waiting.iter().position(|task| task.after.iter().all(|at| reports.contains_key(at)));
+        let task = match ready {
+            Some(ready) if running.len() < limit(&waiting[ready]) => waiting.remove(ready),
+            _ => {
+                let Some(ended): Option<Vec<(usize, ModelReport)>> = running.next().await else { break };
+                if let Some((_, failed)) = ended.iter().find(|(_, report)| report.status == Status::Failed) {
+                    let stopped = ended.iter().filter(|(_, it)| matches!(it.status, Status::Failed | Status::Blocked));
+                    failures.extend(stopped.map(|(at, _)| (*at, failed.model.clone())));
+                }
+                reports.extend(ended);
                 continue;
             }
         };
-        let failed = after.iter().find_map(|at| match &reports[*at] {
-            Some(Ended::Wholly(report)) if report.status == Status::Failed => Some(&report.model),
-            _ => None,
-        });
-        let left = "the rows that the source no longer has are left";
-        let why = match (failed, earlier.is_some(), halt.load(Ordering::Relaxed)) {
-            (Some(failed), false, _) => Some(format!("not started, since its upstream {failed} has failed")),
-            (None, false, true) => Some("not started, since another model has failed".to_owned()),
-            (Some(failed), true, _) => Some(format!("{left}, since {failed} has failed")),
-            (None, true, true) => Some(format!("{left}, since another model has failed")),
-            (None, _, false) => None,
+
+        let failed = task.after.iter().find_map(|at| failures.get(at));
+        let obstacle = match failed {
+            Some(failed) => Some(format!("not started, since its upstream {failed} has failed")),
+            None if halt.load(Ordering::Relaxed) => Some("not started, since another model has failed".to_owned()),
+            None => None,
         };
-        if let Some(why) = why {
-            (reports[own], is_over[at]) = (Some(Ended::Wholly(runner::hold_back(&job, earlier, options, why))), true);
-        } else {
-            last_copy = copy;
-            running.push(labelled((at, own), runner::run(job, earlier, options, &halt)));
+        match obstacle {
+            Some(why) => {
+                reports.extend(task.jobs.iter().map(|(at, job)| (*at, runner::hold_back(job, options, why.clone()))));
+            }
+            None => {
+                last_copy = task.copy;
+                running.push(run_task(task, options, &halt));
+            }
         }
     }
-    reports.into_iter().flatten().map(|(Ended::Wholly(report) | Ended::Partly(report))| report).collect()
+    reports.into_values().collect()
 }
 
-async fn labelled<L, T>(label: L, work: impl Future<Output = T>) -> (L, T) {
-    (label, work.await)
+async fn run_task<'a>(task: Task<'a>, options: &'a RunOptions, halt: &'a AtomicBool) -> Vec<(usize, ModelReport)> {
+    let (positions, jobs): (Vec<_>, Vec<_>) = task.jobs.into_iter().unzip();
+    positions.into_iter().zip(runner::run(jobs, options, halt).await).collect()
 }

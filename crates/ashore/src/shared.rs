@@ -5,18 +5,18 @@ use std::num::NonZeroU32;
 use std::time::SystemTime;
 
 use arrow_array::RecordBatchReader;
+use ashore_core::destination::share::{Share, Sharing, fingerprint};
 use ashore_core::model::{ArrowInput, Input, Method, Model, Staging, WriteMode};
+use ashore_core::modes::{load_id, rejects, reloads_fully};
 use ashore_core::names::{run_tag, stable_hash};
-use ashore_core::share::{Share, Sharing, fingerprint};
 use ashore_core::source::Depth;
-use ashore_core::validate::{load_id, rejects, reloads_fully};
 use ashore_core::{Error, ErrorKind, Result, new_id};
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Effort, Job, Prepared, Shared};
+use crate::job::{InferenceState, Job, Prepared, Shared};
 use crate::project::execute;
 use crate::scheduler::Task;
-use crate::transfer::{Watch, transfer};
+use crate::transfer::{Output, RowObserver, transfer};
 use crate::{Project, Report, RunOptions, connectors};
 
 /// One load that several writers feed, from any number of processes and machines.
@@ -113,7 +113,7 @@ fn refuse_unshareable(model: &Model) -> Result<()> {
 
 fn sharing<'a>(job: &'a Job<'_>) -> Result<&'a dyn Sharing> {
     let product = job.destination.limits().product;
-    job.destination.as_sharing().ok_or_else(|| Error::usage(format!("{product} takes one writer for a load")))
+    job.destination.admin().as_sharing().ok_or_else(|| Error::usage(format!("{product} takes one writer for a load")))
 }
 
 impl SharedLoad {
@@ -134,13 +134,13 @@ impl SharedLoad {
         let open = async {
             let mut job = this.job(None)?;
             job.connect().await?;
-            if job.destination.has_load(&job.table, &this.ticket.load_id).await? {
+            if job.destination.catalog().has_load(&job.table, &this.ticket.load_id).await? {
                 return Ok(None);
             }
-            let Prepared { load, .. } = this.prepare(&job).await?;
+            let Prepared { write, .. } = this.prepare(&job).await?;
             // A load that cannot commit should fail before its rows are made.
-            job.destination.explain(&load).await?;
-            sharing(&job)?.open_share(&load).await.map(|()| Some(fingerprint(&load.layout)))
+            job.destination.explain(&write).await?;
+            sharing(&job)?.open_share(&write).await.map(|()| Some(fingerprint(&write.layout)))
         };
         this.ticket.fingerprint = options.cancel.or(open).await?;
         this.ticket.is_done = this.ticket.fingerprint.is_none();
@@ -152,7 +152,8 @@ impl SharedLoad {
     pub fn join(model: Model, ticket: Ticket, options: &RunOptions) -> Result<Self> {
         refuse_unshareable(&model)?;
         let mut options = options.clone();
-        (options.now, options.production) = (Some(ticket.now), ticket.production);
+        options.now = Some(ticket.now);
+        options.production = ticket.production;
         settings(&mut options).into_iter().zip(&ticket.settings).for_each(|(own, theirs)| own.clone_from(theirs));
         Ok(Self { project: Project::new([model])?, options, ticket, most_writers: None })
     }
@@ -171,7 +172,7 @@ impl SharedLoad {
     /// Makes [`write`](Self::write) wait, without a connection, while this many writers that have set the same limit are
     /// at work. It is an error for a lake.
     pub fn limit_writers(&mut self, most: NonZeroU32) -> Result<()> {
-        if self.job(None)?.destination.as_lake().is_some() {
+        if self.job(None)?.destination.admin().as_lake().is_some() {
             return Err(Error::usage("a lake has no connections to limit").with_hint("leave the limit out"));
         }
         self.most_writers = Some(most);
@@ -187,7 +188,8 @@ impl SharedLoad {
         }
         let write = async {
             let mut job = self.job(None)?;
-            let (mut model, rows) = (job.request.model.clone(), ArrowInput::new(rows));
+            let mut model = job.request.model.clone();
+            let rows = ArrowInput::new(rows);
             let names = |input: &ArrowInput| Vec::from_iter(input.schema().fields().iter().map(|it| it.name().clone()));
             if !matches!(&model.source, Input::Arrow(own) if names(own) == names(&rows)) {
                 return Err(Error::input("a writer's rows have other columns than the load"));
@@ -196,10 +198,17 @@ impl SharedLoad {
             let prepared = self.prepare(&job).await?;
             model.source = Input::Arrow(rows);
             job.source = connectors::source(&model, &|_| String::new(), None)?;
-            let mut open = sharing(&job)?.begin_part(&prepared.load, part.writer).await?;
-            let sent =
-                transfer(&job, &job.request.shared(), &prepared, None, Watch::default(), &mut *open, &self.options)
-                    .await?;
+            let mut open = sharing(&job)?.begin_part(&prepared.write, part.writer).await?;
+            let sent = transfer(
+                &job,
+                &job.request.shared(),
+                &prepared,
+                None,
+                RowObserver::default(),
+                Output::Writer(&mut open),
+                &self.options,
+            )
+            .await?;
             open.finish().await.map(|()| (sent.rows, sent.left_out))
         };
         (part.rows, part.left_out) = self.options.cancel.or(write).await?;
@@ -209,11 +218,12 @@ impl SharedLoad {
     /// Applies the rows of these parts in one commit, and removes all that has been staged. A load that fails is in
     /// the report. If its error is `Transient` or `Unsettled`, the staging stays, and the same call is safe to repeat.
     pub async fn commit(&self, parts: impl IntoIterator<Item = Part>) -> Result<Report> {
-        let (parts, mut seen) = (Vec::from_iter(parts), HashSet::new());
+        let parts = Vec::from_iter(parts);
+        let mut seen = HashSet::new();
         if !parts.iter().all(|part| part.share == self.ticket.id && seen.insert(part.writer)) {
             return Err(Error::usage("a part is of another load, or is given twice"));
         }
-        let task = Task { job: self.job(Some(&parts))?, after: Vec::new(), copy: None, finishes: None };
+        let task = Task::of(self.job(Some(&parts))?);
         let mut report = execute(vec![task], &self.options).await;
         for model in &mut report.models {
             let kind = model.error.as_ref().map(Error::kind);
@@ -243,16 +253,18 @@ impl SharedLoad {
         };
         let Ticket { load_id, run_id, fingerprint, is_done, .. } = self.ticket.clone();
         let left_out = parts.into_iter().flatten().map(|part| part.left_out).sum();
-        (job.shared, job.run_id) = (Some(Shared { load_id, share, fingerprint, is_done, left_out }), run_id);
+        job.shared = Some(Shared { load_id, share, fingerprint, is_done, left_out });
+        job.run_id = run_id;
         Ok(job)
     }
 
     async fn prepare(&self, job: &Job<'_>) -> Result<Prepared> {
-        let (snapshot, effort) = (job.destination.inspect(&job.table, false).await?, Effort::new(Depth::Full));
+        let snapshot = job.destination.inspect(&job.table, false).await?;
+        let inference = InferenceState::new(Depth::Full);
         job.request.check(&snapshot)?;
-        let prepared = job.prepare(&job.request.shared(), &[], &snapshot, &effort, &self.ticket.load_id).await?;
+        let prepared = job.prepare(&job.request.shared(), &[], &snapshot, &inference, &self.ticket.load_id).await?;
         prepared
-            .filter(|it| !it.load.layout.written.is_empty())
+            .filter(|it| !it.write.layout.written.is_empty())
             .ok_or_else(|| Error::input("the source has no columns"))
     }
 }

@@ -3,19 +3,16 @@
 //! The pieces of a window are chained through the file, last to first, so memory grows with windows and not with rows.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::Read;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, UInt64Type};
 use arrow_array::{ArrayRef, BooleanArray, Int64Array, NullArray, RecordBatch, RecordBatchOptions, UInt64Array};
-use arrow_ipc::reader::StreamReader;
-use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{DataType, Field, Schema};
 use ashore_core::Result;
-use ashore_core::aside::no_room;
 use ashore_core::source::{Batch, Origin};
+use ashore_core::spill::{SpillFile, no_room};
 use ashore_core::state::FileWindows;
 use ashore_core::value::text::simplified;
 
@@ -36,46 +33,23 @@ pub struct Unpacking {
     pub only: Option<FileWindows>,
 }
 
-#[derive(Default)]
-struct Inner {
-    file: Option<File>,
-    end: u64,
-    /// By the start of each window, where its last piece starts.
-    last: BTreeMap<i64, u64>,
+/// The pieces of a window are a chain in the file, so that memory does not grow with their number.
+#[derive(Clone, Default)]
+pub struct Spool {
+    file: SpillFile,
+    /// By the start of each window, where the link of its last piece is.
+    last: Arc<Mutex<BTreeMap<i64, u64>>>,
 }
 
-#[derive(Clone, Default)]
-pub struct Spool(Arc<Mutex<Inner>>);
+/// It follows each piece, and has where the link before it is, the piece's slot, its start and its length.
+type Link = [[u8; 8]; 4];
 
 const NONE: u64 = u64::MAX;
 
 /// The key of a piece's metadata that has its label, which for a workbook differs from sheet to sheet.
 const LABEL: &str = "label";
 
-/// The rows with their schema.
-pub fn encode(records: &RecordBatch) -> Result<Vec<u8>> {
-    let mut writer = StreamWriter::try_new(Vec::new(), records.schema_ref())?;
-    writer.write(records)?;
-    Ok(writer.into_inner()?)
-}
-
-pub fn decode(bytes: &[u8]) -> Result<RecordBatch> {
-    Ok(StreamReader::try_new(bytes, None)?.next().ok_or_else(|| no_room("a piece is empty"))??)
-}
-
 impl Spool {
-    fn with<T>(
-        &self,
-        work: impl FnOnce(&mut File, &mut u64, &mut BTreeMap<i64, u64>) -> std::io::Result<T>,
-    ) -> Result<T> {
-        let Inner { file, end, last } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let file = match file {
-            Some(file) => file,
-            none => none.insert(tempfile::tempfile().map_err(no_room)?),
-        };
-        work(file, end, last).map_err(no_room)
-    }
-
     /// Keeps these rows of a batch under a window. `before` is the number of the file's records before the batch.
     pub fn put(
         &self,
@@ -87,8 +61,8 @@ impl Spool {
         rows: Vec<u64>,
     ) -> Result<()> {
         let numbers = UInt64Array::from_iter_values(rows.iter().map(|&row| batch.origin.number(row as usize)));
-        let (records, rows) =
-            (UInt64Array::from_iter_values(rows.iter().map(|row| before + row)), UInt64Array::from(rows));
+        let records = UInt64Array::from_iter_values(rows.iter().map(|row| before + row));
+        let rows = UInt64Array::from(rows);
         let own = batch.records.columns().iter().zip(batch.records.schema_ref().fields());
         // A view or a dictionary would bring all of the batch's values along.
         let own = own.map(|(array, field)| {
@@ -104,46 +78,35 @@ impl Spool {
             .map(|(array, metadata)| Field::new("", array.data_type().clone(), true).with_metadata(metadata));
         let label = (LABEL.to_owned(), batch.origin.label().to_string());
         let schema = Schema::new_with_metadata(fields.collect::<Vec<_>>(), [label].into());
-        let bytes = encode(&RecordBatch::try_new(Arc::new(schema), arrays)?)?;
-        self.with(|file, end, last| {
-            let header =
-                [last.get(&window).copied().unwrap_or(NONE), slot as u64, bytes.len() as u64].map(u64::to_le_bytes);
-            file.seek(SeekFrom::Start(*end))?;
-            file.write_all(&[header.as_flattened(), &bytes].concat())?;
-            last.insert(window, *end);
-            *end += (size_of_val(&header) + bytes.len()) as u64;
-            Ok(())
-        })
+        let piece = self.file.append_batch(&RecordBatch::try_new(Arc::new(schema), arrays)?)?;
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let previous = last.get(&window).copied().unwrap_or(NONE);
+        let link: Link = [previous, slot as u64, piece.start, piece.end - piece.start].map(u64::to_le_bytes);
+        last.insert(window, self.file.append(link.as_flattened())?.start);
+        Ok(())
     }
 
     /// The pieces of a window, in the order they were put.
     pub fn pieces(&self, window: i64) -> Result<Vec<Piece>> {
-        self.with(|file, _, last| {
-            let (mut pieces, mut at, mut header) =
-                (Vec::new(), last.get(&window).copied().unwrap_or(NONE), [[0; 8]; 3]);
-            while at != NONE {
-                file.seek(SeekFrom::Start(at))?;
-                file.read_exact(header.as_flattened_mut())?;
-                let [previous, slot, length] = header.map(u64::from_le_bytes);
-                pieces.push(Piece {
-                    slot: slot as usize,
-                    start: at + size_of_val(&header) as u64,
-                    length: length as usize,
-                });
-                at = previous;
-            }
-            pieces.reverse();
-            Ok(pieces)
-        })
+        let mut at = self.last.lock().unwrap_or_else(PoisonError::into_inner).get(&window).copied().unwrap_or(NONE);
+        let mut pieces = Vec::new();
+        let mut link = Link::default();
+        while at != NONE {
+            let mut reader = self.file.reader(at..at + size_of::<Link>() as u64);
+            reader.read_exact(link.as_flattened_mut()).map_err(no_room)?;
+            let [previous, slot, start, length] = link.map(u64::from_le_bytes);
+            pieces.push(Piece { slot: slot as usize, start, length: length as usize });
+            at = previous;
+        }
+        pieces.reverse();
+        Ok(pieces)
     }
 
     pub fn get(&self, piece: Piece, how: &Unpacking) -> Result<Batch> {
-        let mut bytes = vec![0; piece.length];
-        self.with(|file, _, _| file.seek(SeekFrom::Start(piece.start)).and_then(|_| file.read_exact(&mut bytes)))?;
-        let mut all = decode(&bytes)?;
+        let mut all = self.file.read_batch(piece.start..piece.start + piece.length as u64)?;
         if let Some(only) = &how.only {
-            let (points, records) =
-                (all.column(0).as_primitive::<Int64Type>(), all.column(1).as_primitive::<UInt64Type>());
+            let points = all.column(0).as_primitive::<Int64Type>();
+            let records = all.column(1).as_primitive::<UInt64Type>();
             let pending =
                 points.values().iter().zip(records.values()).map(|(point, record)| only.is_pending(*record, *point));
             all = arrow_select::filter::filter_record_batch(&all, &BooleanArray::from(pending.collect::<Vec<_>>()))?;

@@ -1,19 +1,19 @@
 //! The database's SQL, where it has no standard form.
 
 use ashore_core::destination::Limits;
-use ashore_core::layout::{StoredType, TableColumn};
-use ashore_core::types::{ColumnType, Spelling};
+use ashore_core::layout::TableColumn;
+use ashore_core::types::{ColumnType, Spelling, StoredType};
 use ashore_core::watermark::order_type;
 use ashore_sql::catalog::Relation;
-use ashore_sql::dialect::{Dialect, Traits, Widening};
+use ashore_sql::dialect::{Capabilities, Dialect, Widening};
+use ashore_sql::dml::DmlSyntax;
 use ashore_sql::driver::Bulk;
-use ashore_sql::phrases::Phrases;
 use ashore_sql::statement::{Binder, Statement, joined};
 use ashore_sql::syntax::Syntax;
 
 pub struct PlainSql;
 
-const TRAITS: Traits = Traits::usual(
+const CAPABILITIES: Capabilities = Capabilities::usual(
     Limits { case_sensitive: true, text_takes_nul: false, ..Limits::new("Plain", 63, 1600) },
     "clock_timestamp()",
     "see the old rows until the commit, or wait for it if the table is emptied, changed or replaced",
@@ -49,11 +49,11 @@ impl Syntax for PlainSql {
     }
 }
 
-impl Phrases for PlainSql {}
+impl DmlSyntax for PlainSql {}
 
 impl Dialect for PlainSql {
-    fn traits(&self) -> &Traits {
-        &TRAITS
+    fn capabilities(&self) -> &Capabilities {
+        &CAPABILITIES
     }
 
     /// Spelt as the catalog gives it back.
@@ -68,20 +68,12 @@ impl Dialect for PlainSql {
         })
     }
 
-    fn list_tables(&self, schema: Option<&str>) -> Statement {
-        Statement::with_text("SELECT tablename::text, 1 FROM pg_tables WHERE schemaname = $1", schema)
-    }
-
     fn find_table(&self, relation: &Relation) -> Statement {
         Statement::with_text("SELECT oid::text FROM pg_class WHERE oid = to_regclass($1)", [&*self.table(relation)])
     }
 
     fn utc_text(&self, column: &str) -> String {
         format!("to_char({column}, 'YYYY-MM-DD HH24:MI:SS.US+00:00')")
-    }
-
-    fn find_schema(&self, schema: &str) -> Option<Statement> {
-        Some(Statement::with_text("SELECT 1 FROM pg_namespace WHERE nspname = $1", [schema]))
     }
 
     fn find_names(&self, relation: &Relation, prefix: &str) -> Statement {
@@ -91,7 +83,8 @@ impl Dialect for PlainSql {
     }
 
     fn widen(&self, relation: &Relation, column: &TableColumn, to: &StoredType) -> Widening {
-        let (name, ty) = (self.quote(&column.name), &to.native);
+        let name = self.quote(&column.name);
+        let ty = &to.native;
         let alter = format!("ALTER TABLE {} ALTER {name} TYPE {ty} USING {name}::{ty}", self.table(relation));
         Widening { lock: None, has_changed: None, alter: vec![alter.into()], rewrite: None }
     }

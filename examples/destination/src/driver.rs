@@ -2,7 +2,8 @@
 
 use arrow_array::RecordBatch;
 use ashore_core::destination::{Cell, Defaults, RowSink};
-use ashore_core::layout::{StoredType, TableColumn};
+use ashore_core::layout::TableColumn;
+use ashore_core::types::StoredType;
 use ashore_core::value::text::value_text;
 use ashore_core::{Cause, Error, Result};
 use ashore_sql::catalog::{LiveIndex, LiveTable, Relation, Replacement};
@@ -48,8 +49,8 @@ impl Database for Plain {
 /// The kind of an error decides whether the load is tried again, looks for a bad row, or fails.
 fn translate(error: tokio_postgres::Error) -> Error {
     let Some(refusal) = error.as_db_error() else { return Error::transient(error.to_string()) };
-    let (message, code) =
-        (format!("{} {}", refusal.message(), refusal.detail().unwrap_or_default()), refusal.code().code());
+    let message = format!("{} {}", refusal.message(), refusal.detail().unwrap_or_default());
+    let code = refusal.code().code();
     match &code[..2] {
         _ if code == "23505" => Error::refusal(message).because(Cause::DuplicateKey),
         "22" | "23" => Error::refusal(message),
@@ -172,17 +173,9 @@ impl Driver for PlainDriver {
         Ok(described(name.to_owned()))
     }
 
-    /// Staging stays in the load's transaction, and so goes with it.
-    async fn publish(&mut self, _attempt: u64) -> Result<()> {
-        Ok(())
-    }
-
-    async fn is_abandoned(&mut self, _attempt: u64) -> Result<bool> {
-        Ok(true)
-    }
-
     async fn write_bulk(&mut self, before: &[Statement], bulk: &Bulk, records: RecordBatch) -> Result<Vec<Reply>> {
-        let (replies, so_far) = (self.run(before).await?, std::mem::take(&mut self.taken));
+        let replies = self.run(before).await?;
+        let so_far = std::mem::take(&mut self.taken);
         let records = ashore_sql::values::portable(&records)?;
         let texts = |array| Vec::from_iter((0..records.num_rows()).map(|row| value_text(array, row)));
         let columns: Vec<_> = records.columns().iter().map(texts).collect();

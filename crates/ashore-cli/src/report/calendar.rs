@@ -75,7 +75,8 @@ fn year(number: i16, days: &[(i64, State)]) -> String {
     let starts = (first..first + 365).filter(|day| civil(day * DAY).day() == 1);
     let months =
         starts.map(|day| format!(r#"<text x="{}" y="10">{}</text>"#, place(day).0, civil(day * DAY).strftime("%b")));
-    let (months, paths) = (String::from_iter(months), State::ALL.map(path).concat());
+    let months = String::from_iter(months);
+    let paths = State::ALL.map(path).concat();
     format!(
         r#"<svg class="year" width="520" height="82" role="img" aria-label="Windows in {number}"><text y="24">{number}</text>{months}{paths}</svg>"#
     )
@@ -87,11 +88,13 @@ pub fn years(model: &Overview) -> String {
         return format!("<h4>Windows from {} to {}</h4>{}", all.since, all.until, strip(model, None, 1040));
     }
     let day = |point: i64| zone.wall(point).div_euclid(DAY);
-    let (earliest, mut days) = (day(all.until - 1) - YEARS * 366, BTreeMap::new());
+    let earliest = day(all.until - 1) - YEARS * 366;
+    let mut days = BTreeMap::new();
     for (state, window) in stretches(model) {
         days.extend((day(window.since).max(earliest)..=day(window.until - 1)).map(|day| (day, state)));
     }
-    let (days, number) = (Vec::from_iter(days), |day: &(i64, State)| civil(day.0 * DAY).year());
+    let days = Vec::from_iter(days);
+    let number = |day: &(i64, State)| civil(day.0 * DAY).year();
     let years = Vec::from_iter(days.chunk_by(|a, b| number(a) == number(b)).map(|days| year(number(&days[0]), days)));
     let years = years[years.len().saturating_sub(YEARS as usize)..].concat();
     format!(r#"<h4>Windows, by day in {}</h4><div class="row">{years}</div>"#, escaped(zone.name()))

@@ -22,10 +22,12 @@ fn chart(
 ) -> String {
     let top = bars.values().copied().fold(0.0, f64::max);
     let bar = |(at, value): (&usize, &f64)| {
-        let (x, height) = (at * step, (value / top.max(f64::MIN_POSITIVE) * HEIGHT).max(1.0));
+        let x = at * step;
+        let height = (value / top.max(f64::MIN_POSITIVE) * HEIGHT).max(1.0);
         format!("M{x} {HEIGHT}v-{height:.0}h{}v{height:.0}z", step - 1)
     };
-    let (path, [first, last]) = (String::from_iter(bars.iter().map(bar)), ends);
+    let path = String::from_iter(bars.iter().map(bar));
+    let [first, last] = ends;
     let last = if first == last { "" } else { last };
     format!(
         r#"<div><h4>{title}, at most {}</h4><svg class="chart" width="520" height="60" role="img" aria-label="{title}"><path d="{path}"/><text y="57">{first}</text><text x="{WIDTH}" y="57" text-anchor="end">{last}</text></svg></div>"#,
@@ -39,14 +41,17 @@ pub fn of_loads(newest_first: &[PastLoad]) -> String {
     let loads = Vec::from_iter(newest_first.iter().rev().filter(is_load));
     let (Some(first), Some(last)) = (loads.first(), loads.last()) else { return String::new() };
     let time = |load: &PastLoad| Moment::parse(&load.committed_at).map_or(0, |moment| moment.micros) as f64;
-    let (mut rows, mut seconds) = (BTreeMap::new(), BTreeMap::<_, f64>::new());
-    let (is_few, length) = (loads.len() <= BARS, time(last) - time(first) + 1.0);
+    let mut rows = BTreeMap::new();
+    let mut seconds = BTreeMap::<_, f64>::new();
+    let is_few = loads.len() <= BARS;
+    let length = time(last) - time(first) + 1.0;
     for (at, load) in loads.iter().enumerate() {
         let at = if is_few { at } else { (((time(load) - time(first)) / length * BARS as f64) as usize).min(BARS - 1) };
         *rows.entry(at).or_default() += load.rows.read as f64;
         seconds.entry(at).and_modify(|most| *most = most.max(load.seconds)).or_insert(load.seconds);
     }
-    let (step, ends) = ((WIDTH / loads.len().min(BARS)).min(50), [first, last].map(|load| clock(&load.committed_at)));
+    let step = (WIDTH / loads.len().min(BARS)).min(50);
+    let ends = [first, last].map(|load| clock(&load.committed_at));
     let title = format!("Rows read in {}", counted(loads.len(), "load"));
     let rows = chart(&title, &rows, step, |most| format!("{} a bar", HumanCount(most as u64)), &ends);
     format!(

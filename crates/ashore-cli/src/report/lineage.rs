@@ -21,7 +21,8 @@ struct Node<'a> {
 
 /// Each after its upstreams, as the models are.
 fn nodes(models: &[Overview]) -> Vec<Node<'_>> {
-    let (mut all, mut places) = (Vec::new(), HashMap::new());
+    let mut all = Vec::new();
+    let mut places = HashMap::new();
     for (at, model) in models.iter().enumerate() {
         let mut upstreams = Vec::new();
         for name in &model.upstreams {
@@ -37,7 +38,8 @@ fn nodes(models: &[Overview]) -> Vec<Node<'_>> {
 
 /// The column and the row of each node that has a tie.
 fn lay_out(nodes: &[Node<'_>]) -> BTreeMap<usize, (usize, usize)> {
-    let (mut columns, mut groups) = (Vec::<usize>::new(), Vec::from_iter(0..nodes.len()));
+    let mut columns = Vec::<usize>::new();
+    let mut groups = Vec::from_iter(0..nodes.len());
     for (at, node) in nodes.iter().enumerate() {
         columns.push(node.upstreams.iter().map(|own| columns[*own] + 1).max().unwrap_or(0));
         let joined = Vec::from_iter(node.upstreams.iter().chain([&at]).map(|own| groups[*own]));
@@ -46,7 +48,8 @@ fn lay_out(nodes: &[Node<'_>]) -> BTreeMap<usize, (usize, usize)> {
     }
     let mut order = Vec::from_iter(0..nodes.len());
     order.sort_by_key(|at| (groups[*at], columns[*at]));
-    let (mut places, mut top) = (BTreeMap::<usize, (usize, usize)>::new(), 0);
+    let mut places = BTreeMap::<usize, (usize, usize)>::new();
+    let mut top = 0;
     for group in order.chunk_by(|a, b| groups[*a] == groups[*b]).filter(|group| group.len() > 1) {
         for column in group.chunk_by(|a, b| columns[*a] == columns[*b]) {
             // A node is as near to the middle of its upstreams as those before it allow.
@@ -54,7 +57,8 @@ fn lay_out(nodes: &[Node<'_>]) -> BTreeMap<usize, (usize, usize)> {
                 let rows = nodes[*at].upstreams.iter().filter_map(|own| places.get(own)).map(|(_, row)| row);
                 rows.sum::<usize>().checked_div(nodes[*at].upstreams.len()).unwrap_or(top)
             };
-            let (mut wishes, mut next) = (Vec::from_iter(column.iter().map(|at| (wish(at), *at))), top);
+            let mut wishes = Vec::from_iter(column.iter().map(|at| (wish(at), *at)));
+            let mut next = top;
             wishes.sort_unstable();
             for (wish, at) in wishes {
                 places.insert(at, (columns[at], wish.max(next)));
@@ -68,15 +72,17 @@ fn lay_out(nodes: &[Node<'_>]) -> BTreeMap<usize, (usize, usize)> {
 
 pub fn graph(models: &[Overview]) -> String {
     let nodes = nodes(models);
-    let (places, mut edges, mut boxes) = (lay_out(&nodes), String::new(), String::new());
+    let places = lay_out(&nodes);
+    let mut edges = String::new();
+    let mut boxes = String::new();
     let corner = |at: &usize| places.get(at).map(|(column, row)| (column * COLUMN + 1, row * ROW + 1));
     for (node, (x, y)) in places.keys().filter_map(|at| Some((&nodes[*at], corner(at)?))) {
         for (from, start) in node.upstreams.iter().filter_map(corner).map(|(x, y)| (x + BOX, y + 11)) {
             edges += &format!("M{from} {start}C{} {start} {} {2} {x} {2}", from + 25, x - 25, y + 11);
         }
         let link = node.model.map(|(at, _)| format!(r##" href="#m{at}""##)).unwrap_or_default();
-        let (state, end) =
-            (node.model.map_or(State::Missing, |(_, state)| state).name(), if node.name.len() > 22 { "…" } else { "" });
+        let state = node.model.map_or(State::Missing, |(_, state)| state).name();
+        let end = if node.name.len() > 22 { "…" } else { "" };
         boxes += &format!(
             r#"<a{link}><title>{}</title><rect class="box" x="{x}" y="{y}" width="{BOX}" height="22" rx="4"/><rect class="{state}" x="{x}" y="{y}" width="6" height="22"/><text x="{}" y="{}">{}{end}</text></a>"#,
             escaped(node.name),
@@ -91,7 +97,9 @@ pub fn graph(models: &[Overview]) -> String {
     let alone = Some(nodes.len() - places.len()).filter(|count| *count > 0);
     let alone = alone
         .map(|count| format!(r#"<p class="soft">Not shown, with no tie to another: {}</p>"#, counted(count, "model")));
-    let (width, height, alone) = (columns * COLUMN + BOX + 2, (rows + 1) * ROW, alone.unwrap_or_default());
+    let width = columns * COLUMN + BOX + 2;
+    let height = (rows + 1) * ROW;
+    let alone = alone.unwrap_or_default();
     format!(
         r#"<h2>Lineage</h2><div class="card tall"><svg id="lineage" width="{width}" height="{height}"><path class="edge" d="{edges}"/>{boxes}</svg>{alone}</div>"#
     )

@@ -95,7 +95,8 @@ fn summary(models: &[Overview], now: Timestamp) -> String {
     order.sort_by_key(|(_, model)| std::cmp::Reverse(State::of_model(model)));
     let span = calendar::span(models);
     let row = |(at, model): (usize, &Overview)| {
-        let (loads, name) = (model.status.loads, escaped(&model.status.model));
+        let loads = model.status.loads;
+        let name = escaped(&model.status.model);
         let counts = [loads.applied, loads.pending, loads.blocked, loads.error, rejected(model)];
         let counts = counts.map(|count| {
             if count == 0 { "<td>".to_owned() } else { format!(r#"<td class="number">{}"#, HumanCount(count)) }
@@ -111,7 +112,8 @@ fn summary(models: &[Overview], now: Timestamp) -> String {
     };
     let counts =
         ["Loads", "Missing", "Blocked", "Failed", "Rejects"].map(|name| format!(r#"<th class="number">{name}"#));
-    let (counts, rows) = (counts.concat(), String::from_iter(order.into_iter().map(row)));
+    let counts = counts.concat();
+    let rows = String::from_iter(order.into_iter().map(row));
     format!("<table><tr><th>Model<th>State<th>Last load<th>Loaded up to{counts}<th>Windows{rows}</table>")
 }
 
@@ -124,7 +126,8 @@ fn shown(count: usize, what: &str) -> String {
 }
 
 fn card(at: usize, model: &Overview, now: Timestamp) -> String {
-    let (status, state) = (&model.status, State::of_model(model));
+    let status = &model.status;
+    let state = State::of_model(model);
     let mut facts = vec![escaped(&status.table), escaped(&model.kind), format!("last load {}", freshness(model, now))];
     facts.extend((!model.upstreams.is_empty()).then(|| format!("after {}", escaped(&model.upstreams.join(", ")))));
     let mut parts = vec![format!(

@@ -78,6 +78,9 @@ class Lake:
         found = (re.fullmatch(rf"([^/]+)/([^/]+)/{pattern}", path) for path in self.files())
         return sorted({(name_of(match[1]), name_of(match[2])) for match in found if match})
 
+    def read(self, table):
+        return self.scan(self.open(table))
+
     def drop(self, table):
         self.fs.delete_dir(f"{self.root}/{self.folder(table)}")
 
@@ -92,8 +95,8 @@ class Delta(Lake):
     def open(self, table):
         return deltalake.DeltaTable(self.url(table))
 
-    def read(self, table):
-        return self.open(table).to_pyarrow_table()
+    def scan(self, version):
+        return version.to_pyarrow_table()
 
     def ledger_number(self, table):
         return self.open(table).transaction_version("ashore")
@@ -157,8 +160,8 @@ class Iceberg(Lake):
             return StaticTable.from_metadata(self.url(table).replace("az://", "abfs://"), self.properties)
         return self.catalog.load_table(table)
 
-    def read(self, table):
-        return self.open(table).scan().to_arrow()
+    def scan(self, version):
+        return version.scan().to_arrow()
 
     def ledger_number(self, table):
         return self.open(table).properties.get("ashore.state")

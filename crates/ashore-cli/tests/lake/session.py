@@ -68,7 +68,10 @@ class Session:
         if table[0].startswith("z_ashore") and table[1] in LEDGER:
             return self.ledger(*table)
         elif self.pinned is not None:
-            return self.pinned.setdefault(table, self.lake.read(table))
+            # Only the version is kept. Its files are read again, so a load that has deleted one fails the test.
+            if table not in self.pinned:
+                self.pinned[table] = self.lake.open(table)
+            return self.lake.scan(self.pinned[table])
         return self.lake.read(table) if table in self.lake.tables() else None
 
     def sql(self, sql):

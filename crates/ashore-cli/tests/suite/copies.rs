@@ -1,6 +1,7 @@
 //! Copies of a whole schema.
 
 use ashore_conformance::{Store, Subject, World};
+use ashore_core::fault;
 
 use crate::Cases;
 use crate::duckdb::DuckDb;
@@ -74,7 +75,15 @@ fn a_reload_of_related_tables_deletes_children_before_parents(world: &World) {
         "DELETE FROM items WHERE id = 1; DELETE FROM orders WHERE id = 1; DELETE FROM zones WHERE id = 1; \
          INSERT INTO zones VALUES (3, 'c'); INSERT INTO orders VALUES (3, 3); UPDATE items SET order_id = 3",
     );
-    assert_eq!(loads(), [2, 2, 1]);
+    // DuckDB deletes a parent only in a later transaction than its last child.
+    let is_duckdb = world.store.url().starts_with("duckdb:");
+    let reload = world.pause_at(fault::PREPARED, load);
+    if !is_duckdb {
+        world.expect_query("SELECT id FROM {zones}", &["1", "2"]);
+    }
+    reload.kill();
+    world.expect_query("SELECT id FROM {zones} UNION ALL SELECT id + 10 FROM {items}", &["1", "11", "12", "2"]);
+    assert_eq!(loads(), if is_duckdb { [2, 2, 1] } else { [1, 1, 1] });
     world.expect_query("SELECT id, code FROM {zones}", &["2|b", "3|c"]);
     world.expect_query("SELECT * FROM {orders}", &["2|2", "3|3"]);
     world.expect_query("SELECT * FROM {items}", &["2|3"]);
@@ -86,11 +95,19 @@ fn a_reload_of_related_tables_deletes_children_before_parents(world: &World) {
     world.run(&format!("{load} --on-bad-row reject")).failed(&["another row now has its code: \"c\""]);
     world.app("UPDATE zones SET id = 3 WHERE id = 4");
 
-    // The keys still hold, and a parent keeps the rows that a child which has failed points at.
-    world.app("DELETE FROM orders WHERE id = 3; INSERT INTO items VALUES (9, 9)");
-    let ran = world.run(load).failed(&["items"]).said(&["the rows that the source no longer has are left"]);
-    assert_eq!(names(&ran.json(), "status"), ["succeeded", "blocked", "failed"]);
-    world.expect_query("SELECT id FROM {orders}", &["2", "3"]);
+    // The keys still hold, and a child that fails leaves its parents as they were.
+    world.app("DELETE FROM orders WHERE id = 3; INSERT INTO zones VALUES (7, 'g', 0); INSERT INTO items VALUES (9, 9), (8, 2)");
+    world.app("UPDATE items SET order_id = 2 WHERE id = 2");
+    let ran = world.run(load).failed(&["items, row 3"]).said(&["commits together with items, which has failed"]);
+    assert_eq!(names(&ran.json(), "status"), ["blocked", "blocked", "failed"]);
+    world.expect_query("SELECT id FROM {zones} UNION ALL SELECT id + 10 FROM {orders}", &["12", "13", "2", "3"]);
+
+    // A rejected child commits with all three tables.
+    let report = world.run(&format!("{load} --on-bad-row reject")).succeeded().json();
+    assert_eq!(report["models"][2]["rows"]["rejected"], 1);
+    world.expect_query("SELECT id FROM {zones} UNION ALL SELECT id + 10 FROM {orders}", &["12", "2", "3", "7"]);
+    world.expect_query("SELECT * FROM {items}", &["2|2", "8|2"]);
+    world.run(&format!("{load} --plan")).succeeded().said(&["so they commit together"]);
 }
 
 fn a_project_copies_tables_beside_its_other_models(world: &World) {

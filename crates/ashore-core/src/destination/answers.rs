@@ -19,12 +19,23 @@ pub struct Explanation {
     pub readers: String,
     /// The DDL and SQL, in order, without the ledger's.
     pub statements: Vec<String>,
+    /// What the destination does not promise for this load.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub caveats: Vec<String>,
 }
 
 impl Explanation {
     #[doc(hidden)]
     pub fn new(route: &str, method: Method, reason: String, readers: &str, statements: Vec<String>) -> Self {
-        Self { route: route.to_owned(), method: method.to_string(), reason, readers: readers.to_owned(), statements }
+        Self {
+            route: route.to_owned(),
+            method: method.to_string(),
+            reason,
+            readers: readers.to_owned(),
+            statements,
+            caveats: Vec::new(),
+        }
     }
 }
 

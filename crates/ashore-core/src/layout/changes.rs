@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use super::{Finder, StoredType, TableColumn};
-use crate::destination::Limits;
+use crate::limits::Limits;
 use crate::model::{Column, Model, NewColumns, TypeChanges};
+use crate::modes::key_columns;
 use crate::names::{clean, fit, shown};
 use crate::source::{Shape, SourceColumn};
 use crate::system::{Purpose, VALID_FROM, VALID_TO};
 use crate::types::{ColumnType, TypeName};
-use crate::validate::key_columns;
 use crate::{Error, Result};
 
 /// By a table's column, a type that an attempt has shown it to need.
@@ -48,8 +48,10 @@ impl Changes<'_> {
     /// The declared columns, or else the source's, that the table lacks and is to get. A new table gets all that
     /// `whole` has, and another those of `shape`, with types that hold `whole`.
     pub fn new_columns(&self, shape: &Shape, whole: &Shape) -> Result<Vec<NewColumn>> {
-        let (target, finder) = (&self.model.target, Finder::new(self.columns, &self.model.transform, self.limits));
-        let (is_new, mut new) = (self.columns.is_empty(), Vec::new());
+        let target = &self.model.target;
+        let finder = Finder::new(self.columns, &self.model.transform, self.limits);
+        let is_new = self.columns.is_empty();
+        let mut new = Vec::new();
         let adds = is_new || target.new_columns == NewColumns::Add;
         for declared in target.columns.iter().filter(|declared| adds && finder.meant(&declared.name).is_none()) {
             new.push(self.declared(declared, whole)?);
@@ -67,7 +69,8 @@ impl Changes<'_> {
         }
         let count = self.columns.len() + new.iter().filter(|column| !column.is_carried).count();
         if count > self.limits.columns {
-            let (product, limit) = (self.limits.product, self.limits.columns);
+            let product = self.limits.product;
+            let limit = self.limits.columns;
             return Err(Error::destination(format!(
                 "the table would have {count} columns, and {product} allows {limit}"
             )));
@@ -143,7 +146,8 @@ impl Changes<'_> {
 
     fn of_source(&self, source: &SourceColumn) -> NewColumn {
         let name = fit(&source.name, "", self.limits.name_bytes);
-        let (forced, is_long) = (self.forced(&name), self.is_long(&name, Some(source)));
+        let forced = self.forced(&name);
+        let is_long = self.is_long(&name, Some(source));
         let portable = |ty| self.wanted(self.bounded(ty, &name, None), is_long);
         let is_listed = |it: &ColumnType| it.is_integer() || matches!(it, ColumnType::Text(_) | ColumnType::Boolean);
         let element = source.elements().filter(|element| self.limits.has_lists && is_listed(element));
@@ -205,7 +209,8 @@ impl Changes<'_> {
         if self.model.target.type_changes != TypeChanges::Error || column.undecided {
             return Ok(());
         }
-        let (name, [old, new]) = (shown(&column.name), [&column.stored, wider].map(|it| it.native.to_lowercase()));
+        let name = shown(&column.name);
+        let [old, new] = [&column.stored, wider].map(|it| it.native.to_lowercase());
         Err(Error::input(format!("the column {name} is {old}, the source needs {new}, and `type_changes` is `error`"))
             .with_hint("alter the column, mend the source, or set `type_changes: widen`"))
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::TableColumn;
-use crate::destination::Limits;
+use crate::limits::Limits;
 use crate::model::Transform;
 use crate::names::{clean, fit, listed, shown};
 use crate::{Error, Result};

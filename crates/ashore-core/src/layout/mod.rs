@@ -8,41 +8,14 @@ use std::collections::HashMap;
 pub use changes::{Changes, Forced, NewColumn};
 pub use finder::Finder;
 
-use crate::destination::Limits;
+use crate::limits::Limits;
 use crate::model::{Column, Index, Model, NewColumns, Scd2Track, WriteMode};
+use crate::modes::{key_columns, ranks_in_table, reloads_fully, replaces_windows, window_column};
 use crate::names::{listed, shown};
 use crate::source::{Shape, SourceColumn, collision};
 use crate::system::{self, Purpose, VALID_FROM};
-use crate::types::{ColumnType, Spelling, TypeName};
-use crate::validate::{key_columns, ranks_in_table, reloads_fully, replaces_windows, window_column};
+use crate::types::{ColumnType, StoredType, TypeName};
 use crate::{Error, Result};
-
-/// A type as one destination stores it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct StoredType {
-    pub ty: ColumnType,
-    /// Its name in DDL.
-    pub native: String,
-    /// The built-in type under `native`, which differs for a domain.
-    pub base: String,
-    /// The DDL that makes the type in the table's schema, if the database does not have it yet.
-    pub definition: Option<String>,
-}
-
-impl StoredType {
-    /// The type of its elements, if it is an array.
-    pub fn element(&self) -> Option<ColumnType> {
-        let element = self.base.strip_suffix("[]").filter(|_| self.ty == ColumnType::Other)?;
-        let spelling = Spelling::new(element.trim_end_matches("[]"));
-        Some(ColumnType::named(&spelling).unwrap_or(ColumnType::Other))
-    }
-
-    /// Whether it is a number of SQLite's, which holds fewer digits than its type allows.
-    pub fn is_short(&self) -> bool {
-        self.base == "NUMERIC"
-            && matches!(self.ty, ColumnType::ShortNumeric | ColumnType::Decimal { precision: 16.., .. })
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TableColumn {
@@ -141,7 +114,8 @@ impl Layout {
         fills_nulls: bool,
         limits: &Limits,
     ) -> Result<Self> {
-        let (target, finder) = (&model.target, Finder::new(columns, &model.transform, limits));
+        let target = &model.target;
+        let finder = Finder::new(columns, &model.transform, limits);
         let declared: Declared<'_> = (target.columns.iter())
             .filter(|declared| target.new_columns != NewColumns::Ignore || finder.meant(&declared.name).is_some())
             .map(|declared| Ok((finder.name("declared column", &declared.name)?, declared)))
@@ -191,7 +165,8 @@ impl Layout {
     }
 
     fn name_columns(&mut self, model: &Model, scope: Option<&str>, shape: &Shape, finder: &Finder<'_>) -> Result<()> {
-        let (target, transform) = (&model.target, &model.transform);
+        let target = &model.target;
+        let transform = &model.transform;
         // A source without columns has no rows, so no transform has run to say what it would add or carry.
         let names = |role: &str, names: &[String]| {
             let known = names.iter().filter(|name| !shape.columns.is_empty() || finder.meant(name).is_some());
@@ -235,7 +210,8 @@ impl Layout {
         let is_scd2 = target.write_mode == WriteMode::Scd2;
         let period = finder.names("column", is_scd2.then_some(VALID_FROM))?;
         // What is declared unique is so for each version, and in each partition that is part of the key.
-        let (own_key, key) = (finder.names("key", key_columns(target))?, self.keys.clone());
+        let own_key = finder.names("key", key_columns(target))?;
+        let key = self.keys.clone();
         let unique = |columns: Vec<String>| {
             let mut columns =
                 if same_set(&columns, &own_key) && !same_set(&columns, &key) { key.clone() } else { columns };
@@ -292,7 +268,8 @@ impl Layout {
         limits: &Limits,
     ) -> Result<Written> {
         if column.stored.ty == ColumnType::Any {
-            (column.stored.ty, column.inferred) = (source.ty.unwrap_or(ColumnType::TEXT), true);
+            column.stored.ty = source.ty.unwrap_or(ColumnType::TEXT);
+            column.inferred = true;
         }
         // SQLite stores every integer in 64 bits, and DuckDB every text alike, but a declared range holds everywhere.
         if let Some(declared) = declared.get(&column.name)

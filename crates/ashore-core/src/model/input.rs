@@ -26,6 +26,18 @@ pub enum Input {
     Function(super::Function),
 }
 
+#[doc(hidden)]
+impl Input {
+    pub fn files(&self) -> Option<&Files> {
+        if let Self::Files(files) = self { Some(files) } else { None }
+    }
+
+    /// The input, if it is behind a URL. A source that a program has registered counts as a database.
+    pub fn database(&self) -> Option<&DatabaseInput> {
+        if let Self::Database(input) = self { Some(input) } else { None }
+    }
+}
+
 /// A file, a folder, a glob, or `-` for standard input.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]

@@ -21,6 +21,8 @@ pub use transform::*;
 pub use words::*;
 pub use write::*;
 
+use crate::options::{Flag, flag, options};
+
 /// One source landing in one table. State belongs to the model and its resolved table.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -115,25 +117,29 @@ pub enum Check {
     Sql(String),
 }
 
-/// How a table divides into windows.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct Windows {
-    /// A date, timestamp or integer column.
-    pub column: String,
-    /// A step such as `1 day`, a word such as `@daily`, a cron expression or an integer. Without one, a run's range
-    /// is its one window.
-    pub every: Option<String>,
-    /// Where the first window starts.
-    pub begin: Option<String>,
-    /// Where the last one ends.
-    pub end: Option<String>,
-    /// The IANA name of the calendar's time zone. The default is UTC.
-    pub timezone: Option<String>,
-    /// How many of the last finished windows each run does again.
-    pub lookback: u32,
-    /// How long after its end a window counts as complete: a length of time such as `2 hours`, or an integer.
-    pub delay: Option<String>,
+options! {
+    /// How a table divides into windows.
+    #[derive(Debug, Clone, Default)]
+    #[non_exhaustive]
+    pub struct Windows as "Windows" {
+        /// The date, timestamp or integer column that the windows are ranges of.
+        pub column: String => custom default "the `partition_on` column",
+        /// The length of a window: a step such as `1 day`, a word such as `@daily`, a cron expression or an
+        /// integer. Without it, a run's range is its one window.
+        pub every: Option<String> => key .flag(Flag { requires: "window_column", ..flag("STEP") }),
+        /// Where the first window starts.
+        pub begin: Option<String> => key,
+        /// Where the last window ends.
+        pub end: Option<String> => key,
+        /// The IANA name of the calendar's time zone.
+        pub timezone: Option<String> => key default "UTC",
+        /// How many of the last finished windows each run loads again.
+        pub lookback: u32 => key default "0" .expects("a number of windows"),
+        /// How long after its end a window counts as complete: a length of time such as `2 hours`, or an integer.
+        pub delay: Option<String> => key default "by the kind of source"
+            .see("../concepts/what-is-due.md#late-rows")
+            .flag(Flag { requires: "window_column", ..flag("LENGTH") }),
+    }
 }
 
 impl Windows {

@@ -1,81 +1,101 @@
 //! The table that a model writes.
 
 use super::{
-    Connection, Method, NewColumns, OnBadRow, ReplaceStrategy, Scd2Missing, TypeChanges, WriteMode, WriteOptions,
+    AdditionalColumn, Connection, Method, NewColumns, OnBadRow, ReplaceStrategy, Scd2Missing, TypeChanges, WriteMode,
+    WriteOptions,
 };
+use crate::options::Kind::{Block, Boolean, Either, List, Text, Word};
+use crate::options::{Flag, Section, TEXTS, flag, key, options};
 use crate::{Error, Result};
 
-/// The table that a model writes, and how.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Target {
-    /// The destination.
-    pub connection: Connection,
-    /// The table's name. The default is the model's.
-    pub name: Option<String>,
-    /// The table's schema. The default is the destination's.
-    pub schema: Option<String>,
-    /// The first part of the table's full name. It never appears in SQL. The default is the connection's database.
-    pub catalog: Option<String>,
-    /// Follows the table's name.
-    pub suffix: Option<String>,
-    /// A `strftime` pattern for a stamp that follows `suffix`.
-    pub suffix_appendix: Option<String>,
-    /// Follows the schema's name, and gives the run a ledger of its own.
-    pub schema_suffix: Option<String>,
-    /// A `strftime` pattern for a stamp that follows `schema_suffix`. The default is `%g%V`, the ISO year and week.
-    pub schema_suffix_appendix: Option<String>,
-    /// Every column of the table. When empty, they are inferred from the source.
-    pub columns: Vec<Column>,
-    /// The columns that together are the key. The default is the `primary_key` columns, else the `unique` ones.
-    pub keys: Vec<String>,
-    /// Makes the partition columns part of the key.
-    pub keys_include_partitions: bool,
-    /// What to do with the rows already there.
-    pub write_mode: WriteMode,
-    /// Under `MergeOverwrite`, replaces the range that the watermark has read, and not the incoming keys.
-    pub replace_by_watermark: bool,
-    /// Under `Scd2`, a SQL expression for the time from which a row holds.
-    pub scd2_effective_column: Option<String>,
-    /// Under `Scd2`, the columns in which a row must differ to be a version. The default is that each row is one.
-    pub scd2_track: Option<Scd2Track>,
-    /// Under `Scd2`, what becomes of a key that a load does not have.
-    pub scd2_missing: Scd2Missing,
-    /// What to do with a column that the table lacks.
-    pub new_columns: NewColumns,
-    /// What to do when the source has outgrown an inferred type.
-    pub type_changes: TypeChanges,
-    /// What to do with a row that cannot be stored as it is.
-    pub on_bad_row: OnBadRow,
-    /// A load with more rejects than this fails. The default is no limit.
-    pub max_rejects: Option<u64>,
-    /// Reloads everything, and keeps the table's shape.
-    pub truncate_table: bool,
-    /// Reloads everything into a table that is made anew.
-    pub recreate_table: bool,
-    /// Appends a whole table, query or function again, or a file that repeats another.
-    pub allow_duplicates: bool,
-    /// Lets files or standard input that have no rows empty the table or a window, or close all of its keys.
-    pub allow_empty: bool,
-    /// Whether others may drain the table, so that finding it empty is no reason to refuse.
-    pub external_deletes: bool,
-    /// How a full reload replaces the rows. The default is `FromStaging`.
-    pub replace_strategy: Option<ReplaceStrategy>,
-    /// Whether rows go through a staging table.
-    pub staging: Staging,
-    /// The schema of staging tables, where `%s` stands for the target's. The default is the ledger's.
-    pub staging_schema: Option<String>,
-    /// Indexes that the table must have.
-    pub indexes: Vec<Index>,
-    /// Columns that the table is laid out by. On a database they get an index.
-    pub partition_columns: Vec<PartitionColumn>,
-    /// How rows get there.
-    pub method: Method,
-    /// For a table in a lake.
-    pub write_options: WriteOptions,
-    /// What a copied table has at its source.
-    #[doc(hidden)]
-    pub carried: Carried,
+options! {
+    /// The table that a model writes, and how.
+    #[derive(Debug, Clone)]
+    #[non_exhaustive]
+    pub struct Target as "Target" also [
+        key("dsn_env_var", Text, "", "In the place of `connection`, the variable that holds the destination's URL"),
+    ] {
+        /// The destination. In a project file, the name of a connection.
+        pub connection: Connection => custom,
+        /// The table's name.
+        pub name: Option<String> => key default "the model's",
+        /// The table's schema.
+        pub schema: Option<String> => key default "the destination's",
+        /// The first part of the table's full name, in `plan` and in the ledger. It never appears in SQL.
+        pub catalog: Option<String> => key default "the database's name",
+        /// Is added to the table's name.
+        pub suffix: Option<String> => key .see("project-file.md#suffixes"),
+        /// A `strftime` pattern for a stamp that follows `suffix`: `customers`, `v2` and `%g%V` give
+        /// `customers_v2_2614`.
+        pub suffix_appendix: Option<String> => key,
+        /// Is added to the schema's name, and gives the run a ledger of its own.
+        pub schema_suffix: Option<String> => key,
+        /// A `strftime` pattern for a stamp that follows `schema_suffix`: `sales` and `pr1` give `sales_pr1_2614_`,
+        /// or `sales_pr1` if this is null.
+        pub schema_suffix_appendix: Option<String> => key default "`%g%V`, the ISO year and week",
+        /// Every column of the table.
+        pub columns: Vec<Column> => custom default "inferred from the source" .kind(List(&Block(&Column::KEYS))),
+        /// The columns that together are the key.
+        pub keys: Vec<String> => key default "the `primary_key` columns, else the `unique` ones"
+            .flag(Flag { name: "key", ..flag("A,B") }),
+        /// Makes the partition columns part of the key.
+        pub keys_include_partitions: bool => key default "false",
+        /// What a load does with the rows that the table already has.
+        pub write_mode: WriteMode => key default "`append`"
+            .see("../concepts/write-modes.md")
+            .flag(Flag { name: "mode", ..flag("MODE") }),
+        /// Under `merge_overwrite`, replaces the range that the watermark has read, and not the incoming keys.
+        pub replace_by_watermark: bool => key default "false" .see("../concepts/write-modes.md#replacing-a-range"),
+        /// Under `scd2`, a column or a SQL expression for the time from which a row holds.
+        pub scd2_effective_column: Option<String> => key .see("scd2.md") .flag(flag("SQL")),
+        /// Under `scd2`, the columns in which a row must differ to be a new version, or `all`.
+        pub scd2_track: Option<Scd2Track> => custom default "each row is a version" .kind(TEXTS),
+        /// Under `scd2`, what becomes of a key that a load does not have.
+        pub scd2_missing: Scd2Missing => key default "`keep`",
+        /// What to do with a source column that the table lacks.
+        pub new_columns: NewColumns => key default "`add`" .see("../concepts/schema-changes.md") .flag(flag("ACTION")),
+        /// What to do when the source has outgrown an inferred type. `widen_to_text` is for long decimals in
+        /// SQLite.
+        pub type_changes: TypeChanges => key default "`widen`" .flag(flag("ACTION")),
+        /// What to do with a row that cannot be stored as it is. `reject` puts it in `TABLE__rejects`.
+        pub on_bad_row: OnBadRow => key default "`fail`" .see("../concepts/bad-rows.md") .flag(flag("ACTION")),
+        /// Fails a load that rejects more rows than this.
+        pub max_rejects: Option<u64> => key default "no limit" .expects("a number of rows") .flag(flag("N")),
+        /// Replaces all rows at each run, and keeps the table's shape.
+        pub truncate_table: bool => key default "false"
+            .see("../concepts/write-modes.md#full-reloads")
+            .flag(Flag { name: "truncate", excludes: "recreate_table", ..flag("") }),
+        /// Replaces the table at each run with one made from the source.
+        pub recreate_table: bool => key default "false" .flag(Flag { name: "recreate", ..flag("") }),
+        /// How a full reload replaces the rows.
+        pub replace_strategy: Option<ReplaceStrategy> => key default "`from_staging`" .flag(flag("STRATEGY")),
+        /// Allows appending a whole table, query or function again, or a file that repeats another.
+        pub allow_duplicates: bool => key default "false",
+        /// Lets files, standard input or a function with no rows empty the table or a window, or close all of its
+        /// keys.
+        pub allow_empty: bool => key default "false",
+        /// Says that other programs delete the table's rows, so that finding it empty is no reason to refuse a run.
+        pub external_deletes: bool => key default "false" .flag(flag("")),
+        /// Whether rows go through a staging table. A block of settings means `always`.
+        pub staging: Staging => custom default "`auto`"
+            .kind(Either(&Word(&["auto", "always", "never"]), &Block(&StagingOptions::KEYS)))
+            .see("staging.md"),
+        /// The schema of staging tables, where `%s` stands for the target's schema.
+        pub staging_schema: Option<String> => custom default "the connection's, the project's, or else the ledger's",
+        /// Indexes that the table must have.
+        pub indexes: Vec<Index> => custom .kind(List(&Block(&Index::KEYS))),
+        /// The columns that a table in a lake is partitioned by. In a database they get one index together.
+        pub partition_columns: Vec<PartitionColumn> => custom
+            .kind(List(&Either(&Text, &Block(&AdditionalColumn::KEYS))))
+            .see("lakes.md#writing"),
+        /// How rows get from the source to the table.
+        pub method: Method => key default "`auto`" .see("sources.md#pushdown") .flag(flag("METHOD")),
+        /// The options that only some destinations have.
+        pub write_options: WriteOptions => custom .kind(Block(&WriteOptions::KEYS)),
+        /// The constraints that a copied table has at its source.
+        #[doc(hidden)]
+        pub carried: Carried => hidden,
+    }
 }
 
 /// The constraints of a table that is copied, by the source's names for its columns.
@@ -157,9 +177,23 @@ pub struct Column {
 }
 
 impl Column {
+    #[doc(hidden)]
+    pub const KEYS: Section = Section {
+        name: "Column",
+        entries: &[
+            key("name", Text, "", "The column's name, as the source or the table spells it"),
+            key("type", Text, "", "A portable type, or one of the destination's own").see("types.md#the-type-table"),
+            key("nullable", Boolean, "true", "Whether the column may hold NULL"),
+            key("unique", Boolean, "false", "Whether the column is part of the unique key"),
+            key("primary_key", Boolean, "false", "Whether the column is part of the primary key"),
+            key("partition_on", Boolean, "false", "Whether this is the window column"),
+        ],
+    };
+
     /// A nullable column.
     pub fn new(name: impl Into<String>, data_type: impl Into<String>) -> Self {
-        let (name, data_type) = (name.into(), data_type.into());
+        let name = name.into();
+        let data_type = data_type.into();
         Self { name, data_type, nullable: true, unique: false, primary_key: false, partition_on: false }
     }
 }
@@ -175,6 +209,15 @@ pub struct Index {
 }
 
 impl Index {
+    #[doc(hidden)]
+    pub const KEYS: Section = Section {
+        name: "Index",
+        entries: &[
+            key("columns", TEXTS, "", "The index's columns, in order"),
+            key("unique", Boolean, "false", "Whether the index refuses duplicates"),
+        ],
+    };
+
     /// An index that allows duplicates.
     pub fn new(columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { columns: columns.into_iter().map(Into::into).collect(), unique: false }
@@ -223,18 +266,23 @@ impl Staging {
     }
 }
 
-/// The settings of a staging table.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct StagingOptions {
-    /// `Append`, or `UpsertNoDelete` to keep only the last row of each key as rows arrive.
-    pub write_mode: WriteMode,
-    /// The start of the table's name. The default is the model's name and `_stg_`.
-    pub table_prefix: Option<String>,
-    /// Keeps each load's staging table.
-    pub keep_after_apply: bool,
-    /// Whether Postgres writes the table to its log. The default is only when it is kept.
-    pub logged: Option<bool>,
+options! {
+    /// The settings of a staging table.
+    #[derive(Debug, Clone)]
+    #[non_exhaustive]
+    pub struct StagingOptions as "Staging" also [
+        key("schema", Text, "the target's `staging_schema`", "The staging table's schema, where `%s` stands for the target's"),
+    ] {
+        /// An upsert keeps only the newest row of each key in staging, as rows arrive.
+        pub write_mode: WriteMode => key default "`append`"
+            .kind(Word(&["append", "upsert_no_delete", "upsert", "merge_upsert"])),
+        /// The start of the staging table's name.
+        pub table_prefix: Option<String> => key default "the model's name and `_stg_`",
+        /// Keeps each load's staging table.
+        pub keep_after_apply: bool => key default "false",
+        /// Whether Postgres writes the staging table to its log.
+        pub logged: Option<bool> => key default "only if it is kept",
+    }
 }
 
 impl Default for StagingOptions {

@@ -2,42 +2,47 @@
 
 use super::ColumnNames;
 use crate::names::{Naming, clean};
+use crate::options::Kind::{Block, List, Map, Text};
+use crate::options::{Section, flag, key, options};
 
-/// The steps between source and target, in the order that they are taken.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct Transform {
-    /// Adds `__file_name`, `__file_path` and `__file_modification_time`.
-    pub file_columns: bool,
-    /// Gives columns other types.
-    pub schema_hints: Vec<SchemaHint>,
-    /// The IANA name of the time zone that zoneless timestamps are in. They become instants.
-    pub convert_timestamp_ntz: Option<String>,
-    /// Keeps one of a load's rows that are equal in these columns.
-    pub deduplicate_columns: Vec<String>,
-    /// Keeps all that tie for newest, and not only the last of them.
-    pub deduplicate_by_rank: bool,
-    /// Of several rows for one key, the greatest in these columns wins. The default is the watermark's columns.
-    pub latest_data_columns: Vec<String>,
-    /// Adds or replaces columns.
-    pub additional_columns: Vec<AdditionalColumn>,
-    /// Keeps the rows for which this SQL condition is true.
-    pub filter: Option<String>,
-    /// Adds `__created_at`, `__updated_at`, `__updated_by` and `__dataflow_run_id`.
-    pub audit_columns: bool,
-    /// The value of `__updated_by`. The default is `ashore`.
-    pub audit_author: Option<String>,
-    /// The columns to keep, in order. When empty, all.
-    pub select_columns: Vec<String>,
-    /// The columns to leave out.
-    pub drop_columns: Vec<String>,
-    /// Old names with their new ones.
-    pub rename_columns: Vec<(String, String)>,
-    /// How columns are named.
-    pub column_names: ColumnNames,
-    /// Whether the source flattens objects, which a project finds out.
-    #[doc(hidden)]
-    pub has_paths: bool,
+options! {
+    /// The steps between source and target, in the order that they are taken.
+    #[derive(Debug, Clone, PartialEq)]
+    #[non_exhaustive]
+    pub struct Transform as "Transform" {
+        /// Adds `__file_name`, `__file_path` and `__file_modification_time`.
+        pub file_columns: bool => key default "false" .see("transforms.md#system-columns"),
+        /// Gives columns other types than the source's own or the inferred ones.
+        pub schema_hints: Vec<SchemaHint> => custom .kind(List(&Block(&SchemaHint::KEYS))),
+        /// The IANA name of the time zone that zoneless timestamps are in. They become instants.
+        pub convert_timestamp_ntz: Option<String> => key,
+        /// Of a load's rows that are equal in these columns, keeps one.
+        pub deduplicate_columns: Vec<String> => key .see("transforms.md#deduplication"),
+        /// Keeps all rows that tie for newest, and not only the last of them.
+        pub deduplicate_by_rank: bool => key default "false",
+        /// Of several rows for one key, the row with the greatest values in these columns wins.
+        pub latest_data_columns: Vec<String> => key default "the watermark's columns"
+            .see("../concepts/write-modes.md#several-rows-for-one-key"),
+        /// Adds computed columns, or replaces columns with them.
+        pub additional_columns: Vec<AdditionalColumn> => custom .kind(List(&Block(&AdditionalColumn::KEYS))),
+        /// Keeps the rows for which this SQL condition is true.
+        pub filter: Option<String> => key .see("transforms.md#expressions"),
+        /// Adds `__created_at`, `__updated_at`, `__updated_by` and `__dataflow_run_id`.
+        pub audit_columns: bool => key default "false" .see("transforms.md#system-columns"),
+        /// The value of `__updated_by`.
+        pub audit_author: Option<String> => key default "`ashore`",
+        /// The columns to keep, in order.
+        pub select_columns: Vec<String> => key default "all",
+        /// The columns to leave out.
+        pub drop_columns: Vec<String> => key,
+        /// Old column names with their new ones.
+        pub rename_columns: Vec<(String, String)> => custom .kind(Map(&Text)),
+        /// How the source's column names are spelt in the table.
+        pub column_names: ColumnNames => key default "`lower`" .see("project-file.md#names") .flag(flag("STYLE")),
+        /// Whether the source flattens objects, which a project finds out.
+        #[doc(hidden)]
+        pub has_paths: bool => hidden,
+    }
 }
 
 impl Default for Transform {
@@ -98,6 +103,16 @@ pub struct SchemaHint {
 }
 
 impl SchemaHint {
+    #[doc(hidden)]
+    pub const KEYS: Section = Section {
+        name: "Schema hint",
+        entries: &[
+            key("column", Text, "", "The column"),
+            key("type", Text, "", "A portable type such as `decimal(12,2)`").see("types.md#the-type-table"),
+            key("format", Text, "", "The pattern of the column's dates or times").see("transforms.md#patterns"),
+        ],
+    };
+
     /// This type for this column.
     pub fn new(column: impl Into<String>, data_type: impl Into<String>) -> Self {
         Self { column: column.into(), data_type: data_type.into(), format: None }
@@ -115,6 +130,16 @@ pub struct AdditionalColumn {
 }
 
 impl AdditionalColumn {
+    #[doc(hidden)]
+    pub const KEYS: Section = Section {
+        name: "Computed column",
+        entries: &[
+            key("column", Text, "", "The column's name"),
+            key("expression", Text, "", "Its value, in SQL. A partition column may go without")
+                .see("transforms.md#expressions"),
+        ],
+    };
+
     /// A column with this value.
     pub fn new(column: impl Into<String>, expression: impl Into<String>) -> Self {
         Self { column: column.into(), expression: expression.into() }

@@ -1,41 +1,7 @@
 //! The options that are one of a few words.
 
-use crate::names::listed;
-use crate::{Error, Result};
-use std::fmt;
-use std::str::FromStr;
-
-/// Declares an enum that users spell as a word, in any letter case. The first word of a variant is its name.
-macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal $(| $alias:literal)*,)+ }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        #[non_exhaustive]
-        pub enum $name { $($(#[$about])* $variant,)+ }
-
-        impl $name {
-            #[doc(hidden)]
-            pub const WORDS: &[&str] = &[$($word, $($alias,)*)+];
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(match self { $(Self::$variant => $word,)+ })
-            }
-        }
-
-        impl FromStr for $name {
-            type Err = Error;
-
-            fn from_str(word: &str) -> Result<Self> {
-                match word.to_ascii_lowercase().as_str() {
-                    $($word $(| $alias)* => Ok(Self::$variant),)+
-                    _ => Err(Error::usage(format!("expected one of {}", listed([$($word),+])))),
-                }
-            }
-        }
-    };
-}
+use crate::keywords::words;
+pub use crate::names::ColumnNames;
 
 words! {
     /// What a load does with the rows that the table already has.
@@ -96,18 +62,6 @@ words! {
         Truncate = "truncate",
         /// Fills a new table and gives it the old one's name.
         Swap = "swap",
-    }
-}
-
-words! {
-    /// How source column names become table column names.
-    ColumnNames {
-        /// `Order Date` becomes `order_date`, and `CustomerID` becomes `customerid`.
-        Lower = "lower",
-        /// As `Lower`, but `CustomerID` becomes `customer_id`.
-        Snake = "snake",
-        /// Names stay as they are.
-        Preserve = "preserve",
     }
 }
 

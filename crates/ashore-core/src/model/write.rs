@@ -3,23 +3,28 @@
 use std::num::NonZeroUsize;
 
 use super::FolderLayout;
+use crate::options::options;
 
-/// The options that only some destinations have.
-#[derive(Debug, Clone, Default, PartialEq)]
-#[non_exhaustive]
-pub struct WriteOptions {
-    /// The most connections that fill a new or staging table on Postgres. The default is 2.
-    pub streams: Option<NonZeroUsize>,
-    /// The folders of a Parquet table. The default is `Hive`.
-    pub layout: Option<FolderLayout>,
-    /// Keeps `_symlink_format_manifest/` in a Delta table up to date.
-    pub generate_manifest: bool,
-    /// Registers that manifest as a table in AWS Glue, and so implies it.
-    pub register_symlink_table: bool,
-    /// What comes before the schema in the name of that table's database. The default is `symlink_`.
-    pub symlink_database_prefix: Option<String>,
-    /// Registers a Delta table as one through Athena, which writes its results to this `s3://` URL.
-    pub athena_output_location: Option<String>,
+options! {
+    /// The options that only some destinations have.
+    #[derive(Debug, Clone, Default, PartialEq)]
+    #[non_exhaustive]
+    pub struct WriteOptions as "Write options" {
+        /// The most connections that fill a new table or a staging table on Postgres.
+        pub streams: Option<NonZeroUsize> => key default "2"
+            .expects("a number of connections, from 1")
+            .see("postgres.md#several-streams"),
+        /// How the folders of a Parquet table are named.
+        pub layout: Option<FolderLayout> => key default "`hive`" .see("lakes.md#parquet-folders"),
+        /// Keeps `_symlink_format_manifest/` in a Delta table up to date.
+        pub generate_manifest: bool => key default "false" .see("lakes.md#follow-ups"),
+        /// Registers that manifest as a table in AWS Glue. It implies `generate_manifest`.
+        pub register_symlink_table: bool => key default "false",
+        /// What comes before the schema in the name of that Glue table's database.
+        pub symlink_database_prefix: Option<String> => key default "`symlink_`",
+        /// Registers a Delta table through Athena, which writes its results to this `s3://` URL.
+        pub athena_output_location: Option<String> => key,
+    }
 }
 
 impl WriteOptions {

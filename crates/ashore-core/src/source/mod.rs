@@ -7,55 +7,82 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use arrow_array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
-use arrow_schema::{Field, Schema};
+use arrow_array::{BooleanArray, RecordBatch};
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
-pub use shape::{NO_END, Native, Seen, Shape, SourceColumn, collision};
+pub use shape::{NO_END, Seen, Shape, SourceColumn, collision};
 
 use crate::Result;
 use crate::calendar::Zone;
 use crate::names::shown;
-use crate::state::{Detected, FileMark, Habit, Transactions};
+use crate::state::{Cursor, Detected, DetectedFormat, FileMark, Transactions};
 use crate::types::ColumnType;
 use crate::watermark::Scalar;
 use crate::window::{Axis, Window};
 
 /// Somewhere that rows come from. A source reports and reads; the planner decides what is due.
+///
+/// Only `describe` and `read` must be written. The other methods are for files, for databases and for logs.
 #[async_trait]
 pub trait Source: Send + Sync {
-    /// Lists the source's files in name order, and compares their content with the marks of what was loaded.
-    async fn survey(&self, known: &[FileMark], folders: Folders<'_>) -> Result<Survey>;
+    /// The columns of the rows that `read` would give for this request.
+    async fn describe(&self, request: &ReadRequest, depth: Depth) -> Result<Shape>;
 
-    /// The columns of the extent.
-    async fn describe(&self, extent: &Extent, depth: Depth) -> Result<Shape>;
-
-    /// Streams the extent in order, as batches of bounded size that have exactly these columns. `label` says who is
-    /// reading, to a server that can show it.
+    /// Streams the requested rows in order, as batches of bounded size that have exactly these columns. `label` says who
+    /// is reading, to a server that can show it.
     ///
     /// A file's mark follows its rows, and describes the very bytes that they came from. A column that `shape` lacks
     /// is an error, since its values would be lost.
-    fn read(&self, extent: &Extent, shape: &Shape, columns: &[Wanted], label: &str)
-    -> BoxStream<'static, Result<Item>>;
+    fn read(
+        &self,
+        request: &ReadRequest,
+        shape: &Shape,
+        columns: &[Wanted],
+        label: &str,
+    ) -> BoxStream<'static, Result<Item>>;
+
+    /// Whether `read` can be called again, which a retry needs.
+    fn can_reread(&self) -> bool {
+        true
+    }
+
+    /// Whether `read` reports an `Item::Position`, and goes on from `ReadRequest::after`. The position commits with the
+    /// rows, so such a source is loaded exactly once without a watermark or windows.
+    fn has_positions(&self) -> bool {
+        false
+    }
+
+    /// Says that the destination has committed all rows up to this cursor, so that the source may forget them.
+    ///
+    /// It is never called before the commit. A crash can come in between, so a cursor may be skipped. Of files it has only
+    /// those of the one load.
+    async fn acknowledge(&self, _cursor: Cursor<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Lists the source's files in name order, and compares each with its mark in the cursor.
+    async fn list(&self, _cursor: Cursor<'_>, _folders: Folders<'_>) -> Result<Listing> {
+        Ok(Listing::Database)
+    }
 
     /// Tells a source of files what earlier loads detected, and which key columns get their types from their values.
     fn recall(&self, _earlier: &Detected, _inferred_keys: Vec<String>) {}
 
-    /// That, with what has been detected since.
+    /// What `recall` was told, together with what has been detected since.
     fn detected(&self) -> Detected {
         Detected::default()
     }
 
-    /// The run plans anew, so rows that the source has kept from before may be older than the table's.
+    /// Drops the rows that the source has cached. The run is planning anew, and they may be older than the table's.
     fn forget(&self) {}
 
-    /// Whether `read` can be called again, which a retry needs.
-    fn can_reread(&self) -> bool;
+    /// Closes idle connections, since other sources are to be read before this one is used again.
+    fn disconnect(&self) {}
 
     /// Fails if a filter on this column would pass over a value that has no place on the axis, and if `counts` is set,
     /// says what else is in no window. A source that does not filter has nothing to say.
-    async fn census(&self, _column: &str, _axis: Axis, _counts: bool) -> Result<Census> {
-        Ok(Census::default())
+    async fn column_stats(&self, _column: &str, _axis: Axis, _counts: bool) -> Result<ColumnStats> {
+        Ok(ColumnStats::default())
     }
 
     /// What tells the running server, with its database, from every other. `None` if there is no server.
@@ -74,7 +101,7 @@ pub trait Source: Send + Sync {
     }
 
     /// The query for what `read` would give, for a destination in the same database to run. `None` if it is not exact.
-    fn pushdown(&self, _extent: &Extent, _columns: &[Wanted]) -> Result<Option<Pushdown>> {
+    fn pushdown(&self, _request: &ReadRequest, _columns: &[Wanted]) -> Result<Option<Pushdown>> {
         Ok(None)
     }
 }
@@ -109,15 +136,17 @@ pub type Folders<'a> = &'a (dyn Fn(&[i64]) -> Option<i64> + Sync);
 
 /// What to read. A source that is not made of files gets no parts.
 #[derive(Debug, Clone, Default)]
-pub struct Extent {
+pub struct ReadRequest {
     pub parts: Vec<Part>,
     /// A source may give more rows than this asks for, and never fewer.
     pub filter: Filter,
     /// With `Filter::Newer`, the columns of a key whose rows belong together. Of each key, a database gives all rows or none.
     pub group_by: Vec<String>,
     /// How the files of earlier loads wrote their values.
-    pub habits: BTreeSet<Habit>,
-    /// How long `read` may wait in a pooler's queue before it fails as `Crowded`.
+    pub formats: BTreeSet<DetectedFormat>,
+    /// For a source that `has_positions`: the position that the last load committed. `None` reads from the start.
+    pub after: Option<String>,
+    /// How long `read` may wait in a pooler's queue before it fails as `PoolExhausted`.
     pub patience: Option<std::time::Duration>,
 }
 
@@ -133,7 +162,7 @@ pub enum Filter {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Census {
+pub struct ColumnStats {
     /// The rows that have NULL in the column.
     pub nulls: u64,
     /// Its greatest value, on an axis of integers.
@@ -176,7 +205,7 @@ pub struct Pushdown {
 }
 
 #[derive(Debug)]
-pub enum Survey {
+pub enum Listing {
     /// The source has no identity from run to run, so all of it is always due.
     Stream,
     /// The source can be asked for the rows of a window, or for those after a watermark.
@@ -319,8 +348,10 @@ impl Wanted {
 pub enum Item {
     Batch(Batch),
     Mark(FileMark),
+    /// Where the next load is to go on from, once the rows before this item are committed.
+    Position(String),
     Notice(String),
-    Habit(Habit),
+    DetectedFormat(DetectedFormat),
 }
 
 /// Rows as the source has them: a text format gives text columns.
@@ -377,11 +408,4 @@ impl Origin {
     pub fn place(&self, row: usize) -> String {
         format!("{}, {} {}", self.label(), if self.has_lines() { "line" } else { "row" }, self.number(row))
     }
-}
-
-/// A batch of these columns, which may be none.
-pub fn records(rows: usize, columns: impl IntoIterator<Item = (Field, ArrayRef)>) -> Result<RecordBatch> {
-    let (fields, arrays): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?)
 }

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::layout::StoredType;
 use crate::model::Model;
 use crate::names::{Naming, clean, shown};
 use crate::system::{self, Purpose};
-use crate::types::ColumnType;
+use crate::types::{ColumnType, Native};
 use crate::{Error, Result};
 
 /// Ends the notice for a file that may be unfinished.
@@ -74,18 +73,6 @@ impl SourceColumn {
     pub fn is_system(&self, model: &Model) -> bool {
         self.purpose == Purpose::Carried || (!self.purpose.is_data() && system::columns(model).contains(&&*self.name))
     }
-}
-
-/// A column's type as its own database has it, which a database of the same kind can have too.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Native {
-    pub product: &'static str,
-    pub stored: StoredType,
-    /// For an enum, its unquoted name and its labels.
-    pub labels: Option<(String, Vec<String>)>,
-    /// Whether the source's arrays are just what such a database takes for this type, with values that ashore's own
-    /// types lack, such as an infinite date.
-    pub verbatim: bool,
 }
 
 /// The columns of a source, in the order they first appear.

@@ -47,3 +47,22 @@ impl Places {
         self.is_padded && self.fewest != self.most
     }
 }
+
+/// One of two ways to write something, which a single value need not show.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Notation {
+    DecimalPoint,
+    DecimalComma,
+    DayFirst,
+    MonthFirst,
+}
+
+/// A notation that a column of a source has been seen in.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DetectedFormat {
+    pub column: String,
+    /// That of the file, if it had one. Another delimiter suggests another program, or another locale.
+    pub delimiter: Option<char>,
+    pub notation: Notation,
+}

@@ -56,7 +56,8 @@ impl PastLoad {
         rows: Rows,
         milliseconds: u64,
     ) -> Self {
-        let (window, seconds) = (window.map(|window| window.to_string()), milliseconds as f64 / 1000.0);
+        let window = window.map(|window| window.to_string());
+        let seconds = milliseconds as f64 / 1000.0;
         Self { load_id, run_id, kind, window, rows, committed_at, seconds }
     }
 }

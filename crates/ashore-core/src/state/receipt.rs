@@ -48,7 +48,8 @@ impl Receipt {
 
     /// With more windows that it has revised.
     pub fn revising(&self, windows: &[Window]) -> Cow<'_, Self> {
-        let (mut this, mut windows) = (Cow::Borrowed(self), windows.to_vec());
+        let mut this = Cow::Borrowed(self);
+        let mut windows = windows.to_vec();
         windows.sort_unstable();
         windows.into_iter().for_each(|window| this.to_mut().changes.revised.add(window));
         this
@@ -58,11 +59,11 @@ impl Receipt {
     pub fn progress_after(&self, stored: &Progress, rows: Rows) -> Progress {
         let mut progress = self.progress.clone();
         if let Some(own) = &self.covers {
-            progress.coverage = stored.coverage.iter().chain(own.iter()).collect();
+            progress.windows.coverage = stored.windows.coverage.iter().chain(own.iter()).collect();
             progress.replays.clone_from(&stored.replays);
-            progress.provisional.clone_from(&stored.provisional);
-            progress.stale.clone_from(&stored.stale);
-            progress.outlived.clone_from(&stored.outlived);
+            progress.windows.provisional.clone_from(&stored.windows.provisional);
+            progress.windows.stale.clone_from(&stored.windows.stale);
+            progress.windows.outlived.clone_from(&stored.windows.outlived);
             progress.rows = stored.rows;
             if !stored.revisions.last.epoch.is_empty() {
                 progress.revisions.clone_from(&stored.revisions);
@@ -75,11 +76,11 @@ impl Receipt {
             }
         }
         if let Some(LoadedWindow { window, transactions }) = &self.window {
-            if progress.stale.meets(*window) {
-                progress.outlived.remove(*window);
+            if progress.windows.stale.meets(*window) {
+                progress.windows.outlived.remove(*window);
             }
-            progress.stale.remove(*window);
-            progress.set_provisional(*window, transactions);
+            progress.windows.stale.remove(*window);
+            progress.windows.set_provisional(*window, transactions);
         }
         if rows.inserted + rows.updated + rows.deleted > 0 {
             progress.revisions.add(&self.changes);

@@ -1,7 +1,7 @@
 //! The rules of windows, watermarks and date folders.
 
 use super::{Check, load_id, reloads_fully};
-use crate::model::{Input, Lookback, WriteMode};
+use crate::model::{Lookback, WriteMode};
 use crate::schedule::Schedule;
 use crate::watermark::Reach;
 
@@ -11,7 +11,8 @@ impl Check<'_> {
         if let Err((key, error)) = Schedule::new(windows) {
             self.add(&format!("windows.{key}"), error);
         }
-        let (looks_back, is_full) = (windows.lookback > 0, reloads_fully(&model.target));
+        let looks_back = windows.lookback > 0;
+        let is_full = reloads_fully(&model.target);
         self.refuse(
             looks_back && model.target.write_mode == WriteMode::Append,
             "windows.lookback",
@@ -44,7 +45,7 @@ impl Check<'_> {
 
     pub(super) fn watermark(&mut self) {
         let model = self.model;
-        if let Input::Files(files) = &model.source {
+        if let Some(files) = model.source.files() {
             self.lookback("source.lookback", files.lookback.as_ref(), true);
             let parts = ["{year}", "{month}", "{day}", "{hour}"].map(|part| files.path.find(part));
             let in_order = parts.windows(2).all(|pair| pair[1].is_none() || (pair[0].is_some() && pair[0] < pair[1]));
@@ -52,7 +53,9 @@ impl Check<'_> {
             self.refuse(!in_order, "source.path", "date folders go by {year}, {month}, {day} and {hour}", hint);
         }
         let Some(watermark) = &model.watermark else { return };
-        let (key, mode, count) = ("source.watermark", model.target.write_mode, watermark.columns.len());
+        let key = "source.watermark";
+        let mode = model.target.write_mode;
+        let count = watermark.columns.len();
         self.lookback("source.watermark.lookback", watermark.lookback.as_ref(), false);
         let appends = mode == WriteMode::Append && !reloads_fully(&model.target);
         for (broken, message, hint) in [

@@ -1,11 +1,13 @@
 //! The rules of the write modes that go by a key.
 
 use super::{Check, key_columns, matches_keys, reloads_fully};
-use crate::model::{Input, Scd2Missing, Scd2Track, WriteMode};
+use crate::model::{Scd2Missing, Scd2Track, WriteMode};
 
 impl Check<'_> {
     pub(super) fn keyed(&mut self) {
-        let (model, target, mode) = (self.model, &self.model.target, self.model.target.write_mode);
+        let model = self.model;
+        let target = &self.model.target;
+        let mode = self.model.target.write_mode;
         let has_key = !key_columns(target).is_empty();
         let needs_key = matches_keys(target) && !matches!(mode, WriteMode::Append | WriteMode::RecreatePartition);
         let name = if mode == WriteMode::UpsertNoDelete { "an upsert".to_owned() } else { format!("`{mode}`") };
@@ -49,7 +51,8 @@ impl Check<'_> {
     }
 
     fn scd2(&mut self) {
-        let (model, target) = (self.model, &self.model.target);
+        let model = self.model;
+        let target = &self.model.target;
         self.refuse(
             target.scd2_effective_column.is_none(),
             "target.write_mode",
@@ -58,8 +61,7 @@ impl Check<'_> {
         );
         let is_empty = matches!(&target.scd2_track, Some(Scd2Track::Columns(columns)) if columns.is_empty());
         self.refuse(is_empty, "target.scd2_track", "`scd2_track` names no column", "list them, or write `all`");
-        let is_batched =
-            matches!(&model.source, Input::Files(files) if files.files_per_load.is_some_and(|it| it.get() > 1));
+        let is_batched = model.source.files().is_some_and(|files| files.files_per_load.is_some_and(|it| it.get() > 1));
         for (applies, what) in [
             (model.windows.is_some(), "a window is only a part of one"),
             (model.watermark.is_some(), "a watermark reads only a part of one"),

@@ -10,107 +10,18 @@ use std::collections::HashMap;
 pub use sql::{query, tables, upstreams};
 pub use transform::{audit_author, needs_types, shapes_rows};
 
-use crate::Error;
-use crate::model::{Files, Input, Model, OnBadRow, ReplaceStrategy, Staging, StagingOptions, Target, WriteMode};
+use crate::model::{Files, Model, ReplaceStrategy, Staging, StagingOptions, WriteMode};
+use crate::modes::*;
 use crate::names::{clean, shown};
 use crate::resolve::stamp;
 use crate::system;
 use crate::types::TypeName;
 use crate::value::pattern::Pattern;
-
-/// A broken rule, and the key that it is about: `target.columns.2.type`.
-#[derive(Debug)]
-pub struct Problem {
-    pub key: String,
-    pub error: Error,
-}
-
-/// Whether each run replaces all rows of the table.
-pub fn reloads_fully(target: &Target) -> bool {
-    target.truncate_table || target.recreate_table
-}
-
-/// Whether bad rows are set aside.
-pub fn rejects(target: &Target) -> bool {
-    target.on_bad_row == OnBadRow::Reject
-}
-
-/// Whether each load replaces one window.
-pub fn replaces_windows(target: &Target) -> bool {
-    target.write_mode == WriteMode::RecreatePartition && !reloads_fully(target)
-}
-
-/// Whether a load takes the place of the rows that have its keys.
-pub fn matches_keys(target: &Target) -> bool {
-    use WriteMode::*;
-    let collapses = matches!(&target.staging, Staging::Always(options) if options.write_mode == UpsertNoDelete);
-    collapses || (matches!(target.write_mode, UpsertNoDelete | MergeOverwrite | Scd2) && !target.replace_by_watermark)
-}
-
-/// Whether rows that the source gives twice are in the table twice.
-pub fn keeps_repeats(target: &Target) -> bool {
-    matches!(target.write_mode, WriteMode::Append | WriteMode::RecreatePartition)
-}
-
-/// Whether `latest_data_columns` are compared with the table's.
-pub fn ranks_in_table(target: &Target) -> bool {
-    matches_keys(target) || target.replace_by_watermark
-}
-
-/// Whether a load could delete or end the rows of another model.
-pub fn owns_table(target: &Target) -> bool {
-    !matches!(target.write_mode, WriteMode::Append | WriteMode::UpsertNoDelete) || reloads_fully(target)
-}
-
-/// Whether a load of a window needs all of its rows, and not only the new ones.
-pub fn rereads_windows(target: &Target) -> bool {
-    matches!(target.write_mode, WriteMode::RecreatePartition | WriteMode::MergeOverwrite) && !reloads_fully(target)
-}
-
-/// Whether each load of the model is one window.
-pub fn is_windowed(model: &Model) -> bool {
-    replaces_windows(&model.target) || (model.windows.is_some() && !reloads_fully(&model.target))
-}
-
-/// The window column, as the user spelt it.
-pub fn window_column(model: &Model) -> Option<&str> {
-    let flagged = || model.target.columns.iter().find(|column| column.partition_on).map(|column| &column.name);
-    model.windows.as_ref().map(|windows| &windows.column).or_else(flagged).map(String::as_str)
-}
-
-/// The id that the user gave the model's load.
-pub fn load_id(model: &Model) -> Option<&str> {
-    match &model.source {
-        Input::Files(files) => files.load_id.as_deref(),
-        Input::Arrow(input) => input.load_id.as_deref(),
-        Input::Function(function) => function.load_id.as_deref(),
-        Input::Database(_) => None,
-    }
-}
-
-/// Whether the source is a function that is told which rows are due.
-pub fn calls_function(model: &Model) -> bool {
-    matches!(&model.source, Input::Function(function) if !function.is_given)
-}
-
-/// Whether the source can be asked for the rows of a window, or for those after a watermark.
-pub fn is_asked(model: &Model) -> bool {
-    calls_function(model) || matches!(model.source, Input::Database(_))
-}
+use crate::{Error, Problem};
 
 /// Whether the user's query or function gets a window's bounds, and does the filtering.
 pub fn takes_bounds(model: &Model) -> bool {
     calls_function(model) || query(model).is_some_and(|query| query.has_bounds())
-}
-
-/// The key's columns, as the user spelt them.
-pub fn key_columns(target: &Target) -> Vec<&str> {
-    if !target.keys.is_empty() {
-        return target.keys.iter().map(String::as_str).collect();
-    }
-    let primary = target.columns.iter().any(|column| column.primary_key);
-    let flagged = target.columns.iter().filter(|column| if primary { column.primary_key } else { column.unique });
-    flagged.map(|column| column.name.as_str()).collect()
 }
 
 /// Every rule that the model breaks.
@@ -128,7 +39,7 @@ pub fn problems(model: &Model) -> Vec<Problem> {
     if let Staging::Always(options) = &model.target.staging {
         check.staging(options);
     }
-    if let Input::Files(files) = &model.source {
+    if let Some(files) = model.source.files() {
         check.files(files);
     }
     check.found
@@ -188,7 +99,8 @@ impl Check<'_> {
     }
 
     fn columns(&mut self) {
-        let (target, transform) = (&self.model.target, &self.model.transform);
+        let target = &self.model.target;
+        let transform = &self.model.transform;
         let cleaned = |name: &str| clean(transform.landed(name), transform.naming());
         let mut declared = HashMap::new();
         for (at, column) in target.columns.iter().enumerate() {
@@ -233,7 +145,8 @@ impl Check<'_> {
                 let may_be_absent = key == "source.watermark.columns" && self.is_dropped(name);
                 let is_known = declared.contains_key(&cleaned[at]) || system::columns(self.model).contains(&&***name);
                 let unknown = !declared.is_empty() && !is_known && !may_be_absent;
-                let (shown, twice) = (shown(name), cleaned[..at].contains(&cleaned[at]));
+                let shown = shown(name);
+                let twice = cleaned[..at].contains(&cleaned[at]);
                 self.refuse(unknown, &key, &format!("{shown} is not in `columns`"), "`columns` is the whole list");
                 self.refuse(twice, &key, &format!("{shown} is listed twice"), "list it once");
             }
@@ -241,7 +154,8 @@ impl Check<'_> {
     }
 
     fn mode(&mut self) {
-        let (model, target) = (self.model, &self.model.target);
+        let model = self.model;
+        let target = &self.model.target;
         self.refuse(
             target.truncate_table && target.recreate_table,
             "target.recreate_table",

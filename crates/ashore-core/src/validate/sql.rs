@@ -10,7 +10,7 @@ use crate::template::{Piece, Template};
 
 /// The model's query, if it has one that can be read.
 pub fn query(model: &Model) -> Option<Template> {
-    let Input::Database(input) = &model.source else { return None };
+    let input = model.source.database()?;
     let DatabaseRows::Query(sql) = &input.rows else { return None };
     Template::parse(sql).ok()
 }
@@ -49,7 +49,7 @@ impl Check<'_> {
                 self.refuse(has_bounds, key, "a hook runs once a run, and has no `since` or `until`", "remove them");
             }
         }
-        if let Input::Database(input) = &model.source {
+        if let Some(input) = model.source.database() {
             match &input.rows {
                 DatabaseRows::Table(name) => match table_name(name) {
                     Ok((schema, name)) => schema.iter().chain([&name]).for_each(|name| self.name("source.table", name)),
@@ -93,7 +93,8 @@ impl Check<'_> {
     }
 
     fn tables(&mut self, tables: &Tables) {
-        let (key, target) = ("source.tables", &self.model.target);
+        let key = "source.tables";
+        let target = &self.model.target;
         self.refuse(tables.include.is_empty(), key, "no table is included", "list patterns such as `public.*`");
         for pattern in tables.include.iter().chain(&tables.exclude) {
             let schema = table_name(pattern).map_err(|error| self.add(key, error)).ok().and_then(|(schema, _)| schema);
@@ -130,8 +131,9 @@ impl Check<'_> {
     }
 
     fn view(&mut self) {
-        let (model, target) = (self.model, &self.model.target);
-        let chunks = matches!(&model.source, Input::Database(input) if input.chunk_rows.is_some());
+        let model = self.model;
+        let target = &self.model.target;
+        let chunks = model.source.database().is_some_and(|input| input.chunk_rows.is_some());
         self.refuse(query(model).is_none(), "materialization", "a view needs a query", "set `source.query`");
         for (key, set) in [
             ("target.write_mode", target.write_mode != WriteMode::Append),

@@ -2,13 +2,14 @@
 
 use super::{Check, key_columns, matches_keys, ranks_in_table, reloads_fully, window_column};
 use crate::calendar::Zone;
-use crate::model::{Input, Model, Scd2Track, Transform, WriteMode};
+use crate::model::{Model, Scd2Track, Transform, WriteMode};
 use crate::names::shown;
 use crate::types::{ColumnType, TypeName};
 use crate::{Error, system};
 
 fn has_expression(model: &Model) -> bool {
-    let (transform, target) = (&model.transform, &model.target);
+    let transform = &model.transform;
+    let target = &model.target;
     !transform.additional_columns.is_empty()
         || transform.filter.is_some()
         || target.scd2_effective_column.is_some()
@@ -52,13 +53,14 @@ impl Check<'_> {
     }
 
     pub(super) fn transform(&mut self) {
-        let (model, transform) = (self.model, &self.model.transform);
+        let model = self.model;
+        let transform = &self.model.transform;
         if let Some(Err(error)) = transform.convert_timestamp_ntz.as_deref().map(Zone::parse) {
             self.add("transform.convert_timestamp_ntz", error);
         }
-        let has_files = matches!(&model.source, Input::Files(files) if !files.is_stdin());
-        let (deduplicates, has_latest) =
-            (!transform.deduplicate_columns.is_empty(), !transform.latest_data_columns.is_empty());
+        let has_files = model.source.files().is_some_and(|files| !files.is_stdin());
+        let deduplicates = !transform.deduplicate_columns.is_empty();
+        let has_latest = !transform.latest_data_columns.is_empty();
         for (key, is_idle, why) in [
             ("file_columns", transform.file_columns && !has_files, "the source is not made of files"),
             ("audit_author", transform.audit_author.is_some() && !transform.audit_columns, "`audit_columns` is off"),
@@ -123,7 +125,8 @@ impl Check<'_> {
     }
 
     fn new_names(&mut self) {
-        let (transform, system) = (&self.model.transform, system::columns(self.model));
+        let transform = &self.model.transform;
+        let system = system::columns(self.model);
         let additional = transform.additional_columns.iter().map(|it| ("transform.additional_columns", &it.column));
         let partitions = self.model.target.partition_columns.iter().filter(|it| it.expression.is_some());
         let renamed = transform.rename_columns.iter().flat_map(|(old, new)| [old, new]);
@@ -143,7 +146,9 @@ impl Check<'_> {
 
     /// The columns that the load itself goes by.
     fn needed_columns(&mut self) {
-        let (model, transform, target) = (self.model, &self.model.transform, &self.model.target);
+        let model = self.model;
+        let transform = &self.model.transform;
+        let target = &self.model.target;
         let watermark: Vec<_> = model.watermark.iter().flat_map(|it| &it.columns).map(String::as_str).collect();
         let appends = target.write_mode == WriteMode::Append && !reloads_fully(target);
         let compares = appends || target.replace_by_watermark;
@@ -177,7 +182,7 @@ impl Check<'_> {
             "the next run reads the rows at the watermark again, and would append those that lost to an older one",
             "put the watermark column first, or upsert",
         );
-        if matches!(model.source, Input::Database(_)) {
+        if model.source.database().is_some() {
             for name in watermark.into_iter().chain(window_column(model).filter(|_| !self.takes_bounds())) {
                 let has_format = transform.schema_hints.iter().any(|it| it.format.is_some() && is_it(&it.column, name));
                 let message = format!("the database filters by {} as it has it, without the `format`", shown(name));

@@ -6,7 +6,7 @@ use arrow_array::builder::StringBuilder;
 use arrow_array::{Array, ArrayRef, StringArray};
 use serde_json::value::RawValue;
 
-use super::cast::Misfit;
+use super::cast::TypeMismatch;
 use super::json;
 use super::number::Number;
 use super::parse::parse;
@@ -49,7 +49,8 @@ impl Parts {
     fn literal(&mut self, text: &str) -> Option<()> {
         let (bounds, rest) = text.split_at(text.find('{')?);
         bounds.chars().all(|c| c.is_ascii_digit() || "[]:=- ".contains(c)).then(|| self.frame.push_str(bounds))?;
-        let (mut chars, mut item) = (rest.chars(), String::new());
+        let mut chars = rest.chars();
+        let mut item = String::new();
         // How much of the item is safe from trimming, if any of it was quoted or escaped.
         let mut kept = None;
         while let Some(c) = chars.next() {
@@ -59,7 +60,8 @@ impl Parts {
                     if kept.is_some() || !item.is_empty() {
                         self.element(Some(&*item).filter(|item| kept.is_some() || !item.eq_ignore_ascii_case("null")));
                     }
-                    (item, kept) = (String::new(), None);
+                    item = String::new();
+                    kept = None;
                     self.frame.push(c);
                     continue;
                 }
@@ -83,8 +85,9 @@ impl Parts {
 }
 
 /// JSON arrays and SQL's, as SQL's with elements that fit this type. The server checks their dimensions.
-pub fn literals(text: &StringArray, element: ColumnType) -> Result<ArrayRef, Misfit> {
-    let (mut parts, mut ends) = (Parts::default(), Vec::new());
+pub fn literals(text: &StringArray, element: ColumnType) -> Result<ArrayRef, TypeMismatch> {
+    let mut parts = Parts::default();
+    let mut ends = Vec::new();
     let mut unread = None;
     for (row, value) in text.iter().enumerate() {
         let read = match value.map(str::trim_ascii) {
@@ -101,20 +104,23 @@ pub fn literals(text: &StringArray, element: ColumnType) -> Result<ArrayRef, Mis
             Some(value) => parts.literal(value).ok_or(NO_ARRAY),
         };
         if let Err(why) = read {
-            unread = Some(Misfit { row, why });
+            unread = Some(TypeMismatch { row, why });
             break;
         }
         ends.push((parts.frame.len(), arrow_array::builder::ArrayBuilder::len(&parts.elements)));
     }
     let elements = parse(&parts.elements.finish(), element, false)
-        .map_err(|Misfit { row, why }| Misfit { row: ends.partition_point(|(_, end)| *end <= row), why })?;
+        .map_err(|TypeMismatch { row, why }| TypeMismatch { row: ends.partition_point(|(_, end)| *end <= row), why })?;
     unread.map_or(Ok(()), Err)?;
 
     let write = if element == ColumnType::Uuid { uuid_writer(&elements) } else { writer(&elements) };
-    let write = write.ok_or(Misfit { row: 0, why: NO_ARRAY })?;
-    let (mut builder, mut start, mut next) = (StringBuilder::new(), 0, 0);
+    let write = write.ok_or(TypeMismatch { row: 0, why: NO_ARRAY })?;
+    let mut builder = StringBuilder::new();
+    let mut start = 0;
+    let mut next = 0;
     for (row, (end, _)) in ends.into_iter().enumerate() {
-        let (frame, mut out) = (&parts.frame[std::mem::replace(&mut start, end)..end], String::new());
+        let frame = &parts.frame[std::mem::replace(&mut start, end)..end];
+        let mut out = String::new();
         if let Some(own) = frame.strip_prefix('=').filter(|_| element == ColumnType::Other) {
             builder.append_value(own);
             continue;
@@ -137,7 +143,7 @@ pub fn literals(text: &StringArray, element: ColumnType) -> Result<ArrayRef, Mis
 }
 
 /// SQL's arrays as JSON. Under `is_flat`, one of several dimensions does not fit.
-pub fn as_json(text: &StringArray, element: ColumnType, is_flat: bool) -> Result<ArrayRef, Misfit> {
+pub fn as_json(text: &StringArray, element: ColumnType, is_flat: bool) -> Result<ArrayRef, TypeMismatch> {
     let item = |text: Option<&str>| match (text, element) {
         (None, _) => "null".to_owned(),
         (Some(text), ColumnType::Boolean) => (text == "t").to_string(),
@@ -153,12 +159,15 @@ pub fn as_json(text: &StringArray, element: ColumnType, is_flat: bool) -> Result
         } else if is_flat && parts.frame.starts_with("{{") {
             return Err("it has several dimensions");
         }
-        let (frame, elements) = (parts.frame.replace('{', "[").replace('}', "]"), parts.elements.finish());
+        let frame = parts.frame.replace('{', "[").replace('}', "]");
+        let elements = parts.elements.finish();
         let items = elements.iter().map(item).chain([String::new()]);
         Ok(frame.split('?').zip(items).map(|(before, item)| before.to_owned() + &item).collect::<String>())
     };
-    let lists =
-        text.iter().enumerate().map(|(row, value)| value.map(list).transpose().map_err(|why| Misfit { row, why }));
+    let lists = text
+        .iter()
+        .enumerate()
+        .map(|(row, value)| value.map(list).transpose().map_err(|why| TypeMismatch { row, why }));
     Ok(Arc::new(lists.collect::<Result<StringArray, _>>()?))
 }
 
@@ -170,7 +179,7 @@ mod tests {
 
     fn literal(text: &str, element: ColumnType) -> Result<String, usize> {
         let arrays = literals(&StringArray::from(vec![Some("[]"), None, Some(text)]), element);
-        arrays.map(|arrays| arrays.as_string::<i32>().value(2).to_owned()).map_err(|misfit| misfit.row)
+        arrays.map(|arrays| arrays.as_string::<i32>().value(2).to_owned()).map_err(|mismatch| mismatch.row)
     }
 
     #[test]

@@ -28,15 +28,15 @@ use crate::types::ColumnType;
 
 /// A value that cannot be stored as it is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Misfit {
+pub struct TypeMismatch {
     pub row: usize,
     pub why: &'static str,
 }
 
-const UNREADABLE: Misfit = Misfit { row: 0, why: "its Arrow type cannot be converted" };
+const UNREADABLE: TypeMismatch = TypeMismatch { row: 0, why: "its Arrow type cannot be converted" };
 
 /// `strict` makes text fit only where inference would have chosen this type for it.
-pub fn cast(array: &ArrayRef, field: &Field, ty: ColumnType, strict: bool) -> Result<ArrayRef, Misfit> {
+pub fn cast(array: &ArrayRef, field: &Field, ty: ColumnType, strict: bool) -> Result<ArrayRef, TypeMismatch> {
     let array = simplified(array).map_err(|_| UNREADABLE)?;
     if let Some(text) = array.as_string_opt() {
         return parse(text, ty, strict);
@@ -76,7 +76,8 @@ fn without_text(array: &ArrayRef, ty: ColumnType) -> Option<ArrayRef> {
             days.all(|day| DAYS.contains(&day.into())).then(|| array.clone())
         }
         (From::Timestamp(unit, None), To::Timestamp(6..)) | (From::Timestamp(unit, Some(_)), To::TimestampTz(6..)) => {
-            let (ticks, nanos) = (checked(From::Int64)?, nanos_in(*unit));
+            let ticks = checked(From::Int64)?;
+            let nanos = nanos_in(*unit);
             let micros = ticks.as_primitive::<Int64Type>().try_unary::<_, TimestampMicrosecondType, ()>(|tick| {
                 let micros =
                     if nanos == 1 { (tick % 1000 == 0).then_some(tick / 1000) } else { tick.checked_mul(nanos / 1000) };
@@ -88,18 +89,22 @@ fn without_text(array: &ArrayRef, ty: ColumnType) -> Option<ArrayRef> {
     }
 }
 
-fn as_text(array: &ArrayRef, field: &Field, ty: ColumnType) -> Result<StringArray, Misfit> {
+fn as_text(array: &ArrayRef, field: &Field, ty: ColumnType) -> Result<StringArray, TypeMismatch> {
     let is_uuid = field.extension_type_name() == Some("arrow.uuid");
     if !is_uuid && matches!(array.data_type(), DataType::Binary | DataType::FixedSizeBinary(_)) {
         // Some writers store text as bytes that are not marked as text.
         let bytes = arrow_cast::cast(array, &DataType::Binary).map_err(|_| UNREADABLE)?;
         let values = bytes.as_binary::<i32>().iter().enumerate().map(|(row, value)| {
-            value.map(std::str::from_utf8).transpose().map_err(|_| Misfit { row, why: "the bytes are not UTF-8 text" })
+            value
+                .map(std::str::from_utf8)
+                .transpose()
+                .map_err(|_| TypeMismatch { row, why: "the bytes are not UTF-8 text" })
         });
         return values.collect();
     }
     let write = if is_uuid { uuid_writer(array) } else { writer(array) }.ok_or(UNREADABLE)?;
-    let (mut builder, mut text) = (StringBuilder::new(), String::new());
+    let mut builder = StringBuilder::new();
+    let mut text = String::new();
     let is_moment = matches!(array.data_type(), DataType::Date32 | DataType::Date64 | DataType::Timestamp(..));
     for row in 0..array.len() {
         if array.is_null(row) {
@@ -109,7 +114,7 @@ fn as_text(array: &ArrayRef, field: &Field, ty: ColumnType) -> Result<StringArra
         text.clear();
         write(row, &mut text);
         if is_moment && !matches!(ty, ColumnType::Text(_)) && Moment::parse(&text).is_none() {
-            return Err(Misfit { row, why: "it is outside the years 1 to 9999" });
+            return Err(TypeMismatch { row, why: "it is outside the years 1 to 9999" });
         }
         builder.append_value(&text);
     }

@@ -7,10 +7,10 @@ use arrow_array::types::{Date32Type, Int64Type, TimestampMicrosecondType};
 use arrow_array::{Array, ArrayRef, BooleanArray, StringArray};
 use arrow_schema::{DataType, Field};
 
-use super::cast::{Misfit, cast};
+use super::cast::{TypeMismatch, cast};
 use super::text::{nanos_in, simplified, value_text};
 use super::time::{DAY, DAYS, MICROS, clock};
-use crate::destination::Limits;
+use crate::limits::Limits;
 use crate::types::ColumnType;
 
 /// The last of the year 5,874,897, where Postgres's dates end.
@@ -23,7 +23,7 @@ pub fn cast_extended(
     field: &Field,
     (ty, strict): (ColumnType, bool),
     limits: &Limits,
-) -> Option<Result<ArrayRef, Misfit>> {
+) -> Option<Result<ArrayRef, TypeMismatch>> {
     let array = simplified(array).ok()?;
     // The other values fit by the usual rules.
     let usual = |is_extended: BooleanArray| {
@@ -94,7 +94,7 @@ mod tests {
     fn texts(array: impl Array + 'static, ty: ColumnType) -> Result<Vec<String>, usize> {
         let limits = Limits { first_day: Some(-2_440_588), long_times: true, ..Limits::new("", 0, 0) };
         let (field, array): (_, ArrayRef) = (Field::new("", array.data_type().clone(), true), Arc::new(array));
-        let array = cast_extended(&array, &field, (ty, false), &limits).unwrap().map_err(|misfit| misfit.row)?;
+        let array = cast_extended(&array, &field, (ty, false), &limits).unwrap().map_err(|mismatch| mismatch.row)?;
         Ok((0..array.len()).map(|row| value_text(&array, row).unwrap()).collect())
     }
 

@@ -75,7 +75,7 @@ pub fn plain_records(records: RecordBatch) -> crate::Result<RecordBatch> {
             None => (field.as_ref().clone(), array.clone()),
         });
     }
-    let plain = crate::source::records(records.num_rows(), columns)?;
+    let plain = crate::batches::records(records.num_rows(), columns)?;
     let schema = plain.schema_ref().as_ref().clone().with_metadata(records.schema_ref().metadata().clone());
     Ok(plain.with_schema(Arc::new(schema))?)
 }

@@ -2,7 +2,7 @@
 
 use super::number::Number;
 use super::time::Moment;
-use crate::types::ColumnType;
+use crate::types::{ColumnType, USUAL_PLACES};
 
 /// The narrowest type that holds this text as it is.
 pub fn of_text(text: &str) -> ColumnType {
@@ -24,6 +24,16 @@ pub fn of_number(number: &Number<'_>, text: &str) -> ColumnType {
         ColumnType::ShortNumeric
     } else {
         ColumnType::Numeric
+    }
+}
+
+impl ColumnType {
+    /// A decimal that holds this number. Each change of places rewrites a table, so there are few to go through.
+    pub fn holding(number: &Number<'_>) -> Option<Self> {
+        let (whole, places) = number.reach()?;
+        let scale = [USUAL_PLACES.into(), 18].into_iter().find(|scale| *scale >= places).unwrap_or(places);
+        let precision = u16::try_from(whole.max(0) + scale).ok().filter(|precision| *precision <= 1000)?;
+        Some(Self::Decimal { precision, scale: scale as i16 })
     }
 }
 

@@ -27,8 +27,11 @@ pub fn string_end(bytes: &[u8], open: usize) -> Option<usize> {
 
 /// Why this text cannot go into a JSON column. A database may keep only one value of a key that is there twice.
 pub fn check(text: &str) -> Result<(), &'static str> {
-    let (bytes, mut at, mut last) = (text.as_bytes(), 0, 0..0);
-    let (mut open, mut keys) = (Vec::new(), Vec::<&[u8]>::new());
+    let bytes = text.as_bytes();
+    let mut at = 0;
+    let mut last = 0..0;
+    let mut open = Vec::new();
+    let mut keys = Vec::<&[u8]>::new();
     while let Some(&byte) = bytes.get(at) {
         match byte {
             b'"' => {
@@ -103,7 +106,8 @@ pub fn to_json(array: &ArrayRef, field: &Field) -> Result<StringArray, ArrowErro
 }
 
 fn each(array: &ArrayRef, mut write: impl FnMut(usize, &mut String)) -> Result<StringArray, ArrowError> {
-    let (mut builder, mut text) = (StringBuilder::new(), String::new());
+    let mut builder = StringBuilder::new();
+    let mut text = String::new();
     for row in 0..array.len() {
         text.clear();
         if array.is_valid(row) {
@@ -137,7 +141,8 @@ fn write_entry(key: &str, values: &StringArray, at: usize, out: &mut String) {
 
 /// The part of a child array that these offsets reach, and where each row's items are in that.
 fn reach<O: OffsetSizeTrait>(offsets: &[O]) -> (usize, usize, impl Fn(usize) -> Range<usize>) {
-    let (first, last) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+    let first = offsets[0].as_usize();
+    let last = offsets[offsets.len() - 1].as_usize();
     (first, last - first, move |row| offsets[row].as_usize() - first..offsets[row + 1].as_usize() - first)
 }
 
@@ -154,7 +159,8 @@ fn lists<O: OffsetSizeTrait>(
 
 fn maps(array: &ArrayRef) -> Result<StringArray, ArrowError> {
     let map = array.as_map();
-    let ((first, count, entries_of), (key, item)) = (reach(map.value_offsets()), map.entries_fields());
+    let (first, count, entries_of) = reach(map.value_offsets());
+    let (key, item) = map.entries_fields();
     let keys = to_json(&map.keys().slice(first, count), key)?;
     let items = to_json(&map.values().slice(first, count), item)?;
     each(array, |row, out| {
@@ -166,9 +172,11 @@ fn maps(array: &ArrayRef) -> Result<StringArray, ArrowError> {
 }
 
 fn scalars(array: &ArrayRef, field: &Field) -> Result<StringArray, ArrowError> {
-    let (extension, ty) = (field.extension_type_name(), array.data_type());
+    let extension = field.extension_type_name();
+    let ty = array.data_type();
     let write = if extension == Some("arrow.uuid") { uuid_writer(array) } else { writer(array) };
-    let (write, mut text) = (write.ok_or_else(|| ArrowError::NotYetImplemented(ty.to_string()))?, String::new());
+    let write = write.ok_or_else(|| ArrowError::NotYetImplemented(ty.to_string()))?;
+    let mut text = String::new();
     each(array, |row, out| {
         text.clear();
         write(row, &mut text);

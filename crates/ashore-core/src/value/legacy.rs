@@ -93,7 +93,8 @@ pub fn first_loss(micros: &ArrayRef, nanos: &ArrayRef) -> Option<usize> {
     {
         return micros.iter().zip(nanos).position(|(micros, nanos)| micros.map(|it| it.wrapping_mul(1000)) != nanos);
     }
-    let (own, other) = (micros.to_data(), nanos.to_data());
+    let own = micros.to_data();
+    let other = nanos.to_data();
     let children = own.child_data().iter().zip(other.child_data());
     let item = children
         .filter_map(|(micros, nanos)| first_loss(&make_array(micros.clone()), &make_array(nanos.clone())))

@@ -1,6 +1,7 @@
 //! Single values: reading them from text, writing them as text, and moving them between types without loss.
 
 pub mod array;
+mod arrow_types;
 pub mod cast;
 pub mod extended;
 pub mod extension;

@@ -55,7 +55,7 @@ impl<'a> Number<'a> {
     }
 
     /// The zeros before the first other digit, and the digits from it to the last other one.
-    fn extent(&self) -> (usize, usize) {
+    fn request(&self) -> (usize, usize) {
         let Some(leading) = self.digits().position(|digit| digit != b'0') else { return (0, 0) };
         let trailing = self.digits().rev().position(|digit| digit != b'0').unwrap_or_default();
         (leading, self.whole.len() + self.fraction.len() - leading - trailing)
@@ -63,13 +63,13 @@ impl<'a> Number<'a> {
 
     /// How many digits the value needs before the point and after it. One of them may be negative: 100 has (3, -2).
     pub fn reach(&self) -> Option<(i64, i64)> {
-        let (leading, significant) = self.extent();
+        let (leading, significant) = self.request();
         let before = self.whole.len() as i64 - leading as i64 + i64::from(self.exponent.unwrap_or(0));
         (significant > 0).then_some((before, significant as i64 - before))
     }
 
     pub fn significant_digits(&self) -> impl Iterator<Item = u8> + use<'a> {
-        let (leading, significant) = self.extent();
+        let (leading, significant) = self.request();
         self.digits().skip(leading).take(significant)
     }
 
@@ -103,7 +103,7 @@ impl<'a> Number<'a> {
     /// An integer must be the float exactly.
     pub fn survives<F: Float>(&self, float: F) -> bool {
         // Writers break a tie in the last digit in different ways.
-        let written = || [format!("{:.*e}", self.extent().1.saturating_sub(1), float), format!("{float:e}")];
+        let written = || [format!("{:.*e}", self.request().1.saturating_sub(1), float), format!("{float:e}")];
         self.is_shortest(float) || (!self.is_integer() && written().iter().any(|text| self.same_magnitude(text)))
     }
 

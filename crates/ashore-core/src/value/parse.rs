@@ -6,7 +6,7 @@ use arrow_array::builder::{BinaryBuilder, FixedSizeBinaryBuilder, StringBuilder}
 use arrow_array::types::*;
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, StringArray};
 
-use super::cast::Misfit;
+use super::cast::TypeMismatch;
 use super::number::{Float, Number, non_finite};
 use super::time::{DAY, Moment, clock, seventh_digit, write_time, write_timestamp};
 use crate::types::ColumnType;
@@ -18,7 +18,7 @@ pub const FINER: &str = "its fraction of a second would be rounded";
 const NO_TIME: &str = "it is not a time of day such as 13:45:00";
 const TOO_LARGE: &str = "it is out of range";
 
-pub(super) fn parse(text: &StringArray, ty: ColumnType, strict: bool) -> Result<ArrayRef, Misfit> {
+pub(super) fn parse(text: &StringArray, ty: ColumnType, strict: bool) -> Result<ArrayRef, TypeMismatch> {
     let reader = Reader { strict };
     Ok(match ty {
         _ if ty.is_fine() && text.iter().flatten().any(|value| seventh_digit(value) != Some(0)) => {
@@ -68,7 +68,7 @@ pub(super) fn parse(text: &StringArray, ty: ColumnType, strict: bool) -> Result<
                 collect(text, |value| uuid::Uuid::try_parse(reader.trimmed(value)).map_err(|_| "it is not a UUID"))?;
             for (row, uuid) in uuids.iter().enumerate() {
                 match text.is_valid(row) {
-                    true => builder.append_value(uuid).map_err(|_| Misfit { row, why: "it is not a UUID" })?,
+                    true => builder.append_value(uuid).map_err(|_| TypeMismatch { row, why: "it is not a UUID" })?,
                     false => builder.append_null(),
                 }
             }
@@ -94,10 +94,10 @@ pub(super) fn parse(text: &StringArray, ty: ColumnType, strict: bool) -> Result<
 
 /// One result for each row; a NULL gets the default.
 #[inline]
-fn collect<T: Default>(text: &StringArray, read: impl Fn(&str) -> Fit<T>) -> Result<Vec<T>, Misfit> {
+fn collect<T: Default>(text: &StringArray, read: impl Fn(&str) -> Fit<T>) -> Result<Vec<T>, TypeMismatch> {
     let mut values = Vec::with_capacity(text.len());
     for (row, value) in text.iter().enumerate() {
-        values.push(value.map_or_else(|| Ok(T::default()), &read).map_err(|why| Misfit { row, why })?);
+        values.push(value.map_or_else(|| Ok(T::default()), &read).map_err(|why| TypeMismatch { row, why })?);
     }
     Ok(values)
 }
@@ -105,7 +105,7 @@ fn collect<T: Default>(text: &StringArray, read: impl Fn(&str) -> Fit<T>) -> Res
 fn primitive<T: ArrowPrimitiveType>(
     text: &StringArray,
     read: impl Fn(&str) -> Fit<T::Native>,
-) -> Result<PrimitiveArray<T>, Misfit> {
+) -> Result<PrimitiveArray<T>, TypeMismatch> {
     Ok(PrimitiveArray::new(collect(text, read)?.into(), text.nulls().cloned()))
 }
 
@@ -143,7 +143,8 @@ impl Reader {
     }
 
     fn boolean(self, value: &str) -> Fit<bool> {
-        let (value, spellings) = (self.trimmed(value), if self.strict { 1 } else { 6 });
+        let value = self.trimmed(value);
+        let spellings = if self.strict { 1 } else { 6 };
         let among = |words: [&str; 6]| words[..spellings].iter().any(|word| value.eq_ignore_ascii_case(word));
         if among(["true", "t", "1", "yes", "y", "on"]) {
             return Ok(true);
@@ -181,7 +182,7 @@ impl Reader {
     }
 
     /// Decimals that stay text. The array is kept when every value is already plain.
-    fn decimals(self, text: &StringArray, ty: ColumnType) -> Result<StringArray, Misfit> {
+    fn decimals(self, text: &StringArray, ty: ColumnType) -> Result<StringArray, TypeMismatch> {
         let needs_rewrite = collect(text, |value| {
             let number = match self.number(value) {
                 Err(_) if ty == ColumnType::Numeric && non_finite(self.trimmed(value)).is_some() => {
@@ -200,7 +201,8 @@ impl Reader {
         if !needs_rewrite.contains(&true) {
             return Ok(text.clone());
         }
-        let (mut builder, mut plain) = (StringBuilder::new(), String::new());
+        let mut builder = StringBuilder::new();
+        let mut plain = String::new();
         for value in text {
             plain.clear();
             match value.map(str::trim_ascii).map(|value| (value, Number::parse(value))) {
@@ -224,7 +226,7 @@ impl Reader {
     }
 
     /// Times that no Arrow type holds over their whole range, as ashore writes them.
-    fn fine_times(self, text: &StringArray, ty: ColumnType) -> Result<StringArray, Misfit> {
+    fn fine_times(self, text: &StringArray, ty: ColumnType) -> Result<StringArray, TypeMismatch> {
         let zoned = matches!(ty, ColumnType::TimestampTz(_));
         let written = collect(text, |value| {
             let micros = match (ty, clock(self.trimmed(value).as_bytes())) {
@@ -232,8 +234,8 @@ impl Reader {
                 (ColumnType::Time(_), _) => return Err(NO_TIME),
                 _ => self.moment(value, zoned)?.micros,
             };
-            let (nanos, mut out) =
-                (i128::from(micros) * 1000 + i128::from(seventh_digit(value).ok_or(FINER)?) * 100, String::new());
+            let nanos = i128::from(micros) * 1000 + i128::from(seventh_digit(value).ok_or(FINER)?) * 100;
+            let mut out = String::new();
             if ty == ColumnType::Time(7) {
                 write_time(nanos, &mut out)
             } else {

@@ -97,7 +97,8 @@ impl Pattern {
     /// Whether the day comes before the month, if both are numbers and the year is not first.
     pub fn is_day_first(&self) -> Option<bool> {
         let text = self.write(SAMPLE).ok()?;
-        let (day, month) = (text.find("23")?, text.find("11")?);
+        let day = text.find("23")?;
+        let month = text.find("11")?;
         text.find("87").is_none_or(|year| year > day.min(month)).then_some(day < month)
     }
 
@@ -110,7 +111,8 @@ impl Pattern {
 
     /// Text in this pattern, as ISO 8601.
     pub fn read(&self, text: &str) -> Option<String> {
-        let (mut time, mut iso) = (BrokenDownTime::parse(&self.fields, text.trim_ascii()).ok()?, String::new());
+        let mut time = BrokenDownTime::parse(&self.fields, text.trim_ascii()).ok()?;
+        let mut iso = String::new();
         // The parser takes `25` for the year 25, and fields that touch for as long as their digits last.
         let has_year = time.year().is_none_or(|year| year >= 1000 || text.contains(&format!("{year:04}")));
         let digits = |text: &str| text.bytes().filter(u8::is_ascii_digit).count();
@@ -129,8 +131,8 @@ impl Pattern {
             if time.day().is_none() && time.month().is_some() {
                 time.set_day(Some(1)).ok()?;
             }
-            let (local, offset) =
-                (time.to_datetime().ok()?, time.offset().map_or(0, |offset| i64::from(offset.seconds())));
+            let local = time.to_datetime().ok()?;
+            let offset = time.offset().map_or(0, |offset| i64::from(offset.seconds()));
             let nanos = i128::from(wall(local.with().subsec_nanosecond(0).build().ok()?) - offset * 1_000_000) * 1000;
             write_timestamp(nanos + i128::from(local.subsec_nanosecond()), time.offset().is_some(), &mut iso);
         }
@@ -145,7 +147,8 @@ pub fn doubtful_century(iso: &str) -> Error {
 }
 
 fn translated(text: &str) -> Result<String, &'static str> {
-    let (mut rest, mut out) = (text, String::new());
+    let mut rest = text;
+    let mut out = String::new();
     while let Some(first) = rest.chars().next() {
         let after = &rest[first.len_utf8()..];
         let field =

@@ -40,7 +40,8 @@ pub fn simplified(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
 /// Durations and intervals, as ISO 8601 text such as `P1M2DT3.5S`.
 fn periods(array: &ArrayRef) -> Result<StringArray, ArrowError> {
     let text = |(months, days, nanos): (i32, i32, i128)| {
-        let (mut text, mut seconds) = ("P".to_owned(), String::new());
+        let mut text = "P".to_owned();
+        let mut seconds = String::new();
         text.extend(
             [(months, 'M'), (days, 'D')].iter().filter(|it| it.0 != 0).map(|(count, unit)| format!("{count}{unit}")),
         );

@@ -13,8 +13,8 @@ fn is_filler(byte: u8, syntax: &Syntax) -> bool {
 pub fn without_lines<'b>(mut bytes: &'b [u8], mut lines: u32, syntax: &Syntax) -> Option<&'b [u8]> {
     while lines > 0 {
         let last = bytes.iter().rposition(|byte| !is_filler(*byte, syntax))?;
-        (bytes, lines) =
-            (&bytes[..memchr::memrchr(syntax.newline, &bytes[..last]).map_or(0, |end| end + 1)], lines - 1);
+        bytes = &bytes[..memchr::memrchr(syntax.newline, &bytes[..last]).map_or(0, |end| end + 1)];
+        lines -= 1;
     }
     Some(bytes)
 }

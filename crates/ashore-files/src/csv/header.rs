@@ -6,10 +6,10 @@ use ashore_core::names::shown;
 use ashore_core::state::Notation;
 use ashore_core::{Error, Result, counted};
 
+use super::header_checks;
 use super::names::{self, HeaderRows};
 use super::sample::{self, Record};
 use super::syntax::Syntax;
-use super::vetting;
 use crate::settings::Settings;
 use crate::text::blocks::{Block, Blocks, Framing};
 use crate::text::{COLUMN_LIMIT, Stream, Text, too_wide};
@@ -41,11 +41,14 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 
 impl Header {
     pub fn read(text: &Text, given: Given<'_>, settings: &Settings, notices: &mut Vec<String>) -> Result<Self> {
-        let (label, options) = (&*text.content.label, &settings.options);
+        let label = &*text.content.label;
+        let options = &settings.options;
         let (mut syntax, width) = match given {
             Given::Sheet(columns) => (workbook::SYNTAX, columns.len().max(1)),
             Given::Suggestion(delimiter) => {
-                let (quote, escape, newline) = (settings.quote, settings.escape, newline(text, settings)?);
+                let quote = settings.quote;
+                let escape = settings.escape;
+                let newline = newline(text, settings)?;
                 let syntax = Syntax { delimiter, long_delimiter: None, newline, quote, escape, is_padded: false };
                 (settings.delimiter.as_ref().map_or(syntax.clone(), |own| syntax.with_delimiter(own.as_bytes())), 0)
             }
@@ -84,7 +87,8 @@ impl Header {
             Candidate { syntax: found, records, header, padding } = candidate(b';');
         }
         let at = header.map_err(|at| {
-            let (first, other) = (records[0].line, records[at].line);
+            let first = records[0].line;
+            let other = records[at].line;
             let both = if at == 1 { "; if both lines have names, set `header_rows` (--header-rows) to 2" } else { "" };
             Error::input(format!("{label}: the header may be line {first} or line {other}")).with_hint(format!(
                 "set `skip_rows` (--skip-rows) to the number of lines above it: {} or {}{both}",
@@ -125,7 +129,7 @@ impl Header {
         let quotes_all =
             width == 0 && records.len() > at + 1 && records[at..].iter().all(|record| record.is_all_quoted);
         // In a list of words, the header's may be one of them.
-        let is_telling = first.width > 1 || vetting::has_values_below(table);
+        let is_telling = first.width > 1 || header_checks::has_values_below(table);
         let rows = if is_telling { HeaderRows::new(&rows) } else { HeaderRows::default() };
         Ok(Self { names, rows, syntax: found, padding, lines, quotes_all })
     }
@@ -133,9 +137,14 @@ impl Header {
 
 /// The end of the first line, outside quotes, says how all lines end.
 fn newline(text: &Text, settings: &Settings) -> Result<u8> {
-    let (quote, last_of_delimiter) = (settings.quote, settings.delimiter.as_ref().and_then(|own| own.bytes().last()));
-    let (mut stream, mut bytes, mut total) = (Stream::new(text, text.content.len)?, Vec::new(), 0);
-    let (mut is_quoted, mut may_open, mut has_return) = (false, true, false);
+    let quote = settings.quote;
+    let last_of_delimiter = settings.delimiter.as_ref().and_then(|own| own.bytes().last());
+    let mut stream = Stream::new(text, text.content.len)?;
+    let mut bytes = Vec::new();
+    let mut total = 0;
+    let mut is_quoted = false;
+    let mut may_open = true;
+    let mut has_return = false;
     while stream.fill(&mut bytes)? {
         total += bytes.len();
         for byte in bytes.drain(..) {
@@ -198,8 +207,8 @@ impl Candidate {
         // A later header is a guess, which a first line that has its delimiter outweighs.
         let is_sure = self.header.is_ok();
         // Each delimiter may also be inside values. The right one leaves more of them numbers and dates.
-        let (typed, width) =
-            (sample::typed_columns(self.table()).count(), if rest.is_empty() { first.width } else { 0 });
+        let typed = sample::typed_columns(self.table()).count();
+        let width = if rest.is_empty() { first.width } else { 0 };
         Some((is_sure && fitting == rest.len(), fitting * 2 > rest.len(), Reverse(first.line), typed, width))
     }
 }
@@ -227,7 +236,8 @@ fn header_rows(
     settings: &Settings,
     label: &str,
 ) -> Result<Vec<Vec<String>>> {
-    let (first, options) = (&table[0], &settings.options);
+    let first = &table[0];
+    let options = &settings.options;
     let refuse = |record: &Record, what: &str| Error::input(format!("{label}, line {}: {what}", record.line));
     let count = if options.header == Some(false) { 0 } else { options.header_rows.unwrap_or(1) as usize };
     if first.width > COLUMN_LIMIT {
@@ -249,13 +259,13 @@ fn header_rows(
     let rows = table.iter().take(count).map(cells).collect::<Result<Vec<_>>>()?;
     if options.header_rows.is_some() || options.header == Some(false) {
         return Ok(rows);
-    } else if options.header.is_none() && vetting::starts_with_values(table) {
+    } else if options.header.is_none() && header_checks::starts_with_values(table) {
         return Err(refuse(
             first,
             &format!("{} looks like a row of values, and not like a header", shown(&rows[0].join(", "))),
         )
         .with_hint("set `header` (--header) to false if it is one, or else to true"));
-    } else if vetting::has_second_header(table) {
+    } else if header_checks::has_second_header(table) {
         let above = if first.line > 1 {
             format!(", with `skip_rows` (--skip-rows) at {}", first.line - 1)
         } else {

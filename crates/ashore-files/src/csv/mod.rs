@@ -2,12 +2,12 @@
 
 mod footer;
 mod header;
+mod header_checks;
 mod names;
 mod quotes;
 mod records;
 mod sample;
 mod syntax;
-mod vetting;
 
 use std::sync::Arc;
 
@@ -55,8 +55,9 @@ impl CsvFile {
     }
 
     fn records(&self, block: &Block, tolerates: bool) -> Result<Records> {
-        let (syntax, label, footer) =
-            (&self.header.syntax, &*self.text.content.label, self.settings.options.skip_footer);
+        let syntax = &self.header.syntax;
+        let label = &*self.text.content.label;
+        let footer = self.settings.options.skip_footer;
         let lines = footer.filter(|_| block.is_last).unwrap_or(0);
         let bytes = footer::without_lines(&block.bytes, lines, syntax);
         let bytes = bytes.or(block.is_first.then_some(&[])).ok_or_else(|| {
@@ -94,11 +95,13 @@ impl CsvFile {
         let Some(row) = Tail::new(&records.columns, &records.after_blanks, is_whole).footer() else {
             return Ok(());
         };
-        let (line, syntax) = (records.lines[row], &self.header.syntax);
+        let line = records.lines[row];
+        let syntax = &self.header.syntax;
         let mut starts = memchr::memchr_iter(syntax.newline, &block.bytes).map(|end| end + 1);
         let start = (line - block.first_line).checked_sub(1).and_then(|before| starts.nth(before as usize));
         let lines = footer::count_lines(&block.bytes[start.unwrap_or(0)..], syntax);
-        let (label, what) = (&self.text.content.label, counted(lines, "line"));
+        let label = &self.text.content.label;
+        let what = counted(lines, "line");
         Err(Error::input(format!("{label}, line {line}: the table seems to end here, above {what} of totals or notes"))
             .with_hint(format!("set `skip_footer` (--skip-footer) to {lines} to leave that out, or to 0 to load it")))
     }
@@ -131,8 +134,8 @@ impl TextFile for CsvFile {
     }
 
     fn infer(&self, block: &Block) -> Result<Guesses> {
-        let (Records { columns, lines, quoted, .. }, manner) =
-            (self.records(block, self.settings.tolerates)?, self.manner());
+        let Records { columns, lines, quoted, .. } = self.records(block, self.settings.tolerates)?;
+        let manner = self.manner();
         let guesses = columns.iter().enumerate().map(|(at, column)| {
             let mut guess = Guess::default();
             for (row, value) in column.iter().enumerate().filter_map(|(row, value)| Some((row, value?))) {
@@ -154,7 +157,8 @@ impl TextFile for CsvFile {
             places.iter().for_each(|place| columns[*place] = Some(column.clone()));
         }
         evidence.into_iter().for_each(|evidence| evidence.place(projection, &mut columns));
-        let (label, is_narrow) = (&self.text.content.label, self.header.names.len() == 1);
+        let label = &self.text.content.label;
+        let is_narrow = self.header.names.len() == 1;
         let notices = blanks.into_iter().filter_map(|blank| match blank {
             Blank::Delimiters => Some(format!(
                 "{label} has rows of bare delimiters, which were skipped; `skip_empty_rows: false` keeps them"

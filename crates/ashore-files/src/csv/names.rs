@@ -25,10 +25,12 @@ pub fn joined(rows: &[Vec<String>], width: usize) -> Vec<String> {
 /// Gives an empty name its column's number, and numbers the repeats of one.
 pub fn distinct(fields: Vec<String>, number: impl Fn(usize) -> usize) -> Vec<String> {
     let given: HashSet<_> = fields.iter().cloned().collect();
-    let (mut used, mut numbers) = (HashSet::new(), HashMap::new());
+    let mut used = HashSet::new();
+    let mut numbers = HashMap::new();
     let names = fields.into_iter().enumerate().map(|(at, field)| {
         let stem = if field.is_empty() { format!("column_{}", number(at)) } else { field.clone() };
-        let (mut name, repeats) = (stem.clone(), numbers.entry(stem.clone()).or_insert(1));
+        let mut name = stem.clone();
+        let repeats = numbers.entry(stem.clone()).or_insert(1);
         while used.contains(&name) || (name != field && given.contains(&name)) {
             *repeats += 1;
             name = format!("{stem}_{repeats}");

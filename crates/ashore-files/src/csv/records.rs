@@ -49,11 +49,15 @@ pub struct Records {
 impl Table<'_> {
     /// `bytes` are those of the block, or its first.
     pub fn records(self, block: &Block, bytes: &[u8], tolerates: bool) -> Result<Records> {
-        let (Self { syntax, width, label, .. }, mut cursor) = (self, Cursor::new(self.syntax, bytes, block.first_line));
+        let Self { syntax, width, label, .. } = self;
+        let mut cursor = Cursor::new(self.syntax, bytes, block.first_line);
         let rows = (count(syntax.newline, bytes) as usize).min(bytes.len() / width.max(1)) + 1;
         let mut columns: Vec<_> = (0..width).map(|_| Column::new(rows, bytes.len() / width)).collect();
-        let (mut lines, mut quoted, mut blanks) = (Vec::with_capacity(rows), Vec::new(), Vec::new());
-        let (mut after_blanks, mut has_header_again) = (Vec::new(), false);
+        let mut lines = Vec::with_capacity(rows);
+        let mut quoted = Vec::new();
+        let mut blanks = Vec::new();
+        let mut after_blanks = Vec::new();
+        let mut has_header_again = false;
         let mut evidence = tolerates.then(Evidence::default);
         let checks_text = tolerates && std::str::from_utf8(bytes).is_err();
         while cursor.at < bytes.len() {
@@ -66,13 +70,16 @@ impl Table<'_> {
                 }
                 continue;
             }
-            let (start, line) = (cursor.at, cursor.line);
+            let start = cursor.at;
+            let line = cursor.line;
             if bytes[start] == b'\n' && syntax.newline != b'\n' {
                 return Err(self
                     .refuse(line, "the line before ends in CRLF, and the header in CR")
                     .with_hint("save the file with one kind of line end"));
             }
-            let (mut found, mut more, mut is_malformed) = (0, true, false);
+            let mut found = 0;
+            let mut more = true;
+            let mut is_malformed = false;
             let mut has_surplus = false;
             while more {
                 let field = match columns.get_mut(found) {
@@ -85,7 +92,9 @@ impl Table<'_> {
                 if self.notes_quotes {
                     quoted.push(field.is_quoted);
                 }
-                (found, more, is_malformed) = (found + 1, field.more, is_malformed | field.is_malformed);
+                found += 1;
+                more = field.more;
+                is_malformed |= field.is_malformed;
             }
             let record = &bytes[start..cursor.at];
             let may_be_quoted = if width == 1 { &record[..1] } else { record };

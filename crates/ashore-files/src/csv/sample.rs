@@ -23,7 +23,9 @@ pub struct Record {
 
 /// The first records that have a value. Those of a sheet get its `width`.
 pub fn records(syntax: &Syntax, bytes: &[u8], line: u64, width: usize) -> Vec<Record> {
-    let (mut cursor, mut records, mut follows_blank) = (Cursor::new(syntax, bytes, line), Vec::new(), false);
+    let mut cursor = Cursor::new(syntax, bytes, line);
+    let mut records = Vec::new();
+    let mut follows_blank = false;
     while cursor.at < bytes.len() && records.len() < RECORDS {
         if cursor.skip_blank_line(true).is_some() {
             follows_blank = true;
@@ -31,7 +33,8 @@ pub fn records(syntax: &Syntax, bytes: &[u8], line: u64, width: usize) -> Vec<Re
         }
         let mut record =
             Record { line: cursor.line, is_all_quoted: true, is_padded: (true, false), ..Record::default() };
-        let (mut more, mut is_padded) = (true, true);
+        let mut more = true;
+        let mut is_padded = true;
         while more && record.width <= COLUMN_LIMIT {
             let mut text = Vec::new();
             // No name and no number is this long.
@@ -46,9 +49,12 @@ pub fn records(syntax: &Syntax, bytes: &[u8], line: u64, width: usize) -> Vec<Re
                 (record.is_padded.0 && (is_padded || field.is_quoted), record.is_padded.1 || field.pads_next);
             record.is_all_quoted &= field.is_quoted;
             record.is_malformed |= field.is_malformed;
-            (record.width, more, is_padded) = (record.width + 1, field.more, field.pads_next);
+            record.width += 1;
+            more = field.more;
+            is_padded = field.pads_next;
         }
-        (record.width, record.next_line) = (record.width.max(width), cursor.line);
+        record.width = record.width.max(width);
+        record.next_line = cursor.line;
         record.follows_blank = std::mem::take(&mut follows_blank);
         if record.filled() > 0 || records.is_empty() {
             records.push(record);
@@ -61,8 +67,8 @@ pub fn records(syntax: &Syntax, bytes: &[u8], line: u64, width: usize) -> Vec<Re
 }
 
 fn usual_width(records: &[Record]) -> usize {
-    let tally = |width: usize| records.iter().filter(|record| record.width == width).count();
-    records.iter().map(|record| record.width).max_by_key(|width| tally(*width)).unwrap_or_default()
+    let row_stats = |width: usize| records.iter().filter(|record| record.width == width).count();
+    records.iter().map(|record| record.width).max_by_key(|width| row_stats(*width)).unwrap_or_default()
 }
 
 /// Some programs end each row with a delimiter and not the header, or the other way round. This takes the empty fields
@@ -71,7 +77,8 @@ pub fn trim_padding(records: &mut [Record]) -> usize {
     let usual = usual_width(records);
     let first_row = records.iter().position(|record| record.width == usual).unwrap_or_default();
     let Some(header) = records[..first_row].last() else { return 0 };
-    let (narrow, wide) = (header.width.min(usual), header.width.max(usual));
+    let narrow = header.width.min(usual);
+    let wide = header.width.max(usual);
     let padded = Vec::from_iter(records.iter().filter(|record| record.width == wide));
     let is_padded = |record: &&Record| record.fields.iter().skip(narrow).all(|field| field.trim_ascii().is_empty());
     // `1,Smith, John,` alone may as well be a row with a comma too many.
@@ -165,7 +172,8 @@ pub fn header(records: &[Record]) -> Result<usize, usize> {
     let is_full = |record: &Record| record.width == usual && record.filled() * 2 > most;
     // Labels with their values may fill half of a narrow table's columns.
     let is_below_labels = |&at: &usize| {
-        let (own, is_fullest) = (&records[at], records[..at].iter().all(|it| it.filled() < records[at].filled()));
+        let own = &records[at];
+        let is_fullest = records[..at].iter().all(|it| it.filled() < records[at].filled());
         own.follows_blank && is_fullest && is_full(own) && own.has_names() && heads_values(&records[at..])
     };
     let at =
@@ -173,7 +181,8 @@ pub fn header(records: &[Record]) -> Result<usize, usize> {
     let (above, rest) = records.split_at(at);
     let Some(first) = above.first() else { return rival(records).map_or(Ok(0), Err) };
 
-    let (are_titles, are_comments) = (above.iter().all(Record::is_title), above.iter().all(Record::is_comment));
+    let are_titles = above.iter().all(Record::is_title);
+    let are_comments = above.iter().all(Record::is_comment);
     let is_set_apart = rest[0].follows_blank || are_comments;
     let is_sentence = most > 2 && first.has_words();
     let are_few = are_comments || (are_titles && at <= 3);

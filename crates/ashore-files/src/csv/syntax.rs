@@ -43,7 +43,8 @@ impl Syntax {
         let (Some(quote), None, None) = (self.quote, self.escape, &self.long_delimiter) else {
             return self.cut_slowly(bytes);
         };
-        let (mut outside, mut end) = (0, None);
+        let mut outside = 0;
+        let mut end = None;
         loop {
             let opens = |&at: &usize| match bytes[..at] {
                 [.., before, b' '] if self.is_padded => before == self.delimiter,
@@ -65,7 +66,8 @@ impl Syntax {
         if self.escape.is_none() && self.quote.is_none() {
             return memrchr(self.newline, bytes).map(|at| at + 1);
         }
-        let (mut cursor, mut end) = (Cursor::new(self, bytes, 0), None);
+        let mut cursor = Cursor::new(self, bytes, 0);
+        let mut end = None;
         while let Some(field) = cursor.field(&mut |_| ()).filter(|_| cursor.at < bytes.len()) {
             end = if field.more { end } else { Some(cursor.at) };
         }
@@ -82,7 +84,8 @@ impl Syntax {
     /// Gives the pieces of the field that opens at `open`, and the position after its closing quote.
     #[inline]
     fn quoted(&self, bytes: &[u8], open: usize, mut piece: impl FnMut(&[u8])) -> Option<usize> {
-        let (quote, mut start) = (bytes[open], open + 1);
+        let quote = bytes[open];
+        let mut start = open + 1;
         loop {
             let rest = &bytes[start..];
             let at = start + self.escape.map_or_else(|| memchr(quote, rest), |escape| memchr2(quote, escape, rest))?;
@@ -136,7 +139,8 @@ impl<'a> Cursor<'a> {
     /// spaces and delimiters are nothing.
     #[inline]
     pub fn skip_blank_line(&mut self, is_wide: bool) -> Option<Blank> {
-        let (mut at, mut blank) = (self.at, Blank::Empty);
+        let mut at = self.at;
+        let mut blank = Blank::Empty;
         while let Some(&byte) = self.bytes.get(at) {
             at += 1;
             if byte == self.syntax.newline {
@@ -148,7 +152,8 @@ impl<'a> Cursor<'a> {
                 return None;
             }
         }
-        (self.at, self.line) = (at, self.line + 1);
+        self.at = at;
+        self.line += 1;
         Some(blank)
     }
 
@@ -172,7 +177,8 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     fn bare_field(&mut self, piece: &mut impl FnMut(&[u8])) -> Field {
-        let (&Syntax { delimiter, newline, escape, .. }, start) = (self.syntax, self.at);
+        let &Syntax { delimiter, newline, escape, .. } = self.syntax;
+        let start = self.at;
         let syntax = self.syntax;
         let is_mark = |rest: &[u8], at: usize| rest[at] != delimiter || syntax.has_delimiter(rest, at);
         while let Some(escape) = escape {
@@ -182,7 +188,8 @@ impl<'a> Cursor<'a> {
             let end = at + 1 + usize::from(self.syntax.is_escapable(rest.get(at + 1)));
             piece(&rest[..at]);
             piece(&rest[end - 1..end]);
-            (self.at, self.line) = (self.at + end, self.line + u64::from(rest[end - 1] == newline));
+            self.at += end;
+            self.line += u64::from(rest[end - 1] == newline);
         }
         let rest = &self.bytes[self.at..];
         let length = match syntax.long_delimiter {
@@ -190,7 +197,8 @@ impl<'a> Cursor<'a> {
             Some(_) => memchr2_iter(delimiter, newline, rest).find(|at| is_mark(rest, *at)),
         };
         let length = length.unwrap_or(rest.len());
-        let (mut text, is_first) = (&rest[..length], self.at == start);
+        let mut text = &rest[..length];
+        let is_first = self.at == start;
         let field = self.end_field(self.at + length);
         while let ([before @ .., b'\r'], false) = (text, field.more) {
             text = before;

@@ -13,10 +13,13 @@ const KEY_BYTES: usize = 4096;
 /// One array of the rows of all the text's documents, each on the line that it was on. The documents follow each
 /// other, or are the items of an array.
 pub fn rows(text: &Text, path: &[String]) -> Result<Content> {
-    let (mut stream, mut file) = (Stream::new(text, text.content.len)?, Scratch::new(&text.content.label)?);
-    let (mut scanner, mut bytes) = (Scanner { path, line: 1, out: b"[".to_vec(), ..Scanner::default() }, Vec::new());
+    let mut stream = Stream::new(text, text.content.len)?;
+    let mut file = Scratch::new(&text.content.label)?;
+    let mut scanner = Scanner { path, line: 1, out: b"[".to_vec(), ..Scanner::default() };
+    let mut bytes = Vec::new();
     let refuse = |line: u64, what: Fault| {
-        let (label, path) = (&text.content.label, shown(&path.join(".")));
+        let label = &text.content.label;
+        let path = shown(&path.join("."));
         let (what, hint) = match what {
             Fault::Missing => {
                 (format!("the document has no array at {path}"), "check `records` (--records), and what the file holds")
@@ -82,7 +85,8 @@ impl Scanner<'_> {
         if was_in_rows && self.is_in_rows() {
             if !is_space && !self.has_own_rows {
                 self.out.extend(self.has_rows.then_some(b','));
-                (self.has_rows, self.has_own_rows) = (true, true);
+                self.has_rows = true;
+                self.has_own_rows = true;
             }
             self.out.push(byte);
         } else if byte == b'\n' {

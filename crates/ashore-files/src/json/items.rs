@@ -14,7 +14,9 @@ pub enum Layout {
 
 /// The position after the object or array that opens at `open`, and its depth.
 pub fn value_end(bytes: &[u8], open: usize) -> Option<(usize, usize)> {
-    let (mut at, mut depth, mut deepest) = (open, 0usize, 0);
+    let mut at = open;
+    let mut depth = 0usize;
+    let mut deepest = 0;
     loop {
         match bytes.get(at)? {
             b'"' => at = string_end(bytes, at)? - 1,
@@ -73,10 +75,14 @@ impl Layout {
             let lines = (block.first_line..).zip(block.bytes.split(move |byte| *byte == newline));
             return Box::new(lines.filter(|(_, text)| !text.trim_ascii().is_empty()).map(Ok));
         }
-        let (bytes, mut at, mut line, mut is_done) = (&block.bytes[..], 0, block.first_line, false);
+        let bytes = &block.bytes[..];
+        let mut at = 0;
+        let mut line = block.first_line;
+        let mut is_done = false;
         Box::new(std::iter::from_fn(move || {
             let skip = |from: usize| bytes.len() - bytes[from..].trim_ascii_start().len();
-            let (needs_comma, mut next) = (self == Self::Array && (at > 0 || !block.is_first), skip(at));
+            let needs_comma = self == Self::Array && (at > 0 || !block.is_first);
+            let mut next = skip(at);
             let has_comma = needs_comma && bytes.get(next) == Some(&b',');
             next = if has_comma { skip(next + 1) } else { next };
             line += count(newline, &bytes[at..next]);
@@ -95,8 +101,11 @@ impl Layout {
                 },
                 _ => Err("there should be an object here"),
             };
-            let (own, record) = (line, found.unwrap_or_default());
-            (at, line, is_done) = (next + record.len(), line + count(newline, record), found.is_err());
+            let own = line;
+            let record = found.unwrap_or_default();
+            at = next + record.len();
+            line += count(newline, record);
+            is_done = found.is_err();
             Some(found.map(|record| (own, record)).map_err(|what| (own, what)))
         }))
     }

@@ -38,7 +38,8 @@ type Record<'a> = (u64, &'a [u8], Result<Entries<'a>>);
 
 impl JsonFile {
     pub fn open(text: Text, settings: Arc<Settings>, format: Format) -> Result<Self> {
-        let (mut stream, mut bytes) = (Stream::new(&text, text.content.len)?, Vec::new());
+        let mut stream = Stream::new(&text, text.content.len)?;
+        let mut bytes = Vec::new();
         while bytes.len() < 1 << 20 && !bytes.trim_ascii_start().contains(&b'\n') && stream.fill(&mut bytes)? {}
         let newline = if bytes.contains(&b'\n') || !bytes.trim_ascii_end().contains(&b'\r') { b'\n' } else { b'\r' };
         let start = bytes.trim_ascii_start();
@@ -69,14 +70,16 @@ impl JsonFile {
     /// What to say of a file that is one document with an array of objects in it.
     fn document_notice(&self, record: &[u8]) -> Option<String> {
         let path = array_of_objects(&entries(std::str::from_utf8(record).ok()?, false).ok()?, 3)?;
-        let (label, path) = (&self.text.content.label, shown(&path));
+        let label = &self.text.content.label;
+        let path = shown(&path);
         Some(format!(
             "{label} is one row; to load the objects of {path} as rows, set `records` (--records) to that, once with --recreate --keep-state"
         ))
     }
 
     fn records<'a>(&'a self, block: &'a Block) -> impl Iterator<Item = Result<Record<'a>>> {
-        let (label, newline) = (&*self.text.content.label, self.framing.newline);
+        let label = &*self.text.content.label;
+        let newline = self.framing.newline;
         let hint = match self.layout {
             Layout::Lines => "each line must be one JSON object",
             _ => "a JSON file must be an array of objects, or objects one after another",
@@ -155,7 +158,9 @@ impl TextFile for JsonFile {
     }
 
     fn infer(&self, block: &Block) -> Result<Guesses> {
-        let (mut guesses, mut places, mut records) = (Guesses::new(), HashMap::new(), 0);
+        let mut guesses = Guesses::new();
+        let mut places = HashMap::new();
+        let mut records = 0;
         for record in self.records(block) {
             let (line, entries) = match record? {
                 (_, _, Err(_)) if self.settings.tolerates => continue,
@@ -187,7 +192,9 @@ impl TextFile for JsonFile {
 
     fn parse(&self, block: &Block, projection: &Projection) -> Result<Parsed> {
         let mut builders: Vec<_> = projection.wanted.iter().map(|_| StringBuilder::with_capacity(0, 0)).collect();
-        let (mut lines, mut known, mut row) = (Vec::new(), HashMap::new(), vec![None; builders.len()]);
+        let mut lines = Vec::new();
+        let mut known = HashMap::new();
+        let mut row = vec![None; builders.len()];
         let mut evidence = projection.tolerates.then(Evidence::default);
         let null_keys = projection.wanted.iter().position(|wanted| wanted.aspect == Aspect::NullKeys);
         for record in self.records(block) {

@@ -28,7 +28,9 @@ pub fn entries(record: &str, flattens: bool) -> Result<Entries<'_>, String> {
     if !flattens {
         return Ok(own);
     }
-    let (mut flat, mut rest, mut bytes) = (Vec::new(), own, 0);
+    let mut flat = Vec::new();
+    let mut rest = own;
+    let mut bytes = 0;
     rest.reverse();
     while let Some((path, value)) = rest.pop() {
         let inner = if value.starts_with('{') { object(value)? } else { Vec::new() };
@@ -74,7 +76,10 @@ pub fn with_non_finite(text: &str, replacement: impl Fn(&str) -> String) -> Opti
     if !text.contains("NaN") && !text.contains("Infinity") {
         return None;
     }
-    let (bytes, mut out, mut copied, mut at) = (text.as_bytes(), String::new(), 0, 0);
+    let bytes = text.as_bytes();
+    let mut out = String::new();
+    let mut copied = 0;
+    let mut at = 0;
     while at < bytes.len() {
         let is_value = |word: &&str| {
             bytes[at..].starts_with(word.as_bytes())

@@ -11,13 +11,13 @@ use ashore_core::source::{Change, File, Found};
 use ashore_core::{Error, Result};
 
 use super::selection::{Glob, Selection};
-use super::{Listing, WILDCARDS, full_path, refuse_table};
+use super::{FileList, WILDCARDS, full_path, refuse_table};
 use crate::content::unreadable;
 use crate::dated::{Date, has_parts};
 use crate::partitions;
 
 /// Date folders that end before `earliest` are not opened.
-pub fn list(spec: &Files, selection: &mut Selection, earliest: Option<i64>) -> Result<Listing> {
+pub fn list(spec: &Files, selection: &mut Selection, earliest: Option<i64>) -> Result<FileList> {
     let path = full_path(spec);
     // A file that exists is taken as it is, even if its name has `[` or `*` in it.
     let is_glob = !path.exists() && (spec.path.contains(WILDCARDS) || spec.has_date_folders());
@@ -38,7 +38,7 @@ pub fn list(spec: &Files, selection: &mut Selection, earliest: Option<i64>) -> R
         walk.visit(&walk.start.clone(), 0)?;
         walk.follow_links()?;
     }
-    Ok(Listing { is_glob, is_partial: walk.is_partial, files: walk.found(spec)?, notices: Vec::new() })
+    Ok(FileList { is_glob, is_partial: walk.is_partial, files: walk.found(spec)?, notices: Vec::new() })
 }
 
 /// An empty path is the working directory.
@@ -207,7 +207,8 @@ impl<'a> Walk<'a> {
     fn found(mut self, spec: &Files) -> Result<Vec<Found>> {
         let absolute = |path: &Path| std::path::absolute(path).map(normalised).map_err(|error| failed(path, &error));
         let root = spec.root.as_deref().filter(|_| Path::new(&spec.path).is_relative()).map(absolute).transpose()?;
-        let (mut files, mut seen) = (Vec::new(), HashSet::new());
+        let mut files = Vec::new();
+        let mut seen = HashSet::new();
         // A file that is there under its own name is listed by it, and not by a link that may move on.
         self.files.sort_by_cached_key(|path| (path.ancestors().filter(|part| part.is_symlink()).count(), path.clone()));
         for path in self.files {

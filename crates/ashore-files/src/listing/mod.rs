@@ -22,7 +22,7 @@ use crate::{partitions, remote};
 pub const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 #[derive(Debug, Default)]
-pub struct Listing {
+pub struct FileList {
     /// In name order, each as `Change::New`.
     pub files: Vec<Found>,
     pub notices: Vec<String>,
@@ -38,7 +38,7 @@ pub fn full_path(spec: &Files) -> PathBuf {
 }
 
 /// Date folders that end before `earliest` are not opened.
-pub fn list(spec: &Files, opener: &Opener, earliest: Option<i64>) -> Result<Listing> {
+pub fn list(spec: &Files, opener: &Opener, earliest: Option<i64>) -> Result<FileList> {
     let find = |spec: &Files| {
         let mut selection = Selection::new(spec)?;
         let listing = match remote::url(spec) {
@@ -63,7 +63,8 @@ pub fn list(spec: &Files, opener: &Opener, earliest: Option<i64>) -> Result<List
     }
     let (mut listing, mut selection) = found.map_or_else(|| find(spec), Ok)?;
 
-    let (glob, is_alone) = (Glob::new(inner)?, listing.files.len() == 1 && !listing.is_glob);
+    let glob = Glob::new(inner)?;
+    let is_alone = listing.files.len() == 1 && !listing.is_glob;
     for found in std::mem::take(&mut listing.files) {
         let file = &found.file;
         let may_be_archive = archive::has_extension(&file.path) || (is_alone && by_extension(&file.path).is_none());
@@ -77,7 +78,7 @@ pub fn list(spec: &Files, opener: &Opener, earliest: Option<i64>) -> Result<List
         }
     }
     listing.is_glob |= !inner.is_empty();
-    Ok(Listing { notices: selection.finish()?, ..listing })
+    Ok(FileList { notices: selection.finish()?, ..listing })
 }
 
 /// What a pipe has given: one file, or the members of a zip archive. With notices.

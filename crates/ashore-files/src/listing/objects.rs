@@ -7,14 +7,14 @@ use ashore_core::{Error, Result};
 use ashore_store::{Entry, Folder};
 
 use super::selection::{Glob, Selection};
-use super::{Listing, WILDCARDS, refuse_table};
+use super::{FileList, WILDCARDS, refuse_table};
 use crate::dated::{Date, has_parts};
 use crate::partitions;
 use crate::remote::of_input;
 
 /// Date folders that end before `earliest` are not listed.
-pub fn list(url: &str, selection: &mut Selection, earliest: Option<i64>) -> Result<Listing> {
-    let mut search = Search { selection, earliest, listing: Listing::default(), start: None };
+pub fn list(url: &str, selection: &mut Selection, earliest: Option<i64>) -> Result<FileList> {
+    let mut search = Search { selection, earliest, listing: FileList::default(), start: None };
     search.run(&Folder::new(url, None)?).map_err(of_input)?;
     let mut listing = search.listing;
     listing.files.sort_by_cached_key(|found| (found.dated, PathBuf::from(&found.file.path)));
@@ -25,7 +25,7 @@ pub fn list(url: &str, selection: &mut Selection, earliest: Option<i64>) -> Resu
 struct Search<'a> {
     selection: &'a mut Selection,
     earliest: Option<i64>,
-    listing: Listing,
+    listing: FileList,
     /// The part of the URL before its first wildcard or date.
     start: Option<Folder>,
 }
@@ -88,8 +88,10 @@ impl Search<'_> {
 
     /// Takes what matches `pattern` in a folder, and the data files in each folder that does.
     fn below(&mut self, folder: &Folder, pattern: &[&str], dated: Option<i64>) -> Result<()> {
-        let (glob, label) = (Glob::new(pattern)?, folder.to_string());
-        let (entries, mut tables) = (folder.list("")?, Vec::new());
+        let glob = Glob::new(pattern)?;
+        let label = folder.to_string();
+        let entries = folder.list("")?;
+        let mut tables = Vec::new();
         for entry in &entries {
             let iceberg = entry.name.rsplit_once("metadata/").filter(|(_, name)| name.ends_with(".metadata.json"));
             tables.extend(entry.name.split_once("_delta_log/").or(iceberg).map(|(table, _)| table.to_owned()));

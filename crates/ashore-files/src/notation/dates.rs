@@ -110,7 +110,8 @@ fn clock(text: &str, out: &mut String) -> Option<()> {
         text.split_once(':').filter(|(hour, _)| hour.len() <= 2 && hour.bytes().all(|it| it.is_ascii_digit()))?;
     let (minutes, zone) =
         rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != ':' && c != '.').unwrap_or(rest.len()));
-    let (hour, (half, after)) = (hour.parse::<u8>().ok()?, token(zone.trim_start()));
+    let hour = hour.parse::<u8>().ok()?;
+    let (half, after) = token(zone.trim_start());
     let (hour, zone) = match ["am", "pm"].iter().position(|it| half.eq_ignore_ascii_case(it)) {
         Some(half) => ((1..=12).contains(&hour).then_some(hour % 12 + 12 * half as u8)?, after),
         None => (hour, zone),

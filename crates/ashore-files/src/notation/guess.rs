@@ -77,8 +77,8 @@ struct Marks {
 impl Marks {
     fn of(text: &str, number: &Number<'_>, mark: char) -> Self {
         let whole = text.split(mark).next().unwrap_or_default().trim_start_matches(['-', '\u{2212}']);
-        let (has_groups, has_fraction) =
-            (whole.len() > number.whole.len() && number.exponent.is_none(), !number.is_integer());
+        let has_groups = whole.len() > number.whole.len() && number.exponent.is_none();
+        let has_fraction = !number.is_integer();
         Self {
             has_fraction,
             has_plain_fraction: has_fraction
@@ -153,7 +153,8 @@ impl Guess {
         }
         let truths =
             if matches!(kind, Kind::Bare | Kind::Boolean) && !self.is_no_boolean { words::truth_bits(text) } else { 0 };
-        (self.truths, self.is_no_boolean) = (self.truths | truths, truths == 0);
+        self.truths |= truths;
+        self.is_no_boolean = truths == 0;
         let is_non_finite =
             may_be_number && !text.ends_with(|c: char| c.is_ascii_digit()) && non_finite(text).is_some();
         self.has_non_finite |= is_non_finite;

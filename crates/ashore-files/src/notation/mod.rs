@@ -1,22 +1,22 @@
 //! The ways that people write numbers, dates, booleans and missing values, and how a file's own is found.
 //!
-//! A [`Guess`] finds the type that some notation gives all of a column's values. A [`Speller`] knows the type that a
+//! A [`Guess`] finds the type that some notation gives all of a column's values. A [`ValueNormalizer`] knows the type that a
 //! column is bound for, finds its notation, and writes the values as the rest of ashore reads them.
 
 mod dates;
 mod decimals;
+mod detector;
 mod guess;
+mod normalizer;
 mod numbers;
-mod speller;
-mod witnesses;
 mod words;
 
 use ashore_core::state::Notation;
 use ashore_core::types::ColumnType;
 pub use decimals::Decimals;
+pub use detector::KnownFormats;
 pub use guess::{Guess, Kind, settle};
-pub use speller::Speller;
-pub use witnesses::Precedents;
+pub use normalizer::ValueNormalizer;
 pub use words::{is_missing, truth};
 
 use crate::settings::Settings;
@@ -71,7 +71,8 @@ fn title(notation: Notation) -> &'static str {
 
 /// Whether the text is a number or a date in any notation, which a column's name seldom is.
 pub fn kind_of(text: &str) -> Option<Kind> {
-    let (text, out) = (text.trim(), &mut String::new());
+    let text = text.trim();
+    let out = &mut String::new();
     if ['.', ','].into_iter().any(|mark| numbers::plain(text, mark, out).is_some()) {
         return Some(Kind::Number);
     }

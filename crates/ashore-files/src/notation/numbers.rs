@@ -38,7 +38,8 @@ pub fn plain<'a>(text: &'a str, mark: char, out: &'a mut String) -> Option<&'a s
         return Some(out);
     }
     let rest = text.strip_prefix(['-', '\u{2212}']);
-    let (sign, rest) = (if rest.is_some() { "-" } else { "" }, rest.unwrap_or(text));
+    let sign = if rest.is_some() { "-" } else { "" };
+    let rest = rest.unwrap_or(text);
     let (whole, fraction) = rest.split_once(mark).map_or((rest, None), |(whole, fraction)| (whole, Some(fraction)));
     out.clear();
     out.push_str(sign);
@@ -60,7 +61,8 @@ pub fn plain<'a>(text: &'a str, mark: char, out: &'a mut String) -> Option<&'a s
 /// Groups of three digits, or as in India, of two before the last three.
 fn has_groups(whole: &str, separator: char) -> bool {
     let mut groups = whole.split(separator);
-    let (first, last) = (groups.next().unwrap_or_default(), groups.next_back().unwrap_or_default());
+    let first = groups.next().unwrap_or_default();
+    let last = groups.next_back().unwrap_or_default();
     let fits = |size: usize| first.len() <= size && groups.clone().all(|group| group.len() == size);
     whole.chars().all(|c| c == separator || c.is_ascii_digit())
         && matches!(first.as_bytes(), [b'1'..=b'9', ..])

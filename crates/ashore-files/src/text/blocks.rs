@@ -52,9 +52,13 @@ pub struct Blocks {
 impl Blocks {
     /// Starts at the end of the mark if there is one, else at the first record.
     pub fn new(text: &Text, framing: Framing, after: Option<&FileMark>, size: usize) -> Result<Self> {
-        let (stream, newline) =
-            (Stream::new(text, after.map_or(text.content.len, |mark| mark.bytes))?, framing.newline);
-        let (line, buffer, position, given, is_done) = (1, Vec::new(), 0, 0, false);
+        let stream = Stream::new(text, after.map_or(text.content.len, |mark| mark.bytes))?;
+        let newline = framing.newline;
+        let line = 1;
+        let buffer = Vec::new();
+        let position = 0;
+        let given = 0;
+        let is_done = false;
         let mut this = Self {
             text: text.clone(),
             stream,
@@ -116,7 +120,8 @@ impl Blocks {
     /// The end of the next block, which has about `usual` bytes or starts with a longer record. `None` for the last.
     fn end(&mut self, usual: usize, cut: impl Fn(&[u8]) -> Option<usize>) -> Result<Option<usize>> {
         // No record ends within `short` bytes.
-        let (mut short, mut size) = (0, usual);
+        let mut short = 0;
+        let mut size = usual;
         let mut end = loop {
             self.fill(size + TAIL + 1)?;
             let is_last = self.buffer.len() <= size + TAIL;
@@ -156,7 +161,8 @@ impl Blocks {
             size = marks.nth(records).unwrap_or(BLOCK_BYTES).clamp(size, BLOCK_BYTES);
         }
         let end = self.end(size, cut)?;
-        let (mut bytes, first_line) = (std::mem::take(&mut self.buffer), self.line);
+        let mut bytes = std::mem::take(&mut self.buffer);
+        let first_line = self.line;
         match end {
             Some(end) => {
                 self.ahead.extend(bytes[end..].chunks(256 << 10).rev().map(<[u8]>::to_vec));
@@ -169,16 +175,20 @@ impl Blocks {
             }
         }
         let stored = self.stream.position().saturating_sub(self.position);
-        (self.line, self.position) = (first_line + count(self.newline, &bytes), self.position + stored);
+        self.line = first_line + count(self.newline, &bytes);
+        self.position += stored;
         self.given += 1;
-        let (is_first, is_last, encoding) = (self.given == 1, self.is_done, self.stream.encoding());
+        let is_first = self.given == 1;
+        let is_last = self.is_done;
+        let encoding = self.stream.encoding();
         Ok(Some(Block { bytes, first_line, is_first, is_last, encoding, stored }))
     }
 
     /// The hash of all that was read, and that of its decompressed form. A file may grow meanwhile, but those bytes must
     /// still be in it.
     pub fn finish(self) -> Result<(String, Option<String>)> {
-        let (hash, content) = (self.stream.hash(), &self.text.content);
+        let hash = self.stream.hash();
+        let content = &self.text.content;
         if content.was_touched() && content.scan(content.len)?.text() != hash {
             return Err(content.changed());
         }

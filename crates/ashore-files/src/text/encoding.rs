@@ -50,7 +50,8 @@ impl Decoder {
         if self.encoding() == UTF_8 {
             return;
         }
-        let (mut at, mut piece) = (self.earlier.len(), [0; 16 << 10]);
+        let mut at = self.earlier.len();
+        let mut piece = [0; 16 << 10];
         let mut raw = std::mem::take(&mut self.earlier);
         raw.extend(bytes.drain(from..));
         loop {
@@ -73,7 +74,7 @@ impl Decoder {
 }
 
 /// The fields of a text that are not ASCII.
-struct Census {
+struct ByteCounts {
     /// How many are UTF-8 and how many are not, each with the line of the first.
     utf8: Option<(u64, usize)>,
     other: Option<(u64, usize)>,
@@ -81,12 +82,14 @@ struct Census {
     sample: Vec<u8>,
 }
 
-impl Census {
+impl ByteCounts {
     fn of(text: &Text) -> Result<Self> {
-        let (content, mut census) = (&text.content, Self { utf8: None, other: None, sample: Vec::new() });
+        let content = &text.content;
+        let mut counts = Self { utf8: None, other: None, sample: Vec::new() };
         let failed = |error| text.compression.failed(content, &error);
         let mut reader = text.compression.reader(content.reader(0).take(content.len)).map_err(failed)?;
-        let (mut bytes, mut line) = (Vec::new(), 1);
+        let mut bytes = Vec::new();
+        let mut line = 1;
         loop {
             let is_last = reader.by_ref().take(256 << 10).read_to_end(&mut bytes).map_err(failed)? == 0;
             // No encoding has a byte as low as a space or a quote inside a character.
@@ -94,21 +97,21 @@ impl Census {
                 bytes.iter().rposition(|byte| *byte <= b'"').filter(|_| !is_last).map_or(bytes.len(), |at| at + 1);
             for piece in bytes[..end].split_inclusive(|byte| *byte == b'\n') {
                 if !piece.is_ascii() {
-                    census.add(piece, line);
+                    counts.add(piece, line);
                 }
                 line += u64::from(piece.ends_with(b"\n"));
             }
             bytes.drain(..end);
             if is_last {
-                return Ok(census);
+                return Ok(counts);
             }
         }
     }
 
     fn add(&mut self, piece: &[u8], line: u64) {
         for field in piece.split(|byte| b",;\t|\r".contains(byte)).filter(|field| !field.is_ascii()) {
-            let tally = if std::str::from_utf8(field).is_ok() { &mut self.utf8 } else { &mut self.other };
-            tally.get_or_insert((line, 0)).1 += 1;
+            let row_stats = if std::str::from_utf8(field).is_ok() { &mut self.utf8 } else { &mut self.other };
+            row_stats.get_or_insert((line, 0)).1 += 1;
         }
         if self.sample.len() < JUDGED_BYTES && std::str::from_utf8(piece).is_err() {
             self.sample.extend_from_slice(piece);
@@ -118,7 +121,7 @@ impl Census {
 
 /// The encoding of a text that declares none, and is not UTF-8 where it first leaves ASCII.
 pub fn judge(text: &Text) -> Result<&'static Encoding> {
-    let Census { utf8, other, sample } = Census::of(text)?;
+    let ByteCounts { utf8, other, sample } = ByteCounts::of(text)?;
     let Some((line, _)) = other.filter(|(_, fields)| utf8.is_none_or(|(_, valid)| valid < *fields)) else {
         // It is UTF-8, perhaps with some bad rows.
         return Ok(UTF_8);

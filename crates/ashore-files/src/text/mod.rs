@@ -15,7 +15,7 @@ use blocks::{Block, Blocks, Framing};
 pub use stream::{Stream, Text};
 
 use crate::jobs::Jobs;
-use crate::notation::{Guess, Manner, Speller};
+use crate::notation::{Guess, Manner, ValueNormalizer};
 use crate::projection::Projection;
 
 pub const BLOCK_BYTES: usize = 1 << 20;
@@ -124,27 +124,34 @@ pub fn blocks_for(file: &dyn TextFile, after: Option<&FileMark>, columns: usize,
 }
 
 /// Queues the parsing of each block, and returns the hashes of the text's file, as `Blocks::finish` does.
-pub fn read(speller: Speller, after: Option<&FileMark>, jobs: &Jobs<Vec<Item>>) -> Result<(String, Option<String>)> {
-    let (file, speller) = (speller.file.clone(), Arc::new(speller));
-    let mut blocks = blocks_for(&*file, after, speller.projection.wanted.len(), speller.projection.tolerates)?;
+pub fn read(
+    normalizer: ValueNormalizer,
+    after: Option<&FileMark>,
+    jobs: &Jobs<Vec<Item>>,
+) -> Result<(String, Option<String>)> {
+    let file = normalizer.file.clone();
+    let normalizer = Arc::new(normalizer);
+    let mut blocks = blocks_for(&*file, after, normalizer.projection.wanted.len(), normalizer.projection.tolerates)?;
     while let Some(block) = blocks.next(|bytes| file.cut(bytes))? {
-        let speller = speller.clone();
-        jobs.push(move || items(&speller, &block))?;
+        let normalizer = normalizer.clone();
+        jobs.push(move || items(&normalizer, &block))?;
     }
     blocks.finish()
 }
 
-fn items(speller: &Speller, block: &Block) -> Result<Vec<Item>> {
-    let (text, projection) = (speller.file.text(), &speller.projection);
-    let Parsed { columns, lines, notices } = speller.file.parse(block, projection)?;
+fn items(normalizer: &ValueNormalizer, block: &Block) -> Result<Vec<Item>> {
+    let text = normalizer.file.text();
+    let projection = &normalizer.projection;
+    let Parsed { columns, lines, notices } = normalizer.file.parse(block, projection)?;
     let mut items: Vec<_> = notices.into_iter().map(Item::Notice).collect();
     if block.encoding != encoding_rs::UTF_8 && Some(block.encoding) != text.encoding {
         items.push(Item::Notice(format!("text is read as {}", block.encoding.name())));
     }
-    let (rows, origin) = (lines.len(), Origin::Lines(text.content.label.clone(), lines));
+    let rows = lines.len();
+    let origin = Origin::Lines(text.content.label.clone(), lines);
     let mut arrays = Vec::new();
     for (at, column) in columns.into_iter().enumerate().filter_map(|(at, column)| Some((at, column?))) {
-        arrays.push((at, Arc::new(speller.respell(at, column, &origin, &mut items)?) as ArrayRef));
+        arrays.push((at, Arc::new(normalizer.respell(at, column, &origin, &mut items)?) as ArrayRef));
     }
     let records = projection.text_batch(rows, arrays)?;
     items.extend((rows > 0).then_some(Item::Batch(Batch { records, origin, bytes: block.stored })));

@@ -43,7 +43,8 @@ impl Text {
 
     /// One that ashore has written.
     pub fn derived(content: Content) -> Self {
-        let (compression, encoding) = (Compression::None, Some(UTF_8));
+        let compression = Compression::None;
+        let encoding = Some(UTF_8);
         Self { content, compression, encoding, memory: Arc::default(), verdict: Arc::default() }
     }
 
@@ -58,7 +59,9 @@ impl Text {
     /// Whether records end at this byte of the file. A last record without a line end was whole only if a line end is
     /// the next thing that was written.
     pub fn has_line_end_at(&self, position: u64, newline: u8) -> Result<bool> {
-        let (mut stream, mut bytes, mut last) = (Stream::new(self, position)?, Vec::new(), None);
+        let mut stream = Stream::new(self, position)?;
+        let mut bytes = Vec::new();
+        let mut last = None;
         while stream.fill(&mut bytes)? {
             last = bytes.last().copied().or(last);
             bytes.clear();
@@ -106,7 +109,8 @@ pub struct Stream {
 impl Stream {
     /// Of the file's first `end` bytes.
     pub fn new(text: &Text, end: u64) -> Result<Self> {
-        let (meter, reader) = (Meter::default(), Box::new(io::empty()));
+        let meter = Meter::default();
+        let reader = Box::new(io::empty());
         let unpacked = (text.compression != Compression::None).then(Hash::default);
         let mut this =
             Self { text: text.clone(), meter, unpacked, reader, end, decoder: None, has_begun: false, is_done: false };
@@ -118,7 +122,8 @@ impl Stream {
         let compression = if range.is_empty() { Compression::None } else { self.text.compression };
         self.reader =
             compression.reader(Metered { reader: raw, meter: self.meter.clone() }).map_err(|it| self.failed(&it))?;
-        (self.end, self.is_done) = (range.end, false);
+        self.end = range.end;
+        self.is_done = false;
         Ok(())
     }
 
@@ -161,11 +166,14 @@ impl Stream {
     }
 
     fn read(&mut self, out: &mut Vec<u8>) -> Result<()> {
-        let (start, mut filled, end) = (out.len(), out.len(), out.len() + CHUNK as usize);
+        let start = out.len();
+        let mut filled = out.len();
+        let end = out.len() + CHUNK as usize;
         out.resize(end, 0);
         while filled < end && !self.is_done {
             let count = self.reader.read(&mut out[filled..]).map_err(|error| self.failed(&error))?;
-            (filled, self.is_done) = (filled + count, count == 0);
+            filled += count;
+            self.is_done = count == 0;
         }
         out.truncate(filled);
         self.unpacked.iter_mut().for_each(|hash| hash.update(&out[start..]));

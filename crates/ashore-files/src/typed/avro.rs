@@ -30,14 +30,16 @@ impl AvroFile {
         let info = content.decoded(FORMAT, || read_header_info(BufReader::new(content.reader(0).take(content.len))))?;
         let header = content.bytes(0, info.header_len() as usize)?;
         let schema = content.decoded(FORMAT, || ReaderBuilder::new().build(&header[..]))?.schema();
-        let (mut start, mut runs) = (info.header_len(), Vec::<(Range<u64>, u64)>::new());
+        let mut start = info.header_len();
+        let mut runs = Vec::<(Range<u64>, u64)>::new();
         let cut_short = || content.damaged(FORMAT, "a block is damaged or cut short");
         while start < content.len {
             let bytes = content.bytes(start, 20)?;
             let mut rest = &bytes[..];
             let mut count =
                 || take_integer(&mut rest).and_then(|count| u64::try_from(count).ok()).ok_or_else(cut_short);
-            let (rows, size) = (count()?, count()?);
+            let rows = count()?;
+            let size = count()?;
             let sync = (start + (bytes.len() - rest.len()) as u64).saturating_add(size);
             if sync > content.len || content.bytes(sync, 16)? != info.sync() {
                 return Err(cut_short());
@@ -64,7 +66,8 @@ impl TypedFile for AvroFile {
     fn batches(&self, take: &mut dyn FnMut(RecordBatch, f64) -> Result<()>) -> Result<()> {
         let content = &self.content;
         for (range, expected) in &self.runs {
-            let (length, mut rows) = (range.end - range.start, 0);
+            let length = range.end - range.start;
+            let mut rows = 0;
             let bytes = BufReader::new(self.header.as_slice().chain(content.reader(range.start).take(length)));
             let mut batches = content.decoded(FORMAT, || ReaderBuilder::new().with_batch_size(8192).build(bytes))?;
             while let Some(records) = content.decoded(FORMAT, || batches.next().transpose())? {

@@ -43,13 +43,16 @@ impl ArrowFile {
             let kinds = [(footer.dictionaries(), true), (footer.recordBatches(), false)];
             let blocks =
                 kinds.iter().flat_map(|(blocks, kind)| blocks.iter().flatten().map(|block| (*block, *kind))).collect();
-            let (schema, version) = (Arc::new(schema(footer.schema())?), footer.version());
+            let schema = Arc::new(schema(footer.schema())?);
+            let version = footer.version();
             Ok::<_, &str>(Self { content: content.clone(), schema, version, blocks })
         })
     }
 
     fn of_stream(content: Content, notices: &mut Vec<String>) -> Result<Self> {
-        let (mut start, mut blocks, mut first) = (0, Vec::new(), None);
+        let mut start = 0;
+        let mut blocks = Vec::new();
+        let mut first = None;
         let cut_short = || content.damaged(FORMAT, "it ends in the middle of a message");
         loop {
             let prefix = content.bytes(start, 8)?;
@@ -68,7 +71,8 @@ impl ArrowFile {
             };
             let bytes = content.bytes(start + 8, length as usize - 8)?;
             let message = content.decoded(FORMAT, || root_as_message(&bytes).map_err(|_| "a message is damaged"))?;
-            let (block, kind) = (Block::new(start.cast_signed(), length, message.bodyLength()), message.header_type());
+            let block = Block::new(start.cast_signed(), length, message.bodyLength());
+            let kind = message.header_type();
             match first {
                 None => {
                     first = Some((content.decoded(FORMAT, || schema(message.header_as_schema()))?, message.version()))
@@ -119,7 +123,8 @@ impl TypedFile for ArrowFile {
     }
 
     fn batches(&self, take: &mut dyn FnMut(RecordBatch, f64) -> Result<()>) -> Result<()> {
-        let (content, mut decoder) = (&self.content, FileDecoder::new(self.schema.clone(), self.version));
+        let content = &self.content;
+        let mut decoder = FileDecoder::new(self.schema.clone(), self.version);
         for (block, is_dictionary) in &self.blocks {
             let buffer = self.block(block)?;
             if *is_dictionary {

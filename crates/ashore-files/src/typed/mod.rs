@@ -12,8 +12,8 @@ use arrow_array::{Array, ArrayRef, RecordBatch, make_array};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, FieldRef, SchemaRef};
 use ashore_core::Result;
+use ashore_core::batches::pieces;
 use ashore_core::names::PATH_SEPARATOR;
-use ashore_core::pieces::pieces;
 use ashore_core::source::{Batch, Item, Origin, Seen};
 use ashore_core::types::ColumnType;
 use ashore_core::value::extension::meaning;
@@ -67,12 +67,14 @@ pub fn read(
     file.batches(&mut |all, share| {
         let bytes_a_row = content.len as f64 * share / all.num_rows().max(1) as f64;
         for records in pieces(all) {
-            let (rows, mut columns) = (records.num_rows(), Vec::new());
+            let rows = records.num_rows();
+            let mut columns = Vec::new();
             for (field, array) in leaves(&records, flattens)? {
                 let places = projection.places(field.name()).ok_or_else(|| content.changed())?;
                 columns.extend(places.iter().map(|place| (*place, field.clone(), array.clone())));
             }
-            let (records, origin) = (projection.batch(rows, columns)?, Origin::Rows(content.label.clone(), before));
+            let records = projection.batch(rows, columns)?;
+            let origin = Origin::Rows(content.label.clone(), before);
             jobs.push(move || {
                 Ok(vec![Item::Batch(Batch { records, origin, bytes: (bytes_a_row * rows as f64) as u64 })])
             })?;

@@ -131,7 +131,7 @@ impl ParquetFile {
             };
             columns.push((field.as_ref().clone().with_data_type(array.data_type().clone()), array.clone()));
         }
-        if nanos.is_none() { Ok(micros) } else { ashore_core::source::records(micros.num_rows(), columns) }
+        if nanos.is_none() { Ok(micros) } else { ashore_core::batches::records(micros.num_rows(), columns) }
     }
 
     /// The rows of a row group, cut after each large page. A batch's size goes by the average row, which a few huge
@@ -145,7 +145,8 @@ impl ParquetFile {
                 continue;
             }
             let first = chunk.dictionary_page_offset().filter(|offset| *offset > 0).unwrap_or(chunk.data_page_offset());
-            let (mut start, mut row) = (u64::try_from(first).unwrap_or_default(), 0usize);
+            let mut start = u64::try_from(first).unwrap_or_default();
+            let mut row = 0usize;
             while row < rows
                 && let Some(page) = thrift::page(&self.content.bytes(start, 16 << 10)?)
             {
@@ -190,8 +191,10 @@ impl TypedFile for ParquetFile {
     }
 
     fn batches(&self, take: &mut dyn FnMut(RecordBatch, f64) -> Result<()>) -> Result<()> {
-        let (content, legacy) = (&self.content, self.roots(|leaf| self.is_legacy(leaf)));
-        let (in_micros, in_nanos) = (self.read_as(TimeUnit::Microsecond)?, self.read_as(TimeUnit::Nanosecond)?);
+        let content = &self.content;
+        let legacy = self.roots(|leaf| self.is_legacy(leaf));
+        let in_micros = self.read_as(TimeUnit::Microsecond)?;
+        let in_nanos = self.read_as(TimeUnit::Nanosecond)?;
         let mask = (!legacy.is_empty()).then(|| ProjectionMask::roots(self.metadata.parquet_schema(), legacy.clone()));
         let (expected, mut before): (i128, _) =
             (self.groups().iter().map(|group| i128::from(group.num_rows())).sum(), 0);

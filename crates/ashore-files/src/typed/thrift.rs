@@ -53,7 +53,8 @@ fn skip(bytes: &mut &[u8], ty: u8, depth: u8) -> Option<()> {
 /// How many groups of a footer's schema are inside each other, as far as it can be read. The decoder recurses for each.
 pub fn schema_depth(mut footer: &[u8]) -> usize {
     // How many children of each open group are still to come.
-    let (mut open, mut deepest) = (Vec::<i64>::new(), 0);
+    let mut open = Vec::<i64>::new();
+    let mut deepest = 0;
     fields(&mut footer, 0, &mut |bytes, id, ty| {
         if (id, ty) != (2, LIST) {
             return Some(false);

@@ -26,7 +26,8 @@ impl Book {
     pub fn open(content: &Content, format: Format) -> Result<Self> {
         let name = format.to_string();
         let content = if format == Format::Xls { content.clone() } else { container::checked(content, &name)? };
-        let (bytes, mut merged_cells) = (BufReader::new(content.reader(0)), HashMap::new());
+        let bytes = BufReader::new(content.reader(0));
+        let mut merged_cells = HashMap::new();
         let sheets = match format {
             Format::Xlsb => Sheets::Xlsb(content.decoded(&name, || Xlsb::new(bytes))?),
             Format::Xls => Sheets::Xls(open_xls(&content, bytes)?),

@@ -57,7 +57,8 @@ pub fn write_cell(value: &DataRef<'_>, is_1904: bool, settings: &Settings, out: 
 /// A serial number of days is a float, and a spreadsheet shows it to the millisecond.
 fn write_moment(moment: &ExcelDateTime, is_1904: bool, out: &mut String) -> std::fmt::Result {
     const DAY: i64 = 86_400_000;
-    let (serial, nanos) = (moment.as_f64(), |millis: i64| i128::from(millis) * 1_000_000);
+    let serial = moment.as_f64();
+    let nanos = |millis: i64| i128::from(millis) * 1_000_000;
     let millis = (serial * DAY as f64).round() as i64;
     // The 1900 system counts a 29 February that the year did not have. Only other programs than Excel go before it.
     let epoch = match millis / DAY {

@@ -50,7 +50,8 @@ fn first_table<'n>(
     settings: &Settings,
     notices: &mut Vec<String>,
 ) -> Result<Option<String>> {
-    let (mut filled, mut tables) = (Vec::new(), Vec::new());
+    let mut filled = Vec::new();
+    let mut tables = Vec::new();
     for name in visible {
         let mut rows = Vec::new();
         book.cells(name, &mut |(row, _), value, _| {
@@ -70,7 +71,8 @@ fn first_table<'n>(
     let earlier = filled.iter().copied().find(|other| *other != name && known.chosen_sheets.contains(*other));
     let has_choice = !rivals.is_empty() || known.other_sheets.contains(name);
     if let Some(earlier) = earlier.or(known.detected.sheet.as_ref().filter(|_| is_new && has_choice)) {
-        let (name, earlier) = (shown(name), shown(earlier));
+        let name = shown(name);
+        let earlier = shown(earlier);
         return Err(Error::input(format!(
             "{label}: its first table is on the sheet {name}, and that of an earlier workbook on {earlier}"
         ))

@@ -34,7 +34,8 @@ pub fn checked(content: &Content, format: &str) -> Result<Content> {
 
 /// The reader holds one row of a sheet's XML, and all of every other part, and an archive may understate their sizes.
 fn check_sizes(content: &Content, zip: &mut Zip, format: &str) -> Result<()> {
-    let (mut buffer, mut held) = (vec![0; 64 << 10], 0);
+    let mut buffer = vec![0; 64 << 10];
+    let mut held = 0;
     for at in 0..zip.len() {
         let mut part = content.decoded(format, || zip.by_index(at))?;
         let name = String::from_utf8_lossy(part.name_raw()).to_ascii_lowercase();

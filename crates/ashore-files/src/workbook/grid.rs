@@ -88,16 +88,21 @@ impl Grid {
 
     pub fn finish(mut self) -> Result<Sheet> {
         self.end_row()?;
-        let (columns, failed) = (Vec::from_iter(self.columns), |error| no_room(&self.label, &error));
-        let (mut cells, mut out) = (BufReader::new(self.cells.finish()?.reader(0)), Scratch::new(&self.label)?);
-        let (mut line, mut field, mut text) = (0, 0, Vec::new());
+        let columns = Vec::from_iter(self.columns);
+        let failed = |error| no_room(&self.label, &error);
+        let mut cells = BufReader::new(self.cells.finish()?.reader(0));
+        let mut out = Scratch::new(&self.label)?;
+        let mut line = 0;
+        let mut field = 0;
+        let mut text = Vec::new();
         for _ in 0..self.count {
             let mut head = [[0; 4]; 3];
             cells.read_exact(head.as_flattened_mut()).map_err(failed)?;
             let [row, column, length] = head.map(u32::from_le_bytes);
             if row > line {
                 out.write(&vec![SYNTAX.newline; (row - line) as usize])?;
-                (line, field) = (row, 0);
+                line = row;
+                field = 0;
             }
             let own = columns.partition_point(|other| *other < column);
             out.write(&vec![SYNTAX.delimiter; own - field])?;

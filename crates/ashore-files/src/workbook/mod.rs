@@ -46,12 +46,16 @@ fn too_many_cells(label: &str) -> Error {
 }
 
 pub fn read(content: &Content, format: Format, settings: &Settings) -> Result<Workbook> {
-    let (mut book, mut notices, mut sheets) = (Book::open(content, format)?, Vec::new(), Vec::new());
-    let (is_1904, is_pattern) = (book.has_1904_epoch(), settings.options.sheet_pattern().is_some());
+    let mut book = Book::open(content, format)?;
+    let mut notices = Vec::new();
+    let mut sheets = Vec::new();
+    let is_1904 = book.has_1904_epoch();
+    let is_pattern = settings.options.sheet_pattern().is_some();
     for name in choice::choose(&mut book, &content.label, settings, &mut notices)? {
         let label = if is_pattern { sheet_label(&content.label, &name) } else { content.label.to_string() };
         let mut grid = Grid::new(&label, &book.merged_cells(&name)?)?;
-        let (mut text, mut is_large) = (String::new(), false);
+        let mut text = String::new();
+        let mut is_large = false;
         book.cells(&name, &mut |position, value, is_formula| {
             if is_formula && *value == DataRef::Empty {
                 return Err(Error::input(format!("{}: a formula has no stored result", grid::place(&label, position)))

@@ -43,8 +43,11 @@ pub fn scan(content: &Content) -> Result<HashMap<String, Vec<Dimensions>>> {
     let mut zip = content.decoded(FORMAT, || ZipArchive::new(BufReader::new(content.reader(0))))?;
     let mut xml =
         quick_xml::Reader::from_reader(BufReader::new(content.decoded(FORMAT, || zip.by_name("content.xml"))?));
-    let (mut merged, mut buffer) = (HashMap::<_, Vec<_>>::new(), Vec::new());
-    let (mut sheet, mut earlier_cells, mut bytes) = (Sheet::default(), 0usize, 0usize);
+    let mut merged = HashMap::<_, Vec<_>>::new();
+    let mut buffer = Vec::new();
+    let mut sheet = Sheet::default();
+    let mut earlier_cells = 0usize;
+    let mut bytes = 0usize;
     loop {
         buffer.clear();
         let event = xml.read_event_into(&mut buffer).map_err(|error| {
@@ -66,7 +69,8 @@ pub fn scan(content: &Content) -> Result<HashMap<String, Vec<Dimensions>>> {
                     sheet.next_column = 0;
                 }
                 "table:table-cell" | "table:covered-table-cell" => {
-                    let (column, repeats) = (sheet.next_column, count(tag, "table:number-columns-repeated"));
+                    let column = sheet.next_column;
+                    let repeats = count(tag, "table:number-columns-repeated");
                     sheet.next_column = column.saturating_add(repeats);
                     sheet.copies = repeats.saturating_mul(sheet.next_row - sheet.row);
                     let is_value = |key: &str| key.starts_with("office:") || key == "table:formula";

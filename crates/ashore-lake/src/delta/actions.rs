@@ -9,14 +9,16 @@ use serde_json::{Map, Value, json};
 
 use super::{APPLICATION, Head, protocol, schema};
 use crate::stats::{Stat, Stats};
-use crate::table::{Change, DataFile, Form};
+use crate::table::{Change, DataFile, TableSpec};
 use crate::{now_millis, partition};
 
 const IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'=').remove(b'-').remove(b'_').remove(b'.');
 
 /// The log file.
 pub fn of_change(head: Option<&Head>, change: &Change) -> Result<String> {
-    let (now, form, changes_rows) = (now_millis(), &change.form, change.state.is_some());
+    let now = now_millis();
+    let table_spec = &change.table_spec;
+    let changes_rows = change.state.is_some();
     let (operation, mode) = match (changes_rows, change.removed.is_empty()) {
         (false, _) => ("OPTIMIZE", json!({})),
         (true, appends) => ("WRITE", json!({"mode": if appends { "Append" } else { "Overwrite" }})),
@@ -24,12 +26,14 @@ pub fn of_change(head: Option<&Head>, change: &Change) -> Result<String> {
     let engine = concat!("ashore/", env!("CARGO_PKG_VERSION"));
     let info = json!({"timestamp": now, "operation": operation, "operationParameters": mode, "engineInfo": engine, "txnId": new_id()});
     let mut actions = vec![json!({"commitInfo": info})];
-    actions.extend(protocol::needed(&form.schema, head.map(|head| &head.protocol)).map(|it| json!({"protocol": it})));
-    if head.is_none_or(|head| head.found.form != *form) {
+    actions.extend(
+        protocol::needed(&table_spec.schema, head.map(|head| &head.protocol)).map(|it| json!({"protocol": it})),
+    );
+    if head.is_none_or(|head| head.found.table_spec != *table_spec) {
         let new = || json!({"id": new_id(), "format": {"provider": "parquet", "options": {}}, "configuration": {}, "createdTime": now});
         let mut metadata = head.map_or_else(new, |head| head.metadata.clone());
-        metadata["schemaString"] = schema::text(&form.schema, head.map(|head| &head.metadata)).into();
-        metadata["partitionColumns"] = form.partitions.iter().map(|it| &*it.column).collect();
+        metadata["schemaString"] = schema::text(&table_spec.schema, head.map(|head| &head.metadata)).into();
+        metadata["partitionColumns"] = table_spec.partitions.iter().map(|it| &*it.column).collect();
         actions.push(json!({"metaData": metadata}));
     }
     // Without `lastUpdated`, it never expires.
@@ -40,23 +44,23 @@ pub fn of_change(head: Option<&Head>, change: &Change) -> Result<String> {
     for file in &change.added {
         let path = utf8_percent_encode(&file.key, IN_PATHS).to_string();
         actions.push(json!({"add": {
-            "path": path, "partitionValues": partition_values(file, form)?, "size": file.bytes, "modificationTime": now,
-            "dataChange": changes_rows, "stats": write_stats(file, form).to_string(),
+            "path": path, "partitionValues": partition_values(file, table_spec)?, "size": file.bytes, "modificationTime": now,
+            "dataChange": changes_rows, "stats": write_stats(file, table_spec).to_string(),
         }}));
     }
     Ok(actions.iter().map(|action| format!("{action}\n")).collect())
 }
 
-fn partition_values(file: &DataFile, form: &Form) -> Result<Map<String, Value>> {
+fn partition_values(file: &DataFile, table_spec: &TableSpec) -> Result<Map<String, Value>> {
     let value = |(field, value): (&Field, &Option<Key>)| {
         (field.name().clone(), value.as_ref().map(|value| partition::text(value, field.data_type())).into())
     };
-    Ok(form.partition_fields()?.into_iter().zip(&file.place.values).map(value).collect())
+    Ok(table_spec.partition_fields()?.into_iter().zip(&file.place.values).map(value).collect())
 }
 
-fn write_stats(file: &DataFile, form: &Form) -> Value {
+fn write_stats(file: &DataFile, table_spec: &TableSpec) -> Value {
     let mut stats = json!({"numRecords": file.rows, "minValues": {}, "maxValues": {}, "nullCount": {}});
-    for field in form.schema.fields().iter().filter(|field| !file.constants.contains_key(field.name())) {
+    for field in table_spec.schema.fields().iter().filter(|field| !file.constants.contains_key(field.name())) {
         let (Some(stat), ty) = (file.stats.get(field.name()), field.data_type()) else { continue };
         // Times are kept to the millisecond, so they are rounded outwards.
         let bound = |key: &Option<Key>, up: i64| match (key.as_ref()?, ty) {

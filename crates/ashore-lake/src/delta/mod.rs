@@ -75,7 +75,8 @@ fn has_log(folder: &Folder) -> Result<bool> {
 }
 
 fn load(folder: &Folder) -> Result<Log> {
-    let (url, store) = (folder.url()?, folder.store()?);
+    let url = folder.url()?;
+    let store = folder.store()?;
     let prefix = Path::from_url_path(url.path()).map_err(|error| Error::destination(format!("{folder}: {error}")))?;
     let mut log = Log::new(default_logstore(
         Arc::new(PrefixStore::new(store.clone(), prefix)),
@@ -92,7 +93,8 @@ impl Catalog for Delta {
         if !has_log(&name.folder)? {
             return Ok(Arc::new(table));
         }
-        let (log, failed) = (load(&name.folder)?, |error| failed(&name.folder, &error));
+        let log = load(&name.folder)?;
+        let failed = |error| failed(&name.folder, &error);
         let snapshot = log.snapshot().map_err(failed)?;
         let state = wait(async { snapshot.transaction_version(&*log.log_store(), APPLICATION).await.map_err(failed) })?;
         let [metadata, protocol] =
@@ -101,11 +103,14 @@ impl Catalog for Delta {
         protocol::allow_reading(&protocol, &metadata).map_err(|error| error.context(&name.folder))?;
         let columns = metadata["partitionColumns"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let fields = schema::fields(&metadata).map_err(|error| error.context(&name.folder))?;
-        let form = table
-            .form(fields, Some(columns.map(|it| Partition { column: it.to_owned(), transform: None }).collect()))?;
-        let (version, identity) = (snapshot.version(), snapshot.metadata().id().to_owned());
-        let (found, entry) =
-            (Found { identity, version: version.to_string(), state, form }, name.folder.look(&log_name(version))?);
+        let table_spec = table.table_spec(
+            fields,
+            Some(columns.map(|it| Partition { column: it.to_owned(), transform: None }).collect()),
+        )?;
+        let version = snapshot.version();
+        let identity = snapshot.metadata().id().to_owned();
+        let found = Found { identity, version: version.to_string(), state, table_spec };
+        let entry = name.folder.look(&log_name(version))?;
         table.head = Some(Head { version, entry, metadata, protocol, found, log });
         Ok(Arc::new(table))
     }
@@ -138,7 +143,8 @@ impl DeltaTable {
 
     /// The names of the files that were removed after `cutoff`. A checkpoint forgets them sooner than the log does.
     fn removed_since(&self, head: &Head, cutoff: SystemTime) -> Result<HashSet<String>> {
-        let (store, mut names) = (head.log.log_store(), HashSet::new());
+        let store = head.log.log_store();
+        let mut names = HashSet::new();
         let all = async { head.log.snapshot()?.all_tombstones(&*store).try_collect::<Vec<_>>().await };
         for tombstone in wait(async { all.await.map_err(|error| failed(&self.folder, &error)) })? {
             let time =
@@ -169,7 +175,8 @@ impl Table for DeltaTable {
     /// A log is cleaned from its start, so while this version's file is there, a later one would be too.
     fn is_current(&self) -> Result<bool> {
         let Some(head) = &self.head else { return Ok(!has_log(&self.folder)?) };
-        let (next, own) = (self.folder.look(&log_name(head.version + 1))?, self.folder.look(&log_name(head.version))?);
+        let next = self.folder.look(&log_name(head.version + 1))?;
+        let own = self.folder.look(&log_name(head.version))?;
         Ok(match own.zip(head.entry.as_ref()) {
             _ if next.is_some() => false,
             Some((now, then)) => now.tag == then.tag,
@@ -184,37 +191,37 @@ impl Table for DeltaTable {
 
     fn files(&self) -> Result<Vec<DataFile>> {
         let Some((snapshot, found)) = self.snapshot().zip(self.found()) else { return Ok(Vec::new()) };
-        let (batches, mut spelt) =
-            (snapshot.add_actions_batches(false).map_err(|error| failed(&self.folder, &error))?, HashMap::new());
+        let batches = snapshot.add_actions_batches(false).map_err(|error| failed(&self.folder, &error))?;
+        let mut spelt = HashMap::new();
         for paths in batches.iter().filter_map(|batch| batch.column_by_name("path")?.as_string_opt::<i32>()) {
             spelt.extend(paths.iter().flatten().map(|path| (percent_decode_str(path).decode_utf8_lossy(), path)));
         }
-        let file = |view: deltalake_core::kernel::LogicalFileView| {
-            if view.deletion_vector_descriptor().is_some() {
+        let file = |snapshot: deltalake_core::kernel::LogicalFileView| {
+            if snapshot.deletion_vector_descriptor().is_some() {
                 return Err(Error::destination(format!(
                     "{} has deletion vectors, which ashore does not read",
                     self.folder
                 ))
                 .with_hint("run REORG TABLE ... APPLY (PURGE), and set delta.enableDeletionVectors to false"));
             }
-            let key = spelt.get(&view.path()).ok_or_else(|| Error::internal("a file has no path"))?.to_string();
-            let stats: Value = view.stats().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
+            let key = spelt.get(&snapshot.path()).ok_or_else(|| Error::internal("a file has no path"))?.to_string();
+            let stats: Value = snapshot.stats().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
             let mut file = DataFile::new(
-                self.locate(&view.path())?,
+                self.locate(&snapshot.path())?,
                 key,
-                view.size().cast_unsigned(),
+                snapshot.size().cast_unsigned(),
                 stats["numRecords"].as_u64(),
             )?;
-            file.stats = actions::read_stats(&stats, &found.form.schema);
-            let values = view.partition_values_map();
-            file.with_partition(&found.form, |name| {
+            file.stats = actions::read_stats(&stats, &found.table_spec.schema);
+            let values = snapshot.partition_values_map();
+            file.with_partition(&found.table_spec, |name| {
                 values.iter().find(|(own, _)| own.eq_ignore_ascii_case(name))?.1.clone()
             })
         };
         let mut files = snapshot
             .log_data()
             .iter()
-            .map(|view| Ok((view.modification_time(), file(view)?)))
+            .map(|snapshot| Ok((snapshot.modification_time(), file(snapshot)?)))
             .collect::<Result<Vec<_>>>()?;
         // The log gives the newest first, and a source's rows should come in the order they were written.
         files.sort_by(|(first, a), (second, b)| (first, &a.key).cmp(&(second, &b.key)));
@@ -254,13 +261,13 @@ impl Table for DeltaTable {
         }
     }
 
-    fn form(&self, fields: Vec<Field>, partitions: Option<Vec<Partition>>) -> Result<Form> {
-        let partitions = partitions.or_else(|| Some(self.found()?.form.partitions.clone())).unwrap_or_default();
-        Ok(Form { schema: Arc::new(Schema::new(fields)), partitions, omits: true })
+    fn table_spec(&self, fields: Vec<Field>, partitions: Option<Vec<Partition>>) -> Result<TableSpec> {
+        let partitions = partitions.or_else(|| Some(self.found()?.table_spec.partitions.clone())).unwrap_or_default();
+        Ok(TableSpec { schema: Arc::new(Schema::new(fields)), partitions, omits: true })
     }
 
-    fn place(&self, form: &Form, values: Vec<Option<Key>>) -> Result<Place> {
-        hive(form, values, true)
+    fn place(&self, table_spec: &TableSpec, values: Vec<Option<Key>>) -> Result<Place> {
+        hive(table_spec, values, true)
     }
 
     fn new_name(&self, place: &Place, id: &str) -> String {

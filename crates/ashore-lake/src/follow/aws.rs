@@ -85,9 +85,11 @@ fn column(field: &Field) -> Value {
 /// Makes or updates an external table over the manifest, with the partitions that the table has now.
 pub fn register_symlink(table: &dyn Table, database: &str, name: &str) -> Result<()> {
     let (Some(found), glue) = (table.found(), Service::new(table, "glue", "AWSGlue")?) else { return Ok(()) };
-    let (database, name, keys) = (database.to_lowercase(), name.to_lowercase(), found.form.partition_fields()?);
+    let database = database.to_lowercase();
+    let name = name.to_lowercase();
+    let keys = found.table_spec.partition_fields()?;
     let columns: Vec<_> =
-        found.form.schema.fields().iter().filter(|it| !keys.contains(&&***it)).map(|it| column(it)).collect();
+        found.table_spec.schema.fields().iter().filter(|it| !keys.contains(&&***it)).map(|it| column(it)).collect();
     let storage = |folder: &str| {
         json!({
             "Columns": columns, "Location": format!("{}/{folder}", table.folder().join(manifest::FOLDER)), "InputFormat": SYMLINKS,
@@ -97,8 +99,8 @@ pub fn register_symlink(table: &dyn Table, database: &str, name: &str) -> Result
     };
     let partition_keys: Value = keys.iter().map(|field| column(field)).collect();
     let input = json!({"Name": name, "TableType": "EXTERNAL_TABLE", "Parameters": {"EXTERNAL": "TRUE"}, "StorageDescriptor": storage(""), "PartitionKeys": partition_keys});
-    let (definition, named) =
-        (json!({"DatabaseName": database, "TableInput": input}), json!({"DatabaseName": database, "Name": name}));
+    let definition = json!({"DatabaseName": database, "TableInput": input});
+    let named = json!({"DatabaseName": database, "Name": name});
     let old = glue.ask("GetTable", &named, "EntityNotFoundException")?.map(|mut reply| reply["Table"].take());
     let same = |own: &Value, theirs: &Value| {
         let pairs = |all: &Value| {
@@ -141,7 +143,8 @@ pub fn register_symlink(table: &dyn Table, database: &str, name: &str) -> Result
         };
         wanted.insert(place.values.iter().zip(&keys).map(text).collect::<Vec<_>>(), storage(&place.folder));
     }
-    let (mut question, mut stale) = (json!({"DatabaseName": database, "TableName": name}), Vec::new());
+    let mut question = json!({"DatabaseName": database, "TableName": name});
+    let mut stale = Vec::new();
     let about = question.clone();
     while !keys.is_empty() {
         let reply = glue.call("GetPartitions", &question)?;
@@ -188,16 +191,15 @@ pub fn register_delta(table: &dyn Table, name: &Name, output: &str) -> Result<()
             Error::destination(format!("Athena cannot take {}", shown(odd))).with_hint("use letters, digits and `_`")
         );
     }
-    let (athena, Name { schema, table: own, .. }) = (Service::new(table, "athena", "AmazonAthena")?, name);
+    let athena = Service::new(table, "athena", "AmazonAthena")?;
+    let Name { schema, table: own, .. } = name;
     let create = format!(
         "CREATE EXTERNAL TABLE IF NOT EXISTS `{schema}`.`{own}` LOCATION '{location}/' TBLPROPERTIES ('table_type' = 'DELTA')"
     );
     for sql in [format!("CREATE DATABASE IF NOT EXISTS `{schema}`"), create] {
         let start = json!({"QueryString": sql, "ClientRequestToken": new_id(), "ResultConfiguration": {"OutputLocation": output}});
-        let (id, started) = (
-            json!({"QueryExecutionId": athena.call("StartQueryExecution", &start)?["QueryExecutionId"]}),
-            Instant::now(),
-        );
+        let id = json!({"QueryExecutionId": athena.call("StartQueryExecution", &start)?["QueryExecutionId"]});
+        let started = Instant::now();
         loop {
             let status = athena.call("GetQueryExecution", &id)?["QueryExecution"]["Status"].take();
             match status["State"].as_str() {

@@ -11,7 +11,7 @@ pub const FOLDER: &str = "_symlink_format_manifest";
 /// The text of each partition's manifest.
 pub fn contents(table: &dyn Table) -> Result<BTreeMap<Place, String>> {
     // An unpartitioned table without rows has an empty one.
-    let is_flat = table.found().is_some_and(|found| found.form.partitions.is_empty());
+    let is_flat = table.found().is_some_and(|found| found.table_spec.partitions.is_empty());
     let mut all: BTreeMap<Place, String> = is_flat.then(Default::default).into_iter().collect();
     for file in table.files()? {
         all.entry(file.place).or_default().push_str(&format!("{}\n", file.location));

@@ -4,9 +4,9 @@ mod aws;
 mod manifest;
 
 use ashore_core::model::{TableFormat, Target};
+use ashore_core::modes::rejects;
 use ashore_core::resolve::Resolved;
-use ashore_core::validate::{Problem, rejects};
-use ashore_core::{Error, Result};
+use ashore_core::{Error, Problem, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::lake::{Lake, TRIES, busy};
@@ -22,7 +22,8 @@ struct Done {
 }
 
 pub fn problems(lake: &Lake, target: &Target) -> Vec<Problem> {
-    let (options, is_in_s3) = (&target.write_options, lake.base.root().starts_with("s3"));
+    let options = &target.write_options;
+    let is_in_s3 = lake.base.root().starts_with("s3");
     let problem = |key: &str| {
         let (what, hint) = match key {
             "streams" => ("is for Postgres", "remove it"),
@@ -51,16 +52,19 @@ pub fn problems(lake: &Lake, target: &Target) -> Vec<Problem> {
 }
 
 pub fn up(lake: &Lake, table: &Resolved, target: &Target) -> Result<()> {
-    let (name, view, options) = (lake.name_of(table), lake.view(table)?, &target.write_options);
-    if view.form().is_none() {
+    let name = lake.name_of(table);
+    let snapshot = lake.snapshot(table)?;
+    let options = &target.write_options;
+    if snapshot.table_spec().is_none() {
         return Ok(());
     }
-    view.table.finish()?;
-    view.restore_ledger()?;
-    if !view.has_copy()? {
-        view.keep_copy()?;
+    snapshot.table.finish()?;
+    snapshot.restore_ledger()?;
+    if !snapshot.has_copy()? {
+        snapshot.keep_copy()?;
     }
-    crate::rejects::deliver(lake, &name, &view, rejects(target)).map_err(|error| error.context("the rejects table"))?;
+    crate::rejects::deliver(lake, &name, &snapshot, rejects(target))
+        .map_err(|error| error.context("the rejects table"))?;
     if options.generate_manifest || options.register_symlink_table {
         once(lake, &name, ("manifest", Some("")), manifest::write)?;
     }

@@ -60,11 +60,12 @@ impl IcebergTable {
 
         // What the catalog has now counts, whatever it has made of the request.
         let now = self
-            .pointers
+            .catalog
             .load(&self.name)?
             .filter(|now| now.metadata.uuid() == metadata.uuid())
             .ok_or_else(|| busy(&self.name))?;
-        let (metadata, mut used) = (&now.metadata, HashSet::new());
+        let metadata = &now.metadata;
+        let mut used = HashSet::new();
         // A file goes by the last part of its name, so that no way of spelling its path can lose it.
         let mut note = |path: &str| used.extend([file_name(path).to_owned()]);
         let statistics = metadata
@@ -88,7 +89,8 @@ impl IcebergTable {
                 manifests::entries(manifest)?.iter().for_each(|entry| note(entry.file_path()));
             }
         }
-        let (mut listed, data) = (self.folder.list("metadata")?, self.folder.list("data")?);
+        let mut listed = self.folder.list("metadata")?;
+        let data = self.folder.list("data")?;
         if let Some(file) = self.stranger_to(&now, &listed)? {
             report.notices.push(format!(
                 "no file is deleted, since the folder also has another table's metadata: {file}; if no catalog names that, delete it"

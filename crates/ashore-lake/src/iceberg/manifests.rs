@@ -11,7 +11,7 @@ use ashore_store::{Folder, wait};
 use super::invalid;
 use super::schema::{by_id, constant, datum, key, primitive};
 use crate::stats::Stat;
-use crate::table::{Change, DataFile, Form};
+use crate::table::{Change, DataFile, TableSpec};
 use crate::{locked, now_millis};
 
 /// Once a snapshot would have this many small manifests, they become one.
@@ -56,8 +56,9 @@ impl Manifests {
         Ok(entries)
     }
 
-    pub fn files(&self, metadata: &TableMetadata, form: &Form) -> Result<Vec<DataFile>> {
-        let (fields, mut files) = (by_id(form), Vec::new());
+    pub fn files(&self, metadata: &TableMetadata, table_spec: &TableSpec) -> Result<Vec<DataFile>> {
+        let fields = by_id(table_spec);
+        let mut files = Vec::new();
         for manifest in metadata.current_snapshot().map(|it| list(metadata, it)).transpose()?.unwrap_or_default() {
             let spec = metadata
                 .partition_spec_by_id(manifest.partition_spec_id)
@@ -134,10 +135,8 @@ impl Manifests {
                 && it.manifest_length < SMALL_BYTES
                 && it.partition_spec_id == after.default_partition_spec_id()
         };
-        let (merges, mut removed) = (
-            old.iter().filter(|it| is_small(it)).count() >= MANY,
-            change.removed.iter().map(|it| &*it.key).collect::<HashSet<_>>(),
-        );
+        let merges = old.iter().filter(|it| is_small(it)).count() >= MANY;
+        let mut removed = change.removed.iter().map(|it| &*it.key).collect::<HashSet<_>>();
         // The bounds of a file from before a column changed its type cannot be written under the new schema.
         let is_reshaped = before.is_some_and(|it| {
             let is_kept = |old: &NestedFieldRef| {
@@ -145,7 +144,8 @@ impl Manifests {
             };
             !it.current_schema().as_struct().fields().iter().all(is_kept)
         });
-        let (mut kept, mut carried) = (Vec::new(), HashMap::<i32, Vec<(ManifestEntry, bool)>>::new());
+        let mut kept = Vec::new();
+        let mut carried = HashMap::<i32, Vec<(ManifestEntry, bool)>>::new();
         for manifest in old {
             let is_merged = merges && is_small(&manifest);
             let entries = if is_merged || !removed.is_empty() { self.entries(&manifest)? } else { Arc::default() };
@@ -162,7 +162,8 @@ impl Manifests {
         if !removed.is_empty() {
             return Err(Error::internal("a file that is to be removed is in no manifest"));
         }
-        let added = change.added.iter().map(|file| next.data_file(file, &change.form)).collect::<Result<Vec<_>>>()?;
+        let added =
+            change.added.iter().map(|file| next.data_file(file, &change.table_spec)).collect::<Result<Vec<_>>>()?;
         let mut all = Vec::from_iter(
             (!added.is_empty())
                 .then(|| next.manifest(after.default_partition_spec_id(), added, Vec::new()))
@@ -173,9 +174,10 @@ impl Manifests {
         }
         all.extend(kept);
 
-        let (parent, name) =
-            (parent.map(|(_, snapshot)| &**snapshot), format!("metadata/snap-{}-{}.avro", next.id, new_id()));
-        let (location, parent_id) = (folder.join(&name).to_string(), parent.map(Snapshot::snapshot_id));
+        let parent = parent.map(|(_, snapshot)| &**snapshot);
+        let name = format!("metadata/snap-{}-{}.avro", next.id, new_id());
+        let location = folder.join(&name).to_string();
+        let parent_id = parent.map(Snapshot::snapshot_id);
         let write = async {
             let mut writer = ManifestListWriter::v2(
                 next.io.new_output(&location)?.writer().await?,
@@ -210,10 +212,10 @@ struct Next<'a> {
 }
 
 impl Next<'_> {
-    fn data_file(&self, file: &DataFile, form: &Form) -> Result<spec::DataFile> {
+    fn data_file(&self, file: &DataFile, table_spec: &TableSpec) -> Result<spec::DataFile> {
         let (mut values, mut nulls, mut lower, mut upper) =
             <(HashMap<_, _>, HashMap<_, _>, HashMap<_, _>, HashMap<_, _>)>::default();
-        for (id, field) in by_id(form) {
+        for (id, field) in by_id(table_spec) {
             let Some(stat) = file.stats.get(field.name()) else { continue };
             values.insert(id, file.rows);
             nulls.extend(stat.nulls.map(|count| (id, count)));
@@ -250,10 +252,13 @@ impl Next<'_> {
         added: Vec<spec::DataFile>,
         carried: Vec<(ManifestEntry, bool)>,
     ) -> Result<ManifestFile> {
-        let (name, spec) = (format!("metadata/{}-m0.avro", new_id()), self.metadata.partition_spec_by_id(spec));
-        let (location, spec) = (self.folder.join(&name).to_string(), spec.ok_or_else(|| invalid("a spec is missing"))?);
+        let name = format!("metadata/{}-m0.avro", new_id());
+        let spec = self.metadata.partition_spec_by_id(spec);
+        let location = self.folder.join(&name).to_string();
+        let spec = spec.ok_or_else(|| invalid("a spec is missing"))?;
         let write = async {
-            let (output, schema) = (self.io.new_output(&location)?, self.metadata.current_schema().clone());
+            let output = self.io.new_output(&location)?;
+            let schema = self.metadata.current_schema().clone();
             let mut writer =
                 ManifestWriterBuilder::new(output, Some(self.id), schema, PartitionSpec::clone(spec)).build_v2_data();
             added.into_iter().try_for_each(|file| writer.add_file(file, self.sequence))?;

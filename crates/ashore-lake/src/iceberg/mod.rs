@@ -20,24 +20,24 @@ use ashore_core::model::Maintained;
 use ashore_core::watermark::Key;
 use ashore_core::{Error, Result};
 use ashore_store::Folder;
-use catalog::{Commit, Pointers, Stored};
+use catalog::{Commit, IcebergCatalog, Stored};
 use manifests::Manifests;
 
 use crate::table::{
-    Catalog, Change, DataFile, Form, Found, Name, Partition, Place, Table, is_written_as, refuse_strangers,
+    Catalog, Change, DataFile, Found, Name, Partition, Place, Table, TableSpec, is_written_as, refuse_strangers,
 };
 
 const STATE: &str = "ashore.state";
 
 pub struct Iceberg {
-    pointers: Arc<dyn Pointers>,
+    catalog: Arc<dyn IcebergCatalog>,
     manifests: Arc<Manifests>,
 }
 
 struct IcebergTable {
     name: Name,
     folder: Folder,
-    pointers: Arc<dyn Pointers>,
+    catalog: Arc<dyn IcebergCatalog>,
     manifests: Arc<Manifests>,
     head: Option<(Stored, Found)>,
 }
@@ -49,16 +49,17 @@ fn invalid(error: impl std::fmt::Display) -> Error {
 impl Iceberg {
     /// `query` is what follows the `?` of the URL.
     pub fn new(base: &Folder, query: &str) -> Result<Self> {
-        Ok(Self { pointers: catalog::choose(base, query)?, manifests: Arc::default() })
+        Ok(Self { catalog: catalog::choose(base, query)?, manifests: Arc::default() })
     }
 }
 
 impl Catalog for Iceberg {
     fn open(&self, name: &Name) -> Result<Arc<dyn Table>> {
-        let (pointers, manifests) = (self.pointers.clone(), self.manifests.clone());
+        let catalog = self.catalog.clone();
+        let manifests = self.manifests.clone();
         let mut table =
-            IcebergTable { name: name.clone(), folder: name.folder.with_account(), pointers, manifests, head: None };
-        if let Some(stored) = self.pointers.load(name)? {
+            IcebergTable { name: name.clone(), folder: name.folder.with_account(), catalog, manifests, head: None };
+        if let Some(stored) = self.catalog.load(name)? {
             let metadata = &stored.metadata;
             table.folder = Folder::new(metadata.location(), None)?;
             if metadata.format_version() > FormatVersion::V2 {
@@ -69,15 +70,16 @@ impl Catalog for Iceberg {
                 )));
             }
             let state = metadata.properties().get(STATE).map(|number| number.parse().map_err(invalid)).transpose()?;
-            let (identity, version) = (metadata.uuid().to_string(), stored.location.clone());
-            let found = Found { identity, version, state, form: schema::form(metadata)? };
+            let identity = metadata.uuid().to_string();
+            let version = stored.location.clone();
+            let found = Found { identity, version, state, table_spec: schema::table_spec(metadata)? };
             table.head = Some((stored, found));
         }
         Ok(Arc::new(table))
     }
 
     fn full_name(&self, name: &Name) -> Option<String> {
-        self.pointers.address().map(|address| format!("{address} {}.{}", name.schema, name.table))
+        self.catalog.address().map(|address| format!("{address} {}.{}", name.schema, name.table))
     }
 }
 
@@ -100,8 +102,9 @@ impl IcebergTable {
                 TableRequirement::DefaultSpecIdMatch { default_spec_id: old.default_partition_spec_id() },
             ]
         });
-        let (built, before) = (builder.build().map_err(invalid)?, self.head.as_ref().map(|(stored, _)| stored));
-        self.pointers
+        let built = builder.build().map_err(invalid)?;
+        let before = self.head.as_ref().map(|(stored, _)| stored);
+        self.catalog
             .commit(&self.name, &Commit { before, metadata: built.metadata, updates: built.changes, requirements })
     }
 
@@ -112,18 +115,20 @@ impl IcebergTable {
     }
 
     /// The table with the columns and the partitions of this form.
-    fn shaped(&self, form: &Form) -> Result<TableMetadataBuilder> {
-        let before = self.found().map(|found| &found.form);
-        let (columns, spec) = (schema::columns(form, self.metadata())?, schema::spec(form)?);
+    fn shaped(&self, table_spec: &TableSpec) -> Result<TableMetadataBuilder> {
+        let before = self.found().map(|found| &found.table_spec);
+        let columns = schema::columns(table_spec, self.metadata())?;
+        let spec = schema::spec(table_spec)?;
         let Some(mut builder) = self.builder() else {
-            let (order, location) = (SortOrder::unsorted_order(), self.folder.to_string());
+            let order = SortOrder::unsorted_order();
+            let location = self.folder.to_string();
             return TableMetadataBuilder::new(columns, spec, order, location, FormatVersion::V2, HashMap::new())
                 .map_err(invalid);
         };
-        if before.is_some_and(|before| before.schema != form.schema) {
+        if before.is_some_and(|before| before.schema != table_spec.schema) {
             builder = builder.add_current_schema(columns).map_err(invalid)?;
         }
-        if before.is_some_and(|before| before.partitions != form.partitions) {
+        if before.is_some_and(|before| before.partitions != table_spec.partitions) {
             builder = builder.add_default_partition_spec(spec).map_err(invalid)?;
         }
         Ok(builder)
@@ -140,11 +145,13 @@ impl Table for IcebergTable {
     }
 
     fn is_current(&self) -> Result<bool> {
-        self.pointers.is_current(&self.name, self.head.as_ref().map(|(stored, _)| stored))
+        self.catalog.is_current(&self.name, self.head.as_ref().map(|(stored, _)| stored))
     }
 
     fn files(&self) -> Result<Vec<DataFile>> {
-        self.head.as_ref().map_or(Ok(Vec::new()), |(stored, found)| self.manifests.files(&stored.metadata, &found.form))
+        self.head
+            .as_ref()
+            .map_or(Ok(Vec::new()), |(stored, found)| self.manifests.files(&stored.metadata, &found.table_spec))
     }
 
     /// It is if the main branch's line of snapshots passes ashore's last one by.
@@ -170,7 +177,7 @@ impl Table for IcebergTable {
                 Err(Error::destination(format!("{} has format 1, and ashore writes 2", self.folder))
                     .with_hint("set its property format-version to 2"))
             }
-            Some(_) if self.pointers.may_own(&self.name, &self.folder) => Ok(()),
+            Some(_) if self.catalog.may_own(&self.name, &self.folder) => Ok(()),
             Some(_) => Err(Error::destination(format!(
                 "the table {}.{} has its files in {}, so writing it could damage the lake that they belong to",
                 self.name.schema, self.name.table, self.folder
@@ -189,13 +196,13 @@ impl Table for IcebergTable {
         }
     }
 
-    fn form(&self, fields: Vec<Field>, partitions: Option<Vec<Partition>>) -> Result<Form> {
-        let partitions = partitions.or_else(|| Some(self.found()?.form.partitions.clone())).unwrap_or_default();
-        Ok(Form { schema: schema::with_ids(fields, self.metadata()), partitions, omits: false })
+    fn table_spec(&self, fields: Vec<Field>, partitions: Option<Vec<Partition>>) -> Result<TableSpec> {
+        let partitions = partitions.or_else(|| Some(self.found()?.table_spec.partitions.clone())).unwrap_or_default();
+        Ok(TableSpec { schema: schema::with_ids(fields, self.metadata()), partitions, omits: false })
     }
 
-    fn place(&self, form: &Form, values: Vec<Option<Key>>) -> Result<Place> {
-        schema::place(form, values)
+    fn place(&self, table_spec: &TableSpec, values: Vec<Option<Key>>) -> Result<Place> {
+        schema::place(table_spec, values)
     }
 
     fn new_name(&self, place: &Place, id: &str) -> String {
@@ -203,7 +210,7 @@ impl Table for IcebergTable {
     }
 
     fn commit(&self, change: &Change) -> Result<bool> {
-        let mut builder = self.shaped(&change.form)?;
+        let mut builder = self.shaped(&change.table_spec)?;
         let shaped = builder.clone().build().map_err(invalid)?.metadata;
         let snapshot = self.manifests.snapshot(&self.folder, (self.metadata(), &shaped), change)?;
         builder = builder.set_branch_snapshot(snapshot, MAIN_BRANCH).map_err(invalid)?;
@@ -221,7 +228,7 @@ impl Table for IcebergTable {
     }
 
     fn finish(&self) -> Result<()> {
-        self.pointers.announce(&self.name)
+        self.catalog.announce(&self.name)
     }
 
     fn retention(&self) -> Result<Option<Duration>> {
@@ -241,7 +248,7 @@ impl Table for IcebergTable {
         let is_alone = self.folder.with_account() == self.name.folder.with_account()
             && self.may_delete_files()
             && self.stranger(&self.folder.list("metadata")?)?.is_none();
-        self.pointers.remove(&self.name)?;
+        self.catalog.remove(&self.name)?;
         if is_alone { self.folder.clear() } else { Ok(()) }
     }
 }

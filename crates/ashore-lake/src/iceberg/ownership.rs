@@ -25,11 +25,11 @@ impl IcebergTable {
 
     /// A catalog that is the folder itself cannot share it with another.
     pub(super) fn refuse_other_catalogs(&self) -> Result<()> {
-        if self.head.is_some() && !self.pointers.is_folder() {
+        if self.head.is_some() && !self.catalog.is_folder() {
             return Ok(());
         }
         let mut foreign = self.folder.join("metadata").children()?;
-        foreign.retain(|file| file.ends_with(".metadata.json") && is_numbered(file) != self.pointers.is_folder());
+        foreign.retain(|file| file.ends_with(".metadata.json") && is_numbered(file) != self.catalog.is_folder());
         if let Some((stored, _)) = self.head.as_ref().filter(|_| !foreign.is_empty()) {
             let own = self.ancestors(stored)?;
             foreign.retain(|file| !own.contains(file));
@@ -62,7 +62,8 @@ impl IcebergTable {
 
     /// One of these files that may be the current metadata of another catalog, whose files cannot be told from orphans.
     pub(super) fn stranger_to(&self, stored: &Stored, entries: &[Entry]) -> Result<Option<String>> {
-        let (own, identity) = (self.ancestors(stored)?, stored.metadata.uuid().to_string());
+        let own = self.ancestors(stored)?;
+        let identity = stored.metadata.uuid().to_string();
         let names = entries.iter().map(|entry| file_name(&entry.name));
         for name in names.filter(|name| name.ends_with(".metadata.json") && !own.contains(*name)) {
             let Some(other) = self.metadata_file(name)? else { continue };

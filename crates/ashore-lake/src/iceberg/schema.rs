@@ -18,7 +18,7 @@ use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use super::invalid;
 use crate::convert::{OTHER_ID, OTHER_NAMES, converted};
 use crate::partition::{level, text};
-use crate::table::{Form, Partition, Place};
+use crate::table::{Partition, Place, TableSpec};
 use crate::types::{is_uuid, timestamp, uuid_field};
 
 pub fn id_of(field: &Field) -> i32 {
@@ -116,14 +116,15 @@ fn names(metadata: &TableMetadata) -> Result<Names> {
     Ok(names)
 }
 
-pub fn form(metadata: &TableMetadata) -> Result<Form> {
-    let (schema, names) = (metadata.current_schema(), names(metadata)?);
+pub fn table_spec(metadata: &TableMetadata) -> Result<TableSpec> {
+    let schema = metadata.current_schema();
+    let names = names(metadata)?;
     let column = |own: &NestedFieldRef| named_field(own, &names);
     let partition = |own: &PartitionField| {
         let column = schema.name_by_field_id(own.source_id).unwrap_or_default().to_owned();
         Partition { column, transform: (own.transform != Transform::Identity).then(|| own.transform.to_string()) }
     };
-    Ok(Form {
+    Ok(TableSpec {
         schema: Arc::new(ArrowSchema::new(schema.as_struct().fields().iter().map(column).collect::<Result<Vec<_>>>()?)),
         partitions: metadata.default_partition_spec().fields().iter().map(partition).collect(),
         omits: false,
@@ -167,7 +168,7 @@ pub fn with_ids(fields: Vec<Field>, before: Option<&TableMetadata>) -> ArrowSche
     Arc::new(ArrowSchema::new(fields.into_iter().zip(spare..).map(numbered).collect::<Vec<_>>()))
 }
 
-pub fn columns(form: &Form, before: Option<&TableMetadata>) -> Result<Schema> {
+pub fn columns(table_spec: &TableSpec, before: Option<&TableMetadata>) -> Result<Schema> {
     let old = before.map(TableMetadata::current_schema);
     let column = |own: &Field| {
         let known =
@@ -181,7 +182,7 @@ pub fn columns(form: &Form, before: Option<&TableMetadata>) -> Result<Schema> {
         let new = NestedField { doc: known.as_ref().and_then(|it| it.doc.clone()), ..new };
         Arc::new(NestedField { required: !own.is_nullable(), ..known.filter(is_same).unwrap_or(new) })
     };
-    let fields: Vec<_> = form.schema.fields().iter().map(|own| column(own)).collect();
+    let fields: Vec<_> = table_spec.schema.fields().iter().map(|own| column(own)).collect();
     let identifiers: Vec<_> = old.into_iter().flat_map(|old| old.identifier_field_ids()).collect();
     let are_kept = identifiers.iter().all(|id| fields.iter().any(|field| field.id == *id && field.required));
     Schema::builder()
@@ -192,9 +193,9 @@ pub fn columns(form: &Form, before: Option<&TableMetadata>) -> Result<Schema> {
 }
 
 /// ashore makes partitions only of columns as they are.
-pub fn spec(form: &Form) -> Result<UnboundPartitionSpec> {
+pub fn spec(table_spec: &TableSpec) -> Result<UnboundPartitionSpec> {
     let mut fields =
-        form.partition_fields()?.into_iter().zip(&form.partitions).filter(|(_, it)| it.transform.is_none());
+        table_spec.partition_fields()?.into_iter().zip(&table_spec.partitions).filter(|(_, it)| it.transform.is_none());
     let spec = fields.try_fold(UnboundPartitionSpec::builder(), |spec, (field, _)| {
         spec.add_partition_field(id_of(field), field.name(), Transform::Identity)
     });
@@ -247,10 +248,13 @@ pub fn datum(key: &Key, ty: PrimitiveType) -> Result<Datum> {
     Datum::try_from_bytes(&bytes, ty).map_err(invalid)
 }
 
-pub fn place(form: &Form, values: Vec<Option<Key>>) -> Result<Place> {
+pub fn place(table_spec: &TableSpec, values: Vec<Option<Key>>) -> Result<Place> {
     let mut place = Place::default();
-    for ((field, partition), mut value) in form.partition_fields()?.into_iter().zip(&form.partitions).zip(values) {
-        let (mut name, mut ty) = (field.name().clone(), field.data_type().clone());
+    for ((field, partition), mut value) in
+        table_spec.partition_fields()?.into_iter().zip(&table_spec.partitions).zip(values)
+    {
+        let mut name = field.name().clone();
+        let mut ty = field.data_type().clone();
         if let Some(transform) = &partition.transform {
             let function = create_transform_function(&transform.parse().map_err(invalid)?).map_err(invalid)?;
             value = match (value, &**transform, &ty) {
@@ -274,6 +278,6 @@ pub fn place(form: &Form, values: Vec<Option<Key>>) -> Result<Place> {
 }
 
 /// By the id of each column.
-pub fn by_id(form: &Form) -> HashMap<i32, &Field> {
-    form.schema.fields().iter().map(|field| (id_of(field), &**field)).collect()
+pub fn by_id(table_spec: &TableSpec) -> HashMap<i32, &Field> {
+    table_spec.schema.fields().iter().map(|field| (id_of(field), &**field)).collect()
 }

@@ -6,38 +6,36 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use ashore_core::destination::{Commit, Committed, Continuity, Load};
+use ashore_core::destination::{Commit, Committed, Continuity, TableWrite};
 use ashore_core::state::Rows;
-use ashore_core::validate::reloads_fully;
 use ashore_core::{Error, ErrorKind, Result};
 
 use super::Attempt;
 use crate::lake::{Lake, TRIES};
+use crate::snapshot::Proposal;
 use crate::state::Past;
 use crate::table::discard;
-use crate::view::Proposal;
 use crate::{locked, rejects};
 
 /// The commits that have been sent without an answer, by their load's id.
 #[derive(Default)]
-pub struct Doubts(Mutex<HashMap<String, (Proposal, Rows)>>);
+pub struct InDoubtCommits(Mutex<HashMap<String, (Proposal, Rows)>>);
 
 fn pending() -> Error {
     Error::transient("the commit was refused, and no other has taken its place")
 }
 
-impl Doubts {
+impl InDoubtCommits {
     /// Sends the commit again, until it has happened or the table has moved on without it.
-    pub fn settle(&self, lake: &Lake, load: &Load) -> Result<Option<Committed>> {
-        let committed = Committed::settled;
-        let Some((proposal, rows)) = locked(&self.0).remove(&load.id) else {
-            return Ok(lake.view(&load.table)?.receipt(load).map(committed));
+    pub fn settle(&self, lake: &Lake, write: &TableWrite) -> Result<Option<Rows>> {
+        let Some((proposal, rows)) = locked(&self.0).remove(&write.load_id) else {
+            return Ok(lake.snapshot(&write.table)?.receipt(write));
         };
         let decide = || {
             if proposal.send()? {
                 return Ok(true);
             }
-            let now = lake.view(&load.table)?;
+            let now = lake.snapshot(&write.table)?;
             let has_landed = proposal.is_in(&now)?;
             if !has_landed && proposal.is_overtaken(&now) {
                 proposal.withdraw();
@@ -49,9 +47,9 @@ impl Doubts {
             Ok(has_landed)
         };
         match decide() {
-            Ok(has_landed) => Ok(has_landed.then(|| committed(rows))),
+            Ok(has_landed) => Ok(has_landed.then_some(rows)),
             Err(error) => {
-                locked(&self.0).insert(load.id.clone(), (proposal, rows));
+                locked(&self.0).insert(write.load_id.clone(), (proposal, rows));
                 Err(error)
             }
         }
@@ -68,14 +66,15 @@ impl Attempt {
     }
 
     fn try_commits(&mut self) -> Result<Commit> {
-        let (load, blamed) = (self.load.clone(), self.blamed.len());
+        let write = self.write.clone();
+        let blamed = self.blamed.len();
         for _ in 0..TRIES {
             let (proposal, rows) = match self.propose()? {
                 Ok(proposed) => proposed,
                 Err(outcome) => return Ok(outcome),
             };
             let sent = proposal.send();
-            let now = self.lake.view(&load.table);
+            let now = self.lake.snapshot(&write.table);
             let has_landed = match (&sent, &now) {
                 (Ok(true), _) => Ok(true),
                 (Err(error), _) if error.kind() == ErrorKind::Transient => Err(error.clone()),
@@ -89,17 +88,17 @@ impl Attempt {
                     let after = now
                         .ok()
                         .inspect(|now| drop(now.keep_copy()))
-                        .map(|now| Box::new(now.snapshot(&load.table.model)));
-                    return Ok(Commit::Committed(Committed {
+                        .map(|now| Box::new(now.for_model(&write.table.model)));
+                    return Ok(Commit::Committed(vec![Committed {
                         rows,
                         version: Some(proposal.version),
                         after,
-                        spared_none: true,
-                    }));
+                        may_have_leftovers: false,
+                    }]));
                 }
                 Ok(false) => proposal.withdraw(),
                 Err(error) => {
-                    locked(&self.doubts.0).insert(load.id.clone(), (proposal, rows));
+                    locked(&self.in_doubt.0).insert(write.load_id.clone(), (proposal, rows));
                     return Ok(Commit::Unknown(error));
                 }
             }
@@ -107,6 +106,10 @@ impl Attempt {
             self.apply()?;
             // The receipt's watermark was taken from the rows that were good then.
             if self.blamed.len() != blamed {
+                break;
+            }
+            // A load that has only bad rows may remove none of the table's, which the engine has checked for one version.
+            if self.read() == 0 && self.commit.rejects.count > 0 && write.expected().owns_table {
                 break;
             }
             self.complete()?;
@@ -124,36 +127,40 @@ impl Attempt {
             Ok(applied) => applied,
             Err(outcome) => return Ok(Err(outcome.clone())),
         };
-        let (load, view, mut change) = (&self.load, &applied.view, applied.change.clone());
+        let write = &self.write;
+        let snapshot = &applied.snapshot;
+        let mut change = applied.change.clone();
         change.added.extend(self.direct.iter().cloned());
         // A drop or a hasty vacuum may have taken a file that no commit had named yet.
         for file in change
             .added
             .iter()
             .map(|file| file.location.clone())
-            .chain(applied.rejects.iter().map(|it| view.table.folder().join(it)))
+            .chain(applied.rejects.iter().map(|it| snapshot.table.folder().join(it)))
         {
             if file.look("")?.is_none() {
                 return Ok(Err(Commit::Conflict));
             }
         }
-        let (mut state, rows) = (view.next_state(), self.receipt.reported(applied.rows));
+        let mut state = snapshot.next_state();
+        let rows = self.commit.receipt.reported(applied.rows);
         let past = Past {
-            model: load.table.model.clone(),
-            load_id: load.id.clone(),
-            is_named: load.is_named,
-            run_id: load.run_id.clone(),
-            kind: load.kind(),
-            window: load.window.filter(|_| !reloads_fully(&load.target)),
+            model: write.table.model.clone(),
+            load_id: write.load_id.clone(),
+            is_named: write.is_named,
+            run_id: write.run_id.clone(),
+            kind: write.kind(),
+            window: write.window.filter(|_| !write.is_full_reload),
             rows,
             ..Past::default()
         };
-        state.record(past, &self.receipt.revising(&applied.vacated));
-        state.describe(&load.layout.columns, &self.form, &load.id);
-        let is_kept = state.owner.as_ref() == Some(&load.table.ledger_schema) && view.continuity == Continuity::Intact;
-        state.owner = (view.form().is_none() || is_kept).then(|| load.table.ledger_schema.clone());
-        state.catalog.clone_from(&load.table.catalog);
-        state.owed_rejects = rejects::still_owed(view)?.into_iter().chain(applied.rejects.clone()).collect();
-        Ok(Ok((view.propose(change, state)?, rows)))
+        state.record(past, &self.commit.receipt.revising(&applied.vacated));
+        state.describe(&write.layout.columns, &self.table_spec, &write.load_id);
+        let is_kept =
+            state.owner.as_ref() == Some(&write.table.ledger_schema) && snapshot.continuity == Continuity::Intact;
+        state.owner = (snapshot.table_spec().is_none() || is_kept).then(|| write.table.ledger_schema.clone());
+        state.catalog.clone_from(&write.table.catalog);
+        state.owed_rejects = rejects::still_owed(snapshot)?.into_iter().chain(applied.rejects.clone()).collect();
+        Ok(Ok((snapshot.propose(change, state)?, rows)))
     }
 }

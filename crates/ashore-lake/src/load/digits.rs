@@ -29,7 +29,7 @@ fn reach(text: &str) -> Option<(i64, i64)> {
 }
 
 /// The rows whose value no decimal of a lake can hold, each with the reason.
-pub fn misfits(array: &ArrayRef) -> impl Iterator<Item = (usize, &'static str)> {
+pub fn mismatches(array: &ArrayRef) -> impl Iterator<Item = (usize, &'static str)> {
     let texts = array.as_string_opt::<i32>().into_iter().flatten().enumerate();
     texts.filter_map(|(row, text)| {
         match text.filter(|it| it.len() > DIGITS as usize || !it.ends_with(|c: char| c.is_ascii_digit())).map(reach)? {
@@ -48,7 +48,8 @@ impl Digits {
         match array.data_type() {
             DataType::Utf8 => array.as_string::<i32>().iter().flatten().filter_map(reach).for_each(note),
             &DataType::Decimal128(_, scale @ 0..=38) => {
-                let (mut most, mut places) = (0, 0);
+                let mut most = 0;
+                let mut places = 0;
                 for value in array.as_primitive::<Decimal128Type>().iter().flatten().map(i128::unsigned_abs) {
                     most = most.max(value);
                     while value % 10u128.pow((scale - places) as u32) != 0 {

@@ -3,8 +3,8 @@
 mod apply;
 mod commit;
 mod digits;
-mod intake;
 mod route;
+mod rows;
 pub mod share;
 
 use std::collections::HashMap;
@@ -12,32 +12,31 @@ use std::sync::{Arc, Mutex};
 
 use arrow_array::RecordBatch;
 use arrow_schema::Field;
-use ashore_core::aside::{Aside, Shelf};
-use ashore_core::destination::{Begin, Commit, Intake, Load, OpenLoad, Turn, check_count};
-use ashore_core::reject::{Provenance, Reject};
-use ashore_core::state::Receipt;
-use ashore_core::{Result, blocking, fault};
+use ashore_core::destination::{
+    Begin, Commit, ConflictScope, Prepared, RefusedRow, TableCommit, TableWrite, Transaction, check_count,
+};
+use ashore_core::{Error, Result, blocking, fault};
 use async_trait::async_trait;
-pub use commit::Doubts;
+pub use commit::InDoubtCommits;
 use roaring::RoaringTreemap;
 pub use route::Route;
 
 use crate::claim::{self, Claim};
 use crate::lake::Lake;
+use crate::snapshot::TableSnapshot;
 use crate::spool::Spool;
-use crate::table::{DataFile, Form, discard};
+use crate::table::{DataFile, TableSpec, discard};
 use crate::types::{is_open_ended, new_field};
-use crate::view::View;
 use crate::write::Writer;
 use crate::{Stop, locked};
 
 struct Attempt {
     lake: Arc<Lake>,
-    doubts: Arc<Doubts>,
-    load: Arc<Load>,
-    begun: View,
+    in_doubt: Arc<InDoubtCommits>,
+    write: Arc<TableWrite>,
+    begun: TableSnapshot,
     stages: bool,
-    form: Form,
+    table_spec: TableSpec,
     carried: Vec<Field>,
     digits: HashMap<String, digits::Digits>,
     writer: Option<Writer>,
@@ -46,17 +45,17 @@ struct Attempt {
     outdated: Vec<DataFile>,
     direct_rows: u64,
     staged: Spool,
-    /// Where each staged row came from, if the load traces.
-    places: Shelf,
     /// The staged rows that are bad.
     blamed: RoaringTreemap,
-    /// How many rows have come, and the numbers among those of the ones that were refused before staging.
+    /// Why each of those is, by its place in staging, until the engine is told.
+    blamed_for: Vec<(u64, Error)>,
+    /// How many rows have been written, refused or not.
     written: u64,
-    refused: Vec<u64>,
-    aside: Aside,
+    /// The numbers of those that were refused before staging, in order.
+    refused_at_once: Vec<u64>,
     /// What the load comes to on the last version that it has seen.
     applied: Option<Result<apply::Applied, Commit>>,
-    receipt: Receipt,
+    commit: TableCommit,
     notices: Vec<String>,
     stop: Stop,
     _claim: Claim,
@@ -78,49 +77,53 @@ struct LakeLoad {
     stages: bool,
 }
 
-pub fn begin(lake: Arc<Lake>, doubts: Arc<Doubts>, load: Load) -> Result<Begin> {
-    let window = load.window.filter(|_| load.turn == Turn::Window && load.basis.columns.is_some());
-    let Some(claim) = claim::take(&lake.side(&load.table), &load.table.model, window, load.waits) else {
+pub fn begin(
+    lake: Arc<Lake>,
+    in_doubt: Arc<InDoubtCommits>,
+    write: TableWrite,
+    waits_for_claim: bool,
+) -> Result<Begin> {
+    let window =
+        write.window.filter(|_| write.conflict_scope == ConflictScope::Window && write.precondition.columns.is_some());
+    let Some(claim) = claim::take(&lake.side(&write.table), &write.table.model, window, waits_for_claim) else {
         return Ok(Begin::Busy);
     };
-    let begun = lake.view(&load.table)?;
-    if begun.receipt(&load).is_some() {
+    let begun = lake.snapshot(&write.table)?;
+    if begun.receipt(&write).is_some() {
         return Ok(Begin::AlreadyCommitted);
-    } else if begun.is_stale(&load) {
+    } else if begun.is_stale(&write) {
         return Ok(Begin::Conflict);
     }
-    let (Route { stages, form, notices }, stop) = (Route::new(lake.format, &load, &begun)?, Stop::default());
-    let carried = load.layout.carried.iter().map(|written| new_field(lake.format, &written.column)).collect();
-    let load = Arc::new(load);
-    let (digits, writer, direct, outdated, direct_rows, staged, places, blamed, written, refused) = Default::default();
-    let (aside, applied, receipt) = Default::default();
+    let Route { stages, table_spec, notices } = Route::new(lake.format, &write, &begun)?;
+    let stop = Stop::default();
+    let carried = write.layout.carried.iter().map(|written| new_field(lake.format, &written.column)).collect();
+    let write = Arc::new(write);
     let mut attempt = Attempt {
         lake,
-        doubts,
-        load: load.clone(),
+        in_doubt,
+        write: write.clone(),
         begun,
         stages: stages.is_some(),
-        form,
+        table_spec,
         carried,
-        digits,
-        writer,
-        direct,
-        outdated,
-        direct_rows,
-        staged,
-        places,
-        blamed,
-        written,
-        refused,
-        aside,
-        applied,
-        receipt,
+        digits: HashMap::new(),
+        writer: None,
+        direct: Vec::new(),
+        outdated: Vec::new(),
+        direct_rows: 0,
+        staged: Spool::default(),
+        blamed: RoaringTreemap::new(),
+        blamed_for: Vec::new(),
+        written: 0,
+        refused_at_once: Vec::new(),
+        applied: None,
+        commit: TableCommit::default(),
         notices,
         stop: stop.clone(),
         _claim: claim,
     };
-    for old in load.layout.widened.iter().filter(|old| !old.undecided) {
-        if load.layout.column(&old.name).is_some_and(|new| is_open_ended(new.stored.ty)) {
+    for old in write.layout.widened.iter().filter(|old| !old.undecided) {
+        if write.layout.column(&old.name).is_some_and(|new| is_open_ended(new.stored.ty)) {
             attempt.observe_table(&old.name)?;
             attempt.place_point(&old.name)?;
         }
@@ -140,7 +143,7 @@ impl LakeLoad {
     async fn apply(&self) -> Result<()> {
         if locked(&self.attempt).applied.is_none() {
             self.with(|it| {
-                it.adopt().and_then(|()| it.finish()).and_then(|()| check_count(&it.load.checks, it.read()))
+                it.adopt().and_then(|()| it.finish()).and_then(|()| check_count(&it.write.checks, it.read()))
             })
             .await?;
             fault::pause(fault::WRITTEN).await;
@@ -151,48 +154,49 @@ impl LakeLoad {
 }
 
 #[async_trait]
-impl Intake for LakeLoad {
-    async fn write(&mut self, records: RecordBatch, provenance: Option<Provenance>) -> Result<()> {
-        self.with(|attempt| attempt.write(records, provenance)).await
-    }
-
-    fn reject(&mut self, rejects: Vec<Reject>, are_own: bool) -> Result<()> {
-        let attempt = &mut *locked(&self.attempt);
-        attempt.aside.add(rejects, are_own, &attempt.load.target)
-    }
-
-    async fn refused(&mut self) -> Result<Vec<u64>> {
-        if locked(&self.attempt).load.traces {
-            self.apply().await?;
-        }
-        let attempt = locked(&self.attempt);
-        let staged = (0..attempt.written).filter(|number| attempt.refused.binary_search(number).is_err()).zip(0..);
-        let blamed = staged.filter(|(_, place)| attempt.blamed.contains(*place)).map(|(number, _)| number);
-        let mut all: Vec<_> = blamed.chain(attempt.refused.iter().copied()).collect();
-        all.sort_unstable();
-        Ok(all)
-    }
-}
-
-#[async_trait]
-impl OpenLoad for LakeLoad {
-    async fn prepare(&mut self, receipt: &Receipt) -> Result<()> {
-        self.apply().await?;
-        locked(&self.attempt).receipt = receipt.clone();
-        self.with(|attempt| attempt.complete().and_then(|()| attempt.keep_staged()).and_then(|()| attempt.pledge()))
-            .await?;
-        fault::pause(fault::APPLIED).await;
-        Ok(())
-    }
-
-    fn is_staged(&self) -> bool {
+impl Transaction for LakeLoad {
+    fn is_staged(&self, _table: usize) -> bool {
         self.stages
     }
 
-    fn notices(&self) -> Vec<String> {
-        let attempt = locked(&self.attempt);
-        let applied = attempt.applied.iter().flatten().flat_map(|applied| &applied.notices);
-        attempt.notices.iter().chain(applied).cloned().collect()
+    async fn write(&mut self, _table: usize, records: RecordBatch) -> Result<Vec<RefusedRow>> {
+        self.with(|attempt| attempt.write(records)).await
+    }
+
+    async fn end_rows(&mut self) -> Result<Vec<Vec<RefusedRow>>> {
+        self.apply().await?;
+        let attempt = &mut *locked(&self.attempt);
+        attempt.blamed_for.sort_by_key(|(place, _)| *place);
+        // Staging never had the rows that were refused at once.
+        let mut missing = 0;
+        let mut refused = Vec::new();
+        for (place, error) in std::mem::take(&mut attempt.blamed_for) {
+            while attempt.refused_at_once.get(missing).is_some_and(|early| *early <= place + missing as u64) {
+                missing += 1;
+            }
+            refused.push(RefusedRow { number: place + missing as u64, error });
+        }
+        Ok(vec![refused])
+    }
+
+    async fn prepare(&mut self, commits: &[TableCommit]) -> Result<Vec<Prepared>> {
+        self.apply().await?;
+        let commit = commits.first().cloned().ok_or_else(|| Error::internal("a load has no receipt"))?;
+        let prepared = self.with(|attempt| {
+            attempt.commit = commit;
+            let rejects = attempt.complete()?;
+            attempt.keep_staged()?;
+            attempt.reserve_writer_files()?;
+            let mut prepared = Prepared { rejects, notices: attempt.notices.clone(), ..Prepared::default() };
+            if let Some(Ok(applied)) = &attempt.applied {
+                prepared.rows = applied.rows;
+                prepared.notices.extend(applied.notices.iter().cloned());
+            }
+            Ok(prepared)
+        });
+        let prepared = prepared.await?;
+        fault::pause(fault::APPLIED).await;
+        Ok(vec![prepared])
     }
 
     async fn commit(self: Box<Self>) -> Result<Commit> {

@@ -9,36 +9,35 @@ use arrow_array::RecordBatch;
 use arrow_ipc::CompressionType;
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
-use ashore_core::destination::{Intake, Load};
+use ashore_core::destination::TableWrite;
+use ashore_core::destination::share::{self, OpenPart, Share};
 use ashore_core::model::TableFormat;
 use ashore_core::names::stable_hash;
-use ashore_core::reject::Provenance;
-use ashore_core::share::{self, OpenPart, Share};
 use ashore_core::{Error, Result, blocking};
 use ashore_store::{Folder, NewFile};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::intake::misfits;
+use super::rows::mismatches;
 use super::{Attempt, Route};
 use crate::lake::Lake;
+use crate::snapshot::TableSnapshot;
 use crate::stats::Stats;
-use crate::table::{DataFile, Form, OWN, Place};
+use crate::table::{DataFile, OWN, Place, TableSpec};
 use crate::types::is_open_ended;
-use crate::view::View;
 use crate::write::Writer;
 use crate::{Stop, locked};
 
 /// It is there from the start of the load to its end.
 const OPEN: &str = "open";
 /// Lists the writers whose files a commit may have named.
-const PLEDGED: &str = "pledged";
+const RESERVED: &str = "pledged";
 
 /// What a writer leaves as `WRITER.json` once its rows are safe.
 #[derive(Default, Serialize, Deserialize)]
 struct Manifest {
     /// Of the form that its files have. `None` if its rows are in `WRITER.arrows`.
-    form: Option<u64>,
+    table_spec: Option<u64>,
     files: Vec<Listed>,
 }
 
@@ -51,8 +50,8 @@ struct Listed {
     stats: Stats,
 }
 
-fn folder(view: &View, id: &str) -> Folder {
-    view.table.folder().join(&format!("{OWN}/shared-{id}"))
+fn folder(snapshot: &TableSnapshot, id: &str) -> Folder {
+    snapshot.table.folder().join(&format!("{OWN}/shared-{id}"))
 }
 
 fn read<T: serde::de::DeserializeOwned>(folder: &Folder, name: &str) -> Result<Option<T>> {
@@ -65,25 +64,25 @@ fn write(folder: &Folder, name: &str, value: &impl Serialize) -> Result<()> {
 }
 
 /// It is the same in every process for two forms whose files are alike.
-fn fingerprint(form: &Form) -> u64 {
-    let fields = form.schema.fields().iter();
+fn fingerprint(table_spec: &TableSpec) -> u64 {
+    let fields = table_spec.schema.fields().iter();
     let fields = fields.map(|it| (it.name(), it.data_type(), it.is_nullable(), BTreeMap::from_iter(it.metadata())));
-    stable_hash(&format!("{:?}", (Vec::from_iter(fields), &form.partitions, form.omits)))
+    stable_hash(&format!("{:?}", (Vec::from_iter(fields), &table_spec.partitions, table_spec.omits)))
 }
 
-pub fn open(view: &View, id: &str) -> Result<()> {
-    write(&folder(view, id), OPEN, &id)
+pub fn open(snapshot: &TableSnapshot, id: &str) -> Result<()> {
+    write(&folder(snapshot, id), OPEN, &id)
 }
 
-pub fn release(view: &View, id: &str) -> Result<()> {
-    let folder = folder(view, id);
+pub fn release(snapshot: &TableSnapshot, id: &str) -> Result<()> {
+    let folder = folder(snapshot, id);
     folder.delete([OPEN])?;
-    let pledged: Vec<i64> = read(&folder, PLEDGED)?.unwrap_or_default();
+    let reserved: Vec<i64> = read(&folder, RESERVED)?.unwrap_or_default();
     for name in folder.list("")?.into_iter().map(|entry| entry.name) {
         let Some(writer) = name.strip_suffix(".json").and_then(|it| it.parse().ok()) else { continue };
-        if !pledged.contains(&writer) {
+        if !reserved.contains(&writer) {
             let files = read::<Manifest>(&folder, &name)?.unwrap_or_default().files;
-            view.table.folder().delete(files.into_iter().map(|file| file.key))?;
+            snapshot.table.folder().delete(files.into_iter().map(|file| file.key))?;
         }
         // It goes before the pledge does, or a second release would take its files for a loser's.
         folder.delete([name])?;
@@ -97,9 +96,9 @@ enum Sink {
 }
 
 struct Part {
-    load: Load,
+    write: TableWrite,
     format: TableFormat,
-    form: Form,
+    table_spec: TableSpec,
     /// The table's, and the share's.
     folders: [Folder; 2],
     writer: i64,
@@ -108,26 +107,27 @@ struct Part {
 
 struct LakePart(Arc<Mutex<Part>>);
 
-pub fn begin_part(lake: &Lake, load: Load, writer: i64) -> Result<Box<dyn OpenPart>> {
-    let (view, format) = (lake.view(&load.table)?, lake.format);
-    let (Route { stages, form, .. }, folder) =
-        (Route::new(format, &load, &view)?, folder(&view, &Share::of(&load)?.id));
+pub fn begin_part(lake: &Lake, write: TableWrite, writer: i64) -> Result<Box<dyn OpenPart>> {
+    let snapshot = lake.snapshot(&write.table)?;
+    let format = lake.format;
+    let Route { stages, table_spec, .. } = Route::new(format, &write, &snapshot)?;
+    let folder = folder(&snapshot, &Share::of(&write)?.id);
     folder.look(OPEN)?.ok_or_else(share::gone)?;
     // The places of a decimal of any length depend on all rows, and a plain folder's commit moves its files.
     let is_final = stages.is_none()
         && format != TableFormat::Parquet
-        && !load.layout.sent().any(|written| is_open_ended(written.column.stored.ty));
+        && !write.layout.sent().any(|written| is_open_ended(written.column.stored.ty));
     let sink = match is_final {
-        true => Sink::Files(Writer::new(view.table.clone(), form.clone(), Stop::default())?),
+        true => Sink::Files(Writer::new(snapshot.table.clone(), table_spec.clone(), Stop::default())?),
         false => Sink::Staged(folder.start(&format!("{writer}.arrows"))?),
     };
-    let folders = [view.table.folder().clone(), folder];
-    Ok(Box::new(LakePart(Arc::new(Mutex::new(Part { load, format, form, folders, writer, sink: Some(sink) })))))
+    let folders = [snapshot.table.folder().clone(), folder];
+    Ok(Box::new(LakePart(Arc::new(Mutex::new(Part { write, format, table_spec, folders, writer, sink: Some(sink) })))))
 }
 
 impl Part {
     fn write(&mut self, records: &RecordBatch) -> Result<()> {
-        let bad = misfits((&self.load, self.format, &self.form), records, &self.form.schema)?;
+        let bad = mismatches((&self.write, self.format, &self.table_spec), records, &self.table_spec.schema)?;
         match (&mut self.sink, bad.into_values().next()) {
             (_, Some(error)) => Err(error),
             (Some(Sink::Files(writer)), _) => writer.write(records),
@@ -143,13 +143,14 @@ impl Part {
     }
 
     fn finish(&mut self) -> Result<()> {
-        let ([table, folder], mut manifest) = (&self.folders, Manifest::default());
+        let [table, folder] = &self.folders;
+        let mut manifest = Manifest::default();
         match self.sink.take() {
             Some(Sink::Files(writer)) => {
                 let listed =
                     |DataFile { key, bytes, rows, place, stats, .. }| Listed { key, bytes, rows, place, stats };
                 manifest.files.extend(writer.finish()?.into_iter().map(listed));
-                manifest.form = Some(fingerprint(&self.form));
+                manifest.table_spec = Some(fingerprint(&self.table_spec));
             }
             Some(Sink::Staged(mut file)) => drop(file.finish()?),
             None => {}
@@ -172,15 +173,12 @@ impl Drop for LakePart {
 }
 
 #[async_trait]
-impl Intake for LakePart {
-    async fn write(&mut self, records: RecordBatch, _provenance: Option<Provenance>) -> Result<()> {
+impl OpenPart for LakePart {
+    async fn write(&mut self, records: RecordBatch) -> Result<()> {
         let part = self.0.clone();
         blocking(move || locked(&part).write(&records)).await
     }
-}
 
-#[async_trait]
-impl OpenPart for LakePart {
     async fn finish(self: Box<Self>) -> Result<()> {
         blocking(move || locked(&self.0).finish()).await
     }
@@ -189,19 +187,19 @@ impl OpenPart for LakePart {
 impl Attempt {
     /// Takes the rows of the load's writers, if it has such.
     pub(super) fn adopt(&mut self) -> Result<()> {
-        let Some(share) = self.load.share.clone() else { return Ok(()) };
+        let Some(share) = self.write.share.clone() else { return Ok(()) };
         let folder = folder(&self.begun, &share.id);
         folder.look(OPEN)?.ok_or_else(share::gone)?;
         for (writer, _) in share.parts.iter().flatten() {
             self.stop.check()?;
             match read(&folder, &format!("{writer}.json"))?.ok_or_else(share::gone)? {
-                Manifest { form: None, .. } => self.take_staged(&folder, &format!("{writer}.arrows"))?,
-                Manifest { form, files } if form == Some(fingerprint(&self.form)) && !self.stages => {
+                Manifest { table_spec: None, .. } => self.take_staged(&folder, &format!("{writer}.arrows"))?,
+                Manifest { table_spec, files } if table_spec == Some(fingerprint(&self.table_spec)) && !self.stages => {
                     files.into_iter().try_for_each(|file| self.borrow(file))?;
                 }
                 _ => {
                     let message =
-                        format!("{} has changed its columns or partitions since the load began", self.load.table);
+                        format!("{} has changed its columns or partitions since the load began", self.write.table);
                     return Err(Error::destination(message).with_hint("run again"));
                 }
             }
@@ -216,7 +214,7 @@ impl Attempt {
         while !file.fill_buf().map_err(|error| unread(&error))?.is_empty() {
             self.stop.check()?;
             for records in StreamReader::try_new(&mut file, None).map_err(|error| unread(&error))? {
-                self.write(records.map_err(|error| unread(&error))?, None)?;
+                self.write(records.map_err(|error| unread(&error))?)?;
             }
         }
         Ok(())
@@ -226,17 +224,17 @@ impl Attempt {
         let location = self.begun.table.folder().join(&key);
         location.look("")?.filter(|found| found.bytes == bytes).ok_or_else(share::gone)?;
         let file = DataFile { stats, is_borrowed: true, ..DataFile::new(location, key, bytes, Some(rows))? };
-        self.direct.push(file.placed(&self.form, &place)?);
+        self.direct.push(file.placed(&self.table_spec, &place)?);
         self.direct_rows += rows;
         Ok(())
     }
 
     /// Says that the commit is about to name the writers' files. From here on only a vacuum may delete them.
-    pub(super) fn pledge(&self) -> Result<()> {
-        let (Some(share), Some(Ok(_))) = (&self.load.share, &self.applied) else { return Ok(()) };
+    pub(super) fn reserve_writer_files(&self) -> Result<()> {
+        let (Some(share), Some(Ok(_))) = (&self.write.share, &self.applied) else { return Ok(()) };
         let folder = folder(&self.begun, &share.id);
-        let mut writers: Vec<i64> = read(&folder, PLEDGED)?.unwrap_or_default();
+        let mut writers: Vec<i64> = read(&folder, RESERVED)?.unwrap_or_default();
         writers.extend(share.parts.iter().flatten().map(|(writer, _)| writer));
-        write(&folder, PLEDGED, &writers)
+        write(&folder, RESERVED, &writers)
     }
 }

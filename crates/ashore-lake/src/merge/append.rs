@@ -15,7 +15,7 @@ use crate::range::Range;
 impl Merge<'_> {
     /// The columns that tell the table's rows apart, if the model has declared such.
     pub(super) fn declared_key(&self) -> &[String] {
-        let layout = &self.load.layout;
+        let layout = &self.write.layout;
         let is_written =
             |keys: &&Vec<String>| !keys.is_empty() && keys.iter().all(|key| layout.position(key).is_some());
         [&layout.unique_key, &layout.primary_key].into_iter().find(is_written).map_or(&[], |keys| keys)
@@ -23,19 +23,21 @@ impl Merge<'_> {
 
     /// Skips the rows in the overlap that the table has.
     pub(super) fn skip_present(&mut self, overlap: &Overlap) -> Result<()> {
-        let load = self.load;
+        let write = self.write;
         let key =
-            [self.declared_key(), &load.source_key].into_iter().find(|key| overlap.trusts_keys && !key.is_empty());
-        let (mut keys, by_key) = (self.sent(key.unwrap_or(&overlap.compared)), key.is_some());
-        let Some(column) = load.overlap_column().filter(|_| !self.files.is_empty()) else { return Ok(()) };
+            [self.declared_key(), &write.source_key].into_iter().find(|key| overlap.trusts_keys && !key.is_empty());
+        let mut keys = self.sent(key.unwrap_or(&overlap.compared));
+        let by_key = key.is_some();
+        let Some(column) = write.overlap_column().filter(|_| !self.files.is_empty()) else { return Ok(()) };
         let range = match &overlap.range {
-            OverlapRange::Window => load.window.map(|window| Range::of_load(load, window)),
+            OverlapRange::Window => write.window.map(|window| Range::of_load(write, window)),
             // The bounds mean nothing in a column that orders its values in another way than the source does.
             OverlapRange::Watermark { from, through, ty } => (order_type(column.stored.ty) == Some(*ty)).then(|| {
                 Range::between(&column.name, *ty, [from.as_deref().map(|it| it.trim_end_matches(' ')), Some(through)])
             }),
         };
-        let (range, own) = (range.transpose()?, [column.name.clone()]);
+        let range = range.transpose()?;
+        let own = [column.name.clone()];
         // A key that has another watermark is another version of its row.
         if (!by_key || !matches!(overlap.range, OverlapRange::Window)) && !keys.contains(&column.name) {
             keys.push(column.name.clone());
@@ -116,10 +118,11 @@ impl Merge<'_> {
         let error = Error::refusal(format!("another row has this {}, which must be unique", listed(keys)))
             .with_hint("remove the duplicates, or upsert, which keeps the last");
         // A load that does not trace fails at any one.
-        while (self.load.traces || clashes.rows.is_empty())
+        while (self.write.isolates_bad_rows || clashes.rows.is_empty())
             && let Some(sides) = buckets.next_whole()?
         {
-            let (columns, numbers) = (buckets.encoder.arrays(&sides.new), numbers(&sides.new));
+            let columns = buckets.encoder.arrays(&sides.new);
+            let numbers = numbers(&sides.new);
             for [new, old] in sides.groups().filter(|[new, old]| !new.is_empty() && new.len() + old.len() > 1) {
                 if columns.iter().any(|array| array.is_null(new[0])) {
                     continue;

@@ -77,7 +77,7 @@ pub struct Bucket {
 }
 
 /// What the staged keys are known to be.
-struct Sieve {
+struct KeyBloomFilter {
     /// A Bloom filter of their hashes.
     words: Vec<u64>,
     columns: Vec<(String, Option<Values>)>,
@@ -119,7 +119,7 @@ impl Values {
     }
 }
 
-impl Sieve {
+impl KeyBloomFilter {
     fn bits(&self, hash: u64) -> (usize, u64) {
         let bits = [8, 14, 20, 26].into_iter().fold(0, |bits, shift| bits | 1 << (hash >> shift & 63));
         ((hash >> 32) as usize % self.words.len(), bits)
@@ -152,15 +152,20 @@ impl Sieve {
 
 impl Merge<'_> {
     pub(super) fn join(&self, join: &Join<'_>) -> Result<Buckets> {
-        let (encoder, budget) = (Encoder::new(&self.schema, join.keys)?, self.load.memory as u64 / 8);
-        let (rows, has_old) = (self.staged.rows + self.made.rows, join.old != Old::None && !self.files.is_empty());
+        let encoder = Encoder::new(&self.schema, join.keys)?;
+        let budget = self.write.memory as u64 / 8;
+        let rows = self.staged.rows + self.made.rows;
+        let has_old = join.old != Old::None && !self.files.is_empty();
         let share =
             self.staged.bytes * (join.columns.fields().len() as u64 + 1) / (self.schema.fields().len() as u64 + 1);
         let count = ((share + rows * ROW_BYTES) * (1 + u64::from(has_old)) * 5 / 4 / budget + 1).min(FAN) as usize;
-        let (mut new, mut old) = (spools(count), spools(count));
+        let mut new = spools(count);
+        let mut old = spools(count);
         let words = vec![0; if has_old { (rows / 4).min(budget / 8) as usize + 1 } else { 1 }];
-        let mut sieve =
-            Sieve { words, columns: join.keys.iter().map(|name| (name.clone(), Some(Values::default()))).collect() };
+        let mut bloom_filter = KeyBloomFilter {
+            words,
+            columns: join.keys.iter().map(|name| (name.clone(), Some(Values::default()))).collect(),
+        };
         let inside = |records: RecordBatch| match join.within {
             Some(range) => Ok(arrow_select::filter::filter_record_batch(&records, &range.holds(&records)?)?),
             None => Result::<_>::Ok(records),
@@ -169,7 +174,7 @@ impl Merge<'_> {
             self.stop.check()?;
             let hashes = encoder.hashes(&records, 0)?;
             if has_old {
-                sieve.add(&records, &hashes);
+                bloom_filter.add(&records, &hashes);
             }
             scatter(&records, hashes.into_iter().enumerate(), &mut new)
         })?;
@@ -177,9 +182,11 @@ impl Merge<'_> {
         let takes_all = join.old == Old::All;
         if has_old && (takes_all || new.iter().any(|spool| spool.rows > 0)) {
             let may_hold = |stats: &Stats, rows| {
-                takes_all || (sieve.may_be_in(stats) && join.within.is_none_or(|range| range.may_hold_any(stats, rows)))
+                takes_all
+                    || (bloom_filter.may_be_in(stats)
+                        && join.within.is_none_or(|range| range.may_hold_any(stats, rows)))
             };
-            let is_wanted = |hash: u64| takes_all || sieve.may_have(hash);
+            let is_wanted = |hash: u64| takes_all || bloom_filter.may_have(hash);
             for at in (0..self.files.len()).filter(|at| may_hold(&self.files[*at].stats, self.files[*at].rows)) {
                 let batches = self.candidates(at, join, &encoder, &may_hold, &is_wanted);
                 pipe(batches?, |records| {
@@ -205,7 +212,9 @@ impl Merge<'_> {
         if self.dropped_from(file) == self.files[file].rows {
             return Ok(Box::new(std::iter::empty()));
         }
-        let (reader, keys, mut groups) = (Reader::open(&self.files[file])?, self.columns(join.keys)?, Vec::new());
+        let reader = Reader::open(&self.files[file])?;
+        let keys = self.columns(join.keys)?;
+        let mut groups = Vec::new();
         for group in reader.groups().filter(|group| may_hold(&reader.stats(*group, &join.columns), group.rows)) {
             let has_key = |records: Result<RecordBatch>| Ok(encoder.hashes(&records?, 0)?.into_iter().any(is_wanted));
             let found = match keys.fields().len() < join.columns.fields().len() {
@@ -216,7 +225,8 @@ impl Merge<'_> {
             };
             groups.extend(found.transpose()?.map(|_| group));
         }
-        let (first, columns) = (self.numbers_of(file).start, join.columns.clone());
+        let first = self.numbers_of(file).start;
+        let columns = join.columns.clone();
         Ok(Box::new(
             groups.into_iter().flat_map(move |group| self.staying(reader.read(group, &columns), first + group.first)),
         ))

@@ -9,6 +9,8 @@ mod omitted;
 mod overwrite;
 mod scd2;
 mod sides;
+#[cfg(test)]
+mod tests;
 mod upsert;
 
 use std::collections::BTreeMap;
@@ -19,9 +21,8 @@ use arrow_array::types::{Float32Type, Float64Type, UInt64Type};
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use arrow_select::filter::filter_record_batch;
-use ashore_core::destination::Load;
+use ashore_core::destination::{TableWrite, WriteOp};
 use ashore_core::layout::same_set;
-use ashore_core::model::{Staging, WriteMode};
 use ashore_core::state::Rows;
 use ashore_core::system::Purpose;
 use ashore_core::{Error, Result};
@@ -66,9 +67,10 @@ pub fn without(records: RecordBatch, gone: &RoaringTreemap) -> Result<RecordBatc
 }
 
 /// The sets of columns in which a load must find that no two rows are equal, since its mode does not see to that.
-pub fn unique_sets(load: &Load) -> Vec<&[String]> {
-    let (layout, mut sets) = (&load.layout, Vec::<&[String]>::new());
-    let is_merged = matches!(load.target.write_mode, WriteMode::UpsertNoDelete | WriteMode::Scd2);
+pub fn unique_sets(write: &TableWrite) -> Vec<&[String]> {
+    let layout = &write.layout;
+    let mut sets = Vec::<&[String]>::new();
+    let is_merged = matches!(write.op, WriteOp::Merge | WriteOp::Scd2);
     let indexes = layout.indexes.iter().filter(|index| index.unique).map(|index| &index.columns);
     for set in [&layout.unique_key, &layout.primary_key].into_iter().chain(indexes) {
         let is_seen_to = (is_merged && same_set(set, &layout.unique_key)) || sets.iter().any(|it| same_set(it, set));
@@ -80,7 +82,7 @@ pub fn unique_sets(load: &Load) -> Vec<&[String]> {
 }
 
 pub struct Merge<'a> {
-    load: &'a Load,
+    write: &'a TableWrite,
     /// The table's columns as the load leaves them, and then the carried ones. All may be NULL.
     schema: SchemaRef,
     /// Those whose rows take part. A full reload has none.
@@ -101,14 +103,14 @@ pub struct Merge<'a> {
     /// The staged rows that are bad. Unless there is none, the result is void.
     pub blamed: BTreeMap<u64, Error>,
     pub notices: Vec<String>,
-    /// See `Load::followed`.
+    /// See `TableWrite::followed`.
     pub vacated: Vec<ashore_core::window::Window>,
 }
 
 impl<'a> Merge<'a> {
     /// `refused` are staged rows that have been found bad before.
     pub fn run(
-        load: &'a Load,
+        write: &'a TableWrite,
         schema: SchemaRef,
         (files, staged): (&'a [DataFile], &'a Spool),
         refused: &RoaringTreemap,
@@ -117,7 +119,7 @@ impl<'a> Merge<'a> {
         let (dropped, made, replacing, updated, collapsed, blamed, notices) = Default::default();
         let skipped = refused.clone();
         let mut this = Self {
-            load,
+            write,
             schema,
             files,
             staged,
@@ -132,25 +134,23 @@ impl<'a> Merge<'a> {
             notices,
             vacated: Vec::new(),
         };
-        let collapses =
-            matches!(&load.target.staging, Staging::Always(it) if it.write_mode == WriteMode::UpsertNoDelete);
-        if collapses && load.layout.omissible.is_empty() {
+        if write.upserts_into_staging() && write.layout.omissible.is_empty() {
             this.upsert(false)?;
         }
-        if load.share.is_some() && matches!(load.target.write_mode, WriteMode::UpsertNoDelete | WriteMode::Scd2) {
+        if write.share.is_some() && matches!(write.op, WriteOp::Merge | WriteOp::Scd2) {
             this.refuse_ties()?;
         }
         this.collapsed = this.skipped.clone();
-        load.overlap.iter().try_for_each(|overlap| this.skip_present(overlap))?;
-        load.followed.iter().try_for_each(|followed| this.find_vacated(followed))?;
-        match load.target.write_mode {
-            WriteMode::UpsertNoDelete => this.upsert(true)?,
-            WriteMode::Scd2 => this.cut_history()?,
-            _ if load.overwrites() => this.overwrite()?,
-            _ => load.replaced().iter().try_for_each(|window| this.drop_range(&Range::of_load(load, *window)?))?,
+        write.overlap.iter().try_for_each(|overlap| this.skip_present(overlap))?;
+        write.followed.iter().try_for_each(|followed| this.find_vacated(followed))?;
+        match write.op {
+            WriteOp::Merge => this.upsert(true)?,
+            WriteOp::Scd2 => this.cut_history()?,
+            _ if write.overwrites() => this.overwrite()?,
+            _ => write.replaced().iter().try_for_each(|window| this.drop_range(&Range::of_load(write, *window)?))?,
         }
         if this.blamed.is_empty() {
-            this.blame_duplicates(&unique_sets(load))?;
+            this.blame_duplicates(&unique_sets(write))?;
         }
         Ok(this)
     }
@@ -159,7 +159,8 @@ impl<'a> Merge<'a> {
     pub fn rows(&self) -> Rows {
         let mut rows = Rows::default();
         rows.inserted = self.staged.rows - self.skipped.len() + self.made.rows - self.replacing;
-        (rows.updated, rows.deleted) = (self.updated, self.dropped.len() - self.replacing);
+        rows.updated = self.updated;
+        rows.deleted = self.dropped.len() - self.replacing;
         rows
     }
 
@@ -175,8 +176,8 @@ impl<'a> Merge<'a> {
 
     /// How many rows of this file do not stay as they are.
     pub fn dropped_from(&self, file: usize) -> u64 {
-        let (numbers, below) =
-            (self.numbers_of(file), |number: u64| number.checked_sub(1).map_or(0, |it| self.dropped.rank(it)));
+        let numbers = self.numbers_of(file);
+        let below = |number: u64| number.checked_sub(1).map_or(0, |it| self.dropped.rank(it));
         below(numbers.end) - below(numbers.start)
     }
 
@@ -185,7 +186,8 @@ impl<'a> Merge<'a> {
         if self.dropped_from(file) == self.files[file].rows {
             return Box::new(std::iter::empty());
         }
-        let (first, schema) = (self.numbers_of(file).start, schema.clone());
+        let first = self.numbers_of(file).start;
+        let schema = schema.clone();
         flattened(Reader::open(&self.files[file]).map(|reader| -> Batches<'_> {
             Box::new(
                 reader.groups().flat_map(move |group| self.staying(reader.read(group, &schema), first + group.first)),
@@ -219,23 +221,23 @@ impl<'a> Merge<'a> {
 
     /// The columns that the load writes for such a purpose.
     fn serving(&self, is_meant: impl Fn(Purpose) -> bool) -> Vec<String> {
-        self.load.layout.written.iter().filter(|it| is_meant(it.purpose)).map(|it| it.column.name.clone()).collect()
+        self.write.layout.written.iter().filter(|it| is_meant(it.purpose)).map(|it| it.column.name.clone()).collect()
     }
 
     /// Those that choose among a load's own rows for one key.
     fn ranks(&self) -> Vec<String> {
-        let layout = &self.load.layout;
+        let layout = &self.write.layout;
         self.sent(if layout.latest.is_empty() { &layout.watermark } else { &layout.latest })
     }
 
     /// Those of these that the load has values for.
     fn sent(&self, names: &[String]) -> Vec<String> {
-        names.iter().filter(|name| self.load.layout.sent().any(|it| it.column.name == **name)).cloned().collect()
+        names.iter().filter(|name| self.write.layout.sent().any(|it| it.column.name == **name)).cloned().collect()
     }
 
     /// The rows of windows after the load's own, if a merge is to leave those alone.
     fn later(&self) -> Option<Range> {
-        Range::of_load(self.load, self.load.spares_after?).ok().map(Range::later)
+        Range::of_load(self.write, self.write.keeps_rows_after?).ok().map(Range::later)
     }
 
     fn drop_range(&mut self, range: &Range) -> Result<()> {
@@ -245,7 +247,8 @@ impl<'a> Merge<'a> {
                 self.dropped.insert_range(self.numbers_of(at));
                 continue;
             }
-            let (reader, mut found) = (Reader::open(file)?, RoaringTreemap::new());
+            let reader = Reader::open(file)?;
+            let mut found = RoaringTreemap::new();
             for group in reader.groups().filter(|it| range.may_hold_any(&reader.stats(*it, &schema), it.rows)) {
                 for records in self.staying(reader.read(group, &schema), self.numbers_of(at).start + group.first) {
                     let records = records?;

@@ -62,7 +62,8 @@ impl Group {
     /// A row that is read again shows that its group has not moved on as a whole. If the table has rows of that group
     /// from before the watermark and before all that have come, the source has them too, and this load lacks them.
     fn is_cut_by(&self, read: &Range) -> bool {
-        let (new, old) = (&self.new, &self.old);
+        let new = &self.new;
+        let old = &self.old;
         let is_old = new.least.as_ref().zip(old.most.as_ref()).is_some_and(|(new, old)| new <= old)
             || (old.marked < old.rows && new.marked < new.rows);
         let is_whole = new.least.is_some() && new.least == new.most && new.marked >= old.rows;
@@ -81,22 +82,25 @@ fn holds(range: &Option<Range>, records: &RecordBatch) -> Result<impl Fn(usize) 
 impl Merge<'_> {
     /// A row whose watermark has moved into the range has its old self outside it, which these columns find.
     pub(super) fn identity(&self) -> Option<Vec<String>> {
-        let identity = [self.declared_key(), &self.load.source_key].into_iter().find(|it| !it.is_empty());
-        identity.filter(|_| self.load.target.replace_by_watermark).map(<[_]>::to_vec)
+        let identity = [self.declared_key(), &self.write.source_key].into_iter().find(|it| !it.is_empty());
+        identity.filter(|_| self.write.replaces_from_watermark()).map(<[_]>::to_vec)
     }
 
     pub(super) fn overwrite(&mut self) -> Result<()> {
-        let (load, by_watermark) = (self.load, self.load.target.replace_by_watermark);
+        let write = self.write;
+        let by_watermark = self.write.replaces_from_watermark();
         let identity = self.identity();
-        let keys = identity.clone().unwrap_or_else(|| load.layout.keys.clone());
+        let keys = identity.clone().unwrap_or_else(|| write.layout.keys.clone());
         if self.files.is_empty() {
             return Ok(());
         }
-        let (rules, mut outside) = (self.rules(&keys, identity.is_some())?, 0);
+        let rules = self.rules(&keys, identity.is_some())?;
+        let mut outside = 0;
         if !keys.is_empty() && self.staged.rows > 0 {
             let ranges =
                 [&rules.unranked, &rules.window, &rules.later, &rules.read, &rules.replaced].into_iter().flatten();
-            let (ranks, needed) = (self.ranks(), keys.iter().chain(ranges.map(|range| &range.column)));
+            let ranks = self.ranks();
+            let needed = keys.iter().chain(ranges.map(|range| &range.column));
             let columns =
                 if rules.creation.is_some() { self.schema.clone() } else { self.columns(needed.chain(&ranks))? };
             let mut buckets = self.join(&Join { keys: &keys, columns, old: Old::Matching, within: None })?;
@@ -105,7 +109,8 @@ impl Merge<'_> {
                 self.take_groups(&bucket, (&buckets.encoder, &groups), &rules)?;
                 for records in bucket.old.batches() {
                     let records = records?;
-                    let (encoded, is_replaced) = (buckets.encoder.encode(&records)?, holds(&rules.replaced, &records)?);
+                    let encoded = buckets.encoder.encode(&records)?;
+                    let is_replaced = holds(&rules.replaced, &records)?;
                     let comes_again = |row: &usize| {
                         groups.get(encoded.row(*row).data()).is_some_and(|it| !it.is_outranked() && !it.has_later)
                     };
@@ -129,7 +134,8 @@ impl Merge<'_> {
     }
 
     fn rules(&self, keys: &[String], has_identity: bool) -> Result<Rules> {
-        let (load, layout) = (self.load, &self.load.layout);
+        let write = self.write;
+        let layout = &self.write.layout;
         let encoder = |names: Vec<String>| (!names.is_empty()).then(|| Encoder::new(&self.schema, &names)).transpose();
         let mut created: Vec<_> =
             self.serving(|it| it == Purpose::Created).into_iter().filter(|it| !keys.contains(it)).collect();
@@ -137,10 +143,11 @@ impl Merge<'_> {
         let creation = encoder(created.clone())?.filter(|_| created[0] == CREATED_AT).map(|encoder| (created, encoder));
         let mut rules =
             Rules { ranks: None, unranked: None, window: None, later: None, read: None, creation, replaced: None };
-        let marked = layout.watermark.first().and_then(|name| layout.column(name)).zip(load.from.as_ref());
-        if !load.target.replace_by_watermark {
+        let marked = layout.watermark.first().and_then(|name| layout.column(name)).zip(write.from.as_ref());
+        if !write.replaces_from_watermark() {
             rules.ranks = encoder(self.sent(&layout.latest))?;
-            (rules.window, rules.later) = (load.window.and_then(|it| Range::of_load(load, it).ok()), self.later());
+            rules.window = write.window.and_then(|it| Range::of_load(write, it).ok());
+            rules.later = self.later();
             let marked = marked.filter(|(column, from)| {
                 layout.watermark.len() == 1
                     && (from.ty.is_moment() || from.ty.is_number())
@@ -149,17 +156,17 @@ impl Merge<'_> {
             rules.read = marked.map(|(column, from)| Range::newer(column, from)).transpose()?;
             return Ok(rules);
         }
-        rules.replaced = match (load.replaced(), marked) {
-            (Some(window), _) => Some(Range::of_load(load, window)?),
+        rules.replaced = match (write.replaced(), marked) {
+            (Some(window), _) => Some(Range::of_load(write, window)?),
             (None, Some((column, from))) if is_comparable(column, from) => Some(Range::newer(column, from)?),
             (None, Some((column, from))) => return Err(rules::incomparable(column, from)),
-            (None, None) if load.from.is_some() => return Err(Error::internal("a watermark has no column")),
+            (None, None) if write.from.is_some() => return Err(Error::internal("a watermark has no column")),
             (None, None) => None,
         };
         // The newest row of a key in the range gives way to a newer one that the table has outside it. A row in a chunk
         // that is still to come may be about to go.
-        rules.unranked = load.rest.map(|rest| Range::of_load(load, rest)).transpose()?.or(rules.replaced.clone());
-        if load.deduplicates && has_identity && rules.unranked.is_some() {
+        rules.unranked = write.rest.map(|rest| Range::of_load(write, rest)).transpose()?.or(rules.replaced.clone());
+        if write.deduplicates && has_identity && rules.unranked.is_some() {
             rules.ranks = encoder(self.ranks())?;
         }
         Ok(rules)
@@ -176,15 +183,17 @@ impl Merge<'_> {
             let created = rules.creation.as_ref().filter(|_| is_old).map(|(_, it)| it.encode(&records)).transpose()?;
             let mut marks =
                 rules.read.as_ref().map(|read| read.keys(&records)).transpose()?.unwrap_or_default().into_iter();
-            let (is_unranked, in_window, is_later) =
-                (holds(&rules.unranked, &records)?, holds(&rules.window, &records)?, holds(&rules.later, &records)?);
+            let is_unranked = holds(&rules.unranked, &records)?;
+            let in_window = holds(&rules.window, &records)?;
+            let is_later = holds(&rules.later, &records)?;
             for (row, key) in keys.encode(&records)?.iter().enumerate() {
                 if !is_old && !groups.contains_key(key.data()) {
                     groups.insert(key.data().into(), Group::default());
                 }
                 let (mark, Some(group)) = (marks.next().flatten(), groups.get_mut(key.data())) else { continue };
                 let side = if is_old { &mut group.old } else { &mut group.new };
-                (side.rows, side.marked) = (side.rows + 1, side.marked + u64::from(mark.is_some()));
+                side.rows += 1;
+                side.marked += u64::from(mark.is_some());
                 side.least = [side.least.take(), mark.clone()].into_iter().flatten().min();
                 side.most = side.most.take().max(mark);
                 let rank = ranks.as_ref().filter(|_| !(is_old && is_unranked(row))).map(|ranks| ranks.row(row).data());
@@ -208,7 +217,9 @@ impl Merge<'_> {
     fn take_groups(&mut self, bucket: &Bucket, (keys, groups): (&Encoder, &Groups), rules: &Rules) -> Result<()> {
         for records in bucket.new.batches() {
             let records = records?;
-            let (mut skipped, mut is_made, mut creations) = (Vec::new(), Vec::new(), Vec::new());
+            let mut skipped = Vec::new();
+            let mut is_made = Vec::new();
+            let mut creations = Vec::new();
             for (row, key) in keys.encode(&records)?.iter().enumerate() {
                 let group = groups.get(key.data()).ok_or_else(|| Error::internal("a key has no group"))?;
                 let cut = match () {
@@ -221,7 +232,7 @@ impl Merge<'_> {
                         .map(|_| "the watermark"),
                 };
                 if let Some(what) = cut {
-                    return Err(showing(rules::cut_group(self.load, what), &records, row, &self.load.layout.keys));
+                    return Err(showing(rules::cut_group(self.write, what), &records, row, &self.write.layout.keys));
                 }
                 let gives_way = group.is_outranked() || group.has_later;
                 let created = group.created.as_ref().filter(|_| !gives_way);

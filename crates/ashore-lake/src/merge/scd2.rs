@@ -6,7 +6,6 @@ use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, Scalar as One, Str
 use arrow_row::{OwnedRow, Row, Rows};
 use arrow_select::zip::zip;
 use ashore_core::layout::TableColumn;
-use ashore_core::model::Scd2Missing;
 use ashore_core::system::{UPDATED_AT, UPDATED_BY};
 use ashore_core::watermark::Scalar;
 use ashore_core::window::Axis;
@@ -69,18 +68,19 @@ impl Merge<'_> {
 
     fn clock(&self, column: &TableColumn) -> Option<String> {
         let ty = Some(column.stored.ty).filter(|ty| ty.is_moment())?;
-        Scalar::parse(&Axis::Time.text(self.load.now), ty).ok().map(|now| now.text)
+        Scalar::parse(&Axis::Time.text(self.write.now), ty).ok().map(|now| now.text)
     }
 
     fn history(&self) -> Result<(History, String)> {
-        let [from, to, current] = rules::period(self.load)?;
+        let [from, to, current] = rules::period(self.write)?;
         let times = Encoder::new(&self.schema, std::slice::from_ref(&from.name))?;
         let time =
             |array: ArrayRef| Ok::<_, ashore_core::Error>(times.converter.convert_columns(&[array])?.row(0).owned());
         let no_time = time(new_null_array(self.schema.field_with_name(&from.name)?.data_type(), 1))?;
-        let mut closings = (self.load.target.scd2_missing == Scd2Missing::Close).then(Vec::new);
+        let mut closings = (self.write.options.closes_missing_keys).then(Vec::new);
         if let Some(closings) = &mut closings {
-            let (columns, mut ends) = (self.columns([&from.name])?, Vec::new());
+            let columns = self.columns([&from.name])?;
+            let mut ends = Vec::new();
             for records in self.landing() {
                 let starts = times.encode(&narrowed(&records?, &columns)?)?;
                 ends.extend(starts.iter().min().into_iter().chain(starts.iter().max()).map(|time| time.owned()));
@@ -97,7 +97,7 @@ impl Merge<'_> {
     }
 
     fn tracked(&self, sides: &Sides) -> Result<Option<Tracked>> {
-        let Some(names) = self.load.layout.tracked.as_ref().map(|tracked| self.sent(tracked)) else { return Ok(None) };
+        let Some(names) = self.write.layout.tracked.as_ref().map(|tracked| self.sent(tracked)) else { return Ok(None) };
         let orders = |names: &[String]| {
             Ok::<_, ashore_core::Error>((
                 Order::new(&sides.new, &sides.new, names)?,
@@ -109,7 +109,7 @@ impl Merge<'_> {
             Ok((
                 with_new,
                 with_old,
-                sides.old.column_by_name(name).filter(|_| self.load.added_later.contains(name)).cloned(),
+                sides.old.column_by_name(name).filter(|_| self.write.added_later.contains(name)).cloned(),
             ))
         };
         let (new_with_new, new_with_old) = orders(&names)?;
@@ -117,7 +117,8 @@ impl Merge<'_> {
     }
 
     pub(super) fn cut_history(&mut self) -> Result<()> {
-        let ((history, from), layout) = (self.history()?, &self.load.layout);
+        let (history, from) = self.history()?;
+        let layout = &self.write.layout;
         let old = if history.closings.is_some() { Old::All } else { Old::Matching };
         let mut buckets = self.join(&Join { keys: &layout.keys, columns: self.schema.clone(), old, within: None })?;
         while let Some(sides) = buckets.next_whole()? {
@@ -131,22 +132,25 @@ impl Merge<'_> {
                 history.times.encode(&sides.old)?,
                 history.times.converter.convert_columns(&[super::comparable(&ends)])?,
             ];
-            let (newer, update, tracked) =
-                (Order::new(&sides.new, &sides.new, &self.ranks())?, self.update(&sides)?, self.tracked(&sides)?);
+            let newer = Order::new(&sides.new, &sides.new, &self.ranks())?;
+            let update = self.update(&sides)?;
+            let tracked = self.tracked(&sides)?;
             let (made, skipped, late, updated) = Default::default();
             let mut cutter =
                 Cutter { history: &history, times: &times, newer, update, tracked, made, skipped, late, updated };
             sides.groups().for_each(|[new, old]| cutter.cut(new, old));
 
-            let (new_numbers, old_numbers) = (numbers(&sides.new), numbers(&sides.old));
+            let new_numbers = numbers(&sides.new);
+            let old_numbers = numbers(&sides.old);
             for &row in &cutter.late {
                 self.blamed.insert(
                     new_numbers[row],
-                    showing(rules::late_version(self.load), &sides.new, row, &layout.unique_key),
+                    showing(rules::late_version(self.write), &sides.new, row, &layout.unique_key),
                 );
             }
             let dropped: Vec<_> = cutter.made.iter().filter_map(|it| Some(old_numbers[it.rows.old?])).collect();
-            (self.updated, self.replacing) = (self.updated + cutter.updated, self.replacing + dropped.len() as u64);
+            self.updated += cutter.updated;
+            self.replacing += dropped.len() as u64;
             self.note(cutter.skipped.iter().map(|row| new_numbers[*row]).collect(), dropped);
             for versions in cutter.made.chunks(4096) {
                 let records =
@@ -170,9 +174,9 @@ impl Merge<'_> {
         set(&history.to, &|_| converted(&ends[0], schema.field_with_name(&history.to)?))?;
         let is_current: ArrayRef = Arc::new(flags(|version| version.end.is_none()));
         set(&history.current, &|own| Ok(arrow_cast::cast(&is_current, own.data_type())?))?;
-        if let Some(author) = &self.load.author {
-            let now = |column| self.clock(column).unwrap_or_else(|| Axis::Time.text(self.load.now));
-            let layout = &self.load.layout;
+        if let Some(author) = &self.write.author {
+            let now = |column| self.clock(column).unwrap_or_else(|| Axis::Time.text(self.write.now));
+            let layout = &self.write.layout;
             let stamps = [
                 layout.column(UPDATED_AT).map(|it| (it, now(it))),
                 layout.column(UPDATED_BY).map(|it| (it, author.clone())),
@@ -245,7 +249,8 @@ impl<'a> Cutter<'a> {
     /// after its closing has no later version to start, so its last goes on.
     fn follow_snapshot(&mut self, new: &[usize], versions: &mut [Version<'a>]) {
         let Some(closings) = &self.history.closings else { return };
-        let (count, newest) = (versions.len(), new.last().map(|row| self.times[0].row(*row)));
+        let count = versions.len();
+        let newest = new.last().map(|row| self.times[0].row(*row));
         for (version, number) in versions.iter_mut().zip(1..) {
             version.end = match (version.end, newest) {
                 (None, None) => {

@@ -55,9 +55,11 @@ impl Buckets {
         let Some(bucket) = self.next()? else { return Ok(None) };
         let whole =
             |spool: Spool| Ok::<_, Error>(concat_batches(&self.schema, &spool.batches().collect::<Result<Vec<_>>>()?)?);
-        let (new, old) = (whole(bucket.new)?, whole(bucket.old)?);
+        let new = whole(bucket.new)?;
+        let old = whole(bucket.old)?;
         let keys = [self.encoder.encode(&new)?, self.encoder.encode(&old)?];
-        let (mut groups, mut ends) = (HashMap::with_capacity(new.num_rows()), Vec::<[usize; 2]>::new());
+        let mut groups = HashMap::with_capacity(new.num_rows());
+        let mut ends = Vec::<[usize; 2]>::new();
         let of_rows = [0, 1].map(|side| {
             let group = |key| {
                 let group = *groups.entry(key).or_insert_with(|| (ends.len(), ends.push([0, 0])).0);
@@ -96,7 +98,8 @@ impl Sides {
             };
             rows.iter().map(part).collect()
         };
-        let (schema, parts) = (self.new.schema(), [parts(false), parts(true)]);
+        let schema = self.new.schema();
+        let parts = [parts(false), parts(true)];
         let column = |at: usize| {
             let parts = &parts[usize::from(taken.contains(schema.field(at).name()))];
             interleave(&[self.new.column(at) as &dyn Array, self.old.column(at)], parts)

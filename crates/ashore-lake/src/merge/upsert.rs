@@ -2,11 +2,12 @@
 
 use arrow_array::Array;
 use arrow_array::BooleanArray;
+use ashore_core::Result;
 use ashore_core::destination::Followed;
-use ashore_core::sieve::points;
+use ashore_core::destination::share;
+use ashore_core::row_filter::points;
 use ashore_core::system::Purpose;
 use ashore_core::window::Window;
-use ashore_core::{Result, share};
 
 use super::join::{Join, Old};
 use super::sides::{Made, Order, Sides, showing};
@@ -32,12 +33,13 @@ impl Update {
 impl Merge<'_> {
     fn updated_columns(&self) -> Vec<String> {
         let written = self.serving(|purpose| purpose.is_data() || purpose == Purpose::Stamp);
-        written.into_iter().filter(|name| !self.load.layout.unique_key.contains(name)).collect()
+        written.into_iter().filter(|name| !self.write.layout.unique_key.contains(name)).collect()
     }
 
     pub(super) fn update(&self, sides: &Sides) -> Result<Update> {
-        let (values, latest, data) =
-            (self.updated_columns(), self.sent(&self.load.layout.latest), self.serving(Purpose::is_data));
+        let values = self.updated_columns();
+        let latest = self.sent(&self.write.layout.latest);
+        let data = self.serving(Purpose::is_data);
         let compared: Vec<_> =
             values.iter().filter(|name| data.contains(name) || latest.contains(name)).cloned().collect();
         Ok(Update {
@@ -49,15 +51,16 @@ impl Merge<'_> {
     }
 
     pub(super) fn find_vacated(&mut self, Followed { column, axis, zone }: &Followed) -> Result<()> {
-        let (keys, own) =
-            (&self.identity().unwrap_or_else(|| self.load.layout.keys.clone()), std::slice::from_ref(column));
+        let keys = &self.identity().unwrap_or_else(|| self.write.layout.keys.clone());
+        let own = std::slice::from_ref(column);
         if keys.is_empty() || self.files.is_empty() || self.staged.rows == 0 {
             return Ok(());
         }
         let columns = self.columns(keys.iter().chain(own))?;
         let mut buckets = self.join(&Join { keys, columns, old: Old::Matching, within: None })?;
         while let Some(sides) = buckets.next_whole()? {
-            let (at, order) = (sides.old.schema_ref().index_of(column)?, Order::new(&sides.new, &sides.old, own)?);
+            let at = sides.old.schema_ref().index_of(column)?;
+            let order = Order::new(&sides.new, &sides.old, own)?;
             let Ok(points) = points((sides.old.column(at), sides.old.schema_ref().field(at)), *axis, zone) else {
                 break;
             };
@@ -73,30 +76,35 @@ impl Merge<'_> {
 
     /// Unless it `meets_table`, it only leaves one staged row of each key.
     pub(super) fn upsert(&mut self, meets_table: bool) -> Result<()> {
-        let (keys, ranks, meets_table) =
-            (&self.load.layout.unique_key, self.ranks(), meets_table && !self.files.is_empty());
+        let keys = &self.write.layout.unique_key;
+        let ranks = self.ranks();
+        let meets_table = meets_table && !self.files.is_empty();
         if self.staged.rows == 0 {
             return Ok(());
         }
-        let omissible = &self.load.layout.omissible;
+        let omissible = &self.write.layout.omissible;
         let columns = if meets_table || !omissible.is_empty() {
             self.schema.clone()
         } else {
             self.columns(keys.iter().chain(&ranks))?
         };
         let old = if meets_table { Old::Matching } else { Old::None };
-        let (mut buckets, values) = (self.join(&Join { keys, columns, old, within: None })?, self.updated_columns());
+        let mut buckets = self.join(&Join { keys, columns, old, within: None })?;
+        let values = self.updated_columns();
         // A staged row that has every column can take the place of the table's as it is.
-        let is_whole = self.load.layout.columns.iter().all(|it| keys.contains(&it.name) || values.contains(&it.name))
+        let is_whole = self.write.layout.columns.iter().all(|it| keys.contains(&it.name) || values.contains(&it.name))
             && omissible.is_empty();
         while let Some(mut sides) = buckets.next_whole()? {
             self.stop.check()?;
             let newer = Order::new(&sides.new, &sides.new, &ranks)?;
-            let latest = Order::new(&sides.new, &sides.old, &self.sent(&self.load.layout.latest))?;
+            let latest = Order::new(&sides.new, &sides.old, &self.sent(&self.write.layout.latest))?;
             omitted::fill(&mut sides, omissible, [&newer, &latest])?;
             let update = meets_table.then(|| self.update(&sides)).transpose()?;
-            let (new_numbers, old_numbers, mut made) = (numbers(&sides.new), numbers(&sides.old), Vec::new());
-            let (mut skipped, mut dropped) = (Vec::new(), Vec::new());
+            let new_numbers = numbers(&sides.new);
+            let old_numbers = numbers(&sides.old);
+            let mut made = Vec::new();
+            let mut skipped = Vec::new();
+            let mut dropped = Vec::new();
             for [new, old] in sides.groups() {
                 // Of several that are equal, this gives the last.
                 let Some(&winner) = new.iter().max_by(|first, second| newer.of(**first, **second)) else { continue };
@@ -115,8 +123,8 @@ impl Merge<'_> {
                 }
                 skipped.extend(new.iter().filter(|row| **row != winner || !lands).map(|row| new_numbers[*row]));
             }
-            (self.updated, self.replacing) =
-                (self.updated + dropped.len() as u64, self.replacing + dropped.len() as u64);
+            self.updated += dropped.len() as u64;
+            self.replacing += dropped.len() as u64;
             self.note(skipped, dropped);
             made.chunks(4096).try_for_each(|rows| self.made.push(sides.build(rows, &values)?))?;
         }
@@ -125,7 +133,9 @@ impl Merge<'_> {
 
     /// Fails if the newest staged rows of a key differ, for a load whose rows have no order.
     pub(super) fn refuse_ties(&self) -> Result<()> {
-        let (keys, ranks, data) = (&self.load.layout.unique_key, self.ranks(), self.serving(Purpose::is_data));
+        let keys = &self.write.layout.unique_key;
+        let ranks = self.ranks();
+        let data = self.serving(Purpose::is_data);
         if self.staged.rows == 0 {
             return Ok(());
         }
@@ -133,12 +143,12 @@ impl Merge<'_> {
         let mut buckets = self.join(&Join { keys, columns, old: Old::None, within: None })?;
         while let Some(sides) = buckets.next_whole()? {
             self.stop.check()?;
-            let (newer, differs) =
-                (Order::new(&sides.new, &sides.new, &ranks)?, Order::new(&sides.new, &sides.new, &data)?);
+            let newer = Order::new(&sides.new, &sides.new, &ranks)?;
+            let differs = Order::new(&sides.new, &sides.new, &data)?;
             for [new, _] in sides.groups().filter(|[new, _]| new.len() > 1) {
                 let Some(&winner) = new.iter().max_by(|first, second| newer.of(**first, **second)) else { continue };
                 if new.iter().any(|row| newer.of(*row, winner).is_eq() && differs.of(*row, winner).is_ne()) {
-                    return Err(showing(share::tie(self.load), &sides.new, winner, keys));
+                    return Err(showing(share::tie(self.write), &sides.new, winner, keys));
                 }
             }
         }

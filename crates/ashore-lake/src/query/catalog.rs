@@ -40,7 +40,7 @@ impl Tables {
             return Ok(Some(seen.clone()));
         }
         let table = self.lake.open(name)?;
-        table.found().map(|found| Ok(self.pin(name, found.form.schema.clone(), table.files()?))).transpose()
+        table.found().map(|found| Ok(self.pin(name, found.table_spec.schema.clone(), table.files()?))).transpose()
     }
 }
 
@@ -67,7 +67,8 @@ impl SchemaProvider for Schema {
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        let (tables, name) = (self.0.clone(), self.0.lake.name(Some(&self.1), name));
+        let tables = self.0.clone();
+        let name = self.0.lake.name(Some(&self.1), name);
         let found =
             blocking(move || tables.find(&name)).await.map_err(|error| DataFusionError::External(error.into()))?;
         Ok(found.map(|files| files as _))

@@ -80,7 +80,8 @@ impl Engine {
         config.options_mut().execution.time_zone = Some("+00:00".to_owned());
         let pool = Arc::new(FairSpillPool::new(memory.max(64 << 20)));
         let environment = RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc().map_err(translate)?;
-        let (context, tables) = (SessionContext::new_with_config_rt(config, environment), Arc::new(Tables::new(lake)));
+        let context = SessionContext::new_with_config_rt(config, environment);
+        let tables = Arc::new(Tables::new(lake));
         context.register_catalog("lake", Arc::new(catalog::Catalog(tables.clone())));
         Ok(Self { context, tables })
     }
@@ -92,7 +93,8 @@ impl Engine {
 
     /// A deeply nested query takes more stack than a thread has to spare, so planning has a task of its own.
     pub async fn plan(&self, sql: &str) -> Result<DataFrame> {
-        let (context, sql) = (self.context.clone(), sql.to_owned());
+        let context = self.context.clone();
+        let sql = sql.to_owned();
         let options = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         let plan = async move {
             allow_length(&sql)?;

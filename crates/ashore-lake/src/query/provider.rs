@@ -84,8 +84,8 @@ impl PartitionStream for Files {
     }
 
     fn execute(&self, _context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (mut stream, Self { stored, shown, files, filters }) =
-            (RecordBatchReceiverStreamBuilder::new(self.shown.clone(), 1), self.clone());
+        let mut stream = RecordBatchReceiverStreamBuilder::new(self.shown.clone(), 1);
+        let Self { stored, shown, files, filters } = self.clone();
         let sender = stream.tx();
         stream.spawn_blocking(move || {
             for records in scan(files.to_vec(), stored, move |stats, _| filters.iter().all(|it| may_pass(it, stats))) {

@@ -11,7 +11,6 @@ use arrow_schema::Field;
 use ashore_core::model::Connection;
 use ashore_core::names::{Naming, clean, listed, shown};
 use ashore_core::source::*;
-use ashore_core::state::FileMark;
 use ashore_core::template::Template;
 use ashore_core::types::ColumnType;
 use ashore_core::value::text::value_text;
@@ -91,13 +90,9 @@ impl LakeSource {
 
 #[async_trait]
 impl Source for LakeSource {
-    async fn survey(&self, _known: &[FileMark], _folders: Folders<'_>) -> Result<Survey> {
-        Ok(Survey::Database)
-    }
-
-    async fn describe(&self, extent: &Extent, _depth: Depth) -> Result<Shape> {
+    async fn describe(&self, request: &ReadRequest, _depth: Depth) -> Result<Shape> {
         let mut shape = Shape::default();
-        shape.add(&self.title(), true, self.naming, self.columns(&extent.filter).await?)?;
+        shape.add(&self.title(), true, self.naming, self.columns(&request.filter).await?)?;
         shape
             .columns
             .iter_mut()
@@ -107,20 +102,23 @@ impl Source for LakeSource {
 
     fn read(
         &self,
-        extent: &Extent,
+        request: &ReadRequest,
         _shape: &Shape,
         columns: &[Wanted],
         _label: &str,
     ) -> BoxStream<'static, Result<Item>> {
-        let (this, extent, names) =
-            (self.clone(), extent.clone(), columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>());
+        let this = self.clone();
+        let request = request.clone();
+        let names = columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>();
         let open = async move {
             match this.rows.clone() {
-                Rows::Table(name) => blocking(move || this.read_table(&name, &extent, &names)).await,
-                Rows::Query(query) => this.read_query(&query, &extent, &names).await,
+                Rows::Table(name) => blocking(move || this.read_table(&name, &request, &names)).await,
+                Rows::Query(query) => this.read_query(&query, &request, &names).await,
             }
         };
-        let (this, title, mut count) = (self.clone(), Arc::<str>::from(self.title()), 0);
+        let this = self.clone();
+        let title = Arc::<str>::from(self.title());
+        let mut count = 0;
         let item = move |records: RecordBatch| {
             let origin = Origin::Rows(title.clone(), count);
             count += records.num_rows() as u64;
@@ -129,15 +127,11 @@ impl Source for LakeSource {
         stream::once(open).try_flatten().map_ok(item).map_err(move |error| this.failed(error)).boxed()
     }
 
-    fn can_reread(&self) -> bool {
-        true
-    }
-
-    async fn census(&self, name: &str, axis: Axis, counts: bool) -> Result<Census> {
+    async fn column_stats(&self, name: &str, axis: Axis, counts: bool) -> Result<ColumnStats> {
         let from = match &self.rows {
             Rows::Table(name) if counts => quoted(Some(&name.schema), &name.table),
             Rows::Query(query) if counts && !query.has_bounds() => format!("(\n{}\n)", query.sql(|_| String::new())),
-            _ => return Ok(Census::default()),
+            _ => return Ok(ColumnStats::default()),
         };
         let (name, ty) = self.find(&self.columns(&Filter::All).await?, name)?.clone();
         let is_number = axis == Axis::Integer && ty.is_some_and(ColumnType::is_number);
@@ -149,12 +143,12 @@ impl Source for LakeSource {
         // As a filter, this opens no file that is known to have no NULL.
         let nulls = ask(format!("SELECT count(*) FROM {from} WHERE {} IS NULL", quote(&name))).await?;
         let greatest = if is_number { ask(format!("SELECT max({}) FROM {from}", quote(&name))).await? } else { None };
-        Ok(Census { nulls: nulls.unwrap_or(0).cast_unsigned(), greatest })
+        Ok(ColumnStats { nulls: nulls.unwrap_or(0).cast_unsigned(), greatest })
     }
 }
 
 /// These columns of a batch. Those of a source need no names.
 fn picked(all: &RecordBatch, places: &[usize]) -> Result<RecordBatch> {
     let column = |at: &usize| (Field::clone(all.schema_ref().field(*at)).with_nullable(true), all.column(*at).clone());
-    records(all.num_rows(), places.iter().map(column))
+    ashore_core::batches::records(all.num_rows(), places.iter().map(column))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use arrow_schema::Field;
 use ashore_core::names::shown;
-use ashore_core::source::{Extent, Filter};
+use ashore_core::source::{Filter, ReadRequest};
 use ashore_core::template::Template;
 use ashore_core::types::ColumnType;
 use ashore_core::window::{Axis, Window, window_bounds};
@@ -104,17 +104,22 @@ impl LakeSource {
         })
     }
 
-    pub(super) async fn read_query(&self, query: &Template, extent: &Extent, wanted: &[String]) -> Result<Records> {
+    pub(super) async fn read_query(
+        &self,
+        query: &Template,
+        request: &ReadRequest,
+        wanted: &[String],
+    ) -> Result<Records> {
         // A query that takes bounds may depend on them in any way, so it gets each window.
-        let passes = match &extent.filter {
+        let passes = match &request.filter {
             Filter::Windows { windows, .. } if query.has_bounds() => windows.iter().copied().map(Some).collect(),
             _ => vec![None],
         };
-        let all = Arc::new((self.clone(), self.engine()?, query.clone(), extent.clone(), wanted.to_vec()));
+        let all = Arc::new((self.clone(), self.engine()?, query.clone(), request.clone(), wanted.to_vec()));
         let pass = move |window| {
             let all = all.clone();
             async move {
-                let (this, engine, query, Extent { filter, group_by, .. }, wanted) = &*all;
+                let (this, engine, query, ReadRequest { filter, group_by, .. }, wanted) = &*all;
                 let mut frame = this.frame(engine, query, filter, window).await?;
                 let columns = described(&frame)?;
                 let place = |name: &String| {
@@ -146,6 +151,7 @@ impl LakeSource {
 
 /// A query's batches are bounded by rows, and a source's by bytes.
 fn slices(all: &RecordBatch, places: &[usize]) -> Vec<Result<RecordBatch>> {
-    let (rows, step) = (all.num_rows(), (all.num_rows() / (batch_bytes(all) / (2 << 20) + 1)).max(1));
+    let rows = all.num_rows();
+    let step = (all.num_rows() / (batch_bytes(all) / (2 << 20) + 1)).max(1);
     (0..rows).step_by(step).map(|first| picked(&all.slice(first, step.min(rows - first)), places)).collect()
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use arrow_schema::{DataType, Field};
 use arrow_select::filter::filter_record_batch;
+use ashore_core::batches::records;
 use ashore_core::layout::TableColumn;
-use ashore_core::source::{Extent, Filter, records};
+use ashore_core::source::{Filter, ReadRequest};
 use ashore_core::types::ColumnType;
 use ashore_core::value::text::value_text;
 use ashore_core::{Error, ErrorKind, Result, blocking};
@@ -17,19 +18,19 @@ use super::{Column, LakeSource, Records, picked};
 use crate::lake::Lake;
 use crate::range::Range;
 use crate::read::{Batches, scan};
+use crate::snapshot::TableSnapshot;
 use crate::stats::Stats;
 use crate::table::Name;
 use crate::types::stored;
-use crate::view::View;
 
 /// The table, and its columns in the types that ashore gave them, where it did.
-pub fn open(lake: &Lake, name: &Name) -> Result<(View, Vec<Column>)> {
+pub fn open(lake: &Lake, name: &Name) -> Result<(TableSnapshot, Vec<Column>)> {
     // Whoever shares a table may leave its ledger out, and the rows are whole without it.
-    let view = match lake.look(name, None) {
-        Err(error) if error.kind() == ErrorKind::Destination => View::without_ledger(lake.open(name)?),
-        view => view?,
+    let snapshot = match lake.look(name, None) {
+        Err(error) if error.kind() == ErrorKind::Destination => TableSnapshot::without_ledger(lake.open(name)?),
+        snapshot => snapshot?,
     };
-    let columns = view.columns().ok_or_else(|| {
+    let columns = snapshot.columns().ok_or_else(|| {
         Error::destination(format!("there is none in {}", name.folder))
             .with_hint("a table is at BASE/SCHEMA/NAME; the default schema is main")
     })?;
@@ -37,7 +38,7 @@ pub fn open(lake: &Lake, name: &Name) -> Result<(View, Vec<Column>)> {
         let ty = if it.stored.ty == ColumnType::Other { ColumnType::Json } else { it.stored.ty };
         (it.name, Some(ty).filter(|_| !it.undecided))
     };
-    Ok((view, columns.into_iter().map(column).collect()))
+    Ok((snapshot, columns.into_iter().map(column).collect()))
 }
 
 impl LakeSource {
@@ -70,29 +71,28 @@ impl LakeSource {
         Ok(ranges?.into_iter().collect::<Option<_>>().unwrap_or_default())
     }
 
-    pub(super) fn read_table(&self, name: &Name, extent: &Extent, wanted: &[String]) -> Result<Records> {
-        let (view, columns) = open(&self.lake, name)?;
-        let (ranges, form) = (
-            Arc::new(self.ranges(&columns, &extent.filter)?),
-            view.form().ok_or_else(|| Error::internal("a table has no form"))?,
-        );
-        let names = wanted.iter().chain(&extent.group_by).map(|name| Ok(&self.find(&columns, name)?.0));
+    pub(super) fn read_table(&self, name: &Name, request: &ReadRequest, wanted: &[String]) -> Result<Records> {
+        let (snapshot, columns) = open(&self.lake, name)?;
+        let ranges = Arc::new(self.ranges(&columns, &request.filter)?);
+        let table_spec = snapshot.table_spec().ok_or_else(|| Error::internal("a table has no form"))?;
+        let names = wanted.iter().chain(&request.group_by).map(|name| Ok(&self.find(&columns, name)?.0));
         let names = names.chain(ranges.iter().map(|it| Ok(&it.column)));
-        let places = names.map(|name: Result<_>| Ok(form.schema.index_of(name?)?)).collect::<Result<Vec<_>>>()?;
-        let (schema, own) = (Arc::new(form.schema.project(&places)?), Vec::from_iter(0..wanted.len()));
-        let is_grouped = !extent.group_by.is_empty() && !ranges.is_empty();
+        let places = names.map(|name: Result<_>| Ok(table_spec.schema.index_of(name?)?)).collect::<Result<Vec<_>>>()?;
+        let schema = Arc::new(table_spec.schema.project(&places)?);
+        let own = Vec::from_iter(0..wanted.len());
+        let is_grouped = !request.group_by.is_empty() && !ranges.is_empty();
         let bounds = ranges.clone();
         let may_hold =
             move |stats: &Stats, rows| bounds.is_empty() || bounds.iter().any(|it| it.may_hold_any(stats, rows));
         let mut batches: Batches<'static> =
-            Box::new(scan(view.table.files()?, schema.clone(), may_hold).map(move |records| match &ranges[..] {
+            Box::new(scan(snapshot.table.files()?, schema.clone(), may_hold).map(move |records| match &ranges[..] {
                 [range] => records.and_then(|all| Ok(filter_record_batch(&all, &range.holds(&all)?)?)),
                 _ => records,
             }));
         if is_grouped {
-            let mut groups = Groups::new((own.len()..own.len() + extent.group_by.len()).collect());
+            let mut groups = Groups::new((own.len()..own.len() + request.group_by.len()).collect());
             batches.try_for_each(|records| groups.add(&records?))?;
-            let all = scan(view.table.files()?, schema, |_: &Stats, _| true);
+            let all = scan(snapshot.table.files()?, schema, |_: &Stats, _| true);
             batches = Box::new(all.map(move |records| groups.rows_among(&records?)));
         }
         let batches = batches.map(move |records| picked(&records?, &own));

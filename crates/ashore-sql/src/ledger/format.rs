@@ -23,7 +23,7 @@ async fn migration(ledger: &Ledger, format: usize, driver: &mut dyn Driver) -> R
 async fn second_format(ledger: &Ledger, driver: &mut dyn Driver) -> Result<Vec<String>> {
     let dialect = ledger.dialect;
     // Where DDL commits, a run may have died before it could record the format.
-    if dialect.traits().ddl_commits {
+    if dialect.capabilities().commit.protocol().can_die_between_ddl() {
         let files = driver.describe(&ledger.relation("files")).await?;
         if files.is_some_and(|files| files.columns.iter().any(|column| column.name == "details")) {
             return Ok(Vec::new());
@@ -35,20 +35,27 @@ async fn second_format(ledger: &Ledger, driver: &mut dyn Driver) -> Result<Vec<S
 }
 
 fn first_format(ledger: &Ledger) -> Vec<String> {
-    let (dialect, traits) = (ledger.dialect, ledger.dialect.traits());
+    let dialect = ledger.dialect;
+    let capabilities = ledger.dialect.capabilities();
     let column = |ty| format!("{} NOT NULL", dialect.column_type(&dialect.stored_type(ty)));
-    let (text, integer) = (column(ColumnType::TEXT), column(ColumnType::BigInt));
+    let text = column(ColumnType::TEXT);
+    let integer = column(ColumnType::BigInt);
     let [name, id, path] = [128, 200, 1000].map(|length| format!("{} NOT NULL", dialect.key_text(length)));
-    let now = format!("{} DEFAULT ({})", column(ColumnType::TimestampTz(6)), traits.clock);
-    let (table, model) = (format!("schema_name {name}, table_name {name}"), format!("model {id}"));
+    let now = format!("{} DEFAULT ({})", column(ColumnType::TimestampTz(6)), capabilities.clock);
+    let table = format!("schema_name {name}, table_name {name}");
+    let model = format!("model {id}");
     // Where DDL commits, a run may have died halfway through these.
-    let once = if traits.ddl_commits { " IF NOT EXISTS" } else { "" };
+    let may_be_half_made = capabilities.commit.protocol().can_die_between_ddl();
+    let once = if may_be_half_made { " IF NOT EXISTS" } else { "" };
     let create = |name: &str, columns: String, indexed: &[&str]| {
-        let (index, list) = (dialect.physical(&ledger.relation(&format!("{name}_idx"))).name, indexed.join(", "));
-        let inline = (traits.ddl_commits && !indexed.is_empty()).then(|| format!(", INDEX {index} ({list})"));
-        let apart = (inline.is_none() && !indexed.is_empty() && !traits.alters_by_copy)
+        let index = dialect.physical(&ledger.relation(&format!("{name}_idx"))).name;
+        let list = indexed.join(", ");
+        let inline = (may_be_half_made && !indexed.is_empty()).then(|| format!(", INDEX {index} ({list})"));
+        let apart = (inline.is_none() && !indexed.is_empty() && !capabilities.alters_by_copy)
             .then(|| format!("CREATE INDEX {} ON {} ({list})", dialect.quote(&index), ledger.table(name)));
-        let (table, inline, options) = (ledger.table(name), inline.unwrap_or_default(), traits.table_options);
+        let table = ledger.table(name);
+        let inline = inline.unwrap_or_default();
+        let options = capabilities.table_options;
         [format!("CREATE TABLE{once} {table} ({columns}{inline}){options}")].into_iter().chain(apart)
     };
     let key = |columns: &str| {

@@ -15,8 +15,8 @@ pub use self::definition::Definition;
 pub use self::format::{Ledger, Opened, TABLES};
 use crate::catalog::Relation;
 use crate::dialect::Dialect;
+use crate::dml::Upsert;
 use crate::driver::Driver;
-use crate::phrases::Upsert;
 use crate::statement::{Binder, Reply, Row, Statement, joined};
 
 pub const COUNTS: &str = "rows_read, rows_inserted, rows_updated, rows_deleted, rows_rejected";
@@ -66,18 +66,19 @@ pub fn to_json(value: &impl serde::Serialize) -> String {
 
 /// The ledger's rows for one model and table.
 #[derive(Clone)]
-pub struct Entry {
+pub struct LedgerEntry {
     pub ledger: Ledger,
     schema: String,
     table: String,
     pub model: String,
 }
 
-impl Entry {
+impl LedgerEntry {
     pub fn new(dialect: &'static dyn Dialect, table: &Resolved) -> Self {
         // Two spellings of one table must not have two states.
-        let folded =
-            |name: &str| if dialect.traits().limits.case_sensitive { name.into() } else { name.to_ascii_lowercase() };
+        let folded = |name: &str| {
+            if dialect.capabilities().limits.case_sensitive { name.into() } else { name.to_ascii_lowercase() }
+        };
         let physical = dialect.physical(&Relation::target(table));
         Self {
             ledger: Ledger { dialect, schema: table.ledger_schema.clone() },
@@ -107,7 +108,8 @@ impl Entry {
     pub async fn with_identity(&self, driver: &mut dyn Driver, identity: &str) -> Result<Vec<Self>> {
         let tables = self.ledger.table("tables");
         let select = self.statement(|bind| {
-            let (alone, with_definition) = (bind.text(identity), bind.text(format!("{identity}@%")));
+            let alone = bind.text(identity);
+            let with_definition = bind.text(format!("{identity}@%"));
             format!(
                 "SELECT schema_name, table_name FROM {tables} \
                  WHERE table_identity = {alone} OR table_identity LIKE {with_definition}"
@@ -162,11 +164,11 @@ impl Entry {
                 )],
             })
         });
-        self.take_turn().chain([lock, self.select_head()]).collect()
+        self.take_commit_lock().chain([lock, self.select_head()]).collect()
     }
 
     /// What comes before the lock on the head, or before DDL that commits.
-    pub fn take_turn(&self) -> impl Iterator<Item = Statement> + use<> {
+    pub fn take_commit_lock(&self) -> impl Iterator<Item = Statement> + use<> {
         let dialect = self.ledger.dialect;
         dialect.limit_stall().into_iter().chain(dialect.lock_for_commit(self.table_claim_key() ^ 1))
     }
@@ -196,7 +198,8 @@ impl Entry {
     }
 
     pub fn select_models(&self) -> Statement {
-        let (models, files) = (self.ledger.table("models"), self.ledger.table("files"));
+        let models = self.ledger.table("models");
+        let files = self.ledger.table("files");
         self.statement(|bind| {
             format!(
                 "SELECT model, version, progress, CASE WHEN EXISTS (SELECT 1 FROM {files} f WHERE f.schema_name = m.schema_name \
@@ -224,7 +227,8 @@ impl Entry {
     }
 
     pub async fn files(&self, driver: &mut dyn Driver, opened: &Opened) -> Result<Vec<FileMark>> {
-        let (files, details) = (self.ledger.table("files"), if opened.has_file_details() { ", details" } else { "" });
+        let files = self.ledger.table("files");
+        let details = if opened.has_file_details() { ", details" } else { "" };
         let select = self.statement(|bind| {
             format!(
                 "SELECT path, location, bytes, hash, records, windows{details} FROM {files} WHERE {}",
@@ -247,7 +251,9 @@ impl Entry {
 
     pub fn select_receipt(&self, load_id: &str) -> Statement {
         self.statement(|bind| {
-            let (receipts, model, load_id) = (self.ledger.table("receipts"), self.of_model(bind), bind.text(load_id));
+            let receipts = self.ledger.table("receipts");
+            let model = self.of_model(bind);
+            let load_id = bind.text(load_id);
             format!("SELECT {COUNTS} FROM {receipts} WHERE {model} AND load_id = {load_id}")
         })
     }
@@ -263,16 +269,14 @@ impl Entry {
         reply.rows.first().map(Self::counts)
     }
 
-    /// Whether a commit after `version` may have touched this window: any of the model's, or of any model's.
-    pub async fn was_touched(&self, driver: &mut dyn Driver, version: u64, window: Window, own: bool) -> Result<bool> {
+    /// The window of each commit after `version`: of this model if `own` is set, and else of any.
+    pub async fn covered_since(&self, driver: &mut dyn Driver, version: u64, own: bool) -> Result<Vec<Option<Window>>> {
         let select = self.statement(|bind| {
-            let (whose, version) = (if own { self.of_model(bind) } else { self.of_table(bind) }, bind.count(version));
+            let whose = if own { self.of_model(bind) } else { self.of_table(bind) };
+            let version = bind.count(version);
             format!("SELECT covered FROM {} WHERE {whose} AND version > {version}", self.ledger.table("receipts"))
         });
-        let covered = driver.one(select).await?.rows.into_iter().map(|row| self.json::<Option<Window>>(&row, 0));
-        let covered = covered.collect::<Result<Vec<_>>>()?;
-        // With no receipt to show for it, the change was a drop.
-        Ok(covered.is_empty() || covered.iter().any(|other| other.is_none_or(|other| other.common(window).is_some())))
+        driver.one(select).await?.rows.iter().map(|row| self.json(row, 0)).collect()
     }
 
     /// Forgets what every model had loaded into a table that was dropped.
@@ -286,7 +290,8 @@ impl Entry {
     pub fn hand_over(&self, to: &Self) -> [Statement; 5] {
         ["schemas", "models", "files", "receipts", "errors"].map(|name| {
             self.statement(|bind| {
-                let (schema, table) = (bind.text(&to.schema), bind.text(&to.table));
+                let schema = bind.text(&to.schema);
+                let table = bind.text(&to.table);
                 let own = self.of_table(bind);
                 format!(
                     "UPDATE {} SET schema_name = {schema}, table_name = {table} WHERE {own}",
@@ -300,7 +305,8 @@ impl Entry {
     pub fn take_over(&self, model: &str) -> [Statement; 4] {
         ["models", "files", "receipts", "errors"].map(|name| {
             self.statement(|bind| {
-                let (own, theirs) = (bind.text(&self.model), self.for_model(model).of_model(bind));
+                let own = bind.text(&self.model);
+                let theirs = self.for_model(model).of_model(bind);
                 format!("UPDATE {} SET model = {own} WHERE {theirs}", self.ledger.table(name))
             })
         })
@@ -317,14 +323,16 @@ impl Entry {
     /// Locks the head and moves it, if it is still at this version.
     pub fn move_head(&self, version: u64) -> Statement {
         self.statement(|bind| {
-            let (tables, own) = (self.ledger.table("tables"), self.of_table(bind));
+            let tables = self.ledger.table("tables");
+            let own = self.of_table(bind);
             format!("UPDATE {tables} SET version = version + 1 WHERE {own} AND version = {}", bind.count(version))
         })
     }
 
     pub fn set_head(&self, head: &Head) -> Statement {
         self.statement(|bind| {
-            let (catalog, version) = (bind.text(&head.catalog), bind.count(head.version));
+            let catalog = bind.text(&head.catalog);
+            let version = bind.count(head.version);
             let identity = match &head.definition {
                 Definition::Unknown => bind.text(&head.identity),
                 definition => bind.text(format!("{}@{definition}", head.identity)),
@@ -343,7 +351,8 @@ impl Entry {
 
     pub fn set_progress(&self, progress: &Progress) -> Statement {
         self.statement(|bind| {
-            let (models, progress) = (self.ledger.table("models"), bind.text(to_json(progress)));
+            let models = self.ledger.table("models");
+            let progress = bind.text(to_json(progress));
             format!("UPDATE {models} SET progress = {progress} WHERE {}", self.of_model(bind))
         })
     }
@@ -362,7 +371,9 @@ impl Entry {
 
     /// Everything that a commit writes to the ledger besides the head. `version` and `progress` are the new ones.
     pub fn record(&self, record: Record<'_>, receipt: &Receipt, progress: &Progress, version: u64) -> Vec<Statement> {
-        let (table, load_id, rows) = (|name| self.ledger.table(name), record.load_id, record.rows);
+        let table = |name| self.ledger.table(name);
+        let load_id = record.load_id;
+        let rows = record.rows;
         let mut statements = Vec::new();
         if receipt.resets {
             // A load that was given an id is state too. Other receipts are history, and may be needed to settle a commit.
@@ -372,7 +383,8 @@ impl Entry {
         }
         statements.extend(receipt.forgets.chunks(100).map(|paths| {
             self.statement(|bind| {
-                let (own, paths) = (self.of_model(bind), joined(paths, ", ", |path| bind.text(path)));
+                let own = self.of_model(bind);
+                let paths = joined(paths, ", ", |path| bind.text(path));
                 format!("DELETE FROM {} WHERE {own} AND path IN ({paths})", table("files"))
             })
         }));
@@ -391,7 +403,8 @@ impl Entry {
                 })
             }),
             self.statement(|bind| {
-                let (key, texts) = (self.key(bind), [load_id, record.run_id, &record.kind, &to_json(&record.window)]);
+                let key = self.key(bind);
+                let texts = [load_id, record.run_id, &record.kind, &to_json(&record.window)];
                 let texts = joined(texts, ", ", |text| bind.text(text));
                 let counts = [
                     record.is_named.into(),
@@ -418,9 +431,10 @@ impl Entry {
     fn record_files(&self, marks: &[FileMark], load_id: &str) -> Statement {
         self.statement(|bind| {
             let row = |mark: &FileMark| {
-                let (windows, details) = (to_json(&mark.windows), to_json(&mark.details));
-                let (key, texts) =
-                    (self.key(bind), [&mark.path, &mark.location, &mark.hash, load_id, &windows, &details]);
+                let windows = to_json(&mark.windows);
+                let details = to_json(&mark.details);
+                let key = self.key(bind);
+                let texts = [&mark.path, &mark.location, &mark.hash, load_id, &windows, &details];
                 let texts = joined(texts, ", ", |text| bind.text(text));
                 format!("{key}, {texts}, {}, {}", bind.count(mark.bytes), bind.count(mark.records))
             };

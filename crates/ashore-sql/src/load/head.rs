@@ -3,34 +3,36 @@
 use std::time::Instant;
 
 use ashore_core::Result;
-use ashore_core::destination::{Commit, Committed, Load, Turn};
+use ashore_core::destination::{Commit, Committed, Current, TableWrite, conflicts, may_have_touched};
 use ashore_core::schema::fingerprint;
 use ashore_core::state::{Receipt, Rows};
-use ashore_core::validate::{owns_table, reloads_fully};
 
-use super::SqlLoad;
-use super::quick::MOMENT;
+use super::TableLoad;
+use super::fast_path::MOMENT;
 use crate::catalog::Relation;
+use crate::commit::PendingRename;
 use crate::driver::Driver;
-use crate::ledger::{Definition, Entry, Head, ModelRow, Record};
-use crate::pool::Known;
+use crate::ledger::{Definition, Head, LedgerEntry, ModelRow, Record};
+use crate::pool::{LastCommit, locked};
 use crate::route::Landing;
 use crate::script::fill_name;
+use crate::snapshot::{TableSnapshot, identify, stamp};
+use crate::staging::CleanupPolicy;
 use crate::statement::Statement;
-use crate::swap::Owed;
-use crate::view::{View, identify, stamp};
 
-impl SqlLoad {
+impl TableLoad {
     /// Locks the head, then looks again at everything that the load relied on.
-    pub(super) async fn recheck(&mut self) -> Result<Result<View, Commit>> {
-        let (driver, target) = (&mut *self.driver, Relation::target(&self.load.table));
-        let (entry, load, begun) = (&self.entry, &self.load, &self.begun);
+    pub(super) async fn lock_and_recheck(&mut self, driver: &mut dyn Driver) -> Result<Result<TableSnapshot, Commit>> {
+        let target = Relation::target(&self.write.table);
+        let entry = &self.entry;
+        let write = &self.write;
+        let begun = &self.begun;
         let mut statements = entry.lock_head();
         statements.push(entry.ledger.dialect.stamp_table(&target));
         let replies = driver.run(&statements).await?;
         let unchanged = match &replies[..] {
             [.., head, now] if begun.stamp.is_some() && stamp(now) == begun.stamp => {
-                begun.under(&entry.head(head)?, driver, entry, &load.id).await?
+                begun.under(&entry.head(head)?, driver, entry, &write.load_id).await?
             }
             _ => None,
         };
@@ -39,11 +41,12 @@ impl SqlLoad {
             now = unchanged;
         } else if self.script.replaces_at_once || self.script.alters_at_once {
             // The table that the load began with is gone or changed, but only for this transaction.
-            now = View::of_ledger(driver, entry, &load.id).await?;
-            (now.table, now.continuity) = (begun.table.clone(), begun.continuity);
+            now = TableSnapshot::of_ledger(driver, entry, &write.load_id).await?;
+            now.table = begun.table.clone();
+            now.continuity = begun.continuity;
             now.receipt = now.receipt.filter(|_| now.head.version != begun.head.version);
         } else {
-            now = View::read(driver, entry, &target, &load.id).await?;
+            now = TableSnapshot::read(driver, entry, &target, &write.load_id).await?;
             if self.script.staging.is_none() && now.head.identity == begun.head.identity {
                 // Whether a table was dropped turns on whether it is empty, and this load has just changed that.
                 now.continuity = begun.continuity;
@@ -55,19 +58,21 @@ impl SqlLoad {
         }
         let rows_have_changed = self.script.exclusive
             && now.head.version != begun.head.version
-            && match load.replaced().filter(|_| !self.script.replaces_at_once && !self.script.alters_at_once) {
-                Some(window) => entry.was_touched(driver, begun.head.version, window, false).await?,
+            && match write.replaced().filter(|_| !self.script.replaces_at_once && !self.script.alters_at_once) {
+                Some(window) => {
+                    may_have_touched(&entry.covered_since(driver, begun.head.version, false).await?, window)
+                }
                 None => true,
             };
         let mut holds = now.table == begun.table
-            && Owed::of(&now.head).is_none()
+            && PendingRename::of(&now.head).is_none()
             && now.continuity == begun.continuity
             && !rows_have_changed
-            && !is_overtaken(driver, load, &now, entry).await?;
+            && !has_conflict(driver, write, &now, entry).await?;
         if holds && self.facts.replacement.is_some() && !self.script.replaces_at_once {
-            let copy = fill_name(self.pool.dialect(), &self.load, true, &self.attempt);
+            let copy = fill_name(self.pool.dialect(), &self.write, true, &self.attempt);
             // Several streams have committed since the copy was made, which let go of the table.
-            let streaming = self.pool.dialect().traits().streaming.filter(|_| self.script.streams > 1);
+            let streaming = self.pool.dialect().capabilities().streaming.filter(|_| self.script.streams > 1);
             driver.run(streaming.map(|sql| (sql.hold)(&self.pool.dialect().table(&target)).into()).as_slice()).await?;
             holds = Some(driver.replacement(&target, &copy).await?) == self.facts.replacement;
         }
@@ -75,78 +80,115 @@ impl SqlLoad {
     }
 
     /// The receipt, and the state that it leaves, in a commit that follows `now`.
-    pub(super) fn record(&self, receipt: &Receipt, now: &View, rows: Rows) -> Vec<Statement> {
-        let (load, is_full) = (&self.load, reloads_fully(&self.load.target));
+    pub(super) fn record(&self, receipt: &Receipt, now: &TableSnapshot, rows: Rows) -> Vec<Statement> {
+        let write = &self.write;
+        let is_full = self.write.is_full_reload;
         let record = Record {
-            load_id: &load.id,
-            is_named: load.is_named,
-            run_id: &load.run_id,
-            kind: load.kind(),
-            window: load.window.filter(|_| !is_full),
+            load_id: &write.load_id,
+            is_named: write.is_named,
+            run_id: &write.run_id,
+            kind: write.kind(),
+            window: write.window.filter(|_| !is_full),
             rows: receipt.reported(rows),
         };
         let progress = receipt.revising(&self.vacated).progress_after(&now.progress(&self.entry), rows);
         self.entry.record(record, receipt, &progress, now.head.version + 1)
     }
 
-    /// Notes that only the commit is left, and what it will leave.
-    pub(super) fn prepared(&mut self, receipt: &Receipt, mut now: View, head: Head) {
+    /// Writes the receipt and the state, under the lock that `now` was read under.
+    pub(super) async fn write_receipt(
+        &mut self,
+        driver: &mut dyn Driver,
+        receipt: &Receipt,
+        now: TableSnapshot,
+    ) -> Result<Committed> {
+        let (head, stores) = self.next_head(driver, &now).await?;
+        let mut statements = now.voiding(&self.entry);
+        statements.extend(stores);
+        statements.extend(self.record(receipt, &now, self.rows));
+        for (at, scratch) in self.script.scratch.iter().enumerate() {
+            if scratch.cleanup == CleanupPolicy::Settled {
+                statements.push(self.attempt.unregister(&self.entry.ledger, at));
+            }
+        }
+        driver.run(&statements).await?;
+        Ok(self.outcome(receipt, now, head))
+    }
+
+    /// Keeps what the commit has left, so that the run's next load of this table need not read it again.
+    pub(super) fn remember_commit(&mut self) {
+        let key = self.entry.claim_key(None);
+        let mut all = locked(&self.pool.last_commits);
+        match self.after.take() {
+            Some(after) => all.insert(key, LastCommit { at: Instant::now(), ..after }),
+            None => all.remove(&key),
+        };
+    }
+
+    /// What the commit will have done, once the receipt is written.
+    pub(super) fn outcome(&mut self, receipt: &Receipt, mut now: TableSnapshot, head: Head) -> Committed {
         let version = head.version;
         if now.stamp.is_some() && !self.changes_columns() && !self.script.makes_indexes {
             let had_files = now.model(&self.entry).is_some_and(|row| row.has_files && !receipt.resets);
-            let (model, has_files) = (self.entry.model.clone(), had_files || !receipt.files.is_empty());
-            let (progress, is_quiet) = (
-                receipt.revising(&self.vacated).progress_after(&now.progress(&self.entry), self.rows),
-                now.head.version == self.load.basis.version,
-            );
-            let was_quick = self.quiet_since.is_some_and(|since| since.elapsed() < MOMENT);
+            let model = self.entry.model.clone();
+            let has_files = had_files || !receipt.files.is_empty();
+            let progress = receipt.revising(&self.vacated).progress_after(&now.progress(&self.entry), self.rows);
+            let is_quiet = now.head.version == self.write.precondition.version;
+            let was_fast = self.quiet_since.is_some_and(|since| since.elapsed() < MOMENT);
             now.models.retain(|row| row.model != model);
             now.models.push(ModelRow { model, version, progress, has_files });
-            self.after = Some(Known { view: View { head, ..now }, at: Instant::now(), is_quiet, was_quick });
+            self.after =
+                Some(LastCommit { snapshot: TableSnapshot { head, ..now }, at: Instant::now(), is_quiet, was_fast });
         }
-        let after = self.after.as_ref().map(|known| Box::new(known.view.snapshot(&self.entry)));
-        let (rows, spared_none) = (receipt.reported(self.rows), !self.has_spared);
-        self.outcome = Some(Commit::Committed(Committed { rows, version: Some(version), after, spared_none }));
+        let after = self.after.as_ref().map(|known| Box::new(known.snapshot.for_model(&self.entry)));
+        let rows = receipt.reported(self.rows);
+        Committed { rows, version: Some(version), after, may_have_leftovers: self.has_leftovers }
     }
 
     /// The columns whose types ashore has chosen, as the head has them after the load.
     pub(super) fn inferred(&self) -> impl Iterator<Item = (String, String)> {
-        let inferred = self.load.layout.columns.iter().filter(|column| column.inferred);
+        let inferred = self.write.layout.columns.iter().filter(|column| column.inferred);
         inferred.map(|it| (it.name.clone(), if it.undecided { String::new() } else { it.stored.native.clone() }))
     }
 
     pub(super) fn changes_columns(&self) -> bool {
-        self.script.route.landing.makes_table() || self.load.layout.alters()
+        self.script.route.landing.makes_table() || self.write.layout.alters()
     }
 
     /// The head that the commit leaves, and what stores it, with the table's columns if they are new to the ledger.
-    pub(super) async fn next_head(&mut self, now: &View) -> Result<(Head, Vec<Statement>)> {
-        let (dialect, target, landing) =
-            (self.pool.dialect(), Relation::target(&self.load.table), self.script.route.landing);
+    pub(super) async fn next_head(
+        &mut self,
+        driver: &mut dyn Driver,
+        now: &TableSnapshot,
+    ) -> Result<(Head, Vec<Statement>)> {
+        let dialect = self.pool.dialect();
+        let target = Relation::target(&self.write.table);
+        let landing = self.script.route.landing;
         let is_made = landing.makes_table() || self.facts.rebuild.is_some();
         let kept = now.table.as_ref().filter(|table| !is_made && (table.is_view || !table.identity.is_empty()));
-        let identity = match (kept, &self.script.owed) {
+        let identity = match (kept, &self.script.pending_rename) {
             (Some(table), _) => table.identity.clone(),
             (_, Some(new)) => {
-                Owed { filled: new.name.clone(), replaces: now.table.as_ref().map(|it| it.identity.clone()) }.note()
+                PendingRename { filled: new.name.clone(), replaces: now.table.as_ref().map(|it| it.identity.clone()) }
+                    .note()
             }
-            _ => identify(&mut *self.driver, dialect, &target, &self.attempt.id).await?,
+            _ => identify(driver, dialect, &target, &self.attempt.tag()).await?,
         };
-        let filled = self.script.owed.as_ref().unwrap_or(&target);
-        let made = if self.changes_columns() { self.driver.describe(filled).await? } else { None };
+        let filled = self.script.pending_rename.as_ref().unwrap_or(&target);
+        let made = if self.changes_columns() { driver.describe(filled).await? } else { None };
         let columns = made.as_ref().or(now.table.as_ref()).map_or(&[][..], |table| &table.columns);
         let (schema_hash, columns) = fingerprint(columns);
         let head = Head {
             schema_hash,
             made: landing == Landing::Create || now.is_made(),
             version: now.head.version + 1,
-            catalog: self.load.table.catalog.clone(),
+            catalog: self.write.table.catalog.clone(),
             identity: now.identity(&identity),
-            definition: Definition::of(now.table.as_ref().filter(|_| self.script.owed.is_none())),
+            definition: Definition::of(now.table.as_ref().filter(|_| self.script.pending_rename.is_none())),
             inferred: self.inferred().collect(),
         };
-        let schema =
-            (head.schema_hash != now.head.schema_hash).then(|| self.entry.add_schema(&head, &columns, &self.load.id));
+        let schema = (head.schema_hash != now.head.schema_hash)
+            .then(|| self.entry.add_schema(&head, &columns, &self.write.load_id));
         let statements = schema.into_iter().chain([self.entry.set_head(&head)]).collect();
         Ok((head, statements))
     }
@@ -154,14 +196,17 @@ impl SqlLoad {
 
 /// Whether a commit since the load was planned has made it wrong: one of its own model that it had to come before, or
 /// the first of another model, whose rows it would delete.
-pub async fn is_overtaken(driver: &mut dyn Driver, load: &Load, view: &View, entry: &Entry) -> Result<bool> {
-    if owns_table(&load.target) && !view.neighbours(entry).is_empty() {
-        return Ok(true);
+pub async fn has_conflict(
+    driver: &mut dyn Driver,
+    write: &TableWrite,
+    snapshot: &TableSnapshot,
+    entry: &LedgerEntry,
+) -> Result<bool> {
+    let now = Current { version: snapshot.version(entry), has_neighbours: !snapshot.neighbours(entry).is_empty() };
+    let expected = write.expected();
+    let mut receipts = Vec::new();
+    if expected.needs_receipts(now) {
+        receipts = entry.covered_since(driver, expected.version, true).await?;
     }
-    match (load.turn, load.window) {
-        _ if view.version(entry) == load.basis.version => Ok(false),
-        (Turn::Free, _) => Ok(false),
-        (Turn::Window, Some(window)) => entry.was_touched(driver, load.basis.version, window, true).await,
-        _ => Ok(true),
-    }
+    Ok(conflicts(expected, now, &receipts))
 }

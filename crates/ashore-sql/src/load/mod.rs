@@ -1,174 +1,153 @@
-//! The commit protocol: one transaction that holds a load's rows and its receipt.
+//! The transaction that holds a load's rows and its receipts.
+//!
+//! This file has the order of the work, over all of the load's tables. `TableLoad` does each part for one table.
 
+mod bad_rows;
+mod begin;
+mod fast_path;
 mod head;
-mod lasting;
-mod quick;
-mod shipment;
+mod outside_ddl;
+mod staged_files;
 mod steps;
 mod streams;
-mod trace;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow_array::RecordBatch;
-use ashore_core::destination::{Basis, Begin, CHECK_HINT, Commit, Intake, Load, OpenLoad, Turn, check_count};
-use ashore_core::model::WriteMode;
-use ashore_core::reject::{Provenance, Reject};
-use ashore_core::state::{Receipt, Rows};
-use ashore_core::validate::{rejects, reloads_fully};
+use ashore_core::destination::{
+    Begin, Commit, Committed, Load, Prepared, RefusedRow, TableCommit, TableWrite, Transaction, check_count,
+};
+use ashore_core::state::Rows;
+use ashore_core::window::Window;
 use ashore_core::{Error, Result, fault};
 use async_trait::async_trait;
-use head::is_overtaken;
-use quick::MOMENT;
-use shipment::Shipment;
-pub use shipment::laid_out;
+use bad_rows::BadRows;
+use begin::Begun;
+use staged_files::StagedFiles;
+pub use staged_files::laid_out;
 use steps::explained;
 use streams::Streams;
-use trace::BadRows;
 
 use crate::catalog::Relation;
-use crate::destination::script;
 use crate::dialect::Routine;
-use crate::driver::{Access, CommitFailure, Driver, Mark, wait_for_claim};
-use crate::ledger::Entry;
-use crate::pool::{Known, Pool, locked};
-use crate::route::Facts;
-use crate::script::{Role, Script};
+use crate::driver::{CommitFailure, Driver, Savepoint};
+use crate::ledger::LedgerEntry;
+use crate::pool::{LastCommit, Pool};
+use crate::route::TableFacts;
+use crate::script::Script;
 use crate::setup::set_up;
-use crate::staging::{self, Attempt, Fate, Place, Scratch, Whose};
+use crate::snapshot::TableSnapshot;
+use crate::staging::{self, Attempt, CleanupScope};
 use crate::statement::Statement;
-use crate::swap::{self, Owed};
-use crate::view::View;
 
-/// How many rows a staging table that upserts takes at a time.
-const CHUNK_ROWS: u64 = 50_000;
-
-pub struct SqlLoad {
+pub struct SqlTransaction {
     pool: Arc<Pool>,
     driver: Box<dyn Driver>,
-    load: Load,
-    entry: Entry,
     attempt: Attempt,
-    script: Script,
-    /// What the script was written from.
-    begun: View,
-    facts: Facts,
-    rows: Rows,
-    bad: BadRows,
-    /// What takes the place of the bulk path, if the connection has a staging destination.
-    shipment: Option<Shipment>,
-    /// If the bulk path may use other connections too.
-    streams: Option<Streams>,
-    /// What takes the load's claim, which a commit of DDL gives up.
-    claim: Option<Statement>,
-    has_spared: bool,
-    /// See `Load::followed`.
-    vacated: Vec<ashore_core::window::Window>,
-    /// The rows sent since the bulk path was last ended.
-    in_flight: u64,
-    /// What `apply` found, if that was done before `prepare`.
-    applied: Option<Result<View, Commit>>,
-    /// What `prepare` found.
-    outcome: Option<Commit>,
-    /// What the commit leaves, if the load does not change the table's description.
-    after: Option<Known>,
-    /// When the last commit was, if nobody else seems to be loading the table.
-    quiet_since: Option<Instant>,
-    /// What would have made this commit cheaper, and is to be made after it.
-    wanted: Option<Routine>,
+    /// In the load's order, which has parents first.
+    tables: Vec<TableLoad>,
+    /// Their positions in the order of their names. Every load locks in that order, so that no two wait for each other.
+    lock_order: Vec<usize>,
+    /// The table that rows were last written to. A connection sends rows to one table at a time.
+    writing: usize,
+    stage: Stage,
 }
 
-impl SqlLoad {
-    pub async fn begin(pool: Arc<Pool>, mut load: Load) -> Result<Begin> {
-        load.pushdown = crate::share::pushdown(pool.dialect(), &load).or(load.pushdown);
-        let (dialect, mut driver, target) = (pool.dialect(), pool.take().await?, Relation::target(&load.table));
-        let (entry, attempt) = (Entry::new(dialect, &load.table), Attempt::new(&load.run_id));
-        let claim_key = match load.basis.columns {
-            // Only one run can create a table, so different models take turns at that too.
-            None => entry.table_claim_key(),
-            Some(_) => entry.claim_key(load.window.filter(|_| load.turn == Turn::Window)),
-        };
-        // The table is taken to be as the last load left it. The commit checks that.
-        let known = locked(&pool.known).get(&entry.claim_key(None)).filter(|_| !load.is_named).cloned();
-        let try_claim = dialect.try_claim(claim_key, &load.label());
-        let quiet_since =
-            known.as_ref().filter(|known| known.is_quiet && known.at.elapsed() < MOMENT).map(|known| known.at);
-        let head = known.as_ref().filter(|_| quiet_since.is_none()).map(|_| entry.select_head());
-        let first: Vec<_> = try_claim.iter().cloned().chain(head).collect();
-        // After a small load, the next is likely to be small too. It takes its claim as it sends its first rows, which
-        // stay unconfirmed until it has heard back. A statement that writes would not wait for that.
-        let only_copies = load.target.write_mode == WriteMode::Append
-            && !reloads_fully(&load.target)
-            && load.pushdown.is_none()
-            && !load.traces
-            && load.target.connection.staging.is_none()
-            && !load.layout.alters();
-        let is_quick = quiet_since.is_some() && known.as_ref().is_some_and(|known| known.was_quick);
-        let is_deferred = only_copies && is_quick && !load.may_share_pool;
-        let mut replies = match is_deferred {
-            true => driver.begin_later().await.map(|()| Vec::new())?,
-            false => driver.begin_with(Access::Write, &first).await?,
-        };
-        let at_once = try_claim.is_none() || is_deferred || replies.first().is_some_and(|reply| reply.count() == 1);
-        if !at_once && !load.waits {
-            pool.give_back(driver).await;
-            return Ok(Begin::Busy);
+enum Stage {
+    Writing,
+    /// Every table has its new rows. These are the snapshots that were read under the locks on their head rows.
+    Applied(Vec<TableSnapshot>),
+    /// Only the commit is left.
+    Prepared(Vec<Committed>),
+    /// The load will not commit, and this is why.
+    Stale(Commit),
+    /// The search for bad rows has stopped, since it had found enough to fail the load.
+    TooManyBadRows,
+}
+
+/// One table's part of the transaction.
+struct TableLoad {
+    pool: Arc<Pool>,
+    write: TableWrite,
+    entry: LedgerEntry,
+    attempt: Attempt,
+    script: Script,
+    /// The table and its ledger rows as they were when the script was written.
+    begun: TableSnapshot,
+    facts: TableFacts,
+    /// Takes the load's claim again, after a commit of DDL has given it up.
+    claim: Option<Statement>,
+    /// False if the claim's holder had stalled, so that the load went on without it.
+    holds_claim: bool,
+    /// Takes the place of the bulk path, if the connection has a staging destination.
+    staged_files: Option<StagedFiles>,
+    /// Set if the bulk path may use more connections.
+    streams: Option<Streams>,
+
+    rows: Rows,
+    /// The rows sent since the bulk path was last ended.
+    in_flight: u64,
+    bad: BadRows,
+    /// See `Committed::may_have_leftovers`.
+    has_leftovers: bool,
+    /// The windows that a merge has moved rows out of. See `TableWrite::followed`.
+    vacated: Vec<Window>,
+
+    /// When the run last committed to this table, if nobody else seems to be loading it.
+    quiet_since: Option<Instant>,
+    /// What the commit will leave, unless the load changes the table's description.
+    after: Option<LastCommit>,
+    /// A routine that would have made this commit cheaper. It is made after the commit, for the next.
+    wanted_routine: Option<Routine>,
+}
+
+/// Evaluates `$work`, which gives a `Result`, for each of these positions. An error is marked as that table's.
+macro_rules! for_tables {
+    ($this:ident, $positions:expr, |$table:ident, $driver:ident| $work:expr) => {
+        for at in $positions {
+            let $table = &mut $this.tables[at];
+            let $driver = &mut *$this.driver;
+            $work.map_err(|error: Error| error.in_table(at))?;
         }
-        let holds_claim = at_once || wait_for_claim(&mut *driver, claim_key).await?;
-        let begun = match (known.filter(|_| at_once), replies.pop()) {
-            (Some(known), _) if quiet_since.is_some() => Some(known.view),
-            (Some(known), Some(head)) => known.view.under(&entry.head(&head)?, &mut *driver, &entry, &load.id).await?,
-            _ => None,
-        };
-        let quiet_since = quiet_since.filter(|_| at_once);
-        let begun = match begun {
-            Some(begun) => begun,
-            None => View::read(&mut *driver, &entry, &target, &load.id).await?,
-        };
-        if Owed::of(&begun.head).is_some() {
-            pool.give_back(driver).await;
-            return swap::finish(&pool, &entry, &target).await.map(|()| Begin::Conflict);
+    };
+}
+
+impl SqlTransaction {
+    pub async fn begin(pool: Arc<Pool>, load: &Load) -> Result<Begin> {
+        let first = load.tables.first().ok_or_else(|| Error::internal("a load has no table"))?;
+        let is_joint = load.tables.len() > 1;
+        if !load.tables.iter().all(|it| (it.is_joint || !is_joint) && it.isolates_bad_rows == first.isolates_bad_rows) {
+            return Err(Error::internal("the tables of a load disagree on how it is done"));
         }
-        let is_stale = (Basis { version: load.basis.version, ..begun.basis(&entry) }) != load.basis
-            || is_overtaken(&mut *driver, &load, &begun, &entry).await?;
-        if begun.receipt.is_some() || is_stale {
-            pool.give_back(driver).await;
-            return Ok(if begun.receipt.is_some() { Begin::AlreadyCommitted } else { Begin::Conflict });
+        let attempt = Attempt::new(&first.run_id);
+        let mut lock_order: Vec<_> = (0..load.tables.len()).collect();
+        lock_order.sort_by_key(|at| (&load.tables[*at].table.schema, &load.tables[*at].table.name));
+
+        let mut driver = pool.take().await?;
+        let mut tables = Vec::new();
+        for at in lock_order.iter().copied() {
+            let own_attempt = Attempt { table: at, ..attempt.clone() };
+            let begun = TableLoad::begin(&mut *driver, &pool, load, own_attempt, tables.is_empty()).await;
+            match begun.map_err(|error| error.in_table(at))? {
+                Begun::Open(table) => tables.push(*table),
+                Begun::Refused(outcome) => {
+                    pool.give_back(driver).await;
+                    return Ok(outcome);
+                }
+                Begun::RenamePending => {
+                    pool.give_back(driver).await;
+                    let table = &load.tables[at].table;
+                    let entry = LedgerEntry::new(pool.dialect(), table);
+                    pool.protocol().finish_pending(&pool, &entry, &Relation::target(table)).await?;
+                    return Ok(Begin::Conflict);
+                }
+            }
         }
-        let (mut script, facts) = script(&mut *driver, dialect, &load, &begun, &attempt).await?;
-        let claim = try_claim.clone().filter(|_| is_deferred && script.staging.is_none());
-        script.open.splice(..0, claim.map(|statement| Role::Claims.of(statement)));
-        let folder = shipment::folder(&load, &attempt)?;
-        let is_kept = load.target.connection.staging.as_ref().is_some_and(|staging| staging.keep_staged_files);
-        let fate = if is_kept { Fate::Kept } else { Fate::Removed };
-        script.scratch.extend(folder.clone().map(|folder| Scratch { place: Place::Files(folder), fate }));
-        let (rows, in_flight, outcome, after) = (Rows::default(), 0, None, None);
-        let streams = dialect.traits().streaming.filter(|_| script.streams > 1).map(Streams::new);
-        let mut this = Box::new(Self {
-            streams,
-            claim: try_claim,
-            pool,
-            driver,
-            load,
-            entry,
-            attempt,
-            script,
-            begun,
-            facts,
-            rows,
-            bad: BadRows::default(),
-            shipment: folder.map(Shipment::new),
-            has_spared: false,
-            vacated: Vec::new(),
-            applied: None,
-            in_flight,
-            outcome,
-            after,
-            quiet_since,
-            wanted: None,
-        });
-        match this.open(holds_claim).await {
+        tables.sort_by_key(|table| table.attempt.table);
+
+        let mut this = Box::new(Self { pool, driver, attempt, tables, lock_order, writing: 0, stage: Stage::Writing });
+        match this.set_up().await {
             Ok(true) => Ok(Begin::Open(this)),
             outcome => {
                 this.abort().await;
@@ -177,203 +156,258 @@ impl SqlLoad {
         }
     }
 
-    /// Creates and commits what must exist first. False if another run took the claim in between.
-    async fn open(&mut self, held_claim: bool) -> Result<bool> {
-        let types = self.load.layout.columns.iter().map(|column| &column.stored);
-        let types: Vec<_> = types.filter(|stored| stored.definition.is_some()).collect();
-        let (ledger, schemas) = (&self.entry.ledger, self.script.schemas.clone());
-        let has_set_up = set_up(&mut *self.driver, ledger, self.begun.ledger.as_ref(), schemas, &types).await?;
-        let (dialect, prelude) = (self.pool.dialect(), std::mem::take(&mut self.script.prelude));
-        let (ddl_commits, scratch) = (dialect.traits().ddl_commits, self.script.scratch.iter().enumerate());
-        if ddl_commits && rejects(&self.load.target) {
-            crate::rejects::provide(&mut *self.driver, dialect, &self.load).await?;
+    fn positions(&self) -> std::ops::Range<usize> {
+        0..self.tables.len()
+    }
+
+    /// Creates and commits what must exist first. False if another run took a claim in between.
+    async fn set_up(&mut self) -> Result<bool> {
+        let mut has_set_up = false;
+        for table in &self.tables {
+            let stored = table.write.layout.columns.iter().map(|column| &column.stored);
+            let types: Vec<_> = stored.filter(|stored| stored.definition.is_some()).collect();
+            let schemas = table.script.schemas.clone();
+            has_set_up |=
+                set_up(&mut *self.driver, &table.entry.ledger, table.begun.ledger.as_ref(), schemas, &types).await?;
         }
-        let entries: Vec<_> = scratch.map(|(at, it)| self.attempt.register(&self.entry, &self.load, at, it)).collect();
-        if entries.is_empty() && prelude.is_empty() && !has_set_up {
+        if !self.pool.protocol().commit_prelude(self, has_set_up).await? {
             return Ok(true);
         }
-        self.driver.run(&entries).await?;
-        let (within, beyond) = prelude.split_at(if ddl_commits { 0 } else { prelude.len() });
-        self.run(within).await?;
-        self.driver.publish(self.attempt.key()).await?;
-        self.run(beyond).await?;
-        let replies = self.driver.run(self.claim.as_slice()).await?;
-        Ok(!held_claim || replies.iter().all(|reply| reply.count() == 1))
+        for at in &self.lock_order {
+            let table = &self.tables[*at];
+            let replies = self.driver.run(table.claim.as_slice()).await?;
+            if table.holds_claim && replies.iter().any(|reply| reply.count() != 1) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
-    /// Does the steps from the last row to the checks. If they blame staged rows, all are undone and done again
-    /// without those, since an earlier step may have deleted or closed rows to make room for them.
-    async fn apply(&mut self) -> Result<Result<View, Commit>> {
-        self.start().await?;
-        self.end_bulk().await?;
-        let (finish, apply) = (self.script.finish.clone(), self.script.apply.clone());
-        let may_blame = self.load.traces && self.script.staging.is_some();
-        let has_ahead = !self.script.ahead.is_empty();
-        let counted =
-            finish.iter().position(|step| (may_blame || has_ahead) && matches!(step.role, Role::CountsStaged));
-        let (once, finish) = finish.split_at(counted.map_or(0, |at| at + 1));
-        self.run(once).await?;
-        if has_ahead {
-            check_count(&self.load.checks, self.rows.read)?;
-            fault::pause(fault::WRITTEN).await;
-            if let Some(outcome) = self.alter_ahead().await? {
-                return Ok(Err(outcome));
-            }
-        }
-        loop {
-            let before = (self.rows, self.script.notices.len());
-            if may_blame {
-                self.driver.mark(Mark::Set, "load").await?;
-            }
-            self.run(finish).await?;
-            if self.bad.blamed.is_empty() {
-                check_count(&self.load.checks, self.rows.read)?;
-                if !has_ahead {
-                    fault::pause(fault::WRITTEN).await;
-                }
-                let now = self.recheck().await?;
-                self.run(if now.is_ok() { &apply } else { &[] }).await?;
-                if self.bad.blamed.is_empty() {
-                    return Ok(now);
-                }
-            }
-            self.driver.mark(Mark::Return, "load").await?;
-            self.rows = before.0;
-            self.script.notices.truncate(before.1);
-            self.drop_blamed().await?;
-        }
+    /// Whether any table needs something made before the first row.
+    pub fn has_prelude(&self) -> bool {
+        self.tables.iter().any(|table| !table.script.prelude.is_empty() || !table.script.scratch.is_empty())
     }
-}
 
-#[async_trait]
-impl Intake for SqlLoad {
-    async fn write(&mut self, records: RecordBatch, provenance: Option<Provenance>) -> Result<()> {
-        if records.num_rows() == 0 {
-            return Ok(());
+    /// Adds a row to `attempts` for each table and folder that the load is about to make.
+    pub async fn register_scratch(&mut self) -> Result<()> {
+        let mut inserts = Vec::new();
+        for TableLoad { attempt, entry, write, script, .. } in &self.tables {
+            inserts.extend(script.scratch.iter().enumerate().map(|(at, it)| attempt.register(entry, write, at, it)));
         }
-        if records.num_columns() == 0 {
-            return Err(Error::input("the source has rows, but no column that the table takes"));
-        }
-        if let Some(provenance) = provenance {
-            return self.write_traced(records, &provenance).await;
-        }
-        self.send(records).await?;
-        if self.in_flight >= CHUNK_ROWS && !self.script.each_chunk.is_empty() {
-            self.end_bulk().await?;
+        self.driver.run(&inserts).await.map(drop)
+    }
+
+    pub async fn run_preludes(&mut self) -> Result<()> {
+        for_tables!(self, self.positions(), |table, driver| table.run_list(driver, |it| &it.prelude).await);
+        Ok(())
+    }
+
+    pub async fn create_rejects_tables(&mut self) -> Result<()> {
+        for table in self.tables.iter().filter(|table| table.write.rejects.is_some()) {
+            crate::rejects::provide(&mut *self.driver, self.pool.dialect(), &table.write).await?;
         }
         Ok(())
     }
 
-    fn reject(&mut self, rejects: Vec<Reject>, are_own: bool) -> Result<()> {
-        self.set_aside(rejects, are_own)
+    /// See `Driver::publish`.
+    pub async fn publish(&mut self) -> Result<()> {
+        self.driver.publish(self.attempt.key()).await
     }
 
-    async fn refused(&mut self) -> Result<Vec<u64>> {
-        if self.load.traces && self.applied.is_none() {
-            self.applied = Some(self.apply().await?);
-        }
-        self.bad.refused.sort_unstable();
-        Ok(self.bad.refused.clone())
-    }
-}
+    /// Does all from the last row up to the user's checks.
+    async fn apply(&mut self) -> Result<Stage> {
+        // The table that is being written comes first, since nothing else can be sent until its rows have ended.
+        let writing = self.writing;
+        let positions = [writing].into_iter().chain(self.positions().filter(move |at| *at != writing));
+        for_tables!(self, positions, |table, driver| table.end_rows(driver).await);
 
-#[async_trait]
-impl OpenLoad for SqlLoad {
-    async fn prepare(&mut self, receipt: &Receipt) -> Result<()> {
-        self.start().await?;
-        if self.may_hurry() {
-            check_count(&self.load.checks, self.rows.read)?;
-            return self.hurry(receipt).await;
-        }
-        let applied = match self.applied.take() {
-            Some(applied) => applied,
-            None => self.apply().await?,
-        };
-        let now = match applied {
-            Ok(now) => now,
-            Err(outcome) => {
-                self.outcome = Some(outcome);
-                return Ok(());
+        let has_early_ddl = self.tables.iter().any(|table| !table.script.early_ddl.is_empty());
+        if has_early_ddl {
+            self.check_counts()?;
+            fault::pause(fault::WRITTEN).await;
+            for at in self.lock_order.clone() {
+                let outcome = self.tables[at].run_early_ddl(&mut *self.driver).await;
+                if let Some(outcome) = outcome.map_err(|error| error.in_table(at))? {
+                    return Ok(Stage::Stale(outcome));
+                }
             }
-        };
-        self.store_rejects().await?;
-        let is_failure = |error: &Error| error.hint() == Some(CHECK_HINT);
-        self.run(&self.script.checks.clone())
-            .await
-            .map_err(|error| if is_failure(&error) { error } else { error.context("a check cannot run") })?;
+        }
+
+        // If the database refuses staged rows, every step is undone and done again without them: an earlier step may have
+        // deleted or closed rows to make room for them.
+        let may_refuse = self.tables.iter().any(TableLoad::may_refuse_staged_rows);
+        loop {
+            let before: Vec<_> = self.tables.iter().map(|table| (table.rows, table.script.notices.len())).collect();
+            if may_refuse {
+                self.driver.savepoint(Savepoint::Set, "load").await?;
+            }
+            if let Some(stage) = self.try_apply(has_early_ddl).await? {
+                return Ok(stage);
+            }
+            self.driver.savepoint(Savepoint::Return, "load").await?;
+            for (table, (rows, notices)) in self.tables.iter_mut().zip(before) {
+                table.rows = rows;
+                table.script.notices.truncate(notices);
+            }
+            for_tables!(self, self.positions(), |table, driver| table.drop_blamed(driver).await);
+            if self.tables.iter().any(TableLoad::has_too_many_bad_rows) {
+                return Ok(Stage::TooManyBadRows);
+            }
+        }
+    }
+
+    /// `None` if a step has blamed staged rows.
+    async fn try_apply(&mut self, has_paused: bool) -> Result<Option<Stage>> {
+        for_tables!(self, self.positions(), |table, driver| table.run_list(driver, |it| &it.finish).await);
+        if self.tables.iter().any(TableLoad::has_blamed) {
+            return Ok(None);
+        }
+        self.check_counts()?;
+        if !has_paused {
+            fault::pause(fault::WRITTEN).await;
+        }
+
+        let mut snapshots = vec![TableSnapshot::default(); self.tables.len()];
+        for at in self.lock_order.clone() {
+            match self.tables[at].lock_and_recheck(&mut *self.driver).await.map_err(|error| error.in_table(at))? {
+                Ok(now) => snapshots[at] = now,
+                Err(outcome) => return Ok(Some(Stage::Stale(outcome))),
+            }
+        }
+
+        for at in self.positions() {
+            let table = &mut self.tables[at];
+            table.run_list(&mut *self.driver, |it| &it.apply).await.map_err(|error| error.in_table(at))?;
+            if table.has_blamed() {
+                return Ok(None);
+            }
+        }
+        let children_first = self.positions().rev();
+        for_tables!(self, children_first, |table, driver| table.run_list(driver, |it| &it.delete_orphans).await);
+        Ok(Some(Stage::Applied(snapshots)))
+    }
+
+    fn check_counts(&self) -> Result<()> {
+        for (at, table) in self.tables.iter().enumerate() {
+            check_count(&table.write.checks, table.rows.read).map_err(|error| error.in_table(at))?;
+        }
+        Ok(())
+    }
+
+    /// Stores the rejects, runs the user's checks and writes the receipts.
+    async fn complete(&mut self, commits: &[TableCommit], snapshots: Vec<TableSnapshot>) -> Result<Vec<Prepared>> {
+        let mut prepared = Vec::new();
+        for (at, (table, commit)) in self.tables.iter_mut().zip(commits).enumerate() {
+            let rejects = table.store_rejects(&mut *self.driver, &commit.rejects).await;
+            prepared.push(Prepared { rejects: rejects.map_err(|error| error.in_table(at))?, ..table.summary() });
+        }
+        for_tables!(self, self.positions(), |table, driver| table.run_checks(driver).await);
         if fault::splits_commit() {
             self.driver.run(&["COMMIT".into(), "BEGIN".into()]).await?;
         }
         fault::pause(fault::APPLIED).await;
 
-        let (head, stores) = self.next_head(&now).await?;
-        let mut statements = now.voiding(&self.entry);
-        statements.extend(stores);
-        statements.extend(self.record(receipt, &now, self.rows));
-        let settled = self.script.scratch.iter().enumerate().filter(|(_, scratch)| scratch.fate == Fate::Settled);
-        statements.extend(settled.map(|(at, _)| self.attempt.unregister(&self.entry.ledger, at)));
-        self.driver.run(&statements).await?;
-        self.prepared(receipt, now, head);
-        Ok(())
+        let mut committed = Vec::new();
+        for ((table, commit), now) in self.tables.iter_mut().zip(commits).zip(snapshots) {
+            committed.push(table.write_receipt(&mut *self.driver, &commit.receipt, now).await?);
+        }
+        self.stage = Stage::Prepared(committed);
+        Ok(prepared)
+    }
+}
+
+#[async_trait]
+impl Transaction for SqlTransaction {
+    fn is_staged(&self, table: usize) -> bool {
+        self.tables[table].script.route.staged
     }
 
-    fn is_staged(&self) -> bool {
-        self.script.route.staged
+    async fn write(&mut self, table: usize, records: RecordBatch) -> Result<Vec<RefusedRow>> {
+        let earlier = std::mem::replace(&mut self.writing, table);
+        if earlier != table {
+            self.tables[earlier].end_bulk(&mut *self.driver).await.map_err(|error| error.in_table(earlier))?;
+        }
+        self.tables[table].write(&mut *self.driver, records).await.map_err(|error| error.in_table(table))
     }
 
-    fn notices(&self) -> Vec<String> {
-        self.script.notices.clone()
+    async fn end_rows(&mut self) -> Result<Vec<Vec<RefusedRow>>> {
+        self.stage = self.apply().await?;
+        Ok(self.tables.iter_mut().map(|table| std::mem::take(&mut table.bad.refused_later)).collect())
+    }
+
+    async fn prepare(&mut self, commits: &[TableCommit]) -> Result<Vec<Prepared>> {
+        if let ([table], [commit], Stage::Writing) = (&mut self.tables[..], commits, &self.stage) {
+            table.start(&mut *self.driver).await?;
+            if commit.rejects.count == 0 && table.may_take_fast_path() {
+                self.stage = match table.prepare_fast(&mut *self.driver, &commit.receipt).await? {
+                    Some(committed) => Stage::Prepared(vec![committed]),
+                    None => Stage::Stale(Commit::Conflict),
+                };
+                return Ok(vec![table.summary()]);
+            }
+        }
+        if matches!(self.stage, Stage::Writing) {
+            self.stage = self.apply().await?;
+        }
+        match &mut self.stage {
+            Stage::Applied(snapshots) if !self.tables.iter().any(TableLoad::has_too_many_bad_rows) => {
+                let snapshots = std::mem::take(snapshots);
+                self.complete(commits, snapshots).await
+            }
+            Stage::Stale(_) => Ok(self.tables.iter().map(TableLoad::summary).collect()),
+            _ => Err(Error::internal("a load that cannot commit was prepared")),
+        }
     }
 
     async fn commit(mut self: Box<Self>) -> Result<Commit> {
-        let outcome = self.outcome.take().ok_or_else(|| Error::internal("a load was committed before it was prepared"));
-        let failure = match outcome {
-            Ok(Commit::Committed(_)) => self.driver.commit().await.err(),
+        let committed = match std::mem::replace(&mut self.stage, Stage::Writing) {
+            Stage::Prepared(committed) => committed,
+            Stage::Stale(outcome) => {
+                self.abort().await;
+                return Ok(outcome);
+            }
             _ => {
                 self.abort().await;
-                return outcome;
+                return Err(Error::internal("a load was committed before it was prepared"));
             }
         };
-        match failure {
-            None => {
-                let key = self.entry.claim_key(None);
-                match self.after.take() {
-                    Some(known) => locked(&self.pool.known).insert(key, Known { at: Instant::now(), ..known }),
-                    None => locked(&self.pool.known).remove(&key),
-                };
-                self.pool.give_back(self.driver).await;
-                fault::pause(fault::OWED).await;
-                lasting::follow(&self.pool, &self.entry, &self.load, &self.attempt, &self.script).await;
-                if let Some(routine) = self.wanted {
-                    quick::provide(&self.pool, routine).await;
-                }
-                outcome
-            }
+        match self.driver.commit().await {
+            Ok(()) => {}
             // Dropping the connection ends the transaction if the commit never reached the server.
-            Some(CommitFailure::Unknown(error)) => Ok(Commit::Unknown(error)),
-            Some(CommitFailure::Refused(error)) => {
-                let error = explained(&self.script, error);
+            Err(CommitFailure::Unknown(error)) => return Ok(Commit::Unknown(error)),
+            Err(CommitFailure::Refused(error)) => {
+                let error = explained(&self.tables[0].script, error);
                 self.abort().await;
-                Err(error)
+                return Err(error);
             }
         }
+        let Self { pool, driver, mut tables, .. } = *self;
+        tables.iter_mut().for_each(TableLoad::remember_commit);
+        pool.give_back(driver).await;
+        fault::pause(fault::OWED).await;
+        for table in &mut tables {
+            table.follow_commit().await;
+        }
+        Ok(Commit::Committed(committed))
     }
 
     async fn abort(self: Box<Self>) {
-        let Self { pool, driver, entry, attempt, script, streams, .. } = *self;
-        drop(streams);
+        let Self { pool, driver, attempt, mut tables, .. } = *self;
+        tables.iter_mut().for_each(|table| table.streams = None);
         pool.give_back(driver).await;
+        let mut ledgers: Vec<_> =
+            tables.iter().filter(|table| !table.script.scratch.is_empty()).map(|table| &table.entry.ledger).collect();
+        ledgers.dedup_by_key(|ledger| ledger.schema.clone());
         // The server may take a moment to end a cancelled transaction. What is left after that, the next run drops.
         let clean = async {
-            while staging::clean(&pool, &entry.ledger, Whose::Failed(&attempt))
-                .await
-                .is_ok_and(|cleaned| !cleaned.live.is_empty())
-            {
-                tokio::time::sleep(Duration::from_millis(20)).await;
+            for ledger in ledgers {
+                while let Ok(cleaned) = staging::clean(&pool, ledger, CleanupScope::Failed(&attempt)).await
+                    && !cleaned.live.is_empty()
+                {
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                }
             }
         };
-        if !script.scratch.is_empty() {
-            let _ = tokio::time::timeout(Duration::from_secs(3), clean).await;
-        }
+        let _ = tokio::time::timeout(Duration::from_secs(3), clean).await;
     }
 }

@@ -3,40 +3,94 @@
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
-use ashore_core::share::{self, Share};
+use ashore_core::destination::share::{self, Share};
 use ashore_core::window::{Axis, Window};
 use ashore_core::{Cause, Error, ErrorKind, Result, counted};
 
-use super::SqlLoad;
+use super::TableLoad;
+use crate::driver::Driver;
 use crate::script::{Role, Script, Step};
 use crate::statement::{Reply, Statement, Value, joined};
+use ashore_core::destination::{CHECK_HINT, Prepared, RefusedRow};
 
-impl SqlLoad {
+/// How many rows a staging table that upserts takes at a time.
+const CHUNK_ROWS: u64 = 50_000;
+
+impl TableLoad {
+    /// See `Transaction::write`.
+    pub(super) async fn write(&mut self, driver: &mut dyn Driver, records: RecordBatch) -> Result<Vec<RefusedRow>> {
+        if records.num_rows() == 0 {
+            return Ok(Vec::new());
+        }
+        if records.num_columns() == 0 {
+            return Err(Error::input("the source has rows, but no column that the table takes"));
+        }
+        if self.write.isolates_bad_rows {
+            return self.write_isolating(driver, records).await;
+        }
+        self.send(driver, records).await?;
+        if self.in_flight >= CHUNK_ROWS && !self.script.each_chunk.is_empty() {
+            self.end_bulk(driver).await?;
+        }
+        Ok(Vec::new())
+    }
+
+    /// Ends the bulk path. Where later steps may be undone or may commit, it also runs those up to the count of the
+    /// staged rows, which are needed only once and must come first.
+    pub(super) async fn end_rows(&mut self, driver: &mut dyn Driver) -> Result<()> {
+        self.start(driver).await?;
+        self.end_bulk(driver).await?;
+        if self.may_refuse_staged_rows() || !self.script.early_ddl.is_empty() {
+            let count = self.script.finish.iter().position(|step| matches!(step.role, Role::CountsStaged));
+            let steps: Vec<_> = self.script.finish.drain(..count.map_or(0, |at| at + 1)).collect();
+            self.run(driver, &steps).await?;
+        }
+        Ok(())
+    }
+
+    /// Runs one of the script's lists of steps.
+    pub(super) async fn run_list(&mut self, driver: &mut dyn Driver, list: fn(&Script) -> &Vec<Step>) -> Result<()> {
+        let steps = list(&self.script).clone();
+        self.run(driver, &steps).await
+    }
+
+    pub(super) async fn run_checks(&mut self, driver: &mut dyn Driver) -> Result<()> {
+        match self.run_list(driver, |script| &script.checks).await {
+            Err(error) if error.hint() != Some(CHECK_HINT) => Err(error.context("a check cannot run")),
+            result => result,
+        }
+    }
+
+    /// The counts and the notices so far.
+    pub(super) fn summary(&self) -> Prepared {
+        Prepared { rows: self.rows, notices: self.script.notices.clone(), rejects: None }
+    }
+
     /// Runs the script's first steps, unless that is done. They may wait for a lock, so they are not part of `begin`,
     /// where a cancelled load could not stop them. They also take locks, so they wait for the source's first row.
-    pub(super) async fn start(&mut self) -> Result<()> {
+    pub(super) async fn start(&mut self, driver: &mut dyn Driver) -> Result<()> {
         let steps = std::mem::take(&mut self.script.open);
-        self.run(&steps).await
+        self.run(driver, &steps).await
     }
 
     /// Runs steps in as few round trips as their checks allow: nothing is sent after a check that may fail. It stops
     /// after one that blames a row.
-    pub(super) async fn run(&mut self, steps: &[Step]) -> Result<()> {
+    pub(super) async fn run(&mut self, driver: &mut dyn Driver, steps: &[Step]) -> Result<()> {
         for group in steps.split_inclusive(|step| step.is_check() || step.is_ranged) {
             match group.split_last() {
                 _ if !self.bad.blamed.is_empty() => break,
                 Some((last, others)) if last.is_ranged => {
-                    self.run_group(others).await?;
-                    self.run_ranged(last).await?;
+                    self.run_group(driver, others).await?;
+                    self.run_ranged(driver, last).await?;
                 }
-                _ => self.run_group(group).await?,
+                _ => self.run_group(driver, group).await?,
             }
         }
         Ok(())
     }
 
-    pub(super) async fn run_group(&mut self, group: &[Step]) -> Result<()> {
-        let result = self.driver.run(&statements(group)).await;
+    pub(super) async fn run_group(&mut self, driver: &mut dyn Driver, group: &[Step]) -> Result<()> {
+        let result = driver.run(&statements(group)).await;
         if let ([Step { role: Role::Probes(own), .. }], Err(error)) = (group, &result) {
             return match error.kind() {
                 _ if error.is(Cause::MissingParent) => Err(own.clone()),
@@ -56,10 +110,10 @@ impl SqlLoad {
         for (step, reply) in steps.iter().zip(replies) {
             match (&step.role, reply.rows.first()) {
                 (Role::Claims, _) if reply.count() != 1 => {
-                    return Err(Error::transient("another run has the load's claim").because(Cause::Overtaken));
+                    return Err(Error::transient("another run has the load's claim").because(Cause::Conflict));
                 }
                 (Role::Pulls, _) => {
-                    if let Some(written) = self.load.share.as_ref().map(Share::rows).filter(|it| *it != reply.affected)
+                    if let Some(written) = self.write.share.as_ref().map(Share::rows).filter(|it| *it != reply.affected)
                     {
                         return Err(share::lost(reply.affected, written));
                     }
@@ -74,8 +128,8 @@ impl SqlLoad {
                 (Role::BeforeMerge, _) => before_merge = reply.count(),
                 (Role::AfterMerge, _) => {
                     let inserted = reply.count().saturating_sub(before_merge).min(self.rows.updated);
-                    (self.rows.inserted, self.rows.updated) =
-                        (self.rows.inserted + inserted, self.rows.updated - inserted);
+                    self.rows.inserted += inserted;
+                    self.rows.updated -= inserted;
                 }
                 (Role::Deletes, _) => self.rows.deleted += reply.affected,
                 (Role::CountsDeleted, _) => self.rows.deleted += reply.count(),
@@ -88,7 +142,7 @@ impl SqlLoad {
                     let points = reply.rows.iter().filter_map(|row| Axis::parse(&row.text(0), &followed.zone).ok());
                     self.vacated.extend(points.map(|(axis, point)| Window::at(axis, point)));
                 }
-                (Role::Spares, Some(_)) => self.has_spared = true,
+                (Role::FindsLeftovers, Some(_)) => self.has_leftovers = true,
                 (Role::Blames(error), _) => {
                     self.bad.blamed.extend(reply.rows.iter().map(|row| (row.count(0), showing(error, &row.0[1..]))));
                 }
@@ -103,17 +157,17 @@ impl SqlLoad {
             .with_hint("something else changed it; run again")
     }
 
-    pub(super) async fn end_bulk(&mut self) -> Result<()> {
+    pub(super) async fn end_bulk(&mut self, driver: &mut dyn Driver) -> Result<()> {
         let sent = std::mem::take(&mut self.in_flight);
         if sent == 0 {
             return Ok(());
         }
-        let taken = match &self.shipment {
-            Some(shipment) => {
-                let copy = self.pool.dialect().copy_files(&self.script.bulk, &shipment.finish().await?);
-                self.driver.run(copy.as_slice()).await.map(|replies| replies.iter().map(|reply| reply.affected).sum())
+        let taken = match &self.staged_files {
+            Some(staged_files) => {
+                let copy = self.pool.dialect().copy_files(&self.script.bulk, &staged_files.finish().await?);
+                driver.run(copy.as_slice()).await.map(|replies| replies.iter().map(|reply| reply.affected).sum())
             }
-            None => self.end_streams().await,
+            None => self.end_streams(driver).await,
         };
         let taken = taken.map_err(|error| explained(&self.script, error))?;
         if self.script.staging.is_none() {
@@ -121,14 +175,19 @@ impl SqlLoad {
         } else if taken != sent {
             return Err(self.lost_rows(taken, sent));
         }
-        self.run(&self.script.each_chunk.clone()).await
+        self.run(driver, &self.script.each_chunk.clone()).await
     }
 
-    pub(super) async fn send(&mut self, mut records: RecordBatch) -> Result<()> {
-        let (count, dialect) = (records.num_rows() as u64, self.pool.dialect());
-        records.columns().iter().zip(&self.script.bulk.columns).try_for_each(|(values, it)| dialect.vet(values, it))?;
-        if self.shipment.is_some() || self.script.open.iter().any(Step::is_check) {
-            self.start().await?;
+    pub(super) async fn send(&mut self, driver: &mut dyn Driver, mut records: RecordBatch) -> Result<()> {
+        let count = records.num_rows() as u64;
+        let dialect = self.pool.dialect();
+        records
+            .columns()
+            .iter()
+            .zip(&self.script.bulk.columns)
+            .try_for_each(|(values, it)| dialect.validate_values(values, it))?;
+        if self.staged_files.is_some() || self.script.open.iter().any(Step::is_check) {
+            self.start(driver).await?;
         }
         if self.script.staging.is_some() {
             let places = Int64Array::from_iter_values((1..=count).map(|row| (self.rows.read + row).cast_signed()));
@@ -136,10 +195,10 @@ impl SqlLoad {
             records =
                 RecordBatch::try_from_iter(self.script.bulk.columns.iter().map(|column| &column.name).zip(arrays))?;
         }
-        if let Some(shipment) = &self.shipment {
-            shipment.write(records).await?;
+        if let Some(staged_files) = &self.staged_files {
+            staged_files.write(records).await?;
         } else {
-            self.stream(records).await?;
+            self.stream(driver, records).await?;
         }
         self.rows.read += count;
         self.in_flight += count;
@@ -147,9 +206,9 @@ impl SqlLoad {
     }
 
     /// Sends rows over the load's own connection.
-    pub(super) async fn write_own(&mut self, records: RecordBatch) -> Result<()> {
+    pub(super) async fn write_own(&mut self, driver: &mut dyn Driver, records: RecordBatch) -> Result<()> {
         let first = std::mem::take(&mut self.script.open);
-        let replies = self.driver.write_bulk(&statements(&first), &self.script.bulk, records).await;
+        let replies = driver.write_bulk(&statements(&first), &self.script.bulk, records).await;
         self.note(&first, replies.map_err(|error| explained(&self.script, error))?)
     }
 }

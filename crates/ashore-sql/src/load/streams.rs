@@ -12,11 +12,11 @@ use futures_util::future::{join, join_all};
 use tokio::sync::mpsc::{self, error::TrySendError};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::SqlLoad;
+use super::TableLoad;
 use crate::dialect::Streaming;
 use crate::driver::{Access, Bulk, Driver, each};
 use crate::pool::Pool;
-use crate::staging::{Fate, Place, Scratch};
+use crate::staging::{CleanupPolicy, Place, Scratch};
 use crate::statement::{Reply, Statement};
 
 /// A smaller load is over before another connection would have paid for itself.
@@ -27,7 +27,7 @@ const CONNECTING: Duration = Duration::from_secs(3);
 const READERS: Duration = Duration::from_secs(10);
 
 /// One of the other connections.
-struct Lane {
+struct Stream {
     sender: mpsc::Sender<RecordBatch>,
     task: AbortOnDropHandle<Result<(Box<dyn Driver>, u64)>>,
 }
@@ -38,13 +38,14 @@ pub struct Streams {
     bytes: Option<usize>,
     /// Rows for a new table wait for that. If there are few, they go into one that is not committed before them.
     held: Vec<RecordBatch>,
-    lanes: Vec<Lane>,
+    lanes: Vec<Stream>,
     started: Instant,
 }
 
-impl Lane {
+impl Stream {
     async fn open(pool: &Pool, bulk: &Bulk, sql: Streaming) -> Result<Self> {
-        let (mut driver, bulk) = (pool.take().await?, bulk.clone());
+        let mut driver = pool.take().await?;
+        let bulk = bulk.clone();
         driver.begin_with(Access::Write, &[(sql.enter)(&bulk.table), vec![sql.patience.into()]].concat()).await?;
         let (sender, mut receiver) = mpsc::channel(2);
         let feed = async move {
@@ -83,86 +84,86 @@ impl Streams {
     }
 }
 
-impl SqlLoad {
+impl TableLoad {
     /// Sends the rows over any of the load's connections.
-    pub(super) async fn stream(&mut self, records: RecordBatch) -> Result<()> {
-        let Some(streams) = &mut self.streams else { return self.write_own(records).await };
+    pub(super) async fn stream(&mut self, driver: &mut dyn Driver, records: RecordBatch) -> Result<()> {
+        let Some(streams) = &mut self.streams else { return self.write_own(driver, records).await };
         streams.bytes = streams.bytes.map(|bytes| bytes + batch_bytes(&records));
         streams.held.push(records);
         match streams.bytes {
             Some(bytes) if bytes < WORTH_STREAMS && self.script.staging.is_none() => {
                 let first = (streams.held.len() == 1).then(|| streams.sql.patience.into());
-                return self.driver.run(first.as_slice()).await.map(drop);
+                return driver.run(first.as_slice()).await.map(drop);
             }
-            Some(WORTH_STREAMS..) => self.open_lanes().await?,
+            Some(WORTH_STREAMS..) => self.open_streams(driver).await?,
             _ => {}
         }
-        self.release_held().await
+        self.release_held(driver).await
     }
 
-    async fn release_held(&mut self) -> Result<()> {
+    async fn release_held(&mut self, driver: &mut dyn Driver) -> Result<()> {
         for records in self.streams.as_mut().map(|streams| std::mem::take(&mut streams.held)).unwrap_or_default() {
             let Some(streams) = &mut self.streams else { break };
             if let Some(records) = streams.offer(records).await? {
-                self.write_own(records).await?;
+                self.write_own(driver, records).await?;
             }
         }
         Ok(())
     }
 
-    async fn open_lanes(&mut self) -> Result<()> {
+    async fn open_streams(&mut self, driver: &mut dyn Driver) -> Result<()> {
         let Some(sql) = self.streams.as_mut().and_then(|it| it.bytes.take().map(|_| it.sql)) else { return Ok(()) };
         if self.script.staging.is_none() {
-            if !self.driver.one(sql.obstacles.into()).await?.rows.is_empty() {
+            if !driver.one(sql.obstacles.into()).await?.rows.is_empty() {
                 return Ok(());
             }
-            let scratch = Scratch { place: Place::Table(self.script.bulk.relation.clone()), fate: Fate::Settled };
-            let entry = self.attempt.register(&self.entry, &self.load, self.script.scratch.len(), &scratch);
+            let scratch =
+                Scratch { place: Place::Table(self.script.bulk.relation.clone()), cleanup: CleanupPolicy::Settled };
+            let entry = self.attempt.register(&self.entry, &self.write, self.script.scratch.len(), &scratch);
             self.script.scratch.push(scratch);
             self.script.bulk.is_new = false;
-            self.start().await?;
-            self.driver.one(entry).await?;
-            self.publish().await?;
+            self.start(driver).await?;
+            driver.one(entry).await?;
+            self.publish(driver).await?;
         }
         if self.script.staging.is_none() || self.in_flight == 0 {
             // Were its first rows to queue behind somebody who waits for a lane, none of the three would ever go on.
-            self.driver.run(&[sql.patience.into(), (sql.hold)(&self.script.bulk.table).into()]).await?;
+            driver.run(&[sql.patience.into(), (sql.hold)(&self.script.bulk.table).into()]).await?;
         }
-        let open = |_| tokio::time::timeout(CONNECTING, Lane::open(&self.pool, &self.script.bulk, sql));
+        let open = |_| tokio::time::timeout(CONNECTING, Stream::open(&self.pool, &self.script.bulk, sql));
         let lanes = join_all((1..self.script.streams).map(open)).await;
         self.streams.iter_mut().zip([lanes]).for_each(|(it, all)| it.lanes.extend(all.into_iter().flatten().flatten()));
         Ok(())
     }
 
     /// Commits what is in the new table, and takes the claim again.
-    async fn publish(&mut self) -> Result<()> {
-        self.driver.publish(self.attempt.key()).await?;
-        self.driver.run(self.claim.as_slice()).await.map(drop)
+    async fn publish(&mut self, driver: &mut dyn Driver) -> Result<()> {
+        driver.publish(self.attempt.key()).await?;
+        driver.run(self.claim.as_slice()).await.map(drop)
     }
 
     /// Ends the bulk path of every connection, and gives the number of rows that the table has taken.
-    pub(super) async fn end_streams(&mut self) -> Result<u64> {
-        self.release_held().await?;
+    pub(super) async fn end_streams(&mut self, driver: &mut dyn Driver) -> Result<u64> {
+        self.release_held(driver).await?;
         let Some(Streams { sql, lanes, started, .. }) = self.streams.take().filter(|it| !it.lanes.is_empty()) else {
-            return self.driver.end_bulk(&[]).await.map(|(taken, _)| taken);
+            return driver.end_bulk(&[]).await.map(|(taken, _)| taken);
         };
-        let (own, others) = join(self.driver.end_bulk(&[]), join_all(lanes.into_iter().map(Lane::end))).await;
+        let (own, others) = join(driver.end_bulk(&[]), join_all(lanes.into_iter().map(Stream::end))).await;
         let (own, (drivers, taken)): (_, (Vec<_>, Vec<_>)) = (own?.0, others.into_iter().collect::<Result<_>>()?);
-        let (is_new, taken) = (self.script.staging.is_none(), own + taken.iter().sum::<u64>());
+        let is_new = self.script.staging.is_none();
+        let taken = own + taken.iter().sum::<u64>();
         let mut earlier = HashSet::new();
         if is_new {
-            let [all, _, readers] =
-                each(&mut *self.driver, [sql.all, sql.refresh, sql.readers].map(Into::into)).await?;
+            let [all, _, readers] = each(driver, [sql.all, sql.refresh, sql.readers].map(Into::into)).await?;
             earlier = reading(&all, &readers);
         }
         let commits = join_all(drivers.into_iter().map(|driver| self.pool.commit(driver)));
         commits.await.into_iter().collect::<Result<()>>()?;
         fault::pause(fault::STREAMED).await;
         if is_new {
-            self.publish().await?;
-            self.outlast_readers(sql, &earlier, READERS.max(started.elapsed())).await?;
-            let held =
-                self.driver.one(format!("SELECT count(*) FROM {}", self.script.bulk.table).into()).await?.count();
+            self.publish(driver).await?;
+            self.outlast_readers(driver, sql, &earlier, READERS.max(started.elapsed())).await?;
+            let held = driver.one(format!("SELECT count(*) FROM {}", self.script.bulk.table).into()).await?.count();
             if held != taken {
                 return Err(self.lost_rows(held, taken));
             }
@@ -171,12 +172,19 @@ impl SqlLoad {
     }
 
     /// A snapshot from between the streams' commits would show part of the load, once the table has its name.
-    async fn outlast_readers(&mut self, sql: Streaming, earlier: &HashSet<String>, limit: Duration) -> Result<()> {
-        let (started, mut suspects) = (Instant::now(), None);
+    async fn outlast_readers(
+        &mut self,
+        driver: &mut dyn Driver,
+        sql: Streaming,
+        earlier: &HashSet<String>,
+        limit: Duration,
+    ) -> Result<()> {
+        let started = Instant::now();
+        let mut suspects = None;
         loop {
             // The order of the two looks makes sure that a reader is never taken for an earlier one.
             let looks = [sql.refresh, sql.readers, sql.all].map(Statement::from);
-            let [_, readers, all] = each(&mut *self.driver, looks).await?;
+            let [_, readers, all] = each(driver, looks).await?;
             let now = reading(&all, &readers);
             let left: &mut HashSet<_> = suspects.get_or_insert_with(|| &now - earlier);
             left.retain(|transaction| now.contains(transaction));

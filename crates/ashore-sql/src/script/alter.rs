@@ -10,7 +10,8 @@ use crate::catalog::Replacement;
 use crate::route::Landing;
 
 pub fn steps(cx: &Context<'_>, notices: &mut Vec<String>) -> Result<Vec<Step>> {
-    let (layout, mut steps) = (&cx.load.layout, Vec::new());
+    let layout = &cx.write.layout;
+    let mut steps = Vec::new();
     let rebuild = cx.facts.rebuild.as_ref().map(|replacement| rebuilding(cx, replacement)).transpose()?;
     let [before, after] = rebuild.unwrap_or_default();
     steps.extend(plain(before));
@@ -20,15 +21,16 @@ pub fn steps(cx: &Context<'_>, notices: &mut Vec<String>) -> Result<Vec<Step>> {
         steps.extend(widen(cx, old, new)?);
     }
     for column in layout.added.iter().filter_map(|name| layout.column(name)) {
-        let (table, name) = (cx.dialect.table(&cx.filled), cx.dialect.quote(&column.name));
+        let table = cx.dialect.table(&cx.filled);
+        let name = cx.dialect.quote(&column.name);
         let any = cx.dialect.first(&format!("SELECT 1 FROM {}", cx.dialect.table(&cx.target)));
-        steps.extend(rules::unfindable(cx.load, &column.name).map(|error| Role::Refuses(error).of(any)));
+        steps.extend(rules::unfindable(cx.write, &column.name).map(|error| Role::Refuses(error).of(any)));
         steps.extend(plain([cx
             .dialect
             .add_column(&table, &format!("{name} {}", cx.dialect.column_type(&column.stored)))]));
     }
     steps.extend(plain(remade.iter().flat_map(|remade| &remade.after)));
-    notices.extend(rules::alterations(cx.load));
+    notices.extend(rules::alterations(cx.write));
     Ok(steps.into_iter().chain(plain(after)).collect())
 }
 
@@ -49,7 +51,8 @@ fn rebuilding(cx: &Context<'_>, replacement: &Replacement) -> Result<[Vec<String
 }
 
 fn widen(cx: &Context<'_>, old: &TableColumn, new: &TableColumn) -> Result<Vec<Step>> {
-    let (widening, name) = (cx.dialect.widen(&cx.filled, old, &new.stored), shown(&old.name));
+    let widening = cx.dialect.widen(&cx.filled, old, &new.stored);
+    let name = shown(&old.name);
     let refuse = |why: &str| {
         Error::destination(format!("cannot widen the column {name} to {}: {why}", new.stored.native.to_lowercase()))
             .with_hint("alter it yourself, or reload with `recreate_table` (--recreate)")
@@ -72,11 +75,12 @@ fn widen(cx: &Context<'_>, old: &TableColumn, new: &TableColumn) -> Result<Vec<S
         return Ok(steps);
     }
     // The next attempt leaves it text if it has values, may have hidden ones, or is needed as text by a view or an index.
-    let stays = |why| refuse(why).because(Cause::Misfit).needing(&old.name, ColumnType::TEXT);
+    let stays = |why| refuse(why).because(Cause::TypeMismatch).needing(&old.name, ColumnType::TEXT);
     if let Some(why) = cx.facts.table.as_ref().and_then(|table| table.refuses_bulk) {
         return Err(stays(why));
     }
-    let (table, column) = (cx.dialect.table(&cx.filled), cx.dialect.quote(&old.name));
+    let table = cx.dialect.table(&cx.filled);
+    let column = cx.dialect.quote(&old.name);
     steps.push(
         Role::Refuses(stays("it has values now"))
             .of(cx.dialect.first(&format!("SELECT 1 FROM {table} WHERE {column} IS NOT NULL"))),

@@ -5,11 +5,11 @@ use ashore_core::rules;
 use super::{Context, Role, Step};
 
 pub fn steps(cx: &Context<'_>) -> Vec<Step> {
-    let (dialect, table) = (cx.dialect, cx.dialect.table(&cx.target));
+    let dialect = cx.dialect;
+    let table = cx.dialect.table(&cx.target);
     let guard = |(error, rows): (_, String)| {
-        // Where DDL commits, a new table gets its name only later.
-        let rows = if dialect.traits().ddl_commits { rows.replace(&table, &dialect.table(&cx.filled)) } else { rows };
+        let rows = rows.replace(&table, &dialect.table(cx.protocol.name_at_checks(cx)));
         Role::Guard(error).of(dialect.sample(&rows))
     };
-    rules::checks(cx.load, &table, &|name| dialect.quote(name)).into_iter().map(guard).collect()
+    rules::checks(cx.write, &table, &|name| dialect.quote(name)).into_iter().map(guard).collect()
 }

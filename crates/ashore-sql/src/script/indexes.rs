@@ -18,18 +18,20 @@ pub struct NewIndex {
 
 impl NewIndex {
     pub fn create(&self, cx: &Context<'_>, table: &Relation, name: &str) -> String {
-        let columns: Vec<_> = self.columns.iter().filter_map(|name| cx.load.layout.column(name)).collect();
+        let columns: Vec<_> = self.columns.iter().filter_map(|name| cx.write.layout.column(name)).collect();
         cx.dialect.create_index(table, name, &columns, self.kind)
     }
 
     /// Fails where making it would, for one that is made only after the commit.
     pub fn guard(&self, cx: &Context<'_>) -> Option<Step> {
-        let (texts, list, table) =
-            (cx.as_text("t", &self.columns), cx.list(&self.columns), cx.dialect.table(&cx.target));
+        let texts = cx.as_text("t", &self.columns);
+        let list = cx.list(&self.columns);
+        let table = cx.dialect.table(&cx.target);
         let known = joined(cx.quoted(&self.columns), " AND ", |column| format!("{column} IS NOT NULL"));
         let select = format!("SELECT {texts} FROM {table} AS t WHERE {known} GROUP BY {list} HAVING count(*) > 1");
-        let select = if cx.dialect.traits().confuses_aliases { super::aliases::lengthened(&select) } else { select };
-        let (name, columns) = (&self.name, listed(&self.columns));
+        let select = cx.dialect.disambiguate_aliases(select);
+        let name = &self.name;
+        let columns = listed(&self.columns);
         let error =
             Error::bad_row(format!("the unique index {name} cannot be made, since rows have a duplicate {columns}"));
         (self.kind != IndexKind::Plain)
@@ -38,12 +40,13 @@ impl NewIndex {
 }
 
 pub fn missing(cx: &Context<'_>) -> Vec<NewIndex> {
-    let layout = &cx.load.layout;
+    let layout = &cx.write.layout;
     let existing = cx.facts.table.as_ref().filter(|_| cx.landing != Landing::Recreate);
     let own_key = (!same_set(&layout.unique_key, &layout.primary_key)).then_some(&layout.unique_key);
     let keys = [(Some(&layout.primary_key), IndexKind::PrimaryKey, "_pk"), (own_key, IndexKind::Key, "_uq")];
     // A key only backs what the write mode does anyway, so a table that cannot be given one goes without.
-    let may_key = |columns: &[String]| existing.is_none_or(|it| it.may_key && is_keyable(cx.dialect, cx.load, columns));
+    let may_key =
+        |columns: &[String]| existing.is_none_or(|it| it.may_key && is_keyable(cx.dialect, cx.write, columns));
     let keys = keys.into_iter().filter(|(columns, ..)| columns.is_some_and(|columns| may_key(columns))).filter_map(
         |(columns, kind, ending)| {
             Some((columns?, if existing.is_some() { IndexKind::Unique } else { kind }, String::new(), ending))
@@ -51,7 +54,7 @@ pub fn missing(cx: &Context<'_>) -> Vec<NewIndex> {
     );
     // The same holds for the index of the window column, or of a key that has groups. One that the user listed is tried, and may fail.
     let is_implied = |columns: &[String]| {
-        columns == layout.window_column.as_slice() || (cx.load.overwrites() && columns == layout.keys)
+        columns == layout.window_column.as_slice() || (cx.write.overwrites() && columns == layout.keys)
     };
     let may_index = |columns: &[String]| {
         let mut columns = columns.iter().filter_map(|name| layout.column(name));
@@ -63,8 +66,10 @@ pub fn missing(cx: &Context<'_>) -> Vec<NewIndex> {
         (&index.columns, kind, format!("_{}", index.columns.join("_")), "_idx")
     });
 
-    let (table, limit) = (cx.dialect.physical(&cx.target).name, cx.dialect.traits().limits.name_bytes);
-    let (mut missing, kept) = (Vec::<NewIndex>::new(), crate::recreate::kept(cx.load, cx.facts));
+    let table = cx.dialect.physical(&cx.target).name;
+    let limit = cx.dialect.capabilities().limits.name_bytes;
+    let mut missing = Vec::<NewIndex>::new();
+    let kept = crate::recreate::kept(cx.write, cx.facts);
     for (columns, kind, middle, ending) in keys.chain(others) {
         let kept = kept.iter().filter_map(|part| Some(&part.index.as_ref()?.1));
         let present = existing.into_iter().flat_map(|table| &table.indexes).chain(kept).any(|index| match kind {
@@ -90,7 +95,7 @@ pub fn missing(cx: &Context<'_>) -> Vec<NewIndex> {
 
 /// Says so if the table has a unique index that the rows of one key must break, as one does that another mode has made.
 pub fn too_narrow(cx: &Context<'_>) -> Option<String> {
-    let layout = &cx.load.layout;
+    let layout = &cx.write.layout;
     let is_narrow = |columns: &[String]| {
         columns.iter().all(|name| layout.keys.contains(name)) && !same_set(columns, &layout.unique_key)
     };

@@ -9,7 +9,7 @@ use ashore_core::types::ColumnType;
 use super::ranks::Ranks;
 use super::{Context, Role, Scope, Step};
 use crate::catalog::ForeignKey;
-use crate::phrases::{Join, Update};
+use crate::dml::{Join, Update};
 use crate::route::Landing;
 use crate::statement::joined;
 
@@ -19,8 +19,10 @@ pub fn comparable<'a>(
     columns: impl IntoIterator<Item = &'a TableColumn>,
 ) -> impl Iterator<Item = Step> {
     columns.into_iter().filter_map(|column| {
-        let (name, table) = (cx.dialect.quote(&column.name), cx.dialect.table(&cx.target));
-        let (text, is_odd) = (cx.dialect.text_of(&name), cx.dialect.incomparable(column)?);
+        let name = cx.dialect.quote(&column.name);
+        let table = cx.dialect.table(&cx.target);
+        let text = cx.dialect.text_of(&name);
+        let is_odd = cx.dialect.incomparable(column)?;
         let select = cx.dialect.first(&format!("SELECT {text} FROM {table} WHERE {is_odd}"));
         let message = format!("the column {} holds a value in another form than this load writes", shown(&column.name));
         let hint = "rewrite its values in the form that ashore documents, or empty the table and reload it";
@@ -44,7 +46,7 @@ pub struct Merge<'a> {
 
 impl<'a> Merge<'a> {
     pub fn new(cx: &'a Context<'a>, source: String) -> Self {
-        let layout = &cx.load.layout;
+        let layout = &cx.write.layout;
         let (indexes, children) =
             cx.facts.table.as_ref().map_or((&[][..], &[][..]), |t| (&t.indexes[..], &t.children[..]));
         // A parent whose model has no key is matched by its primary key, or by what its children point at.
@@ -57,7 +59,7 @@ impl<'a> Merge<'a> {
 
     pub fn equal<'n>(&self, alias: &str, columns: impl IntoIterator<Item = &'n String>) -> String {
         let dialect = self.cx.dialect;
-        joined(columns, " AND ", |name| match (self.cx.load.layout.column(name), dialect.quote(name)) {
+        joined(columns, " AND ", |name| match (self.cx.write.layout.column(name), dialect.quote(name)) {
             // A cast of the table's column would keep its index from being used. The staged texts are known to fit.
             (Some(TableColumn { stored, .. }), own)
                 if !dialect.bulk_takes(stored) && matches!(stored.ty, ColumnType::Text(Some(_))) =>
@@ -70,7 +72,8 @@ impl<'a> Merge<'a> {
 
     /// A column in the type that staging has for it.
     pub fn as_staged(&self, alias: &str, name: &str) -> String {
-        let (dialect, stored) = (self.cx.dialect, self.cx.load.layout.column(name).map(|column| &column.stored));
+        let dialect = self.cx.dialect;
+        let stored = self.cx.write.layout.column(name).map(|column| &column.stored);
         match stored.filter(|stored| !dialect.bulk_takes(stored)) {
             Some(stored) => format!("CAST({alias}.{} AS {})", dialect.quote(name), stored.base),
             None => format!("{alias}.{}", dialect.quote(name)),
@@ -82,7 +85,8 @@ impl<'a> Merge<'a> {
         if self.keys.is_empty() {
             return "1 = 1".to_owned();
         }
-        let also = also.iter().filter(|name| !self.keys.contains(name) && self.cx.load.layout.position(name).is_some());
+        let also =
+            also.iter().filter(|name| !self.keys.contains(name) && self.cx.write.layout.position(name).is_some());
         format!(
             "NOT EXISTS (SELECT 1 FROM {} AS s WHERE {})",
             self.source,
@@ -92,7 +96,8 @@ impl<'a> Merge<'a> {
 
     /// Whether the table fills a column itself, perhaps in the order of the rows. A trigger or a view may do so unseen.
     fn numbers_rows(&self) -> bool {
-        let (layout, table) = (&self.cx.load.layout, self.cx.facts.table.as_ref());
+        let layout = &self.cx.write.layout;
+        let table = self.cx.facts.table.as_ref();
         table.is_some_and(|table| table.has_triggers || table.refuses_bulk.is_some())
             || layout.columns.iter().any(|column| column.defaulted && layout.position(&column.name).is_none())
     }
@@ -102,12 +107,13 @@ impl<'a> Merge<'a> {
         let names = cx.list(cx.written().map(|column| &column.name));
         // Rows are sorted when the table may number them. A sort also ends the filter's reading of the table before
         // the first row is written, without which a plan made for a small table can scan a growing one for each row.
-        let order = if self.numbers_rows() || !filter.is_empty() || cx.load.traces {
+        let order = if self.numbers_rows() || !filter.is_empty() || cx.write.isolates_bad_rows {
             format!(" ORDER BY {}", cx.dialect.quote(&cx.ordinal().name))
         } else {
             String::new()
         };
-        let (source, columns) = (&self.source, Vec::from_iter(cx.written()));
+        let source = &self.source;
+        let columns = Vec::from_iter(cx.written());
         let insert = cx.taking(Role::Inserts, |bind, range| {
             let word = if filter.is_empty() { "WHERE" } else { "AND" };
             let rows =
@@ -123,7 +129,10 @@ impl<'a> Merge<'a> {
     }
 
     fn updating(&self, write: impl Fn(&Update<'_>) -> String) -> Vec<Step> {
-        let (cx, dialect, table, same_key) = (self.cx, self.cx.dialect, &self.table, self.equal("t", &self.keys));
+        let cx = self.cx;
+        let dialect = self.cx.dialect;
+        let table = &self.table;
+        let same_key = self.equal("t", &self.keys);
         // Where the table's rows stay, so do the periods of its versions, and a row that is newer than the staged one.
         let is_merge = cx.landing == Landing::Keep;
         let latest = Ranks::in_table(cx).filter(|_| is_merge);
@@ -133,10 +142,13 @@ impl<'a> Merge<'a> {
             cx.serving(counts).into_iter().filter(is_value).partition(|column| column.write_once);
         let stamps: Vec<_> = cx.serving(|purpose| purpose == Purpose::Stamp).into_iter().filter(is_value).collect();
         let values: Vec<_> = compared.iter().chain(&stamps).copied().collect();
-        compared.extend(stamps.iter().filter(|stamp| cx.load.layout.latest.contains(&stamp.name)));
+        compared.extend(stamps.iter().filter(|stamp| cx.write.layout.latest.contains(&stamp.name)));
         let guard = (!fixed.is_empty()).then(|| {
-            let (texts, source, differs) = (self.cx.as_text("s", &self.keys), &self.source, dialect.differs(&fixed));
-            let (names, keys) = (listed(fixed.iter().map(|column| &column.name)), listed(&self.keys));
+            let texts = self.cx.as_text("s", &self.keys);
+            let source = &self.source;
+            let differs = dialect.differs(&fixed);
+            let names = listed(fixed.iter().map(|column| &column.name));
+            let keys = listed(&self.keys);
             let error = Error::bad_row(format!(
                 "{names} cannot be updated, and the source has another value for the row with this {keys}"
             ));
@@ -150,8 +162,7 @@ impl<'a> Merge<'a> {
             let join = Some(Join { source: &source, alias: "s", on: same_key.clone(), leads: false });
             (!compared.is_empty()).then(|| {
                 cx.taking(Role::Updates, |bind, range| {
-                    let load = self.cx.load;
-                    let scope = Scope::of_load(load, load.spares_after).ok();
+                    let scope = Scope::of_load(cx.write, cx.write.keeps_rows_after).ok();
                     let spared = scope
                         .and_then(|scope| scope.is_later(dialect, "t", bind))
                         .or(latest.as_ref().map(|latest| latest.is_older("s", "t")))
@@ -162,7 +173,7 @@ impl<'a> Merge<'a> {
             })
         };
         // A row that others point at cannot be deleted, so its indexed columns are set only if one of them changes.
-        let is_touchy = dialect.traits().updates_by_delete && !self.children.is_empty();
+        let is_touchy = dialect.capabilities().updates_by_delete && !self.children.is_empty();
         let indexes = || cx.facts.table.iter().flat_map(|table| &table.indexes).filter(|_| is_touchy);
         let is_indexed = |column: &&TableColumn| indexes().any(|index| index.columns.contains(&column.name));
         let (indexed, others): (Vec<_>, Vec<_>) = compared.into_iter().partition(is_indexed);
@@ -188,7 +199,8 @@ impl<'a> Merge<'a> {
 
     /// Updates each staged row that has a partner `t` among these rows.
     pub fn update_staging(&self, set: Vec<(String, String)>, source: &str, on: String, leads: bool) -> Step {
-        let (join, filter) = (Some(Join { source, alias: "t", on, leads }), Vec::new());
+        let join = Some(Join { source, alias: "t", on, leads });
+        let filter = Vec::new();
         Role::Plain.of(self.cx.dialect.update(&Update {
             table: &self.source,
             alias: "s",
@@ -203,7 +215,9 @@ impl<'a> Merge<'a> {
         if self.keys.is_empty() {
             return self.insert("").into_iter().collect();
         }
-        let (table, same_key, update) = (&self.table, self.equal("t", &self.keys), self.update());
+        let table = &self.table;
+        let same_key = self.equal("t", &self.keys);
+        let update = self.update();
         if let Some(steps) = self.in_one_pass().filter(|_| update.iter().any(|it| matches!(it.role, Role::Updates))) {
             return steps;
         }
@@ -216,14 +230,20 @@ impl<'a> Merge<'a> {
 
     /// Updates and inserts with one join, if the order in which rows land can make no difference.
     fn in_one_pass(&self) -> Option<Vec<Step>> {
-        let (cx, table) = (self.cx, self.cx.facts.table.as_ref()?);
+        let cx = self.cx;
+        let table = self.cx.facts.table.as_ref()?;
         let of_key = table.indexes.iter().filter(|index| index.unique && same_set(&index.columns, &self.keys)).count();
-        if table.merges != Some(of_key) || cx.landing != Landing::Keep || cx.load.traces || self.numbers_rows() {
+        if table.merges != Some(of_key)
+            || cx.landing != Landing::Keep
+            || cx.write.isolates_bad_rows
+            || self.numbers_rows()
+        {
             return None;
         }
         let columns = cx.quoted(cx.written().map(|column| &column.name));
         let mut steps = self.updating(|update| cx.dialect.merge(update, &columns));
-        let (merge, count) = (steps.pop()?, cx.dialect.count_inserts(&self.table));
+        let merge = steps.pop()?;
+        let count = cx.dialect.count_inserts(&self.table)?;
         steps.extend([Role::BeforeMerge.of(count.clone()), merge, Role::AfterMerge.of(count)]);
         Some(steps)
     }
@@ -232,19 +252,22 @@ impl<'a> Merge<'a> {
     /// are used only where they are needed.
     pub fn strict(&self) -> &'static str {
         let has_rule = self.cx.facts.table.as_ref().is_some_and(|table| table.has_conflict_rule);
-        if has_rule { self.cx.dialect.traits().fail_on_conflict } else { "" }
+        if has_rule { self.cx.dialect.capabilities().fail_on_conflict } else { "" }
     }
 
     pub fn vacated(&self, followed: &ashore_core::destination::Followed) -> Option<Step> {
-        let (dialect, layout) = (self.cx.dialect, &self.cx.load.layout);
+        let dialect = self.cx.dialect;
+        let layout = &self.cx.write.layout;
         let column = layout.column(&followed.column).filter(|_| self.cx.facts.table.is_some())?;
-        let (value, differs) =
-            (dialect.text_of(&format!("t.{}", dialect.quote(&column.name))), dialect.differs(&[column]));
-        let keys = if self.cx.load.overwrites() { super::overwrite::keys(self.cx, self) } else { &layout.keys };
+        let value = dialect.text_of(&format!("t.{}", dialect.quote(&column.name)));
+        let differs = dialect.differs(&[column]);
+        let keys = if self.cx.write.overwrites() { super::overwrite::keys(self.cx, self) } else { &layout.keys };
         if keys.is_empty() {
             return None;
         }
-        let (table, staging, on) = (&self.table, &self.source, self.equal("t", keys));
+        let table = &self.table;
+        let staging = &self.source;
+        let on = self.equal("t", keys);
         let select = format!("SELECT DISTINCT {value} FROM {staging} AS s JOIN {table} AS t ON {on} WHERE {differs}");
         Some(Role::Vacates(followed.clone()).of(select))
     }

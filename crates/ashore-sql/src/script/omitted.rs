@@ -6,7 +6,7 @@ use super::merge::Merge;
 use super::ranks::Ranks;
 use super::{Context, Role, Step};
 use crate::catalog::Relation;
-use crate::phrases::{Join, Update, alike};
+use crate::dml::{Join, Update, alike};
 use crate::route::Landing;
 
 /// True for a staged row `s` whose record has left this column out.
@@ -16,18 +16,23 @@ fn is_omitted(cx: &Context<'_>, name: &str, token: &str) -> String {
 
 /// Gives such a row the value of the newest staged row of its key that has one. It comes before the losers are deleted.
 pub fn from_other_rows(cx: &Context<'_>, staging: &str) -> Vec<Step> {
-    let (dialect, keys) = (cx.dialect, cx.quoted(&cx.load.layout.unique_key));
-    let (list, null_keys, rank) = (keys.join(", "), dialect.quote(NULL_KEYS), Ranks::in_load(cx).rank());
+    let dialect = cx.dialect;
+    let keys = cx.quoted(&cx.write.layout.unique_key);
+    let list = keys.join(", ");
+    let null_keys = dialect.quote(NULL_KEYS);
+    let rank = Ranks::in_load(cx).rank();
     let repeated = format!("(SELECT {list} FROM {staging} GROUP BY {list} HAVING count(*) > 1) AS u");
     // A row that is older than the table's has nothing to give.
     let is_stale = |latest: Ranks<'_>| {
-        let (table, is_older) = (dialect.table(&Relation::target(&cx.load.table)), latest.is_older("s", "t"));
+        let table = dialect.table(&Relation::target(&cx.write.table));
+        let is_older = latest.is_older("s", "t");
         format!(" AND NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {} AND {is_older})", alike("s", "t", &keys))
     };
-    let meets_table = cx.landing == Landing::Keep && !cx.load.layout.alters();
+    let meets_table = cx.landing == Landing::Keep && !cx.write.layout.alters();
     let is_fresh = Ranks::in_table(cx).filter(|_| meets_table).map(is_stale).unwrap_or_default();
     let step = |(name, token): &(String, String)| {
-        let (value, is_omitted) = (dialect.quote(name), is_omitted(cx, name, token));
+        let value = dialect.quote(name);
+        let is_omitted = is_omitted(cx, name, token);
         let newest = format!(
             "(SELECT {list}, {value} FROM (SELECT {list}, {value}, {rank} AS __ashore_n FROM {staging} AS s \
              WHERE EXISTS (SELECT 1 FROM {repeated} WHERE {}) AND {}{is_fresh}) AS r WHERE __ashore_n = 1)",
@@ -46,15 +51,16 @@ pub fn from_other_rows(cx: &Context<'_>, staging: &str) -> Vec<Step> {
             filter: vec![is_omitted],
         }))
     };
-    cx.load.layout.omissible.iter().map(step).collect()
+    cx.write.layout.omissible.iter().map(step).collect()
 }
 
 /// Gives those that are left the table's values.
 pub fn from_table(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
     let filled = |(name, token): &(String, String)| {
-        let (own, theirs) = (cx.dialect.quote(name), merge.as_staged("t", name));
+        let own = cx.dialect.quote(name);
+        let theirs = merge.as_staged("t", name);
         (own.clone(), format!("CASE WHEN {} THEN {theirs} ELSE s.{own} END", is_omitted(cx, name, token)))
     };
-    let set = Vec::from_iter(cx.load.layout.omissible.iter().map(filled));
+    let set = Vec::from_iter(cx.write.layout.omissible.iter().map(filled));
     (!set.is_empty()).then(|| merge.update_staging(set, &merge.table, merge.equal("t", &merge.keys), false))
 }

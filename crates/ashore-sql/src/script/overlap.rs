@@ -20,15 +20,16 @@ struct Comparison<'a> {
 }
 
 pub fn steps(cx: &Context<'_>, merge: &Merge<'_>, overlap: &Overlap) -> Result<Vec<Step>> {
-    let Some(column) = cx.load.overlap_column() else { return Ok(Vec::new()) };
-    let key = [&merge.keys, &cx.load.source_key].into_iter().find(|key| overlap.trusts_keys && !key.is_empty());
-    let (mut compared, by_key) = (cx.sent(key.unwrap_or(&overlap.compared)), key.is_some());
+    let Some(column) = cx.write.overlap_column() else { return Ok(Vec::new()) };
+    let key = [&merge.keys, &cx.write.source_key].into_iter().find(|key| overlap.trusts_keys && !key.is_empty());
+    let mut compared = cx.sent(key.unwrap_or(&overlap.compared));
+    let by_key = key.is_some();
     // A key that has another watermark is another version of its row.
     if by_key && matches!(overlap.range, OverlapRange::Watermark { .. }) && !compared.contains(&column) {
         compared.push(column);
     }
     let (window, is_ordered) = match &overlap.range {
-        OverlapRange::Window => (Scope::of_load(cx.load, cx.load.window)?, false),
+        OverlapRange::Window => (Scope::of_load(cx.write, cx.write.window)?, false),
         OverlapRange::Watermark { ty, .. } => (Scope::All, order_type(column.stored.ty) == Some(*ty)),
     };
     let mut steps = Vec::new();
@@ -50,11 +51,13 @@ pub fn steps(cx: &Context<'_>, merge: &Merge<'_>, overlap: &Overlap) -> Result<V
 impl Comparison<'_> {
     /// True for the rows of staging, `s`, or of the table, `t`, that take part.
     fn inside(&self, alias: &str, bind: &mut Binder<'_>) -> String {
-        let (dialect, column) = (self.cx.dialect, self.column);
+        let dialect = self.cx.dialect;
+        let column = self.column;
         let OverlapRange::Watermark { from, through, ty } = self.range else {
             return self.window.holds(dialect, alias, bind);
         };
-        let (own, mut conditions) = (self.merge.as_staged(alias, &column.name), Vec::new());
+        let own = self.merge.as_staged(alias, &column.name);
+        let mut conditions = Vec::new();
         // The bounds mean nothing in a column that orders its values in another way than the source does.
         let is_ordered = order_type(column.stored.ty) == Some(*ty);
         if is_ordered {
@@ -77,7 +80,8 @@ impl Comparison<'_> {
         let sides = [("s", &self.merge.source, 1), ("t", &self.merge.table, -1)];
         joined(sides, " UNION ALL ", |(alias, table, sign)| {
             let value = self.cx.dialect.text_of(&self.merge.as_staged(alias, &self.column.name));
-            let (row, inside) = (self.cx.dialect.row_text(alias, &self.compared), self.inside(alias, bind));
+            let row = self.cx.dialect.row_text(alias, &self.compared);
+            let inside = self.inside(alias, bind);
             format!("SELECT {value} AS w, {row} AS x, {sign} AS side FROM {table} AS {alias} WHERE {inside}")
         })
     }
@@ -103,7 +107,8 @@ impl Comparison<'_> {
     }
 
     fn drop_present(&self) -> Statement {
-        let (cx, Merge { source: staging, table, .. }) = (self.cx, self.merge);
+        let cx = self.cx;
+        let Merge { source: staging, table, .. } = self.merge;
         let ordinal = cx.dialect.quote(&cx.ordinal().name);
         Statement::build(cx.dialect, |bind| {
             let [(own, in_own), (theirs, in_theirs)] =

@@ -13,22 +13,24 @@ use crate::statement::Statement;
 
 /// A row whose watermark has moved into the range has its old self outside it, which these columns find.
 fn identity<'a>(cx: &'a Context<'_>, merge: &'a Merge<'_>) -> &'a [String] {
-    if merge.keys.is_empty() { &cx.load.source_key } else { &merge.keys }
+    if merge.keys.is_empty() { &cx.write.source_key } else { &merge.keys }
 }
 
 /// The columns by which the staged rows meet the table's.
 pub fn keys<'a>(cx: &'a Context<'_>, merge: &'a Merge<'_>) -> &'a [String] {
     match identity(cx, merge) {
-        _ if cx.load.layout.written.is_empty() => &[],
-        identity if cx.load.target.replace_by_watermark && !identity.is_empty() => identity,
-        _ => &cx.load.layout.keys,
+        _ if cx.write.layout.written.is_empty() => &[],
+        identity if cx.write.replaces_from_watermark() && !identity.is_empty() => identity,
+        _ => &cx.write.layout.keys,
     }
 }
 
-pub fn steps(cx: &Context<'_>, merge: &Merge<'_>) -> Result<Vec<Step>> {
-    let (load, mut steps) = (cx.load, Vec::new());
-    let by_watermark = load.target.replace_by_watermark;
-    let (identity, keys) = (identity(cx, merge), keys(cx, merge));
+pub fn steps(cx: &Context<'_>, merge: &Merge<'_>, delete_orphans: &mut Vec<Step>) -> Result<Vec<Step>> {
+    let write = cx.write;
+    let mut steps = Vec::new();
+    let by_watermark = write.replaces_from_watermark();
+    let identity = identity(cx, merge);
+    let keys = keys(cx, merge);
     if !by_watermark && keys.is_empty() {
         return Ok(steps);
     }
@@ -42,14 +44,14 @@ pub fn steps(cx: &Context<'_>, merge: &Merge<'_>) -> Result<Vec<Step>> {
                 .iter()
                 .filter_map(|step| step(cx, merge)),
         );
-    } else if load.deduplicates && !identity.is_empty() && !keys.is_empty() {
+    } else if write.deduplicates && !identity.is_empty() && !keys.is_empty() {
         // A row in a chunk that is still to come may be about to go.
-        let open = if load.rest.is_some() { Scope::of_load(load, load.rest)? } else { scope.clone() };
+        let open = if write.rest.is_some() { Scope::of_load(write, write.rest)? } else { scope.clone() };
         steps.push(drop_outranked(cx, merge, keys, &open));
     }
     steps.extend(keep_creation(cx, merge, keys));
     if cx.landing == Landing::DeleteByKey {
-        steps.extend(parents::replace_by_key(cx, merge, &scope));
+        steps.extend(parents::replace_by_key(cx, merge, &scope, delete_orphans));
         return Ok(steps);
     }
     steps.extend(rows::clear(cx, &scope));
@@ -65,8 +67,8 @@ pub fn steps(cx: &Context<'_>, merge: &Merge<'_>) -> Result<Vec<Step>> {
 
 /// The rows that the load has read: a replay's chunk, or all from the watermark on.
 fn range<'a>(cx: &'a Context<'a>) -> Result<Scope<'a>> {
-    let layout = &cx.load.layout;
-    let (Some(from), None) = (&cx.load.from, cx.load.window) else { return Scope::replaced(cx.load) };
+    let layout = &cx.write.layout;
+    let (Some(from), None) = (&cx.write.from, cx.write.window) else { return Scope::replaced(cx.write) };
     let column = layout.watermark.first().and_then(|name| cx.sent([name]).pop().or_else(|| layout.column(name)));
     let column = column.ok_or_else(|| Error::internal("a watermark has no column"))?;
     if !is_comparable(column, from) {
@@ -77,9 +79,13 @@ fn range<'a>(cx: &'a Context<'a>) -> Result<Scope<'a>> {
 
 /// Leaves a key as it is if the table has a row of it that is newer than all that have come.
 fn drop_older_groups(cx: &Context<'_>, merge: &Merge<'_>, ranks: &Ranks<'_>) -> Step {
-    let (keys, table, staging) = (&cx.load.layout.keys, &merge.table, &merge.source);
+    let keys = &cx.write.layout.keys;
+    let table = &merge.table;
+    let staging = &merge.source;
     let own = ranks.columns.iter().map(|column| &column.name).filter(|name| !keys.contains(name));
-    let (list, all, place) = (cx.list(keys), cx.list(keys.iter().chain(own)), cx.dialect.quote(&cx.ordinal().name));
+    let list = cx.list(keys);
+    let all = cx.list(keys.iter().chain(own));
+    let place = cx.dialect.quote(&cx.ordinal().name);
     let older = format!(
         "SELECT {list} FROM (SELECT {list}, {place}, \
          row_number() OVER (PARTITION BY {list} ORDER BY {}{place} DESC) AS __ashore_rank \
@@ -93,11 +99,14 @@ fn drop_older_groups(cx: &Context<'_>, merge: &Merge<'_>, ranks: &Ranks<'_>) -> 
 
 /// The same for a key that a later window has brought, where this one is loaded after it.
 fn drop_overtaken_groups(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
-    let scope = Scope::of_load(cx.load, Some(cx.load.spares_after?)).ok()?;
-    let (keys, table, staging) = (&cx.load.layout.keys, &merge.table, &merge.source);
+    let scope = Scope::of_load(cx.write, Some(cx.write.keeps_rows_after?)).ok()?;
+    let keys = &cx.write.layout.keys;
+    let table = &merge.table;
+    let staging = &merge.source;
     Some(Role::Plain.of(Statement::build(cx.dialect, |bind| {
         let is_later = scope.is_later(cx.dialect, "t", bind).unwrap_or_else(|| "1 = 0".to_owned());
-        let (list, is_staged) = (cx.list(keys), cx.among("t", keys, staging));
+        let list = cx.list(keys);
+        let is_staged = cx.among("t", keys, staging);
         let later = format!("SELECT {list} FROM {table} AS t WHERE {is_staged} AND {is_later}");
         cx.dialect.delete_found(staging, &cx.quoted(keys), &later)
     })))
@@ -106,12 +115,14 @@ fn drop_overtaken_groups(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
 /// A row that is read again shows that its group has not moved on as a whole. If the table has rows of that group from
 /// before the watermark and before all that have come, the source has them too, and this load lacks them.
 fn refuse_cut_by_watermark(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
-    let (layout, from) = (&cx.load.layout, cx.load.from.as_ref()?);
+    let layout = &cx.write.layout;
+    let from = cx.write.from.as_ref()?;
     let [name] = &layout.watermark[..] else { return None };
     let column =
         layout.column(name).filter(|it| (from.ty.is_moment() || from.ty.is_number()) && is_comparable(it, from))?;
-    let (list, value, staging) =
-        (cx.list(&layout.keys), cx.dialect.ordered(cx.dialect.quote(name), column), &merge.source);
+    let list = cx.list(&layout.keys);
+    let value = cx.dialect.ordered(cx.dialect.quote(name), column);
+    let staging = &merge.source;
     let groups = |rows: &str| {
         format!(
             "(SELECT {list}, min({value}) AS __ashore_least, max({value}) AS __ashore_most, count(*) AS __ashore_rows, \
@@ -139,8 +150,11 @@ fn refuse_cut_by_watermark(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> 
 
 /// The same for a key that has rows both in the load's window and outside it.
 fn refuse_cut_by_window(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
-    let (scope, keys) = (Scope::of_load(cx.load, Some(cx.load.window?)).ok()?, &cx.load.layout.keys);
-    let (list, table, staging) = (cx.list(keys), &merge.table, &merge.source);
+    let scope = Scope::of_load(cx.write, Some(cx.write.window?)).ok()?;
+    let keys = &cx.write.layout.keys;
+    let list = cx.list(keys);
+    let table = &merge.table;
+    let staging = &merge.source;
     Some(cut(cx, "the range").of(Statement::build(cx.dialect, |bind| {
         cx.dialect.first(&format!(
             "SELECT {} FROM {table} AS t WHERE {} GROUP BY {list} HAVING count(CASE WHEN {} THEN 1 END) % count(*) > 0",
@@ -152,7 +166,7 @@ fn refuse_cut_by_window(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
 }
 
 fn cut(cx: &Context<'_>, what: &str) -> Role {
-    Role::Guard(rules::cut_group(cx.load, what))
+    Role::Guard(rules::cut_group(cx.write, what))
 }
 
 /// The newest row of a key in the range gives way to a newer one that the table has outside it.
@@ -176,9 +190,11 @@ fn keep_creation(cx: &Context<'_>, merge: &Merge<'_>, keys: &[String]) -> Option
     let kept: Vec<&TableColumn> =
         cx.serving(|purpose| purpose == Purpose::Created).into_iter().filter(|it| !keys.contains(&it.name)).collect();
     let created = cx.dialect.quote(&kept.iter().find(|column| column.name == CREATED_AT && !keys.is_empty())?.name);
-    let (list, names, place) =
-        (cx.list(keys), cx.list(kept.iter().map(|it| &it.name)), cx.dialect.quote(&cx.ordinal().name));
-    let (table, is_staged) = (&merge.table, cx.among("t", keys, &merge.source));
+    let list = cx.list(keys);
+    let names = cx.list(kept.iter().map(|it| &it.name));
+    let place = cx.dialect.quote(&cx.ordinal().name);
+    let table = &merge.table;
+    let is_staged = cx.among("t", keys, &merge.source);
     let ranked = format!(
         "(SELECT {list}, {names}, row_number() OVER (PARTITION BY {list} ORDER BY {created}) AS {place} \
          FROM {table} AS t WHERE {is_staged} AND {created} IS NOT NULL)"

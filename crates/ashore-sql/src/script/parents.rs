@@ -5,87 +5,184 @@ use ashore_core::names::{listed, shown};
 
 use super::merge::{Merge, scoped};
 use super::{Context, Role, Scope, Step};
-use crate::catalog::ForeignKey;
+use crate::catalog::{ForeignKey, LiveIndex};
 use crate::statement::{Binder, Statement, joined};
 
-/// Deletes only the rows that did not come again, and fails first if a child row points at one of those.
-pub fn replace_by_key(cx: &Context<'_>, merge: &Merge<'_>, scope: &Scope<'_>) -> Vec<Step> {
-    let (dialect, table) = (cx.dialect, &merge.table);
-    let (own, others): (Vec<_>, Vec<_>) = merge.children.iter().partition(|key| key.is_own);
-    let spares = cx.load.spares_parents && !others.is_empty();
-    let gone = |alias: &str, also: &[String], bind: &mut Binder<'_>| {
-        format!("{} AND {}", scope.holds(dialect, alias, bind), merge.absent(alias, also))
-    };
-    let build = |write: &dyn Fn(String) -> String| Statement::build(dialect, |bind| write(gone("t", &[], bind)));
-    let guard = |key: &&ForeignKey| {
-        let select = Statement::build(dialect, |bind| {
-            let (texts, child) = (cx.as_text("t", &key.parent_columns), dialect.table(&key.child));
-            let mut filter = vec![gone("t", &key.parent_columns, bind)];
-            filter.extend(key.is_own.then(|| dialect.unless(&gone("c", &[], bind))));
-            // A row that comes again with another value in those columns is not spared.
-            filter.extend(spares.then(|| dialect.unless(&merge.absent("t", &[]))));
-            let (on, filter, holding) = (points_at(cx, key), filter.join(" AND "), dialect.holding());
-            dialect
-                .first(&format!("SELECT {texts} FROM {child} AS c{holding} JOIN {table} AS t ON {on} WHERE {filter}"))
-        });
-        let (child, columns) = (shown(&key.child.name), listed(&key.parent_columns));
-        let error =
-            Error::bad_row(format!("a row of {child} points at a row that the load would delete, by {columns}"));
-        Role::Guard(error.with_hint("keep that row in the source, or remove the rows that point at it first"))
-            .of(select)
-    };
+/// The parts of the SQL. A row is *gone* if it is in the replaced scope, and staging has no row with its key.
+struct Parent<'a> {
+    cx: &'a Context<'a>,
+    merge: &'a Merge<'a>,
+    scope: &'a Scope<'a>,
+    /// The foreign keys by which the table points at itself.
+    own_keys: Vec<&'a ForeignKey>,
+    /// Those by which other tables point at it.
+    other_keys: Vec<&'a ForeignKey>,
+}
 
-    let mut steps: Vec<_> = scoped(cx, scope).chain(refuse_repeats(cx, merge)).collect();
-    let lock = build(&|gone| dialect.lock_rows(table, &gone).unwrap_or_default());
-    steps.extend((!lock.sql.is_empty()).then(|| Role::Plain.of(lock)));
-    steps.extend(others.iter().map(guard));
-    let is_unused = |key: &&ForeignKey| {
-        format!(" AND NOT EXISTS (SELECT 1 FROM {} AS c WHERE {})", dialect.table(&key.child), points_at(cx, key))
-    };
-    let unused = if spares { joined(&others, "", is_unused) } else { String::new() };
-    // A row that stays may point at any other, so none of those goes.
-    let delete = (!spares || own.is_empty()).then(|| build(&|gone| dialect.delete(table, "t", &(gone + &unused))));
-    let left = spares.then(|| build(&|gone| dialect.first(&format!("SELECT 1 FROM {table} AS t WHERE {gone}"))));
-    let delete =
-        own.iter().map(guard).chain(delete.map(|it| Role::Deletes.of(it))).chain(left.map(|it| Role::Spares.of(it)));
-    // A row that is refused only because of a spared one is not bad, and must not be rejected.
-    let unique = cx.facts.table.iter().flat_map(|table| &table.indexes).filter(|index| spares && index.unique);
-    let unique = unique.filter(|it| it.columns != merge.keys && cx.sent(&it.columns).len() == it.columns.len());
-    let is_spared = if own.is_empty() { dialect.unless(&format!("1 = 1{unused}")) } else { "1 = 1".to_owned() };
-    steps.extend(unique.map(|index| {
-        let (texts, on) = (cx.as_text("s", &index.columns), merge.equal("t", &index.columns));
-        let select = format!("SELECT {texts} FROM {table} AS t JOIN {} AS s ON {on} WHERE {is_spared}", merge.source);
-        let error = Error::bad_row(format!(
-            "a row that the source no longer has stays while others point at it, and another row now has its {}",
-            listed(&index.columns)
-        ));
-        let error = error.with_hint("delete the rows that point at the old row, and run again");
-        Role::Guard(error).of(build(&|gone| dialect.first(&format!("{select} AND {gone}"))))
-    }));
-    let switch = |is_on| dialect.set_key_checks(is_on).filter(|_| checks_at_the_end(cx)).map(|sql| Role::Plain.of(sql));
-    steps.extend(switch(false));
-    if merge.points_at_itself() && !merge.keys.is_empty() {
-        // Rows must be pointed at their new parents before the old ones go, or a cascade would take them too.
-        steps.extend(merge.upsert().into_iter().chain(delete));
+/// Deletes only the rows that did not come again, and fails first if a child row points at one of those.
+///
+/// In a joint load the children are about to be replaced too. So a gone row that one of them points at stays until
+/// `Script::delete_orphans`.
+pub fn replace_by_key(
+    cx: &Context<'_>,
+    merge: &Merge<'_>,
+    scope: &Scope<'_>,
+    delete_orphans: &mut Vec<Step>,
+) -> Vec<Step> {
+    let (own_keys, other_keys) = merge.children.iter().partition(|key| key.is_own);
+    let parent = Parent { cx, merge, scope, own_keys, other_keys };
+    let keeps_referenced = cx.write.is_joint && !parent.other_keys.is_empty();
+
+    let mut steps = Vec::new();
+    steps.extend(scoped(cx, scope));
+    steps.extend(refuse_repeats(cx, merge));
+    steps.extend(parent.lock_gone());
+    steps.extend(parent.other_keys.iter().map(|key| parent.refuse_referenced(key, keeps_referenced)));
+    let mut delete: Vec<_> =
+        parent.own_keys.iter().map(|key| parent.refuse_referenced(key, keeps_referenced)).collect();
+    if !keeps_referenced {
+        delete.push(parent.delete_gone(""));
     } else {
-        steps.extend(delete.chain(merge.upsert()));
+        steps.extend(parent.refuse_reused_values());
+        // A row that stays may point at any other row of its table, so then none goes yet.
+        if parent.own_keys.is_empty() {
+            delete.push(parent.delete_gone(&parent.and_unreferenced()));
+        }
+        if cx.dialect.capabilities().deletes_parent_after_child {
+            *delete_orphans = parent.delete_orphans();
+        } else {
+            let any = |gone| cx.dialect.first(&format!("SELECT 1 FROM {} AS t WHERE {gone}", merge.table));
+            delete.push(Role::FindsLeftovers.of(parent.about_gone(any)));
+        }
     }
-    steps.extend(switch(true));
-    let parents = cx.facts.table.iter().flat_map(|table| &table.parents).filter(|_| checks_at_the_end(cx));
-    steps.extend(parents.map(|key| refuse_orphans(cx, table, key)));
+    // Rows must be pointed at their new parents before the old ones go, or a cascade would take them too.
+    let upserts_first = merge.points_at_itself() && !merge.keys.is_empty();
+    let changes = if upserts_first { [merge.upsert(), delete] } else { [delete, merge.upsert()] };
+    steps.extend(parent.with_keys_checked_last(changes.concat()));
     steps
 }
 
-/// Whether the table points at itself, and the database would check that row by row, which no order of rows may pass.
-pub fn checks_at_the_end(cx: &Context<'_>) -> bool {
-    !cx.load.traces && cx.facts.table.iter().flat_map(|table| &table.parents).any(|key| key.is_own)
+impl Parent<'_> {
+    /// True for a gone row. `also` names more columns in which its staged successor must be equal.
+    fn is_gone(&self, alias: &str, also: &[String], bind: &mut Binder<'_>) -> String {
+        format!("{} AND {}", self.scope.holds(self.cx.dialect, alias, bind), self.merge.absent(alias, also))
+    }
+
+    /// A statement around the condition that the row `t` is gone.
+    fn about_gone(&self, sql: impl FnOnce(String) -> String) -> Statement {
+        Statement::build(self.cx.dialect, |bind| sql(self.is_gone("t", &[], bind)))
+    }
+
+    fn lock_gone(&self) -> Option<Step> {
+        let lock = self.about_gone(|gone| self.cx.dialect.lock_rows(&self.merge.table, &gone).unwrap_or_default());
+        (!lock.sql.is_empty()).then(|| Role::Plain.of(lock))
+    }
+
+    fn delete_gone(&self, and: &str) -> Step {
+        Role::Deletes.of(self.about_gone(|gone| self.cx.dialect.delete(&self.merge.table, "t", &(gone + and))))
+    }
+
+    /// More conditions, true if no other table points at the row `t`.
+    fn and_unreferenced(&self) -> String {
+        joined(&self.other_keys, "", |key| {
+            let child = self.cx.dialect.table(&key.child);
+            format!(" AND NOT EXISTS (SELECT 1 FROM {child} AS c WHERE {})", points_at(self.cx, key))
+        })
+    }
+
+    /// Fails if a child row points at a row that is gone, or that comes again with other values in the referenced columns.
+    /// With `keeps_gone`, only the second counts.
+    fn refuse_referenced(&self, key: &ForeignKey, keeps_gone: bool) -> Step {
+        let Self { cx, merge, .. } = self;
+        let dialect = cx.dialect;
+        let select = Statement::build(dialect, |bind| {
+            let mut filter = vec![self.is_gone("t", &key.parent_columns, bind)];
+            if key.is_own {
+                filter.push(dialect.unless(&self.is_gone("c", &[], bind)));
+            }
+            if keeps_gone {
+                filter.push(dialect.unless(&merge.absent("t", &[])));
+            }
+            dialect.first(&format!(
+                "SELECT {} FROM {} AS c{} JOIN {} AS t ON {} WHERE {}",
+                cx.as_text("t", &key.parent_columns),
+                dialect.table(&key.child),
+                dialect.holding(),
+                merge.table,
+                points_at(cx, key),
+                filter.join(" AND ")
+            ))
+        });
+        let child = shown(&key.child.name);
+        let columns = listed(&key.parent_columns);
+        let error =
+            Error::bad_row(format!("a row of {child} points at a row that the load would delete, by {columns}"))
+                .with_hint("keep that row in the source, or remove the rows that point at it first");
+        Role::Guard(error).of(select)
+    }
+
+    /// Fails if an incoming row has a unique value of a gone row that is kept for now. The database would refuse the
+    /// incoming row, which is not bad and must not be rejected.
+    fn refuse_reused_values(&self) -> Vec<Step> {
+        let Self { cx, merge, .. } = self;
+        let is_kept = if self.own_keys.is_empty() {
+            cx.dialect.unless(&format!("1 = 1{}", self.and_unreferenced()))
+        } else {
+            "1 = 1".to_owned()
+        };
+        let mut steps = Vec::new();
+        for LiveIndex { columns, unique, .. } in cx.facts.table.iter().flat_map(|table| &table.indexes) {
+            if !unique || *columns == merge.keys || cx.sent(columns).len() != columns.len() {
+                continue;
+            }
+            let select = format!(
+                "SELECT {} FROM {} AS t JOIN {} AS s ON {} WHERE {is_kept}",
+                cx.as_text("s", columns),
+                merge.table,
+                merge.source,
+                merge.equal("t", columns)
+            );
+            let error = Error::bad_row(format!(
+                "a row that the source no longer has stays while others point at it, and another row now has its {}",
+                listed(columns)
+            ))
+            .with_hint("delete the rows that point at the old row, and run again");
+            steps
+                .push(Role::Guard(error).of(self.about_gone(|gone| cx.dialect.first(&format!("{select} AND {gone}")))));
+        }
+        steps
+    }
+
+    fn delete_orphans(&self) -> Vec<Step> {
+        let mut steps: Vec<_> = self.other_keys.iter().map(|key| self.refuse_referenced(key, false)).collect();
+        let mut delete: Vec<_> = self.own_keys.iter().map(|key| self.refuse_referenced(key, false)).collect();
+        delete.push(self.delete_gone(""));
+        steps.extend(self.with_keys_checked_last(delete));
+        steps
+    }
+
+    /// A database that checks foreign keys row by row may accept no order of the rows of a table that points at itself. The
+    /// checks are then switched off around the changes, and made by queries afterwards.
+    fn with_keys_checked_last(&self, changes: Vec<Step>) -> Vec<Step> {
+        let cx = self.cx;
+        let parents = cx.facts.table.as_ref().map_or(&[][..], |table| &table.parents);
+        let is_needed = !cx.write.isolates_bad_rows && parents.iter().any(|key| key.is_own);
+        let Some(switch) = cx.dialect.capabilities().key_checks.filter(|_| is_needed) else { return changes };
+        let mut steps = vec![Role::Plain.of(switch.off)];
+        steps.extend(changes);
+        steps.push(Role::Plain.of(switch.on));
+        steps.extend(parents.iter().map(|key| refuse_orphans(cx, &self.merge.table, key, switch.share_lock)));
+        steps
+    }
 }
 
-fn refuse_orphans(cx: &Context<'_>, table: &str, key: &ForeignKey) -> Step {
+fn refuse_orphans(cx: &Context<'_>, table: &str, key: &ForeignKey, share_lock: &str) -> Step {
     let known = joined(cx.quoted(&key.columns), " AND ", |column| format!("c.{column} IS NOT NULL"));
-    let (texts, parent, on) = (cx.as_text("c", &key.columns), cx.dialect.table(&key.child), points_at(cx, key));
+    let texts = cx.as_text("c", &key.columns);
+    let parent = cx.dialect.table(&key.child);
+    let on = points_at(cx, key);
     let select = format!(
-        "SELECT {texts} FROM {table} AS c WHERE {known} AND NOT EXISTS (SELECT 1 FROM {parent} AS t WHERE {on} LOCK IN SHARE MODE)"
+        "SELECT {texts} FROM {table} AS c WHERE {known} AND NOT EXISTS (SELECT 1 FROM {parent} AS t WHERE {on} {share_lock})"
     );
     let message =
         format!("a foreign key is broken: {} has no row for a row's {}", shown(&key.child.name), listed(&key.columns));
@@ -98,12 +195,14 @@ fn points_at(cx: &Context<'_>, key: &ForeignKey) -> String {
 }
 
 fn refuse_repeats(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
-    let (texts, keys) = (cx.as_text("s", &merge.keys), cx.list(&merge.keys));
+    let texts = cx.as_text("s", &merge.keys);
+    let keys = cx.list(&merge.keys);
     let known = joined(cx.quoted(&merge.keys), " AND ", |key| format!("{key} IS NOT NULL"));
-    let (source, place) = (&merge.source, cx.dialect.quote(&cx.ordinal().name));
+    let source = &merge.source;
+    let place = cx.dialect.quote(&cx.ordinal().name);
     let error = Error::refusal(format!("the source has several rows with one value of {}", listed(&merge.keys)))
         .with_hint("remove the duplicates, or upsert, which keeps the last");
-    (!merge.keys.is_empty()).then(|| match cx.load.traces {
+    (!merge.keys.is_empty()).then(|| match cx.write.isolates_bad_rows {
         true => Role::Blames(error).of(format!(
             "SELECT {place}, {texts} FROM (SELECT {keys}, {place}, row_number() OVER (PARTITION BY {keys} \
              ORDER BY {place}) AS __ashore_rank FROM {source} WHERE {known}) AS s WHERE __ashore_rank > 1"

@@ -4,7 +4,7 @@ use ashore_core::layout::TableColumn;
 use ashore_core::system::Purpose;
 
 use super::Context;
-use crate::phrases::alike;
+use crate::dml::alike;
 
 pub struct Ranks<'a> {
     cx: &'a Context<'a>,
@@ -14,13 +14,13 @@ pub struct Ranks<'a> {
 impl<'a> Ranks<'a> {
     /// Those that choose among a load's own rows.
     pub fn in_load(cx: &'a Context<'a>) -> Self {
-        let layout = &cx.load.layout;
+        let layout = &cx.write.layout;
         Self { cx, columns: cx.sent(if layout.latest.is_empty() { &layout.watermark } else { &layout.latest }) }
     }
 
     /// Those that keep a row of the table from an older one.
     pub fn in_table(cx: &'a Context<'a>) -> Option<Self> {
-        Some(Self { cx, columns: cx.sent(&cx.load.layout.latest) }).filter(|ranks| !ranks.columns.is_empty())
+        Some(Self { cx, columns: cx.sent(&cx.write.layout.latest) }).filter(|ranks| !ranks.columns.is_empty())
     }
 
     fn value(&self, prefix: &str, column: &TableColumn) -> String {
@@ -46,14 +46,17 @@ impl<'a> Ranks<'a> {
 
     /// A staged row's rank among those of its key. The newest has 1, and of several such the last.
     pub fn rank(&self) -> String {
-        let (keys, ordinal) = (self.cx.list(&self.cx.load.layout.unique_key), self.cx.list([&self.cx.ordinal().name]));
+        let keys = self.cx.list(&self.cx.write.layout.unique_key);
+        let ordinal = self.cx.list([&self.cx.ordinal().name]);
         format!("row_number() OVER (PARTITION BY {keys} ORDER BY {}{ordinal} DESC)", self.newest_first())
     }
 
     /// A query for a key whose newest staged rows differ.
     pub fn ties(&self, staging: &str) -> String {
-        let (cx, key) = (self.cx, &self.cx.load.layout.unique_key);
-        let (keys, values) = (cx.list(key), cx.dialect.row_text("s", &cx.serving(Purpose::is_data)));
+        let cx = self.cx;
+        let key = &self.cx.write.layout.unique_key;
+        let keys = cx.list(key);
+        let values = cx.dialect.row_text("s", &cx.serving(Purpose::is_data));
         let rank = match self.newest_first().strip_suffix(", ") {
             Some(order) => format!("rank() OVER (PARTITION BY {keys} ORDER BY {order})"),
             None => "1".to_owned(),

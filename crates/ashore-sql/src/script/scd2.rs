@@ -4,7 +4,6 @@
 //! Old versions are ended before new ones are inserted, so a unique index over the current rows is never broken.
 
 use ashore_core::layout::TableColumn;
-use ashore_core::model::Scd2Missing;
 use ashore_core::system::{UPDATED_AT, UPDATED_BY};
 use ashore_core::watermark::Scalar;
 use ashore_core::window::Axis;
@@ -12,7 +11,7 @@ use ashore_core::{Result, rules};
 
 use super::merge::{Merge, comparable};
 use super::{Context, Role, Step};
-use crate::phrases::Join;
+use crate::dml::Join;
 use crate::statement::{Binder, Statement, joined};
 
 pub struct History<'a> {
@@ -28,34 +27,40 @@ pub struct History<'a> {
 
 impl<'a> History<'a> {
     pub fn new(cx: &'a Context<'a>, merge: &'a Merge<'a>, continues: bool) -> Result<Self> {
-        let [from, to, current] = rules::period(cx.load)?;
+        let [from, to, current] = rules::period(cx.write)?;
         let current = cx.dialect.quote(&current.name);
         Ok(Self { cx, merge, continues, from, to, current })
     }
 
     /// Leaves in staging the versions to insert, with their periods, and makes room for them in the table.
     pub fn steps(&self) -> Vec<Step> {
-        let (cx, merge, mut steps) = (self.cx, self.merge, Vec::new());
-        let (table, staging, has_columns) = (&merge.table, &merge.source, !cx.load.layout.written.is_empty());
+        let cx = self.cx;
+        let merge = self.merge;
+        let mut steps = Vec::new();
+        let table = &merge.table;
+        let staging = &merge.source;
+        let has_columns = !cx.write.layout.written.is_empty();
         if self.continues {
             steps.extend(comparable(cx, [self.to]));
         }
-        if self.continues && cx.load.target.scd2_missing == Scd2Missing::Close {
+        if self.continues && cx.write.options.closes_missing_keys {
             steps.extend(has_columns.then(|| self.reopen_present()));
             steps.push(self.close_absent(has_columns));
         }
         if !has_columns {
             return steps;
         }
-        let tracked = cx.load.layout.tracked.as_ref().map(|tracked| cx.sent(tracked));
+        let tracked = cx.write.layout.tracked.as_ref().map(|tracked| cx.sent(tracked));
         let late = tracked.as_ref().filter(|_| self.continues).map(|tracked| self.settle_late(tracked));
         steps.extend(late.iter().map(|[guard, _]| guard.clone()));
         steps.extend(self.continues.then(|| merge.update()).into_iter().flatten());
         // A correction may have given a version its first value in a column that was added.
-        steps.extend(late.into_iter().flatten().skip(usize::from(cx.load.added_later.is_empty())));
+        steps.extend(late.into_iter().flatten().skip(usize::from(cx.write.added_later.is_empty())));
         steps.extend(tracked.map(|tracked| self.drop_unchanged(&tracked)));
-        let (from, to) = (self.quote(self.from), self.quote(self.to));
-        let (keys, version) = (cx.list(&cx.load.layout.keys), cx.list(&cx.load.layout.unique_key));
+        let from = self.quote(self.from);
+        let to = self.quote(self.to);
+        let keys = cx.list(&cx.write.layout.keys);
+        let version = cx.list(&cx.write.layout.unique_key);
         let mut starts = format!("SELECT {version} FROM {staging}");
         if self.continues {
             let is_known = format!("EXISTS (SELECT 1 FROM {table} AS t WHERE {})", self.same_version());
@@ -81,7 +86,7 @@ impl<'a> History<'a> {
 
     /// The FROM and WHERE of the table's versions of the staged keys.
     fn versions(&self) -> String {
-        let is_staged = self.cx.among("t", &self.cx.load.layout.keys, &self.merge.source);
+        let is_staged = self.cx.among("t", &self.cx.write.layout.keys, &self.merge.source);
         format!("FROM {} AS t WHERE {is_staged}", self.merge.table)
     }
 
@@ -104,32 +109,36 @@ impl<'a> History<'a> {
     }
 
     fn same_key(&self, a: &str, b: &str) -> String {
-        joined(&self.cx.load.layout.keys, " AND ", |key| format!("{a}.{0} = {b}.{0}", self.cx.dialect.quote(key)))
+        joined(&self.cx.write.layout.keys, " AND ", |key| format!("{a}.{0} = {b}.{0}", self.cx.dialect.quote(key)))
     }
 
     fn same_version(&self) -> String {
-        self.merge.equal("t", &self.cx.load.layout.unique_key)
+        self.merge.equal("t", &self.cx.write.layout.unique_key)
     }
 
     /// What else is set in a version whose period changes. It keeps the id of the load that brought it.
     fn touch(&self, bind: &mut Binder<'_>) -> Vec<(String, String)> {
-        let (load, Some(author)) = (self.cx.load, &self.cx.load.author) else { return Vec::new() };
-        let column = |name: &str| load.layout.column(name).filter(|column| !column.generated);
-        let updated_at = column(UPDATED_AT).map(|it| (it, self.clock(it).unwrap_or_else(|| Axis::Time.text(load.now))));
+        let (write, Some(author)) = (self.cx.write, &self.cx.write.author) else { return Vec::new() };
+        let column = |name: &str| write.layout.column(name).filter(|column| !column.generated);
+        let updated_at =
+            column(UPDATED_AT).map(|it| (it, self.clock(it).unwrap_or_else(|| Axis::Time.text(write.now))));
         let values = updated_at.into_iter().chain(column(UPDATED_BY).map(|it| (it, author.clone())));
         values.map(|(column, text)| (self.quote(column), bind.typed(&text, column.stored.ty))).collect()
     }
 
     fn clock(&self, column: &TableColumn) -> Option<String> {
         let ty = Some(column.stored.ty).filter(|ty| ty.is_moment())?;
-        Scalar::parse(&Axis::Time.text(self.cx.load.now), ty).ok().map(|now| now.text)
+        Scalar::parse(&Axis::Time.text(self.cx.write.now), ty).ok().map(|now| now.text)
     }
 
     /// A key that the snapshot lacks ends at the snapshot's time, if all rows have one, and else at the run's. No
     /// period ends before it starts.
     fn close_absent(&self, has_columns: bool) -> Step {
-        let (cx, staging) = (self.cx, &self.merge.source);
-        let (from, to, start) = (self.quote(self.from), self.quote(self.to), self.start("t"));
+        let cx = self.cx;
+        let staging = &self.merge.source;
+        let from = self.quote(self.from);
+        let to = self.quote(self.to);
+        let start = self.start("t");
         Role::Updates.of(Statement::build(cx.dialect, |bind| {
             let mut ends = Vec::new();
             if has_columns {
@@ -158,9 +167,12 @@ impl<'a> History<'a> {
 
     /// A closed key that is back with no time after its closing has no later version to start, so its last goes on.
     fn reopen_present(&self) -> Step {
-        let (cx, staging, to) = (self.cx, &self.merge.source, self.quote(self.to));
-        let table = cx.dialect.as_before(&self.merge.table, &cx.list(&cx.load.layout.unique_key));
-        let (staged, [start, end, own]) = (self.same_key("t", "s"), [self.start("t"), self.end("t"), self.start("s")]);
+        let cx = self.cx;
+        let staging = &self.merge.source;
+        let to = self.quote(self.to);
+        let table = cx.dialect.snapshot_subquery(&self.merge.table, &cx.list(&cx.write.layout.unique_key));
+        let staged = self.same_key("t", "s");
+        let [start, end, own] = [self.start("t"), self.end("t"), self.start("s")];
         Role::Updates.of(Statement::build(self.cx.dialect, |bind| {
             let filter = format!(
                 "t.{to} IS NOT NULL AND EXISTS (SELECT 1 FROM {staging} AS s WHERE {staged}) \
@@ -180,8 +192,12 @@ impl<'a> History<'a> {
     /// A row that is older than its key's last version must equal the one in force at its time, and then makes none.
     /// Rows that made no version are not kept, so there is no telling where a late one that differs would end.
     fn settle_late(&self, tracked: &[&TableColumn]) -> [Step; 2] {
-        let (cx, table, staging, keys) = (self.cx, &self.merge.table, &self.merge.source, &self.cx.load.layout.keys);
-        let (list, [start, end, own]) = (cx.list(keys), [self.start("t"), self.end("t"), self.start("s")]);
+        let cx = self.cx;
+        let table = &self.merge.table;
+        let staging = &self.merge.source;
+        let keys = &self.cx.write.layout.keys;
+        let list = cx.list(keys);
+        let [start, end, own] = [self.start("t"), self.end("t"), self.start("s")];
         let late = format!(
             "{staging} AS s JOIN (SELECT {list}, max({start}) AS __ashore_last {} GROUP BY {list}) AS l \
              ON {} WHERE {own} < l.__ashore_last",
@@ -190,11 +206,11 @@ impl<'a> History<'a> {
         );
         // A version from before a column was added does not know its value there.
         let (added, old): (Vec<_>, Vec<_>) =
-            tracked.iter().partition(|column| cx.load.added_later.contains(&column.name));
+            tracked.iter().partition(|column| cx.write.added_later.contains(&column.name));
         let equal = |columns: &[&TableColumn]| format!("{} = {}", self.values("t", columns), self.values("s", columns));
         let is_equal =
             equal(&old) + &joined(added, "", |it| format!(" AND (t.{} IS NULL OR {})", self.quote(it), equal(&[it])));
-        let error = rules::late_version(cx.load);
+        let error = rules::late_version(cx.write);
         let place = cx.dialect.quote(&cx.ordinal().name);
         let in_force = cx.dialect.first(&format!(
             "SELECT CASE WHEN ({end} > {own} OR {start} = {own}) AND {is_equal} THEN 1 ELSE 0 END FROM {table} AS t \
@@ -202,8 +218,8 @@ impl<'a> History<'a> {
             self.same_key("t", "s")
         ));
         let rest =
-            format!("{} FROM {late} AND coalesce(({in_force}), 0) = 0", cx.as_text("s", &cx.load.layout.unique_key));
-        let guard = match cx.load.traces {
+            format!("{} FROM {late} AND coalesce(({in_force}), 0) = 0", cx.as_text("s", &cx.write.layout.unique_key));
+        let guard = match cx.write.isolates_bad_rows {
             true => Role::Blames(error).of(format!("SELECT s.{place}, {rest}")),
             false => Role::Guard(error).of(cx.dialect.first(&format!("SELECT {rest}"))),
         };
@@ -220,9 +236,13 @@ impl<'a> History<'a> {
 
     /// Removes the new rows that equal the one before them. The end of a period is a row that equals none.
     fn drop_unchanged(&self, tracked: &[&TableColumn]) -> Step {
-        let (cx, staging) = (self.cx, &self.merge.source);
-        let (keys, version) = (cx.list(&cx.load.layout.keys), cx.list(&cx.load.layout.unique_key));
-        let (place, from, to) = (cx.dialect.quote(&cx.ordinal().name), self.quote(self.from), self.quote(self.to));
+        let cx = self.cx;
+        let staging = &self.merge.source;
+        let keys = cx.list(&cx.write.layout.keys);
+        let version = cx.list(&cx.write.layout.unique_key);
+        let place = cx.dialect.quote(&cx.ordinal().name);
+        let from = self.quote(self.from);
+        let to = self.quote(self.to);
         let own = self.values("s", tracked);
         let mut rows =
             format!("SELECT {version}, {place}, 1 AS __ashore_turn, {own} AS __ashore_x FROM {staging} AS s");

@@ -2,7 +2,7 @@
 
 use ashore_core::calendar::Zone;
 use ashore_core::conform::window_units;
-use ashore_core::destination::Load;
+use ashore_core::destination::TableWrite;
 use ashore_core::layout::TableColumn;
 use ashore_core::types::ColumnType;
 use ashore_core::watermark::Scalar;
@@ -44,16 +44,16 @@ impl<'a> Scope<'a> {
         Ok(window_bounds(window, zone, column.stored.ty).map_or(Self::All, |bounds| Self::Window(column, bounds)))
     }
 
-    pub fn of_load(load: &'a Load, window: Option<Window>) -> Result<Self> {
-        let (layout, Some(window)) = (&load.layout, window) else { return Ok(Self::All) };
+    pub fn of_load(write: &'a TableWrite, window: Option<Window>) -> Result<Self> {
+        let (layout, Some(window)) = (&write.layout, window) else { return Ok(Self::All) };
         let name = layout.scope_column.as_ref().ok_or_else(|| Error::internal("a window has no column"))?;
         let column = layout.position(name).map(|at| &layout.written[at].column).or_else(|| layout.column(name));
-        Self::of(column.ok_or_else(|| Error::internal("a window has no column"))?, window, &load.zone, false)
+        Self::of(column.ok_or_else(|| Error::internal("a window has no column"))?, window, &write.zone, false)
     }
 
     /// The rows of the window that a load replaces, or else all.
-    pub fn replaced(load: &'a Load) -> Result<Self> {
-        Self::of_load(load, load.replaced())
+    pub fn replaced(write: &'a TableWrite) -> Result<Self> {
+        Self::of_load(write, write.replaced())
     }
 
     pub fn column(&self) -> Option<&'a TableColumn> {
@@ -83,7 +83,8 @@ impl<'a> Scope<'a> {
                 within(bind, &own, bounds)
             }
             Self::From(column, from) => {
-                let (own, from) = (value(&column.name), dialect.ordered(bind.typed(&from.text, from.ty), column));
+                let own = value(&column.name);
+                let from = dialect.ordered(bind.typed(&from.text, from.ty), column);
                 format!("({} >= {from} OR {own} IS NULL)", dialect.ordered(own.clone(), column))
             }
             Self::Staged { staging, keys } => {

@@ -1,12 +1,13 @@
 //! The SQL of each kind of load in each dialect, in snapshot files, so that a change to it is seen in review.
 
-use ashore_core::destination::{Basis, Defaults, Overlap, Turn};
+use ashore_core::destination::share::Share;
+use ashore_core::destination::{Defaults, Overlap};
 use ashore_core::layout::{Changes, Layout, NewColumn};
 use ashore_core::model::{
-    ColumnNames, Connection, Files, Input, Model, ReplaceStrategy, Scd2Missing, Scd2Track, Target, Watermark, Windows,
+    ColumnNames, Connection, Files, Input, Model, ReplaceStrategy, Scd2Missing, Scd2Track, Staging, StagingOptions,
+    Target, Watermark, Windows, WriteMode,
 };
 use ashore_core::resolve::{Environment, Resolved};
-use ashore_core::share::Share;
 use ashore_core::source::{Pushdown, Shape, SourceColumn};
 use ashore_core::system;
 use ashore_core::types::ColumnType;
@@ -17,10 +18,10 @@ use ashore_core::window::{Axis, Window};
 use super::*;
 use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Replacement};
 
-fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
+fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut TableFacts)) -> String {
     let mut model = Model::new("orders", Input::Files(Files::new("x")), Target::new(Connection::new("x:")));
     (model.target.schema, model.target.keys) = (Some("sales".into()), vec!["id".into()]);
-    let (limits, mut shape) = (dialect.traits().limits, Shape::default());
+    let (limits, mut shape) = (dialect.capabilities().limits, Shape::default());
     let types = [("id", ColumnType::BigInt), ("day", ColumnType::Date), ("note", ColumnType::TEXT)];
     shape.add("x", true, ColumnNames::Lower.into(), types.map(|(name, ty)| (name.to_owned(), Some(ty)))).unwrap();
     let stored = |column: NewColumn| match column.wanted {
@@ -31,7 +32,7 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
     let indexes = vec![LiveIndex { columns: vec!["id".into()], unique: true, primary: false }];
     let merges = (limits.product == "Postgres").then_some(1);
     let table = LiveTable { indexes, merges, may_index: true, may_key: true, ..LiveTable::default() };
-    let mut facts = Facts { table: Some(table), has_rows: true, ..Facts::default() };
+    let mut facts = TableFacts { table: Some(table), has_rows: true, ..TableFacts::default() };
     change(&mut model, &mut facts);
     for name in system::columns(&model) {
         let ty = Some(if name == system::IS_CURRENT { ColumnType::Boolean } else { ColumnType::Date });
@@ -47,24 +48,12 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
     let columns: Vec<_> = changes.new_columns(&shape, &shape).unwrap().into_iter().map(stored).collect();
     let environment =
         Environment { now: Default::default(), schema_suffix: None, table_suffix: None, staging_schema: None };
-    let mut load = Load {
+    let table = Resolved::new(&model, &environment, &Defaults::default(), &limits).unwrap();
+    let window_column = model.windows.as_ref().map(|windows| &*windows.column);
+    let layout = Layout::new(&model, window_column, &shape, &columns, false, &limits).unwrap();
+    let mut write = TableWrite {
         share: model.tags.first().map(|id| Share { id: id.clone(), most_writers: None, parts: Some(vec![(7, 1)]) }),
-        id: String::new(),
-        is_named: false,
-        views: Vec::new(),
-        traces: false,
-        recurrence: ashore_core::reject::Recurrence::Never,
-        run_id: String::new(),
-        table: Resolved::new(&model, &environment, &Defaults::default(), &limits).unwrap(),
-        layout: Layout::new(
-            &model,
-            model.windows.as_ref().map(|windows| &*windows.column),
-            &shape,
-            &columns,
-            false,
-            &limits,
-        )
-        .unwrap(),
+        is_joint: !model.upstream.is_empty(),
         window: model.windows.as_ref().map(|_| Window { axis: Axis::Time, since: 20_094 * DAY, until: 20_095 * DAY }),
         overlap: model.watermark.as_ref().filter(|_| model.target.write_mode == WriteMode::Append).map(|_| Overlap {
             range: ashore_core::destination::OverlapRange::Watermark {
@@ -83,34 +72,17 @@ fn script(dialect: &dyn Dialect, change: fn(&mut Model, &mut Facts)) -> String {
             has_bounds: true,
             zone: Some("UTC".into()),
         }),
-        from: None,
-        rest: None,
-        deduplicates: false,
-        added_later: Vec::new(),
-        source_key: Vec::new(),
-        checks: model.checks,
-        memory: 0,
+        checks: model.checks.clone(),
         now: 20_100 * DAY,
-        author: None,
-        target: model.target,
-        basis: Basis::default(),
-        zone: Default::default(),
-        turn: Turn::Model,
-        waits: true,
-        spares_after: None,
-        followed: Vec::new(),
-        spares_parents: false,
-        reads_own_database: false,
-        may_share_pool: false,
-        keys_may_repeat: None,
+        ..TableWrite::new(table, &model.target, layout)
     };
-    load.pushdown = crate::share::pushdown(dialect, &load).or(load.pushdown);
-    let how = Script::new(dialect, &load, &facts, &Attempt { id: "ID".into() }).unwrap().explain(dialect, &load);
+    write.pushdown = crate::share::pushdown(dialect, &write).or(write.pushdown);
+    let how = Script::new(dialect, &write, &facts, &Attempt::with_id("ID".into())).unwrap().explain(dialect, &write);
     format!("-- {}: {}\n{}", how.route, how.reason, how.statements.join("\n"))
 }
 
 fn all_scripts(dialect: &dyn Dialect) -> String {
-    let changes: [fn(&mut Model, &mut Facts); 19] = [
+    let changes: [fn(&mut Model, &mut TableFacts); 20] = [
         |_, facts| facts.table = None,
         |_, _| {},
         |model, _| model.target.write_mode = WriteMode::UpsertNoDelete,
@@ -165,31 +137,42 @@ fn all_scripts(dialect: &dyn Dialect) -> String {
                 Check::Sql("SELECT 1".into()),
             ];
         },
+        // An upstream stands for a child table that commits with this one.
+        |model, facts| {
+            facts.table.as_mut().unwrap().children.push(ForeignKey {
+                child: Relation::new("sales", "items"),
+                columns: vec!["order_id".into()],
+                parent_columns: vec!["id".into()],
+                is_own: false,
+            });
+            model.target.truncate_table = true;
+            model.upstream = vec!["items".into()];
+        },
     ];
     joined(changes, "\n\n", |change| script(dialect, change))
 }
 
 #[test]
 fn postgres() {
-    insta::assert_snapshot!(all_scripts(&crate::postgres::PostgresDialect));
+    insta::assert_snapshot!(all_scripts(&crate::databases::postgres::PostgresDialect));
 }
 
 #[test]
 fn sqlite() {
-    insta::assert_snapshot!(all_scripts(&crate::sqlite::SqliteDialect));
+    insta::assert_snapshot!(all_scripts(&crate::databases::sqlite::SqliteDialect));
 }
 
 #[test]
 fn mysql() {
-    insta::assert_snapshot!(all_scripts(&crate::mysql::MySqlDialect));
+    insta::assert_snapshot!(all_scripts(&crate::databases::mysql::MySqlDialect));
 }
 
 #[test]
 fn duckdb() {
-    insta::assert_snapshot!(all_scripts(&crate::duckdb::DuckDbDialect));
+    insta::assert_snapshot!(all_scripts(&crate::databases::duckdb::DuckDbDialect));
 }
 
 #[test]
 fn mssql() {
-    insta::assert_snapshot!(all_scripts(&crate::mssql::MsSqlDialect));
+    insta::assert_snapshot!(all_scripts(&crate::databases::mssql::MsSqlDialect));
 }

@@ -7,7 +7,7 @@ use ashore_core::source::Filter;
 use ashore_core::{Error, Result};
 
 use super::select::Select;
-use super::{DbColumn, Outlet, Reader, Rows};
+use super::{BatchSink, DbColumn, Reader, Rows};
 use crate::statement::{Binder, Value, joined};
 
 pub async fn read(
@@ -16,7 +16,7 @@ pub async fn read(
     filter: &Filter,
     columns: &[DbColumn],
     rows: u64,
-    outlet: &mut Outlet,
+    sink: &mut BatchSink,
 ) -> Result<()> {
     let mut keys = match &select.spec.rows {
         Rows::Table(relation) => reader.primary_key(relation).await?,
@@ -31,8 +31,8 @@ pub async fn read(
             .with_hint("set the target's `keys`, or remove `chunk_rows`"));
     }
     let values: Vec<_> = keys.iter().map(|key| select.value(key)).collect();
-    let (known, order) =
-        (joined(&values, " AND ", |value| format!("{value} IS NOT NULL")), format!(" ORDER BY {}", values.join(", ")));
+    let known = joined(&values, " AND ", |value| format!("{value} IS NOT NULL"));
+    let order = format!(" ORDER BY {}", values.join(", "));
     let mut after: Option<Vec<Value>> = None;
     loop {
         let between = |bind: &mut Binder<'_>, last: Option<&[Value]>| {
@@ -50,11 +50,11 @@ pub async fn read(
         // A key that does not come back exactly could end no chunk, so then the rest is one.
         let last = reader.key(find).await?.filter(|last| Some(last) != after.as_ref());
         let chunk = select.rows(filter, columns, &|bind| between(bind, last.as_deref()), &order)?;
-        reader.stream(&chunk, columns, outlet).await?;
+        reader.stream(&chunk, columns, sink).await?;
         after = last;
         if after.is_none() {
             return reader
-                .stream(&select.rows(filter, columns, &|_| vec![format!("NOT ({known})")], "")?, columns, outlet)
+                .stream(&select.rows(filter, columns, &|_| vec![format!("NOT ({known})")], "")?, columns, sink)
                 .await;
         }
     }
@@ -73,6 +73,7 @@ fn beyond(bind: &mut Binder<'_>, select: &Select<'_>, names: &[String], key: &[V
         return compare(operator);
     }
     let strictly = &operator[..1];
-    let (reaches, passes) = (compare(&format!("{strictly}=")), compare(strictly));
+    let reaches = compare(&format!("{strictly}="));
+    let passes = compare(strictly);
     format!("{reaches} AND ({passes} OR ({}))", beyond(bind, select, names, key, operator))
 }

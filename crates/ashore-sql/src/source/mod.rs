@@ -1,9 +1,9 @@
 //! A table or a query as a source, written once over a [`Server`] and its [`Reader`].
 
 mod chunks;
-mod outlet;
 mod select;
 mod server;
+mod sink;
 mod watched;
 
 use std::sync::{Arc, Mutex};
@@ -11,9 +11,8 @@ use std::sync::{Arc, Mutex};
 use ashore_core::names::Naming;
 use ashore_core::names::{clean, listed, shown};
 use ashore_core::source::{
-    Census, Depth, Extent, Filter, Folders, Item, OpenTransactions, Pushdown, Shape, Source, Survey, Wanted,
+    ColumnStats, Depth, Filter, Item, OpenTransactions, Pushdown, ReadRequest, Shape, Source, Wanted,
 };
-use ashore_core::state::FileMark;
 use ashore_core::template::Template;
 use ashore_core::types::ColumnType;
 use ashore_core::watermark::{Scalar, order_type};
@@ -21,9 +20,9 @@ use ashore_core::window::Axis;
 use ashore_core::{Cause, Error, ErrorKind, Result};
 use async_trait::async_trait;
 use futures_util::stream::{BoxStream, TryStreamExt};
-pub use outlet::{Cells, Outlet};
 use select::Select;
 pub use server::{Address, DbColumn, Probe, Reader, Server, SourceSyntax};
+pub use sink::{BatchSink, Cells};
 
 use crate::catalog::Relation;
 use crate::pool::{Idle, locked};
@@ -159,26 +158,27 @@ impl DbSource {
         Ok(locked(&self.columns).insert(columns).clone())
     }
 
-    async fn send(&self, extent: &Extent, wanted: &[Wanted], label: &str, outlet: &mut Outlet) -> Result<()> {
-        let Extent { filter, group_by, patience, .. } = extent;
+    async fn send(&self, request: &ReadRequest, wanted: &[Wanted], label: &str, sink: &mut BatchSink) -> Result<()> {
+        let ReadRequest { filter, group_by, patience, .. } = request;
         let all = self.columns(filter).await?;
         let columns =
             wanted.iter().map(|wanted| self.spec.find(&all, &wanted.name).cloned()).collect::<Result<Vec<_>>>()?;
         let read = async {
-            let (mut reader, select) = (self.begin(label).await?, self.select(&all));
+            let mut reader = self.begin(label).await?;
+            let select = self.select(&all);
             if let Some(patience) = patience {
                 reader.limit_wait(*patience);
             }
             if let Some(rest) = select.rest_of_groups(filter, group_by, &columns)? {
-                reader.stream(&rest, &columns, outlet).await?;
+                reader.stream(&rest, &columns, sink).await?;
             }
             let passes = select.passes(filter);
             for (at, filter) in passes.iter().enumerate() {
                 let all = || select.rows(filter, &columns, &|_| Vec::new(), "");
                 match self.spec.chunk_rows {
-                    Some(rows) => chunks::read(&mut *reader, &select, filter, &columns, rows, outlet).await?,
-                    None if at + 1 < passes.len() => reader.stream(&all()?, &columns, outlet).await?,
-                    None => reader.stream_last(&all()?, &columns, outlet).await?,
+                    Some(rows) => chunks::read(&mut *reader, &select, filter, &columns, rows, sink).await?,
+                    None if at + 1 < passes.len() => reader.stream(&all()?, &columns, sink).await?,
+                    None => reader.stream_last(&all()?, &columns, sink).await?,
                 }
             }
             self.end(reader).await;
@@ -190,12 +190,9 @@ impl DbSource {
 
 #[async_trait]
 impl Source for DbSource {
-    async fn survey(&self, _known: &[FileMark], _folders: Folders<'_>) -> Result<Survey> {
-        Ok(Survey::Database)
-    }
-
-    async fn describe(&self, extent: &Extent, _depth: Depth) -> Result<Shape> {
-        let (columns, mut shape) = (self.columns(&extent.filter).await?, Shape::default());
+    async fn describe(&self, request: &ReadRequest, _depth: Depth) -> Result<Shape> {
+        let columns = self.columns(&request.filter).await?;
+        let mut shape = Shape::default();
         let types = columns.iter().map(|column| (column.name.clone(), column.ty));
         shape.add(&self.spec.title(), true, self.spec.style, types)?;
         shape.notices.extend(locked(&self.caveat).map(str::to_owned));
@@ -209,33 +206,38 @@ impl Source for DbSource {
 
     fn read(
         &self,
-        extent: &Extent,
+        request: &ReadRequest,
         _shape: &Shape,
         columns: &[Wanted],
         label: &str,
     ) -> BoxStream<'static, Result<Item>> {
-        let (this, extent, wanted, label) = (self.clone(), extent.clone(), columns.to_vec(), label.to_owned());
-        Outlet::stream(self.spec.title(), async move |mut outlet| {
-            this.send(&extent, &wanted, &label, &mut outlet).await
+        let this = self.clone();
+        let request = request.clone();
+        let wanted = columns.to_vec();
+        let label = label.to_owned();
+        BatchSink::stream(self.spec.title(), async move |mut sink| {
+            this.send(&request, &wanted, &label, &mut sink).await
         })
     }
 
-    fn can_reread(&self) -> bool {
-        true
+    fn disconnect(&self) {
+        self.idle.clear();
     }
 
-    async fn census(&self, name: &str, axis: Axis, counts: bool) -> Result<Census> {
+    async fn column_stats(&self, name: &str, axis: Axis, counts: bool) -> Result<ColumnStats> {
         if self.select(&[]).has_bounds() {
-            return Ok(Census::default());
+            return Ok(ColumnStats::default());
         }
         let columns = self.columns(&Filter::All).await?;
-        let (select, column) = (self.select(&columns), self.spec.find(&columns, name)?);
-        let [nulls, greatest, stray] = select.census(column, axis, counts);
+        let select = self.select(&columns);
+        let column = self.spec.find(&columns, name)?;
+        let [nulls, greatest, stray] = select.column_stats(column, axis, counts);
         if nulls.is_none() && stray.is_none() {
-            return Ok(Census::default());
+            return Ok(ColumnStats::default());
         }
         let ask = async {
-            let (mut reader, mut answers) = (self.begin(&self.spec.label).await?, Vec::new());
+            let mut reader = self.begin(&self.spec.label).await?;
+            let mut answers = Vec::new();
             for statement in [nulls, greatest, stray] {
                 answers.push(match statement {
                     Some(statement) => reader.one(statement).await?.rows.pop().and_then(|mut row| row.0.pop()),
@@ -253,13 +255,14 @@ impl Source for DbSource {
             _ => None,
         };
         if let Some(value) = &answers[2] {
-            let (title, name) = (self.spec.title(), shown(&column.name));
+            let title = self.spec.title();
+            let name = shown(&column.name);
             return Err(Error::bad_row(format!(
                 "{title}, column {name}: {value} has no place among its other values, so no load would find its row"
             ))
             .with_hint("mend the value, or read the column through a query that converts it"));
         }
-        Ok(Census { nulls: integer(0).unwrap_or(0).cast_unsigned(), greatest: integer(1) })
+        Ok(ColumnStats { nulls: integer(0).unwrap_or(0).cast_unsigned(), greatest: integer(1) })
     }
 
     async fn instance(&self) -> Result<Option<String>> {
@@ -280,10 +283,11 @@ impl Source for DbSource {
         let columns = self.columns(&Filter::All).await?;
         let column = self.spec.find(&columns, name)?.clone();
         let Some(ty) = column.ty.and_then(order_type) else { return Ok(None) };
-        let (this, select) = (self.clone(), self.select(&columns).greatest(&column));
-        let items = Outlet::stream(self.spec.title(), async move |mut outlet| {
+        let this = self.clone();
+        let select = self.select(&columns).greatest(&column);
+        let items = BatchSink::stream(self.spec.title(), async move |mut sink| {
             let mut reader = this.begin(&this.spec.label).await?;
-            reader.stream(&select, &[column], &mut outlet).await?;
+            reader.stream(&select, &[column], &mut sink).await?;
             this.end(reader).await;
             Ok(())
         });
@@ -302,12 +306,13 @@ impl Source for DbSource {
         ask.await.map_err(|error| self.failed(error))
     }
 
-    fn pushdown(&self, extent: &Extent, wanted: &[Wanted]) -> Result<Option<Pushdown>> {
+    fn pushdown(&self, request: &ReadRequest, wanted: &[Wanted]) -> Result<Option<Pushdown>> {
         let Some(all) = locked(&self.columns).clone() else { return Ok(None) };
         let columns =
             wanted.iter().map(|wanted| self.spec.find(&all, &wanted.name).cloned()).collect::<Result<Vec<_>>>()?;
-        let (select, zone) = (self.select(&all), self.spec.query_zone().map(str::to_owned));
+        let select = self.select(&all);
+        let zone = self.spec.query_zone().map(str::to_owned);
         let pushdown = |Statement { sql, values }| Pushdown { sql, values, has_bounds: select.has_bounds(), zone };
-        Ok(select.exact(&extent.filter, &columns)?.map(pushdown))
+        Ok(select.exact(&request.filter, &columns)?.map(pushdown))
     }
 }

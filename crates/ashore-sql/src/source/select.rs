@@ -76,8 +76,8 @@ impl Select<'_> {
     fn from(&self, mut bound: impl FnMut(usize) -> String) -> String {
         match &self.spec.rows {
             Rows::Table(relation) if !self.spec.without_heirs.is_empty() => {
-                let (table, ids) =
-                    (self.syntax.table(relation), joined(&self.spec.without_heirs, ", ", |id| format!("'{id}'")));
+                let table = self.syntax.table(relation);
+                let ids = joined(&self.spec.without_heirs, ", ", |id| format!("'{id}'"));
                 format!("(SELECT * FROM {table} WHERE tableoid NOT IN ({ids})) q")
             }
             Rows::Table(relation) => format!("{} q", self.syntax.table(relation)),
@@ -126,7 +126,8 @@ impl Select<'_> {
     ) -> Option<String> {
         let value = self.value(&column.name);
         if window.axis == Axis::Time && !exact {
-            let (since, until) = (zone.wall_bound(window.since), zone.wall_bound(window.until));
+            let since = zone.wall_bound(window.since);
+            let until = zone.wall_bound(window.until);
             let about = self.syntax.about(bind, &value, since.min(window.since), Some(until.max(window.until)));
             if about.is_some() {
                 return about;
@@ -254,7 +255,8 @@ impl Select<'_> {
 
     /// The greatest value of a watermark column, for the reader.
     pub fn greatest(&self, column: &DbColumn) -> Statement {
-        let (value, from) = (self.value(&column.name), self.from(|_| String::new()));
+        let value = self.value(&column.name);
+        let from = self.from(|_| String::new());
         let output = self.syntax.output(value.clone(), column);
         let order =
             if matches!(column.ty, Some(ColumnType::Text(_))) { self.syntax.bytewise(&value) } else { output.clone() };
@@ -264,8 +266,9 @@ impl Select<'_> {
     }
 
     /// Queries for the number of NULLs in a column, its greatest integer, and a value that is in no window.
-    pub fn census(&self, column: &DbColumn, axis: Axis, counts: bool) -> [Option<Statement>; 3] {
-        let (value, from) = (self.value(&column.name), self.from(|_| String::new()));
+    pub fn column_stats(&self, column: &DbColumn, axis: Axis, counts: bool) -> [Option<Statement>; 3] {
+        let value = self.value(&column.name);
+        let from = self.from(|_| String::new());
         let is_number = counts && axis == Axis::Integer && column.ty.is_some_and(ColumnType::is_number);
         let stray =
             self.syntax.stray(&value, column, axis).filter(|_| counts || column.ty.is_some_and(ColumnType::is_moment));

@@ -1,14 +1,14 @@
 //! What a database must give to be a source.
 
-use super::{Outlet, Spec};
+use super::{BatchSink, Spec};
 use crate::catalog::Relation;
 use crate::statement::{Binder, Reply, Statement, Value};
 use crate::syntax::Syntax;
 use crate::tables::{self, SourceTable};
 use crate::wait::Monitor;
 use ashore_core::Result;
-use ashore_core::source::{Native, OpenTransactions};
-use ashore_core::types::ColumnType;
+use ashore_core::source::OpenTransactions;
+use ashore_core::types::{ColumnType, Native};
 use ashore_core::window::Axis;
 use async_trait::async_trait;
 use std::path::PathBuf;
@@ -133,7 +133,7 @@ pub trait Reader: Send {
     /// Says, before `begin`, whether a query that row security would filter is to fail as `HiddenRows`.
     fn refuse_hidden_rows(&mut self, _refuses: bool) {}
 
-    /// Has that transaction fail as `Crowded` if a pooler gives it no connection to the server in this time.
+    /// Has that transaction fail as `PoolExhausted` if a pooler gives it no connection to the server in this time.
     fn limit_wait(&mut self, _patience: Duration) {}
 
     /// Ends it, and says whether the connection can be used again.
@@ -161,11 +161,11 @@ pub trait Reader: Send {
     }
 
     /// Sends the rows of a query for the `output` of these columns, as batches of bounded size.
-    async fn stream(&mut self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()>;
+    async fn stream(&mut self, select: &Statement, columns: &[DbColumn], sink: &mut BatchSink) -> Result<()>;
 
     /// As `stream`, for a query that only `end` follows, so that the two may be sent together.
-    async fn stream_last(&mut self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()> {
-        self.stream(select, columns, outlet).await
+    async fn stream_last(&mut self, select: &Statement, columns: &[DbColumn], sink: &mut BatchSink) -> Result<()> {
+        self.stream(select, columns, sink).await
     }
 }
 

@@ -7,7 +7,7 @@ use ashore_core::secret::log_sql;
 use ashore_core::source::OpenTransactions;
 use async_trait::async_trait;
 
-use super::{DbColumn, Outlet, Probe, Reader};
+use super::{BatchSink, DbColumn, Probe, Reader};
 use crate::catalog::Relation;
 use crate::statement::{Reply, Statement, Value};
 use crate::wait::{Call, Monitor};
@@ -74,13 +74,13 @@ impl Reader for Watched {
         watched(&self.monitor, Call::of(&statement.sql.clone()), self.inner.key(statement)).await
     }
 
-    async fn stream(&mut self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()> {
-        let call = Call { has_progress: &outlet.progress(), ..Call::of(&select.sql) };
-        watched(&self.monitor, call, self.inner.stream(select, columns, outlet)).await
+    async fn stream(&mut self, select: &Statement, columns: &[DbColumn], sink: &mut BatchSink) -> Result<()> {
+        let call = Call { has_progress: &sink.progress(), ..Call::of(&select.sql) };
+        watched(&self.monitor, call, self.inner.stream(select, columns, sink)).await
     }
 
-    async fn stream_last(&mut self, select: &Statement, columns: &[DbColumn], outlet: &mut Outlet) -> Result<()> {
-        let call = Call { has_progress: &outlet.progress(), ..Call::of(&select.sql) };
-        watched(&self.monitor, call, self.inner.stream_last(select, columns, outlet)).await
+    async fn stream_last(&mut self, select: &Statement, columns: &[DbColumn], sink: &mut BatchSink) -> Result<()> {
+        let call = Call { has_progress: &sink.progress(), ..Call::of(&select.sql) };
+        watched(&self.monitor, call, self.inner.stream_last(select, columns, sink)).await
     }
 }

@@ -26,7 +26,8 @@ impl RowKeys {
     pub(crate) fn new(rows: usize, columns: &[(ArrayRef, ColumnType)], keys: usize) -> Result<Self> {
         let encoders =
             columns.iter().map(|(array, ty)| Ok((array, encoder(array, *ty)?))).collect::<Result<Vec<_>>>()?;
-        let (mut this, (key, rank)) = (Self::default(), encoders.split_at(keys));
+        let mut this = Self::default();
+        let (key, rank) = encoders.split_at(keys);
         for row in 0..rows {
             let [key_end, end] = [key, rank].map(|columns| {
                 for (array, encode) in columns {
@@ -65,8 +66,8 @@ fn encoder(array: &ArrayRef, ty: ColumnType) -> Result<Encoder> {
         }
         // Only a batch that needs them has nanoseconds.
         DataType::Timestamp(unit, _) => {
-            let (values, nanos) =
-                (converted(DataType::Int64)?.as_primitive::<Int64Type>().clone(), i128::from(nanos_in(*unit)));
+            let values = converted(DataType::Int64)?.as_primitive::<Int64Type>().clone();
+            let nanos = i128::from(nanos_in(*unit));
             Box::new(move |row, out| {
                 out.extend_from_slice(&((i128::from(values.value(row)) * nanos) ^ (1 << 79)).to_be_bytes()[6..])
             })
@@ -76,8 +77,10 @@ fn encoder(array: &ArrayRef, ty: ColumnType) -> Result<Encoder> {
             Box::new(move |row, out| integer(values.value(row), out))
         }
         _ if ty.is_number() => {
-            let values =
-                crate::convert::text(array).map_err(|misfit| Error::internal(misfit.why))?.as_string::<i32>().clone();
+            let values = crate::convert::text(array)
+                .map_err(|mismatch| Error::internal(mismatch.why))?
+                .as_string::<i32>()
+                .clone();
             Box::new(move |row, out| decimal(values.value(row), out))
         }
         _ => {

@@ -7,19 +7,17 @@ mod keys;
 mod sorter;
 
 use std::collections::{HashMap, VecDeque};
-use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Seek};
+use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array};
-use arrow_ipc::reader::StreamReader;
-use arrow_ipc::writer::StreamWriter;
 use arrow_schema::Schema;
 use ashore_core::Result;
-use ashore_core::aside::no_room;
 use ashore_core::source::{Batch, Origin};
+use ashore_core::spill::{SpillFile, no_room};
 pub use keys::RowKeys;
 use sorter::Sorted;
 pub use sorter::Sorter;
@@ -33,52 +31,55 @@ pub struct Deduplicator {
     rows: u64,
     /// The first batches, and their size.
     held: (VecDeque<Batch>, usize),
-    /// The rest, and their number.
-    spilled: Option<(BufWriter<File>, usize)>,
+    /// The rest, and where each is.
+    file: SpillFile,
+    spilled: Vec<Range<u64>>,
 }
 
 impl Deduplicator {
     /// It takes about half of `limit` at most, since reading and writing need memory too.
     pub fn new(limit: usize, keeps_ties: bool) -> Self {
-        Self { limit, keeps_ties, sorter: Sorter::new(limit / 4), rows: 0, held: Default::default(), spilled: None }
+        Self {
+            limit,
+            keeps_ties,
+            sorter: Sorter::new(limit / 4),
+            rows: 0,
+            held: Default::default(),
+            file: SpillFile::default(),
+            spilled: Vec::new(),
+        }
     }
 
     pub fn push(&mut self, batch: Batch, keys: &RowKeys) -> Result<()> {
         let mut start = 0;
         for &(key_end, end) in &keys.ends {
             // The hash brings equal keys together, and decides most comparisons. Of equal ranks, the last row is first.
-            let (hash, length) = (xxhash_rust::xxh3::xxh3_64(&keys.bytes[start..key_end]), (key_end - start) as u32);
+            let hash = xxhash_rust::xxh3::xxh3_64(&keys.bytes[start..key_end]);
+            let length = (key_end - start) as u32;
             self.sorter
                 .push(hash, &[&keys.bytes[start..end], &(!self.rows).to_be_bytes(), &length.to_le_bytes()])
                 .map_err(no_room)?;
-            (start, self.rows) = (end, self.rows + 1);
+            start = end;
+            self.rows += 1;
         }
         self.held.1 += batch.records.get_array_memory_size() + batch.records.num_rows() * 8 + 1024;
         if self.held.1 <= self.limit / 8 {
             self.held.0.push_back(batch);
             return Ok(());
         }
-        let (file, count) = match &mut self.spilled {
-            Some(spilled) => spilled,
-            none => none.insert((BufWriter::new(tempfile::tempfile().map_err(no_room)?), 0)),
-        };
-        *count += 1;
-        write(&batch, file).map_err(no_room)
+        self.spilled.push(self.file.append_batch(&with_origin(&batch)?)?);
+        Ok(())
     }
 
     /// The rows that won.
     pub fn finish(self) -> Result<impl Iterator<Item = Result<Batch>> + Send> {
         let winners = winners(self.sorter, Sorter::new(self.limit / 8), self.keeps_ties);
-        let (mut winners, mut spilled) = (winners.map_err(no_room)?, None);
-        if let Some((file, count)) = self.spilled {
-            let mut file = file.into_inner().map_err(no_room)?;
-            file.rewind().map_err(no_room)?;
-            let mut file = BufReader::new(file);
-            spilled = Some((0..count).map(move |_| read(&mut file).map_err(no_room)));
-        }
+        let mut winners = winners.map_err(no_room)?;
+        let spilled = self.spilled.into_iter().map(move |range| self.file.read_batch(range).map(split_origin));
         let mut next = move || winners.next(&mut Vec::new()).map_err(no_room);
-        let (mut winner, mut first) = (next()?, 0);
-        Ok(self.held.0.into_iter().map(Ok).chain(spilled.into_iter().flatten()).map(move |batch| {
+        let mut winner = next()?;
+        let mut first = 0;
+        Ok(self.held.0.into_iter().map(Ok).chain(spilled).map(move |batch| {
             let batch = batch?;
             let mut kept = vec![false; batch.records.num_rows()];
             while let Some(row) = winner.and_then(|number| kept.get_mut((number - first) as usize)) {
@@ -91,7 +92,9 @@ impl Deduplicator {
 }
 
 fn winners(rows: Sorter, mut winners: Sorter, keeps_ties: bool) -> io::Result<Sorted> {
-    let (mut rows, mut record, mut best) = (rows.sorted()?, Vec::new(), Vec::new());
+    let mut rows = rows.sorted()?;
+    let mut record = Vec::new();
+    let mut best = Vec::new();
     while rows.next(&mut record)?.is_some() {
         let damaged = || io::Error::other("a record is cut short");
         let (rest, length) = record.split_last_chunk().ok_or_else(damaged)?;
@@ -108,22 +111,18 @@ fn winners(rows: Sorter, mut winners: Sorter, keeps_ties: bool) -> io::Result<So
     winners.sorted()
 }
 
-/// Each batch is a stream of its own, since the types of a source's batches may differ.
-fn write(Batch { records, origin, .. }: &Batch, file: &mut BufWriter<File>) -> Result<(), arrow_schema::ArrowError> {
+/// The rows with their origin: its numbers as a last column, and its label as metadata.
+fn with_origin(Batch { records, origin, .. }: &Batch) -> Result<RecordBatch> {
     let numbers: ArrayRef =
         Arc::new(UInt64Array::from_iter_values((0..records.num_rows()).map(|row| origin.number(row))));
     let fields: Vec<_> = records.schema_ref().fields().iter().cloned().chain([Arc::new(bare(&numbers))]).collect();
     let label =
         HashMap::from([(if origin.has_lines() { "lines" } else { "rows" }.to_owned(), origin.label().to_string())]);
     let arrays = records.columns().iter().cloned().chain([numbers]).collect();
-    let records = RecordBatch::try_new(Arc::new(Schema::new_with_metadata(fields, label)), arrays)?;
-    let mut writer = StreamWriter::try_new(file, records.schema_ref())?;
-    writer.write(&records).and_then(|()| writer.finish())
+    Ok(RecordBatch::try_new(Arc::new(Schema::new_with_metadata(fields, label)), arrays)?)
 }
 
-fn read(file: &mut BufReader<File>) -> Result<Batch, arrow_schema::ArrowError> {
-    let batches = StreamReader::try_new(file, None)?.collect::<Result<Vec<_>, _>>()?;
-    let mut records = batches.into_iter().next().ok_or_else(|| io::Error::other("a batch is missing"))?;
+fn split_origin(mut records: RecordBatch) -> Batch {
     let (kind, label) = records
         .schema_ref()
         .metadata()
@@ -132,13 +131,13 @@ fn read(file: &mut BufReader<File>) -> Result<Batch, arrow_schema::ArrowError> {
         .map(|(kind, label)| (kind.clone(), label.clone()))
         .unwrap_or_default();
     let numbers = records.remove_column(records.num_columns() - 1).as_primitive::<UInt64Type>().values().to_vec();
-    Ok(Batch { records, origin: Origin::numbered(label.into(), kind == "lines", numbers), bytes: 0 })
+    Batch { records, origin: Origin::numbered(label.into(), kind == "lines", numbers), bytes: 0 }
 }
 
 #[cfg(test)]
 mod tests {
     use arrow_array::StringArray;
-    use ashore_core::source::records;
+    use ashore_core::batches::records;
     use ashore_core::types::ColumnType;
 
     use super::*;
@@ -179,7 +178,7 @@ mod tests {
                 deduplicator.push(batch, &RowKeys::new(rows.len(), &typed, 2).unwrap()).unwrap();
                 before += rows.len() as u64;
             }
-            assert_eq!(deduplicator.spilled.is_some(), limit < 1 << 30);
+            assert_eq!(!deduplicator.spilled.is_empty(), limit < 1 << 30);
 
             let mut found = Vec::new();
             for batch in deduplicator.finish().unwrap().map(Result::unwrap) {

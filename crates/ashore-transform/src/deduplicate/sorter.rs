@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Cursor, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, BufWriter, Cursor, Read, Write};
 use std::ops::Range;
-use std::sync::Arc;
+
+use ashore_core::spill::SpillFile;
 
 /// A record's number, and where its bytes are.
 type Entry = (u64, u32, u32);
@@ -15,14 +15,20 @@ pub struct Sorter {
     bytes: Vec<u8>,
     entries: Vec<Entry>,
     /// Holds sorted runs, one after the other.
-    file: Option<Arc<File>>,
+    file: SpillFile,
     /// Where each is, and how many records it has.
     runs: Vec<(Range<u64>, usize)>,
 }
 
 impl Sorter {
     pub fn new(budget: usize) -> Self {
-        Self { budget: budget.min(1 << 30), bytes: Vec::new(), entries: Vec::new(), file: None, runs: Vec::new() }
+        Self {
+            budget: budget.min(1 << 30),
+            bytes: Vec::new(),
+            entries: Vec::new(),
+            file: SpillFile::default(),
+            runs: Vec::new(),
+        }
     }
 
     pub fn push(&mut self, number: u64, parts: &[&[u8]]) -> io::Result<()> {
@@ -49,39 +55,27 @@ impl Sorter {
     }
 
     fn spill(&mut self) -> io::Result<()> {
-        let file = self.file.clone().map_or_else(|| tempfile::tempfile().map(Arc::new), Ok)?;
-        let start = self.runs.last().map_or(0, |(run, _)| run.end);
-        let count = self.drain(&mut BufWriter::with_capacity(1 << 18, &*file))?;
-        self.runs.push((start..(&*file).stream_position()?, count));
-        self.file = Some(file);
+        let start = self.file.end();
+        let count = self.drain(&mut BufWriter::with_capacity(1 << 18, self.file.clone()))?;
+        self.runs.push((start..self.file.end(), count));
         Ok(())
     }
 
     pub fn sorted(mut self) -> io::Result<Sorted> {
         let mut runs: Vec<(Box<dyn Read + Send>, usize)> = Vec::new();
-        if self.file.is_none() && self.bytes.len() + size_of_val(&*self.entries) < self.budget / 2 {
+        if self.runs.is_empty() && self.bytes.len() + size_of_val(&*self.entries) < self.budget / 2 {
             let mut all = Vec::new();
             let count = self.drain(&mut all)?;
             runs.push((Box::new(Cursor::new(all)), count));
         } else {
             self.spill()?;
             let buffer = (self.budget / 4 / self.runs.len()).clamp(1 << 12, 1 << 18);
-            for ((range, count), file) in self.runs.into_iter().zip(self.file.iter().cycle()) {
-                runs.push((Box::new(BufReader::with_capacity(buffer, Run(file.clone(), range))), count));
+            for (range, count) in self.runs {
+                runs.push((Box::new(BufReader::with_capacity(buffer, self.file.reader(range))), count));
             }
         }
         let mut sorted = Sorted { heap: BinaryHeap::new(), runs };
         (0..sorted.runs.len()).try_for_each(|run| sorted.refill(run, Vec::new())).map(|()| sorted)
-    }
-}
-
-struct Run(Arc<File>, Range<u64>);
-
-impl Read for Run {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Self(file, left) = self;
-        (&**file).seek(SeekFrom::Start(left.start))?;
-        (&**file).take(left.end - left.start).read(buffer).inspect(|count| left.start += *count as u64)
     }
 }
 
@@ -95,7 +89,8 @@ pub struct Sorted {
 impl Sorted {
     fn refill(&mut self, run: usize, mut bytes: Vec<u8>) -> io::Result<()> {
         let (reader, left @ 1..) = &mut self.runs[run] else { return Ok(()) };
-        let (mut number, mut length) = ([0; 8], [0; 4]);
+        let mut number = [0; 8];
+        let mut length = [0; 4];
         reader.read_exact(&mut number)?;
         reader.read_exact(&mut length)?;
         bytes.resize(u32::from_le_bytes(length) as usize, 0);

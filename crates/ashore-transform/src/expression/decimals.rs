@@ -57,8 +57,8 @@ impl Shift {
     fn apply(&self, [a, b, c]: [i256; 3]) -> Result<i256> {
         let short = || {
             let [up, down] = self.1?;
-            let (over, under) =
-                (a.to_i128()?.checked_mul(b.to_i128()?)?.checked_mul(up)?, c.to_i128()?.checked_mul(down)?);
+            let over = a.to_i128()?.checked_mul(b.to_i128()?)?.checked_mul(up)?;
+            let under = c.to_i128()?.checked_mul(down)?;
             let half = if over < 0 { -(under.checked_abs()? / 2) } else { under.checked_abs()? / 2 };
             over.checked_add(half)?.checked_div(under)
         };
@@ -68,22 +68,24 @@ impl Shift {
             return Ok(i256::from_i128(result));
         }
         let [a, b, c] = [a, b, c].map(|value| BigInt::from_signed_bytes_le(&value.to_le_bytes()));
-        let (over, under) = (a * b * &self.0[0], c * &self.0[1]);
+        let over = a * b * &self.0[0];
+        let under = c * &self.0[1];
         let result = (&over
             + BigInt::from_biguint(
                 if over.sign() == Sign::Minus { Sign::Minus } else { Sign::Plus },
                 under.magnitude() / 2u8,
             ))
             / under;
-        let (mut bytes, own) =
-            ([if result.sign() == Sign::Minus { u8::MAX } else { 0 }; 32], result.to_signed_bytes_le());
+        let mut bytes = [if result.sign() == Sign::Minus { u8::MAX } else { 0 }; 32];
+        let own = result.to_signed_bytes_le();
         bytes.get_mut(..own.len()).filter(|_| result.bits() <= 252).ok_or_else(too_large)?.copy_from_slice(&own);
         Ok(i256::from_le_bytes(bytes))
     }
 }
 
 fn combine(a: &ArrayRef, b: &ArrayRef, places: i8, work: impl Fn(i256, i256) -> Result<i256>) -> Result<ArrayRef> {
-    let (a, b) = (unscaled(a)?, unscaled(b)?);
+    let a = unscaled(a)?;
+    let b = unscaled(b)?;
     let results: Decimal256Array =
         a.iter().zip(&b).map(|(a, b)| a.zip(b).map(|(a, b)| work(a, b)).transpose()).collect::<Result<_>>()?;
     Ok(Arc::new(results.with_data_type(wide(places))))

@@ -10,7 +10,7 @@ use arrow_schema::DataType;
 use ashore_core::calendar::{Zone, month_of, month_start};
 use ashore_core::names::shown;
 use ashore_core::types::ColumnType;
-use ashore_core::value::cast::Misfit;
+use ashore_core::value::cast::TypeMismatch;
 use ashore_core::value::text::value_text;
 use ashore_core::value::time::DAY;
 use datafusion_common::arrow::compute::kernels::numeric;
@@ -79,9 +79,9 @@ impl Own {
 
     fn apply(&self, arrays: &[ArrayRef]) -> Result<ArrayRef> {
         let refuse = |what: String| {
-            move |misfit: Misfit| {
-                let value = value_text(&arrays[0], misfit.row).unwrap_or_default();
-                failure(format!("{} {what}: {}", shown(&value), misfit.why))
+            move |mismatch: TypeMismatch| {
+                let value = value_text(&arrays[0], mismatch.row).unwrap_or_default();
+                failure(format!("{} {what}: {}", shown(&value), mismatch.why))
             }
         };
         match (self, arrays) {
@@ -174,13 +174,14 @@ fn in_micros(time: &DataType) -> DataType {
 }
 
 fn try_cast(array: &ArrayRef, ty: ColumnType) -> Result<ArrayRef> {
-    let (half, rows) = (array.len() / 2, array.len());
+    let half = array.len() / 2;
+    let rows = array.len();
     match sql_cast(array, ty) {
         Ok(all) => Ok(all),
         Err(_) if rows <= 1 => Ok(new_null_array(&operand_type(ty), rows)),
         Err(_) => {
-            let (first, second) =
-                (try_cast(&array.slice(0, half), ty)?, try_cast(&array.slice(half, rows - half), ty)?);
+            let first = try_cast(&array.slice(0, half), ty)?;
+            let second = try_cast(&array.slice(half, rows - half), ty)?;
             Ok(arrow_select::concat::concat(&[&first, &second])?)
         }
     }

@@ -44,7 +44,7 @@ fn constant(plan: &Plan) -> Option<Plan> {
     {
         return None;
     }
-    let value = plan.evaluate(&ashore_core::source::records(1, []).ok()?).ok()?.into_array(1).ok()?;
+    let value = plan.evaluate(&ashore_core::batches::records(1, []).ok()?).ok()?.into_array(1).ok()?;
     Some(Arc::new(Literal::new(ScalarValue::try_from_array(&value, 0).ok()?)))
 }
 

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow_array::{ArrayRef, RecordBatch, new_null_array};
 use arrow_schema::{DataType, Field, Schema};
-use ashore_core::source::records;
+use ashore_core::batches::records;
 use ashore_core::types::ColumnType;
 use ashore_core::{Error, Result};
 use datafusion_common::config::ConfigOptions;
@@ -175,7 +175,8 @@ impl Expression {
         let (schema, expr) = self.logical(types)?;
 
         let plan = create_physical_expr(&expr, &schema, &ExecutionProps::new(), &PhysicalPlanningContext::default())?;
-        let (plan, mut plans) = (lazy::throughout(plan)?, plans());
+        let plan = lazy::throughout(plan)?;
+        let mut plans = plans();
         if plans.len() >= 256 {
             plans.clear();
         }
@@ -196,13 +197,14 @@ impl Expression {
         let run = |batch: &RecordBatch| guarded(|| self.plan(&types)?.evaluate(batch)?.into_array(batch.num_rows()));
         let mut reason = match run(&batch) {
             Ok(array) if matches!(self.ty, Some(ColumnType::Numeric | ColumnType::ShortNumeric)) => {
-                return convert::text(&array).map_err(|misfit| Failure(misfit.row, misfit.why.to_owned()));
+                return convert::text(&array).map_err(|mismatch| Failure(mismatch.row, mismatch.why.to_owned()));
             }
             Ok(array) => return Ok(array),
             Err(reason) => reason,
         };
         // DataFusion does not say which row it failed at.
-        let (mut start, mut length) = (0, rows);
+        let mut start = 0;
+        let mut length = rows;
         while length > 1 {
             (start, length) = if run(&batch.slice(start, length / 2)).is_err() {
                 (start, length / 2)

@@ -169,14 +169,16 @@ impl Typing<'_> {
     fn case(&self, Case { expr, when_then_expr, else_expr }: Case) -> Result<Expr> {
         let (mut whens, mut thens): (Vec<_>, Vec<_>) =
             when_then_expr.into_iter().map(|(when, then)| (*when, *then)).unzip();
-        let (has_value, has_else) = (expr.is_some(), else_expr.is_some());
+        let has_value = expr.is_some();
+        let has_else = else_expr.is_some();
         whens.extend(expr.map(|expr| *expr));
         thens.extend(else_expr.map(|expr| *expr));
         if has_value {
             self.meet(&mut whens, Meeting::Equality)?;
         }
         self.meet(&mut thens, Meeting::Choice)?;
-        let (expr, else_expr) = (whens.pop_if(|_| has_value).map(Box::new), thens.pop_if(|_| has_else).map(Box::new));
+        let expr = whens.pop_if(|_| has_value).map(Box::new);
+        let else_expr = thens.pop_if(|_| has_else).map(Box::new);
         let when_then_expr = whens.into_iter().map(Box::new).zip(thens.into_iter().map(Box::new)).collect();
         Ok(Expr::Case(Case { expr, when_then_expr, else_expr }))
     }

@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 
 use ashore_core::layout::{Finder, TableColumn};
-use ashore_core::model::{Input, Model, Scd2Track};
+use ashore_core::model::{Model, Scd2Track};
+use ashore_core::modes::{key_columns, ranks_in_table, window_column};
 use ashore_core::names::{clean, listed, nearest, shown};
 use ashore_core::source::{Shape, SourceColumn};
-use ashore_core::validate::{key_columns, ranks_in_table, window_column};
 use ashore_core::{Error, Result};
 
 /// `@id` beside `id` is loaded as `at_id`. Where the model says `@id`, cleaning would make that the other column.
 pub fn refuse_aliased(model: &Model, shape: &Shape) -> Result<()> {
-    let (transform, target) = (&model.transform, &model.target);
+    let transform = &model.transform;
+    let target = &model.target;
     let lists = [&transform.select_columns, &transform.drop_columns, &transform.deduplicate_columns];
     let names = (lists.into_iter().flatten().chain(&transform.latest_data_columns))
         .chain(model.watermark.iter().flat_map(|watermark| &watermark.columns))
@@ -40,14 +41,15 @@ pub fn refuse_strangers(shape: &Shape, finder: &Finder<'_>, table: &[TableColumn
     if table.is_empty() || !shape.lists_columns() || !shape.columns.iter().all(is_new) {
         return Ok(());
     }
-    let (own, theirs) = (listed(shape.columns.iter().map(|it| &it.spelling)), listed(table.iter().map(|it| &it.name)));
+    let own = listed(shape.columns.iter().map(|it| &it.spelling));
+    let theirs = listed(table.iter().map(|it| &it.name));
     Err(Error::input(format!("the source has the columns {own}, and none of the table's: {theirs}"))
         .with_hint("if that is not its header, set `skip_rows` (--skip-rows); if it is, add one of them to the table"))
 }
 
 /// The same for one of several files, which has no column in common with the table or with any of the others.
 pub fn refuse_unrelated_files(shape: &Shape, finder: &Finder<'_>, model: &Model) -> Result<()> {
-    let is_of_text = matches!(model.source, Input::Files(_)) && shape.columns.iter().all(|column| column.untyped);
+    let is_of_text = model.source.files().is_some() && shape.columns.iter().all(|column| column.untyped);
     if shape.column_sets.len() < 2 || shape.has_records || !is_of_text || !model.target.columns.is_empty() {
         return Ok(());
     }
@@ -65,7 +67,8 @@ pub fn refuse_unrelated_files(shape: &Shape, finder: &Finder<'_>, model: &Model)
 
 /// The columns that the model goes by, and that its rows must have. A table may compute its partition columns itself.
 pub fn required(model: &Model) -> impl Iterator<Item = &str> {
-    let (transform, target) = (&model.transform, &model.target);
+    let transform = &model.transform;
+    let target = &model.target;
     let tracked = if let Some(Scd2Track::Columns(columns)) = &target.scd2_track { &columns[..] } else { &[] };
     let latest = transform.latest_data_columns.iter().filter(|_| ranks_in_table(target));
     key_columns(target).into_iter().chain(window_column(model)).chain(tracked.iter().chain(latest).map(String::as_str))

@@ -2,33 +2,35 @@
 
 use ashore_core::destination::Snapshot;
 use ashore_core::model::Input;
+use ashore_core::modes::reloads_fully;
 use ashore_core::names::{listed, shown};
 use ashore_core::schedule::Schedule;
-use ashore_core::source::{Census, Change, OpenTransactions, Survey};
-use ashore_core::validate::{reloads_fully, takes_bounds};
+use ashore_core::source::{Change, ColumnStats, Listing, OpenTransactions};
+use ashore_core::state::Cursor;
+use ashore_core::validate::takes_bounds;
 use ashore_core::window::{Axis, Ranges};
 use ashore_core::{Error, ErrorKind, Result};
 
-use super::{Gate, Job};
-use crate::planner::{Done, Due, Horizon, Work};
+use super::{Job, Readiness};
+use crate::planner::{Done, Due, TransactionHorizon, Work};
 
 const LOOKS_BACK: &str =
     "the source does not show its open transactions, so each run looks back by 1 hour, or by 10,000 in a number";
 const AWAITS: &str = "a transaction has been open in the source since an earlier run, and the watermark waits for it";
 
 impl Job<'_> {
-    pub async fn due(&mut self, done: &mut Done, gate: &Gate) -> Result<(Snapshot, Due)> {
-        let mut result = self.due_now(done, gate).await;
+    pub async fn due(&mut self, done: &mut Done, readiness: &Readiness) -> Result<(Snapshot, Due)> {
+        let mut result = self.due_now(done, readiness).await;
         // The ledger and the table are not read at one instant, and a rival may have committed in between.
         if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::State) {
-            result = self.due_now(done, gate).await;
+            result = self.due_now(done, readiness).await;
         }
         if let Ok((snapshot, due)) = &mut result
             && let Some(receipt) = due.amendment.take()
             && self.amend(snapshot, receipt).await?
         {
             self.notices.append(&mut due.notices);
-            result = self.due_now(done, gate).await;
+            result = self.due_now(done, readiness).await;
         }
         match result {
             Err(error) => Err(self.advise(error).await),
@@ -36,8 +38,8 @@ impl Job<'_> {
         }
     }
 
-    async fn due_now(&mut self, done: &mut Done, gate: &Gate) -> Result<(Snapshot, Due)> {
-        let snapshot = self.reconciled(gate).await?;
+    async fn due_now(&mut self, done: &mut Done, readiness: &Readiness) -> Result<(Snapshot, Due)> {
+        let snapshot = self.reconciled(readiness).await?;
         self.request.widen_for_refresh(&snapshot.state.progress);
         let notice = self.request.check(&snapshot)?;
         self.check_refresh(&snapshot).await?;
@@ -46,8 +48,8 @@ impl Job<'_> {
             _ if self.shared.is_some() => Due { loads: vec![self.request.shared()], ..Due::default() },
             Some(schedule) if self.is_database() => self.database_windows(&schedule, &snapshot, done).await?,
             Some(schedule) if reloads_fully(&self.request.model.target) => {
-                let (all, range) =
-                    (self.unwindowed(&snapshot, done).await?, self.request.range(&schedule, None, false));
+                let all = self.unwindowed(&snapshot, done).await?;
+                let range = self.request.range(&schedule, None, false);
                 self.request.with_all_windows(all, range)?
             }
             Some(schedule) => self.file_windows(&schedule, &snapshot, done).await?,
@@ -57,7 +59,7 @@ impl Job<'_> {
             self.check_replay(&snapshot, &mut due).await?;
         }
         if !due.loads.is_empty() && !self.is_planned {
-            self.census(self.request.schedule.is_some()).await?;
+            self.column_stats(self.request.schedule.is_some()).await?;
             if let Some(mut lineage) = self.lineage.clone().filter(|it| it.source == self.own_lineage().source) {
                 self.add_instance(&mut lineage).await?;
                 self.lineage = Some(lineage);
@@ -67,33 +69,34 @@ impl Job<'_> {
         Ok((snapshot, due))
     }
 
-    pub async fn survey(&self, snapshot: &Snapshot, lists_all: bool) -> Result<Survey> {
+    pub async fn list(&self, snapshot: &Snapshot, lists_all: bool) -> Result<Listing> {
         let request = &self.request;
         let folders = |loaded: &[i64]| match &request.model.source {
             Input::Files(spec) if !lists_all => request.earliest_folder(spec, loaded),
             _ => None,
         };
-        let mut detected = snapshot.state.progress.detected.clone();
+        let mut detected = snapshot.state.progress.files.detected.clone();
         if reloads_fully(&request.model.target) {
             detected.key_places.clear();
         }
         self.source.recall(&detected, self.inferred_keys(snapshot));
-        self.source.survey(request.known(&snapshot.state), &folders).await
+        self.source.list(Cursor::Files(request.known(&snapshot.state)), &folders).await
     }
 
     pub(super) async fn unwindowed(&mut self, snapshot: &Snapshot, done: &Done) -> Result<Due> {
         let request = &self.request.clone();
         for column in request.model.watermark.iter().filter(|_| !self.is_early).flat_map(|watermark| &watermark.columns)
         {
-            self.source.census(&request.cleaned(column), Axis::Time, false).await?;
+            self.source.column_stats(&request.cleaned(column), Axis::Time, false).await?;
         }
-        let (is_full, by_range) = (reloads_fully(&request.model.target), request.model.target.replace_by_watermark);
-        let survey = match self.surveyed.take() {
-            Some(survey) => survey,
-            None => self.survey(snapshot, by_range).await?,
+        let is_full = reloads_fully(&request.model.target);
+        let by_range = request.model.target.replace_by_watermark;
+        let listing = match self.listing.take() {
+            Some(listing) => listing,
+            None => self.list(snapshot, by_range).await?,
         };
-        match (survey, &request.model.source) {
-            (Survey::Files { files, mut notices, .. }, Input::Files(spec)) => {
+        match (listing, &request.model.source) {
+            (Listing::Files { files, mut notices, .. }, Input::Files(spec)) => {
                 let is_new = request.reload || files.iter().any(|found| !matches!(found.change, Change::Unchanged(_)));
                 let due = match is_full || (by_range && is_new) {
                     true => request.all_files(spec, files, &snapshot.state)?,
@@ -106,10 +109,10 @@ impl Job<'_> {
                 let mut due = request.whole(&snapshot.state, self.is_database());
                 self.horizon = self.horizon(&snapshot.state.progress).await?;
                 let is_guess = request.model.watermark.as_ref().is_some_and(|it| it.lookback.is_none())
-                    && snapshot.basis.columns.is_none();
+                    && snapshot.precondition.columns.is_none();
                 due.notices.extend(match &self.horizon {
-                    Horizon::Hidden if is_guess && !is_full => Some(LOOKS_BACK.to_owned()),
-                    Horizon::Listed { awaited, .. } if !awaited.is_empty() => Some(AWAITS.to_owned()),
+                    TransactionHorizon::Hidden if is_guess && !is_full => Some(LOOKS_BACK.to_owned()),
+                    TransactionHorizon::Listed { awaited, .. } if !awaited.is_empty() => Some(AWAITS.to_owned()),
                     _ => None,
                 });
                 Ok(due)
@@ -117,24 +120,26 @@ impl Job<'_> {
         }
     }
 
-    async fn census(&mut self, is_needed: bool) -> Result<Census> {
+    async fn column_stats(&mut self, is_needed: bool) -> Result<ColumnStats> {
         let axis = self.request.schedule.as_ref().and_then(|schedule| schedule.axis);
         if let Some((column, axis)) =
-            self.request.scope_column().zip(axis).filter(|_| is_needed && self.census.is_none() && !self.is_early)
+            self.request.scope_column().zip(axis).filter(|_| is_needed && self.column_stats.is_none() && !self.is_early)
         {
-            self.census = Some(self.source.census(&column, axis, true).await?);
+            self.column_stats = Some(self.source.column_stats(&column, axis, true).await?);
         }
-        Ok(self.census.unwrap_or_default())
+        Ok(self.column_stats.unwrap_or_default())
     }
 
     async fn database_windows(&mut self, schedule: &Schedule, snapshot: &Snapshot, done: &mut Done) -> Result<Due> {
-        let (model, progress) = (self.request.model, &snapshot.state.progress);
+        let model = self.request.model;
+        let progress = &snapshot.state.progress;
         let is_relied_on = self.request.covers() && (!reloads_fully(&model.target) || self.request.original.is_some());
         let counts = schedule.axis == Some(Axis::Integer) && is_relied_on;
-        let greatest = self.census(counts || schedule.ends_with_source()).await?.greatest;
+        let greatest = self.column_stats(counts || schedule.ends_with_source()).await?.greatest;
         // An integer beyond the source's greatest is still to come.
         let reached = greatest.map(|greatest| schedule.delayed(greatest).saturating_add(1));
-        let reached = reached.max(progress.coverage.iter().next_back().map(|done| done.until)).unwrap_or(i64::MIN);
+        let reached =
+            reached.max(progress.windows.coverage.iter().next_back().map(|done| done.until)).unwrap_or(i64::MIN);
         self.request.settled = (counts && !takes_bounds(model) && !self.is_early).then_some(reached);
         let all = if reloads_fully(&model.target) { Some(self.unwindowed(snapshot, done).await?.loads) } else { None };
         let plan = |job: &mut Self, owed: &Ranges, done: &mut Done| {
@@ -146,7 +151,7 @@ impl Job<'_> {
         };
         let end = |due: &Due| due.loads.last().and_then(Work::window);
         let last = end(&plan(self, &Ranges::default(), &mut done.clone())?);
-        let asks = is_relied_on && (last.is_some() || !progress.provisional.is_empty());
+        let asks = is_relied_on && (last.is_some() || !progress.windows.provisional.is_empty());
         let open = if asks { self.open_transactions().await? } else { OpenTransactions::Impossible };
         let why = match last {
             Some(last) => self.settle(last, &open, snapshot).await?,
@@ -161,7 +166,7 @@ impl Job<'_> {
         }
         let is_quiet =
             matches!(&open, OpenTransactions::Listed(open) if open.is_empty()) || open == OpenTransactions::Impossible;
-        let is_plain = is_quiet && progress.provisional.is_empty() && progress.stale.is_empty();
+        let is_plain = is_quiet && progress.windows.provisional.is_empty() && progress.windows.stale.is_empty();
         if let Some(window) = end(&due).filter(|_| is_relied_on && !is_plain) {
             self.request.place_late_rows(&mut due, progress, &open, self.remedies(window).await?)?;
         }
@@ -170,7 +175,9 @@ impl Job<'_> {
 
     /// Whether the source has rows with NULL in the window column, which the next load must read too.
     pub(super) fn reads_nulls(&self) -> bool {
-        !self.has_met_nulls && self.request.has_own_windows() && self.census.is_some_and(|census| census.nulls > 0)
+        !self.has_met_nulls
+            && self.request.has_own_windows()
+            && self.column_stats.is_some_and(|column_stats| column_stats.nulls > 0)
     }
 
     /// Under `append`, a replay may only fill a range that the table has nothing in.
@@ -178,7 +185,7 @@ impl Job<'_> {
         let (request, Some(replay)) = (&self.request, &self.request.replay) else { return Ok(()) };
         let chunks: Ranges = due.loads.iter().filter_map(|work| work.window()).collect();
         let name = request.cleaned(&replay.column);
-        if let Some((first, stored)) = chunks.iter().next().zip(snapshot.state.progress.watermark.get(&name))
+        if let Some((first, stored)) = chunks.iter().next().zip(snapshot.state.progress.watermark.values.get(&name))
             && replay.saves_watermark
             && Axis::parse(stored, &request.zone()).is_ok_and(|(_, stored)| stored < first.since)
             && snapshot.state.progress.replays.is_empty()
@@ -194,18 +201,19 @@ impl Job<'_> {
                 "saving the watermark of {others} passes over any rows outside the replay that are older in it"
             ));
         }
-        let column = snapshot.basis.columns.iter().flatten().find(|column| request.cleaned(&column.name) == name);
+        let column =
+            snapshot.precondition.columns.iter().flatten().find(|column| request.cleaned(&column.name) == name);
         let Some(column) = column.filter(|_| request.appends()) else { return Ok(()) };
         for chunk in chunks.iter() {
-            if self.destination.has_rows_in(&self.table, column, chunk, &request.zone()).await? {
+            if self.destination.catalog().has_rows_in(&self.table, column, chunk, &request.zone()).await? {
                 let message = format!(
                     "the table has rows with {} in {chunk}, which appending again duplicates",
                     shown(&column.name)
                 );
                 if !replay.allows_duplicates {
                     // Another run of this replay may have added them since the state was read.
-                    let has_moved =
-                        self.destination.inspect(&self.table, false).await?.basis.version != snapshot.basis.version;
+                    let has_moved = self.destination.inspect(&self.table, false).await?.precondition.version
+                        != snapshot.precondition.version;
                     let error = if has_moved { Error::transient(message) } else { Error::usage(message) };
                     return Err(error.with_hint("pass --allow-duplicates, or delete those rows first"));
                 }

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use ashore_core::destination::{Snapshot, Turn};
+use ashore_core::destination::{ConflictScope, Snapshot};
 use ashore_core::model::Input;
+use ashore_core::modes::rereads_windows;
 use ashore_core::names::listed;
 use ashore_core::schedule::Schedule;
-use ashore_core::source::{Change, Found, Survey};
+use ashore_core::source::{Change, Found, Listing};
 use ashore_core::state::{FileMark, FileWindows, Receipt};
-use ashore_core::validate::rereads_windows;
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Cause, Error, Result, counted};
 use ashore_files::is_on_disk;
@@ -48,14 +48,15 @@ impl Job<'_> {
         done: &mut Done,
         lists_all: bool,
     ) -> Result<(Option<Window>, Due)> {
-        let (request, progress) = (&self.request.clone(), &snapshot.state.progress);
+        let request = &self.request.clone();
+        let progress = &snapshot.state.progress;
         let known: Known<'_> = request.known(&snapshot.state).iter().map(|mark| (&*mark.path, mark)).collect();
-        let survey = match self.surveyed.take() {
-            Some(survey) => survey,
-            None => self.survey(snapshot, lists_all).await?,
+        let listing = match self.listing.take() {
+            Some(listing) => listing,
+            None => self.list(snapshot, lists_all).await?,
         };
-        let (Survey::Files { files, mut notices, is_partial, .. }, Input::Files(spec)) =
-            (survey, &request.model.source)
+        let (Listing::Files { files, mut notices, is_partial, .. }, Input::Files(spec)) =
+            (listing, &request.model.source)
         else {
             let slots = self.spool(spooled, &[None], &known, snapshot).await?;
             spooled.used = slots.iter().map(|slot| (*slot, 0)).collect();
@@ -69,12 +70,12 @@ impl Job<'_> {
                 range,
                 request.wanted(schedule, range, progress, done, false),
                 done,
-                Turn::Free,
+                ConflictScope::Free,
             )?;
             return Ok((Some(range), due));
         };
-        let (replaces, listed_paths) =
-            (rereads_windows(&request.model.target), files.iter().map(|found| found.file.path.clone()));
+        let replaces = rereads_windows(&request.model.target);
+        let listed_paths = files.iter().map(|found| found.file.path.clone());
         let listed_paths: HashSet<_> = listed_paths.collect();
         let Sorted { files, young, notices: more, .. } = request.sort(spec, files, &snapshot.state)?;
         notices.extend(more);
@@ -96,7 +97,8 @@ impl Job<'_> {
         let Some(range) = request.range(schedule, greatest, false) else {
             return Ok((None, Due { notices, ..Due::default() }));
         };
-        let settled: Ranges = spooled.cut.iter().flat_map(|(_, open)| progress.coverage.within(*open)).collect();
+        let settled: Ranges =
+            spooled.cut.iter().flat_map(|(_, open)| progress.windows.coverage.within(*open)).collect();
         spooled.marks = FileMarks::default();
         let note = |spooled: &mut Spooled, files: &[Option<&Found>], slots: &[usize]| {
             for (found, slot) in files.iter().flatten().zip(slots).filter(|_| request.covers()) {
@@ -134,7 +136,7 @@ impl Job<'_> {
             range,
             [missing, again.clone()],
             done,
-            if request.model.state { Turn::Model } else { Turn::Free },
+            if request.model.state { ConflictScope::Model } else { ConflictScope::Free },
         )?;
         let windows: Ranges = due.loads.iter().filter_map(Work::window).collect();
         let mut takes_all = if replaces { windows.clone() } else { again };
@@ -237,7 +239,7 @@ impl Job<'_> {
         if grown.is_empty() {
             return Ok(());
         }
-        let Survey::Files { files: now, .. } = self.survey(snapshot, lists_all).await? else { return Ok(()) };
+        let Listing::Files { files: now, .. } = self.list(snapshot, lists_all).await? else { return Ok(()) };
         let still: HashSet<_> = now.iter().filter(is_grown).map(|found| &found.file.path).collect();
         let Some(found) = grown.iter().find(|found| !still.contains(&found.file.path)) else { return Ok(()) };
         spooled.readings.clear();

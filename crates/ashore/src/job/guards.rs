@@ -3,10 +3,10 @@
 use ashore_core::destination::{Snapshot, check_count};
 use ashore_core::layout::Finder;
 use ashore_core::model::{Input, Model};
+use ashore_core::modes::{keeps_repeats, reloads_fully, rereads_windows};
 use ashore_core::names::listed;
 use ashore_core::source::{File, NO_END, Shape};
 use ashore_core::state::FileMark;
-use ashore_core::validate::{keeps_repeats, reloads_fully, rereads_windows};
 use ashore_core::{Error, Result};
 
 use super::{Job, Prepared};
@@ -33,7 +33,7 @@ pub fn doubles_repeats(model: &Model) -> bool {
 }
 
 fn has_rows(snapshot: &Snapshot) -> bool {
-    snapshot.basis.columns.is_some() && snapshot.contents.has_rows != Some(false)
+    snapshot.precondition.columns.is_some() && snapshot.contents.has_rows != Some(false)
 }
 
 impl Job<'_> {
@@ -51,15 +51,20 @@ impl Job<'_> {
 
     /// A file that has none of the table's columns is far more likely an error's text than a new kind of rows.
     pub(super) fn check_columns(&self, shape: &Shape, snapshot: &Snapshot) -> Result<()> {
-        let (model, limits, request) = (self.request.model, self.destination.limits(), &self.request);
-        let Some(columns) = snapshot.basis.columns.as_ref().filter(|_| has_rows(snapshot)) else { return Ok(()) };
-        let (finder, met) = (Finder::new(columns, &model.transform, &limits), &snapshot.state.progress.met);
+        let model = self.request.model;
+        let limits = self.destination.limits();
+        let request = &self.request;
+        let Some(columns) = snapshot.precondition.columns.as_ref().filter(|_| has_rows(snapshot)) else {
+            return Ok(());
+        };
+        let finder = Finder::new(columns, &model.transform, &limits);
+        let met = &snapshot.state.progress.met;
         let is_known = |name: &String| {
             finder.meant(name).is_some()
                 || met.contains(name)
                 || shape.column(name).is_some_and(|it| finder.find(&it.spelling).is_some())
         };
-        let is_guarded = matches!(model.source, Input::Files(_)) && (self.replaces() || shape.has_records);
+        let is_guarded = model.source.files().is_some() && (self.replaces() || shape.has_records);
         let unrelated = shape.column_sets.iter().find(|(names, _)| is_guarded && !names.iter().any(is_known));
         let Some((names, file)) = unrelated.filter(|(names, _)| !request.accepts(&change_hash(names))) else {
             return Ok(());
@@ -140,10 +145,12 @@ impl Job<'_> {
 
     /// Fails if the load would empty a window from a source that has given nothing.
     pub async fn check_window(&self, prepared: &Prepared, snapshot: &Snapshot) -> Result<()> {
-        let load = &prepared.load;
-        let column = load.layout.scope_column.as_ref().and_then(|name| load.layout.column(name));
-        match load.replaced().zip(column).filter(|_| self.is_blank(prepared) && has_rows(snapshot)) {
-            Some((window, column)) if self.destination.has_rows_in(&self.table, column, window, &load.zone).await? => {
+        let write = &prepared.write;
+        let column = write.layout.scope_column.as_ref().and_then(|name| write.layout.column(name));
+        match write.replaced().zip(column).filter(|_| self.is_blank(prepared) && has_rows(snapshot)) {
+            Some((window, column))
+                if self.destination.catalog().has_rows_in(&self.table, column, window, &write.zone).await? =>
+            {
                 self.refuse_empty(format!("the source has no rows, so the table would lose those in {window}"))
             }
             _ => Ok(()),
@@ -155,10 +162,10 @@ impl Job<'_> {
         if !self.replaces() || !has_rows(snapshot) {
             return Ok(());
         }
-        let has_none = read.rows + read.left_out + read.rejected + read.tally.passed_over == 0;
-        let is_of_files = matches!(self.request.model.source, Input::Files(_)) && self.spooled.is_none();
+        let has_none = read.rows + read.left_out + read.rejected + read.row_stats.passed_over == 0;
+        let is_of_files = self.request.model.source.files().is_some() && self.spooled.is_none();
         if self.is_blank(prepared) || (is_of_files && has_none) {
-            check_count(&prepared.load.checks, 0)?;
+            check_count(&prepared.write.checks, 0)?;
             return self.refuse_empty("the source has no rows, so the table would lose its own".to_owned());
         }
         if let Some(cut) =

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 
 use ashore_core::destination::{Cell, RowSink, Snapshot};
+use ashore_core::modes::{is_asked, reloads_fully};
 use ashore_core::names::listed;
-use ashore_core::source::{Change, Survey};
+use ashore_core::source::{Change, Listing};
+use ashore_core::state::Cursor;
 use ashore_core::state::FileMark;
 use ashore_core::system::{VALID_FROM, VALID_TO};
-use ashore_core::validate::{is_asked, reloads_fully};
 use ashore_core::{Error, ErrorKind, Result, counted};
 
 use super::Job;
@@ -29,7 +30,7 @@ impl RowSink for Count {
 }
 
 fn has_versions(snapshot: &Snapshot) -> bool {
-    snapshot.basis.columns.iter().flatten().any(|column| column.name == VALID_TO)
+    snapshot.precondition.columns.iter().flatten().any(|column| column.name == VALID_TO)
 }
 
 /// A cumulative file stands for those that were loaded before it, as long as it has as many rows as the table.
@@ -48,13 +49,15 @@ fn of_files(snapshot: &Snapshot, is_cumulative: bool, is_there: impl Fn(&FileMar
 impl Job<'_> {
     async fn count(&self, sql: String) -> Result<u64> {
         let mut count = Count(0);
-        self.destination.query(&[sql], &mut count).await.map(|()| count.0)
+        self.destination.admin().query(&[sql], &mut count).await.map(|()| count.0)
     }
 
     /// What a full refresh would lose.
     async fn history(&self, snapshot: &Snapshot) -> Result<Option<String>> {
         let model = self.request.original.unwrap_or(self.request.model);
-        if snapshot.basis.columns.is_none() || snapshot.contents.has_rows == Some(false) || reloads_fully(&model.target)
+        if snapshot.precondition.columns.is_none()
+            || snapshot.contents.has_rows == Some(false)
+            || reloads_fully(&model.target)
         {
             return Ok(None);
         }
@@ -68,12 +71,14 @@ impl Job<'_> {
         if is_asked(model) {
             return Ok(of_files(snapshot, false, |_| false));
         } else if !self.request.has_files()
-            || snapshot.state.progress.has_other_rows
+            || snapshot.state.progress.files.has_other_rows
             || (snapshot.state.files.is_empty() && model.state)
         {
             return Ok(Some("any row that the source no longer has".to_owned()));
         }
-        let Survey::Files { files, moves, .. } = self.source.survey(&snapshot.state.files, &|_| None).await? else {
+        let Listing::Files { files, moves, .. } =
+            self.source.list(Cursor::Files(&snapshot.state.files), &|_| None).await?
+        else {
             return Ok(Some("the rows that came before".to_owned()));
         };
         let found = files.iter().filter(|found| !matches!(found.change, Change::New)).map(|found| &found.file.path);
@@ -92,7 +97,8 @@ impl Job<'_> {
 
     /// Makes the full refresh that a refusal offers one that is not refused in turn, and says what starting anew loses.
     pub async fn advise(&self, error: Error) -> Error {
-        let (refresh, rebuild) = (self.request.refresh(), self.request.rebuild());
+        let refresh = self.request.refresh();
+        let rebuild = self.request.rebuild();
         let is_offered = |way: &&String| error.hint().is_some_and(|hint| hint.contains(*way));
         let Some(way) = [&refresh, &rebuild].into_iter().find(is_offered).filter(|_| error.kind() == ErrorKind::State)
         else {
@@ -103,7 +109,7 @@ impl Job<'_> {
         // A model that is new to the table takes one other's place.
         let advice = match () {
             () if *way == rebuild => rebuild.clone(),
-            () if snapshot.neighbours.len() > usize::from(snapshot.basis.version == 0) => {
+            () if snapshot.neighbours.len() > usize::from(snapshot.precondition.version == 0) => {
                 format!("{rebuild}, for each model of the table")
             }
             () if history.is_some() => self.request.again_with("--full-refresh --drop-history"),
@@ -118,7 +124,7 @@ impl Job<'_> {
         let live = self.destination.inspect(&self.table, true).await?;
         let built = new.destination.inspect(&new.table, true).await?;
         let is_reloaded = reloads_fully(&self.request.model.target);
-        if built.basis.columns.is_none() || live.contents.has_rows == Some(false) || is_reloaded {
+        if built.precondition.columns.is_none() || live.contents.has_rows == Some(false) || is_reloaded {
             return Ok(None);
         }
         if has_versions(&live) {

@@ -54,14 +54,15 @@ fn file_instance(_path: &Path) -> Option<String> {
 
 impl Job<'_> {
     fn database_identity(&self, input: &DatabaseInput) -> DatabaseIdentity {
-        let (own, target) = (&input.connection, &self.request.model.target.connection);
+        let own = &input.connection;
+        let target = &self.request.model.target.connection;
         let file = connectors::address(own).and_then(|it| if let Address::File(path) = it { Some(path) } else { None });
         let relative = file.as_ref().zip(own.base.as_ref()).and_then(|(path, base)| path.strip_prefix(base).ok());
         let table = match &input.rows {
             DatabaseRows::Table(name) => table_name(name).ok(),
             _ => None,
         };
-        let usual = connectors::destination(own).ok().and_then(|it| it.likely_defaults().schema);
+        let usual = connectors::destination(own).ok().and_then(|it| it.catalog().likely_defaults().schema);
         DatabaseIdentity {
             address: address(own).unwrap_or_default(),
             relative_path: relative.map(|path| path.to_string_lossy().into_owned()),
@@ -110,11 +111,13 @@ impl Job<'_> {
 
     /// Fails if the source table is the target, under whichever URL.
     pub(super) async fn refuse_own_table(&self, usual_schema: Option<String>) -> Result<()> {
-        let (model, limits) = (self.request.model, self.destination.limits());
+        let model = self.request.model;
+        let limits = self.destination.limits();
         let Input::Database(DatabaseInput { connection, rows: DatabaseRows::Table(name), .. }) = &model.source else {
             return Ok(());
         };
-        let ((schema, name), target) = (table_name(name)?, &model.target.connection);
+        let (schema, name) = table_name(name)?;
+        let target = &model.target.connection;
         let is_same = |a: &str, b: &str| a == b || (!limits.case_sensitive && a.eq_ignore_ascii_case(b));
         let mut usual_schema = usual_schema;
         if !is_same(&name, &self.table.name) {
@@ -124,9 +127,9 @@ impl Job<'_> {
                 return Ok(());
             }
             // Another user may have another default schema.
-            usual_schema = connectors::destination(connection)?.defaults().await?.schema;
+            usual_schema = connectors::destination(connection)?.catalog().defaults().await?.schema;
         }
-        match is_same(&self.destination.quoted(schema.or(usual_schema).as_deref(), &name), &self.name(None)) {
+        match is_same(&self.destination.catalog().quoted(schema.or(usual_schema).as_deref(), &name), &self.name(None)) {
             true => Err(Error::usage(format!("{} is both the source and the target", self.table))
                 .with_hint("name another table")),
             false => Ok(()),

@@ -5,18 +5,19 @@ use std::time::Duration;
 
 use ashore_core::Result;
 use ashore_core::destination::Snapshot;
-use ashore_core::model::{Input, Staging};
-use ashore_core::sieve::points;
-use ashore_core::source::{Depth, Extent, Filter, Item, OpenTransactions, Shape, Wanted};
+use ashore_core::model::Staging;
+use ashore_core::modes::{calls_function, reloads_fully};
+use ashore_core::row_filter::points;
+use ashore_core::source::{Depth, Filter, Item, OpenTransactions, ReadRequest, Shape, Wanted};
 use ashore_core::state::Progress;
 use ashore_core::types::{ColumnType, Spelling};
-use ashore_core::validate::{calls_function, query, reloads_fully, takes_bounds};
+use ashore_core::validate::{query, takes_bounds};
 use ashore_core::value::time::DAY;
 use ashore_core::window::{Axis, Window};
 use futures_util::TryStreamExt;
 
 use super::Job;
-use crate::planner::{Horizon, Redo, Remedies, summarises};
+use crate::planner::{Redo, Remedies, TransactionHorizon, summarises};
 
 const HOUR: i64 = DAY / 24;
 
@@ -47,19 +48,22 @@ impl Job<'_> {
     }
 
     /// The values come first: a transaction that begins after the list was made gets greater ones.
-    pub(super) async fn horizon(&self, progress: &Progress) -> Result<Horizon> {
-        let (model, mut greatest) = (self.request.model, BTreeMap::new());
-        let is_asked = matches!(model.source, Input::Database(_)) && !self.is_early && self.request.replay.is_none();
-        let Some(watermark) = model.watermark.as_ref().filter(|_| is_asked) else { return Ok(Horizon::Clear) };
+    pub(super) async fn horizon(&self, progress: &Progress) -> Result<TransactionHorizon> {
+        let model = self.request.model;
+        let mut greatest = BTreeMap::new();
+        let is_asked = model.source.database().is_some() && !self.is_early && self.request.replay.is_none();
+        let Some(watermark) = model.watermark.as_ref().filter(|_| is_asked) else {
+            return Ok(TransactionHorizon::Clear);
+        };
         for name in watermark.columns.iter().map(|name| self.request.cleaned(name)) {
             greatest.extend(self.source.greatest(&name).await?.map(|value| (name, value.text)));
         }
         let all = self.open_transactions().await?;
-        let awaited = progress.pending_watermark.as_ref().map(|it| all.among(&it.transactions)).unwrap_or_default();
+        let awaited = progress.watermark.pending.as_ref().map(|it| all.among(&it.transactions)).unwrap_or_default();
         Ok(match all {
-            OpenTransactions::Impossible => Horizon::Clear,
-            OpenTransactions::Hidden => Horizon::Hidden,
-            OpenTransactions::Listed(open) => Horizon::Listed { greatest, open, awaited },
+            OpenTransactions::Impossible => TransactionHorizon::Clear,
+            OpenTransactions::Hidden => TransactionHorizon::Hidden,
+            OpenTransactions::Listed(open) => TransactionHorizon::Listed { greatest, open, awaited },
         })
     }
 
@@ -68,14 +72,15 @@ impl Job<'_> {
         let windows = vec![self.range.filter(|_| !calls_function(self.request.model)).unwrap_or(window)];
         let filter =
             Filter::Windows { column: column.to_owned(), windows, zone: self.request.zone(), with_nulls: false };
-        self.source.describe(&Extent { filter, ..Extent::default() }, Depth::Names).await
+        self.source.describe(&ReadRequest { filter, ..ReadRequest::default() }, Depth::Names).await
     }
 
     /// A function is asked only if neither the table nor the model says. If it has no rows, it may have dates.
     async fn window_type(&self, column: &str, window: Window, snapshot: &Snapshot) -> Result<Option<ColumnType>> {
-        let (model, is_it) = (self.request.model, |name: &str| self.request.cleaned(name) == column);
+        let model = self.request.model;
+        let is_it = |name: &str| self.request.cleaned(name) == column;
         let is_called = calls_function(model);
-        let stored = snapshot.basis.columns.iter().flatten().find(|own| is_it(&own.name) && !own.undecided);
+        let stored = snapshot.precondition.columns.iter().flatten().find(|own| is_it(&own.name) && !own.undecided);
         let declared = model.target.columns.iter().map(|it| (&it.name, &it.data_type));
         let mut declared = declared.chain(model.transform.schema_hints.iter().map(|it| (&it.column, &it.data_type)));
         let declared = declared.find(|(name, _)| is_it(name)).and_then(|(_, ty)| ColumnType::named(&Spelling::new(ty)));
@@ -83,17 +88,20 @@ impl Job<'_> {
             return Ok(Some(ty));
         }
         let shape = self.describe_window(column, window).await?;
-        let is_unknown = is_called && shape.columns.is_empty() && snapshot.basis.columns.is_none();
+        let is_unknown = is_called && shape.columns.is_empty() && snapshot.precondition.columns.is_none();
         Ok(shape.column(column).and_then(|own| own.ty).or(is_unknown.then_some(ColumnType::Date)))
     }
 
     /// The column's greatest value in the range. The search ends at one that is `enough`.
     async fn latest_value(&self, column: &str, ty: ColumnType, range: Window, enough: i64) -> Result<Option<i64>> {
-        let (zone, shape, mut latest) = (self.request.zone(), self.describe_window(column, range).await?, None);
+        let zone = self.request.zone();
+        let shape = self.describe_window(column, range).await?;
+        let mut latest = None;
         let filter =
             Filter::Windows { column: column.to_owned(), windows: vec![range], zone: zone.clone(), with_nulls: false };
-        let (extent, label) = (Extent { filter, ..Extent::default() }, format!("ashore {}", self.table.model));
-        let mut items = self.source.read(&extent, &shape, &[Wanted::value(column, ty)], &label);
+        let read_request = ReadRequest { filter, ..ReadRequest::default() };
+        let label = format!("ashore {}", self.table.model);
+        let mut items = self.source.read(&read_request, &shape, &[Wanted::value(column, ty)], &label);
         while latest < Some(enough)
             && let Some(item) = items.try_next().await?
         {
@@ -112,7 +120,9 @@ impl Job<'_> {
         open: &OpenTransactions,
         snapshot: &Snapshot,
     ) -> Result<Option<&'static str>> {
-        let (request, model, clock) = (&self.request, self.request.model, self.request.delayed_clock());
+        let request = &self.request;
+        let model = self.request.model;
+        let clock = self.request.delayed_clock();
         let Some(column) = request.scope_column().filter(|_| last.axis == Axis::Time && !self.is_early) else {
             return Ok(None);
         };
@@ -149,7 +159,8 @@ impl Job<'_> {
 
     /// What an append can do about a window that is done.
     pub(super) async fn remedies(&self, window: Window) -> Result<Remedies> {
-        let (model, column) = (self.request.model, self.request.scope_column().unwrap_or_default());
+        let model = self.request.model;
+        let column = self.request.scope_column().unwrap_or_default();
         if !self.request.appends() || self.is_shared || model.target.external_deletes {
             return Ok(Remedies::default());
         }

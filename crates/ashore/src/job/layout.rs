@@ -1,15 +1,17 @@
 //! Works out how a source's columns become the table's: the transform, and what the table must get for that.
 
-use ashore_core::destination::{Basis, Snapshot};
+use ashore_core::destination::{Precondition, Snapshot};
 use ashore_core::layout::{Changes, Finder, Forced, Layout, TableColumn, Written};
 use ashore_core::model::{Model, NewColumns, WriteMode};
+use ashore_core::modes::{key_columns, rejects, replaces_windows};
 use ashore_core::names::{clean, shown};
-use ashore_core::source::{Aspect, Depth, Extent, File, Part, Shape, SourceColumn, Survey, Wanted};
+use ashore_core::source::{Aspect, Depth, File, Listing, Part, ReadRequest, Shape, SourceColumn, Wanted};
+use ashore_core::state::Cursor;
 use ashore_core::system::{self, NULL_KEYS, Purpose, null_token};
 use ashore_core::types::{ColumnType, Spelling, TypeName};
-use ashore_core::validate::{key_columns, needs_types, rejects, replaces_windows, shapes_rows, takes_bounds};
+use ashore_core::validate::{needs_types, shapes_rows, takes_bounds};
 use ashore_core::{ErrorKind, Result};
-use ashore_transform::{Context, Recipe};
+use ashore_transform::{Context, TransformPlan};
 
 use super::Job;
 use super::column_checks::{refuse_aliased, refuse_strangers, refuse_unrelated_files, require_columns, required};
@@ -20,7 +22,7 @@ const EXAMINED: usize = 100;
 
 /// What a layout is made from.
 #[derive(Clone, Copy)]
-pub struct Given<'a> {
+pub struct LayoutInput<'a> {
     pub shape: &'a Shape,
     /// That of all loads that are due, whose values a new column must hold.
     pub whole: Option<&'a Shape>,
@@ -36,21 +38,21 @@ pub struct Given<'a> {
     pub is_spooled: bool,
 }
 
-pub struct Laid {
+pub struct LayoutPlan {
     pub layout: Layout,
     /// `None` if the rows go as they come.
-    pub recipe: Option<Recipe>,
+    pub transform_plan: Option<TransformPlan>,
     /// What to read.
     pub columns: Vec<Wanted>,
 }
 
 impl Job<'_> {
     /// Whether the source's values decide any type.
-    pub(super) fn infers(&self, basis: &Basis) -> bool {
+    pub(super) fn infers(&self, precondition: &Precondition) -> bool {
         let model = self.request.model;
         let sifts = self.request.schedule.is_some() || model.watermark.is_some();
         needs_types(model)
-            || match basis.columns.as_ref().filter(|_| !model.target.recreate_table) {
+            || match precondition.columns.as_ref().filter(|_| !model.target.recreate_table) {
                 // Elsewhere, a column that is still empty is left to the attempt, which stops at its first value.
                 Some(columns) => {
                     columns.iter().any(|column| column.stored.ty == ColumnType::Any || (column.undecided && sifts))
@@ -61,8 +63,9 @@ impl Job<'_> {
 
     /// The cleaned names in the source of the keys that get their types from their values.
     pub(super) fn inferred_keys(&self, snapshot: &Snapshot) -> Vec<String> {
-        let (Model { transform, target, .. }, limits) = (self.request.model, self.destination.limits());
-        let existing = snapshot.basis.columns.as_deref().filter(|_| !target.recreate_table).unwrap_or_default();
+        let Model { transform, target, .. } = self.request.model;
+        let limits = self.destination.limits();
+        let existing = snapshot.precondition.columns.as_deref().filter(|_| !target.recreate_table).unwrap_or_default();
         let finder = Finder::new(existing, transform, &limits);
         let is_inferred = |name: &&str| {
             let is_hinted = transform.schema_hints.iter().any(|hint| transform.is_same(&hint.column, name));
@@ -75,103 +78,115 @@ impl Job<'_> {
     }
 
     /// A source without columns has no rows to transform.
-    fn recipe(
+    fn transform_plan(
         &self,
-        given: &Given<'_>,
+        given: &LayoutInput<'_>,
         shape: &Shape,
         columns: &[TableColumn],
         met: &[String],
-    ) -> Result<Option<Recipe>> {
-        let (model, limits) = (self.request.model, &self.destination.limits());
-        let (scope, load_id, now, can_reread) = (given.scope, given.load_id, self.request.clock(), self.can_reread());
+    ) -> Result<Option<TransformPlan>> {
+        let model = self.request.model;
+        let limits = &self.destination.limits();
+        let scope = given.scope;
+        let load_id = given.load_id;
+        let now = self.request.clock();
+        let can_reread = self.can_reread();
         let context = Context { model, scope, columns, limits, met, load_id, now, can_reread };
-        (shapes_rows(model) && !shape.columns.is_empty()).then(|| Recipe::new(context, shape)).transpose()
+        (shapes_rows(model) && !shape.columns.is_empty()).then(|| TransformPlan::new(context, shape)).transpose()
     }
 
     /// `None` if there is no table, and nothing to make one from.
-    pub(super) async fn lay_out(&self, given: Given<'_>) -> Result<Option<Laid>> {
-        let (model, limits, basis) = (self.request.model, self.destination.limits(), &given.snapshot.basis);
-        let existing = basis.columns.as_deref().filter(|_| !model.target.recreate_table).unwrap_or_default();
+    pub(super) async fn lay_out(&self, given: LayoutInput<'_>) -> Result<Option<LayoutPlan>> {
+        let model = self.request.model;
+        let limits = self.destination.limits();
+        let precondition = &given.snapshot.precondition;
+        let existing = precondition.columns.as_deref().filter(|_| !model.target.recreate_table).unwrap_or_default();
         refuse_aliased(model, given.shape)?;
         let mut met: Vec<_> = given.snapshot.state.progress.met.iter().chain(given.met).cloned().collect();
         // A later file that does not go with the transform fails in its own turn.
-        let of_whole = given.whole.and_then(|whole| self.recipe(&given, whole, existing, &met).ok().flatten());
-        met.extend(of_whole.iter().flat_map(|recipe| recipe.met.clone()));
-        let mut recipe = self.recipe(&given, given.shape, existing, &met)?;
+        let of_whole = given.whole.and_then(|whole| self.transform_plan(&given, whole, existing, &met).ok().flatten());
+        met.extend(of_whole.iter().flat_map(|transform_plan| transform_plan.met.clone()));
+        let mut transform_plan = self.transform_plan(&given, given.shape, existing, &met)?;
 
-        if recipe.is_none() && model.target.new_columns == NewColumns::Add {
+        if transform_plan.is_none() && model.target.new_columns == NewColumns::Add {
             let finder = Finder::new(existing, &model.transform, &limits);
             refuse_unrelated_files(given.shape, &finder, model)?;
             refuse_strangers(given.shape, &finder, existing)?;
         }
 
-        let shape = recipe.as_ref().map_or(given.shape, |recipe| &recipe.shape);
+        let shape = transform_plan.as_ref().map_or(given.shape, |transform_plan| &transform_plan.shape);
         let whole = of_whole
             .as_ref()
-            .map(|recipe| &recipe.shape)
+            .map(|transform_plan| &transform_plan.shape)
             .or(given.whole.filter(|_| !shapes_rows(model)))
             .unwrap_or(shape);
         let changes = Changes { model, columns: existing, forced: given.forced, limits: &limits };
-        let (mut columns, mut changed) = (existing.to_vec(), Layout::default());
+        let mut columns = existing.to_vec();
+        let mut changed = Layout::default();
         // Only a transform that has run knows the types of its columns.
         if !whole.columns.is_empty() || system::columns(model).is_empty() {
             self.widen(&changes, [shape, whole], &mut columns, &mut changed).await?;
             self.add(&changes, [shape, whole], &mut columns, &mut changed).await?;
         }
-        match &basis.columns {
+        match &precondition.columns {
             // An empty source has no shape to reset the table to, so it is made again as it is.
             Some(old) if columns.is_empty() => columns.clone_from(old),
             None if columns.is_empty() => return Ok(None),
-            _ if given.whole.is_some() => recipe = self.recipe(&given, given.shape, &columns, &met)?,
+            _ if given.whole.is_some() => transform_plan = self.transform_plan(&given, given.shape, &columns, &met)?,
             _ => {}
         }
 
-        let with_null_keys = self.carry_null_keys(&given, recipe.as_mut(), &mut columns).await?;
+        let with_null_keys = self.carry_null_keys(&given, transform_plan.as_mut(), &mut columns).await?;
         // A query that takes the bounds need not give the column that it applies them to, unless rows are deleted by it.
-        let is_given = |name: &&str| recipe.as_ref().map_or(given.shape.column(name).is_some(), Recipe::has_window);
+        let is_given =
+            |name: &&str| transform_plan.as_ref().map_or(given.shape.column(name).is_some(), TransformPlan::has_window);
         let may_lack = takes_bounds(model) && !replaces_windows(&model.target);
-        let (scope, shape) = (
-            given.scope.filter(|name| is_given(name) || !may_lack),
-            recipe.as_ref().map(|it| &it.shape).or(with_null_keys.as_ref()).unwrap_or(given.shape),
-        );
-        let fills_nulls = basis.fills_nulls && !existing.is_empty();
+        let scope = given.scope.filter(|name| is_given(name) || !may_lack);
+        let shape = transform_plan.as_ref().map(|it| &it.shape).or(with_null_keys.as_ref()).unwrap_or(given.shape);
+        let fills_nulls = precondition.fills_nulls && !existing.is_empty();
         let mut layout = Layout::new(model, scope, shape, &columns, fills_nulls, &limits)?;
         if self.fit_indexed(&layout, existing, &mut columns, &mut changed) {
             layout = Layout::new(model, scope, shape, &columns, fills_nulls, &limits)?;
         }
-        (layout.added, layout.widened) = (changed.added, changed.widened);
+        layout.added = changed.added;
+        layout.widened = changed.widened;
         layout.notices.extend(changed.notices);
-        layout.notices.extend(recipe.iter().flat_map(|recipe| recipe.shape.notices.clone()));
+        layout.notices.extend(transform_plan.iter().flat_map(|transform_plan| transform_plan.shape.notices.clone()));
 
-        recipe.iter_mut().for_each(|recipe| recipe.bind(&layout, given.shape, given.files.iter().copied()));
+        transform_plan
+            .iter_mut()
+            .for_each(|transform_plan| transform_plan.bind(&layout, given.shape, given.files.iter().copied()));
         let own = layout.written.iter().map(|it| Wanted::value(&it.source, it.column.stored.ty));
         let own = own.chain(with_null_keys.is_some().then(|| Wanted::text("", Aspect::NullKeys)));
-        let mut columns = recipe.as_ref().map_or_else(|| own.collect(), |recipe| recipe.inputs.clone());
+        let mut columns =
+            transform_plan.as_ref().map_or_else(|| own.collect(), |transform_plan| transform_plan.inputs.clone());
         if rejects(&model.target) && !self.is_database() {
             columns.extend([Aspect::Record, Aspect::Fault].map(|aspect| Wanted::text("", aspect)));
         }
         if with_null_keys.is_some() {
             layout.omissible = omissible(model, given.shape, &layout);
         }
-        Ok(Some(Laid { layout, recipe, columns }))
+        Ok(Some(LayoutPlan { layout, transform_plan, columns }))
     }
 
     /// Under an upsert, adds the column that tells a JSON null from a key that is left out. Gives the shape with it.
     async fn carry_null_keys(
         &self,
-        given: &Given<'_>,
-        recipe: Option<&mut Recipe>,
+        given: &LayoutInput<'_>,
+        transform_plan: Option<&mut TransformPlan>,
         columns: &mut Vec<TableColumn>,
     ) -> Result<Option<Shape>> {
-        let (model, mut shape) = (self.request.model, given.shape.clone());
+        let model = self.request.model;
+        let mut shape = given.shape.clone();
         let is_needed = (given.is_spooled && shape.has_records) || shape.columns.iter().any(|it| shape.may_omit(it));
         if !is_needed || model.target.write_mode != WriteMode::UpsertNoDelete {
             return Ok(None);
         }
-        let (name, ty) = (NULL_KEYS.to_owned(), ColumnType::TEXT);
+        let name = NULL_KEYS.to_owned();
+        let ty = ColumnType::TEXT;
         columns.push(TableColumn::new(
             name.clone(),
-            self.destination.stored_type(&self.table, &TypeName::Portable(ty)).await?,
+            self.destination.catalog().stored_type(&self.table, &TypeName::Portable(ty)).await?,
         ));
         let about = SourceColumn {
             spelling: name.clone(),
@@ -180,7 +195,9 @@ impl Job<'_> {
             purpose: Purpose::Carried,
             ..SourceColumn::default()
         };
-        recipe.into_iter().for_each(|recipe| recipe.pass_on(Wanted::text("", Aspect::NullKeys), about.clone()));
+        transform_plan
+            .into_iter()
+            .for_each(|transform_plan| transform_plan.pass_on(Wanted::text("", Aspect::NullKeys), about.clone()));
         shape.columns.push(about);
         Ok(Some(shape))
     }
@@ -198,15 +215,17 @@ impl Job<'_> {
         };
         let counted =
             |names: &Vec<String>| [true, false].map(|wide| names.iter().filter(|it| is_wide(it) == wide).count());
-        let (mut has_changed, declares) = (false, !self.request.model.target.columns.is_empty());
+        let mut has_changed = false;
+        let declares = !self.request.model.target.columns.is_empty();
         // A declared length stands.
         for column in columns.iter_mut().filter(|it| !(declares && matches!(it.stored.ty, ColumnType::Text(Some(_))))) {
             let old = existing.iter().find(|old| old.name == column.name);
             let parts = layout.indexed().filter(|names| names.contains(&column.name)).map(counted).max();
-            let fitted = parts.and_then(|parts| self.destination.indexed_type(column.stored.ty, parts));
+            let fitted = parts.and_then(|parts| self.destination.catalog().indexed_type(column.stored.ty, parts));
             if let Some(fitted) = fitted.filter(|_| old.is_none_or(|old| old.stored != column.stored)) {
                 changed.widened.retain(|old| old.name != column.name || old.stored != fitted);
-                (column.stored, has_changed) = (fitted, true);
+                column.stored = fitted;
+                has_changed = true;
             }
         }
         has_changed
@@ -219,7 +238,7 @@ impl Job<'_> {
         columns: &mut [TableColumn],
         changed: &mut Layout,
     ) -> Result<()> {
-        let stored = async |ty| self.destination.stored_type(&self.table, &ty).await;
+        let stored = async |ty| self.destination.catalog().stored_type(&self.table, &ty).await;
         for (old, ty) in changes.outgrown(shape, whole) {
             // A domain, an enum or a padded text is more than its values, and has no wider form.
             let is_plain = stored(TypeName::Portable(old.stored.ty)).await?.native == old.stored.native
@@ -250,12 +269,14 @@ impl Job<'_> {
         changed: &mut Layout,
     ) -> Result<()> {
         for column in changes.new_columns(shape, whole)? {
-            let stored = self.destination.stored_type(&self.table, &column.wanted).await?;
+            let stored = self.destination.catalog().stored_type(&self.table, &column.wanted).await?;
             if let TypeName::Adopted(native) = &column.wanted
                 && native.labels.is_none()
                 && native.stored.native != stored.native
             {
-                let (name, lacking, taken) = (shown(&column.name), &native.stored.native, &stored.native);
+                let name = shown(&column.name);
+                let lacking = &native.stored.native;
+                let taken = &stored.native;
                 changed.notices.push(format!("the destination has no type {lacking}, so the column {name} is {taken}"));
             }
             if matches!(column.wanted, TypeName::Portable(ty) if ty.is_number()) && stored.base == "TEXT" {
@@ -276,19 +297,20 @@ impl Job<'_> {
             return Ok(());
         }
         // Files that are missing or broken are no mistake in the project.
-        let files = match self.source.survey(&[], &|_| None).await {
-            Ok(Survey::Files { files, .. }) => files,
+        let files = match self.source.list(Cursor::Start, &|_| None).await {
+            Ok(Listing::Files { files, .. }) => files,
             _ => Vec::new(),
         };
         let parts =
             files.into_iter().rev().take(EXAMINED).map(|found| Part { file: found.file, after: None }).collect();
         let depth = if needs_types(model) { Depth::Sample } else { Depth::Names };
-        let Ok(mut shape) = self.source.describe(&Extent { parts, ..Extent::default() }, depth).await else {
+        let Ok(mut shape) = self.source.describe(&ReadRequest { parts, ..ReadRequest::default() }, depth).await else {
             return Ok(());
         };
         shape.columns.iter_mut().for_each(|column| column.lacking_in = None);
-        let (scope, forced) = (self.request.scope_column(), &Forced::default());
-        let given = Given {
+        let scope = self.request.scope_column();
+        let forced = &Forced::default();
+        let given = LayoutInput {
             shape: &shape,
             whole: None,
             snapshot,
@@ -299,10 +321,10 @@ impl Job<'_> {
             load_id: "",
             is_spooled: false,
         };
-        let columns = snapshot.basis.columns.as_deref().unwrap_or_default();
-        let recipe = self.recipe(&given, &shape, columns, &snapshot.state.progress.met);
-        let recipe = recipe.map_err(|error| error.with_kind(ErrorKind::Usage))?;
-        require_columns(model, recipe.as_ref().map_or(&shape, |recipe| &recipe.shape))
+        let columns = snapshot.precondition.columns.as_deref().unwrap_or_default();
+        let transform_plan = self.transform_plan(&given, &shape, columns, &snapshot.state.progress.met);
+        let transform_plan = transform_plan.map_err(|error| error.with_kind(ErrorKind::Usage))?;
+        require_columns(model, transform_plan.as_ref().map_or(&shape, |transform_plan| &transform_plan.shape))
     }
 }
 

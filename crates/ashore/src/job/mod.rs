@@ -1,17 +1,17 @@
 //! One model with its connectors: finds what is due, and turns a piece of it into a load.
 
+mod check_connection;
 mod column_checks;
 mod due;
-mod effort;
 mod file_windows;
 mod guards;
 mod history;
 mod identity;
+mod inference;
 mod late;
 mod layout;
 mod plan;
 mod prepare;
-mod reach;
 mod reconcile;
 mod reset;
 mod revisions;
@@ -25,28 +25,29 @@ mod upstream;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use ashore_core::destination::share::Share;
 use ashore_core::destination::{Defaults, Destination};
-use ashore_core::model::{Caller, Input, Materialization, Model};
+use ashore_core::model::{Caller, Materialization, Model};
+use ashore_core::modes::{is_asked, load_id};
 use ashore_core::names::{listed, shown};
 use ashore_core::resolve::{Environment, Resolved};
 use ashore_core::secret::masked;
-use ashore_core::share::Share;
-use ashore_core::source::{Census, Source, Survey};
+use ashore_core::source::{ColumnStats, Listing, Source};
 use ashore_core::state::{FileMark, Lineage};
 use ashore_core::template::Template;
-use ashore_core::validate::{is_asked, load_id, query};
+use ashore_core::validate::query;
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result, new_id};
-pub use effort::{Doubts, Effort};
 pub use guards::doubles_repeats;
+pub use inference::{Assumptions, InferenceState};
 pub use plan::Planned;
 pub use prepare::Prepared;
 pub use revisions::is_incremental;
 use spooled::Spooled;
-pub use upstream::{Gate, Upstream};
+pub use upstream::{Readiness, Upstream};
 
 use crate::connectors;
-use crate::planner::{Horizon, Request, Rescan};
+use crate::planner::{Request, Rescan, TransactionHorizon};
 
 pub struct Job<'a> {
     pub request: Request<'a>,
@@ -75,14 +76,14 @@ pub struct Job<'a> {
     is_status: bool,
     /// Whether its rows are only compared with the table's.
     pub is_verified: bool,
-    /// Whether its full reload leaves the rows that tables point at which the run reloads later.
-    pub spares_parents: bool,
+    /// The other models whose tables commit together with its own.
+    pub commits_with: Vec<String>,
     /// Whether a row without a watermark is bad.
     pub needs_watermarks: bool,
     /// What is known to make it fail, before it starts.
     pub obstacle: Option<Error>,
     /// Taken once a run.
-    census: Option<Census>,
+    column_stats: Option<ColumnStats>,
     /// The rows of a source that cannot be asked for one window.
     pub spooled: Option<Spooled>,
     /// The load that several writers feed, if that is what it is for.
@@ -96,12 +97,12 @@ pub struct Job<'a> {
     /// Whether other models load the table too.
     is_shared: bool,
     /// The survey that the state was last reconciled by, until a plan takes it.
-    surveyed: Option<Survey>,
+    listing: Option<Listing>,
     /// The ledger's marks at the last plan, by their paths.
     marks: HashMap<String, FileMark>,
     /// The path of each content that the table has, or that the run has read.
     contents: HashMap<(String, String), String>,
-    horizon: Horizon,
+    horizon: TransactionHorizon,
     /// Set if an upstream has changed rows behind the watermark.
     rescan: Option<Rescan>,
     /// The upstreams' changes that a model without windows passes on.
@@ -131,15 +132,21 @@ pub fn done_already(load_id: &str) -> String {
 
 impl<'a> Job<'a> {
     pub fn new(
-        request: Request<'a>,
+        mut request: Request<'a>,
         destination: Arc<dyn Destination>,
         environment: &Environment,
         run_id: &str,
         memory: usize,
         caller: Option<&Caller>,
     ) -> Result<Self> {
+        let source = connectors::source(request.model, &|_| String::new(), caller)?;
+        request.has_positions = source.has_positions();
+        if request.has_positions && (request.model.watermark.is_some() || request.model.windows.is_some()) {
+            let error = Error::usage("the source keeps its own position, so it takes no watermark and no windows");
+            return Err(error.with_hint("remove them").context(&request.model.name));
+        }
         Ok(Self {
-            source: connectors::source(request.model, &|_| String::new(), caller)?,
+            source,
             table: Resolved::new(request.model, environment, &Defaults::default(), &destination.limits())?,
             needs_watermarks: request.appends(),
             request,
@@ -151,9 +158,9 @@ impl<'a> Job<'a> {
             range: None,
             is_early: false,
             is_planned: false,
-            spares_parents: false,
+            commits_with: Vec::new(),
             obstacle: None,
-            census: None,
+            column_stats: None,
             spooled: None,
             shared: None,
             project: &[],
@@ -165,10 +172,10 @@ impl<'a> Job<'a> {
             instance: None,
             has_accepted: false,
             is_shared: false,
-            surveyed: None,
+            listing: None,
             marks: HashMap::new(),
             contents: HashMap::new(),
-            horizon: Horizon::Clear,
+            horizon: TransactionHorizon::Clear,
             rescan: None,
             inherited: Ranges::default(),
             has_met_nulls: false,
@@ -188,8 +195,9 @@ impl<'a> Job<'a> {
     /// Finds the table's full name.
     pub async fn locate(&mut self) -> Result<()> {
         self.obstacle.clone().map_or(Ok(()), Err)?;
-        let (model, limits, defaults) =
-            (self.request.model, self.destination.limits(), self.destination.defaults().await?);
+        let model = self.request.model;
+        let limits = self.destination.limits();
+        let defaults = self.destination.catalog().defaults().await?;
         self.table = Resolved::new(model, &self.environment, &defaults, &limits)?;
         self.refuse_own_table(defaults.schema).await
     }
@@ -209,7 +217,7 @@ impl<'a> Job<'a> {
             ))
             .with_hint("select that model too, or leave the view out, so that production's is read"));
         }
-        if matches!(model.source, Input::Database(_)) {
+        if model.source.database().is_some() {
             self.source = connectors::source(model, &|name| self.name(name), None)?;
         }
         Ok(())
@@ -219,7 +227,7 @@ impl<'a> Job<'a> {
     fn name(&self, name: Option<&str>) -> String {
         match self.upstreams.iter().find(|upstream| Some(&*upstream.name) == name) {
             Some(upstream) => upstream.quoted(),
-            None => self.destination.quoted(self.table.schema.as_deref(), &self.table.name),
+            None => self.destination.catalog().quoted(self.table.schema.as_deref(), &self.table.name),
         }
     }
 

@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use ashore_core::Result;
 use ashore_core::destination::Explanation;
 use ashore_core::model::Method;
+use ashore_core::modes::reloads_fully;
 use ashore_core::names::listed;
 use ashore_core::source::Depth;
-use ashore_core::validate::{reloads_fully, shapes_rows};
+use ashore_core::validate::shapes_rows;
 use ashore_core::window::Ranges;
 
-use super::{Effort, Job, Prepared, done_already};
+use super::{InferenceState, Job, Prepared, done_already};
 use crate::Cancel;
 use crate::planner::{Done, Work};
 use crate::report::{LoadPlan, ModelPlan};
@@ -48,15 +49,21 @@ impl Job<'_> {
     async fn fill(&mut self, plan: &mut ModelPlan, planned: &mut HashMap<String, Planned>) -> Result<()> {
         self.connect().await?;
         let model = self.request.model;
-        (plan.table, plan.full_name) = (self.table.to_string(), Some(self.table.full_name()));
+        plan.table = self.table.to_string();
+        plan.full_name = Some(self.table.full_name());
         plan.before = model.before.iter().map(|sql| self.own_hook(sql)).collect::<Result<_>>()?;
         plan.after = model.after.iter().map(|sql| self.own_hook(sql)).collect::<Result<_>>()?;
         plan.notices.extend(self.deferred());
-        let (gate, now) = (self.gate(planned).await?, self.gate(&HashMap::new()).await?);
+        if !self.commits_with.is_empty() {
+            plan.notices
+                .push(format!("foreign keys tie it to {}, so they commit together", listed(&self.commits_with)));
+        }
+        let readiness = self.readiness(planned).await?;
+        let now = self.readiness(&HashMap::new()).await?;
         let load = |blocked, how| LoadPlan { files: Vec::new(), window: None, blocked, how };
-        if gate.blocks(None) {
+        if readiness.blocks(None) {
             plan.loads.push(load(true, None));
-            plan.notices.push(gate.notice(None));
+            plan.notices.push(readiness.notice(None));
             return Ok(());
         }
         if self.is_view() {
@@ -69,7 +76,7 @@ impl Job<'_> {
                 statements,
             );
             plan.loads.push(load(false, Some(how)));
-            planned.insert(model.name.clone(), gate.ready());
+            planned.insert(model.name.clone(), readiness.ready());
             return Ok(());
         }
         // A query cannot be described before the tables that it reads exist.
@@ -84,7 +91,7 @@ impl Job<'_> {
         plan.notices.extend(due.notices);
         let mut is_blocked = false;
         for work in &due.loads {
-            is_blocked = gate.blocks(work.window()) || (is_blocked && self.request.is_ordered());
+            is_blocked = readiness.blocks(work.window()) || (is_blocked && self.request.is_ordered());
             let files = match self.spooled.as_ref().zip(work.window()) {
                 Some((spooled, window)) => spooled.labels(window)?,
                 None => work.parts.iter().map(|part| part.file.label.clone()).collect(),
@@ -96,7 +103,11 @@ impl Job<'_> {
             });
         }
         plan.notices.extend(
-            due.loads.iter().map(Work::window).find(|window| gate.blocks(*window)).map(|window| gate.notice(window)),
+            due.loads
+                .iter()
+                .map(Work::window)
+                .find(|window| readiness.blocks(*window))
+                .map(|window| readiness.notice(window)),
         );
         let Some(at) = plan.loads.iter().position(|load| !load.blocked) else {
             return if shapes_rows(model) { self.examine(&snapshot).await } else { Ok(()) };
@@ -104,22 +115,24 @@ impl Job<'_> {
 
         let id = self.load_id();
         if !is_early
-            && let Some(Prepared { load, shape, .. }) =
-                self.prepare(&due.loads[at], &due.loads[at + 1..], &snapshot, &Effort::new(Depth::Full), &id).await?
+            && let Some(Prepared { write, shape, .. }) = self
+                .prepare(&due.loads[at], &due.loads[at + 1..], &snapshot, &InferenceState::new(Depth::Full), &id)
+                .await?
         {
-            plan.loads[at].how = self.destination.explain(&load).await?;
-            if plan.loads[at].how.is_none() {
+            let how = self.destination.explain(&write).await?;
+            plan.loads[at].how.clone_from(&how);
+            if how.is_none() {
                 plan.loads.clear();
                 plan.notices.push(done_already(&id));
             }
-            plan.notices.extend(self.destination.caveats(&load));
-            plan.notices.extend(shape.notices.into_iter().chain(load.layout.notices));
+            plan.notices.extend(how.iter().flat_map(|how| how.caveats.clone()));
+            plan.notices.extend(shape.notices.into_iter().chain(write.layout.notices));
         }
         let windows =
             due.loads.iter().zip(&plan.loads).filter(|(_, load)| !load.blocked).filter_map(|(work, _)| work.window());
         let ready = match self.request.schedule {
-            Some(_) => vec![snapshot.state.progress.coverage.iter().chain(windows).collect()],
-            None if self.is_database() => gate.ready(),
+            Some(_) => vec![snapshot.state.progress.windows.coverage.iter().chain(windows).collect()],
+            None if self.is_database() => readiness.ready(),
             None => Vec::new(),
         };
         planned.insert(model.name.clone(), ready);

@@ -3,52 +3,51 @@
 use std::sync::Arc;
 
 use ashore_core::conform::window_units;
-use ashore_core::destination::{Load, Overlap, OverlapRange, Snapshot};
+use ashore_core::destination::share::fingerprint;
+use ashore_core::destination::{Overlap, OverlapRange, ReplaceScope, Snapshot, TableWrite, WriteOp};
 use ashore_core::layout::{Finder, Layout, TableColumn};
-use ashore_core::model::{Check, Connection, Input, Method, ReplaceStrategy, Staging, WriteMode};
+use ashore_core::model::{Check, Connection, Method, Staging, WriteMode};
+use ashore_core::modes::{calls_function, load_id, ranks_in_table, rejects, reloads_fully, replaces_windows};
 use ashore_core::names::shown;
 use ashore_core::reject::Recurrence;
-use ashore_core::share::fingerprint;
-use ashore_core::sieve::{IN_NO_WINDOW, Sieve, WindowRule};
-use ashore_core::source::{Depth, Extent, Filter, Pushdown, Shape, Wanted};
+use ashore_core::row_filter::{IN_NO_WINDOW, RowFilter, WindowRule};
+use ashore_core::source::{Depth, Filter, Pushdown, ReadRequest, Shape, Wanted};
 use ashore_core::system::Purpose;
 use ashore_core::types::ColumnType;
-use ashore_core::validate::{
-    audit_author, calls_function, load_id, ranks_in_table, rejects, reloads_fully, replaces_windows, takes_bounds,
-};
+use ashore_core::validate::{audit_author, takes_bounds};
 use ashore_core::window::Window;
 use ashore_core::{Error, Result};
-use ashore_transform::{Recipe, Sorter};
+use ashore_transform::{Sorter, TransformPlan};
 
-use super::layout::{Given, Laid};
+use super::layout::{LayoutInput, LayoutPlan};
 use super::spooled::Spooled;
-use super::{Doubts, Effort, Job};
-use crate::connectors::{is_sqlite, pushdown_obstacle, shares_locks};
+use super::{Assumptions, InferenceState, Job};
+use crate::connectors::{keeps_times_as_text, pushdown_obstacle, shares_locks};
 use crate::digest::Sum;
 use crate::planner::{Reading, Redo, Watermarks, Work, change_hash};
-use crate::transfer::{Boundary, Items, Watch};
+use crate::transfer::{Boundary, Items, RowObserver};
 
 /// The most rows from the watermark on that the state remembers, and the same where the table may lose them.
 const BOUNDARY_ROWS: [usize; 2] = [100, 10_000];
 
 /// The columns that a load writes, and that are the same each time that a row is read.
-pub fn steady(layout: &Layout) -> Vec<TableColumn> {
+pub fn stable_columns(layout: &Layout) -> Vec<TableColumn> {
     layout.written.iter().filter(|it| it.purpose == Purpose::Data).map(|it| it.column.clone()).collect()
 }
 
 /// A load, with what it reads.
 pub struct Prepared {
-    pub load: Load,
+    pub write: TableWrite,
     /// The source's columns as they were when the load was made.
     pub shape: Shape,
-    pub extent: Extent,
+    pub read_request: ReadRequest,
     pub columns: Vec<Wanted>,
     /// The transform, with the sieve for the rows as they come to it.
-    pub recipe: Option<Arc<(Recipe, Sieve)>>,
+    pub transform_plan: Option<Arc<(TransformPlan, RowFilter)>>,
     /// For the rows as they go to the table.
-    pub sieve: Sieve,
+    pub row_filter: RowFilter,
     pub watermarks: Watermarks,
-    pub doubts: Doubts,
+    pub assumptions: Assumptions,
     /// Whether the state's hashes tell the rows that were appended before, and not the table.
     drops_known: bool,
 }
@@ -60,16 +59,18 @@ impl Job<'_> {
         work: &Work,
         later: &[Work],
         snapshot: &Snapshot,
-        effort: &Effort,
+        inference: &InferenceState,
         id: &str,
-    ) -> Result<(Shape, Option<Laid>)> {
-        let (window, basis, zone) = (work.window(), &snapshot.basis, self.request.zone());
+    ) -> Result<(Shape, Option<LayoutPlan>)> {
+        let window = work.window();
+        let precondition = &snapshot.precondition;
+        let zone = self.request.zone();
         let scope = self.request.scope_column().filter(|_| window.is_some());
         // A database is described once a run, so for all of its windows.
         let is_called = calls_function(self.request.model);
         let windows = if is_called { work.windows.clone() } else { Vec::from_iter(self.range.or(window)) };
         let newer = if is_called {
-            Watermarks::foreseen(&self.request, snapshot, effort.rescan.or(self.rescan))?
+            Watermarks::foreseen(&self.request, snapshot, inference.rescan.or(self.rescan))?
         } else {
             None
         };
@@ -80,29 +81,32 @@ impl Job<'_> {
             Some(spooled) => (spooled.files(window)?, &spooled.met[..]),
             None => (work.parts.iter().map(|part| &part.file).collect(), &[][..]),
         };
-        let extent = Extent { parts: work.parts.clone(), filter, ..Extent::default() };
-        let mut makes_columns = basis.columns.is_none() || self.request.model.target.recreate_table;
-        let mut infers = self.infers(basis);
+        let read_request = ReadRequest { parts: work.parts.clone(), filter, ..ReadRequest::default() };
+        let mut makes_columns = precondition.columns.is_none() || self.request.model.target.recreate_table;
+        let mut infers = self.infers(precondition);
         loop {
             let (shape, mut whole);
             if let Some(spooled) = &self.spooled {
                 shape = self.spooled_shape(spooled, window)?;
                 whole = makes_columns.then(|| self.spooled_shape(spooled, None)).transpose()?;
             } else {
-                let depth = if infers || effort.depth == Depth::Full { effort.depth } else { Depth::Names };
-                (shape, whole) = (self.source.describe(&extent, depth).await?, None);
+                let depth = if infers || inference.depth == Depth::Full { inference.depth } else { Depth::Names };
+                shape = self.source.describe(&read_request, depth).await?;
+                whole = None;
                 // The first load makes a column for all of them. A later file that is broken fails in its own turn.
                 if makes_columns && infers && later.iter().any(|work| !work.parts.is_empty()) {
                     let parts = [work].into_iter().chain(later).flat_map(|work| work.parts.clone()).collect();
-                    whole = self.source.describe(&Extent { parts, ..Extent::default() }, Depth::Full).await.ok();
+                    whole =
+                        self.source.describe(&ReadRequest { parts, ..ReadRequest::default() }, Depth::Full).await.ok();
                 }
             }
             if !self.request.repairs && !self.is_verified {
                 self.check_columns(&shape, snapshot)?;
             }
-            let (scope, forced) = (scope.as_deref(), &effort.forced);
+            let scope = scope.as_deref();
+            let forced = &inference.forced;
             let laid = self
-                .lay_out(Given {
+                .lay_out(LayoutInput {
                     shape: &shape,
                     whole: whole.as_ref(),
                     snapshot,
@@ -117,7 +121,8 @@ impl Job<'_> {
             if makes_columns || laid.as_ref().is_none_or(|laid| !laid.layout.chooses_types()) {
                 return Ok((shape, laid));
             }
-            (makes_columns, infers) = (true, true);
+            makes_columns = true;
+            infers = true;
         }
     }
 
@@ -127,16 +132,21 @@ impl Job<'_> {
         work: &Work,
         later: &[Work],
         snapshot: &Snapshot,
-        effort: &Effort,
+        inference: &InferenceState,
         id: &str,
     ) -> Result<Option<Prepared>> {
-        let (request, model, basis, zone) = (&self.request, self.request.model, &snapshot.basis, self.request.zone());
-        let (shape, Some(Laid { mut layout, recipe, columns })) = self.shape(work, later, snapshot, effort, id).await?
+        let request = &self.request;
+        let model = self.request.model;
+        let precondition = &snapshot.precondition;
+        let zone = self.request.zone();
+        let (shape, Some(LayoutPlan { mut layout, transform_plan, columns })) =
+            self.shape(work, later, snapshot, inference, id).await?
         else {
             return Ok(None);
         };
-        let (window, landed) = (work.window(), recipe.as_ref().map_or(&shape, |recipe| &recipe.shape));
-        layout.refuse_uneven_files(landed, model, basis.columns.is_some() && !model.target.recreate_table)?;
+        let window = work.window();
+        let landed = transform_plan.as_ref().map_or(&shape, |transform_plan| &transform_plan.shape);
+        layout.refuse_uneven_files(landed, model, precondition.columns.is_some() && !model.target.recreate_table)?;
         let at = layout.scope_column.as_ref().and_then(|name| layout.position(name));
         let replaces = replaces_windows(&model.target) || model.target.replace_by_watermark || work.redo.is_some();
         if let Some((window, at)) = window.zip(at).filter(|(_, at)| replaces && !layout.written[*at].column.undecided) {
@@ -160,12 +170,15 @@ impl Job<'_> {
         }
 
         let progress = &snapshot.state.progress;
-        let reading =
-            Reading { horizon: self.horizon.clone(), rescan: effort.rescan.or(self.rescan), is_shared: self.is_shared };
+        let reading = Reading {
+            horizon: self.horizon.clone(),
+            rescan: inference.rescan.or(self.rescan),
+            is_shared: self.is_shared,
+        };
         let watermarks = Watermarks::new(request, work, reading, (&layout, &shape), snapshot)?;
         let source_key = if self.is_shared { Vec::new() } else { source_key };
         let may_mislead = model.target.external_deletes || self.is_shared || snapshot.contents.has_rows == Some(false);
-        let has_hashes = progress.boundary_rows.is_some() && watermarks.tied == progress.tied;
+        let has_hashes = progress.watermark.boundary_rows.is_some() && watermarks.tied == progress.watermark.tied;
         let is_blind = model.target.external_deletes && !has_hashes && !request.allows_duplicates();
         let drops_known = may_mislead && request.appends() && watermarks.goes_on(request) && (has_hashes || is_blind);
         let is_told = drops_known && layout.keys.is_empty() && source_key.is_empty();
@@ -173,26 +186,31 @@ impl Job<'_> {
             Some(Redo::TopUp) => Some(self.top_up(&layout, snapshot)),
             _ => watermarks.overlap(request, work, &layout, progress).filter(|_| !is_told),
         };
-        let source_zone = recipe.as_ref().and_then(|recipe| recipe.zone.clone()).unwrap_or_else(|| zone.clone());
-        let (with_nulls, strict) = (self.reads_nulls(), takes_bounds(model));
+        let source_zone = transform_plan
+            .as_ref()
+            .and_then(|transform_plan| transform_plan.zone.clone())
+            .unwrap_or_else(|| zone.clone());
+        let with_nulls = self.reads_nulls();
+        let strict = takes_bounds(model);
         let windows =
             |column| Filter::Windows { column, windows: work.windows.clone(), zone: source_zone.clone(), with_nulls };
         let filter = watermarks.filter().or(request.scope_column().filter(|_| window.is_some()).map(windows));
-        let mut extent = Extent {
+        let mut read_request = ReadRequest {
             parts: work.parts.clone(),
             filter: filter.unwrap_or_default(),
-            habits: progress.habits.clone(),
-            ..Extent::default()
+            formats: progress.files.formats.clone(),
+            after: if request.resumes() && !self.is_verified { progress.position.clone() } else { None },
+            ..ReadRequest::default()
         };
         // A key's new rows take the place of all of its old ones, so the watermark must not cut through them.
         let takes_groups = model.target.write_mode == WriteMode::MergeOverwrite
             && !model.target.replace_by_watermark
             && !reloads_fully(&model.target)
-            && matches!(extent.filter, Filter::Newer(_));
-        if takes_groups && let Input::Database(input) = &model.source {
+            && matches!(read_request.filter, Filter::Newer(_));
+        if takes_groups && let Some(input) = model.source.database() {
             match self.keys_in_source(&input.connection, &layout, &shape) {
-                Some(keys) => extent.group_by = keys,
-                None => extent.filter = Filter::All,
+                Some(keys) => read_request.group_by = keys,
+                None => read_request.filter = Filter::All,
             }
         }
         // A database gives such rows only when it is asked for them.
@@ -201,78 +219,69 @@ impl Job<'_> {
         let rule = |at: Option<usize>, zone, strict| {
             window.zip(at).map(|(window, at)| WindowRule { at, window, zone, strict, refuses_nulls })
         };
-        let mut sieve = Sieve {
+        let mut row_filter = RowFilter {
             window: rule(at, zone.clone(), strict),
             markers: if takes_groups { watermarks.markers_of_groups() } else { watermarks.markers() },
             refuses_nulls: self.needs_watermarks,
         };
-        let recipe = recipe.map(|recipe| {
-            let last = Sieve {
-                window: rule(at.filter(|_| replaces && recipe.moves_windows), zone.clone(), true),
-                ..Sieve::default()
+        let transform_plan = transform_plan.map(|transform_plan| {
+            let last = RowFilter {
+                window: rule(at.filter(|_| replaces && transform_plan.moves_windows), zone.clone(), true),
+                ..RowFilter::default()
             };
-            let mut first = std::mem::replace(&mut sieve, last);
-            first.window = rule(recipe.has_window().then_some(0), source_zone.clone(), strict);
+            let mut first = std::mem::replace(&mut row_filter, last);
+            first.window = rule(transform_plan.has_window().then_some(0), source_zone.clone(), strict);
             first.markers.iter_mut().zip(1..).for_each(|(marker, at)| marker.at = at);
-            Arc::new((recipe, first))
+            Arc::new((transform_plan, first))
         });
 
         let gets_one_try = !self.can_reread() && !matches!(model.target.staging, Staging::Never);
-        let mut target = model.target.clone();
+        let mut write = TableWrite::new(self.table.clone(), &model.target, layout);
+        let layout = &write.layout;
+        write.load_id = id.to_owned();
+        write.is_named = load_id(model).is_some() || self.shared.is_some();
+        write.run_id.clone_from(&self.run_id);
         if work.redo == Some(Redo::Replace) {
-            target.write_mode = WriteMode::RecreatePartition;
+            write.op = WriteOp::Replace(ReplaceScope::Window);
         }
-        let may_replace = target.recreate_table
-            || target.replace_strategy == Some(ReplaceStrategy::Swap)
-            || !layout.widened.is_empty();
-        let mut load = Load {
-            views: if may_replace && basis.columns.is_some() { self.project_views().await? } else { Vec::new() },
-            id: id.to_owned(),
-            is_named: load_id(model).is_some() || self.shared.is_some(),
-            run_id: self.run_id.clone(),
-            table: self.table.clone(),
-            target,
-            checks: self.checks(&layout)?,
-            rest: window.map(|window| later.last().and_then(Work::window).map_or(window, |last| window.hull(last))),
-            deduplicates: !model.transform.deduplicate_columns.is_empty(),
-            added_later: snapshot
-                .state
-                .progress
-                .added_later
-                .iter()
-                .chain(layout.added.iter().filter(|_| layout.tracked.is_some()))
-                .cloned()
-                .collect(),
-            window,
-            zone,
-            basis: basis.clone(),
-            turn: work.turn,
-            waits: true,
-            spares_parents: self.spares_parents,
-            spares_after: self.spares_after(work, snapshot, has_one_row_a_key).filter(|_| layout.latest.is_empty()),
-            keys_may_repeat: gets_one_try.then_some("keys may repeat in a source that can be read only once"),
-            overlap,
-            followed: self.followed(&layout, work),
-            layout,
-            from: watermarks.from().filter(|_| !takes_groups || calls_function(model)),
-            source_key,
-            memory: self.memory,
-            now: request.clock(),
-            author: audit_author(model),
-            reads_own_database: matches!(&model.source, Input::Database(input) if shares_locks(&input.connection, &model.target.connection)),
-            may_share_pool: false,
-            recurrence: match () {
-                () if self.is_database() => Recurrence::Values,
-                () if work.parts.is_empty() && self.spooled.as_ref().is_none_or(Spooled::is_whole) => Recurrence::Never,
-                () => Recurrence::Place,
-            },
-            traces: effort.traces || (rejects(&model.target) && !self.can_reread()),
-            pushdown: None,
-            share: self.shared.as_ref().map(|shared| shared.share.clone()),
-        };
+        write.window = window;
+        write.rest = window.map(|window| later.last().and_then(Work::window).map_or(window, |last| window.hull(last)));
+        write.zone = zone;
+        if !takes_groups || calls_function(model) {
+            write.from = watermarks.from();
+        }
+        if layout.latest.is_empty() {
+            write.keeps_rows_after = self.keeps_rows_after(work, snapshot, has_one_row_a_key);
+        }
+        write.overlap = overlap;
+        write.followed = self.followed(layout, work);
+        write.source_key = source_key;
+        write.deduplicates = !model.transform.deduplicate_columns.is_empty();
+        write.added_later.clone_from(&progress.added_later);
+        if layout.tracked.is_some() {
+            write.added_later.extend(layout.added.iter().cloned());
+        }
+        write.author = audit_author(model);
+        write.now = request.clock();
+        write.precondition = precondition.clone();
+        write.conflict_scope = work.conflict_scope;
+        write.checks = self.checks(layout)?;
+        write.is_joint = !self.commits_with.is_empty();
+        write.keys_may_repeat = gets_one_try.then_some("keys may repeat in a source that can be read only once");
+        write.reads_own_database =
+            model.source.database().is_some_and(|input| shares_locks(&input.connection, &model.target.connection));
+        write.isolates_bad_rows = inference.isolates_bad_rows || (rejects(&model.target) && !self.can_reread());
+        if let Some(rejects) = &mut write.rejects {
+            rejects.recurrence = self.recurrence(work);
+        }
+        write.share = self.shared.as_ref().map(|shared| shared.share.clone());
+        if precondition.columns.is_some() && (write.replaces_table() || !layout.widened.is_empty()) {
+            write.views = self.project_views().await?;
+        }
+        write.memory = self.memory;
         if let Some(shared) = &self.shared {
-            load.keys_may_repeat = Some("several writers feed the load");
-            if shared.fingerprint.is_some_and(|known| known != fingerprint(&load.layout)) {
+            write.keys_may_repeat = Some("several writers feed the load");
+            if shared.fingerprint.is_some_and(|known| known != fingerprint(&write.layout)) {
                 return Err(Error::destination(format!(
                     "the columns of {} have changed since the load began",
                     self.table
@@ -282,22 +291,42 @@ impl Job<'_> {
         }
         // Those rows must pass through here to be looked at.
         let is_watched =
-            with_nulls || self.compares_window(&load, work, snapshot) || !self.spans(&load, work).is_empty();
+            with_nulls || self.compares_window(&write, work, snapshot) || !self.spans(&write, work).is_empty();
         if !is_watched || model.target.method == Method::Pushdown {
-            self.push_down(&mut load, &extent, &columns)?;
+            self.push_down(&mut write, &read_request, &columns)?;
         }
-        if let Some(at) = at.filter(|_| load.pushdown.is_some() && refuses_nulls) {
-            load.layout.written[at].required.get_or_insert(IN_NO_WINDOW);
+        if let Some(at) = at.filter(|_| write.pushdown.is_some() && refuses_nulls) {
+            write.layout.written[at].required.get_or_insert(IN_NO_WINDOW);
         }
-        let doubts = Doubts {
+        let assumptions = Assumptions {
             can_reread: self.can_reread(),
-            is_sampled: effort.depth == Depth::Sample && shape.sampled,
+            is_sampled: inference.depth == Depth::Sample && shape.sampled,
             has_guesses: shape.columns.iter().any(|column| column.ty.is_some())
-                || !load.layout.watermark.is_empty()
-                || load.layout.written.iter().any(|written| written.awaits_type),
-            tried: effort.tried.clone(),
+                || !write.layout.watermark.is_empty()
+                || write.layout.written.iter().any(|written| written.awaits_type),
+            tried: inference.tried.clone(),
         };
-        Ok(Some(Prepared { load, shape, extent, columns, recipe, sieve, watermarks, doubts, drops_known }))
+        Ok(Some(Prepared {
+            write,
+            shape,
+            read_request,
+            columns,
+            transform_plan,
+            row_filter,
+            watermarks,
+            assumptions,
+            drops_known,
+        }))
+    }
+
+    fn recurrence(&self, work: &Work) -> Recurrence {
+        if self.is_database() {
+            Recurrence::Values
+        } else if work.parts.is_empty() && self.spooled.as_ref().is_none_or(Spooled::is_whole) {
+            Recurrence::Never
+        } else {
+            Recurrence::Place
+        }
     }
 
     /// The source's names for the key's columns. `None` if two values there may be one in the table.
@@ -315,15 +344,16 @@ impl Job<'_> {
                 .any(|hint| [&name, key].iter().any(|it| transform.is_same(&hint.column, it)));
             let column = shape.column(&name).filter(|_| !is_computed && !is_cast)?;
             // SQLite has several spellings of one time.
-            let is_spelt = column.ty.is_some_and(ColumnType::is_moment) && is_sqlite(connection);
+            let is_spelt = column.ty.is_some_and(ColumnType::is_moment) && keeps_times_as_text(connection);
             (!is_spelt).then(|| column.name.clone())
         };
         layout.keys.iter().map(in_source).collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty())
     }
 
-    /// See `Load::spares_after`.
-    fn spares_after(&self, work: &Work, snapshot: &Snapshot, has_one_row_a_key: bool) -> Option<Window> {
-        let (request, progress) = (&self.request, &snapshot.state.progress);
+    /// See `TableWrite::keeps_rows_after`.
+    fn keeps_rows_after(&self, work: &Work, snapshot: &Snapshot, has_one_row_a_key: bool) -> Option<Window> {
+        let request = &self.request;
+        let progress = &snapshot.state.progress;
         let merges = matches!(request.model.target.write_mode, WriteMode::UpsertNoDelete | WriteMode::MergeOverwrite);
         let window = match work.again {
             true if has_one_row_a_key || request.repairs => return None,
@@ -331,16 +361,17 @@ impl Job<'_> {
             true if request.replay.is_none() => self.range?,
             _ => work.window()?,
         };
-        let has_later = progress.coverage.iter().any(|done| done.until > window.until);
+        let has_later = progress.windows.coverage.iter().any(|done| done.until > window.until);
         let is_upsert = request.model.target.write_mode == WriteMode::UpsertNoDelete;
-        let is_by_watermark = is_upsert && request.replay.is_some() && !progress.watermark.is_empty();
+        let is_by_watermark = is_upsert && request.replay.is_some() && !progress.watermark.values.is_empty();
         (merges && !request.model.target.replace_by_watermark && (has_later || is_by_watermark)).then_some(window)
     }
 
     /// For an append that adds the late rows of a window.
     fn top_up(&self, layout: &Layout, snapshot: &Snapshot) -> Overlap {
-        let (request, hash) = (&self.request, change_hash(&snapshot.state.progress.provisional));
-        let mut compared = Vec::from_iter(steady(layout).into_iter().map(|column| column.name));
+        let request = &self.request;
+        let hash = change_hash(&snapshot.state.progress.windows.provisional);
+        let mut compared = Vec::from_iter(stable_columns(layout).into_iter().map(|column| column.name));
         compared.retain(|name| !layout.added.contains(name));
         if request.accepts(&hash) {
             compared = Vec::from_iter(layout.scope_column.clone());
@@ -357,34 +388,41 @@ impl Job<'_> {
     }
 
     /// What is to be noted of the load's rows.
-    pub fn watch(&self, work: &Work, prepared: &Prepared, snapshot: &Snapshot) -> Watch {
-        let (Prepared { load, watermarks, drops_known, .. }, request) = (prepared, &self.request);
-        let (model, progress, steady) = (request.model, &snapshot.state.progress, steady(&load.layout));
-        let spans = if self.diffs(load, work) { Vec::new() } else { self.spans(load, work) };
+    pub fn observer(&self, work: &Work, prepared: &Prepared, snapshot: &Snapshot) -> RowObserver {
+        let Prepared { write, watermarks, drops_known, .. } = prepared;
+        let request = &self.request;
+        let model = request.model;
+        let progress = &snapshot.state.progress;
+        let stable_columns = stable_columns(&write.layout);
+        let spans = if self.diffs(write, work) { Vec::new() } else { self.spans(write, work) };
         let is_append = model.target.write_mode == WriteMode::Append;
         let is_wanted = watermarks.filters() && request.replay.is_none() && (is_append || !spans.is_empty());
         let boundary = watermarks.markers().into_iter().next().filter(|_| is_wanted).map(|marker| {
             let limit =
                 BOUNDARY_ROWS[usize::from(model.target.external_deletes || self.is_shared || !spans.is_empty())];
-            let boundary = Boundary::new(marker, steady.clone(), limit);
-            let known = progress.boundary_rows.as_ref().filter(|_| !is_append || watermarks.tied == progress.tied);
+            let boundary = Boundary::new(marker, stable_columns.clone(), limit);
+            let known = progress
+                .watermark
+                .boundary_rows
+                .as_ref()
+                .filter(|_| !is_append || watermarks.tied == progress.watermark.tied);
             match watermarks.reached().filter(|_| watermarks.goes_on(request) && (known.is_some() || *drops_known)) {
-                Some(reached) => boundary.knowing(known, &progress.tied, reached.key.clone()),
+                Some(reached) => boundary.knowing(known, &progress.watermark.tied, reached.key.clone()),
                 None => boundary,
             }
         });
         let may_repeat = is_append
             && request.marks_rows()
             && work.parts.len() > 1
-            && !load.deduplicates
+            && !write.deduplicates
             && !request.allows_duplicates()
             && !request.reload;
-        Watch {
+        RowObserver {
             hashes: may_repeat.then(|| Sorter::new(self.memory / 2)),
-            sum: (load.pushdown.is_none() && self.compares_window(load, work, snapshot)).then(Sum::default),
+            sum: (write.pushdown.is_none() && self.compares_window(write, work, snapshot)).then(Sum::default),
             drops_known: *drops_known,
             file: 0,
-            steady,
+            stable_columns,
             boundary,
             spans,
             diff: None,
@@ -393,11 +431,12 @@ impl Job<'_> {
 
     /// Begins to read the load's rows.
     pub fn read(&self, prepared: &Prepared) -> Items {
-        self.source.read(&prepared.extent, &prepared.shape, &prepared.columns, &prepared.load.label())
+        self.source.read(&prepared.read_request, &prepared.shape, &prepared.columns, &prepared.write.label())
     }
 
     pub fn checks(&self, layout: &Layout) -> Result<Vec<Check>> {
-        let (model, limits) = (self.request.model, self.destination.limits());
+        let model = self.request.model;
+        let limits = self.destination.limits();
         let names = |names: &[String]| {
             Finder::new(&layout.columns, &model.transform, &limits)
                 .names("checked column", names.iter().map(String::as_str))
@@ -412,12 +451,12 @@ impl Job<'_> {
     }
 
     /// Leaves the rows in the database if the model allows that, and no value could change on the way.
-    fn push_down(&self, load: &mut Load, extent: &Extent, columns: &[Wanted]) -> Result<()> {
+    fn push_down(&self, write: &mut TableWrite, read_request: &ReadRequest, columns: &[Wanted]) -> Result<()> {
         let target = &self.request.model.target;
-        if !matches!(target.method, Method::Auto | Method::Pushdown) || load.traces {
+        if !matches!(target.method, Method::Auto | Method::Pushdown) || write.isolates_bad_rows {
             return Ok(());
         }
-        let converted = load.layout.written.iter().find(|written| !written.copies);
+        let converted = write.layout.written.iter().find(|written| !written.copies);
         let found: Result<Pushdown, String> = match (pushdown_obstacle(self.request.model), converted) {
             (Some(obstacle), _) => Err(obstacle.to_owned()),
             (_, Some(written)) => {
@@ -425,7 +464,7 @@ impl Job<'_> {
             }
             _ => self
                 .source
-                .pushdown(extent, columns)?
+                .pushdown(read_request, columns)?
                 .ok_or_else(|| "one statement cannot give just the load's rows".to_owned()),
         };
         match found {
@@ -434,11 +473,13 @@ impl Job<'_> {
                     Error::destination(format!("`method` is `pushdown`, and {why}")).with_hint("set `method: auto`")
                 );
             }
-            found => load.pushdown = found.ok().filter(|_| !columns.is_empty()),
+            found => write.pushdown = found.ok().filter(|_| !columns.is_empty()),
         }
-        if target.method == Method::Auto && matches!(target.staging, Staging::Never) && load.pushdown_stages().is_some()
+        if target.method == Method::Auto
+            && matches!(target.staging, Staging::Never)
+            && write.pushdown_stages().is_some()
         {
-            load.pushdown = None;
+            write.pushdown = None;
         }
         Ok(())
     }

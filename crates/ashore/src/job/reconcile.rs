@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 
 use ashore_core::destination::{Continuity, OtherModel, Snapshot};
-use ashore_core::source::{Change, Found, Survey};
-use ashore_core::state::{Amendment, FileMark, Lineage, Offer, Receipt, SourceIdentity};
-use ashore_core::validate::reloads_fully;
+use ashore_core::modes::reloads_fully;
+use ashore_core::source::{Change, Found, Listing};
+use ashore_core::state::Cursor;
+use ashore_core::state::{Amendment, Availability, FileMark, Lineage, Receipt, SourceIdentity};
 use ashore_core::{Error, Result, counted, new_id};
 
-use super::{Gate, Job};
+use super::{Job, Readiness};
 use crate::connectors::{is_local, same_database};
-use crate::planner::{Likeness, is_alike, is_same_source, likeness};
+use crate::planner::{Similarity, is_alike, is_same_source, similarity};
 
 /// How often a state may have to be amended, or be changed by a rival, before a plan is made from it.
 const ROUNDS: usize = 20;
@@ -40,17 +41,18 @@ impl Review {
 
 impl Job<'_> {
     /// The table and a state that is true of it.
-    pub(super) async fn reconciled(&mut self, gate: &Gate) -> Result<Snapshot> {
+    pub(super) async fn reconciled(&mut self, readiness: &Readiness) -> Result<Snapshot> {
         for _ in 0..ROUNDS {
-            let (mut snapshot, mut review) = (self.destination.inspect(&self.table, true).await?, Review::default());
-            self.review(&mut snapshot, &mut review, gate).await?;
+            let mut snapshot = self.destination.inspect(&self.table, true).await?;
+            let mut review = Review::default();
+            self.review(&mut snapshot, &mut review, readiness).await?;
             if !review.is_needed || self.is_planned {
                 self.notices.append(&mut review.notices);
                 return Ok(snapshot);
             }
-            review.amendment.version = snapshot.basis.version;
+            review.amendment.version = snapshot.precondition.version;
             review.amendment.receipt.progress = snapshot.state.progress;
-            if self.destination.amend(&self.table, &self.run_id, &review.amendment).await? {
+            if self.destination.admin().amend(&self.table, &self.run_id, &review.amendment).await? {
                 self.has_accepted |= review.amendment.accepts_table;
                 self.notices.append(&mut review.notices);
             }
@@ -60,27 +62,29 @@ impl Job<'_> {
 
     /// Writes what a plan has found. False if there is nowhere to keep it yet.
     pub(super) async fn amend(&self, snapshot: &Snapshot, receipt: Receipt) -> Result<bool> {
-        if self.is_planned || (snapshot.basis.columns.is_none() && self.destination.as_lake().is_some()) {
+        if self.is_planned || (snapshot.precondition.columns.is_none() && self.destination.admin().as_lake().is_some())
+        {
             return Ok(false);
         }
-        let amendment = Amendment { version: snapshot.basis.version, receipt, ..Amendment::default() };
-        self.destination.amend(&self.table, &self.run_id, &amendment).await.map(|_| true)
+        let amendment = Amendment { version: snapshot.precondition.version, receipt, ..Amendment::default() };
+        self.destination.admin().amend(&self.table, &self.run_id, &amendment).await.map(|_| true)
     }
 
-    async fn review(&mut self, snapshot: &mut Snapshot, review: &mut Review, gate: &Gate) -> Result<()> {
-        let (mut own, keeps_state) = (self.own_lineage(), self.request.model.state);
+    async fn review(&mut self, snapshot: &mut Snapshot, review: &mut Review, readiness: &Readiness) -> Result<()> {
+        let mut own = self.own_lineage();
+        let keeps_state = self.request.model.state;
         let is_other = |state: &ashore_core::state::State| {
             state.progress.lineage.as_ref().is_some_and(|stored| !is_same_source(&stored.source, &own.source))
         };
         if is_other(&snapshot.state)
-            || (snapshot.basis.version == 0 && snapshot.others.iter().any(|it| is_other(&it.state)))
+            || (snapshot.precondition.version == 0 && snapshot.others.iter().any(|it| is_other(&it.state)))
         {
             self.add_instance(&mut own).await?;
         }
         if let Some(former) = &snapshot.contents.renamed_from {
             review.note(format!("the table was {former} before, and has brought its state along"));
         }
-        if keeps_state && snapshot.basis.version == 0 {
+        if keeps_state && snapshot.precondition.version == 0 {
             self.take_over(snapshot, review, &own).await?;
         }
         self.review_table(snapshot, review)?;
@@ -88,19 +92,19 @@ impl Job<'_> {
             review.note(format!("the state is kept, although {change}"));
             self.accept(snapshot, &own);
         }
-        self.surveyed = None;
+        self.listing = None;
         if self.request.has_files() && (!self.is_status || is_local(self.request.model)) {
             self.follow_moves(snapshot, review).await?;
         }
         if keeps_state && !reloads_fully(&self.request.model.target) {
             self.adopt(snapshot, review, &own);
         }
-        review.is_needed |= self.follow_upstreams(&mut snapshot.state.progress, gate);
+        review.is_needed |= self.follow_upstreams(&mut snapshot.state.progress, readiness);
 
         self.lineage = self.request.lineage_after(&snapshot.state, &own);
         self.is_shared = !snapshot.others.is_empty();
-        let is_first = snapshot.state.progress.offer.is_none() && !self.is_shared;
-        snapshot.state.progress.has_other_rows |= is_first && snapshot.contents.has_rows == Some(true);
+        let is_first = snapshot.state.progress.availability.is_none() && !self.is_shared;
+        snapshot.state.progress.files.has_other_rows |= is_first && snapshot.contents.has_rows == Some(true);
         self.marks = snapshot.state.files.iter().map(|mark| (mark.path.clone(), mark.clone())).collect();
         let is_twin = |other: &&OtherModel| {
             other.state.progress.lineage.as_ref().is_none_or(|theirs| is_alike(&theirs.definition, &own.definition))
@@ -114,7 +118,8 @@ impl Job<'_> {
 
     /// Gives a model that is new to the table the state that it has had under another name.
     async fn take_over(&self, snapshot: &mut Snapshot, review: &mut Review, own: &Lineage) -> Result<()> {
-        let (model, mut best) = (self.request.model, None);
+        let model = self.request.model;
+        let mut best = None;
         let is_sibling = |name: &str| {
             let table =
                 |model: &ashore_core::model::Model| model.target.name.clone().unwrap_or_else(|| model.name.clone());
@@ -125,20 +130,23 @@ impl Job<'_> {
             })
         };
         for (at, other) in snapshot.others.iter().enumerate() {
-            if other.state.progress.offer.is_some() && !is_sibling(&other.name) {
-                best = best.max(Some((likeness(other, own, self.finds_files_of(other).await?), at)));
+            if other.state.progress.availability.is_some() && !is_sibling(&other.name) {
+                best = best.max(Some((similarity(other, own, self.finds_files_of(other).await?), at)));
             }
         }
-        let Some((likeness, at)) = best.filter(|(likeness, _)| *likeness != Likeness::Other) else { return Ok(()) };
+        let Some((similarity, at)) = best.filter(|(similarity, _)| *similarity != Similarity::Other) else {
+            return Ok(());
+        };
         let other = &snapshot.others[at];
-        if likeness == Likeness::Perhaps && !self.request.check_successor(other)? {
+        if similarity == Similarity::Perhaps && !self.request.check_successor(other)? {
             return Ok(());
         }
         let other = snapshot.others.remove(at);
         snapshot.neighbours.retain(|name| *name != other.name);
         review.note(format!("it goes on from the state of the model {}", other.name));
-        (snapshot.state, review.amendment.takes_over) = (other.state, Some((other.name, other.version)));
-        if likeness == Likeness::Perhaps && !reloads_fully(&model.target) {
+        snapshot.state = other.state;
+        review.amendment.takes_over = Some((other.name, other.version));
+        if similarity == Similarity::Perhaps && !reloads_fully(&model.target) {
             self.accept(snapshot, own);
         }
         Ok(())
@@ -149,7 +157,9 @@ impl Job<'_> {
         if marks.is_empty() || !self.request.has_files() || (self.is_status && !is_local(self.request.model)) {
             return Ok(false);
         }
-        let Survey::Files { files, .. } = self.source.survey(marks, &|_| None).await? else { return Ok(false) };
+        let Listing::Files { files, .. } = self.source.list(Cursor::Files(marks), &|_| None).await? else {
+            return Ok(false);
+        };
         let locations: std::collections::HashSet<_> = marks.iter().map(|mark| &*mark.location).collect();
         Ok(files.iter().any(|found| match &found.change {
             Change::Unchanged(mark) | Change::Grown(mark) => mark.records > 0,
@@ -162,12 +172,13 @@ impl Job<'_> {
         if let Some(damage) = &damage {
             self.request.check_damage(snapshot, damage)?;
             review.note(format!("the state is kept, although {damage}"));
-            let (contents, progress) = (&snapshot.contents, &mut snapshot.state.progress);
+            let contents = &snapshot.contents;
+            let progress = &mut snapshot.state.progress;
             progress.rows = contents.count.unwrap_or(if contents.has_rows == Some(false) { 0 } else { progress.rows });
         }
-        let is_copy = snapshot.basis.continuity == Continuity::Replaced
+        let is_copy = snapshot.precondition.continuity == Continuity::Replaced
             && !reloads_fully(&self.request.model.target)
-            && snapshot.state.progress.offer.is_some();
+            && snapshot.state.progress.availability.is_some();
         review.amendment.accepts_table = damage.is_some() || (is_copy && !self.has_accepted);
         review.is_needed |= review.amendment.accepts_table;
         Ok(())
@@ -175,17 +186,19 @@ impl Job<'_> {
 
     /// Makes the state that of this source and definition. The rows at the watermark may then look different.
     fn accept(&self, snapshot: &mut Snapshot, own: &Lineage) {
-        let (model, progress) = (self.request.model, &mut snapshot.state.progress);
-        (progress.lineage, progress.boundary_rows) = (Some(own.clone()), None);
+        let model = self.request.model;
+        let progress = &mut snapshot.state.progress;
+        progress.lineage = Some(own.clone());
+        progress.watermark.boundary_rows = None;
         if !matches!(own.source, SourceIdentity::Files { .. }) || self.request.is_cumulative() {
             let columns = model.watermark.iter().flat_map(|watermark| &watermark.columns);
-            progress.tied = columns.map(|name| model.transform.landed(name).to_owned()).collect();
+            progress.watermark.tied = columns.map(|name| model.transform.landed(name).to_owned()).collect();
         }
     }
 
     async fn follow_moves(&mut self, snapshot: &mut Snapshot, review: &mut Review) -> Result<()> {
-        let survey = self.survey(snapshot, self.request.model.target.replace_by_watermark).await?;
-        if let Survey::Files { moves, .. } = &survey
+        let listing = self.list(snapshot, self.request.model.target.replace_by_watermark).await?;
+        if let Listing::Files { moves, .. } = &listing
             && !moves.is_empty()
         {
             let (old, new): (Vec<_>, Vec<_>) = moves.iter().cloned().unzip();
@@ -195,26 +208,29 @@ impl Job<'_> {
             review.put(snapshot, new);
             review.amendment.receipt.forgets = old;
         }
-        self.surveyed = Some(survey);
+        self.listing = Some(listing);
         Ok(())
     }
 
     /// Takes a state that does not say what it came from, as that of format 1, for this source's and definition's.
     fn adopt(&self, snapshot: &mut Snapshot, review: &mut Review, own: &Lineage) {
-        let (lineage, progress) = (self.request.lineage_after(&snapshot.state, own), &mut snapshot.state.progress);
-        if matches!(progress.offer, None | Some(Offer::Upstreams(_)))
+        let lineage = self.request.lineage_after(&snapshot.state, own);
+        let progress = &mut snapshot.state.progress;
+        if matches!(progress.availability, None | Some(Availability::Upstreams(_)))
             || progress.lineage.is_some()
             || lineage.is_none()
-            || snapshot.basis.columns.is_none()
+            || snapshot.precondition.columns.is_none()
         {
             return;
         }
-        (progress.lineage, review.is_needed, review.amendment.accepts_table) = (lineage, true, true);
+        progress.lineage = lineage;
+        review.is_needed = true;
+        review.amendment.accepts_table = true;
         progress.rows = progress.rows.max((snapshot.contents.has_rows != Some(false)).into());
         if progress.revisions.last.epoch.is_empty() {
             progress.revisions.last.epoch = new_id();
         }
-        let Some(Survey::Files { files, .. }) = &self.surveyed else { return };
+        let Some(Listing::Files { files, .. }) = &self.listing else { return };
         let timed = |found: &Found| {
             let Change::Unchanged(mark) = &found.change else { return None };
             let mut mark = mark.clone();

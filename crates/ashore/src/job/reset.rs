@@ -2,10 +2,10 @@
 
 use ashore_core::destination::Snapshot;
 use ashore_core::model::Watermark;
+use ashore_core::modes::{is_windowed, key_columns};
 use ashore_core::names::{listed, shown};
 use ashore_core::schedule::Schedule;
-use ashore_core::state::{Amendment, Changes, FileWindows, Offer, Progress, Receipt};
-use ashore_core::validate::{is_windowed, key_columns};
+use ashore_core::state::{Amendment, Availability, Changes, FileWindows, Progress, Receipt};
 use ashore_core::watermark::{Scalar, order_type};
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result};
@@ -16,7 +16,8 @@ use crate::report::Changed;
 
 impl Job<'_> {
     pub async fn reset(mut self, reset: &Reset) -> Result<Changed> {
-        let (model, has_range) = (self.request.model, reset.since.is_some() || reset.until.is_some());
+        let model = self.request.model;
+        let has_range = reset.since.is_some() || reset.until.is_some();
         let refuse = |what: &str| {
             Err(Error::usage(format!("{} has no {what}", model.name))
                 .with_hint("without flags, `reset` forgets all of its state"))
@@ -43,18 +44,20 @@ impl Job<'_> {
                 ),
             };
             notices.extend(
-                warning.filter(|_| self.request.appends() && snapshot.basis.columns.is_some()).map(str::to_owned),
+                warning
+                    .filter(|_| self.request.appends() && snapshot.precondition.columns.is_some())
+                    .map(str::to_owned),
             );
             // The user has said where the model stands, for whichever source and table it has now.
             let progress = &mut receipt.progress;
-            let accepts_table = progress.coverage.is_empty();
+            let accepts_table = progress.windows.coverage.is_empty();
             if accepts_table {
-                progress.lineage = progress.offer.as_ref().map(|_| self.own_lineage());
+                progress.lineage = progress.availability.as_ref().map(|_| self.own_lineage());
                 progress.rows *= u64::from(snapshot.contents.has_rows != Some(false));
             }
-            let version = snapshot.basis.version;
+            let version = snapshot.precondition.version;
             let amendment = Amendment { version, is_reset: true, takes_over: None, accepts_table, receipt };
-            if self.destination.amend(&self.table, &self.run_id, &amendment).await? {
+            if self.destination.admin().amend(&self.table, &self.run_id, &amendment).await? {
                 return Ok(Changed { model: model.name.clone(), table: self.table.to_string(), notices });
             }
         }
@@ -70,10 +73,10 @@ impl Job<'_> {
             .and_then(|axis| Window::new(axis, asked.since.unwrap_or(i64::MIN), asked.until.unwrap_or(i64::MAX)));
         let range = range.ok_or_else(|| Error::usage("the range is empty"))?;
         let mut receipt = Receipt { progress: snapshot.state.progress.clone(), ..Receipt::default() };
-        let forgotten: Ranges = receipt.progress.coverage.within(range).collect();
-        receipt.progress.coverage.remove(range);
-        receipt.progress.stale.remove(range);
-        receipt.progress.set_provisional(range, &Default::default());
+        let forgotten: Ranges = receipt.progress.windows.coverage.within(range).collect();
+        receipt.progress.windows.coverage.remove(range);
+        receipt.progress.windows.stale.remove(range);
+        receipt.progress.windows.set_provisional(range, &Default::default());
         if !forgotten.is_empty() {
             receipt.progress.revisions.add(&Changes { revised: forgotten.clone(), ..Changes::default() });
         }
@@ -100,13 +103,17 @@ impl Job<'_> {
         values: &[String],
         snapshot: &Snapshot,
     ) -> Result<(Receipt, Vec<String>)> {
-        let (names, before) =
-            (watermark.columns.iter().map(|name| self.request.cleaned(name)), &snapshot.state.progress);
+        let names = watermark.columns.iter().map(|name| self.request.cleaned(name));
+        let before = &snapshot.state.progress;
         let (names, mut progress): (Vec<_>, _) =
             (names.collect(), if values.is_empty() { Progress::default() } else { before.clone() });
         let ty = |name: &str| {
-            let column =
-                snapshot.basis.columns.iter().flatten().find(|column| self.request.cleaned(&column.name) == name);
+            let column = snapshot
+                .precondition
+                .columns
+                .iter()
+                .flatten()
+                .find(|column| self.request.cleaned(&column.name) == name);
             order_type(column?.stored.ty)
         };
         for value in values {
@@ -122,27 +129,29 @@ impl Job<'_> {
                 })?;
             let value = ty(&name)
                 .map_or_else(|| Ok(value.to_owned()), |ty| Scalar::parse(value, ty).map(|value| value.text))?;
-            progress.watermark.insert(name, value);
+            progress.watermark.values.insert(name, value);
         }
         if let Some((name, ty)) =
             names.first().and_then(|name| Some((name, ty(name)?))).filter(|_| self.request.appends())
         {
             let reached = before
                 .watermark
+                .values
                 .get(name)
                 .into_iter()
-                .chain(before.ahead.iter().filter(|_| before.marked.iter().all(|own| own == name)))
+                .chain(before.watermark.ahead.iter().filter(|_| before.watermark.columns.iter().all(|own| own == name)))
                 .filter_map(|text| Scalar::parse(text, ty).ok());
-            progress.ahead = reached.reduce(Scalar::max).map(|reached| reached.text);
+            progress.watermark.ahead = reached.reduce(Scalar::max).map(|reached| reached.text);
         }
-        (progress.pending_watermark, progress.boundary_rows, progress.is_watermark_from_source) = Default::default();
+        (progress.watermark.pending, progress.watermark.boundary_rows, progress.watermark.is_from_source) =
+            Default::default();
         // Until it has run again, its downstreams cannot rely on it.
-        progress.offer = progress.offer.map(|_| Offer::Within(vec![Ranges::default()]));
+        progress.availability = progress.availability.map(|_| Availability::Within(vec![Ranges::default()]));
         let notice = match values {
             [] => "its state is forgotten".to_owned(),
             _ => format!(
                 "the watermark is {}",
-                listed(progress.watermark.iter().map(|(name, value)| format!("{name} = {value}")))
+                listed(progress.watermark.values.iter().map(|(name, value)| format!("{name} = {value}")))
             ),
         };
         Ok((Receipt { resets: true, progress, ..Receipt::default() }, vec![notice]))
@@ -151,7 +160,7 @@ impl Job<'_> {
     pub async fn drop_table(mut self) -> Result<Changed> {
         self.locate().await?;
         let neighbours = self.destination.inspect(&self.table, false).await.map(|it| it.neighbours)?;
-        let mut notices = vec![match self.destination.drop_table(&self.table).await? {
+        let mut notices = vec![match self.destination.admin().drop_table(&self.table).await? {
             true => "dropped, with its state".to_owned(),
             false => "there was nothing to drop".to_owned(),
         }];

@@ -9,8 +9,9 @@ use crate::report::Schema;
 impl Job<'_> {
     pub async fn schema(mut self, hash: Option<&str>) -> Result<Schema> {
         self.locate().await?;
-        let (model, table) = (self.table.model.clone(), self.table.to_string());
-        let versions = self.destination.schemas(&self.table).await?;
+        let model = self.table.model.clone();
+        let table = self.table.to_string();
+        let versions = self.destination.catalog().schemas(&self.table).await?;
         let start = hash.unwrap_or_default().to_ascii_lowercase();
         let mut meant = versions.iter().rev().filter(|version| version.hash.starts_with(&start));
         let found = meant.next().filter(|last| hash.is_none() || meant.all(|other| other.hash == last.hash)).cloned();

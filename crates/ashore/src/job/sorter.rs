@@ -6,13 +6,14 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, Int64Array, StringArray};
 use arrow_schema::{DataType, Field};
 use ashore_core::Result;
+use ashore_core::batches::records;
 use ashore_core::conform::{unplaced, windowless};
 use ashore_core::reject::{faults, isolate, raw_texts};
+use ashore_core::row_filter::points;
 use ashore_core::schedule::Schedule;
-use ashore_core::sieve::points;
-use ashore_core::source::{Batch, Wanted, records};
+use ashore_core::source::{Batch, Wanted};
 use ashore_core::window::Window;
-use ashore_transform::Recipe;
+use ashore_transform::TransformPlan;
 
 use crate::planner::Scan;
 use crate::spool::Spool;
@@ -28,7 +29,7 @@ pub struct Sorter {
     /// The window column's position and name.
     pub column: Option<(usize, String)>,
     /// What gives that column, if it is transformed.
-    pub recipe: Option<Arc<Recipe>>,
+    pub transform_plan: Option<Arc<TransformPlan>>,
     /// The records that the file's old mark speaks of, and those seen so far.
     pub old_records: u64,
     pub records: u64,
@@ -50,21 +51,23 @@ impl Sorter {
         let Some(name) = self.required.as_ref().filter(|_| points.null_count() > 0) else { return Ok(points) };
         let is_stray = (0..points.len()).map(|row| Some(points.is_null(row) && row as u64 >= old));
         let strays = batch.only(&is_stray.collect())?;
-        let strays = self.recipe.iter().try_fold(strays, |strays, recipe| recipe.filtered(strays))?;
+        let strays =
+            self.transform_plan.iter().try_fold(strays, |strays, transform_plan| transform_plan.filtered(strays))?;
         if strays.records.num_rows() == 0 { Ok(points) } else { Err(windowless(&strays, name)) }
     }
 
     fn all_points(&self, batch: &Batch) -> Result<Int64Array> {
         let Some((at, name)) = &self.column else { return Ok(Int64Array::new_null(batch.records.num_rows())) };
-        let computed = self.recipe.as_ref().map(|recipe| recipe.window(batch)).transpose()?;
+        let computed = self.transform_plan.as_ref().map(|transform_plan| transform_plan.window(batch)).transpose()?;
         let own = computed.as_ref().unwrap_or(batch);
         let column = (own.records.column(*at), own.records.schema_ref().field(*at));
-        points(column, self.range.axis, &self.schedule.zone).map_err(|misfit| unplaced(own, *at, name, misfit))
+        points(column, self.range.axis, &self.schedule.zone).map_err(|mismatch| unplaced(own, *at, name, mismatch))
     }
 
     /// Each row's point, with NULL for a bad row. The new ones of those are kept, with their faults.
     fn points_or_strays(&mut self, batch: &Batch, columns: &[Wanted], before: u64) -> Result<Int64Array> {
-        let (mut points, mut reasons) = (Vec::new(), vec![None; batch.records.num_rows()]);
+        let mut points = Vec::new();
+        let mut reasons = vec![None; batch.records.num_rows()];
         isolate(batch.clone(), &|part| self.points(part, 0), &|_| true, &mut |_, result| {
             reasons
                 .iter_mut()
@@ -75,7 +78,8 @@ impl Sorter {
             Ok(())
         })?;
         for (row, fault) in faults(batch, columns).into_iter().flatten().enumerate().filter(|(_, it)| it.is_some()) {
-            (points[row], reasons[row]) = (None, fault.map(str::to_owned));
+            points[row] = None;
+            reasons[row] = fault.map(str::to_owned);
         }
         let is_stray = |row: &u64| reasons[*row as usize].is_some() && before + row >= self.old_records;
         let (strays, points): (Vec<_>, _) =
@@ -93,7 +97,8 @@ impl Sorter {
     }
 
     pub fn sort(&mut self, batch: &Batch) -> Result<()> {
-        let (before, axis) = (self.records, self.range.axis);
+        let before = self.records;
+        let axis = self.range.axis;
         self.records += batch.records.num_rows() as u64;
         let points = match self.rejects.clone() {
             Some(columns) => self.points_or_strays(batch, &columns, before)?,

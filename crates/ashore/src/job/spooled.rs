@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use ashore_core::destination::Snapshot;
 use ashore_core::layout::Forced;
+use ashore_core::modes::{rejects, rereads_windows};
 use ashore_core::schedule::Schedule;
-use ashore_core::source::{Change, Depth, Extent, File, Found, Item, Part, Shape, Wanted};
-use ashore_core::state::{FileMark, Habit};
+use ashore_core::source::{Change, Depth, File, Found, Item, Part, ReadRequest, Shape, Wanted};
+use ashore_core::state::{DetectedFormat, FileMark};
 use ashore_core::types::ColumnType;
-use ashore_core::validate::{rejects, rereads_windows};
 use ashore_core::window::Window;
 use ashore_core::{Error, Result, blocking, blocking_if_large};
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
 use super::Job;
-use super::layout::{Given, Laid};
+use super::layout::{LayoutInput, LayoutPlan};
 use super::sorter::{STRAYS, Sorter};
 use crate::planner::{FileMarks, Scan, Work};
 use crate::spool::{Piece, Spool, Unpacking};
@@ -48,7 +48,7 @@ pub struct Spooled {
     pub marks: FileMarks,
     /// The columns that the transform names, and that some file has.
     pub(super) met: Vec<String>,
-    pub habits: BTreeSet<Habit>,
+    pub formats: BTreeSet<DetectedFormat>,
     /// The slots whose bad rows have yet to be committed. They go with the next load, as their files' marks do.
     pub(super) owed: HashSet<usize>,
     paid: HashSet<usize>,
@@ -93,7 +93,8 @@ impl Spooled {
     }
 
     pub fn read(&self, work: &Work, columns: &[Wanted], takes_all: bool) -> Result<BoxStream<'static, Result<Item>>> {
-        let (mut pieces, mut ways) = (Vec::new(), HashMap::new());
+        let mut pieces = Vec::new();
+        let mut ways = HashMap::new();
         let strays = if self.owed.is_subset(&self.paid) { Vec::new() } else { self.spool.pieces(STRAYS)? };
         let strays =
             strays.into_iter().filter(|piece| self.owed.contains(&piece.slot) && !self.paid.contains(&piece.slot));
@@ -136,7 +137,8 @@ impl Spooled {
 impl Job<'_> {
     /// The columns of the rows in a window, or of all that were read.
     pub(super) fn spooled_shape(&self, spooled: &Spooled, window: Option<Window>) -> Result<Shape> {
-        let (style, mut shape) = (self.request.model.transform.naming(), Shape::default());
+        let style = self.request.model.transform.naming();
+        let mut shape = Shape::default();
         spooled.slots(window)?.iter().try_for_each(|slot| shape.merge(&slot.label, style, &slot.shape)).map(|()| shape)
     }
 
@@ -147,8 +149,9 @@ impl Job<'_> {
         files: &[Option<&Found>],
         snapshot: &Snapshot,
         depth: Depth,
-    ) -> Result<(Vec<Shape>, Option<Laid>)> {
-        let (mut shapes, mut all) = (Vec::new(), Shape::default());
+    ) -> Result<(Vec<Shape>, Option<LayoutPlan>)> {
+        let mut shapes = Vec::new();
+        let mut all = Shape::default();
         for found in files {
             let shape = self.source.describe(&whole(*found), depth).await?;
             all.merge(
@@ -164,10 +167,12 @@ impl Job<'_> {
         self.check_columns(&all, snapshot)?;
         let (scope, files): (_, Vec<_>) =
             (self.request.scope_column(), files.iter().flatten().map(|found| &found.file).collect());
-        let (scope, forced, met) = (scope.as_deref(), &Forced::default(), &spooled.met);
+        let scope = scope.as_deref();
+        let forced = &Forced::default();
+        let met = &spooled.met;
         Ok((
             shapes,
-            self.lay_out(Given {
+            self.lay_out(LayoutInput {
                 shape: &all,
                 whole: None,
                 snapshot,
@@ -190,7 +195,7 @@ impl Job<'_> {
         known: &Known<'_>,
         snapshot: &Snapshot,
     ) -> Result<Vec<usize>> {
-        let depth = if self.infers(&snapshot.basis) || self.is_planned { Depth::Full } else { Depth::Names };
+        let depth = if self.infers(&snapshot.precondition) || self.is_planned { Depth::Full } else { Depth::Names };
         let path = |found: Option<&Found>| found.map(|found| found.file.path.clone()).unwrap_or_default();
         let against = |found: Option<&Found>| known.get(&*path(found)).map(|mark| mark.hash.clone());
         let is_fresh = |found: &Option<&Found>| {
@@ -208,17 +213,20 @@ impl Job<'_> {
         if depth == Depth::Names && laid.as_ref().is_some_and(|laid| !laid.layout.added.is_empty()) {
             (depth, (shapes, laid)) = (Depth::Full, self.describe_files(spooled, &stale, snapshot, Depth::Full).await?);
         }
-        let (layout, recipe, all) = laid.map(|it| (it.layout, it.recipe.map(Arc::new), it.columns)).unwrap_or_default();
-        spooled.met.extend(recipe.iter().flat_map(|recipe| recipe.met.clone()));
+        let (layout, transform_plan, all) =
+            laid.map(|it| (it.layout, it.transform_plan.map(Arc::new), it.columns)).unwrap_or_default();
+        spooled.met.extend(transform_plan.iter().flat_map(|transform_plan| transform_plan.met.clone()));
         for (found, shape) in stale.into_iter().zip(shapes) {
             let (schedule, range) = spooled.cut.clone().ok_or_else(|| Error::internal("a spool has no windows"))?;
             let columns: Vec<_> = all
                 .iter()
-                .filter(|it| recipe.is_some() || it.name.is_empty() || shape.column(&it.name).is_some())
+                .filter(|it| transform_plan.is_some() || it.name.is_empty() || shape.column(&it.name).is_some())
                 .cloned()
                 .collect();
-            let column = match &recipe {
-                Some(recipe) => self.request.scope_column().filter(|_| recipe.has_window()).map(|name| (0, name)),
+            let column = match &transform_plan {
+                Some(transform_plan) => {
+                    self.request.scope_column().filter(|_| transform_plan.has_window()).map(|name| (0, name))
+                }
                 None => layout.scope_column.as_ref().and_then(|name| {
                     let source = &layout.written[layout.position(name)?].source;
                     Some((columns.iter().position(|it| it.name == *source)?, name.clone()))
@@ -228,15 +236,16 @@ impl Job<'_> {
                 Change::Unchanged(mark) | Change::Grown(mark) => Some(mark),
                 _ => None,
             });
-            let (spool, slot, old_records) =
-                (spooled.spool.clone(), spooled.slots.len(), old.map_or(0, |mark| mark.records));
+            let spool = spooled.spool.clone();
+            let slot = spooled.slots.len();
+            let old_records = old.map_or(0, |mark| mark.records);
             let mut sorter = Sorter {
                 spool,
                 slot,
                 schedule,
                 range,
                 column,
-                recipe: recipe.clone(),
+                transform_plan: transform_plan.clone(),
                 old_records,
                 records: 0,
                 met: Default::default(),
@@ -247,7 +256,7 @@ impl Job<'_> {
             };
             let label = found.map_or("the stream", |found| &found.file.label).into();
             let mut items = self.source.read(
-                &Extent { habits: snapshot.state.progress.habits.clone(), ..whole(found) },
+                &ReadRequest { formats: snapshot.state.progress.files.formats.clone(), ..whole(found) },
                 &shape,
                 &columns,
                 "",
@@ -275,7 +284,8 @@ impl Job<'_> {
                         sorter = blocking(move || sorter.sort(&batch).map(|()| sorter)).await?;
                     }
                     Item::Mark(mark) => sorter.scan.mark = Some(mark),
-                    Item::Habit(habit) => drop(spooled.habits.insert(habit)),
+                    Item::DetectedFormat(format_seen) => drop(spooled.formats.insert(format_seen)),
+                    Item::Position(_) => return Err(Error::internal("a source with positions was spooled")),
                     Item::Notice(notice) if own.shape.notices.contains(&notice) => {}
                     Item::Notice(notice) => own.shape.notices.push(notice),
                 }
@@ -299,10 +309,10 @@ impl Job<'_> {
     }
 }
 
-fn whole(found: Option<&Found>) -> Extent {
-    Extent {
+fn whole(found: Option<&Found>) -> ReadRequest {
+    ReadRequest {
         parts: Vec::from_iter(found.map(|found| Part { file: found.file.clone(), after: None })),
-        ..Extent::default()
+        ..ReadRequest::default()
     }
 }
 

@@ -6,10 +6,10 @@ use arrow_array::{ArrayRef, RecordBatch, StringArray, new_null_array};
 use arrow_schema::{DataType, Field};
 use arrow_select::filter::filter_record_batch;
 use ashore_core::Result;
-use ashore_core::destination::Load;
-use ashore_core::model::{ColumnNames, DatabaseInput, DatabaseRows, Input, Method, Model, Target, WriteMode};
-use ashore_core::sieve::{Marker, Sieve, WindowRule};
-use ashore_core::source::{self, Depth, Extent, Filter, Item, Wanted};
+use ashore_core::destination::{TableWrite, WriteOp};
+use ashore_core::model::{ColumnNames, DatabaseInput, DatabaseRows, Input, Method, Model, Target};
+use ashore_core::row_filter::{Marker, RowFilter, WindowRule};
+use ashore_core::source::{Depth, Filter, Item, ReadRequest, Wanted};
 use ashore_core::system::IS_CURRENT;
 use ashore_core::types::ColumnType;
 use ashore_core::value::cast::cast;
@@ -34,11 +34,12 @@ impl Job<'_> {
     /// Just the rows in the window, or else those from the watermark on, or else all.
     pub async fn read_range(
         &self,
-        load: &Load,
+        write: &TableWrite,
         window: Option<Window>,
         from: Option<Scalar>,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let (layout, zone) = (&load.layout, load.zone.clone());
+        let layout = &write.layout;
+        let zone = write.zone.clone();
         let window = window.zip(layout.scope_column.clone());
         let from = from.zip(layout.watermark.first().cloned());
         let (filter, column) = match (window, from) {
@@ -46,24 +47,25 @@ impl Job<'_> {
                 (Filter::Windows { column: column.clone(), windows: vec![window], zone, with_nulls: false }, column)
             }
             (None, Some((from, column))) => (Filter::Newer(vec![(column.clone(), from)]), column),
-            (None, None) => return self.read_table(load, Filter::All).await,
+            (None, None) => return self.read_table(write, Filter::All).await,
         };
-        let batches = self.read_table(load, filter.clone()).await?;
+        let batches = self.read_table(write, filter.clone()).await?;
         let exact = move |records: Result<RecordBatch>| {
-            let (records, mut sieve) = (records?, Sieve::default());
+            let records = records?;
+            let mut row_filter = RowFilter::default();
             let at = records.schema_ref().index_of(&column)?;
             match filter.clone() {
                 Filter::Windows { windows, zone, .. } => {
-                    sieve.window =
+                    row_filter.window =
                         Some(WindowRule { at, window: windows[0], zone, strict: false, refuses_nulls: false });
                 }
                 Filter::Newer(bounds) => {
                     let marker = |(_, from): (_, Scalar)| Marker { at, ty: from.ty, from: Some(from), now: 0 };
-                    sieve.markers.extend(bounds.into_iter().map(marker));
+                    row_filter.markers.extend(bounds.into_iter().map(marker));
                 }
                 Filter::All => {}
             }
-            match sieve.apply(&records) {
+            match row_filter.apply(&records) {
                 Ok((Some(kept), _)) => Ok(filter_record_batch(&records, &kept)?),
                 _ => Ok(records),
             }
@@ -72,25 +74,32 @@ impl Job<'_> {
     }
 
     /// The columns that the load writes, by their names. One that it would add is NULL.
-    pub async fn read_table(&self, load: &Load, filter: Filter) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    pub async fn read_table(
+        &self,
+        write: &TableWrite,
+        filter: Filter,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let parts = self.table.schema.iter().chain([&self.table.name]);
         let name = Vec::from_iter(parts.map(|part| format!("\"{part}\""))).join(".");
-        let (connection, layout) = (&load.target.connection, &load.layout);
+        let connection = &self.request.model.target.connection;
+        let layout = &write.layout;
         let mut input = DatabaseInput::new(connection.clone(), DatabaseRows::Table(name));
         // The destination refuses a load that hidden rows would make wrong.
         input.applies_row_security = connectors::has_row_security(connection);
         let mut model = Model::new(&self.table.model, Input::Database(input), Target::new(connection.clone()));
-        (model.transform.column_names, model.target.method) = (ColumnNames::Preserve, Method::Bulk);
+        model.transform.column_names = ColumnNames::Preserve;
+        model.target.method = Method::Bulk;
         let source = connectors::source(&model, &|_| String::new(), None)?;
         let written = layout.written.iter().filter(|it| !layout.added.contains(&it.column.name));
         let mut wanted = Vec::from_iter(written.map(|it| (it.column.name.clone(), it.column.stored.ty, it.verbatim)));
-        if load.target.write_mode == WriteMode::Scd2 && wanted.iter().all(|(name, ..)| name != IS_CURRENT) {
+        if write.op == WriteOp::Scd2 && wanted.iter().all(|(name, ..)| name != IS_CURRENT) {
             wanted.push((IS_CURRENT.to_owned(), ColumnType::Boolean, false));
         }
         let columns = Vec::from_iter(wanted.iter().map(|(name, ty, _)| Wanted::value(name, *ty)));
         let lacking = Vec::from_iter(layout.added.iter().filter(|name| layout.position(name).is_some()).cloned());
-        let extent = Extent { filter, ..Extent::default() };
-        let items = source.read(&extent, &source.describe(&extent, Depth::Names).await?, &columns, &load.label());
+        let read_request = ReadRequest { filter, ..ReadRequest::default() };
+        let items =
+            source.read(&read_request, &source.describe(&read_request, Depth::Names).await?, &columns, &write.label());
         let typed = move |item| {
             let Item::Batch(batch) = item else { return Ok(None) };
             let own = wanted.iter().zip(batch.records.schema_ref().fields()).zip(batch.records.columns());
@@ -100,7 +109,7 @@ impl Job<'_> {
             let rows = batch.records.num_rows();
             let nulls = lacking.iter().map(|name| (name, new_null_array(&DataType::Utf8, rows)));
             let all = own.chain(nulls).map(|(name, array)| (Field::new(name, array.data_type().clone(), true), array));
-            source::records(rows, all).map(Some)
+            ashore_core::batches::records(rows, all).map(Some)
         };
         Ok(items.try_filter_map(move |item| std::future::ready(typed(item))).boxed())
     }

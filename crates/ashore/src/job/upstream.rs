@@ -6,11 +6,12 @@ use std::sync::Arc;
 use ashore_core::Result;
 use ashore_core::destination::{Defaults, Destination, ProjectView};
 use ashore_core::model::Model;
+use ashore_core::modes::reloads_fully;
 use ashore_core::names::{dotted, listed};
 use ashore_core::resolve::{Environment, Resolved, schema_suffix};
 use ashore_core::schedule::begin_of;
-use ashore_core::state::{Address, Offer, Progress};
-use ashore_core::validate::{query, reloads_fully};
+use ashore_core::state::{Address, Availability, Progress};
+use ashore_core::validate::query;
 use ashore_core::window::{Ranges, Window};
 
 use super::{Job, Planned};
@@ -52,10 +53,13 @@ impl<'a> Upstream<'a> {
         let mut model = self.model.unwrap_or(downstream).clone();
         if self.model.is_none() {
             let mut parts = dotted(&self.name).split_off(1);
-            (model.target.name, model.target.schema, model.target.suffix) = (parts.pop(), parts.pop(), None);
+            model.target.name = parts.pop();
+            model.target.schema = parts.pop();
+            model.target.suffix = None;
         }
         if !self.look(&model, environment).await? && self.defers {
-            let (name, own) = (self.quoted(), self.found.take());
+            let name = self.quoted();
+            let own = self.found.take();
             let production = Environment { schema_suffix: None, table_suffix: None, ..environment.clone() };
             // The target's own suffix is production's, unless it is also the run's.
             let is_named =
@@ -74,12 +78,14 @@ impl<'a> Upstream<'a> {
         let has_suffix = environment.table_suffix.as_ref().is_some_and(|suffix| !suffix.is_empty());
         let mut fallback = None;
         for destination in &self.destinations {
-            let defaults = if self.model.is_some() { destination.defaults().await? } else { Defaults::default() };
+            let defaults =
+                if self.model.is_some() { destination.catalog().defaults().await? } else { Defaults::default() };
             for environment in [environment, &unsuffixed].into_iter().skip(usize::from(!has_suffix)) {
                 let table = Resolved::new(model, environment, &defaults, &destination.limits())?;
                 let address = Address { model: self.model.map(|model| model.name.clone()), ..table.address() };
                 let is_meant = self.is_selected
                     || destination
+                        .catalog()
                         .published(&address)
                         .await?
                         .is_some_and(|it| self.catalog().is_none_or(|own| own == it.catalog));
@@ -98,14 +104,14 @@ impl<'a> Upstream<'a> {
     pub(super) fn quoted(&self) -> String {
         self.found
             .as_ref()
-            .map(|(destination, at)| destination.quoted(at.schema.as_deref(), &at.name))
+            .map(|(destination, at)| destination.catalog().quoted(at.schema.as_deref(), &at.name))
             .unwrap_or_default()
     }
 }
 
 /// What each upstream is ready for: `None` until it has been loaded, and then the windows inside all of some ranges.
 #[derive(Debug, Default)]
-pub struct Gate {
+pub struct Readiness {
     upstreams: Vec<(String, Option<Vec<Ranges>>)>,
     /// The first range on each axis that they lack before their last windows.
     pub gaps: Vec<Window>,
@@ -114,11 +120,12 @@ pub struct Gate {
 }
 
 fn first_gap(ready: &Ranges, begin: Option<i64>) -> Option<Window> {
-    let (first, last) = (ready.iter().next()?, ready.iter().next_back()?);
+    let first = ready.iter().next()?;
+    let last = ready.iter().next_back()?;
     ready.gaps(Window::new(last.axis, begin.unwrap_or(first.since), last.until)?).iter().next()
 }
 
-impl Gate {
+impl Readiness {
     /// The upstreams that a load of this window, or one without, must wait for.
     pub fn blockers(&self, window: Option<Window>) -> impl Iterator<Item = &String> {
         // Windows of time say nothing about windows of integers.
@@ -152,13 +159,16 @@ impl Gate {
 
 impl Job<'_> {
     /// `planned` has what the models before it in a plan would load.
-    pub async fn gate(&self, planned: &HashMap<String, Planned>) -> Result<Gate> {
-        let mut gate = Gate::default();
+    pub async fn readiness(&self, planned: &HashMap<String, Planned>) -> Result<Readiness> {
+        let mut readiness = Readiness::default();
         for upstream in &self.upstreams {
             let Some((destination, address)) = &upstream.found else { continue };
-            let (mut ready, mut queue, mut seen) = (Some(Vec::new()), vec![address.clone()], Vec::new());
+            let mut ready = Some(Vec::new());
+            let mut queue = vec![address.clone()];
+            let mut seen = Vec::new();
             // The project may have moved it since the upstream's last load.
-            let (mut own_begin, mut gaps) = (upstream.model.and_then(begin_of), Vec::new());
+            let mut own_begin = upstream.model.and_then(begin_of);
+            let mut gaps = Vec::new();
             while let Some(address) = queue.pop() {
                 let begin = own_begin.take();
                 if let Some(planned) = address.model.as_ref().and_then(|model| planned.get(model)) {
@@ -167,18 +177,22 @@ impl Job<'_> {
                     continue;
                 }
                 let catalog = upstream.catalog().filter(|_| seen.is_empty());
-                let published =
-                    destination.published(&address).await?.filter(|it| catalog.is_none_or(|own| own == it.catalog));
+                let published = destination
+                    .catalog()
+                    .published(&address)
+                    .await?
+                    .filter(|it| catalog.is_none_or(|own| own == it.catalog));
                 ready = ready.filter(|_| published.is_some());
                 let table = Resolved::at(&address).to_string();
                 seen.push(address);
                 for (at, progress) in published.into_iter().flat_map(|published| published.progress).enumerate() {
-                    gate.progress
+                    readiness
+                        .progress
                         .push((if at == 0 { table.clone() } else { format!("{table} {at}") }, progress.clone()));
-                    let ranges = match progress.offer {
-                        Some(Offer::Coverage) => vec![progress.coverage],
-                        Some(Offer::Within(all)) => all,
-                        Some(Offer::Upstreams(under)) => {
+                    let ranges = match progress.availability {
+                        Some(Availability::Coverage) => vec![progress.windows.coverage],
+                        Some(Availability::Within(all)) => all,
+                        Some(Availability::Upstreams(under)) => {
                             queue.extend(under.into_iter().filter(|it| !seen.contains(it)));
                             continue;
                         }
@@ -187,20 +201,20 @@ impl Job<'_> {
                             continue;
                         }
                     };
-                    gaps.extend(ranges.iter().filter_map(|ranges| first_gap(ranges, begin.or(progress.begin))));
+                    gaps.extend(ranges.iter().filter_map(|ranges| first_gap(ranges, begin.or(progress.windows.begin))));
                     gaps.extend(progress.lacked);
                     ready.iter_mut().for_each(|all| all.extend(ranges.clone()));
                 }
             }
-            gate.upstreams.push(match gaps.iter().find(|gap| ready.is_some() && self.would_pass(**gap)) {
+            readiness.upstreams.push(match gaps.iter().find(|gap| ready.is_some() && self.would_pass(**gap)) {
                 Some(gap) => (format!("{} to fill its gap {gap}", upstream.name), None),
                 None => (upstream.name.clone(), ready),
             });
-            gate.gaps.extend(gaps);
+            readiness.gaps.extend(gaps);
         }
-        gate.gaps.sort_by_key(|gap| (gap.axis, gap.since));
-        gate.gaps.dedup_by_key(|gap| gap.axis);
-        Ok(gate)
+        readiness.gaps.sort_by_key(|gap| (gap.axis, gap.since));
+        readiness.gaps.dedup_by_key(|gap| gap.axis);
+        Ok(readiness)
     }
 
     /// Whether this model goes by something else than the windows that have this gap. It would move past the gap, and
@@ -212,18 +226,19 @@ impl Job<'_> {
         moves_on && self.is_database() && self.request.replay.is_none()
     }
 
-    /// See `Load::views`.
+    /// See `TableWrite::views`.
     pub async fn project_views(&self) -> Result<Vec<ProjectView>> {
         let mut all = Vec::new();
         for (model, upstreams) in &self.views {
-            let (defaults, mut upstreams) = (self.destination.defaults().await?, upstreams.clone());
+            let defaults = self.destination.catalog().defaults().await?;
+            let mut upstreams = upstreams.clone();
             let table = Resolved::new(model, &self.environment, &defaults, &self.destination.limits())?;
             for upstream in &mut upstreams {
                 upstream.locate(model, &self.environment).await?;
             }
             let name = |name: Option<&str>| match upstreams.iter().find(|upstream| Some(&*upstream.name) == name) {
                 Some(upstream) => upstream.quoted(),
-                None => self.destination.quoted(table.schema.as_deref(), &table.name),
+                None => self.destination.catalog().quoted(table.schema.as_deref(), &table.name),
             };
             let sql = query(model).unwrap_or_default().with_names(name).sql(|_| String::new());
             all.push(ProjectView { table, sql });

@@ -1,9 +1,9 @@
 //! The settings of a model that shape its rows, as hashes, and which edits of them make the loaded rows untrue.
 
 use ashore_core::model::{ColumnNames, DatabaseRows, Input, Model, ReadOptions, WriteMode};
+use ashore_core::modes::key_columns;
 use ashore_core::names::{clean, shown, stable_hash};
 use ashore_core::state::Definition;
-use ashore_core::validate::key_columns;
 
 use super::sql_text::{tokens, without_columns};
 
@@ -19,7 +19,9 @@ fn hash(text: &str) -> String {
 
 /// `table` gives the table of a model that a `ref` names.
 pub fn definition(model: &Model, table: &dyn Fn(&str) -> String) -> Definition {
-    let (transform, target, mut parts) = (&model.transform, &model.target, Definition::new());
+    let transform = &model.transform;
+    let target = &model.target;
+    let mut parts = Definition::new();
     let written = |text: &str| {
         model.unexpanded.iter().find(|(expanded, _)| expanded == text).map_or(text, |(_, written)| written).to_owned()
     };
@@ -116,7 +118,8 @@ pub fn edits(old: &Definition, new: &Definition, is_same_path: bool, has_column:
     let selects = new.keys().any(|part| part.starts_with("select_columns:"));
     let counts = |part: &&String| {
         let (key, name) = part.split_once(':').unwrap_or((part, ""));
-        let (is_added, is_removed) = (!old.contains_key(*part), !new.contains_key(*part));
+        let is_added = !old.contains_key(*part);
+        let is_removed = !new.contains_key(*part);
         match key {
             _ if old.get(*part) == new.get(*part) => false,
             VALUES => false,

@@ -35,7 +35,8 @@ impl FileMarks {
         let Some(mut mark) = scan.mark.clone() else { return };
         let is_untouched = old.is_none_or(|old| old.windows.as_ref().is_some_and(|it| it.is_untouched));
         let mut windows = FileWindows { span: scan.span, pending: Vec::new(), is_untouched };
-        let (before, mut first) = (old.and_then(|old| old.windows.as_ref()), 0);
+        let before = old.and_then(|old| old.windows.as_ref());
+        let mut first = 0;
         let mut new = Ranges::from_iter(scan.new_span);
         settled
             .iter()

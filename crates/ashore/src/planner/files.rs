@@ -72,13 +72,17 @@ impl Request<'_> {
         let doubles = self.appends() && !self.marks_rows();
         let again = self.reload || self.replay.is_some();
         let mut sorted = Sorted { files: Vec::new(), young: Vec::new(), is_held: false, notices: Vec::new() };
-        let (mut left, mut refused, mut skipped, mut changed, mut first_young) =
-            (Vec::new(), Vec::new(), Vec::new(), 0, None);
+        let mut left = Vec::new();
+        let mut refused = Vec::new();
+        let mut skipped = Vec::new();
+        let mut changed = 0;
+        let mut first_young = None;
         for mut found in Order::new(&files, &state.files).arrange(files, |found| &found.file.path) {
             if matches!(found.change, Change::Changed) && untouched.contains(&found.file.path) {
                 found.change = Change::New;
             }
-            let (is_unchanged, label) = (matches!(found.change, Change::Unchanged(_)), found.file.label.clone());
+            let is_unchanged = matches!(found.change, Change::Unchanged(_));
+            let label = found.file.label.clone();
             // Once a later date folder has been loaded, that of a young file would not be listed again.
             let is_held = first_young.zip(found.dated).is_some_and(|(young, own)| own > young)
                 && self.folder_reach(spec).is_some()
@@ -199,7 +203,7 @@ impl Request<'_> {
             None if self.goes_file_by_file() => drop(parts.drain(..parts.len() - 1)),
             None => {}
         }
-        Ok(Due { loads: vec![Work { parts, is_last, ..Work::new(self.in_turn()) }], ..Due::default() })
+        Ok(Due { loads: vec![Work { parts, is_last, ..Work::new(self.serial_scope()) }], ..Due::default() })
     }
 
     /// Cuts the files into loads.
@@ -218,13 +222,16 @@ impl Request<'_> {
         let size = size.filter(|_| !(is_refresh && is_only_for_speed));
         // The watermark and the table say different things of new files, of added lines and of changed files.
         let kind = |part: &Part| (part.after.is_some() && self.appends(), changed.contains(&*part.file.path));
-        let (mut batches, mut start, mut met) = (Vec::new(), 0, HashSet::new());
+        let mut batches = Vec::new();
+        let mut start = 0;
+        let mut met = HashSet::new();
         for (at, part) in parts.iter().enumerate() {
             let series = order.age(&part.file.path).map(|rank| rank.series).filter(|_| replaces);
             let is_other = self.marks_rows() && kind(part) != kind(&parts[start]);
             if Some(at - start) == size || is_other || series.is_some_and(|series| met.contains(&series)) {
                 batches.push(&parts[start..at]);
-                (start, met) = (at, HashSet::new());
+                start = at;
+                met = HashSet::new();
             }
             met.extend(series);
         }
@@ -233,7 +240,8 @@ impl Request<'_> {
     }
 
     pub fn new_files(&self, spec: &Files, mut files: Vec<Found>, state: &State, done: &Done) -> Result<Due> {
-        let (order, listed_files) = (Order::new(&files, &state.files), files.clone());
+        let order = Order::new(&files, &state.files);
+        let listed_files = files.clone();
         // A file that the ledger has forgotten since went with a table that was dropped.
         files.retain(|found| {
             !done.files.contains(&found.file.path) || (self.model.state && matches!(found.change, Change::New))
@@ -286,7 +294,7 @@ impl Request<'_> {
                 is_changed: paths().all(|path| changed.contains(path)),
                 rewritten: paths().filter(was_rewritten).map(str::to_owned).collect(),
                 sequence,
-                ..Work::new(self.in_turn())
+                ..Work::new(self.serial_scope())
             });
             sequence += parts.len() as u64;
         }
@@ -307,14 +315,17 @@ impl Request<'_> {
             loads.map(|loads| loads.iter().flat_map(|work| &work.parts).map(|part| &part.file.path).collect());
         let files: HashMap<_, _> = files.iter().map(|found| (&found.file.path, found)).collect();
         let updated = |old: &FileMark| {
-            let (mut mark, found) = (old.clone(), files.get(&old.path));
+            let mut mark = old.clone();
+            let found = files.get(&old.path);
             mark.details.must_reload =
                 later.contains(&old.path) && self.merges() && !self.takes_snapshots() && !self.reload;
             match found {
                 Some(Found { change: Change::Unchanged(now), file, .. }) if !later.contains(&old.path) => {
-                    (mark.bytes, mark.hash) = (now.bytes, now.hash.clone());
+                    mark.bytes = now.bytes;
+                    mark.hash = now.hash.clone();
                     mark.details.unpacked_hash.clone_from(&now.details.unpacked_hash);
-                    (mark.details.modified, mark.details.was_gone) = (file.modified_micros(), false);
+                    mark.details.modified = file.modified_micros();
+                    mark.details.was_gone = false;
                 }
                 None if self.merges() && !old.details.was_gone => {
                     mark.details.was_gone = !ashore_files::is_on_disk(spec, old);

@@ -117,7 +117,8 @@ impl Request<'_> {
         let reread = marks.iter().filter_map(|mark| readable.get(&*mark.path));
         let reread = reread.map(|file| Part { file: (*file).clone(), after: None });
         let own = |is_late: bool| {
-            let (late, again) = (&late, &again);
+            let late = &late;
+            let again = &again;
             due.iter().filter(move |it| late.contains(&*it.file.path) == is_late && !again.contains(&*it.file.path))
         };
         let parts = own(true).cloned().chain(reread).chain(own(false).cloned()).collect();

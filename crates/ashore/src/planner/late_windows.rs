@@ -1,10 +1,10 @@
 //! Windows that are done, and may lack rows: those of a transaction that was open, or those that an upstream has changed.
 
 use ashore_core::model::WriteMode;
+use ashore_core::modes::reloads_fully;
 use ashore_core::schedule::Schedule;
 use ashore_core::source::OpenTransactions;
 use ashore_core::state::{Progress, Receipt, Transactions};
-use ashore_core::validate::reloads_fully;
 use ashore_core::window::{Axis, Ranges, Window};
 use ashore_core::{Error, Result};
 
@@ -33,15 +33,15 @@ pub struct Remedies {
 impl Request<'_> {
     /// The windows that are due although they are done.
     pub fn owed(&self, schedule: &Schedule, progress: &Progress, open: &OpenTransactions, done: &Done) -> Ranges {
-        let Some(hull) = progress.coverage.iter().reduce(Window::hull) else { return Ranges::default() };
+        let Some(hull) = progress.windows.coverage.iter().reduce(Window::hull) else { return Ranges::default() };
         if !self.covers() || self.replay.is_some() || self.repairs || reloads_fully(&self.model.target) {
             return Ranges::default();
         }
-        let ended = progress.provisional.iter().filter(|it| open.among(&it.transactions) != it.transactions);
+        let ended = progress.windows.provisional.iter().filter(|it| open.among(&it.transactions) != it.transactions);
         let mut late: Ranges = ended.flat_map(|it| it.windows.iter()).collect();
         done.applied.iter().for_each(|window| late.remove(window));
-        late.extend(FileMarks::widened(schedule, hull, progress.stale.iter()).iter());
-        late.iter().flat_map(|window| progress.coverage.within(window)).collect()
+        late.extend(FileMarks::widened(schedule, hull, progress.windows.stale.iter()).iter());
+        late.iter().flat_map(|window| progress.windows.coverage.within(window)).collect()
     }
 
     /// Says of each load how it meets the rows that are there, and which transactions may still add to its window.
@@ -52,13 +52,16 @@ impl Request<'_> {
         open: &OpenTransactions,
         remedies: Remedies,
     ) -> Result<()> {
-        let (appends, last) = (self.appends(), due.loads.last().and_then(|work| work.window()));
+        let appends = self.appends();
+        let last = due.loads.last().and_then(|work| work.window());
         let is_asked_again = self.reload || self.replay.is_some();
-        let (mut after, mut held, mut skipped) = (progress.clone(), Ranges::default(), Ranges::default());
+        let mut after = progress.clone();
+        let mut held = Ranges::default();
+        let mut skipped = Ranges::default();
         for work in &mut due.loads {
             let Some(window) = work.window() else { continue };
-            let is_done = progress.coverage.covers(window) && !reloads_fully(&self.model.target);
-            let earlier = progress.provisional.iter().filter(|entry| entry.windows.meets(window));
+            let is_done = progress.windows.coverage.covers(window) && !reloads_fully(&self.model.target);
+            let earlier = progress.windows.provisional.iter().filter(|entry| entry.windows.meets(window));
             let is_known = is_done || earlier.clone().any(|entry| entry.windows.covers(window));
             work.transactions = match open {
                 _ if is_known => earlier.flat_map(|entry| open.among(&entry.transactions)).collect(),
@@ -70,10 +73,10 @@ impl Request<'_> {
                 }
                 _ => Transactions::new(),
             };
-            let is_stale = progress.stale.meets(window);
+            let is_stale = progress.windows.stale.meets(window);
             if is_stale && !is_asked_again && self.keeps_outlived(window, progress)? {
                 skipped.add(window);
-                after.stale.remove(window);
+                after.windows.stale.remove(window);
                 continue;
             } else if !appends || is_asked_again {
                 continue;
@@ -86,11 +89,11 @@ impl Request<'_> {
             if is_done && work.redo.is_none() {
                 self.check_unmendable(window, is_stale, progress)?;
                 skipped.add(window);
-                after.stale.remove(window);
-                after.set_provisional(window, &Transactions::new());
+                after.windows.stale.remove(window);
+                after.windows.set_provisional(window, &Transactions::new());
             } else if !work.transactions.is_empty() && remedies.late.is_none() {
                 held.add(window);
-                after.set_provisional(window, &work.transactions);
+                after.windows.set_provisional(window, &work.transactions);
             }
         }
         due.loads.retain(|work| !work.window().is_some_and(|window| held.meets(window) || skipped.meets(window)));
@@ -106,10 +109,10 @@ impl Request<'_> {
     /// Whether a stale window is left as it is, since loading it again would lose rows that its upstream no longer has.
     fn keeps_outlived(&self, window: Window, progress: &Progress) -> Result<bool> {
         let replaces = self.appends() || self.model.target.write_mode == WriteMode::RecreatePartition;
-        if !replaces || !progress.outlived.meets(window) || self.consent.drops_history {
+        if !replaces || !progress.windows.outlived.meets(window) || self.consent.drops_history {
             return Ok(false);
         }
-        let hash = change_hash(&(&progress.seen, &progress.provisional));
+        let hash = change_hash(&(&progress.seen, &progress.windows.provisional));
         if self.accepts(&hash) {
             return Ok(true);
         }
@@ -126,7 +129,7 @@ impl Request<'_> {
     }
 
     fn check_unmendable(&self, window: Window, is_stale: bool, progress: &Progress) -> Result<()> {
-        let hash = change_hash(&(&progress.seen, &progress.provisional));
+        let hash = change_hash(&(&progress.seen, &progress.windows.provisional));
         if self.accepts(&hash) {
             return Ok(());
         }

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use ashore_core::destination::{Continuity, OtherModel, Snapshot};
+use ashore_core::modes::{is_asked, load_id, reloads_fully};
 use ashore_core::names::listed;
 use ashore_core::state::{DatabaseIdentity, Lineage, SourceIdentity, State};
 use ashore_core::template::Piece;
-use ashore_core::validate::{is_asked, load_id, query, reloads_fully};
+use ashore_core::validate::query;
 use ashore_core::{Error, Result};
 
 use super::Request;
@@ -16,7 +17,7 @@ use crate::options::Interface;
 
 /// How surely a model is one that has loaded the table under another name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Likeness {
+pub enum Similarity {
     Other,
     Perhaps,
     Same,
@@ -25,7 +26,8 @@ pub enum Likeness {
 fn is_same_database(old: &DatabaseIdentity, new: &DatabaseIdentity) -> bool {
     let both = |old: &Option<String>, new: &Option<String>| old.is_some() && old == new;
     // Where the file system does not tell files apart, the name must do.
-    let (was, is) = (Path::new(&old.address), Path::new(&new.address));
+    let was = Path::new(&old.address);
+    let is = Path::new(&new.address);
     let may_have_moved = new.instance.is_none() && was.is_absolute() && was.file_name() == is.file_name();
     old.address == new.address
         || both(&old.instance, &new.instance)
@@ -64,29 +66,29 @@ fn is_relied_on(state: &State) -> bool {
 }
 
 /// `has_files_of` is for a model of files: whether it finds one that the other has loaded.
-pub fn likeness(other: &OtherModel, own: &Lineage, has_files_of: bool) -> Likeness {
+pub fn similarity(other: &OtherModel, own: &Lineage, has_files_of: bool) -> Similarity {
     use SourceIdentity::{Database, Files, Function, Stream};
     let Some(theirs) = &other.state.progress.lineage else {
         return match own.source {
-            Files { .. } if has_files_of => Likeness::Same,
-            Database(_) | Function { .. } if other.state.files.is_empty() => Likeness::Perhaps,
-            _ => Likeness::Other,
+            Files { .. } if has_files_of => Similarity::Same,
+            Database(_) | Function { .. } if other.state.files.is_empty() => Similarity::Perhaps,
+            _ => Similarity::Other,
         };
     };
     let is_sure = match (&theirs.source, &own.source) {
         (Files { .. }, Files { .. }) if theirs.source == own.source || has_files_of => true,
-        (Files { .. } | Stream, _) => return Likeness::Other,
-        (theirs, own) if !is_same_source(theirs, own) => return Likeness::Other,
+        (Files { .. } | Stream, _) => return Similarity::Other,
+        (theirs, own) if !is_same_source(theirs, own) => return Similarity::Other,
         (Database(theirs), Database(own)) => theirs.table == own.table,
         (theirs, own) => theirs == own && !matches!(own, Function { name: None }),
     };
-    if is_sure && is_alike(&theirs.definition, &own.definition) { Likeness::Same } else { Likeness::Perhaps }
+    if is_sure && is_alike(&theirs.definition, &own.definition) { Similarity::Same } else { Similarity::Perhaps }
 }
 
 impl Request<'_> {
     /// Whether the load goes by a watermark or by windows, or moves them.
     pub fn uses_position(&self) -> bool {
-        self.model.watermark.is_some() || self.covers()
+        self.model.watermark.is_some() || self.covers() || self.has_positions
     }
 
     /// Whether it appends all that a table, a query or a function has.
@@ -94,12 +96,14 @@ impl Request<'_> {
         let model = self.model;
         let reads_itself = || query(model).is_some_and(|it| it.0.iter().any(|it| matches!(it, Piece::Name(None, _))));
         let is_whole = model.watermark.is_none() && self.schedule.is_none() && load_id(model).is_none();
-        self.appends() && is_asked(model) && is_whole && !reads_itself()
+        self.appends() && is_asked(model) && is_whole && !self.has_positions && !reads_itself()
     }
 
     /// What has happened to the table behind the ledger's back, if that makes the state untrue.
     pub fn damage(&self, snapshot: &Snapshot) -> Option<String> {
-        let (target, contents, state) = (&self.model.target, &snapshot.contents, &snapshot.state);
+        let target = &self.model.target;
+        let contents = &snapshot.contents;
+        let state = &snapshot.state;
         let reads_all = self.repairs || (self.reload && !self.command.has_range);
         if reloads_fully(target) {
             return None;
@@ -109,7 +113,7 @@ impl Request<'_> {
             || own.into_iter().chain(snapshot.others.iter().map(|it| &it.state)).filter(|it| is_relied_on(it));
         let loaded: u64 = state.progress.rows + snapshot.others.iter().map(|it| it.state.progress.rows).sum::<u64>();
         let is_whole = contents.has_only_gained && contents.count == Some(loaded);
-        let is_replaced = snapshot.basis.continuity == Continuity::Replaced && relying().next().is_some();
+        let is_replaced = snapshot.precondition.continuity == Continuity::Replaced && relying().next().is_some();
         let decides = own.is_some() && (self.uses_position() || self.has_files() || self.appends_whole());
         let what = match () {
             () if contents.is_orphaned && decides => {
@@ -138,7 +142,7 @@ impl Request<'_> {
 
     /// Fails unless the user has accepted the damage.
     pub fn check_damage(&self, snapshot: &Snapshot, damage: &str) -> Result<()> {
-        let hash = change_hash(&(damage, snapshot.basis.version));
+        let hash = change_hash(&(damage, snapshot.precondition.version));
         if self.accepts(&hash) {
             return Ok(());
         }
@@ -156,7 +160,8 @@ impl Request<'_> {
 
     /// Fails if the state is of another source or definition. Gives what has changed, if the user has accepted that.
     pub fn check_lineage(&self, snapshot: &Snapshot, own: &Lineage) -> Result<Option<String>> {
-        let (state, is_stream) = (&snapshot.state, own.source == SourceIdentity::Stream);
+        let state = &snapshot.state;
+        let is_stream = own.source == SourceIdentity::Stream;
         let has_rows = state.progress.rows > 0 && snapshot.contents.has_rows != Some(false);
         let is_snapshot = self.appends_whole() && self.allows_duplicates();
         let is_free = !self.model.state || reloads_fully(&self.model.target) || is_snapshot;
@@ -168,12 +173,12 @@ impl Request<'_> {
         let (what, hash) = if is_same_source(&stored.source, &own.source) {
             let is_same_path = !matches!(own.source, SourceIdentity::Files { .. }) || stored.source == own.source;
             let has_column = |name: &str| {
-                snapshot.basis.columns.iter().flatten().any(|it| self.model.transform.is_same(&it.name, name))
+                snapshot.precondition.columns.iter().flatten().any(|it| self.model.transform.is_same(&it.name, name))
             };
             let mut edits = edits(&stored.definition, &own.definition, is_same_path, &has_column);
             // Naming the sheet that was read all along changes nothing.
             let sheet = self.model.read_options().and_then(|options| options.sheet.as_ref());
-            if sheet.is_some() && sheet == state.progress.detected.sheet.as_ref() {
+            if sheet.is_some() && sheet == state.progress.files.detected.sheet.as_ref() {
                 edits.retain(|key| key != "`sheet`");
             }
             if edits.is_empty() || is_stream || stored.source == SourceIdentity::Stream {

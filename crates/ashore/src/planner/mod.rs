@@ -10,6 +10,8 @@ mod lineage;
 mod rank;
 mod receipt;
 mod sql_text;
+#[cfg(test)]
+mod tests;
 mod watermark;
 mod ways_out;
 mod windows;
@@ -18,13 +20,13 @@ use std::collections::HashSet;
 use std::time::SystemTime;
 
 use ashore_core::calendar::Zone;
-use ashore_core::destination::{Continuity, Snapshot, Turn};
-use ashore_core::model::{Input, Model, WriteMode};
+use ashore_core::destination::{ConflictScope, Continuity, Snapshot};
+use ashore_core::model::{Model, WriteMode};
+use ashore_core::modes::{is_asked, is_windowed, owns_table, reloads_fully, window_column};
 use ashore_core::names::{clean, listed};
 use ashore_core::schedule::Schedule;
 use ashore_core::source::Part;
-use ashore_core::state::{FileMark, Offer, Receipt, State, Transactions};
-use ashore_core::validate::{is_asked, is_windowed, owns_table, reloads_fully, window_column};
+use ashore_core::state::{Availability, FileMark, Receipt, State, Transactions};
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result};
 pub use definition::{definition, is_alike};
@@ -32,10 +34,10 @@ pub use file_windows::{FileMarks, Scan};
 pub use files::{Sorted, no_files, waits_for};
 pub use late_files::Order;
 pub use late_windows::{Redo, Remedies};
-pub use lineage::{Likeness, is_same_source, likeness};
+pub use lineage::{Similarity, is_same_source, similarity};
 pub use receipt::Read;
 pub use sql_text::summarises;
-pub use watermark::{Horizon, Reading, Rescan, Watermarks};
+pub use watermark::{Reading, Rescan, TransactionHorizon, Watermarks};
 pub use ways_out::{Command, Consent, change_hash};
 
 use crate::options::Interface;
@@ -57,6 +59,8 @@ pub struct Request<'a> {
     pub settled: Option<i64>,
     /// Whether it loads again what a verification has found to differ.
     pub repairs: bool,
+    /// See `Source::has_positions`.
+    pub has_positions: bool,
     pub consent: Consent,
     pub command: Command,
 }
@@ -107,7 +111,7 @@ pub struct Work {
     pub redo: Option<Redo>,
     /// The source's transactions that may still add rows to its window.
     pub transactions: Transactions,
-    pub turn: Turn,
+    pub conflict_scope: ConflictScope,
     /// Whether the model has read all that is new once it commits.
     pub is_last: bool,
     /// Whether all of its files have been loaded with other content.
@@ -121,7 +125,7 @@ pub struct Work {
 }
 
 impl Work {
-    fn new(turn: Turn) -> Self {
+    fn new(conflict_scope: ConflictScope) -> Self {
         Self {
             parts: Vec::new(),
             windows: Vec::new(),
@@ -129,7 +133,7 @@ impl Work {
             takes_all: false,
             redo: None,
             transactions: Transactions::new(),
-            turn,
+            conflict_scope,
             is_last: true,
             is_changed: false,
             rewritten: HashSet::new(),
@@ -180,8 +184,13 @@ impl Request<'_> {
         self.model.target.write_mode == WriteMode::Append && !reloads_fully(&self.model.target)
     }
 
+    /// Whether the source goes on from the position that the last load committed.
+    pub fn resumes(&self) -> bool {
+        self.has_positions && self.model.state && !self.reload && !reloads_fully(&self.model.target)
+    }
+
     pub fn has_files(&self) -> bool {
-        matches!(&self.model.source, Input::Files(files) if !files.is_stdin())
+        self.model.source.files().is_some_and(|files| !files.is_stdin())
     }
 
     /// Whether each file or stream repeats the earlier rows.
@@ -190,8 +199,8 @@ impl Request<'_> {
     }
 
     /// The turn of a load that waits for the model's other loads.
-    fn in_turn(&self) -> Turn {
-        if self.model.state { Turn::Model } else { Turn::Free }
+    fn serial_scope(&self) -> ConflictScope {
+        if self.model.state { ConflictScope::Model } else { ConflictScope::Free }
     }
 
     /// The marks that the survey compares files with.
@@ -213,7 +222,7 @@ impl Request<'_> {
                 format!("models that share a table may only append or upsert; to hand it over: {}", self.rebuild());
             return Err(Error::state(message, hint));
         }
-        if matches!(snapshot.state.progress.offer, Some(Offer::Upstreams(_))) {
+        if matches!(snapshot.state.progress.availability, Some(Availability::Upstreams(_))) {
             let message = "the model was a view, and rows written to it would go to the tables under it";
             return Err(Error::state(message, format!("to make it a table: {}", self.rebuild())));
         }
@@ -221,14 +230,15 @@ impl Request<'_> {
         // The ledger knows each file, whichever way it was loaded. Of a database it knows only the one measure.
         let progress = &snapshot.state.progress;
         let is_known = |column: &String| {
-            progress.marked.contains(&self.cleaned(column)) || progress.watermark.contains_key(&self.cleaned(column))
+            progress.watermark.columns.contains(&self.cleaned(column))
+                || progress.watermark.values.contains_key(&self.cleaned(column))
         };
         let is_lost = match &self.model.watermark {
             Some(watermark) => !watermark.columns.iter().all(is_known),
-            None => self.covers() && progress.measure.is_none(),
+            None => self.covers() && progress.windows.measure.is_none(),
         };
         let relies = self.appends() && !self.reload && self.replay.is_none() && is_asked(self.model);
-        if is_lost && relies && progress.offer.is_some() && snapshot.contents.has_rows != Some(false) {
+        if is_lost && relies && progress.availability.is_some() && snapshot.contents.has_rows != Some(false) {
             return Err(Error::state(
                 "the table was not loaded by these windows or this watermark, so appending by them would double its rows",
                 match self.command.interface {
@@ -240,26 +250,27 @@ impl Request<'_> {
             ));
         }
         self.check_whole(snapshot)?;
-        let is_void = self.model.state && snapshot.basis.continuity == Continuity::Dropped;
+        let is_void = self.model.state && snapshot.precondition.continuity == Continuity::Dropped;
         Ok(is_void.then(|| "the table was dropped, so its state is void and everything is loaded again".to_owned()))
     }
 
     /// The one load that several writers feed.
     pub fn shared(&self) -> Work {
         let window = self.schedule.as_ref().and_then(|it| Window::new(it.axis?, it.since?, it.until?));
-        Work { windows: Vec::from_iter(window), again: true, ..Work::new(Turn::Free) }
+        Work { windows: Vec::from_iter(window), again: true, ..Work::new(ConflictScope::Free) }
     }
 
     /// The one load of a source that is neither files nor cut into windows.
     pub fn whole(&self, state: &State, is_database: bool) -> Due {
         let doubles = match &self.model.watermark {
-            Some(_) => self.reload && !state.progress.watermark.is_empty(),
-            None => is_database && state.progress.offer.is_some() && (self.reload || !self.model.state),
+            Some(_) => self.reload && !state.progress.watermark.values.is_empty(),
+            None => is_database && state.progress.availability.is_some() && (self.reload || !self.model.state),
         };
         let notice = "the source is read whole and appended again, which duplicates rows";
-        let turn = if is_database || self.model.watermark.is_some() { self.in_turn() } else { Turn::Free };
+        let conflict_scope =
+            if is_database || self.model.watermark.is_some() { self.serial_scope() } else { ConflictScope::Free };
         Due {
-            loads: vec![Work::new(turn)],
+            loads: vec![Work::new(conflict_scope)],
             notices: Vec::from_iter((doubles && self.appends()).then(|| notice.to_owned())),
             ..Due::default()
         }

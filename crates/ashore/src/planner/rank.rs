@@ -68,9 +68,11 @@ fn is_year(number: &str) -> bool {
 
 /// The first number that ranks names which differ only in their numbers. Those before it tell series apart.
 fn first_ranking(names: &[&Name]) -> Option<usize> {
-    let (first, count) = (names[0], names[0].numbers.len());
+    let first = names[0];
+    let count = names[0].numbers.len();
     let varying = Vec::from_iter((0..count).filter(|at| names.iter().any(|it| it.numbers[*at] != first.numbers[*at])));
-    let (&earliest, &last) = (varying.first()?, varying.last()?);
+    let &earliest = varying.first()?;
+    let &last = varying.last()?;
     let is_date = |at: &usize| names.iter().all(|name| name.starts_date(*at));
     if varying.iter().any(|at| names.iter().all(|name| name.is_compact_day_first(*at))) {
         return None;
@@ -88,12 +90,14 @@ pub fn ranks<'p>(paths: impl IntoIterator<Item = &'p str>) -> HashMap<String, Ra
     let names: HashMap<_, _> = paths.into_iter().map(|path| (path, Name::new(path))).collect();
     let mut alike = HashMap::<_, Vec<_>>::new();
     names.iter().for_each(|(path, name)| alike.entry(&name.texts).or_default().push((*path, name)));
-    let (mut series, mut ranks) = (HashMap::new(), HashMap::new());
+    let mut series = HashMap::new();
+    let mut ranks = HashMap::new();
     for (texts, members) in alike {
         let Some(start) = first_ranking(&Vec::from_iter(members.iter().map(|(_, name)| *name))) else { continue };
         let is_piece = texts[start].split(|c: char| !c.is_alphabetic()).any(|word| word == "part" || word == "chunk");
         for (path, name) in members {
-            let (count, (before, own)) = (series.len(), name.numbers.split_at(start));
+            let count = series.len();
+            let (before, own) = name.numbers.split_at(start);
             let place = own.iter().map(|number| number.parse().unwrap_or(u128::MAX)).collect();
             let series = *series.entry((texts, before)).or_insert(count);
             ranks.insert(path.to_owned(), Rank { series, place, is_piece });

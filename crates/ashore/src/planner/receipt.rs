@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use ashore_core::destination::Turn;
+use ashore_core::destination::ConflictScope;
+use ashore_core::modes::reloads_fully;
 use ashore_core::new_id;
+use ashore_core::row_filter::RowStats;
 use ashore_core::schedule::begin_of;
-use ashore_core::sieve::Tally;
 use ashore_core::state::{
-    Changes, Detected, FileMark, Habit, Lineage, LoadedWindow, Offer, Progress, Receipt, Replaying,
+    Availability, Changes, Detected, DetectedFormat, FileMark, Lineage, LoadedWindow, Progress, Receipt, Replaying,
+    WindowCursor,
 };
-use ashore_core::validate::reloads_fully;
 use ashore_core::window::{Axis, Ranges, Window};
 
 use super::{Request, Watermarks, Work};
@@ -19,7 +20,7 @@ use crate::transfer::Boundary;
 pub struct Read<'a> {
     pub files: Vec<FileMark>,
     pub watermarks: &'a Watermarks,
-    pub tally: &'a Tally,
+    pub row_stats: &'a RowStats,
     pub is_database: bool,
     /// The range of the whole run.
     pub range: Option<Window>,
@@ -32,7 +33,7 @@ pub struct Read<'a> {
     pub left_out: u64,
     pub started: std::time::Instant,
     pub added_later: &'a [String],
-    pub habits: BTreeSet<Habit>,
+    pub formats: BTreeSet<DetectedFormat>,
     pub detected: Detected,
     /// Whether a downstream has windows of time over a column of its rows.
     pub is_dated: bool,
@@ -40,13 +41,16 @@ pub struct Read<'a> {
     /// Its rows with the greatest watermarks.
     pub boundary: Option<Boundary>,
     pub changes: Changes,
+    /// The last position that the source has reported.
+    pub position: Option<String>,
 }
 
 impl Request<'_> {
     pub fn receipt(&self, work: &Work, before: &Progress, mut read: Read<'_>) -> Receipt {
         let resets = reloads_fully(&self.model.target);
         let mut progress = if resets { Progress::default() } else { before.clone() };
-        (progress.lineage, progress.seen) = (read.lineage, before.seen.clone());
+        progress.lineage = read.lineage;
+        progress.seen = before.seen.clone();
         // A table that is reloaded at every run is no other table for that.
         if self.original.is_none() {
             progress.revisions.clone_from(&before.revisions);
@@ -56,35 +60,46 @@ impl Request<'_> {
         }
         let window = work.window().filter(|_| self.has_own_windows());
         let covered = if read.is_database { window.and_then(|window| self.past(window)) } else { window };
-        progress.coverage.extend(covered);
-        progress.has_other_rows |= !self.has_files();
+        progress.windows.coverage.extend(covered);
+        progress.files.has_other_rows |= !self.has_files();
         progress.added_later = if resets { Vec::new() } else { read.added_later.to_vec() };
         progress.met = read.met.take().unwrap_or_else(|| before.met.clone());
-        progress.habits = &before.habits | &read.habits;
-        progress.detected =
-            if read.detected == Detected::default() && !resets { before.detected.clone() } else { read.detected };
-        let start = read.watermarks.advance(self, read.tally, &mut progress);
+        progress.files.formats = &before.files.formats | &read.formats;
+        progress.files.detected =
+            if read.detected == Detected::default() && !resets { before.files.detected.clone() } else { read.detected };
+        if read.position.is_some() || !self.has_positions {
+            progress.position = read.position;
+        }
+        let start = read.watermarks.advance(self, read.row_stats, &mut progress);
         if self.model.watermark.is_some() {
-            progress.has_unmarked_rows =
-                self.has_files() && (self.replay.is_some() || (progress.has_unmarked_rows && !work.is_last));
-            progress.boundary_rows = read.boundary.and_then(|rows| rows.hashes(start.as_ref(), &progress.tied));
+            progress.files.has_unmarked_rows =
+                self.has_files() && (self.replay.is_some() || (progress.files.has_unmarked_rows && !work.is_last));
+            progress.watermark.boundary_rows =
+                read.boundary.and_then(|rows| rows.hashes(start.as_ref(), &progress.watermark.tied));
         }
         if let Some(watermark) = self.model.watermark.as_ref().filter(|_| self.replay.is_none()) {
-            progress.marked = watermark.columns.iter().map(|column| self.cleaned(column)).collect();
-            progress.watermark.retain(|column, _| progress.marked.contains(column));
-            (progress.coverage, progress.measure, progress.provisional, progress.stale) = Default::default();
+            progress.watermark.columns = watermark.columns.iter().map(|column| self.cleaned(column)).collect();
+            progress.watermark.values.retain(|column, _| progress.watermark.columns.contains(column));
+            progress.windows = WindowCursor { outlived: progress.windows.outlived, ..WindowCursor::default() };
         }
         if window.is_some() {
-            progress.measure = self.scope_column().map(|column| (column, self.zone().name().to_owned()));
-            (progress.marked, progress.watermark, progress.ahead) = Default::default();
-            (progress.pending_watermark, progress.boundary_rows, progress.is_rewound) = Default::default();
+            progress.windows.measure = self.scope_column().map(|column| (column, self.zone().name().to_owned()));
+            progress.watermark.columns.clear();
+            progress.watermark.values.clear();
+            progress.watermark.ahead = None;
+            progress.watermark.pending = None;
+            progress.watermark.boundary_rows = None;
+            progress.watermark.is_rewound = false;
         }
         for (mark, sequence) in read.files.iter_mut().zip(work.sequence + 1..).filter(|_| !work.parts.is_empty()) {
-            (mark.details.sequence, mark.details.was_rewritten) = (sequence, work.rewritten.contains(&mark.path));
+            mark.details.sequence = sequence;
+            mark.details.was_rewritten = work.rewritten.contains(&mark.path);
         }
         read.files.extend(work.marks.iter().cloned());
-        if let Some((range, chunk)) =
-            read.range.zip(work.window()).filter(|_| self.replay.is_some() && work.turn != Turn::Free)
+        if let Some((range, chunk)) = read
+            .range
+            .zip(work.window())
+            .filter(|_| self.replay.is_some() && work.conflict_scope != ConflictScope::Free)
         {
             let column = self.scope_column().unwrap_or_default();
             let mut own = self.replaying(before).cloned().unwrap_or(Replaying {
@@ -101,17 +116,17 @@ impl Request<'_> {
         let is_timely = self.model.watermark.is_some() || (read.is_database && read.is_dated);
         within
             .extend(is_timely.then(|| Ranges::from_iter([Window { until: self.clock(), ..Axis::Time.everything() }])));
-        progress.offer = match () {
-            () if window.is_some() => Some(Offer::Coverage),
-            () if self.replay.is_some() || (self.model.watermark.is_some() && !work.is_last) => progress.offer,
-            () => Some(Offer::Within(within)),
+        progress.availability = match () {
+            () if window.is_some() => Some(Availability::Coverage),
+            () if self.replay.is_some() || (self.model.watermark.is_some() && !work.is_last) => progress.availability,
+            () => Some(Availability::Within(within)),
         };
-        progress.begin = begin_of(self.model).filter(|_| progress.offer == Some(Offer::Coverage));
+        progress.windows.begin = begin_of(self.model).filter(|_| progress.availability == Some(Availability::Coverage));
         // Its own windows have waited for what they need.
         progress.lacked = if read.is_database && window.is_none() { read.gaps.to_vec() } else { Vec::new() };
         // A model without state still says what it has loaded, for its downstreams.
-        let is_shared = work.turn != Turn::Model && window.is_some() && !resets;
-        let files = if work.turn == Turn::Free { Vec::new() } else { read.files };
+        let is_shared = work.conflict_scope != ConflictScope::Model && window.is_some() && !resets;
+        let files = if work.conflict_scope == ConflictScope::Free { Vec::new() } else { read.files };
         Receipt {
             resets,
             left_out: read.left_out,

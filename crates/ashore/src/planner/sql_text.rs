@@ -6,7 +6,8 @@ const ENCLOSED: [(&str, &str); 7] =
 
 /// `table` gives the table of a model that a `ref` names.
 pub fn tokens(mut sql: &str, table: &dyn Fn(&str) -> String) -> Vec<String> {
-    let (mut tokens, is_word) = (Vec::new(), |c: char| c.is_alphanumeric() || c == '_');
+    let mut tokens = Vec::new();
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
     while let Some(first) = sql.chars().next() {
         let enclosed = ENCLOSED.into_iter().find(|(start, _)| sql.starts_with(start));
         let length = match enclosed {
@@ -41,7 +42,9 @@ pub fn without_columns(tokens: &[String]) -> (Vec<String>, Vec<String>) {
         return (tokens.to_vec(), Vec::new());
     }
     let has_ordinals = follows_by(|token| token.parse::<u32>().is_ok());
-    let (mut rest, mut items, mut at) = (Vec::new(), Vec::new(), 0);
+    let mut rest = Vec::new();
+    let mut items = Vec::new();
+    let mut at = 0;
     while let Some(token) = tokens.get(at) {
         rest.push(token.clone());
         at += 1;
@@ -58,7 +61,10 @@ pub fn without_columns(tokens: &[String]) -> (Vec<String>, Vec<String>) {
 }
 
 fn select_list(tokens: &[String]) -> Vec<&[String]> {
-    let (mut items, mut start, mut depth, mut end) = (Vec::new(), 0, 0, tokens.len());
+    let mut items = Vec::new();
+    let mut start = 0;
+    let mut depth = 0;
+    let mut end = tokens.len();
     for (at, token) in tokens.iter().enumerate() {
         match &**token {
             "(" | "[" | "{" => depth += 1,

@@ -5,14 +5,14 @@ use std::time::SystemTime;
 
 use ashore_core::destination::{Overlap, OverlapRange, Snapshot};
 use ashore_core::layout::Layout;
-use ashore_core::model::{Input, Lookback, OnChangedFile, WriteMode};
+use ashore_core::model::{Lookback, OnChangedFile, WriteMode};
+use ashore_core::modes::{is_asked, reloads_fully};
 use ashore_core::names::shown;
-use ashore_core::sieve::{Extremes, Marker, Tally};
+use ashore_core::row_filter::{Extremes, Marker, RowStats};
 use ashore_core::source::{Filter, Shape};
 use ashore_core::state::{PendingWatermark, Progress, Transactions};
 use ashore_core::system::Purpose;
 use ashore_core::types::ColumnType;
-use ashore_core::validate::{is_asked, reloads_fully};
 use ashore_core::value::infer::of_text;
 use ashore_core::value::time::DAY;
 use ashore_core::watermark::{Reach, Scalar, is_after, order_type};
@@ -26,7 +26,7 @@ const DEFAULT_LOOKBACKS: [&str; 2] = ["1 hour", "10000"];
 
 /// What is known, before a load reads, of rows that may still come behind those that it will see.
 #[derive(Debug, Clone, Default)]
-pub enum Horizon {
+pub enum TransactionHorizon {
     #[default]
     Clear,
     Hidden,
@@ -52,7 +52,7 @@ pub enum Rescan {
 /// How one load goes by the watermark.
 #[derive(Debug, Clone, Default)]
 pub struct Reading {
-    pub horizon: Horizon,
+    pub horizon: TransactionHorizon,
     pub rescan: Option<Rescan>,
     /// Whether other models load the table too.
     pub is_shared: bool,
@@ -68,7 +68,7 @@ pub struct Watermarks {
     /// The greatest value of the first column that the table may have.
     reached: Option<Scalar>,
     /// The columns that the load writes, and that are the same each time that a row is read.
-    steady: Vec<String>,
+    stable_columns: Vec<String>,
     /// Those of them that the rows at the watermark were loaded with.
     pub tied: Vec<String>,
     /// What accepts a refusal of this load.
@@ -126,8 +126,13 @@ impl Watermarks {
             return Ok(None);
         };
         let name = request.cleaned(name);
-        let own = snapshot.basis.columns.iter().flatten().find(|it| request.cleaned(&it.name) == name && !it.undecided);
-        let texts = [snapshot.state.progress.watermark.get(&name), watermark.begin.first()];
+        let own = snapshot
+            .precondition
+            .columns
+            .iter()
+            .flatten()
+            .find(|it| request.cleaned(&it.name) == name && !it.undecided);
+        let texts = [snapshot.state.progress.watermark.values.get(&name), watermark.begin.first()];
         let spelt = texts.into_iter().flatten().next().map(|text| of_text(text));
         let Some(ty) = own.map(|column| column.stored.ty).or(spelt).and_then(order_type) else { return Ok(None) };
         let [stored, begin] = texts.map(|text| text.and_then(|text| Scalar::parse(text, ty).ok()));
@@ -145,39 +150,40 @@ impl Watermarks {
         (layout, shape): (&Layout, &Shape),
         snapshot: &Snapshot,
     ) -> Result<Self> {
-        let (model, progress) = (request.model, &snapshot.state.progress);
+        let model = request.model;
+        let progress = &snapshot.state.progress;
         let has_work = !layout.written.is_empty() || model.target.replace_by_watermark;
         let Some(watermark) = model.watermark.as_ref().filter(|_| has_work) else { return Ok(Self::default()) };
-        let (is_full, reach) = (reloads_fully(&model.target), watermark.lookback.as_ref().map(Reach::new).transpose()?);
+        let is_full = reloads_fully(&model.target);
+        let reach = watermark.lookback.as_ref().map(Reach::new).transpose()?;
         let looks_back = reach.is_some() && (work.is_changed || work.parts.is_empty());
         let filters = is_asked(model) || watermark.cumulative || model.target.replace_by_watermark || looks_back;
-        let hash = change_hash(&(&progress.watermark, snapshot.basis.version));
+        let hash = change_hash(&(&progress.watermark.values, snapshot.precondition.version));
         let mut this = Self { reading, filters, hash, ..Self::default() };
         let mut has_reach = reach.is_none();
-        this.steady =
+        this.stable_columns =
             layout.written.iter().filter(|it| it.purpose == Purpose::Data).map(|it| it.column.name.clone()).collect();
         let is_tied = |name: &&String| {
-            let is_old = progress.tied.is_empty() || progress.tied.iter().any(|it| model.transform.is_same(it, name));
+            let is_old = progress.watermark.tied.is_empty()
+                || progress.watermark.tied.iter().any(|it| model.transform.is_same(it, name));
             (is_old && !(filters && !this.reading.is_shared && request.accepts(&this.hash)))
                 || layout.watermark.contains(name)
         };
-        this.tied = this.steady.iter().filter(is_tied).filter(|name| !layout.added.contains(name)).cloned().collect();
+        this.tied =
+            this.stable_columns.iter().filter(is_tied).filter(|name| !layout.added.contains(name)).cloned().collect();
         for (number, (name, own)) in watermark.columns.iter().zip(&layout.watermark).enumerate() {
             // A source that has no columns has no rows either, but there is a range that it has none in.
             has_reach |= layout.sent().any(|it| it.column.name == *own && it.column.undecided);
             let found = layout.sent().enumerate().find(|(_, written)| written.column.name == *own);
-            let (name, (at, ty)) = (
-                request.cleaned(name),
-                match found {
-                    Some((at, written)) => (at, written.column.stored.ty),
-                    None => (0, layout.column(own).map_or(ColumnType::TEXT, |column| column.stored.ty)),
-                },
-            );
+            let name = request.cleaned(name);
+            let (at, ty) = match found {
+                Some((at, written)) => (at, written.column.stored.ty),
+                None => (0, layout.column(own).map_or(ColumnType::TEXT, |column| column.stored.ty)),
+            };
             // A database filters by its own type, so the values must be ordered by that.
-            let declared =
-                shape.column(&name).filter(|_| matches!(model.source, Input::Database(_))).and_then(|column| {
-                    column.native.as_ref().map(|native| native.stored.ty).filter(|ty| ty.is_fine()).or(column.ty)
-                });
+            let declared = shape.column(&name).filter(|_| model.source.database().is_some()).and_then(|column| {
+                column.native.as_ref().map(|native| native.stored.ty).filter(|ty| ty.is_fine()).or(column.ty)
+            });
             let ty = order_type(declared.unwrap_or(ty)).ok_or_else(|| {
                 Error::input(format!("the watermark column {} has a type whose values have no order", shown(&name)))
                     .with_hint("use a number, a date, a time, text or a UUID")
@@ -190,16 +196,16 @@ impl Watermarks {
                         .with_hint("mend `begin`, or use `ashore reset`")
                 })
             };
-            let stored = read(progress.watermark.get(&name).filter(|_| !is_full), "the stored watermark")?;
+            let stored = read(progress.watermark.values.get(&name).filter(|_| !is_full), "the stored watermark")?;
             let begin = read(watermark.begin.get(number).or(watermark.begin.first()), "`begin`")?;
             if number == 0 {
-                let ahead = read(progress.ahead.as_ref().filter(|_| !is_full), "the stored watermark")?;
+                let ahead = read(progress.watermark.ahead.as_ref().filter(|_| !is_full), "the stored watermark")?;
                 this.reached = greater(stored.clone(), ahead);
             }
             let back = reach.zip(stored.as_ref()).and_then(|(reach, stored)| reach.from(stored, request.clock()));
             has_reach |= back.is_some() || (stored.is_none() && may_reach(reach, ty));
-            let guesses = matches!(this.reading.horizon, Horizon::Hidden)
-                && (stored.is_none() || progress.is_watermark_from_source);
+            let guesses = matches!(this.reading.horizon, TransactionHorizon::Hidden)
+                && (stored.is_none() || progress.watermark.is_from_source);
             let guess =
                 || Reach::new(&Lookback::Length(DEFAULT_LOOKBACKS[usize::from(ty.is_number())].to_owned())).ok();
             let reach = reach.or_else(|| guess().filter(|_| guesses));
@@ -264,7 +270,7 @@ impl Watermarks {
             &self.columns.first().filter(|_| request.appends() && !request.reload && request.replay.is_none())?.marker;
         let through = self.reached.clone()?.text;
         let range = OverlapRange::Watermark { from: from.as_ref().map(|from| from.text.clone()), through, ty: *ty };
-        let is_rewound = progress.is_rewound || self.reading.rescan == Some(Rescan::Rewound);
+        let is_rewound = progress.watermark.is_rewound || self.reading.rescan == Some(Rescan::Rewound);
         let trusts_keys = self.filters && !is_rewound;
         let mut overlap =
             Overlap { range, compared: self.tied.clone(), trusts_keys, if_repeated: None, if_edited: None };
@@ -281,15 +287,15 @@ impl Watermarks {
         let are_added_lines = !work.parts.is_empty() && work.parts.iter().all(|part| part.after.is_some());
         if are_added_lines
             || !request.marks_rows()
-            || (request.allows_duplicates() && !work.is_changed && !progress.has_unmarked_rows)
+            || (request.allows_duplicates() && !work.is_changed && !progress.files.has_unmarked_rows)
         {
             return None;
         } else if work.is_changed {
             let is_meant = request.allows_duplicates()
-                || matches!(&request.model.source, Input::Files(it) if it.on_changed_file == Some(OnChangedFile::Load));
+                || request.model.source.files().is_some_and(|it| it.on_changed_file == Some(OnChangedFile::Load));
             let setting = request.setting("--on-changed-file load", "source.on_changed_file: load");
             overlap.if_edited = (!is_meant).then(|| edited(format!("to add the rows that the table lacks: {setting}")));
-        } else if layout.keys.is_empty() && !progress.has_unmarked_rows {
+        } else if layout.keys.is_empty() && !progress.files.has_unmarked_rows {
             overlap.if_repeated = Some(request.repeated("the source repeats a row that the table has, at the value"));
         }
         Some(overlap)
@@ -314,9 +320,15 @@ impl Watermarks {
     }
 
     /// Fails if what the load has read shows that it must read more, or that it may put older rows over newer.
-    pub fn check(&self, request: &Request<'_>, layout: &Layout, tally: &Tally, progress: &Progress) -> Result<()> {
+    pub fn check(
+        &self,
+        request: &Request<'_>,
+        layout: &Layout,
+        row_stats: &RowStats,
+        progress: &Progress,
+    ) -> Result<()> {
         let target = &request.model.target;
-        let extremes = |at: usize| tally.extremes.get(at).cloned().unwrap_or_default();
+        let extremes = |at: usize| row_stats.extremes.get(at).cloned().unwrap_or_default();
         let stored =
             || self.columns.iter().enumerate().filter_map(|(at, it)| Some((extremes(at), it.stored.as_ref()?)));
         let has_older = stored().any(|(seen, stored)| seen.least.is_some_and(|least| least.key < stored.key));
@@ -341,9 +353,9 @@ impl Watermarks {
             return Ok(());
         }
         let falls_short = stored().any(|(seen, stored)| seen.greatest.is_none_or(|greatest| greatest.key < stored.key));
-        if falls_short && progress.is_watermark_from_source && matches!(request.model.source, Input::Database(_)) {
+        if falls_short && progress.watermark.is_from_source && request.model.source.database().is_some() {
             return Err(Error::internal("the source no longer reaches the watermark").because(Cause::SourceRewound));
-        } else if tally.has_longer_text {
+        } else if row_stats.has_longer_text {
             let message = "the watermark is text, and longer values sort before it";
             return Err(Error::internal(message).because(Cause::RowsBehindWatermark));
         }
@@ -352,10 +364,12 @@ impl Watermarks {
 
     /// The greatest value that no open transaction can come behind, and one that is so once they have ended.
     fn safe(&self, column: &Column, latest: Option<Scalar>, before: &Progress) -> [Option<Scalar>; 2] {
-        let Horizon::Listed { greatest, open, awaited } = &self.reading.horizon else { return [latest, None] };
+        let TransactionHorizon::Listed { greatest, open, awaited } = &self.reading.horizon else {
+            return [latest, None];
+        };
         let value = |values: &BTreeMap<String, String>| Scalar::parse(values.get(&column.name)?, column.marker.ty).ok();
         let noted = latest.zip(value(greatest)).map(|(latest, greatest)| latest.min(greatest));
-        let pending = before.pending_watermark.as_ref().and_then(|it| value(&it.values)).filter(|_| !column.rewinds);
+        let pending = before.watermark.pending.as_ref().and_then(|it| value(&it.values)).filter(|_| !column.rewinds);
         match (open.is_empty(), awaited.is_empty()) {
             (true, _) => [greater(noted, pending), None],
             (false, true) => [pending, noted],
@@ -364,17 +378,20 @@ impl Watermarks {
     }
 
     /// Moves the watermark, and gives where the next run starts to read its first column.
-    pub fn advance(&self, request: &Request<'_>, tally: &Tally, progress: &mut Progress) -> Option<Scalar> {
-        let (saves, before) = (request.replay.as_ref().is_none_or(|replay| replay.saves_watermark), progress.clone());
-        let (mut values, mut starts, mut is_from_source) = (BTreeMap::new(), Vec::new(), true);
+    pub fn advance(&self, request: &Request<'_>, row_stats: &RowStats, progress: &mut Progress) -> Option<Scalar> {
+        let saves = request.replay.as_ref().is_none_or(|replay| replay.saves_watermark);
+        let before = progress.clone();
+        let mut values = BTreeMap::new();
+        let mut starts = Vec::new();
+        let mut is_from_source = true;
         for (at, column) in self.columns.iter().enumerate() {
-            let Extremes { latest, greatest, .. } = tally.extremes.get(at).cloned().unwrap_or_default();
+            let Extremes { latest, greatest, .. } = row_stats.extremes.get(at).cloned().unwrap_or_default();
             let is_drained = greatest.is_none() && request.model.target.external_deletes;
             let stored = column.stored.clone().filter(|_| !column.rewinds || is_drained);
             let [safe, pending] = self.safe(column, latest.filter(|_| saves), &before);
             is_from_source &= stored.as_ref().is_none_or(|stored| {
                 safe.as_ref().is_some_and(|safe| safe.key >= stored.key)
-                    || (before.is_watermark_from_source && (greatest.is_some() || !request.accepts(&self.hash)))
+                    || (before.watermark.is_from_source && (greatest.is_some() || !request.accepts(&self.hash)))
             });
             let saved = greater(stored, safe);
             let is_beyond = |value: &Scalar| saved.as_ref().is_none_or(|saved| value.key > saved.key);
@@ -382,24 +399,25 @@ impl Watermarks {
             starts.push(column.start(saved.clone(), request.clock()).filter(|_| self.filters));
             if request.model.target.write_mode == WriteMode::Append && at == 0 {
                 let has_left = |reached: &Scalar| starts[0].as_ref().is_some_and(|start| start.key > reached.key);
-                progress.tied.clone_from(if self.reached.as_ref().is_none_or(has_left) {
-                    &self.steady
+                progress.watermark.tied.clone_from(if self.reached.as_ref().is_none_or(has_left) {
+                    &self.stable_columns
                 } else {
                     &self.tied
                 });
-                progress.ahead = greater(self.reached.clone(), greatest).filter(is_beyond).map(|ahead| ahead.text);
-                progress.is_rewound |= self.reading.rescan == Some(Rescan::Rewound);
-                progress.is_rewound &= progress.ahead.is_some();
+                progress.watermark.ahead =
+                    greater(self.reached.clone(), greatest).filter(is_beyond).map(|ahead| ahead.text);
+                progress.watermark.is_rewound |= self.reading.rescan == Some(Rescan::Rewound);
+                progress.watermark.is_rewound &= progress.watermark.ahead.is_some();
             }
             match saved {
-                Some(saved) => progress.watermark.insert(column.name.clone(), saved.text),
-                None => progress.watermark.remove(&column.name),
+                Some(saved) => progress.watermark.values.insert(column.name.clone(), saved.text),
+                None => progress.watermark.values.remove(&column.name),
             };
         }
         if request.replay.is_none() && !self.columns.is_empty() {
-            progress.is_watermark_from_source = is_from_source;
-            progress.pending_watermark = match &self.reading.horizon {
-                Horizon::Listed { open, awaited, .. } if !values.is_empty() => Some(PendingWatermark {
+            progress.watermark.is_from_source = is_from_source;
+            progress.watermark.pending = match &self.reading.horizon {
+                TransactionHorizon::Listed { open, awaited, .. } if !values.is_empty() => Some(PendingWatermark {
                     values,
                     transactions: if awaited.is_empty() { open } else { awaited }.clone(),
                 }),

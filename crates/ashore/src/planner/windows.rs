@@ -1,11 +1,12 @@
 //! Which windows are due, and which chunks of a replay.
 
-use ashore_core::destination::{Snapshot, Turn};
+use ashore_core::destination::{ConflictScope, Snapshot};
 use ashore_core::model::WriteMode;
+use ashore_core::modes::{is_asked, reloads_fully, replaces_windows};
 use ashore_core::schedule::Schedule;
 use ashore_core::state::{Progress, Replaying};
 use ashore_core::types::ColumnType;
-use ashore_core::validate::{is_asked, reloads_fully, replaces_windows, takes_bounds};
+use ashore_core::validate::takes_bounds;
 use ashore_core::value::time::DAY;
 use ashore_core::window::{Axis, Ranges, Window};
 use ashore_core::{Error, Result};
@@ -16,9 +17,9 @@ impl Request<'_> {
     /// Coverage means nothing for another column, nor for a zoneless column in another time zone.
     pub(super) fn check_measure(&self, snapshot: &Snapshot) -> Result<()> {
         let progress = &snapshot.state.progress;
-        let relies = self.covers() && !reloads_fully(&self.model.target) && !progress.coverage.is_empty();
-        let Some((column, zone)) = progress.measure.as_ref().filter(|_| relies) else { return Ok(()) };
-        let mut columns = snapshot.basis.columns.iter().flatten();
+        let relies = self.covers() && !reloads_fully(&self.model.target) && !progress.windows.coverage.is_empty();
+        let Some((column, zone)) = progress.windows.measure.as_ref().filter(|_| relies) else { return Ok(()) };
+        let mut columns = snapshot.precondition.columns.iter().flatten();
         let is_zoned = columns
             .any(|own| self.cleaned(&own.name) == *column && matches!(own.stored.ty, ColumnType::TimestampTz(_)));
         if Some(column) == self.scope_column().as_ref() && (is_zoned || zone == self.zone().name()) {
@@ -73,13 +74,14 @@ impl Request<'_> {
 
     /// Gives a refresh the range that the table has, with what the run asks for besides.
     pub fn widen_for_refresh(&mut self, progress: &Progress) {
-        let is_same_column = progress.measure.as_ref().map(|(column, _)| column.clone()) == self.scope_column();
+        let is_same_column = progress.windows.measure.as_ref().map(|(column, _)| column.clone()) == self.scope_column();
         let cannot_tell = takes_bounds(self.model) || !is_asked(self.model);
         let Some((model, schedule)) = self.original.zip(self.schedule.as_mut()) else { return };
         let own = model.windows.as_ref().and_then(|windows| Schedule::new(windows).ok()).unwrap_or_default();
-        let done = progress.coverage.iter().reduce(Window::hull);
+        let done = progress.windows.coverage.iter().reduce(Window::hull);
         let done = done.filter(|done| is_same_column && schedule.axis.is_none_or(|axis| axis == done.axis));
-        (schedule.axis, schedule.latest) = (schedule.axis.or(done.map(|done| done.axis)), false);
+        schedule.axis = schedule.axis.or(done.map(|done| done.axis));
+        schedule.latest = false;
         schedule.since = own.since.or([schedule.since, done.map(|done| done.since)].into_iter().flatten().min());
         let needs_end =
             schedule.until.is_some() || schedule.grid.is_none() || (schedule.ends_with_source() && cannot_tell);
@@ -110,9 +112,10 @@ impl Request<'_> {
         done: &mut Done,
         has_state: bool,
     ) -> [Ranges; 2] {
-        let (whole, lookback) =
-            (Ranges::from_iter([range]), self.model.windows.as_ref().map_or(0, |windows| windows.lookback));
-        let (mut missing, mut again) = (Ranges::default(), whole);
+        let whole = Ranges::from_iter([range]);
+        let lookback = self.model.windows.as_ref().map_or(0, |windows| windows.lookback);
+        let mut missing = Ranges::default();
+        let mut again = whole;
         if self.replay.is_some() {
             match self.replaying(progress) {
                 Some(replaying) => (again, done.has_seen_replay) = (replaying.done.gaps(range), true),
@@ -120,10 +123,12 @@ impl Request<'_> {
                 None => {}
             }
         } else if has_state {
-            missing = progress.coverage.gaps(range);
+            missing = progress.windows.coverage.gaps(range);
             if !self.reload {
-                again =
-                    done.again.get_or_insert_with(|| schedule.last_done(lookback, range, &progress.coverage)).clone();
+                again = done
+                    .again
+                    .get_or_insert_with(|| schedule.last_done(lookback, range, &progress.windows.coverage))
+                    .clone();
             }
         }
         done.applied.iter().for_each(|window| again.remove(window));
@@ -142,7 +147,7 @@ impl Request<'_> {
         range: Window,
         [mut due, again]: [Ranges; 2],
         done: &Done,
-        turn: Turn,
+        conflict_scope: ConflictScope,
     ) -> Result<Due> {
         due.extend(again.iter());
         // Without a step, the range that the user gave is replaced in one load.
@@ -150,7 +155,8 @@ impl Request<'_> {
             due.add(range);
         }
         done.failed.iter().for_each(|window| due.remove(window));
-        let work = |window: Window| Work { windows: vec![window], again: again.meets(window), ..Work::new(turn) };
+        let work =
+            |window: Window| Work { windows: vec![window], again: again.meets(window), ..Work::new(conflict_scope) };
         Ok(Due {
             loads: schedule.cut(&due)?.into_iter().map(work).collect(),
             windows: schedule.count(range),
@@ -167,20 +173,23 @@ impl Request<'_> {
         owed: &Ranges,
         done: &mut Done,
     ) -> Result<Due> {
-        let turn =
-            if self.model.state && self.replay.is_none() && !self.is_ordered() { Turn::Window } else { self.in_turn() };
+        let conflict_scope = if self.model.state && self.replay.is_none() && !self.is_ordered() {
+            ConflictScope::Window
+        } else {
+            self.serial_scope()
+        };
         let mut due = Due::default();
         if let Some(range) = range {
             let wanted = self.wanted(schedule, range, progress, done, self.model.state);
-            due = self.windows(schedule, range, wanted, done, turn)?;
-            let doubles = self.appends() && self.reload && progress.coverage.meets(range);
+            due = self.windows(schedule, range, wanted, done, conflict_scope)?;
+            let doubles = self.appends() && self.reload && progress.windows.coverage.meets(range);
             due.notices.extend(
                 doubles.then(|| "windows that are done will be appended again, which duplicates rows".to_owned()),
             );
         }
         let mut owed = owed.clone();
         due.loads.iter().filter_map(Work::window).chain(done.failed.iter()).for_each(|window| owed.remove(window));
-        let work = |window| Work { windows: vec![window], ..Work::new(self.in_turn()) };
+        let work = |window| Work { windows: vec![window], ..Work::new(self.serial_scope()) };
         due.loads.extend(schedule.cut(&owed)?.into_iter().map(work));
         due.loads.sort_by_key(Work::window);
         Ok(due)

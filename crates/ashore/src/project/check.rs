@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 
 use ashore_core::Error;
+use ashore_core::Problem;
 use ashore_core::destination::Defaults;
-use ashore_core::model::{Input, Materialization, Method, Model};
+use ashore_core::model::{Materialization, Method, Model};
+use ashore_core::modes::owns_table;
 use ashore_core::names::{dotted, shown};
 use ashore_core::resolve::{Environment, Resolved};
-use ashore_core::validate::{self, Problem, owns_table, upstreams};
+use ashore_core::validate::{self, upstreams};
 
 use super::copies::with_some_key;
 use super::unknown;
@@ -15,7 +17,7 @@ use crate::connectors;
 
 /// Fills in what one part of a model must know of another.
 pub fn settled(mut model: Model) -> Model {
-    model.transform.has_paths = matches!(&model.source, Input::Files(files) if files.read_options.flatten);
+    model.transform.has_paths = model.source.files().is_some_and(|files| files.read_options.flatten);
     model
 }
 
@@ -28,7 +30,9 @@ pub fn problems(models: &[Model]) -> Vec<(usize, Problem)> {
 pub fn problems_among(models: &[Model], whole: bool) -> Vec<(usize, Problem)> {
     let environment =
         Environment { now: jiff::Timestamp::now(), schema_suffix: None, table_suffix: None, staging_schema: None };
-    let (mut all, mut names, mut tables) = (Vec::new(), HashMap::new(), HashMap::new());
+    let mut all = Vec::new();
+    let mut names = HashMap::new();
+    let mut tables = HashMap::new();
     let known: Vec<_> = models.iter().map(|model| &*model.name).collect();
     let copies: Vec<_> = models.iter().filter(|model| validate::tables(model).is_some()).map(|it| &it.name).collect();
     for (at, model) in models.iter().enumerate() {
@@ -36,7 +40,7 @@ pub fn problems_among(models: &[Model], whole: bool) -> Vec<(usize, Problem)> {
         let mut found =
             if is_copy { validate::problems(&with_some_key(model.clone())) } else { validate::problems(model) };
         found.extend(ashore_transform::problems(model));
-        if let Input::Files(files) = &model.source {
+        if let Some(files) = model.source.files() {
             found.extend(ashore_files::problems(files));
         }
         let is_sound = found.is_empty();
@@ -66,7 +70,7 @@ pub fn problems_among(models: &[Model], whole: bool) -> Vec<(usize, Problem)> {
                 unknown("model", name, known.iter().copied()),
             );
         }
-        if let Input::Database(input) = &model.source
+        if let Some(input) = model.source.database()
             && model.materialization == Materialization::View
             && !connectors::same_database(&input.connection, &model.target.connection)
         {
@@ -75,7 +79,7 @@ pub fn problems_among(models: &[Model], whole: bool) -> Vec<(usize, Problem)> {
                 Error::usage("a view reads the database that it is in").with_hint("remove the source's connection"),
             );
         }
-        let is_lake = destination.as_ref().is_ok_and(|destination| destination.as_lake().is_some());
+        let is_lake = destination.as_ref().is_ok_and(|destination| destination.admin().as_lake().is_some());
         if let Some(why) = connectors::pushdown_obstacle(model)
             .filter(|_| is_sound && !is_lake && model.target.method == Method::Pushdown)
         {
@@ -125,7 +129,8 @@ pub fn edges(models: &[Model]) -> Vec<Vec<usize>> {
 
 /// The positions as they are written, but with each after its upstreams. An error has the positions of a cycle.
 pub fn order(edges: &[Vec<usize>]) -> Result<Vec<usize>, Vec<usize>> {
-    let (mut order, mut is_placed) = (Vec::new(), vec![false; edges.len()]);
+    let mut order = Vec::new();
+    let mut is_placed = vec![false; edges.len()];
     for start in 0..edges.len() {
         let mut path = vec![start];
         while let Some(&at) = path.last().filter(|_| !is_placed[start]) {

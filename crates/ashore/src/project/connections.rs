@@ -103,7 +103,8 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
         }
         None => from_parts(decoder, node)?,
     };
-    let (place, is_path) = (node.get("url").unwrap_or(node), named.serves_files() && !url.contains(':'));
+    let place = node.get("url").unwrap_or(node);
+    let is_path = named.serves_files() && !url.contains(':');
     if ashore_store::is_remote(&url) {
         ashore_store::Folder::new(&url, None).map_err(|error| decoder.report(&place.spot, error)).ok()?;
         no_database(decoder);
@@ -126,7 +127,8 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
 }
 
 fn with_option(url: String, (key, value): (&str, String)) -> String {
-    let (start, value) = (if url.contains('?') { '&' } else { '?' }, utf8_percent_encode(&value, NON_ALPHANUMERIC));
+    let start = if url.contains('?') { '&' } else { '?' };
+    let value = utf8_percent_encode(&value, NON_ALPHANUMERIC);
     format!("{url}{start}{}={value}", key.replace('%', "%25").replace('&', "%26").replace('=', "%3D"))
 }
 

@@ -4,9 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::SystemTime;
 
 use ashore_core::model::{Carried, DatabaseInput, DatabaseRows, Input, Model, Tables, WriteMode};
+use ashore_core::modes::{key_columns, matches_keys, reloads_fully};
 use ashore_core::names::{shown, table_name};
 use ashore_core::resolve::Resolved;
-use ashore_core::validate::{key_columns, matches_keys, reloads_fully, tables, upstreams};
+use ashore_core::validate::{tables, upstreams};
 use ashore_core::{Error, ErrorKind, Result};
 use ashore_sql::tables::SourceTable;
 
@@ -36,7 +37,8 @@ impl Project {
     /// The project with a model for each table that the options may select, and the options with their names. A model
     /// whose tables cannot be listed stays, and fails in its turn.
     pub(super) async fn expanded(&self, options: &RunOptions) -> (Self, RunOptions) {
-        let (mut project, mut options) = (self.clone(), options.clone());
+        let mut project = self.clone();
+        let mut options = options.clone();
         let named = self.models.iter().filter(|model| options.models.contains(&model.name));
         let needed: Vec<_> = named.flat_map(upstreams).chain(options.models.clone()).collect();
         for (model, tables) in self.models.iter().filter_map(|model| Some((model, tables(model)?))) {
@@ -77,11 +79,15 @@ impl Project {
     /// Also gives their names.
     async fn with_members(&self, name: &str, tables: &Tables, options: &RunOptions) -> Result<(Self, Vec<String>)> {
         let place = self.models.iter().position(|model| model.name == name).unwrap_or_default();
-        let (copy, mut project) = (&self.models[place], self.clone());
-        let Input::Database(input) = &copy.source else { return Err(Error::internal("tables have no database")) };
-        let (found, destination) = (list(input, tables).await?, connectors::destination(&copy.target.connection)?);
-        let mut models: Vec<_> =
-            found.iter().map(|table| member(copy, input, tables, table, destination.as_lake().is_none())).collect();
+        let copy = &self.models[place];
+        let mut project = self.clone();
+        let Some(input) = copy.source.database() else { return Err(Error::internal("tables have no database")) };
+        let found = list(input, tables).await?;
+        let destination = connectors::destination(&copy.target.connection)?;
+        let mut models: Vec<_> = found
+            .iter()
+            .map(|table| member(copy, input, tables, table, destination.admin().as_lake().is_none()))
+            .collect();
         for (model, table) in models.iter_mut().zip(&found) {
             let is_heir = |other: &&SourceTable| other.family.first().is_some_and(|id| table.family[1..].contains(id));
             if let (Input::Database(input), true) = (&mut model.source, table.family.len() > 1) {
@@ -95,12 +101,14 @@ impl Project {
         }
 
         // A table is a parent if the source says so, or the destination.
-        let (defaults, limits) = (destination.defaults().await?, destination.limits());
+        let defaults = destination.catalog().defaults().await?;
+        let limits = destination.limits();
         let environment = options.environment(options.now.unwrap_or_else(SystemTime::now))?;
         let folded = |name: String| if limits.case_sensitive { name } else { name.to_ascii_lowercase() };
         let resolved = models.iter().map(|model| Resolved::new(model, &environment, &defaults, &limits));
         let resolved = resolved.collect::<Result<Vec<_>>>()?;
-        let quoted = resolved.iter().map(|table| folded(destination.quoted(table.schema.as_deref(), &table.name)));
+        let quoted =
+            resolved.iter().map(|table| folded(destination.catalog().quoted(table.schema.as_deref(), &table.name)));
         let mut places = HashMap::new();
         for (at, name) in quoted.enumerate() {
             if let Some(other) = places.insert(name, at) {
@@ -113,13 +121,13 @@ impl Project {
         let mut members = vec![Member { copy: name.to_owned(), ..Member::default() }; models.len()];
         let mut parents = vec![Vec::new(); models.len()];
         for (at, table) in found.iter().enumerate() {
-            let theirs = destination.children(&resolved[at]).await?;
+            let theirs = destination.catalog().children(&resolved[at]).await?;
             let theirs: Vec<usize> = theirs.into_iter().filter_map(|it| places.get(&folded(it)).copied()).collect();
             let own = (0..found.len()).filter(|child| table.children.contains(&found[*child].relation.name));
             theirs.iter().for_each(|child| parents[*child].push((at, true)));
             own.for_each(|child| parents[child].push((at, false)));
-            let spared_for = theirs.iter().filter(|_| reloads_fully(&copy.target) || options.full_refresh);
-            members[at].children = spared_for.map(|child| models[*child].name.clone()).collect();
+            let tied = theirs.iter().filter(|_| reloads_fully(&copy.target) || options.full_refresh);
+            members[at].children = tied.map(|child| models[*child].name.clone()).collect();
         }
         let (order, parents) = parents_first(parents);
         for at in order.iter().copied() {
@@ -151,7 +159,8 @@ fn matches(pattern: &str, name: &str) -> bool {
 }
 
 async fn list(input: &DatabaseInput, tables: &Tables) -> Result<Vec<SourceTable>> {
-    let (server, mut all) = (connectors::server(&input.connection, "ashore")?, Vec::<SourceTable>::new());
+    let server = connectors::server(&input.connection, "ashore")?;
+    let mut all = Vec::<SourceTable>::new();
     let excluded = tables.exclude.iter().map(|pattern| table_name(pattern)).collect::<Result<Vec<_>>>()?;
     let mut schemas = vec![None];
     for pattern in &tables.include {
@@ -188,11 +197,14 @@ async fn list(input: &DatabaseInput, tables: &Tables) -> Result<Vec<SourceTable>
 }
 
 fn member(copy: &Model, input: &DatabaseInput, tables: &Tables, table: &SourceTable, has_keys: bool) -> Model {
-    let (mut model, mut input, name) = (copy.clone(), input.clone(), &table.relation.name);
+    let mut model = copy.clone();
+    let mut input = input.clone();
+    let name = &table.relation.name;
     let parts = table.relation.schema.iter().chain([name]).map(|part| format!("\"{part}\""));
     input.rows = DatabaseRows::Table(parts.collect::<Vec<_>>().join("."));
     model.name = if tables.prefixed { format!("{}.{name}", copy.name) } else { name.clone() };
-    (model.source, model.target.name) = (Input::Database(input), Some(name.clone()));
+    model.source = Input::Database(input);
+    model.target.name = Some(name.clone());
     let target = &mut model.target;
     if matches_keys(target) && target.keys.is_empty() {
         target.keys.clone_from(&table.primary_key);

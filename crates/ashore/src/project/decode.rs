@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::str::FromStr;
 
 use ashore_core::names::nearest;
+use ashore_core::options::{Kind, Options};
 use ashore_core::secret::{is_credential, redact};
 use ashore_core::{Error, Result};
 
@@ -95,6 +96,35 @@ impl Decoder {
             if let Value::List(nodes) = &*node.value { nodes } else { std::slice::from_ref(node) }
         });
         nodes.iter().filter_map(|node| item(self, node)).collect()
+    }
+
+    /// Sets each field of `options` that the map has a plain key for.
+    pub fn options<T: Options>(&mut self, map: &Node, options: &mut T) {
+        for key in T::KEYS.keys().filter(|key| key.check.is_some()) {
+            let Some(entry) = map.entry(key.name) else { continue };
+            let texts = match (map.get(key.name), key.kind) {
+                (None, _) => None,
+                (Some(_), Kind::List(_)) => Some(self.list(map, key.name, Self::item)),
+                (Some(node), _) => match self.text(node) {
+                    Some(text) => Some(vec![text]),
+                    None => continue,
+                },
+            };
+            let checked = texts.as_deref().map_or(Ok(()), |texts| key.validate(texts));
+            if let Err(error) = checked.and_then(|()| options.set(key.name, texts.as_deref())) {
+                self.report(&entry.node.spot, error.context(format!("`{}`", key.name)));
+            }
+        }
+    }
+
+    /// The text of an item in a list.
+    fn item(&mut self, node: &Node) -> Option<String> {
+        if matches!(*node.value, Value::Null) {
+            let error = Error::usage("this is YAML's null, and not a word").with_hint("put quotes around it");
+            self.report(&node.spot, error);
+            return None;
+        }
+        self.text(node)
     }
 
     /// All mistakes as one error, in file order, each with its line.

@@ -112,7 +112,9 @@ struct Open {
 /// `None` if the file cannot be understood at all.
 pub fn parse(file: &Rc<SourceFile>, mistakes: &mut Mistakes) -> Option<Node> {
     let spot = |marker: &Marker| Spot { file: file.clone(), line: marker.line(), column: marker.col() + 1 };
-    let (mut open, mut anchors, mut root) = (Vec::<Open>::new(), HashMap::new(), None);
+    let mut open = Vec::<Open>::new();
+    let mut anchors = HashMap::new();
+    let mut root = None;
     for event in Parser::new_from_str(&file.text) {
         let mut fail = |spot, message: &str| mistakes.push((spot, Error::usage(message)));
         let (event, span) = event
@@ -162,7 +164,9 @@ pub fn parse(file: &Rc<SourceFile>, mistakes: &mut Mistakes) -> Option<Node> {
 }
 
 fn entries(nodes: Vec<Node>, mistakes: &mut Mistakes) -> Vec<Entry> {
-    let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    let mut entries = Vec::new();
+    let mut merged = Vec::new();
+    let mut seen = HashSet::new();
     let mut nodes = nodes.into_iter();
     while let (Some(key), Some(node)) = (nodes.next(), nodes.next()) {
         match (&*key.value, &*node.value) {

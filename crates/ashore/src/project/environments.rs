@@ -77,7 +77,8 @@ fn sample(pattern: Option<&str>) -> String {
 
 /// Whether the model loads this table under some suffixes.
 fn may_load(model: &Model, table: &Resolved) -> bool {
-    let (target, found) = (&model.target, table.to_string().to_lowercase());
+    let target = &model.target;
+    let found = table.to_string().to_lowercase();
     let name = target.name.as_ref().unwrap_or(&model.name).to_lowercase();
     // SQLite has two underscores after the schema.
     let is_named = |start: &str| format!("{found}_").contains(&format!("{start}{name}_"));
@@ -115,15 +116,17 @@ impl Project {
 
     /// The environments in the project's destinations: all, or the stamps of one suffix. It writes nothing.
     pub async fn environments(&self, suffix: Option<&str>, options: &RunOptions) -> Result<Vec<Environment>> {
-        let (wanted, mut all) = (suffix.map(|suffix| clean(suffix, ColumnNames::Lower)), Vec::new());
+        let wanted = suffix.map(|suffix| clean(suffix, ColumnNames::Lower));
+        let mut all = Vec::new();
         let list = async {
             for (place, (destination, production)) in self.destinations()?.into_iter().enumerate() {
-                for ledger in destination.ledgers().await? {
+                for ledger in destination.admin().ledgers().await? {
                     let own = self
                         .suffix_of(&production, &ledger)
                         .filter(|(own, _)| wanted.as_ref().is_none_or(|it| it == own));
                     let Some((suffix, stamp)) = own else { continue };
-                    let (holdings, mut tables) = (destination.holdings(&ledger, &production).await?, Vec::new());
+                    let holdings = destination.admin().holdings(&ledger, &production).await?;
+                    let mut tables = Vec::new();
                     for holding in &holdings {
                         tables.push(EnvironmentTable {
                             table: holding.table.to_string(),
@@ -132,10 +135,12 @@ impl Project {
                         });
                     }
                     let times = holdings.iter().filter_map(|holding| holding.loaded.clone()).flatten();
-                    let (first_load, last_load) = (times.clone().min(), times.max());
-                    let catalog = destination.likely_defaults().catalog;
+                    let first_load = times.clone().min();
+                    let last_load = times.max();
+                    let catalog = destination.catalog().likely_defaults().catalog;
                     let is_known = holdings.iter().any(|it| self.models.iter().any(|model| may_load(model, &it.table)));
-                    let (is_protected, is_foreign) = (self.protects(&production, &ledger), !is_known);
+                    let is_protected = self.protects(&production, &ledger);
+                    let is_foreign = !is_known;
                     all.push(Environment {
                         suffix,
                         stamp,
@@ -166,8 +171,9 @@ impl Project {
             destination.ok_or_else(|| Error::usage("the environment is of another project"))?;
         Environment { is_protected: self.protects(&production, ledger), ..environment.clone() }.check_droppable()?;
         let drop = async {
-            let (mut left, limit) = (Vec::new(), destination.limits().name_bytes);
-            for holding in destination.holdings(ledger, &production).await? {
+            let mut left = Vec::new();
+            let limit = destination.limits().name_bytes;
+            for holding in destination.admin().holdings(ledger, &production).await? {
                 if holding.is_own {
                     let rejects =
                         Resolved { name: fit(&holding.table.name, REJECTS_SUFFIX, limit), ..holding.table.clone() };
@@ -178,10 +184,11 @@ impl Project {
             schemas.dedup();
             // A table can go only after the views of it, so those that fail are tried again while any goes.
             while !left.is_empty() {
-                let (count, mut errors) = (left.len(), Vec::new());
+                let count = left.len();
+                let mut errors = Vec::new();
                 for tables in std::mem::take(&mut left) {
-                    match destination.drop_table(&tables[0]).await {
-                        Ok(_) => destination.drop_table(&tables[1]).await.map(std::mem::drop)?,
+                    match destination.admin().drop_table(&tables[0]).await {
+                        Ok(_) => destination.admin().drop_table(&tables[1]).await.map(std::mem::drop)?,
                         Err(error) => (errors.push(error), left.push(tables)).1,
                     }
                 }
@@ -189,8 +196,8 @@ impl Project {
                     return Error::all(errors);
                 }
             }
-            match destination.holdings(ledger, &production).await?.is_empty() {
-                true => destination.drop_ledger(ledger, &schemas).await,
+            match destination.admin().holdings(ledger, &production).await?.is_empty() {
+                true => destination.admin().drop_ledger(ledger, &schemas).await,
                 false => Ok(()),
             }
         };

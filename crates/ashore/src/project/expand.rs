@@ -47,9 +47,11 @@ pub fn masks(text: &str, folder: &Path) -> Vec<Mask> {
 }
 
 pub fn expand(text: &str, folder: &Path, variable: &dyn Fn(&str) -> Option<String>) -> Result<String> {
-    let (mut out, mut rest) = (String::new(), text);
+    let mut out = String::new();
+    let mut rest = text;
     while let Some(start) = rest.find("${") {
-        let (before, after) = (&rest[..start], &rest[start + 2..]);
+        let before = &rest[..start];
+        let after = &rest[start + 2..];
         if let Some(before) = before.strip_suffix('$') {
             out.extend([before, "${"]);
             rest = after;

@@ -118,7 +118,8 @@ fn distinct(decoder: &mut Decoder, mut entries: Vec<Entry>) -> Vec<Entry> {
 }
 
 pub fn read(path: &Path) -> Result<Project> {
-    let (mut decoder, mut sections) = (Decoder::default(), Sections::default());
+    let mut decoder = Decoder::default();
+    let mut sections = Sections::default();
     let root = sections.add(&mut decoder, path)?;
     let (project, written) = root.map(|root| decode(&mut decoder, sections, &root)).unwrap_or_else(nothing);
     for (at, problem) in problems(&project.models) {
@@ -129,7 +130,8 @@ pub fn read(path: &Path) -> Result<Project> {
 
 /// The models of a project that a program has written as JSON, with a key on each line. They are not yet checked.
 pub fn models_of(json: &str, folder: &Path) -> Result<Vec<Model>> {
-    let (mut decoder, mut sections) = (Decoder::default(), Sections::default());
+    let mut decoder = Decoder::default();
+    let mut sections = Sections::default();
     let root = sections.add_text(&mut decoder, &folder.join(UNSEEN), json)?;
     let (mut project, _) = root.map(|root| decode(&mut decoder, sections, &root)).unwrap_or_else(nothing);
     for model in &mut project.models {
@@ -185,7 +187,8 @@ fn decode(decoder: &mut Decoder, sections: Sections, root: &Node) -> (Project, V
 
 /// Where a dotted key is written, or the deepest part of it that is.
 fn nearest_spot(model: &Node, key: &str) -> Spot {
-    let (mut node, mut spot) = (model, &model.spot);
+    let mut node = model;
+    let mut spot = &model.spot;
     for part in key.split('.') {
         let next = match &*node.value {
             Value::List(nodes) => part.parse().ok().and_then(|at: usize| nodes.get(at)).map(|node| (node, &node.spot)),

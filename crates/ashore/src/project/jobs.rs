@@ -6,13 +6,12 @@ use std::time::SystemTime;
 
 use ashore_core::destination::{Defaults, Destination, Limits};
 use ashore_core::model::{Connection, Input, Materialization, Model, ReplaceStrategy, Scd2Missing, Staging, WriteMode};
+use ashore_core::modes::{is_windowed, load_id, reloads_fully, replaces_windows, window_column};
 use ashore_core::names::listed;
 use ashore_core::resolve::{Environment, Resolved, schema_suffix};
 use ashore_core::schedule::Schedule;
 use ashore_core::tags::Selector;
-use ashore_core::validate::{
-    self, is_windowed, reloads_fully, replaces_windows, takes_bounds, upstreams, window_column,
-};
+use ashore_core::validate::{takes_bounds, upstreams};
 use ashore_core::{Error, Result, new_id};
 
 use super::{Project, check, unknown};
@@ -24,7 +23,8 @@ use crate::{Replay, RunOptions, connectors};
 
 /// Those that the model lists, and those that its table's name gives, without suffixes.
 fn tags(model: &Model, destination: &dyn Destination) -> Vec<String> {
-    let (target, defaults) = (&model.target, destination.likely_defaults());
+    let target = &model.target;
+    let defaults = destination.catalog().likely_defaults();
     let catalog = Some(target.catalog.clone().unwrap_or(defaults.catalog));
     let parts = [
         catalog,
@@ -63,7 +63,8 @@ impl Project {
         // An empty expression is none, since that is how a scheduler passes an unset variable.
         let selector =
             options.tags.as_deref().filter(|tags| !tags.trim().is_empty()).map(Selector::parse).transpose()?;
-        let (now, run_id) = (options.now.unwrap_or_else(SystemTime::now), new_id());
+        let now = options.now.unwrap_or_else(SystemTime::now);
+        let run_id = new_id();
         let environment = options.environment(now)?;
         let mut destinations: Vec<(&Connection, Arc<dyn Destination>)> = Vec::new();
         let mut destination = |connection| {
@@ -94,10 +95,12 @@ impl Project {
             self.refuse_merged(&environment)?;
         }
         let built: BTreeSet<_> = selected.iter().filter(|_| builds).map(|(model, ..)| &model.name).collect();
-        let (keeps_state, drops_history) = (options.keep_state, options.drop_history);
+        let keeps_state = options.keep_state;
+        let drops_history = options.drop_history;
         let consent =
             Consent { keeps_state, drops_history, duplicates: options.allow_duplicates, empty: options.allow_empty };
-        let (command, downstreams) = (Command::new(options), self.downstreams(is_incremental, |_| true));
+        let command = Command::new(options);
+        let downstreams = self.downstreams(is_incremental, |_| true);
         let is_view = |model: &Model| model.materialization == Materialization::View;
         let views = self.downstreams(is_view, is_view);
         let jobs = selected.into_iter().map(|(model, own, reload)| {
@@ -112,11 +115,13 @@ impl Project {
                 goes_by_days: false,
                 settled: None,
                 repairs: options.repairs,
+                has_positions: false,
                 consent,
                 command: command.clone(),
             };
             let shares = if options.jobs.is_none() && self.members.contains_key(&model.name) { COPIES } else { 1 };
-            let (memory, caller) = (options.memory() / shares, options.caller.as_ref());
+            let memory = options.memory() / shares;
+            let caller = options.caller.as_ref();
             let mut job = Job::new(request, own.clone(), &environment, &run_id, memory, caller)?;
             job.needs_watermarks |= options.needs_watermarks;
             job.project = &self.models;
@@ -170,8 +175,9 @@ impl Project {
         for model in self.models.iter().filter(has_rows).filter(|_| options.full_refresh) {
             let mut refresh = model.clone();
             let target = &mut refresh.target;
-            (target.truncate_table, target.replace_by_watermark, target.scd2_missing) =
-                (true, false, Scd2Missing::Keep);
+            target.truncate_table = true;
+            target.replace_by_watermark = false;
+            target.scd2_missing = Scd2Missing::Keep;
             target.replace_strategy = matches!(target.staging, Staging::Never).then_some(ReplaceStrategy::Truncate);
             self.refreshes.insert(model.name.clone(), refresh);
         }
@@ -181,14 +187,16 @@ impl Project {
     /// A run's suffix takes the place of a target's own, which must not make one table of two.
     fn refuse_merged(&self, environment: &Environment) -> Result<()> {
         let plain = Environment { schema_suffix: None, table_suffix: None, ..environment.clone() };
-        let (limits, mut tables) = (Limits::new("", usize::MAX, 0), HashMap::new());
+        let limits = Limits::new("", usize::MAX, 0);
+        let mut tables = HashMap::new();
         for model in &self.models {
             let name = |environment| Resolved::new(model, environment, &Defaults::default(), &limits);
             let (Ok(own), Ok(table)) = (name(&plain), name(environment)) else { continue };
             let (first, first_own) =
                 tables.entry((&model.target.connection, table.to_string())).or_insert((&model.name, own.to_string()));
             if *first_own != own.to_string() {
-                let (models, tables) = (listed([*first, &model.name]), listed([&*first_own, &own.to_string()]));
+                let models = listed([*first, &model.name]);
+                let tables = listed([&*first_own, &own.to_string()]);
                 return Err(Error::usage(format!("{models}: the run's suffix would make one table of {tables}"))
                     .with_hint("it takes the place of a target's own suffix; put that in the target's name"));
             }
@@ -232,15 +240,14 @@ impl Project {
 
     pub(super) fn replaying(&self, model: &str, replay: &Replay, options: &RunOptions) -> Result<Job<'_>> {
         let mut job = self.one(model, options)?;
-        let (request, model) = (&job.request, job.request.model);
-        let (watermark, windows) = (
-            model.watermark.as_ref().and_then(|it| it.columns.first()),
-            window_column(model).filter(|_| is_windowed(model)),
-        );
+        let request = &job.request;
+        let model = job.request.model;
+        let watermark = model.watermark.as_ref().and_then(|it| it.columns.first());
+        let windows = window_column(model).filter(|_| is_windowed(model));
         let column = replay.chunk_column.as_deref().or(watermark.map(String::as_str)).or(windows).unwrap_or_default();
         let is_other = windows.is_some_and(|own| request.cleaned(own) != request.cleaned(column));
         let is_tied = replaces_windows(&model.target) || request.appends() || takes_bounds(model);
-        let is_untracked = matches!(model.source, Input::Files(_)) && watermark.is_none() && windows.is_none();
+        let is_untracked = model.source.files().is_some() && watermark.is_none() && windows.is_none();
         let refusals = [
             (model.materialization == Materialization::View, "a view holds no rows to replay", "replay its upstreams"),
             (
@@ -270,7 +277,7 @@ impl Project {
                 "a run would append the replayed rows again with their files",
                 "pass --allow-duplicates",
             ),
-            (validate::load_id(model).is_some(), "a load id names one load, and a replay makes many", "remove it"),
+            (load_id(model).is_some(), "a load id names one load, and a replay makes many", "remove it"),
         ];
         if let Some((_, what, hint)) = refusals.into_iter().find(|(applies, ..)| *applies) {
             return Err(Error::usage(format!("{}: {what}", model.name)).with_hint(hint));
@@ -286,13 +293,15 @@ impl Project {
             saves_watermark: replay.save_watermark,
             allows_duplicates: replay.allow_duplicates,
         };
-        (job.request.schedule, job.request.replay) = (Some(schedule), Some(replayed));
+        job.request.schedule = Some(schedule);
+        job.request.replay = Some(replayed);
         Ok(job)
     }
 
     /// The jobs, if the options suit every one of them.
     pub(crate) fn runnable(&self, options: &RunOptions) -> Result<Vec<Job<'_>>> {
-        let (jobs, has_range) = (self.jobs(options, true)?, options.has_range());
+        let jobs = self.jobs(options, true)?;
+        let has_range = options.has_range();
         let mut errors = Vec::new();
         let mut refuse = |applies: &dyn Fn(&Job<'_>) -> bool, what: &str, hint: &str| {
             let names: Vec<_> = jobs.iter().filter(|job| applies(job)).map(|job| &job.table.model).collect();
@@ -331,7 +340,7 @@ impl Project {
             "leave out --since, --until and --latest, or name only the models that have windows",
         );
         refuse(
-            &|job| job.request.reload && validate::load_id(job.request.model).is_some(),
+            &|job| job.request.reload && load_id(job.request.model).is_some(),
             "--reload cannot redo a load that has an id",
             "give it a new id",
         );
@@ -345,7 +354,7 @@ impl Project {
             "--defer has no effect without a schema suffix",
             "pass --schema-suffix, or leave it out",
         );
-        let reads_stdin = |job: &Job<'_>| matches!(&job.request.model.source, Input::Files(files) if files.is_stdin());
+        let reads_stdin = |job: &Job<'_>| job.request.model.source.files().is_some_and(|files| files.is_stdin());
         let readers = jobs.iter().filter(|job| reads_stdin(job)).count();
         refuse(
             &|job| readers > 1 && reads_stdin(job),
@@ -361,7 +370,8 @@ impl Project {
             "--since, --until and --latest apply only to windows",
             "leave them out; `ashore replay` loads a range of any model",
         );
-        Error::all(errors).map(|()| jobs)
+        Error::all(errors)?;
+        Ok(self.join_tied_tables(jobs))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::RunOptions;
 use crate::job::Job;
 
 fn lake<'j>(job: &'j Job<'_>) -> Result<&'j dyn Lake> {
-    job.destination.as_lake().ok_or_else(|| {
+    job.destination.admin().as_lake().ok_or_else(|| {
         Error::usage(format!(
             "{}: its table is in {}, and not in a lake",
             job.table.model,
@@ -55,7 +55,8 @@ impl Project {
         // A model that is not selected may have follow-ups for a table of one that is.
         let mut everything = options.clone();
         (everything.models, everything.tags) = Default::default();
-        let (mut tables, mut reports) = (Vec::<(String, TableLocation, Vec<Job<'_>>)>::new(), Vec::new());
+        let mut tables = Vec::<(String, TableLocation, Vec<Job<'_>>)>::new();
+        let mut reports = Vec::new();
         let is_selected = |job: &Job<'_>| selected.iter().any(|it| it.table.model == job.table.model);
         let may_share = |job: &Job<'_>| selected.iter().any(|it| it.table.name == job.table.name);
         for mut job in project.jobs(&everything, false)?.into_iter().filter(|job| lake(job).is_ok() && may_share(job)) {
@@ -68,8 +69,9 @@ impl Project {
                 }
                 Err(error) if is_selected(&job) => {
                     let mut report = Maintained::default();
-                    (report.table, report.models, report.error) =
-                        (job.table.to_string(), vec![job.table.model], Some(error));
+                    report.table = job.table.to_string();
+                    report.models = vec![job.table.model];
+                    report.error = Some(error);
                     reports.push(report);
                 }
                 Err(_) => {}
@@ -84,7 +86,8 @@ impl Project {
                 Err(error) => report.error = Some(error),
             }
             report.models = jobs.iter().filter(|job| is_selected(job)).map(|job| job.table.model.clone()).collect();
-            (report.table, report.location) = (first.table.to_string(), location.url);
+            report.table = first.table.to_string();
+            report.location = location.url;
             reports.push(report);
         }
         Ok(reports)

@@ -23,12 +23,12 @@ mod write_options;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
+use ashore_core::Problem;
 use ashore_core::destination::Cleaned;
 use ashore_core::model::{Connection, Model};
 use ashore_core::names::{nearest, shown};
 use ashore_core::resolve::Resolved;
 use ashore_core::secret::redact;
-use ashore_core::validate::Problem;
 use ashore_core::{Error, Result, new_id};
 use check::problems;
 pub use environments::{Environment, EnvironmentTable};
@@ -105,7 +105,7 @@ impl Project {
             Resolved::new(
                 job.request.model,
                 &job.environment,
-                &job.destination.likely_defaults(),
+                &job.destination.catalog().likely_defaults(),
                 &job.destination.limits(),
             )
         };
@@ -160,7 +160,7 @@ impl Project {
     pub async fn check_connections(&self, options: &RunOptions) -> Result<()> {
         let mut errors = Vec::new();
         for mut job in self.jobs(options, false)? {
-            let error = options.cancel.or(job.reach()).await.err();
+            let error = options.cancel.or(job.check_connection()).await.err();
             errors.extend(error.map(|error| error.reworded(|text| job.masked(text)).context(&job.table.model)));
         }
         Error::all(errors)
@@ -168,7 +168,8 @@ impl Project {
 
     /// What [`Project::run`] would do now. It writes nothing.
     pub async fn plan(&self, options: &RunOptions) -> Result<Plan> {
-        let (mut models, mut planned) = (Vec::new(), HashMap::new());
+        let mut models = Vec::new();
+        let mut planned = HashMap::new();
         let (project, options) = &self.expanded(options).await;
         for job in project.runnable(options)? {
             models.push(job.plan(&options.cancel, &mut planned).await);
@@ -188,12 +189,13 @@ impl Project {
     pub async fn replay(&self, model: &str, replay: &Replay, options: &RunOptions) -> Result<Report> {
         let project = self.expanded_for(model, options).await?;
         let job = project.replaying(model, replay, options)?;
-        Ok(execute(vec![Task { job, after: Vec::new(), copy: None, finishes: None }], options).await)
+        Ok(execute(vec![Task::of(job)], options).await)
     }
 
     /// Where each model stands. It writes nothing, and reads no rows of a source.
     pub async fn status(&self, options: &RunOptions) -> Result<Vec<ModelStatus>> {
-        let (mut models, (project, options)) = (Vec::new(), &self.expanded(options).await);
+        let mut models = Vec::new();
+        let (project, options) = &self.expanded(options).await;
         for mut job in project.jobs(options, false)? {
             models.push(job.status(10, &options.cancel).await);
         }
@@ -203,7 +205,8 @@ impl Project {
     /// What the command's report shows of each model.
     #[doc(hidden)]
     pub async fn overview(&self, options: &RunOptions) -> Result<Vec<Overview>> {
-        let (mut models, (project, options)) = (Vec::new(), &self.expanded(options).await);
+        let mut models = Vec::new();
+        let (project, options) = &self.expanded(options).await;
         for job in project.jobs(options, false)? {
             models.push(Overview::of(job, &options.cancel).await);
         }
@@ -230,11 +233,12 @@ impl Project {
 
     /// Drops the staging tables that dead runs left in the ledgers of these models. Every run does this too.
     pub async fn gc(&self, options: &RunOptions) -> Result<Cleaned> {
-        let (mut all, mut seen) = (Cleaned::default(), Vec::new());
+        let mut all = Cleaned::default();
+        let mut seen = Vec::new();
         for job in self.jobs(options, false)? {
             let ledger = (&job.request.model.target.connection, job.table.ledger_schema.clone());
             if !seen.contains(&ledger) {
-                let cleaned = options.cancel.or(job.destination.clean(&ledger.1)).await?;
+                let cleaned = options.cancel.or(job.destination.admin().clean(&ledger.1)).await?;
                 all.dropped.extend(cleaned.dropped);
                 all.live.extend(cleaned.live);
                 all.left.extend(cleaned.left);
@@ -246,7 +250,7 @@ impl Project {
 }
 
 pub(crate) async fn execute(tasks: Vec<Task<'_>>, options: &RunOptions) -> Report {
-    let run_id = tasks.first().map_or_else(new_id, |task| task.job.run_id.clone());
+    let run_id = tasks.iter().flat_map(|task| &task.jobs).next().map_or_else(new_id, |(_, job)| job.run_id.clone());
     Report { run_id, models: scheduler::run(tasks, options).await }
 }
 

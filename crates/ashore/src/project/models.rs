@@ -13,6 +13,20 @@ use super::expand::{expand, masks, secrets};
 use super::keys;
 use super::sources::FILE_KEYS;
 use super::{sources, transform, unknown};
+use ashore_core::options::Options;
+
+/// The keys of a target that say where its table is.
+const PLACE_KEYS: [&str; 9] = [
+    "connection",
+    "dsn_env_var",
+    "name",
+    "schema",
+    "catalog",
+    "suffix",
+    "suffix_appendix",
+    "schema_suffix",
+    "schema_suffix_appendix",
+];
 
 /// What a model takes from the rest of the project.
 pub struct Surroundings<'a> {
@@ -33,8 +47,8 @@ fn merged(over: &Node, under: &Node, around: &Surroundings<'_>) -> Node {
     }
     let mut entries: Vec<Entry> = over.entries().to_vec();
     // Each of these is a choice, so a model that makes it takes the default's keys for none of the other ways.
-    let (mut of_files, mut of_databases) =
-        (FILE_KEYS.to_vec(), vec!["table", "tables", "query", "chunk_rows", "dsn_env_var"]);
+    let mut of_files = FILE_KEYS.to_vec();
+    let mut of_databases = vec!["table", "tables", "query", "chunk_rows", "dsn_env_var"];
     let named = over.get("connection").or(under.get("connection")).and_then(|name| match &*name.value {
         Value::Text(name) => around.connections.get(name)?.as_ref(),
         _ => None,
@@ -87,7 +101,7 @@ pub fn with_defaults(own: &Node, defaults: &Node, around: &Surroundings<'_>) -> 
         .into_iter()
         .map(|entry| {
             let node = match &*entry.key {
-                "target" => only(&entry.node, &|key| keys::TARGET.names()[..9].contains(&key)),
+                "target" => only(&entry.node, &|key| PLACE_KEYS.contains(&key)),
                 "source" => only(&entry.node, &|key| key == "query"),
                 _ => entry.node.clone(),
             };
@@ -108,13 +122,11 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, around: &Surroundi
     }
     set(&mut model.transform, node.get("transform").and_then(|node| transform::decode(decoder, node)));
     model.checks = decoder.list(node, "checks", transform::check);
-    if let Some(node) = node.get("windows").filter(|node| decoder.keys(node, &keys::WINDOWS.names())) {
+    if let Some(node) = node.get("windows").filter(|node| decoder.keys(node, &Windows::KEYS.names())) {
         let flagged = model.target.columns.iter().find(|column| column.partition_on && node.get("column").is_none());
         let column = flagged.map(|column| column.name.clone()).or_else(|| decoder.required_text(node, "column"));
         let mut windows = Windows::new(column.unwrap_or_else(|| "?".to_owned()));
-        [windows.every, windows.begin, windows.end, windows.timezone, windows.delay] =
-            ["every", "begin", "end", "timezone", "delay"].map(|key| decoder.optional(node, key));
-        set(&mut windows.lookback, decoder.number(node, "lookback", "a number of windows"));
+        decoder.options(node, &mut windows);
         model.windows = Some(windows);
     }
     [model.tags, model.upstream, model.before, model.after, model.keep_state] =
@@ -158,39 +170,18 @@ fn stand_in(name: &str) -> Target {
 }
 
 fn target(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>) -> Option<Target> {
-    if !decoder.keys(node, &keys::TARGET.names()) {
+    if !decoder.keys(node, &Target::KEYS.names()) {
         return None;
     }
     let named = connection(decoder, node, around);
     let mut target = database(decoder, node, named.as_ref())
         .map_or_else(|| stand_in(&format!("{:?}", (node.spot.line, node.spot.column))), Target::new);
-    [target.name, target.schema, target.catalog, target.suffix, target.suffix_appendix, target.schema_suffix] =
-        ["name", "schema", "catalog", "suffix", "suffix_appendix", "schema_suffix"]
-            .map(|key| decoder.optional(node, key));
-    if node.entry("schema_suffix_appendix").is_some() {
-        target.schema_suffix_appendix = decoder.optional(node, "schema_suffix_appendix");
-    }
+    decoder.options(node, &mut target);
     target.columns = decoder.list(node, "columns", column);
-    target.keys = decoder.list(node, "keys", Decoder::text);
-    set(&mut target.write_mode, decoder.word(node, "write_mode"));
-    set(&mut target.truncate_table, decoder.flag(node, "truncate_table"));
-    set(&mut target.recreate_table, decoder.flag(node, "recreate_table"));
-    [target.allow_duplicates, target.allow_empty, target.external_deletes] =
-        ["allow_duplicates", "allow_empty", "external_deletes"].map(|key| decoder.flag(node, key).unwrap_or_default());
-    set(&mut target.method, decoder.word(node, "method"));
-    target.replace_strategy = decoder.word(node, "replace_strategy");
     target.indexes = decoder.list(node, "indexes", index);
     target.partition_columns = decoder.list(node, "partition_columns", partition_column);
-    set(&mut target.keys_include_partitions, decoder.flag(node, "keys_include_partitions"));
-    set(&mut target.replace_by_watermark, decoder.flag(node, "replace_by_watermark"));
-    set(&mut target.new_columns, decoder.word(node, "new_columns"));
-    set(&mut target.type_changes, decoder.word(node, "type_changes"));
-    set(&mut target.on_bad_row, decoder.word(node, "on_bad_row"));
-    target.max_rejects = decoder.number(node, "max_rejects", "a number of rows");
     let shared = named.as_ref().and_then(|named| named.write_options.as_ref());
     target.write_options = super::write_options::decode(decoder, node.get("write_options"), shared);
-    set(&mut target.scd2_missing, decoder.word(node, "scd2_missing"));
-    target.scd2_effective_column = decoder.optional(node, "scd2_effective_column");
     target.scd2_track =
         node.get("scd2_track").map(|track| match (&*track.value, decoder.list(node, "scd2_track", Decoder::text)) {
             (Value::Text(_), words) if words.iter().any(|word| word.eq_ignore_ascii_case("all")) => Scd2Track::All,
@@ -242,10 +233,11 @@ pub fn connection(decoder: &mut Decoder, target: &Node, around: &Surroundings<'_
 }
 
 fn column(decoder: &mut Decoder, node: &Node) -> Option<Column> {
-    if !decoder.keys(node, &keys::COLUMN.names()) {
+    if !decoder.keys(node, &Column::KEYS.names()) {
         return None;
     }
-    let (name, ty) = (decoder.required_text(node, "name"), decoder.required_text(node, "type"));
+    let name = decoder.required_text(node, "name");
+    let ty = decoder.required_text(node, "type");
     let mut column = Column::new(name?, ty.unwrap_or_else(|| "text".to_owned()));
     set(&mut column.nullable, decoder.flag(node, "nullable"));
     set(&mut column.unique, decoder.flag(node, "unique"));
@@ -258,14 +250,14 @@ fn partition_column(decoder: &mut Decoder, node: &Node) -> Option<PartitionColum
     if !node.is_map() {
         return decoder.text(node).map(PartitionColumn::new);
     }
-    decoder.keys(node, &keys::COMPUTED.names());
+    decoder.keys(node, &AdditionalColumn::KEYS.names());
     let mut column = PartitionColumn::new(decoder.required_text(node, "column")?);
     column.expression = decoder.optional(node, "expression");
     Some(column)
 }
 
 fn index(decoder: &mut Decoder, node: &Node) -> Option<Index> {
-    decoder.keys(node, &keys::INDEX.names()).then(|| {
+    decoder.keys(node, &Index::KEYS.names()).then(|| {
         let mut index = Index::new(decoder.list(node, "columns", Decoder::text));
         set(&mut index.unique, decoder.flag(node, "unique"));
         index
@@ -273,11 +265,8 @@ fn index(decoder: &mut Decoder, node: &Node) -> Option<Index> {
 }
 
 fn staging_options(decoder: &mut Decoder, node: &Node) -> StagingOptions {
-    decoder.keys(node, &keys::STAGING.names());
+    decoder.keys(node, &StagingOptions::KEYS.names());
     let mut options = StagingOptions::default();
-    set(&mut options.write_mode, decoder.word(node, "write_mode"));
-    options.table_prefix = decoder.optional(node, "table_prefix");
-    set(&mut options.keep_after_apply, decoder.flag(node, "keep_after_apply"));
-    options.logged = decoder.flag(node, "logged");
+    decoder.options(node, &mut options);
     options
 }

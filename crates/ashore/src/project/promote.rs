@@ -30,9 +30,11 @@ impl Project {
         let (project, options) = &self.expanded(options).await;
         let mut suffixed = options.clone();
         suffixed.table_suffix = from.map(str::to_owned);
-        let (jobs, mut promotions) = (project.jobs(options, false)?, Vec::new());
+        let jobs = project.jobs(options, false)?;
+        let mut promotions = Vec::new();
         let first = jobs.first().ok_or_else(|| Error::usage("no table is selected"))?;
-        let (destination, run_id) = (first.destination.clone(), first.run_id.clone());
+        let destination = first.destination.clone();
+        let run_id = first.run_id.clone();
         for (mut live, mut new) in jobs.into_iter().zip(project.jobs(&suffixed, false)?) {
             let model = live.request.model;
             let has_suffix =
@@ -62,12 +64,14 @@ impl Project {
                 live.locate().await?;
                 new.connect().await?;
                 let columns =
-                    new.destination.inspect(&new.table, false).await?.basis.columns.filter(|_| from.is_some());
+                    new.destination.inspect(&new.table, false).await?.precondition.columns.filter(|_| from.is_some());
                 columns.map_or(Ok(Vec::new()), |columns| new.checks(&Layout { columns, ..Layout::default() }))
             };
             let checks = options.cancel.or(find).await.map_err(|error| error.context(&model.name))?;
-            let (others, defaults) = (project.models.iter().filter(|it| it.name != model.name), destination.defaults());
-            let (defaults, limits) = (options.cancel.or(defaults).await?, destination.limits());
+            let others = project.models.iter().filter(|it| it.name != model.name);
+            let defaults = destination.catalog().defaults();
+            let defaults = options.cancel.or(defaults).await?;
+            let limits = destination.limits();
             let is_same = |it: Resolved| (&it.schema, &it.name) == (&live.table.schema, &live.table.name);
             let mut others = others.filter(|it| same_database(&it.target.connection, &model.target.connection));
             if let Some(other) =
@@ -90,7 +94,7 @@ impl Project {
         }
         let masked =
             |text: &str| ashore_core::secret::masked(text, project.models.iter().flat_map(|model| &model.masks));
-        let notices = options.cancel.or(destination.promote(&promotions, &run_id)).await;
+        let notices = options.cancel.or(destination.admin().promote(&promotions, &run_id)).await;
         Ok(Promoted { notices: notices.map_err(|error| error.reworded(masked))? })
     }
 }

@@ -89,7 +89,8 @@ pub fn decode(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>, mod
         let (folder, options) = named.map(|named| (named.folder, named.read_options)).unwrap_or_default();
         files.base = folder.or(node.get("path").map(|path| path.spot.folder()));
         files.root = Some(around.root.to_owned());
-        (files.format, files.on_changed_file) = (decoder.word(node, "format"), decoder.word(node, "on_changed_file"));
+        files.format = decoder.word(node, "format");
+        files.on_changed_file = decoder.word(node, "on_changed_file");
         files.read_options =
             super::read_options::of_source(decoder, node, [around.read_options, options.as_ref()], &files);
         files.exclude = decoder.list(node, "exclude", Decoder::text);
@@ -136,7 +137,8 @@ pub fn decode(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>, mod
     }
     if let Some(block) = block.filter(|_| has_columns) {
         let mut watermark = Watermark::new(decoder.list(block, "columns", Decoder::text));
-        (watermark.begin, watermark.lookback) = (decoder.list(block, "begin", Decoder::text), lookback);
+        watermark.begin = decoder.list(block, "begin", Decoder::text);
+        watermark.lookback = lookback;
         watermark.cumulative = cumulative;
         model.watermark = Some(watermark);
     }

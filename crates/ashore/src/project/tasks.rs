@@ -10,32 +10,55 @@ use crate::job::Job;
 use crate::scheduler::Task;
 
 impl Project {
-    /// A task for each selected model. A copied table that is reloaded while others point at it has a second one, which
-    /// deletes the rows that only those others had kept.
+    /// Tells each job which others it commits with. Those are the copied tables that are reloaded fully, and that foreign
+    /// keys in the destination tie to its own, directly or not.
+    pub(super) fn join_tied_tables<'a>(&self, mut jobs: Vec<Job<'a>>) -> Vec<Job<'a>> {
+        let names: Vec<_> = jobs.iter().map(|job| job.request.model.name.clone()).collect();
+        let places: HashMap<_, _> = names.iter().zip(0..).collect();
+        // Each job has the number of its group, and a key between two groups makes one of them.
+        let mut groups: Vec<usize> = (0..jobs.len()).collect();
+        for (parent, name) in names.iter().enumerate() {
+            let children = self.members.get(name).into_iter().flat_map(|member| &member.children);
+            for child in children.filter_map(|child| places.get(child)) {
+                let old = groups[*child];
+                let new = groups[parent];
+                groups.iter_mut().filter(|group| **group == old).for_each(|group| *group = new);
+            }
+        }
+        for (at, job) in jobs.iter_mut().enumerate() {
+            let others = (0..names.len()).filter(|other| *other != at && groups[*other] == groups[at]);
+            job.commits_with = others.map(|other| names[other].clone()).collect();
+        }
+        jobs
+    }
+
+    /// A task for each selected model, or for each group of models that commit together.
     pub(super) fn tasks(&self, options: &RunOptions) -> Result<Vec<Task<'_>>> {
         let jobs = self.runnable(options)?;
-        let places: HashMap<_, _> = jobs.iter().enumerate().map(|(at, job)| (&job.request.model.name, at)).collect();
-        let placed =
-            |names: &BTreeSet<String>| Vec::from_iter(names.iter().filter_map(|name| places.get(name).copied()));
-        let members: Vec<_> = jobs.iter().map(|job| self.members.get(&job.request.model.name)).collect();
-        let children: Vec<_> = members.iter().map(|it| it.map(|it| placed(&it.children)).unwrap_or_default()).collect();
-        let parents = (0..jobs.len()).filter(|at| !children[*at].is_empty());
-        let seconds: HashMap<_, _> = parents.zip(jobs.len()..).collect();
+        let places: HashMap<_, _> = jobs.iter().map(|job| job.request.model.name.clone()).zip(0..).collect();
+        let is_joint: Vec<_> = jobs.iter().map(|job| !job.commits_with.is_empty()).collect();
+        let ancestors = |job: &Job<'_>| -> Vec<usize> {
+            let names = self.members.get(&job.request.model.name).into_iter().flat_map(|member| &member.ancestors);
+            names.filter_map(|name| places.get(name).copied()).collect()
+        };
+        let ancestors: Vec<_> = jobs.iter().map(ancestors).collect();
+        let waits_for_group = |at: usize| is_joint[at] || ancestors[at].iter().any(|other| is_joint[*other]);
 
-        let mut tasks = Vec::new();
-        for (at, (upstreams, mut job)) in self.dependencies(&jobs).into_iter().zip(jobs).enumerate() {
-            let wholly = upstreams.iter().flat_map(|at| seconds.get(at).into_iter().chain([at])).copied();
-            let after = wholly.chain(members[at].into_iter().flat_map(|member| placed(&member.ancestors))).collect();
-            job.spares_parents = seconds.contains_key(&at);
-            tasks.push(Task { job, after, copy: members[at].map(|member| &*member.copy), finishes: None });
-        }
-        let again = if seconds.is_empty() { Vec::new() } else { self.runnable(options)? };
-        for (at, mut job) in again.into_iter().enumerate().filter(|(at, _)| seconds.contains_key(at)) {
-            let later = children[at].iter().filter(|child| **child > at).filter_map(|child| seconds.get(child));
-            let (first, after) = (&tasks[at], later.chain(&children[at]).chain([&at]).copied().collect());
-            (job.run_id, job.destination) = (first.job.run_id.clone(), first.job.destination.clone());
-            (job.environment, job.request.now) = (first.job.environment.clone(), first.job.request.now);
-            tasks.push(Task { job, after, copy: first.copy, finishes: Some(at) });
+        let mut tasks: Vec<Task<'_>> = Vec::new();
+        for (at, (mut after, job)) in self.dependencies(&jobs).into_iter().zip(jobs).enumerate() {
+            // A key that only the source has gives way where a group could otherwise come to wait for itself.
+            after.extend(ancestors[at].iter().filter(|other| !(is_joint[at] && waits_for_group(**other))));
+            let first = job.commits_with.first().map(|name| places[name]);
+            match first.and_then(|first| tasks.iter_mut().find(|task| task.jobs[0].0 == first)) {
+                Some(task) => {
+                    task.after.extend(after);
+                    task.jobs.push((at, job));
+                }
+                None => {
+                    let copy = self.members.get(&job.request.model.name).map(|member| &*member.copy);
+                    tasks.push(Task { jobs: vec![(at, job)], after, copy });
+                }
+            }
         }
         Ok(tasks)
     }

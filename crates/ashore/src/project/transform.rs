@@ -6,17 +6,11 @@ use ashore_core::model::{AdditionalColumn, Check, SchemaHint, Transform};
 use super::decode::Decoder;
 use super::document::Node;
 use super::keys;
-use super::models::set;
+use ashore_core::options::Options;
 
 pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Transform> {
-    let mut transform = decoder.keys(node, &keys::TRANSFORM.names()).then(Transform::default)?;
-    [transform.file_columns, transform.deduplicate_by_rank, transform.audit_columns] =
-        ["file_columns", "deduplicate_by_rank", "audit_columns"].map(|key| decoder.flag(node, key).unwrap_or_default());
-    [transform.convert_timestamp_ntz, transform.filter, transform.audit_author] =
-        ["convert_timestamp_ntz", "filter", "audit_author"].map(|key| decoder.optional(node, key));
-    [transform.deduplicate_columns, transform.latest_data_columns, transform.select_columns, transform.drop_columns] =
-        ["deduplicate_columns", "latest_data_columns", "select_columns", "drop_columns"]
-            .map(|key| decoder.list(node, key, Decoder::text));
+    let mut transform = decoder.keys(node, &Transform::KEYS.names()).then(Transform::default)?;
+    decoder.options(node, &mut transform);
     transform.schema_hints = decoder.list(node, "schema_hints", hint);
     transform.additional_columns = decoder.list(node, "additional_columns", additional_column);
     if let Some(renames) = node.get("rename_columns").filter(|node| decoder.map(node)) {
@@ -24,13 +18,12 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Transform> {
             renames.entries().iter().filter_map(|entry| Some((entry.key.clone(), decoder.text(&entry.node)?)));
         transform.rename_columns = entries.collect();
     }
-    set(&mut transform.column_names, decoder.word(node, "column_names"));
     Some(transform)
 }
 
 fn hint(decoder: &mut Decoder, node: &Node) -> Option<SchemaHint> {
     let [column, ty] = decoder
-        .keys(node, &keys::HINT.names())
+        .keys(node, &SchemaHint::KEYS.names())
         .then(|| ["column", "type"].map(|key| decoder.required_text(node, key)))?;
     let mut hint = SchemaHint::new(column?, ty?);
     hint.format = decoder.optional(node, "format");
@@ -39,8 +32,9 @@ fn hint(decoder: &mut Decoder, node: &Node) -> Option<SchemaHint> {
 
 fn additional_column(decoder: &mut Decoder, node: &Node) -> Option<AdditionalColumn> {
     let names = ["column", "expression"];
-    let [column, expression] =
-        decoder.keys(node, &keys::COMPUTED.names()).then(|| names.map(|key| decoder.required_text(node, key)))?;
+    let [column, expression] = decoder
+        .keys(node, &AdditionalColumn::KEYS.names())
+        .then(|| names.map(|key| decoder.required_text(node, key)))?;
     Some(AdditionalColumn::new(column?, expression?))
 }
 

@@ -1,8 +1,9 @@
 //! Compares a model's table with its source, and loads again what differs.
 
 use ashore_core::model::{Input, Model, ReplaceStrategy, Scd2Missing, WriteMode};
+use ashore_core::modes::{is_windowed, reloads_fully};
 use ashore_core::template::Piece;
-use ashore_core::validate::{is_windowed, query, reloads_fully, takes_bounds};
+use ashore_core::validate::{query, takes_bounds};
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result};
 
@@ -11,7 +12,7 @@ use crate::verify::{has_hooks, is_keyed, is_merged};
 use crate::{Difference, RunOptions, Verification};
 
 fn refuse_unverifiable(model: &Model) -> Result<()> {
-    let files = if let Input::Files(files) = &model.source { Some(files) } else { None };
+    let files = model.source.files();
     let has_groups = model.target.write_mode == WriteMode::MergeOverwrite && is_keyed(model);
     let refusals = [
         (model.materialization == crate::Materialization::View, "a view holds no rows"),
@@ -42,7 +43,8 @@ impl Project {
     pub async fn verify(&self, model: &str, options: &RunOptions) -> Result<Verification> {
         // The table's own types count, also where a load would make it anew.
         let project = self.expanded_for(model, options).await?.changing(model, |Model { target, .. }| {
-            (target.truncate_table, target.recreate_table) = (reloads_fully(target), false);
+            target.truncate_table = reloads_fully(target);
+            target.recreate_table = false;
         });
         let mut job = project.read_only(model, options)?;
         refuse_unverifiable(job.request.model)?;
@@ -55,24 +57,26 @@ impl Project {
     pub async fn repair(&self, model: &str, options: &RunOptions) -> Result<Verification> {
         let project = self.expanded_for(model, options).await?;
         let mut job = project.one(model, options)?;
-        let (before, own) = (self.verify(model, options).await?, job.request.model);
+        let before = self.verify(model, options).await?;
+        let own = job.request.model;
         if before.differences.is_empty() {
             return Ok(before);
         }
-        let (is_merged, is_full) = (is_merged(own), reloads_fully(&own.target));
+        let is_merged = is_merged(own);
+        let is_full = reloads_fully(&own.target);
         let mut ranges: Ranges = before.differences.iter().filter_map(|it| it.range).filter(|_| !is_full).collect();
         // An old window must not have the last word on a key that a later one has too.
         let first = ranges.iter().next().filter(|_| is_merged && (before.has_versions || before.files.has_new));
         if let Some(first) = first {
             job.locate().await?;
-            let done = job.destination.inspect(&job.table, false).await?.state.progress.coverage;
+            let done = job.destination.inspect(&job.table, false).await?.state.progress.windows.coverage;
             ranges = done.within(Window { until: i64::MAX, ..first }).collect();
         }
         // The rest of a changed file would be due, and the next run would append it. So one load takes it all.
         let is_at_once = before.files.has_changed && own.target.write_mode == WriteMode::Append && !ranges.is_empty();
         if is_at_once {
             job.locate().await?;
-            let done = job.destination.inspect(&job.table, false).await?.state.progress.coverage;
+            let done = job.destination.inspect(&job.table, false).await?.state.progress.windows.coverage;
             ranges = done.iter().reduce(Window::hull).into_iter().collect();
         }
         let is_whole = ranges.is_empty() && !is_full;
@@ -121,16 +125,20 @@ impl Project {
             if !is_whole {
                 target.write_mode = WriteMode::RecreatePartition;
             } else if watermark.as_ref().is_some_and(|it| !it.begin.is_empty()) {
-                (target.write_mode, target.replace_by_watermark) = (WriteMode::MergeOverwrite, true);
+                target.write_mode = WriteMode::MergeOverwrite;
+                target.replace_by_watermark = true;
             } else {
                 let is_direct = matches!(target.staging, crate::Staging::Never);
-                (target.truncate_table, target.replace_strategy) =
-                    (true, is_direct.then_some(ReplaceStrategy::Truncate));
+                target.truncate_table = true;
+                target.replace_strategy = is_direct.then_some(ReplaceStrategy::Truncate);
             }
         });
         let mut again = options.clone();
-        (again.models, again.reload, again.helps) = (vec![model.to_owned()], true, true);
-        (again.repairs, again.allow_empty) = (true, options.allow_empty || options.drop_history);
+        again.models = vec![model.to_owned()];
+        again.reload = true;
+        again.helps = true;
+        again.repairs = true;
+        again.allow_empty = options.allow_empty || options.drop_history;
         again.needs_watermarks = job.request.appends();
         let ranges = if ranges.is_empty() { vec![None] } else { ranges.iter().map(Some).collect() };
         for range in ranges {

@@ -1,42 +1,19 @@
 //! One load, and every way that an attempt at it can end.
 
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use ashore_core::destination::{Begin, Commit, Committed, ConflictScope, Load, TableCommit, Transaction, check_count};
+use ashore_core::{Cause, Error, ErrorKind, Result, fault};
 
-use ashore_core::destination::{Begin, Commit, Committed, Load, Snapshot, Turn, check_count, label};
-use ashore_core::model::{Input, Method, Staging};
-use ashore_core::source::{Depth, Extent, Filter, Wanted};
-use ashore_core::window::Window;
-use ashore_core::{Cause, Error, ErrorKind, Result, blocking, fault};
-
-use super::Runner;
-
-use crate::connectors::may_be_same;
-use crate::job::{Effort, Prepared};
-use crate::planner::{Read, Rescan, Work};
-use crate::transfer::{Items, Transferred, find_repeat, read_whole, transfer};
+use super::failures::back_off;
+use super::member::{Member, Ready};
+use crate::job::Prepared;
 
 /// How often the destination is asked again what became of a commit.
 const QUESTIONS: u32 = 7;
 
-/// The rows of a window whose commit is over soon enough for the next one's snapshot to be held open meanwhile.
-const SMALL_WINDOW: u64 = 10_000;
-
-/// How long a load keeps its connection while its source waits for one from what may be the same pool. Loads that have
-/// taken all of a pool's connections would else wait for each other.
-const SECOND_CONNECTION: Duration = Duration::from_secs(3);
-
-/// The rows of the next load, on their way.
-pub struct Ahead {
-    window: Option<Window>,
-    columns: Vec<Wanted>,
-    /// The lock only lets a runner be shared between threads.
-    items: Mutex<Items>,
-}
-
 /// How a load ended without an error.
 pub enum Outcome {
-    Applied(Committed),
+    /// With an entry for each member.
+    Applied(Vec<Committed>),
     DoneAlready,
     /// The source has no columns, and there is no table.
     Nothing,
@@ -45,252 +22,168 @@ pub enum Outcome {
     Conflict,
 }
 
-impl Runner<'_> {
-    /// Starts with the cheap guesses, that a sample shows the types, that keys are distinct and that the destination
-    /// takes every row, and drops each that turns out wrong.
-    pub(super) async fn load(&mut self, work: &Work, later: &[Work], snapshot: &Snapshot) -> Result<Outcome> {
-        self.started = Instant::now();
-        let (id, mut effort, mut keys_repeat) = (self.load_id(work.window()), Effort::new(Depth::Sample), false);
-        // Rows that stay in the database cannot be traced.
-        let (job, model) = (&self.job, self.job.request.model);
-        let insists = model.target.method == Method::Pushdown || job.shared.is_some();
-        // A function gives its columns only with all of its rows, and writers' columns may have changed in their commit.
-        let asks = job.shared.is_some() || matches!(&model.source, Input::Function(it) if it.load_id.is_some());
-        if job.shared.as_ref().is_some_and(|shared| shared.is_done)
-            || (asks && self.options.cancel.or(job.destination.has_load(&job.table, &id)).await?)
-        {
+fn in_table(at: usize) -> impl Fn(Error) -> Error {
+    move |error| error.in_table(at)
+}
+
+/// Loads the members' tables in one commit. They have one destination, and there is at least one.
+///
+/// It starts with cheap assumptions: that a sample shows the types, that keys are distinct, and that the destination takes
+/// every row. When one turns out wrong, it rolls back and tries again without it.
+pub async fn load(members: &mut [Member<'_, '_>]) -> Result<Outcome> {
+    let window = members[0].work.window();
+    let id = members[0].runner.load_id(window);
+    for (at, member) in members.iter_mut().enumerate() {
+        member.runner.ids.entry(member.work.window()).or_default().0.clone_from(&id);
+        if member.is_done(&id).await.map_err(in_table(at))? {
             return Ok(Outcome::DoneAlready);
         }
-        loop {
-            let prepared = self.job.prepare(work, later, snapshot, &effort, &id);
-            let Some(mut prepared) = self.options.cancel.or(prepared).await? else {
-                return check_count(&self.job.request.model.checks, 0).map(|()| Outcome::Nothing);
-            };
-            prepared.load.waits = work.turn != Turn::Window || self.is_patient || snapshot.basis.columns.is_none();
-            if keys_repeat {
-                prepared.load.keys_may_repeat = Some("the source has several rows for one key");
-            }
-            prepared.load.may_share_pool = !self.reads_first && self.reads_own_database();
-            prepared.extent.patience = prepared.load.may_share_pool.then_some(SECOND_CONNECTION);
-            if work.turn == Turn::Free && (self.reads_own_database() || self.job.diffs(&prepared.load, work)) {
-                // Its rows or its changes may depend on the table's, and it has no claim if it reads first or has outwaited a rival.
-                prepared.load.turn = Turn::Model;
-            }
-            match self.attempt(work, later.first(), &prepared, snapshot).await {
-                Err(error) if error.is(Cause::Crowded) && !self.reads_first => {
-                    self.reads_first = true;
-                    self.notice(format!("{}, so its rows go through a temporary file", error.message()));
-                }
-                Err(error) if error.is(Cause::Overtaken) => return Ok(Outcome::Conflict),
-                Err(error) if error.is(Cause::SourceRewound) || error.is(Cause::RowsBehindWatermark) => {
-                    effort.rescan = Some(if error.is(Cause::SourceRewound) { Rescan::Rewound } else { Rescan::Behind });
-                    if !self.job.can_reread() {
-                        return Err(
-                            Error::input(error.message()).with_hint("pad the numbers in it, or use another column")
-                        );
-                    }
-                    self.notice(format!("{}, so all of the source is read", error.message()));
-                }
-                Err(error) if prepared.doubts.may_mend(&error) => effort.look_closer(&prepared.doubts, &error),
-                Err(error)
-                    if error.is(Cause::NeedsStaging) && matches!(prepared.load.target.staging, Staging::Never) =>
-                {
-                    return Err(
-                        error.with_hint("to keep the last row of each key, the load must stage; set `staging: auto`")
-                    );
-                }
-                Err(error) if error.is(Cause::NeedsStaging) && !keys_repeat => keys_repeat = true,
-                Err(error) if error.is_refusal() && !prepared.load.traces && self.job.can_reread() && !insists => {
-                    effort.traces = true;
-                }
-                Err(error) => return Err(self.job.advise(error).await),
-                outcome => return outcome,
-            }
-        }
     }
-
-    /// Whether the source may be in the destination's database.
-    fn reads_own_database(&self) -> bool {
-        let model = self.job.request.model;
-        matches!(&model.source, Input::Database(input) if may_be_same(&input.connection, &model.target.connection))
-    }
-
-    /// Begins to read the next of a database's windows, so that a run of small ones never waits for the source.
-    fn read_ahead(&mut self, next: Option<&Work>, prepared: &Prepared, rows: u64) {
-        let (Some(next), Filter::Windows { column, zone, .. }) = (next, &prepared.extent.filter) else { return };
-        // A source in the destination's database may read what this load commits, or hold that up.
-        let model = self.job.request.model;
-        let is_apart = model.state && matches!(model.source, Input::Database(_)) && !self.reads_own_database();
-        // A window of a model that waits for others must not be read before it is known to be ready.
-        if is_apart && rows < SMALL_WINDOW && self.is_alone && self.job.upstreams.is_empty() {
-            let filter = Filter::Windows {
-                column: column.clone(),
-                windows: next.windows.clone(),
-                zone: zone.clone(),
-                with_nulls: false,
+    loop {
+        let isolates_bad_rows = members.iter().any(|member| member.inference.isolates_bad_rows);
+        let mut prepared = Vec::new();
+        for (at, member) in members.iter_mut().enumerate() {
+            member.inference.isolates_bad_rows = isolates_bad_rows;
+            let Some(own) = member.prepare(&id).await.map_err(in_table(at))? else {
+                check_count(&member.runner.job.request.model.checks, 0).map_err(in_table(at))?;
+                return Ok(Outcome::Nothing);
             };
-            let label = label(&self.load_id(next.window()), &model.name);
-            let items = self.job.source.read(
-                &Extent { filter, ..Extent::default() },
-                &prepared.shape,
-                &prepared.columns,
-                &label,
-            );
-            self.ahead =
-                Some(Ahead { window: next.window(), columns: prepared.columns.clone(), items: Mutex::new(items) });
+            prepared.push(own);
         }
-    }
-
-    async fn attempt(
-        &mut self,
-        work: &Work,
-        next: Option<&Work>,
-        prepared: &Prepared,
-        snapshot: &Snapshot,
-    ) -> Result<Outcome> {
-        let (load, options) = (&prepared.load, self.options);
-        let cancel = &options.cancel;
-        let is_own = |it: &Ahead| it.window == work.window() && it.columns == prepared.columns && self.is_alone;
-        let mut ahead = self.ahead.take().filter(is_own).and_then(|ahead| ahead.items.into_inner().ok());
-        if self.reads_first && load.pushdown.is_none() {
-            ahead = Some(cancel.or(read_whole(self.job.read(prepared))).await?);
-        }
-        cancel.or(self.job.check_window(prepared, snapshot)).await?;
-        let mut watch = self.job.watch(work, prepared, snapshot);
-        if self.job.diffs(load, work) {
-            watch.diff = Some(cancel.or(self.job.diff(load, work)).await?);
-        }
-        let sum_before =
-            if watch.sum.is_some() { cancel.or(async { Ok(self.job.sum_of_window(load).await) }).await? } else { None };
-        let mut open = match cancel.or(self.job.destination.begin(load)).await? {
-            Begin::Open(open) => open,
-            Begin::AlreadyCommitted => return Ok(Outcome::DoneAlready),
-            Begin::Conflict => return Ok(Outcome::Conflict),
-            Begin::Busy => return Ok(Outcome::Busy),
-        };
-        prepared.shape.notices.iter().chain(&load.layout.notices).for_each(|notice| self.notice(notice.clone()));
-        self.has_read = true;
-        self.route = if open.is_staged() || load.share.is_some() { "staged" } else { "direct" };
-        let filled = cancel.or(async {
-            fault::pause(fault::BEGUN).await;
-            let mut transferred = transfer(&self.job, work, prepared, ahead, watch, &mut *open, self.options).await?;
-            self.read_ahead(next, prepared, transferred.rows + transferred.left_out);
-            self.check(work, prepared, &mut transferred, snapshot).await?;
-            let job = &self.job;
-            let is_same = sum_before.is_some() && sum_before == transferred.watch.sum;
-            let mut changes = job.changes(transferred.watch.changes().await?, load, work);
-            changes.revised.extend(job.revised(work, snapshot).filter(|_| !is_same));
-            let (watermarks, tally) = (&prepared.watermarks, &transferred.tally);
-            let read = Read {
-                files: transferred.marks,
-                watermarks,
-                tally,
-                is_database: job.is_database(),
-                range: job.range,
-                ready: &self.ready,
-                gaps: &self.gaps,
-                met: prepared.recipe.as_ref().map(|it| it.0.met.iter().cloned().collect()),
-                left_out: transferred.left_out,
-                started: self.started,
-                added_later: &load.added_later,
-                habits: transferred.habits,
-                detected: job.source.detected(),
-                is_dated: job.is_dated(load),
-                lineage: job.lineage.clone(),
-                boundary: transferred.watch.boundary,
-                changes,
-            };
-            open.prepare(&job.request.receipt(work, &snapshot.state.progress, read)).await?;
-            transferred.notices.extend(open.notices());
-            fault::pause(fault::PREPARED).await;
-            job.check_before_commit(work)?;
-            // The last moment at which a cancellation counts.
-            cancel.or(async { Ok(transferred.notices) }).await
-        });
-        match filled.await {
-            Ok(notices) => notices.into_iter().for_each(|notice| self.notice(notice)),
+        match attempt(members, &prepared).await {
+            Err(error) if error.is(Cause::Conflict) => return Ok(Outcome::Conflict),
             Err(error) => {
-                open.abort().await;
-                return Err(error);
+                let at = error.table();
+                members[at].learn_from(error, &prepared[at]).await.map_err(in_table(at))?;
             }
+            outcome => return outcome,
         }
-
-        let lost = || Commit::Unknown(Error::transient("the connection was lost in the commit"));
-        let mut commit =
-            if fault::fire(fault::LOSE_COMMIT).is_some() { (drop(open), lost()).1 } else { open.commit().await? };
-        if fault::fire(fault::LOSE_REPLY).is_some() {
-            commit = lost();
-        }
-        fault::pause(fault::COMMITTED).await;
-        match commit {
-            Commit::Committed(committed) => Ok(Outcome::Applied(committed)),
-            Commit::AlreadyCommitted => Ok(Outcome::DoneAlready),
-            Commit::Conflict => Ok(Outcome::Conflict),
-            Commit::Unknown(error) => self.settle(work, load).await?.map(Outcome::Applied).ok_or(error),
-        }
-    }
-
-    /// Fails if what has been read must not be committed.
-    async fn check(
-        &mut self,
-        work: &Work,
-        prepared: &Prepared,
-        read: &mut Transferred,
-        snapshot: &Snapshot,
-    ) -> Result<()> {
-        if self.job.shared.is_some() {
-            return Ok(());
-        }
-        // An unfinished file may also be an empty one, or a cut one.
-        self.job.check_before_commit(work)?;
-        self.job.check_read(prepared, read, snapshot)?;
-        self.job.check_repeats(read.marks.iter().filter(|_| !work.parts.is_empty()))?;
-        let request = &self.job.request;
-        if let Some(hashes) = read.watch.hashes.take()
-            && let Some(pair) = blocking(move || find_repeat(hashes)).await?
-        {
-            let [first, second] = pair.map(|at| work.parts.get(at).map_or("a file", |part| &part.file.label));
-            return Err(request.repeated(&format!("{second} repeats a row of {first}")));
-        }
-        if let Some(rows) = read.watch.boundary.as_ref().filter(|rows| read.watch.drops_known && rows.has_unknown_row) {
-            // Where the table has a key, that tells an edit.
-            let misses_rows = rows.misses_rows() && prepared.load.overlap.is_none();
-            prepared.watermarks.check_unknown_row(request, !rows.is_blind, misses_rows)?;
-        }
-        prepared.watermarks.check(request, &prepared.load.layout, &read.tally, &snapshot.state.progress)
-    }
-
-    /// Finds out whether a commit whose reply was lost took place.
-    async fn settle(&mut self, work: &Work, load: &Load) -> Result<Option<Committed>> {
-        let (mut failures, cancel) = (0, &self.options.cancel);
-        let ask = async {
-            loop {
-                match self.job.destination.settle(load).await {
-                    Err(error) if error.kind() == ErrorKind::Transient && failures < QUESTIONS => failures += 1,
-                    result => return result,
-                }
-                back_off(failures).await?;
-            }
-        };
-        cancel.or(ask).await.map_err(|error| {
-            let why = if error.kind() == ErrorKind::Interrupted { "the run was interrupted" } else { error.message() };
-            let request = &self.job.request;
-            let is_repeatable = work.turn != Turn::Free && !(request.appends_whole() && request.allows_duplicates());
-            let hint = match is_repeatable {
-                true => "run again: the load is done only if it is missing".to_owned(),
-                false => format!("it did if the table {}.receipts has that load id", load.table.ledger_schema),
-            };
-            Error::new(ErrorKind::Unsettled, format!("cannot tell whether load {} committed: {why}", load.id))
-                .with_hint(hint)
-        })
     }
 }
 
-/// Doubles from about a fifth of a second, up to a minute. The jitter keeps runs that collided from colliding again.
-pub async fn back_off(failures: u32) -> Result<()> {
-    let longest = (100 << failures.min(10)).min(60_000);
-    let pause = Duration::from_millis(fastrand::u64(longest / 2..=longest));
-    tracing::debug!("trying again in {:.1} s", pause.as_secs_f64());
-    tokio::time::sleep(pause).await;
-    Ok(())
+async fn attempt(members: &mut [Member<'_, '_>], prepared: &[Prepared]) -> Result<Outcome> {
+    let cancel = &members[0].runner.options.cancel;
+    let destination = members[0].runner.job.destination.clone();
+    let mut ready = Vec::new();
+    for (at, (member, prepared)) in members.iter_mut().zip(prepared).enumerate() {
+        ready.push(cancel.or(member.get_ready(prepared)).await.map_err(in_table(at))?);
+    }
+    let load = Load {
+        tables: prepared.iter().map(|prepared| prepared.write.clone()).collect(),
+        waits_for_claim: members.iter().any(Member::waits_for_claim),
+        may_share_pool: members.iter().any(Member::may_share_pool),
+    };
+    let mut transaction = match cancel.or(destination.begin(&load)).await? {
+        Begin::Open(transaction) => transaction,
+        Begin::AlreadyCommitted => return Ok(Outcome::DoneAlready),
+        Begin::Conflict => return Ok(Outcome::Conflict),
+        Begin::Busy => return Ok(Outcome::Busy),
+    };
+    for (at, (member, prepared)) in members.iter_mut().zip(prepared).enumerate() {
+        member.begun(prepared, transaction.is_staged(at));
+    }
+
+    let commits = match cancel.or(fill_and_prepare(members, prepared, ready, &mut *transaction)).await {
+        Ok(commits) => commits,
+        Err(error) => {
+            transaction.abort().await;
+            return Err(error);
+        }
+    };
+    let committed = match commit(transaction).await? {
+        Commit::Committed(committed) => committed,
+        Commit::AlreadyCommitted => return Ok(Outcome::DoneAlready),
+        Commit::Conflict => return Ok(Outcome::Conflict),
+        Commit::Unknown(error) => settle(&members[0], &load).await?.ok_or(error)?,
+    };
+    for (member, commit) in members.iter_mut().zip(&commits) {
+        member.acknowledge(&commit.receipt).await;
+    }
+    Ok(Outcome::Applied(committed))
+}
+
+/// Does all between `begin` and `commit`.
+async fn fill_and_prepare(
+    members: &mut [Member<'_, '_>],
+    prepared: &[Prepared],
+    ready: Vec<Ready>,
+    transaction: &mut dyn Transaction,
+) -> Result<Vec<TableCommit>> {
+    fault::pause(fault::BEGUN).await;
+    let sums_before: Vec<_> = ready.iter().map(|ready| ready.sum_before).collect();
+    let mut reads = Vec::new();
+    for (at, ready) in ready.into_iter().enumerate() {
+        reads.push(members[at].fill(&prepared[at], ready, transaction, at).await.map_err(in_table(at))?);
+    }
+
+    let mut refusals = vec![Vec::new(); members.len()];
+    if prepared.iter().any(|prepared| prepared.write.isolates_bad_rows) {
+        refusals = transaction.end_rows().await?;
+    }
+    for (at, refusals) in refusals.into_iter().enumerate() {
+        reads[at].finish(&prepared[at], refusals).await.map_err(in_table(at))?;
+    }
+    let mut commits = Vec::new();
+    for (at, read) in reads.iter_mut().enumerate() {
+        let receipt = members[at].receipt(&prepared[at], read, sums_before[at]).await.map_err(in_table(at))?;
+        commits.push(TableCommit { receipt, rejects: read.bad_rows.take_rejects() });
+    }
+
+    for (at, outcome) in transaction.prepare(&commits).await?.into_iter().enumerate() {
+        let of_rejects = reads[at].bad_rows.review(&prepared[at].write, &outcome).map_err(in_table(at))?;
+        reads[at].notices.extend(outcome.notices.into_iter().chain(of_rejects));
+    }
+    fault::pause(fault::PREPARED).await;
+    for (at, member) in members.iter().enumerate() {
+        member.runner.job.check_before_commit(member.work).map_err(in_table(at))?;
+    }
+    // The last moment at which a cancellation counts.
+    members[0].runner.options.cancel.or(async { Ok(()) }).await?;
+    for (member, read) in members.iter_mut().zip(reads) {
+        read.notices.into_iter().for_each(|notice| member.runner.notice(notice));
+    }
+    Ok(commits)
+}
+
+/// Commits. Tests can have the request or the reply get lost here.
+async fn commit(transaction: Box<dyn Transaction>) -> Result<Commit> {
+    let lost = || Commit::Unknown(Error::transient("the connection was lost in the commit"));
+    let mut outcome = if fault::fire(fault::LOSE_COMMIT).is_some() {
+        drop(transaction);
+        lost()
+    } else {
+        transaction.commit().await?
+    };
+    if fault::fire(fault::LOSE_REPLY).is_some() {
+        outcome = lost();
+    }
+    fault::pause(fault::COMMITTED).await;
+    Ok(outcome)
+}
+
+/// Finds out whether a commit whose reply was lost took place.
+async fn settle(first: &Member<'_, '_>, load: &Load) -> Result<Option<Vec<Committed>>> {
+    let job = &first.runner.job;
+    let ask = async {
+        let mut failures = 0;
+        loop {
+            match job.destination.settle(load).await {
+                Err(error) if error.kind() == ErrorKind::Transient && failures < QUESTIONS => failures += 1,
+                result => return result,
+            }
+            back_off(failures).await?;
+        }
+    };
+    first.runner.options.cancel.or(ask).await.map_err(|error| {
+        let write = &load.tables[0];
+        let why = if error.kind() == ErrorKind::Interrupted { "the run was interrupted" } else { error.message() };
+        let appends_again = job.request.appends_whole() && job.request.allows_duplicates();
+        let hint = if first.work.conflict_scope != ConflictScope::Free && !appends_again {
+            "run again: the load is done only if it is missing".to_owned()
+        } else {
+            format!("it did if the table {}.receipts has that load id", write.table.ledger_schema)
+        };
+        Error::new(ErrorKind::Unsettled, format!("cannot tell whether load {} committed: {why}", write.load_id))
+            .with_hint(hint)
+    })
 }

@@ -7,7 +7,7 @@ use arrow_select::concat::concat_batches;
 use arrow_select::take::take_record_batch;
 use ashore_core::Result;
 use ashore_core::layout::TableColumn;
-use ashore_core::sieve::Marker;
+use ashore_core::row_filter::Marker;
 use ashore_core::value::cast::cast;
 use ashore_core::watermark::{Key, Keys, Scalar};
 
@@ -16,7 +16,7 @@ use crate::digest::row_hashes;
 pub struct Boundary {
     marker: Marker,
     /// The columns that are the same each time that a row is read.
-    steady: Vec<TableColumn>,
+    stable_columns: Vec<TableColumn>,
     /// The most rows that it remembers.
     limit: usize,
     /// The rows with the greatest values so far. One beyond the limit shows whether they are all.
@@ -37,10 +37,10 @@ fn only(columns: &[TableColumn], names: &[String]) -> Vec<TableColumn> {
 }
 
 impl Boundary {
-    pub fn new(marker: Marker, steady: Vec<TableColumn>, limit: usize) -> Self {
+    pub fn new(marker: Marker, stable_columns: Vec<TableColumn>, limit: usize) -> Self {
         Self {
             marker,
-            steady,
+            stable_columns,
             limit,
             top: None,
             known: Default::default(),
@@ -55,7 +55,8 @@ impl Boundary {
     pub fn knowing(mut self, hashes: Option<&Vec<u64>>, tied: &[String], reached: Key) -> Self {
         self.is_blind = hashes.is_none();
         hashes.into_iter().flatten().for_each(|hash| *self.known.0.entry(*hash).or_default() += 1);
-        (self.known.1, self.reached) = (only(&self.steady, tied), Some(reached));
+        self.known.1 = only(&self.stable_columns, tied);
+        self.reached = Some(reached);
         self
     }
 
@@ -109,9 +110,10 @@ impl Boundary {
 
     /// Those of the rows that a load from `start` reads again. `None` if they are too many.
     pub fn hashes(self, start: Option<&Scalar>, tied: &[String]) -> Option<Vec<u64>> {
-        let (start, mut hashes) = (start.map(|start| &start.key), Vec::new());
+        let start = start.map(|start| &start.key);
+        let mut hashes = Vec::new();
         if let Some(top) = &self.top {
-            let all = row_hashes(top, &only(&self.steady, tied)).ok()?.into_iter().zip(self.keys(top)?);
+            let all = row_hashes(top, &only(&self.stable_columns, tied)).ok()?.into_iter().zip(self.keys(top)?);
             hashes.extend(all.filter(|(_, key)| key.as_ref() >= start).map(|(hash, _)| hash as u64));
         }
         // A row that has not come this time may come again.

@@ -4,13 +4,13 @@
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use ashore_core::Result;
-use ashore_core::aside::no_room;
 use ashore_core::layout::TableColumn;
+use ashore_core::spill::no_room;
 use ashore_core::state::Changes;
 use ashore_core::system::IS_CURRENT;
 use ashore_transform::Sorter;
 
-use super::spans::{Fate, Spans};
+use super::spans::{RowOutcome, Spans};
 use crate::digest::row_hashes;
 
 /// What a load does with the table's rows that it does not bring.
@@ -84,7 +84,8 @@ impl Diff {
     fn add(&mut self, records: &RecordBatch, kind_of: impl Fn(usize) -> u8) -> Result<()> {
         let hashes = row_hashes(records, &self.compared)?;
         let keys = if self.grouped.is_empty() { hashes.clone() } else { row_hashes(records, &self.grouped)? };
-        let (columns, mut points) = (Vec::from_iter(self.spans.iter().map(|it| it.points(records))), Vec::new());
+        let columns = Vec::from_iter(self.spans.iter().map(|it| it.points(records)));
+        let mut points = Vec::new();
         for row in (0..records.num_rows()).filter(|row| !self.skips_ended || kind_of(*row) != ENDED) {
             points.clear();
             for column in &columns {
@@ -100,12 +101,14 @@ impl Diff {
 
     pub fn changes(self) -> Result<Changes> {
         let Self { has_keys, others, mut spans, rows, .. } = self;
-        let (mut sorted, mut row, mut group) = (rows.sorted().map_err(no_room)?, Vec::new(), Group::default());
+        let mut sorted = rows.sorted().map_err(no_room)?;
+        let mut row = Vec::new();
+        let mut group = Group::default();
         loop {
             let key = sorted.next(&mut row).map_err(no_room)?;
             if key != Some(group.key) {
                 for stored in &group.unmatched {
-                    group.fate_of(stored, others, has_keys).into_iter().for_each(|it| note(&mut spans, stored, it));
+                    group.outcome_of(stored, others, has_keys).into_iter().for_each(|it| note(&mut spans, stored, it));
                 }
                 group = Group { key: key.unwrap_or_default(), ..Group::default() };
             }
@@ -118,7 +121,7 @@ impl Diff {
             let is_kept = group.unmatched.pop_if(|stored| stored[..KIND] == row[..KIND]).is_some();
             group.has_kept |= is_kept;
             group.has_added |= !is_kept;
-            note(&mut spans, &row, if is_kept { Fate::Kept } else { Fate::Added });
+            note(&mut spans, &row, if is_kept { RowOutcome::Kept } else { RowOutcome::Added });
         }
         let mut changes = Changes::default();
         for spans in &spans {
@@ -134,21 +137,23 @@ impl Diff {
 /// Where a sorted row has its kind.
 const KIND: usize = size_of::<u128>();
 
-fn note(spans: &mut [Spans], row: &[u8], fate: Fate) {
+fn note(spans: &mut [Spans], row: &[u8], outcome: RowOutcome) {
     let points = row[KIND + 1..].as_chunks().0.iter().map(|bytes| i64::from_be_bytes(*bytes));
-    spans.iter_mut().zip(points).for_each(|(spans, point)| spans.note(point, fate));
+    spans.iter_mut().zip(points).for_each(|(spans, point)| spans.note(point, outcome));
 }
 
 impl Group {
     /// `None` if the row stays as it is.
-    fn fate_of(&self, stored: &[u8], others: Others, has_keys: bool) -> Option<Fate> {
+    fn outcome_of(&self, stored: &[u8], others: Others, has_keys: bool) -> Option<RowOutcome> {
         match others {
-            Others::Dropped | Others::Deleted if has_keys && self.has_added => Some(Fate::Replaced),
-            Others::Dropped if self.has_added && !self.has_kept => Some(Fate::Moved),
-            Others::Dropped | Others::Deleted => Some(Fate::Gone),
-            Others::Overwritten => (self.has_kept || self.has_added).then_some(Fate::Replaced),
-            Others::Closed if !self.has_kept && !self.has_added && stored[KIND] == CURRENT => Some(Fate::Replaced),
-            Others::Updated | Others::Closed => self.has_added.then_some(Fate::Replaced),
+            Others::Dropped | Others::Deleted if has_keys && self.has_added => Some(RowOutcome::Replaced),
+            Others::Dropped if self.has_added && !self.has_kept => Some(RowOutcome::Moved),
+            Others::Dropped | Others::Deleted => Some(RowOutcome::Gone),
+            Others::Overwritten => (self.has_kept || self.has_added).then_some(RowOutcome::Replaced),
+            Others::Closed if !self.has_kept && !self.has_added && stored[KIND] == CURRENT => {
+                Some(RowOutcome::Replaced)
+            }
+            Others::Updated | Others::Closed => self.has_added.then_some(RowOutcome::Replaced),
         }
     }
 }

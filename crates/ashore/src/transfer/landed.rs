@@ -5,23 +5,23 @@ use std::sync::Arc;
 
 use arrow_array::{BooleanArray, Int64Array};
 use ashore_core::Result;
-use ashore_core::sieve::Tally;
+use ashore_core::row_filter::RowStats;
 use ashore_core::source::Batch;
 
-use super::pump::Pump;
+use super::pipeline::Pipeline;
 use crate::spool::{Spool, Unpacking};
 
 /// The source's rows that went to the destination, in their order.
 pub struct Landed {
     spool: Spool,
-    pump: Arc<Pump>,
+    pipeline: Arc<Pipeline>,
     /// Whether a row was rejected on its way there.
     pub has_gaps: bool,
 }
 
 impl Landed {
-    pub fn new(pump: Arc<Pump>) -> Self {
-        Self { spool: Spool::default(), pump, has_gaps: false }
+    pub fn new(pipeline: Arc<Pipeline>) -> Self {
+        Self { spool: Spool::default(), pipeline, has_gaps: false }
     }
 
     pub fn push(&self, batch: &Batch) -> Result<()> {
@@ -30,16 +30,17 @@ impl Landed {
     }
 
     /// What is seen in them, without those that have these sorted numbers.
-    pub fn tally(&self, refused: &[u64]) -> Result<Tally> {
-        let places = (0..self.pump.columns.len()).map(Some).collect();
+    pub fn row_stats(&self, refused: &[u64]) -> Result<RowStats> {
+        let places = (0..self.pipeline.columns.len()).map(Some).collect();
         let how = Unpacking { has_lines: false, places, only: None };
-        let (mut tally, mut numbers) = (Tally::default(), 0..);
+        let mut row_stats = RowStats::default();
+        let mut numbers = 0..;
         for piece in self.spool.pieces(0)? {
             let batch = self.spool.get(piece, &how)?;
             let own = numbers.by_ref().take(batch.records.num_rows());
             let kept: BooleanArray = own.map(|number| Some(refused.binary_search(&number).is_err())).collect();
-            tally.add(self.pump.tally(batch.only(&kept)?)?);
+            row_stats.add(self.pipeline.row_stats(batch.only(&kept)?)?);
         }
-        Ok(tally)
+        Ok(row_stats)
     }
 }

@@ -1,38 +1,39 @@
 //! Moves one attempt's rows. Reading, converting and writing overlap, through bounded channels.
 
+mod bad_rows;
 mod boundary;
 mod diff;
 mod landed;
-mod pump;
+mod observer;
+mod pipeline;
 mod spans;
-mod watch;
 mod whole;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow_array::BooleanArray;
+use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
 use ashore_core::conform::Conformer;
-use ashore_core::destination::Intake;
-use ashore_core::model::Input;
+use ashore_core::destination::share::OpenPart;
+use ashore_core::destination::{RefusedRow, TableWrite, Transaction, WriteOp};
 use ashore_core::reject::Provenance;
-use ashore_core::sieve::Tally;
+use ashore_core::row_filter::RowStats;
 use ashore_core::source::{Item, Origin};
-use ashore_core::state::{FileMark, FileWindows, Habit};
-use ashore_core::validate::{rejects, rereads_windows};
+use ashore_core::state::{DetectedFormat, FileMark, FileWindows};
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result, batch_bytes, blocking, blocking_if_large, counted, fault};
 use ashore_transform::Deduplicator;
+use bad_rows::BadRows;
 pub use boundary::Boundary;
 pub use diff::{Diff, Others};
 use futures_util::stream::BoxStream;
 use landed::Landed;
-use pump::{Piece, Pump, Stage};
+pub use observer::{RowObserver, find_repeat};
+use pipeline::{Piece, Pipeline, Stage};
 pub use spans::Spans;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
-pub use watch::{Watch, find_repeat};
 pub use whole::read_whole;
 
 use crate::job::{Job, Prepared};
@@ -44,13 +45,87 @@ use crate::planner::Work;
 pub struct Transferred {
     pub marks: Vec<FileMark>,
     pub notices: Vec<String>,
-    pub habits: BTreeSet<Habit>,
-    pub tally: Tally,
+    pub formats: BTreeSet<DetectedFormat>,
+    pub row_stats: RowStats,
     pub rows: u64,
     /// The rows that the transform dropped.
     pub left_out: u64,
     pub rejected: u64,
-    pub watch: Watch,
+    pub observer: RowObserver,
+    /// The last position that the source has reported.
+    pub position: Option<String>,
+    pub bad_rows: BadRows,
+    /// Set if a row that has counted for the watermark may yet be rejected.
+    landed: Option<Landed>,
+}
+
+/// Where a transfer's rows go.
+pub enum Output<'a> {
+    /// The table at this position in a load.
+    Table(&'a mut dyn Transaction, usize),
+    /// Anything that takes only good rows. Bad ones are counted, and not kept.
+    Writer(&'a mut dyn RowWriter),
+}
+
+#[async_trait::async_trait]
+pub trait RowWriter: Send {
+    async fn write(&mut self, records: RecordBatch) -> Result<()>;
+}
+
+#[async_trait::async_trait]
+impl RowWriter for Box<dyn OpenPart> {
+    async fn write(&mut self, records: RecordBatch) -> Result<()> {
+        OpenPart::write(&mut **self, records).await
+    }
+}
+
+impl Transferred {
+    async fn write(
+        &mut self,
+        output: &mut Output<'_>,
+        write: &TableWrite,
+        records: RecordBatch,
+        provenance: Option<Provenance>,
+    ) -> Result<()> {
+        let first = self.rows;
+        let count = records.num_rows();
+        self.rows += count as u64;
+        let (transaction, table) = match output {
+            Output::Table(transaction, table) => (transaction, *table),
+            Output::Writer(writer) => return writer.write(records).await,
+        };
+        let refusals = transaction.write(table, records).await?;
+        let Some(provenance) = provenance else {
+            return refusals.into_iter().next().map_or(Ok(()), |refusal| Err(refusal.error));
+        };
+        for refusal in refusals {
+            let row = provenance.reject((refusal.number - first) as usize, refusal.error.message());
+            self.bad_rows.refuse(write, row, &refusal)?;
+        }
+        if transaction.is_staged(table) { self.bad_rows.remember(&provenance, count) } else { Ok(()) }
+    }
+
+    /// Takes in the staged rows that the destination has refused, and counts the watermark again without the bad rows.
+    pub async fn finish(&mut self, prepared: &Prepared, refusals: Vec<RefusedRow>) -> Result<()> {
+        self.bad_rows.refuse_staged(&prepared.write, refusals)?;
+        let mut refused = std::mem::take(&mut self.bad_rows.refused);
+        let Some(landed) = self.landed.take() else { return Ok(()) };
+        if !landed.has_gaps && refused.is_empty() {
+            return Ok(());
+        }
+        refused.sort_unstable();
+        let good = blocking(move || landed.row_stats(&refused)).await?.extremes;
+        for (at, own) in self.row_stats.extremes.iter_mut().enumerate() {
+            let good = good.get(at).cloned().unwrap_or_default();
+            own.latest = good.latest;
+            own.greatest = good.greatest;
+            // The rows that the table had already are as far as ever.
+            if self.observer.drops_known && own.greatest.is_none() {
+                own.greatest = prepared.watermarks.reached().cloned();
+            }
+        }
+        Ok(())
+    }
 }
 
 /// For a file that a load has read whole, and has taken one window of.
@@ -79,70 +154,76 @@ pub async fn transfer(
     work: &Work,
     prepared: &Prepared,
     ahead: Option<Items>,
-    mut watch: Watch,
-    open: &mut dyn Intake,
+    mut observer: RowObserver,
+    mut output: Output<'_>,
     options: &RunOptions,
 ) -> Result<Transferred> {
-    let (load, model) = (&prepared.load, job.table.model.as_str());
+    let write = &prepared.write;
+    let model = job.table.model.as_str();
     let total = (!work.parts.is_empty()).then(|| work.parts.iter().map(|part| part.bytes()).sum());
     options.emit(Event::LoadStarted {
         model,
         bytes: total,
-        window: load.window.map(|window| window.to_string()).as_deref(),
+        window: write.window.map(|window| window.to_string()).as_deref(),
     });
     let mut result = Transferred::default();
-    if load.pushdown.is_some() || load.share.as_ref().is_some_and(|share| share.parts.is_some()) {
+    if write.pushdown.is_some() || write.share.as_ref().is_some_and(|share| share.parts.is_some()) {
         result.left_out = job.shared.as_ref().map_or(0, |shared| shared.left_out);
         return Ok(result);
     }
-    let conformer = Conformer::new(&load.layout, prepared.sieve.clone(), job.destination.limits());
+    let conformer = Conformer::new(&write.layout, prepared.row_filter.clone(), job.destination.limits());
+    let rereads = matches!(write.op, WriteOp::Replace(_)) && !write.is_full_reload;
     let items = match job.spooled.as_ref().zip(work.window()) {
         Some((spooled, window)) => {
-            (result.marks, result.habits) = (spooled.marks.after(window), spooled.habits.clone());
-            spooled.read(work, &prepared.columns, work.again || work.takes_all || rereads_windows(&load.target))?
+            result.marks = spooled.marks.after(window);
+            result.formats = spooled.formats.clone();
+            spooled.read(work, &prepared.columns, work.again || work.takes_all || rereads)?
         }
         None => ahead.unwrap_or_else(|| job.read(prepared)),
     };
-    let deduplicator = prepared.recipe.as_ref().filter(|it| it.0.deduplicates());
+    let deduplicator = prepared.transform_plan.as_ref().filter(|it| it.0.deduplicates());
     let deduplicator =
         deduplicator.map(|_| Deduplicator::new(options.memory(), job.request.model.transform.deduplicate_by_rank));
     // A task of its own, so that the next batch is made while this one is being written. A batch is three pieces.
     let (sender, mut pieces) = mpsc::channel(3);
-    let is_counted_early = load.traces || deduplicator.is_some();
-    let recounts = rejects(&load.target) && is_counted_early && job.request.model.watermark.is_some();
-    let pump = Arc::new(Pump {
-        recipe: prepared.recipe.clone(),
+    let is_counted_early = write.isolates_bad_rows || deduplicator.is_some();
+    let recounts = write.rejects.is_some() && is_counted_early && job.request.model.watermark.is_some();
+    let pipeline = Arc::new(Pipeline {
+        transform_plan: prepared.transform_plan.clone(),
         conformer,
         columns: prepared.columns.clone(),
-        rejects: rejects(&load.target).then(|| prepared.doubts.clone()),
-        traces: load.traces,
+        rejects: write.rejects.is_some().then(|| prepared.assumptions.clone()),
+        isolates_bad_rows: write.isolates_bad_rows,
         recounts,
     });
-    let mut landed = Landed::new(pump.clone());
-    let pump = AbortOnDropHandle::new(tokio::spawn(pump.run(items, deduplicator, sender)));
+    let mut landed = Landed::new(pipeline.clone());
+    let pipeline = AbortOnDropHandle::new(tokio::spawn(pipeline.run(items, deduplicator, sender)));
 
     // The span is that of the file that is being read, and the mask that of the last rows.
-    let (mut bytes, mut read, mut span, mut kept) = (0, 0, None::<Window>, None);
+    let mut bytes = 0;
+    let mut read = 0;
+    let mut span = None::<Window>;
+    let mut kept = None;
     while let Some(piece) = pieces.recv().await {
         match piece {
             Piece::Read(size) => bytes += size,
-            Piece::Taken(taken, tally) => {
+            Piece::Taken(taken, row_stats) => {
                 read += taken;
-                span = span.into_iter().chain(tally.span).reduce(Window::hull);
-                result.tally.add(tally);
+                span = span.into_iter().chain(row_stats.span).reduce(Window::hull);
+                result.row_stats.add(row_stats);
                 options.emit(Event::Progress { model, rows: read, bytes });
             }
             Piece::Rows(mut records, mut provenance) => {
-                if !watch.is_idle() {
+                if !observer.is_idle() {
                     let own = records.clone();
-                    (kept, watch) = blocking_if_large(batch_bytes(&own), move || Ok((watch.see(&own)?, watch))).await?;
+                    (kept, observer) =
+                        blocking_if_large(batch_bytes(&own), move || Ok((observer.see(&own)?, observer))).await?;
                 }
                 if let Some(kept) = &kept {
-                    (records, provenance) =
-                        (filter_record_batch(&records, kept)?, provenance.map(|it| narrowed(it, kept)));
+                    records = filter_record_batch(&records, kept)?;
+                    provenance = provenance.map(|it| narrowed(it, kept));
                 }
-                result.rows += records.num_rows() as u64;
-                open.write(records, provenance).await?;
+                result.write(&mut output, write, records, provenance).await?;
                 fault::pause(fault::WRITING).await;
             }
             Piece::Landing(batch) => landed.push(&kept.iter().try_fold(batch, |batch, kept| batch.only(kept))?)?,
@@ -150,38 +231,32 @@ pub async fn transfer(
                 result.rejected += rejects.len() as u64;
                 landed.has_gaps |= stage == Stage::Finishing;
                 read -= if stage == Stage::Finishing { rejects.len() as u64 } else { 0 };
-                open.reject(rejects, stage != Stage::Reading || job.spooled.is_none())?;
+                if matches!(output, Output::Table(..)) {
+                    result.bad_rows.reject(write, rejects, stage != Stage::Reading || job.spooled.is_none())?;
+                }
             }
             Piece::Other(Item::Mark(mark)) => {
-                let windows = load.window.map(|window| windows_of(span.take(), window));
+                let windows = write.window.map(|window| windows_of(span.take(), window));
                 result.marks.push(FileMark { windows, ..mark });
-                watch.file += 1;
+                observer.file += 1;
             }
+            Piece::Other(Item::Position(position)) => result.position = Some(position),
             Piece::Other(Item::Notice(notice)) if result.notices.contains(&notice) => {}
             Piece::Other(Item::Notice(notice)) => result.notices.push(notice),
-            Piece::Other(Item::Habit(habit)) => drop(result.habits.insert(habit)),
+            Piece::Other(Item::DetectedFormat(format_seen)) => drop(result.formats.insert(format_seen)),
             Piece::Other(Item::Batch(_)) | Piece::Aside(..) => return Err(Error::internal("rows were not converted")),
         }
     }
     // The channel also closes if the task fails, and that must not pass for the end of the source.
-    pump.await.map_err(|error| Error::internal(error.to_string()))??;
-    let refused = if recounts { open.refused().await? } else { Vec::new() };
-    if recounts && (landed.has_gaps || !refused.is_empty()) {
-        let landed = blocking(move || landed.tally(&refused)).await?.extremes;
-        // The rows that the table had already are as far as ever.
-        let keeps = |at: usize| watch.drops_known && landed.get(at).is_none_or(|own| own.greatest.is_none());
-        for (at, own) in result.tally.extremes.iter_mut().enumerate() {
-            let landed = landed.get(at).cloned().unwrap_or_default();
-            own.latest = landed.latest;
-            own.greatest = if keeps(at) { prepared.watermarks.reached().cloned() } else { landed.greatest };
-        }
-    }
-    (result.left_out, result.watch) = (read - result.rows, watch);
+    pipeline.await.map_err(|error| Error::internal(error.to_string()))??;
+    result.landed = recounts.then_some(landed);
+    result.left_out = read - result.rows;
+    result.observer = observer;
     // A database passes over most such rows itself, so a count of the rest would say nothing.
-    if result.tally.passed_over > 0 && !matches!(job.request.model.source, Input::Database(_)) {
+    if result.row_stats.passed_over > 0 && job.request.model.source.database().is_none() {
         result
             .notices
-            .push(format!("passed over, older than the watermark: {}", counted(result.tally.passed_over, "row")));
+            .push(format!("passed over, older than the watermark: {}", counted(result.row_stats.passed_over, "row")));
     }
     Ok(result)
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use arrow_array::{Int64Array, RecordBatch};
+use ashore_core::row_filter::points;
 use ashore_core::schedule::Schedule;
-use ashore_core::sieve::points;
 use ashore_core::state::Changes;
 use ashore_core::window::Window;
 
@@ -35,7 +35,7 @@ struct Span {
 
 /// What a load does with a row.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub enum RowOutcome {
     Kept,
     Added,
     /// Another row of its key takes its place, or ends it.
@@ -57,16 +57,16 @@ impl Spans {
     }
 
     pub fn see(&mut self, new: &RecordBatch) {
-        self.points(new).iter().flatten().flatten().for_each(|point| self.note(point, Fate::Added));
+        self.points(new).iter().flatten().flatten().for_each(|point| self.note(point, RowOutcome::Added));
     }
 
-    pub fn note(&mut self, point: i64, fate: Fate) {
+    pub fn note(&mut self, point: i64, outcome: RowOutcome) {
         if !self.range.holds(point) {
             return;
-        } else if fate != Fate::Added {
+        } else if outcome != RowOutcome::Added {
             self.newest_stored = self.newest_stored.max(Some(point));
         }
-        if fate == Fate::Kept {
+        if outcome == RowOutcome::Kept {
             self.oldest_kept = Some(self.oldest_kept.map_or(point, |oldest| oldest.min(point)));
             return;
         }
@@ -80,10 +80,11 @@ impl Spans {
             balance: 0,
             moved: 0,
         });
-        let hull = if matches!(fate, Fate::Gone | Fate::Moved) { &mut span.gone } else { &mut span.revised };
+        let hull =
+            if matches!(outcome, RowOutcome::Gone | RowOutcome::Moved) { &mut span.gone } else { &mut span.revised };
         *hull = Some(hull.map_or(own, |hull| hull.hull(own)));
-        span.moved += i64::from(fate == Fate::Moved);
-        span.balance += if fate == Fate::Added { 1 } else { -1 };
+        span.moved += i64::from(outcome == RowOutcome::Moved);
+        span.balance += if outcome == RowOutcome::Added { 1 } else { -1 };
     }
 
     /// Holds all changes.

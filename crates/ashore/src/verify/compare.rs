@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ashore_core::aside::no_room;
+use ashore_core::spill::no_room;
 use ashore_core::{Error, Result};
 
 use super::marks::{Mark, Marks, NOWHERE, Plan};
@@ -12,7 +12,7 @@ use crate::digest::Sum;
 const SAMPLES: usize = 5;
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct Counts {
     /// The source's, and the table's.
     pub sums: [Sum; 2],
     pub missing: u64,
@@ -24,7 +24,7 @@ pub struct Tally {
 #[derive(Debug, Default)]
 pub struct Outcome {
     /// By the position of the window.
-    pub windows: BTreeMap<u32, Tally>,
+    pub windows: BTreeMap<u32, Counts>,
     pub pending: u64,
     pub kept: u64,
     /// Whether the source has one key in several windows.
@@ -44,7 +44,9 @@ struct Best {
 impl Best {
     fn take(&mut self, mark: &Mark<'_>) {
         if self.sum.rows == 0 || *mark.rank > *self.rank {
-            (self.sum, self.window, self.is_pending) = (Sum::default(), mark.window, false);
+            self.sum = Sum::default();
+            self.window = mark.window;
+            self.is_pending = false;
             mark.rank.clone_into(&mut self.rank);
             mark.label.clone_into(&mut self.label);
         }
@@ -57,7 +59,8 @@ impl Best {
 
 impl Outcome {
     fn close(&mut self, [source, target]: &[Best; 2], plan: &Plan) {
-        let (has, known) = (source.sum.rows, target.sum.rows);
+        let has = source.sum.rows;
+        let known = target.sum.rows;
         if source.is_pending && has > 0 && source.sum != target.sum {
             self.pending += has;
             return;
@@ -66,22 +69,25 @@ impl Outcome {
             return;
         }
         let own = if has > 0 { source } else { target };
-        let tally = self.windows.entry(own.window).or_default();
-        tally.sums[0].add(source.sum);
-        tally.sums[1].add(target.sum);
+        let counts = self.windows.entry(own.window).or_default();
+        counts.sums[0].add(source.sum);
+        counts.sums[1].add(target.sum);
         if source.sum != target.sum {
-            (tally.missing, tally.extra) =
-                (tally.missing + has.saturating_sub(known), tally.extra + known.saturating_sub(has));
-            tally.changed += u64::from(has == known);
+            counts.missing += has.saturating_sub(known);
+            counts.extra += known.saturating_sub(has);
+            counts.changed += u64::from(has == known);
             let label = String::from_utf8_lossy(&own.label).into_owned();
-            tally.keys.extend((tally.keys.len() < SAMPLES && !tally.keys.contains(&label)).then_some(label));
+            counts.keys.extend((counts.keys.len() < SAMPLES && !counts.keys.contains(&label)).then_some(label));
         }
     }
 }
 
 pub fn compare(Marks { plan, sorter, .. }: Marks) -> Result<Outcome> {
-    let (mut sorted, mut bytes) = (sorter.sorted().map_err(no_room)?, Vec::new());
-    let (mut outcome, mut sides, mut current) = (Outcome::default(), <[Best; 2]>::default(), None);
+    let mut sorted = sorter.sorted().map_err(no_room)?;
+    let mut bytes = Vec::new();
+    let mut outcome = Outcome::default();
+    let mut sides = <[Best; 2]>::default();
+    let mut current = None;
     while let Some(start) = sorted.next(&mut bytes).map_err(no_room)? {
         let (end, mark) = Mark::read(&bytes).ok_or_else(|| Error::internal("a row's mark is cut short"))?;
         if current.replace((start, end)) != current {

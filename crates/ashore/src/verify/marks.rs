@@ -4,11 +4,11 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::Field;
 use ashore_core::Result;
-use ashore_core::aside::no_room;
 use ashore_core::calendar::Zone;
 use ashore_core::layout::TableColumn;
 use ashore_core::names::prefix;
-use ashore_core::sieve::points;
+use ashore_core::row_filter::points;
+use ashore_core::spill::no_room;
 use ashore_core::system::IS_CURRENT;
 use ashore_core::types::ColumnType;
 use ashore_core::value::cast::cast;
@@ -76,7 +76,8 @@ pub struct Marks {
 
 /// `None` for a NULL, and for a value that has no order.
 fn keys(records: &RecordBatch, own: &TableColumn) -> Result<Vec<Option<Key>>> {
-    let (array, ty) = (column(records, &own.name)?, order_type(own.stored.ty).unwrap_or(ColumnType::TEXT));
+    let array = column(records, &own.name)?;
+    let ty = order_type(own.stored.ty).unwrap_or(ColumnType::TEXT);
     let array = cast(array, &Field::new("", array.data_type().clone(), true), ty, false).ok();
     let keys = array.as_ref().and_then(|array| Keys::new(array, ty));
     Ok((0..records.num_rows()).map(|row| keys.as_ref()?.get(row).ok()?).collect())
@@ -101,7 +102,8 @@ impl Marks {
     }
 
     fn windows(&self, records: &RecordBatch) -> Result<Vec<u32>> {
-        let (windows, rows) = (&self.plan.windows, records.num_rows());
+        let windows = &self.plan.windows;
+        let rows = records.num_rows();
         let Some(((name, zone), first)) = self.plan.scope.as_ref().zip(windows.first()) else {
             return Ok(vec![0; rows]);
         };
@@ -119,7 +121,8 @@ impl Marks {
     }
 
     pub fn add(&mut self, records: &RecordBatch, is_target: bool) -> Result<()> {
-        let (plan, windows) = (&self.plan, self.windows(records)?);
+        let plan = &self.plan;
+        let windows = self.windows(records)?;
         let rows = row_hashes(records, &plan.compared)?;
         let mut own = if plan.keys.is_empty() { rows.clone() } else { row_hashes(records, &plan.keys)? };
         if plan.is_by_window {
@@ -133,7 +136,8 @@ impl Marks {
         let marked = plan.watermark.iter().filter(|_| !is_target).map(|(it, stored)| Ok((keys(records, it)?, stored)));
         let marked = marked.collect::<Result<Vec<_>>>()?;
         let shown = plan.shown.iter().map(|it| Ok((column(records, &it.name)?, it.stored.ty == ColumnType::Uuid)));
-        let (shown, mut rank) = (shown.collect::<Result<Vec<_>>>()?, Vec::new());
+        let shown = shown.collect::<Result<Vec<_>>>()?;
+        let mut rank = Vec::new();
         for (row, window) in windows.into_iter().enumerate() {
             // A key of the table's may have a row in any window.
             let is_outside = window == NOWHERE && (!is_target || plan.keys.is_empty() || plan.is_by_window);
@@ -150,8 +154,8 @@ impl Marks {
             let is_pending = marked.iter().any(|(keys, stored)| keys[row].as_ref() > Some(*stored));
             let label = label(&shown, row);
             let label = prefix(&label, 120).as_bytes();
-            let (key, flags) =
-                ((own[row] as u64).to_le_bytes(), [is_target.into(), is_pending.into(), label.len() as u8]);
+            let key = (own[row] as u64).to_le_bytes();
+            let flags = [is_target.into(), is_pending.into(), label.len() as u8];
             let parts = [&key[..], &flags, &window.to_le_bytes(), &rows[row].to_le_bytes(), label, &rank];
             self.sorter.push((own[row] >> 64) as u64, &parts).map_err(no_room)?;
         }

@@ -7,15 +7,15 @@ mod compare;
 mod marks;
 
 use arrow_array::RecordBatch;
-use ashore_core::destination::{Intake, Load, Snapshot};
+use ashore_core::destination::{Snapshot, TableWrite};
 use ashore_core::layout::{TableColumn, Written};
 use ashore_core::model::{Model, Scd2Missing, WriteMode};
+use ashore_core::modes::{is_windowed, matches_keys, reloads_fully};
 use ashore_core::names::listed;
-use ashore_core::reject::{Provenance, Reject};
-use ashore_core::source::{Change, Depth, Filter, Found, Part, Survey};
+use ashore_core::source::{Change, Depth, Filter, Found, Listing, Part};
 use ashore_core::system::{Purpose, VALID_FROM};
 use ashore_core::types::ColumnType;
-use ashore_core::validate::{is_windowed, matches_keys, reloads_fully, takes_bounds};
+use ashore_core::validate::takes_bounds;
 use ashore_core::watermark::{Scalar, order_type};
 use ashore_core::window::Window;
 use ashore_core::{Error, Result, blocking, counted};
@@ -26,9 +26,9 @@ use serde::Serialize;
 
 use crate::RunOptions;
 use crate::digest::Sum;
-use crate::job::{Effort, Job, Prepared};
+use crate::job::{InferenceState, Job, Prepared};
 use crate::planner::{Order, Work};
-use crate::transfer::{Watch, transfer};
+use crate::transfer::{Output, RowObserver, RowWriter, transfer};
 
 /// How a model's table compares with its source.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -123,14 +123,9 @@ impl Reader {
 }
 
 #[async_trait]
-impl Intake for Reader {
-    async fn write(&mut self, records: RecordBatch, _provenance: Option<Provenance>) -> Result<()> {
+impl RowWriter for Reader {
+    async fn write(&mut self, records: RecordBatch) -> Result<()> {
         self.add(records, false).await
-    }
-
-    fn reject(&mut self, rejects: Vec<Reject>, _are_own: bool) -> Result<()> {
-        self.rejected += rejects.len() as u64;
-        Ok(())
     }
 }
 
@@ -157,7 +152,7 @@ fn is_comparable(written: &Written) -> bool {
 impl Job<'_> {
     /// The files that have been loaded.
     async fn loaded_parts(&self, snapshot: &Snapshot, result: &mut Verification) -> Result<Vec<Part>> {
-        let Survey::Files { files, .. } = self.survey(snapshot, true).await? else { return Ok(Vec::new()) };
+        let Listing::Files { files, .. } = self.list(snapshot, true).await? else { return Ok(Vec::new()) };
         let known = self.request.known(&snapshot.state);
         let (new, mut old): (Vec<_>, Vec<_>) =
             files.into_iter().partition(|it| matches!(it.change, Change::New) && !known.is_empty());
@@ -190,8 +185,9 @@ impl Job<'_> {
         Ok(old.into_iter().map(|found| Part { file: found.file, after: None }).collect())
     }
 
-    fn plan_for(&self, load: &Load, snapshot: &Snapshot, windows: Vec<Window>) -> Plan {
-        let (model, layout) = (self.request.model, &load.layout);
+    fn plan_for(&self, write: &TableWrite, snapshot: &Snapshot, windows: Vec<Window>) -> Plan {
+        let model = self.request.model;
+        let layout = &write.layout;
         let sent = |names: &[String]| -> Vec<TableColumn> {
             names
                 .iter()
@@ -202,12 +198,13 @@ impl Job<'_> {
             |name: &String| layout.tracked.as_ref().is_none_or(|all| all.contains(name) || layout.keys.contains(name));
         let compared = layout.written.iter().filter(|it| is_comparable(it) && is_tracked(&it.column.name));
         let compared = Vec::from_iter(compared.map(|written| written.column.clone()));
-        let (mode, keys) = (model.target.write_mode, sent(&layout.keys));
+        let mode = model.target.write_mode;
+        let keys = sent(&layout.keys);
         let period = sent(&Vec::from_iter((mode == WriteMode::Scd2).then(|| VALID_FROM.to_owned())));
         let has_groups = mode == WriteMode::MergeOverwrite;
         let latest = sent(if layout.latest.is_empty() { &layout.watermark } else { &layout.latest });
         let stored = |(name, own): (&String, TableColumn)| {
-            let text = snapshot.state.progress.watermark.get(&self.request.cleaned(name))?;
+            let text = snapshot.state.progress.watermark.values.get(&self.request.cleaned(name))?;
             Scalar::parse(text, order_type(own.stored.ty)?).ok().map(|stored| (own, stored.key))
         };
         let marked = model.watermark.iter().flat_map(|it| &it.columns).zip(sent(&layout.watermark));
@@ -223,7 +220,7 @@ impl Job<'_> {
                 && !reloads_fully(&model.target)
                 && model.target.scd2_missing != Scd2Missing::Close,
             watermark: marked.filter_map(stored).collect(),
-            scope: scope.map(|name| (name, load.zone.clone())),
+            scope: scope.map(|name| (name, write.zone.clone())),
             compared,
             has_groups,
             windows,
@@ -231,9 +228,9 @@ impl Job<'_> {
     }
 
     async fn read_source(&self, work: &Work, snapshot: &Snapshot) -> Result<Option<Prepared>> {
-        let prepared = self.prepare(work, &[], snapshot, &Effort::new(Depth::Full), &self.load_id()).await?;
-        Ok(prepared.filter(|it| !it.load.layout.written.is_empty()).map(|mut prepared| {
-            prepared.load.pushdown = None;
+        let prepared = self.prepare(work, &[], snapshot, &InferenceState::new(Depth::Full), &self.load_id()).await?;
+        Ok(prepared.filter(|it| !it.write.layout.written.is_empty()).map(|mut prepared| {
+            prepared.write.pushdown = None;
             prepared
         }))
     }
@@ -242,10 +239,11 @@ impl Job<'_> {
     pub async fn verify(&mut self, options: &RunOptions) -> Result<Verification> {
         self.connect().await?;
         self.is_verified = true;
-        let (model, snapshot) = (self.request.model, self.destination.inspect(&self.table, true).await?);
+        let model = self.request.model;
+        let snapshot = self.destination.inspect(&self.table, true).await?;
         let mut result =
             Verification { model: model.name.clone(), table: self.table.to_string(), ..Default::default() };
-        if snapshot.basis.columns.is_none() {
+        if snapshot.precondition.columns.is_none() {
             return Err(Error::destination(format!("{} does not exist", self.table)).with_hint("run the model first"));
         } else if !snapshot.neighbours.is_empty() {
             let others = listed(&snapshot.neighbours);
@@ -254,7 +252,8 @@ impl Job<'_> {
             )));
         }
         let schedule = self.request.schedule.as_ref();
-        let windows = schedule.map_or(Ok(Vec::new()), |schedule| schedule.cut(&snapshot.state.progress.coverage))?;
+        let windows =
+            schedule.map_or(Ok(Vec::new()), |schedule| schedule.cut(&snapshot.state.progress.windows.coverage))?;
         if windows.is_empty() && is_windowed(model) {
             return Err(Error::destination("no window of the model is done").with_hint("run it first"));
         }
@@ -266,25 +265,28 @@ impl Job<'_> {
             false => vec![Vec::from_iter(windows.iter().copied().reduce(Window::hull))],
         };
 
-        let (mut reader, mut first) = (Reader { marks: None, rejected: 0 }, None::<Load>);
+        let mut reader = Reader { marks: None, rejected: 0 };
+        let mut first = None::<TableWrite>;
         for own in works {
             let work = Work { windows: own, ..all.clone() };
             let Some(prepared) = self.read_source(&work, &snapshot).await? else { continue };
-            let load = first.get_or_insert_with(|| prepared.load.clone());
-            if !prepared.load.layout.sent().map(|it| &it.column).eq(load.layout.sent().map(|it| &it.column)) {
+            let write = first.get_or_insert_with(|| prepared.write.clone());
+            if !prepared.write.layout.sent().map(|it| &it.column).eq(write.layout.sent().map(|it| &it.column)) {
                 return Err(Error::input("the source has other columns in some windows than in others"));
             }
             reader
                 .marks
-                .get_or_insert_with(|| Marks::new(self.plan_for(load, &snapshot, windows.clone()), self.memory));
-            transfer(self, &work, &prepared, None, Watch::default(), &mut reader, options).await?;
+                .get_or_insert_with(|| Marks::new(self.plan_for(write, &snapshot, windows.clone()), self.memory));
+            let output = Output::Writer(&mut reader);
+            let read = transfer(self, &work, &prepared, None, RowObserver::default(), output, options).await?;
+            reader.rejected += read.rejected;
         }
-        let load = first.ok_or_else(|| Error::input("the source is empty, and has no columns to compare"))?;
-        let mut batches = self.read_table(&load, Filter::All).await?;
+        let write = first.ok_or_else(|| Error::input("the source is empty, and has no columns to compare"))?;
+        let mut batches = self.read_table(&write, Filter::All).await?;
         while let Some(records) = batches.try_next().await? {
             reader.add(records, true).await?;
         }
-        if self.destination.inspect(&self.table, false).await?.basis.version != snapshot.basis.version {
+        if self.destination.inspect(&self.table, false).await?.precondition.version != snapshot.precondition.version {
             return Err(Error::transient("a run has loaded the table meanwhile").with_hint("verify again"));
         }
 
@@ -292,10 +294,11 @@ impl Job<'_> {
         let windows = if marks.plan.scope.is_some() { windows } else { Vec::new() };
         let outcome = blocking(move || compare::compare(marks)).await?;
         let mut sums = [Sum::default(); 2];
-        for (at, tally) in outcome.windows {
-            sums.iter_mut().zip(tally.sums).for_each(|(all, own)| all.add(own));
-            let (range, [source, target]) = (windows.get(at as usize).copied(), tally.sums.map(side));
-            let compare::Tally { missing, extra, changed, keys, .. } = tally;
+        for (at, counts) in outcome.windows {
+            sums.iter_mut().zip(counts.sums).for_each(|(all, own)| all.add(own));
+            let range = windows.get(at as usize).copied();
+            let [source, target] = counts.sums.map(side);
+            let compare::Counts { missing, extra, changed, keys, .. } = counts;
             let window = range.map(|window| window.to_string());
             result.differences.extend((!keys.is_empty()).then_some(Difference {
                 window,
@@ -309,12 +312,14 @@ impl Job<'_> {
             }));
         }
         [result.source, result.target] = sums.map(side);
-        (result.windows, result.pending, result.kept) = (windows.len().max(1) as u64, outcome.pending, outcome.kept);
+        result.windows = windows.len().max(1) as u64;
+        result.pending = outcome.pending;
+        result.kept = outcome.kept;
         result.has_versions = outcome.has_versions;
-        let unseen = load.layout.written.iter().filter(|it| it.purpose.is_data() && !is_comparable(it));
+        let unseen = write.layout.written.iter().filter(|it| it.purpose.is_data() && !is_comparable(it));
         let unseen = listed(unseen.map(|it| &it.column.name));
         result.notices.extend((!unseen.is_empty()).then(|| format!("not compared: {unseen}")));
-        let lacking = listed(&load.layout.added);
+        let lacking = listed(&write.layout.added);
         result.notices.extend((!lacking.is_empty()).then(|| format!("not in the table, and taken as NULL: {lacking}")));
         let is_hooked = has_hooks(model) && !result.differences.is_empty();
         result.notices.extend(is_hooked.then(|| "the model's hooks were not run, and may explain this".to_owned()));

@@ -31,7 +31,7 @@ pub struct Commit<'a> {
     pub requirements: Vec<TableRequirement>,
 }
 
-pub trait Pointers: Send + Sync {
+pub trait IcebergCatalog: Send + Sync {
     /// That of a catalog whose tables may be anywhere.
     fn address(&self) -> Option<String> {
         None
@@ -63,7 +63,7 @@ pub trait Pointers: Send + Sync {
     fn remove(&self, name: &Name) -> Result<()>;
 }
 
-pub fn choose(base: &Folder, query: &str) -> Result<Arc<dyn Pointers>> {
+pub fn choose(base: &Folder, query: &str) -> Result<Arc<dyn IcebergCatalog>> {
     Ok(match base.on_disk("catalog.db") {
         _ if !query.is_empty() => Arc::new(rest::Rest::new(query)?),
         Some(path) => Arc::new(sqlite::Sqlite(path)),

@@ -12,7 +12,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use serde_json::{Value, json};
 
 use super::super::invalid;
-use super::{Commit, Pointers, Stored};
+use super::{Commit, IcebergCatalog, Stored};
 use crate::locked;
 use crate::table::Name;
 use ashore_store::http::{Client, Reply, request};
@@ -79,16 +79,20 @@ impl Rest {
     }
 
     fn connect(&self) -> Result<Arc<Session>> {
-        let (client, parameter) =
-            (Client::new(format!("the catalog {}", self.url))?, |key: &str| self.parameters.get(key));
+        let client = Client::new(format!("the catalog {}", self.url))?;
+        let parameter = |key: &str| self.parameters.get(key);
         let mut token = parameter("token").cloned();
         if parameter("client_id").is_some() {
             let url = parameter("oauth_url").cloned().unwrap_or_else(|| format!("{}/v1/oauth/tokens", self.url));
             let value = |key: &str| format!("&{key}={}", encoded(parameter(key).map_or("catalog", String::as_str)));
-            let form =
+            let table_spec =
                 format!("grant_type=client_credentials{}", ["client_id", "client_secret", "scope"].map(value).concat());
-            let reply =
-                client.send(request("POST", &url, &[("content-type", "application/x-www-form-urlencoded")], form)?)?;
+            let reply = client.send(request(
+                "POST",
+                &url,
+                &[("content-type", "application/x-www-form-urlencoded")],
+                table_spec,
+            )?)?;
             token = client.accepted(reply)?["access_token"].as_str().map(str::to_owned);
         }
         let mut session =
@@ -104,7 +108,8 @@ impl Rest {
     /// `None` if the answer has the status `expected`.
     fn ask(&self, method: &str, path: &str, body: Option<&Value>, expected: u16) -> Result<Option<Value>> {
         let known = locked(&self.session).clone();
-        let (mut may_renew, mut session) = (known.is_some(), known.map_or_else(|| self.connect(), Ok)?);
+        let mut may_renew = known.is_some();
+        let mut session = known.map_or_else(|| self.connect(), Ok)?;
         loop {
             *locked(&self.session) = Some(session.clone());
             match session.send(method, &format!("{}/namespaces{path}", session.root), body)? {
@@ -121,7 +126,7 @@ fn path(name: &Name) -> String {
     format!("/{}/tables/{}", encoded(&name.schema), encoded(&name.table))
 }
 
-impl Pointers for Rest {
+impl IcebergCatalog for Rest {
     fn address(&self) -> Option<String> {
         Some(
             [Some(&self.url), self.parameters.get("warehouse")]
@@ -147,7 +152,8 @@ impl Pointers for Rest {
     }
 
     fn commit(&self, name: &Name, commit: &Commit<'_>) -> Result<bool> {
-        let (metadata, mut updates) = (&commit.metadata, commit.updates.clone());
+        let metadata = &commit.metadata;
+        let mut updates = commit.updates.clone();
         // The crate leaves the ids of a new spec's fields out, and a catalog wants them.
         for update in &mut updates {
             if let TableUpdate::AddSpec { spec } = update {

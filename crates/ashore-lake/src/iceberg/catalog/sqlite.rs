@@ -7,7 +7,7 @@ use ashore_core::{Error, Result, new_id};
 use ashore_store::Folder;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior};
 
-use super::{Commit, Pointers, Stored, read};
+use super::{Commit, IcebergCatalog, Stored, read};
 use crate::table::{Name, file_name};
 
 const CREATE: &str = "
@@ -51,7 +51,7 @@ impl Sqlite {
     }
 }
 
-impl Pointers for Sqlite {
+impl IcebergCatalog for Sqlite {
     /// A link may lead from the lake to another disk, or from elsewhere to the lake.
     fn may_own(&self, name: &Name, folder: &Folder) -> bool {
         let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
@@ -78,7 +78,8 @@ impl Pointers for Sqlite {
             .join(&format!("metadata/{number:05}-{}.metadata.json", new_id()));
         file.write("", commit.bytes()?)?;
         let has_committed = self.with(OpenFlags::SQLITE_OPEN_CREATE, |connection| {
-            let (transaction, location) = (connection.transaction_with_behavior(TransactionBehavior::Immediate)?, file.to_string());
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+let location = file.to_string();
             let changed = if let Some(before) = before {
                 let set = "SET metadata_location = ?3, previous_metadata_location = ?4";
                 let sql = format!("UPDATE iceberg_tables {set} WHERE {WHICH} AND metadata_location = ?4");

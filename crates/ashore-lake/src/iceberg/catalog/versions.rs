@@ -4,7 +4,7 @@
 use ashore_core::Result;
 use ashore_store::Folder;
 
-use super::{Commit, Pointers, Stored, read};
+use super::{Commit, IcebergCatalog, Stored, read};
 use crate::table::{Name, file_name};
 
 pub struct Versions;
@@ -21,7 +21,7 @@ fn names(name: &Name) -> Result<Vec<String>> {
     Ok(names.into_iter().map(|name| format!("metadata/{name}")).collect())
 }
 
-impl Pointers for Versions {
+impl IcebergCatalog for Versions {
     fn may_own(&self, name: &Name, folder: &Folder) -> bool {
         name.folder.name_of(&folder.join("metadata")).is_some_and(|name| name == "metadata")
     }
@@ -42,7 +42,8 @@ impl Pointers for Versions {
 
     fn commit(&self, name: &Name, commit: &Commit<'_>) -> Result<bool> {
         let next = commit.before.and_then(|stored| number(&stored.location)).unwrap_or(0) + 1;
-        let (file, bytes) = (format!("metadata/v{next}.metadata.json"), commit.bytes()?);
+        let file = format!("metadata/v{next}.metadata.json");
+        let bytes = commit.bytes()?;
         // A put that was tried again may have been refused for its own first try.
         let has_committed = name.folder.create(&file, bytes.clone())? || name.folder.read(&file)? == Some(bytes);
         // The commit stands without it, and the end of the run tries again.

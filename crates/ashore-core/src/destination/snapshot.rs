@@ -1,0 +1,66 @@
+//! What a destination reports of a table and its ledger, for the planner to go by.
+
+use crate::layout::TableColumn;
+use crate::state::State;
+
+/// A table, and one model's state for it.
+#[derive(Debug, Clone, Default)]
+pub struct Snapshot {
+    pub precondition: Precondition,
+    /// Empty when the table was dropped.
+    pub state: State,
+    /// The other models that have state for this table.
+    pub neighbours: Vec<String>,
+    /// Every other model that has loaded it.
+    pub others: Vec<OtherModel>,
+    pub contents: Contents,
+}
+
+#[derive(Debug, Clone)]
+pub struct OtherModel {
+    pub name: String,
+    pub version: u64,
+    pub state: State,
+}
+
+/// What a look at the table itself shows, to hold against the ledger.
+#[derive(Debug, Clone, Default)]
+pub struct Contents {
+    /// `None` if the role cannot tell.
+    pub has_rows: Option<bool>,
+    /// Its rows. They are counted only if it was `Replaced`.
+    pub count: Option<u64>,
+    /// Whether an ALTER TABLE looks the same as a replacement does.
+    pub may_be_altered: bool,
+    /// Whether no load has updated or deleted a row of such a table, so that an earlier copy has fewer rows.
+    pub has_only_gained: bool,
+    /// Whether it was put back to a version before ashore's last commit.
+    pub is_rolled_back: bool,
+    /// Whether it has rows and ashore's mark, and the ledger knows nothing of it.
+    pub is_orphaned: bool,
+    /// The name that the ledger has it under, if it was renamed. The snapshot has that state, and `amend` moves it here.
+    pub renamed_from: Option<String>,
+}
+
+/// What a load was planned against.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Precondition {
+    /// Changes with each commit of the model to the table.
+    pub version: u64,
+    /// `None` if there is no table.
+    pub columns: Option<Vec<TableColumn>>,
+    /// Whether the table can put a value in the place of a NULL, as a trigger can.
+    pub fills_nulls: bool,
+    pub continuity: Continuity,
+}
+
+/// Whether the table is still the one that the ledger speaks of.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Continuity {
+    #[default]
+    Intact,
+    /// It is gone, or an empty one has its name. The state is void.
+    Dropped,
+    /// Another table, with rows, has its name, as after a restore or a rebuild.
+    Replaced,
+}

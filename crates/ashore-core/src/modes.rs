@@ -1,0 +1,86 @@
+//! What a model's write mode and source imply.
+
+use crate::model::{Input, Model, OnBadRow, Staging, Target, WriteMode};
+
+/// Whether each run replaces all rows of the table.
+pub fn reloads_fully(target: &Target) -> bool {
+    target.truncate_table || target.recreate_table
+}
+
+/// Whether bad rows are set aside.
+pub fn rejects(target: &Target) -> bool {
+    target.on_bad_row == OnBadRow::Reject
+}
+
+/// Whether each load replaces one window.
+pub fn replaces_windows(target: &Target) -> bool {
+    target.write_mode == WriteMode::RecreatePartition && !reloads_fully(target)
+}
+
+/// Whether a load takes the place of the rows that have its keys.
+pub fn matches_keys(target: &Target) -> bool {
+    use WriteMode::*;
+    let collapses = matches!(&target.staging, Staging::Always(options) if options.write_mode == UpsertNoDelete);
+    collapses || (matches!(target.write_mode, UpsertNoDelete | MergeOverwrite | Scd2) && !target.replace_by_watermark)
+}
+
+/// Whether rows that the source gives twice are in the table twice.
+pub fn keeps_repeats(target: &Target) -> bool {
+    matches!(target.write_mode, WriteMode::Append | WriteMode::RecreatePartition)
+}
+
+/// Whether `latest_data_columns` are compared with the table's.
+pub fn ranks_in_table(target: &Target) -> bool {
+    matches_keys(target) || target.replace_by_watermark
+}
+
+/// Whether a load could delete or end the rows of another model.
+pub fn owns_table(target: &Target) -> bool {
+    !matches!(target.write_mode, WriteMode::Append | WriteMode::UpsertNoDelete) || reloads_fully(target)
+}
+
+/// Whether a load of a window needs all of its rows, and not only the new ones.
+pub fn rereads_windows(target: &Target) -> bool {
+    matches!(target.write_mode, WriteMode::RecreatePartition | WriteMode::MergeOverwrite) && !reloads_fully(target)
+}
+
+/// Whether each load of the model is one window.
+pub fn is_windowed(model: &Model) -> bool {
+    replaces_windows(&model.target) || (model.windows.is_some() && !reloads_fully(&model.target))
+}
+
+/// The window column, as the user spelt it.
+pub fn window_column(model: &Model) -> Option<&str> {
+    let flagged = || model.target.columns.iter().find(|column| column.partition_on).map(|column| &column.name);
+    model.windows.as_ref().map(|windows| &windows.column).or_else(flagged).map(String::as_str)
+}
+
+/// The id that the user gave the model's load.
+pub fn load_id(model: &Model) -> Option<&str> {
+    match &model.source {
+        Input::Files(files) => files.load_id.as_deref(),
+        Input::Arrow(input) => input.load_id.as_deref(),
+        Input::Function(function) => function.load_id.as_deref(),
+        Input::Database(_) => None,
+    }
+}
+
+/// Whether the source is a function that is told which rows are due.
+pub fn calls_function(model: &Model) -> bool {
+    matches!(&model.source, Input::Function(function) if !function.is_given)
+}
+
+/// Whether the source can be asked for the rows of a window, or for those after a watermark.
+pub fn is_asked(model: &Model) -> bool {
+    calls_function(model) || matches!(model.source, Input::Database(_))
+}
+
+/// The key's columns, as the user spelt them.
+pub fn key_columns(target: &Target) -> Vec<&str> {
+    if !target.keys.is_empty() {
+        return target.keys.iter().map(String::as_str).collect();
+    }
+    let primary = target.columns.iter().any(|column| column.primary_key);
+    let flagged = target.columns.iter().filter(|column| if primary { column.primary_key } else { column.unique });
+    flagged.map(|column| column.name.as_str()).collect()
+}

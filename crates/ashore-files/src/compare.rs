@@ -1,0 +1,322 @@
+//! Compares files with what the ledger says was loaded from them. Content decides what has changed; a file's name and
+//! time only tell a move from a repeat.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+
+use ashore_core::Result;
+use ashore_core::model::Files;
+use ashore_core::source::{Change, File, Found};
+use ashore_core::state::{FileDetails, FileMark};
+
+use crate::compression::{Compression, SUFFIXES};
+use crate::content::{Content, Hash};
+use crate::dated::Date;
+use crate::open::{Opened, Opener, Reader};
+use crate::remote;
+
+/// What the model does with its files, as far as that decides how they are compared.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Usage {
+    /// Whether records that cannot be read are rejected, so that the others are described.
+    pub tolerates: bool,
+    /// Whether a file that repeats another would double rows, so that such files must be found.
+    pub finds_repeats: bool,
+    /// The same for one that starts with all of another, as a log does that has grown and been rotated.
+    pub finds_extended: bool,
+    /// Whether a file's name is a column of its rows.
+    pub has_name_column: bool,
+}
+
+pub struct FileComparer<'a> {
+    pub spec: &'a Files,
+    pub usage: Usage,
+    pub opener: &'a Opener,
+    pub known: &'a [FileMark],
+    /// A file in a date folder before this one is not read while it has the size and the time of its mark.
+    pub last_folder: Option<i64>,
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// A file's name without the suffix of its compression.
+fn plain_name(path: &str) -> &str {
+    let name = file_name(path);
+    let suffix = name.rsplit_once('.').filter(|(_, suffix)| SUFFIXES.contains(&&*suffix.to_lowercase()));
+    suffix.map_or(name, |(stem, _)| stem)
+}
+
+/// The date and the `name=value` folders in a file's path.
+fn folder_values(spec: &Files, path: &str) -> String {
+    let date = Date::of(&spec.path, path).and_then(Date::start).map(|start| start.to_string());
+    let folders = path.rsplit('/').skip(1).filter(|folder| folder.contains('=')).map(str::to_owned);
+    date.into_iter().chain(folders).collect::<Vec<_>>().join("/")
+}
+
+/// See `FileDetails::path_values`.
+pub fn path_values(spec: &Files, usage: Usage, path: &str) -> String {
+    folder_values(spec, path) + if usage.has_name_column { file_name(path) } else { "" }
+}
+
+/// Whether the file of a mark is still where it was loaded from. An object or a zip archive's member that is not listed counts as gone.
+pub fn is_on_disk(spec: &Files, mark: &FileMark) -> bool {
+    let in_project = spec.root.as_ref().is_some_and(|root| root.join(&mark.path).exists());
+    in_project || Path::new(&mark.location).exists()
+}
+
+impl FileComparer<'_> {
+    /// Says how each file compares with its mark. Gives the old path of each that has moved, with its new mark.
+    pub fn compare(&self, files: &mut [Found]) -> Result<Vec<(String, FileMark)>> {
+        let claimed = self.match_paths(files)?;
+        let moves = self.match_moves(files, &claimed)?;
+        if self.usage.finds_repeats {
+            self.find_repeats(files)?;
+            self.find_refiled(files, &claimed)?;
+        }
+        if self.usage.finds_extended {
+            self.find_extended(files)?;
+        }
+        Ok(moves)
+    }
+
+    /// A mark belongs to the file at its location, and failing that to the file with its name. Gives the position of
+    /// each file that has one, by the mark's path.
+    fn match_paths(&self, files: &mut [Found]) -> Result<HashMap<String, usize>> {
+        let by_path: HashMap<_, _> = self.known.iter().map(|mark| (mark.path.as_str(), mark)).collect();
+        let by_location: HashMap<_, _> = self.known.iter().map(|mark| (mark.location.as_str(), mark)).collect();
+        let at_location = |found: &Found| {
+            let location = found.file.location.to_str()?;
+            by_path
+                .get(&*found.file.path)
+                .filter(|mark| mark.location == location)
+                .or(by_location.get(location))
+                .copied()
+        };
+        let located: HashSet<_> = files.iter().filter_map(at_location).map(|mark| mark.path.as_str()).collect();
+        let mut claimed = HashMap::new();
+        for (at, found) in files.iter_mut().enumerate() {
+            let mut mark = at_location(found);
+            if mark.is_none() {
+                // A link that has moved on leaves its name in the ledger to the file that it used to point at.
+                if located.contains(&*found.file.path) {
+                    found.file.path = format!("{} -> {}", found.file.path, found.file.location.display());
+                }
+                mark = by_path.get(&*found.file.path).copied();
+            }
+            let Some(mark) = mark else { continue };
+            found.file.path.clone_from(&mark.path);
+            let is_in_old_folder = found.dated.is_some() && found.dated < self.last_folder;
+            let looks_the_same = found.file.bytes == mark.bytes && has_time_of(&found.file, mark);
+            found.change = match remote::is_same_object(&found.file, mark) || (is_in_old_folder && looks_the_same) {
+                true => Change::Unchanged(mark.clone()),
+                false => self.change(self.opener.content(&found.file)?, mark)?,
+            };
+            claimed.insert(mark.path.clone(), at);
+        }
+        Ok(claimed)
+    }
+
+    fn change(&self, content: Content, mark: &FileMark) -> Result<Change> {
+        let intact = content.len >= mark.bytes && content.scan(mark.bytes)?.text() == mark.hash;
+        let is_same = intact && content.len == mark.bytes;
+        if is_same && mark.details.modified.is_some() {
+            return Ok(Change::Unchanged(mark.clone()));
+        }
+        // A mark of format 1 lacks these, and a file may have been compressed anew.
+        let unpacked_hash = Compression::of(&content)?.hash(&content);
+        if is_same || unpacked_hash.as_deref() == Some(mark.content_hash()) {
+            let hash = if is_same { mark.hash.clone() } else { content.scan(content.len)?.text() };
+            let ends_with_newline =
+                unpacked_hash.is_none() && content.bytes(content.len.saturating_sub(1), 1)? == b"\n";
+            let details = FileDetails { unpacked_hash, ends_with_newline, ..mark.details.clone() };
+            return Ok(Change::Unchanged(FileMark { bytes: content.len, hash, details, ..mark.clone() }));
+        }
+        if mark.records == 0 {
+            // No row came from it, so none can be doubled.
+            return Ok(Change::New);
+        }
+        // What cannot be opened has changed, and reading it will say how.
+        let grown = match intact.then(|| self.opener.open_content(content, Some(mark))) {
+            Some(Ok(Opened { reader: Reader::Text(file), .. })) if file.can_grow() => {
+                file.text().has_line_end_at(mark.bytes, file.framing().newline)?
+            }
+            _ => false,
+        };
+        Ok(if grown { Change::Grown(mark.clone()) } else { Change::Changed })
+    }
+
+    /// A new file takes the mark of one that has left its path, if it has that content and either that name or that time.
+    fn match_moves(&self, files: &mut [Found], claimed: &HashMap<String, usize>) -> Result<Vec<(String, FileMark)>> {
+        let is_unknown = |at: &usize| !claimed.contains_key(&files[*at].file.path);
+        let unknown: Vec<_> = (0..files.len()).filter(is_unknown).collect();
+        if unknown.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        let mut by_hash = HashMap::<_, Vec<_>>::new();
+        let mut times = HashSet::new();
+        for mark in self.known.iter().filter(|mark| mark.records > 0) {
+            if claimed.get(&mark.path).is_none_or(|at| matches!(files[*at].change, Change::Changed)) {
+                let values = folder_values(self.spec, &mark.path);
+                by_name.entry((plain_name(&mark.path), values.clone())).or_default().push(mark);
+                for hash in HashSet::from([&*mark.hash, mark.content_hash()]) {
+                    by_hash.entry((hash.to_owned(), values.clone())).or_default().push(mark);
+                }
+                times.insert((mark.details.modified, mark.bytes));
+            }
+        }
+        let mut moves = Vec::new();
+        let mut taken = HashSet::new();
+        for at in unknown {
+            let file = files[at].file.clone();
+            let values = folder_values(self.spec, &file.path);
+            let named = by_name.get(&(plain_name(&file.path), values.clone())).map_or(&[][..], Vec::as_slice);
+            if named.is_empty() && !times.contains(&(file.modified_micros(), file.bytes)) {
+                continue;
+            }
+            let content = self.opener.content(&file)?;
+            let hashes = [Some(content.scan(content.len)?.text()), Compression::of(&content)?.hash(&content)];
+            let is_same =
+                |mark: &FileMark| hashes.iter().flatten().any(|hash| hash == &mark.hash || hash == mark.content_hash());
+            let same =
+                hashes.iter().flatten().filter_map(|hash| by_hash.get(&(hash.clone(), values.clone()))).flatten();
+            let timed = same.clone().filter(|mark| has_time_of(&file, mark));
+            // Each look for a file that has also grown reads it again, so one is tried only if its name leaves no doubt.
+            let shorter = named.first().filter(|mark| named.len() == 1 && mark.bytes < content.len);
+            let candidates =
+                timed.chain(same.filter(|mark| plain_name(&mark.path) == plain_name(&file.path))).chain(shorter);
+            let mut candidates = candidates.copied().filter(|mark| !taken.contains(&mark.path));
+            let has_left = |mark: &&FileMark| claimed.contains_key(&mark.path) || !self.exists(mark);
+            let Some(old) = candidates.find(has_left) else { continue };
+            let mut mark =
+                FileMark { path: file.path.clone(), location: file.location.to_string_lossy().into(), ..old.clone() };
+            mark.details.modified = file.modified_micros();
+            mark.details.was_gone = false;
+            files[at].change = if is_same(old) {
+                let [hash, unpacked_hash] = hashes;
+                mark.bytes = content.len;
+                mark.hash = hash.unwrap_or_default();
+                mark.details.unpacked_hash = unpacked_hash;
+                Change::Unchanged(mark.clone())
+            } else {
+                match self.change(content, &mark)? {
+                    grown @ Change::Grown(_) => grown,
+                    _ => continue,
+                }
+            };
+            // What has the old path now has never been loaded.
+            if let Some(successor) = claimed.get(&old.path) {
+                files[*successor].change = Change::New;
+            }
+            taken.insert(&old.path);
+            moves.push((old.path.clone(), mark));
+        }
+        Ok(moves)
+    }
+
+    fn exists(&self, mark: &FileMark) -> bool {
+        is_on_disk(self.spec, mark) || remote::exists(&mark.location)
+    }
+
+    /// Only a file that has the size of another is read for this.
+    fn find_repeats(&self, files: &mut [Found]) -> Result<()> {
+        let is_due = |found: &Found| matches!(found.change, Change::New | Change::Changed);
+        if !files.iter().any(is_due) {
+            return Ok(());
+        }
+        let loaded = || self.known.iter().filter(|mark| mark.records > 0);
+        let values = |path: &str| path_values(self.spec, self.usage, path);
+        let mut sizes = HashMap::<_, usize>::new();
+        let is_grown = |found: &Found| matches!(found.change, Change::Grown(_));
+        let due = files.iter().filter(|it| is_due(it) || is_grown(it)).map(|it| (it.file.bytes, &it.file.path));
+        for (bytes, path) in loaded().map(|mark| (mark.bytes, &mark.path)).chain(due) {
+            *sizes.entry((bytes, values(path))).or_default() += 1;
+        }
+        let mut contents: HashMap<_, _> =
+            loaded().map(|mark| ((mark.hash.clone(), values(&mark.path)), mark.path.clone())).collect();
+        let has_peer = |found: &Found| sizes[&(found.file.bytes, values(&found.file.path))] > 1;
+        for Found { file, .. } in files.iter().filter(|found| is_grown(found) && has_peer(found)) {
+            let content = self.opener.content(file)?;
+            contents.insert((content.scan(content.len)?.text(), values(&file.path)), file.label.clone());
+        }
+        for found in files.iter_mut().filter(|found| is_due(found) && has_peer(found)) {
+            let content = self.opener.content(&found.file)?;
+            let key = (content.scan(content.len)?.text(), values(&found.file.path));
+            match contents.get(&key) {
+                // What cannot be opened fails as it is read.
+                Some(first) if self.opener.has_rows(content).unwrap_or(false) => found.repeats = Some(first.clone()),
+                Some(_) => {}
+                None => drop(contents.insert(key, found.file.label.clone())),
+            }
+        }
+        Ok(())
+    }
+
+    /// A file that has been moved to folders with other values is no move, and its rows are in the table all the same.
+    /// Its time tells it from another file that happens to have the same content.
+    fn find_refiled(&self, files: &mut [Found], claimed: &HashMap<String, usize>) -> Result<()> {
+        let mut unlisted = HashMap::<_, Vec<_>>::new();
+        for mark in self.known.iter().filter(|mark| mark.records > 0 && !claimed.contains_key(&mark.path)) {
+            unlisted.entry((mark.details.modified, mark.bytes, file_name(&mark.path))).or_default().push(mark);
+        }
+        for found in files.iter_mut().filter(|found| matches!(found.change, Change::New) && found.repeats.is_none()) {
+            let file = &found.file;
+            let Some(marks) = unlisted.get(&(file.modified_micros(), file.bytes, file_name(&file.path))) else {
+                continue;
+            };
+            let content = self.opener.content(file)?;
+            let hash = content.scan(content.len)?.text();
+            let has_values = |mark: &FileMark| mark.details.partitions > 0 || !file.partitions.is_empty();
+            let first = marks.iter().find(|mark| mark.hash == hash && has_values(mark) && !self.exists(mark));
+            found.repeats = first.map(|mark| mark.path.clone());
+        }
+        Ok(())
+    }
+
+    /// Looks for a plain text that has left its path, or has this file's name, at the start of each new file.
+    fn find_extended(&self, files: &mut [Found]) -> Result<()> {
+        let intact = files.iter().filter_map(|found| match &found.change {
+            Change::Unchanged(mark) | Change::Grown(mark) => Some((mark.path.clone(), mark.hash.clone())),
+            _ => None,
+        });
+        let (paths, hashes): (HashSet<_>, HashSet<_>) = intact.unzip();
+        let mut by_length = BTreeMap::<_, HashMap<_, _>>::new();
+        for mark in self.known.iter().filter(|mark| mark.records > 0 && mark.details.ends_with_newline) {
+            by_length.entry(mark.bytes).or_default().insert((&*mark.hash, &*mark.details.path_values), mark);
+        }
+        let is_new = |found: &&mut Found| matches!(found.change, Change::New) && found.repeats.is_none();
+        for found in files.iter_mut().filter(|_| !by_length.is_empty()).filter(is_new) {
+            let content = self.opener.content(&found.file)?;
+            let values = path_values(self.spec, self.usage, &found.file.path);
+            // What cannot be read fails in its load.
+            let Ok(text) = Compression::of(&content)?.reader(content.reader(0).take(content.len)) else { continue };
+            let mut text = BufReader::new(text);
+            let mut hash = Hash::default();
+            let mut read = 0;
+            for (length, marks) in &by_length {
+                read += io::copy(&mut text.by_ref().take(length - read), &mut hash).unwrap_or(0);
+                if read < *length {
+                    break;
+                }
+                let hash = hash.text();
+                let is_meant = |mark: &&&FileMark| {
+                    !(paths.contains(&mark.path) || hashes.contains(&mark.hash))
+                        || plain_name(&mark.path) == plain_name(&found.file.path)
+                };
+                found.repeats =
+                    marks.get(&(&*hash, &*values)).filter(is_meant).map(|mark| format!("{}, at its start", mark.path));
+                if found.repeats.is_some() {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn has_time_of(file: &File, mark: &FileMark) -> bool {
+    mark.details.modified.is_some() && file.modified_micros() == mark.details.modified
+}

@@ -1,0 +1,280 @@
+//! A table and its ledger, read together, and the commit that follows them.
+
+use std::sync::Arc;
+
+use ashore_core::destination::{
+    Contents, Continuity, Current, OtherModel, Precondition, Snapshot, TableWrite, conflicts,
+};
+use ashore_core::layout::TableColumn;
+use ashore_core::state::Rows;
+use ashore_core::types::TypeName;
+use ashore_core::{Error, ErrorKind, Result};
+use ashore_store::Folder;
+use serde::{Deserialize, Serialize};
+
+use crate::state::{self, ModelState, State};
+use crate::table::{Change, DataFile, Table, TableSpec, is_written_as};
+use crate::types::{named, of_field, spelt};
+
+const COPY: &str = "last.json";
+
+/// A copy of a table's ledger outside the table. It shows that there was a table when that is gone, and holds the
+/// state of one that is yet to be made.
+#[derive(Default, Serialize, Deserialize)]
+struct Copy {
+    /// Empty if there was no table.
+    identity: String,
+    state: State,
+}
+
+#[derive(Clone)]
+pub struct TableSnapshot {
+    pub table: Arc<dyn Table>,
+    /// Where the table's errors, its claims and the copy of its ledger are. `None` for a table that no model loads.
+    pub side: Option<Folder>,
+    pub state: Arc<State>,
+    pub continuity: Continuity,
+}
+
+impl TableSnapshot {
+    /// `None` if the table changed meanwhile.
+    pub fn read(table: Arc<dyn Table>, side: Option<Folder>) -> Result<Option<Self>> {
+        if let Some(number) = table.found().and_then(|found| found.state) {
+            return match state::read(table.folder(), &state::file_name(number))? {
+                Some(state) => Ok(Some(Self { table, side, state: Arc::new(state), continuity: Continuity::Intact })),
+                None if !table.is_current()? => Ok(None),
+                None if let Some(state) = Self::from_copy(&*table, side.as_ref())? => {
+                    Ok(Some(Self { table, side, state: Arc::new(state), continuity: Continuity::Intact }))
+                }
+                None => Err(Error::destination(format!(
+                    "{} is missing, so there is no telling what the table has been given",
+                    table.folder().join(&state::file_name(number))
+                ))
+                .with_hint("restore that file, or drop the table with `ashore drop` and load it again")),
+            };
+        }
+        let copy: Copy = side.as_ref().map(|side| state::read(side, COPY)).transpose()?.flatten().unwrap_or_default();
+        let continuity = match table.found() {
+            _ if copy.identity.is_empty() => Continuity::Intact,
+            Some(_) if table.files()?.iter().any(|file| file.rows > 0) => Continuity::Replaced,
+            // Loading an empty table again can double nothing in it.
+            _ => Continuity::Dropped,
+        };
+        Ok(table.is_current()?.then(|| Self { table, side, state: Arc::new(copy.state), continuity }))
+    }
+
+    /// The copy of the ledger, if it is of just the file that the table names.
+    fn from_copy(table: &dyn Table, side: Option<&Folder>) -> Result<Option<State>> {
+        let copy: Option<Copy> = side.map(|side| state::read(side, COPY)).transpose()?.flatten();
+        let is_same = |copy: &Copy| {
+            table.found().is_some_and(|it| it.identity == copy.identity && it.state == Some(copy.state.number))
+        };
+        Ok(copy.filter(is_same).map(|copy| copy.state))
+    }
+
+    /// Puts the ledger file back, if something has deleted it.
+    pub fn restore_ledger(&self) -> Result<()> {
+        let folder = self.table.folder();
+        let name = state::file_name(self.state.number);
+        if self.table.found().is_some_and(|found| found.state.is_some()) && folder.look(&name)?.is_none() {
+            self.table.allow_writing(false)?;
+            folder.create(&name, state::encode(&*self.state)?)?;
+        }
+        Ok(())
+    }
+
+    /// As if ashore had never written the table.
+    pub fn without_ledger(table: Arc<dyn Table>) -> Self {
+        Self { table, side: None, state: Arc::default(), continuity: Continuity::Intact }
+    }
+
+    pub fn table_spec(&self) -> Option<&TableSpec> {
+        self.table.found().map(|found| &found.table_spec)
+    }
+
+    /// The models whose state is not void.
+    pub fn live_models(&self) -> impl Iterator<Item = (&String, &ModelState)> {
+        self.state.models.iter().filter(|_| self.continuity != Continuity::Dropped)
+    }
+
+    pub fn version(&self, model: &str) -> u64 {
+        self.state.models.get(model).map_or(0, |own| own.version)
+    }
+
+    pub fn columns(&self) -> Option<Vec<TableColumn>> {
+        let column = |field: &arrow_schema::FieldRef| {
+            let known = self.state.columns.get(field.name());
+            let known = known.filter(|it| it.stored == spelt(field) && self.continuity != Continuity::Dropped);
+            let stored = known.and_then(|it| TypeName::parse(&it.ty).and_then(|ty| named(&ty)).ok());
+            let (inferred, undecided) = known.map_or((false, false), |it| (it.inferred, it.undecided));
+            let column = TableColumn::new(field.name().clone(), stored.unwrap_or_else(|| of_field(field)));
+            TableColumn { nullable: field.is_nullable(), inferred, undecided, ..column }
+        };
+        Some(self.table_spec()?.schema.fields().iter().map(column).collect())
+    }
+
+    /// Without the files.
+    pub fn for_model(&self, model: &str) -> Snapshot {
+        let precondition = Precondition {
+            version: self.version(model),
+            columns: self.columns(),
+            fills_nulls: false,
+            continuity: self.continuity,
+        };
+        let mut result = Snapshot { precondition, ..Snapshot::default() };
+        for (name, own) in self.live_models() {
+            if name == model {
+                result.state.progress = own.progress.clone();
+            } else if !own.files.is_empty() || own.progress.is_incremental() {
+                result.neighbours.push(name.clone());
+            }
+        }
+        result
+    }
+
+    /// With the files, the other models and the table's contents.
+    pub fn for_model_in_full(&self, model: &str) -> Result<Snapshot> {
+        let mut result = self.for_model(model);
+        for (name, own) in self.live_models() {
+            let state = ashore_core::state::State { files: own.files.clone(), progress: own.progress.clone() };
+            match name == model {
+                true => result.state = state,
+                false => result.others.push(OtherModel { name: name.clone(), version: own.version, state }),
+            }
+        }
+        let Some(found) = self.table.found() else { return Ok(result) };
+        // An append does not need the list of files, which a table with deletion vectors cannot give.
+        let files = match self.table.files() {
+            Err(error) if error.kind() == ErrorKind::Destination => None,
+            files => Some(files?),
+        };
+        let count = files.as_ref().map(|files| files.iter().map(|file| file.rows).sum::<u64>());
+        let is_own = |file: &DataFile| {
+            ["delta", "iceberg", "parquet"].iter().any(|format| is_written_as(&file.location.to_string(), format))
+        };
+        result.contents = Contents {
+            has_rows: count.map(|count| count > 0),
+            count: count.filter(|_| self.continuity == Continuity::Replaced),
+            is_rolled_back: found.state.is_some() && self.table.is_rolled_back()?,
+            is_orphaned: found.state.is_none() && self.state.version == 0 && files.iter().flatten().any(is_own),
+            ..Contents::default()
+        };
+        Ok(result)
+    }
+
+    /// Whether the model has committed a load that the user gave this id.
+    pub fn has_load(&self, model: &str, load_id: &str) -> bool {
+        self.live_models().any(|(name, own)| name == model && own.named.contains(load_id))
+    }
+
+    /// The counts of this load, if it has been committed.
+    pub fn receipt(&self, write: &TableWrite) -> Option<Rows> {
+        let (_, own) = self.live_models().find(|(name, _)| **name == write.table.model)?;
+        let past =
+            self.state.receipts.iter().rfind(|past| past.model == write.table.model && past.load_id == write.load_id);
+        match write.is_named {
+            true => own.named.contains(&write.load_id).then(|| past.map(|past| past.rows).unwrap_or_default()),
+            false => past.map(|past| past.rows),
+        }
+    }
+
+    /// Whether the table is not as the load was planned for, or a commit since then has made the load wrong.
+    pub fn is_stale(&self, write: &TableWrite) -> bool {
+        let model = &write.table.model;
+        let now = self.for_model(&write.table.model);
+        let since = self.state.since(write.precondition.version).into_iter().flatten();
+        let receipts = Vec::from_iter(since.filter(|past| past.model == *model).map(|past| past.window));
+        let current = Current { version: now.precondition.version, has_neighbours: !now.neighbours.is_empty() };
+        conflicts(write.expected(), current, &receipts)
+            || Precondition { version: write.precondition.version, ..now.precondition } != write.precondition
+    }
+
+    /// The ledger that the next commit starts from.
+    pub fn next_state(&self) -> State {
+        let state = State::clone(&self.state);
+        if self.continuity == Continuity::Dropped { state.voided() } else { state }.next()
+    }
+
+    /// Stores the state of a table that does not exist.
+    pub fn keep_without_table(&self, state: State) -> Result<()> {
+        self.copy(&Copy { identity: String::new(), state })
+    }
+
+    /// Brings the copy of the ledger up to this view.
+    pub fn keep_copy(&self) -> Result<()> {
+        match self.table.found().filter(|found| found.state.is_some()) {
+            Some(found) => self.copy(&Copy { identity: found.identity.clone(), state: State::clone(&self.state) }),
+            None => Ok(()),
+        }
+    }
+
+    pub fn has_copy(&self) -> Result<bool> {
+        let copy: Option<Copy> = self.side.as_ref().map(|side| state::read(side, COPY)).transpose()?.flatten();
+        Ok(copy.is_some_and(|copy| copy.state.number == self.state.number))
+    }
+
+    fn copy(&self, copy: &Copy) -> Result<()> {
+        self.side.as_ref().map_or(Ok(()), |side| side.write(COPY, state::encode(copy)?))
+    }
+
+    /// Writes the ledger file for a commit of this change.
+    pub fn propose(&self, mut change: Change, mut state: State) -> Result<Proposal> {
+        let folder = self.table.folder();
+        let name = state::file_name(state.number);
+        let outdated = state.take_outdated();
+        let bytes = state::encode(&state)?;
+        if !folder.create(&name, bytes.clone())? && folder.read(&name)?.as_ref() != Some(&bytes) {
+            return Err(Error::transient("another run chose the same number for its ledger file"));
+        }
+        // Some stores that speak S3 ignore the condition of a put. Two commits could then take one version.
+        if folder.on_disk("").is_none() && folder.create(&name, bytes)? {
+            return Err(Error::destination(format!(
+                "{} does not refuse to overwrite a file when told to",
+                folder.root()
+            ))
+            .with_hint("ashore needs a store with conditional puts, or racing runs could lose a commit"));
+        }
+        change.state = Some(state.number);
+        Ok(Proposal { before: self.clone(), change, version: state.version, outdated })
+    }
+}
+
+/// A commit that can be sent any number of times, and happens at most once.
+pub struct Proposal {
+    pub before: TableSnapshot,
+    pub change: Change,
+    pub version: u64,
+    outdated: Vec<i64>,
+}
+
+impl Proposal {
+    /// False if the table has moved on, perhaps by this very commit.
+    pub fn send(&self) -> Result<bool> {
+        let table = &self.before.table;
+        let has_committed = table.is_current()? && table.commit(&self.change)?;
+        if has_committed {
+            let _ = table.folder().delete(self.outdated.iter().map(|number| state::file_name(*number)));
+        }
+        Ok(has_committed)
+    }
+
+    /// Whether it is among the commits that led to `now`.
+    pub fn is_in(&self, now: &TableSnapshot) -> Result<bool> {
+        let number = self.change.state.unwrap_or_default();
+        match now.state.since(self.version - 1) {
+            Some(mut since) => Ok(now.state.number == number || since.any(|past| past.number == number)),
+            None => Err(Error::new(ErrorKind::Unsettled, "the table has had too many commits since to tell")),
+        }
+    }
+
+    /// Whether another commit has taken its place, if it is not in `now`. A store's refusal does not prove that: it also
+    /// refuses a request while an earlier try is still under way.
+    pub fn is_overtaken(&self, now: &TableSnapshot) -> bool {
+        self.before.table.condition() != now.table.condition()
+    }
+
+    /// For one that has not happened, and no longer can.
+    pub fn withdraw(&self) {
+        let _ = self.before.table.folder().delete(self.change.state.map(state::file_name));
+    }
+}

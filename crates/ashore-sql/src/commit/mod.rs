@@ -1,0 +1,93 @@
+//! The ways in which a database can commit a load.
+//!
+//! The order of a load is the same for all of them, and is in `load/`. What differs is where DDL may run. A
+//! [`CommitStrategy`] names the way, and its `Protocol` places the DDL and does what must follow the commit.
+
+mod autocommit_ddl;
+mod pending_rename;
+mod transactional;
+
+use ashore_core::Result;
+use ashore_core::destination::TableWrite;
+use async_trait::async_trait;
+pub use pending_rename::{PendingRename, retired};
+
+use crate::catalog::Relation;
+use crate::ledger::LedgerEntry;
+use crate::load::SqlTransaction;
+use crate::pool::Pool;
+use crate::script::{Context, Script, Step};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CommitStrategy {
+    /// DDL is part of a transaction, so one transaction holds everything.
+    Transactional,
+    /// DDL commits at once, as on MySQL, so all of it runs before or after the transaction that holds the rows.
+    AutocommitDdl,
+}
+
+impl CommitStrategy {
+    pub(crate) fn protocol(self) -> &'static dyn Protocol {
+        match self {
+            Self::Transactional => &transactional::Transactional,
+            Self::AutocommitDdl => &autocommit_ddl::AutocommitDdl,
+        }
+    }
+}
+
+/// The DDL on the target table whose place among the steps depends on the route that the rows take.
+#[derive(Default)]
+pub struct TableDdl {
+    /// Before the table gets its first row.
+    pub before_rows: Vec<Step>,
+    /// After its last row, and before the head row is locked.
+    pub after_rows: Vec<Step>,
+    /// At the end of the transaction, under that lock.
+    pub last: Vec<Step>,
+}
+
+#[async_trait]
+pub trait Protocol: Sync {
+    /// Whether a table that takes the target's place is filled under a temporary name. `may_be_in_place` says that the
+    /// database or the user would rather not.
+    fn uses_temporary_name(&self, may_be_in_place: bool) -> bool;
+
+    /// Why this strategy needs staging for a load that changes a table's columns.
+    fn reason_to_stage_alterations(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// What this strategy cannot promise for the load.
+    fn caveat(&self, _write: &TableWrite) -> Option<&'static str> {
+        None
+    }
+
+    /// Why a table cannot take another's name together with its state.
+    fn reason_not_to_promote(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether DDL is final even if the run dies right after it. Set-up must then be safe to repeat from any point.
+    fn can_die_between_ddl(&self) -> bool;
+
+    /// Places the DDL that makes, alters and indexes the target. What it returns is placed with the rows.
+    fn place_table_ddl(&self, cx: &Context<'_>, script: &mut Script) -> Result<TableDdl>;
+
+    /// Places DDL on a table that only this load sees. `usual` picks the list for DDL that may be in the transaction.
+    fn place_scratch_ddl(&self, script: &mut Script, usual: fn(&mut Script) -> &mut Vec<Step>, ddl: Option<String>);
+
+    /// The step that drops such a table, unless that is left to the clean-up after the commit.
+    fn drop_scratch(&self, cx: &Context<'_>, script: &mut Script, table: Relation) -> Option<Step>;
+
+    /// The name under which the user's checks find the loaded rows.
+    fn name_at_checks<'c>(&self, cx: &'c Context<'_>) -> &'c Relation;
+
+    /// Creates and commits what must exist before the first row. It says whether it had to end the transaction for
+    /// that. `has_set_up` says that the open one has made schemas or the ledger.
+    async fn commit_prelude(&self, transaction: &mut SqlTransaction, has_set_up: bool) -> Result<bool>;
+
+    /// Does what an earlier commit to this table has left undone.
+    async fn finish_pending(&self, _pool: &Pool, _entry: &LedgerEntry, _target: &Relation) -> Result<()> {
+        Ok(())
+    }
+}

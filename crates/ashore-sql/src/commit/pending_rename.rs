@@ -1,0 +1,90 @@
+//! Gives a new table its name where DDL commits, so that this cannot be part of the load's transaction.
+//!
+//! The load commits its receipt with a note in the table's head, and the rename is owed from then on. Readers see the
+//! old table until it is done. Whoever finds the note does it before any other change to the table.
+
+use ashore_core::{Error, Result};
+
+use crate::catalog::Relation;
+use crate::driver::{Access, Driver};
+use crate::ledger::{Definition, Head, LedgerEntry};
+use crate::pool::Pool;
+use crate::snapshot::{TableSnapshot, identity_of};
+
+const NOTE: &str = "owed ";
+
+/// A rename that is owed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PendingRename {
+    /// The name that the new table has meanwhile.
+    pub filled: String,
+    /// The identity of the table that it replaces, if there is one.
+    pub replaces: Option<String>,
+}
+
+impl PendingRename {
+    pub fn of(head: &Head) -> Option<Self> {
+        let note = head.identity.split_once(':')?.1.strip_prefix(NOTE)?;
+        let (filled, replaces) = note.split_once(' ').map_or((note, None), |(name, old)| (name, Some(old.to_owned())));
+        Some(Self { filled: filled.to_owned(), replaces })
+    }
+
+    /// What stands for the table's identity in its head.
+    pub fn note(&self) -> String {
+        format!("{NOTE}{}{}", self.filled, self.replaces.iter().map(|old| format!(" {old}")).collect::<String>())
+    }
+}
+
+/// The name that a replaced table has until it is dropped.
+pub fn retired(filled: &Relation) -> Relation {
+    filled.sibling(format!("{}_old", filled.name))
+}
+
+/// Does the rename that is owed, if there is one.
+pub async fn finish(pool: &Pool, entry: &LedgerEntry, target: &Relation) -> Result<()> {
+    let mut driver = pool.begin(Access::Write).await?;
+    if PendingRename::of(&TableSnapshot::of_ledger(&mut *driver, entry, "").await?.head).is_some() {
+        driver.run(&Vec::from_iter(entry.take_commit_lock())).await?;
+        let snapshot = TableSnapshot::of_ledger(&mut *driver, entry, "").await?;
+        if let Some(pending_rename) = PendingRename::of(&snapshot.head) {
+            rename(&mut *driver, entry, target, &snapshot, &pending_rename).await.map_err(|error| {
+                error.context(format!(
+                    "the loaded table {} cannot be given the name {}",
+                    pending_rename.filled, target.name
+                ))
+            })?;
+        }
+    }
+    pool.commit(driver).await
+}
+
+async fn rename(
+    driver: &mut dyn Driver,
+    entry: &LedgerEntry,
+    target: &Relation,
+    snapshot: &TableSnapshot,
+    pending_rename: &PendingRename,
+) -> Result<()> {
+    let dialect = entry.ledger.dialect;
+    let filled = target.sibling(&pending_rename.filled);
+    let old = identity_of(driver, dialect, target).await?;
+    let is_waiting = identity_of(driver, dialect, &filled).await?.is_some();
+    if is_waiting {
+        if old.is_some() && pending_rename.replaces.is_none() {
+            return Err(
+                Error::destination("somebody else has made a table of that name").with_hint("rename or drop that one")
+            );
+        }
+        let retired = retired(&filled);
+        driver.run(&Vec::from_iter(dialect.analyze_new(&dialect.table(&filled)).map(Into::into))).await?;
+        driver.one(dialect.exchange(&filled, target, old.is_some().then_some(&retired)).into()).await?;
+    }
+    let mut head = entry.lock_and_read(driver).await?;
+    // If somebody has dropped the new table, the ledger speaks of rows that are gone.
+    let mut statements = if !is_waiting && old == pending_rename.replaces { entry.void().into() } else { Vec::new() };
+    let table = driver.describe(target).await?;
+    head.definition = Definition::of(table.as_ref());
+    head.identity = snapshot.identity(&table.map(|table| table.identity).unwrap_or_default());
+    statements.push(entry.set_head(&Head { version: head.version + 1, ..head }));
+    driver.run(&statements).await.map(drop)
+}

@@ -1,0 +1,131 @@
+//! Statements over ADBC. Every call here blocks.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::sync::{Arc, Mutex};
+
+use adbc_core::error::Status;
+use adbc_core::options::AdbcVersion;
+use adbc_core::{Connection, LOAD_FLAG_DEFAULT, Statement as _};
+use adbc_driver_manager::{ManagedConnection, ManagedDriver};
+use arrow_array::cast::AsArray;
+use arrow_array::{
+    Array, ArrayRef, BinaryArray, Float64Array, Int64Array, NullArray, RecordBatch, RecordBatchReader, StringArray,
+};
+use arrow_schema::ArrowError;
+use ashore_core::value::text::value_text;
+use ashore_core::{Error, Result};
+
+use crate::pool::locked;
+use crate::source::{BatchSink, DbColumn};
+use crate::statement::{Row, Statement, Value};
+
+/// By its name, which a manifest or the system's loader knows, or by its path. A library is never unloaded.
+pub fn load(name: &OsStr, entrypoint: Option<&str>) -> Result<ManagedDriver, String> {
+    static LOADED: Mutex<BTreeMap<(OsString, Option<String>), ManagedDriver>> = Mutex::new(BTreeMap::new());
+    let mut loaded = locked(&LOADED);
+    let key = (name.to_owned(), entrypoint.map(str::to_owned));
+    if let Some(driver) = loaded.get(&key) {
+        return Ok(driver.clone());
+    }
+    let load =
+        |version| ManagedDriver::load_from_name(name, entrypoint.map(str::as_bytes), version, LOAD_FLAG_DEFAULT, None);
+    let driver = load(AdbcVersion::V110).or_else(|_| load(AdbcVersion::V100)).map_err(|error| error.message)?;
+    Ok(loaded.entry(key).or_insert(driver).clone())
+}
+
+pub fn translate(error: adbc_core::error::Error) -> Error {
+    match error.status {
+        Status::IO | Status::Timeout => Error::transient(error.message),
+        _ => Error::destination(error.message),
+    }
+}
+
+fn unread(error: ArrowError) -> Error {
+    Error::destination(match error {
+        ArrowError::CDataInterface(message) => message,
+        other => other.to_string(),
+    })
+}
+
+fn parameters(values: &[Value]) -> Result<RecordBatch> {
+    let array = |value: &Value| -> ArrayRef {
+        match value {
+            Value::Null | Value::Untyped(None) => Arc::new(NullArray::new(1)),
+            Value::Integer(integer) => Arc::new(Int64Array::from(vec![*integer])),
+            Value::Real(real) => Arc::new(Float64Array::from(vec![*real])),
+            Value::Text(text) | Value::Untyped(Some(text)) => Arc::new(StringArray::from(vec![&**text])),
+            Value::Bytes(bytes) => Arc::new(BinaryArray::from(vec![&**bytes])),
+        }
+    };
+    Ok(RecordBatch::try_from_iter(values.iter().zip(1..).map(|(value, at)| (at.to_string(), array(value))))?)
+}
+
+/// Gives the result to `take`, while its statement is open.
+pub fn with_result<T>(
+    connection: &mut ManagedConnection,
+    statement: &Statement,
+    take: impl FnOnce(&mut dyn RecordBatchReader) -> Result<T>,
+) -> Result<T> {
+    let mut own = connection.new_statement().map_err(translate)?;
+    own.set_sql_query(&statement.sql).map_err(translate)?;
+    if !statement.values.is_empty() {
+        own.bind(parameters(&statement.values)?).map_err(translate)?;
+    }
+    let mut result = own.execute().map_err(translate)?;
+    take(&mut *result)
+}
+
+pub fn batches(result: &mut dyn RecordBatchReader) -> impl Iterator<Item = Result<RecordBatch>> {
+    result.map(|records| records.map_err(unread))
+}
+
+fn value(array: &ArrayRef, row: usize) -> Value {
+    let Some(text) = value_text(array, row) else { return Value::Null };
+    match (array.as_boolean_opt(), array.as_binary_opt::<i32>()) {
+        (Some(flags), _) => Value::Integer(flags.value(row).into()),
+        (_, Some(bytes)) => Value::Bytes(bytes.value(row).to_vec()),
+        _ if array.data_type().is_numeric() => text.parse().map_or(Value::Text(text), Value::Integer),
+        _ => Value::Text(text),
+    }
+}
+
+pub fn rows(connection: &mut ManagedConnection, statement: &Statement) -> Result<Vec<Row>> {
+    with_result(connection, statement, |result| {
+        let mut rows = Vec::new();
+        for records in batches(result) {
+            let records = records?;
+            let row = |row| Row(records.columns().iter().map(|array| value(array, row)).collect());
+            rows.extend((0..records.num_rows()).map(row));
+        }
+        Ok(rows)
+    })
+}
+
+/// Sends a query's rows on. A driver's small batches are put together first.
+pub fn stream(
+    connection: &mut ManagedConnection,
+    select: &Statement,
+    columns: &[DbColumn],
+    sink: &mut BatchSink,
+) -> Result<()> {
+    with_result(connection, select, |result| {
+        let schema = result.schema();
+        let mut held = Vec::new();
+        let mut bytes = 0;
+        if schema.fields().len() != columns.len() {
+            return Err(Error::transient("its columns changed during the run"));
+        }
+        let mut batches = batches(result).peekable();
+        while let Some(records) = batches.next().transpose()? {
+            bytes += records.get_array_memory_size();
+            held.push(records);
+            if bytes >= BatchSink::BATCH_BYTES || batches.peek().is_none() {
+                let records = arrow_select::concat::concat_batches(&schema, &std::mem::take(&mut held))?;
+                sink.send_blocking(records.num_rows(), records.columns().to_vec(), columns)?;
+                bytes = 0;
+            }
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,177 @@
+//! Opens a database file. DuckDB's lock keeps other processes out but not this one, in which two instances of one
+//! file would corrupt it, so all connections here share one.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use adbc_core::{Database, Driver};
+use adbc_driver_manager::{ManagedConnection, ManagedDatabase, ManagedDriver};
+use ashore_core::{Error, Result, new_id};
+use tempfile::TempPath;
+
+use super::DuckDb;
+use crate::databases::adbc::wire::{self, translate};
+use crate::pool::locked;
+
+const LIBRARY: &str = "ASHORE_DUCKDB_LIBRARY";
+
+#[derive(Default)]
+pub struct File {
+    instance: Mutex<Instance>,
+    /// Held by the one transaction that writes.
+    pub writer: Arc<tokio::sync::Mutex<()>>,
+}
+
+#[derive(Default)]
+struct Instance {
+    /// With whether it is open only for reading.
+    open: Option<(ManagedDatabase, bool)>,
+    connections: usize,
+    /// Whether the file is a destination in this process.
+    is_written: bool,
+}
+
+/// The file closes with its last such connection.
+pub struct Link {
+    pub connection: ManagedConnection,
+    /// `None` for the empty database in memory that stands in for a missing file. It is dropped after the connection.
+    share: Option<Share>,
+}
+
+struct Share(Arc<File>);
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        let mut instance = locked(&self.0.instance);
+        instance.connections -= 1;
+        if instance.connections == 0 {
+            instance.open = None;
+        }
+    }
+}
+
+fn driver() -> Result<ManagedDriver> {
+    let load = |name: OsString| wire::load(&name, Some("duckdb_adbc_init"));
+    let name = format!("{}duckdb{}", std::env::consts::DLL_PREFIX, std::env::consts::DLL_SUFFIX);
+    let of_conda = || std::env::var_os("CONDA_PREFIX").map(|prefix| Path::new(&prefix).join("lib").join(&name));
+    let driver = match std::env::var_os(LIBRARY) {
+        Some(path) => load(path),
+        None => load("duckdb".into())
+            .or_else(|why| of_conda().filter(|it| it.exists()).map_or(Err(why), |it| load(it.into()))),
+    };
+    driver.map_err(|why| {
+        Error::destination(format!("DuckDB's library cannot be loaded: {why}")).with_hint(format!(
+            "get {name} from https://duckdb.org/install (C/C++) or with `conda install -c conda-forge libduckdb`, \
+             and set {LIBRARY} to its path"
+        ))
+    })
+}
+
+/// The path without links, also of a file that is yet to be made.
+fn real(path: &Path) -> PathBuf {
+    let of_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    match (path.canonicalize(), path.read_link()) {
+        (Ok(path), _) => path,
+        (Err(error), Ok(target)) if error.kind() == std::io::ErrorKind::NotFound => {
+            real(&path.with_file_name("").join(target))
+        }
+        _ => of_folder().unwrap_or_else(|| path.to_owned()),
+    }
+}
+
+/// DuckDB would show a CSV or Parquet file as a database in memory, whose changes are lost. Closing a file gives up
+/// this process's lock on it, so it must not be open.
+fn is_foreign(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(12).read_to_end(&mut start));
+    read.is_ok() && start.get(8..) != Some(b"DUCK") && (!start.is_empty() || !path.to_string_lossy().ends_with("db"))
+}
+
+/// Takes in the log that a killed process has left. The checkpoint that DuckDB makes as it closes would leave the log's
+/// rows out of the indexes that nothing has used, and lookups would then miss them.
+fn settle(opened: &ManagedDatabase) -> Result<()> {
+    wire::rows(&mut opened.new_connection().map_err(translate)?, &"CHECKPOINT".into()).map(drop)
+}
+
+impl File {
+    pub fn at(path: &Path) -> Arc<Self> {
+        static FILES: Mutex<BTreeMap<PathBuf, Arc<File>>> = Mutex::new(BTreeMap::new());
+        locked(&FILES).entry(real(path)).or_default().clone()
+    }
+}
+
+impl Link {
+    /// The error is transient while somebody else has the file. A missing one is made only if `writes` is set.
+    pub fn open(database: &DuckDb, writes: bool) -> Result<Self> {
+        let mut driver = driver()?;
+        let file = File::at(&database.path);
+        let path = real(&database.path);
+        let mut instance = locked(&file.instance);
+        instance.is_written |= database.is_written;
+        if !writes && !path.exists() {
+            let connection = driver.new_database().and_then(|database| database.new_connection());
+            return Ok(Self { connection: connection.map_err(translate)?, share: None });
+        }
+        let mut open_at = |path: &Path, reads_only: bool| {
+            let path = path.to_string_lossy();
+            let mode = reads_only.then_some(("access_mode", "READ_ONLY"));
+            let given = database.options.iter().map(|(key, value)| (&**key, &**value));
+            let options = given.chain(mode).chain([("path", &*path)]).map(|(key, value)| (key.into(), value.into()));
+            driver.new_database_with_opts(options).map(|opened| (opened, reads_only))
+        };
+        // A file whose header was cut short by a full disk would never open again, so it gets its name once it is whole.
+        if instance.open.is_none() && !path.exists() {
+            let new = TempPath::try_from_path(path.with_file_name(format!(".ashore-{}.duckdb", new_id())));
+            let new = new.map_err(|error| unopened(&database.path, &error.to_string()))?;
+            open_at(&new, false).map_err(|error| unopened(&database.path, &error.message))?;
+            match new.persist_noclobber(&path) {
+                Err(failure) if !path.exists() => return Err(unopened(&database.path, &failure.error.to_string())),
+                _ => {}
+            }
+        }
+        let mut open = |reads_only| open_at(&path, reads_only);
+        let (opened, reads_only) = match instance.open.take() {
+            Some(open) => open,
+            None if is_foreign(&path) => return Err(unopened(&database.path, "it is a file of another kind")),
+            None => {
+                let (opened, reads_only) = match open(!instance.is_written) {
+                    Err(_) if instance.is_written && !writes => open(true),
+                    result => result,
+                }
+                .map_err(|error| unopened(&database.path, &error.message))?;
+                if !reads_only {
+                    settle(&opened)?;
+                }
+                (opened, reads_only)
+            }
+        };
+        let connection = match writes && reads_only {
+            true => Err(Error::transient(format!("{} is being read", database.path.display()))),
+            false => opened.new_connection().map_err(translate),
+        };
+        instance.connections += usize::from(connection.is_ok());
+        instance.open = Some((opened, reads_only)).filter(|_| instance.connections > 0);
+        drop(instance);
+        connection.map(|connection| Self { connection, share: Some(Share(file)) })
+    }
+
+    /// Whether it is to the file, in the way that a transaction which writes needs it.
+    pub fn can_write(&self) -> bool {
+        self.share.as_ref().is_some_and(|share| locked(&share.0.instance).open.as_ref().is_some_and(|open| !open.1))
+    }
+
+    pub fn has_file(&self) -> bool {
+        self.share.is_some()
+    }
+}
+
+fn unopened(path: &Path, why: &str) -> Error {
+    let message = format!("cannot open the DuckDB database {}: {why}", path.display());
+    match ["Could not set lock", "used by another process"].iter().any(|words| why.contains(words)) {
+        true => Error::transient(message).with_hint("only one process can have the file open; close the other"),
+        false => Error::destination(message).with_hint("check the URL's settings, and that the folder exists"),
+    }
+}

@@ -1,0 +1,24 @@
+//! Refuses a load whose deletes could cascade into a table that the role cannot see.
+
+use ashore_core::resolve::Resolved;
+use ashore_core::{Error, Result};
+
+use crate::catalog::LiveTable;
+
+const HINT: &str = "as an administrator, run: GRANT REFERENCES ON *.* TO the role, and GRANT SELECT on any table that points at this one";
+
+/// See `Dialect::probe_hidden_children`.
+pub fn probe(table: &LiveTable, name: &Resolved, quoted: &str) -> Result<Option<(String, Error)>> {
+    if !table.may_have_hidden_children {
+        return Ok(None);
+    }
+    // The probe cannot tell a key that the role sees from one that it does not.
+    if table.is_child || !table.children.is_empty() {
+        let message = format!("a table that the role cannot see may point at {name}, and the load deletes rows");
+        return Err(Error::destination(message).with_hint(HINT));
+    }
+    // The server looks at foreign keys first. It never changes an engine in place, and there is no such column.
+    let probe = format!("ALTER TABLE {quoted} ENGINE = MEMORY, ALGORITHM = INPLACE, DROP COLUMN __ashore_nothing");
+    let error = Error::destination(format!("a table that the role cannot see points at {name}")).with_hint(HINT);
+    Ok(Some((probe, error)))
+}

@@ -1,0 +1,51 @@
+//! Gives a new column the type that it has in another Postgres database, which this one may lack.
+
+use ashore_core::Result;
+use ashore_core::types::{ColumnType, Native, Spelling, StoredType};
+
+use super::catalog::base_type;
+use super::{PostgresDialect, types};
+use crate::catalog::Relation;
+use crate::driver::Driver;
+use crate::statement::{Statement, joined};
+use crate::syntax::Syntax;
+
+/// The type of that name if there is one; else a domain's base type, or a new enum in the table's schema; else text.
+pub async fn adopt(driver: &mut dyn Driver, native: &Native, schema: &str) -> Result<StoredType> {
+    let StoredType { native: name, base, .. } = &native.stored;
+    let brackets = if base.ends_with("[]") { "[]" } else { "" };
+    let own =
+        native.labels.as_ref().map(|(name, labels)| (PostgresDialect.table(&Relation::new(schema, name)), labels));
+    let candidates =
+        [Some(name.clone()), Some(base.clone()), own.as_ref().map(|(name, _)| format!("{name}{brackets}"))];
+    let sql = format!("SELECT b.oid <> t, b.name, b.is_enum FROM to_regtype($1) t, {}", base_type("t::oid", "-1"));
+    for candidate in candidates.into_iter().flatten() {
+        let Some(row) = driver.one(Statement::with_text(&sql, [&*candidate])).await?.rows.pop() else { continue };
+        // A name with arguments is its own base. A domain has this database's base, which its values are checked for.
+        let base = if row.flag(0) { row.text(1) } else { candidate.clone() };
+        let stored = types::described(candidate, base, row.flag(2));
+        let is_same_kind = stored.ty == native.stored.ty
+            || Spelling::new(&stored.base).words == Spelling::new(&native.stored.base).words;
+        if is_same_kind {
+            return Ok(stored);
+        }
+    }
+    let Some((name, labels)) = own else {
+        let text = format!("text{brackets}");
+        return Ok(if brackets.is_empty() {
+            types::stored(ColumnType::TEXT)
+        } else {
+            types::described(text.clone(), text, false)
+        });
+    };
+    // DDL takes no bound values. Several columns or racing runs may all bring the type.
+    let create = format!("CREATE TYPE {name} AS ENUM ({})", joined(labels, ", ", |label| literal(label)));
+    let block = format!("BEGIN {create}; EXCEPTION WHEN duplicate_object THEN NULL; END");
+    let stored = types::described(format!("{name}{brackets}"), format!("{name}{brackets}"), brackets.is_empty());
+    Ok(StoredType { definition: Some(format!("DO {}", literal(&block))), ..stored })
+}
+
+/// Means the same under either setting of `standard_conforming_strings`.
+pub fn literal(text: &str) -> String {
+    format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+}

@@ -1,0 +1,121 @@
+//! The DDL that a database cannot have in a load's transaction, and that therefore comes just before or after it.
+
+use ashore_core::destination::{Commit, Continuity};
+use ashore_core::state::Progress;
+use ashore_core::{Error, Result};
+
+use super::TableLoad;
+use crate::catalog::Relation;
+use crate::driver::{Access, Driver};
+use crate::ledger::{Definition, Head, LedgerEntry};
+use crate::pool::{Pool, locked};
+use crate::script::Script;
+use crate::snapshot::TableSnapshot;
+use crate::staging::{self, CleanupPolicy, CleanupScope};
+
+impl TableLoad {
+    /// Changes the table's columns and indexes, unless the load is not to commit. No other load commits from here on.
+    pub(super) async fn run_early_ddl(&mut self, driver: &mut dyn Driver) -> Result<Option<Commit>> {
+        if self.script.early_ddl.is_empty() {
+            return Ok(None);
+        }
+        let now = match self.lock_and_recheck(driver).await? {
+            Ok(now) => now,
+            Err(outcome) => return Ok(Some(outcome)),
+        };
+        // A run that dies may leave a column with either type.
+        let mut head = altering(&now);
+        for (name, new) in self.inferred() {
+            let types = head.inferred.entry(name).or_insert_with(|| new.clone());
+            if !types.split('|').any(|known| known == new) {
+                *types += &format!("|{new}");
+            }
+        }
+        // The versions of `scd2` that are there now will not know their values in a new column.
+        let progress = now
+            .model(&self.entry)
+            .map(|row| Progress { added_later: self.write.added_later.clone(), ..row.progress.clone() });
+        let progress = progress.map(|progress| self.entry.set_progress(&progress));
+        driver.run(&progress.into_iter().chain([self.entry.set_head(&head)]).collect::<Vec<_>>()).await?;
+        let target = Relation::target(&self.write.table);
+        let steps = std::mem::take(&mut self.script.early_ddl);
+        let result = self.run(driver, &steps).await;
+        let restamped = async {
+            restamp(&mut *driver, &self.entry, &target).await?;
+            driver.publish(self.attempt.key()).await
+        };
+        result.and(restamped.await)?;
+        self.begun = TableSnapshot::read(driver, &self.entry, &target, &self.write.load_id).await?;
+        Ok(None)
+    }
+
+    /// Does what the commit has left to do. The load stands whatever becomes of that: `Admin::follow_up` reports a name
+    /// or an index that the table lacks, and the next clean-up tries again.
+    pub(super) async fn follow_commit(&mut self) {
+        let Self { pool, entry, attempt, script, .. } = &*self;
+        let target = Relation::target(&self.write.table);
+        let note = |error: Error| locked(&pool.follow_up_errors).insert(entry.table_claim_key(), error);
+        if script.pending_rename.is_some() && pool.protocol().finish_pending(pool, entry, &target).await.is_err() {
+            return;
+        }
+        if !script.later_views.is_empty()
+            && let Err(error) = remake_views(pool, script).await
+        {
+            note(error.context("a view cannot be made again"));
+        }
+        if !script.later_indexes.is_empty() {
+            match index(pool, entry, &target, script).await {
+                Ok(()) => locked(&pool.follow_up_errors).remove(&entry.table_claim_key()),
+                Err(error) => note(error.context("the table cannot be indexed")),
+            };
+        }
+        if script.scratch.iter().any(|scratch| scratch.cleanup == CleanupPolicy::Removed) {
+            let _ = staging::clean(pool, &entry.ledger, CleanupScope::Committed(attempt)).await;
+        }
+        if let Some(routine) = self.wanted_routine.take() {
+            super::fast_path::provide(&self.pool, routine).await;
+        }
+    }
+}
+
+async fn remake_views(pool: &Pool, script: &Script) -> Result<()> {
+    let mut driver = pool.begin(Access::Write).await?;
+    driver.run(&script.later_views).await?;
+    pool.commit(driver).await
+}
+
+/// DDL may give a table another identity, and another time of creation. A head that was `Altering` gets those.
+async fn restamp(driver: &mut dyn Driver, entry: &LedgerEntry, target: &Relation) -> Result<()> {
+    let head = entry.lock_and_read(driver).await?;
+    let Some((epoch, _)) = head.identity.split_once(':').filter(|_| head.definition == Definition::Altering) else {
+        return Ok(());
+    };
+    let Some(table) = driver.describe(target).await? else { return Ok(()) };
+    let identity = format!("{epoch}:{}", table.identity);
+    let definition = Definition::of(Some(&table));
+    driver.one(entry.set_head(&Head { version: head.version + 1, identity, definition, ..head })).await.map(drop)
+}
+
+/// The head that stands while ashore alters the table. One that speaks of another table must go on saying so.
+fn altering(snapshot: &TableSnapshot) -> Head {
+    let mut head = Head { version: snapshot.head.version + 1, ..snapshot.head.clone() };
+    if snapshot.continuity == Continuity::Intact && !head.identity.is_empty() {
+        head.definition = Definition::Altering;
+    }
+    head
+}
+
+async fn index(pool: &Pool, entry: &LedgerEntry, target: &Relation, script: &Script) -> Result<()> {
+    let mut driver = pool.begin(Access::Write).await?;
+    entry.lock_and_read(&mut *driver).await?;
+    let snapshot = TableSnapshot::read(&mut *driver, entry, target, "").await?;
+    if let Some(table) = &snapshot.table {
+        driver.one(entry.set_head(&altering(&snapshot))).await?;
+        // Another run may have made them meanwhile.
+        let missing = script.later_indexes.iter().filter(|(wanted, _)| !table.indexes.contains(wanted));
+        let result = driver.run(&missing.map(|(_, create)| create.clone()).collect::<Vec<_>>()).await;
+        restamp(&mut *driver, entry, target).await?;
+        return pool.commit(driver).await.and(result.map(drop));
+    }
+    pool.commit(driver).await
+}

@@ -1,0 +1,198 @@
+//! A table and its ledger rows, read together.
+
+use ashore_core::Result;
+use ashore_core::destination::{Continuity, Precondition, Snapshot};
+use ashore_core::state::{Progress, Rows, State};
+use ashore_core::types::ColumnType;
+
+use crate::catalog::{LiveTable, Relation};
+use crate::commit::PendingRename;
+use crate::dialect::Dialect;
+use crate::driver::{Driver, each};
+use crate::ledger::{Definition, Head, LedgerEntry, ModelRow, Opened};
+use crate::statement::{Reply, Statement};
+
+#[derive(Debug, Clone, Default)]
+pub struct TableSnapshot {
+    pub ledger: Option<Opened>,
+    pub head: Head,
+    pub models: Vec<ModelRow>,
+    pub table: Option<LiveTable>,
+    /// While the database gives this stamp for the table, `table` and `continuity` hold.
+    pub stamp: Option<String>,
+    pub continuity: Continuity,
+    /// The counts of the load that was asked about. A receipt from before the table was dropped does not count.
+    pub receipt: Option<Rows>,
+}
+
+impl TableSnapshot {
+    pub async fn read(
+        driver: &mut dyn Driver,
+        entry: &LedgerEntry,
+        relation: &Relation,
+        load_id: &str,
+    ) -> Result<Self> {
+        let mut snapshot = Self::of_ledger(driver, entry, load_id).await?;
+        // The stamp comes first, so that a change in between makes it stale, and not the description.
+        let stamp = stamp(&driver.one(entry.ledger.dialect.stamp_table(relation)).await?);
+        snapshot.table = driver.describe(relation).await?;
+        if let Some(pending_rename) = PendingRename::of(&snapshot.head) {
+            // The rename may come at any moment, so the name that the table goes to is looked at last.
+            snapshot.table = match driver.describe(&relation.sibling(pending_rename.filled)).await? {
+                None => driver
+                    .describe(relation)
+                    .await?
+                    .filter(|table| Some(&table.identity) != pending_rename.replaces.as_ref()),
+                filled => filled,
+            };
+            snapshot.continuity = if snapshot.table.is_some() { Continuity::Intact } else { Continuity::Dropped };
+        } else if let Some((epoch, identity)) = snapshot.head.identity.split_once(':') {
+            let restored = snapshot.ledger.as_ref().is_some_and(|ledger| ledger.epoch != epoch);
+            let capabilities = entry.ledger.dialect.capabilities();
+            let definition = &snapshot.head.definition;
+            snapshot.continuity = match &snapshot.table {
+                None => Continuity::Dropped,
+                Some(table) if !restored && table.identity == identity && definition.is_outdated(table) => {
+                    match has_rows(driver, entry.ledger.dialect, relation).await? {
+                        true => Continuity::Replaced,
+                        false => Continuity::Intact,
+                    }
+                }
+                Some(table) if !restored && table.identity == identity => {
+                    snapshot.stamp = stamp.filter(|_| table.children.is_empty());
+                    Continuity::Intact
+                }
+                // Loading an empty table again can double nothing in it.
+                Some(_) if !has_rows(driver, entry.ledger.dialect, relation).await? => Continuity::Dropped,
+                // A table that has kept an identity which a restore changes was not restored with its ledger.
+                Some(table) if restored && !(table.identity == identity && capabilities.restore_changes_identity) => {
+                    Continuity::Intact
+                }
+                Some(_) if *definition == Definition::Altering => Continuity::Intact,
+                Some(_) => Continuity::Replaced,
+            };
+        }
+        if snapshot.continuity == Continuity::Dropped {
+            snapshot.receipt = None;
+            snapshot.head.inferred.clear();
+        }
+        Ok(snapshot)
+    }
+
+    /// Without a look at the table.
+    pub async fn of_ledger(driver: &mut dyn Driver, entry: &LedgerEntry, load_id: &str) -> Result<Self> {
+        let snapshot = Self { ledger: entry.ledger.open(driver).await?, ..Self::default() };
+        if snapshot.ledger.is_some() { snapshot.with_rows(driver, entry, load_id).await } else { Ok(snapshot) }
+    }
+
+    async fn with_rows(mut self, driver: &mut dyn Driver, entry: &LedgerEntry, load_id: &str) -> Result<Self> {
+        let selects = [entry.select_head(), entry.select_models(), entry.select_receipt(load_id)];
+        let [head, models, receipt] = each(driver, selects).await?;
+        (self.head, self.models, self.receipt) =
+            (entry.head(&head)?, entry.models(&models)?, LedgerEntry::receipt(&receipt));
+        Ok(self)
+    }
+
+    /// This view of a table that is taken to be unchanged, with the ledger as it is under `head`. Every change to
+    /// the table's ledger rows moves its head. `None` if the head now speaks of another table.
+    pub async fn under(
+        &self,
+        head: &Head,
+        driver: &mut dyn Driver,
+        entry: &LedgerEntry,
+        id: &str,
+    ) -> Result<Option<Self>> {
+        let snapshot = match head.version == self.head.version {
+            true => self.clone(),
+            false => self.clone().with_rows(driver, entry, id).await?,
+        };
+        Ok(Some(snapshot)
+            .filter(|snapshot| [head, &snapshot.head].iter().all(|head| head.identity == self.head.identity)))
+    }
+
+    pub fn model(&self, entry: &LedgerEntry) -> Option<&ModelRow> {
+        self.models.iter().find(|row| row.model == entry.model)
+    }
+
+    /// The rows of the models whose state is not void.
+    pub fn live_models(&self) -> impl Iterator<Item = &ModelRow> {
+        self.models.iter().filter(|_| self.continuity != Continuity::Dropped)
+    }
+
+    pub fn progress(&self, entry: &LedgerEntry) -> Progress {
+        self.live_models().find(|row| row.model == entry.model).map(|row| row.progress.clone()).unwrap_or_default()
+    }
+
+    /// The other models that rely on the rows that they have loaded into the table.
+    pub fn neighbours(&self, entry: &LedgerEntry) -> Vec<String> {
+        let others = self.live_models().filter(|row| row.model != entry.model);
+        others.filter(|row| row.has_files || row.progress.is_incremental()).map(|row| row.model.clone()).collect()
+    }
+
+    pub fn version(&self, entry: &LedgerEntry) -> u64 {
+        self.model(entry).map_or(0, |row| row.version)
+    }
+
+    pub fn precondition(&self, entry: &LedgerEntry) -> Precondition {
+        let mut columns = self.table.as_ref().map(|table| table.columns.clone());
+        for column in columns.iter_mut().flatten() {
+            let chosen: Vec<_> = self.head.inferred.get(&column.name).iter().flat_map(|it| it.split('|')).collect();
+            column.undecided = chosen.contains(&"") && matches!(column.stored.ty, ColumnType::Text(_));
+            column.inferred = column.undecided || chosen.contains(&&*column.stored.native);
+        }
+        let fills_nulls = self.table.as_ref().is_some_and(|table| table.has_triggers || table.is_view);
+        Precondition { version: self.version(entry), columns, fills_nulls, continuity: self.continuity }
+    }
+
+    /// Without the files.
+    pub fn for_model(&self, entry: &LedgerEntry) -> Snapshot {
+        let state = State { files: Vec::new(), progress: self.progress(entry) };
+        Snapshot {
+            precondition: self.precondition(entry),
+            state,
+            neighbours: self.neighbours(entry),
+            ..Snapshot::default()
+        }
+    }
+
+    /// What a head stores for a table of this identity.
+    pub fn identity(&self, table: &str) -> String {
+        format!("{}:{table}", self.ledger.as_ref().map_or("", |ledger| &ledger.epoch))
+    }
+
+    /// Whether ashore has made the table that is there now, or one that this is a copy of.
+    pub fn is_made(&self) -> bool {
+        let is_marked = self.table.as_ref().is_some_and(|table| self.head.identity == self.identity(&table.identity));
+        self.head.made && (self.continuity == Continuity::Intact || is_marked)
+    }
+
+    /// What a commit must start with, if the table that the ledger speaks of was dropped.
+    pub fn voiding(&self, entry: &LedgerEntry) -> Vec<Statement> {
+        if self.continuity == Continuity::Dropped { entry.void().into() } else { Vec::new() }
+    }
+}
+
+pub fn stamp(reply: &Reply) -> Option<String> {
+    reply.rows.first().map(|row| row.text(0))
+}
+
+pub async fn has_rows(driver: &mut dyn Driver, dialect: &dyn Dialect, relation: &Relation) -> Result<bool> {
+    Ok(!driver.one(dialect.first(&format!("SELECT 1 FROM {}", dialect.table(relation))).into()).await?.rows.is_empty())
+}
+
+/// `None` if there is no such table.
+pub async fn identity_of(driver: &mut dyn Driver, dialect: &dyn Dialect, table: &Relation) -> Result<Option<String>> {
+    Ok(stamp(&driver.one(dialect.find_table(table)).await?))
+}
+
+/// The identity of a table that exists. One that has none is given this one.
+pub async fn identify(driver: &mut dyn Driver, dialect: &dyn Dialect, table: &Relation, id: &str) -> Result<String> {
+    let found = driver.one(dialect.find_table(table)).await?.rows.pop().unwrap_or_default();
+    match dialect.mark_table(table, id, &found.text(4)).filter(|_| found.text(0).is_empty()) {
+        Some(mark) => {
+            driver.one(mark).await?;
+            Ok(identity_of(driver, dialect, table).await?.unwrap_or_default())
+        }
+        None => Ok(found.text(0)),
+    }
+}

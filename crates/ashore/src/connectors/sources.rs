@@ -1,0 +1,123 @@
+//! Makes the source of a model.
+
+use ashore_core::model::{Caller, DatabaseInput, DatabaseRows, Input, Method, Model};
+use ashore_core::modes::{is_windowed, key_columns, rejects, window_column};
+use ashore_core::names::table_name;
+use ashore_core::source::Source;
+use ashore_core::template::Template;
+use ashore_core::{Error, Result};
+use ashore_files::{FileSource, Usage};
+use ashore_sql::catalog::Relation;
+use ashore_sql::source::{DbSource, Rows, Spec};
+use ashore_store::is_remote;
+
+use super::registry::{SourceSpec, connector, find};
+use super::{pushdown_obstacle, server};
+use crate::arrow::ArrowSource;
+use crate::function::FunctionSource;
+use crate::job::doubles_repeats;
+
+/// `name` gives the SQL for each `ref` in a query, and for `this` as `None`.
+pub fn source(
+    model: &Model,
+    name: &dyn Fn(Option<&str>) -> String,
+    caller: Option<&Caller>,
+) -> Result<Box<dyn Source>> {
+    let naming = model.transform.naming();
+    match &model.source {
+        Input::Files(files) => {
+            if !is_remote(&files.path) && (files.path.contains("://") || connector(&files.path).has_path) {
+                let message =
+                    "the source is a URL, and a path must be a file, a folder, a glob, `-` or in an object store";
+                return Err(Error::usage(message)
+                    .with_hint("to read a database or a lake, name a table (--source-table) or a query (--query)"));
+            }
+            let finds_repeats = doubles_repeats(model);
+            let usage = Usage {
+                tolerates: rejects(&model.target),
+                finds_repeats,
+                // A watermark finds the very rows.
+                finds_extended: finds_repeats && model.watermark.is_none(),
+                has_name_column: model.transform.file_columns,
+            };
+            Ok(Box::new(FileSource::new(files.clone(), naming, usage)?))
+        }
+        Input::Arrow(input) => Ok(Box::new(ArrowSource::new(input.clone(), naming))),
+        Input::Function(function) => Ok(Box::new(FunctionSource::new(function.clone(), caller.cloned(), naming))),
+        Input::Database(input) => by_url(model, input, name),
+        _ => Err(Error::internal("a source has no connector")),
+    }
+}
+
+fn by_url(model: &Model, input: &DatabaseInput, name: &dyn Fn(Option<&str>) -> String) -> Result<Box<dyn Source>> {
+    let mut query = None;
+    match &input.rows {
+        DatabaseRows::Table(_) => {}
+        DatabaseRows::Query(sql) => query = Some(Template::parse(sql)?.with_names(name)),
+        // Only a server can list its tables.
+        _ => drop(server(&input.connection, "")?),
+    }
+    let connector = connector(&input.connection.url);
+    if input.applies_row_security && !connector.has_row_security {
+        let message = "`row_security` has no effect on a source that is not Postgres or SQL Server";
+        return Err(Error::usage(message).with_hint("remove it"));
+    }
+    if let (Some(_), Some(message)) = (input.chunk_rows, connector.refuses_chunks) {
+        return Err(Error::usage(message).with_hint("remove it"));
+    }
+    find(&input.connection.url, "source", |connector| connector.source)?(SourceSpec { model, input, query })
+}
+
+fn rows(spec: &mut SourceSpec<'_>) -> Result<Rows> {
+    match (spec.query.take(), &spec.input.rows) {
+        (Some(query), _) => Ok(Rows::Query(query)),
+        (None, DatabaseRows::Table(table)) => {
+            table_name(table).map(|(schema, name)| Rows::Table(Relation { schema, name }))
+        }
+        // Nothing is read through a model that stands for many tables.
+        (None, _) => Ok(Rows::Table(Relation::default())),
+    }
+}
+
+#[cfg(feature = "parquet")]
+pub(super) fn lake(mut spec: SourceSpec<'_>) -> Result<Box<dyn Source>> {
+    use ashore_lake::LakeSource;
+    let connection = &spec.input.connection;
+    let naming = spec.model.transform.naming();
+    Ok(Box::new(match rows(&mut spec)? {
+        Rows::Table(table) => LakeSource::of_table(connection, table.schema.as_deref(), &table.name, naming)?,
+        Rows::Query(query) => LakeSource::of_query(connection, query, naming)?,
+    }))
+}
+
+#[allow(dead_code, reason = "a build may have no database")]
+pub(super) fn sql(mut spec: SourceSpec<'_>) -> Result<Box<dyn Source>> {
+    let SourceSpec { model, input, .. } = spec;
+    let zone = model.windows.as_ref().and_then(|windows| windows.timezone.clone());
+    let sourced = |name: &str| model.transform.sourced(name).to_owned();
+    let spec = Spec {
+        rows: rows(&mut spec)?,
+        style: model.transform.naming(),
+        applies_row_security: input.applies_row_security,
+        without_heirs: input.without_heirs.clone(),
+        chunk_rows: input.chunk_rows.map(Into::into),
+        keys: key_columns(&model.target).into_iter().map(sourced).collect(),
+        watermark: model.watermark.iter().flat_map(|it| &it.columns).map(|name| sourced(name)).collect(),
+        window_column: window_column(model).map(sourced),
+        zone: (model.windows.is_some() || is_windowed(model)).then(|| zone.unwrap_or_else(|| "UTC".to_owned())),
+        may_push_down: matches!(model.target.method, Method::Auto | Method::Pushdown)
+            && pushdown_obstacle(model).is_none(),
+        label: format!("ashore {}", model.name),
+    };
+    Ok(Box::new(DbSource::new(server(&input.connection, &spec.label)?, spec)))
+}
+
+/// Whether the model's source can be described with no server, and is not used up by that.
+pub fn is_local(model: &Model) -> bool {
+    match &model.source {
+        Input::Files(files) => FileSource::new(files.clone(), model.transform.naming(), Usage::default())
+            .is_ok_and(|source| source.is_on_disk()),
+        Input::Arrow(_) => true,
+        _ => false,
+    }
+}

@@ -1,0 +1,38 @@
+//! Whether a model's destination and source answer.
+
+use ashore_core::Result;
+use ashore_core::model::{DatabaseRows, Input};
+use ashore_core::source::{Depth, ReadRequest};
+use ashore_core::validate::{tables, takes_bounds};
+
+use super::Job;
+use crate::connectors;
+
+impl Job<'_> {
+    /// It reads no row, and writes nothing.
+    pub async fn check_connection(&mut self) -> Result<()> {
+        let model = self.request.model;
+        let own = async { self.connect().await.and(self.destination.inspect(&self.table, false).await) };
+        let snapshot = own.await.map_err(|error| error.context("the destination"))?;
+        let source = async {
+            let mut plain = model.clone();
+            match &mut plain.source {
+                // Such a query cannot be described before a run, so another is.
+                Input::Database(input)
+                    if takes_bounds(model) || !self.upstreams.is_empty() || tables(model).is_some() =>
+                {
+                    input.rows = DatabaseRows::Query("SELECT 1 AS one".to_owned());
+                    input.chunk_rows = None;
+                    plain.watermark = None;
+                    plain.windows = None;
+                    let source = connectors::source(&plain, &|_| String::new(), None)?;
+                    source.describe(&ReadRequest::default(), Depth::Names).await.map(drop)
+                }
+                Input::Database(_) => self.source.describe(&ReadRequest::default(), Depth::Names).await.map(drop),
+                Input::Files(files) if !files.is_stdin() => self.list(&snapshot, false).await.map(drop),
+                _ => Ok(()),
+            }
+        };
+        source.await.map_err(|error| error.context("the source"))
+    }
+}

@@ -1,0 +1,59 @@
+//! What each attempt at a load assumes, and what a failed one shows of that.
+
+use std::collections::HashSet;
+
+use ashore_core::layout::Forced;
+use ashore_core::source::Depth;
+use ashore_core::types::ColumnType;
+use ashore_core::{Cause, Error};
+
+use crate::planner::Rescan;
+
+/// How closely to look at the source's types and rows, and what earlier attempts have shown of them.
+pub struct InferenceState {
+    pub depth: Depth,
+    pub forced: Forced,
+    /// Every type that a column has been asked to get, whether it could or not.
+    pub(super) tried: HashSet<(String, ColumnType)>,
+    /// Whether the destination is to find the rows that it refuses, which is slower.
+    pub isolates_bad_rows: bool,
+    /// Set once an attempt has shown that the watermark would miss rows.
+    pub rescan: Option<Rescan>,
+}
+
+/// The guesses behind one attempt.
+#[derive(Debug, Clone, Default)]
+pub struct Assumptions {
+    pub(super) can_reread: bool,
+    /// Whether some of the data has not been looked at, and whether a type rests on the rest.
+    pub(super) is_sampled: bool,
+    pub(super) has_guesses: bool,
+    pub(super) tried: HashSet<(String, ColumnType)>,
+}
+
+impl InferenceState {
+    pub fn new(depth: Depth) -> Self {
+        Self { depth, forced: Forced::default(), tried: HashSet::new(), isolates_bad_rows: false, rescan: None }
+    }
+
+    /// Notes what a value that did not fit says of the types.
+    pub fn learn_from(&mut self, assumptions: &Assumptions, error: &Error) {
+        if assumptions.calls_for_all(error) {
+            self.depth = Depth::Full;
+        }
+        self.forced.extend(error.needs().cloned());
+        self.tried.extend(error.needs().cloned());
+    }
+}
+
+impl Assumptions {
+    fn calls_for_all(&self, error: &Error) -> bool {
+        self.is_sampled && (self.has_guesses || error.needs().is_some())
+    }
+
+    /// Whether another attempt, with other types, may not meet this error.
+    pub fn may_be_wrong(&self, error: &Error) -> bool {
+        let is_untried = error.needs().is_some_and(|needs| !self.tried.contains(needs));
+        error.is(Cause::TypeMismatch) && self.can_reread && (is_untried || self.calls_for_all(error))
+    }
+}

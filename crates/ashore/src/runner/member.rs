@@ -1,0 +1,307 @@
+//! One model's part in an attempt at a load.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use ashore_core::destination::{ConflictScope, Snapshot, Transaction, label};
+use ashore_core::model::{Input, Method, Staging};
+use ashore_core::source::{Depth, Filter, ReadRequest, Wanted};
+use ashore_core::state::Receipt;
+use ashore_core::window::Window;
+use ashore_core::{Cause, Error, ErrorKind, Result, blocking};
+
+use super::Runner;
+use crate::connectors::may_be_same;
+use crate::digest::Sum;
+use crate::job::{InferenceState, Prepared};
+use crate::planner::{Read, Rescan, Work};
+use crate::transfer::{Items, Output, RowObserver, Transferred, find_repeat, read_whole, transfer};
+
+/// The rows of a window whose commit is over soon enough for the next one's snapshot to be held open meanwhile.
+const SMALL_WINDOW: u64 = 10_000;
+
+/// How long a load keeps its connection while its source waits for one from what may be the same pool. Loads that have
+/// taken all of a pool's connections would else wait for each other.
+const SECOND_CONNECTION: Duration = Duration::from_secs(3);
+
+/// The rows of the next load, on their way.
+pub struct Prefetched {
+    window: Option<Window>,
+    columns: Vec<Wanted>,
+    /// The lock only lets a runner be shared between threads.
+    items: Mutex<Items>,
+}
+
+pub struct Member<'m, 'a> {
+    pub runner: &'m mut Runner<'a>,
+    pub work: &'m Work,
+    /// The model's loads that follow this one in the run.
+    later: &'m [Work],
+    snapshot: &'m Snapshot,
+    pub inference: InferenceState,
+    /// Whether an attempt has shown that the source has several rows for one key.
+    keys_repeat: bool,
+}
+
+/// What a member has done before the transaction begins.
+pub struct Ready {
+    /// The rows, if reading them has begun.
+    items: Option<Items>,
+    observer: RowObserver,
+    /// The checksum of the rows that the table has in the window, if the new rows are compared with that.
+    pub sum_before: Option<Sum>,
+}
+
+impl<'m, 'a> Member<'m, 'a> {
+    pub fn new(runner: &'m mut Runner<'a>, work: &'m Work, later: &'m [Work], snapshot: &'m Snapshot) -> Self {
+        runner.current = Some(work.window());
+        runner.started = Instant::now();
+        Self { runner, work, later, snapshot, inference: InferenceState::new(Depth::Sample), keys_repeat: false }
+    }
+
+    /// Whether the load is known to be committed, where that is worth asking before its columns are. A function gives
+    /// its columns only with all of its rows, and writers' columns may have changed in their commit.
+    pub async fn is_done(&self, id: &str) -> Result<bool> {
+        let Runner { job, options, .. } = &*self.runner;
+        if job.shared.as_ref().is_some_and(|shared| shared.is_done) {
+            return Ok(true);
+        }
+        let is_named_function = matches!(&job.request.model.source, Input::Function(it) if it.load_id.is_some());
+        if job.shared.is_none() && !is_named_function {
+            return Ok(false);
+        }
+        options.cancel.or(job.destination.catalog().has_load(&job.table, id)).await
+    }
+
+    /// `None` if there is no table, and nothing to make one from.
+    pub async fn prepare(&self, id: &str) -> Result<Option<Prepared>> {
+        let runner = &*self.runner;
+        let prepare = runner.job.prepare(self.work, self.later, self.snapshot, &self.inference, id);
+        let Some(mut prepared) = runner.options.cancel.or(prepare).await? else { return Ok(None) };
+        if prepared.write.is_joint {
+            runner.job.source.disconnect();
+        }
+        if self.keys_repeat {
+            prepared.write.keys_may_repeat = Some("the source has several rows for one key");
+        }
+        if self.may_share_pool() {
+            prepared.read_request.patience = Some(SECOND_CONNECTION);
+        }
+        // Its rows or its changes may depend on the table's, and it has no claim if it reads first or has outwaited a rival.
+        let depends_on_table = runner.reads_own_database() || runner.job.diffs(&prepared.write, self.work);
+        if self.work.conflict_scope == ConflictScope::Free && depends_on_table {
+            prepared.write.conflict_scope = ConflictScope::Model;
+        }
+        Ok(Some(prepared))
+    }
+
+    /// See `Load::waits_for_claim`.
+    pub fn waits_for_claim(&self) -> bool {
+        self.work.conflict_scope != ConflictScope::Window
+            || self.runner.waits_for_claims
+            || self.snapshot.precondition.columns.is_none()
+    }
+
+    /// See `Load::may_share_pool`.
+    pub fn may_share_pool(&self) -> bool {
+        !self.runner.reads_first && self.runner.reads_own_database()
+    }
+
+    /// Drops the assumption that this error has shown to be wrong, so that another attempt can follow. If there is none, it
+    /// gives the error back.
+    pub async fn learn_from(&mut self, error: Error, prepared: &Prepared) -> Result<()> {
+        let runner = &mut *self.runner;
+        // Rows that stay in the database, or that other writers have staged, have no place to be traced back to.
+        let can_isolate = runner.job.can_reread()
+            && runner.job.request.model.target.method != Method::Pushdown
+            && runner.job.shared.is_none();
+        if error.is(Cause::PoolExhausted) && !runner.reads_first {
+            runner.reads_first = true;
+            runner.notice(format!("{}, so its rows go through a temporary file", error.message()));
+        } else if error.is(Cause::SourceRewound) || error.is(Cause::RowsBehindWatermark) {
+            if !runner.job.can_reread() {
+                return Err(Error::input(error.message()).with_hint("pad the numbers in it, or use another column"));
+            }
+            self.inference.rescan = Some(if error.is(Cause::SourceRewound) { Rescan::Rewound } else { Rescan::Behind });
+            runner.notice(format!("{}, so all of the source is read", error.message()));
+        } else if prepared.assumptions.may_be_wrong(&error) {
+            self.inference.learn_from(&prepared.assumptions, &error);
+        } else if error.is(Cause::NeedsStaging) && matches!(prepared.write.options.staging, Staging::Never) {
+            return Err(error.with_hint("to keep the last row of each key, the load must stage; set `staging: auto`"));
+        } else if error.is(Cause::NeedsStaging) && !self.keys_repeat {
+            self.keys_repeat = true;
+        } else if error.is_refusal() && !prepared.write.isolates_bad_rows && can_isolate {
+            self.inference.isolates_bad_rows = true;
+        } else {
+            return Err(runner.job.advise(error).await);
+        }
+        Ok(())
+    }
+
+    /// Does the reading that must come before the transaction.
+    pub async fn get_ready(&mut self, prepared: &Prepared) -> Result<Ready> {
+        let runner = &mut *self.runner;
+        let write = &prepared.write;
+        let mut items = None;
+        if let Some(prefetched) = runner.prefetched.take()
+            && prefetched.window == self.work.window()
+            && prefetched.columns == prepared.columns
+            && runner.is_alone
+        {
+            items = prefetched.items.into_inner().ok();
+        }
+        let job = &runner.job;
+        if runner.reads_first && write.pushdown.is_none() {
+            items = Some(read_whole(job.read(prepared)).await?);
+        }
+        job.check_window(prepared, self.snapshot).await?;
+        let mut observer = job.observer(self.work, prepared, self.snapshot);
+        if job.diffs(write, self.work) {
+            observer.diff = Some(job.diff(write, self.work).await?);
+        }
+        let sum_before = if observer.sum.is_some() { job.sum_of_window(write).await } else { None };
+        Ok(Ready { items, observer, sum_before })
+    }
+
+    /// Notes that the transaction has begun.
+    pub fn begun(&mut self, prepared: &Prepared, is_staged: bool) {
+        for notice in prepared.shape.notices.iter().chain(&prepared.write.layout.notices) {
+            self.runner.notice(notice.clone());
+        }
+        self.runner.has_read = true;
+        self.runner.route = if is_staged || prepared.write.share.is_some() { "staged" } else { "direct" };
+    }
+
+    /// Writes the source's rows to the table at this position.
+    pub async fn fill(
+        &mut self,
+        prepared: &Prepared,
+        ready: Ready,
+        transaction: &mut dyn Transaction,
+        table: usize,
+    ) -> Result<Transferred> {
+        let Runner { job, options, .. } = &*self.runner;
+        let output = Output::Table(transaction, table);
+        let transferred = transfer(job, self.work, prepared, ready.items, ready.observer, output, options).await?;
+        if prepared.write.is_joint {
+            job.source.disconnect();
+        }
+        self.runner.prefetch(self.later.first(), prepared, transferred.rows + transferred.left_out);
+        Ok(transferred)
+    }
+
+    /// Checks what has been read, and works out the state that it leaves.
+    pub async fn receipt(
+        &mut self,
+        prepared: &Prepared,
+        read: &mut Transferred,
+        sum_before: Option<Sum>,
+    ) -> Result<Receipt> {
+        self.runner.check(self.work, prepared, read, self.snapshot).await?;
+        let runner = &*self.runner;
+        let job = &runner.job;
+        let write = &prepared.write;
+        let mut changes = job.changes(read.observer.changes().await?, write, self.work);
+        let is_unchanged = sum_before.is_some() && sum_before == read.observer.sum;
+        if !is_unchanged {
+            changes.revised.extend(job.revised(self.work, self.snapshot));
+        }
+        let read = Read {
+            files: std::mem::take(&mut read.marks),
+            watermarks: &prepared.watermarks,
+            row_stats: &read.row_stats,
+            is_database: job.is_database(),
+            range: job.range,
+            ready: &runner.ready,
+            gaps: &runner.gaps,
+            met: prepared.transform_plan.as_ref().map(|it| it.0.met.iter().cloned().collect()),
+            left_out: read.left_out,
+            started: runner.started,
+            added_later: &write.added_later,
+            formats: std::mem::take(&mut read.formats),
+            detected: job.source.detected(),
+            is_dated: job.is_dated(write),
+            lineage: job.lineage.clone(),
+            boundary: read.observer.boundary.take(),
+            changes,
+            position: read.position.take(),
+        };
+        Ok(job.request.receipt(self.work, &self.snapshot.state.progress, read))
+    }
+
+    /// Tells the source of a commit. The load stands whatever it answers, and the next one tells it again.
+    pub async fn acknowledge(&mut self, receipt: &Receipt) {
+        let acknowledge = self.runner.job.source.acknowledge(receipt.progress.cursor(&receipt.files));
+        if let Err(error) = self.runner.options.cancel.or(acknowledge).await
+            && error.kind() != ErrorKind::Interrupted
+        {
+            self.runner.notice(format!("the source could not be told of the commit: {}", error.message()));
+        }
+    }
+}
+
+impl Runner<'_> {
+    /// Whether the source may be in the destination's database.
+    fn reads_own_database(&self) -> bool {
+        let model = self.job.request.model;
+        model.source.database().is_some_and(|input| may_be_same(&input.connection, &model.target.connection))
+    }
+
+    /// Begins to read the next of a database's windows, so that a run of small ones never waits for the source.
+    fn prefetch(&mut self, next: Option<&Work>, prepared: &Prepared, rows: u64) {
+        let (Some(next), Filter::Windows { column, zone, .. }) = (next, &prepared.read_request.filter) else { return };
+        // A source in the destination's database may read what this load commits, or hold that up.
+        let model = self.job.request.model;
+        let is_apart = model.state && model.source.database().is_some() && !self.reads_own_database();
+        // A window of a model that waits for others must not be read before it is known to be ready.
+        if is_apart && rows < SMALL_WINDOW && self.is_alone && self.job.upstreams.is_empty() {
+            let filter = Filter::Windows {
+                column: column.clone(),
+                windows: next.windows.clone(),
+                zone: zone.clone(),
+                with_nulls: false,
+            };
+            let label = label(&self.load_id(next.window()), &model.name);
+            let items = self.job.source.read(
+                &ReadRequest { filter, ..ReadRequest::default() },
+                &prepared.shape,
+                &prepared.columns,
+                &label,
+            );
+            self.prefetched =
+                Some(Prefetched { window: next.window(), columns: prepared.columns.clone(), items: Mutex::new(items) });
+        }
+    }
+
+    /// Fails if what has been read must not be committed.
+    async fn check(
+        &mut self,
+        work: &Work,
+        prepared: &Prepared,
+        read: &mut Transferred,
+        snapshot: &Snapshot,
+    ) -> Result<()> {
+        if self.job.shared.is_some() {
+            return Ok(());
+        }
+        // An unfinished file may also be an empty one, or a cut one.
+        self.job.check_before_commit(work)?;
+        self.job.check_read(prepared, read, snapshot)?;
+        self.job.check_repeats(read.marks.iter().filter(|_| !work.parts.is_empty()))?;
+        let request = &self.job.request;
+        if let Some(hashes) = read.observer.hashes.take()
+            && let Some(pair) = blocking(move || find_repeat(hashes)).await?
+        {
+            let [first, second] = pair.map(|at| work.parts.get(at).map_or("a file", |part| &part.file.label));
+            return Err(request.repeated(&format!("{second} repeats a row of {first}")));
+        }
+        if let Some(rows) =
+            read.observer.boundary.as_ref().filter(|rows| read.observer.drops_known && rows.has_unknown_row)
+        {
+            // Where the table has a key, that tells an edit.
+            let misses_rows = rows.misses_rows() && prepared.write.overlap.is_none();
+            prepared.watermarks.check_unknown_row(request, !rows.is_blind, misses_rows)?;
+        }
+        prepared.watermarks.check(request, &prepared.write.layout, &read.row_stats, &snapshot.state.progress)
+    }
+}

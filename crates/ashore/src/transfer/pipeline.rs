@@ -1,0 +1,189 @@
+//! Turns a source's items into rows for the table, several batches at a time and in their order.
+
+use std::sync::Arc;
+
+use arrow_array::{Array, BooleanArray, RecordBatch};
+use ashore_core::conform::{Conformed, Conformer};
+use ashore_core::reject::{Provenance, Reject, faults, isolate, raw_texts};
+use ashore_core::row_filter::{RowFilter, RowStats};
+use ashore_core::source::{Batch, Item, Wanted};
+use ashore_core::{Error, Result, batch_bytes, blocking, blocking_if_large, parallelism};
+use ashore_transform::{Deduplicator, RowKeys, TransformPlan};
+use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
+use tokio::sync::mpsc;
+
+use super::Items;
+use crate::job::Assumptions;
+
+pub enum Piece {
+    /// For the table.
+    Rows(RecordBatch, Option<Provenance>),
+    /// The same rows, as the source has them.
+    Landing(Batch),
+    /// For the deduplicator, from which the winners come again.
+    Aside(Batch, RowKeys),
+    /// How many more of the source's rows the load has taken, and what was seen of them.
+    Taken(u64, RowStats),
+    /// How many more of its bytes have been read.
+    Read(u64),
+    Rejects(Vec<Reject>, Stage),
+    Other(Item),
+}
+
+/// Where a bad row was found.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Reading,
+    Taking,
+    /// After deduplication, when it has been counted as taken.
+    Finishing,
+}
+
+pub struct Pipeline {
+    pub transform_plan: Option<Arc<(TransformPlan, RowFilter)>>,
+    pub conformer: Conformer,
+    /// Those of the source's batches.
+    pub columns: Vec<Wanted>,
+    /// If bad rows are rejected: which of them another attempt might take.
+    pub rejects: Option<Assumptions>,
+    /// Whether the destination is told where its rows are from.
+    pub isolates_bad_rows: bool,
+    /// Whether the rows that land are wanted for a second look at the watermark.
+    pub recounts: bool,
+}
+
+impl Pipeline {
+    pub async fn run(
+        self: Arc<Self>,
+        items: Items,
+        deduplicator: Option<Deduplicator>,
+        sender: mpsc::Sender<Piece>,
+    ) -> Result<()> {
+        let Some(deduplicator) = self.pass(items, Self::first, deduplicator, &sender).await? else { return Ok(()) };
+        let winners = stream::try_unfold(blocking(|| deduplicator.finish()).await?, |mut winners| {
+            blocking(move || Ok(winners.next().transpose()?.map(|batch| (Item::Batch(batch), winners))))
+        });
+        let last = |this: &Self, batch| {
+            this.sorted(batch, Stage::Finishing, |batch| {
+                this.finish(batch).map(|(rows, _, row_stats)| taken(0, row_stats, rows))
+            })
+        };
+        self.pass(winners.boxed(), last, None, &sender).await.map(drop)
+    }
+
+    async fn pass(
+        self: &Arc<Self>,
+        items: impl Stream<Item = Result<Item>> + Unpin,
+        make: fn(&Self, Batch) -> Result<Vec<Piece>>,
+        mut deduplicator: Option<Deduplicator>,
+        sender: &mpsc::Sender<Piece>,
+    ) -> Result<Option<Deduplicator>> {
+        let convert = |item: Result<Item>| {
+            let this = self.clone();
+            let bytes = if let Ok(Item::Batch(batch)) = &item { batch_bytes(&batch.records) } else { 0 };
+            blocking_if_large(bytes, move || match item? {
+                Item::Batch(batch) => make(&this, batch),
+                other => Ok(vec![Piece::Other(other)]),
+            })
+        };
+        let mut made = items.map(convert).buffered(parallelism());
+        while let Some(pieces) = made.try_next().await? {
+            for piece in pieces {
+                let Piece::Aside(batch, keys) = piece else {
+                    sender.send(piece).await.map_err(|_| Error::internal("the load was abandoned"))?;
+                    continue;
+                };
+                let mut own = deduplicator.take().ok_or_else(|| Error::internal("rows were set aside for nothing"))?;
+                deduplicator = Some(blocking(move || own.push(batch, &keys).map(|()| own)).await?);
+            }
+        }
+        Ok(deduplicator)
+    }
+
+    fn first(&self, mut batch: Batch) -> Result<Vec<Piece>> {
+        let mut pieces = vec![Piece::Read(batch.bytes)];
+        if let Some(faults) = faults(&batch, &self.columns) {
+            let raw = faults.iter().zip(raw_texts(&batch, &self.columns)?).enumerate();
+            let rejects = raw.filter_map(|(row, (fault, raw))| Some(Reject::new(&batch.origin, row, fault?, raw)));
+            pieces.push(Piece::Rejects(rejects.collect(), Stage::Reading));
+            batch = batch.only(&(0..faults.len()).map(|row| Some(faults.is_null(row))).collect::<BooleanArray>())?;
+        }
+        pieces.extend(self.sorted(batch, Stage::Taking, |batch| self.take(batch))?);
+        Ok(pieces)
+    }
+
+    /// What `work` makes of the batch, or if bad rows are rejected, of the others.
+    fn sorted(&self, batch: Batch, stage: Stage, work: impl Fn(&Batch) -> Result<Vec<Piece>>) -> Result<Vec<Piece>> {
+        let Some(assumptions) = &self.rejects else { return work(&batch) };
+        let mut pieces = Vec::new();
+        let mut rejects = Vec::new();
+        isolate(batch, &work, &|error| !assumptions.may_be_wrong(error), &mut |part, result| {
+            match result {
+                Ok(made) => pieces.extend(made),
+                Err(error) => rejects.push(Reject::new(
+                    &part.origin,
+                    0,
+                    error.message(),
+                    raw_texts(&part, &self.columns)?.concat(),
+                )),
+            }
+            Ok(())
+        })?;
+        pieces.extend((!rejects.is_empty()).then_some(Piece::Rejects(rejects, stage)));
+        Ok(pieces)
+    }
+
+    fn take(&self, batch: &Batch) -> Result<Vec<Piece>> {
+        let Some((transform_plan, row_filter)) = self.transform_plan.as_deref() else {
+            return self.finish(batch).map(|(rows, count, row_stats)| taken(count, row_stats, rows));
+        };
+        let (batch, mut row_stats) = transform_plan.filter_rows(batch.clone(), row_filter)?;
+        let count = batch.records.num_rows() as u64;
+        if transform_plan.deduplicates() {
+            let keys = transform_plan.keys(&batch)?;
+            return Ok(vec![Piece::Taken(count, row_stats), Piece::Aside(batch, keys)]);
+        }
+        let (rows, _, more) = self.finish(&batch)?;
+        row_stats.add(more);
+        Ok(taken(count, row_stats, rows))
+    }
+
+    /// The rows for the table, and their number.
+    fn finish(&self, batch: &Batch) -> Result<(Vec<Piece>, u64, RowStats)> {
+        let shaped = self
+            .transform_plan
+            .as_deref()
+            .map(|(transform_plan, _)| transform_plan.finish(batch.clone()))
+            .transpose()?;
+        let Conformed { records, kept, row_stats } =
+            self.conformer.apply(shaped.as_ref().map_or(batch, |(shaped, _)| shaped))?;
+        let count = records.num_rows() as u64;
+        if !self.isolates_bad_rows && !self.recounts {
+            return Ok((vec![Piece::Rows(records, None)], count, row_stats));
+        }
+        let mut masks = shaped.iter().filter_map(|(_, kept)| kept.as_ref()).chain(&kept);
+        let sent = masks.try_fold(batch.clone(), |batch, kept| batch.only(kept))?;
+        let raw = if self.isolates_bad_rows && self.rejects.is_some() {
+            raw_texts(&sent, &self.columns)?
+        } else {
+            Vec::new()
+        };
+        let rows =
+            Piece::Rows(records, self.isolates_bad_rows.then(|| Provenance { origin: sent.origin.clone(), raw }));
+        Ok(([rows].into_iter().chain(self.recounts.then_some(Piece::Landing(sent))).collect(), count, row_stats))
+    }
+
+    /// What the sieve sees in rows that have been through it before.
+    pub fn row_stats(&self, batch: Batch) -> Result<RowStats> {
+        match self.transform_plan.as_deref() {
+            Some((transform_plan, row_filter)) => {
+                transform_plan.filter_rows(batch, row_filter).map(|(_, row_stats)| row_stats)
+            }
+            None => self.conformer.apply(&batch).map(|conformed| conformed.row_stats),
+        }
+    }
+}
+
+fn taken(count: u64, row_stats: RowStats, rows: Vec<Piece>) -> Vec<Piece> {
+    [Piece::Taken(count, row_stats)].into_iter().chain(rows).collect()
+}
