@@ -28,7 +28,8 @@ def test_the_wheel_alone_runs_the_examples_and_the_command():
     query = ["query", "sqlite:warehouse.db", "SELECT name FROM customers ORDER BY id", "--format", "csv"]
     assert run("clean/bin/ashore", *query) == "name\nAda\nGrace\n"
 
-    [example, *_] = re.findall(r"## Models\n.*?```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    guide = (ROOT / "docs/guides/python.md").read_text()
+    [example] = re.findall(r"`visits.py`:\n\n```python\n(.*?)```", guide, re.DOTALL)
     assert run("clean/bin/python", "-c", example) == "3\n"
     assert subprocess.run(["clean/bin/ashore", "run"], capture_output=True).returncode == 2
 
@@ -43,7 +44,7 @@ def test_an_editor_gets_a_schema_that_takes_projects_and_refuses_mistakes():
     schema = json.loads(Path(text.splitlines()[0].removeprefix("# yaml-language-server: $schema=")).read_text())
     validator = jsonschema.validators.validator_for(schema)
     validator.check_schema(schema)
-    pages = [page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]]
+    pages = [page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]]
     blocks = [block for page in pages for block in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)]
     projects = [text, *(block for block in blocks if re.search("^(models|connections):", block, re.MULTILINE))]
     assert len(projects) > 5
