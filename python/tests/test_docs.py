@@ -39,7 +39,7 @@ NOT_RUN = {
     ("reference/commands.md", "ashore "): "generated, and parsed by the command's own tests",
     ("guides/spark.md", "import ashore.spark"): "Spark is slow to start; test_spark.py makes such calls",
     ("guides/spark.md", "report = "): "Spark is slow to start; test_spark.py makes such calls",
-    ("writing-a-destination.md", "fn main"): "needs cargo; scripts/test builds examples/destination",
+    ("writing-a-connector.md", "fn main"): "needs cargo; scripts/test builds examples/destination",
     ("architecture.md", "project file ->"): "a diagram",
     ("architecture.md", "begin     take the claim;"): "a diagram",
     ("architecture.md", "begin     take the claim,"): "a diagram",
