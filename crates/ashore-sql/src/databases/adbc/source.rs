@@ -51,6 +51,7 @@ impl Adbc {
         })
     }
 
+    /// Replaces the options' values, and their parts, with `***` in an error.
     fn masked(&self, error: Error) -> Error {
         let secrets =
             self.options.iter().flat_map(|(_, value)| [&**value].into_iter().chain(value.split([':', '@', ';', '&'])));
@@ -82,7 +83,8 @@ impl Server for Adbc {
     }
 
     fn address(&self) -> Address {
-        // Any option may be a secret, so only a hash is kept, and of nothing that looks like a credential.
+        // Any option may be a secret, so the address is only a hash, and it leaves out whatever looks like a
+        // credential.
         let is_kept = |text: &&str| !is_credential(text) && !text.to_ascii_lowercase().contains("user");
         let options = self.options.iter().filter(|(key, _)| is_kept(&&**key)).map(|(key, value)| {
             let place = value.rsplit('@').next().unwrap_or_default().split([';', '&', '?']);
@@ -97,13 +99,13 @@ impl Server for Adbc {
     }
 
     async fn tables(&self, schema: Option<&str>, wanted: Wanted<'_>) -> Result<Vec<SourceTable>> {
-        let own = schema.map(str::to_owned);
+        let schema_pattern = schema.map(str::to_owned);
         let catalogs = self
             .open()
             .await?
             .call(move |connection| {
                 let mut found = connection
-                    .get_objects(ObjectDepth::Tables, None, own.as_deref(), None, None, None)
+                    .get_objects(ObjectDepth::Tables, None, schema_pattern.as_deref(), None, None, None)
                     .map_err(translate)?;
                 let batches = wire::batches(&mut *found).collect::<Result<Vec<_>>>()?;
                 let lists = batches
@@ -112,14 +114,14 @@ impl Server for Adbc {
                 Ok(lists.filter_map(|list| serde_json::from_str::<Vec<Json>>(&list).ok()).collect::<Vec<_>>())
             })
             .await?;
-        // The driver has taken the schema's name for a pattern.
+        // The driver treats the schema's name as a pattern, so it may have returned other schemas too.
         let schemas = catalogs.iter().flatten().filter(|it| schema.is_none_or(|name| it["db_schema_name"] == name));
-        let own = |schema: &Json| {
+        let wanted_names = |schema: &Json| {
             let names =
                 schema["db_schema_tables"].as_array().into_iter().flatten().filter_map(|it| it["table_name"].as_str());
             Vec::from_iter(names.filter(|it| !is_own(it) && wanted(it)).map(str::to_owned))
         };
-        let mut lists = schemas.map(own).filter(|names| !names.is_empty());
+        let mut lists = schemas.map(wanted_names).filter(|names| !names.is_empty());
         let mut names = lists.next().unwrap_or_default();
         if lists.next().is_some() {
             let error = Error::input("the tables that match are in several schemas or catalogs");
@@ -211,9 +213,9 @@ impl Reader for AdbcReader {
     async fn stream(&mut self, select: &Statement, columns: &[DbColumn], sink: &mut BatchSink) -> Result<()> {
         let select = select.clone();
         let columns = columns.to_vec();
-        let mut own = sink.clone();
+        let mut sink_copy = sink.clone();
         *sink =
-            self.call(move |connection| wire::stream(connection, &select, &columns, &mut own).map(|()| own)).await?;
+            self.call(move |connection| wire::stream(connection, &select, &columns, &mut sink_copy).map(|()| sink_copy)).await?;
         Ok(())
     }
 }

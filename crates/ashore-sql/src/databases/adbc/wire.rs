@@ -20,7 +20,7 @@ use crate::pool::locked;
 use crate::source::{BatchSink, DbColumn};
 use crate::statement::{Row, Statement, Value};
 
-/// By its name, which a manifest or the system's loader knows, or by its path. A library is never unloaded.
+/// Loads a driver by its path, or by a name that a manifest or the system's loader knows. A library is never unloaded.
 pub fn load(name: &OsStr, entrypoint: Option<&str>) -> Result<ManagedDriver, String> {
     static LOADED: Mutex<BTreeMap<(OsString, Option<String>), ManagedDriver>> = Mutex::new(BTreeMap::new());
     let mut loaded = locked(&LOADED);
@@ -41,7 +41,7 @@ pub fn translate(error: adbc_core::error::Error) -> Error {
     }
 }
 
-fn unread(error: ArrowError) -> Error {
+fn translate_arrow(error: ArrowError) -> Error {
     Error::destination(match error {
         ArrowError::CDataInterface(message) => message,
         other => other.to_string(),
@@ -61,23 +61,23 @@ fn parameters(values: &[Value]) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter(values.iter().zip(1..).map(|(value, at)| (at.to_string(), array(value))))?)
 }
 
-/// Gives the result to `take`, while its statement is open.
+/// Runs the statement, and passes its result to `take` while the statement is still open.
 pub fn with_result<T>(
     connection: &mut ManagedConnection,
     statement: &Statement,
     take: impl FnOnce(&mut dyn RecordBatchReader) -> Result<T>,
 ) -> Result<T> {
-    let mut own = connection.new_statement().map_err(translate)?;
-    own.set_sql_query(&statement.sql).map_err(translate)?;
+    let mut query = connection.new_statement().map_err(translate)?;
+    query.set_sql_query(&statement.sql).map_err(translate)?;
     if !statement.values.is_empty() {
-        own.bind(parameters(&statement.values)?).map_err(translate)?;
+        query.bind(parameters(&statement.values)?).map_err(translate)?;
     }
-    let mut result = own.execute().map_err(translate)?;
+    let mut result = query.execute().map_err(translate)?;
     take(&mut *result)
 }
 
 pub fn batches(result: &mut dyn RecordBatchReader) -> impl Iterator<Item = Result<RecordBatch>> {
-    result.map(|records| records.map_err(unread))
+    result.map(|records| records.map_err(translate_arrow))
 }
 
 fn value(array: &ArrayRef, row: usize) -> Value {
@@ -102,7 +102,7 @@ pub fn rows(connection: &mut ManagedConnection, statement: &Statement) -> Result
     })
 }
 
-/// Sends a query's rows on. A driver's small batches are put together first.
+/// Sends a query's rows to the batch sink. A driver's small batches are concatenated first.
 pub fn stream(
     connection: &mut ManagedConnection,
     select: &Statement,

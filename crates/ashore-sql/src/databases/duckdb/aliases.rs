@@ -1,11 +1,11 @@
-//! Gives the tables in ashore's own SQL aliases that no column has as its name.
+//! Renames the table aliases in ashore's own SQL, so that none has the name of a column.
 //!
 //! DuckDB may read `s.a` as the field `a` of a column `s`, where the table `s` is in an outer query.
 
-/// The aliases that the steps are written with.
+/// The aliases that ashore's statements use.
 const ALIASES: [&str; 9] = ["c", "d", "f", "h", "l", "r", "s", "t", "u"];
 
-/// Every name of the user's must be in quotes.
+/// Prefixes each of those aliases with `_ashore_`. Every name that comes from the user must be quoted in the SQL.
 pub fn lengthened(sql: &str) -> String {
     let is_end = |c: char| !c.is_alphanumeric() && c != '_';
     let mut text = String::new();

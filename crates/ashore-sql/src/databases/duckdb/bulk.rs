@@ -1,4 +1,5 @@
-//! Arrow batches into a table, a row group at a time. The next group is gathered while DuckDB takes the last.
+//! Writes Arrow batches to a table, a row group at a time. The next group is gathered while DuckDB takes the previous
+//! one.
 
 use std::sync::Arc;
 
@@ -21,7 +22,7 @@ const GROUP_ROWS: usize = 122_880;
 const GROUP_BYTES: usize = 16 << 20;
 const PASSAGE: &str = "_ashore_rows";
 
-/// What takes rows on from the temporary table that they pass through.
+/// The INSERT that moves rows from the temporary table to the target.
 pub fn insert(bulk: &Bulk) -> String {
     let names = joined(&bulk.columns, ", ", |column| DuckDbDialect.quote(&column.name));
     format!("INSERT INTO {} ({names}) SELECT * FROM temp.{PASSAGE}", bulk.table)
@@ -29,8 +30,9 @@ pub fn insert(bulk: &Bulk) -> String {
 
 pub struct Ingest {
     bulk: Arc<Bulk>,
-    /// An ingest fills all of a table's columns by their places, and does not tell of a broken constraint. Other rows
-    /// take an INSERT.
+    /// Whether the rows are ingested straight into the table. An ADBC ingest fills all of a table's columns by
+    /// position, and does not report a broken constraint. Where that matters, the rows go through a temporary table and
+    /// an INSERT.
     is_direct: bool,
     held: Vec<RecordBatch>,
     running: Option<BoxFuture<'static, Result<()>>>,
@@ -79,12 +81,17 @@ impl Ingest {
 
     pub async fn end(mut self, session: &Session) -> Result<u64> {
         self.flush(session).await?;
-        futures_util::future::OptionFuture::from(self.running).await.transpose().map(|_| self.rows)
+        if let Some(running) = self.running {
+            running.await?;
+        }
+        Ok(self.rows)
     }
 
-    /// Waits for the rows that are on their way, which must not follow a rollback.
+    /// Waits for the rows that are still being written, so that they do not arrive after a rollback.
     pub async fn abandon(self) {
-        let _ = futures_util::future::OptionFuture::from(self.running).await;
+        if let Some(running) = self.running {
+            let _ = running.await;
+        }
     }
 }
 
@@ -114,7 +121,7 @@ fn append(connection: &mut ManagedConnection, bulk: &Bulk, is_direct: bool, batc
         .bind_stream(Box::new(RecordBatchIterator::new(batches.into_iter().map(Ok), schema)))
         .map_err(translate)?;
     statement.execute_update().map_err(translate)?;
-    // An ingest that fails at its last rows reports success.
+    // An ingest that fails on its last rows reports success, so the rows are counted.
     let after = count(connection, if is_direct { format!("SELECT count(*) FROM {table}") } else { insert(bulk) })?;
     if after != before + sent {
         return Err(Error::destination(format!(

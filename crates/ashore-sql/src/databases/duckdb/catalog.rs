@@ -10,7 +10,8 @@ use crate::driver::{Driver, each};
 use crate::statement::{Row, Statement};
 use crate::syntax::Syntax;
 
-/// True when a column of the catalog has the name that is bound at this place. Only ASCII letters have no case.
+/// An SQL condition: the catalog's `column` equals the name bound to placeholder number `place`. DuckDB ignores the
+/// case of ASCII letters only.
 pub fn is_named(column: &str, place: usize) -> String {
     let folded = |text: &str| format!("translate({text}, 'ABCDEFGHIJKLMNOPQRSTUVWXYZ', 'abcdefghijklmnopqrstuvwxyz')");
     format!("{} = {}", folded(column), folded(&format!("${place}")))
@@ -20,7 +21,7 @@ pub fn in_schema() -> String {
     format!("database_name = current_database() AND {}", is_named("schema_name", 1))
 }
 
-/// The rows of one of the catalog's tables in which `column` has the table's name.
+/// A query for the rows of `select` that are in the relation's schema, and whose `column` is the relation's name.
 pub fn about(relation: &Relation, select: &str, column: &str, order: &str) -> Statement {
     let sql = format!("{select} WHERE {} AND {} ORDER BY {order}", in_schema(), is_named(column, 2));
     Statement::with_text(sql, [relation.schema.as_deref().unwrap_or("main"), &relation.name])
@@ -36,7 +37,8 @@ fn indexes(relation: &Relation) -> Statement {
     about(relation, "SELECT sql, is_unique, index_name FROM duckdb_indexes()", "table_name", "index_name")
 }
 
-/// The parts of the first list in brackets, each as it is written and without what is in quotes or brackets.
+/// Splits the first bracketed list in the SQL at its commas. Each part is returned twice: as it is written, and without
+/// what it has in quotes or nested brackets.
 fn parts(sql: &str) -> Vec<(String, String)> {
     let mut parts = Vec::<(String, String)>::new();
     let mut depth = 0;
@@ -55,19 +57,21 @@ fn parts(sql: &str) -> Vec<(String, String)> {
             parts.push(Default::default());
         } else if let Some((whole, bare)) = parts.last_mut() {
             whole.push(c);
-            bare.extend((is_plain && depth == 1).then_some(c));
+            if is_plain && depth == 1 {
+                bare.push(c);
+            }
         }
     }
     parts
 }
 
-/// The column that DDL names so, with quotes or without.
+/// The column that a name in DDL refers to, whether that name is quoted or not.
 fn named(columns: &[TableColumn], name: &str) -> Option<String> {
     let is_it = |own: &&String| [own, &DuckDbDialect.quote(own)].iter().any(|it| it.eq_ignore_ascii_case(name.trim()));
     columns.iter().map(|column| &column.name).find(is_it).cloned()
 }
 
-/// `None` for one over an expression.
+/// The index in a row of `indexes`. `None` for an index on an expression.
 fn index_of(row: &Row, columns: &[TableColumn]) -> Option<LiveIndex> {
     let columns = parts(&row.text(0)).iter().map(|(name, _)| named(columns, name)).collect::<Option<_>>()?;
     Some(LiveIndex { columns, unique: row.flag(1), primary: false })
@@ -80,7 +84,7 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
         ["table_name", "referenced_table"].map(|column| about(relation, select, column, "constraint_name"));
     let [columns, indexes, own, theirs] = each(driver, [columns(relation), indexes(relation), own, theirs]).await?;
     let is_view = found.flag(1);
-    // Only the table's DDL tells of generated columns and collations.
+    // Only the table's DDL shows generated columns and collations.
     let definitions = if is_view { Vec::new() } else { parts(&found.text(2)) };
     let column = |(at, row): (usize, &Row)| {
         let bare = definitions.get(at).map_or("", |(_, bare)| bare);
@@ -153,7 +157,7 @@ pub async fn replacement(driver: &mut dyn Driver, relation: &Relation) -> Result
         unmarked(&found.text(4)).to_owned(),
         Vec::new(),
     );
-    // A view's columns may be others afterwards.
+    // A replaced view may have other columns, so the comments of its columns are not kept.
     let comments = columns.rows.iter().filter(|_| !live.is_view).map(of_column).chain([whole]);
     let comments = comments.filter(|(_, text, _)| !text.is_empty());
     let comments = Vec::from_iter(comments.map(|(what, text, columns)| (comment_on(&what, &text), columns)));

@@ -21,9 +21,10 @@ use crate::url::file_and_options;
 #[derive(Clone)]
 pub struct DuckDb {
     pub(super) path: PathBuf,
-    /// DuckDB's own settings.
+    /// The URL's options, which are passed to DuckDB as settings.
     pub(super) options: Arc<[(String, String)]>,
-    /// Whether it is a destination. A file that is only a source is opened for reading, which others can share.
+    /// Whether the file is a destination. A file that is only a source is opened read-only, so other processes can
+    /// share it.
     pub(super) is_written: bool,
     pub(super) timeouts: crate::wait::Timeouts,
 }

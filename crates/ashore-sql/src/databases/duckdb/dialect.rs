@@ -83,7 +83,7 @@ impl SourceSyntax for DuckDbDialect {
         format!("CAST(NULL AS {})", types::stored(ty).native)
     }
 
-    /// Arrow has no type for these, or one that is too narrow.
+    /// Casts a column to text if Arrow has no type for it, or one that is too narrow.
     fn output(&self, value: String, column: &DbColumn) -> String {
         if is_read_as_text(column) { format!("CAST({value} AS VARCHAR)") } else { value }
     }
@@ -177,7 +177,7 @@ impl Dialect for DuckDbDialect {
         Statement::with_text(sql, [relation.schema.as_deref().unwrap_or("main"), &relation.name])
     }
 
-    /// Nobody else has written since the column was described.
+    /// Needs no lock or check: there is one writer, so the column cannot have changed since it was described.
     fn widen(&self, relation: &Relation, column: &TableColumn, to: &StoredType) -> Widening {
         let table = self.table(relation);
         let name = self.quote(&column.name);
@@ -222,11 +222,13 @@ impl Dialect for DuckDbDialect {
     }
 
     fn validate_values(&self, values: &ArrayRef, column: &TableColumn) -> Result<()> {
-        let is_cut = ["INTERVAL", "TIME WITH TIME ZONE"].contains(&&*column.stored.native);
-        let mut texts = values.as_string_opt::<i32>().filter(|_| is_cut).into_iter().flatten().flatten();
-        texts.find(|text| seventh_digit(text) != Some(0)).map_or(Ok(()), |text| {
-            Err(Error::refusal(format!("column {}: {} is finer than a microsecond", shown(&column.name), shown(text))))
-        })
+        let cuts_to_micros = ["INTERVAL", "TIME WITH TIME ZONE"].contains(&&*column.stored.native);
+        if !cuts_to_micros {
+            return Ok(());
+        }
+        let mut texts = values.as_string_opt::<i32>().into_iter().flatten().flatten();
+        let Some(text) = texts.find(|text| seventh_digit(text) != Some(0)) else { return Ok(()) };
+        Err(Error::refusal(format!("column {}: {} is finer than a microsecond", shown(&column.name), shown(text))))
     }
 
     fn bulk_text(&self, bulk: &Bulk) -> String {
@@ -236,7 +238,8 @@ impl Dialect for DuckDbDialect {
     fn copy_files(&self, bulk: &Bulk, files: &[String]) -> Option<Statement> {
         let names = joined(&bulk.columns, ", ", |column| self.quote(&column.name));
         Some(Statement::build(self, |bind| {
-            // Each file is read by itself, since their types may differ. A path is taken for a pattern.
+            // Each file is read separately, since their types may differ. DuckDB takes a path for a glob, so it is
+            // escaped.
             let select = |file: &String| {
                 let path = joined(file.chars(), "", |c| if "[*?".contains(c) { format!("[{c}]") } else { c.into() });
                 let values = joined(bulk.columns.iter().enumerate(), ", ", |(at, it)| {

@@ -32,11 +32,11 @@ pub struct DuckDbDriver {
 #[derive(Default)]
 struct Transaction {
     _writer: Option<OwnedMutexGuard<()>>,
-    /// What it has changed. `None` stands for rows of the bulk path, which cannot be sent again.
+    /// The statements that have changed something. `None` stands for rows of the bulk path, which cannot be sent again.
     journal: Vec<Option<Statement>>,
-    /// Each savepoint, with the length of the journal there.
+    /// Each savepoint, with the journal's length when it was set.
     marks: Vec<(Savepoint, usize)>,
-    /// After an error, DuckDB takes COMMIT for ROLLBACK.
+    /// Set after an error, since DuckDB then treats COMMIT as ROLLBACK.
     has_failed: bool,
     has_ended: bool,
 }
@@ -56,7 +56,8 @@ impl DuckDbDriver {
         self.transaction.as_mut().ok_or_else(|| Error::internal("there is no transaction"))
     }
 
-    fn noting<T>(&mut self, result: Result<T>) -> Result<T> {
+    /// Marks the transaction as failed if the result is an error, and passes the result on.
+    fn note_failure<T>(&mut self, result: Result<T>) -> Result<T> {
         self.open()?.has_failed |= result.is_err();
         result
     }
@@ -64,7 +65,7 @@ impl DuckDbDriver {
     async fn send(&mut self, statements: Vec<Statement>) -> Result<Vec<Reply>> {
         let result =
             self.session.call(move |connection| statements.iter().map(|it| execute(connection, it)).collect()).await;
-        self.noting(result)
+        self.note_failure(result)
     }
 
     async fn commit_and_begin(&mut self) -> Result<()> {
@@ -80,8 +81,12 @@ impl DuckDbDriver {
 #[async_trait]
 impl Driver for DuckDbDriver {
     async fn begin(&mut self, access: Access) -> Result<()> {
-        let writer = (access == Access::Write).then(|| File::at(&self.session.database.path).writer.clone());
-        let writer = futures_util::future::OptionFuture::from(writer.map(|writer| writer.lock_owned())).await;
+        let writer = if access == Access::Write {
+            let lock = File::at(&self.session.database.path).writer.clone();
+            Some(lock.lock_owned().await)
+        } else {
+            None
+        };
         self.session.acquire(writer.is_some()).await?;
         self.transaction = Some(Transaction { _writer: writer, ..Transaction::default() });
         self.send(vec!["BEGIN".into()]).await.map(drop)
@@ -133,17 +138,17 @@ impl Driver for DuckDbDriver {
 
     async fn rollback(&mut self) -> bool {
         self.session.interrupt();
-        let is_sound = !self.session.busy;
+        let is_reusable = !self.session.busy;
         if let Some(ingest) = self.ingest.take() {
             ingest.abandon().await;
         }
         let is_open = self.transaction.as_ref().is_some_and(|open| !open.has_ended);
-        let is_sound = (!is_open || self.send(vec!["ROLLBACK".into()]).await.is_ok()) && is_sound;
+        let is_reusable = (!is_open || self.send(vec!["ROLLBACK".into()]).await.is_ok()) && is_reusable;
         self.transaction = None;
-        if is_sound {
+        if is_reusable {
             self.session.release();
         }
-        is_sound
+        is_reusable
     }
 
     async fn defaults(&mut self) -> Result<Defaults> {
@@ -180,7 +185,7 @@ impl Driver for DuckDbDriver {
         let result = ingest.push(&self.session, &records).await;
         self.session.busy = false;
         self.ingest = Some(ingest).filter(|_| result.is_ok());
-        self.noting(result).map(|()| replies)
+        self.note_failure(result).map(|()| replies)
     }
 
     async fn end_bulk(&mut self, after: &[Statement]) -> Result<(u64, Vec<Reply>)> {
@@ -190,7 +195,7 @@ impl Driver for DuckDbDriver {
             None => Ok(0),
         };
         self.session.busy = false;
-        Ok((self.noting(taken)?, self.run(after).await?))
+        Ok((self.note_failure(taken)?, self.run(after).await?))
     }
 
     async fn query(&mut self, sql: &str, sink: &mut dyn RowSink) -> Result<()> {
@@ -206,29 +211,40 @@ impl Driver for DuckDbDriver {
         let (sender, mut receiver) = mpsc::channel(2);
         let produce = self.session.call(move |connection| {
             wire::with_result(connection, &statement, |result| {
+                // The first batch is empty, and only carries the schema.
                 let first = Ok(RecordBatch::new_empty(result.schema()));
-                let mut all = [first].into_iter().chain(wire::batches(result));
-                all.find_map(|records| records.map(|it| sender.blocking_send(it).err().map(drop)).transpose())
-                    .unwrap_or(Ok(()))
+                for records in [first].into_iter().chain(wire::batches(result)) {
+                    let records: RecordBatch = records?;
+                    if sender.blocking_send(records).is_err() {
+                        break;
+                    }
+                }
+                Ok(())
             })
         });
         let consume = async move {
             let fields = receiver.recv().await.map(|first| first.schema().fields().clone()).unwrap_or_default();
             let names: Vec<_> = fields.iter().map(|field| field.name().clone()).collect();
-            // That is what a statement gives that has no result.
+            // A statement without a result set returns no column, or one named `Count` or `Success`.
             let is_shown = reads || !matches!(&*names.concat(), "" | "Count" | "Success");
             if is_shown && !names.is_empty() {
                 sink.columns(names)?;
             }
             while let Some(records) = receiver.recv().await {
-                for row in (0..records.num_rows()).filter(|_| is_shown) {
+                if !is_shown {
+                    continue;
+                }
+                for row in 0..records.num_rows() {
                     sink.row(records.columns().iter().map(|array| cell(array, row)).collect())?;
                 }
             }
             Ok(())
         };
         let (produced, consumed) = tokio::join!(produce, consume);
-        consumed.and(produced.map_err(|error| missing.into_iter().fold(error, Error::with_hint)))
+        consumed.and(produced.map_err(|error| match missing {
+            Some(hint) => error.with_hint(hint),
+            None => error,
+        }))
     }
 }
 

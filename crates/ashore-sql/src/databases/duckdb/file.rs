@@ -1,5 +1,5 @@
-//! Opens a database file. DuckDB's lock keeps other processes out but not this one, in which two instances of one
-//! file would corrupt it, so all connections here share one.
+//! Opens a database file. DuckDB's lock keeps out other processes but not this one, and two instances of one file would
+//! corrupt it. So all connections of this process share one instance for each file.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -27,20 +27,21 @@ pub struct File {
 
 #[derive(Default)]
 struct Instance {
-    /// With whether it is open only for reading.
+    /// The open database, and whether it is read-only.
     open: Option<(ManagedDatabase, bool)>,
     connections: usize,
     /// Whether the file is a destination in this process.
     is_written: bool,
 }
 
-/// The file closes with its last such connection.
+/// A connection to a file's shared instance. The file closes when its last `Link` is dropped.
 pub struct Link {
     pub connection: ManagedConnection,
     /// `None` for the empty database in memory that stands in for a missing file. It is dropped after the connection.
     share: Option<Share>,
 }
 
+/// Counts as one connection to the file, until it is dropped.
 struct Share(Arc<File>);
 
 impl Drop for Share {
@@ -70,45 +71,47 @@ fn driver() -> Result<ManagedDriver> {
     })
 }
 
-/// The path without links, also of a file that is yet to be made.
-fn real(path: &Path) -> PathBuf {
+/// The path with its symbolic links resolved, even for a file that does not exist yet.
+fn real_path(path: &Path) -> PathBuf {
     let of_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
     match (path.canonicalize(), path.read_link()) {
         (Ok(path), _) => path,
         (Err(error), Ok(target)) if error.kind() == std::io::ErrorKind::NotFound => {
-            real(&path.with_file_name("").join(target))
+            real_path(&path.with_file_name("").join(target))
         }
         _ => of_folder().unwrap_or_else(|| path.to_owned()),
     }
 }
 
-/// DuckDB would show a CSV or Parquet file as a database in memory, whose changes are lost. Closing a file gives up
-/// this process's lock on it, so it must not be open.
+/// Whether the file is not a DuckDB database. DuckDB would open a CSV or Parquet file as a database in memory, whose
+/// changes are lost. Call this only while the database is closed: closing any handle to a file gives up this process's
+/// lock on it.
 fn is_foreign(path: &Path) -> bool {
     let mut start = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(12).read_to_end(&mut start));
     read.is_ok() && start.get(8..) != Some(b"DUCK") && (!start.is_empty() || !path.to_string_lossy().ends_with("db"))
 }
 
-/// Takes in the log that a killed process has left. The checkpoint that DuckDB makes as it closes would leave the log's
-/// rows out of the indexes that nothing has used, and lookups would then miss them.
-fn settle(opened: &ManagedDatabase) -> Result<()> {
+/// Checkpoints the write-ahead log that a killed process has left. The checkpoint that DuckDB makes as it closes would
+/// leave the log's rows out of the indexes that nothing has used, and lookups would then miss them.
+fn checkpoint(opened: &ManagedDatabase) -> Result<()> {
     wire::rows(&mut opened.new_connection().map_err(translate)?, &"CHECKPOINT".into()).map(drop)
 }
 
 impl File {
     pub fn at(path: &Path) -> Arc<Self> {
         static FILES: Mutex<BTreeMap<PathBuf, Arc<File>>> = Mutex::new(BTreeMap::new());
-        locked(&FILES).entry(real(path)).or_default().clone()
+        locked(&FILES).entry(real_path(path)).or_default().clone()
     }
 }
 
 impl Link {
-    /// The error is transient while somebody else has the file. A missing one is made only if `writes` is set.
+    /// The error is transient while another process or a reader has the file. A missing file is created only if
+    /// `writes` is set.
     pub fn open(database: &DuckDb, writes: bool) -> Result<Self> {
         let mut driver = driver()?;
         let file = File::at(&database.path);
-        let path = real(&database.path);
+        let path = real_path(&database.path);
         let mut instance = locked(&file.instance);
         instance.is_written |= database.is_written;
         if !writes && !path.exists() {
@@ -122,7 +125,8 @@ impl Link {
             let options = given.chain(mode).chain([("path", &*path)]).map(|(key, value)| (key.into(), value.into()));
             driver.new_database_with_opts(options).map(|opened| (opened, reads_only))
         };
-        // A file whose header was cut short by a full disk would never open again, so it gets its name once it is whole.
+        // A file whose header was cut short by a full disk would never open again, so a new file is created under a
+        // temporary name and then renamed.
         if instance.open.is_none() && !path.exists() {
             let new = TempPath::try_from_path(path.with_file_name(format!(".ashore-{}.duckdb", new_id())));
             let new = new.map_err(|error| unopened(&database.path, &error.to_string()))?;
@@ -143,7 +147,7 @@ impl Link {
                 }
                 .map_err(|error| unopened(&database.path, &error.message))?;
                 if !reads_only {
-                    settle(&opened)?;
+                    checkpoint(&opened)?;
                 }
                 (opened, reads_only)
             }
@@ -158,7 +162,7 @@ impl Link {
         connection.map(|connection| Self { connection, share: Some(Share(file)) })
     }
 
-    /// Whether it is to the file, in the way that a transaction which writes needs it.
+    /// Whether the connection is to the file, and the file is open for writing.
     pub fn can_write(&self) -> bool {
         self.share.as_ref().is_some_and(|share| locked(&share.0.instance).open.as_ref().is_some_and(|open| !open.1))
     }

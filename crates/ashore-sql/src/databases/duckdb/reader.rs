@@ -65,8 +65,8 @@ impl Reader for DuckDbReader {
     async fn stream(&mut self, select: &Statement, columns: &[DbColumn], sink: &mut BatchSink) -> Result<()> {
         let select = select.clone();
         let columns = columns.to_vec();
-        let mut own = sink.clone();
-        *sink = self.0.session.call(move |it| wire::stream(it, &select, &columns, &mut own).map(|()| own)).await?;
+        let mut sink_copy = sink.clone();
+        *sink = self.0.session.call(move |it| wire::stream(it, &select, &columns, &mut sink_copy).map(|()| sink_copy)).await?;
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! A connection that has the file only while it is in use, so that other processes get their turn.
+//! A connection that keeps the file open only while it is in use, so that other processes can open it in between.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -81,7 +81,8 @@ impl Session {
         }
     }
 
-    /// Keeps the file open until `release`. False if there is none, and `writes` is not set.
+    /// Opens the file, and keeps it open until `release`. Returns false if the file does not exist and `writes` is not
+    /// set.
     pub async fn acquire(&mut self, writes: bool) -> Result<bool> {
         let mut wait = LockWait::new(self.database.timeouts.lock);
         self.closer = None;
@@ -118,7 +119,7 @@ impl Session {
         }
     }
 
-    /// No transaction may be open, and no call running.
+    /// Lets the file close after `LINGER`. No transaction may be open, and no call may be running.
     pub fn release(&mut self) {
         self.cancel = None;
         locked(&self.state).is_in_use = false;
@@ -127,13 +128,14 @@ impl Session {
             tokio::time::sleep(LINGER).await;
             tokio::task::spawn_blocking(move || {
                 let mut state = locked(&state);
-                let is_idle = !state.is_in_use;
-                state.link.take_if(|_| is_idle);
+                if !state.is_in_use {
+                    state.link = None;
+                }
             });
         })));
     }
 
-    /// Starts the work at once. The calls of a session take turns.
+    /// Starts the work at once, on a blocking thread. The calls of one session run one at a time.
     pub fn start<T: Send + 'static, W: FnOnce(&mut ManagedConnection) -> Result<T> + Send + 'static>(
         &self,
         work: W,

@@ -1,8 +1,8 @@
-//! DuckDB's types against ashore's.
+//! Maps DuckDB's types to ashore's, and back.
 
 use ashore_core::types::{ColumnType, Spelling, StoredType};
 
-/// The names are those that the catalog gives back.
+/// The DuckDB type for `ty`, spelt as the catalog spells it.
 pub fn stored(ty: ColumnType) -> StoredType {
     described(match ty {
         ColumnType::Real => "FLOAT".to_owned(),
@@ -36,7 +36,7 @@ pub fn described(native: String) -> StoredType {
         "TIME_NS" => ColumnType::Time(6),
         _ => ColumnType::named(&Spelling::new(&native)).unwrap_or(ColumnType::Other),
     };
-    // A nested value is staged as JSON, to see that its type keeps it.
+    // A nested value is staged as JSON, so that `changes` can check that the cast to its type loses nothing.
     let base = if is_nested { "JSON".to_owned() } else { native.clone() };
     StoredType { ty, native, base, definition: None }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-/// These are for another client's pool, or its own ways.
-const OTHERS: [&str; 8] = [
+/// Options that ashore ignores, since they configure another client's pool or behaviour.
+const IGNORED_OPTIONS: [&str; 8] = [
     "driver",
     "persistsecurityinfo",
     "multipleactiveresultsets",
@@ -16,41 +16,42 @@ const OTHERS: [&str; 8] = [
     "connectretryinterval",
 ];
 
-/// These ask for what ashore does anyway.
-const USUAL: [(&str, &str); 3] =
+/// Options that ashore ignores when they have these values, since they ask for what it does anyway.
+const DEFAULT_OPTIONS: [(&str, &str); 3] =
     [("integratedsecurity", "false"), ("multisubnetfailover", "false"), ("applicationintent", "readwrite")];
 
-/// The value at the start of the text, and what follows it. One that starts with a quote or a brace has its end doubled inside.
+/// Parses the value at the start of the text, and returns it with the rest of the text. In a value in quotes or braces,
+/// the closing character is escaped by doubling it. `None` if the value is malformed.
 fn value(text: &str) -> Option<(String, &str)> {
     let Some(end) = text.chars().next().and_then(|start| "\"'{".find(start)).map(|at| ['"', '\'', '}'][at]) else {
-        let (own, rest) = text.split_once(';').unwrap_or((text, ""));
-        return Some((own.trim_end().to_owned(), rest));
+        let (parsed, rest) = text.split_once(';').unwrap_or((text, ""));
+        return Some((parsed.trim_end().to_owned(), rest));
     };
-    let mut own = String::new();
+    let mut parsed = String::new();
     let mut rest = &text[1..];
     loop {
         let (piece, after) = rest.split_once(end)?;
-        own.push_str(piece);
+        parsed.push_str(piece);
         match after.strip_prefix(end) {
             Some(after) => rest = after,
             None => {
-                return Some((own, after.trim_start())).filter(|(_, rest)| rest.is_empty() || rest.starts_with(';'));
+                return Some((parsed, after.trim_start())).filter(|(_, rest)| rest.is_empty() || rest.starts_with(';'));
             }
         }
-        own.push(end);
+        parsed.push(end);
     }
 }
 
-/// The same as a URL. `None` if it is malformed.
+/// Converts a connection string to an `mssql://` URL. `None` if it is malformed.
 pub fn to_url(mut text: &str) -> Option<String> {
     let mut pairs = BTreeMap::new();
     while !text.trim_matches([';', ' ']).is_empty() {
         let (key, rest) = text.trim_start_matches([';', ' ']).split_once('=').filter(|(key, _)| !key.contains(';'))?;
-        let (own, rest) = value(rest.trim_start())?;
-        pairs.insert(key.to_lowercase().replace(' ', ""), own);
+        let (parsed, rest) = value(rest.trim_start())?;
+        pairs.insert(key.to_lowercase().replace(' ', ""), parsed);
         text = rest;
     }
-    pairs.retain(|key, value| !OTHERS.contains(&&**key) && !USUAL.contains(&(key, &value.to_lowercase())));
+    pairs.retain(|key, value| !IGNORED_OPTIONS.contains(&&**key) && !DEFAULT_OPTIONS.contains(&(key, &value.to_lowercase())));
     let encoded = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
     let mut take = |keys: &[&str]| keys.iter().find_map(|key| pairs.remove(*key));
     let server = take(&["server", "datasource"])?.trim_start_matches("tcp:").replace(',', ":").replace(' ', "");

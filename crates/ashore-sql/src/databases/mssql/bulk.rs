@@ -25,13 +25,13 @@ use crate::driver::Bulk;
 use crate::statement::joined;
 use crate::syntax::Syntax;
 
-/// In tenths of a microsecond.
+/// The length of a day in ticks, which are tenths of a microsecond.
 const DAY: i64 = 864_000_000_000;
 
-/// The driver's bulk path takes no longer value.
+/// The longest value, in bytes, that the driver's bulk path takes.
 const LONGEST_VALUE: usize = 65_535;
 
-/// A call takes 2,100 values, and an INSERT 1,000 rows.
+/// The server allows 2,100 parameters in a call, and 1,000 rows in an INSERT.
 const MOST_VALUES: usize = 2000;
 const MOST_ROWS: usize = 1000;
 
@@ -53,14 +53,14 @@ pub fn shown(bulk: &Bulk) -> String {
     format!("INSERT BULK {} ({columns}) WITH (CHECK_CONSTRAINTS,{lock} KEEP_NULLS, FIRE_TRIGGERS)", bulk.table)
 }
 
-/// A decimal in units of its last place, if it has no further one.
+/// Parses a decimal to an integer in units of 10^-`scale`. `None` if it has more decimal places than that.
 fn units(text: &str, scale: usize) -> Option<i128> {
     let (whole, places) = text.split_once('.').unwrap_or((text, ""));
     let places = Some(places.trim_end_matches('0')).filter(|places| places.len() <= scale)?;
     format!("{whole}{places:0<scale$}").parse().ok()
 }
 
-/// `None` if a value is not of the column's type.
+/// Converts an array to the driver's values. `None` if a value does not fit the column's type exactly.
 fn encode<'a>(array: &'a ArrayRef, column: &TableColumn) -> Option<Vec<ColumnData<'a>>> {
     fn all<'a, T>(
         values: impl IntoIterator<Item = Option<T>>,
@@ -110,16 +110,16 @@ fn encode<'a>(array: &'a ArrayRef, column: &TableColumn) -> Option<Vec<ColumnDat
         ColumnType::Bytes => all(array.as_binary_opt::<i32>()?, |it| ColumnData::Binary(it.map(Cow::Borrowed))),
         ColumnType::Date => all(each(array.as_primitive_opt::<Date32Type>()?, |it| date(it.into()))?, ColumnData::Date),
         ColumnType::Time(digits) => all(each(in_ticks()?, |it| time(it, digits))?, ColumnData::Time),
-        // It starts in 1753, and counts in 300ths of a second.
+        // A `datetime` starts in 1753, and counts in 300ths of a second.
         ColumnType::Timestamp(_) if column.stored.base == "datetime" => {
-            let old = |ticks: i64| {
+            let legacy = |ticks: i64| {
                 let days = ticks.div_euclid(DAY) + OLD_EPOCH;
                 let rest = ticks.rem_euclid(DAY);
                 let parts = u32::try_from((rest * 3 + 50_000) / 100_000).ok()?;
                 let is_kept = milliseconds(parts) * 10_000 == rest && (-53_690..=2_958_463).contains(&days);
                 is_kept.then(|| DateTime::new(days as i32, parts))
             };
-            all(each(in_ticks()?, old)?, ColumnData::DateTime)
+            all(each(in_ticks()?, legacy)?, ColumnData::DateTime)
         }
         ColumnType::Timestamp(digits) => all(each(in_ticks()?, |it| moment(it, digits))?, ColumnData::DateTime2),
         ColumnType::TimestampTz(digits) => {
@@ -132,7 +132,7 @@ fn encode<'a>(array: &'a ArrayRef, column: &TableColumn) -> Option<Vec<ColumnDat
     })
 }
 
-/// In bytes, as it is sent.
+/// The size in bytes of a text or binary value as it is sent. Zero for other values.
 fn size(value: &ColumnData<'_>) -> usize {
     match value {
         ColumnData::String(Some(text)) if text.is_ascii() => text.len() * 2,
@@ -142,7 +142,7 @@ fn size(value: &ColumnData<'_>) -> usize {
     }
 }
 
-/// Gives the number of rows that the table took.
+/// Sends a batch, and returns the number of rows that the table took.
 pub async fn send(session: &mut Session, bulk: &Bulk, records: &RecordBatch) -> Result<u64> {
     let mut columns = Vec::new();
     let mut inserts = bulk.inserts;
@@ -177,7 +177,7 @@ pub async fn send(session: &mut Session, bulk: &Bulk, records: &RecordBatch) -> 
         for values in rows {
             let mut row = TokenRow::with_capacity(names.len());
             Vec::into_iter(values).for_each(|value| row.push(value));
-            // The rows so far are ended even so, to keep the connection in step.
+            // After a failure the request is still finalized, to keep the connection in step with the server.
             if let Err(error) = request.send(row).await {
                 failure = Some(error);
                 break;
@@ -188,7 +188,7 @@ pub async fn send(session: &mut Session, bulk: &Bulk, records: &RecordBatch) -> 
     let result = copy.await;
     *session = Session::new(client);
     let counts = failure.map_or(result, Err).map_err(translate)?;
-    // Those of triggers come first.
+    // The counts of triggers come first, and the table's own count last.
     Ok(counts.rows_affected().last().copied().unwrap_or(0))
 }
 
@@ -208,7 +208,7 @@ async fn insert_all(
                     let base = &column.stored.base;
                     match value {
                         _ if array.is_null(at) => return format!("CAST(NULL AS {base})"),
-                        // The driver would give each its own precision, and some one of 39.
+                        // The driver would give each decimal its own precision, and some an invalid precision of 39.
                         ColumnData::Numeric(Some(it)) => {
                             values.push(ColumnData::String(Some(decimal_text(it.value(), it.scale().into()).into())));
                             return format!("CAST(@P{} AS {base})", values.len());

@@ -3,7 +3,7 @@
 use ashore_core::Result;
 use ashore_core::layout::TableColumn;
 
-use super::dialect::{known, rename};
+use super::dialect::{not_null_filter, rename};
 use super::{MsSqlDialect, types};
 use crate::catalog::{ForeignKey, LiveIndex, LiveTable, Part, Phase, Relation, Replacement};
 use crate::dialect::Dialect;
@@ -11,12 +11,12 @@ use crate::driver::{Driver, each};
 use crate::statement::{Row, Statement, joined};
 use crate::syntax::Syntax;
 
-/// A query whose first value is the table's quoted name.
+/// A query whose first bound value is the table's quoted name.
 pub fn about(relation: &Relation, sql: &str) -> Statement {
     Statement::with_text(sql, [&*MsSqlDialect.table(relation)])
 }
 
-/// An alias type goes by the one under it.
+/// The table's columns. An alias type is reported as its underlying type.
 const COLUMNS: &str = "SELECT c.name, CASE WHEN y.is_assembly_type = 1 THEN y.name WHEN y.is_user_defined = 0 AND \
     y.name <> 'sysname' THEN y.name ELSE TYPE_NAME(c.system_type_id) END, c.max_length, c.precision, c.scale, \
     c.collation_name, c.is_nullable, c.default_object_id, c.is_identity, \
@@ -24,7 +24,8 @@ const COLUMNS: &str = "SELECT c.name, CASE WHEN y.is_assembly_type = 1 THEN y.na
     FROM sys.columns AS c LEFT JOIN sys.types AS y ON y.user_type_id = c.user_type_id \
     WHERE c.object_id = OBJECT_ID(@P1) ORDER BY c.column_id";
 
-/// Those that are trees, with a row for each column. An included one has the place 0, and so comes first.
+/// The table's row-store and hash indexes, with a row for each column. An included column has the key ordinal 0, and so
+/// comes first.
 pub const INDEXES: &str = "SELECT i.name, COL_NAME(i.object_id, k.column_id), k.key_ordinal, i.is_unique, i.is_primary_key, \
     CASE WHEN i.has_filter = 1 THEN ISNULL(i.filter_definition, '(hidden)') END, i.ignore_dup_key, i.type_desc, i.is_unique_constraint, k.is_descending_key \
     FROM sys.indexes AS i JOIN sys.index_columns AS k ON k.object_id = i.object_id AND k.index_id = i.index_id \
@@ -37,6 +38,8 @@ const CHILDREN: &str = "SELECT f.object_id, OBJECT_SCHEMA_NAME(f.parent_object_i
     FROM sys.foreign_keys AS f JOIN sys.foreign_key_columns AS k ON k.constraint_object_id = f.object_id \
     WHERE f.referenced_object_id = OBJECT_ID(@P1) AND f.is_disabled = 0 ORDER BY f.object_id, k.constraint_column_id";
 
+/// One row about the table, by position: (0) is a view, (1) is temporal, (2) has triggers, (3) has foreign keys, (4)
+/// the user may alter it, (5) is partitioned, (6) a foreign key points at it, (7) the user has VIEW DEFINITION.
 const FACTS: &str = "SELECT OBJECTPROPERTY(OBJECT_ID(@P1), 'IsView'), \
     (SELECT temporal_type FROM sys.tables WHERE object_id = OBJECT_ID(@P1)), \
     (SELECT count(*) FROM sys.triggers WHERE parent_id = OBJECT_ID(@P1) AND is_disabled = 0), \
@@ -49,15 +52,15 @@ const FACTS: &str = "SELECT OBJECTPROPERTY(OBJECT_ID(@P1), 'IsView'), \
 const FILTERS: &str = "SELECT count(*) FROM sys.security_predicates AS p JOIN sys.security_policies AS y \
     ON y.object_id = p.object_id WHERE p.target_object_id = OBJECT_ID(@P1) AND p.predicate_type = 0 AND y.is_enabled = 1";
 
-/// What ALTER VIEW takes away, unless it is said again.
-const OF_VIEW: &str = "SELECT 'its SCHEMABINDING' WHERE OBJECTPROPERTY(OBJECT_ID(@P1), 'IsSchemaBound') = 1 \
+/// The options of a view that ALTER VIEW drops unless it repeats them.
+const VIEW_OPTIONS: &str = "SELECT 'its SCHEMABINDING' WHERE OBJECTPROPERTY(OBJECT_ID(@P1), 'IsSchemaBound') = 1 \
     UNION ALL SELECT 'its ENCRYPTION' WHERE OBJECTPROPERTY(OBJECT_ID(@P1), 'IsEncrypted') = 1 \
     UNION ALL SELECT 'its CHECK OPTION' FROM sys.views WHERE object_id = OBJECT_ID(@P1) AND with_check_option = 1";
 
 const VIEWS: &str = "SELECT DISTINCT SCHEMA_NAME(o.schema_id), o.name FROM sys.dm_sql_referencing_entities(@P1, 'OBJECT') AS r \
     JOIN sys.objects AS o ON o.object_id = r.referencing_id WHERE o.type = 'V' ORDER BY 1, 2";
 
-/// What neither SELECT INTO nor `replacement` gives a copy.
+/// The features of a table that neither SELECT INTO nor `replacement` gives to its copy.
 const UNCOPIED: &str = "SELECT CONCAT('the constraint or trigger ', name) FROM sys.objects \
     WHERE parent_object_id = OBJECT_ID(@P1) AND type NOT IN ('PK', 'UQ') \
     UNION ALL SELECT CONCAT('the index ', name) FROM sys.indexes WHERE object_id = OBJECT_ID(@P1) \
@@ -92,11 +95,12 @@ fn groups(rows: &[Row]) -> impl Iterator<Item = &[Row]> {
     rows.chunk_by(|a, b| a.0.first() == b.0.first())
 }
 
-/// Those of the rows of `INDEXES` that have every row whose key has no NULL.
+/// The indexes in the rows of `INDEXES`. A filtered index is left out, unless its filter only excludes keys with a
+/// NULL.
 pub fn indexes(rows: &[Row]) -> impl Iterator<Item = LiveIndex> {
     groups(rows).filter_map(|rows| {
         let columns: Vec<_> = rows.iter().filter(|row| row.flag(2)).map(|row| row.text(1)).collect();
-        let is_whole = [String::new(), known(&columns)].contains(&rows[0].text(5));
+        let is_whole = [String::new(), not_null_filter(&columns)].contains(&rows[0].text(5));
         is_whole.then(|| LiveIndex { columns, unique: rows[0].flag(3), primary: rows[0].flag(4) })
     })
 }
@@ -149,8 +153,8 @@ pub async fn replacement(
     let [dependents, views, mut facts] =
         each(driver, [DEPENDENTS, VIEWS, FACTS].map(|sql| about(relation, sql))).await?;
     let facts = facts.rows.pop().unwrap_or_default();
-    let own = if facts.flag(0) { OF_VIEW } else { UNCOPIED };
-    let [uncopied, keys] = each(driver, [own, INDEXES].map(|sql| about(relation, sql))).await?;
+    let uncopied_sql = if facts.flag(0) { VIEW_OPTIONS } else { UNCOPIED };
+    let [uncopied, keys] = each(driver, [uncopied_sql, INDEXES].map(|sql| about(relation, sql))).await?;
     let dialect = MsSqlDialect;
     let table = MsSqlDialect.table(relation);
     let filled = MsSqlDialect.table(copy);
@@ -162,7 +166,11 @@ pub async fn replacement(
         create: vec![format!("SELECT TOP (0) * INTO {filled} FROM {table}")],
         ..Replacement::default()
     };
-    for (at, rows) in groups(&keys.rows).enumerate().filter(|_| !facts.flag(0)) {
+    let is_view = facts.flag(0);
+    if is_view {
+        return Ok(replacement);
+    }
+    for (at, rows) in groups(&keys.rows).enumerate() {
         let index = &rows[0];
         let name = dialect.quote(&format!("{}_own{at}", copy.name));
         let [key, included] = [true, false].map(|is_key| {

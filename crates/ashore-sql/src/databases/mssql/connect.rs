@@ -26,8 +26,8 @@ use crate::tables::{self, SourceTable, Wanted};
 use crate::url::{Url, host_and_port};
 use crate::wait::{Monitor, Timeouts};
 
-/// A server's own defaults may differ. These make a value that does not fit an error, send whole values and counts,
-/// and let a table with a filtered index be written.
+/// Session settings, since a server's own defaults may differ. They make a value that does not fit an error, make the
+/// server send whole values and row counts, and allow writes to a table with a filtered index.
 const SETTINGS: &str = "SET ANSI_NULLS, ANSI_NULL_DFLT_ON, ANSI_PADDING, ANSI_WARNINGS, ARITHABORT, \
     CONCAT_NULL_YIELDS_NULL, QUOTED_IDENTIFIER ON; SET IMPLICIT_TRANSACTIONS, NOCOUNT, NUMERIC_ROUNDABORT OFF; \
     SET TEXTSIZE 2147483647";
@@ -41,7 +41,7 @@ pub struct MsSql {
     sign_in: Arc<SignIn>,
     timeout: Duration,
     timeouts: Timeouts,
-    /// Whether the user has said which name the certificate has.
+    /// Whether the URL has `host_name_in_certificate`.
     names_certificate: bool,
     user: String,
     address: (String, u16),
@@ -55,9 +55,9 @@ fn invalid(what: impl std::fmt::Display) -> Error {
 }
 
 impl MsSql {
-    /// `label` is the program's name to the server.
+    /// `label` is the program name that the server shows for the connection.
     pub fn new(connection: &Connection, label: &str) -> Result<Self> {
-        // `TrustServerCertificate` is `trust_server_certificate`.
+        // Option names are normalised, so that `TrustServerCertificate` equals `trust_server_certificate`.
         let plain = |key: &str| key.to_ascii_lowercase().replace(['_', '-'], "");
         let url = match connection.url.to_ascii_lowercase().starts_with("mssql") {
             true => connection.url.clone(),
@@ -98,11 +98,14 @@ impl MsSql {
                 ));
             }
         }
-        let names_certificate =
-            take("host_name_in_certificate").map(|name| config.hostname_in_certificate(name)).is_some();
+        let certificate_name = take("host_name_in_certificate");
+        let names_certificate = certificate_name.is_some();
+        if let Some(name) = certificate_name {
+            config.hostname_in_certificate(name);
+        }
         let timeout = take("connect_timeout").map_or(Ok(30), |seconds| seconds.parse());
         let seconds = timeout.map_err(|_| invalid("must have a `connect_timeout` in seconds"))?;
-        // To other clients, zero is no limit.
+        // In other clients zero means no limit, so here it means the read time-out.
         let timeout = if seconds == 0 { Timeouts::of(connection).read } else { Duration::from_secs(seconds) };
         let database = if database.is_empty() { take("database").unwrap_or_default() } else { database };
         if let Some((key, _)) = options.first() {
@@ -128,10 +131,11 @@ impl MsSql {
     }
 
     async fn try_open(&self, method: AuthMethod) -> Result<Client, Failure> {
-        // The driver takes the process's provider, and rustls picks none in a build that has two. One that is set stays.
+        // The driver uses the process's default crypto provider, and rustls picks none in a build that has two. A
+        // provider that is already installed stays.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let reach = async |(name, port): (String, u16)| {
-            // A gateway may name an instance too, which only the login has.
+        let connect_to = async |(name, port): (String, u16)| {
+            // A gateway may redirect to `HOST\INSTANCE`. The instance belongs in the login, and not in the TCP address.
             let host = name.split('\\').next().unwrap_or(&name);
             let mut config = self.config.clone();
             let stream = TcpStream::connect((host, port)).await?;
@@ -145,14 +149,14 @@ impl MsSql {
             SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(30)))?;
             Client::connect(config, stream.compat_write()).await
         };
-        match reach(self.address.clone()).await {
-            // Azure's gateway names the server that has the database.
-            Err(Failure::Routing { host, port }) => reach((host, port)).await,
+        match connect_to(self.address.clone()).await {
+            // Azure's gateway redirects to the server that has the database.
+            Err(Failure::Routing { host, port }) => connect_to((host, port)).await,
             result => result,
         }
     }
 
-    /// A wait for a lock is the server's to end, since only an administrator can see it.
+    /// Applies the session settings. The server times out lock waits, since only an administrator can see such a wait.
     async fn set_up(&self, mut session: Session) -> Result<(Session, Monitor)> {
         let start = async {
             session.batch(&format!("{SETTINGS}; {}", lock_timeout(self.timeouts.lock))).await?;
@@ -172,18 +176,19 @@ impl MsSql {
         let context = format!("cannot connect to SQL Server at {host}:{port}/{}", self.database);
         let method = blocking(move || sign_in.method()).await.map_err(|error| error.context(&context))?;
         let started = Instant::now();
-        let mut has_told = false;
+        let mut has_warned = false;
         let result = loop {
             match tokio::time::timeout(self.timeout, self.try_open(method.clone())).await {
                 Ok(Err(Failure::Server(refusal)))
                     if refusal.code() == 40613 && started.elapsed() < RESUMING.max(self.timeout) =>
                 {
-                    if !std::mem::replace(&mut has_told, true) {
+                    if !has_warned {
+                        has_warned = true;
                         tracing::warn!("waiting for the database {}, which may be resuming", self.database);
                     }
                     tokio::time::sleep(Duration::from_secs(2)).await;
                 }
-                // Azure may also leave the login unanswered meanwhile.
+                // While the database resumes, Azure may also leave the login unanswered.
                 Err(_) if host.ends_with(".database.windows.net") && started.elapsed() < RESUMING => {}
                 result => break result,
             }

@@ -16,13 +16,13 @@ use crate::syntax::Syntax;
 
 pub struct MsSqlDialect;
 
-/// What the columns of a clustered index share.
+/// The maximum size of a clustered index key, over all its columns.
 const KEY_BYTES: u32 = 900;
 
-/// Text in which `a` and `A` are two values.
+/// A collation under which `a` and `A` are two values.
 const EXACT: &str = "Latin1_General_100_BIN2";
 
-/// The number of the error for a lock that was not granted.
+/// The error number that ashore throws for a lock that was not granted.
 pub const NO_LOCK: u32 = 51205;
 
 const CAPABILITIES: Capabilities = Capabilities {
@@ -46,7 +46,8 @@ pub fn lock_name(key: u64) -> String {
     format!("N'ashore {}'", key.cast_signed())
 }
 
-/// Leaves a negative number in `@got` unless it gets the lock within that many milliseconds.
+/// SQL that asks for an application lock. It leaves a negative number in `@got` unless it gets the lock within `wait`
+/// milliseconds.
 fn lock(name: &str, owner: &str, wait: &str) -> String {
     format!(
         "DECLARE @got int; EXEC @got = sys.sp_getapplock @Resource = {name}, @LockMode = 'Exclusive', \
@@ -66,12 +67,13 @@ pub fn try_lock(key: u64) -> Statement {
     format!("{} SELECT CASE WHEN @got < 0 THEN 0 ELSE 1 END", lock(&lock_name(key), "Transaction", "0")).into()
 }
 
-/// The filter of a unique index in which NULL equals nothing, as `sys.indexes` spells it.
-pub fn known<'a>(columns: impl IntoIterator<Item = &'a String>) -> String {
+/// The filter that keeps rows with a NULL in these columns out of a unique index, as `sys.indexes` spells it.
+pub fn not_null_filter<'a>(columns: impl IntoIterator<Item = &'a String>) -> String {
     format!("({})", joined(columns, " AND ", |name| format!("{} IS NOT NULL", MsSqlDialect.quote(name))))
 }
 
-/// What lets an INSERT give these columns values. It lasts for one call.
+/// The prefix that lets an INSERT write an identity column, or nothing if there is none among these columns. The
+/// setting lasts for one call.
 pub fn with_identity<'a>(table: &str, mut columns: impl Iterator<Item = &'a TableColumn>) -> String {
     if columns.any(|column| column.write_once) { format!("SET IDENTITY_INSERT {table} ON; ") } else { String::new() }
 }
@@ -86,14 +88,15 @@ fn is_text(stored: &StoredType) -> bool {
 }
 
 impl MsSqlDialect {
-    /// A value as the table would give it back, in a type that can be compared.
+    /// A column's value as the table would return it after storing it, in a type that can be compared.
     fn settled_value(&self, alias: &str, column: &TableColumn) -> String {
         let value = format!("{alias}.{}", self.quote(&column.name));
         let StoredType { native, base, .. } = &column.stored;
         if native == base { value } else { format!("CAST(CAST({value} AS {native}) AS {base})") }
     }
 
-    /// For the ledger, whose writers take turns by `lock_for_commit`. HOLDLOCK would hold up those of other tables.
+    /// A MERGE for the ledger, whose writers are serialised by `lock_for_commit`. HOLDLOCK would also block the loads
+    /// of other tables.
     fn merge(&self, upsert: &Upsert<'_>, set: &str) -> String {
         let table = &upsert.table;
         let columns = upsert.columns();
@@ -125,7 +128,8 @@ impl Syntax for MsSqlDialect {
         format!(" OFFSET {skipped} ROWS FETCH NEXT {count} ROWS ONLY")
     }
 
-    /// Only the newer types of time read such text alike under every language.
+    /// Times are cast to `datetime2` and the other newer types, since only those parse this text alike under every
+    /// language setting.
     fn typed(&self, bind: &mut Binder<'_>, text: &str, ty: ColumnType) -> String {
         let mut cast = |text: &str, name: &str| format!("CAST({} AS {name})", bind.text(text));
         match (ty, text.parse(), text.parse()) {
@@ -153,13 +157,14 @@ impl Syntax for MsSqlDialect {
         }
     }
 
-    /// By UTF-16, which differs from that only between characters above U+FFFF and those from U+E000 to it.
+    /// Orders by UTF-16. That differs from UTF-8 order only between characters above U+FFFF and those from U+E000 to
+    /// U+FFFF.
     fn bytewise(&self, text: &str) -> String {
         format!("CAST({text} AS nvarchar(max)) COLLATE {EXACT}")
     }
 }
 
-/// A time without the two zeros that follow a seventh digit.
+/// Cuts a time's fraction to the seven digits that SQL Server takes. The two digits after those are zeros.
 pub fn seven_digits(text: &str) -> String {
     let Some((whole, rest)) = text.split_once('.') else { return text.to_owned() };
     let (digits, zone) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
@@ -271,14 +276,15 @@ impl Dialect for MsSqlDialect {
         if base.starts_with("nvarchar") { format!("{base} COLLATE {collation}") } else { base.clone() }
     }
 
-    /// The history of a temporal table is part of that. The hints pass a table that somebody is making.
+    /// The history table of a temporal table is left out, as a part of that table. READUNCOMMITTED avoids waiting for a
+    /// table that another session is creating.
     fn list_tables(&self, schema: Option<&str>) -> Statement {
         let sql = "SELECT o.name, 1 FROM sys.objects AS o WITH (READUNCOMMITTED) WHERE o.schema_id = SCHEMA_ID(@P1) AND o.type IN ('U', 'V') \
                    AND o.is_ms_shipped = 0 AND NOT EXISTS (SELECT 1 FROM sys.tables WITH (READUNCOMMITTED) WHERE history_table_id = o.object_id)";
         Statement::with_text(sql, [schema.unwrap_or_default()])
     }
 
-    /// The number of a dropped table may be used again.
+    /// The identity includes the creation time, since the object id of a dropped table may be reused.
     fn find_table(&self, relation: &Relation) -> Statement {
         about(
             relation,
@@ -309,7 +315,7 @@ impl Dialect for MsSqlDialect {
         format!("CREATE SCHEMA {}", self.quote(schema)).into()
     }
 
-    /// Each table has its own names for indexes, but a primary key is an object of the schema.
+    /// Index names need only be unique within their table, but the name of a primary key must be unique in the schema.
     fn find_names(&self, relation: &Relation, prefix: &str) -> Statement {
         let sql = "SELECT name, 1 FROM sys.indexes WHERE object_id = OBJECT_ID(@P1) AND name IS NOT NULL UNION ALL \
                    SELECT name, CASE WHEN parent_object_id = OBJECT_ID(@P1) THEN 1 ELSE 0 END FROM sys.objects \
@@ -329,7 +335,7 @@ impl Dialect for MsSqlDialect {
         !column.stored.base.ends_with("(max)")
     }
 
-    /// A unique index takes NULL only once, so one that may meet it leaves those rows out.
+    /// A unique index allows only one NULL, so on nullable columns it gets a filter that leaves such rows out.
     fn create_index(&self, relation: &Relation, name: &str, columns: &[&TableColumn], kind: IndexKind) -> String {
         let names = || columns.iter().map(|column| &column.name);
         let plain = plain_index(self, relation, name, columns, kind);
@@ -340,7 +346,7 @@ impl Dialect for MsSqlDialect {
                 let list = joined(names(), ", ", |name| self.quote(name));
                 format!("ALTER TABLE {table} ADD CONSTRAINT {} PRIMARY KEY ({list})", self.quote(name))
             }
-            _ if has_nulls && kind != IndexKind::Plain => format!("{plain} WHERE {}", known(names())),
+            _ if has_nulls && kind != IndexKind::Plain => format!("{plain} WHERE {}", not_null_filter(names())),
             _ => plain,
         }
     }
@@ -365,7 +371,8 @@ impl Dialect for MsSqlDialect {
         column.collation.as_ref().is_some_and(|name| !name.contains("_BIN"))
     }
 
-    /// From a message such as "The INSERT permission was denied on the object 't', database 'd', schema 's'."
+    /// Builds the GRANT from a message such as "The INSERT permission was denied on the object 't', database 'd',
+    /// schema 's'."
     fn grant(&self, message: &str, _sql: &str, role: &str, _only_reads: bool) -> Option<String> {
         let named = |word: &str| Some(self.quote(message.split_once(&format!("{word} '"))?.1.split('\'').next()?));
         if let Some((_, rest)) = message.split_once("schema name \"") {
@@ -376,22 +383,23 @@ impl Dialect for MsSqlDialect {
         Some(format!("GRANT {permission}{} TO {role}", object.unwrap_or_default()))
     }
 
-    /// ALTER COLUMN keeps neither a collation nor NOT NULL unless it is told them again.
+    /// ALTER COLUMN drops the collation and NOT NULL unless the statement repeats them.
     fn widen(&self, relation: &Relation, column: &TableColumn, to: &StoredType) -> Widening {
-        let own = column.collation.as_ref().filter(|_| is_text(to)).map(|name| format!("{} COLLATE {name}", to.native));
-        let ty = own.unwrap_or_else(|| self.column_type(to));
+        let with_collation = column.collation.as_ref().filter(|_| is_text(to)).map(|name| format!("{} COLLATE {name}", to.native));
+        let ty = with_collation.unwrap_or_else(|| self.column_type(to));
         let not = if column.nullable { "" } else { " NOT" };
         let alter =
             format!("ALTER TABLE {} ALTER COLUMN {} {ty}{not} NULL", self.table(relation), self.quote(&column.name));
         Widening { lock: None, has_changed: None, alter: vec![alter.into()], rewrite: None }
     }
 
-    /// A subquery could have no WITH, and no column without a name. The setting lasts for one call.
+    /// Uses ROWCOUNT, since a subquery could have no WITH and no unnamed column. The setting lasts for one call.
     fn sample(&self, query: &str) -> String {
         format!("SET ROWCOUNT 1; {query}")
     }
 
-    /// Beside a newer type, a `datetime` that shows as .007 is .0066667. A GUID is ordered from its end.
+    /// Compared with a newer time type, a `datetime` that shows as .007 is .0066667. GUIDs sort by their last bytes
+    /// first.
     fn ordered(&self, value: String, column: &TableColumn) -> String {
         match &column.stored {
             stored if stored.native == "datetime" => format!("CAST({value} AS datetime2(3))"),
@@ -405,7 +413,7 @@ impl Dialect for MsSqlDialect {
         format!("TRUNCATE TABLE {table}")
     }
 
-    /// Equality disregards the spaces at the end of a text and the zeros at the end of bytes, so lengths count too.
+    /// Equality ignores trailing spaces in text and trailing zeros in bytes, so the lengths are compared too.
     fn differs(&self, columns: &[&TableColumn]) -> String {
         let [own, staged] = ["t", "s"].map(|alias| {
             joined(columns, ", ", |column| match (self.settled_value(alias, column), &column.stored.base) {
@@ -419,7 +427,7 @@ impl Dialect for MsSqlDialect {
         format!("NOT EXISTS (SELECT {own} INTERSECT SELECT {staged})")
     }
 
-    /// Style 3 gives each float a text of its own.
+    /// CONVERT's style 3 gives every distinct float a distinct text.
     fn row_text(&self, alias: &str, columns: &[&TableColumn]) -> String {
         let digests = joined(columns, " + ',' + ", |column| {
             let value = self.settled_value(alias, column);
@@ -439,7 +447,7 @@ impl Dialect for MsSqlDialect {
         stored.native == stored.base
     }
 
-    /// The server turns a character that a code page lacks into a question mark, and rounds a time, without a word.
+    /// The server silently turns a character that a code page lacks into a question mark, and silently rounds a time.
     fn changes(&self, value: &str, column: &TableColumn) -> Option<String> {
         let StoredType { ty, native, base, .. } = Some(&column.stored).filter(|stored| !self.bulk_takes(stored))?;
         let back = format!("CAST(TRY_CAST({value} AS {native}) AS {base})");

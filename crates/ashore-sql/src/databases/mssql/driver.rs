@@ -1,4 +1,4 @@
-//! One connection to SQL Server that loads.
+//! A destination's connection to SQL Server.
 
 use std::time::Duration;
 
@@ -23,10 +23,11 @@ const BEGIN: &str = "SET XACT_ABORT ON; SET TRANSACTION ISOLATION LEVEL READ COM
 
 pub struct MsSqlDriver {
     session: Session,
-    /// An error may have ended the transaction, and then each further statement would commit by itself.
+    /// Set after an error, which may have ended the transaction. Each further statement would then commit by itself.
     has_failed: bool,
     /// The attempt whose lock the session holds.
     published: Option<u64>,
+    /// The number of rows that the table has taken since the last `end_bulk`.
     taken: u64,
     monitor: Monitor,
     /// Whether a savepoint has turned XACT_ABORT off.
@@ -38,28 +39,32 @@ impl MsSqlDriver {
         Self { session, has_failed: false, published: None, taken: 0, monitor, has_savepoint: false }
     }
 
-    fn sound(&mut self) -> Result<&mut Session> {
-        match std::mem::replace(&mut self.has_failed, true) {
-            true => Err(Error::transient("the transaction has failed")),
-            false => Ok(&mut self.session),
+    /// Returns the session for one call, unless the transaction has failed. The transaction counts as failed until
+    /// `end_call`, so it stays failed if the call is cancelled.
+    fn start_call(&mut self) -> Result<&mut Session> {
+        if self.has_failed {
+            return Err(Error::transient("the transaction has failed"));
         }
+        self.has_failed = true;
+        Ok(&mut self.session)
     }
 
-    /// Follows `sound`.
-    fn noted<T>(&mut self, result: Result<T>) -> Result<T> {
+    /// Records whether the call that `start_call` began has failed, and passes its result on.
+    fn end_call<T>(&mut self, result: Result<T>) -> Result<T> {
         self.has_failed = result.is_err();
         result
     }
 
     async fn batch(&mut self, sql: &str) -> Result<()> {
-        let result = self.sound()?.batch(sql).await;
-        self.noted(result)
+        let result = self.start_call()?.batch(sql).await;
+        self.end_call(result)
     }
 }
 
 #[async_trait]
 impl Driver for MsSqlDriver {
-    /// A snapshot would fail on anybody's DDL. What a load has read of the ledger is checked again in its commit.
+    /// Reads use READ COMMITTED too, since snapshot isolation would fail on any concurrent DDL. What a load has read
+    /// from the ledger is checked again in its commit.
     async fn begin(&mut self, _access: Access) -> Result<()> {
         self.has_savepoint = false;
         self.batch(BEGIN).await
@@ -68,8 +73,8 @@ impl Driver for MsSqlDriver {
     async fn run(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
         let mut replies = Vec::new();
         for statement in statements {
-            let reply = self.sound()?.run(statement).await;
-            replies.push(self.noted(reply)?);
+            let reply = self.start_call()?.run(statement).await;
+            replies.push(self.end_call(reply)?);
         }
         Ok(replies)
     }
@@ -98,7 +103,8 @@ impl Driver for MsSqlDriver {
         Some(self.monitor.clone())
     }
 
-    /// Without VIEW SERVER STATE, a session sees only itself, and a server that answers counts as at work.
+    /// Without VIEW SERVER STATE a session sees only itself. The other session then counts as working if the server
+    /// answers.
     async fn activity(&mut self, session: &str, _sql: &str) -> Result<Activity> {
         let sql = "SELECT r.wait_type, CASE WHEN r.wait_type LIKE 'LCK%' AND r.blocking_session_id > 0 THEN r.blocking_session_id ELSE 0 END, \
                    b.login_name, b.program_name, r.session_id FROM sys.dm_exec_sessions AS s \
@@ -114,7 +120,8 @@ impl Driver for MsSqlDriver {
         })
     }
 
-    /// Under XACT_ABORT an error would leave no savepoint to go back to. Some do so anyway, and fail the load.
+    /// Turns XACT_ABORT off, since under it an error rolls back the whole transaction with its savepoints. Some errors
+    /// do that anyway, and fail the load.
     async fn savepoint(&mut self, mark: Savepoint, name: &str) -> Result<()> {
         match mark {
             Savepoint::Set | Savepoint::SetInStaging => {
@@ -164,9 +171,10 @@ impl Driver for MsSqlDriver {
         catalog::replacement(self, relation, copy, &role).await
     }
 
-    /// The server knows what a name leaves out, such as the length of an `nchar`, and what an alias stands for.
+    /// Asks the server, which knows what a type name leaves out (such as the length of an `nchar`) and what an alias
+    /// stands for.
     async fn native_type(&mut self, name: &str) -> Result<StoredType> {
-        // No variable can have these.
+        // A variable cannot be declared with these types.
         if ["ntext", "image"].contains(&&*name.to_ascii_lowercase()) {
             return Ok(types::named(name));
         }
@@ -175,7 +183,7 @@ impl Driver for MsSqlDriver {
         Ok(types::named(described.first().map_or(name, |[_, ty, _]| ty)))
     }
 
-    /// Only an administrator can see whether the holder is at work.
+    /// A held claim is reported as idle, since only an administrator can see whether its holder is working.
     async fn retry_claim(&mut self, key: u64) -> Result<Claim> {
         Ok(if self.one(try_lock(key)).await?.count() == 1 { Claim::Taken } else { Claim::Idle })
     }
@@ -193,8 +201,8 @@ impl Driver for MsSqlDriver {
     async fn write_bulk(&mut self, before: &[Statement], bulk: &Bulk, records: RecordBatch) -> Result<Vec<Reply>> {
         let replies = self.run(before).await?;
         let so_far = std::mem::take(&mut self.taken);
-        let taken = bulk::send(self.sound()?, bulk, &records).await;
-        self.taken = so_far + self.noted(taken)?;
+        let taken = bulk::send(self.start_call()?, bulk, &records).await;
+        self.taken = so_far + self.end_call(taken)?;
         Ok(replies)
     }
 

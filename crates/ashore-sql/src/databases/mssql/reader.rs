@@ -1,4 +1,4 @@
-//! One connection to SQL Server that reads, and what its queries need.
+//! SQL Server as a source: the reader, and the syntax of its queries.
 
 use ashore_core::names::shown;
 use ashore_core::types::{ColumnType, Native, Spelling};
@@ -17,17 +17,22 @@ use crate::statement::{Reply, Statement, Value};
 use crate::syntax::Syntax;
 use crate::wait::Monitor;
 
-/// The oldest rowversion in flight is noted before the snapshot is taken, since its transaction may end in between.
+/// The oldest active rowversion is saved before the snapshot is taken, since its transaction may end in between.
 const BEGIN: &str = "DECLARE @oldest bigint = CAST(MIN_ACTIVE_ROWVERSION() AS bigint); \
     EXEC sys.sp_set_session_context N'ashore_rowversion', @oldest; \
     IF EXISTS (SELECT 1 FROM sys.databases WHERE name = DB_NAME() AND snapshot_isolation_state = 1) \
     SET TRANSACTION ISOLATION LEVEL SNAPSHOT ELSE SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN TRANSACTION";
 
-/// By a column's `wire`, what it is cast to, since the driver would round it, decode it itself or not know it.
+/// The type that a column is cast to, indexed by `DbColumn::wire`; 0 means no cast. Without the cast, the driver would
+/// round the value, decode its code page itself, or not know its type.
 const CASTS: [&str; 7] =
     ["", "bigint", "decimal(19,4)", "datetime2(3)", "nvarchar(4000)", types::TEXT, "varbinary(max)"];
 const ROWVERSION: u32 = 1;
+const MONEY: u32 = 2;
+const DATETIME: u32 = 3;
 const CODE_PAGE: u32 = 4;
+const LONG_TEXT: u32 = 5;
+const LONG_BYTES: u32 = 6;
 
 impl SourceSyntax for MsSqlDialect {
     fn length(&self, text: &str) -> String {
@@ -43,14 +48,14 @@ impl SourceSyntax for MsSqlDialect {
         cast.map_or_else(|| value.clone(), |cast| format!("CAST({value} AS {cast})"))
     }
 
-    /// It pads texts and bytes to compare them, and orders GUIDs from their end.
+    /// The server pads text and bytes to compare them, and orders GUIDs by their last bytes first.
     fn can_compare(&self, column: &DbColumn) -> bool {
         column.ty.is_some_and(|ty| ty.is_number() || ty.is_moment() || matches!(ty, ColumnType::Time(_)))
     }
 
     fn compared(&self, value: String, bound: String, column: &DbColumn) -> [String; 2] {
         match column.wire {
-            // A look-back can reach below zero, which as bytes is above all.
+            // A look-back can make the bound negative, and as bytes that would sort above every rowversion.
             ROWVERSION => {
                 [value, format!("CAST(CASE WHEN {bound} < 0 THEN CAST(0 AS bigint) ELSE {bound} END AS binary(8))")]
             }
@@ -72,7 +77,7 @@ impl SourceSyntax for MsSqlDialect {
     }
 }
 
-/// The name, the type and the collation of each column that some SQL would give. It is not run.
+/// The name, the type and the collation of each column that the SQL would return. The SQL is not run.
 pub async fn describe(session: &mut Session, sql: &str) -> Result<Vec<[String; 3]>> {
     let describe = "SELECT name, ISNULL(system_type_name, user_type_name), error_message, collation_name \
                     FROM sys.dm_exec_describe_first_result_set(@P1, NULL, 0) ORDER BY column_ordinal";
@@ -84,31 +89,31 @@ pub async fn describe(session: &mut Session, sql: &str) -> Result<Vec<[String; 3
 }
 
 fn column([name, type_name, collation]: [String; 3]) -> Result<DbColumn> {
-    let own = types::named(&type_name);
-    let (ty, wire) = match (&*Spelling::new(&type_name).words, own.ty) {
+    let declared = types::named(&type_name);
+    let (ty, wire) = match (&*Spelling::new(&type_name).words, declared.ty) {
         ("sql_variant", _) => {
             let error =
                 Error::input(format!("the column {} is a sql_variant, whose values have no one type", shown(&name)));
             return Err(error.with_hint("read the table through a query that casts it, or leaves it out"));
         }
         ("timestamp" | "rowversion", _) => (ColumnType::BigInt, ROWVERSION),
-        ("money" | "smallmoney", ty) => (ty, 2),
-        ("datetime", ty) => (ty, 3),
+        ("money" | "smallmoney", ty) => (ty, MONEY),
+        ("datetime", ty) => (ty, DATETIME),
         ("nchar" | "nvarchar" | "binary" | "varbinary", ty) => (ty, 0),
         (_, ty @ ColumnType::Text(Some(..=4000))) => (ty, CODE_PAGE),
-        (_, ty @ (ColumnType::Text(_) | ColumnType::Json)) => (ty, 5),
-        (_, ColumnType::Other) => (ColumnType::TEXT, 5),
-        (_, ty @ ColumnType::Bytes) => (ty, 6),
+        (_, ty @ (ColumnType::Text(_) | ColumnType::Json)) => (ty, LONG_TEXT),
+        (_, ColumnType::Other) => (ColumnType::TEXT, LONG_TEXT),
+        (_, ty @ ColumnType::Bytes) => (ty, LONG_BYTES),
         (_, ty) => (ty, 0),
     };
-    // Another database may have another code page, so a copy's text is Unicode.
-    let stored = if matches!(ty, ColumnType::Text(_)) { types::stored(ty) } else { own.clone() };
+    // The destination database may have another code page, so a copy of a text column is Unicode.
+    let stored = if matches!(ty, ColumnType::Text(_)) { types::stored(ty) } else { declared.clone() };
     let native = Native { product: MsSqlDialect.capabilities().limits.product, stored, labels: None, verbatim: false };
     let collation = Some(collation).filter(|name| !name.is_empty());
     Ok(DbColumn {
         name,
         ty: Some(ty),
-        native: Some(native).filter(|_| ty == own.ty),
+        native: Some(native).filter(|_| ty == declared.ty),
         wire,
         collation,
         ..DbColumn::default()
@@ -121,7 +126,8 @@ pub struct MsSqlReader {
     pub refuses_hidden_rows: bool,
 }
 
-/// Whether filters or masks may apply to the table @P1, or for a view or a query to any; and whether the user could not tell.
+/// Three numbers: the row filters on the table `@P1`, its masked columns, and 1 if the user lacks the right to see
+/// them. For a view or a query, the filters and masks of all tables count.
 const HIDING: &str = "SELECT (SELECT count(*) FROM sys.security_predicates AS p JOIN sys.security_policies AS y ON y.object_id = p.object_id \
     WHERE p.predicate_type = 0 AND y.is_enabled = 1 AND p.target_object_id = ISNULL(OBJECT_ID(@P1, 'U'), p.target_object_id)), \
     (SELECT count(*) FROM sys.masked_columns AS c WHERE c.object_id = ISNULL(OBJECT_ID(@P1, 'U'), c.object_id) \
@@ -226,12 +232,12 @@ impl Reader for MsSqlReader {
     }
 }
 
-/// A value as text that the server reads back as it was, under every language.
+/// Converts a key's value. Times become text that the server parses back unchanged under every language setting.
 fn key_part(data: ColumnData<'_>) -> Value {
-    let is_old = matches!(data, ColumnData::DateTime(_) | ColumnData::SmallDateTime(_));
+    let is_legacy_datetime = matches!(data, ColumnData::DateTime(_) | ColumnData::SmallDateTime(_));
     let is_time = matches!(data, ColumnData::Time(_) | ColumnData::DateTime2(_) | ColumnData::DateTimeOffset(_));
     match value(data) {
-        Value::Text(text) if is_old => Value::Text(format!("{text:.23}").replace(' ', "T")),
+        Value::Text(text) if is_legacy_datetime => Value::Text(format!("{text:.23}").replace(' ', "T")),
         Value::Text(text) if is_time => Value::Text(seven_digits(&text)),
         value => value,
     }

@@ -14,10 +14,10 @@ use crate::statement::joined;
 
 const RESOURCE: &str = "https://database.windows.net/";
 
-/// A token that has less than this left is not used again.
+/// A cached token that expires within this time is not reused.
 const MARGIN: Duration = Duration::from_secs(300);
 
-enum Way {
+enum Credentials {
     Password(String, String),
     Token(String),
     Principal {
@@ -25,12 +25,12 @@ enum Way {
         client: String,
         secret: String,
     },
-    /// With the client id of one that a user has assigned.
+    /// A managed identity, with its client id if it is user-assigned.
     Managed(Option<String>),
 }
 
 pub struct SignIn {
-    way: Way,
+    credentials: Credentials,
     /// The last token, and when it expires.
     token: Mutex<Option<(String, SystemTime)>>,
 }
@@ -44,43 +44,43 @@ fn variable(name: &str) -> Option<String> {
 }
 
 impl SignIn {
-    /// `take` removes an option from the URL's. An error says what is wrong with those.
+    /// `take` removes an option from the URL and returns its value. An error says what is wrong with the URL's options.
     pub fn new(user: String, password: String, take: &mut dyn FnMut(&str) -> Option<String>) -> Result<Self, String> {
         let kind = take("auth_type").map_or_else(|| "password".to_owned(), |kind| kind.to_ascii_lowercase());
         let has_user = !user.is_empty();
         let has_password = !password.is_empty();
         let mut need = |key: &str| take(key).ok_or_else(|| format!("needs `{key}` for the `auth_type` {kind}"));
-        let way = match &*kind {
-            "password" if has_user => Way::Password(user, password),
+        let credentials = match &*kind {
+            "password" if has_user => Credentials::Password(user, password),
             "password" => return Err("needs a user, or another `auth_type`".to_owned()),
-            "access_token" => Way::Token(need("token")?),
-            "service_principal" => Way::Principal {
+            "access_token" => Credentials::Token(need("token")?),
+            "service_principal" => Credentials::Principal {
                 tenant: need("tenant_id")?,
                 client: need("client_id")?,
                 secret: need("client_secret")?,
             },
-            "managed_identity" => Way::Managed(need("client_id").ok()),
+            "managed_identity" => Credentials::Managed(need("client_id").ok()),
             _ => {
                 return Err(
                     "must have an `auth_type` of password, access_token, service_principal or managed_identity".into(),
                 );
             }
         };
-        let idle = ["token", "tenant_id", "client_id", "client_secret"].into_iter().find(|key| take(key).is_some());
-        match idle.or((kind != "password" && (has_user || has_password)).then_some("username")) {
+        let unused = ["token", "tenant_id", "client_id", "client_secret"].into_iter().find(|key| take(key).is_some());
+        match unused.or((kind != "password" && (has_user || has_password)).then_some("username")) {
             Some(key) => Err(format!("has `{key}`, which the `auth_type` {kind} does not use")),
-            None => Ok(Self { way, token: Mutex::default() }),
+            None => Ok(Self { credentials, token: Mutex::default() }),
         }
     }
 
-    /// What a new connection signs in with. It may block.
+    /// The credentials for a new connection. This may block to fetch a token.
     pub fn method(&self) -> Result<AuthMethod> {
-        let mut known = locked(&self.token);
-        let ask = match (&self.way, &*known) {
-            (Way::Password(user, password), _) => return Ok(AuthMethod::sql_server(user, password)),
-            (Way::Token(token), _) => return Ok(AuthMethod::aad_token(token)),
+        let mut cached = locked(&self.token);
+        let token_request = match (&self.credentials, &*cached) {
+            (Credentials::Password(user, password), _) => return Ok(AuthMethod::sql_server(user, password)),
+            (Credentials::Token(token), _) => return Ok(AuthMethod::aad_token(token)),
             (_, Some((token, end))) if SystemTime::now() + MARGIN < *end => return Ok(AuthMethod::aad_token(token)),
-            (Way::Principal { tenant, client, secret }, _) => {
+            (Credentials::Principal { tenant, client, secret }, _) => {
                 let host =
                     variable("AZURE_AUTHORITY_HOST").unwrap_or_else(|| "https://login.microsoftonline.com".into());
                 let host = if host.contains("://") { host } else { format!("https://{host}") };
@@ -92,8 +92,8 @@ impl SignIn {
                 let headers = [("content-type", "application/x-www-form-urlencoded")];
                 request("POST", &format!("{host}/{tenant}/oauth2/v2.0/token"), &headers, body)
             }
-            (Way::Managed(client), _) => {
-                // App Service, Functions and Container Apps have a service of their own.
+            (Credentials::Managed(client), _) => {
+                // App Service, Functions and Container Apps have their own identity endpoint.
                 let (url, version, header) = match variable("IDENTITY_ENDPOINT").zip(variable("IDENTITY_HEADER")) {
                     Some((url, secret)) => (url, "2019-08-01", ("x-identity-header", secret)),
                     None => {
@@ -114,8 +114,8 @@ impl SignIn {
         };
         let service = Client::new("the identity service".to_owned())?;
         let now = SystemTime::now();
-        let reply = service.send(ask?).and_then(|reply| service.accepted(reply)).map_err(|error| match &self.way {
-            Way::Principal { secret, .. } if !secret.is_empty() => error.reworded(|text| text.replace(secret, "***")),
+        let reply = service.send(token_request?).and_then(|reply| service.accepted(reply)).map_err(|error| match &self.credentials {
+            Credentials::Principal { secret, .. } if !secret.is_empty() => error.reworded(|text| text.replace(secret, "***")),
             _ => error,
         })?;
         let token =
@@ -123,7 +123,7 @@ impl SignIn {
         let seconds = |value: &Json| value.as_u64().or_else(|| value.as_str()?.parse().ok()).map(Duration::from_secs);
         let ends = seconds(&reply["expires_on"]).and_then(|since| SystemTime::UNIX_EPOCH.checked_add(since));
         let ends = ends.or_else(|| now.checked_add(seconds(&reply["expires_in"])?));
-        *known = ends.map(|ends| (token.to_owned(), ends));
+        *cached = ends.map(|ends| (token.to_owned(), ends));
         Ok(AuthMethod::aad_token(token))
     }
 }

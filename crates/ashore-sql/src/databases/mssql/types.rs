@@ -1,16 +1,16 @@
-//! SQL Server's types against ashore's. A type's `base` is the one that its values are sent as, and where the two
-//! differ, the server converts them from staging.
+//! Maps SQL Server's types to ashore's, and back. A type's `base` is the type that its values are sent as. If that
+//! differs from `native`, the server converts the values on their way from the staging table.
 
 use ashore_core::types::{ColumnType, Spelling, StoredType};
 
-/// The driver declares a longer nvarchar to the server as one without a length, and then sends it as one with.
+/// The driver declares a longer nvarchar to the server as `nvarchar(max)`, but then encodes it as one with a length.
 const LONGEST_NVARCHAR: u32 = 2000;
 
 pub const DECIMALS: (u16, i16) = (38, 38);
 pub const TEXT: &str = "nvarchar(max)";
 
 pub fn stored(ty: ColumnType) -> StoredType {
-    // The bulk path writes these two only with all seven digits.
+    // The bulk path can write `time` and `datetimeoffset` only with all seven fractional digits.
     let fine = |name: &str, digits: u8| format!("{name}({})", if digits < 6 { digits } else { 7 });
     named(&match ty {
         ColumnType::Boolean => "bit".to_owned(),

@@ -1,4 +1,4 @@
-//! Statements on a connection, and what the server says of them.
+//! Runs statements on a connection, and translates the server's values and errors.
 
 use std::borrow::Cow;
 
@@ -73,7 +73,7 @@ pub fn bound<'a>(values: &'a [ColumnData<'a>]) -> Vec<&'a dyn ToSql> {
     values.iter().map(|value| value as &dyn ToSql).collect()
 }
 
-/// Decimals, times and GUIDs become exact text.
+/// Converts a value from the driver. Decimals, times and GUIDs become exact text.
 pub fn value(data: ColumnData<'_>) -> Value {
     let text = |write: &dyn Fn(&mut String)| {
         let mut text = String::new();
@@ -100,7 +100,7 @@ pub fn value(data: ColumnData<'_>) -> Value {
         ColumnData::Date(it) => it.map(|it| text(&|out| write_date(i64::from(it.days()) - EPOCH, out))),
         ColumnData::Time(it) => it.map(|it| text(&|out| write_time(nanos(it), out))),
         ColumnData::DateTime2(it) => it.map(|it| newer(it, false)),
-        // The protocol has it in UTC, beside its offset.
+        // The protocol sends the time in UTC, with the offset beside it.
         ColumnData::DateTimeOffset(it) => it.map(|it| newer(it.datetime2(), true)),
         ColumnData::DateTime(it) => it.map(|it| {
             moment(
@@ -145,7 +145,8 @@ impl Session {
         self.0.take().ok_or_else(|| Error::transient("the connection is closed"))
     }
 
-    /// Runs SQL whose settings and transactions outlast it, which those of a statement with values do not.
+    /// Runs SQL as a plain batch, so that its settings and transactions outlast the call. Those of a statement with
+    /// parameters do not.
     pub async fn batch(&mut self, sql: &str) -> Result<()> {
         let mut client = self.take()?;
         let result = async { client.simple_query(sql).await?.into_results().await }.await;
@@ -154,14 +155,15 @@ impl Session {
     }
 
     pub async fn run(&mut self, statement: &Statement) -> Result<Reply> {
-        // These must start their batch, and `sp_executesql` puts its list of parameters first, even an empty one.
+        // These statements must be the first in their batch, and `sp_executesql` puts its parameter list first, even an
+        // empty one.
         if ["CREATE SCHEMA ", "CREATE VIEW ", "ALTER VIEW "].iter().any(|start| statement.sql.starts_with(start)) {
             return self.batch(&statement.sql).await.map(|()| Reply::default());
         }
         self.run_with(&statement.sql, &statement.values.iter().map(sent).collect::<Vec<_>>()).await
     }
 
-    /// The protocol's own counts include what triggers did, so a statement that changes rows is asked for its own.
+    /// The protocol's row counts include what triggers did, so a statement that changes rows selects `ROWCOUNT_BIG()`.
     pub async fn run_with(&mut self, sql: &str, values: &[ColumnData<'_>]) -> Result<Reply> {
         let counts =
             ["INSERT ", "UPDATE ", "DELETE ", "MERGE ", "SET IDENTITY_INSERT "].iter().any(|it| sql.starts_with(it));

@@ -14,7 +14,7 @@ use crate::driver::Bulk;
 use crate::statement::joined;
 use crate::syntax::Syntax;
 
-/// The SQL that makes a column's value of the text in `sent`, where the server would not.
+/// The SQL that converts the text in `sent` to the column's value. `None` if the server converts the text by itself.
 fn decoding(column: &TableColumn, sent: &str) -> Option<String> {
     match column.stored.ty {
         _ if column.stored.base.starts_with("bit") => Some(format!("CAST({sent} AS UNSIGNED)")),
@@ -23,15 +23,19 @@ fn decoding(column: &TableColumn, sent: &str) -> Option<String> {
     }
 }
 
-/// Its file is no file: the driver answers with rows, whatever name the server asks for.
+/// The LOAD DATA statement. Its file does not exist: the driver answers with rows, whatever name the server asks for.
 pub fn load_data(bulk: &Bulk) -> String {
     let mut set = Vec::new();
     let fields = joined(bulk.columns.iter().enumerate(), ", ", |(at, column)| {
         let name = MySqlDialect.quote(&column.name);
         let variable = format!("@v{at}");
-        let value = decoding(column, &variable);
-        set.extend(value.as_ref().map(|value| format!("{name} = {value}")));
-        if value.is_some() { variable } else { name }
+        match decoding(column, &variable) {
+            Some(value) => {
+                set.push(format!("{name} = {value}"));
+                variable
+            }
+            None => name,
+        }
     });
     let set = if set.is_empty() { String::new() } else { format!(" SET {}", set.join(", ")) };
     format!("LOAD DATA LOCAL INFILE 'rows' INTO TABLE {} CHARACTER SET utf8mb4 ({fields}){set}", bulk.table)
@@ -46,7 +50,7 @@ pub fn insert(bulk: &Bulk, rows: usize) -> String {
 fn column_writer<'a>(array: &'a ArrayRef, column: &TableColumn) -> Option<Writer<'a>> {
     Some(match (column.stored.ty, array.as_boolean_opt(), array.as_primitive_opt::<Float32Type>()) {
         (_, Some(values), _) => Box::new(|row, out| out.push(if values.value(row) { '1' } else { '0' })),
-        // The server reads a double first, and shorter digits could then be rounded twice.
+        // The server parses a FLOAT as a double first, so the shortest digits of the `f32` could be rounded twice.
         (_, _, Some(values)) => Box::new(|row, out| write_float(f64::from(values.value(row)), out)),
         (ColumnType::Uuid, ..) => uuid_writer(array)?,
         (ColumnType::TimestampTz(_), ..) => {
@@ -71,7 +75,7 @@ fn column_writer<'a>(array: &'a ArrayRef, column: &TableColumn) -> Option<Writer
     })
 }
 
-/// A line for each row.
+/// Validates a batch, and encodes it as one line of tab-separated text for each row.
 pub fn encode(bulk: &Bulk, records: &RecordBatch) -> Result<String> {
     let mut columns = Vec::new();
     for (array, column) in records.columns().iter().zip(&bulk.columns) {
@@ -93,7 +97,7 @@ pub fn encode(bulk: &Bulk, records: &RecordBatch) -> Result<String> {
     Ok(out)
 }
 
-/// The values of one such line.
+/// Splits a line from `encode` back into values, for an INSERT to bind.
 pub fn values(line: &str) -> impl Iterator<Item = Value> {
     line.split('\t').map(|field| match field {
         r"\N" => Value::NULL,

@@ -12,12 +12,13 @@ pub fn probe(table: &LiveTable, name: &Resolved, quoted: &str) -> Result<Option<
     if !table.may_have_hidden_children {
         return Ok(None);
     }
-    // The probe cannot tell a key that the role sees from one that it does not.
+    // The probe cannot tell a foreign key that the role sees from a hidden one.
     if table.is_child || !table.children.is_empty() {
         let message = format!("a table that the role cannot see may point at {name}, and the load deletes rows");
         return Err(Error::destination(message).with_hint(HINT));
     }
-    // The server looks at foreign keys first. It never changes an engine in place, and there is no such column.
+    // This statement always fails: the server never changes an engine in place, and there is no such column. But it
+    // checks foreign keys first, so its error shows whether there are any.
     let probe = format!("ALTER TABLE {quoted} ENGINE = MEMORY, ALGORITHM = INPLACE, DROP COLUMN __ashore_nothing");
     let error = Error::destination(format!("a table that the role cannot see points at {name}")).with_hint(HINT);
     Ok(Some((probe, error)))

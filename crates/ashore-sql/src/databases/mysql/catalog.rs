@@ -16,7 +16,7 @@ pub const ROW_ID: &str = "__ashore_id";
 
 pub const OF_TABLE: &str = "table_schema = ? AND table_name = ?";
 
-/// A query whose first two values are the table's schema and name.
+/// A query whose first two bound values are the table's schema and name.
 pub fn about(relation: &Relation, sql: impl Into<String>) -> Statement {
     Statement::with_text(sql, [relation.schema.as_deref().unwrap_or_default(), &relation.name])
 }
@@ -27,6 +27,7 @@ pub fn triggers(relation: &Relation) -> Statement {
     about(relation, sql)
 }
 
+/// A query for the foreign keys by which the table points at its parents.
 fn own_keys(relation: &Relation) -> Statement {
     let sql = format!(
         "SELECT referenced_table_schema, referenced_table_name, constraint_name, column_name, referenced_column_name \
@@ -64,7 +65,7 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
     let needs_key = "SELECT 0 /*!80013 + @@sql_require_primary_key */".into();
     let [columns, indexes, children, triggers, own_keys, needs_key] =
         each(driver, [columns, indexes, children, triggers(relation), own_keys(relation), needs_key]).await?;
-    // Such a server refuses every change to a table from before the setting.
+    // A server with `sql_require_primary_key` refuses every ALTER of an older table that has no primary key.
     let is_frozen = needs_key.count() > 0 && indexes.rows.iter().all(|row| row.text(0) != "PRIMARY");
     let texts = |rows: &[Row], at| rows.iter().map(|row| row.text(at)).collect::<Vec<_>>();
     let index = |rows: &[Row]| LiveIndex {
@@ -77,11 +78,11 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
         let child = Relation::new(&rows[0].text(0), rows[0].text(1));
         ForeignKey { is_own: child == *relation, child, columns: texts(rows, 3), parent_columns: texts(rows, 4) }
     };
-    // A part that is an expression has no name.
+    // Indexes on expressions, whose parts have no column name, are left out. So is the one on `ROW_ID`.
     let indexes =
         Vec::from_iter(indexes.filter(|index| index.columns.iter().all(|name| !["", ROW_ID].contains(&&**name))));
     let is_view = found.text(1) == "VIEW";
-    // A foreign key needs an index on its parent, and a view hides those of its tables.
+    // A foreign key needs an index on its parent table, and a view hides the indexes of its tables.
     let may_be_parent = is_view || !indexes.is_empty();
     let can_roll_back = is_view || ["InnoDB", "ROCKSDB"].contains(&&*found.text(2));
     Ok(Some(LiveTable {

@@ -40,7 +40,7 @@ fn invalid(what: &str) -> Error {
 }
 
 impl MySql {
-    /// `label` is the program's name to the server.
+    /// `label` is the program name that the server shows for the connection.
     pub fn new(connection: &Connection, label: &str) -> Result<Self> {
         let Url { user, password, hosts, database, mut options } = Url::parse(&connection.url).map_err(invalid)?;
         let (host, port) = host_and_port(hosts, 3306).map_err(invalid)?;
@@ -50,16 +50,16 @@ impl MySql {
         let file = |path: String| connection.base.clone().unwrap_or_default().join(path);
         let root = take("ssl-ca").map(file);
         let identity = [take("ssl-cert"), take("ssl-key")].map(|path| path.map(file));
-        // PlanetScale and others write Prisma's words.
-        let is_strict = take("sslaccept").is_some_and(|word| word == "strict").then(|| "verify_identity".to_owned());
-        let mode = take("ssl-mode").or(is_strict).map(|mode| mode.to_ascii_lowercase().replace('-', "_"));
+        // The URLs of PlanetScale and others use Prisma's option `sslaccept`.
+        let implied_mode = take("sslaccept").is_some_and(|word| word == "strict").then(|| "verify_identity".to_owned());
+        let mode = take("ssl-mode").or(implied_mode).map(|mode| mode.to_ascii_lowercase().replace('-', "_"));
         let mode = mode.as_deref().unwrap_or(if root.is_some() { "verify_ca" } else { "preferred" });
         let identity = match identity {
             [Some(certificate), Some(key)] => Some(ClientIdentity::new(certificate.into(), key.into())),
             [None, None] => None,
             _ => return Err(invalid("must have both `ssl-cert` and `ssl-key`, or neither")),
         };
-        // The driver cannot check a chain without the name, so `verify_ca` checks both.
+        // The driver cannot verify the chain without also verifying the host name, so `verify_ca` does both.
         let tls = SslOpts::default()
             .with_client_identity(identity)
             .with_danger_accept_invalid_certs(root.is_none() && !mode.starts_with("verify"))
@@ -104,7 +104,8 @@ impl MySql {
     }
 
     async fn try_open(&self) -> Result<Conn, mysql_async::Error> {
-        // The driver takes the process's provider, and rustls picks none in a build that has two. One that is set stays.
+        // The driver uses the process's default crypto provider, and rustls picks none in a build that has two. A
+        // provider that is already installed stays.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let mut connection = match Conn::new(self.options.clone()).await {
             Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if self.prefers_tls => {
@@ -112,9 +113,9 @@ impl MySql {
             }
             result => result,
         }?;
-        // A TIMESTAMP is sent in the session's zone. A slow destination must not make the server give up sending, and
-        // a server's own limits on results and on time must not cut them short. A wait for a row's lock is the server's to
-        // end, since a role may not be able to see it.
+        // A TIMESTAMP is sent in the session's time zone. A slow destination must not make the server give up sending,
+        // and the server's own limits on rows and on time must not cut a result short. The server times out waits for
+        // row locks, since the role may not be allowed to see such a wait.
         let settings = format!(
             "SET NAMES utf8mb4, time_zone = '+00:00', net_write_timeout = 3600, net_read_timeout = 3600, \
              sql_select_limit = 18446744073709551615, wait_timeout = {IDLE_SECONDS}, lock_wait_timeout = {LONGEST_WAIT}, \

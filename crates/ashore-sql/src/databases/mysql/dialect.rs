@@ -20,10 +20,10 @@ use ashore_core::resolve::Resolved;
 
 pub struct MySqlDialect;
 
-/// What the columns of one index share. A character takes four.
+/// The maximum size of an index key, over all its columns. A character takes four bytes.
 pub const KEY_BYTES: u32 = 3072;
 
-/// Text in which `a`, `A` and `a ` are three values. Each server reads only its own comment.
+/// A collation under which `a`, `A` and `a ` are three values. MySQL and MariaDB each execute only their own comment.
 const EXACT: &str = "CHARACTER SET utf8mb4 /*M! COLLATE utf8mb4_nopad_bin */ /*!80017 COLLATE utf8mb4_0900_bin */";
 
 pub const SETUP_LOCK: &str = "'ashore set-up'";
@@ -78,7 +78,7 @@ impl Syntax for MySqlDialect {
         true
     }
 
-    /// Text that is compared with a number would be read as a float, so each value is cast.
+    /// The server compares text with a number as a float, so each value is cast to its type.
     fn typed(&self, bind: &mut Binder<'_>, text: &str, ty: ColumnType) -> String {
         let mut cast = |text: &str, name: &str| format!("CAST({} AS {name})", bind.text(text));
         match (ty, text.parse(), text.parse()) {
@@ -136,14 +136,15 @@ impl DmlSyntax for MySqlDialect {
         "DESC"
     }
 
-    /// DISTINCT keeps the server from merging the subquery into the statement.
+    /// DISTINCT keeps the server from merging the subquery into the outer statement.
     fn snapshot_subquery(&self, table: &str, columns: &str) -> String {
         format!("(SELECT DISTINCT {columns} FROM {table})")
     }
 
     fn update(&self, update: &Update<'_>) -> String {
         let Update { table, alias, join, filter, .. } = update;
-        // The size of a table that has just been filled is taken for one page, so a scan for each row would seem cheap.
+        // The optimizer takes a table that has just been filled to be one page, so without a hint it would scan that
+        // table for each row.
         let tables = match join {
             Some(Join { source, alias: own, on, leads: true }) => {
                 format!("/*+ INDEX({alias}) */ {source} AS {own} STRAIGHT_JOIN {table} AS {alias} ON {on}")
@@ -203,8 +204,8 @@ impl Dialect for MySqlDialect {
     }
 
     fn column_type(&self, stored: &StoredType) -> String {
-        let is_own = *stored == types::stored(stored.ty);
-        let comment = joined(types::mark(stored.ty).filter(|_| is_own), "", |mark| format!(" COMMENT '{mark}'"));
+        let is_ashore_type = *stored == types::stored(stored.ty);
+        let comment = joined(types::mark(stored.ty).filter(|_| is_ashore_type), "", |mark| format!(" COMMENT '{mark}'"));
         let is_text = ["char", "text", "enum(", "set("].iter().any(|word| stored.native.contains(word));
         format!("{}{}{comment}", stored.native, if is_text { format!(" {EXACT}") } else { String::new() })
     }
@@ -223,7 +224,8 @@ impl Dialect for MySqlDialect {
         Statement::with_text(sql, [schema.unwrap_or_default()])
     }
 
-    /// The time is only to the second, and ALTER TABLE may move it, so a table that ashore makes goes by its comment.
+    /// `create_time` is only precise to the second, and ALTER TABLE may change it. So a table that ashore has created
+    /// is identified by its comment alone.
     fn find_table(&self, relation: &Relation) -> Statement {
         let created = "date_format(create_time, '%Y%m%d%H%i%s')";
         let identity =
@@ -268,7 +270,7 @@ impl Dialect for MySqlDialect {
         Some(Statement::with_text(sql, [schema, schema]))
     }
 
-    /// Each table has its own names for indexes.
+    /// Index names need only be unique within their table.
     fn find_names(&self, relation: &Relation, _prefix: &str) -> Statement {
         about(relation, format!("SELECT DISTINCT index_name, 1 FROM information_schema.statistics WHERE {OF_TABLE}"))
     }
@@ -301,7 +303,7 @@ impl Dialect for MySqlDialect {
         super::rights::grant(message, sql, role, only_reads)
     }
 
-    /// An index has only the start of a long text, which does not tell whether two are equal.
+    /// An index holds only a prefix of a long text, so it cannot enforce uniqueness.
     fn can_index(&self, column: &TableColumn, kind: IndexKind) -> bool {
         column.stored.base != "json" && (kind == IndexKind::Plain || !is_long(&column.stored))
     }
@@ -317,7 +319,7 @@ impl Dialect for MySqlDialect {
         format!("CREATE {unique}INDEX {} ON {} ({parts})", self.quote(name), self.table(relation))
     }
 
-    /// MODIFY keeps nothing of a column that it is not told again.
+    /// MODIFY drops every attribute of the column that the statement does not repeat.
     fn widen(&self, relation: &Relation, column: &TableColumn, to: &StoredType) -> Widening {
         let mut has_changed = about(
             relation,
@@ -354,7 +356,8 @@ impl Dialect for MySqlDialect {
         format!("NOT ({same})")
     }
 
-    /// A digest, since the server sorts a long text by its start alone. As text, a FLOAT has only six digits.
+    /// A hash, since the server sorts long text by a prefix only. A FLOAT is widened to a double first, since its own
+    /// text has only six digits.
     fn row_text(&self, alias: &str, columns: &[&TableColumn]) -> String {
         let values = joined(columns, ", ", |column| {
             let value = format!("{alias}.{}", self.quote(&column.name));

@@ -1,4 +1,5 @@
-//! One connection to MySQL or MariaDB that loads. Its locks are the session's, and are freed when its transaction ends.
+//! A destination's connection to MySQL or MariaDB. Its named locks belong to the session, so the driver releases them
+//! when the transaction ends.
 
 use arrow_array::RecordBatch;
 use ashore_core::destination::{Cell, Defaults, RowSink};
@@ -19,8 +20,8 @@ use crate::driver::{Access, Bulk, Claim, CommitFailure, Driver};
 use crate::statement::{Reply, Statement, Value};
 use crate::wait::{Activity, Monitor};
 
-/// Of the server's own modes, only those stay that the user's SQL may be written for. A transaction starts with each
-/// statement that is in none, since DDL ends it. A sort looks at the whole of any key.
+/// Of the server's SQL modes, only those are kept that the user's SQL may rely on. Autocommit is off, so that a new
+/// transaction starts after DDL has ended the last one. `max_sort_length` makes a sort compare the whole of any key.
 const SETTINGS: &str = "SET SESSION sql_mode = concat('STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', \
     if(find_in_set('ANSI_QUOTES', @@sql_mode), ',ANSI_QUOTES', ''), \
     if(find_in_set('PIPES_AS_CONCAT', @@sql_mode), ',PIPES_AS_CONCAT', '')), \
@@ -30,17 +31,17 @@ const SETTINGS: &str = "SET SESSION sql_mode = concat('STRICT_ALL_TABLES,NO_AUTO
     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
 pub struct MySqlDriver {
-    /// A call takes it out, so that it is closed if the call is cancelled.
+    /// Each call takes the connection out and puts it back, so a cancelled call drops and closes it.
     connection: Option<Conn>,
     feeder: Option<Feeder>,
     defaults: Defaults,
-    takes_files: bool,
+    allows_local_infile: bool,
     monitor: Monitor,
 }
 
 impl MySqlDriver {
     pub async fn new(connection: Conn, monitor: Monitor, defaults: Defaults) -> Result<Self> {
-        let mut this = Self { connection: Some(connection), feeder: None, defaults, takes_files: false, monitor };
+        let mut this = Self { connection: Some(connection), feeder: None, defaults, allows_local_infile: false, monitor };
         this.batch(SETTINGS).await?;
         let facts = this
             .one("SELECT @@local_infile + 0, @@lower_case_table_names + 0".into())
@@ -48,7 +49,7 @@ impl MySqlDriver {
             .rows
             .pop()
             .unwrap_or_default();
-        this.takes_files = facts.flag(0);
+        this.allows_local_infile = facts.flag(0);
         this.defaults.folds_names = facts.flag(1);
         Ok(this)
     }
@@ -57,6 +58,7 @@ impl MySqlDriver {
         self.connection.take().ok_or_else(|| Error::transient("the connection is closed"))
     }
 
+    /// Waits for the feeder, takes the connection back from it, and returns the number of rows that the table took.
     async fn end_feeder(&mut self) -> Result<u64> {
         let Some(feeder) = self.feeder.take() else { return Ok(0) };
         let (connection, taken) = feeder.end().await?;
@@ -99,7 +101,7 @@ impl Driver for MySqlDriver {
         Ok(replies)
     }
 
-    /// DDL commits, so each statement is tried alone.
+    /// DDL commits implicitly, so only the first statement is tried.
     async fn try_briefly(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
         let first = &statements[..statements.len().min(1)];
         if !first.iter().any(Statement::is_exclusive) {
@@ -167,20 +169,20 @@ impl Driver for MySqlDriver {
     }
 
     async fn write_bulk(&mut self, before: &[Statement], bulk: &Bulk, records: RecordBatch) -> Result<Vec<Reply>> {
-        if bulk.insists && !self.takes_files {
+        if bulk.insists && !self.allows_local_infile {
             return Err(Error::destination("`method` is `bulk`, and the server forbids LOAD DATA LOCAL")
                 .with_hint("set its `local_infile` to ON, or set `method: auto`"));
         }
         let replies = self.run(before).await?;
-        let own = bulk.clone();
-        let lines = match blocking_if_large(records.get_array_memory_size(), move || bulk::encode(&own, &records)).await
+        let bulk_copy = bulk.clone();
+        let lines = match blocking_if_large(records.get_array_memory_size(), move || bulk::encode(&bulk_copy, &records)).await
         {
             Ok(lines) => lines,
             Err(error) => return self.end_feeder().await.and(Err(error)),
         };
         let mut feeder = match self.feeder.take() {
             Some(feeder) => feeder,
-            None => Feeder::start(self.take()?, Bulk { inserts: bulk.inserts || !self.takes_files, ..bulk.clone() }),
+            None => Feeder::start(self.take()?, Bulk { inserts: bulk.inserts || !self.allows_local_infile, ..bulk.clone() }),
         };
         let is_alive = feeder.push(&lines).await;
         self.feeder = Some(feeder);
@@ -214,7 +216,7 @@ fn cell((value, column): (Value, &mysql_async::Column)) -> Cell {
     let is_number = types::described(column).is_some_and(|ty| ty.is_number());
     match value {
         Value::Integer(integer) => Cell::Number(integer.to_string()),
-        // ZEROFILL pads a number, which JSON does not.
+        // ZEROFILL pads a number with leading zeros, which is not a valid JSON number.
         Value::Text(text) if is_number && serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok() => {
             Cell::Number(text)
         }

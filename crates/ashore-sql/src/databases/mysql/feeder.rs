@@ -1,4 +1,4 @@
-//! Sends rows from a task of its own, so that the next are encoded while the server takes the last.
+//! Sends rows from a separate task, so that the next rows are encoded while the server takes the previous ones.
 
 use std::time::Duration;
 
@@ -11,18 +11,19 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::bulk;
-use super::wire::{heed_warnings, translate};
+use super::wire::{check_warnings, translate};
 use crate::driver::Bulk;
 
-/// What one LOAD DATA takes. It is all at hand, so the server never waits for the source in the middle of a statement.
+/// The size of one LOAD DATA. All its rows are buffered first, so the server never waits for the source in the middle
+/// of a statement.
 const LOAD_BYTES: usize = 4 << 20;
 /// A packet of rows, or an INSERT, stays below any usual `max_allowed_packet`.
 const PACKET_BYTES: usize = 256 << 10;
 const INSERT_VALUES: usize = 5000;
-/// While the source is slow, the server is shown this often that the run has not stalled.
+/// While the source is slow, the server is pinged this often to show that the run has not stalled.
 const PING: Duration = Duration::from_secs(5);
 
-/// Has the connection until it ends.
+/// The task that sends the rows. It owns the connection until `end`.
 pub struct Feeder {
     lines: String,
     sender: mpsc::Sender<String>,
@@ -50,17 +51,19 @@ impl Feeder {
         Self { lines: String::new(), sender, task: AbortOnDropHandle::new(tokio::spawn(feed)) }
     }
 
-    /// False if earlier rows have failed, which `end` then tells of.
+    /// Buffers the lines, and sends them on when there are enough. Returns false if earlier rows have failed; `end`
+    /// then returns that error.
     pub async fn push(&mut self, lines: &str) -> bool {
         self.lines.push_str(lines);
         self.lines.len() < LOAD_BYTES || self.sender.send(std::mem::take(&mut self.lines)).await.is_ok()
     }
 
-    /// The connection, and the number of rows that the table took.
+    /// Sends the remaining rows. Returns the connection, and either the number of rows that the table took or the
+    /// error.
     pub async fn end(self) -> Result<(Conn, Result<u64>)> {
         let Self { lines, sender, task } = self;
         if !lines.is_empty() {
-            // If the task has ended, it has an error to give.
+            // The send fails only if the task has ended, and the task's result then holds the error.
             let _ = sender.send(lines).await;
         }
         drop(sender);
@@ -76,7 +79,7 @@ async fn load(connection: &mut Conn, bulk: &Bulk, lines: String) -> Result<u64> 
     connection.query_drop(bulk::load_data(bulk)).await.map_err(|error| translate(&error))?;
     let taken = connection.affected_rows();
     // With LOCAL, the server goes on after a bad row, and only warns.
-    heed_warnings(connection).await.map(|()| taken)
+    check_warnings(connection).await.map(|()| taken)
 }
 
 async fn insert(connection: &mut Conn, bulk: &Bulk, lines: &str) -> Result<u64> {
@@ -93,7 +96,7 @@ async fn insert(connection: &mut Conn, bulk: &Bulk, lines: &str) -> Result<u64> 
         }
         connection.exec_drop(bulk::insert(bulk, rows), values).await.map_err(|error| translate(&error))?;
         taken += connection.affected_rows();
-        heed_warnings(connection).await?;
+        check_warnings(connection).await?;
     }
     Ok(taken)
 }

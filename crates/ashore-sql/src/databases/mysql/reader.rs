@@ -21,12 +21,12 @@ use crate::wait::Monitor;
 
 pub struct MySqlReader {
     connection: Conn,
-    /// A comment that starts each query, since the list of processes shows that and not a connection's attributes.
+    /// An SQL comment that starts each query, since the process list shows queries but not connection attributes.
     comment: String,
     monitor: Monitor,
 }
 
-/// A `timestamptz` that ashore has stored is a DATETIME in UTC.
+/// Adds the UTC offset to a `timestamptz` value, which ashore stores as a DATETIME in UTC.
 fn zoned((value, column): (Value, &DbColumn)) -> Value {
     match (value, column.ty) {
         (Value::Text(text), Some(ColumnType::TimestampTz(_))) if !text.ends_with("+00:00") => {
@@ -41,7 +41,7 @@ impl MySqlReader {
         Self { connection, comment: String::new(), monitor }
     }
 
-    /// A star leaves out a table's invisible columns.
+    /// The select list for all columns. It names a table's invisible columns, which `*` leaves out.
     async fn all_columns(&mut self, table: Option<&Relation>) -> Result<String> {
         let Some(table) = table else { return Ok("*".to_owned()) };
         let sql = format!(
@@ -71,8 +71,9 @@ impl Reader for MySqlReader {
         self.connection.query_drop("COMMIT").await.is_ok()
     }
 
-    /// InnoDB answers from a cache, which it renews only when nobody has read it for 100 ms. The answer is fresh if it
-    /// shows this very query. A read-only server is taken for a replica, which does not see the primary's transactions.
+    /// InnoDB serves `innodb_trx` from a cache, which it refreshes only when nobody has read it for 100 ms. The answer
+    /// is fresh if it shows this very query. A read-only server is assumed to be a replica, which does not see the
+    /// primary's transactions.
     async fn open_transactions(&mut self) -> Result<OpenTransactions> {
         for _ in 0..5 {
             let nonce = new_id();
@@ -84,7 +85,7 @@ impl Reader for MySqlReader {
             let rows = match self.connection.query::<(String, Option<bool>, bool), _>(sql).await {
                 Ok(rows) => rows,
                 Err(error) if translate(&error).kind() == ErrorKind::Transient => return Err(translate(&error)),
-                // It takes the PROCESS privilege.
+                // The query needs the PROCESS privilege.
                 Err(_) => break,
             };
             if rows.iter().any(|(_, is_fresh, _)| *is_fresh == Some(true)) {
@@ -143,7 +144,7 @@ impl Reader for MySqlReader {
             .await
             .map_err(|error| translate(&error))?;
         Ok(row.map(|row| {
-            // The session's zone is UTC, and MariaDB takes no offset.
+            // The session's time zone is UTC, and MariaDB accepts no offset in a timestamp.
             let columns = row.columns();
             let key = values(row).zip(columns.iter()).map(|(value, column)| match (value, types::described(column)) {
                 (Value::Text(text), Some(ColumnType::TimestampTz(_))) => Value::Text(text.replace("+00:00", "")),
@@ -157,13 +158,16 @@ impl Reader for MySqlReader {
         let sql = format!("{}{}", self.comment, select.sql);
         let mut cells = Cells::default();
         let mut result = self.connection.exec_iter(sql, parameters(select)).await.map_err(|error| translate(&error))?;
-        // A query that is sent as it is gives its columns by place.
+        // The user's query may be sent unwrapped, and its columns are then matched by position.
         if !result.columns_ref().iter().map(|sent| sent.name_str()).eq(columns.iter().map(|column| &*column.name)) {
             return Err(Error::transient("its columns changed during the run"));
         }
         loop {
             let row = result.next().await.map_err(|error| translate(&error))?;
-            let is_last = row.map(|row| cells.push(values(row).zip(columns).map(zoned))).is_none();
+            let is_last = row.is_none();
+            if let Some(row) = row {
+                cells.push(values(row).zip(columns).map(zoned));
+            }
             if cells.is_full() || (is_last && cells.rows > 0) {
                 let (count, arrays) = cells.take(columns);
                 sink.send(count, arrays, columns).await?;

@@ -1,4 +1,4 @@
-//! What it takes to put another table or view in the place of one.
+//! Reads what is needed to replace a table or a view with another.
 
 use ashore_core::Result;
 
@@ -10,7 +10,7 @@ use crate::driver::{Driver, each};
 use crate::statement::Statement;
 use crate::syntax::Syntax;
 
-/// What SHOW CREATE VIEW has before the name and after the query.
+/// From the output of SHOW CREATE VIEW: the text between CREATE and AS, and the CHECK OPTION that follows the query.
 fn view_text(view: &str, shown: &str) -> Option<[String; 2]> {
     let (start, rest) = shown.strip_prefix("CREATE ")?.split_once(" SQL SECURITY ")?;
     let check = ["WITH CASCADED CHECK OPTION", "WITH LOCAL CHECK OPTION"].into_iter().find(|end| shown.ends_with(end));
@@ -20,15 +20,15 @@ fn view_text(view: &str, shown: &str) -> Option<[String; 2]> {
     ])
 }
 
-/// The first name in quotes, which are backticks unless the server has ANSI_QUOTES.
+/// The first quoted name in the text. The quotes are backticks, or double quotes under ANSI_QUOTES.
 fn first_name(text: &str) -> String {
     let mut chars = text.chars().skip_while(|c| !['`', '"'].contains(c)).peekable();
     let quote = chars.next();
     std::iter::from_fn(|| chars.next().filter(|c| Some(*c) != quote || chars.next_if_eq(c).is_some())).collect()
 }
 
-/// One of the lines that SHOW CREATE TABLE has after the columns. The name of a constraint is the database's, so the old
-/// table's cannot be given to a new one beside it.
+/// Parses one line of SHOW CREATE TABLE into an index or a constraint. Constraint names are unique in the database, so
+/// the new table cannot be given the old table's constraints while both exist.
 fn part(line: &str, table: &LiveTable, copy: &str) -> Option<Part> {
     let line = line.trim().trim_end_matches(',');
     let (start, list) = line.split_once(" (")?;
@@ -80,7 +80,7 @@ pub async fn read(driver: &mut dyn Driver, relation: &Relation, copy: &Relation,
     }
     let children =
         table.children.iter().filter(|key| !key.is_own).map(|key| format!("a foreign key of table {}", key.child.name));
-    // The copy must not look like the table, so its comment gets a new ending.
+    // The comment is the table's identity, so the copy's comment gets a new ending.
     let comment = facts.text(0);
     let own_comment =
         comment.rsplit_once("ashore ").filter(|(_, id)| !id.contains(' ')).map_or(&*comment, |it| it.0).trim_end();
@@ -91,16 +91,22 @@ pub async fn read(driver: &mut dyn Driver, relation: &Relation, copy: &Relation,
 
     let mut parts = Vec::from_iter(shown.lines().skip(1).filter_map(|line| part(line, &table, &copy_name)));
     parts.extend(table.columns.iter().filter_map(Part::of_filled));
-    parts.extend(
-        facts.text(3).contains("partitioned").then(|| Part::new("its partitioning".to_owned(), Vec::new(), None)),
-    );
-    let set_comment = (Phase::AfterRows, format!("ALTER TABLE {copy_name} COMMENT = '{comment}'"));
-    parts.extend((!own_comment.is_empty()).then(|| Part::new("its comment".to_owned(), Vec::new(), Some(set_comment))));
+    if facts.text(3).contains("partitioned") {
+        parts.push(Part::new("its partitioning".to_owned(), Vec::new(), None));
+    }
+    if !own_comment.is_empty() {
+        let set_comment = (Phase::AfterRows, format!("ALTER TABLE {copy_name} COMMENT = '{comment}'"));
+        parts.push(Part::new("its comment".to_owned(), Vec::new(), Some(set_comment)));
+    }
     let schema = MySqlDialect.quote(relation.schema.as_deref().unwrap_or_default());
     let sees_triggers = Rights::read(driver).await?.has("TRIGGER", relation);
-    let lacking = Vec::from_iter(
-        (!sees_triggers).then_some("TRIGGER").into_iter().chain((!unread.rows.is_empty()).then_some("SHOW VIEW")),
-    );
+    let mut lacking: Vec<&str> = Vec::new();
+    if !sees_triggers {
+        lacking.push("TRIGGER");
+    }
+    if !unread.rows.is_empty() {
+        lacking.push("SHOW VIEW");
+    }
     Ok(Replacement {
         dependents: children.collect(),
         views,

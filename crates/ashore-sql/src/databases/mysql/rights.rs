@@ -9,7 +9,7 @@ use crate::syntax::Syntax;
 
 pub struct Rights(Vec<String>);
 
-/// A database's name in a grant is a pattern, as for LIKE.
+/// Matches a name against a LIKE pattern, which is what a database name in a grant is.
 fn is_like(pattern: &[u8], name: &[u8]) -> bool {
     match (pattern, name) {
         ([], _) => name.is_empty(),
@@ -25,7 +25,7 @@ impl Rights {
         Ok(Self(driver.one("SHOW GRANTS".into()).await?.rows.iter().map(|row| row.text(0)).collect()))
     }
 
-    /// What it has this privilege on, without quotes.
+    /// The scopes on which the role has this privilege, such as `*.*` or `db.table`, without quotes.
     fn scopes(&self, privilege: &str) -> impl Iterator<Item = String> {
         self.0.iter().filter_map(move |line| {
             let (privileges, rest) = line.strip_prefix("GRANT ")?.split_once(" ON ")?;
@@ -47,14 +47,14 @@ impl Rights {
     }
 }
 
-/// All that a load may need in a database.
-const USUAL: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, INDEX";
+/// All the privileges that a load may need in a database.
+const LOAD_PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, INDEX";
 
 /// See `Dialect::grant`.
 pub fn grant(message: &str, sql: &str, role: &str, only_reads: bool) -> Option<String> {
     if let Some((_, database)) = message.split_once(" to database '") {
         let database = MySqlDialect.quote(database.strip_suffix('\'')?);
-        let privileges = if only_reads { "SELECT" } else { USUAL };
+        let privileges = if only_reads { "SELECT" } else { LOAD_PRIVILEGES };
         let other_way = if database.starts_with("`z_ashore") {
             "; or set `ledger_schema` (--ledger-schema) to a database of the role's"
         } else {
@@ -62,14 +62,14 @@ pub fn grant(message: &str, sql: &str, role: &str, only_reads: bool) -> Option<S
         };
         return Some(format!("GRANT {privileges} ON {database}.* TO {role}{other_way}"));
     }
-    // A view keeps its definer.
+    // A recreated view keeps its definer, which takes one of these privileges.
     if let Some(privilege) = ["SET_ANY_DEFINER", "SET_USER_ID", "SET USER"].into_iter().find(|it| message.contains(it))
     {
         return Some(format!("GRANT {privilege} ON *.* TO {role}"));
     }
     let (privileges, rest) = message.split_once(" command denied to user ")?;
     let table = rest.rsplit_once(" table ")?.1.replace(['`', '\''], "");
-    // MySQL names a table without its database, which the SQL has.
+    // MySQL's message omits the table's database, so it is taken from the SQL.
     let database = table
         .split_once('.')
         .map(|(database, _)| database)

@@ -1,4 +1,4 @@
-//! MySQL's types and values against ashore's.
+//! Maps MySQL's types and values to ashore's, and back.
 
 use ashore_core::types::{ColumnType, Spelling, StoredType};
 use mysql_async::Column;
@@ -8,7 +8,7 @@ use crate::statement::Value;
 
 const BINARY_CHARACTER_SET: u16 = 63;
 
-/// A longer VARCHAR would take much of the 65,535 bytes that all of a row's share.
+/// A longer VARCHAR would take much of the 65,535 bytes that all columns of a row share.
 const LONGEST_VARCHAR: u32 = 2000;
 
 pub fn stored(ty: ColumnType) -> StoredType {
@@ -30,7 +30,7 @@ pub fn stored(ty: ColumnType) -> StoredType {
     in_catalog(&name, mark(ty).unwrap_or_default())
 }
 
-/// The comment that tells a column's type, where MySQL has none for it.
+/// The column comment that records a type which MySQL does not have. `None` for a type that needs no comment.
 pub fn mark(ty: ColumnType) -> Option<&'static str> {
     match ty {
         ColumnType::Boolean => Some("ashore: boolean"),
@@ -41,21 +41,22 @@ pub fn mark(ty: ColumnType) -> Option<&'static str> {
     }
 }
 
-/// The type of a column that has one of those comments.
+/// The type of a column, from its type name and a comment written by `mark`. `None` if it has no such comment.
 pub fn marked(name: &str, comment: &str) -> Option<ColumnType> {
-    let Some(ColumnType::Timestamp(digits)) = name.starts_with("datetime").then(|| plain(&Spelling::new(name))) else {
-        let known =
-            [("tinyint(1)", ColumnType::Boolean), ("char(36)", ColumnType::Uuid), ("longtext", ColumnType::Json)];
-        return known.into_iter().find(|it| it.0 == name && mark(it.1) == Some(comment)).map(|it| it.1);
-    };
-    Some(ColumnType::TimestampTz(digits)).filter(|ty| mark(*ty) == Some(comment))
+    if name.starts_with("datetime")
+        && let ColumnType::Timestamp(digits) = plain(&Spelling::new(name))
+    {
+        return Some(ColumnType::TimestampTz(digits)).filter(|ty| mark(*ty) == Some(comment));
+    }
+    let known = [("tinyint(1)", ColumnType::Boolean), ("char(36)", ColumnType::Uuid), ("longtext", ColumnType::Json)];
+    known.into_iter().find(|it| it.0 == name && mark(it.1) == Some(comment)).map(|it| it.1)
 }
 
-/// From a column's type and comment, as the catalog has them.
+/// The stored type of a column, from its type name and comment in `information_schema`.
 pub fn in_catalog(name: &str, comment: &str) -> StoredType {
     let spelling = Spelling::new(name);
     let ty = marked(name, comment).unwrap_or_else(|| plain(&spelling));
-    // MariaDB shows a width with each integer.
+    // MariaDB shows a display width with each integer type, which is dropped here.
     let is_integer = spelling.words.split(' ').next().is_some_and(|word| word.ends_with("int") && word != "point");
     let native = if is_integer && ty != ColumnType::Boolean { spelling.words } else { name.to_owned() };
     let base = if native.starts_with("enum(") || native.starts_with("set(") { "longtext" } else { &native }.to_owned();
@@ -73,7 +74,7 @@ fn plain(spelling: &Spelling) -> ColumnType {
         ("smallint" | "mediumint", ..) | ("int" | "integer", _, false) => ColumnType::Integer,
         ("int" | "integer", ..) | ("bigint", _, false) | ("bit", [..64], _) => ColumnType::BigInt,
         ("bigint" | "bit", ..) => ColumnType::Decimal { precision: 20, scale: 0 },
-        // A float that is declared with places rounds to them.
+        // A float that is declared with decimal places rounds to them, so it is treated as a decimal.
         ("decimal" | "float" | "double", &[precision, scale], _) => {
             ColumnType::Decimal { precision: precision as u16, scale: scale as i16 }
         }
@@ -92,7 +93,7 @@ fn plain(spelling: &Spelling) -> ColumnType {
     }
 }
 
-/// The type that holds every value of the column.
+/// The type that holds every value of a result column. `None` if the column has the type of NULL.
 pub fn described(column: &Column) -> Option<ColumnType> {
     let unsigned = column.flags().contains(ColumnFlags::UNSIGNED_FLAG);
     let digits = column.decimals();
@@ -110,7 +111,7 @@ pub fn described(column: &Column) -> Option<ColumnType> {
         MYSQL_TYPE_FLOAT => ColumnType::Real,
         MYSQL_TYPE_DOUBLE => ColumnType::Double,
         MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => {
-            // The length has room for the sign and the point.
+            // The reported length includes the sign and the decimal point.
             let precision = column.column_length().saturating_sub(u32::from(!unsigned) + u32::from(digits > 0));
             ColumnType::Decimal { precision: precision.clamp(digits.max(1).into(), 1000) as u16, scale: digits.into() }
         }

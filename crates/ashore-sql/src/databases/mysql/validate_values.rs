@@ -57,20 +57,20 @@ pub fn check(array: &ArrayRef, column: &TableColumn, is_key: bool) -> Result<()>
         }
         ("bit", ..) => refuse(&|row| value_text(array, row).is_some_and(|it| it.starts_with('-')), "it is negative"),
         ("binary", ..) => {
-            let own = spelling.numbers().and_then(|numbers| numbers.first().copied()).unwrap_or(1);
-            refuse(&|row| length(row) != own as usize, "it has another length")
+            let declared = spelling.numbers().and_then(|numbers| numbers.first().copied()).unwrap_or(1);
+            refuse(&|row| length(row) != declared as usize, "it has another length")
         }
         _ => Ok(()),
     }
 }
 
-/// Those of an ENUM or a SET, from its type in the catalog.
+/// The labels of an ENUM or a SET, parsed from its type in the catalog.
 fn labels(native: &str) -> Vec<String> {
     let list = native.split_once("('").and_then(|(_, rest)| rest.strip_suffix("')")).unwrap_or_default();
     let mut labels = vec![String::new()];
     let mut chars = list.chars();
     while let Some(c) = chars.next() {
-        let own = match (c, matches!(c, '\'' | '\\').then(|| chars.next()).flatten()) {
+        let unescaped = match (c, matches!(c, '\'' | '\\').then(|| chars.next()).flatten()) {
             ('\'', Some(',')) => {
                 labels.push(String::new());
                 chars.next();
@@ -80,12 +80,14 @@ fn labels(native: &str) -> Vec<String> {
             ('\\', Some('r')) => '\r',
             (_, next) => next.unwrap_or(c),
         };
-        labels.last_mut().into_iter().for_each(|label| label.push(own));
+        if let Some(label) = labels.last_mut() {
+            label.push(unescaped);
+        }
     }
     labels
 }
 
-/// MySQL's own JSON type keeps a number as an integer of 64 bits or as a double.
+/// Whether every number in the JSON text survives MySQL's JSON type, which stores it as a 64-bit integer or a double.
 fn keeps_numbers(json: &str) -> bool {
     let bytes = json.as_bytes();
     let mut at = 0;

@@ -1,4 +1,4 @@
-//! Statements on a connection, and what the server says of them.
+//! Runs statements on a connection, and translates the server's rows, errors and warnings.
 
 use ashore_core::{Cause, Error, Result};
 use mysql_async::prelude::Queryable;
@@ -12,10 +12,10 @@ pub const BEGIN_READ: &str =
 
 /// How long a connection may be idle, whatever the server's own `wait_timeout`.
 pub const IDLE_SECONDS: u32 = 28_800;
-/// The most that `lock_wait_timeout` can be. ashore's own time-out comes first.
+/// The maximum of `lock_wait_timeout`, in seconds. ashore's own time-out fires first.
 pub const LONGEST_WAIT: u32 = 31_536_000;
 
-/// The warnings that say nothing of a value: deprecated syntax, and a statement that the binary log finds unsafe.
+/// The warnings that are not about a value: deprecated syntax, and a statement that the binary log finds unsafe.
 const HARMLESS: [u16; 3] = [1287, 1592, 1681];
 
 fn of_code(code: u16, message: &str) -> Error {
@@ -54,7 +54,7 @@ pub fn parameters(statement: &Statement) -> Params {
     statement.values.iter().map(types::sent).collect::<Vec<_>>().into()
 }
 
-/// The values of a row, by the types that it came with.
+/// The values of a row, converted by the column types that the server sent with it.
 pub fn values(row: mysql_async::Row) -> impl ExactSizeIterator<Item = Value> {
     let columns = row.columns();
     row.unwrap_raw().into_iter().enumerate().map(move |(at, value)| {
@@ -64,7 +64,7 @@ pub fn values(row: mysql_async::Row) -> impl ExactSizeIterator<Item = Value> {
     })
 }
 
-/// A statement that is not prepared gives its numbers as text.
+/// Converts a row, and parses its integers: a statement that is not prepared returns numbers as text.
 fn row(row: mysql_async::Row) -> Row {
     let columns = row.columns();
     let is_number = |at: usize| types::described(&columns[at]).is_some_and(|ty| ty.is_number());
@@ -82,13 +82,13 @@ pub async fn execute(connection: &mut Conn, statement: &Statement) -> Result<Rep
     };
     let reply = Reply { rows: rows.map_err(|error| translate(&error))?, affected: connection.affected_rows() };
     if ["INSERT", "UPDATE"].iter().any(|word| statement.sql.starts_with(word)) {
-        heed_warnings(connection).await?;
+        check_warnings(connection).await?;
     }
     Ok(reply)
 }
 
-/// Fails if the last statement has cut or coerced a value, or passed over a row.
-pub async fn heed_warnings(connection: &mut Conn) -> Result<()> {
+/// Fails if the last statement has truncated or coerced a value, or skipped a row.
+pub async fn check_warnings(connection: &mut Conn) -> Result<()> {
     let count = usize::from(connection.get_warnings());
     if count == 0 {
         return Ok(());
@@ -97,7 +97,7 @@ pub async fn heed_warnings(connection: &mut Conn) -> Result<()> {
         connection.query("SHOW WARNINGS").await.map_err(|error| translate(&error))?;
     match shown.iter().find(|(_, code, _)| !HARMLESS.contains(code)) {
         Some((_, code, message)) => {
-            // The server counts the rows of one statement, which is not where the source has them.
+            // The server's row number counts within one statement and not in the source, so it is left out.
             let message = String::from_utf8_lossy(message);
             let message = message.rsplit_once(" at row ").map_or(&*message, |(start, _)| start);
             Err(of_code(*code, message))

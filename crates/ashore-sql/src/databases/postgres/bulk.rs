@@ -15,28 +15,31 @@ use crate::driver::Bulk;
 use crate::statement::{Statement, Value, joined};
 use crate::syntax::Syntax;
 
-/// Postgres counts from 2000-01-01.
+/// Postgres counts dates and times from 2000-01-01. These are the days and microseconds from 1970 to that date.
 pub const EPOCH_DAYS: i32 = 10_957;
 pub const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * 86_400_000_000;
 
-/// One column of a type whose binary form ashore does not know makes the whole COPY text.
+/// Whether the COPY can be binary. If ashore does not know the binary form of one column's type, the whole COPY is
+/// text.
 fn is_binary(bulk: &Bulk) -> bool {
     bulk.columns.iter().all(|column| column.stored.ty != ColumnType::Other && column.stored.base != "\"char\"")
 }
 
 pub fn statement(bulk: &Bulk) -> String {
     let columns = joined(&bulk.columns, ", ", |column| PostgresDialect.quote(&column.name));
-    // Frozen rows need no later rewrite, and a reader whose snapshot is older than the table sees them, not nothing.
+    // Frozen rows need no later rewrite. A reader whose snapshot is older than the table also sees them, where it would
+    // otherwise find the table empty.
     let format = if is_binary(bulk) { "binary" } else { "text" };
     let freeze = if bulk.is_new { ", FREEZE" } else { "" };
     format!("COPY {} ({columns}) FROM STDIN (FORMAT {format}{freeze})", bulk.table)
 }
 
-/// The bytes before the first row. None follow the last: the protocol has its own end of the data.
+/// The bytes before the first row. No trailer follows the last row, since the protocol marks the end of the data.
 pub fn header(bulk: &Bulk) -> &'static [u8] {
     if is_binary(bulk) { b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0" } else { b"" }
 }
 
+/// Encodes a batch as COPY data, after the bytes of `head`.
 pub fn encode(bulk: &Bulk, records: &RecordBatch, head: &[u8]) -> Result<Vec<u8>> {
     let text_bytes = records.columns().iter().filter_map(|array| array.as_string_opt::<i32>()).map(|text| {
         let offsets = text.value_offsets();
@@ -52,10 +55,13 @@ pub fn encode(bulk: &Bulk, records: &RecordBatch, head: &[u8]) -> Result<Vec<u8>
 
 enum Values<'a> {
     Boolean(&'a BooleanArray),
-    /// Bit patterns, which integers and floats share.
+    /// Two-byte values. This variant and the next two hold bit patterns, so integers and floats share them.
     Two(&'a [i16]),
+    /// Four-byte values, and the epoch to subtract from each.
     Four(&'a [i32], i32),
+    /// Eight-byte values, and the epoch to subtract from each.
     Eight(&'a [i64], i64),
+    /// Unscaled values, and their scale.
     Decimal(&'a [i128], u8),
     DecimalText(&'a StringArray),
     /// Offsets, data, and the bytes that go before each value.
@@ -97,6 +103,7 @@ impl<'a> Values<'a> {
     }
 }
 
+/// Appends the rows in the binary format. `None` if a value cannot be encoded as its column's type.
 fn binary(bulk: &Bulk, records: &RecordBatch, out: &mut Vec<u8>) -> Option<()> {
     fn fixed<const N: usize>(out: &mut Vec<u8>, bytes: [u8; N]) {
         let mut field = [0; 20];
@@ -120,7 +127,7 @@ fn binary(bulk: &Bulk, records: &RecordBatch, out: &mut Vec<u8>) -> Option<()> {
             match *values {
                 Values::Boolean(values) => fixed(out, [values.value(row).into()]),
                 Values::Two(values) => fixed(out, values[row].to_be_bytes()),
-                // The ends of the range are infinity, from any epoch.
+                // The ends of the integer range stand for infinity, so the epoch must not shift them.
                 Values::Four(values, _) if values[row] == i32::MAX => fixed(out, i32::MAX.to_be_bytes()),
                 Values::Four(values, epoch) => fixed(out, values[row].saturating_sub(epoch).to_be_bytes()),
                 Values::Eight(values, _) if values[row] == i64::MAX => fixed(out, i64::MAX.to_be_bytes()),
@@ -146,8 +153,8 @@ fn binary(bulk: &Bulk, records: &RecordBatch, out: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-/// A numeric is its digits in groups of four, the power of 10,000 of the first group, a sign, and a scale. The server
-/// strips groups of zeros from both ends.
+/// Writes the header of a `numeric`: the number of four-digit groups, the power of 10,000 of the first group, the sign
+/// and the scale. The groups follow it. The server strips groups of zeros from both ends.
 fn numeric_header(groups: usize, weight: i16, sign: u16, scale: usize, out: &mut Vec<u8>) -> Option<()> {
     let groups = u16::try_from(groups).ok()?;
     let scale = u16::try_from(scale).ok()?;
@@ -162,7 +169,7 @@ fn numeric_header(groups: usize, weight: i16, sign: u16, scale: usize, out: &mut
 
 const NEGATIVE: u16 = 0x4000;
 
-/// Writes nothing unless the value fits 64 bits.
+/// The fast path for a decimal that fits 64 bits. For a larger one, it writes nothing and returns `None`.
 fn small_numeric(value: i128, scale: u8, out: &mut Vec<u8>) -> Option<()> {
     let fraction_groups = scale.div_ceil(4);
     let mut rest =
@@ -180,6 +187,8 @@ fn small_numeric(value: i128, scale: u8, out: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
+/// Writes a decimal that is given as text. `None` if the text is not a plain number, NaN or an infinity, or is too
+/// long.
 fn numeric(text: &str, out: &mut Vec<u8>) -> Option<()> {
     let Some(Number { negative, whole, fraction, exponent: None, .. }) = Number::parse(text) else {
         let sign = [("NaN", 0xC000), ("Infinity", 0xD000), ("-Infinity", 0xF000)]
@@ -188,11 +197,11 @@ fn numeric(text: &str, out: &mut Vec<u8>) -> Option<()> {
             .1;
         return numeric_header(0, 0, sign, 0, out);
     };
-    let before = whole.len().div_ceil(4);
-    let after = fraction.len().div_ceil(4);
+    let whole_groups = whole.len().div_ceil(4);
+    let fraction_groups = fraction.len().div_ceil(4);
     numeric_header(
-        before + after,
-        i16::try_from(before).ok()? - 1,
+        whole_groups + fraction_groups,
+        i16::try_from(whole_groups).ok()? - 1,
         if negative { NEGATIVE } else { 0 },
         fraction.len(),
         out,
@@ -222,7 +231,8 @@ pub fn insert_text(bulk: &Bulk, rows: usize) -> String {
     format!("INSERT INTO {} ({names}) OVERRIDING SYSTEM VALUE VALUES {rows}", bulk.table)
 }
 
-/// The rows as statements. The values are untyped, since a cast would cut one that is too long for its column.
+/// The rows as INSERT statements. The values are untyped, since a cast would silently truncate one that is too long for
+/// its column.
 pub fn inserts(bulk: &Bulk, records: &RecordBatch) -> Result<Vec<Statement>> {
     let columns = writers(bulk, records).ok_or_else(|| Error::internal("a batch does not have its columns' types"))?;
     let count = records.num_rows();

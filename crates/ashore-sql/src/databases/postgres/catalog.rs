@@ -12,16 +12,17 @@ use crate::driver::{Driver, each};
 use crate::statement::{Row, Statement};
 use crate::syntax::Syntax;
 
-/// The table that `$1` and `$2` name, as `c`. Catalog rows are read, not the server's name cache, so a query
-/// sees exactly what its snapshot does.
+/// A FROM clause for the table with the schema `$1` and the name `$2`, under the alias `c`. It reads catalog rows, not
+/// the server's name cache, so a query sees exactly what its snapshot does.
 pub const TABLE: &str =
     "pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace AND n.nspname = $1::name AND c.relname = $2::name";
 
+/// A statement that binds the table's schema to `$1`, its name to `$2`, and then the values in `more`.
 pub fn about<'a>(relation: &'a Relation, sql: String, more: impl IntoIterator<Item = &'a str>) -> Statement {
     Statement::with_text(sql, [relation.schema.as_deref().unwrap_or("public"), &relation.name].into_iter().chain(more))
 }
 
-/// Follows a type down its domains, and gives `b.name`, `b.is_enum` and `b.oid`.
+/// A lateral join that resolves a type through its domains to the base type: `b.name`, `b.is_enum` and `b.oid`.
 pub fn base_type(oid: &str, modifier: &str) -> String {
     format!(
         "LATERAL (WITH RECURSIVE chain(oid, modifier) AS (SELECT {oid}, {modifier} UNION ALL \
@@ -31,7 +32,7 @@ pub fn base_type(oid: &str, modifier: &str) -> String {
     )
 }
 
-/// The names of the columns with these numbers, as a JSON array.
+/// A subquery for the names of the table's columns that have these attribute numbers, as a JSON array.
 pub fn names(table: &str, numbers: &str) -> String {
     format!(
         "(SELECT json_agg(attname ORDER BY place)::text FROM unnest({numbers}) WITH ORDINALITY u(number, place) \
@@ -94,7 +95,7 @@ pub async fn describe(driver: &mut dyn Driver, relation: &Relation) -> Result<Op
     if summary.flag(5) {
         table.indexes = indexes(driver, relation).await?;
     }
-    // Foreign keys are triggers too.
+    // Postgres implements foreign keys as triggers, so this flag covers them too.
     if summary.flag(6) {
         add_dependents(driver, relation, &mut table).await?;
     }
@@ -143,8 +144,8 @@ async fn add_dependents(driver: &mut dyn Driver, relation: &Relation, table: &mu
     Ok(())
 }
 
-/// Gives a row for the table, or for one under the view, unless a policy shows the role all of its rows. A view that is
-/// not `security_invoker` reads as its owner.
+/// A query that returns a row if row security may hide rows of the table, or of a table under the view. It returns none
+/// if a policy shows the role all rows. A view that is not `security_invoker` reads as its owner.
 fn hiding_tables() -> String {
     let applies = "p.polrelid = t.oid AND (0 = ANY (polroles) OR EXISTS (SELECT FROM unnest(polroles) r WHERE pg_has_role(who, r, 'USAGE')))";
     format!(
@@ -160,7 +161,8 @@ fn hiding_tables() -> String {
     )
 }
 
-/// A view hides which of its tables' rows go, and row security hides a child's rows. A cascade reaches them anyway.
+/// The tables that a delete would cascade into, but whose affected rows ashore cannot find: a view hides which rows of
+/// its tables are deleted, and row security hides the rows of a child table.
 async fn unseen_children(driver: &mut dyn Driver, relation: &Relation) -> Result<Vec<String>> {
     let sql = format!(
         "WITH RECURSIVE reached(oid, by_view) AS (SELECT c.oid, c.relkind = 'v' FROM {TABLE} UNION \
@@ -199,7 +201,9 @@ pub async fn replacement(driver: &mut dyn Driver, relation: &Relation, copy: &Re
             "like" => (None, Some(Phase::BeforeRows)),
             _ => (None, None),
         };
-        list.into_iter().for_each(|list| list.push(text.clone()));
+        if let Some(list) = list {
+            list.push(text.clone());
+        }
         if !title.is_empty() {
             let index = LiveIndex { columns: row.names(5), unique: row.flag(6), primary: row.flag(7) };
             let index = Some((row.text(4), index)).filter(|(name, _)| !name.is_empty());
@@ -214,7 +218,7 @@ pub async fn replacement(driver: &mut dyn Driver, relation: &Relation, copy: &Re
     Ok(replacement)
 }
 
-/// `name` has been checked to have the form of a type name.
+/// Looks up a type by name. The caller has checked that `name` has the form of a type name.
 pub async fn native_type(driver: &mut dyn Driver, name: &str) -> Result<StoredType> {
     let sql =
         format!("SELECT format_type(t, NULL), b.name, b.is_enum FROM to_regtype($1) t, {}", base_type("t::oid", "-1"));

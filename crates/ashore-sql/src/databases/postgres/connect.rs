@@ -33,12 +33,13 @@ pub struct Postgres {
     tls: Tls,
     passfile: Option<PathBuf>,
     timeouts: Timeouts,
-    /// Whether a new table may be made where a publication would take its rows to a subscriber.
+    /// Whether a new table may be created where a publication would replicate its rows to a subscriber.
     pub(super) allows_published: bool,
 }
 
-/// The options in providers' URLs that are for another client's pool or statement cache, or only name the provider.
-const OTHERS_OPTIONS: [&str; 6] =
+/// Options in hosting providers' URLs that ashore ignores. They configure another client's pool or statement cache, or
+/// only name the provider.
+const IGNORED_OPTIONS: [&str; 6] =
     ["pgbouncer", "supa", "workaround", "connection_limit", "pool_timeout", "statement_cache_size"];
 
 fn invalid(what: &str) -> Error {
@@ -52,7 +53,7 @@ impl Postgres {
         Self::parse(connection, |name| std::env::var(name).ok().filter(|value| !value.is_empty()))
     }
 
-    /// What the URL leaves out comes from libpq's variables.
+    /// Settings that the URL leaves out come from libpq's environment variables, which `variable` looks up.
     fn parse(connection: &Connection, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let Url { user, password, hosts, database, mut options } = Url::parse(&connection.url).map_err(invalid)?;
         let mut default = |key: &str, value: Option<String>| {
@@ -89,15 +90,17 @@ impl Postgres {
         let passfile = take("passfile").map(file).map(PathBuf::from);
         let home = variable("HOME").map(PathBuf::from);
         let passfile = passfile.or(home.as_ref().map(|home| home.join(".pgpass")));
-        let usual = |name: &str| {
+        let default_file = |name: &str| {
             let path = home.as_ref()?.join(".postgresql").join(name);
             path.exists().then(|| path.to_string_lossy().into_owned())
         };
         let is_root_named = root.is_some();
-        let root = root.or_else(|| usual("root.crt"));
-        let certificate = certificate.or_else(|| usual("postgresql.crt"));
-        let key = key.or_else(|| certificate.as_ref().and(usual("postgresql.key")));
-        OTHERS_OPTIONS.into_iter().for_each(|key| drop(take(key)));
+        let root = root.or_else(|| default_file("root.crt"));
+        let certificate = certificate.or_else(|| default_file("postgresql.crt"));
+        let key = key.or_else(|| certificate.as_ref().and(default_file("postgresql.key")));
+        for ignored in IGNORED_OPTIONS {
+            take(ignored);
+        }
         let allows_published = match take("allow_published").as_deref() {
             None | Some("false") => false,
             Some("true") => true,
@@ -106,8 +109,8 @@ impl Postgres {
         if take("gssencmode").is_some_and(|mode| mode == "require") {
             return Err(invalid("asks for GSSAPI, which ashore does not have"));
         }
-        let is_required = take("ssl").is_some_and(|value| value == "true").then(|| "require".to_owned());
-        let mode = match take("sslmode").or(is_required).as_deref() {
+        let implied_mode = take("ssl").is_some_and(|value| value == "true").then(|| "require".to_owned());
+        let mode = match take("sslmode").or(implied_mode).as_deref() {
             None if root.as_deref() == Some("system") => Mode::VerifyFull,
             Some("disable") => Mode::Disable,
             Some("allow") => Mode::Allow,
@@ -127,7 +130,11 @@ impl Postgres {
             _ => host.to_owned(),
         });
         let hosts = hosts.collect::<Vec<_>>().join(",");
-        options.extend(port.filter(|_| hosts.is_empty()).map(|port| ("port".to_owned(), port)));
+        if hosts.is_empty()
+            && let Some(port) = port
+        {
+            options.push(("port".to_owned(), port));
+        }
 
         let query =
             options.iter().map(|(key, value)| format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC)));
@@ -152,7 +159,8 @@ impl Postgres {
         Monitor { database: Some(Arc::new(self.clone())), session, timeouts: self.timeouts, role }
     }
 
-    /// The file is read for each connection, since it may hold a token that is renewed.
+    /// The configuration, with the password from the password file if it has none. The file is read for each
+    /// connection, since it may hold a token that gets renewed.
     fn with_password(&self) -> Config {
         let mut config = self.config.clone();
         let host = match config.get_hosts().first() {
@@ -169,31 +177,33 @@ impl Postgres {
         config
     }
 
-    /// As in libpq, `prefer` tries again without TLS if that fails or the server rejects it, and `allow` the other way.
+    /// As in libpq, `prefer` retries without TLS if the handshake fails or the server rejects the connection, and
+    /// `allow` retries with TLS if the server rejects the plain connection.
     async fn open(&self, tls: MakeRustlsConnect) -> Result<PostgresDriver, tokio_postgres::Error> {
         let mut config = self.with_password();
         let (client, connection) = match config.connect(tls.clone()).await {
             Ok(connected) => connected,
             Err(first) => {
                 let is_rejected = first.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
-                let has_failed = first.as_db_error().is_none() && first.to_string().contains("TLS");
+                let tls_has_failed = first.as_db_error().is_none() && first.to_string().contains("TLS");
                 match self.tls.mode {
                     Mode::Allow if is_rejected => config.ssl_mode(SslMode::Require),
-                    Mode::Prefer if is_rejected || (has_failed && !self.tls.is_root_named) => {
+                    Mode::Prefer if is_rejected || (tls_has_failed && !self.tls.is_root_named) => {
                         config.ssl_mode(SslMode::Disable)
                     }
                     _ => return Err(first),
                 };
                 let wants_certificate = first.as_db_error().is_some_and(|it| it.message().contains("certificate"));
-                let is_news = |second: &tokio_postgres::Error| {
+                let is_more_useful = |second: &tokio_postgres::Error| {
                     !wants_certificate && second.code() != Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
                 };
-                config.connect(tls).await.map_err(|second| if is_news(&second) { second } else { first })?
+                config.connect(tls).await.map_err(|second| if is_more_useful(&second) { second } else { first })?
             }
         };
         Ok(PostgresDriver::new(client, connection, self.clone()))
     }
 
+    /// `HOST:PORT/DATABASE`, without any credentials.
     fn place(&self) -> String {
         let host = match self.config.get_hosts().first() {
             Some(Host::Tcp(name)) => name.clone(),
@@ -251,7 +261,8 @@ impl Server for Postgres {
 impl Postgres {
     async fn driver(&self) -> Result<PostgresDriver> {
         let tls = self.tls.connector()?;
-        // The driver's own time-out covers only the TCP handshake, and a server can accept and then say nothing.
+        // The driver's own time-out covers only the TCP handshake, and a server can accept a connection and never
+        // answer.
         let limit = self
             .config
             .get_connect_timeout()

@@ -22,14 +22,15 @@ pub enum Column {
     Timestamp(TimestampMicrosecondBuilder),
     Uuid(FixedSizeBinaryBuilder),
     Bytes(BinaryBuilder),
-    /// With the number of bytes before each value's text.
+    /// The values, and the number of bytes to skip before each value's text: `jsonb` starts with a version byte.
     Text(BinaryBuilder, usize),
-    /// Kept as it came until the batch is whole, since one NaN makes all of it text. With the column's scale.
+    /// The raw values, and the column's scale if it fits `Decimal128`. Decoding waits until the batch is complete,
+    /// since one NaN makes the whole array text.
     Numeric(BinaryBuilder, Option<u8>),
 }
 
 impl Column {
-    /// `None` for a type that must be asked for as text.
+    /// A builder for the type with this OID. `None` for a type that must be selected as text.
     pub fn new(oid: u32, ty: Option<ColumnType>) -> Option<Self> {
         Some(match Type::from_oid(oid)? {
             Type::BOOL => Self::Boolean(BooleanBuilder::new()),
@@ -57,7 +58,7 @@ impl Column {
         })
     }
 
-    /// `None` if the bytes are not a value of the type, or it is one that Arrow has no room for.
+    /// Appends a value. `None` if the bytes are not a value of the type, or the value is out of Arrow's range.
     #[inline]
     pub fn push(&mut self, value: Option<&[u8]>) -> Option<()> {
         fn fixed<const N: usize, T>(value: Option<&[u8]>, read: impl Fn([u8; N]) -> Option<T>) -> Option<Option<T>> {
@@ -71,7 +72,7 @@ impl Column {
             Self::Real(to) => to.append_option(fixed(value, |bytes| Some(f32::from_be_bytes(bytes)))?),
             Self::Double(to) => to.append_option(fixed(value, |bytes| Some(f64::from_be_bytes(bytes)))?),
             Self::Time(to) => to.append_option(fixed(value, |bytes| Some(i64::from_be_bytes(bytes)))?),
-            // The ends of the range are infinity, from any epoch.
+            // The ends of the integer range stand for infinity, so the epoch must not shift them.
             Self::Date(to) => to.append_option(fixed(value, |bytes| match i32::from_be_bytes(bytes) {
                 end @ (i32::MIN | i32::MAX) => Some(end),
                 days => days.checked_add(EPOCH_DAYS),
@@ -109,6 +110,7 @@ impl Column {
     }
 }
 
+/// Decodes raw numerics to `Decimal128` if all of them fit it at this scale, and to text otherwise.
 fn numerics(values: &BinaryArray, scale: Option<u8>) -> Option<ArrayRef> {
     if let Some(scale) = scale {
         let scaled =
@@ -129,7 +131,8 @@ fn numerics(values: &BinaryArray, scale: Option<u8>) -> Option<ArrayRef> {
     Some(Arc::new(texts.finish()))
 }
 
-/// Digits in groups of four, the power of 10,000 of the first group, a sign, and the digits to show after the point.
+/// A `numeric` in its binary form: digits in groups of four, the power of 10,000 of the first group (`weight`), a sign,
+/// and the number of digits to show after the point (`scale`).
 struct Numeric<'a> {
     groups: &'a [[u8; 2]],
     weight: i32,
@@ -153,7 +156,8 @@ impl<'a> Numeric<'a> {
             .map_or(0, |group| u16::from_be_bytes(*group))
     }
 
-    /// `None` unless it is finite, has just this scale, and fits.
+    /// The value in units of its last decimal place. `None` unless it is finite, has exactly this scale, and fits 128
+    /// bits.
     fn scaled(&self, scale: u8) -> Option<i128> {
         if self.sign > 0x4000 || self.scale != u16::from(scale) {
             return None;
@@ -174,11 +178,17 @@ impl<'a> Numeric<'a> {
         }
         let digits =
             |power: i32| [1000, 100, 10, 1].map(|unit| char::from(b'0' + (self.group(power) / unit % 10) as u8));
-        out.extend((self.sign != 0).then_some('-'));
+        if self.sign != 0 {
+            out.push('-');
+        }
         let start = out.len();
         out.extend((0..=self.weight).rev().flat_map(digits).skip_while(|digit| *digit == '0'));
-        out.extend((out.len() == start).then_some('0'));
-        out.extend((self.scale > 0).then_some('.'));
+        if out.len() == start {
+            out.push('0');
+        }
+        if self.scale > 0 {
+            out.push('.');
+        }
         out.extend((1..).flat_map(|power: i32| digits(-power)).take(self.scale.into()));
     }
 }

@@ -22,11 +22,11 @@ fn hold(table: &str) -> String {
 }
 
 const STREAMING: Streaming = Streaming {
-    // A standby's readers cannot be waited for. Under `minimal`, one stream writes no log.
+    // ashore cannot wait for the readers on a standby. Under `wal_level = minimal`, a single stream writes no WAL.
     obstacles: "SELECT 1 WHERE EXISTS (SELECT FROM pg_stat_replication) OR current_setting('wal_level') = 'minimal'",
     patience: "SET LOCAL idle_in_transaction_session_timeout = 0",
     hold,
-    // The load's own commit comes later in the log, and so makes these last.
+    // The load's own commit comes later in the WAL, and so makes these asynchronous commits durable.
     enter: |table| vec![format!("{} NOWAIT", hold(table)).into(), "SET LOCAL synchronous_commit = off".into()],
     all: "SELECT pid, virtualxid FROM pg_locks WHERE locktype = 'virtualxid' AND mode = 'ExclusiveLock' AND granted",
     readers: "SELECT pid FROM pg_stat_activity WHERE backend_xmin IS NOT NULL AND usesysid IS NOT NULL \
@@ -62,7 +62,7 @@ impl Syntax for PostgresDialect {
         format!("${position}")
     }
 
-    /// The server reads an untyped value once, and plans with it. It would cast text again for each row.
+    /// The server parses an untyped value once, and plans with it. A text value would be cast again for each row.
     fn typed(&self, bind: &mut Binder<'_>, text: &str, ty: ColumnType) -> String {
         format!("{}::{}", bind.value(Value::Untyped(Some(text.to_owned()))), types::widest(ty))
     }
@@ -90,7 +90,7 @@ impl DmlSyntax for PostgresDialect {
         Some(Statement::with_text("SELECT pg_stat_get_xact_tuples_inserted($1::regclass)", [table]))
     }
 
-    /// The server then walks the table along its key, where a hash join would change its pages in no order.
+    /// With sorted input the server visits the table in key order. A hash join would change its pages in random order.
     fn joined_on(&self, table: &str, columns: &str) -> String {
         format!("(SELECT * FROM {table} ORDER BY {columns})")
     }
@@ -114,7 +114,7 @@ impl Dialect for PostgresDialect {
         types::stored(ty)
     }
 
-    /// A partition is read through its table.
+    /// Partitions are left out, since they are read through their parent table.
     fn list_tables(&self, schema: Option<&str>) -> Statement {
         let sql = "SELECT c.relname::text, c.relkind IN ('r', 'p', 'v'), \
                    (WITH RECURSIVE h(id) AS (SELECT c.oid UNION SELECT inhrelid FROM pg_inherits JOIN h ON inhparent = id) \
@@ -142,8 +142,9 @@ impl Dialect for PostgresDialect {
         Some(about(relation, format!("SELECT 1 FROM {TABLE} WHERE {is_signed}"), []))
     }
 
-    /// DDL writes a new version of one of these rows, unless it adds or drops an index, which no load's rows rest on.
-    /// A table's first trigger or foreign key does too, and its next ones would not.
+    /// The stamp holds the `xmin` of the table's catalog rows. All DDL writes a new version of one of those rows,
+    /// except adding or dropping an index, which no load's rows depend on. A table's first trigger or foreign key
+    /// changes the stamp but later ones would not, so a table that has any gets no stamp.
     fn stamp_table(&self, relation: &Relation) -> Statement {
         let sql = "SELECT concat(oid, ' ', xmin, ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0)) \
                    FROM pg_class WHERE oid = to_regclass($1) AND relkind = 'r' AND NOT (relhassubclass OR relhastriggers)";
@@ -269,7 +270,7 @@ impl Dialect for PostgresDialect {
         Some(format!("SELECT count(*) FROM (SELECT 1 FROM {table} AS t WHERE {filter} FOR UPDATE OF t) AS locked"))
     }
 
-    /// Compares stored bytes. `IS DISTINCT FROM` has no meaning for json, and finds 1.0 and 1.00 the same.
+    /// Compares the stored bytes. `IS DISTINCT FROM` is not defined for `json`, and treats 1.0 and 1.00 as equal.
     fn differs(&self, columns: &[&TableColumn]) -> String {
         format!("{}::record *<> {}::record", self.row("t", columns, false), self.row("s", columns, false))
     }
@@ -294,7 +295,8 @@ impl Dialect for PostgresDialect {
 }
 
 impl PostgresDialect {
-    /// In the types that a staging table has.
+    /// A `ROW(...)` of these columns, cast to the types that a staging table has. With `by_value`, numerics lose their
+    /// trailing zeros.
     fn row(&self, alias: &str, columns: &[&TableColumn], by_value: bool) -> String {
         let values = joined(columns, ", ", |TableColumn { name, stored, .. }| {
             let cast = if stored.native == stored.base { String::new() } else { format!("::{}", stored.base) };
@@ -305,10 +307,10 @@ impl PostgresDialect {
     }
 }
 
-/// The comment of a table that ashore has made.
+/// The comment that marks a table as created by ashore.
 const SIGNATURE: &str = "Loaded by ashore";
 
-/// Names the application until the transaction ends, unless the URL has given it a name.
+/// An expression that sets `application_name` to `label` until the transaction ends, unless the URL has set a name.
 pub fn set_label(label: &str) -> String {
     format!(
         "CASE current_setting('application_name') WHEN 'ashore' THEN set_config('application_name', {label}, true) END"

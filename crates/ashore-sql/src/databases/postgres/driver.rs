@@ -30,11 +30,12 @@ pub const BEGIN_READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
 const SERVER_START: &str = "extract(epoch FROM pg_postmaster_start_time())::text";
 
-/// Under the server's own `deadlock_timeout`, so that it is ashore that gives way, and not a reader.
-const BRIEF: &str = "SET LOCAL lock_timeout = 800";
+/// Shorter than the server's default `deadlock_timeout`, so that in a deadlock ashore gives up and not a reader.
+const BRIEF_LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = 800";
 
-/// Starts a transaction, and gives its process and when its server started. A load takes as long as its source does, so
-/// the role's time-outs are lifted, and ashore's own apply. `transaction_timeout` came with Postgres 17.
+/// SQL that starts a transaction, and selects its backend's process id and the server's start time. A load takes as
+/// long as its source does, so the role's time-outs are lifted, and ashore's own apply. `transaction_timeout` exists
+/// only from Postgres 17 on.
 pub fn begin(start: &str) -> String {
     format!(
         "{start}; SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0; \
@@ -43,7 +44,7 @@ pub fn begin(start: &str) -> String {
     )
 }
 
-/// Notes the process that the reply to `begin` names, and gives it with its server's start.
+/// Stores the process id from the reply to `begin` in `session`. Returns that id and the server's start time.
 pub fn note_backend(session: &SessionId, messages: &[SimpleQueryMessage]) -> Option<[String; 2]> {
     let backend = messages.iter().find_map(|message| match message {
         SimpleQueryMessage::Row(row) => Some([row.get(0)?.to_owned(), row.get(1)?.to_owned()]),
@@ -60,21 +61,21 @@ pub struct PostgresDriver {
     connection: JoinHandle<()>,
     server: Postgres,
     pub(super) session: SessionId,
-    /// The process of the open write transaction, and when its server started.
+    /// The process id of the open write transaction's backend, and the server's start time.
     backend: Option<[String; 2]>,
     copy: Option<Sink>,
     in_transaction: bool,
-    /// What starts the transaction, if that is still to be sent.
-    unsent: Option<String>,
+    /// The SQL that starts the transaction, if it has not been sent yet.
+    unsent_begin: Option<String>,
     /// Set while a call waits for the server, so it stays set if that call is cancelled.
     pub(super) busy: bool,
-    /// The rows that batched INSERTs have added.
+    /// The number of rows that batched INSERTs have added.
     inserted: u64,
 }
 
 impl Drop for PostgresDriver {
     fn drop(&mut self) {
-        // An idle connection says goodbye by itself. A busy one would wait for its reply, and is cut instead.
+        // An idle connection closes cleanly by itself. A busy one would wait for its reply, so it is aborted.
         if self.busy || self.copy.is_some() {
             self.connection.abort();
         }
@@ -93,7 +94,7 @@ impl PostgresDriver {
             backend: None,
             copy: None,
             in_transaction: false,
-            unsent: None,
+            unsent_begin: None,
             busy: false,
             inserted: 0,
         }
@@ -114,9 +115,10 @@ impl PostgresDriver {
         result
     }
 
-    /// Sends the start of the transaction if that is still to do, the statements, and COPY data, without waiting in between.
+    /// Pipelines the transaction's BEGIN (if it is still unsent), the statements and any COPY data, without waiting for
+    /// replies in between.
     async fn run_with(&mut self, statements: &[Statement], copy: Option<(&Bulk, Vec<u8>)>) -> Result<Vec<Reply>> {
-        let start = self.unsent.take();
+        let start = self.unsent_begin.take();
         let client = &self.client;
         self.busy = true;
         self.in_transaction = self.in_transaction || start.is_some();
@@ -152,12 +154,12 @@ impl Driver for PostgresDriver {
     }
 
     async fn begin_with(&mut self, access: Access, statements: &[Statement]) -> Result<Vec<Reply>> {
-        self.unsent = Some(begin(if access == Access::Read { BEGIN_READ } else { BEGIN_WRITE }));
+        self.unsent_begin = Some(begin(if access == Access::Read { BEGIN_READ } else { BEGIN_WRITE }));
         self.run_with(statements, None).await
     }
 
     async fn begin_later(&mut self) -> Result<()> {
-        self.unsent = Some(begin(BEGIN_WRITE));
+        self.unsent_begin = Some(begin(BEGIN_WRITE));
         Ok(())
     }
 
@@ -165,9 +167,9 @@ impl Driver for PostgresDriver {
         if statements.is_empty() { Ok(Vec::new()) } else { self.run_with(statements, None).await }
     }
 
-    /// All of them are undone, so that no lock is held while another is waited for.
+    /// After a lock time-out all the statements are undone, so that no lock is held while waiting for another.
     async fn try_briefly(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
-        let [start, end] = [["SAVEPOINT ashore_lock", BRIEF], ["SET LOCAL lock_timeout = 0", "RELEASE ashore_lock"]]
+        let [start, end] = [["SAVEPOINT ashore_lock", BRIEF_LOCK_TIMEOUT], ["SET LOCAL lock_timeout = 0", "RELEASE ashore_lock"]]
             .map(|statements| statements.map(Statement::from));
         match self.run(&[&start, statements, &end].concat()).await {
             Ok(replies) => Ok(replies.into_iter().skip(start.len()).take(statements.len()).collect()),
@@ -221,7 +223,7 @@ impl Driver for PostgresDriver {
         }
         self.copy = None;
         self.backend = None;
-        self.unsent = None;
+        self.unsent_begin = None;
         self.inserted = 0;
         if std::mem::take(&mut self.in_transaction) {
             return matches!(tokio::time::timeout(limit, self.simple("ROLLBACK")).await, Ok(Ok(_)));
@@ -275,8 +277,8 @@ impl Driver for PostgresDriver {
     }
 
     async fn publish(&mut self, attempt: u64) -> Result<()> {
-        // The session lock only bridges the two transactions. All of this is one message, so a pooler cannot hand
-        // the connection to anybody else while it is held.
+        // The session lock only bridges the gap between the two transactions. All of this is one message, so a pooler
+        // cannot hand the connection to another client while that lock is held.
         let key = attempt.cast_signed();
         let sql = format!(
             "SELECT pg_advisory_lock({key}); COMMIT; {}; \
@@ -298,9 +300,9 @@ impl Driver for PostgresDriver {
             return Ok(first);
         }
         let head = if self.copy.is_none() { bulk::header(bulk) } else { &[] };
-        let own = bulk.clone();
-        let data = blocking_if_large(batch_bytes(&records), move || bulk::encode(&own, &records, head)).await?;
-        // More than one group would have the COPY start between them.
+        let bulk_copy = bulk.clone();
+        let data = blocking_if_large(batch_bytes(&records), move || bulk::encode(&bulk_copy, &records, head)).await?;
+        // `pipeline` sends one group at a time, so with several groups the COPY would start between them.
         let mut replies = if before.len() > GROUP { self.run(before).await? } else { Vec::new() };
         replies.extend(self.run_with(&before[replies.len()..], Some((bulk, data))).await?);
         Ok(replies)
@@ -317,7 +319,8 @@ impl Driver for PostgresDriver {
     }
 
     async fn query(&mut self, sql: &str, sink: &mut dyn RowSink) -> Result<()> {
-        // Rows come as text, without types. Those are asked for first, which works for a single statement.
+        // A simple query returns text without types, so the types come from preparing the SQL first. That works only
+        // for a single statement.
         let mut types = Vec::new();
         if sink.wants_types() {
             self.begin(Access::Read).await?;
@@ -326,7 +329,7 @@ impl Driver for PostgresDriver {
             self.rollback().await;
         }
 
-        // Outside a transaction, a pooler may give it any process.
+        // Outside a transaction, a pooler may run the query on any backend, so the noted process id is no longer valid.
         locked(&self.session).clear();
         self.busy = true;
         let mut messages = pin!(self.client.simple_query_raw(sql).await.map_err(|error| translate(&error))?);

@@ -1,9 +1,9 @@
-//! The GRANT that mends a missing right.
+//! Suggests the GRANT that fixes a permission error.
 
 use super::PostgresDialect;
 use crate::syntax::Syntax;
 
-/// The server names a table without its schema, which the SQL has.
+/// The quoted name of a table, with its schema. The server's message omits the schema, so it is taken from the SQL.
 fn qualified(name: &str, sql: &str) -> String {
     let quoted = PostgresDialect.quote(name);
     let schema = [format!(".{quoted}"), format!(".{name}")].into_iter().find_map(|end| {
@@ -17,7 +17,7 @@ fn qualified(name: &str, sql: &str) -> String {
     schema.unwrap_or_default() + &quoted
 }
 
-/// See `Dialect::grant`. It knows the messages of a server that speaks English.
+/// See `Dialect::grant`. Only English server messages are recognised.
 pub fn grant(message: &str, sql: &str, role: &str, only_reads: bool) -> Option<String> {
     let message = message.split("; ").next()?;
     if let Some((_, name)) = message.strip_prefix("must be owner of ").and_then(|rest| rest.split_once(' ')) {

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-/// A backslash makes the next character a plain one. A field that is just a star is `None`, and matches anything.
+/// Splits a line into its fields. A backslash escapes the next character. A field that is just `*` becomes `None`, and
+/// matches anything.
 fn fields(line: &str) -> Vec<Option<String>> {
     let mut fields = Vec::new();
     let mut field = String::new();

@@ -22,7 +22,7 @@ impl<'a> FromSql<'a> for Raw<'a> {
     }
 }
 
-/// The rows that have not been sent on yet.
+/// The rows that have not been sent to the batch sink yet.
 pub struct Pending<'a> {
     described: &'a [DbColumn],
     columns: Vec<Column>,
@@ -82,7 +82,8 @@ impl<'a> Pending<'a> {
         if rows == 0 { Ok(()) } else { sink.send(rows, arrays, self.described).await }
     }
 
-    /// Bytes say nothing of their type, so a column that was altered since it was described would be misread.
+    /// Fails if the columns that the server sends differ in type from the described ones. Binary values do not carry
+    /// their type, so a column that was altered since it was described would be misread.
     pub fn check(&self, sent: &[tokio_postgres::Column]) -> Result<()> {
         let is_same = |(sent, column): (&tokio_postgres::Column, &DbColumn)| {
             sent.type_().oid() == column.wire & !CONVERTED

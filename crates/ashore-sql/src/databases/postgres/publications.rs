@@ -5,13 +5,14 @@ use ashore_core::{Error, Result};
 use crate::driver::Driver;
 use crate::statement::Statement;
 
-/// True if anything reads this database's publications.
+/// An SQL condition that is true if any subscriber reads this database's publications.
 pub const IS_SUBSCRIBED: &str =
     "EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database() AND plugin = 'pgoutput')";
 
 /// See `Driver::would_publish`.
 pub async fn would_publish(driver: &mut dyn Driver, schema: &str, what: &str, is_allowed: bool) -> Result<bool> {
-    // A publication of a schema depends on it. The catalog of those came only with Postgres 15.
+    // A publication of a whole schema is found through `pg_depend`, since `pg_publication_namespace` exists only from
+    // Postgres 15 on.
     let sql = format!(
         "SELECT pubname::text, {IS_SUBSCRIBED} FROM pg_publication p WHERE puballtables OR p.oid IN (\
          SELECT own.refobjid FROM pg_namespace n JOIN pg_depend d ON (d.refclassid, d.refobjid) = ('pg_namespace'::regclass, n.oid) \

@@ -33,7 +33,7 @@ impl SourceSyntax for PostgresDialect {
         ColumnType::TimestampTz(6)
     }
 
-    /// A server that was cloned from another has its system identifier, and not its start.
+    /// Uses the server's start time, since a cloned server has the same system identifier as its original.
     fn instance(&self) -> Option<&'static str> {
         Some("SELECT concat(extract(epoch FROM pg_postmaster_start_time()), ' ', current_database())")
     }
@@ -50,7 +50,8 @@ impl SourceSyntax for PostgresDialect {
         match (column.wire & CONVERTED != 0, column.ty) {
             (false, _) => value,
             (true, Some(ColumnType::Decimal { .. })) => format!("{value}::numeric"),
-            // A cast to text is not always the type's own output, and IS NULL is true for a row of NULLs.
+            // A cast to text is not always the type's own output form, hence `concat`. IS NULL is true for a composite
+            // value whose fields are all NULL, hence `num_nonnulls`.
             (true, _) => format!("CASE WHEN num_nonnulls({value}) = 1 THEN concat({value}) END"),
         }
     }
@@ -62,19 +63,19 @@ impl SourceSyntax for PostgresDialect {
 
 pub struct PostgresReader {
     driver: PostgresDriver,
-    /// What starts the transaction. It is sent together with the first query.
+    /// The settings of a transaction that has not been started yet. Its BEGIN and these are sent with the first query.
     start: Option<Statement>,
-    /// How long its BEGIN may go unanswered. A server answers that at once, so any wait is for a pooler.
-    patience: Duration,
+    /// How long BEGIN may go unanswered. A server answers it at once, so any wait is for a pooler's connection.
+    begin_timeout: Duration,
     refuses_hidden_rows: bool,
 }
 
 impl PostgresReader {
     pub fn new(driver: PostgresDriver) -> Self {
-        Self { driver, start: None, patience: Duration::MAX, refuses_hidden_rows: true }
+        Self { driver, start: None, begin_timeout: Duration::MAX, refuses_hidden_rows: true }
     }
 
-    /// The result of `work`, which is sent right after the start of the transaction if that is still to do.
+    /// Runs `work`. If the transaction has not been started yet, its BEGIN and settings are pipelined before `work`.
     async fn started<T>(&self, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
         let client = &self.driver.client;
         let result = match &self.start {
@@ -85,7 +86,7 @@ impl PostgresReader {
                     let messages = client.simple_query(&begin(BEGIN_READ)).await?;
                     Ok(note_backend(&self.driver.session, &messages))
                 };
-                let begin = tokio::time::timeout(self.patience, begin);
+                let begin = tokio::time::timeout(self.begin_timeout, begin);
                 let rest = join(execute(client, settings), work).map(Ok);
                 let (begun, (set, result)) = try_join(begin, rest).await.map_err(pool_exhausted)?;
                 begun.and(set).and(result)
@@ -108,8 +109,9 @@ impl PostgresReader {
         pending.flush(sink).await
     }
 
-    /// Fails if a column's type has changed, and locks the tables so that none does. It must be answered before the rows
-    /// are asked for: the driver would look up a type that it does not know behind them, and wait for ever.
+    /// Fails if a column's type has changed, and locks the tables so that no type changes afterwards. This must finish
+    /// before the rows are requested. Otherwise the driver's lookup of an unknown type would queue behind the rows, and
+    /// wait for ever.
     async fn check(&self, select: &Statement, columns: &[DbColumn]) -> Result<()> {
         let types: Vec<_> = bound(select).into_iter().map(|(_, ty)| ty).collect();
         Pending::new(columns)
@@ -129,8 +131,8 @@ impl PostgresReader {
         pending.flush(sink).await
     }
 
-    /// The modifier of each of these expressions' types. Asked for a type that it does not know, the driver would
-    /// leave a named statement behind, so all of them must have built-in ones.
+    /// The type modifier of each expression in `list`. All of them must have built-in types, since the driver leaves a
+    /// named prepared statement behind when it looks up a type that it does not know.
     async fn modifiers(&mut self, list: String, from: &str) -> Result<Vec<i32>> {
         let prepared = self.driver.client.prepare(&format!("SELECT {list} FROM {from}")).await;
         Ok(prepared.map_err(|error| translate(&error))?.columns().iter().map(|column| column.type_modifier()).collect())
@@ -140,11 +142,11 @@ impl PostgresReader {
 #[async_trait]
 impl Reader for PostgresReader {
     async fn begin(&mut self, label: &str, zone: Option<&str>) -> Result<()> {
-        // The types that are sent as text must be written so that any server reads them back the same.
+        // Values that are read as text must be formatted so that any server parses them back unchanged.
         let settings =
             [("DateStyle", "ISO"), ("IntervalStyle", "postgres"), ("extra_float_digits", "3"), ("bytea_output", "hex")];
         self.start = Some(Statement::build(&PostgresDialect, |bind| {
-            // With that off, the server refuses a query that a policy would filter.
+            // With `row_security` off, the server refuses a query that a policy would filter.
             let policies = ("row_security", if self.refuses_hidden_rows { "off" } else { "on" });
             let settings = settings.into_iter().chain([policies]).chain(zone.map(|zone| ("TimeZone", zone)));
             let settings =
@@ -153,7 +155,7 @@ impl Reader for PostgresReader {
         }));
         // Until `end`, a reader that is dropped cuts its connection, which stops the server's work.
         self.driver.busy = true;
-        self.patience = Duration::MAX;
+        self.begin_timeout = Duration::MAX;
         Ok(())
     }
 
@@ -165,8 +167,8 @@ impl Reader for PostgresReader {
         self.refuses_hidden_rows = refuses;
     }
 
-    fn limit_wait(&mut self, patience: Duration) {
-        self.patience = patience;
+    fn limit_wait(&mut self, begin_timeout: Duration) {
+        self.begin_timeout = begin_timeout;
     }
 
     async fn end(&mut self) -> bool {
@@ -177,8 +179,8 @@ impl Reader for PostgresReader {
         has_ended
     }
 
-    /// `pg_locks` shows every transaction's virtual id to any role, also before it has written. Loads and reads of ashore's
-    /// own are left out, or workers would wait for each other; so is autovacuum, which has no user.
+    /// `pg_locks` shows every transaction's virtual id to any role, even before the transaction has written. ashore's
+    /// own loads and reads are left out, or workers would wait for each other. So is autovacuum, which has no user.
     async fn open_transactions(&mut self) -> Result<OpenTransactions> {
         let sql = format!(
             "SELECT concat(l.pid, ' ', l.virtualxid) FROM pg_locks l JOIN pg_stat_activity a ON a.pid = l.pid \
@@ -189,7 +191,7 @@ impl Reader for PostgresReader {
             OpenTransactions::PREPARED
         );
         let ids: Transactions = self.one(sql.into()).await?.rows.iter().map(|row| row.text(0)).collect();
-        // A standby does not see the primary's.
+        // The empty id marks a standby, which does not see the primary's transactions.
         Ok(if ids.contains("") { OpenTransactions::Hidden } else { OpenTransactions::Listed(ids) })
     }
 
@@ -204,7 +206,7 @@ impl Reader for PostgresReader {
             _ => None,
         });
         let names: Vec<_> = names.into_iter().flatten().collect();
-        // Columns go by their places, since a query may give two the same name.
+        // Columns are referred to by position, since a query may give two of them the same name.
         let numbered = format!("({empty}) AS n({})", joined(0..names.len(), ", ", |at| format!("c{at}")));
         if names.is_empty() {
             return Ok(Vec::new());
@@ -277,7 +279,7 @@ impl Reader for PostgresReader {
         Ok(row.map(|row| (0..row.0.len()).map(|at| Value::Untyped(Some(row.text(at)))).collect()))
     }
 
-    /// COPY takes no bound values. A query that has some gets the same bytes as rows.
+    /// COPY takes no bound values. A query that has some is read as ordinary rows, which have the same binary values.
     async fn stream(&mut self, select: &Statement, columns: &[DbColumn], sink: &mut BatchSink) -> Result<()> {
         self.check(select, columns).await?;
         self.start = None;
@@ -293,7 +295,8 @@ impl Reader for PostgresReader {
             return self.stream(select, columns, sink).await;
         }
         self.check(select, columns).await?;
-        // The end cannot come before the rows have been read, so it is not waited for if they fail.
+        // The COMMIT is pipelined, and its reply comes after the last row. If reading the rows fails, it is not
+        // awaited.
         let commit = async { Ok(self.driver.client.batch_execute("COMMIT").await.is_ok()) };
         let ((), has_ended) = try_join(self.rows(select, columns, sink), commit).await?;
         self.start = None;

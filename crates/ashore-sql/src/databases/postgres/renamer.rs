@@ -1,4 +1,4 @@
-//! Postgres ties views and grants to a table and not to its name, so they are given to the new one.
+//! In Postgres, views and grants follow a table and not its name, so they must be moved to the new table.
 
 use ashore_core::{Result, new_id};
 use async_trait::async_trait;
@@ -29,9 +29,9 @@ impl Renamer for PostgresDialect {
         Ok(dependents)
     }
 
-    /// Readers take their locks in any order. All are taken in one statement that gives up before the server would look
-    /// for a deadlock, which could cost a reader its query. A view is locked by replacing it with itself, since LOCK
-    /// would take every table under it.
+    /// Readers take their locks in any order. So all locks are taken in one statement, which times out before the
+    /// server would look for a deadlock and perhaps cancel a reader's query. A view is locked by replacing it with
+    /// itself, since LOCK would also lock every table under it.
     async fn lock(&self, driver: &mut dyn Driver, locks: &[String], tables: &[Relation]) -> Result<()> {
         let limit = "SELECT set_config('statement_timeout', least(setting::int * 4 / 5, 800)::text, true) \
                      FROM pg_settings WHERE name = 'deadlock_timeout'";
@@ -47,8 +47,8 @@ impl Renamer for PostgresDialect {
     }
 
     async fn rename(&self, driver: &mut dyn Driver, from: &Relation, to: &Relation) -> Result<()> {
-        let own = "SELECT relname::text FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = $1::regclass";
-        for row in driver.one(Statement::with_text(own, [&*self.table(from)])).await?.rows {
+        let indexes = "SELECT relname::text FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = $1::regclass";
+        for row in driver.one(Statement::with_text(indexes, [&*self.table(from)])).await?.rows {
             if let Some(name) = follows(&row.text(0), &from.name, &to.name, self.capabilities().limits.name_bytes)
                 && driver.one(self.find_table(&to.sibling(&name))).await?.rows.is_empty()
             {

@@ -1,5 +1,5 @@
-//! Statements as a function. The server plans a function's statements once for each of its processes, which is what a
-//! prepared statement would give, and works through a pooler.
+//! Wraps statements in a PL/pgSQL function. The server plans a function's statements once for each backend, as it would
+//! a prepared statement, but a function also works through a pooler.
 
 use ashore_core::names::stable_hash;
 
@@ -27,16 +27,16 @@ pub fn routine(schema: &str, statements: &[Statement]) -> Option<Routine> {
         _ => None,
     };
     let types = values.iter().map(ty).collect::<Option<Vec<_>>>()?.join(", ");
-    // The name stands for the body, so two versions of ashore never call each other's.
-    let own = format!("commit_{:016x}", stable_hash(&format!("{types}{body}")));
-    let name = PostgresDialect.table(&Relation::new(schema, &own));
+    // The name is a hash of the body, so two versions of ashore never call each other's function.
+    let function = format!("commit_{:016x}", stable_hash(&format!("{types}{body}")));
+    let name = PostgresDialect.table(&Relation::new(schema, &function));
     let results = joined(0..statements.len(), "", |at| format!(", OUT r{at} text"));
     let body = literal(&format!("BEGIN {body}END"));
     let create = format!("CREATE FUNCTION {name}({types}{results}) LANGUAGE plpgsql AS {body}");
     Some(Routine {
         find: Statement::with_text(
             "SELECT 1 FROM pg_proc WHERE proname = $1::name AND pronamespace = to_regnamespace($2) AND has_function_privilege(oid, 'EXECUTE')",
-            [&*own, &PostgresDialect.quote(schema)],
+            [&*function, &PostgresDialect.quote(schema)],
         ),
         call: Statement {
             sql: format!("SELECT * FROM {name}({})", joined(1..=values.len(), ", ", |at| format!("${at}"))),
@@ -46,7 +46,7 @@ pub fn routine(schema: &str, statements: &[Statement]) -> Option<Routine> {
     })
 }
 
-/// With this many more before each placeholder. Quoted names and strings stay as they are.
+/// Adds `offset` to the number of each placeholder. Quoted names and strings stay as they are.
 fn renumbered(sql: &str, offset: usize) -> String {
     let mut out = String::new();
     let mut rest = sql;

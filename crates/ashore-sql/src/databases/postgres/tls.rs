@@ -31,7 +31,7 @@ pub struct Tls {
     pub mode: Mode,
     /// A PEM file, or `system`.
     pub root: Option<String>,
-    /// Whether the URL or a variable has named that, and it is not libpq's default.
+    /// Whether the URL or an environment variable has named `root`. False if it is libpq's default file.
     pub is_root_named: bool,
     pub certificate: Option<String>,
     pub key: Option<String>,
@@ -55,7 +55,8 @@ impl Tls {
             (Some(certificate), Some(key)) => {
                 let private = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable("sslkey", key, error))?;
                 let chain = certificates("sslcert", certificate)?;
-                // rustls would check that the two go together, for which the certificate must be of version 3.
+                // rustls's usual builder would check that the key matches the certificate, which needs a version 3
+                // certificate.
                 let signer = any_supported_type(&private).map_err(|error| unusable("sslkey", key, error))?;
                 builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, signer))))
             }

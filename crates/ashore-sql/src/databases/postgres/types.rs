@@ -1,11 +1,12 @@
-//! Postgres types against ashore's.
+//! Maps Postgres types to ashore's, and back.
 
 use ashore_core::types::{ColumnType, Spelling, StoredType};
 
 /// Stands in for `money`. It has a space so that it is never the catalog's name of a real numeric column.
 pub const MONEY: &str = "numeric(19, 2)";
 
-/// The names are those that `format_type` gives back, so that a column can be told to be unaltered.
+/// The Postgres type for `ty`, spelt as `format_type` spells it, so that comparing names shows whether a column was
+/// altered.
 pub fn stored(ty: ColumnType) -> StoredType {
     let digits = |digits: u8| if digits < 6 { format!("({digits})") } else { String::new() };
     let name = match ty {
@@ -22,8 +23,8 @@ pub fn stored(ty: ColumnType) -> StoredType {
     described(name.clone(), name, false)
 }
 
-/// For an interval or a zoned time with a limit, or an array of such, the type that has none. The server cuts a value
-/// to the limit without a word.
+/// For an `interval` or a `timetz` with limited precision or fields, or an array of those, the same type without the
+/// limit. `None` for other types. The server silently cuts a value to the limit.
 pub fn unrounded(base: &str) -> Option<String> {
     let (element, brackets) = base.split_at(base.trim_end_matches("[]").len());
     match element {
@@ -37,26 +38,27 @@ pub fn unrounded(base: &str) -> Option<String> {
     }
 }
 
-/// From the catalog's names for a type and for the one under its domains.
+/// The stored type of a column, from the catalog's names for its declared type (`native`) and for the type under its
+/// domains (`base`).
 pub fn described(native: String, base: String, is_enum: bool) -> StoredType {
     // Both forms of `money` in COPY depend on the server's locale. The cast from a staged decimal does not.
     let base = if base == "money" { MONEY.to_owned() } else { unrounded(&base).unwrap_or(base) };
     let spelling = Spelling::new(&base);
     let ty = match (spelling.words.as_str(), spelling.numbers().as_deref()) {
-        // Their binary form is their text.
+        // The binary form of an enum or a `citext` is its text.
         _ if is_enum => ColumnType::TEXT,
         ("citext" | "bpchar", _) => ColumnType::TEXT,
         ("character", Some(&[length])) => ColumnType::Text(length.try_into().ok()),
         ("name", _) => ColumnType::Text(Some(63)),
         ("\"char\"", _) => ColumnType::Text(Some(1)),
-        // These are portable names, but here they can only be somebody's own type.
+        // These are portable type names, but in Postgres they can only be user-defined types.
         ("string" | "bytes" | "blob" | "datetime" | "double", _) => ColumnType::Other,
         _ => ColumnType::named(&spelling).unwrap_or(ColumnType::Other),
     };
     StoredType { ty, native, base, definition: None }
 }
 
-/// The name of the type that holds every value of this one's kind.
+/// The name of the widest type of the same kind as `ty`, which holds every value of that kind.
 pub fn widest(ty: ColumnType) -> String {
     stored(ashore_core::watermark::order_type(ty).unwrap_or(ty)).native
 }

@@ -10,18 +10,20 @@ use crate::driver::Driver;
 use crate::statement::{Statement, joined};
 use crate::syntax::Syntax;
 
-/// The type of that name if there is one; else a domain's base type, or a new enum in the table's schema; else text.
+/// Picks the first that exists: the type of the same name, a domain's base type, or the enum in the table's schema.
+/// Failing that, an enum is created in the table's schema, and any other type becomes text.
 pub async fn adopt(driver: &mut dyn Driver, native: &Native, schema: &str) -> Result<StoredType> {
     let StoredType { native: name, base, .. } = &native.stored;
     let brackets = if base.ends_with("[]") { "[]" } else { "" };
-    let own =
+    let local_enum =
         native.labels.as_ref().map(|(name, labels)| (PostgresDialect.table(&Relation::new(schema, name)), labels));
     let candidates =
-        [Some(name.clone()), Some(base.clone()), own.as_ref().map(|(name, _)| format!("{name}{brackets}"))];
+        [Some(name.clone()), Some(base.clone()), local_enum.as_ref().map(|(name, _)| format!("{name}{brackets}"))];
     let sql = format!("SELECT b.oid <> t, b.name, b.is_enum FROM to_regtype($1) t, {}", base_type("t::oid", "-1"));
     for candidate in candidates.into_iter().flatten() {
         let Some(row) = driver.one(Statement::with_text(&sql, [&*candidate])).await?.rows.pop() else { continue };
-        // A name with arguments is its own base. A domain has this database's base, which its values are checked for.
+        // A name with arguments is its own base type. A domain gets the base type that it has in this database, since
+        // its values are checked against that.
         let base = if row.flag(0) { row.text(1) } else { candidate.clone() };
         let stored = types::described(candidate, base, row.flag(2));
         let is_same_kind = stored.ty == native.stored.ty
@@ -30,7 +32,7 @@ pub async fn adopt(driver: &mut dyn Driver, native: &Native, schema: &str) -> Re
             return Ok(stored);
         }
     }
-    let Some((name, labels)) = own else {
+    let Some((name, labels)) = local_enum else {
         let text = format!("text{brackets}");
         return Ok(if brackets.is_empty() {
             types::stored(ColumnType::TEXT)
@@ -38,14 +40,14 @@ pub async fn adopt(driver: &mut dyn Driver, native: &Native, schema: &str) -> Re
             types::described(text.clone(), text, false)
         });
     };
-    // DDL takes no bound values. Several columns or racing runs may all bring the type.
+    // DDL takes no bound values. Several columns or concurrent runs may each try to create the type.
     let create = format!("CREATE TYPE {name} AS ENUM ({})", joined(labels, ", ", |label| literal(label)));
     let block = format!("BEGIN {create}; EXCEPTION WHEN duplicate_object THEN NULL; END");
     let stored = types::described(format!("{name}{brackets}"), format!("{name}{brackets}"), brackets.is_empty());
     Ok(StoredType { definition: Some(format!("DO {}", literal(&block))), ..stored })
 }
 
-/// Means the same under either setting of `standard_conforming_strings`.
+/// A string literal that means the same under either setting of `standard_conforming_strings`.
 pub fn literal(text: &str) -> String {
     format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
 }

@@ -24,7 +24,7 @@ pub fn translate(error: &tokio_postgres::Error) -> Error {
         ("22" | "23" | "44", _) => ErrorKind::BadRow,
         _ => ErrorKind::Destination,
     };
-    // A COPY of one row is how a row is traced, and its line is then no news.
+    // A bad row is isolated by a COPY of that row alone, so "line 1" tells the user nothing and is left out.
     let place = refusal.where_().filter(|place| place.starts_with("COPY")).and_then(|place| {
         match place.split_once(", line 1") {
             Some((_, rest)) if !rest.starts_with(|c: char| c.is_ascii_digit()) => rest.strip_prefix(", "),
@@ -90,7 +90,7 @@ pub fn bound(statement: &Statement) -> Vec<(Bound<'_>, Type)> {
     statement.values.iter().map(|value| (Bound(value), ty(value))).collect()
 }
 
-/// Uses the unnamed prepared statement, which a pooler has no trouble with.
+/// Runs a statement as the unnamed prepared statement, which is safe through a pooler.
 pub async fn execute(client: &Client, statement: &Statement) -> Result<Reply, tokio_postgres::Error> {
     let values = bound(statement);
     let mut stream = pin!(client.query_typed_raw(&statement.sql, values).await?);
@@ -112,7 +112,8 @@ pub async fn execute(client: &Client, statement: &Statement) -> Result<Reply, to
 }
 
 pub async fn pipeline(client: &Client, statements: &[Statement]) -> Result<Vec<Reply>> {
-    // Each is sent when it is first polled. Small groups are polled in order, which larger ones need not be.
+    // Each statement is sent when its future is first polled. `join_all` polls a small group in order, but need not
+    // poll a larger one in order.
     let mut replies = Vec::with_capacity(statements.len());
     for group in statements.chunks(GROUP) {
         replies.extend(join_all(group.iter().map(|statement| execute(client, statement))).await);

@@ -1,4 +1,4 @@
-//! Rows into SQLite, many to a prepared INSERT.
+//! Inserts rows into SQLite, many in each prepared INSERT.
 
 use std::ops::Range;
 
@@ -21,7 +21,7 @@ use crate::driver::Bulk;
 use crate::statement::joined;
 use crate::syntax::Syntax;
 
-/// The values in one statement. Many rows to a statement save its fixed cost.
+/// The number of values to bind in one statement. Many rows in a statement share its fixed cost.
 const VALUES: usize = 1000;
 
 pub fn statement(bulk: &Bulk, rows: usize) -> String {
@@ -40,7 +40,7 @@ enum Cell {
     Blob(Range<u32>),
 }
 
-/// A batch's values, row by row. They are made while the connection inserts the batch before.
+/// A batch's values, row by row. They are converted while the connection inserts the previous batch.
 pub struct Cells {
     bulk: Bulk,
     cells: Vec<Cell>,
@@ -77,7 +77,7 @@ impl Cells {
         Ok(Self { bulk, cells, bytes })
     }
 
-    /// The number of rows that the table took.
+    /// Inserts the rows, and returns the number that the table took.
     pub fn insert(&self, connection: &Connection) -> rusqlite::Result<u64> {
         let width = self.bulk.columns.len().max(1);
         let mut rest = &self.cells[..];
@@ -108,7 +108,7 @@ impl Cells {
     }
 }
 
-/// As text, `1.5` and `1.50` would be two keys.
+/// Wraps a writer to trim a decimal's trailing zeros. As text, `1.5` and `1.50` would be two keys.
 fn without_trailing_zeros(write: Writer<'_>) -> Writer<'_> {
     Box::new(move |row, out| {
         write(row, out);
@@ -130,7 +130,7 @@ enum Kind<'a> {
     Text(&'a arrow_array::StringArray),
     /// Written as text that SQLite leaves alone.
     Formatted(Writer<'a>),
-    /// Bound for a column that turns the text of a number into a number.
+    /// Written as text for a column whose affinity turns numeric text into a number.
     Converted(Writer<'a>),
 }
 
@@ -192,25 +192,27 @@ impl<'a> Values<'a> {
         })
     }
 
-    /// Does the conversion that SQLite would, but only where it gives the same number back.
+    /// Converts numeric text to a number as SQLite would, but fails if the number would not read back the same.
     fn converted<'s>(&self, text: &'s str) -> Result<ValueRef<'s>> {
         let Some(number) = Number::parse(text.trim_ascii()) else { return Ok(ValueRef::Text(text.as_bytes())) };
-        let is_spelt_so = self.column.stored.ty.is_number()
+        let keeps_spelling = self.column.stored.ty.is_number()
             || (number.is_plain() && !number.fraction.ends_with(b"0") && text.trim_ascii() == text);
-        match number.to_i64() {
-            Some(integer) if is_spelt_so => Ok(ValueRef::Integer(integer)),
-            _ => text.parse().ok().filter(|_| is_spelt_so && number.is_short(text)).map(ValueRef::Real).ok_or_else(
-                || {
-                    let value = shown(text);
-                    let name = shown(&self.column.name);
-                    let ty = &self.column.stored.native;
-                    Error::refusal(format!(
-                        "column {name}: SQLite would turn {value} into another number, since the column is {ty}"
-                    ))
-                    .with_hint("declare the column with a type that has TEXT in its name")
-                    .because(Cause::TypeMismatch)
-                },
-            ),
+        if keeps_spelling && let Some(integer) = number.to_i64() {
+            return Ok(ValueRef::Integer(integer));
         }
+        if let Ok(real) = text.parse::<f64>()
+            && keeps_spelling
+            && number.is_short(text)
+        {
+            return Ok(ValueRef::Real(real));
+        }
+        let value = shown(text);
+        let name = shown(&self.column.name);
+        let ty = &self.column.stored.native;
+        Err(Error::refusal(format!(
+            "column {name}: SQLite would turn {value} into another number, since the column is {ty}"
+        ))
+        .with_hint("declare the column with a type that has TEXT in its name")
+        .because(Cause::TypeMismatch))
     }
 }

@@ -54,7 +54,7 @@ pub fn describe(connection: &Connection, relation: &Relation) -> Result<Option<L
     let index = |row: &Row| LiveIndex { columns: row.names(0), unique: row.flag(1), primary: false };
     let mut indexes: Vec<_> = rows(connection, sql, &name)?.iter().map(index).collect();
     indexes.push(LiveIndex { columns: primary.clone(), unique: true, primary: true });
-    // An index over an expression has no name for it, and so no columns here.
+    // An expression has no column name, so an index on one has no columns here.
     indexes.retain(|index| !index.columns.is_empty());
 
     let sql = "SELECT t.name, json_group_array(k.\"from\" ORDER BY k.seq), json_group_array(k.\"to\" ORDER BY k.seq) \
@@ -104,7 +104,7 @@ fn triggers(connection: &Connection, table: &str) -> Result<Vec<String>> {
     Ok(rows(connection, &sql, table)?.iter().map(|row| format!("trigger {}", row.text(0))).collect())
 }
 
-/// Only an index that has a statement of its own can be made again.
+/// The table's indexes, keys, defaults and foreign keys. Only an index with its own CREATE statement can be recreated.
 fn parts(connection: &Connection, name: &str, table: &LiveTable) -> Result<Vec<Part>> {
     let sql = "SELECT iif(origin = 'c', i.name, ''), (SELECT json_group_array(name ORDER BY seqno) FROM pragma_index_info(i.name) \
                WHERE NOT partial), \"unique\", s.sql FROM pragma_index_list(?1) i JOIN sqlite_schema s ON s.name = i.name \
@@ -143,12 +143,14 @@ pub fn replacement(connection: &Connection, relation: &Relation) -> Result<Repla
             ("table", true) => {
                 let has_check = sql.to_ascii_uppercase().split_whitespace().collect::<String>().contains("CHECK(")
                     && mentions(&sql, "check");
-                let counts = mentions(&sql, "autoincrement")
-                    .then(|| table.indexes.iter().filter(|it| it.primary).flat_map(|it| it.columns.clone()).collect());
-                replacement
-                    .parts
-                    .extend(counts.map(|columns| Part::new("its AUTOINCREMENT".to_owned(), columns, None)));
-                replacement.parts.extend(has_check.then(|| Part::new("its CHECK".to_owned(), Vec::new(), None)));
+                if mentions(&sql, "autoincrement") {
+                    let primary = table.indexes.iter().filter(|index| index.primary);
+                    let columns = primary.flat_map(|index| index.columns.clone()).collect();
+                    replacement.parts.push(Part::new("its AUTOINCREMENT".to_owned(), columns, None));
+                }
+                if has_check {
+                    replacement.parts.push(Part::new("its CHECK".to_owned(), Vec::new(), None));
+                }
                 replacement.create.push(sql);
             }
             ("index", true) => replacement.index.push(sql),

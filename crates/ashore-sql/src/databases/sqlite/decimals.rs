@@ -1,4 +1,4 @@
-//! Teaches a connection to order and write decimals that are stored as text. No table's definition depends on it.
+//! Adds a collation and a function for decimals that are stored as text. No table's definition depends on them.
 
 use ashore_core::value::number::{Number, trim_zeros};
 use ashore_core::value::text::write_float;
@@ -7,7 +7,8 @@ use rusqlite::Connection;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::types::{Value, ValueRef};
 
-/// A collation, and a function that gives a number as text with no fewer than so many places, and no needless ones.
+/// The name of both the collation and the function. `ashore_decimal(value, places)` formats a number with at least
+/// `places` decimal places, and no trailing zeros beyond those.
 pub const DECIMAL: &str = "ashore_decimal";
 
 pub fn register(connection: &Connection) -> rusqlite::Result<()> {
@@ -36,7 +37,9 @@ fn written(value: ValueRef<'_>, places: usize) -> Option<String> {
     }
     Number::parse(&text)?.write_plain(&mut plain);
     trim_zeros(&mut plain);
-    let own = plain.split_once('.').map_or(0, |(_, fraction)| fraction.len());
-    plain.extend((own == 0 && places > 0).then_some('.'));
-    Some(plain + &"0".repeat(places.saturating_sub(own)))
+    let own_places = plain.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+    if own_places == 0 && places > 0 {
+        plain.push('.');
+    }
+    Some(plain + &"0".repeat(places.saturating_sub(own_places)))
 }

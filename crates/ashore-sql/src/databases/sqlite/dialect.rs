@@ -17,7 +17,7 @@ use crate::syntax::Syntax;
 
 pub struct SqliteDialect;
 
-/// Starts the name of the trigger that gives a table its identity.
+/// The name prefix of the trigger that gives a table its identity.
 pub const MARK: &str = "z_ashore__mark_";
 
 const CAPABILITIES: Capabilities = Capabilities {
@@ -74,7 +74,8 @@ impl Dialect for SqliteDialect {
         types::stored(ty)
     }
 
-    /// The tables of a schema are those whose names start with it, and without a schema all are listed.
+    /// SQLite has no schemas, so a schema's tables are those whose names start with `SCHEMA__`. Without a schema, all
+    /// tables are listed.
     fn list_tables(&self, schema: Option<&str>) -> Statement {
         let sql = "SELECT substr(name, length(?1) + 1), 1 FROM pragma_table_list WHERE schema = 'main' AND type <> 'shadow' \
                    AND name NOT LIKE 'sqlite\\_%' ESCAPE '\\' AND substr(name, 1, length(?1)) = ?1 COLLATE NOCASE";
@@ -82,7 +83,7 @@ impl Dialect for SqliteDialect {
     }
 
     fn find_table(&self, relation: &Relation) -> Statement {
-        // A virtual table cannot have a mark, so all of them have the same identity.
+        // A virtual table cannot have the trigger that marks it, so all virtual tables have the same identity.
         let sql = format!(
             "SELECT iif(is_virtual, 'virtual', (SELECT max(name) FROM sqlite_schema WHERE type = 'trigger' \
              AND tbl_name = t.name COLLATE NOCASE AND name GLOB '{MARK}*')), type, name, is_virtual \
@@ -92,8 +93,8 @@ impl Dialect for SqliteDialect {
         Statement::with_text(sql, [&*self.physical(relation).name])
     }
 
-    /// A table that is dropped and made again looks just like the old one, but has lost its triggers. This one
-    /// names no real column, so it never runs.
+    /// A table that is dropped and recreated looks just like the old one, but has lost its triggers, so a trigger
+    /// serves as the mark. This trigger names no real column, so it never runs.
     fn mark_table(&self, relation: &Relation, id: &str, _comment: &str) -> Option<Statement> {
         let name = self.quote(&format!("{MARK}{id}"));
         let table = self.table(relation);
@@ -126,8 +127,8 @@ impl Dialect for SqliteDialect {
         Statement::with_text(sql, [&*self.physical(relation).name, prefix])
     }
 
-    /// SQLite has no ALTER COLUMN. A declared type is only text in its schema, which is edited the way that its manual
-    /// gives. The view makes every connection read the schema again.
+    /// SQLite has no ALTER COLUMN. A declared type is only text in `sqlite_schema`, which is edited as SQLite's manual
+    /// describes. Creating and dropping a view makes every connection read the schema again.
     fn widen(&self, relation: &Relation, column: &TableColumn, to: &StoredType) -> Widening {
         let table = self.physical(relation).name;
         let name = self.quote(&column.name);
@@ -166,7 +167,8 @@ impl Dialect for SqliteDialect {
         format!("({}) IS NOT ({})", row("t"), row("s"))
     }
 
-    /// `quote` ends a text at a NUL. The brackets keep a wide row within the limit on an expression's depth.
+    /// Text goes through `hex`, since `quote` cuts it at a NUL. The brackets keep a wide row within the limit on an
+    /// expression's depth.
     fn row_text(&self, alias: &str, columns: &[&TableColumn]) -> String {
         let value = |column: &&TableColumn| {
             let value = format!("{alias}.{}", self.quote(&column.name));
@@ -189,8 +191,8 @@ impl Dialect for SqliteDialect {
         types::keeps_any_scale(column.stored.ty) && column.stored.base == "TEXT"
     }
 
-    /// Times, UUIDs and long decimals are text here, which other programs write in other forms. And in a column without a type, the
-    /// number 1 and the text `1` are different values.
+    /// Times, UUIDs and long decimals are stored as text, which other programs may write in other forms. Also, in a
+    /// column without a type, the number 1 and the text `1` are different values.
     fn incomparable(&self, column: &TableColumn) -> Option<String> {
         let name = self.quote(&column.name);
         let ty = column.stored.ty;

@@ -1,4 +1,4 @@
-//! One SQLite connection. Its calls block, so each runs on a thread that may.
+//! One SQLite connection. Its calls block, so each runs on a blocking thread.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -31,6 +31,7 @@ pub struct SqliteDriver {
     busy: bool,
     /// The rows of the last `write_bulk`, which the next call inserts.
     waiting: Option<Cells>,
+    /// The number of rows that the table has taken since the last `end_bulk`.
     taken: u64,
 }
 
@@ -141,7 +142,8 @@ impl SqliteDriver {
         format!("another connection to {}", self.database.path.display())
     }
 
-    /// Runs SQL that takes a lock, and waits while somebody else has it. One who writes to the file counts as at work.
+    /// Runs SQL that takes a lock, and retries while another connection holds it. The time-out restarts whenever the
+    /// holder writes to the file.
     async fn when_free(&mut self, sql: &'static str) -> Result<()> {
         let mut wait = LockWait::new(self.database.timeouts.lock);
         let mut written = None;
@@ -153,7 +155,9 @@ impl SqliteDriver {
             });
             match result.await {
                 Err(error) if error.kind() == ErrorKind::Transient => {
-                    if std::mem::replace(&mut written, self.database.written()) != written {
+                    let last_write = self.database.written();
+                    if last_write != written {
+                        written = last_write;
                         wait.excuse();
                     }
                     wait.still_held_by(&self.holder())?;
@@ -197,7 +201,7 @@ impl Driver for SqliteDriver {
     async fn commit(&mut self) -> Result<(), CommitFailure> {
         self.sql(|connection| connection.execute_batch("COMMIT")).await.map_err(|error| match error.kind() {
             ErrorKind::BadRow | ErrorKind::Transient => CommitFailure::Refused(error),
-            // After a failed write, only the file can tell.
+            // After a failed write, only reading the file can tell whether the commit happened.
             _ => CommitFailure::Unknown(error),
         })
     }
@@ -268,7 +272,10 @@ impl Driver for SqliteDriver {
             Ok(())
         };
         let (produced, consumed) = tokio::join!(produce, consume);
-        consumed.and(produced.map_err(|error| missing.into_iter().fold(error, Error::with_hint)))
+        consumed.and(produced.map_err(|error| match missing {
+            Some(hint) => error.with_hint(hint),
+            None => error,
+        }))
     }
 }
 
@@ -277,7 +284,7 @@ enum Output {
     Row(Vec<Cell>),
 }
 
-/// Stops early when nobody listens.
+/// Runs each statement of the SQL, and sends its columns and rows. Stops early if the receiver is dropped.
 fn stream(connection: &Connection, sql: &str, sender: &mpsc::Sender<Output>) -> rusqlite::Result<()> {
     let mut statements = Batch::new(connection, sql);
     while let Some(mut statement) = statements.next()? {

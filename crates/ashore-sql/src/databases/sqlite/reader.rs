@@ -20,7 +20,7 @@ use crate::statement::{Binder, Reply, Statement, Value, joined};
 use crate::syntax::Syntax;
 
 impl SourceSyntax for SqliteDialect {
-    /// The shortest text for the time, since that sorts before every longer way to write it.
+    /// Binds the shortest text for the time, since that sorts before every longer way to write the same time.
     fn bound(&self, bind: &mut Binder<'_>, text: &str, ty: ColumnType) -> String {
         self.typed(bind, text.trim_end_matches("+00:00").trim_end_matches(" 00:00:00"), ty)
     }
@@ -38,8 +38,8 @@ impl SourceSyntax for SqliteDialect {
         true
     }
 
-    /// The dates around the range let an index help, with a day to spare for an offset. SQLite's own reading of the
-    /// time narrows that, where it has one.
+    /// Compares the text with the dates around the range, so that an index can help, with a day to spare for a UTC
+    /// offset. Where SQLite can parse the time, `unixepoch` narrows the range further.
     fn about(&self, bind: &mut Binder<'_>, value: &str, since: i64, until: Option<i64>) -> Option<String> {
         let ends = [Some((">=", since, -1)), until.map(|until| ("<=", until, 2))].into_iter().flatten();
         Some(joined(ends, " AND ", |(operator, end, spare)| {
@@ -94,7 +94,7 @@ impl Reader for SqliteReader {
     async fn stream(&mut self, select: &Statement, columns: &[DbColumn], sink: &mut BatchSink) -> Result<()> {
         let select = select.clone();
         let columns = columns.to_vec();
-        let mut own = sink.clone();
+        let mut sink_copy = sink.clone();
         let read = self.0.call(move |connection| {
             let failed = |error| translate(&error);
             let mut prepared = connection.prepare(&select.sql).map_err(failed)?;
@@ -102,15 +102,15 @@ impl Reader for SqliteReader {
             let mut rows = prepared.query(bound(&select)).map_err(failed)?;
             loop {
                 let row = rows.next().map_err(failed)?;
-                row.iter().for_each(|row| {
-                    cells.push((0..columns.len()).map(|at| row.get_ref(at).map_or(Value::Null, value)))
-                });
+                if let Some(row) = row {
+                    cells.push((0..columns.len()).map(|at| row.get_ref(at).map_or(Value::Null, value)));
+                }
                 if cells.is_full() || (row.is_none() && cells.rows > 0) {
                     let (count, arrays) = cells.take(&columns);
-                    own.send_blocking(count, arrays, &columns)?;
+                    sink_copy.send_blocking(count, arrays, &columns)?;
                 }
                 if row.is_none() {
-                    return Ok(own);
+                    return Ok(sink_copy);
                 }
             }
         });
@@ -119,7 +119,7 @@ impl Reader for SqliteReader {
     }
 }
 
-/// The `wire` of a column without a type that has values of several kinds. Numbers sort before all text.
+/// The `DbColumn::wire` of an untyped column that has values of several kinds. SQLite sorts numbers before all text.
 const MIXED: u32 = 1;
 
 /// The kinds of value that a column has, as bits.
@@ -127,6 +127,7 @@ const INTEGERS: u64 = 1;
 const REALS: u64 = 2;
 const TEXTS: u64 = 4;
 const BLOBS: u64 = 8;
+const NUMBERS: u64 = INTEGERS | REALS;
 
 fn describe(connection: &Connection, probe: &Probe) -> rusqlite::Result<Vec<DbColumn>> {
     let dialect = &SqliteDialect;
@@ -139,7 +140,7 @@ fn describe(connection: &Connection, probe: &Probe) -> rusqlite::Result<Vec<DbCo
     let declared = prepared.columns().map(|column| {
         let ty = match types::described(column.decl_type().unwrap_or_default().to_owned()).ty {
             ColumnType::Any | ColumnType::Other => None,
-            // SQLite does not keep to a declared length.
+            // SQLite does not enforce a declared length.
             ColumnType::Text(_) => Some(ColumnType::TEXT),
             ty => Some(ty),
         };
@@ -165,12 +166,13 @@ fn describe(connection: &Connection, probe: &Probe) -> rusqlite::Result<Vec<DbCo
             0 => None,
             INTEGERS => Some(ColumnType::BigInt),
             REALS => Some(ColumnType::Double),
-            3 => Some(ColumnType::ShortNumeric),
+            NUMBERS => Some(ColumnType::ShortNumeric),
             BLOBS.. => Some(ColumnType::Bytes),
             _ => Some(ColumnType::TEXT),
         });
         let name = dialect.quote(&column.name);
-        // The first value with a time of day says whether times have offsets, and whether a window column of text holds times.
+        // The first value with a time of day decides whether the column's times have offsets, and whether a window
+        // column of text holds times.
         let is_window = probe.spec.window_column.as_ref().is_some_and(|window| probe.spec.is_named(column, window));
         let is_timestamp = matches!(column.ty, Some(ColumnType::Timestamp(_)));
         if is_timestamp || (is_window && column.ty == Some(ColumnType::TEXT)) {
@@ -194,7 +196,8 @@ fn describe(connection: &Connection, probe: &Probe) -> rusqlite::Result<Vec<DbCo
     Ok(columns)
 }
 
-/// The column's type, if all its values are just as ashore would write them in a column of that type.
+/// The column's native type, if all its values are exactly as ashore would write them in a column of that type.
+/// `exists` tells whether any row meets a condition.
 fn as_stored(
     column: &DbColumn,
     kinds: u64,

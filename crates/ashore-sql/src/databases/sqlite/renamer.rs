@@ -1,4 +1,4 @@
-//! SQLite's views go by names, as long as a rename is told to leave them alone.
+//! SQLite's views refer to tables by name, as long as `legacy_alter_table` keeps a rename from rewriting them.
 
 use ashore_core::Result;
 use async_trait::async_trait;
@@ -21,10 +21,13 @@ impl Renamer for SqliteDialect {
         dependents.obstacles.extend(children.map(|key| format!("a foreign key of table {}", key.child.name)));
         let lacking = Statement::with_text(include_str!("dependents.sql"), names.iter().map(String::as_str));
         for row in driver.one(lacking).await?.rows {
-            if row.text(0) == "obstacle" { &mut dependents.obstacles } else { &mut dependents.constraints }
-                .push(row.text(1));
+            if row.text(0) == "obstacle" {
+                dependents.obstacles.push(row.text(1));
+            } else {
+                dependents.constraints.push(row.text(1));
+            }
         }
-        // Each view that works now must work then.
+        // Each view that works before the swap must still work after it.
         for row in driver.one("SELECT name, sql FROM sqlite_schema WHERE type = 'view'".into()).await?.rows {
             let probe = format!("SELECT 1 FROM {} WHERE 0", self.quote(&row.text(0)));
             let sql = row.text(1);
@@ -32,7 +35,8 @@ impl Renamer for SqliteDialect {
                 continue;
             }
             dependents.after.push(probe);
-            // A name in double quotes that is no column any more would be taken for a string.
+            // SQLite takes a double-quoted name that is no longer a column for a string, so those columns are probed
+            // too.
             let quoted = old.columns.iter().map(|column| self.quote(&column.name));
             let quoted = quoted.filter(|column| mentions(&sql, &names[0]) && mentions(&sql, column));
             dependents
@@ -50,8 +54,8 @@ impl Renamer for SqliteDialect {
     async fn rename(&self, driver: &mut dyn Driver, from: &Relation, to: &Relation) -> Result<()> {
         let [old, new] = [from, to].map(|relation| self.physical(relation).name);
         driver.one(self.rename_table(from, &new)).await?;
-        let own = "SELECT name, sql FROM sqlite_schema WHERE type = 'index' AND tbl_name = ?1 COLLATE NOCASE AND sql NOT NULL";
-        for row in driver.one(Statement::with_text(own, [&*new])).await?.rows {
+        let indexes = "SELECT name, sql FROM sqlite_schema WHERE type = 'index' AND tbl_name = ?1 COLLATE NOCASE AND sql NOT NULL";
+        for row in driver.one(Statement::with_text(indexes, [&*new])).await?.rows {
             let index = row.text(0);
             let sql = row.text(1);
             let Some(name) = follows(&index, &old, &new, usize::MAX) else { continue };

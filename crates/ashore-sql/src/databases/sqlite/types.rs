@@ -1,4 +1,4 @@
-//! SQLite's declared types against ashore's.
+//! Maps SQLite's declared types to ashore's, and back.
 //!
 //! SQLite converts what it is given by a column's affinity, which it reads from the declared type. A number keeps only
 //! 15 digits that way, so decimals that need more, and JSON, are declared with names that have text affinity.
@@ -15,20 +15,24 @@ pub enum Affinity {
 }
 
 impl Affinity {
-    /// SQLite's own rules, in their order.
+    /// The affinity of a declared type, by SQLite's own rules in their order.
     pub fn of(declared: &str) -> Self {
         let declared = declared.to_ascii_uppercase();
         let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
-        match () {
-            () if has(&["INT"]) => Self::Integer,
-            () if has(&["CHAR", "CLOB", "TEXT"]) => Self::Text,
-            () if has(&["BLOB"]) || declared.is_empty() => Self::None,
-            () if has(&["REAL", "FLOA", "DOUB"]) => Self::Real,
-            () => Self::Numeric,
+        if has(&["INT"]) {
+            Self::Integer
+        } else if has(&["CHAR", "CLOB", "TEXT"]) {
+            Self::Text
+        } else if has(&["BLOB"]) || declared.is_empty() {
+            Self::None
+        } else if has(&["REAL", "FLOA", "DOUB"]) {
+            Self::Real
+        } else {
+            Self::Numeric
         }
     }
 
-    /// A declared type that has it.
+    /// A declared type that has this affinity.
     fn name(self) -> &'static str {
         match self {
             Self::Integer => "INTEGER",
