@@ -11,16 +11,17 @@ use crate::Result;
 const BYTES: usize = 1 << 20;
 const ROWS: usize = 65_536;
 
-/// A batch of these columns, which may be none.
+/// Builds a batch of `rows` rows from these columns. There may be no columns.
 pub fn records(rows: usize, columns: impl IntoIterator<Item = (Field, ArrayRef)>) -> Result<RecordBatch> {
     let (fields, arrays): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?)
 }
 
-/// Slices of a batch, in order. Each is one row, or has at most about two MiB of values.
+/// Cuts a batch into slices, in order. Each slice is a single row, or has at most about two MiB of values.
 pub fn pieces(records: RecordBatch) -> impl Iterator<Item = RecordBatch> {
-    let mut rest = Vec::from_iter(Some(records).filter(|records| records.num_rows() > 0));
+    // A stack of the slices that are still to be returned or halved, with the next one on top.
+    let mut rest = if records.num_rows() > 0 { vec![records] } else { Vec::new() };
     std::iter::from_fn(move || {
         loop {
             let records = rest.pop()?;
@@ -33,33 +34,33 @@ pub fn pieces(records: RecordBatch) -> impl Iterator<Item = RecordBatch> {
     })
 }
 
-/// The size of a batch's own values, once each row has a copy of what it shares with others.
+/// The size of a batch's values once dictionaries and views are expanded, so that each row has its own copy.
 pub fn expanded_bytes(records: &RecordBatch) -> usize {
-    records.columns().iter().fold(0, |sum, array| sum.saturating_add(weight(array)))
+    records.columns().iter().fold(0, |sum, array| sum.saturating_add(expanded_size(array)))
 }
 
-fn weight(array: &dyn Array) -> usize {
+fn expanded_size(array: &dyn Array) -> usize {
     fn within<O: OffsetSizeTrait>(offsets: &[O], items: &dyn Array) -> usize {
         let first = offsets[0].as_usize();
         let last = offsets[offsets.len() - 1].as_usize();
-        weight(&items.slice(first, last - first))
+        expanded_size(&items.slice(first, last - first))
     }
     let lengths = |views: &[u128]| views.iter().map(|view| *view as u32 as usize).sum();
     let values = match array.data_type() {
         _ if array.is_empty() => 0,
         DataType::Utf8View => lengths(array.as_string_view().views()),
         DataType::BinaryView => lengths(array.as_binary_view().views()),
-        DataType::Struct(_) => array.as_struct().columns().iter().map(|array| weight(array)).sum(),
+        DataType::Struct(_) => array.as_struct().columns().iter().map(|array| expanded_size(array)).sum(),
         DataType::List(_) => within(array.as_list::<i32>().value_offsets(), array.as_list::<i32>().values()),
         DataType::LargeList(_) => within(array.as_list::<i64>().value_offsets(), array.as_list::<i64>().values()),
-        DataType::FixedSizeList(..) => weight(array.as_fixed_size_list().values()),
+        DataType::FixedSizeList(..) => expanded_size(array.as_fixed_size_list().values()),
         DataType::Map(..) => within(array.as_map().value_offsets(), array.as_map().entries()),
         DataType::Dictionary(..) if !array.as_any_dictionary().values().is_empty() => {
             let keys = array.as_any_dictionary().normalized_keys();
             let values = array.as_any_dictionary().values();
             match values.as_string_opt::<i32>() {
                 Some(values) => keys.into_iter().map(|key| values.value(key).len()).sum(),
-                None => (weight(values) / values.len()).saturating_mul(keys.len()),
+                None => (expanded_size(values) / values.len()).saturating_mul(keys.len()),
             }
         }
         _ => return array.to_data().get_slice_memory_size().unwrap_or(0).max(array.len()),

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 pub(crate) const SECOND: i64 = 1_000_000;
 pub(crate) const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
-/// A wall time outside the years 1 to 9999 gives the nearest inside them.
+/// Converts a wall time to a date and time. A value outside the years 1 to 9999 is clamped to them.
 pub fn civil(wall: i64) -> DateTime {
     EPOCH.saturating_add(SignedDuration::from_micros(wall.clamp(MICROS.start, MICROS.end - 1)))
 }
@@ -22,11 +22,12 @@ pub fn wall(civil: DateTime) -> i64 {
     civil.duration_since(EPOCH).as_micros() as i64
 }
 
-/// Midnight on the 1st of a month, counted from January of the year 0.
+/// The wall time of midnight on the 1st of a month. Months are counted from January of the year 0.
 pub fn month_start(month: i64) -> Option<i64> {
     DateTime::new(month.div_euclid(12).try_into().ok()?, month.rem_euclid(12) as i8 + 1, 1, 0, 0, 0, 0).ok().map(wall)
 }
 
+/// The month of a wall time, counted from January of the year 0.
 pub fn month_of(wall: i64) -> i64 {
     let civil = civil(wall);
     i64::from(civil.year()) * 12 + i64::from(civil.month()) - 1
@@ -65,7 +66,8 @@ impl Zone {
         changes.take(2).find(|&change| change > instant)
     }
 
-    /// The first and the last instant at which the clock shows a wall time. For one that it skips, when it does so.
+    /// The first and the last instant at which the clock shows a wall time. If the clock skips that time, both are the
+    /// instant of the skip.
     fn instants(&self, wall: i64) -> (i64, i64) {
         match self.0.as_ref().map(|zone| zone.to_ambiguous_timestamp(civil(wall)).offset()) {
             None => (wall, wall),
@@ -82,8 +84,8 @@ impl Zone {
         self.instants(wall).0
     }
 
-    /// The instant that a zoneless value stands for. In an hour that comes twice it is the second, so that its window
-    /// is not complete before all such values can have been written.
+    /// The instant that a zoneless value stands for. In an hour that comes twice it is the later instant, so that the
+    /// value's window is not complete before all such values can have been written.
     pub fn instant(&self, wall: i64) -> i64 {
         self.instants(wall).1
     }
@@ -93,7 +95,8 @@ impl Zone {
         instant.saturating_add(self.offset(instant))
     }
 
-    /// The least wall time whose `instant` is not before `bound`. Windows that tile time so tile wall time too.
+    /// The least wall time whose `instant` is not before `bound`. Windows that leave no gap and do not overlap as
+    /// instants then keep that property as wall times.
     pub fn wall_bound(&self, bound: i64) -> i64 {
         let repeated = self.next_change(bound).map_or(i64::MAX, |change| change + self.offset(change));
         bound.saturating_add(self.offset(bound).min(self.offset(bound.saturating_sub(1)))).min(repeated)
@@ -104,7 +107,7 @@ fn micros(offset: Offset) -> i64 {
     i64::from(offset.seconds()) * SECOND
 }
 
-/// To the second below, since an offset holds for whole seconds.
+/// Converts an instant, rounded down to the second, since an offset holds for whole seconds.
 fn timestamp(instant: i64) -> Timestamp {
     Timestamp::from_second(instant.div_euclid(SECOND)).unwrap_or(if instant < 0 {
         Timestamp::MIN

@@ -1,4 +1,4 @@
-//! Turns a source's batch into the table's types, or names the first row that will not go.
+//! Converts a source's batch to the table's types, or reports the first row that does not fit.
 
 use std::ops::Range;
 
@@ -34,7 +34,7 @@ pub struct Conformer {
 #[derive(Debug)]
 pub struct Conformed {
     pub records: RecordBatch,
-    /// Which rows those are, unless they are all.
+    /// Which of the batch's rows are in `records`. `None` if all are.
     pub kept: Option<BooleanArray>,
     pub row_stats: RowStats,
 }
@@ -45,7 +45,7 @@ impl Conformer {
     }
 
     pub fn apply(&self, batch: &Batch) -> Result<Conformed> {
-        // Rows that the load does not take go first, so that a bad value in one of them does not fail it.
+        // Filter first, so that a bad value in a row that the load does not take cannot fail the load.
         let (kept, row_stats) = self.row_filter.apply(&batch.records).map_err(|(at, mismatch)| {
             unplaced(batch, at, &self.columns[at].column.name, mismatch).because(Cause::TypeMismatch)
         })?;
@@ -99,36 +99,48 @@ impl Conformer {
         if stored.is_short() && stored.ty != ColumnType::ShortNumeric && !has_few_digits(&array) {
             cast(&array, field, ColumnType::ShortNumeric, false)?;
         }
-        match written.column.stored.element().zip(array.as_string_opt()).filter(|_| !written.copies) {
-            Some((element, text)) => literals(text, element),
-            None => Ok(array),
+        if let Some((element, text)) = stored.element().zip(array.as_string_opt())
+            && !written.copies
+        {
+            return literals(text, element);
         }
+        Ok(array)
     }
 
     fn check(&self, array: ArrayRef, at: usize) -> Result<ArrayRef, TypeMismatch> {
         let written = &self.columns[at];
-        if let (Some(why), true) = (written.required, array.null_count() > 0) {
+        if let Some(why) = written.required
+            && array.null_count() > 0
+        {
             return Err(TypeMismatch {
                 row: (0..array.len()).position(|row| array.is_null(row)).unwrap_or_default(),
                 why,
             });
         }
-        if let Some(row) = (0..array.len()).take_while(|_| written.awaits_type).find(|&row| array.is_valid(row)) {
+        if written.awaits_type
+            && let Some(row) = (0..array.len()).find(|&row| array.is_valid(row))
+        {
             return Err(TypeMismatch { row, why: "the column had no value when the source was first read" });
         }
-        if let (Some(text), false) = (array.as_string_opt::<i32>(), self.limits.text_takes_nul || written.verbatim) {
+        if let Some(text) = array.as_string_opt::<i32>()
+            && !self.limits.text_takes_nul
+            && !written.verbatim
+        {
             let json = written.column.stored.ty == ColumnType::Json;
             let suspect = memchr::memchr(0, text.value_data()).is_some()
                 || (json && memchr::memmem::find(text.value_data(), br"\u0000").is_some());
             let has_nul = |value: &str| value.contains('\0') || (json && value.replace(r"\\", "").contains(r"\u0000"));
-            if let Some(row) = suspect.then(|| text.iter().position(|value| value.is_some_and(has_nul))).flatten() {
+            if suspect && let Some(row) = text.iter().position(|value| value.is_some_and(has_nul)) {
                 return Err(TypeMismatch { row, why: "the destination cannot store a NUL character" });
             }
         }
-        if let Some(row) = (!self.limits.floats_take_nan).then(|| first_endless(&array)).flatten() {
+        if !self.limits.floats_take_nan
+            && let Some(row) = first_non_finite(&array)
+        {
             return Err(TypeMismatch { row, why: "the destination stores only finite numbers" });
         }
-        if let Some(text) = array.as_string_opt::<i32>().filter(|_| is_period(&written.column.stored))
+        if let Some(text) = array.as_string_opt::<i32>()
+            && is_interval_or_timetz(&written.column.stored)
             && let Some(row) = text.iter().position(|value| value.is_some_and(has_nanoseconds))
         {
             return Err(TypeMismatch { row, why: FINER });
@@ -136,6 +148,8 @@ impl Conformer {
         Ok(array)
     }
 
+    /// The bad-row error for a value of the column at `at`, with a hint and, if there is one, a type that would hold
+    /// it.
     fn refuse(&self, batch: &Batch, at: usize, mismatch: TypeMismatch) -> Error {
         let column = &self.columns[at].column;
         let place = format!("{}, column {}", batch.origin.place(mismatch.row), shown(&column.name));
@@ -203,25 +217,30 @@ impl Conformer {
             "the type was inferred; mend the value, or to keep it as it is, set `schema_hints: [{{column: {name}, type: {kept}}}]` \
              (--type {name}={kept}), with --recreate if the table exists{cut}"
         ));
-        // A new column becomes text for a value that the source's own type has, and the destination's lacks.
+        // If the source's type holds a value that the destination's type cannot, a new column becomes text.
         let is_time = matches!(column.stored.ty, ColumnType::Time(_)) && written.is_typed && is_long_time(&value, 6);
         let needs =
             if is_time || written.elements.is_some() { Some(ColumnType::TEXT) } else { column.stored.ty.wider(needed) };
-        needs.into_iter().fold(error, |error, ty| error.needing(&column.name, ty))
+        match needs {
+            Some(ty) => error.needing(&column.name, ty),
+            None => error,
+        }
     }
 }
 
+/// Whether the array is of decimals that all have few enough digits for a 64-bit float to hold them exactly.
 fn has_few_digits(array: &ArrayRef) -> bool {
     let decimals = array.as_primitive_opt::<Decimal128Type>();
     decimals.is_some_and(|all| all.values().iter().all(|value| value.unsigned_abs() < 10u128.pow(f64::DIGITS)))
 }
 
-/// Whether it is an interval or a time with a zone, which Postgres reads from text and rounds to microseconds.
-fn is_period(stored: &StoredType) -> bool {
+/// Whether the type is an interval or a time with a zone, which Postgres reads from text and rounds to microseconds.
+fn is_interval_or_timetz(stored: &StoredType) -> bool {
     stored.base.starts_with("interval") || (stored.ty == ColumnType::Other && stored.base.contains("with time zone"))
 }
 
-fn first_endless(array: &ArrayRef) -> Option<usize> {
+/// The first row that is NaN or infinite, if the array is of floats.
+fn first_non_finite(array: &ArrayRef) -> Option<usize> {
     match array.as_primitive_opt::<Float64Type>() {
         Some(values) => values.iter().position(|value| value.is_some_and(|value| !value.is_finite())),
         None => array.as_primitive_opt::<Float32Type>()?.iter().position(|it| it.is_some_and(|it| !it.is_finite())),
@@ -233,7 +252,7 @@ fn has_nanoseconds(period: &str) -> bool {
     fractions.any(|rest| rest.bytes().take_while(u8::is_ascii_digit).skip(6).any(|digit| digit != b'0'))
 }
 
-/// The error for a row whose window or watermark column does not say whether to take it.
+/// The error for a row that the row filter cannot judge, because of its value in the window or watermark column.
 pub fn unplaced(batch: &Batch, at: usize, name: &str, mismatch: TypeMismatch) -> Error {
     let value = value_text(batch.records.column(at), mismatch.row).map_or("NULL".to_owned(), |value| shown(&value));
     let place = batch.origin.place(mismatch.row);
@@ -241,13 +260,13 @@ pub fn unplaced(batch: &Batch, at: usize, name: &str, mismatch: TypeMismatch) ->
         .with_hint("mend the value, or leave the row out of the source")
 }
 
-/// For the first of these rows, which have NULL in the window column.
+/// The error for the first of these rows, which all have NULL in the window column.
 pub fn windowless(rows: &Batch, name: &str) -> Error {
     Error::bad_row(format!("{}, column {}: the value is NULL, and {IN_NO_WINDOW}", rows.origin.place(0), shown(name)))
         .with_hint("mend the value, or leave such rows out with the model's `filter` or query")
 }
 
-/// The window in the unit of its column, or why that column cannot have it.
+/// The window's bounds in the unit of the column. Fails if the column's type cannot be compared with the window.
 pub fn window_units(window: Window, zone: &Zone, column: &TableColumn) -> Result<Range<i64>> {
     window.in_units_of(column.stored.ty, zone).ok_or_else(|| {
         let name = shown(&column.name);

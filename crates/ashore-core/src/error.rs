@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 
 use crate::types::ColumnType;
 
-/// The hint of a failed check, by which `Error::without_values` knows one.
+/// The hint of a failed check. `Error::without_values` recognises a failed check by it.
 pub const CHECK_HINT: &str = "the load was rolled back; mend the source or the check, and run again";
 
 /// A result whose error is ashore's.
@@ -46,7 +46,7 @@ impl fmt::Display for ErrorKind {
     }
 }
 
-/// A failure that calls for another way of loading, or for none.
+/// A cause that the caller reacts to, for example by loading in another way or by skipping the load.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
     /// A value does not fit a type that was inferred.
@@ -110,12 +110,12 @@ struct Details {
     cause: Option<Cause>,
     needs: Option<(String, ColumnType)>,
     is_refusal: bool,
-    /// The end of the message that has a row's values.
+    /// The suffix of the message that contains a row's values.
     values: Option<String>,
     table: Option<usize>,
 }
 
-/// The keys that an error has in JSON output, beside those of what it is about.
+/// Serialises an error as the keys `error` and `error_kind`, to be flattened into the JSON object that it is about.
 pub fn error_fields<S: Serializer>(error: &Option<Error>, serializer: S) -> Result<S::Ok, S::Error> {
     let mut fields = serializer.serialize_map(None)?;
     if let Some(error) = error {
@@ -192,7 +192,7 @@ impl Error {
         Self::bad_row(message).perhaps_of_a_row()
     }
 
-    /// For a destination's error that one row may have caused.
+    /// Marks a destination's error as one that a single row may have caused.
     #[must_use]
     pub fn perhaps_of_a_row(mut self) -> Self {
         self.0.is_refusal = true;
@@ -243,6 +243,7 @@ impl Error {
         self
     }
 
+    /// Appends text with a row's values to the message. `without_values` strips it again.
     #[must_use]
     pub fn ending(mut self, text: &str) -> Self {
         self.0.message.push_str(text);
@@ -250,7 +251,8 @@ impl Error {
         self
     }
 
-    /// The message as it may be stored. A server words its own refusals, so of those only the row's place is kept.
+    /// The message without any row's values, so that it may be stored. A server's own refusal can have values anywhere,
+    /// so only the row's place is kept of it.
     pub fn without_values(&self) -> String {
         let message = self.message();
         let is_check = self.hint() == Some(CHECK_HINT) && !message.contains(": ");
@@ -265,7 +267,8 @@ impl Error {
 
     #[must_use]
     pub fn reworded(mut self, change: impl Fn(&str) -> String) -> Self {
-        (self.0.message, self.0.hint) = (change(&self.0.message), self.0.hint.as_deref().map(change));
+        self.0.message = change(&self.0.message);
+        self.0.hint = self.0.hint.as_deref().map(change);
         self
     }
 
@@ -301,11 +304,12 @@ impl Error {
         self
     }
 
-    /// The position of that table in its load. An error of the load as a whole counts as the first table's.
+    /// The position in the load of the table that the error is about. An error of the whole load gives 0.
     pub fn table(&self) -> usize {
         self.0.table.unwrap_or(0)
     }
 
+    /// The column, and the type that it would need to take the value. See `needing`.
     pub fn needs(&self) -> Option<&(String, ColumnType)> {
         self.0.needs.as_ref()
     }

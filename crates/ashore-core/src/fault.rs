@@ -1,7 +1,7 @@
 //! Named points where a test can stop a real process, or make it lose a commit.
 //!
-//! They exist only under the feature `faults`, which tests turn on. Even then they do nothing unless `ASHORE_FAULT`
-//! names one, and only the first time it is reached.
+//! They exist only under the feature `faults`, which tests turn on. Even then a point does nothing unless
+//! `ASHORE_FAULT` names it, and it fires only the first time that it is reached.
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -24,10 +24,10 @@ pub const COMMITTED: &str = "committed";
 /// Every point at which a process can be paused, in the order a load passes them.
 pub const POINTS: [&str; 6] = [BEGUN, WRITING, WRITTEN, APPLIED, PREPARED, COMMITTED];
 
-/// Where DDL commits: the commit is done, and the new table does not have its name yet.
+/// In a database whose DDL autocommits: the commit is done, and the rename of the new table is pending.
 pub const OWED: &str = "owed";
 
-/// In a load with several streams: the other connections have committed their rows, and its own has not.
+/// In a load with several streams: the other connections have committed their rows, and the main one has not.
 pub const STREAMED: &str = "streamed";
 
 /// The commit never reaches the destination, and the runner cannot tell.
@@ -35,7 +35,8 @@ pub const LOSE_COMMIT: &str = "lose_commit";
 /// The commit succeeds, and the runner cannot tell.
 pub const LOSE_REPLY: &str = "lose_reply";
 
-/// A variable that makes ashore commit a load's rows before its receipt, to show that the tests would notice.
+/// An environment variable that makes ashore commit a load's rows before its receipt, to show that the tests would
+/// notice.
 pub const SPLIT_COMMIT: &str = "ASHORE_SPLIT_COMMIT";
 
 /// If `ASHORE_FAULT` is `NAME` or `NAME:ARGUMENT` and has not fired yet, fires it and gives the argument.

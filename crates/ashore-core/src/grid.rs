@@ -12,9 +12,9 @@ use crate::{Error, Result};
 #[derive(Debug, Clone)]
 enum Step {
     Integer(i64),
-    /// A length on the wall clock, and one of its boundaries.
+    /// A step's length on the wall clock, and any one of its boundaries.
     Fixed(i64, i64),
-    /// A number of months, and one that starts a step.
+    /// A step's length in months, and any one month in which a step starts.
     Months(i64, i64),
     Cron(Box<Cron>),
 }
@@ -55,7 +55,7 @@ impl Grid {
         if matches!(self.step, Step::Integer(_)) { Axis::Integer } else { Axis::Time }
     }
 
-    /// The first boundary after this value on a clock that never changes, if there is one.
+    /// The first boundary after this value, ignoring clock changes. `None` if there is none.
     fn after(&self, value: i64) -> Option<i64> {
         let next = |length: i64, anchor: i64, value: i64| {
             value.checked_add(length - (i128::from(value) - i128::from(anchor)).rem_euclid(length.into()) as i64)
@@ -86,7 +86,8 @@ impl Grid {
         found.unwrap_or(i64::MAX)
     }
 
-    /// A short step has its boundaries in both passes of an hour that comes twice. A longer one has them in the first.
+    /// `next` for a step of at most an hour. Such a step has boundaries in both passes of an hour that comes twice,
+    /// while a longer step has them only in the first.
     fn next_in_every_hour(&self, mut point: i64) -> Option<i64> {
         loop {
             let offset = self.zone.offset(point);
@@ -104,18 +105,18 @@ impl Grid {
 
     /// The last boundary that is not after this point, or the start of the axis.
     pub fn floor(&self, point: i64) -> i64 {
-        let mut reach = match self.step {
+        let mut distance = match self.step {
             Step::Integer(length) => return point.saturating_sub(point.rem_euclid(length)),
             Step::Fixed(length, _) => length,
             _ => 60 * SECOND,
         };
         loop {
-            let start = point.saturating_sub(reach).max(MICROS.start - DAY);
+            let start = point.saturating_sub(distance).max(MICROS.start - DAY);
             let boundaries = std::iter::successors(Some(self.next(start)), |&at| (at < point).then(|| self.next(at)));
             match boundaries.take_while(|&boundary| boundary <= point).last() {
                 Some(boundary) => return boundary,
                 None if start < MICROS.start => return i64::MIN,
-                None => reach = reach.saturating_mul(2),
+                None => distance = distance.saturating_mul(2),
             }
         }
     }
@@ -186,7 +187,7 @@ mod tests {
         assert_eq!(local("30 2 * * *", "2024-03-31", "2024-04-01")[1], "2024-03-31 01:00");
     }
 
-    /// Among them, zones that skip midnight, repeat it, move by half an hour, and have skipped a whole day.
+    /// These include zones that skip midnight, repeat it, move by half an hour, and have skipped a whole day.
     const ZONES: [&str; 8] = [
         "UTC",
         "Europe/Stockholm",

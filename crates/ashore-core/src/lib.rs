@@ -46,7 +46,7 @@ pub fn blocking<T: Send + 'static>(
     async { task.await.unwrap_or_else(|error| Err(Error::internal(error.to_string()))) }
 }
 
-/// As `blocking`, for work on this many bytes. A little is done at once, since waking a thread would take longer.
+/// As `blocking`, for work on this many bytes. Small work runs inline, since waking a thread would take longer.
 pub fn blocking_if_large<T: Send + 'static>(
     bytes: usize,
     work: impl FnOnce() -> Result<T> + Send + 'static,

@@ -13,20 +13,21 @@ pub struct Limits {
     pub floats_take_nan: bool,
     /// Whether a column keeps the length of a text and the digits of a time that it was declared with.
     pub keeps_lengths: bool,
-    /// The most digits and the most places that a decimal has, where there is none of any length.
+    /// The greatest precision and scale of a decimal. `None` if the destination has decimals of any length.
     pub decimals: Option<(u16, i16)>,
     /// Whether a decimal is a 64-bit integer or float, so that a column with longer values must be text.
     pub short_decimals: bool,
-    /// Its first day, counted from 1970, if it has infinite dates and those outside the years 1 to 9999.
+    /// The earliest date, in days since 1970, if the destination has infinite dates and dates outside the years 1 to
+    /// 9999.
     pub first_day: Option<i32>,
     /// Whether a time can be negative, or longer than a day.
     pub long_times: bool,
-    /// Whether it has lists, which it reads from JSON.
+    /// Whether the destination has list types, which it reads from JSON.
     pub has_lists: bool,
 }
 
 impl Limits {
-    /// Those of a destination that takes every value, and tells no names apart by their letter case.
+    /// The limits of a destination that takes every value, and whose names are case-insensitive.
     pub const fn new(product: &'static str, name_bytes: usize, columns: usize) -> Self {
         Self {
             product,

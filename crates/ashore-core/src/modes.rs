@@ -7,7 +7,7 @@ pub fn reloads_fully(target: &Target) -> bool {
     target.truncate_table || target.recreate_table
 }
 
-/// Whether bad rows are set aside.
+/// Whether bad rows go to the rejects table.
 pub fn rejects(target: &Target) -> bool {
     target.on_bad_row == OnBadRow::Reject
 }
@@ -17,14 +17,14 @@ pub fn replaces_windows(target: &Target) -> bool {
     target.write_mode == WriteMode::RecreatePartition && !reloads_fully(target)
 }
 
-/// Whether a load takes the place of the rows that have its keys.
+/// Whether an incoming row replaces other rows that have its key.
 pub fn matches_keys(target: &Target) -> bool {
     use WriteMode::*;
     let collapses = matches!(&target.staging, Staging::Always(options) if options.write_mode == UpsertNoDelete);
     collapses || (matches!(target.write_mode, UpsertNoDelete | MergeOverwrite | Scd2) && !target.replace_by_watermark)
 }
 
-/// Whether rows that the source gives twice are in the table twice.
+/// Whether a row that the source gives twice ends up in the table twice.
 pub fn keeps_repeats(target: &Target) -> bool {
     matches!(target.write_mode, WriteMode::Append | WriteMode::RecreatePartition)
 }

@@ -60,7 +60,8 @@ pub fn clean(name: &str, naming: impl Into<Naming>) -> String {
     }
 }
 
-/// Combining marks count as letters: many scripts cannot spell a word without them.
+/// Whether a character is kept in a name. Combining marks count as letters: many scripts cannot spell a word without
+/// them.
 fn is_letter_or_digit(c: char) -> bool {
     c.is_alphanumeric() || (!c.is_ascii() && c != '·' && unicode_ident::is_xid_continue(c))
 }
@@ -90,7 +91,8 @@ pub fn fit(stem: &str, ending: &str, limit: usize) -> String {
     format!("{}{tail}", prefix(stem, limit.saturating_sub(tail.len())))
 }
 
-/// Splits a name at its dots. A part that is wholly in double quotes may have dots; any other quote is just a character.
+/// Splits a name at its dots. A part that is wholly in double quotes may have dots; any other quote is just a
+/// character.
 pub fn dotted(text: &str) -> Vec<String> {
     let mut parts = Vec::new();
     let mut rest = Some(text);
@@ -107,7 +109,7 @@ pub fn dotted(text: &str) -> Vec<String> {
     parts
 }
 
-/// What is in the name of everything that a run makes for its own use.
+/// A short hash of the run's id, which is part of the name of everything that the run creates for its own use.
 pub fn run_tag(run_id: &str) -> String {
     format!("{:06x}_", stable_hash(run_id) >> 40)
 }

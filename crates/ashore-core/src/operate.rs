@@ -8,14 +8,14 @@ use crate::resolve::Resolved;
 #[derive(Debug, Clone)]
 pub struct Promotion {
     pub live: Resolved,
-    /// The table that is to be live. `None` in a rollback, where that is the kept one.
+    /// The table that is to become live. `None` in a rollback, which restores the `kept` table.
     pub from: Option<Resolved>,
-    /// Of that table, with its names for its columns and for all that SQL refers to.
+    /// The checks to run on that table, with its own names for its columns and every `ref` filled in.
     pub checks: Vec<Check>,
 }
 
 impl Promotion {
-    /// Where the live table goes.
+    /// The name under which the replaced live table is kept.
     pub fn kept(&self, name_bytes: usize) -> Resolved {
         Resolved { name: fit(&self.live.name, "__previous", name_bytes), ..self.live.clone() }
     }
@@ -25,9 +25,9 @@ impl Promotion {
 #[derive(Debug, Clone)]
 pub struct Holding {
     pub table: Resolved,
-    /// Whether a run under that ledger has made this very table, and production does not load it.
+    /// Whether a run under that ledger has created this very table, and production does not load it.
     pub is_own: bool,
     pub bytes: Option<u64>,
-    /// The times of its first and last receipts, in UTC.
+    /// The times of the table's first and last receipts, in UTC.
     pub loaded: Option<[String; 2]>,
 }

@@ -10,7 +10,7 @@ use crate::{Error, Result};
 /// The keys of one kind of block in the project file.
 pub struct Section {
     pub name: &'static str,
-    /// With an entry of no name for each field that is no key.
+    /// Includes an entry with an empty name for each field that is not a key.
     pub entries: &'static [Key],
 }
 
@@ -33,7 +33,7 @@ pub enum Kind {
     Block(&'static Section),
     /// One item may stand without brackets.
     List(&'static Kind),
-    /// By names that the user chooses.
+    /// A map whose keys the user chooses.
     Map(&'static Kind),
     Either(&'static Kind, &'static Kind),
 }
@@ -70,9 +70,9 @@ pub struct Flag {
     pub may_be_bare: bool,
     /// Whether the value may start with a hyphen, and keeps the spaces around its items.
     pub is_verbatim: bool,
-    /// The id of an argument that it needs, or empty.
+    /// The id of an argument that the flag requires, or empty.
     pub requires: &'static str,
-    /// The id of one that it cannot go with, or empty.
+    /// The id of an argument that the flag conflicts with, or empty.
     pub excludes: &'static str,
 }
 
@@ -80,7 +80,7 @@ pub const fn flag(value: &'static str) -> Flag {
     Flag { name: "", value, may_be_bare: false, is_verbatim: false, requires: "", excludes: "" }
 }
 
-/// A key that code of its own reads.
+/// A key that `Options::set` does not handle, and that has its own parsing code.
 pub const fn key(name: &'static str, kind: Kind, default: &'static str, about: &'static str) -> Key {
     Key { name, kind, default, about, see: "", expects: "", check: None, flag: None }
 }
@@ -107,7 +107,7 @@ impl Key {
         Self { flag: Some(flag), ..self }
     }
 
-    /// What it means, without a final full stop.
+    /// The key's description, without a final full stop.
     pub fn meaning(&self) -> &'static str {
         self.about.trim().trim_end_matches('.')
     }
@@ -198,7 +198,7 @@ pub trait Options {
 /// - `=> custom`: the same, but read by code of its own, and with its `.kind(..)`;
 /// - `=> hidden`: no key, and hidden from the library's documentation.
 ///
-/// Then come `default "TEXT"`, and any of `Key`'s methods. `also` lists keys that are no field.
+/// Then come `default "TEXT"`, and any of `Key`'s methods. `also` lists keys that have no field.
 macro_rules! options {
     (
         $(#[$attribute:meta])*

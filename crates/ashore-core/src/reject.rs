@@ -1,6 +1,6 @@
-//! Bad rows that are set aside, and how they are found among good ones.
+//! Bad rows that go to the rejects table, and how they are found among good ones.
 //!
-//! A load that rejects asks a source that is no database for two more columns after its own: each row's
+//! Under `on_bad_row: reject`, a load asks any source but a database for two more columns after its own: each row's
 //! [`Aspect::Record`] and its [`Aspect::Fault`].
 
 use std::io::{BufRead, BufReader, Read};
@@ -14,7 +14,7 @@ use crate::spill::{SpillFile, no_room};
 use crate::value::json::{to_json, write_string};
 use crate::{Error, ErrorKind, Result};
 
-/// What follows a table's name in that of its rejects.
+/// The suffix that turns a table's name into the name of its rejects table.
 pub const REJECTS_SUFFIX: &str = "__rejects";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub struct Reject {
 }
 
 impl Reject {
-    /// `message` may start with the row's place, which is left out.
+    /// The reason is `message`, without the row's place if it starts with that.
     pub fn new(origin: &Origin, row: usize, message: &str, raw: String) -> Self {
         let reason = message.strip_prefix(&origin.place(row)).filter(|rest| rest.starts_with([',', ':']));
         Self {
@@ -46,14 +46,14 @@ impl Reject {
         Self { reason: message.to_owned(), ..self }
     }
 
-    /// Its place and its reason.
+    /// The row's place and the reason, as one message.
     pub fn message(&self) -> String {
         format!("{}, {} {}: {}", self.source, if self.has_lines { "line" } else { "row" }, self.line, self.reason)
     }
 }
 
 /// A `RejectBuffer` holds this many bytes in memory, and spills the rest.
-const HELD: usize = 1 << 20;
+const MAX_BYTES_IN_MEMORY: usize = 1 << 20;
 
 /// Rejects in the order that they were added.
 #[derive(Default)]
@@ -72,7 +72,7 @@ impl RejectBuffer {
             self.held.push(b'\n');
             self.count += 1;
         }
-        if self.held.len() > HELD {
+        if self.held.len() > MAX_BYTES_IN_MEMORY {
             self.spilled.append(&std::mem::take(&mut self.held))?;
         }
         Ok(())
@@ -84,14 +84,14 @@ impl RejectBuffer {
     }
 }
 
-/// What a bad row has in common with itself when it is read again.
+/// How to recognise a bad row when it is read again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Recurrence {
     /// A stream is never read again.
     Never,
-    /// Its file, its line and its text.
+    /// By its file, its line and its text.
     Place,
-    /// Its table and its values.
+    /// By its table and its values.
     Values,
 }
 
@@ -99,7 +99,7 @@ pub enum Recurrence {
 #[derive(Debug)]
 pub struct Provenance {
     pub origin: Origin,
-    /// Empty unless the load rejects.
+    /// The raw text of each row. Empty unless the load keeps rejects.
     pub raw: Vec<String>,
 }
 
@@ -113,7 +113,7 @@ fn text_column<'b>(batch: &'b Batch, columns: &[Wanted], aspect: Aspect) -> Opti
     batch.records.column(columns.iter().position(|wanted| wanted.aspect == aspect)?).as_string_opt()
 }
 
-/// Why each row could not be read, if any could not. `columns` are the batch's.
+/// The column that says why each row could not be read. `None` if all could be. `columns` describes the batch.
 pub fn faults<'b>(batch: &'b Batch, columns: &[Wanted]) -> Option<&'b StringArray> {
     text_column(batch, columns, Aspect::Fault).filter(|faults| faults.null_count() < faults.len())
 }
@@ -136,8 +136,9 @@ pub fn raw_texts(batch: &Batch, columns: &[Wanted]) -> Result<Vec<String>> {
     Ok(texts.into_iter().map(|text| text + "}").collect())
 }
 
-/// Does `work` on the batch, and where that meets a bad row, on its halves. `outcome` gets each part in order, with its
-/// result: a part that has an error is one row. An error that `is_final` does not accept ends the search.
+/// Finds bad rows by bisection: runs `work` on the batch and, where that fails with a bad row, on each half. `outcome`
+/// gets each part in order, with its result, and a part that has an error is a single row. Any other kind of error, or
+/// one that `is_final` does not accept, ends the search and is returned.
 pub fn isolate<T>(
     batch: Batch,
     work: &impl Fn(&Batch) -> Result<T>,
@@ -147,10 +148,13 @@ pub fn isolate<T>(
     let rows = batch.records.num_rows();
     match work(&batch) {
         Err(error) if error.kind() != ErrorKind::BadRow || rows == 0 || !is_final(&error) => Err(error),
-        Err(_) if rows > 1 => [true, false].into_iter().try_for_each(|is_first| {
-            let half = BooleanArray::from_iter((0..rows).map(|row| Some((row < rows / 2) == is_first)));
-            isolate(batch.only(&half)?, work, is_final, outcome)
-        }),
+        Err(_) if rows > 1 => {
+            for is_first in [true, false] {
+                let half = BooleanArray::from_iter((0..rows).map(|row| Some((row < rows / 2) == is_first)));
+                isolate(batch.only(&half)?, work, is_final, outcome)?;
+            }
+            Ok(())
+        }
         result => outcome(batch, result),
     }
 }

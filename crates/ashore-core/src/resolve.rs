@@ -14,7 +14,7 @@ use crate::{Error, Result};
 /// The schema of ashore's own tables, before any suffix.
 pub const LEDGER_SCHEMA: &str = "z_ashore";
 
-/// That of a connection.
+/// The ledger schema of a connection, before any suffix.
 pub fn ledger_of(connection: &Connection) -> &str {
     connection.ledger_schema.as_deref().unwrap_or(LEDGER_SCHEMA)
 }
@@ -23,11 +23,11 @@ pub fn ledger_of(connection: &Connection) -> &str {
 #[derive(Debug, Clone)]
 pub struct Environment {
     pub now: Timestamp,
-    /// Takes the place of a target's own.
+    /// Overrides a target's own `schema_suffix`.
     pub schema_suffix: Option<String>,
-    /// Takes the place of a target's own.
+    /// Overrides a target's own `suffix`.
     pub table_suffix: Option<String>,
-    /// For targets that name none.
+    /// The staging schema of targets that name none.
     pub staging_schema: Option<String>,
 }
 
@@ -69,10 +69,9 @@ impl Resolved {
             None => ledger_schema.clone(),
         };
         if defaults.folds_names {
-            [&mut name, &mut ledger_schema, &mut staging_schema]
-                .into_iter()
-                .chain(&mut schema)
-                .for_each(|it| *it = it.to_lowercase());
+            for part in [&mut name, &mut ledger_schema, &mut staging_schema].into_iter().chain(&mut schema) {
+                *part = part.to_lowercase();
+            }
         }
         let chosen_names = [
             ("table", Some(&name)),
@@ -90,8 +89,10 @@ impl Resolved {
                 return Err(Error::usage(message).with_hint("shorten the name or its suffix"));
             }
         }
-        let is_kept = |name: &String| name.to_ascii_lowercase().starts_with(LEDGER_SCHEMA);
-        if is_kept(schema.as_ref().unwrap_or(&name)) || (is_kept(&name) && schema.as_ref() == Some(&ledger_schema)) {
+        let is_reserved = |name: &String| name.to_ascii_lowercase().starts_with(LEDGER_SCHEMA);
+        if is_reserved(schema.as_ref().unwrap_or(&name))
+            || (is_reserved(&name) && schema.as_ref() == Some(&ledger_schema))
+        {
             return Err(Error::usage(format!(
                 "names that start with {LEDGER_SCHEMA} are kept for ashore's own tables"
             ))
@@ -101,7 +102,7 @@ impl Resolved {
         Ok(Self { model: model.name.clone(), catalog, schema, name, ledger_schema, staging_schema })
     }
 
-    /// As much of a table as finds it in a ledger.
+    /// The table at an address, with only the fields that are needed to find it in a ledger.
     pub fn at(address: &Address) -> Self {
         let Address { ledger_schema, schema, name, model } = address.clone();
         let (catalog, staging_schema) = Default::default();
@@ -121,7 +122,9 @@ impl Resolved {
 
 impl fmt::Display for Resolved {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.schema.iter().try_for_each(|schema| write!(f, "{schema}."))?;
+        if let Some(schema) = &self.schema {
+            write!(f, "{schema}.")?;
+        }
         f.write_str(&self.name)
     }
 }
@@ -131,7 +134,8 @@ pub fn schema_suffix(model: &Model, environment: &Environment) -> Option<String>
     chosen(&environment.schema_suffix, &model.target.schema_suffix)
 }
 
-/// An empty suffix is none, since that is how a scheduler passes an unset variable.
+/// The run's suffix, or else the target's own, cleaned. An empty suffix counts as none, since that is how a scheduler
+/// passes an unset variable.
 fn chosen(run: &Option<String>, own: &Option<String>) -> Option<String> {
     [run, own].into_iter().flatten().find(|suffix| !suffix.is_empty()).map(|suffix| clean(suffix, ColumnNames::Lower))
 }

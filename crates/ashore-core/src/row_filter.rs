@@ -1,4 +1,4 @@
-//! Chooses the rows of a batch that a load takes. A source may filter loosely, or not at all: this is exact.
+//! Chooses the rows of a batch that a load takes. A source may filter loosely or not at all, but this filter is exact.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
@@ -39,25 +39,26 @@ pub const IN_NO_WINDOW: &str = "the row is then in no window";
 /// A watermark column.
 #[derive(Debug, Clone)]
 pub struct Marker {
+    /// The column's position.
     pub at: usize,
-    /// Its order type.
+    /// The type in which the column's values are compared. See `watermark::order_type`.
     pub ty: ColumnType,
-    /// The least value that makes a row new. `None` if any does.
+    /// The least value that makes a row new. `None` if every row is new.
     pub from: Option<Scalar>,
     /// The run's clock. A row with a later time is taken, and does not move the watermark.
     pub now: i64,
 }
 
-/// What a sieve saw besides the rows that it kept.
+/// What a row filter has observed in the rows that it was given.
 #[derive(Debug, Clone, Default)]
 pub struct RowStats {
-    /// Holds the window column's values, also those outside the window.
+    /// The smallest window that holds all values of the window column, including those of rows that were left out.
     pub span: Option<Window>,
     /// Rows left out because they are older than the watermark.
     pub passed_over: u64,
-    /// Whether one of those has a longer text than the watermark, as `INV-10` has behind `INV-9`.
+    /// Whether one of those rows has a longer text than the watermark, as `INV-10` has, which sorts before `INV-9`.
     pub has_longer_text: bool,
-    /// Of each watermark column, among the rows that were kept.
+    /// The extremes of each watermark column, among the rows that were kept.
     pub extremes: Vec<Extremes>,
 }
 
@@ -84,12 +85,14 @@ impl RowStats {
         self.passed_over += other.passed_over;
         self.has_longer_text |= other.has_longer_text;
         self.extremes.resize_with(other.extremes.len().max(self.extremes.len()), Extremes::default);
-        self.extremes.iter_mut().zip(other.extremes).for_each(|(own, other)| own.add(other));
+        for (own, other) in self.extremes.iter_mut().zip(other.extremes) {
+            own.add(other);
+        }
     }
 }
 
 impl RowFilter {
-    /// Which rows to keep, or `None` for all. An error has the position of its column.
+    /// Returns which rows to keep (`None` for all), and the row stats. An error comes with the position of its column.
     pub fn apply(&self, records: &RecordBatch) -> Result<(Option<BooleanArray>, RowStats), (usize, TypeMismatch)> {
         let mut row_stats = RowStats::default();
         if self.window.is_none() && self.markers.is_empty() {
@@ -101,10 +104,10 @@ impl RowFilter {
             let points = points(column(*at), window.axis, zone).map_err(|mismatch| (*at, mismatch))?;
             inside = points.iter().map(|point| point.is_some_and(|point| window.holds(point))).collect();
             row_stats.span = points.iter().flatten().map(|point| Window::at(window.axis, point)).reduce(Window::hull);
-            if let Some(row) = (0..inside.len()).find(|&row| *strict && !inside[row] && points.is_valid(row)) {
+            if *strict && let Some(row) = (0..inside.len()).find(|&row| !inside[row] && points.is_valid(row)) {
                 return Err((*at, TypeMismatch { row, why: "it came with a window that it is not in" }));
             }
-            if let Some(row) = (0..inside.len()).find(|&row| *refuses_nulls && points.is_null(row)) {
+            if *refuses_nulls && let Some(row) = (0..inside.len()).find(|&row| points.is_null(row)) {
                 return Err((*at, TypeMismatch { row, why: IN_NO_WINDOW }));
             }
         }

@@ -1,4 +1,4 @@
-//! What every destination refuses or checks in the same words, however it finds out.
+//! The refusals and checks that all destinations share, so that they word them alike.
 
 use crate::Error;
 use crate::destination::{CHECK_HINT, TableWrite};
@@ -9,7 +9,8 @@ use crate::system::{VALID_FROM, VALID_TO};
 use crate::types::ColumnType;
 use crate::watermark::{Scalar, order_type};
 
-/// For each of the user's checks of `table`: its error, which a row's values are to follow, and the query for that row.
+/// For each of the user's checks of `table`: its error, and a query that returns the offending rows. The caller appends
+/// such a row's values to the error.
 pub fn checks(write: &TableWrite, table: &str, quote: &dyn Fn(&str) -> String) -> Vec<(Error, String)> {
     checks_of(&write.checks, &write.layout.keys, table, quote)
 }
@@ -19,7 +20,7 @@ pub fn cannot_promote(product: &str, why: &str) -> Error {
         .with_hint("reload the live table with `truncate_table`, which is atomic and runs the same checks")
 }
 
-/// The same outside a load. A row is shown by its `keys`, if there are any.
+/// As `checks`, outside a load. An offending row is shown by its `keys`, if there are any.
 pub fn checks_of(
     checks: &[Check],
     keys: &[String],
@@ -62,8 +63,8 @@ pub fn checks_of(
     all
 }
 
-/// A table's rows get NULL in a new column. If the load finds rows by that column, it would never find these, and this
-/// is the error for a table that has some.
+/// The error for adding the column `name` to a table that has rows, if the load finds rows by that column. The old rows
+/// would get NULL in it, and never be found. `None` if adding the column is safe.
 pub fn unfindable(write: &TableWrite, name: &String) -> Option<Error> {
     let layout = &write.layout;
     let by_watermark = write.replaces_from_watermark();
@@ -81,7 +82,7 @@ pub fn unfindable(write: &TableWrite, name: &String) -> Option<Error> {
     })
 }
 
-/// What the user is told of the columns that a load widens and adds.
+/// A note for the user on each column that a load widens or adds.
 pub fn alterations(write: &TableWrite) -> impl Iterator<Item = String> {
     let layout = &write.layout;
     let native = |column: &TableColumn| column.stored.native.to_lowercase();
@@ -94,13 +95,13 @@ pub fn alterations(write: &TableWrite) -> impl Iterator<Item = String> {
     widened.chain(added.map(move |it| format!("the table gets the column {} ({})", shown(&it.name), native(it))))
 }
 
-/// For a load that needs staging under `staging: never`.
+/// The error for a load that needs staging under `staging: never`.
 pub fn needs_staging(reason: &str) -> Error {
     Error::destination(format!("the load needs staging, since {reason}, and `staging` is `never`"))
         .with_hint("set `staging: auto`")
 }
 
-/// For `merge_overwrite`, when `what` leaves out some rows of a key. Its values are to follow.
+/// The error under `merge_overwrite` when `what` leaves out some rows of a key. The caller appends the key's values.
 pub fn cut_group(write: &TableWrite, what: &str) -> Error {
     let keys = listed(&write.layout.keys);
     Error::bad_row(format!("{what} cuts through the rows of a key, so the others would be lost; its {keys}")).with_hint(
@@ -108,18 +109,18 @@ pub fn cut_group(write: &TableWrite, what: &str) -> Error {
     )
 }
 
-/// For `replace_by_watermark`, before the number of such rows.
+/// The note under `replace_by_watermark` on rows that stay although their key came again. The caller adds their number.
 pub fn kept_outside(keys: &[String]) -> String {
     format!("kept, older than the range that was read, although their {} came again", listed(keys))
 }
 
-/// Whether the table's column is in the order of the source's watermark.
+/// Whether the table's column sorts in the same way as the source's watermark.
 pub fn is_comparable(column: &TableColumn, from: &Scalar) -> bool {
     order_type(column.stored.ty)
         .is_some_and(|own| own == from.ty || (own == ColumnType::Numeric && from.ty.is_integer()))
 }
 
-/// For `replace_by_watermark`, when it is not.
+/// The error under `replace_by_watermark` for a column that is not `is_comparable`.
 pub fn incomparable(column: &TableColumn, from: &Scalar) -> Error {
     let name = shown(&column.name);
     let own = column.stored.ty;
@@ -128,7 +129,8 @@ pub fn incomparable(column: &TableColumn, from: &Scalar) -> Error {
         .with_hint("`replace_by_watermark` needs one type for both; convert the column in a query")
 }
 
-/// The table's columns with these names, for `scd2`: the two ends of a period, and its flag.
+/// The table's `__valid_from`, `__valid_to` and `__is_current` columns. Fails if one is missing, or if the first two
+/// differ in type.
 pub fn period(write: &TableWrite) -> Result<[&TableColumn; 3], Error> {
     let [from, to, current] = crate::system::SCD2.map(|name| {
         let found = write.layout.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
@@ -137,7 +139,7 @@ pub fn period(write: &TableWrite) -> Result<[&TableColumn; 3], Error> {
     let current = current?;
     let from = from?;
     let to = to?;
-    // A text in a key may have been given a length.
+    // `__valid_from` is part of a key, so as text it may have been given a length.
     if from.stored.ty != to.stored.ty
         && !matches!((from.stored.ty, to.stored.ty), (ColumnType::Text(_), ColumnType::Text(None)))
     {
@@ -149,7 +151,7 @@ pub fn period(write: &TableWrite) -> Result<[&TableColumn; 3], Error> {
     Ok([from, to, current])
 }
 
-/// For `scd2_track`. The row's key and time are to follow.
+/// The error under `scd2_track` for a row that arrives out of order. The caller appends the row's key and time.
 pub fn late_version(write: &TableWrite) -> Error {
     Error::refusal(format!(
         "a row is older than the current version of its key, and differs from the one in force then; \
@@ -159,7 +161,7 @@ pub fn late_version(write: &TableWrite) -> Error {
     .with_hint("under `scd2_track`, rows must come in time order; without it, they need not")
 }
 
-/// For a ledger that a later release has written.
+/// The error for a ledger that a later release has written.
 pub fn newer_ledger(place: &str, format: u64, known: usize) -> Error {
     Error::destination(format!("the ledger in {place} has format {format}, and this ashore knows up to {known}"))
         .with_hint("upgrade ashore")

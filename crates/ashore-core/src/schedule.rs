@@ -8,7 +8,7 @@ use crate::watermark::Reach;
 use crate::window::{Axis, Ranges, Window};
 use crate::{Error, Result};
 
-const WINDOWS_A_RUN: usize = 1_000_000;
+const MAX_WINDOWS_PER_RUN: usize = 1_000_000;
 
 /// Where a model's windows begin, whatever a run asks.
 pub fn begin_of(model: &crate::model::Model) -> Option<i64> {
@@ -21,7 +21,7 @@ pub struct Schedule {
     pub zone: Zone,
     /// `None` while nothing has said whether the windows are of time or of integers.
     pub axis: Option<Axis>,
-    /// Without one, the whole range is one window.
+    /// Without a grid, the whole range is one window.
     pub grid: Option<Grid>,
     pub since: Option<i64>,
     pub until: Option<i64>,
@@ -32,7 +32,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// An error comes with the key that it is about.
+    /// An error comes with the key under `windows` that it is about.
     pub fn new(windows: &Windows) -> Result<Self, (&'static str, Error)> {
         let zone = windows.timezone.as_deref().map(Zone::parse).transpose().map_err(|error| ("timezone", error))?;
         let mut this = Self { zone: zone.unwrap_or_default(), ..Self::default() };
@@ -63,7 +63,7 @@ impl Schedule {
         }
     }
 
-    /// The clock or the source's greatest integer, less the delay.
+    /// Subtracts the delay from `edge`, which is the clock or the source's greatest integer.
     pub fn delayed(&self, edge: i64) -> i64 {
         match self.delay {
             Some(Reach::Integer(count)) => edge.saturating_sub(count),
@@ -71,21 +71,23 @@ impl Schedule {
         }
     }
 
-    fn on(&mut self, axis: Axis) -> Result<()> {
+    /// Sets the axis, or fails if the schedule already has the other one.
+    fn set_axis(&mut self, axis: Axis) -> Result<()> {
         match *self.axis.get_or_insert(axis) == axis {
             true => Ok(()),
             false => Err(Error::usage("the bounds and the step must all be of time, or all be integers")),
         }
     }
 
+    /// Parses a bound, and sets the schedule's axis from it.
     pub fn bound(&mut self, text: Option<&str>) -> Result<Option<i64>> {
         let Some((axis, bound)) = text.map(|text| Axis::parse(text, &self.zone)).transpose()? else { return Ok(None) };
-        self.on(axis).map(|()| Some(bound))
+        self.set_axis(axis).map(|()| Some(bound))
     }
 
     pub fn step(&mut self, text: Option<&str>) -> Result<()> {
         self.grid = text.map(|text| Grid::parse(text, &self.zone, self.since)).transpose()?;
-        self.grid.as_ref().map(Grid::axis).map_or(Ok(()), |axis| self.on(axis))
+        self.grid.as_ref().map(Grid::axis).map_or(Ok(()), |axis| self.set_axis(axis))
     }
 
     pub fn narrow(&mut self, since: Option<&str>, until: Option<&str>) -> Result<()> {
@@ -125,10 +127,10 @@ impl Schedule {
     /// The ranges, cut into windows.
     pub fn cut(&self, ranges: &Ranges) -> Result<Vec<Window>> {
         let windows: Vec<_> = match &self.grid {
-            Some(grid) => ranges.iter().flat_map(|range| grid.cut(range)).take(WINDOWS_A_RUN + 1).collect(),
+            Some(grid) => ranges.iter().flat_map(|range| grid.cut(range)).take(MAX_WINDOWS_PER_RUN + 1).collect(),
             None => ranges.iter().collect(),
         };
-        if windows.len() > WINDOWS_A_RUN {
+        if windows.len() > MAX_WINDOWS_PER_RUN {
             return Err(Error::usage("more than 1,000,000 windows are due, which is the limit for a run")
                 .with_hint("take a longer step, or narrow the range with --since and --until"));
         }
@@ -137,7 +139,7 @@ impl Schedule {
 
     /// How many windows the range has, up to the limit for a run.
     pub fn count(&self, range: Window) -> u64 {
-        self.grid.as_ref().map_or(1, |grid| grid.cut(range).take(WINDOWS_A_RUN).count() as u64)
+        self.grid.as_ref().map_or(1, |grid| grid.cut(range).take(MAX_WINDOWS_PER_RUN).count() as u64)
     }
 
     /// The last `count` windows of the range that have been done, wholly or in part.

@@ -8,11 +8,11 @@ const WORDS: [&str; 5] = ["pass", "pasw", "pwd", "secret", "token"];
 /// A text that must not be shown, with what to show in its place.
 pub type Mask = (String, String);
 
-/// Those of every model that the process has run. A connection logs its SQL, and does not know whose that is.
+/// The masks of every model that the process has run. A connection logs its SQL without knowing which model it is for.
 static LOGGED: RwLock<Vec<Mask>> = RwLock::new(Vec::new());
 
-/// The mask for a variable's value, which follows this text. A short value is masked only there, or every digit of a
-/// message could go.
+/// The mask for a variable's value, where `before` is the text that precedes the variable. A short value is masked only
+/// after that text, or it could blank out every digit of a message.
 pub fn mask(before: &str, value: &str) -> Mask {
     if value.len() >= 4 {
         return (value.to_owned(), MASK.to_owned());
@@ -46,7 +46,7 @@ pub fn log_sql(sql: &str) {
     tracing::debug!("{}", masked(sql, &*LOGGED.read().unwrap_or_else(PoisonError::into_inner)));
 }
 
-/// Whether a key's name says that its value is one.
+/// Whether a key's name suggests that its value is a credential.
 pub fn is_credential(key: &str) -> bool {
     WORDS.iter().any(|word| key.to_ascii_lowercase().contains(word))
 }

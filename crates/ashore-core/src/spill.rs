@@ -17,7 +17,7 @@ pub fn no_room(error: impl std::fmt::Display) -> Error {
         .with_hint("point TMPDIR at a folder with room for them")
 }
 
-/// It is only appended to, and is read by range. Its clones are the same file.
+/// A temporary file that is only appended to, and is read by byte range. Clones share the file.
 ///
 /// The file is made at the first write. It has no name, so a crash leaves nothing behind.
 #[derive(Clone, Default)]
@@ -46,7 +46,7 @@ impl SpillFile {
         })
     }
 
-    /// Gives where the bytes are.
+    /// Appends the bytes, and returns their range in the file.
     pub fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
         self.put(bytes).map_err(no_room)
     }
@@ -57,7 +57,7 @@ impl SpillFile {
         Ok(bytes)
     }
 
-    /// For a range that is too long to read at once.
+    /// A reader for a range that is too long to read at once.
     pub fn reader(&self, range: Range<u64>) -> impl Read + Send + use<> {
         Reader { file: self.clone(), left: range }
     }

@@ -16,7 +16,7 @@ pub const FILE: [&str; 3] = [FILE_NAME, FILE_PATH, FILE_MODIFIED];
 pub const SCD2: [&str; 3] = [VALID_FROM, VALID_TO, IS_CURRENT];
 pub const AUDIT: [&str; 4] = [CREATED_AT, UPDATED_AT, UPDATED_BY, RUN_ID];
 
-/// Those that this model's table gets.
+/// The system columns that this model's table gets.
 pub fn columns(model: &crate::model::Model) -> Vec<&'static str> {
     let transform = &model.transform;
     let is_scd2 = model.target.write_mode == crate::model::WriteMode::Scd2;
@@ -38,29 +38,29 @@ pub fn carried(position: usize) -> String {
     format!("__ashore_watermark_{position}")
 }
 
-/// The name in staging of the column that lists the keys which each JSON record sets to null. It tells a NULL that
-/// overwrites from a key that the record leaves out.
+/// The name in staging of the column that lists the keys which each JSON record sets to null. It distinguishes an
+/// explicit null, which overwrites, from a key that the record leaves out.
 pub const NULL_KEYS: &str = "__ashore_null_keys";
 
-/// What stands in that list for the source's column of this cleaned name.
+/// The token that stands in a `NULL_KEYS` list for the source's column of this cleaned name.
 pub fn null_token(name: &str) -> String {
     format!("<{:x}>", crate::names::stable_hash(name))
 }
 
-/// What a column is to a merge.
+/// A column's role in a merge.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Purpose {
     #[default]
     Data,
     /// Data that can differ when one row is read twice, as the clock does.
     Volatile,
-    /// It is written with a change, and never is one.
+    /// A value that is written with each change of a row, and never counts as a change itself.
     Stamp,
-    /// It keeps the value that it got when its row was inserted.
+    /// A value that is set when the row is inserted, and never updated.
     Created,
-    /// It says when a version holds.
+    /// A column that says when an `scd2` version holds.
     Period,
-    /// It ranks staged rows, and is not in the table.
+    /// A column that exists only in staging, for example to rank the staged rows.
     Carried,
 }
 

@@ -10,10 +10,10 @@ struct Term<T> {
     of: T,
 }
 
-/// All of these must have one tag that holds.
+/// An AND of ORs: each inner list must have a tag that holds.
 type Group = Vec<Vec<Term<String>>>;
 
-/// Any of its groups selects a model.
+/// A list of groups. A model is selected if any group matches its tags.
 #[derive(Debug)]
 pub struct Selector(Vec<Term<Group>>);
 
@@ -62,8 +62,11 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
+    /// Consumes `start` and the spaces after it. Returns `false` if the rest does not begin with `start`.
     fn take(&mut self, start: &str) -> bool {
-        self.rest.strip_prefix(start).map(|rest| self.rest = rest.trim_start()).is_some()
+        let Some(rest) = self.rest.strip_prefix(start) else { return false };
+        self.rest = rest.trim_start();
+        true
     }
 
     fn expected(&self, what: &str) -> Error {

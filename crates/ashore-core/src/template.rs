@@ -8,7 +8,7 @@ pub enum Piece {
     Text(String),
     Since,
     Until,
-    /// `ref` of this name, or `this`, and whether it stands inside a string.
+    /// A `ref` with its model's name, or `this` as `None`. The flag says whether it stands inside a string.
     Name(Option<String>, bool),
 }
 
@@ -22,7 +22,7 @@ impl Template {
         let mut text = String::new();
         let mut rest = sql;
         let mut closer = None;
-        // How much of `text` is more than spaces, comments and semicolons, which a subquery cannot end in.
+        // The length of `text` without trailing spaces, comments and semicolons, which a subquery cannot end in.
         let mut end = 0;
         while let Some(c) = rest.chars().next() {
             let comment =
@@ -43,8 +43,9 @@ impl Template {
                                     "`{{ since }}` and `{{ until }}` are values, and cannot be part of a string",
                                 )
                             })?;
-                            (_, closer) = (text.pop(), None);
-                            // So is a type before them, as in `date '...'`. The value has its own.
+                            text.pop();
+                            closer = None;
+                            // Drop a type before the quotes too, as in `date '...'`. The value has its own type.
                             let word = text
                                 .trim_end()
                                 .rsplit(|c: char| !c.is_alphanumeric() && c != '_')
@@ -89,7 +90,7 @@ impl Template {
         self.0.iter().any(|piece| matches!(piece, Piece::Since | Piece::Until))
     }
 
-    /// With the text that `quoted` gives for each `ref`, and for `this` as `None`.
+    /// Replaces each `ref` with the text that `quoted` gives for its name, and `this` with the text for `None`.
     #[must_use]
     pub fn with_names(mut self, quoted: impl Fn(Option<&str>) -> String) -> Self {
         for piece in &mut self.0 {
@@ -101,12 +102,12 @@ impl Template {
         self
     }
 
-    /// As `with_names`, as text.
+    /// Parses the SQL, fills in its names as `with_names` does, and returns it as text.
     pub fn named(sql: &str, quoted: impl Fn(Option<&str>) -> String) -> Result<String> {
         Ok(Self::parse(sql)?.with_names(quoted).sql(|_| String::new()))
     }
 
-    /// The SQL, once it has its names. `bound` gives the text for `since` as 0, and for `until` as 1.
+    /// The SQL text, after `with_names`. `bound(0)` gives the text for `since`, and `bound(1)` the text for `until`.
     pub fn sql(&self, mut bound: impl FnMut(usize) -> String) -> String {
         let text = |piece: &Piece| match piece {
             Piece::Text(text) => text.clone(),

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::names::shown;
 use crate::{Error, Result};
 
-/// The places of a decimal that stands in for one of any length, until a value needs more.
+/// The scale of a decimal that stands in for one of any length, until a value needs more.
 pub(crate) const USUAL_PLACES: i16 = 9;
 
 /// The values that a column can hold. Times carry their number of fractional digits: at most 6, or 7 for a column of
@@ -59,12 +59,13 @@ impl ColumnType {
         }
     }
 
-    /// The type of its own kind that a table's column must get to hold `other` too. `None` if it does already, or if
-    /// there is none: a column of numbers never becomes text, and nothing holds a double but a double.
+    /// The wider type of the same kind that a table's column must get to hold `other` too. `None` if the column holds
+    /// it already, or if there is no such type: a column of numbers never becomes text, and only a double holds a
+    /// double.
     pub fn wider(self, other: Self) -> Option<Self> {
         use ColumnType::*;
         // The digits before and after the point.
-        let reach = |ty| match ty {
+        let digit_counts = |ty| match ty {
             SmallInt => Some((5, 0)),
             Integer => Some((10, 0)),
             BigInt => Some((19, 0)),
@@ -75,7 +76,7 @@ impl ColumnType {
             (Real, Double) => Double,
             (Real | Double, _) | (_, Real | Double) | (ShortNumeric, Decimal { precision: ..=15, .. }) => self,
             _ if self.is_integer() && other.is_integer() => self.widen(other),
-            _ if self.is_number() && other.is_number() => match reach(self).zip(reach(other)) {
+            _ if self.is_number() && other.is_number() => match digit_counts(self).zip(digit_counts(other)) {
                 Some(((own, _), (whole, ..=0))) if self.is_integer() && whole < own => self,
                 Some((own, theirs)) if own.0.max(theirs.0) + own.1.max(theirs.1) <= 1000 => {
                     let scale = own.1.max(theirs.1);
@@ -97,11 +98,11 @@ impl ColumnType {
         (wider != self).then_some(wider)
     }
 
-    /// What stands in for this type where decimals have at most so many digits and places. It has no fewer places than
-    /// any of `others`, so that a column that changes to it is never rounded.
+    /// The type that stands in for this one where decimals have at most this precision and scale. Its scale is no less
+    /// than that of any of `others`, so that a column that changes to it is never rounded.
     #[must_use]
     pub fn bounded(self, (digits, most): (u16, i16), others: impl IntoIterator<Item = Self>) -> Self {
-        let reach = |ty| match ty {
+        let digit_counts = |ty| match ty {
             Self::Decimal { precision, scale } => Some((precision as i16 - scale, scale.max(0))),
             _ => None,
         };
@@ -112,17 +113,18 @@ impl ColumnType {
             {
                 return self;
             }
-            _ => match reach(self) {
+            _ => match digit_counts(self) {
                 Some(own) => own,
                 None => return self,
             },
         };
-        let (whole, places) = others.into_iter().filter_map(reach).fold(own, |a, b| (a.0.max(b.0), a.1.max(b.1)));
+        let (whole, places) =
+            others.into_iter().filter_map(digit_counts).fold(own, |a, b| (a.0.max(b.0), a.1.max(b.1)));
         let scale = places.min(most);
         Self::Decimal { precision: ((whole.max(0) + scale) as u16).clamp(1, digits), scale }
     }
 
-    /// Whether it has digits below the microsecond.
+    /// Whether the type has digits below the microsecond.
     pub fn is_fine(self) -> bool {
         matches!(self, Self::Time(7) | Self::Timestamp(7) | Self::TimestampTz(7))
     }
@@ -225,9 +227,9 @@ impl Spelling {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum TypeName {
     Portable(ColumnType),
-    /// The destination's own. It has the form of a type name, so it is safe to put in DDL.
+    /// A type of the destination's own. It has the form of a type name, so it is safe to put in DDL.
     Native(String),
-    /// The one that a source of the destination's kind has.
+    /// The source column's type, where the source is the same kind of database as the destination.
     Adopted(Box<Native>),
 }
 
@@ -243,12 +245,11 @@ impl TypeName {
     }
 }
 
-/// A name, at most one list of plain arguments, and only such further words as SQL's type names have.
 /// A type as one destination stores it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StoredType {
     pub ty: ColumnType,
-    /// Its name in DDL.
+    /// The type's name in DDL.
     pub native: String,
     /// The built-in type under `native`, which differs for a domain.
     pub base: String,
@@ -257,14 +258,14 @@ pub struct StoredType {
 }
 
 impl StoredType {
-    /// The type of its elements, if it is an array.
+    /// The type of the elements, if this is an array type.
     pub fn element(&self) -> Option<ColumnType> {
         let element = self.base.strip_suffix("[]").filter(|_| self.ty == ColumnType::Other)?;
         let spelling = Spelling::new(element.trim_end_matches("[]"));
         Some(ColumnType::named(&spelling).unwrap_or(ColumnType::Other))
     }
 
-    /// Whether it is a number of SQLite's, which holds fewer digits than its type allows.
+    /// Whether this is a SQLite number, which holds fewer digits than its declared type allows.
     pub fn is_short(&self) -> bool {
         self.base == "NUMERIC"
             && matches!(self.ty, ColumnType::ShortNumeric | ColumnType::Decimal { precision: 16.., .. })
@@ -278,11 +279,13 @@ pub struct Native {
     pub stored: StoredType,
     /// For an enum, its unquoted name and its labels.
     pub labels: Option<(String, Vec<String>)>,
-    /// Whether the source's arrays are just what such a database takes for this type, with values that ashore's own
-    /// types lack, such as an infinite date.
+    /// Whether the source's Arrow arrays are exactly what such a database takes for this type. They may have values
+    /// that ashore's own types lack, such as an infinite date.
     pub verbatim: bool,
 }
 
+/// Whether the text is a name, with at most one list of plain arguments and only such further words as SQL's type names
+/// have.
 fn has_the_form_of_a_type(text: &str, spelling: &Spelling) -> bool {
     const LATER_WORDS: [&str; 15] = [
         "precision",

@@ -18,7 +18,7 @@ use crate::value::text::{Writer, uuid_writer, writer};
 use crate::value::time::{DAY, MICROS, Moment, seventh_digit, ticks, write_date, write_timestamp};
 use crate::{Error, Result};
 
-/// The widest type of its kind, in which a column's values are compared. `None` if they have no order.
+/// A column's order type: the widest type of its kind, in which its values are compared. `None` if they have no order.
 pub fn order_type(ty: ColumnType) -> Option<ColumnType> {
     use ColumnType::*;
     Some(match ty {
@@ -35,17 +35,17 @@ pub fn order_type(ty: ColumnType) -> Option<ColumnType> {
     })
 }
 
-/// Orders the values of one type.
+/// A sort key for the values of one type.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Key {
     Integer(i64),
-    /// The sign, the place of the first digit, and the digits. The last two are turned round below zero.
+    /// The sign, the place of the first digit, and the digits. The last two are inverted for a negative number.
     Decimal(i8, i64, Vec<u8>),
     /// Text is in the order of its bytes, whatever a database's collation says.
     Text(String),
 }
 
-/// The values of an array of an order type.
+/// Reads sort keys from an array of an order type.
 pub struct Keys<'a> {
     array: &'a dyn Array,
     ty: ColumnType,
@@ -67,19 +67,19 @@ impl<'a> Keys<'a> {
         text
     }
 
-    /// `None` for a NULL.
+    /// The sort key of a row, or `None` for a NULL.
     pub fn get(&self, row: usize) -> Result<Option<Key>, TypeMismatch> {
-        let endless = TypeMismatch { row, why: "a watermark must be finite, or no later row would be new" };
+        let not_finite = TypeMismatch { row, why: "a watermark must be finite, or no later row would be new" };
         Ok(Some(match (&self.integers, self.ty) {
             _ if self.array.is_null(row) => return Ok(None),
-            (_, ty) if ty.is_fine() => Key::Integer(ticks(&self.text(row)).ok_or(endless)?),
+            (_, ty) if ty.is_fine() => Key::Integer(ticks(&self.text(row)).ok_or(not_finite)?),
             (Some(integers), _) => Key::Integer(integers.as_primitive::<Int64Type>().value(row)),
             (_, ColumnType::Double) => {
                 let value = Some(self.array.as_primitive::<Float64Type>().value(row)).filter(|value| value.is_finite());
-                let magnitude = value.ok_or(endless)?.abs().to_bits().cast_signed();
+                let magnitude = value.ok_or(not_finite)?.abs().to_bits().cast_signed();
                 Key::Integer(if value < Some(0.0) { -magnitude } else { magnitude })
             }
-            (_, ColumnType::Numeric) => decimal_key(&self.text(row)).ok_or(endless)?,
+            (_, ColumnType::Numeric) => decimal_key(&self.text(row)).ok_or(not_finite)?,
             _ => Key::Text(self.text(row)),
         }))
     }
@@ -109,7 +109,7 @@ pub struct Scalar {
 }
 
 impl Scalar {
-    /// A time without an offset is in UTC, and a date column takes the day of a time.
+    /// Parses a value of an order type. A time without an offset is in UTC, and a date column takes the day of a time.
     pub fn parse(text: &str, ty: ColumnType) -> Result<Self> {
         let refuse = || Error::usage(format!("{} is not a value of the type {ty}", shown(text)));
         if ty.is_moment() {
@@ -151,7 +151,8 @@ impl Scalar {
         if other.key < self.key { other } else { self }
     }
 
-    /// The number of its characters, if it is text with a number that spells no time. A later value may be longer, and sort before it.
+    /// The number of characters, if the value is text that has a digit and is not a time, such as `INV-9`. A later
+    /// value may be longer, and yet sort before it.
     pub fn counter_length(&self) -> Option<usize> {
         let is_counter = self.ty == ColumnType::TEXT
             && self.text.contains(|c: char| c.is_ascii_digit())
@@ -159,14 +160,15 @@ impl Scalar {
         is_counter.then(|| self.text.trim_end_matches(' ').chars().count())
     }
 
-    /// Whether it is a UUID of a version that does not start with its time, so that later ones sort anywhere.
+    /// Whether the value is a UUID of a version that does not start with its time, so that later ones sort anywhere.
     pub fn is_random(&self) -> bool {
         let version = uuid::Uuid::try_parse(&self.text).map(|id| id.get_version_num());
         self.ty != ColumnType::Bytes && matches!(version, Ok(1..=5))
     }
 }
 
-/// Tells the keys of an order type that are times after this one. A time without an offset counts as UTC.
+/// Returns a test of whether a key of the order type `ty` is a time after `micros`. A time without an offset counts as
+/// UTC.
 pub fn is_after(micros: i64, ty: ColumnType) -> impl Fn(&Key) -> bool {
     let bound = ty.is_moment().then(|| Scalar::at(micros, 0, ty).key);
     move |key| match (key, &bound) {
@@ -199,7 +201,7 @@ impl Reach {
         }
     }
 
-    /// Where to start, for a time that was stored and the run's clock. `None` for an integer.
+    /// The time to start reading at, given the stored time and the run's clock. `None` for an integer look-back.
     pub fn before(self, stored: i64, now: i64) -> Option<i64> {
         match self {
             Self::Time(span) => Some(wall(civil(stored).saturating_sub(span))),
@@ -211,10 +213,10 @@ impl Reach {
         }
     }
 
-    /// Where to start, for a stored value. `None` if the look-back is of another kind than the column.
+    /// The value to start reading at, given the stored one. `None` if the look-back is of another kind than the column.
     ///
-    /// SQLite keeps times in text columns. Text that spells one goes back to the start of a day, since any way to
-    /// write a time of that day sorts after the date alone.
+    /// SQLite keeps times in text columns. Such a value goes back to the start of a day, since any way to write a time
+    /// of that day sorts after the date alone.
     pub fn from(self, stored: &Scalar, now: i64) -> Option<Scalar> {
         match (self, stored.ty) {
             (Self::Integer(count), ty) if ty.is_number() => {

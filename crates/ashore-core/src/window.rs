@@ -20,7 +20,7 @@ pub enum Axis {
 }
 
 impl Axis {
-    /// Reads a bound. A time without an offset is in `zone`.
+    /// Parses a bound, and returns its axis and its point. A time without an offset is in `zone`.
     pub fn parse(text: &str, zone: &Zone) -> Result<(Self, i64)> {
         let instant = |moment: Moment| if moment.has_offset { moment.micros } else { zone.start_of(moment.micros) };
         let moment = || Moment::parse(text).filter(|moment| !moment.finer).map(|moment| (Self::Time, instant(moment)));
@@ -30,7 +30,7 @@ impl Axis {
         })
     }
 
-    /// A time is written in UTC, and as a date if it is midnight there.
+    /// A point as text. A time is written in UTC, and as a date if it is midnight there.
     pub fn text(self, point: i64) -> String {
         let mut text = String::new();
         match self {
@@ -74,6 +74,7 @@ impl Window {
         (self.since..self.until).contains(&point)
     }
 
+    /// The intersection of the two. `None` if it is empty, or if their axes differ.
     pub fn common(&self, other: Self) -> Option<Self> {
         Self::new(self.axis, self.since.max(other.since), self.until.min(other.until))
             .filter(|_| self.axis == other.axis)
@@ -145,11 +146,12 @@ impl Ranges {
         self.0[self.near(window)].iter().filter_map(move |range| range.common(window))
     }
 
-    /// For ranges that are all on the point's axis.
+    /// Whether the point is in the set. All ranges must be on the point's axis.
     pub fn holds(&self, point: i64) -> bool {
         self.0.get(self.0.partition_point(|range| range.until <= point)).is_some_and(|range| range.holds(point))
     }
 
+    /// Whether any part of the window is in the set.
     pub fn meets(&self, window: Window) -> bool {
         self.within(window).next().is_some()
     }
@@ -161,7 +163,9 @@ impl Ranges {
     /// The parts of the window that are not in the set.
     pub fn gaps(&self, window: Window) -> Self {
         let mut gaps = Self(vec![window]);
-        self.within(window).for_each(|range| gaps.remove(range));
+        for range in self.within(window) {
+            gaps.remove(range);
+        }
         gaps
     }
 
@@ -184,7 +188,9 @@ impl Ranges {
 
 impl Extend<Window> for Ranges {
     fn extend<T: IntoIterator<Item = Window>>(&mut self, windows: T) {
-        windows.into_iter().for_each(|window| self.add(window));
+        for window in windows {
+            self.add(window);
+        }
     }
 }
 

@@ -14,17 +14,18 @@ fn lacks(what: &str) -> Error {
     Error::usage(format!("this destination has no {what}"))
 }
 
-/// What changes a destination apart from loads: state, views, environments and clean-up.
+/// The operations that change a destination apart from loads: state, views, environments and clean-up.
 #[async_trait]
 pub trait Admin: Send + Sync {
-    /// Changes a model's state alone, in a way that makes its open loads stale. False if a version that it was
-    /// worked out from is outdated.
+    /// Changes a model's state without moving rows, and makes the model's open loads stale. Returns `false` if a
+    /// version that the amendment was computed from is outdated.
     async fn amend(&self, table: &Resolved, run_id: &str, amendment: &Amendment) -> Result<bool>;
 
-    /// Adds to the errors table. Where there is no ledger yet, it makes one only if `sets_up` is true.
+    /// Adds the failures to the errors table. If there is no ledger yet, one is created only if `sets_up` is true.
     async fn record_failures(&self, table: &Resolved, failures: &[Failure], sets_up: bool) -> Result<()>;
 
-    /// Does what is owed after the table's commits, of whichever run. It may be called again at any time.
+    /// Does the follow-ups that are pending after the table's commits, of whichever run. It is safe to call again at
+    /// any time.
     async fn follow_up(&self, _table: &Resolved, _target: &Target) -> Result<()> {
         Ok(())
     }
@@ -34,10 +35,10 @@ pub trait Admin: Send + Sync {
         Err(lacks("views"))
     }
 
-    /// Drops the table or view, and the state of every model that loads it. False if there was neither.
+    /// Drops the table or view, and the state of every model that loads it. Returns `false` if there was neither.
     async fn drop_table(&self, table: &Resolved) -> Result<bool>;
 
-    /// Does all of these in one transaction, with the tables' state, or none. Returns what the user should know.
+    /// Does all promotions, with the tables' state, in one transaction. Returns notes for the user.
     async fn promote(&self, _promotions: &[Promotion], _run_id: &str) -> Result<Vec<String>> {
         Err(lacks("way to promote a table"))
     }
@@ -47,33 +48,34 @@ pub trait Admin: Send + Sync {
         Err(lacks("list of environments"))
     }
 
-    /// `production` is the schema of production's ledger, whose tables are no environment's own.
+    /// Lists the tables and views that a ledger has a record of. `production` is the schema of production's ledger,
+    /// whose tables never count as an environment's own.
     async fn holdings(&self, _ledger_schema: &str, _production: &str) -> Result<Vec<Holding>> {
         Err(lacks("list of environments"))
     }
 
-    /// Drops a ledger with its staging, and those of these schemas that are empty. It fails while a run is staging.
+    /// Drops a ledger with its staging, and each of `schemas` that is empty. Fails while a run is staging.
     async fn drop_ledger(&self, _ledger_schema: &str, _schemas: &[String]) -> Result<()> {
         Err(lacks("way to drop an environment"))
     }
 
-    /// Drops the staging that dead runs left under this ledger, and never a live run's. The default is for staging that goes
-    /// with its process.
+    /// Drops the staging that dead runs left under this ledger, and never a live run's. The default suits a destination
+    /// whose staging disappears with the process.
     async fn clean(&self, _ledger_schema: &str) -> Result<Cleaned> {
         Ok(Cleaned::default())
     }
 
-    /// Runs each of these pieces of the user's SQL on one connection, and streams what they return.
+    /// Runs each piece of the user's SQL on one connection, and streams the results to `sink`.
     async fn query(&self, _sql: &[String], _sink: &mut dyn RowSink) -> Result<()> {
         Err(lacks("SQL"))
     }
 
-    /// What else it has if it is a lake.
+    /// The operations that only a lake has. `None` for any other destination.
     fn as_lake(&self) -> Option<&dyn Lake> {
         None
     }
 
-    /// What else it has if several writers can feed one load.
+    /// The operations for loads with several writers. `None` if the destination does not support such loads.
     fn as_sharing(&self) -> Option<&dyn Sharing> {
         None
     }
@@ -82,11 +84,12 @@ pub trait Admin: Send + Sync {
 /// A destination whose tables are files.
 #[async_trait]
 pub trait Lake: Send + Sync {
+    /// Where the table is, or will be.
     async fn locate(&self, table: &Resolved) -> Result<TableLocation>;
 
-    /// `None` if there is no such table.
+    /// Opens the table for reading. `None` if there is no such table.
     async fn open(&self, table: &Resolved) -> Result<Option<OpenTable>>;
 
-    /// `targets` are those of the models that write to the table.
+    /// Compacts the table and removes old versions and files. `targets` belong to the models that write to the table.
     async fn maintain(&self, table: &Resolved, targets: &[Target], how: &Maintenance) -> Result<Maintained>;
 }

@@ -1,4 +1,4 @@
-//! What a destination gives to the library's users.
+//! The results that a destination returns to the library's users.
 #![warn(missing_docs)]
 
 use crate::Result;
@@ -13,11 +13,11 @@ pub struct Explanation {
     pub route: String,
     /// `bulk`, `insert` or `pushdown`.
     pub method: String,
-    /// Why that route.
+    /// Why the load takes that route.
     pub reason: String,
-    /// What readers of the table see meanwhile.
+    /// What readers of the table see during the load.
     pub readers: String,
-    /// The DDL and SQL, in order, without the ledger's.
+    /// The DDL and SQL, in order, without the statements that write the ledger.
     pub statements: Vec<String>,
     /// What the destination does not promise for this load.
     #[doc(hidden)]
@@ -75,6 +75,6 @@ pub trait RowSink: Send {
         true
     }
 
-    /// Its next row.
+    /// Takes the next row of the current result.
     fn row(&mut self, cells: Vec<Cell>) -> Result<()>;
 }

@@ -1,4 +1,4 @@
-//! What a destination can be asked without being changed.
+//! Read-only questions that a destination answers.
 
 use async_trait::async_trait;
 
@@ -15,22 +15,22 @@ use crate::window::Window;
 /// Read-only questions about a destination's tables, types and ledger.
 #[async_trait]
 pub trait Catalog: Send + Sync {
-    /// The defaults as far as the URL tells them.
+    /// The default catalog and schema, as far as the URL tells them.
     fn likely_defaults(&self) -> Defaults;
 
-    /// The same as the server has them.
+    /// The default catalog and schema, as the server has them.
     async fn defaults(&self) -> Result<Defaults> {
         Ok(self.likely_defaults())
     }
 
-    /// A table's name as SQL has it.
+    /// A table's name, quoted for SQL.
     fn quoted(&self, schema: Option<&str>, name: &str) -> String;
 
     /// How a new column of this table would store this type.
     async fn stored_type(&self, table: &Resolved, wanted: &TypeName) -> Result<StoredType>;
 
-    /// The type that a new column of this type must have to be in an index, if that is another. `parts` counts
-    /// the index's texts and bytes, and its other columns.
+    /// The type that a new column must have instead of `ty` to be in an index. `None` if `ty` will do. `parts` is the
+    /// number of the index's text and binary columns, and the number of its other columns.
     fn indexed_type(&self, _ty: ColumnType, _parts: [usize; 2]) -> Option<StoredType> {
         None
     }
@@ -38,10 +38,10 @@ pub trait Catalog: Send + Sync {
     /// Whether the model has committed a load that the user gave this id.
     async fn has_load(&self, table: &Resolved, load_id: &str) -> Result<bool>;
 
-    /// What the model library says of a table, whichever project loaded it. `None` if it is not there, or was dropped.
+    /// Looks a table up in the model library, whichever project loaded it. `None` if it is not there, or was dropped.
     async fn published(&self, address: &Address) -> Result<Option<Published>>;
 
-    /// With at most this many loads, and failures.
+    /// The model's past loads and failures, at most `most` of each.
     async fn history(&self, table: &Resolved, most: u64) -> Result<History>;
 
     /// The versions that the table's columns have had, oldest first.
@@ -52,7 +52,8 @@ pub trait Catalog: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Which of these windows a live run has claimed. `None` stands for the model's loads that take turns.
+    /// For each of these windows, whether a live run has claimed it. `None` stands for the claim on the whole model,
+    /// whose loads then run one at a time.
     async fn claimed(&self, _table: &Resolved, windows: &[Option<Window>]) -> Result<Vec<bool>> {
         Ok(vec![false; windows.len()])
     }
@@ -64,6 +65,6 @@ pub trait Catalog: Send + Sync {
 #[derive(Debug, Clone)]
 pub struct Published {
     pub catalog: String,
-    /// That of each model that the address stands for.
+    /// The progress of each model that the address stands for.
     pub progress: Vec<Progress>,
 }

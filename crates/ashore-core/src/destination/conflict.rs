@@ -7,11 +7,11 @@ use crate::window::Window;
 /// Which commits of its model make a load stale.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ConflictScope {
-    /// None: it was not chosen by the model's state.
+    /// No commit: the load was not planned from the model's state.
     Free,
-    /// Any since its basis.
+    /// Any commit since the version in the load's precondition.
     Model,
-    /// Any since its basis but those of other windows, which may be loaded beside it.
+    /// Any commit since that version, except the commits of other windows, which may be loaded concurrently.
     Window,
 }
 
@@ -42,8 +42,8 @@ impl Expected {
     }
 }
 
-/// Whether a commit since the load was planned has made it wrong. `receipts` has the window of each commit of the model
-/// since then, or `None` for a commit that was of no window.
+/// Whether a commit since the load was planned has made the load stale. `receipts` has the window of each commit of the
+/// model since then, or `None` for a commit without a window.
 pub fn conflicts(load: Expected, now: Current, receipts: &[Option<Window>]) -> bool {
     if load.owns_table && now.has_neighbours {
         return true;
@@ -60,7 +60,7 @@ pub fn conflicts(load: Expected, now: Current, receipts: &[Option<Window>]) -> b
 
 /// Whether the commits with these receipts may have changed rows of the window, given that there has been a commit.
 pub fn may_have_touched(receipts: &[Option<Window>], window: Window) -> bool {
-    // With no receipt to show for it, the table was dropped, or the receipts have been pruned.
+    // A commit without a receipt means that the table was dropped, or that the receipts have been pruned.
     receipts.is_empty() || receipts.iter().any(|covered| covered.is_none_or(|other| other.common(window).is_some()))
 }
 

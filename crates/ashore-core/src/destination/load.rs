@@ -46,8 +46,8 @@ pub trait Transaction: Send {
 
     /// Takes rows with the columns of `Layout::sent`, in the Arrow types of [`crate::value::cast`].
     ///
-    /// Under `isolates_bad_rows` it gives those of them that the destination has refused, and keeps the others.
-    /// Otherwise such a row is an error.
+    /// Under `isolates_bad_rows` it returns the rows that the destination has refused, and keeps the others. Otherwise
+    /// such a row is an error.
     async fn write(&mut self, table: usize, records: RecordBatch) -> Result<Vec<RefusedRow>>;
 
     /// Gives, for each table, the staged rows that the destination has refused on their way from staging to the table.
@@ -139,7 +139,7 @@ pub struct ViewLoad {
     pub run_id: String,
     pub table: Resolved,
     pub sql: String,
-    /// As `TableWrite::views`.
+    /// See `TableWrite::views`.
     pub views: Vec<ProjectView>,
     pub receipt: Receipt,
 }

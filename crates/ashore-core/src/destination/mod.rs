@@ -55,8 +55,8 @@ pub trait Destination: Send + Sync {
 
     /// Takes the load's claims, and checks under them that each table's precondition still holds.
     ///
-    /// A claim dies with its holder and only saves wasted work: a load must be safe without it. So the transaction checks
-    /// the preconditions again, with [`conflicts`], at a point where no rival can commit before it does.
+    /// A claim dies with its holder and only saves wasted work: a load must be safe without it. So the transaction
+    /// checks the preconditions again, with [`conflicts`], at a point where no rival can commit before it does.
     async fn begin(&self, load: &Load) -> Result<Begin>;
 
     /// Waits until no attempt at this load can commit any more. If one did, it gives the counts of each table.
@@ -81,7 +81,7 @@ pub fn check_count(checks: &[Check], rows: u64) -> Result<()> {
     }
 }
 
-/// For a destination that takes no `write_options`.
+/// A problem for each of the model's `write_options`, for a destination that takes none.
 pub fn idle_write_options(model: &Model, product: &str) -> Vec<Problem> {
     let idle = |key| Problem {
         key: format!("target.write_options.{key}"),
@@ -90,7 +90,7 @@ pub fn idle_write_options(model: &Model, product: &str) -> Vec<Problem> {
     model.target.write_options.keys().map(idle).collect()
 }
 
-/// For one that takes no staging destination.
+/// The error for a `staging_url` on a destination that takes none.
 pub fn idle_staging(product: &str) -> Error {
     Error::usage(format!("{product} does not copy rows in from a `staging_url`")).with_hint("remove it")
 }

@@ -11,7 +11,7 @@ pub struct Snapshot {
     pub state: State,
     /// The other models that have state for this table.
     pub neighbours: Vec<String>,
-    /// Every other model that has loaded it.
+    /// Every other model that has loaded the table.
     pub others: Vec<OtherModel>,
     pub contents: Contents,
 }
@@ -23,22 +23,23 @@ pub struct OtherModel {
     pub state: State,
 }
 
-/// What a look at the table itself shows, to hold against the ledger.
+/// What the table itself shows, to be compared with the ledger.
 #[derive(Debug, Clone, Default)]
 pub struct Contents {
     /// `None` if the role cannot tell.
     pub has_rows: Option<bool>,
-    /// Its rows. They are counted only if it was `Replaced`.
+    /// The table's row count. It is taken only under `Continuity::Replaced`.
     pub count: Option<u64>,
     /// Whether an ALTER TABLE looks the same as a replacement does.
     pub may_be_altered: bool,
-    /// Whether no load has updated or deleted a row of such a table, so that an earlier copy has fewer rows.
+    /// Whether no load has updated or deleted a row of the replaced table, so that an earlier copy has fewer rows.
     pub has_only_gained: bool,
-    /// Whether it was put back to a version before ashore's last commit.
+    /// Whether the table was put back to a version before ashore's last commit.
     pub is_rolled_back: bool,
-    /// Whether it has rows and ashore's mark, and the ledger knows nothing of it.
+    /// Whether the table has rows and ashore's mark, but the ledger knows nothing of it.
     pub is_orphaned: bool,
-    /// The name that the ledger has it under, if it was renamed. The snapshot has that state, and `amend` moves it here.
+    /// If the table was renamed, its old name in the ledger. The snapshot has the state stored under that name, and
+    /// `Admin::amend` moves the state to the new name.
     pub renamed_from: Option<String>,
 }
 
@@ -54,12 +55,12 @@ pub struct Precondition {
     pub continuity: Continuity,
 }
 
-/// Whether the table is still the one that the ledger speaks of.
+/// Whether the table is still the one that the ledger describes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Continuity {
     #[default]
     Intact,
-    /// It is gone, or an empty one has its name. The state is void.
+    /// The table is gone, or an empty one has its name. The state is void.
     Dropped,
     /// Another table, with rows, has its name, as after a restore or a rebuild.
     Replaced,

@@ -18,7 +18,8 @@ use crate::types::ColumnType;
 use crate::watermark::Scalar;
 use crate::window::{Axis, Window};
 
-/// How the incoming rows meet the table's. It is resolved once from the model, so no destination interprets a write mode.
+/// How the incoming rows meet the table's. It is resolved once from the model, so no destination interprets a write
+/// mode.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WriteOp {
     /// Inserts every row.
@@ -34,11 +35,11 @@ pub enum WriteOp {
 /// The rows that a `WriteOp::Replace` deletes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ReplaceScope {
-    /// Those in the load's window.
+    /// The rows in the load's window.
     Window,
-    /// Those that have a key of the load's.
+    /// The rows whose key is among the incoming keys.
     Keys,
-    /// Those in the range that the load's watermark has read.
+    /// The rows in the range that the load's watermark has read.
     FromWatermark,
 }
 
@@ -228,7 +229,7 @@ impl TableWrite {
         }
     }
 
-    /// Whether it replaces the rows of the incoming keys, or the range that the watermark has read.
+    /// Whether the load replaces the rows of the incoming keys, or the range that the watermark has read.
     pub fn overwrites(&self) -> bool {
         matches!(self.op, WriteOp::Replace(ReplaceScope::Keys | ReplaceScope::FromWatermark)) && !self.is_full_reload
     }
@@ -270,7 +271,7 @@ impl TableWrite {
 
     /// Why the rows of a pushed-down query cannot go straight into the table.
     pub fn pushdown_stages(&self) -> Option<&'static str> {
-        // Writers have checked their rows, and those are in a table of their own.
+        // In a shared load, the writers have checked their rows, which are in a table of their own.
         let pushdown = self.pushdown.as_ref().filter(|_| self.share.is_none())?;
         let hides_nulls =
             self.layout.written.iter().any(|written| written.required.is_some() && written.column.nullable);
@@ -286,7 +287,7 @@ impl TableWrite {
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     }
 
-    /// The column that its `overlap` is a range of.
+    /// The column that `overlap` is a range of.
     pub fn overlap_column(&self) -> Option<&TableColumn> {
         let name = match self.overlap.as_ref()?.range {
             OverlapRange::Watermark { .. } => self.layout.watermark.first(),
@@ -312,27 +313,28 @@ pub struct Followed {
     pub zone: Zone,
 }
 
-/// Who is at work, for a server to show. The id comes first, since a server may cut the text.
+/// The text by which a server shows which load a session is doing. The id comes first, since a server may cut the text.
 pub fn label(load_id: &str, model: &str) -> String {
     format!("ashore {load_id} {model}")
 }
 
-/// The rows of an append that the table may have already. Those that it has are left out: of several alike, as many as it has.
+/// The incoming rows of an append that the table may have already. The rows that it does have are skipped: if the table
+/// has a row n times, n incoming copies are skipped.
 #[derive(Debug, Clone)]
 pub struct Overlap {
     pub range: OverlapRange,
-    /// The columns in which a row that was loaded before is as the source has it.
+    /// The columns to compare: those in which a row that was loaded before still equals its source row.
     pub compared: Vec<String>,
     /// Whether rows with one key count as alike, where the table or the source has a key.
     pub trusts_keys: bool,
     /// Where whole rows are compared, the error for a row that the table has. The range's column ends the message.
     pub if_repeated: Option<Error>,
-    /// The same for a value of that column at which each side has a row that the other lacks, as after an edit.
+    /// The error for a value of that column at which each side has a row that the other lacks, as after an edit.
     pub if_edited: Option<Error>,
 }
 
 impl Overlap {
-    /// Why its load stages.
+    /// Why a load with this overlap needs staging.
     pub fn reason(&self) -> &'static str {
         match self.range {
             OverlapRange::Watermark { .. } => "rows at the watermark are compared with the table's",

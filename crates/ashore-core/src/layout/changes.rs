@@ -12,7 +12,7 @@ use crate::system::{Purpose, VALID_FROM, VALID_TO};
 use crate::types::{ColumnType, TypeName};
 use crate::{Error, Result};
 
-/// By a table's column, a type that an attempt has shown it to need.
+/// For each table column, by name, the type that an earlier attempt has shown it to need.
 pub type Forced = HashMap<String, ColumnType>;
 
 /// A column that is yet to be made.
@@ -23,9 +23,9 @@ pub struct NewColumn {
     nullable: bool,
     inferred: bool,
     undecided: bool,
-    /// Whether it is only in staging.
+    /// Whether the column exists only in staging.
     pub is_carried: bool,
-    /// What the user should know of its type.
+    /// A note for the user about the column's type.
     pub remark: Option<String>,
 }
 
@@ -38,15 +38,15 @@ impl NewColumn {
 
 pub struct Changes<'a> {
     pub model: &'a Model,
-    /// What the table has. Empty if the load makes it.
+    /// The table's columns. Empty if the load creates the table.
     pub columns: &'a [TableColumn],
     pub forced: &'a Forced,
     pub limits: &'a Limits,
 }
 
 impl Changes<'_> {
-    /// The declared columns, or else the source's, that the table lacks and is to get. A new table gets all that
-    /// `whole` has, and another those of `shape`, with types that hold `whole`.
+    /// The columns to create: the declared ones, or else the source's, that the table lacks. A new table gets every
+    /// column of `whole`. An existing table gets those of `shape`, with types that hold the values of `whole`.
     pub fn new_columns(&self, shape: &Shape, whole: &Shape) -> Result<Vec<NewColumn>> {
         let target = &self.model.target;
         let finder = Finder::new(self.columns, &self.model.transform, self.limits);
@@ -65,7 +65,9 @@ impl Changes<'_> {
                     adds && target.columns.is_empty() && has_it.is_some_and(|it| !it.is_spare)
                 }
             };
-            new.extend((is_wanted && finder.find(&source.spelling).is_none()).then(|| self.of_source(source)));
+            if is_wanted && finder.find(&source.spelling).is_none() {
+                new.push(self.of_source(source));
+            }
         }
         let count = self.columns.len() + new.iter().filter(|column| !column.is_carried).count();
         if count > self.limits.columns {
@@ -81,23 +83,24 @@ impl Changes<'_> {
         for column in &mut new {
             let is_key =
                 keys.contains(&column.name) || (column.name == VALID_FROM && target.scd2_effective_column.is_some());
-            // The rows that a table has get NULL.
+            // A column that is added to an existing table is nullable, since the old rows get NULL in it.
             column.nullable = !is_new || (column.nullable && !is_key);
         }
         Ok(new)
     }
 
-    /// A period's two ends have one type.
+    /// The type that is forced on a column. `__valid_to` takes that of `__valid_from`, so that the two have one type.
     fn forced(&self, name: &str) -> Option<ColumnType> {
         self.forced.get(if name == VALID_TO { VALID_FROM } else { name }).copied()
     }
 
-    /// The type, as far as the destination's decimals go. `old` is what the column has.
+    /// The type, limited to the decimals that the destination has. `old` is the column's current type.
     fn bounded(&self, ty: ColumnType, name: &str, old: Option<ColumnType>) -> ColumnType {
         self.limits.decimals.map_or(ty, |most| ty.bounded(most, old.into_iter().chain(self.forced(name))))
     }
 
-    /// Where decimals are short, the column is one of numbers unless it `is_long`.
+    /// The type to ask the destination for. Under `Limits::short_decimals`, decimals are stored as numbers, or as text
+    /// if `is_long` is set.
     fn wanted(&self, ty: ColumnType, is_long: bool) -> TypeName {
         match ty {
             _ if is_long || !self.limits.short_decimals => TypeName::Portable(ty),
@@ -107,7 +110,8 @@ impl Changes<'_> {
         }
     }
 
-    /// Whether the column's values are known to need a decimal that is text.
+    /// Whether the column's values are known to have too many digits for a short decimal, and so must be stored as
+    /// text.
     fn is_long(&self, name: &str, source: Option<&SourceColumn>) -> bool {
         let is_known = |it: &SourceColumn| it.has_long_decimals || (it.untyped && it.ty == Some(ColumnType::Numeric));
         self.limits.short_decimals && (self.forced(name) == Some(ColumnType::Numeric) || source.is_some_and(is_known))
@@ -172,7 +176,8 @@ impl Changes<'_> {
         }
     }
 
-    /// The inferred columns that the source has outgrown or has the first values for, each with the type that it needs.
+    /// The inferred columns that need another type, each with that type. The source has either outgrown such a column,
+    /// or brings its first values.
     pub fn outgrown<'a>(&'a self, shape: &Shape, whole: &Shape) -> Vec<(&'a TableColumn, ColumnType)> {
         let finder = Finder::new(self.columns, &self.model.transform, self.limits);
         let declared: Vec<_> = self.model.target.columns.iter().filter_map(|it| finder.meant(&it.name)).collect();
@@ -188,12 +193,12 @@ impl Changes<'_> {
                 };
             }
             let ty = column.stored.ty;
-            // Text is inferred as one of a few wide types, which says nothing about a column of another.
-            let tells =
+            // Text is inferred as one of a few wide types, which says nothing about a table column of any other type.
+            let is_informative =
                 !source.untyped || matches!(ty, ColumnType::BigInt | ColumnType::ShortNumeric | ColumnType::Date);
             let forced =
                 self.forced(&column.name).filter(|_| !column.stored.is_short() || self.may_become_text(column));
-            let needs = source.ty.filter(|_| tells).into_iter().chain(forced);
+            let needs = source.ty.filter(|_| is_informative).into_iter().chain(forced);
             Some((column, needs.fold(ty, |ty, other| ty.wider(other).unwrap_or(ty)))).filter(|(_, wider)| *wider != ty)
         };
         let bounded = |(column, ty): (&'a TableColumn, _)| {

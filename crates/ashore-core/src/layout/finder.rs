@@ -11,7 +11,7 @@ use crate::{Error, Result};
 pub struct Finder<'a> {
     columns: &'a [TableColumn],
     exact: HashMap<&'a str, &'a TableColumn>,
-    /// `None` where two columns clean to one name.
+    /// The columns by their cleaned names. `None` where two columns clean to one name.
     cleaned: HashMap<String, Option<&'a TableColumn>>,
     transform: &'a Transform,
     limits: &'a Limits,
@@ -38,11 +38,12 @@ impl<'a> Finder<'a> {
         exact.copied().or_else(|| *self.cleaned.get(&self.folded(&cleaned))?)
     }
 
-    /// For a name in the model, which may be the one before `rename_columns`.
+    /// Finds the column for a name in the model, which may be its name before `rename_columns`.
     pub fn meant(&self, name: &str) -> Option<&'a TableColumn> {
         self.find(self.transform.landed(name))
     }
 
+    /// The table's name for a column that the model names. `role` describes the column in the error if there is none.
     pub fn name(&self, role: &str, name: &str) -> Result<String> {
         self.meant(name).map(|column| column.name.clone()).ok_or_else(|| {
             Error::destination(format!("the {role} {} is not a column of the table", shown(name)))

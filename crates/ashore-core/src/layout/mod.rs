@@ -21,23 +21,23 @@ use crate::{Error, Result};
 pub struct TableColumn {
     pub name: String,
     pub stored: StoredType,
-    /// Quoted, when it is not the type's own.
+    /// The quoted name of the collation, if it is not the type's default.
     pub collation: Option<String>,
     pub nullable: bool,
-    /// Whether the table has a value for it when a row has none: a default or an identity.
+    /// Whether the table supplies a value when a row has none: a default or an identity.
     pub defaulted: bool,
-    /// Whether the table computes it, and takes no value for it.
+    /// Whether the table computes the column, and accepts no value for it.
     pub generated: bool,
     /// Whether a value can be inserted and never updated.
     pub write_once: bool,
     /// Whether ashore chose the type. Text must then be spelt as inference wants it: `007` is no integer.
     pub inferred: bool,
-    /// Whether it is text only because it has had no value yet. The first values give it their type.
+    /// Whether the column is text only because it has had no value yet. The first values decide its type.
     pub undecided: bool,
 }
 
 impl TableColumn {
-    /// One that takes any value of its type, NULL too, and has no other trait.
+    /// A plain nullable column: no default, no collation, not generated and not inferred.
     pub fn new(name: String, stored: StoredType) -> Self {
         let [defaulted, generated, write_once, inferred, undecided] = [false; 5];
         Self { name, stored, collation: None, nullable: true, defaulted, generated, write_once, inferred, undecided }
@@ -47,22 +47,23 @@ impl TableColumn {
 /// A column that a load writes.
 #[derive(Debug, Clone)]
 pub struct Written {
-    /// The source's cleaned name for it.
+    /// The column's cleaned name in the source.
     pub source: String,
     pub column: TableColumn,
-    /// Why a NULL in it is a bad row.
+    /// Why a NULL in the column makes a bad row. `None` if NULL is allowed.
     pub required: Option<&'static str>,
     /// Whether text must be spelt as inference wants it.
     pub strict: bool,
-    /// Whether a value in it calls for a look at the source's types.
+    /// Whether the column has no type yet, so that its first value means that the source's types must be inferred
+    /// again.
     pub awaits_type: bool,
-    /// Whether the source has this very type, so that its values need no look.
+    /// Whether the source has exactly this type, so that the values pass through without conversion.
     pub verbatim: bool,
-    /// Whether the database that has both could copy every value unchanged.
+    /// Whether a database that holds both source and table could copy every value unchanged.
     pub copies: bool,
     /// The type of the elements, if the source has SQL's arrays and the table takes JSON.
     pub elements: Option<ColumnType>,
-    /// Whether the source has given its type, so that a value which does not fit is no mistake of inference.
+    /// Whether the source has given the type, so that a value which does not fit is not a mistake of inference.
     pub is_typed: bool,
     pub purpose: Purpose,
 }
@@ -72,16 +73,17 @@ pub struct Written {
 pub struct Layout {
     /// All columns of the table, as the load leaves them.
     pub columns: Vec<TableColumn>,
-    /// Those of them that the load adds to a table that it finds.
+    /// The names of the columns that the load adds to an existing table.
     pub added: Vec<String>,
-    /// Those that it widens, as they were.
+    /// The columns that the load widens, as they were before.
     pub widened: Vec<TableColumn>,
     pub written: Vec<Written>,
-    /// Watermark columns that do not reach the table, and then `system::NULL_KEYS`. They follow the written ones in each batch.
+    /// Watermark columns that do not reach the table, and then `system::NULL_KEYS`. They follow the written ones in
+    /// each batch.
     pub carried: Vec<Written>,
     /// The columns that the write mode matches rows by.
     pub keys: Vec<String>,
-    /// The columns that no two rows are equal in: the key, or under `scd2` the key of a version.
+    /// The columns that are unique together: the key, or under `scd2` the key of a version.
     pub unique_key: Vec<String>,
     /// The primary key, if one is declared.
     pub primary_key: Vec<String>,
@@ -89,14 +91,14 @@ pub struct Layout {
     /// The column that the load's window is a range of: the window column, or that of a replay's chunks.
     pub scope_column: Option<String>,
     pub watermark: Vec<String>,
-    /// A row never takes the place of one that is greater in these.
+    /// The `latest_data_columns`. An incoming row never replaces a row that is greater in these columns.
     pub latest: Vec<String>,
     /// The columns that an upsert leaves alone where a JSON record leaves them out, each with its `system::null_token`.
     pub omissible: Vec<(String, String)>,
-    /// The columns in which a row must differ to be a version. `None` if each row is one.
+    /// The columns in which a row must differ to be a new version. `None` if every row is a new version.
     pub tracked: Option<Vec<String>>,
     pub partitions: Vec<String>,
-    /// Every index that the table must have besides those two keys.
+    /// Every index that the table must have besides `unique_key` and `primary_key`.
     pub indexes: Vec<Index>,
     pub notices: Vec<String>,
 }
@@ -105,7 +107,7 @@ pub struct Layout {
 type Declared<'a> = HashMap<String, &'a Column>;
 
 impl Layout {
-    /// `columns` has those that the shape carries too.
+    /// `columns` has the table's columns, and also the shape's staging-only (`Purpose::Carried`) columns.
     pub fn new(
         model: &Model,
         scope_column: Option<&str>,
@@ -133,7 +135,7 @@ impl Layout {
             let name = shown(&source.spelling);
             let Some(column) = finder.find(&source.spelling).filter(is_listed) else {
                 if target.new_columns != NewColumns::Ignore || source.is_system(model) {
-                    return Err(unplaced(&source.spelling, columns, !target.columns.is_empty()));
+                    return Err(unknown_column(&source.spelling, columns, !target.columns.is_empty()));
                 }
                 layout.notices.push(format!("the column {name} is left out, since `new_columns` is `ignore`"));
                 continue;
@@ -149,7 +151,11 @@ impl Layout {
                 continue;
             }
             let written = layout.write(source, column.clone(), &declared, fills_nulls, limits)?;
-            if source.purpose == Purpose::Carried { &mut layout.carried } else { &mut layout.written }.push(written);
+            if source.purpose == Purpose::Carried {
+                layout.carried.push(written);
+            } else {
+                layout.written.push(written);
+            }
         }
         let is_carried = |column: &&TableColumn| layout.carried.iter().any(|it| it.column.name == column.name);
         layout.columns = columns.iter().filter(|column| !is_carried(column)).cloned().collect();
@@ -161,7 +167,8 @@ impl Layout {
             };
             layout.tracked = Some(layout.written.iter().filter(is_tracked).map(|it| it.column.name.clone()).collect());
         }
-        layout.require_values(shape, &declared).map(|()| layout)
+        layout.require_values(shape, &declared)?;
+        Ok(layout)
     }
 
     fn name_columns(&mut self, model: &Model, scope: Option<&str>, shape: &Shape, finder: &Finder<'_>) -> Result<()> {
@@ -178,10 +185,12 @@ impl Layout {
             for name in
                 finder.names("partition column", target.partition_columns.iter().map(|p| &*p.column).chain(flagged))?
             {
-                self.keys.extend((!self.keys.contains(&name)).then_some(name));
+                if !self.keys.contains(&name) {
+                    self.keys.push(name);
+                }
             }
         }
-        // A query that takes the bounds need not give the column that it applies them to.
+        // A query that takes the window's bounds need not return the column that it applies them to.
         self.window_column = match window_column(model) {
             Some(name) if finder.meant(name).is_none() && scope.is_none() => None,
             name => name.map(|name| finder.name("window column", name)).transpose()?,
@@ -209,7 +218,7 @@ impl Layout {
         let target = &model.target;
         let is_scd2 = target.write_mode == WriteMode::Scd2;
         let period = finder.names("column", is_scd2.then_some(VALID_FROM))?;
-        // What is declared unique is so for each version, and in each partition that is part of the key.
+        // Columns that are declared unique are unique per `scd2` version, and per partition if that is part of the key.
         let own_key = finder.names("key", key_columns(target))?;
         let key = self.keys.clone();
         let unique = |columns: Vec<String>| {
@@ -230,7 +239,7 @@ impl Layout {
                 .map(unique)
         };
         self.primary_key = flagged(|column| column.primary_key)?;
-        // A key of the source is none of the table if a column of it does not arrive.
+        // A key of the source is not copied to the table if one of its columns does not reach the table.
         let carried = |key: &Vec<String>| finder.names("key", key.iter().map(String::as_str)).unwrap_or_default();
         if self.primary_key.is_empty() {
             self.primary_key = unique(carried(&target.carried.primary_key));
@@ -245,7 +254,9 @@ impl Layout {
         }
         let is_indexed =
             self.primary_key.starts_with(&key) || wanted.iter().any(|(columns, _)| columns.starts_with(&key));
-        wanted.extend((has_groups && !is_indexed).then(|| (key.clone(), false)));
+        if has_groups && !is_indexed {
+            wanted.push((key.clone(), false));
+        }
         wanted.push((self.window_column.iter().cloned().collect(), false));
         self.partitions = finder.names("partition column", target.partition_columns.iter().map(|p| &*p.column))?;
         wanted.push((self.partitions.clone(), false));
@@ -307,6 +318,8 @@ impl Layout {
         })
     }
 
+    /// Fails if the source lacks a column that the load needs: a key, window, watermark, ranking, tracked or NOT NULL
+    /// column.
     fn require_values(&self, shape: &Shape, declared: &Declared<'_>) -> Result<()> {
         let needed = self.keys.iter().chain(&self.scope_column).chain(&self.watermark).chain(&self.latest);
 
@@ -337,18 +350,18 @@ impl Layout {
         self.carried.iter().any(|it| it.column.name == system::NULL_KEYS)
     }
 
-    /// Whether it gives a column of such a table its first type.
+    /// Whether the load gives a column of an existing table its first type.
     pub fn chooses_types(&self) -> bool {
         !self.added.is_empty() || self.widened.iter().any(|column| column.undecided)
     }
 
-    /// Whether the load changes the columns of a table that it finds.
+    /// Whether the load changes the columns of an existing table.
     pub fn alters(&self) -> bool {
         !self.added.is_empty() || !self.widened.is_empty()
     }
 
-    /// A load writes NULL for a column that only some of its files have. Alone, such a file would have left the old
-    /// value or given the default, and a table must not depend on which files happened to arrive together.
+    /// Fails if the result would depend on which files happened to arrive together. A load writes NULL for a column
+    /// that only some of its files have, whereas such a file alone would have left the old value or got the default.
     pub fn refuse_uneven_files(&self, shape: &Shape, model: &Model, has_table: bool) -> Result<()> {
         let replaces = replaces_windows(&model.target) || reloads_fully(&model.target);
         let upserts = matches!(model.target.write_mode, WriteMode::UpsertNoDelete | WriteMode::Scd2);
@@ -381,7 +394,7 @@ impl Layout {
         self.columns.iter().find(|column| column.name == name)
     }
 
-    /// Where this column is among the written ones.
+    /// The position of this column in `written`.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.written.iter().position(|written| written.column.name == name)
     }
@@ -403,7 +416,7 @@ pub fn same_set(a: &[String], b: &[String]) -> bool {
     a.len() == b.len() && a.iter().all(|name| b.contains(name))
 }
 
-fn unplaced(name: &str, columns: &[TableColumn], declared: bool) -> Error {
+fn unknown_column(name: &str, columns: &[TableColumn], declared: bool) -> Error {
     let (lacking, hint) = match declared {
         true => (
             "`columns` does not list",

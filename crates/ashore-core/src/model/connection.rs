@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// The way to a database. Its `Debug` form hides the password.
+/// How to connect to a database or a lake. Its `Debug` form hides the password.
 #[derive(Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Connection {
@@ -19,10 +19,10 @@ pub struct Connection {
     pub staging: Option<StagingDestination>,
     /// The schema of the ledger, in the place of `z_ashore`. It may be a target's own.
     pub ledger_schema: Option<String>,
-    /// The longest wait for a lock, not counting time in which another load holds it and is at work. The default is
-    /// 10 minutes.
+    /// The longest wait for a lock, not counting time in which another load holds it and is making progress. The
+    /// default is 10 minutes.
     pub lock_timeout: Option<Duration>,
-    /// The longest wait for a server that is silent, and does not show the statement at work. The default is 10 minutes.
+    /// The longest wait for a silent server that does not show the statement as running. The default is 10 minutes.
     pub read_timeout: Option<Duration>,
 }
 
@@ -32,10 +32,10 @@ pub struct Connection {
 pub struct StagingDestination {
     /// A folder, or the URL of an object store.
     pub url: String,
-    /// The folder of a load's files below that, in which `{schema}`, `{table}`, `{model}`, `{load_id}` and `{date}` are
-    /// filled in. The default is `{schema}/{table}`.
+    /// The folder of a load's files below `url`, in which `{schema}`, `{table}`, `{model}`, `{load_id}` and `{date}`
+    /// are filled in. The default is `{schema}/{table}`.
     pub layout: Option<String>,
-    /// Leaves the files of a committed load.
+    /// Keeps the files after the load has committed.
     pub keep_staged_files: bool,
 }
 

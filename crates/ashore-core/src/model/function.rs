@@ -1,4 +1,4 @@
-//! Rows that the program around ashore makes when it is asked for them. The Python package is that program.
+//! A source whose rows the host program, which is the Python package, produces on request.
 #![doc(hidden)]
 
 use std::path::PathBuf;
@@ -12,18 +12,18 @@ use crate::types::ColumnType;
 /// The key of a field's metadata that names the portable type of a column that is sent as text.
 pub const TYPE_KEY: &str = "ashore:type";
 
-/// The key of a schema's metadata that says that leaving a column out is a way to write NULL.
+/// The key of a schema's metadata which says that a missing column means NULL.
 pub const SPARSE_KEY: &str = "ashore:sparse";
 
 #[derive(Debug, Clone, Default)]
 pub struct Function {
-    /// What its caller knows it by.
+    /// The name by which the `Caller` looks the function up.
     pub name: String,
-    /// That of the project file that names it.
+    /// The folder of the project file that names the function.
     pub folder: PathBuf,
-    /// Whether it stands for rows that have been handed over, so that it takes no bounds and is called once.
+    /// Whether this stands for rows that were passed in directly, so that it takes no bounds and is called once.
     pub is_given: bool,
-    /// Whether its batches are in memory anyway, so that keeping them costs none.
+    /// Whether the batches are in memory anyway, so that keeping them costs no extra memory.
     pub is_in_memory: bool,
     pub load_id: Option<String>,
 }
@@ -40,5 +40,5 @@ pub struct Call {
 /// Batches whose columns may differ. Getting one may block.
 pub type Frames = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
-/// It may block.
+/// Calls a function in the host program. It may block.
 pub type Caller = Arc<dyn Fn(Call) -> Result<Frames> + Send + Sync>;

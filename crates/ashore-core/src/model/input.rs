@@ -48,11 +48,11 @@ pub struct Files {
     pub base: Option<PathBuf>,
     /// The ledger names files relative to this folder, so that it can move. The default is absolute names.
     pub root: Option<PathBuf>,
-    /// Globs of the files and folders to leave out. One without a `/` is matched with names at any depth.
+    /// Globs of the files and folders to leave out. A glob without a `/` matches names at any depth.
     pub exclude: Vec<String>,
     /// The default goes by each file's extension, then by its first bytes.
     pub format: Option<Format>,
-    /// What is not to be detected.
+    /// Settings that override what would be detected.
     pub read_options: ReadOptions,
     /// The default is an error under `append`, and to load the file again in the other modes.
     pub on_changed_file: Option<OnChangedFile>,
@@ -118,7 +118,7 @@ impl ArrowInput {
         Self { load_id: None, schema: reader.schema(), reader: Arc::new(Mutex::new(Some(Box::new(reader)))) }
     }
 
-    /// These columns and no rows, as a `SharedLoad` starts from.
+    /// A stream with these columns and no rows, from which a `SharedLoad` starts.
     pub fn empty(schema: SchemaRef) -> Self {
         Self::new(arrow_array::RecordBatchIterator::new([], schema))
     }
@@ -163,7 +163,7 @@ pub struct DatabaseInput {
     pub chunk_rows: Option<NonZeroU64>,
     /// Takes just the rows that row security shows the role. Otherwise a source that has such a policy is refused.
     pub applies_row_security: bool,
-    /// The ids of the Postgres tables that inherit from it, and whose rows are copied as their own.
+    /// The ids of the Postgres tables that inherit from this one and are copied separately, so their rows are left out.
     #[doc(hidden)]
     pub without_heirs: Vec<u64>,
 }
@@ -176,7 +176,7 @@ pub enum DatabaseRows {
     Table(String),
     /// A query, which may use `{{ ref('model') }}`, `{{ since }}` and `{{ until }}`.
     Query(String),
-    /// Many tables and views. When the project is used, the model gives way to one like it for each.
+    /// Many tables and views. When the project is used, the model is expanded into one model for each.
     Tables(Tables),
 }
 
@@ -185,16 +185,16 @@ pub enum DatabaseRows {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Tables {
-    /// The patterns of those to take. Each must match one.
+    /// The patterns of the tables to copy. Each pattern must match at least one.
     pub include: Vec<String>,
-    /// The patterns of those to leave out. One without a schema holds in all.
+    /// The patterns of the tables to leave out. A pattern without a schema applies to all schemas.
     pub exclude: Vec<String>,
     /// Whether a table's model is named `MODEL.TABLE`, which is the default, or as the table is.
     pub prefixed: bool,
 }
 
 impl Tables {
-    /// Those that match one of these patterns.
+    /// The tables and views that match one of these patterns.
     pub fn new(include: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { include: include.into_iter().map(Into::into).collect(), exclude: Vec::new(), prefixed: true }
     }

@@ -14,11 +14,11 @@ use super::TableFormat;
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TableLocation {
-    /// Its format.
+    /// The table's format.
     pub format: TableFormat,
-    /// The URL of its folder.
+    /// The URL of the table's folder.
     pub url: String,
-    /// Its name in a REST catalog, after that catalog's address.
+    /// The address of the REST catalog, followed by the table's name in it.
     pub catalog_name: Option<String>,
 }
 
@@ -35,15 +35,15 @@ type Rows = Box<dyn RecordBatchReader + Send>;
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct OpenTable {
-    /// Where it is.
+    /// Where the table is.
     pub location: TableLocation,
     /// The number of a Delta or Parquet table's version, or the URL of an Iceberg table's metadata file.
     pub version: String,
-    /// Its columns, in the types that its format has for them.
+    /// The table's columns, in the types that its format has for them.
     pub schema: SchemaRef,
     /// The URLs of its data files.
     pub files: Vec<String>,
-    /// How many rows it has.
+    /// The number of rows.
     pub rows: u64,
     read: Arc<dyn Fn() -> Rows + Send + Sync>,
 }
@@ -59,7 +59,7 @@ impl OpenTable {
         Self { location, version, schema, files, rows, read: Arc::new(read) }
     }
 
-    /// Its rows. The reader blocks, so in async code it belongs in `spawn_blocking`.
+    /// Reads the table's rows. The reader blocks, so in async code it belongs in `spawn_blocking`.
     pub fn batches(&self) -> Box<dyn RecordBatchReader + Send> {
         (self.read)()
     }
@@ -96,15 +96,15 @@ pub struct Maintained {
     pub models: Vec<String>,
     /// Small files that were merged.
     pub files_compacted: u64,
-    /// The files that took their place.
+    /// The files that replaced the merged ones.
     pub files_written: u64,
     /// Iceberg snapshots, or files of a Delta log, that were too old to keep.
     pub versions_expired: u64,
-    /// Files that no version that is kept has a use for.
+    /// Files that were removed because no retained version uses them.
     pub files_removed: u64,
     /// What else the user should know.
     pub notices: Vec<String>,
-    /// Why it stopped.
+    /// The error that stopped the maintenance of this table.
     #[serde(flatten, serialize_with = "crate::error_fields")]
     pub error: Option<crate::Error>,
 }

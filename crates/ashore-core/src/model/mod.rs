@@ -31,9 +31,9 @@ pub struct Model {
     pub name: String,
     /// Where the rows come from.
     pub source: Input,
-    /// What happens to them on the way.
+    /// What happens to the rows on the way.
     pub transform: Transform,
-    /// Where they go.
+    /// Where the rows go.
     pub target: Target,
     /// Divides the source into windows, each loaded once.
     pub windows: Option<Windows>,
@@ -45,11 +45,12 @@ pub struct Model {
     pub materialization: Materialization,
     /// Words that a run can select the model by.
     pub tags: Vec<String>,
-    /// The models, or another project's `catalog.schema.name`, that it waits for besides those that its SQL refers to.
+    /// What the model waits for besides the models that its SQL refers to: other models, or another project's
+    /// `catalog.schema.name`.
     pub upstream: Vec<String>,
     /// SQL that runs on the target's connection before the model's loads, once a run.
     pub before: Vec<String>,
-    /// SQL that runs there after them, if none failed or is blocked.
+    /// SQL that runs on the target's connection after the model's loads, if none failed or is blocked.
     pub after: Vec<String>,
     /// What each load must pass before it commits.
     pub checks: Vec<Check>,
@@ -57,19 +58,19 @@ pub struct Model {
     pub retries: u32,
     /// The hashes that refusals have printed, for changes after which the model is to go on from its stored state.
     pub keep_state: Vec<String>,
-    /// Each text of its definition that has variables, as it is expanded and as it was written.
+    /// Each text in the definition that has variables: the expanded text, and the text as it was written.
     #[doc(hidden)]
     pub unexpanded: Vec<(String, String)>,
-    /// The values of variables that look like credentials. A change of one makes no other model.
+    /// The values of variables that look like credentials. A change of one does not change the model's definition.
     #[doc(hidden)]
     pub secrets: Vec<String>,
-    /// For the value of every variable in its SQL, which no plan, log or error may show.
+    /// A mask for the value of every variable in the model's SQL, which no plan, log or error may show.
     #[doc(hidden)]
     pub masks: Vec<crate::secret::Mask>,
 }
 
 impl Model {
-    /// Those of its source, if that is files.
+    /// The source's read options, if the source is files.
     #[doc(hidden)]
     pub fn read_options(&self) -> Option<&ReadOptions> {
         match &self.source {
@@ -107,13 +108,13 @@ impl Model {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Check {
-    /// It brings at least this many rows.
+    /// The load brings at least this many rows.
     MinRows(u64),
-    /// It leaves no NULL in any of these columns.
+    /// The load leaves no NULL in any of these columns.
     NotNull(Vec<String>),
-    /// It leaves no two rows that are equal in these columns.
+    /// The load leaves no two rows that are equal in these columns.
     Unique(Vec<String>),
-    /// This query, which may use `{{ this }}` and `ref`, gives no row after it.
+    /// This query, which may use `{{ this }}` and `ref`, returns no row after the load.
     Sql(String),
 }
 
@@ -153,7 +154,7 @@ impl Windows {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Watermark {
-    /// Each keeps its own greatest value, and a row is new if any of them is.
+    /// Each column keeps its own greatest value, and a row is new if it is new in any of the columns.
     pub columns: Vec<String>,
     /// Where the first load starts: one value for all columns, or one for each. When empty, it reads everything.
     pub begin: Vec<String>,

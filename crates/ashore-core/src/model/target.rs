@@ -154,7 +154,7 @@ impl Target {
 pub enum Scd2Track {
     /// All but the key, the system columns and those that give the effective time.
     All,
-    /// These.
+    /// Only these columns.
     Columns(Vec<String>),
 }
 
@@ -230,12 +230,12 @@ impl Index {
 pub struct PartitionColumn {
     /// Its name.
     pub column: String,
-    /// Its value, in SQL. Without one, it is a column that the rows have.
+    /// The column's value, in SQL. `None` for a column that the rows already have.
     pub expression: Option<String>,
 }
 
 impl PartitionColumn {
-    /// A layout by this column.
+    /// Partitioning by this column.
     pub fn new(column: impl Into<String>) -> Self {
         Self { column: column.into(), expression: None }
     }

@@ -78,13 +78,13 @@ impl Transform {
         clean(a, self.naming()) == clean(b, self.naming())
     }
 
-    /// The name after `rename_columns` of the column that has this name before or after it.
+    /// A column's name after `rename_columns`, given its name before or after that step.
     pub fn landed<'a>(&'a self, name: &'a str) -> &'a str {
         let is_new = self.rename_columns.iter().any(|(_, new)| self.is_same(new, name));
         self.rename_columns.iter().find(|(old, _)| !is_new && self.is_same(old, name)).map_or(name, |(_, new)| new)
     }
 
-    /// Its name before that step.
+    /// A column's name before `rename_columns`.
     pub fn sourced<'a>(&'a self, name: &'a str) -> &'a str {
         self.rename_columns.iter().find(|(_, new)| self.is_same(new, name)).map_or(name, |(old, _)| old)
     }
@@ -123,9 +123,9 @@ impl SchemaHint {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AdditionalColumn {
-    /// Its name. If a column has that name, it takes that one's place.
+    /// The column's name. An existing column of that name is replaced.
     pub column: String,
-    /// Its value, in SQL.
+    /// The column's value, in SQL.
     pub expression: String,
 }
 

@@ -46,7 +46,8 @@ words! {
     TypeChanges {
         /// Widen the table's column.
         Widen = "widen",
-        /// The same, and in SQLite a column of decimals becomes text when a value has more digits than a number holds.
+        /// As `Widen`, and in SQLite a column of decimals becomes text when a value has more digits than a number
+        /// holds.
         WidenToText = "widen_to_text",
         /// Fail the load.
         Error = "error",

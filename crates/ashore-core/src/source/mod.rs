@@ -28,8 +28,8 @@ pub trait Source: Send + Sync {
     /// The columns of the rows that `read` would give for this request.
     async fn describe(&self, request: &ReadRequest, depth: Depth) -> Result<Shape>;
 
-    /// Streams the requested rows in order, as batches of bounded size that have exactly these columns. `label` says who
-    /// is reading, to a server that can show it.
+    /// Streams the requested rows in order, as batches of bounded size that have exactly these columns. `label`
+    /// identifies the load, for a server that can show it.
     ///
     /// A file's mark follows its rows, and describes the very bytes that they came from. A column that `shape` lacks
     /// is an error, since its values would be lost.
@@ -54,8 +54,8 @@ pub trait Source: Send + Sync {
 
     /// Says that the destination has committed all rows up to this cursor, so that the source may forget them.
     ///
-    /// It is never called before the commit. A crash can come in between, so a cursor may be skipped. Of files it has only
-    /// those of the one load.
+    /// It is never called before the commit. A crash can come in between, so a cursor may be skipped. A `Cursor::Files`
+    /// has only the files of this one load.
     async fn acknowledge(&self, _cursor: Cursor<'_>) -> Result<()> {
         Ok(())
     }
@@ -68,34 +68,35 @@ pub trait Source: Send + Sync {
     /// Tells a source of files what earlier loads detected, and which key columns get their types from their values.
     fn recall(&self, _earlier: &Detected, _inferred_keys: Vec<String>) {}
 
-    /// What `recall` was told, together with what has been detected since.
+    /// What was passed to `recall`, together with what has been detected since.
     fn detected(&self) -> Detected {
         Detected::default()
     }
 
-    /// Drops the rows that the source has cached. The run is planning anew, and they may be older than the table's.
+    /// Drops the rows that the source has cached. The run is planning again, and they may be older than the table's.
     fn forget(&self) {}
 
     /// Closes idle connections, since other sources are to be read before this one is used again.
     fn disconnect(&self) {}
 
-    /// Fails if a filter on this column would pass over a value that has no place on the axis, and if `counts` is set,
-    /// says what else is in no window. A source that does not filter has nothing to say.
+    /// Fails if a filter on this column would skip a value that has no place on the axis. If `counts` is set, it also
+    /// computes the column stats. A source that does not filter returns the default.
     async fn column_stats(&self, _column: &str, _axis: Axis, _counts: bool) -> Result<ColumnStats> {
         Ok(ColumnStats::default())
     }
 
-    /// What tells the running server, with its database, from every other. `None` if there is no server.
+    /// An id that is unique to the running server and its database. `None` if there is no server.
     async fn instance(&self) -> Result<Option<String>> {
         Ok(None)
     }
 
-    /// The greatest value that the column has now. `None` if it has none, or if the source cannot list its transactions.
+    /// The greatest value that the column has now. `None` if it has none, or if the source cannot list its
+    /// transactions.
     async fn greatest(&self, _column: &str) -> Result<Option<Scalar>> {
         Ok(None)
     }
 
-    /// The transactions of others that are open now, and so could commit a row behind those that can be read.
+    /// The transactions of other sessions that are open now, and so could still commit a row behind the visible ones.
     async fn open_transactions(&self) -> Result<OpenTransactions> {
         Ok(OpenTransactions::Impossible)
     }
@@ -111,16 +112,17 @@ pub enum OpenTransactions {
     /// The source has one writer at a time, or no transactions.
     #[default]
     Impossible,
-    /// The role cannot see them.
+    /// The role cannot see other sessions' transactions.
     Hidden,
     Listed(Transactions),
 }
 
 impl OpenTransactions {
-    /// Starts the id of a transaction that is prepared for a two-phase commit. It had another id before.
+    /// The prefix of the id of a transaction that is prepared for a two-phase commit. It had another id before.
     pub const PREPARED: &str = "prepared ";
 
-    /// Those of the `earlier` ones that may not have ended.
+    /// The `earlier` transactions that may still be open. If one of them is gone, it may have become a prepared
+    /// transaction, so all of those are included.
     pub fn among(&self, earlier: &Transactions) -> Transactions {
         let Self::Listed(open) = self else { return Transactions::new() };
         let mut left = open & earlier;
@@ -131,7 +133,7 @@ impl OpenTransactions {
     }
 }
 
-/// Takes the times of the date folders that have marks, and gives the earliest that must be listed.
+/// A callback that takes the times of the date folders that have marks, and returns the earliest time to list.
 pub type Folders<'a> = &'a (dyn Fn(&[i64]) -> Option<i64> + Sync);
 
 /// What to read. A source that is not made of files gets no parts.
@@ -140,7 +142,8 @@ pub struct ReadRequest {
     pub parts: Vec<Part>,
     /// A source may give more rows than this asks for, and never fewer.
     pub filter: Filter,
-    /// With `Filter::Newer`, the columns of a key whose rows belong together. Of each key, a database gives all rows or none.
+    /// With `Filter::Newer`, the columns of a key whose rows belong together. For each key, a database returns all rows
+    /// or none.
     pub group_by: Vec<String>,
     /// How the files of earlier loads wrote their values.
     pub formats: BTreeSet<DetectedFormat>,
@@ -150,14 +153,16 @@ pub struct ReadRequest {
     pub patience: Option<std::time::Duration>,
 }
 
-/// Columns have their cleaned names.
+/// The rows that a source is asked for. Columns have their cleaned names.
 #[derive(Debug, Clone, Default)]
 pub enum Filter {
     #[default]
     All,
-    /// The windows touch. A query that takes bounds is run for each. `with_nulls` adds the rows with NULL in the column.
+    /// The rows in these adjacent windows. A query that takes bounds is run once for each window. `with_nulls` adds the
+    /// rows with NULL in the column.
     Windows { column: String, windows: Vec<Window>, zone: Zone, with_nulls: bool },
-    /// The rows in which any of these columns is NULL, or at least its value, or a longer text than a counter's.
+    /// The rows in which any of these columns is NULL, is at least the given value, or is a longer text than a value
+    /// that has a `Scalar::counter_length`.
     Newer(Vec<(String, Scalar)>),
 }
 
@@ -165,7 +170,7 @@ pub enum Filter {
 pub struct ColumnStats {
     /// The rows that have NULL in the column.
     pub nulls: u64,
-    /// Its greatest value, on an axis of integers.
+    /// The column's greatest value, on an axis of integers.
     pub greatest: Option<i64>,
 }
 
@@ -200,7 +205,7 @@ pub struct Pushdown {
     pub values: Vec<Value>,
     /// Whether the user's query does the filtering, so that its rows must be checked against the window.
     pub has_bounds: bool,
-    /// The time zone that it runs in, unless that is the server's own.
+    /// The time zone that the query runs in. `None` for the server's own.
     pub zone: Option<String>,
 }
 
@@ -223,22 +228,22 @@ pub enum Listing {
 #[derive(Debug, Clone)]
 pub struct Found {
     pub file: File,
-    /// The time that its date folders spell.
+    /// The time that the file's date folders spell.
     pub dated: Option<i64>,
     pub change: Change,
-    /// For a new file, another that has its content. It is looked for only where that would double rows.
+    /// For a new file, another file with the same content. It is looked for only where loading both would double rows.
     pub repeats: Option<String>,
 }
 
 #[derive(Debug, Clone)]
 pub struct File {
-    /// Its name in the ledger.
+    /// The file's name in the ledger.
     pub path: String,
-    /// Where to open it.
+    /// Where to open the file.
     pub location: PathBuf,
-    /// Its name inside a zip archive. Its location is then the archive's, a `/` and this name.
+    /// The file's name inside a zip archive. `location` is then the archive's path, a `/` and this name.
     pub member: Option<String>,
-    /// Its name in messages.
+    /// The file's name in messages.
     pub label: String,
     /// The `name=value` folders between the source's path and the file.
     pub partitions: Vec<String>,
@@ -257,7 +262,7 @@ pub fn split_sheet_label(label: &str) -> Option<(&str, &str)> {
 }
 
 impl File {
-    /// Its time as the ledger keeps it.
+    /// The modification time as the ledger keeps it.
     pub fn modified_micros(&self) -> Option<i64> {
         Some(jiff::Timestamp::try_from(self.modified?).ok()?.as_microsecond())
     }
@@ -268,7 +273,7 @@ impl File {
 pub enum Change {
     New,
     Unchanged(FileMark),
-    /// The loaded part is as it was, and whole records follow it.
+    /// The loaded part is unchanged, and whole records follow it.
     Grown(FileMark),
     Changed,
 }
@@ -297,7 +302,7 @@ pub enum Depth {
     Full,
 }
 
-/// A column to read, and the type that it is bound for.
+/// A column to read, and the type that it will be converted to.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Wanted {
     pub name: String,
@@ -310,11 +315,12 @@ pub struct Wanted {
 pub enum Aspect {
     /// The values. A text format spells them as ashore reads their type, whatever the file's notation.
     Value,
-    /// The values, as the file spells them. Words for a missing one are NULL, unless they are bound for text.
+    /// The values, as the file spells them. Words for a missing value are NULL, unless the wanted type is text.
     Spelling,
-    /// The same, and an error if any is in a notation, since the caller cannot know which spelling it gets.
+    /// As `Spelling`, but a value in a special notation is an error, since the caller cannot know which spelling it
+    /// gets.
     Unaltered,
-    /// All of each row as the file has it, if that is text.
+    /// The whole of each row as the file has it, if the file is text.
     Record,
     /// Why a row cannot be read, in which case its values are NULL. Without this column, such a row is an error.
     Fault,
@@ -323,7 +329,7 @@ pub enum Aspect {
 }
 
 impl Aspect {
-    /// Whether it is of one column, and not of the row.
+    /// Whether the aspect shows one column's values, rather than something about the whole row.
     pub fn is_of_values(self) -> bool {
         !matches!(self, Self::Record | Self::Fault | Self::NullKeys)
     }
@@ -364,7 +370,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// These of its rows, each with the place that it had.
+    /// The rows for which `kept` is true. Each keeps its line or row number.
     pub fn only(&self, kept: &BooleanArray) -> Result<Self> {
         let numbers = kept.values().set_indices().map(|row| self.origin.number(row)).collect();
         let origin = Origin::numbered(self.origin.label().clone(), self.origin.has_lines(), numbers);
@@ -379,7 +385,7 @@ pub enum Origin {
     Lines(Arc<str>, Vec<u64>),
     /// How many rows came before the batch.
     Rows(Arc<str>, u64),
-    /// The number of each row, where they do not follow each other.
+    /// The number of each row, where the rows are not consecutive.
     Picked(Arc<str>, Vec<u64>),
 }
 

@@ -8,16 +8,16 @@ use crate::system::{self, Purpose};
 use crate::types::{ColumnType, Native};
 use crate::{Error, Result};
 
-/// Ends the notice for a file that may be unfinished.
+/// The end of the notice for a file that may be unfinished.
 pub const NO_END: &str = "has no mark of its end, so its writer may have stopped early";
 
 /// A column as one file has it.
 #[derive(Debug, Clone, Default)]
 pub struct Seen {
     pub spelling: String,
-    /// `None` if it has no value.
+    /// `None` if the column has no value in the file.
     pub ty: Option<ColumnType>,
-    /// Whether it has words such as `NA`, which are values only if the column is text.
+    /// Whether the column has words such as `NA`, which are values only if the column is text.
     pub has_words: bool,
     pub is_spare: bool,
     pub untyped: bool,
@@ -33,43 +33,43 @@ impl From<(String, Option<ColumnType>)> for Seen {
 
 #[derive(Debug, Clone, Default)]
 pub struct SourceColumn {
-    /// Cleaned.
+    /// The cleaned name.
     pub name: String,
-    /// As the first file that has it spells it.
+    /// The name as it is spelt in the first file that has the column.
     pub spelling: String,
     /// `None` while no value has been seen.
     pub ty: Option<ColumnType>,
-    /// A file that lists its columns, and not this one.
+    /// A file that lists its columns and lacks this one.
     pub lacking_in: Option<String>,
-    /// Such a file that comes after one that has it.
+    /// A file that lacks this column and comes after a file that has it.
     pub dropped_in: Option<String>,
-    /// Whether no row that is due has a value for it, and it is not worth a column that the table does not have yet.
+    /// Whether no row that is due has a value for the column, and it is not worth adding to a table that lacks it.
     pub is_spare: bool,
-    /// Whether it is text only because all of its values so far are words such as `NA`.
+    /// Whether the column is text only because all of its values so far are words such as `NA`.
     pub only_words: bool,
-    /// Why its type may not be the expected one, to be said if a column gets that type.
+    /// Why the type may not be the expected one. The user is told if a table's column gets that type.
     pub remark: Option<String>,
     /// Whether a database has declared `ty`, so that how a value is spelt says nothing.
     pub declared: bool,
-    /// Whether its format has only text, so that `ty` is inferred from how the values are spelt.
+    /// Whether the source's format has only text, so that `ty` is inferred from how the values are spelt.
     pub untyped: bool,
     /// Whether the user chose `ty`, so that a table's column of that type is never widened.
     pub fixed: bool,
-    /// Whether some JSON record that is due lacks it.
+    /// Whether some JSON record that is due lacks the column.
     pub is_sparse: bool,
-    /// Whether it is taken to have decimals that no 64-bit integer or float gives back, without a try.
+    /// Whether the column is assumed, without trying, to have decimals that no 64-bit integer or float holds exactly.
     pub has_long_decimals: bool,
     pub purpose: Purpose,
     pub native: Option<Native>,
 }
 
 impl SourceColumn {
-    /// The type of its elements, if it is an array of Postgres's.
+    /// The type of the elements, if the column is a Postgres array.
     pub fn elements(&self) -> Option<ColumnType> {
         self.native.as_ref()?.stored.element().filter(|element| *element != ColumnType::Other)
     }
 
-    /// Whether ashore has added it for this model, so that `columns` need not list it.
+    /// Whether ashore has added the column for this model, so that `columns` need not list it.
     pub fn is_system(&self, model: &Model) -> bool {
         self.purpose == Purpose::Carried || (!self.purpose.is_data() && system::columns(model).contains(&&*self.name))
     }
@@ -84,7 +84,7 @@ pub struct Shape {
     pub notices: Vec<String>,
     /// The cleaned names of a source table's primary key.
     pub primary_key: Vec<String>,
-    /// Those of the columns that give `scd2` its effective time, and nothing else.
+    /// The cleaned names of the columns that serve only to give `scd2` its effective time.
     pub effective: Vec<String>,
     /// Each different set of columns that a file with rows has, by their cleaned names, with the first such file.
     pub column_sets: BTreeMap<Vec<String>, String>,
@@ -97,7 +97,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// Whether a column that is left out is missing. In JSON, that is a way to write NULL.
+    /// Whether some file lists its columns, so that a column which it leaves out is missing. In JSON, it is just NULL.
     pub fn lists_columns(&self) -> bool {
         self.first_listing.is_some()
     }
@@ -106,7 +106,7 @@ impl Shape {
         self.columns.iter().find(|column| column.name == name)
     }
 
-    /// Adds the columns of a shape that is of one file.
+    /// Adds the columns of `other`, which is the shape of a single file.
     pub fn merge(&mut self, label: &str, style: Naming, other: &Self) -> Result<()> {
         self.notices
             .extend(other.notices.iter().filter(|notice| !self.notices.contains(notice)).cloned().collect::<Vec<_>>());
@@ -121,7 +121,9 @@ impl Shape {
         });
         self.aliases.extend(other.aliases.clone());
         self.add(label, other.first_listing.is_some(), style, columns)?;
-        other.column_sets.keys().for_each(|names| self.note_rows(label, names.clone(), other.has_records));
+        for names in other.column_sets.keys() {
+            self.note_rows(label, names.clone(), other.has_records);
+        }
         Ok(())
     }
 

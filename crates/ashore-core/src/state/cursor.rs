@@ -36,10 +36,10 @@ pub type Transactions = BTreeSet<String>;
 pub struct WindowCursor {
     /// The windows that are done.
     pub coverage: Ranges,
-    /// Where those windows are meant to begin.
+    /// Where the model's windows are meant to begin.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub begin: Option<i64>,
-    /// The column that the windows are of, and their time zone.
+    /// The window column and the windows' time zone.
     pub measure: Option<(String, String)>,
     /// Windows to which an open transaction of the source may still add rows. Those outside `coverage` are held back.
     #[serde(skip_serializing_if = "is_default")]
@@ -61,7 +61,9 @@ pub struct ProvisionalWindows {
 impl WindowCursor {
     /// Notes that these transactions, and no others, may still add rows to the window.
     pub fn set_provisional(&mut self, window: Window, transactions: &Transactions) {
-        self.provisional.iter_mut().for_each(|entry| entry.windows.remove(window));
+        for entry in &mut self.provisional {
+            entry.windows.remove(window);
+        }
         self.provisional.retain(|entry| !entry.windows.is_empty());
         if transactions.is_empty() {
             return;
@@ -109,7 +111,7 @@ pub struct PendingWatermark {
     pub transactions: Transactions,
 }
 
-/// What a model knows of its files as a whole. Each file's own mark is stored apart, since there may be very many.
+/// What a model knows of its files as a whole. Each file's own mark is stored separately, since there may be very many.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FileHistory {
@@ -119,7 +121,7 @@ pub struct FileHistory {
     /// The encoding, the sheet and the column names that the files were read with.
     #[serde(skip_serializing_if = "is_default")]
     pub detected: Detected,
-    /// Whether the table has rows that came from no file: a stream's, a database's, or those that it had before.
+    /// Whether the table has rows that came from no file: from a stream or a database, or from before the first load.
     #[serde(skip_serializing_if = "is_default")]
     pub has_other_rows: bool,
     /// Whether a replay has appended rows of files that have no marks yet.

@@ -48,7 +48,7 @@ impl Places {
     }
 }
 
-/// One of two ways to write something, which a single value need not show.
+/// A way to write numbers or dates. A single value may not show which one a file uses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Notation {
@@ -62,7 +62,7 @@ pub enum Notation {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DetectedFormat {
     pub column: String,
-    /// That of the file, if it had one. Another delimiter suggests another program, or another locale.
+    /// The file's delimiter, if it had one. Another delimiter suggests another program, or another locale.
     pub delimiter: Option<char>,
     pub notation: Notation,
 }

@@ -10,14 +10,14 @@ use crate::window::{Ranges, Window};
 pub struct FileMark {
     /// The file's name in the ledger.
     pub path: String,
-    /// Its absolute path without links, which finds it when it is reached by another name.
+    /// The file's absolute path without links, which identifies it when it is reached by another name.
     pub location: String,
     pub bytes: u64,
-    /// Of those bytes.
+    /// The hash of the loaded bytes.
     pub hash: String,
-    /// The records in those bytes.
+    /// The number of records in the loaded bytes.
     pub records: u64,
-    /// `None` if it was loaded whole, and not by window.
+    /// `None` if the file was loaded whole, and not by window.
     pub windows: Option<FileWindows>,
     #[serde(default)]
     pub details: FileDetails,
@@ -30,7 +30,7 @@ impl FileMark {
     }
 }
 
-/// What finds a file again after a move, and places it among the others. A mark of format 1 has the defaults.
+/// What recognises a file after a move, and orders it among the others. A mark of ledger format 1 has the defaults.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FileDetails {
@@ -40,28 +40,28 @@ pub struct FileDetails {
     /// The hash of a compressed text once it is decompressed.
     #[serde(skip_serializing_if = "is_default")]
     pub unpacked_hash: Option<String>,
-    /// The last few hashes that its content had before it grew.
+    /// The last few hashes that the file's content had before it grew.
     #[serde(skip_serializing_if = "is_default")]
     pub earlier_hashes: Vec<String>,
-    /// The date or the column values that the file's path gives its rows. Files that differ in this are no repeats.
+    /// The date or the column values that the file's path gives its rows. Files that differ in this are not duplicates.
     #[serde(skip_serializing_if = "is_default")]
     pub path_values: String,
     /// How many `name=value` folders gave its rows a column.
     #[serde(skip_serializing_if = "is_default")]
     pub partitions: usize,
-    /// Whether it is plain text that ends with a line end.
+    /// Whether the file is plain text that ends with a line end.
     #[serde(skip_serializing_if = "is_default")]
     pub ends_with_newline: bool,
-    /// Whether it is JSON, of which a cut record cannot be read.
+    /// Whether the file is JSON, in which a truncated record cannot be read.
     #[serde(skip_serializing_if = "is_default")]
     pub is_json: bool,
     /// Files were applied to the table in the order of these numbers.
     #[serde(skip_serializing_if = "is_default")]
     pub sequence: u64,
-    /// Whether a late file was loaded over this one's rows, so that it must be loaded again.
+    /// Whether a late file was loaded over this file's rows, so that this file must be loaded again.
     #[serde(skip_serializing_if = "is_default")]
     pub must_reload: bool,
-    /// Whether it was gone when other files were loaded. If it is written again, it is a new arrival.
+    /// Whether the file was gone when other files were loaded. If it is written again, it is a new arrival.
     #[serde(skip_serializing_if = "is_default")]
     pub was_gone: bool,
     /// Whether the table has had rows from other content under this path.
@@ -72,11 +72,12 @@ pub struct FileDetails {
 /// Where the rows of a file lie, and which of them are still to be loaded.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileWindows {
-    /// Holds every row that is in a window. `None` if there is no such row.
+    /// A range that holds every row that is in a window. `None` if there is no such row.
     pub span: Option<Window>,
-    /// The rows in these ranges have not been loaded, from this record on. A file that grows gets another entry.
+    /// Each entry is a record number, and the ranges whose rows have not been loaded from that record on. A file that
+    /// grows gets another entry.
     pub pending: Vec<(u64, Ranges)>,
-    /// Whether no load has yet been of a window in which it has rows.
+    /// Whether no window in which the file has rows has been loaded yet.
     pub is_untouched: bool,
 }
 
@@ -90,9 +91,12 @@ impl FileWindows {
         self.pending.iter().flat_map(|(_, ranges)| ranges.iter())
     }
 
+    /// Notes that this window has been loaded.
     pub fn loaded(&mut self, window: Window) {
         self.is_untouched &= self.span.is_none_or(|span| span.common(window).is_none());
-        self.pending.iter_mut().for_each(|(_, ranges)| ranges.remove(window));
+        for (_, ranges) in &mut self.pending {
+            ranges.remove(window);
+        }
         self.pending.retain(|(_, ranges)| !ranges.is_empty());
     }
 }

@@ -9,11 +9,12 @@ use crate::window::Window;
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct PastLoad {
-    /// Its id.
+    /// The load's id.
     pub load_id: String,
     /// The id of the run that did it.
     pub run_id: String,
-    /// Its write mode, `full_reload`, `view`, `promote`, `rollback`, or `reset` or `state` for a change of state alone.
+    /// The load's write mode, `full_reload`, `view`, `promote` or `rollback`. A change of state alone is `reset` or
+    /// `state`.
     pub kind: String,
     /// The window that it covered.
     pub window: Option<String>,
@@ -73,11 +74,11 @@ impl Failure {
 /// What the ledger has on a model besides its state.
 #[derive(Debug, Clone, Default)]
 pub struct History {
-    /// How many loads it has had.
+    /// How many loads the model has had.
     pub applied: u64,
-    /// The last few, newest first.
+    /// The last few loads, newest first.
     pub loads: Vec<PastLoad>,
-    /// The last few, newest first.
+    /// The last few failures, newest first.
     pub failures: Vec<Failure>,
     /// The window of each failure that nothing has made up for since, or `None` for one without a window.
     pub unmended: Vec<Option<Window>>,

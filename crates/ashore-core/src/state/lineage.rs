@@ -1,4 +1,4 @@
-//! What a model's state came from. None of it is a credential.
+//! The source and the definition that a model's state came from. None of it is a credential.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ pub type Definition = BTreeMap<String, String>;
 pub enum SourceIdentity {
     /// Rows that a caller has handed over, in loads that no later one relies on.
     Stream,
-    /// Each file is known by its own mark, so another path is no other source.
+    /// Each file is known by its own mark, so a change of path does not make it another source.
     Files {
         path_hash: String,
     },
@@ -34,11 +34,11 @@ pub enum SourceIdentity {
 pub struct DatabaseIdentity {
     /// The host, port and database, or the absolute path of a file or folder.
     pub address: String,
-    /// That path from the project's folder, if the project gives it so.
+    /// That path relative to the project's folder, if the project gives it so.
     pub relative_path: Option<String>,
-    /// What tells this running server or this very file from every other, under whichever address.
+    /// An id that is unique to the running server or to the file, under whichever address it is reached.
     pub instance: Option<String>,
-    /// Whether it is the destination's own database, and so moves with the ledger.
+    /// Whether the source is the destination's own database, and so moves with the ledger.
     pub is_destination: bool,
     /// `None` for a query.
     pub table: Option<String>,

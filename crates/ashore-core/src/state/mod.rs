@@ -32,7 +32,8 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rows {
-    /// Rows that came from the source. Rows outside a load's window do not count, and those that the transform left out do.
+    /// Rows that came from the source. Rows outside a load's window do not count, but rows that the transform left out
+    /// do.
     pub read: u64,
     /// Rows added to the table.
     pub inserted: u64,
@@ -81,7 +82,8 @@ pub struct Progress {
     pub lineage: Option<Lineage>,
     /// The rows that the model's loads have inserted, less those that they have deleted.
     pub rows: u64,
-    /// The source's columns that the transform names and has met. Such a name is no typing error if it goes missing.
+    /// The source's columns that the transform names and has seen. If one goes missing later, it is not taken for a
+    /// typo.
     pub met: Vec<String>,
     /// Under `scd2`, the columns that the older versions were loaded without.
     pub added_later: Vec<String>,
@@ -92,7 +94,7 @@ pub struct Progress {
     /// Where the model's own rows have changed, for its downstreams.
     #[serde(skip_serializing_if = "is_default")]
     pub revisions: Revisions,
-    /// For each upstream table, the last of its revisions that `windows.stale` accounts for.
+    /// For each upstream table, the last revision that `windows.stale` accounts for.
     #[serde(skip_serializing_if = "is_default")]
     pub seen: BTreeMap<String, Revision>,
     /// The ranges that the upstreams lacked before their last windows, when the model last read them.
@@ -127,12 +129,12 @@ impl Progress {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Availability {
-    /// Those in its coverage.
+    /// The windows in the model's coverage.
     Coverage,
-    /// It has no windows of its own. Those inside all of these: what its upstreams were ready for when it read them,
-    /// and under a watermark, the time before it last did.
+    /// For a model without windows of its own: the windows inside all of these sets. The sets are what its upstreams
+    /// were ready for when it read them and, under a watermark, the time before its last read.
     Within(Vec<Ranges>),
-    /// Those that all of these are ready for, since it is a view of them.
+    /// For a view: the windows that all of these upstreams are ready for.
     Upstreams(Vec<Address>),
 }
 

@@ -12,18 +12,18 @@ pub struct Receipt {
     pub resets: bool,
     /// The paths of marks that are removed first, since their files have moved.
     pub forgets: Vec<String>,
-    /// Added, or put in the place of the marks with the same paths.
+    /// Marks to add. Each replaces any mark with the same path.
     pub files: Vec<FileMark>,
-    /// The model's progress after this load, but for what `progress_after` adds.
+    /// The model's progress after this load, except for what `progress_after` adds.
     pub progress: Progress,
-    /// For a load that runs beside others of its model: its part of that progress, which is added to theirs.
+    /// For a load that runs concurrently with others of its model: the ranges that it adds to the stored coverage.
     pub covers: Option<Ranges>,
     pub window: Option<LoadedWindow>,
     /// What downstreams are told, if the load changes any row.
     pub changes: Changes,
     /// The rows that were read, and that the transform left out.
     pub left_out: u64,
-    /// When the work on it began.
+    /// When the work on the load began.
     pub started: Option<std::time::Instant>,
 }
 
@@ -31,7 +31,7 @@ pub struct Receipt {
 #[derive(Debug, Clone)]
 pub struct LoadedWindow {
     pub window: Window,
-    /// The source's transactions that may still add rows to it.
+    /// The source's transactions that may still add rows to the window.
     pub transactions: Transactions,
 }
 
@@ -46,12 +46,14 @@ impl Receipt {
         Rows { read: rows.read + self.left_out + rows.rejected, ..rows }
     }
 
-    /// With more windows that it has revised.
+    /// This receipt, with these windows added to `changes.revised`.
     pub fn revising(&self, windows: &[Window]) -> Cow<'_, Self> {
         let mut this = Cow::Borrowed(self);
         let mut windows = windows.to_vec();
         windows.sort_unstable();
-        windows.into_iter().for_each(|window| this.to_mut().changes.revised.add(window));
+        for window in windows {
+            this.to_mut().changes.revised.add(window);
+        }
         this
     }
 
@@ -93,19 +95,19 @@ impl Receipt {
 /// A change of a model's state that moves no rows.
 #[derive(Debug, Clone, Default)]
 pub struct Amendment {
-    /// The model's version that it was worked out from.
+    /// The model's version that the amendment was computed from.
     pub version: u64,
     /// Whether the user has asked for it, with `ashore reset`.
     pub is_reset: bool,
-    /// Another model of the table, with its version, whose state this one gets first.
+    /// Another model of the table, with its version, whose state is first moved to this model.
     pub takes_over: Option<(String, u64)>,
-    /// Whether the table that has the name now becomes the one that the ledger speaks of.
+    /// Whether the table that now has the name becomes the one that the ledger describes.
     pub accepts_table: bool,
     pub receipt: Receipt,
 }
 
 impl Amendment {
-    /// What its receipt calls it.
+    /// The kind of load that the receipt shows.
     pub fn kind(&self) -> &'static str {
         if self.is_reset { "reset" } else { "state" }
     }

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::is_default;
 use crate::window::{Ranges, Window};
 
-/// Beyond this many, the oldest are merged. A downstream that is so far behind then loads more again than it must.
+/// The most entries that a log keeps. Older ones are merged, so a downstream that is so far behind reloads more than it
+/// must.
 const KEPT: usize = 64;
 
 /// A point in a table's series of changes.
@@ -19,11 +20,13 @@ pub struct Revision {
 /// Where a load has changed a table, in the columns that its downstreams go by.
 #[derive(Debug, Clone, Default)]
 pub struct Changes {
-    /// Where it has added or edited rows, or moved them from. Also where it has deleted them, unless it is a full reload.
+    /// Where the load has added or edited rows, or moved them from. Also where it has deleted rows, unless it is a full
+    /// reload.
     pub revised: Ranges,
     /// Where a full reload has left fewer rows.
     pub deleted: Ranges,
-    /// The same at the table's old end, as in one that holds only the last days. Those rows are not wrong for that.
+    /// Where a full reload has dropped the oldest rows, as in a table that holds only the last days. That does not make
+    /// those rows wrong.
     pub expired: Ranges,
 }
 

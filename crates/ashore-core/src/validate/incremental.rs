@@ -19,8 +19,8 @@ impl Check<'_> {
             "under `append`, a look-back would double the rows of each window that it does again",
             "use `recreate_partition` or `upsert`",
         );
-        let idle = [(windows.every.is_none(), "there is no `every`"), (!model.state, "the model keeps no state")];
-        for (_, why) in idle.into_iter().filter(|(applies, _)| *applies) {
+        let no_effect = [(windows.every.is_none(), "there is no `every`"), (!model.state, "the model keeps no state")];
+        for (_, why) in no_effect.into_iter().filter(|(applies, _)| *applies) {
             self.refuse(looks_back, "windows.lookback", &format!("`lookback` has no effect, since {why}"), "remove it");
         }
         self.refuse(

@@ -51,6 +51,7 @@ struct Check<'a> {
 }
 
 impl Check<'_> {
+    /// Records a problem with `key` if `broken` is true.
     fn refuse(&mut self, broken: bool, key: &str, message: &str, hint: &str) {
         if broken {
             self.add(key, Error::usage(message).with_hint(hint));
@@ -86,7 +87,9 @@ impl Check<'_> {
             ("target.catalog", &target.catalog),
             ("target.staging_schema", &target.staging_schema),
         ] {
-            name.iter().for_each(|name| self.name(key, name));
+            if let Some(name) = name {
+                self.name(key, name);
+            }
         }
         for (key, pattern) in [
             ("target.suffix_appendix", &target.suffix_appendix),
@@ -190,7 +193,9 @@ impl Check<'_> {
 
     fn staging(&mut self, options: &StagingOptions) {
         let target = &self.model.target;
-        options.table_prefix.iter().for_each(|prefix| self.name("target.staging.table_prefix", prefix));
+        if let Some(prefix) = &options.table_prefix {
+            self.name("target.staging.table_prefix", prefix);
+        }
         self.refuse(
             !matches!(options.write_mode, WriteMode::Append | WriteMode::UpsertNoDelete),
             "target.staging.write_mode",

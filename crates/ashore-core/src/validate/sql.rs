@@ -8,14 +8,14 @@ use crate::model::{
 use crate::names::table_name;
 use crate::template::{Piece, Template};
 
-/// The model's query, if it has one that can be read.
+/// The model's query, if it has one that parses.
 pub fn query(model: &Model) -> Option<Template> {
     let input = model.source.database()?;
     let DatabaseRows::Query(sql) = &input.rows else { return None };
     Template::parse(sql).ok()
 }
 
-/// The tables that the model stands for, if it is for many.
+/// The patterns of the tables that the model copies, if it copies many.
 pub fn tables(model: &Model) -> Option<&Tables> {
     match &model.source {
         Input::Database(model::DatabaseInput { rows: DatabaseRows::Tables(tables), .. }) => Some(tables),
@@ -23,14 +23,18 @@ pub fn tables(model: &Model) -> Option<&Tables> {
     }
 }
 
-/// The names of all that the model declares as upstream, or refers to in its query, its hooks or its checks.
+/// The names of everything that the model declares as upstream, or refers to in its query, its hooks or its checks.
 pub fn upstreams(model: &Model) -> Vec<String> {
     let checks =
         model.checks.iter().filter_map(|check| if let model::Check::Sql(sql) = check { Some(sql) } else { None });
     let hooks = model.before.iter().chain(&model.after).chain(checks).filter_map(|sql| Template::parse(sql).ok());
     let mut names = model.upstream.clone();
-    query(model).iter().for_each(|query| names.extend(query.refs().map(str::to_owned)));
-    hooks.for_each(|hook| names.extend(hook.refs().filter(|name| *name != model.name).map(str::to_owned)));
+    if let Some(query) = query(model) {
+        names.extend(query.refs().map(str::to_owned));
+    }
+    for hook in hooks {
+        names.extend(hook.refs().filter(|name| *name != model.name).map(str::to_owned));
+    }
     names.sort();
     names.dedup();
     names
@@ -44,15 +48,27 @@ impl Check<'_> {
     pub(super) fn sql(&mut self) {
         let model = self.model;
         for (key, sql) in [("before", &model.before), ("after", &model.after)] {
-            for hook in sql.iter().map(|sql| Template::parse(sql)) {
-                let has_bounds = hook.map_err(|error| self.add(key, error)).is_ok_and(|hook| hook.has_bounds());
-                self.refuse(has_bounds, key, "a hook runs once a run, and has no `since` or `until`", "remove them");
+            for hook in sql {
+                match Template::parse(hook) {
+                    Ok(hook) => self.refuse(
+                        hook.has_bounds(),
+                        key,
+                        "a hook runs once a run, and has no `since` or `until`",
+                        "remove them",
+                    ),
+                    Err(error) => self.add(key, error),
+                }
             }
         }
         if let Some(input) = model.source.database() {
             match &input.rows {
                 DatabaseRows::Table(name) => match table_name(name) {
-                    Ok((schema, name)) => schema.iter().chain([&name]).for_each(|name| self.name("source.table", name)),
+                    Ok((schema, name)) => {
+                        if let Some(schema) = &schema {
+                            self.name("source.table", schema);
+                        }
+                        self.name("source.table", &name);
+                    }
                     Err(error) => self.add("source.table", error),
                 },
                 DatabaseRows::Query(sql) => self.query(sql),
@@ -79,14 +95,15 @@ impl Check<'_> {
                         "the query is empty or holds a NUL",
                         "write a SELECT",
                     );
-                    let has_bounds =
-                        Template::parse(sql).map_err(|error| self.add(key, error)).is_ok_and(|it| it.has_bounds());
-                    self.refuse(
-                        has_bounds,
-                        key,
-                        "a check sees the whole table, and has no `since` or `until`",
-                        "remove them",
-                    );
+                    match Template::parse(sql) {
+                        Ok(query) => self.refuse(
+                            query.has_bounds(),
+                            key,
+                            "a check sees the whole table, and has no `since` or `until`",
+                            "remove them",
+                        ),
+                        Err(error) => self.add(key, error),
+                    }
                 }
             }
         }
@@ -97,9 +114,13 @@ impl Check<'_> {
         let target = &self.model.target;
         self.refuse(tables.include.is_empty(), key, "no table is included", "list patterns such as `public.*`");
         for pattern in tables.include.iter().chain(&tables.exclude) {
-            let schema = table_name(pattern).map_err(|error| self.add(key, error)).ok().and_then(|(schema, _)| schema);
-            let is_vague = schema.is_some_and(|schema| schema.contains(['*', '?']));
-            self.refuse(is_vague, key, "a pattern has a wildcard in its schema", "list each schema");
+            match table_name(pattern) {
+                Ok((schema, _)) => {
+                    let has_wildcard = schema.is_some_and(|schema| schema.contains(['*', '?']));
+                    self.refuse(has_wildcard, key, "a pattern has a wildcard in its schema", "list each schema");
+                }
+                Err(error) => self.add(key, error),
+            }
         }
         let keeps = "each of many tables keeps its own name and columns";
         self.refuse(target.name.is_some(), "target.name", keeps, "remove `name`; `schema` says where they go");
@@ -108,7 +129,13 @@ impl Check<'_> {
 
     fn query(&mut self, sql: &str) {
         let key = "source.query";
-        let Ok(query) = Template::parse(sql).map_err(|error| self.add(key, error)) else { return };
+        let query = match Template::parse(sql) {
+            Ok(query) => query,
+            Err(error) => {
+                self.add(key, error);
+                return;
+            }
+        };
         self.refuse(
             sql.trim().is_empty() || sql.contains('\0'),
             key,

@@ -1,4 +1,4 @@
-//! The rules of the transform's steps that need no look at SQL or at the source.
+//! The rules of the transform's steps that can be checked without parsing SQL or reading the source.
 
 use super::{Check, key_columns, matches_keys, ranks_in_table, reloads_fully, window_column};
 use crate::calendar::Zone;
@@ -23,7 +23,7 @@ pub fn shapes_rows(model: &Model) -> bool {
         || has_expression(model)
 }
 
-/// Whether that can depend on the types of the source's columns.
+/// Whether the transform can depend on the types of the source's columns.
 pub fn needs_types(model: &Model) -> bool {
     let transform = &model.transform;
     let may_carry =
@@ -61,7 +61,7 @@ impl Check<'_> {
         let has_files = model.source.files().is_some_and(|files| !files.is_stdin());
         let deduplicates = !transform.deduplicate_columns.is_empty();
         let has_latest = !transform.latest_data_columns.is_empty();
-        for (key, is_idle, why) in [
+        for (key, has_no_effect, why) in [
             ("file_columns", transform.file_columns && !has_files, "the source is not made of files"),
             ("audit_author", transform.audit_author.is_some() && !transform.audit_columns, "`audit_columns` is off"),
             (
@@ -81,7 +81,7 @@ impl Check<'_> {
             ),
         ] {
             self.refuse(
-                is_idle,
+                has_no_effect,
                 &format!("transform.{key}"),
                 &format!("`{key}` has no effect, since {why}"),
                 "remove it",
@@ -144,7 +144,7 @@ impl Check<'_> {
         }
     }
 
-    /// The columns that the load itself goes by.
+    /// Checks that the columns which the load itself needs reach the table, and are named unambiguously.
     fn needed_columns(&mut self) {
         let model = self.model;
         let transform = &self.model.transform;

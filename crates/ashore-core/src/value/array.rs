@@ -15,7 +15,7 @@ use crate::types::ColumnType;
 
 const NO_ARRAY: &str = "it is not an array such as [1, 2] or {1,2}";
 
-/// The brackets and commas of some arrays, with `?` for each element, and those elements.
+/// Parsed arrays. `frame` has their brackets and commas, with `?` for each element, and `elements` has the elements.
 #[derive(Default)]
 struct Parts {
     frame: String,
@@ -32,7 +32,9 @@ impl Parts {
         self.frame.push('{');
         for (at, item) in serde_json::from_str::<Vec<&RawValue>>(text).ok()?.into_iter().map(RawValue::get).enumerate()
         {
-            self.frame.extend((at > 0).then_some(','));
+            if at > 0 {
+                self.frame.push(',');
+            }
             match item.as_bytes().first()? {
                 b'n' => self.element(None),
                 _ if element == ColumnType::Json => self.element(Some(item)),
@@ -45,10 +47,13 @@ impl Parts {
         Some(())
     }
 
-    /// SQL's own form, which may start with its bounds: `[0:1]={a,"b c"}`.
+    /// Parses a SQL array literal, which may start with its bounds: `[0:1]={a,"b c"}`. `None` if it is malformed.
     fn literal(&mut self, text: &str) -> Option<()> {
         let (bounds, rest) = text.split_at(text.find('{')?);
-        bounds.chars().all(|c| c.is_ascii_digit() || "[]:=- ".contains(c)).then(|| self.frame.push_str(bounds))?;
+        if !bounds.chars().all(|c| c.is_ascii_digit() || "[]:=- ".contains(c)) {
+            return None;
+        }
+        self.frame.push_str(bounds);
         let mut chars = rest.chars();
         let mut item = String::new();
         // How much of the item is safe from trimming, if any of it was quoted or escaped.
@@ -74,7 +79,9 @@ impl Parts {
                 },
                 '\\' => item.push(chars.next()?),
                 _ => {
-                    item.extend(Some(c).filter(|c| !c.is_ascii_whitespace() || !item.is_empty()));
+                    if !c.is_ascii_whitespace() || !item.is_empty() {
+                        item.push(c);
+                    }
                     continue;
                 }
             }
@@ -84,7 +91,8 @@ impl Parts {
     }
 }
 
-/// JSON arrays and SQL's, as SQL's with elements that fit this type. The server checks their dimensions.
+/// Converts JSON arrays and SQL array literals to SQL array literals whose elements fit this type. The server checks
+/// their dimensions.
 pub fn literals(text: &StringArray, element: ColumnType) -> Result<ArrayRef, TypeMismatch> {
     let mut parts = Parts::default();
     let mut ends = Vec::new();
@@ -111,7 +119,9 @@ pub fn literals(text: &StringArray, element: ColumnType) -> Result<ArrayRef, Typ
     }
     let elements = parse(&parts.elements.finish(), element, false)
         .map_err(|TypeMismatch { row, why }| TypeMismatch { row: ends.partition_point(|(_, end)| *end <= row), why })?;
-    unread.map_or(Ok(()), Err)?;
+    if let Some(mismatch) = unread {
+        return Err(mismatch);
+    }
 
     let write = if element == ColumnType::Uuid { uuid_writer(&elements) } else { writer(&elements) };
     let write = write.ok_or(TypeMismatch { row: 0, why: NO_ARRAY })?;
@@ -119,7 +129,8 @@ pub fn literals(text: &StringArray, element: ColumnType) -> Result<ArrayRef, Typ
     let mut start = 0;
     let mut next = 0;
     for (row, (end, _)) in ends.into_iter().enumerate() {
-        let frame = &parts.frame[std::mem::replace(&mut start, end)..end];
+        let frame = &parts.frame[start..end];
+        start = end;
         let mut out = String::new();
         if let Some(own) = frame.strip_prefix('=').filter(|_| element == ColumnType::Other) {
             builder.append_value(own);
@@ -130,10 +141,12 @@ pub fn literals(text: &StringArray, element: ColumnType) -> Result<ArrayRef, Typ
                 out.push(c);
                 continue;
             }
-            let mut item = String::new();
-            match elements.is_valid(next).then(|| write(next, &mut item)) {
-                Some(()) => out.extend(["\"", &item.replace('\\', r"\\").replace('"', "\\\""), "\""]),
-                None => out.push_str("NULL"),
+            if elements.is_valid(next) {
+                let mut item = String::new();
+                write(next, &mut item);
+                out.extend(["\"", &item.replace('\\', r"\\").replace('"', "\\\""), "\""]);
+            } else {
+                out.push_str("NULL");
             }
             next += 1;
         }
@@ -142,7 +155,7 @@ pub fn literals(text: &StringArray, element: ColumnType) -> Result<ArrayRef, Typ
     Ok(Arc::new(builder.finish()))
 }
 
-/// SQL's arrays as JSON. Under `is_flat`, one of several dimensions does not fit.
+/// Converts SQL array literals to JSON. Under `is_flat`, an array of several dimensions does not fit.
 pub fn as_json(text: &StringArray, element: ColumnType, is_flat: bool) -> Result<ArrayRef, TypeMismatch> {
     let item = |text: Option<&str>| match (text, element) {
         (None, _) => "null".to_owned(),

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::types::ColumnType;
 
 impl ColumnType {
-    /// The type that holds every value of this Arrow field. A column of only NULLs has none.
+    /// The type that holds every value of this Arrow field. `None` for Arrow's `Null` type.
     pub fn from_arrow(field: &Field) -> Result<Option<Self>> {
         Self::at_depth(field, 0).map_err(|why| extension::refusal(field, &why))
     }

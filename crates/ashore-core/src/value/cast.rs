@@ -1,4 +1,4 @@
-//! Moves an array into a column's type, or finds the first value that would change.
+//! Converts an array to a column's type, or finds the first value that would change.
 //!
 //! The result has one Arrow type for each column type:
 //!
@@ -35,7 +35,7 @@ pub struct TypeMismatch {
 
 const UNREADABLE: TypeMismatch = TypeMismatch { row: 0, why: "its Arrow type cannot be converted" };
 
-/// `strict` makes text fit only where inference would have chosen this type for it.
+/// Converts an array to `ty` without loss. Under `strict`, text fits only where inference would have chosen this type.
 pub fn cast(array: &ArrayRef, field: &Field, ty: ColumnType, strict: bool) -> Result<ArrayRef, TypeMismatch> {
     let array = simplified(array).map_err(|_| UNREADABLE)?;
     if let Some(text) = array.as_string_opt() {
@@ -47,7 +47,8 @@ pub fn cast(array: &ArrayRef, field: &Field, ty: ColumnType, strict: bool) -> Re
     }
 }
 
-/// The fast way, for arrays whose values all fit. The way through text finds the one that does not.
+/// The fast path, for arrays whose values all fit. On `None`, the caller goes through text, which finds any value that
+/// does not.
 fn without_text(array: &ArrayRef, ty: ColumnType) -> Option<ArrayRef> {
     use ColumnType as To;
     use DataType as From;

@@ -13,11 +13,12 @@ use super::time::{DAY, DAYS, MICROS, clock};
 use crate::limits::Limits;
 use crate::types::ColumnType;
 
-/// The last of the year 5,874,897, where Postgres's dates end.
+/// The last day of the year 5,874,897, where Postgres's dates end.
 const LAST_DAY: i64 = 2_145_042_905;
 const INFINITY: i64 = i64::MAX;
 
-/// As `cast`, with those values too. `None` if the destination has no more of this type.
+/// As `cast`, but it also accepts values outside the portable ranges. `None` if the destination has no such values of
+/// this type.
 pub fn cast_extended(
     array: &ArrayRef,
     field: &Field,
@@ -49,7 +50,8 @@ pub fn cast_extended(
     }))
 }
 
-/// Each value that is infinite or outside the years 1 to 9999, and that fits: in days for a date, else in microseconds.
+/// For each row, its value if that is infinite or outside the years 1 to 9999, and the destination holds it. The value
+/// is in days for a date, and otherwise in microseconds.
 fn far_moments(array: &ArrayRef, ty: ColumnType, first_day: i64) -> Option<Vec<Option<i64>>> {
     if let Some(text) = array.as_string_opt::<i32>() {
         let ends = [("infinity", INFINITY), ("-infinity", -INFINITY)];
@@ -74,7 +76,7 @@ fn far_moments(array: &ArrayRef, ty: ColumnType, first_day: i64) -> Option<Vec<O
     Some(ticks.as_primitive::<Int64Type>().iter().map(|tick| far(tick?)).collect())
 }
 
-/// Whether it is a MySQL TIME with at most so many digits of fraction that is no time of day, such as `37:30:00`.
+/// Whether the text is a MySQL TIME that is not a time of day, such as `37:30:00`, with at most `digits` of fraction.
 pub fn is_long_time(text: &str, digits: u8) -> bool {
     let unsigned = text.strip_prefix('-').unwrap_or(text);
     let Some((hours, rest)) = unsigned.split_once(':').filter(|_| !unsigned.starts_with('+')) else { return false };
@@ -99,7 +101,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_value_that_the_destination_lacks_is_a_misfit() {
+    fn only_the_value_that_the_destination_lacks_is_a_type_mismatch() {
         let moments = TimestampMicrosecondArray::from(vec![i64::MIN, 0, 9_089_380_393_200_000_000]);
         let expected = ["-infinity", "1970-01-01 00:00:00", "290000-12-30 23:00:00"];
         assert_eq!(texts(moments, ColumnType::Timestamp(6)).unwrap(), expected);

@@ -1,4 +1,4 @@
-//! Arrow extension types whose stored values are not what they mean.
+//! Arrow extension types whose storage values must be decoded to get their meaning.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ struct Parameters {
     permutation: Option<Vec<usize>>,
 }
 
-/// The values in a plain type that means the same. `None` if they are in one already.
+/// Decodes an extension array to a plain Arrow type with the same meaning. `None` if the array needs no decoding.
 pub fn meaning(field: &Field, array: &ArrayRef) -> Result<Option<ArrayRef>, ArrowError> {
     let Some(name) = field.extension_type_name() else { return Ok(None) };
     let parameters: Parameters =
@@ -52,7 +52,7 @@ pub fn meaning(field: &Field, array: &ArrayRef) -> Result<Option<ArrayRef>, Arro
     }))
 }
 
-/// The field of what `meaning` gives.
+/// The field of the array that `meaning` returns. `None` if the field needs no decoding.
 pub fn plain_field(field: &Field) -> Result<Option<Field>, ArrowError> {
     if field.extension_type_name().is_none() {
         return Ok(None);
@@ -92,7 +92,8 @@ pub(crate) fn refusal(field: &Field, why: &str) -> crate::Error {
         .with_hint("write the column as text or JSON text in the source")
 }
 
-/// The first day or instant of each pandas Period. It is stored as the number of such periods since that of 1970-01-01.
+/// The first day or instant of each pandas Period. A Period is stored as the number of periods since the one that has
+/// 1970-01-01.
 fn period_starts(array: &ArrayRef, freq: &str) -> Result<ArrayRef, ArrowError> {
     let unknown = || ArrowError::NotYetImplemented(format!("it has periods of {freq} that ashore cannot place"));
     // `3M` counts months too, and `Q-NOV` names the month in which a year ends.
@@ -131,13 +132,13 @@ fn period_starts(array: &ArrayRef, freq: &str) -> Result<ArrayRef, ArrowError> {
     }
 }
 
-/// The day on which the month begins that is so many after January 1970.
+/// The first day, counted from 1970, of the month that is this many months after January 1970.
 fn first_day(months: i64) -> Option<i64> {
     let year = i16::try_from(months.div_euclid(12) + 1970).ok()?;
     Some(wall(jiff::civil::Date::new(year, months.rem_euclid(12) as i8 + 1, 1).ok()?.into()) / DAY)
 }
 
-/// A flat list of each tensor's values, as lists of lists in its shape.
+/// Reshapes the flat list of each tensor's values into nested lists of this shape.
 fn nested_lists(flat: &FixedSizeListArray, shape: &[i32]) -> Result<ArrayRef, ArrowError> {
     let mut values = flat.values().clone();
     for (depth, length) in shape.iter().enumerate().rev() {

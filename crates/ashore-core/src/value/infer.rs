@@ -28,7 +28,8 @@ pub fn of_number(number: &Number<'_>, text: &str) -> ColumnType {
 }
 
 impl ColumnType {
-    /// A decimal that holds this number. Each change of places rewrites a table, so there are few to go through.
+    /// A decimal type that holds this number. Each change of scale rewrites a table, so the scale grows in few, large
+    /// steps.
     pub fn holding(number: &Number<'_>) -> Option<Self> {
         let (whole, places) = number.reach()?;
         let scale = [USUAL_PLACES.into(), 18].into_iter().find(|scale| *scale >= places).unwrap_or(places);
@@ -37,7 +38,7 @@ impl ColumnType {
     }
 }
 
-/// For text that its format marks as a string, and so is no number or boolean.
+/// As `of_text`, for text that its format marks as a string, and that is therefore never a number or a boolean.
 pub fn of_string(text: &str) -> ColumnType {
     match Moment::parse(text) {
         Some(Moment { finer: true, .. }) | None => ColumnType::TEXT,
@@ -75,7 +76,7 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { cases: 4000, ..crate::value::seeded() })]
 
-        /// This is why a type guessed from a sample is safe: a later value either agrees with it or is a misfit.
+        /// This is why a type guessed from a sample is safe: a later value either agrees with it or is a type mismatch.
         #[test]
         fn an_inferred_column_takes_exactly_the_values_that_would_not_widen_it(first in VALUE, later in VALUE) {
             let ty = of_text(&first);

@@ -1,4 +1,4 @@
-//! JSON text: what a column may hold of it, and nested Arrow values written as it.
+//! Validates JSON text for a column, and writes nested Arrow values as JSON.
 
 use std::ops::Range;
 
@@ -25,7 +25,8 @@ pub fn string_end(bytes: &[u8], open: usize) -> Option<usize> {
     }
 }
 
-/// Why this text cannot go into a JSON column. A database may keep only one value of a key that is there twice.
+/// Fails with the reason if this text cannot go into a JSON column. A repeated key is refused, since a database may
+/// keep only one of its values.
 pub fn check(text: &str) -> Result<(), &'static str> {
     let bytes = text.as_bytes();
     let mut at = 0;
@@ -139,8 +140,9 @@ fn write_entry(key: &str, values: &StringArray, at: usize, out: &mut String) {
     out.extend([": ", value(values, at)]);
 }
 
-/// The part of a child array that these offsets reach, and where each row's items are in that.
-fn reach<O: OffsetSizeTrait>(offsets: &[O]) -> (usize, usize, impl Fn(usize) -> Range<usize>) {
+/// The start and the length of the slice of a child array that these offsets cover, and a function from a row to the
+/// range of its items in that slice.
+fn child_slice<O: OffsetSizeTrait>(offsets: &[O]) -> (usize, usize, impl Fn(usize) -> Range<usize>) {
     let first = offsets[0].as_usize();
     let last = offsets[offsets.len() - 1].as_usize();
     (first, last - first, move |row| offsets[row].as_usize() - first..offsets[row + 1].as_usize() - first)
@@ -152,14 +154,14 @@ fn lists<O: OffsetSizeTrait>(
     items: &ArrayRef,
     item: &Field,
 ) -> Result<StringArray, ArrowError> {
-    let (first, count, items_of) = reach(offsets);
+    let (first, count, items_of) = child_slice(offsets);
     let items = to_json(&items.slice(first, count), item)?;
     each(array, |row, out| write_list(['[', ']'], items_of(row), out, |at, out| out.push_str(value(&items, at))))
 }
 
 fn maps(array: &ArrayRef) -> Result<StringArray, ArrowError> {
     let map = array.as_map();
-    let (first, count, entries_of) = reach(map.value_offsets());
+    let (first, count, entries_of) = child_slice(map.value_offsets());
     let (key, item) = map.entries_fields();
     let keys = to_json(&map.keys().slice(first, count), key)?;
     let items = to_json(&map.values().slice(first, count), item)?;

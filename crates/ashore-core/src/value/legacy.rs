@@ -14,7 +14,7 @@ use super::text::nanos_in;
 
 /// 1582-10-15, before which Spark's old calendar is the Julian one.
 const GREGORIAN_DAY: i64 = -141_427;
-/// 1900-01-01, before which its time zones have other offsets.
+/// 1900-01-01, before which Spark 2's time zones have other offsets.
 const ZONED_DAY: i64 = -25_567;
 
 /// What is wrong with a value that `OldCalendar` finds, and the way out.
@@ -32,7 +32,7 @@ pub struct OldCalendar {
 }
 
 impl OldCalendar {
-    /// `footer` gives the value of a key, which may be empty.
+    /// `footer` looks up a key in the file's metadata. The value may be empty.
     pub fn of<'a>(footer: impl Fn(&str) -> Option<&'a str>) -> Self {
         let key = |name: &str| footer(&format!("org.apache.spark.{name}"));
         let version = key("version").or(key("sql.parquet.row.metadata").map(|_| "2"));
@@ -69,7 +69,7 @@ impl OldCalendar {
     }
 }
 
-/// The field with its INT96 leaves in this unit. `leaves` says of each leaf, in order, whether it is one.
+/// The field with its INT96 leaves in this unit. `leaves` says of each leaf, in order, whether it is INT96.
 pub fn in_unit(field: &FieldRef, unit: TimeUnit, leaves: &mut dyn Iterator<Item = bool>) -> FieldRef {
     let mut inner = |field: &FieldRef| in_unit(field, unit, leaves);
     let ty = match field.data_type() {
@@ -86,7 +86,7 @@ pub fn in_unit(field: &FieldRef, unit: TimeUnit, leaves: &mut dyn Iterator<Item 
     Arc::new(field.as_ref().clone().with_data_type(ty))
 }
 
-/// The first row of a column whose two readings differ.
+/// The first row of a column whose readings in microseconds and in nanoseconds differ.
 pub fn first_loss(micros: &ArrayRef, nanos: &ArrayRef) -> Option<usize> {
     if let Some((micros, nanos)) =
         micros.as_primitive_opt::<TimestampMicrosecondType>().zip(nanos.as_primitive_opt::<TimestampNanosecondType>())
@@ -115,7 +115,7 @@ fn row_of(array: &ArrayRef, item: usize) -> usize {
     }
 }
 
-/// Whether the reading in nanoseconds has wrapped nowhere.
+/// Whether every value is in the range that nanoseconds can hold, so that the reading in nanoseconds has not wrapped.
 pub fn fits_nanos(micros: &ArrayRef) -> bool {
     let fits = |micros: i64| micros.unsigned_abs() < i64::MAX.unsigned_abs() / 1000;
     match micros.as_primitive_opt::<TimestampMicrosecondType>() {

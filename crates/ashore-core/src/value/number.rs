@@ -1,6 +1,6 @@
 //! Decimal numbers as text, without rounding.
 
-/// Enough for every float. Larger ones, written out, would be a way to exhaust memory.
+/// Large enough for every float. A larger exponent, written out, would be a way to exhaust memory.
 const MAX_EXPONENT: i32 = 400;
 
 /// A finite number, taken apart.
@@ -54,22 +54,23 @@ impl<'a> Number<'a> {
         self.whole.iter().chain(self.fraction).copied()
     }
 
-    /// The zeros before the first other digit, and the digits from it to the last other one.
-    fn request(&self) -> (usize, usize) {
+    /// The number of leading zeros, and the number of digits from the first non-zero digit to the last.
+    fn significant_span(&self) -> (usize, usize) {
         let Some(leading) = self.digits().position(|digit| digit != b'0') else { return (0, 0) };
         let trailing = self.digits().rev().position(|digit| digit != b'0').unwrap_or_default();
         (leading, self.whole.len() + self.fraction.len() - leading - trailing)
     }
 
     /// How many digits the value needs before the point and after it. One of them may be negative: 100 has (3, -2).
+    /// `None` for zero.
     pub fn reach(&self) -> Option<(i64, i64)> {
-        let (leading, significant) = self.request();
+        let (leading, significant) = self.significant_span();
         let before = self.whole.len() as i64 - leading as i64 + i64::from(self.exponent.unwrap_or(0));
         (significant > 0).then_some((before, significant as i64 - before))
     }
 
     pub fn significant_digits(&self) -> impl Iterator<Item = u8> + use<'a> {
-        let (leading, significant) = self.request();
+        let (leading, significant) = self.significant_span();
         self.digits().skip(leading).take(significant)
     }
 
@@ -99,11 +100,11 @@ impl<'a> Number<'a> {
         self.scaled(0)?.try_into().ok()
     }
 
-    /// Whether the float nearest to this number stands for it: written with as many digits, it is this number again.
-    /// An integer must be the float exactly.
+    /// Whether this number survives conversion to `float`, its nearest float: written with as many digits, the float is
+    /// this number again. An integer must equal the float exactly.
     pub fn survives<F: Float>(&self, float: F) -> bool {
         // Writers break a tie in the last digit in different ways.
-        let written = || [format!("{:.*e}", self.request().1.saturating_sub(1), float), format!("{float:e}")];
+        let written = || [format!("{:.*e}", self.significant_span().1.saturating_sub(1), float), format!("{float:e}")];
         self.is_shortest(float) || (!self.is_integer() && written().iter().any(|text| self.same_magnitude(text)))
     }
 
@@ -121,10 +122,10 @@ impl<'a> Number<'a> {
             }
     }
 
-    /// Whether a 64-bit integer or float gives this number back. `text` is what it was parsed from.
+    /// Whether a 64-bit integer or float holds this number without loss. `text` is what it was parsed from.
     pub fn is_short(&self, text: &str) -> bool {
         (self.exponent.is_none() && self.whole.len() + self.fraction.len() <= f64::DIGITS as usize)
-            // Written out, one with a large exponent is an integer, which the float need not be exactly.
+            // Written out, a number with a large exponent is an integer, which the float may not equal exactly.
             || (self.fraction.len() as i64 > i64::from(self.exponent.unwrap_or(0)) && text.parse::<f64>().is_ok_and(|float| self.is_shortest(float)))
             || self.to_i64().is_some()
     }
@@ -177,7 +178,7 @@ impl Float for f64 {
     }
 }
 
-/// The one spelling of NaN or of an infinity, if the text is any of theirs.
+/// The canonical spelling of NaN or of an infinity, if the text is any spelling of one.
 pub fn non_finite(text: &str) -> Option<&'static str> {
     match text.to_ascii_lowercase().as_str() {
         "nan" => Some("NaN"),
@@ -187,7 +188,7 @@ pub fn non_finite(text: &str) -> Option<&'static str> {
     }
 }
 
-/// Writes an integer that stands for itself divided by ten to the `scale`.
+/// Writes `integer` divided by ten to the `scale`, in plain digits.
 pub fn write_scaled(integer: &str, scale: i8, out: &mut String) {
     let digits = integer.trim_start_matches('-');
     out.push_str(&integer[..integer.len() - digits.len()]);
@@ -204,7 +205,7 @@ pub fn write_scaled(integer: &str, scale: i8, out: &mut String) {
     out.push_str(fraction);
 }
 
-/// Takes from a number in plain digits the zeros that end its fraction, so that equal numbers are equal text.
+/// Removes the trailing zeros of the fraction from a number in plain digits, so that equal numbers are equal text.
 pub fn trim_zeros(plain: &mut String) {
     if plain.contains('.') {
         plain.truncate(plain.trim_end_matches('0').trim_end_matches('.').len());

@@ -92,7 +92,7 @@ pub(super) fn parse(text: &StringArray, ty: ColumnType, strict: bool) -> Result<
     })
 }
 
-/// One result for each row; a NULL gets the default.
+/// Parses each row with `read`. A NULL gets the default value.
 #[inline]
 fn collect<T: Default>(text: &StringArray, read: impl Fn(&str) -> Fit<T>) -> Result<Vec<T>, TypeMismatch> {
     let mut values = Vec::with_capacity(text.len());
@@ -181,7 +181,8 @@ impl Reader {
         }
     }
 
-    /// Decimals that stay text. The array is kept when every value is already plain.
+    /// Validates decimals that stay text, and rewrites them in plain digits. The array is reused if every value is
+    /// already plain.
     fn decimals(self, text: &StringArray, ty: ColumnType) -> Result<StringArray, TypeMismatch> {
         let needs_rewrite = collect(text, |value| {
             let number = match self.number(value) {
@@ -225,7 +226,8 @@ impl Reader {
         }
     }
 
-    /// Times that no Arrow type holds over their whole range, as ashore writes them.
+    /// Rewrites times with seven fractional digits as canonical text, since no Arrow type holds them over their whole
+    /// range.
     fn fine_times(self, text: &StringArray, ty: ColumnType) -> Result<StringArray, TypeMismatch> {
         let zoned = matches!(ty, ColumnType::TimestampTz(_));
         let written = collect(text, |value| {

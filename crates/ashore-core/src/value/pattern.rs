@@ -7,7 +7,7 @@ use crate::{Error, Result};
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::Offset;
 
-/// Of two that start alike, the longer comes first.
+/// Letter fields, each with its `strftime` field. Of two fields that start alike, the longer comes first.
 const LETTERS: &[(&str, &str)] = &[
     ("yyyy YYYY", "%Y"),
     ("yy YY", "%y"),
@@ -77,7 +77,7 @@ impl Pattern {
         self.has_short_year
     }
 
-    /// Whether what `read` gave is a day to come that rests on a guessed century, as a birthday in `47` would.
+    /// Whether a result of `read` is a future date that rests on a guessed century, as a birthday in `47` would be.
     pub fn has_doubtful_century(&self, iso: &str) -> bool {
         // It may already be tomorrow where the file was written.
         let tomorrow = || (jiff::Timestamp::now().as_second() + 86_400) / 86_400;
@@ -94,7 +94,7 @@ impl Pattern {
         self.write(0).ok() != self.write(13 * 3_600_000_000).ok()
     }
 
-    /// Whether the day comes before the month, if both are numbers and the year is not first.
+    /// Whether the day comes before the month. `None` unless both are numbers and the year is not first.
     pub fn is_day_first(&self) -> Option<bool> {
         let text = self.write(SAMPLE).ok()?;
         let day = text.find("23")?;
@@ -102,18 +102,18 @@ impl Pattern {
         text.find("87").is_none_or(|year| year > day.min(month)).then_some(day < month)
     }
 
-    /// A time in UTC, in this pattern.
+    /// Formats a time in UTC with this pattern.
     pub fn write(&self, micros: i64) -> Result<String, jiff::Error> {
         let mut time = BrokenDownTime::from(civil(micros));
         time.set_offset(Some(Offset::UTC));
         time.to_string(&self.fields)
     }
 
-    /// Text in this pattern, as ISO 8601.
+    /// Parses text in this pattern, and returns it as ISO 8601. `None` if it does not match.
     pub fn read(&self, text: &str) -> Option<String> {
         let mut time = BrokenDownTime::parse(&self.fields, text.trim_ascii()).ok()?;
         let mut iso = String::new();
-        // The parser takes `25` for the year 25, and fields that touch for as long as their digits last.
+        // jiff reads `25` as the year 25, and lets adjacent fields have too few digits. Both are refused here.
         let has_year = time.year().is_none_or(|year| year >= 1000 || text.contains(&format!("{year:04}")));
         let digits = |text: &str| text.bytes().filter(u8::is_ascii_digit).count();
         let touches = ["%m%", "%d%", "%H%", "%M%", "%Y%", "%y%"].iter().any(|field| self.fields.contains(field));
@@ -140,12 +140,13 @@ impl Pattern {
     }
 }
 
-/// The error for a date that `Pattern::has_doubtful_century`. It is no bad row, since the others may be wrong too.
+/// The error for a date that `Pattern::has_doubtful_century`. It is not a bad row, since other rows may be wrong too.
 pub fn doubtful_century(iso: &str) -> Error {
     Error::input(format!("a year of two digits gives {}, which is in the future", iso.get(..10).unwrap_or(iso)))
         .with_hint("set `first_year` (--first-year) to the earliest year that it can mean, such as 1930 or 2000")
 }
 
+/// Translates a pattern in letters, such as `dd/MM/yyyy`, to a `strftime` pattern.
 fn translated(text: &str) -> Result<String, &'static str> {
     let mut rest = text;
     let mut out = String::new();

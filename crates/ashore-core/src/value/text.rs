@@ -159,7 +159,9 @@ pub fn value_text(array: &ArrayRef, row: usize) -> Option<String> {
         if value.is_null(0) {
             return None;
         }
-        writer(&value).iter().for_each(|write| write(0, &mut text));
+        if let Some(write) = writer(&value) {
+            write(0, &mut text);
+        }
     }
     Some(text)
 }

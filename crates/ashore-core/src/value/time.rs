@@ -5,7 +5,7 @@ use std::ops::Range;
 use jiff::SignedDuration;
 use jiff::civil::Date;
 
-/// In microseconds.
+/// The length of a day, in microseconds.
 pub const DAY: i64 = 86_400_000_000;
 /// The years 1 to 9999, in days since 1970.
 pub const DAYS: Range<i64> = -719_162..2_932_897;
@@ -25,15 +25,15 @@ pub struct Moment {
     pub finer: bool,
 }
 
-fn two(tens: u8, ones: u8) -> Option<i64> {
+fn two_digits(tens: u8, ones: u8) -> Option<i64> {
     (tens.is_ascii_digit() && ones.is_ascii_digit()).then(|| i64::from(tens - b'0') * 10 + i64::from(ones - b'0'))
 }
 
 impl Moment {
     pub fn parse(text: &str) -> Option<Self> {
         let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2, ref rest @ ..] = text.as_bytes() else { return None };
-        let year = two(y1, y2)? * 100 + two(y3, y4)?;
-        let date = Date::new(year as i16, two(m1, m2)? as i8, two(d1, d2)? as i8).ok()?;
+        let year = two_digits(y1, y2)? * 100 + two_digits(y3, y4)?;
+        let date = Date::new(year as i16, two_digits(m1, m2)? as i8, two_digits(d1, d2)? as i8).ok()?;
         let midnight = date.duration_since(EPOCH).as_secs() * 1_000_000;
         let moment = match rest {
             [] => Self { micros: midnight, has_time: false, has_offset: false, finer: false },
@@ -51,9 +51,10 @@ impl Moment {
 /// Reads `HH:MM[:SS[.fraction]]`: its microseconds, whether it has finer digits, and what follows it.
 pub fn clock(text: &[u8]) -> Option<(i64, bool, &[u8])> {
     let &[h1, h2, b':', m1, m2, ref rest @ ..] = text else { return None };
-    let minutes = two(h1, h2).filter(|&hour| hour < 24)? * 60 + two(m1, m2).filter(|&minute| minute < 60)?;
+    let minutes =
+        two_digits(h1, h2).filter(|&hour| hour < 24)? * 60 + two_digits(m1, m2).filter(|&minute| minute < 60)?;
     let &[b':', s1, s2, ref rest @ ..] = rest else { return Some((minutes * 60_000_000, false, rest)) };
-    let micros = (minutes * 60 + two(s1, s2).filter(|&second| second < 60)?) * 1_000_000;
+    let micros = (minutes * 60 + two_digits(s1, s2).filter(|&second| second < 60)?) * 1_000_000;
     let [b'.', rest @ ..] = rest else { return Some((micros, false, rest)) };
     let (digits, rest) = rest.split_at(rest.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(rest.len()));
     let fraction = (0..6).fold(0, |value, at| value * 10 + digits.get(at).map_or(0, |digit| i64::from(digit - b'0')));
@@ -76,13 +77,13 @@ pub fn ticks(text: &str) -> Option<i64> {
 fn offset(text: &[u8]) -> Option<i64> {
     let (sign, hours, rest) = match *text {
         [b'Z' | b'z'] | [b'U', b'T', b'C'] => return Some(0),
-        [sign @ (b'+' | b'-'), h1, h2, ref rest @ ..] => (sign, two(h1, h2).filter(|&hours| hours < 24)?, rest),
+        [sign @ (b'+' | b'-'), h1, h2, ref rest @ ..] => (sign, two_digits(h1, h2).filter(|&hours| hours < 24)?, rest),
         _ => return None,
     };
     let (minutes, seconds) = match *rest {
         [] => (0, 0),
-        [b':', m1, m2] | [m1, m2] => (two(m1, m2)?, 0),
-        [b':', m1, m2, b':', s1, s2] => (two(m1, m2)?, two(s1, s2)?),
+        [b':', m1, m2] | [m1, m2] => (two_digits(m1, m2)?, 0),
+        [b':', m1, m2, b':', s1, s2] => (two_digits(m1, m2)?, two_digits(s1, s2)?),
         _ => return None,
     };
     let micros = ((hours * 60 + minutes) * 60 + seconds) * 1_000_000;
@@ -96,8 +97,8 @@ fn write_padded(value: i64, width: usize, out: &mut String) {
     out.push_str(digits);
 }
 
-/// A day outside the years 1 to 9999 is written as Postgres does, which `Moment` does not read. The ends of a type's
-/// range stand for infinity.
+/// Writes a date. A day outside the years 1 to 9999 is written as Postgres does, which `Moment` cannot parse. The ends
+/// of the `i32` range stand for infinity.
 pub fn write_date(days: i64, out: &mut String) {
     if [i32::MAX, -i32::MAX, i32::MIN].map(i64::from).contains(&days) {
         return out.push_str(if days > 0 { "infinity" } else { "-infinity" });
@@ -116,7 +117,8 @@ pub fn write_date(days: i64, out: &mut String) {
     }
 }
 
-/// The fraction has no digits, six or nine, so that equal times are equal text, and text order is time order.
+/// Writes a time. The fraction has no digits, six or nine, so that equal times are equal text, and text order is time
+/// order.
 pub fn write_time(nanos: i128, out: &mut String) {
     let (seconds, fraction) = match i64::try_from(nanos) {
         Ok(nanos) => (nanos.div_euclid(1_000_000_000), nanos.rem_euclid(1_000_000_000)),
