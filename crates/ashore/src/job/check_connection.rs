@@ -1,4 +1,4 @@
-//! Whether a model's destination and source answer.
+//! Checks that a model's destination and source can be reached.
 
 use ashore_core::Result;
 use ashore_core::model::{DatabaseRows, Input};
@@ -9,7 +9,7 @@ use super::Job;
 use crate::connectors;
 
 impl Job<'_> {
-    /// It reads no row, and writes nothing.
+    /// Connects to the destination and the source. It reads no rows, and writes nothing.
     pub async fn check_connection(&mut self) -> Result<()> {
         let model = self.request.model;
         let own = async { self.connect().await.and(self.destination.inspect(&self.table, false).await) };
@@ -17,7 +17,7 @@ impl Job<'_> {
         let source = async {
             let mut plain = model.clone();
             match &mut plain.source {
-                // Such a query cannot be described before a run, so another is.
+                // Such a query cannot be described before a run, so a trivial query stands in for it.
                 Input::Database(input)
                     if takes_bounds(model) || !self.upstreams.is_empty() || tables(model).is_some() =>
                 {

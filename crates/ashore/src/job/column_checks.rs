@@ -1,4 +1,4 @@
-//! Refuses a source whose columns do not go with the model, with the table or with each other.
+//! Refuses a source whose columns do not match the model, the table or each other.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,8 @@ use ashore_core::names::{clean, listed, nearest, shown};
 use ashore_core::source::{Shape, SourceColumn};
 use ashore_core::{Error, Result};
 
-/// `@id` beside `id` is loaded as `at_id`. Where the model says `@id`, cleaning would make that the other column.
+/// Refuses a model that names a column by a spelling which cleans to another column's name. For example, `@id` beside
+/// `id` is loaded as `at_id`, and `@id` in the model would be cleaned to `id`.
 pub fn refuse_aliased(model: &Model, shape: &Shape) -> Result<()> {
     let transform = &model.transform;
     let target = &model.target;
@@ -25,7 +26,8 @@ pub fn refuse_aliased(model: &Model, shape: &Shape) -> Result<()> {
     for (spelling, alias) in &shape.aliases {
         let is_named = names.contains(&spelling.as_str())
             || expressions.clone().any(|sql| sql.contains(&format!("\"{spelling}\"")));
-        // A name without symbols has an alias only if another column had its name first, and may mean that column.
+        // A name without symbols has an alias only if another column took that name first, and the model may mean that
+        // one.
         if is_named && clean(spelling, transform.naming()) != *spelling {
             let alias = clean(alias, transform.naming());
             return Err(Error::usage(format!("{} would be taken for another column of the source", shown(spelling)))
@@ -35,8 +37,9 @@ pub fn refuse_aliased(model: &Model, shape: &Shape) -> Result<()> {
     Ok(())
 }
 
-/// A header that has none of the table's columns is far more likely a title or a row than a list of new ones.
-pub fn refuse_strangers(shape: &Shape, finder: &Finder<'_>, table: &[TableColumn]) -> Result<()> {
+/// Refuses a header that has none of the table's columns. It is far more likely a title or a data row than a list of
+/// new columns.
+pub fn refuse_unrelated_header(shape: &Shape, finder: &Finder<'_>, table: &[TableColumn]) -> Result<()> {
     let is_new = |column: &SourceColumn| column.untyped && finder.find(&column.spelling).is_none();
     if table.is_empty() || !shape.lists_columns() || !shape.columns.iter().all(is_new) {
         return Ok(());
@@ -47,7 +50,7 @@ pub fn refuse_strangers(shape: &Shape, finder: &Finder<'_>, table: &[TableColumn
         .with_hint("if that is not its header, set `skip_rows` (--skip-rows); if it is, add one of them to the table"))
 }
 
-/// The same for one of several files, which has no column in common with the table or with any of the others.
+/// Refuses a file that has no column in common with the table or with any other file of the load.
 pub fn refuse_unrelated_files(shape: &Shape, finder: &Finder<'_>, model: &Model) -> Result<()> {
     let is_of_text = model.source.files().is_some() && shape.columns.iter().all(|column| column.untyped);
     if shape.column_sets.len() < 2 || shape.has_records || !is_of_text || !model.target.columns.is_empty() {
@@ -65,7 +68,8 @@ pub fn refuse_unrelated_files(shape: &Shape, finder: &Finder<'_>, model: &Model)
         .with_hint("give it a header if it lacks one; or leave it out with `exclude` (--exclude)"))
 }
 
-/// The columns that the model goes by, and that its rows must have. A table may compute its partition columns itself.
+/// The columns that the model depends on, which its rows must have. Partition columns are not among them, since a table
+/// may compute those itself.
 pub fn required(model: &Model) -> impl Iterator<Item = &str> {
     let transform = &model.transform;
     let target = &model.target;

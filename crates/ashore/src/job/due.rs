@@ -21,7 +21,7 @@ const AWAITS: &str = "a transaction has been open in the source since an earlier
 impl Job<'_> {
     pub async fn due(&mut self, done: &mut Done, readiness: &Readiness) -> Result<(Snapshot, Due)> {
         let mut result = self.due_now(done, readiness).await;
-        // The ledger and the table are not read at one instant, and a rival may have committed in between.
+        // The ledger and the table are not read at one instant, and another run may have committed in between.
         if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::State) {
             result = self.due_now(done, readiness).await;
         }
@@ -85,9 +85,10 @@ impl Job<'_> {
 
     pub(super) async fn unwindowed(&mut self, snapshot: &Snapshot, done: &Done) -> Result<Due> {
         let request = &self.request.clone();
-        for column in request.model.watermark.iter().filter(|_| !self.is_early).flat_map(|watermark| &watermark.columns)
-        {
-            self.source.column_stats(&request.cleaned(column), Axis::Time, false).await?;
+        if !self.is_early {
+            for column in request.model.watermark.iter().flat_map(|watermark| &watermark.columns) {
+                self.source.column_stats(&request.cleaned(column), Axis::Time, false).await?;
+            }
         }
         let is_full = reloads_fully(&request.model.target);
         let by_range = request.model.target.replace_by_watermark;
@@ -122,8 +123,10 @@ impl Job<'_> {
 
     async fn column_stats(&mut self, is_needed: bool) -> Result<ColumnStats> {
         let axis = self.request.schedule.as_ref().and_then(|schedule| schedule.axis);
-        if let Some((column, axis)) =
-            self.request.scope_column().zip(axis).filter(|_| is_needed && self.column_stats.is_none() && !self.is_early)
+        if is_needed
+            && self.column_stats.is_none()
+            && !self.is_early
+            && let Some((column, axis)) = self.request.scope_column().zip(axis)
         {
             self.column_stats = Some(self.source.column_stats(&column, axis, true).await?);
         }
@@ -142,11 +145,11 @@ impl Job<'_> {
             reached.max(progress.windows.coverage.iter().next_back().map(|done| done.until)).unwrap_or(i64::MIN);
         self.request.settled = (counts && !takes_bounds(model) && !self.is_early).then_some(reached);
         let all = if reloads_fully(&model.target) { Some(self.unwindowed(snapshot, done).await?.loads) } else { None };
-        let plan = |job: &mut Self, owed: &Ranges, done: &mut Done| {
+        let plan = |job: &mut Self, reopened: &Ranges, done: &mut Done| {
             job.range = job.request.range(schedule, greatest, true);
             match all.clone() {
                 Some(loads) => job.request.with_all_windows(Due { loads, ..Due::default() }, job.range),
-                None => job.request.database_windows(schedule, job.range, progress, owed, done),
+                None => job.request.database_windows(schedule, job.range, progress, reopened, done),
             }
         };
         let end = |due: &Due| due.loads.last().and_then(Work::window);
@@ -154,10 +157,10 @@ impl Job<'_> {
         let asks = is_relied_on && (last.is_some() || !progress.windows.provisional.is_empty());
         let open = if asks { self.open_transactions().await? } else { OpenTransactions::Impossible };
         let why = match last {
-            Some(last) => self.settle(last, &open, snapshot).await?,
+            Some(last) => self.find_settled_time(last, &open, snapshot).await?,
             None => None,
         };
-        let mut due = plan(self, &self.request.owed(schedule, progress, &open, done), done)?;
+        let mut due = plan(self, &self.request.reopened_windows(schedule, progress, &open, done), done)?;
         if let Some((last, why)) = last.zip(why).filter(|(last, _)| end(&due).is_none_or(|own| own.until < last.until))
         {
             // The next run asks for another window, and this one would never be loaded.
@@ -167,7 +170,10 @@ impl Job<'_> {
         let is_quiet =
             matches!(&open, OpenTransactions::Listed(open) if open.is_empty()) || open == OpenTransactions::Impossible;
         let is_plain = is_quiet && progress.windows.provisional.is_empty() && progress.windows.stale.is_empty();
-        if let Some(window) = end(&due).filter(|_| is_relied_on && !is_plain) {
+        if is_relied_on
+            && !is_plain
+            && let Some(window) = end(&due)
+        {
             self.request.place_late_rows(&mut due, progress, &open, self.remedies(window).await?)?;
         }
         Ok(due)
@@ -180,7 +186,8 @@ impl Job<'_> {
             && self.column_stats.is_some_and(|column_stats| column_stats.nulls > 0)
     }
 
-    /// Under `append`, a replay may only fill a range that the table has nothing in.
+    /// Fails if an `append` replay overlaps rows that the table has, unless duplicates are allowed. Also warns if
+    /// saving the replay's watermark would skip rows.
     async fn check_replay(&self, snapshot: &Snapshot, due: &mut Due) -> Result<()> {
         let (request, Some(replay)) = (&self.request, &self.request.replay) else { return Ok(()) };
         let chunks: Ranges = due.loads.iter().filter_map(|work| work.window()).collect();
@@ -196,7 +203,8 @@ impl Job<'_> {
         }
         let others =
             request.model.watermark.iter().flat_map(|it| &it.columns).filter(|column| request.cleaned(column) != name);
-        if let Some(others) = Some(listed(others)).filter(|others| replay.saves_watermark && !others.is_empty()) {
+        let others = listed(others);
+        if replay.saves_watermark && !others.is_empty() {
             due.notices.push(format!(
                 "saving the watermark of {others} passes over any rows outside the replay that are older in it"
             ));
@@ -211,7 +219,7 @@ impl Job<'_> {
                     shown(&column.name)
                 );
                 if !replay.allows_duplicates {
-                    // Another run of this replay may have added them since the state was read.
+                    // Another run of this replay may have added those rows since the state was read.
                     let has_moved = self.destination.inspect(&self.table, false).await?.precondition.version
                         != snapshot.precondition.version;
                     let error = if has_moved { Error::transient(message) } else { Error::usage(message) };

@@ -1,4 +1,5 @@
-//! Finds the windows that are due from files, reading each file only if it is new to the ledger or has rows for one.
+//! Finds the windows that are due from files. A file is read only if it is new or changed, or has rows for a due
+//! window.
 
 use std::collections::HashSet;
 
@@ -37,7 +38,9 @@ impl Job<'_> {
             }
         }
         self.spooled = Some(spooled);
-        planned.map(|(range, due)| (self.range = range, due).1)
+        let (range, due) = planned?;
+        self.range = range;
+        Ok(due)
     }
 
     async fn plan_files(
@@ -60,7 +63,7 @@ impl Job<'_> {
         else {
             let slots = self.spool(spooled, &[None], &known, snapshot).await?;
             spooled.used = slots.iter().map(|slot| (*slot, 0)).collect();
-            spooled.owed = slots.iter().copied().collect();
+            spooled.rejects_due = slots.iter().copied().collect();
             let scan = slots.first().map(|slot| spooled.slots[*slot].scan.clone()).unwrap_or_default();
             let Some(range) = request.range(schedule, scan.span.map(|span| span.until - 1), false) else {
                 return Ok(Default::default());
@@ -83,11 +86,12 @@ impl Job<'_> {
             return Ok((None, Due { notices: vec![waits_for(&young)], ..Due::default() }));
         }
 
-        // First the files with new rows, which say what is due. Then those others that have rows for it.
+        // First read the files with new rows, which decide what is due. Then read the unchanged files that have rows in
+        // the due windows.
         let (unchanged, new): (Vec<_>, Vec<_>) =
             files.iter().map(Some).partition(|found| found.is_some_and(|it| matches!(it.change, Change::Unchanged(_))));
         let new_slots = self.spool(spooled, &new, &known, snapshot).await?;
-        spooled.owed = new_slots.iter().copied().collect();
+        spooled.rejects_due = new_slots.iter().copied().collect();
         self.check_grown(spooled, &new, snapshot, lists_all).await?;
         let spans = new_slots
             .iter()
@@ -101,9 +105,12 @@ impl Job<'_> {
             spooled.cut.iter().flat_map(|(_, open)| progress.windows.coverage.within(*open)).collect();
         spooled.marks = FileMarks::default();
         let note = |spooled: &mut Spooled, files: &[Option<&Found>], slots: &[usize]| {
-            for (found, slot) in files.iter().flatten().zip(slots).filter(|_| request.covers()) {
+            if !request.covers() {
+                return;
+            }
+            for (found, slot) in files.iter().flatten().zip(slots) {
                 let mut scan = spooled.slots[*slot].scan.clone();
-                // The ledger may have learnt of this reading since it was made.
+                // The ledger may have recorded this scan since it was made, in which case none of its rows are new.
                 scan.new_span = scan.new_span.filter(|_| !matches!(found.change, Change::Unchanged(_)));
                 spooled.marks.add(&scan, &found.change, known.get(&*found.file.path).copied(), &settled, replaces);
             }
@@ -111,7 +118,11 @@ impl Job<'_> {
         note(spooled, &new, &new_slots);
         let arrived = || new_slots.iter().filter_map(|slot| spooled.slots[*slot].scan.mark.as_ref());
         self.check_repeats(arrived())?;
-        arrived().filter(|_| replaces).try_for_each(|mark| self.check_successor_file(mark, snapshot))?;
+        if replaces {
+            for mark in arrived() {
+                self.check_successor_file(mark, snapshot)?;
+            }
+        }
 
         let [missing, mut again] = request.wanted(schedule, range, progress, done, request.model.state);
         let is_there = |mark: &&&FileMark| listed_paths.contains(&mark.path);
@@ -140,7 +151,7 @@ impl Job<'_> {
         )?;
         let windows: Ranges = due.loads.iter().filter_map(Work::window).collect();
         let mut takes_all = if replaces { windows.clone() } else { again };
-        // Without the files that rank after it, a late one would have the last word on its keys.
+        // Unless the files that rank after a late file are read too, the late file's rows would win for its keys.
         if request.merges() && !request.ranks_by_value() {
             let order = Order::new(&files, &snapshot.state.files);
             let paths = Vec::from_iter(new.iter().flatten().map(|found| &*found.file.path));
@@ -148,7 +159,9 @@ impl Job<'_> {
             let spans: Ranges = later.iter().filter_map(|(_, mark)| mark.windows.as_ref()?.span).collect();
             for work in &mut due.loads {
                 work.takes_all = work.window().is_some_and(|window| spans.meets(window));
-                takes_all.extend(work.window().filter(|_| work.takes_all));
+                if work.takes_all {
+                    takes_all.extend(work.window());
+                }
             }
         }
         let takes_all = &takes_all;
@@ -159,7 +172,7 @@ impl Job<'_> {
         } else if replaces && listed_paths.is_empty() && !due.loads.is_empty() && known.is_empty() {
             return Err(no_files(spec));
         }
-        // Its rows for a window that is still open would never come.
+        // If a file is gone, its rows for a window that is still open would never be loaded.
         let to_come = schedule
             .grid
             .as_ref()
@@ -173,7 +186,7 @@ impl Job<'_> {
         let gone = Vec::from_iter(
             unlisted.iter().copied().filter(|mark| mark.records > 0 && (is_needed(mark) || is_awaited(mark))),
         );
-        let mut files_to_note = self.without(&gone, &windows, &mut notices)?;
+        let mut files_to_note = self.forget_gone_files(&gone, &windows, &mut notices)?;
         let is_needed = |found: &Option<&Found>| {
             found
                 .and_then(|it| known.get(&*it.file.path))
@@ -193,18 +206,23 @@ impl Job<'_> {
         if strays > 0 && due.loads.is_empty() {
             notices.push(format!("bad, and to be rejected once a window is due: {}", counted(strays, "row")));
         }
-        // With no load to bring their marks, the ledger would not miss these files if they went.
+        // No load will commit the new marks, so write them here. Otherwise nothing would notice if these files
+        // vanished.
         if strays == 0 && due.loads.is_empty() {
             files_to_note.extend(spooled.marks.unwritten());
         }
-        let receipt = |files| Receipt { files, progress: progress.clone(), ..Receipt::default() };
-        due.amendment = Some(files_to_note).filter(|files| !files.is_empty()).map(receipt);
+        due.amendment = if files_to_note.is_empty() {
+            None
+        } else {
+            Some(Receipt { files: files_to_note, progress: progress.clone(), ..Receipt::default() })
+        };
         due.notices = notices;
         Ok((Some(range), due))
     }
 
-    /// Fails for files that are gone, unless the user does without their rows. Gives their marks as they then are.
-    fn without(&self, gone: &[&FileMark], due: &Ranges, notices: &mut Vec<String>) -> Result<Vec<FileMark>> {
+    /// Fails if needed files are gone, unless the user has agreed to lose their rows. Returns those files' updated
+    /// marks.
+    fn forget_gone_files(&self, gone: &[&FileMark], due: &Ranges, notices: &mut Vec<String>) -> Result<Vec<FileMark>> {
         let mut paths = Vec::from_iter(gone.iter().map(|mark| &mark.path));
         paths.sort();
         if gone.is_empty() {
@@ -225,8 +243,8 @@ impl Job<'_> {
         Ok(gone.iter().filter_map(forgotten).collect())
     }
 
-    /// A grown file is read whole, and its old rows are told by their number. That holds only if the old part was
-    /// as the ledger has it both before and after.
+    /// A grown file is read whole, and its old rows are recognised by their record numbers. That works only if the old
+    /// part matched the ledger both before and after the read, so this lists the files again.
     async fn check_grown(
         &self,
         spooled: &mut Spooled,

@@ -14,12 +14,13 @@ use crate::connectors::is_local;
 use crate::planner::{Work, change_hash};
 use crate::transfer::Transferred;
 
-/// What two files have in common if one repeats the other.
+/// Identifies a file's content: its hash, and the values that its path adds to its rows. A file repeats another if both
+/// are equal.
 fn content(mark: &FileMark) -> (String, String) {
     (mark.content_hash().to_owned(), mark.details.path_values.clone())
 }
 
-/// The same for each content that has been loaded from a file that grew.
+/// The `content` of every version of a growing file that has been loaded.
 pub fn contents(mark: &FileMark) -> impl Iterator<Item = (String, String)> {
     let earlier = mark.details.earlier_hashes.iter().map(|hash| (hash.clone(), mark.details.path_values.clone()));
     earlier.chain([content(mark)])
@@ -49,7 +50,8 @@ impl Job<'_> {
         if self.request.allows_empty() { Ok(()) } else { Err(Error::state(message, hint)) }
     }
 
-    /// A file that has none of the table's columns is far more likely an error's text than a new kind of rows.
+    /// Refuses a file that has none of the table's columns. It is far more likely an error message than a new kind of
+    /// rows.
     pub(super) fn check_columns(&self, shape: &Shape, snapshot: &Snapshot) -> Result<()> {
         let model = self.request.model;
         let limits = self.destination.limits();
@@ -76,7 +78,7 @@ impl Job<'_> {
         ))
     }
 
-    /// For a file whose rows take the place of those that it had before.
+    /// Refuses a file whose rows replace those that it had before, if the new version is empty or seems truncated.
     pub(super) fn check_successor_file(&self, new: &FileMark, snapshot: &Snapshot) -> Result<()> {
         let Some(old) = self.marks.get(&new.path).filter(|old| old.records > 0 && has_rows(snapshot)) else {
             return Ok(());
@@ -96,7 +98,7 @@ impl Job<'_> {
         ))
     }
 
-    /// Fails if a file is no longer as it was listed.
+    /// Fails if a local file has changed since it was listed.
     fn check_finished<'f>(&self, mut files: impl Iterator<Item = &'f File>) -> Result<()> {
         let has_changed = |file: &&File| {
             file.location.metadata().is_ok_and(|now| now.len() != file.bytes || now.modified().ok() != file.modified)
@@ -110,7 +112,7 @@ impl Job<'_> {
         }
     }
 
-    /// The last look at a load's files before its commit.
+    /// Fails if a load that replaces rows has read a file that changed in the meantime.
     pub fn check_before_commit(&self, work: &Work) -> Result<()> {
         match &self.spooled {
             Some(spooled) if rereads_windows(&self.request.model.target) => {
@@ -121,18 +123,21 @@ impl Job<'_> {
         }
     }
 
-    /// Notes the content of files that have been read, and fails if the table has it under another name.
+    /// Records the content of the files that were read, and fails if the same content was loaded under another name.
     pub fn check_repeats<'m>(&mut self, marks: impl IntoIterator<Item = &'m FileMark>) -> Result<()> {
         let mut repeats = Vec::new();
         for mark in marks.into_iter().filter(|mark| mark.records > 0 && doubles_repeats(self.request.model)) {
             let first = self.contents.entry(content(mark)).or_insert_with(|| mark.path.clone());
             let is_known = self.marks.get(&mark.path).is_some_and(|old| old.hash == mark.hash);
-            repeats.extend((*first != mark.path && !is_known).then(|| (&*mark.path, first.clone())));
+            if *first != mark.path && !is_known {
+                repeats.push((&*mark.path, first.clone()));
+            }
         }
         self.request.refuse_repeats(repeats.iter().map(|(file, first)| (*file, &**first)))
     }
 
-    /// Whether a function or a stream has given nothing at all. Of a table and of files, that is not known yet.
+    /// Whether a function or a stream has returned nothing at all. For a database or files that is not known yet, so
+    /// the answer is `false`.
     fn is_blank(&self, prepared: &Prepared) -> bool {
         match (&self.request.model.source, &self.spooled) {
             (Input::Database(_), _) | (Input::Files(_), None) => false,
@@ -157,7 +162,7 @@ impl Job<'_> {
         }
     }
 
-    /// Fails if what a load has read must not take the place of the table's rows.
+    /// Fails if the load would replace the table's rows with an empty or truncated source.
     pub fn check_read(&self, prepared: &Prepared, read: &Transferred, snapshot: &Snapshot) -> Result<()> {
         if !self.replaces() || !has_rows(snapshot) {
             return Ok(());

@@ -1,4 +1,4 @@
-//! The rows that a table has and its source no longer does, which nothing may destroy unasked.
+//! Protects history: the rows that a table has and its source no longer does. Only the user's consent may destroy them.
 
 use std::collections::HashSet;
 
@@ -13,7 +13,7 @@ use ashore_core::{Error, ErrorKind, Result, counted};
 
 use super::Job;
 
-/// Takes a query's one number.
+/// A sink for a query that returns a single number.
 struct Count(u64);
 
 impl RowSink for Count {
@@ -33,7 +33,8 @@ fn has_versions(snapshot: &Snapshot) -> bool {
     snapshot.precondition.columns.iter().flatten().any(|column| column.name == VALID_TO)
 }
 
-/// A cumulative file stands for those that were loaded before it, as long as it has as many rows as the table.
+/// Describes the rows that came from files which are gone or were overwritten. `None` if there are none. A cumulative
+/// file stands in for the files loaded before it, as long as it has at least as many rows as the table.
 fn of_files(snapshot: &Snapshot, is_cumulative: bool, is_there: impl Fn(&FileMark) -> bool) -> Option<String> {
     let (there, gone): (Vec<_>, Vec<_>) = snapshot.state.files.iter().partition(|mark| is_there(mark));
     let last = snapshot.state.files.iter().max_by_key(|mark| mark.details.sequence);
@@ -52,7 +53,7 @@ impl Job<'_> {
         self.destination.admin().query(&[sql], &mut count).await.map(|()| count.0)
     }
 
-    /// What a full refresh would lose.
+    /// Describes what a full refresh would lose. `None` if it would lose nothing.
     async fn history(&self, snapshot: &Snapshot) -> Result<Option<String>> {
         let model = self.request.original.unwrap_or(self.request.model);
         if snapshot.precondition.columns.is_none()
@@ -95,7 +96,8 @@ impl Job<'_> {
         Err(Error::state(format!("a full refresh would lose {history}"), hint))
     }
 
-    /// Makes the full refresh that a refusal offers one that is not refused in turn, and says what starting anew loses.
+    /// Rewrites a refusal's hint so that the full refresh which it suggests will not itself be refused, and adds what
+    /// starting again would lose.
     pub async fn advise(&self, error: Error) -> Error {
         let refresh = self.request.refresh();
         let rebuild = self.request.rebuild();
@@ -106,20 +108,21 @@ impl Job<'_> {
         };
         let Ok(snapshot) = self.destination.inspect(&self.table, true).await else { return error };
         let history = self.history(&snapshot).await.ok().flatten();
-        // A model that is new to the table takes one other's place.
-        let advice = match () {
-            () if *way == rebuild => rebuild.clone(),
-            () if snapshot.neighbours.len() > usize::from(snapshot.precondition.version == 0) => {
-                format!("{rebuild}, for each model of the table")
-            }
-            () if history.is_some() => self.request.again_with("--full-refresh --drop-history"),
-            () => return error,
+        // A model that is new to the table takes over from one other model, so that neighbour does not count.
+        let advice = if *way == rebuild {
+            rebuild.clone()
+        } else if snapshot.neighbours.len() > usize::from(snapshot.precondition.version == 0) {
+            format!("{rebuild}, for each model of the table")
+        } else if history.is_some() {
+            self.request.again_with("--full-refresh --drop-history")
+        } else {
+            return error;
         };
         let advice = advice + &history.map(|history| format!(", which loses {history}")).unwrap_or_default();
         error.reworded(|text| text.replace(way, &advice))
     }
 
-    /// What the live table has, and the one that `new` has built lacks.
+    /// Describes the history that the live table has and the table built by `new` lacks. `None` if there is none.
     pub async fn history_beyond(&self, new: &Job<'_>) -> Result<Option<String>> {
         let live = self.destination.inspect(&self.table, true).await?;
         let built = new.destination.inspect(&new.table, true).await?;

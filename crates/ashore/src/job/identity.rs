@@ -1,4 +1,4 @@
-//! What a model's source is, whoever signs in to it.
+//! Identifies a model's source, regardless of the credentials used to reach it.
 
 use std::path::Path;
 use std::time::UNIX_EPOCH;
@@ -14,10 +14,10 @@ use super::Job;
 use crate::connectors;
 use crate::planner::definition;
 
-/// What Python calls a function that a program has passed.
+/// The prefix of the name that the Python package gives to a function passed in by a program.
 const UNNAMED: &str = "__given__:";
 
-/// A link stays, since one that is pointed at each new snapshot stands for one source.
+/// Does not resolve symbolic links: a link that is pointed at each new snapshot stands for one source.
 fn absolute(path: &Path) -> String {
     std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).to_string_lossy().into_owned()
 }
@@ -39,7 +39,8 @@ fn address(connection: &Connection) -> Option<String> {
     })
 }
 
-/// What a file keeps when it is renamed. The number of a deleted file is used again, and its time of birth is not.
+/// An identity that survives a rename: the inode number and the creation time. The inode number alone is not enough,
+/// since that of a deleted file is reused.
 #[cfg(unix)]
 fn file_instance(path: &Path) -> Option<String> {
     use std::os::unix::fs::MetadataExt;
@@ -75,7 +76,8 @@ impl Job<'_> {
         }
     }
 
-    /// It asks no server, so a server's instance is missing.
+    /// The model's current source and definition. It contacts no server, so `add_instance` must add a server's
+    /// instance.
     pub(super) fn own_lineage(&self) -> Lineage {
         let model = self.request.original.unwrap_or(self.request.model);
         let source = match &model.source {
@@ -98,7 +100,7 @@ impl Job<'_> {
         Lineage { source, definition: definition(model, &table) }
     }
 
-    /// Asks the source's server which it is, once a run.
+    /// Adds the source server's instance id to the lineage. The server is asked once a run.
     pub(super) async fn add_instance(&mut self, lineage: &mut Lineage) -> Result<()> {
         if let SourceIdentity::Database(identity @ DatabaseIdentity { instance: None, .. }) = &mut lineage.source {
             if self.instance.is_none() {
@@ -109,7 +111,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Fails if the source table is the target, under whichever URL.
+    /// Fails if the source table is the target, even if the two are reached by different URLs.
     pub(super) async fn refuse_own_table(&self, usual_schema: Option<String>) -> Result<()> {
         let model = self.request.model;
         let limits = self.destination.limits();
@@ -137,7 +139,8 @@ impl Job<'_> {
     }
 }
 
-/// A server that does not answer fails the load in its turn.
+/// Whether two connections reach the same database. A server that does not answer gives `false`, and fails the load
+/// later.
 async fn is_one_database(a: &Connection, b: &Connection) -> bool {
     if has_same_address(a, b) {
         return true;

@@ -1,4 +1,4 @@
-//! What each attempt at a load assumes, and what a failed one shows of that.
+//! What each attempt at a load assumes about the source's types, and what a failed attempt teaches the next.
 
 use std::collections::HashSet;
 
@@ -13,7 +13,7 @@ use crate::planner::Rescan;
 pub struct InferenceState {
     pub depth: Depth,
     pub forced: Forced,
-    /// Every type that a column has been asked to get, whether it could or not.
+    /// Each column and type that an earlier attempt has asked for, whether or not the column could get that type.
     pub(super) tried: HashSet<(String, ColumnType)>,
     /// Whether the destination is to find the rows that it refuses, which is slower.
     pub isolates_bad_rows: bool,
@@ -25,8 +25,9 @@ pub struct InferenceState {
 #[derive(Debug, Clone, Default)]
 pub struct Assumptions {
     pub(super) can_reread: bool,
-    /// Whether some of the data has not been looked at, and whether a type rests on the rest.
+    /// Whether the types were inferred from only a sample of the data.
     pub(super) is_sampled: bool,
+    /// Whether any type depends on the values that were looked at.
     pub(super) has_guesses: bool,
     pub(super) tried: HashSet<(String, ColumnType)>,
 }
@@ -36,9 +37,9 @@ impl InferenceState {
         Self { depth, forced: Forced::default(), tried: HashSet::new(), isolates_bad_rows: false, rescan: None }
     }
 
-    /// Notes what a value that did not fit says of the types.
+    /// Updates the types for the next attempt, after a value did not fit.
     pub fn learn_from(&mut self, assumptions: &Assumptions, error: &Error) {
-        if assumptions.calls_for_all(error) {
+        if assumptions.needs_full_scan(error) {
             self.depth = Depth::Full;
         }
         self.forced.extend(error.needs().cloned());
@@ -47,13 +48,13 @@ impl InferenceState {
 }
 
 impl Assumptions {
-    fn calls_for_all(&self, error: &Error) -> bool {
+    fn needs_full_scan(&self, error: &Error) -> bool {
         self.is_sampled && (self.has_guesses || error.needs().is_some())
     }
 
-    /// Whether another attempt, with other types, may not meet this error.
+    /// Whether another attempt, with other types, might avoid this error.
     pub fn may_be_wrong(&self, error: &Error) -> bool {
         let is_untried = error.needs().is_some_and(|needs| !self.tried.contains(needs));
-        error.is(Cause::TypeMismatch) && self.can_reread && (is_untried || self.calls_for_all(error))
+        error.is(Cause::TypeMismatch) && self.can_reread && (is_untried || self.needs_full_scan(error))
     }
 }

@@ -1,4 +1,4 @@
-//! Asks a source database whether rows may still come behind those that it has.
+//! Asks a source database whether late rows may still arrive behind those that it has.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,14 +21,14 @@ use crate::planner::{Redo, Remedies, TransactionHorizon, summarises};
 
 const HOUR: i64 = DAY / 24;
 
-/// How far the last time zone is behind UTC.
+/// How far the westernmost time zone is behind UTC.
 const FARTHEST_ZONE: i64 = 12 * HOUR;
 
-/// The pauses, in milliseconds, in which the usual short transactions end.
+/// How long to wait, in milliseconds, between checks for open transactions. Ordinary short ones end in that time.
 const PAUSES: [u64; 3] = [20, 80, 200];
 
 impl Job<'_> {
-    /// Those that are open now, and still are a moment later.
+    /// The source's transactions that are open, and are still open after a short wait.
     pub(super) async fn open_transactions(&self) -> Result<OpenTransactions> {
         if self.is_early || self.request.replay.is_some() || !self.request.uses_position() {
             return Ok(OpenTransactions::Impossible);
@@ -47,7 +47,8 @@ impl Job<'_> {
         Ok(open)
     }
 
-    /// The values come first: a transaction that begins after the list was made gets greater ones.
+    /// Reads each watermark column's greatest value, then lists the open transactions. The order matters: a transaction
+    /// that begins after the list was made gets greater values.
     pub(super) async fn horizon(&self, progress: &Progress) -> Result<TransactionHorizon> {
         let model = self.request.model;
         let mut greatest = BTreeMap::new();
@@ -67,7 +68,7 @@ impl Job<'_> {
         })
     }
 
-    /// A function is asked only for the one window, and a database once for the whole run.
+    /// Describes the source's columns. A function is asked only for `window`, and a database for the run's whole range.
     async fn describe_window(&self, column: &str, window: Window) -> Result<Shape> {
         let windows = vec![self.range.filter(|_| !calls_function(self.request.model)).unwrap_or(window)];
         let filter =
@@ -75,7 +76,8 @@ impl Job<'_> {
         self.source.describe(&ReadRequest { filter, ..ReadRequest::default() }, Depth::Names).await
     }
 
-    /// A function is asked only if neither the table nor the model says. If it has no rows, it may have dates.
+    /// The type of the window column. A function is called only if neither the table nor the model gives the type. If
+    /// it returns no rows and there is no table, the column is assumed to be a date.
     async fn window_type(&self, column: &str, window: Window, snapshot: &Snapshot) -> Result<Option<ColumnType>> {
         let model = self.request.model;
         let is_it = |name: &str| self.request.cleaned(name) == column;
@@ -92,7 +94,7 @@ impl Job<'_> {
         Ok(shape.column(column).and_then(|own| own.ty).or(is_unknown.then_some(ColumnType::Date)))
     }
 
-    /// The column's greatest value in the range. The search ends at one that is `enough`.
+    /// The column's greatest value in the range. The search stops early at a value of at least `enough`.
     async fn latest_value(&self, column: &str, ty: ColumnType, range: Window, enough: i64) -> Result<Option<i64>> {
         let zone = self.request.zone();
         let shape = self.describe_window(column, range).await?;
@@ -106,15 +108,16 @@ impl Job<'_> {
             && let Some(item) = items.try_next().await?
         {
             let Item::Batch(batch) = item else { continue };
-            // A value that has no place in time fails the load of its window.
+            // A value that is not a time is ignored here. It fails the load of its window later.
             let points = points((batch.records.column(0), batch.records.schema_ref().field(0)), Axis::Time, &zone);
             latest = latest.max(points.iter().flatten().flatten().filter(|point| range.holds(*point)).max());
         }
         Ok(latest)
     }
 
-    /// Finds until when the source is complete, if that bears on the last window that is due. Says why it is not.
-    pub(super) async fn settle(
+    /// Sets `Request::settled` to the time up to which the source is complete, if that matters to the last due window.
+    /// Returns the reason why later times are not complete, or `None` if it has set no such limit.
+    pub(super) async fn find_settled_time(
         &mut self,
         last: Window,
         open: &OpenTransactions,
@@ -126,7 +129,7 @@ impl Job<'_> {
         let Some(column) = request.scope_column().filter(|_| last.axis == Axis::Time && !self.is_early) else {
             return Ok(None);
         };
-        // An upstream says itself what it is ready for, and what it has changed since.
+        // There is no need to guess for an upstream, whose ledger says what it is ready for and what it has changed.
         let guesses = request.covers()
             && (!reloads_fully(&model.target) || request.original.is_some())
             && request.replay.is_none()
@@ -157,7 +160,7 @@ impl Job<'_> {
         Ok(settled.map(|(_, why)| why))
     }
 
-    /// What an append can do about a window that is done.
+    /// Finds the ways in which an append can redo a window that is done.
     pub(super) async fn remedies(&self, window: Window) -> Result<Remedies> {
         let model = self.request.model;
         let column = self.request.scope_column().unwrap_or_default();
@@ -167,12 +170,16 @@ impl Job<'_> {
         let can_replace = !takes_bounds(model)
             || self.is_early
             || self.describe_window(&column, window).await?.column(&column).is_some();
-        // A late row changes a summary's rows. Any other source may have purged rows that the table is to keep.
+        // A late row changes an aggregate's rows, so its window is replaced. Any other source may have purged rows that
+        // the table must keep, so its window is only topped up.
         let is_summary = !model.transform.deduplicate_columns.is_empty()
             || query(model).is_some_and(|query| summarises(&query.sql(|_| String::new())));
-        let late = match is_summary {
-            true => Some(Redo::Replace),
-            false => Some(Redo::TopUp).filter(|_| !matches!(model.target.staging, Staging::Never)),
+        let late = if is_summary {
+            Some(Redo::Replace)
+        } else if matches!(model.target.staging, Staging::Never) {
+            None
+        } else {
+            Some(Redo::TopUp)
         };
         Ok(Remedies { late: late.filter(|_| can_replace), can_replace })
     }

@@ -1,4 +1,4 @@
-//! Works out how a source's columns become the table's: the transform, and what the table must get for that.
+//! Works out how a source's columns become the table's: the transform plan, and the columns to add or widen.
 
 use ashore_core::destination::{Precondition, Snapshot};
 use ashore_core::layout::{Changes, Finder, Forced, Layout, TableColumn, Written};
@@ -14,7 +14,9 @@ use ashore_core::{ErrorKind, Result};
 use ashore_transform::{Context, TransformPlan};
 
 use super::Job;
-use super::column_checks::{refuse_aliased, refuse_strangers, refuse_unrelated_files, require_columns, required};
+use super::column_checks::{
+    refuse_aliased, refuse_unrelated_files, refuse_unrelated_header, require_columns, required,
+};
 use crate::connectors;
 
 /// How many of a source's files `check` looks at.
@@ -24,25 +26,25 @@ const EXAMINED: usize = 100;
 #[derive(Clone, Copy)]
 pub struct LayoutInput<'a> {
     pub shape: &'a Shape,
-    /// That of all loads that are due, whose values a new column must hold.
+    /// The combined shape of all due loads, whose values a new column must be able to hold.
     pub whole: Option<&'a Shape>,
     pub snapshot: &'a Snapshot,
-    /// The column that the load's window is of.
+    /// The column that the load's window is over.
     pub scope: Option<&'a str>,
     pub forced: &'a Forced,
     pub files: &'a [&'a File],
     /// More columns that the source is known to have.
     pub met: &'a [String],
     pub load_id: &'a str,
-    /// Whether the rows are read for the spool, and may meet those of other files in a window.
+    /// Whether the rows are read into the spool, where a window may combine them with the rows of other files.
     pub is_spooled: bool,
 }
 
 pub struct LayoutPlan {
     pub layout: Layout,
-    /// `None` if the rows go as they come.
+    /// `None` if the rows need no transform.
     pub transform_plan: Option<TransformPlan>,
-    /// What to read.
+    /// The columns to read from the source.
     pub columns: Vec<Wanted>,
 }
 
@@ -50,18 +52,18 @@ impl Job<'_> {
     /// Whether the source's values decide any type.
     pub(super) fn infers(&self, precondition: &Precondition) -> bool {
         let model = self.request.model;
-        let sifts = self.request.schedule.is_some() || model.watermark.is_some();
+        let filters_rows = self.request.schedule.is_some() || model.watermark.is_some();
         needs_types(model)
             || match precondition.columns.as_ref().filter(|_| !model.target.recreate_table) {
-                // Elsewhere, a column that is still empty is left to the attempt, which stops at its first value.
-                Some(columns) => {
-                    columns.iter().any(|column| column.stored.ty == ColumnType::Any || (column.undecided && sifts))
-                }
+                // Unless rows are filtered, an all-NULL column is left to the attempt, which stops at its first value.
+                Some(columns) => columns
+                    .iter()
+                    .any(|column| column.stored.ty == ColumnType::Any || (column.undecided && filters_rows)),
                 None => model.target.columns.is_empty(),
             }
     }
 
-    /// The cleaned names in the source of the keys that get their types from their values.
+    /// The cleaned source names of the key columns whose types are inferred from their values.
     pub(super) fn inferred_keys(&self, snapshot: &Snapshot) -> Vec<String> {
         let Model { transform, target, .. } = self.request.model;
         let limits = self.destination.limits();
@@ -77,7 +79,7 @@ impl Job<'_> {
         keys.filter(is_inferred).map(|name| clean(name, transform.naming())).collect()
     }
 
-    /// A source without columns has no rows to transform.
+    /// Plans the transform. `None` if the model has none, or if the source has no columns and so no rows.
     fn transform_plan(
         &self,
         given: &LayoutInput<'_>,
@@ -95,7 +97,7 @@ impl Job<'_> {
         (shapes_rows(model) && !shape.columns.is_empty()).then(|| TransformPlan::new(context, shape)).transpose()
     }
 
-    /// `None` if there is no table, and nothing to make one from.
+    /// Maps the source's columns to the table's. `None` if there is no table, and nothing to create one from.
     pub(super) async fn lay_out(&self, given: LayoutInput<'_>) -> Result<Option<LayoutPlan>> {
         let model = self.request.model;
         let limits = self.destination.limits();
@@ -103,7 +105,7 @@ impl Job<'_> {
         let existing = precondition.columns.as_deref().filter(|_| !model.target.recreate_table).unwrap_or_default();
         refuse_aliased(model, given.shape)?;
         let mut met: Vec<_> = given.snapshot.state.progress.met.iter().chain(given.met).cloned().collect();
-        // A later file that does not go with the transform fails in its own turn.
+        // Ignore errors here: a later file that does not fit the transform fails its own load.
         let of_whole = given.whole.and_then(|whole| self.transform_plan(&given, whole, existing, &met).ok().flatten());
         met.extend(of_whole.iter().flat_map(|transform_plan| transform_plan.met.clone()));
         let mut transform_plan = self.transform_plan(&given, given.shape, existing, &met)?;
@@ -111,7 +113,7 @@ impl Job<'_> {
         if transform_plan.is_none() && model.target.new_columns == NewColumns::Add {
             let finder = Finder::new(existing, &model.transform, &limits);
             refuse_unrelated_files(given.shape, &finder, model)?;
-            refuse_strangers(given.shape, &finder, existing)?;
+            refuse_unrelated_header(given.shape, &finder, existing)?;
         }
 
         let shape = transform_plan.as_ref().map_or(given.shape, |transform_plan| &transform_plan.shape);
@@ -129,7 +131,7 @@ impl Job<'_> {
             self.add(&changes, [shape, whole], &mut columns, &mut changed).await?;
         }
         match &precondition.columns {
-            // An empty source has no shape to reset the table to, so it is made again as it is.
+            // An empty source has no columns to recreate the table with, so the table keeps its old ones.
             Some(old) if columns.is_empty() => columns.clone_from(old),
             None if columns.is_empty() => return Ok(None),
             _ if given.whole.is_some() => transform_plan = self.transform_plan(&given, given.shape, &columns, &met)?,
@@ -137,7 +139,8 @@ impl Job<'_> {
         }
 
         let with_null_keys = self.carry_null_keys(&given, transform_plan.as_mut(), &mut columns).await?;
-        // A query that takes the bounds need not give the column that it applies them to, unless rows are deleted by it.
+        // A query that takes the window's bounds need not return the window column, unless rows are deleted by that
+        // column.
         let is_given =
             |name: &&str| transform_plan.as_ref().map_or(given.shape.column(name).is_some(), TransformPlan::has_window);
         let may_lack = takes_bounds(model) && !replaces_windows(&model.target);
@@ -153,9 +156,9 @@ impl Job<'_> {
         layout.notices.extend(changed.notices);
         layout.notices.extend(transform_plan.iter().flat_map(|transform_plan| transform_plan.shape.notices.clone()));
 
-        transform_plan
-            .iter_mut()
-            .for_each(|transform_plan| transform_plan.bind(&layout, given.shape, given.files.iter().copied()));
+        if let Some(transform_plan) = &mut transform_plan {
+            transform_plan.bind(&layout, given.shape, given.files.iter().copied());
+        }
         let own = layout.written.iter().map(|it| Wanted::value(&it.source, it.column.stored.ty));
         let own = own.chain(with_null_keys.is_some().then(|| Wanted::text("", Aspect::NullKeys)));
         let mut columns =
@@ -169,7 +172,8 @@ impl Job<'_> {
         Ok(Some(LayoutPlan { layout, transform_plan, columns }))
     }
 
-    /// Under an upsert, adds the column that tells a JSON null from a key that is left out. Gives the shape with it.
+    /// Under an upsert, adds the column that tells a JSON null from a missing key. Returns the shape with that column,
+    /// or `None` if it is not needed.
     async fn carry_null_keys(
         &self,
         given: &LayoutInput<'_>,
@@ -195,14 +199,14 @@ impl Job<'_> {
             purpose: Purpose::Carried,
             ..SourceColumn::default()
         };
-        transform_plan
-            .into_iter()
-            .for_each(|transform_plan| transform_plan.pass_on(Wanted::text("", Aspect::NullKeys), about.clone()));
+        if let Some(transform_plan) = transform_plan {
+            transform_plan.pass_on(Wanted::text("", Aspect::NullKeys), about.clone());
+        }
         shape.columns.push(about);
         Ok(Some(shape))
     }
 
-    /// Gives the new and widened columns of keys and indexes types that can be indexed. False if all had such.
+    /// Gives indexable types to the new and widened columns of keys and indexes. Returns whether any type has changed.
     fn fit_indexed(
         &self,
         layout: &Layout,
@@ -217,7 +221,7 @@ impl Job<'_> {
             |names: &Vec<String>| [true, false].map(|wide| names.iter().filter(|it| is_wide(it) == wide).count());
         let mut has_changed = false;
         let declares = !self.request.model.target.columns.is_empty();
-        // A declared length stands.
+        // A length that the user has declared is kept.
         for column in columns.iter_mut().filter(|it| !(declares && matches!(it.stored.ty, ColumnType::Text(Some(_))))) {
             let old = existing.iter().find(|old| old.name == column.name);
             let parts = layout.indexed().filter(|names| names.contains(&column.name)).map(counted).max();
@@ -240,7 +244,7 @@ impl Job<'_> {
     ) -> Result<()> {
         let stored = async |ty| self.destination.catalog().stored_type(&self.table, &ty).await;
         for (old, ty) in changes.outgrown(shape, whole) {
-            // A domain, an enum or a padded text is more than its values, and has no wider form.
+            // A domain, an enum or a padded text type has rules beyond its values, and cannot be widened.
             let is_plain = stored(TypeName::Portable(old.stored.ty)).await?.native == old.stored.native
                 || ColumnType::named(&Spelling::new(&old.stored.native)).is_some();
             let wider = stored(changes.widened(old, ty)).await?;
@@ -284,19 +288,21 @@ impl Job<'_> {
                 changed.notices.push(format!("the column {name} needs more digits than SQLite's numbers have, so it is text, and compares as text"));
             }
             changed.notices.extend(column.remark.clone());
-            changed.added.extend((!changes.columns.is_empty() && !column.is_carried).then(|| column.name.clone()));
+            if !changes.columns.is_empty() && !column.is_carried {
+                changed.added.push(column.name.clone());
+            }
             columns.push(column.stored_as(stored));
         }
         Ok(())
     }
 
-    /// Fails if the model does not go with the columns of the source's last files. It asks no database.
+    /// Fails if the model does not match the columns of the source's last files. It reads only local files.
     pub async fn examine(&self, snapshot: &Snapshot) -> Result<()> {
         let model = self.request.model;
         if !connectors::is_local(model) || (!shapes_rows(model) && required(model).next().is_none()) {
             return Ok(());
         }
-        // Files that are missing or broken are no mistake in the project.
+        // Missing or broken files are not a mistake in the project, so they are not reported here.
         let files = match self.source.list(Cursor::Start, &|_| None).await {
             Ok(Listing::Files { files, .. }) => files,
             _ => Vec::new(),

@@ -57,50 +57,50 @@ pub struct Job<'a> {
     pub table: Resolved,
     pub environment: Environment,
     pub run_id: String,
-    /// Its share of the memory limit.
+    /// The job's share of the memory limit.
     pub memory: usize,
     pub upstreams: Vec<Upstream<'a>>,
     /// The project's models.
     pub project: &'a [Model],
-    /// Those that read its table by windows or by a watermark, directly or not.
+    /// The models that read this model's table by windows or by a watermark, directly or not.
     pub downstreams: Vec<&'a Model>,
-    /// The views that read its table, directly or through other views, each with its upstreams.
+    /// The views that read this model's table, directly or through other views, each with its upstreams.
     pub views: Vec<(&'a Model, Vec<Upstream<'a>>)>,
     /// The range of the last plan's windows.
     pub range: Option<Window>,
-    /// Whether its query reads tables that a plan has yet to build, so that the source cannot be asked anything.
+    /// Whether the model's query reads tables that the plan has yet to build, so that the source cannot be queried.
     is_early: bool,
-    /// Whether it is only planned, so that no attempt will show which types are too narrow.
+    /// Whether the job is only planned and not run, so that no attempt will show which types are too narrow.
     is_planned: bool,
-    /// Whether only its refusal is wanted, so that no source but local files is asked.
+    /// Whether the job only looks for a refusal, for `status`. It then reads no source except local files.
     is_status: bool,
-    /// Whether its rows are only compared with the table's.
+    /// Whether the source's rows are only compared with the table's, and not loaded.
     pub is_verified: bool,
-    /// The other models whose tables commit together with its own.
+    /// The other models whose tables commit together with this model's.
     pub commits_with: Vec<String>,
     /// Whether a row without a watermark is bad.
     pub needs_watermarks: bool,
-    /// What is known to make it fail, before it starts.
+    /// An error that is known before the job starts, and that will fail it.
     pub obstacle: Option<Error>,
-    /// Taken once a run.
+    /// The source's statistics for the window column, fetched once a run.
     column_stats: Option<ColumnStats>,
     /// The rows of a source that cannot be asked for one window.
     pub spooled: Option<Spooled>,
-    /// The load that several writers feed, if that is what it is for.
+    /// Set if the job is for a load that several writers feed.
     pub shared: Option<Shared>,
-    /// What its loads store, as of the last plan.
+    /// The lineage that the job's loads store, as of the last plan.
     pub lineage: Option<Lineage>,
-    /// What the source's server has said of itself.
+    /// The instance id of the source's server. `None` until it has been asked, and `Some(None)` if it has no id.
     instance: Option<Option<String>>,
     /// Whether the run has accepted a table that had changed.
     has_accepted: bool,
     /// Whether other models load the table too.
     is_shared: bool,
-    /// The survey that the state was last reconciled by, until a plan takes it.
+    /// The listing made when the state was last reconciled, kept until a plan takes it.
     listing: Option<Listing>,
     /// The ledger's marks at the last plan, by their paths.
     marks: HashMap<String, FileMark>,
-    /// The path of each content that the table has, or that the run has read.
+    /// Maps each file content that the table has, or that the run has read, to the path that it came from.
     contents: HashMap<(String, String), String>,
     horizon: TransactionHorizon,
     /// Set if an upstream has changed rows behind the watermark.
@@ -118,11 +118,11 @@ pub struct Job<'a> {
 pub struct Shared {
     pub load_id: String,
     pub share: Share,
-    /// Of the columns that the writers send. `None` while the load is being begun.
+    /// The fingerprint of the columns that the writers send. `None` while the load is being begun.
     pub fingerprint: Option<u64>,
     /// Whether the load had been committed before it was begun, so that the writers have staged nothing.
     pub is_done: bool,
-    /// The rows that their transform has dropped.
+    /// The number of rows that the writers' transform has dropped.
     pub left_out: u64,
 }
 
@@ -187,7 +187,7 @@ impl<'a> Job<'a> {
         self.request.model.materialization == Materialization::View
     }
 
-    /// A function counts as one.
+    /// Whether the source is a database or a function. Either can be asked for a range of rows.
     pub fn is_database(&self) -> bool {
         is_asked(self.request.model)
     }
@@ -223,7 +223,7 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    /// The SQL for a `ref`, or for `this`.
+    /// The quoted table name for the `ref` with this name, or for `this` if there is none.
     fn name(&self, name: Option<&str>) -> String {
         match self.upstreams.iter().find(|upstream| Some(&*upstream.name) == name) {
             Some(upstream) => upstream.quoted(),
@@ -231,7 +231,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// The text without the values of the variables in the model's SQL, or in that of a view which it may make again.
+    /// Hides the values of the variables in the model's SQL, and in the SQL of the views that a load may recreate.
     pub fn masked(&self, text: &str) -> String {
         masked(
             text,
@@ -243,13 +243,13 @@ impl<'a> Job<'a> {
         Template::named(sql, |name| self.name(name))
     }
 
-    /// For SQL that may write, and so never gets production's name for an upstream.
+    /// Like `hook`, for SQL that may write. A `ref` never resolves to production's table.
     pub fn own_hook(&self, sql: &str) -> Result<String> {
         let own = |name: Option<&str>| self.upstreams.iter().find(|it| Some(&*it.name) == name)?.own.clone();
         Template::named(sql, |name| own(name).unwrap_or_else(|| self.name(name)))
     }
 
-    /// What the user should know of the upstreams that are production's.
+    /// A notice that names the upstreams which are read from production. `None` if there are none.
     pub fn deferred(&self) -> Option<String> {
         let names = listed(self.upstreams.iter().filter(|it| it.own.is_some()).map(|it| &it.name));
         (!names.is_empty()).then(|| format!("reads production for {names}"))

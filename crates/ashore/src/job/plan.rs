@@ -38,11 +38,9 @@ impl Job<'_> {
             cancel.or(self.fill(&mut plan, planned)).await.err().map(|error| error.reworded(|text| self.masked(text)));
         plan.notices.append(&mut self.notices);
         let statements = plan.loads.iter_mut().filter_map(|load| load.how.as_mut()).flat_map(|how| &mut how.statements);
-        statements
-            .chain(&mut plan.before)
-            .chain(&mut plan.after)
-            .chain(&mut plan.notices)
-            .for_each(|sql| *sql = self.masked(sql));
+        for text in statements.chain(&mut plan.before).chain(&mut plan.after).chain(&mut plan.notices) {
+            *text = self.masked(text);
+        }
         plan
     }
 
@@ -102,13 +100,9 @@ impl Job<'_> {
                 ..load(is_blocked, None)
             });
         }
-        plan.notices.extend(
-            due.loads
-                .iter()
-                .map(Work::window)
-                .find(|window| readiness.blocks(*window))
-                .map(|window| readiness.notice(window)),
-        );
+        if let Some(window) = due.loads.iter().map(Work::window).find(|window| readiness.blocks(*window)) {
+            plan.notices.push(readiness.notice(window));
+        }
         let Some(at) = plan.loads.iter().position(|load| !load.blocked) else {
             return if shapes_rows(model) { self.examine(&snapshot).await } else { Ok(()) };
         };

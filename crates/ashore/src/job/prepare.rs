@@ -27,10 +27,11 @@ use crate::digest::Sum;
 use crate::planner::{Reading, Redo, Watermarks, Work, change_hash};
 use crate::transfer::{Boundary, Items, RowObserver};
 
-/// The most rows from the watermark on that the state remembers, and the same where the table may lose them.
+/// The most rows from the watermark on whose hashes the state keeps. The second limit applies if the table cannot be
+/// relied on to recognise those rows, or if downstreams must be told which rows are new.
 const BOUNDARY_ROWS: [usize; 2] = [100, 10_000];
 
-/// The columns that a load writes, and that are the same each time that a row is read.
+/// The columns that a load writes, and whose values are the same each time that a row is read.
 pub fn stable_columns(layout: &Layout) -> Vec<TableColumn> {
     layout.written.iter().filter(|it| it.purpose == Purpose::Data).map(|it| it.column.clone()).collect()
 }
@@ -42,18 +43,18 @@ pub struct Prepared {
     pub shape: Shape,
     pub read_request: ReadRequest,
     pub columns: Vec<Wanted>,
-    /// The transform, with the sieve for the rows as they come to it.
+    /// The transform plan, with the row filter that is applied before it.
     pub transform_plan: Option<Arc<(TransformPlan, RowFilter)>>,
-    /// For the rows as they go to the table.
+    /// The row filter that is applied after any transform, as the rows go to the table.
     pub row_filter: RowFilter,
     pub watermarks: Watermarks,
     pub assumptions: Assumptions,
-    /// Whether the state's hashes tell the rows that were appended before, and not the table.
+    /// Whether rows that were appended before are recognised by the state's hashes, and not by looking in the table.
     drops_known: bool,
 }
 
 impl Job<'_> {
-    /// The columns of the work, and how they meet the table's.
+    /// Describes the source's columns for this work, and maps them to the table's.
     async fn shape(
         &self,
         work: &Work,
@@ -93,7 +94,8 @@ impl Job<'_> {
                 let depth = if infers || inference.depth == Depth::Full { inference.depth } else { Depth::Names };
                 shape = self.source.describe(&read_request, depth).await?;
                 whole = None;
-                // The first load makes a column for all of them. A later file that is broken fails in its own turn.
+                // The first load creates columns that fit all due files. A later file that is broken fails its own
+                // load.
                 if makes_columns && infers && later.iter().any(|work| !work.parts.is_empty()) {
                     let parts = [work].into_iter().chain(later).flat_map(|work| work.parts.clone()).collect();
                     whole =
@@ -126,7 +128,8 @@ impl Job<'_> {
         }
     }
 
-    /// Makes a load of `work`, which `later` follows. `None` if there is no table, and nothing to make one from.
+    /// Turns `work` into a load. `later` is the work that follows it. `None` if there is no table, and nothing to
+    /// create one from.
     pub async fn prepare(
         &self,
         work: &Work,
@@ -155,7 +158,7 @@ impl Job<'_> {
         let own =
             |name: &String| Some(layout.written.iter().find(|written| written.source == *name)?.column.name.clone());
         let source_key: Vec<_> = landed.primary_key.iter().map(own).collect::<Option<_>>().unwrap_or_default();
-        // Such a source has a key's newest row, whichever part of it is read.
+        // A source with one row for each key has that key's newest row, whichever range of it is read.
         let has_one_row_a_key = !source_key.is_empty() && source_key.iter().all(|name| layout.keys.contains(name));
         let may_be_older = !self.is_database()
             || (request.replay.is_some() && !has_one_row_a_key && model.target.write_mode != WriteMode::MergeOverwrite);
@@ -202,7 +205,7 @@ impl Job<'_> {
             after: if request.resumes() && !self.is_verified { progress.position.clone() } else { None },
             ..ReadRequest::default()
         };
-        // A key's new rows take the place of all of its old ones, so the watermark must not cut through them.
+        // A key's new rows replace all of its old ones, so the watermark must not split the rows of a key.
         let takes_groups = model.target.write_mode == WriteMode::MergeOverwrite
             && !model.target.replace_by_watermark
             && !reloads_fully(&model.target)
@@ -213,7 +216,7 @@ impl Job<'_> {
                 None => read_request.filter = Filter::All,
             }
         }
-        // A database gives such rows only when it is asked for them.
+        // A database returns rows with NULL in the window column only when it is asked for them.
         let refuses_nulls =
             request.has_own_windows() && !self.is_verified && (with_nulls || strict || !self.is_database());
         let rule = |at: Option<usize>, zone, strict| {
@@ -231,7 +234,9 @@ impl Job<'_> {
             };
             let mut first = std::mem::replace(&mut row_filter, last);
             first.window = rule(transform_plan.has_window().then_some(0), source_zone.clone(), strict);
-            first.markers.iter_mut().zip(1..).for_each(|(marker, at)| marker.at = at);
+            for (marker, at) in first.markers.iter_mut().zip(1..) {
+                marker.at = at;
+            }
             Arc::new((transform_plan, first))
         });
 
@@ -289,13 +294,16 @@ impl Job<'_> {
                 .with_hint("run again"));
             }
         }
-        // Those rows must pass through here to be looked at.
-        let is_watched =
+        // Rows that have to be inspected must pass through ashore, which rules out an automatic pushdown.
+        let is_observed =
             with_nulls || self.compares_window(&write, work, snapshot) || !self.spans(&write, work).is_empty();
-        if !is_watched || model.target.method == Method::Pushdown {
+        if !is_observed || model.target.method == Method::Pushdown {
             self.push_down(&mut write, &read_request, &columns)?;
         }
-        if let Some(at) = at.filter(|_| write.pushdown.is_some() && refuses_nulls) {
+        if write.pushdown.is_some()
+            && refuses_nulls
+            && let Some(at) = at
+        {
             write.layout.written[at].required.get_or_insert(IN_NO_WINDOW);
         }
         let assumptions = Assumptions {
@@ -329,7 +337,8 @@ impl Job<'_> {
         }
     }
 
-    /// The source's names for the key's columns. `None` if two values there may be one in the table.
+    /// The source's names for the key columns. `None` if two distinct values in the source may become equal in the
+    /// table.
     fn keys_in_source(&self, connection: &Connection, layout: &Layout, shape: &Shape) -> Option<Vec<String>> {
         let transform = &self.request.model.transform;
         let in_source = |key: &String| {
@@ -343,7 +352,7 @@ impl Job<'_> {
                 .iter()
                 .any(|hint| [&name, key].iter().any(|it| transform.is_same(&hint.column, it)));
             let column = shape.column(&name).filter(|_| !is_computed && !is_cast)?;
-            // SQLite has several spellings of one time.
+            // SQLite stores times as text, so one time can have several spellings.
             let is_spelt = column.ty.is_some_and(ColumnType::is_moment) && keeps_times_as_text(connection);
             (!is_spelt).then(|| column.name.clone())
         };
@@ -367,7 +376,7 @@ impl Job<'_> {
         (merges && !request.model.target.replace_by_watermark && (has_later || is_by_watermark)).then_some(window)
     }
 
-    /// For an append that adds the late rows of a window.
+    /// The overlap for an append that adds only the late rows of a window.
     fn top_up(&self, layout: &Layout, snapshot: &Snapshot) -> Overlap {
         let request = &self.request;
         let hash = change_hash(&snapshot.state.progress.windows.provisional);
@@ -387,7 +396,7 @@ impl Job<'_> {
         Overlap { range: OverlapRange::Window, compared, trusts_keys: true, if_repeated: None, if_edited }
     }
 
-    /// What is to be noted of the load's rows.
+    /// Builds the observer that records what the state and the downstreams need to know about the load's rows.
     pub fn observer(&self, work: &Work, prepared: &Prepared, snapshot: &Snapshot) -> RowObserver {
         let Prepared { write, watermarks, drops_known, .. } = prepared;
         let request = &self.request;
@@ -450,7 +459,8 @@ impl Job<'_> {
         model.checks.iter().map(named).collect()
     }
 
-    /// Leaves the rows in the database if the model allows that, and no value could change on the way.
+    /// Sets `write.pushdown`, so that the rows stay in the database, if the model allows that and no value needs
+    /// converting.
     fn push_down(&self, write: &mut TableWrite, read_request: &ReadRequest, columns: &[Wanted]) -> Result<()> {
         let target = &self.request.model.target;
         if !matches!(target.method, Method::Auto | Method::Pushdown) || write.isolates_bad_rows {

@@ -1,4 +1,4 @@
-//! Brings a model's state in line with renames and moves before it is planned by, and refuses what makes it untrue.
+//! Updates a model's state for renames and moved files before a plan is made, and refuses changes that invalidate it.
 
 use std::collections::HashMap;
 
@@ -13,10 +13,10 @@ use super::{Job, Readiness};
 use crate::connectors::{is_local, same_database};
 use crate::planner::{Similarity, is_alike, is_same_source, similarity};
 
-/// How often a state may have to be amended, or be changed by a rival, before a plan is made from it.
+/// How many times to try reconciling. Each amendment of the state, by this run or another, takes one more round.
 const ROUNDS: usize = 20;
 
-/// An amendment in the making. Its changes are in the snapshot too, for a plan that writes nothing.
+/// An amendment that is being built. Its changes are applied to the snapshot too, since a plan writes nothing.
 #[derive(Default)]
 struct Review {
     amendment: Amendment,
@@ -40,7 +40,7 @@ impl Review {
 }
 
 impl Job<'_> {
-    /// The table and a state that is true of it.
+    /// Inspects the table, amends the state until it matches, and returns the resulting snapshot.
     pub(super) async fn reconciled(&mut self, readiness: &Readiness) -> Result<Snapshot> {
         for _ in 0..ROUNDS {
             let mut snapshot = self.destination.inspect(&self.table, true).await?;
@@ -60,7 +60,8 @@ impl Job<'_> {
         Err(Error::transient("another run keeps changing the model's state").with_hint("run again"))
     }
 
-    /// Writes what a plan has found. False if there is nowhere to keep it yet.
+    /// Writes a plan's amendment to the ledger. Returns `false` without writing if the job is only planned, or if a
+    /// lake has no table yet to keep the state in.
     pub(super) async fn amend(&self, snapshot: &Snapshot, receipt: Receipt) -> Result<bool> {
         if self.is_planned || (snapshot.precondition.columns.is_none() && self.destination.admin().as_lake().is_some())
         {
@@ -116,7 +117,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Gives a model that is new to the table the state that it has had under another name.
+    /// If this model is new to the table, gives it the state that it had under an earlier name.
     async fn take_over(&self, snapshot: &mut Snapshot, review: &mut Review, own: &Lineage) -> Result<()> {
         let model = self.request.model;
         let mut best = None;
@@ -184,7 +185,8 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Makes the state that of this source and definition. The rows at the watermark may then look different.
+    /// Records that the state belongs to the current source and definition. The rows at the watermark may then look
+    /// different, so their hashes are dropped.
     fn accept(&self, snapshot: &mut Snapshot, own: &Lineage) {
         let model = self.request.model;
         let progress = &mut snapshot.state.progress;
@@ -212,7 +214,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Takes a state that does not say what it came from, as that of format 1, for this source's and definition's.
+    /// Assumes that a state without a lineage, as in ledger format 1, belongs to the current source and definition.
     fn adopt(&self, snapshot: &mut Snapshot, review: &mut Review, own: &Lineage) {
         let lineage = self.request.lineage_after(&snapshot.state, own);
         let progress = &mut snapshot.state.progress;

@@ -43,17 +43,20 @@ impl Job<'_> {
                     "without a key, the next run appends again any row that has changed since it was loaded",
                 ),
             };
-            notices.extend(
-                warning
-                    .filter(|_| self.request.appends() && snapshot.precondition.columns.is_some())
-                    .map(str::to_owned),
-            );
+            if self.request.appends()
+                && snapshot.precondition.columns.is_some()
+                && let Some(warning) = warning
+            {
+                notices.push(warning.to_owned());
+            }
             // The user has said where the model stands, for whichever source and table it has now.
             let progress = &mut receipt.progress;
             let accepts_table = progress.windows.coverage.is_empty();
             if accepts_table {
                 progress.lineage = progress.availability.as_ref().map(|_| self.own_lineage());
-                progress.rows *= u64::from(snapshot.contents.has_rows != Some(false));
+                if snapshot.contents.has_rows == Some(false) {
+                    progress.rows = 0;
+                }
             }
             let version = snapshot.precondition.version;
             let amendment = Amendment { version, is_reset: true, takes_over: None, accepts_table, receipt };
@@ -96,7 +99,8 @@ impl Job<'_> {
         Ok((receipt, vec![notice]))
     }
 
-    /// With no value, all state is forgotten. Either way an append still knows how far the table's rows reach.
+    /// Sets the watermark to `values`, or forgets all state if there are none. Either way an append still remembers the
+    /// greatest value that the table has. Returns the receipt to write, and notices for the user.
     fn set_watermark(
         &self,
         watermark: &Watermark,
@@ -105,8 +109,8 @@ impl Job<'_> {
     ) -> Result<(Receipt, Vec<String>)> {
         let names = watermark.columns.iter().map(|name| self.request.cleaned(name));
         let before = &snapshot.state.progress;
-        let (names, mut progress): (Vec<_>, _) =
-            (names.collect(), if values.is_empty() { Progress::default() } else { before.clone() });
+        let names: Vec<_> = names.collect();
+        let mut progress = if values.is_empty() { Progress::default() } else { before.clone() };
         let ty = |name: &str| {
             let column = snapshot
                 .precondition
@@ -131,8 +135,9 @@ impl Job<'_> {
                 .map_or_else(|| Ok(value.to_owned()), |ty| Scalar::parse(value, ty).map(|value| value.text))?;
             progress.watermark.values.insert(name, value);
         }
-        if let Some((name, ty)) =
-            names.first().and_then(|name| Some((name, ty(name)?))).filter(|_| self.request.appends())
+        if self.request.appends()
+            && let Some(name) = names.first()
+            && let Some(ty) = ty(name)
         {
             let reached = before
                 .watermark
@@ -143,9 +148,10 @@ impl Job<'_> {
                 .filter_map(|text| Scalar::parse(text, ty).ok());
             progress.watermark.ahead = reached.reduce(Scalar::max).map(|reached| reached.text);
         }
-        (progress.watermark.pending, progress.watermark.boundary_rows, progress.watermark.is_from_source) =
-            Default::default();
-        // Until it has run again, its downstreams cannot rely on it.
+        progress.watermark.pending = None;
+        progress.watermark.boundary_rows = None;
+        progress.watermark.is_from_source = false;
+        // Until the model has run again, its downstreams cannot rely on it.
         progress.availability = progress.availability.map(|_| Availability::Within(vec![Ranges::default()]));
         let notice = match values {
             [] => "its state is forgotten".to_owned(),
@@ -164,9 +170,9 @@ impl Job<'_> {
             true => "dropped, with its state".to_owned(),
             false => "there was nothing to drop".to_owned(),
         }];
-        notices.extend(
-            (!neighbours.is_empty()).then(|| format!("also loaded by {}, whose state is gone too", listed(neighbours))),
-        );
+        if !neighbours.is_empty() {
+            notices.push(format!("also loaded by {}, whose state is gone too", listed(neighbours)));
+        }
         Ok(Changed { model: self.table.model.clone(), table: self.table.to_string(), notices })
     }
 }

@@ -1,4 +1,5 @@
-//! Passes changes on: notes where a load changes rows that a downstream may have read, and follows the upstreams' notes.
+//! Passes changes downstream. A load records where it changes rows that a downstream may have read, and a model reads
+//! those records from its upstreams.
 
 use ashore_core::destination::{Followed, Snapshot, TableWrite};
 use ashore_core::destination::{ReplaceScope, WriteOp};
@@ -18,20 +19,22 @@ use crate::digest::{Sum, row_hashes};
 use crate::planner::{Rescan, Work};
 use crate::transfer::{Diff, Others, Spans};
 
-/// Whether it reads only some of its upstreams' rows, and must be told of changes to the others.
+/// Whether the model reads only some of its upstreams' rows, and so must be told of changes to the others.
 pub fn is_incremental(model: &Model) -> bool {
     let has_position = is_windowed(model) || model.watermark.is_some();
     is_asked(model) && model.state && has_position && !reloads_fully(&model.target)
 }
 
-fn passes_here(write: &TableWrite) -> bool {
+/// Whether the load's rows pass through this process, where they can be observed.
+fn is_observable(write: &TableWrite) -> bool {
     write.pushdown.is_none() && write.share.is_none()
 }
 
 impl Job<'_> {
-    /// Takes in what the upstreams have changed. True if that must be stored before any load.
+    /// Applies the upstreams' changes to `progress`. Returns whether the result must be stored before any load.
     pub(super) fn follow_upstreams(&mut self, progress: &mut Progress, readiness: &Readiness) -> bool {
-        (self.rescan, self.inherited) = Default::default();
+        self.rescan = None;
+        self.inherited = Default::default();
         if !self.is_database() || self.request.replay.is_some() || self.request.repairs {
             return false;
         }
@@ -58,7 +61,7 @@ impl Job<'_> {
             }
             let outlived = Vec::from_iter(outlived.iter().flat_map(|it| progress.windows.coverage.within(it)));
             progress.windows.outlived.extend(outlived);
-            // An upstream without windows has noted the values of the very column.
+            // An upstream without windows records values of the watermark column itself, so they can be compared.
             let is_before = |window: Window, stored: &String| {
                 Axis::parse(stored, &self.request.zone())
                     .is_ok_and(|(axis, at)| axis == window.axis && window.since < at)
@@ -71,7 +74,9 @@ impl Job<'_> {
                 |window: &Window| has_windows && progress.windows.coverage.iter().any(|own| own.axis != window.axis);
             let everything = changed.iter().find(is_across).into_iter().flat_map(|_| progress.windows.coverage.iter());
             self.inherited.extend(changed.iter().chain(everything));
-            progress.seen.extend((*last != Revision::default()).then(|| (table.clone(), last.clone())));
+            if *last != Revision::default() {
+                progress.seen.insert(table.clone(), last.clone());
+            }
         }
         if !is_incremental(self.request.model) {
             return false;
@@ -86,7 +91,7 @@ impl Job<'_> {
         progress.availability.is_some() && progress.seen != before
     }
 
-    /// Whether a load brings again rows that the table has, so that only a comparison shows what it changes.
+    /// Whether a load reads rows that the table already has, so that only a comparison shows what it changes.
     fn rereads(&self, work: &Work) -> bool {
         let model = self.request.model;
         let target = &self.request.model.target;
@@ -97,7 +102,8 @@ impl Job<'_> {
             || (reads_all && target.write_mode != WriteMode::Append)
     }
 
-    /// Each of a load's columns that a downstream goes by. None if the load's own window says where its changes lie.
+    /// One `Spans` for each downstream that has windows or a watermark over a column of the load. Empty under a full
+    /// refresh, or if the load's own window says where its changes lie.
     pub(super) fn spans(&self, write: &TableWrite, work: &Work) -> Vec<Spans> {
         let has_window = self.request.has_own_windows() && !work.windows.is_empty() && !write.is_full_reload;
         if has_window || self.request.original.is_some() {
@@ -114,10 +120,10 @@ impl Job<'_> {
 
     /// Whether the load's rows are compared with the table's, to tell downstreams what has changed.
     pub fn diffs(&self, write: &TableWrite, work: &Work) -> bool {
-        self.rereads(work) && passes_here(write) && !self.spans(write, work).is_empty()
+        self.rereads(work) && is_observable(write) && !self.spans(write, work).is_empty()
     }
 
-    /// That comparison, with the table's side.
+    /// Starts the comparison of the load's rows with the table's, by reading the table's rows into it.
     pub async fn diff(&self, write: &TableWrite, work: &Work) -> Result<Diff> {
         let layout = &write.layout;
         let others = match write.op {
@@ -130,7 +136,7 @@ impl Job<'_> {
         let sent = |names: &[String]| {
             Vec::from_iter(names.iter().filter_map(|name| Some(layout.written[layout.position(name)?].column.clone())))
         };
-        // An added column is no change. Without `scd2_track`, each effective time makes a version.
+        // An added column does not count as a change. Without `scd2_track`, each effective time makes a version.
         let mut compared = super::prepare::stable_columns(layout);
         compared.retain(|column| !layout.added.contains(&column.name));
         if write.op == WriteOp::Scd2 && layout.tracked.is_none() {
@@ -153,10 +159,10 @@ impl Job<'_> {
         read.await.map_err(|error| error.context("cannot read the table to tell its downstreams what changes"))
     }
 
-    /// What a load tells its downstreams, given what was seen of its rows. A full reload whose rows do not pass
-    /// through here may have dropped old ones, which downstreams must not lose, so it says nothing of its own.
+    /// The changes that a load reports to its downstreams, given those `seen` in its rows. A full reload whose rows
+    /// were not observed reports none of its own: it may have dropped old rows, which downstreams must not lose.
     pub fn changes(&self, mut seen: Changes, write: &TableWrite, work: &Work) -> Changes {
-        let is_unseen = !passes_here(write) && !write.is_full_reload && !self.spans(write, work).is_empty();
+        let is_unseen = !is_observable(write) && !write.is_full_reload && !self.spans(write, work).is_empty();
         if self.request.original.is_some() || is_unseen {
             let columns = self.downstreams.iter().filter_map(|downstream| self.column_of(downstream, &write.layout));
             seen.revised.extend(columns.map(|(.., axis)| axis.everything()));
@@ -165,7 +171,8 @@ impl Job<'_> {
         seen
     }
 
-    /// The position of the column that a downstream goes by, with that one's windows and their axis.
+    /// Finds a downstream's window or watermark column. Returns its position among the written columns, the
+    /// downstream's schedule, and the axis.
     fn column_of(&self, downstream: &Model, layout: &Layout) -> Option<(usize, Schedule, Axis)> {
         let marked = downstream.watermark.as_ref().and_then(|it| it.columns.first()).map(String::as_str);
         let name = downstream.transform.sourced(window_column(downstream).or(marked)?);
@@ -176,8 +183,9 @@ impl Job<'_> {
         Some((at, schedule, axis))
     }
 
-    /// See `TableWrite::followed`. An update moves a row in a column that says when it was changed, and a downstream that
-    /// appends may be keeping the rows that it replaces. Under `scd2` the table keeps them itself.
+    /// See `TableWrite::followed`. A column that says when a row was changed is left out if the downstream does not
+    /// replace its windows: every update moves a row in that column, and the downstream may be keeping the old versions
+    /// on purpose. That does not apply under `scd2`, where the table keeps the old versions itself.
     pub(super) fn followed(&self, layout: &Layout, work: &Work) -> Vec<Followed> {
         let target = &self.request.model.target;
         let followed = |downstream: &&Model| {
@@ -192,34 +200,36 @@ impl Job<'_> {
         };
         let merges = match target.write_mode {
             _ if reloads_fully(target) => false,
-            // A row that moves into the range takes its old self from outside it.
+            // If an update moves a row into the replaced range, its old version is removed from outside that range.
             _ if target.replace_by_watermark => true,
             WriteMode::UpsertNoDelete | WriteMode::MergeOverwrite | WriteMode::Scd2 => !self.rereads(work),
             _ => false,
         };
-        self.downstreams.iter().filter(|_| merges).filter_map(followed).collect()
+        if merges { self.downstreams.iter().filter_map(followed).collect() } else { Vec::new() }
     }
 
-    /// Whether a downstream has windows over a column of the load, so that the table may not be a mere lookup to it.
+    /// Whether a downstream has windows over a column of the load, so that the table may be more than a lookup table to
+    /// it.
     pub fn is_dated(&self, write: &TableWrite) -> bool {
         let mut names = self.downstreams.iter().filter_map(|it| Some(it.transform.sourced(window_column(it)?)));
         names.any(|name| write.layout.columns.iter().any(|own| self.request.model.transform.is_same(&own.name, name)))
     }
 
-    /// The window of a load that downstreams may have read before.
+    /// The load's window, if it overlaps one that was loaded before and that downstreams may have read.
     pub fn revised(&self, work: &Work, snapshot: &Snapshot) -> Option<Window> {
         let is_own = self.request.has_own_windows() && !reloads_fully(&self.request.model.target);
         work.window().filter(|window| is_own && snapshot.state.progress.windows.coverage.meets(*window))
     }
 
-    /// Whether the load deletes and inserts a revised window's rows, so that its counts do not show a change.
+    /// Whether the window's rows are compared by checksum. The load deletes and inserts them all, so its row counts
+    /// cannot show whether anything has changed.
     pub(super) fn compares_window(&self, write: &TableWrite, work: &Work, snapshot: &Snapshot) -> bool {
         let replaces = write.replaced().is_some()
             || matches!(write.op, WriteOp::Replace(ReplaceScope::Keys | ReplaceScope::FromWatermark));
         replaces && !self.downstreams.is_empty() && self.revised(work, snapshot).is_some() && !write.layout.alters()
     }
 
-    /// The sum of the table's rows in the load's window. `None` if they cannot be read.
+    /// The checksum of the table's rows in the load's window. `None` if they cannot be read.
     pub async fn sum_of_window(&self, write: &TableWrite) -> Option<Sum> {
         let stable_columns = super::prepare::stable_columns(&write.layout);
         let mut sum = Sum::default();

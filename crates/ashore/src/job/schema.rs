@@ -1,4 +1,4 @@
-//! The versions of a model's table.
+//! The stored schema versions of a model's table.
 
 use ashore_core::names::{listed, shown};
 use ashore_core::{Error, Result};

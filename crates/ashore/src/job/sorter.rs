@@ -18,7 +18,7 @@ use ashore_transform::TransformPlan;
 use crate::planner::Scan;
 use crate::spool::Spool;
 
-/// Where the spool has the bad rows that are in no window. No window starts there.
+/// The spool key of the bad rows that are in no window. No window starts at this value.
 pub const STRAYS: i64 = i64::MAX;
 
 pub struct Sorter {
@@ -28,12 +28,13 @@ pub struct Sorter {
     pub range: Window,
     /// The window column's position and name.
     pub column: Option<(usize, String)>,
-    /// What gives that column, if it is transformed.
+    /// The transform that computes the window column, if there is one.
     pub transform_plan: Option<Arc<TransformPlan>>,
-    /// The records that the file's old mark speaks of, and those seen so far.
+    /// The number of records that the file's old mark covers.
     pub old_records: u64,
+    /// The number of records seen so far.
     pub records: u64,
-    /// The windows that have been met, by their ends.
+    /// The windows seen so far, keyed by their ends.
     pub met: BTreeMap<i64, Window>,
     /// The batches' columns, if bad rows are rejected.
     pub rejects: Option<Arc<[Wanted]>>,
@@ -45,7 +46,8 @@ pub struct Sorter {
 }
 
 impl Sorter {
-    /// Fails for a row that is in no window, unless the filter leaves it out or it is among the first `old` rows.
+    /// Each row's value on the window axis. Fails for a row that is in no window, unless the filter drops that row or
+    /// it is among the first `old` rows.
     fn points(&self, batch: &Batch, old: u64) -> Result<Int64Array> {
         let points = self.all_points(batch)?;
         let Some(name) = self.required.as_ref().filter(|_| points.null_count() > 0) else { return Ok(points) };
@@ -64,16 +66,15 @@ impl Sorter {
         points(column, self.range.axis, &self.schedule.zone).map_err(|mismatch| unplaced(own, *at, name, mismatch))
     }
 
-    /// Each row's point, with NULL for a bad row. The new ones of those are kept, with their faults.
+    /// Like `points`, but a bad row gets NULL. The bad rows that are new are spooled under `STRAYS`, with their
+    /// reasons. `before` is the number of the file's records before this batch.
     fn points_or_strays(&mut self, batch: &Batch, columns: &[Wanted], before: u64) -> Result<Int64Array> {
         let mut points = Vec::new();
         let mut reasons = vec![None; batch.records.num_rows()];
         isolate(batch.clone(), &|part| self.points(part, 0), &|_| true, &mut |_, result| {
-            reasons
-                .iter_mut()
-                .skip(points.len())
-                .take(1)
-                .for_each(|it| *it = result.as_ref().err().map(|it| it.message().to_owned()));
+            if let Some(reason) = reasons.get_mut(points.len()) {
+                *reason = result.as_ref().err().map(|error| error.message().to_owned());
+            }
             points.extend(&result.unwrap_or_else(|_| Int64Array::new_null(1)));
             Ok(())
         })?;
@@ -82,8 +83,8 @@ impl Sorter {
             reasons[row] = fault.map(str::to_owned);
         }
         let is_stray = |row: &u64| reasons[*row as usize].is_some() && before + row >= self.old_records;
-        let (strays, points): (Vec<_>, _) =
-            ((0..points.len() as u64).filter(is_stray).collect(), Int64Array::from(points));
+        let strays: Vec<_> = (0..points.len() as u64).filter(is_stray).collect();
+        let points = Int64Array::from(points);
         if !strays.is_empty() {
             let own = batch.records.schema_ref().fields().iter().zip(batch.records.columns()).take(columns.len() - 2);
             let texts = [StringArray::from(raw_texts(batch, columns)?), StringArray::from(reasons)];
@@ -126,7 +127,9 @@ impl Sorter {
             }
         }
         for (window, rows) in groups {
-            self.scan.touched.extend(rows.last().filter(|last| before + **last >= self.old_records).map(|_| window));
+            if rows.last().is_some_and(|last| before + *last >= self.old_records) {
+                self.scan.touched.add(window);
+            }
             self.spool.put(window.since, self.slot, batch, &points, before, rows)?;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Windows over a source that cannot be asked for one: it is read once, into a spool.
+//! Windows over a source that cannot be asked for a single window. The source is read once, into a spool.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use super::sorter::{STRAYS, Sorter};
 use crate::planner::{FileMarks, Scan, Work};
 use crate::spool::{Piece, Spool, Unpacking};
 
-/// One reading of one file.
+/// What the spool knows about one read of one file.
 pub struct Slot {
     label: Arc<str>,
     file: Option<File>,
@@ -29,7 +29,7 @@ pub struct Slot {
     columns: Vec<Wanted>,
     has_lines: bool,
     /// The hash that the ledger had for the file when it was read.
-    against: Option<String>,
+    ledger_hash: Option<String>,
     pub scan: Scan,
     /// How many of its new rows are bad, and in no window.
     pub strays: u64,
@@ -39,30 +39,32 @@ pub struct Slot {
 pub struct Spooled {
     spool: Spool,
     pub(super) slots: Vec<Slot>,
-    /// The last reading of each file, by its path.
+    /// The slot of each file's latest read, by the file's path. A stream has the empty path.
     pub(super) readings: HashMap<String, usize>,
     /// The slots that the last plan uses, each with its file's place in the source.
     pub(super) used: HashMap<usize, usize>,
-    /// The schedule, and the range whose rows are kept. That may reach past the run's, which can depend on the rows.
+    /// The schedule, and the range whose rows are kept. It may reach past the run's range, which can depend on the
+    /// rows.
     pub(super) cut: Option<(Schedule, Window)>,
     pub marks: FileMarks,
     /// The columns that the transform names, and that some file has.
     pub(super) met: Vec<String>,
     pub formats: BTreeSet<DetectedFormat>,
-    /// The slots whose bad rows have yet to be committed. They go with the next load, as their files' marks do.
-    pub(super) owed: HashSet<usize>,
-    paid: HashSet<usize>,
+    /// The slots whose bad rows must be committed. Those rows go with the next load, as their files' marks do.
+    pub(super) rejects_due: HashSet<usize>,
+    /// The slots whose bad rows have been committed.
+    rejects_committed: HashSet<usize>,
 }
 
 impl Spooled {
-    /// Whether it has all rows of a source that is one stream.
+    /// Whether the source is a single stream, and the spool has all of its rows.
     pub fn is_whole(&self) -> bool {
         self.readings.contains_key("")
     }
 
     pub fn committed(&mut self, window: Window) {
         self.marks.committed(window);
-        self.paid.extend(&self.owed);
+        self.rejects_committed.extend(&self.rejects_due);
     }
 
     fn pieces(&self, window: Window) -> Result<Vec<Piece>> {
@@ -73,7 +75,7 @@ impl Spooled {
         Ok(pieces)
     }
 
-    /// The slots that have rows in the window, in source order. Without a window, all.
+    /// The slots that have rows in the window, in source order. Without a window, all slots that the plan uses.
     fn slots(&self, window: Option<Window>) -> Result<Vec<&Slot>> {
         let mut slots: Vec<_> = match window {
             Some(window) => self.pieces(window)?.iter().map(|piece| piece.slot).collect(),
@@ -94,14 +96,16 @@ impl Spooled {
 
     pub fn read(&self, work: &Work, columns: &[Wanted], takes_all: bool) -> Result<BoxStream<'static, Result<Item>>> {
         let mut pieces = Vec::new();
-        let mut ways = HashMap::new();
-        let strays = if self.owed.is_subset(&self.paid) { Vec::new() } else { self.spool.pieces(STRAYS)? };
+        let mut unpackings = HashMap::new();
         let strays =
-            strays.into_iter().filter(|piece| self.owed.contains(&piece.slot) && !self.paid.contains(&piece.slot));
+            if self.rejects_due.is_subset(&self.rejects_committed) { Vec::new() } else { self.spool.pieces(STRAYS)? };
+        let strays = strays
+            .into_iter()
+            .filter(|piece| self.rejects_due.contains(&piece.slot) && !self.rejects_committed.contains(&piece.slot));
         let own = work.window().map_or(Ok(Vec::new()), |window| self.pieces(window))?;
         for (piece, is_stray) in strays.map(|piece| (piece, true)).chain(own.into_iter().map(|piece| (piece, false))) {
             let slot = &self.slots[piece.slot];
-            let way = ways.entry((piece.slot, is_stray)).or_insert_with(|| {
+            let unpacking = unpackings.entry((piece.slot, is_stray)).or_insert_with(|| {
                 let pending = slot.scan.mark.as_ref().and_then(|mark| self.marks.get(&mark.path));
                 Arc::new(Unpacking {
                     has_lines: slot.has_lines,
@@ -117,18 +121,18 @@ impl Spooled {
             if !is_stray
                 && columns
                     .iter()
-                    .zip(&way.places)
+                    .zip(&unpacking.places)
                     .any(|(wanted, place)| place.is_some_and(|at| is_json(&slot.columns[at]) != is_json(wanted)))
             {
                 return Err(Error::destination("a column became JSON, or stopped being so, during the run")
                     .with_hint("run again"));
             }
-            pieces.push((piece, way.clone()));
+            pieces.push((piece, unpacking.clone()));
         }
         let spool = self.spool.clone();
-        let batches = stream::iter(pieces).then(move |(piece, way)| {
+        let batches = stream::iter(pieces).then(move |(piece, unpacking)| {
             let spool = spool.clone();
-            blocking_if_large(piece.length, move || spool.get(piece, &way).map(Item::Batch))
+            blocking_if_large(piece.length, move || spool.get(piece, &unpacking).map(Item::Batch))
         });
         Ok(batches.boxed())
     }
@@ -139,10 +143,13 @@ impl Job<'_> {
     pub(super) fn spooled_shape(&self, spooled: &Spooled, window: Option<Window>) -> Result<Shape> {
         let style = self.request.model.transform.naming();
         let mut shape = Shape::default();
-        spooled.slots(window)?.iter().try_for_each(|slot| shape.merge(&slot.label, style, &slot.shape)).map(|()| shape)
+        for slot in spooled.slots(window)? {
+            shape.merge(&slot.label, style, &slot.shape)?;
+        }
+        Ok(shape)
     }
 
-    /// The columns of each file, and how all of them meet the table's.
+    /// Returns the shape of each file, and the layout that maps all of their columns to the table's.
     async fn describe_files(
         &self,
         spooled: &Spooled,
@@ -165,8 +172,8 @@ impl Job<'_> {
             return Ok((shapes, None));
         }
         self.check_columns(&all, snapshot)?;
-        let (scope, files): (_, Vec<_>) =
-            (self.request.scope_column(), files.iter().flatten().map(|found| &found.file).collect());
+        let scope = self.request.scope_column();
+        let files: Vec<_> = files.iter().flatten().map(|found| &found.file).collect();
         let scope = scope.as_deref();
         let forced = &Forced::default();
         let met = &spooled.met;
@@ -187,7 +194,8 @@ impl Job<'_> {
         ))
     }
 
-    /// Reads the files that the spool does not have as they are, and gives each one's slot. `None` is a stream.
+    /// Reads the files whose current content is not in the spool yet, and returns the slot of each of `files`. A `None`
+    /// among `files` stands for a stream.
     pub(super) async fn spool(
         &self,
         spooled: &mut Spooled,
@@ -197,21 +205,23 @@ impl Job<'_> {
     ) -> Result<Vec<usize>> {
         let depth = if self.infers(&snapshot.precondition) || self.is_planned { Depth::Full } else { Depth::Names };
         let path = |found: Option<&Found>| found.map(|found| found.file.path.clone()).unwrap_or_default();
-        let against = |found: Option<&Found>| known.get(&*path(found)).map(|mark| mark.hash.clone());
+        let ledger_hash = |found: Option<&Found>| known.get(&*path(found)).map(|mark| mark.hash.clone());
         let is_fresh = |found: &Option<&Found>| {
             let Some(slot) = spooled.readings.get(&path(*found)).map(|slot| &spooled.slots[*slot]) else {
                 return false;
             };
             let is_same = match found.map(|found| &found.change) {
                 Some(Change::Unchanged(mark)) => slot.scan.mark.as_ref().is_some_and(|own| own.hash == mark.hash),
-                _ => slot.against == against(*found),
+                _ => slot.ledger_hash == ledger_hash(*found),
             };
             found.is_none() || (is_same && (slot.depth == Depth::Full || depth == Depth::Names))
         };
         let stale: Vec<_> = files.iter().copied().filter(|found| !is_fresh(found)).collect();
-        let (mut depth, (mut shapes, mut laid)) = (depth, self.describe_files(spooled, &stale, snapshot, depth).await?);
+        let mut depth = depth;
+        let (mut shapes, mut laid) = self.describe_files(spooled, &stale, snapshot, depth).await?;
         if depth == Depth::Names && laid.as_ref().is_some_and(|laid| !laid.layout.added.is_empty()) {
-            (depth, (shapes, laid)) = (Depth::Full, self.describe_files(spooled, &stale, snapshot, Depth::Full).await?);
+            depth = Depth::Full;
+            (shapes, laid) = self.describe_files(spooled, &stale, snapshot, depth).await?;
         }
         let (layout, transform_plan, all) =
             laid.map(|it| (it.layout, it.transform_plan.map(Arc::new), it.columns)).unwrap_or_default();
@@ -261,7 +271,7 @@ impl Job<'_> {
                 &columns,
                 "",
             );
-            // It has its slot from the start, so that the pieces of a reading that fails are never taken for another's.
+            // The slot is taken before the read, so that the pieces of a failed read are never mistaken for another's.
             spooled.slots.push(Slot {
                 label,
                 file: found.map(|found| found.file.clone()),
@@ -269,7 +279,7 @@ impl Job<'_> {
                 depth,
                 columns,
                 has_lines: false,
-                against: against(found),
+                ledger_hash: ledger_hash(found),
                 strays: 0,
                 scan: Scan::default(),
             });
@@ -284,7 +294,9 @@ impl Job<'_> {
                         sorter = blocking(move || sorter.sort(&batch).map(|()| sorter)).await?;
                     }
                     Item::Mark(mark) => sorter.scan.mark = Some(mark),
-                    Item::DetectedFormat(format_seen) => drop(spooled.formats.insert(format_seen)),
+                    Item::DetectedFormat(format) => {
+                        spooled.formats.insert(format);
+                    }
                     Item::Position(_) => return Err(Error::internal("a source with positions was spooled")),
                     Item::Notice(notice) if own.shape.notices.contains(&notice) => {}
                     Item::Notice(notice) => own.shape.notices.push(notice),

@@ -1,4 +1,4 @@
-//! Where one model stands, by the destination and local files alone.
+//! Reports one model's status, from the destination and local files alone.
 
 use std::collections::HashMap;
 
@@ -13,7 +13,7 @@ use crate::planner::{Done, FileMarks};
 use crate::status::{LoadState, ModelStatus, Range, Refusal, Stretch};
 
 impl Job<'_> {
-    /// With at most this many of its last loads, and of its errors.
+    /// The model's status, with at most `most` of its latest loads and of its errors.
     pub async fn status(&mut self, most: u64, cancel: &Cancel) -> ModelStatus {
         let mut status =
             ModelStatus { model: self.table.model.clone(), table: self.table.to_string(), ..ModelStatus::default() };
@@ -22,7 +22,7 @@ impl Job<'_> {
     }
 
     /// The state as the next run would find it, or that run's refusal.
-    async fn foresee(&mut self, readiness: &Readiness) -> Result<Snapshot> {
+    async fn preview_state(&mut self, readiness: &Readiness) -> Result<Snapshot> {
         self.is_planned = true;
         self.is_status = true;
         if self.is_view() {
@@ -39,9 +39,9 @@ impl Job<'_> {
     async fn fill_status(&mut self, status: &mut ModelStatus, most: u64) -> Result<()> {
         self.connect().await?;
         let readiness = self.readiness(&HashMap::new()).await?;
-        let (snapshot, refusal) = match self.foresee(&readiness).await {
+        let (snapshot, refusal) = match self.preview_state(&readiness).await {
             Ok(snapshot) => (snapshot, None),
-            // A source that cannot be read is the run's to report.
+            // Only a refusal is shown. A source that cannot be read is left for a run to report.
             Err(error) => (
                 self.destination.inspect(&self.table, false).await?,
                 Some(error).filter(|it| it.kind() == ErrorKind::State),
@@ -72,13 +72,14 @@ impl Job<'_> {
         status.last_loads = history.loads;
         status.errors = history.failures;
 
-        // Where only the source or a run's range could say which windows there are, those between the done ones count.
+        // If only the source or a run's range could say which windows exist, count those between the windows that are
+        // done.
         let schedule = self.request.schedule.as_ref().filter(|_| is_windowed(model) && model.state);
         let hull = progress.windows.coverage.iter().reduce(Window::hull);
         let range = schedule.and_then(|schedule| {
             let mut known = schedule.clone();
-            (known.axis, known.since) =
-                (known.axis.or(hull.map(|hull| hull.axis)), known.since.or(hull.map(|hull| hull.since)));
+            known.axis = known.axis.or(hull.map(|hull| hull.axis));
+            known.since = known.since.or(hull.map(|hull| hull.since));
             self.request.range(&known, hull.map(|hull| hull.until), false).or(hull)
         });
         let mut gaps = range.map(|range| progress.windows.coverage.gaps(range)).unwrap_or_default();
@@ -90,7 +91,9 @@ impl Job<'_> {
             schedule.map_or(Ok(Vec::new()), |schedule| schedule.cut(&gaps))?.into_iter().map(Some).collect();
         due.push(None);
         let mut claimed = destination.catalog().claimed(table, &due).await?;
-        let (_, is_serial) = (due.pop(), claimed.pop().unwrap_or_default());
+        // The last entry stands for the claim on the whole model.
+        due.pop();
+        let is_serial = claimed.pop().unwrap_or_default();
         let failed = history.unmended.iter().flatten().copied().collect::<Ranges>();
         let has_failed = history.unmended.contains(&None) || status.refusal.is_some();
         let is_due = has_failed || is_serial || progress.availability.is_none();
@@ -99,12 +102,15 @@ impl Job<'_> {
             claimed = vec![false];
         }
         for (at, (window, is_claimed)) in due.into_iter().zip(claimed).enumerate() {
-            // A run that takes turns, and a failure before any load was made, are at the oldest.
-            let state = match () {
-                () if is_claimed || (at == 0 && is_serial) => LoadState::Running,
-                () if window.is_some_and(|window| failed.meets(window)) || (at == 0 && has_failed) => LoadState::Error,
-                () if readiness.blocks(window) => LoadState::Blocked,
-                () => LoadState::Pending,
+            // A claim on the whole model, and a failure that has no window, are shown at the oldest due window.
+            let state = if is_claimed || (at == 0 && is_serial) {
+                LoadState::Running
+            } else if window.is_some_and(|window| failed.meets(window)) || (at == 0 && has_failed) {
+                LoadState::Error
+            } else if readiness.blocks(window) {
+                LoadState::Blocked
+            } else {
+                LoadState::Pending
             };
             status.loads.add(state);
             let by_urgency = [LoadState::Error, LoadState::Running, LoadState::Blocked];
@@ -114,7 +120,8 @@ impl Job<'_> {
                     last.range.until = range.until;
                     last.windows += 1;
                 }
-                (_, range) => status.windows.extend(range.map(|range| Stretch { range, state, windows: 1 })),
+                (_, Some(range)) => status.windows.push(Stretch { range, state, windows: 1 }),
+                (_, None) => {}
             }
         }
         Ok(())

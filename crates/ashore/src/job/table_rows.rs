@@ -21,7 +21,8 @@ use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use super::Job;
 use crate::connectors;
 
-/// A value that does not fit its column's type was not written by a load, and must differ.
+/// Casts the array to `ty`, or to text if some value does not fit. No load wrote such a value, so it must compare as
+/// different.
 fn in_type(array: &ArrayRef, field: &Field, ty: ColumnType) -> ArrayRef {
     let one = |row| match cast(&array.slice(row, 1), field, ty, false) {
         Ok(value) => value_text(&value, 0),
@@ -31,7 +32,7 @@ fn in_type(array: &ArrayRef, field: &Field, ty: ColumnType) -> ArrayRef {
 }
 
 impl Job<'_> {
-    /// Just the rows in the window, or else those from the watermark on, or else all.
+    /// Reads the table's rows in `window`, or else those from the watermark value `from` on, or else all rows.
     pub async fn read_range(
         &self,
         write: &TableWrite,
@@ -73,7 +74,7 @@ impl Job<'_> {
         Ok(batches.map(exact).boxed())
     }
 
-    /// The columns that the load writes, by their names. One that it would add is NULL.
+    /// Reads the table's rows, with the columns that the load writes. A column that the load would add is NULL.
     pub async fn read_table(
         &self,
         write: &TableWrite,
@@ -84,7 +85,7 @@ impl Job<'_> {
         let connection = &self.request.model.target.connection;
         let layout = &write.layout;
         let mut input = DatabaseInput::new(connection.clone(), DatabaseRows::Table(name));
-        // The destination refuses a load that hidden rows would make wrong.
+        // Row security is allowed here, since the destination refuses a load that hidden rows would make wrong.
         input.applies_row_security = connectors::has_row_security(connection);
         let mut model = Model::new(&self.table.model, Input::Database(input), Target::new(connection.clone()));
         model.transform.column_names = ColumnNames::Preserve;

@@ -18,18 +18,18 @@ use super::{Job, Planned};
 
 #[derive(Clone)]
 pub struct Upstream<'a> {
-    /// As the model's SQL or its `upstream` has it.
+    /// The name as it is written in the model's SQL or in its `upstream` setting.
     pub name: String,
     /// `None` for another project's table.
     model: Option<&'a Model>,
-    /// Whether it is part of this run.
+    /// Whether the upstream is part of this run.
     is_selected: bool,
-    /// Where its ledger may be, the likeliest first.
+    /// The destinations that may hold the upstream's ledger, the likeliest first.
     destinations: Vec<Arc<dyn Destination>>,
     found: Option<(Arc<dyn Destination>, Address)>,
     /// Whether production's table stands in if the run's environment has none.
     pub defers: bool,
-    /// The environment's own name for it, if that is so.
+    /// The table's quoted name in the run's environment. Set only if production's table stands in for it.
     pub(super) own: Option<String>,
 }
 
@@ -48,7 +48,8 @@ impl<'a> Upstream<'a> {
         dotted(&self.name).into_iter().next().filter(|_| self.model.is_none())
     }
 
-    /// Under a table suffix, it is the suffixed table only if that has been built or is about to be.
+    /// Finds the upstream's table. Under a table suffix, it takes the suffixed table only if that has been built or is
+    /// about to be.
     pub(super) async fn locate(&mut self, downstream: &Model, environment: &Environment) -> Result<()> {
         let mut model = self.model.unwrap_or(downstream).clone();
         if self.model.is_none() {
@@ -67,12 +68,17 @@ impl<'a> Upstream<'a> {
             let mut is_found = is_named && self.look(&model, &production).await?;
             model.target.schema_suffix = None;
             is_found = is_found || self.look(&model, &production).await?;
-            if is_found { self.own = Some(name) } else { self.found = own }
+            if is_found {
+                self.own = Some(name);
+            } else {
+                self.found = own;
+            }
         }
         Ok(())
     }
 
-    /// Whether it has been built under these suffixes, or is about to be.
+    /// Sets `found` to the upstream's table in this environment. Returns whether that table has been built, or is about
+    /// to be.
     async fn look(&mut self, model: &Model, environment: &Environment) -> Result<bool> {
         let unsuffixed = Environment { table_suffix: None, ..environment.clone() };
         let has_suffix = environment.table_suffix.as_ref().is_some_and(|suffix| !suffix.is_empty());
@@ -109,13 +115,14 @@ impl<'a> Upstream<'a> {
     }
 }
 
-/// What each upstream is ready for: `None` until it has been loaded, and then the windows inside all of some ranges.
+/// What each upstream is ready for. Its entry is `None` until it has been loaded, and then a list of range sets: it is
+/// ready for a window that lies inside all of them.
 #[derive(Debug, Default)]
 pub struct Readiness {
     upstreams: Vec<(String, Option<Vec<Ranges>>)>,
-    /// The first range on each axis that they lack before their last windows.
+    /// On each axis, the first range that an upstream lacks before its last window.
     pub gaps: Vec<Window>,
-    /// That of each model that loads one of their tables, by the table.
+    /// The progress of each model that loads an upstream table, keyed by the table's name.
     pub progress: Vec<(String, Progress)>,
 }
 
@@ -126,7 +133,7 @@ fn first_gap(ready: &Ranges, begin: Option<i64>) -> Option<Window> {
 }
 
 impl Readiness {
-    /// The upstreams that a load of this window, or one without, must wait for.
+    /// The upstreams that a load must wait for. `window` is `None` for a load that has no window.
     pub fn blockers(&self, window: Option<Window>) -> impl Iterator<Item = &String> {
         // Windows of time say nothing about windows of integers.
         let allows = move |ranges: &Ranges| {
@@ -142,7 +149,9 @@ impl Readiness {
     pub fn ready(&self) -> Vec<Ranges> {
         let mut all: Vec<Ranges> = Vec::new();
         for ranges in self.upstreams.iter().flat_map(|(_, ready)| ready.iter().flatten()) {
-            all.extend((!all.contains(ranges)).then(|| ranges.clone()));
+            if !all.contains(ranges) {
+                all.push(ranges.clone());
+            }
         }
         all
     }
@@ -158,7 +167,7 @@ impl Readiness {
 }
 
 impl Job<'_> {
-    /// `planned` has what the models before it in a plan would load.
+    /// Finds what the upstreams are ready for. `planned` has what the earlier models of a plan would load.
     pub async fn readiness(&self, planned: &HashMap<String, Planned>) -> Result<Readiness> {
         let mut readiness = Readiness::default();
         for upstream in &self.upstreams {
@@ -166,14 +175,16 @@ impl Job<'_> {
             let mut ready = Some(Vec::new());
             let mut queue = vec![address.clone()];
             let mut seen = Vec::new();
-            // The project may have moved it since the upstream's last load.
+            // The project may have changed the upstream's `begin` since its last load.
             let mut own_begin = upstream.model.and_then(begin_of);
             let mut gaps = Vec::new();
             while let Some(address) = queue.pop() {
                 let begin = own_begin.take();
                 if let Some(planned) = address.model.as_ref().and_then(|model| planned.get(model)) {
                     gaps.extend(planned.iter().filter_map(|ranges| first_gap(ranges, begin)));
-                    ready.iter_mut().for_each(|all| all.extend(planned.clone()));
+                    if let Some(all) = &mut ready {
+                        all.extend(planned.clone());
+                    }
                     continue;
                 }
                 let catalog = upstream.catalog().filter(|_| seen.is_empty());
@@ -182,7 +193,9 @@ impl Job<'_> {
                     .published(&address)
                     .await?
                     .filter(|it| catalog.is_none_or(|own| own == it.catalog));
-                ready = ready.filter(|_| published.is_some());
+                if published.is_none() {
+                    ready = None;
+                }
                 let table = Resolved::at(&address).to_string();
                 seen.push(address);
                 for (at, progress) in published.into_iter().flat_map(|published| published.progress).enumerate() {
@@ -203,7 +216,9 @@ impl Job<'_> {
                     };
                     gaps.extend(ranges.iter().filter_map(|ranges| first_gap(ranges, begin.or(progress.windows.begin))));
                     gaps.extend(progress.lacked);
-                    ready.iter_mut().for_each(|all| all.extend(ranges.clone()));
+                    if let Some(all) = &mut ready {
+                        all.extend(ranges);
+                    }
                 }
             }
             readiness.upstreams.push(match gaps.iter().find(|gap| ready.is_some() && self.would_pass(**gap)) {
@@ -217,8 +232,8 @@ impl Job<'_> {
         Ok(readiness)
     }
 
-    /// Whether this model goes by something else than the windows that have this gap. It would move past the gap, and
-    /// never read the rows that come there.
+    /// Whether this model reads by a watermark, or by windows on another axis than the gap's. It would then move past
+    /// the gap, and never read the rows that later fill it.
     fn would_pass(&self, gap: Window) -> bool {
         let model = self.request.model;
         let is_across = self.request.schedule.as_ref().and_then(|it| it.axis).is_some_and(|axis| axis != gap.axis);
@@ -246,7 +261,7 @@ impl Job<'_> {
         Ok(all)
     }
 
-    /// The upstreams that a view's own ledger can answer for.
+    /// The addresses of the upstreams in the same destination. A view's own ledger can answer only for those.
     pub fn addresses(&self) -> Vec<Address> {
         let found = self.upstreams.iter().filter_map(|upstream| upstream.found.as_ref());
         found

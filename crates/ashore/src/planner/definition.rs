@@ -1,4 +1,4 @@
-//! The settings of a model that shape its rows, as hashes, and which edits of them make the loaded rows untrue.
+//! Hashes the settings of a model that shape its rows, and finds the edits that invalidate rows already loaded.
 
 use ashore_core::model::{ColumnNames, DatabaseRows, Input, Model, ReadOptions, WriteMode};
 use ashore_core::modes::key_columns;
@@ -7,17 +7,18 @@ use ashore_core::state::Definition;
 
 use super::sql_text::{tokens, without_columns};
 
-/// The part that has the values of the variables. It tells two models apart, and is no change of one.
+/// The definition's entry for the values of the variables. Different values tell two models apart, but do not count as
+/// an edit of one model.
 const VALUES: &str = "values";
 
-/// The part that a table's unique key rests on.
+/// The definition's entry for the settings that a table's unique key depends on.
 pub const KEYS: &str = "keys";
 
 fn hash(text: &str) -> String {
     format!("{:016x}", stable_hash(text))
 }
 
-/// `table` gives the table of a model that a `ref` names.
+/// Hashes each setting of the model that shapes its rows. `table` maps the model named in a `ref` to its table.
 pub fn definition(model: &Model, table: &dyn Fn(&str) -> String) -> Definition {
     let transform = &model.transform;
     let target = &model.target;
@@ -28,15 +29,24 @@ pub fn definition(model: &Model, table: &dyn Fn(&str) -> String) -> Definition {
     let sql = |text: &str| tokens(&written(text), table).join(" ");
     let name = |name: &str| clean(name, transform.naming());
     let names = |names: &[String]| Vec::from_iter(names.iter().map(|it| name(it)));
-    let sorted = |mut names: Vec<String>| (names.sort(), names.join("\n")).1;
-    let mut add = |part: &str, text: String| parts.extend((!text.is_empty()).then(|| (part.to_owned(), hash(&text))));
+    let sorted = |mut names: Vec<String>| {
+        names.sort();
+        names.join("\n")
+    };
+    let mut add = |part: &str, text: String| {
+        if !text.is_empty() {
+            parts.insert(part.to_owned(), hash(&text));
+        }
+    };
 
     match &model.source {
         Input::Database(input) => {
             if let DatabaseRows::Query(query) = &input.rows {
                 let (rest, items) = without_columns(&tokens(&written(query), table));
                 add("query", rest.join(" "));
-                items.into_iter().for_each(|item| add(&format!("query:{}", hash(&item)), item));
+                for item in items {
+                    add(&format!("query:{}", hash(&item)), item);
+                }
             }
         }
         Input::Files(files) => {
@@ -51,22 +61,24 @@ pub fn definition(model: &Model, table: &dyn Fn(&str) -> String) -> Definition {
     add("deduplicate_by_rank", word(transform.deduplicate_by_rank).unwrap_or_default());
     add("latest_data_columns", names(&transform.latest_data_columns).join("\n"));
     add("convert_timestamp_ntz", transform.convert_timestamp_ntz.as_deref().map(written).unwrap_or_default());
-    add(
-        "column_names",
-        Some(transform.column_names)
-            .filter(|it| *it != ColumnNames::Lower)
-            .map(|it| it.to_string())
-            .unwrap_or_default(),
-    );
+    if transform.column_names != ColumnNames::Lower {
+        add("column_names", transform.column_names.to_string());
+    }
     for column in &transform.additional_columns {
         add(&format!("additional_columns:{}", name(&column.column)), sql(&column.expression));
     }
     for hint in &transform.schema_hints {
         add(&format!("schema_hints:{}", name(&hint.column)), hint.format.as_deref().map(written).unwrap_or_default());
     }
-    transform.rename_columns.iter().for_each(|(old, new)| add(&format!("rename_columns:{}", name(old)), name(new)));
-    names(&transform.drop_columns).into_iter().for_each(|name| add(&format!("drop_columns:{name}"), name));
-    names(&transform.select_columns).into_iter().for_each(|name| add(&format!("select_columns:{name}"), name));
+    for (old, new) in transform.rename_columns.iter() {
+        add(&format!("rename_columns:{}", name(old)), name(new));
+    }
+    for name in names(&transform.drop_columns) {
+        add(&format!("drop_columns:{name}"), name);
+    }
+    for name in names(&transform.select_columns) {
+        add(&format!("select_columns:{name}"), name);
+    }
     let begin = model.watermark.iter().flat_map(|watermark| &watermark.begin);
     add("begin", Vec::from_iter(begin.map(|value| written(value))).join("\n"));
     add("scd2_effective_column", target.scd2_effective_column.as_deref().map(sql).unwrap_or_default());
@@ -107,13 +119,13 @@ fn read_options(options: &ReadOptions) -> [(&'static str, Option<String>); 16] {
     ]
 }
 
-/// Whether two models would make the same rows of one source.
+/// Whether two models would produce the same rows from the same source.
 pub fn is_alike(a: &Definition, b: &Definition) -> bool {
     edits(a, b, true, &|_| true).is_empty() && a.get(VALUES) == b.get(VALUES)
 }
 
-/// The keys whose edits make rows that were loaded under `old` untrue. How files are read counts only for files of the
-/// same path. `has_column` says whether the table has a column of this cleaned name.
+/// Names the settings whose edits invalidate the rows that were loaded under `old`. Read options count only if the path
+/// is the same. `has_column` says whether the table has a column with the given cleaned name.
 pub fn edits(old: &Definition, new: &Definition, is_same_path: bool, has_column: &dyn Fn(&str) -> bool) -> Vec<String> {
     let selects = new.keys().any(|part| part.starts_with("select_columns:"));
     let counts = |part: &&String| {
@@ -123,9 +135,10 @@ pub fn edits(old: &Definition, new: &Definition, is_same_path: bool, has_column:
         match key {
             _ if old.get(*part) == new.get(*part) => false,
             VALUES => false,
-            // The ledger remembers it.
+            // The ledger remembers the encoding.
             "read_options" if name == "encoding" && is_removed => false,
-            // Other options are added to settle what was refused, and these give other rows of the same files.
+            // Most options are added to get past a refusal. The ones listed here produce different rows from the same
+            // files.
             "read_options" => {
                 is_same_path && (!is_added || ["sheet", "flatten", "records", "header_rows"].contains(&name))
             }

@@ -11,13 +11,13 @@ use ashore_core::window::{Ranges, Window};
 /// What reading a file showed.
 #[derive(Debug, Clone, Default)]
 pub struct Scan {
-    /// Without its windows. A stream has none.
+    /// The file's mark, without its `windows`. `None` for a stream.
     pub mark: Option<FileMark>,
-    /// Holds all of its rows.
+    /// The range that holds all of the file's rows.
     pub span: Option<Window>,
-    /// Holds the rows that its old mark does not speak of.
+    /// The range that holds the rows which the file's old mark does not cover.
     pub new_span: Option<Window>,
-    /// The windows of the run's range that those rows are in.
+    /// The windows of the run's range that those new rows are in.
     pub touched: Ranges,
 }
 
@@ -25,12 +25,14 @@ pub struct Scan {
 #[derive(Debug, Default)]
 pub struct FileMarks {
     marks: BTreeMap<String, FileMark>,
-    /// Those that the ledger does not have like this. The next commit brings them.
+    /// The paths whose marks differ from the ledger's. The next commit writes them.
     unwritten: HashSet<String>,
 }
 
 impl FileMarks {
-    /// `old` is the file's mark in the ledger. `settled` are the windows that only a row of this file can make due.
+    /// Records a file's new mark, with the ranges in which it has rows still to load. `old` is the file's mark in the
+    /// ledger. `settled` are the windows that are done, which this file reopens only if it has a new row in them.
+    /// `replaces` says whether a load reads its whole window again and replaces it.
     pub fn add(&mut self, scan: &Scan, change: &Change, old: Option<&FileMark>, settled: &Ranges, replaces: bool) {
         let Some(mut mark) = scan.mark.clone() else { return };
         let is_untouched = old.is_none_or(|old| old.windows.as_ref().is_some_and(|it| it.is_untouched));
@@ -38,10 +40,11 @@ impl FileMarks {
         let before = old.and_then(|old| old.windows.as_ref());
         let mut first = 0;
         let mut new = Ranges::from_iter(scan.new_span);
-        settled
-            .iter()
-            .flat_map(|range| scan.touched.gaps(range).iter().collect::<Vec<_>>())
-            .for_each(|untouched| new.remove(untouched));
+        for range in settled.iter() {
+            for untouched in scan.touched.gaps(range).iter() {
+                new.remove(untouched);
+            }
+        }
         match (change, old) {
             (Change::Unchanged(old) | Change::Grown(old), _) => {
                 first = old.records;
@@ -50,21 +53,21 @@ impl FileMarks {
                     .map(|(first, ranges)| (*first, scan.span.iter().flat_map(|span| ranges.within(*span)).collect()));
                 windows.pending.extend(pending);
             }
-            // Its old rows may be in windows in which it has none now.
+            // The file's old rows may be in windows in which its new content has none.
             (_, Some(_)) if replaces => match before {
                 Some(before) => new.extend(before.span.into_iter().chain(before.unloaded())),
                 None => new.extend(settled.iter()),
             },
             _ => {}
         }
-        // What is pending from an earlier record on needs no second entry.
+        // A range that is pending from an earlier record onwards needs no second entry.
         windows.unloaded().for_each(|range| new.remove(range));
         windows.pending.push((first, new));
         windows.pending.retain(|(_, ranges)| !ranges.is_empty());
         if let (Change::Unchanged(_) | Change::Grown(_), Some(before), true) = (change, before, replaces) {
-            // Windows that are owed the removal of an earlier version's rows stay owed.
-            let owed = before.unloaded().chain(windows.unloaded());
-            windows.pending = Vec::from_iter(Some((0, owed.collect::<Ranges>())).filter(|(_, owed)| !owed.is_empty()));
+            // A window stays pending until the rows of the file's earlier version have been removed from it.
+            let unloaded: Ranges = before.unloaded().chain(windows.unloaded()).collect();
+            windows.pending = if unloaded.is_empty() { Vec::new() } else { vec![(0, unloaded)] };
         }
         mark.windows = Some(windows);
         if let Some(old) = old.filter(|old| old.hash == mark.hash) {
@@ -98,7 +101,7 @@ impl FileMarks {
         marks
     }
 
-    /// Those that the ledger does not have like this.
+    /// The marks that differ from the ledger's.
     pub fn unwritten(&self) -> Vec<FileMark> {
         self.marks.values().filter(|mark| self.unwritten.contains(&mark.path)).cloned().collect()
     }
@@ -108,8 +111,8 @@ impl FileMarks {
         self.unwritten.clear();
     }
 
-    /// Whether a load of these windows needs a file that has not changed. Without `takes_all`, it takes only the rows
-    /// that are pending.
+    /// Whether a load of `windows` must read an unchanged file. In the ranges of `takes_all` the load takes all of the
+    /// file's rows, and elsewhere only the pending ones.
     pub fn is_needed(mark: &FileMark, windows: &Ranges, takes_all: &Ranges) -> bool {
         match &mark.windows {
             Some(own) => {
@@ -119,7 +122,7 @@ impl FileMarks {
         }
     }
 
-    /// The whole windows of the range that meet any of these.
+    /// The whole windows of `range` that overlap any of `parts`.
     pub fn widened(schedule: &Schedule, range: Window, parts: impl IntoIterator<Item = Window>) -> Ranges {
         let inside = parts.into_iter().collect::<Ranges>();
         inside

@@ -12,12 +12,12 @@ use ashore_core::{Error, Result, counted};
 
 use super::{Done, Due, Order, Request, Work};
 
-/// The files that a run takes, each with what it is to the ledger once `on_changed_file` has had its say.
+/// The files that a run takes, each with its change since the last load, after `on_changed_file` has been applied.
 pub struct Sorted {
     pub files: Vec<Found>,
-    /// The files that were loaded before, and are too young to be read now.
+    /// The files that were loaded before, and that must wait because of `min_age`.
     pub young: Vec<String>,
-    /// Whether a file that is old enough waits for a young one, which may never grow old.
+    /// Whether a file that is old enough waits behind one that is younger than `min_age`, and may always be.
     pub is_held: bool,
     pub notices: Vec<String>,
 }
@@ -36,19 +36,21 @@ impl Request<'_> {
         Reach::new(spec.lookback.as_ref().or_else(|| self.model.watermark.as_ref()?.lookback.as_ref())?).ok()
     }
 
-    /// The earliest date folder to list, given those that have been loaded from. Without a look-back, all are listed.
+    /// The earliest date folder to list, given the dates of the folders already loaded. `None` means all folders, as
+    /// when there is no look-back.
     pub fn earliest_folder(&self, spec: &Files, loaded: &[i64]) -> Option<i64> {
-        // A folder with a date to come must not hide those before it.
+        // A folder dated in the future must not hide the folders before it.
         let last = loaded.iter().copied().filter(|date| *date <= self.clock()).max()?;
         self.folder_reach(spec)?.before(last, self.clock()).filter(|_| !self.reload && self.replay.is_none())
     }
 
-    /// Whether each file holds all keys, so that the last one loaded says which there are.
+    /// Whether each file is a snapshot of all keys, so that the last file loaded decides which keys exist.
     pub fn takes_snapshots(&self) -> bool {
         self.model.target.scd2_missing == Scd2Missing::Close
     }
 
-    /// Whether a watermark tells a file's old rows from its new ones. The file's time is new for all of them.
+    /// Whether the watermark can tell a file's old rows from its new ones. The file's modification time cannot, since
+    /// it changes for all rows at once.
     pub fn marks_rows(&self) -> bool {
         self.model.watermark.iter().flat_map(|it| &it.columns).any(|column| self.cleaned(column) != FILE_MODIFIED)
     }
@@ -63,10 +65,11 @@ impl Request<'_> {
         spec.min_age.zip(age).is_some_and(|(least, age)| age < least)
     }
 
-    /// Leaves out the files that are too young or are to be skipped, and refuses one that would double rows.
+    /// Puts the files in load order, and leaves out those that are too young or are to be skipped. Fails for a file
+    /// that would duplicate rows.
     pub fn sort(&self, spec: &Files, files: Vec<Found>, state: &State) -> Result<Sorted> {
         self.refuse_other_partitions(spec, &files)?;
-        // A file that no row has been taken from yet can double none.
+        // A file from which no row has been loaded yet cannot duplicate any.
         let untouched = state.files.iter().filter(|mark| mark.windows.as_ref().is_some_and(|it| it.is_untouched));
         let untouched: HashSet<_> = untouched.map(|mark| &mark.path).collect();
         let doubles = self.appends() && !self.marks_rows();
@@ -83,17 +86,19 @@ impl Request<'_> {
             }
             let is_unchanged = matches!(found.change, Change::Unchanged(_));
             let label = found.file.label.clone();
-            // Once a later date folder has been loaded, that of a young file would not be listed again.
+            // Once a later date folder has been loaded, the young file's folder would not be listed again.
             let is_held = first_young.zip(found.dated).is_some_and(|(young, own)| own > young)
                 && self.folder_reach(spec).is_some()
                 && matches!(found.change, Change::New);
-            // A later file would also move the watermark past its rows.
+            // A later file would also move the watermark past the rows of the file that waits.
             let keeps_order = self.takes_snapshots() || self.is_cumulative();
             let is_behind = keeps_order && !left.is_empty() && !is_unchanged;
             sorted.is_held |= is_behind && !self.is_young(spec, &found);
             if is_held || is_behind || (self.is_young(spec, &found) && !is_unchanged) {
                 first_young = first_young.or(found.dated);
-                sorted.young.extend((!matches!(found.change, Change::New)).then(|| label.clone()));
+                if !matches!(found.change, Change::New) {
+                    sorted.young.push(label.clone());
+                }
                 left.push(label);
                 continue;
             }
@@ -101,10 +106,10 @@ impl Request<'_> {
                 (Change::Changed, Some(OnChangedFile::Skip)) if !again => skipped.push(label),
                 (Change::Changed, None) if doubles && !again && !self.allows_duplicates() => refused.push(label),
                 _ => {
-                    changed += usize::from(
-                        matches!(found.change, Change::Changed)
-                            || (self.reload && !matches!(found.change, Change::New)),
-                    );
+                    if matches!(found.change, Change::Changed) || (self.reload && !matches!(found.change, Change::New))
+                    {
+                        changed += 1;
+                    }
                     sorted.files.push(found);
                 }
             }
@@ -121,7 +126,9 @@ impl Request<'_> {
             return Err(Error::state(message, hint));
         }
         self.refuse_repeats(sorted.files.iter().filter_map(|it| Some((&*it.file.label, it.repeats.as_deref()?))))?;
-        if let Some(first) = left.first().filter(|_| sorted.is_held) {
+        if sorted.is_held
+            && let Some(first) = left.first()
+        {
             sorted
                 .notices
                 .push(format!("waiting for {first}; if it is always being written, leave it out of the path"));
@@ -130,7 +137,9 @@ impl Request<'_> {
             (left, "younger than `min_age` or after a file that is, and left for the next run"),
             (skipped, "changed, and skipped"),
         ] {
-            sorted.notices.extend((!files.is_empty()).then(|| format!("{what}: {}", listed(files))));
+            if !files.is_empty() {
+                sorted.notices.push(format!("{what}: {}", listed(files)));
+            }
         }
         if changed > 0 && (doubles || (self.appends() && self.reload)) {
             sorted.notices.push(format!("{} will be appended again, which duplicates rows", counted(changed, "file")));
@@ -138,8 +147,8 @@ impl Request<'_> {
         Ok(sorted)
     }
 
-    /// Fails if rows are due, and those of the table were loaded with other `name=value` folders as columns. One or the
-    /// other would be NULL there.
+    /// Fails if a file is due, and the table's rows were loaded with different `name=value` folders as columns. Either
+    /// the old rows or the new ones would be NULL in those columns.
     fn refuse_other_partitions(&self, spec: &Files, files: &[Found]) -> Result<()> {
         let is_due = files.iter().any(|found| !matches!(found.change, Change::Unchanged(_)));
         if !is_due || self.reload || spec.read_options.partitions == Some(false) {
@@ -159,7 +168,8 @@ impl Request<'_> {
         ))
     }
 
-    /// Takes each file that has the content of another, with that other.
+    /// Fails if a file has the same content as another, unless duplicates are allowed or the run is a reload or a
+    /// replay. Each pair is such a file and the first file with that content.
     pub fn refuse_repeats<'n>(&self, repeats: impl Iterator<Item = (&'n str, &'n str)>) -> Result<()> {
         let repeats = listed(repeats.map(|(file, first)| format!("{file} (as {first})")));
         if repeats.is_empty() || self.allows_duplicates() || self.reload || self.replay.is_some() {
@@ -171,18 +181,19 @@ impl Request<'_> {
         ))
     }
 
-    /// A load that replaces all rows, or all from a watermark on, reads every file, since the rows of one that it left out would be gone.
+    /// Plans a load that replaces all rows, or all rows from a watermark on. It reads every file, since the rows of a
+    /// file that it left out would be lost.
     pub fn all_files(&self, spec: &Files, mut files: Vec<Found>, state: &State) -> Result<Due> {
         let young: Vec<_> =
             files.iter().filter(|found| self.is_young(spec, found)).map(|found| found.file.label.clone()).collect();
         if files.is_empty() {
             return Err(no_files(spec));
         } else if !young.is_empty() {
-            // A refresh that has not happened must not pass for one that has.
+            // A full refresh that had to wait must not be reported as done.
             return Ok(Due { notices: vec![waits_for(&young)], is_held: self.original.is_some(), ..Due::default() });
         }
         self.refuse_repeats(files.iter().filter_map(|it| Some((&*it.file.label, it.repeats.as_deref()?))))?;
-        // A refresh keeps the order in which they have come.
+        // A full refresh keeps the order in which the files first arrived.
         let marks: HashMap<_, _> = state.files.iter().map(|mark| (&mark.path, mark)).collect();
         let arrival = |found: &Found| marks.get(&found.file.path).filter(|mark| mark.bytes == found.file.bytes);
         if self.original.is_some() {
@@ -193,7 +204,7 @@ impl Request<'_> {
         let mut parts = order.arrange(parts, |part: &Part| &part.file.path);
         let mut is_last = true;
         match self.original.filter(|_| self.schedule.is_none()) {
-            // The model's own loads take the other files.
+            // A full refresh takes only the first batch. The model's ordinary loads take the other files.
             Some(model) => {
                 let first =
                     Self { model, ..self.clone() }.batches(spec, &order, &parts, &HashSet::new(), true)[0].len();
@@ -206,7 +217,7 @@ impl Request<'_> {
         Ok(Due { loads: vec![Work { parts, is_last, ..Work::new(self.serial_scope()) }], ..Due::default() })
     }
 
-    /// Cuts the files into loads.
+    /// Groups the files into batches, one for each load.
     fn batches<'p>(
         &self,
         spec: &Files,
@@ -216,11 +227,12 @@ impl Request<'_> {
         is_refresh: bool,
     ) -> Vec<&'p [Part]> {
         let size = if self.goes_file_by_file() { Some(1) } else { spec.files_per_load.map(|size| size.get()) };
-        // A later file replaces a key's group, where a file of the same load adds to it.
+        // A file in a later load replaces all rows of a key, whereas a file in the same load adds to them.
         let replaces = self.model.target.write_mode == WriteMode::MergeOverwrite && size.is_none();
         let is_only_for_speed = !self.goes_file_by_file() && self.model.target.write_mode != WriteMode::MergeOverwrite;
         let size = size.filter(|_| !(is_refresh && is_only_for_speed));
-        // The watermark and the table say different things of new files, of added lines and of changed files.
+        // New files, appended lines and changed files are checked differently against the watermark and the table, so
+        // they go into separate loads.
         let kind = |part: &Part| (part.after.is_some() && self.appends(), changed.contains(&*part.file.path));
         let mut batches = Vec::new();
         let mut start = 0;
@@ -235,14 +247,17 @@ impl Request<'_> {
             }
             met.extend(series);
         }
-        batches.extend(Some(&parts[start..]).filter(|rest| !rest.is_empty()));
+        if start < parts.len() {
+            batches.push(&parts[start..]);
+        }
         batches
     }
 
+    /// Plans the loads of the files that are new, have grown or have changed.
     pub fn new_files(&self, spec: &Files, mut files: Vec<Found>, state: &State, done: &Done) -> Result<Due> {
         let order = Order::new(&files, &state.files);
         let listed_files = files.clone();
-        // A file that the ledger has forgotten since went with a table that was dropped.
+        // Skip the files that this run has loaded, unless the ledger has forgotten them since: the table was dropped.
         files.retain(|found| {
             !done.files.contains(&found.file.path) || (self.model.state && matches!(found.change, Change::New))
         });
@@ -260,7 +275,8 @@ impl Request<'_> {
         let Sorted { files, is_held, notices, young } = self.sort(spec, files, state)?;
         let is_changed = |found: &&Found| matches!(found.change, Change::Changed);
         let changed: HashSet<_> = files.iter().filter(is_changed).map(|found| &*found.file.path).collect();
-        // Half a file is no snapshot, may have half a key's group, and cannot tell how many rows tie at a watermark.
+        // Some loads need all of a grown file. Part of a file is not a snapshot, may have only some of a key's rows,
+        // and cannot show how many rows tie at a watermark.
         let takes_whole =
             self.reload || self.goes_file_by_file() || self.model.target.write_mode == WriteMode::MergeOverwrite;
         let parts = files.iter().cloned().filter_map(|Found { file, change, .. }| match change {
@@ -270,7 +286,7 @@ impl Request<'_> {
         });
         let mut parts = Vec::from_iter(parts);
         if self.appends() && self.marks_rows() && !self.is_cumulative() {
-            // Those that may be refused go first.
+            // Changed files go first, since their loads may be refused.
             parts.sort_by_key(|part| (!changed.contains(&*part.file.path), part.after.is_some()));
         } else if self.takes_snapshots() {
             self.refuse_late_snapshot(&order, &parts, &files, state)?;
@@ -305,11 +321,14 @@ impl Request<'_> {
             let files = self.updated_marks(spec, &listed_files, state, [&[], &[]]);
             amendment = Some(Receipt { files, progress: state.progress.clone(), ..Receipt::default() });
         }
-        loads.last_mut().into_iter().for_each(|last| last.is_last = true);
+        if let Some(last) = loads.last_mut() {
+            last.is_last = true;
+        }
         Ok(Due { loads, is_held, notices, amendment, windows: 0 })
     }
 
-    /// What the first load notes of the files that it does not read, given it and the loads after it.
+    /// The marks that the first load updates for files that it does not read. `loads` is that load, then the later
+    /// loads.
     fn updated_marks(&self, spec: &Files, files: &[Found], state: &State, loads: [&[Work]; 2]) -> Vec<FileMark> {
         let [now, later]: [HashSet<_>; 2] =
             loads.map(|loads| loads.iter().flat_map(|work| &work.parts).map(|part| &part.file.path).collect());

@@ -1,4 +1,4 @@
-//! Puts a file that has come late in its place: under a key, the files that rank after it are loaded again.
+//! Handles a file that arrives out of order. In a keyed mode, the files that rank after it are loaded again.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,7 +12,7 @@ use super::Request;
 use super::rank::{Rank, arrange, ranks};
 use super::ways_out::change_hash;
 
-/// The ranks of a source's files, and of those that it has had.
+/// The ranks of a source's files, and of the files in the ledger, by path.
 pub struct Order(HashMap<String, Rank>);
 
 impl Order {
@@ -24,12 +24,13 @@ impl Order {
         arrange(items, &self.0, path)
     }
 
-    /// The pieces of one export have an order, and none of them is newer than another.
+    /// The file's rank, if that says how new the file is. The pieces of one export have an order, but none is newer
+    /// than another, so they get `None`.
     pub fn age(&self, path: &str) -> Option<&Rank> {
         self.0.get(path).filter(|rank| !rank.is_piece)
     }
 
-    /// Each mark with rows that ranks after one of these paths, with that path.
+    /// Finds the marks that have rows and rank after one of `paths`. Each comes with the earliest such path.
     pub fn later<'a>(&self, paths: &[&'a str], marks: &'a [FileMark]) -> Vec<(&'a str, &'a FileMark)> {
         let mut earliest = HashMap::new();
         for (path, rank) in paths.iter().filter_map(|path| Some((*path, self.age(path)?))) {
@@ -50,7 +51,7 @@ impl Request<'_> {
         matches!(self.model.target.write_mode, WriteMode::UpsertNoDelete | WriteMode::MergeOverwrite | WriteMode::Scd2)
     }
 
-    /// Whether the rows say which is newer, so that the order of files decides only ties.
+    /// Whether column values decide which row is newer, so that the order of files only breaks ties.
     pub fn ranks_by_value(&self) -> bool {
         let model = self.model;
         !model.transform.latest_data_columns.is_empty()
@@ -58,7 +59,8 @@ impl Request<'_> {
             || model.target.write_mode == WriteMode::Scd2
     }
 
-    /// A snapshot cannot be put in its place. `files` are in their order, and a new one without a rank comes last.
+    /// Fails if a snapshot file is due after a later snapshot has been loaded. `files` are in load order, in which a
+    /// new file without a rank comes last.
     pub(super) fn refuse_late_snapshot(
         &self,
         order: &Order,
@@ -79,7 +81,7 @@ impl Request<'_> {
         ))
     }
 
-    /// The due files, with those that must be loaded again after them, in the order to load them in.
+    /// Returns the due files and the later files that must be loaded again after them, in load order.
     pub(super) fn with_later(
         &self,
         order: &Order,
@@ -94,15 +96,16 @@ impl Request<'_> {
         let mut later = order.later(&paths, &state.files);
         later.retain(|(_, mark)| !whole.contains(&*mark.path));
         let (late, mut again): (HashSet<_>, HashSet<_>) = later.iter().map(|(late, mark)| (*late, &*mark.path)).unzip();
-        // Loading those again would undo what any other file has written since.
+        // Reloading the later files would undo what other files have written since, so those are reloaded too.
         let series: HashSet<_> = late.iter().filter_map(|path| Some(order.age(path)?.series)).collect();
         let first = later.iter().map(|(_, mark)| mark.details.sequence).min();
         let is_undone = |mark: &FileMark| {
             first.is_some_and(|first| mark.details.sequence > first)
                 && order.age(&mark.path).is_none_or(|rank| !series.contains(&rank.series))
         };
-        let owed = state.files.iter().filter(|mark| mark.records > 0 && (mark.details.must_reload || is_undone(mark)));
-        again.extend(owed.map(|mark| &*mark.path).filter(|path| !whole.contains(path)));
+        let to_reload =
+            state.files.iter().filter(|mark| mark.records > 0 && (mark.details.must_reload || is_undone(mark)));
+        again.extend(to_reload.map(|mark| &*mark.path).filter(|path| !whole.contains(path)));
 
         let is_readable = |found: &&Found| {
             matches!(found.change, Change::Unchanged(_) | Change::Grown(_)) || young.contains(&found.file.label)

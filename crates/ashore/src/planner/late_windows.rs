@@ -1,4 +1,4 @@
-//! Windows that are done, and may lack rows: those of a transaction that was open, or those that an upstream has changed.
+//! Windows that are done but may lack rows, because a source transaction was open or an upstream has changed.
 
 use ashore_core::model::WriteMode;
 use ashore_core::modes::reloads_fully;
@@ -11,28 +11,34 @@ use ashore_core::{Error, Result};
 use super::ways_out::change_hash;
 use super::{Done, Due, FileMarks, Request};
 
-/// Stands for the transactions of a source that does not show them. It counts as ended at the next run.
+/// A placeholder transaction for a source that does not show its open ones. It counts as ended at the next run.
 const UNSEEN: &str = "unseen";
 
 /// How an append loads a window that is done.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Redo {
-    /// It adds the rows that the table lacks.
+    /// Adds only the rows that the table lacks.
     TopUp,
     Replace,
 }
 
-/// What an append can do about a window that is done.
+/// The ways in which an append can redo a window that is done.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Remedies {
-    /// For late rows. `None` if its rows in the table cannot be told.
+    /// How to load late rows. `None` if the window's rows cannot be told apart from the table's other rows.
     pub late: Option<Redo>,
     pub can_replace: bool,
 }
 
 impl Request<'_> {
-    /// The windows that are due although they are done.
-    pub fn owed(&self, schedule: &Schedule, progress: &Progress, open: &OpenTransactions, done: &Done) -> Ranges {
+    /// The windows that are done but due again: a transaction that they waited for has ended, or they are stale.
+    pub fn reopened_windows(
+        &self,
+        schedule: &Schedule,
+        progress: &Progress,
+        open: &OpenTransactions,
+        done: &Done,
+    ) -> Ranges {
         let Some(hull) = progress.windows.coverage.iter().reduce(Window::hull) else { return Ranges::default() };
         if !self.covers() || self.replay.is_some() || self.repairs || reloads_fully(&self.model.target) {
             return Ranges::default();
@@ -44,7 +50,8 @@ impl Request<'_> {
         late.iter().flat_map(|window| progress.windows.coverage.within(window)).collect()
     }
 
-    /// Says of each load how it meets the rows that are there, and which transactions may still add to its window.
+    /// Sets, for each load, how it redoes a window that is done, and which open transactions may still add rows to its
+    /// window. Removes the loads that must wait, and those that the user has chosen to skip.
     pub fn place_late_rows(
         &self,
         due: &mut Due,
@@ -81,11 +88,13 @@ impl Request<'_> {
             } else if !appends || is_asked_again {
                 continue;
             }
-            work.redo = match is_stale {
-                true => remedies.can_replace.then_some(Redo::Replace),
-                false => remedies.late,
-            }
-            .filter(|_| is_done);
+            work.redo = if !is_done {
+                None
+            } else if is_stale {
+                remedies.can_replace.then_some(Redo::Replace)
+            } else {
+                remedies.late
+            };
             if is_done && work.redo.is_none() {
                 self.check_unmendable(window, is_stale, progress)?;
                 skipped.add(window);
@@ -101,12 +110,14 @@ impl Request<'_> {
             due.notices.push(format!("waiting for transactions of the source that may still add rows to {first}"));
             due.is_held = true;
         }
-        // Windows that are held go on waiting for the same transactions, so that a busy server lets them through.
+        // A held window keeps waiting for the same transactions, and not for newer ones, or a busy server would hold it
+        // for ever.
         due.amendment = (after != *progress).then(|| Receipt { progress: after, ..Receipt::default() });
         Ok(())
     }
 
-    /// Whether a stale window is left as it is, since loading it again would lose rows that its upstream no longer has.
+    /// Whether to leave a stale window as it is, since loading it again would lose rows that the upstream no longer
+    /// has. Fails if the user has yet to choose.
     fn keeps_outlived(&self, window: Window, progress: &Progress) -> Result<bool> {
         let replaces = self.appends() || self.model.target.write_mode == WriteMode::RecreatePartition;
         if !replaces || !progress.windows.outlived.meets(window) || self.consent.drops_history {
@@ -128,6 +139,7 @@ impl Request<'_> {
         ))
     }
 
+    /// Fails for a window that an append cannot redo, unless the user has agreed to leave it as it is.
     fn check_unmendable(&self, window: Window, is_stale: bool, progress: &Progress) -> Result<()> {
         let hash = change_hash(&(&progress.seen, &progress.windows.provisional));
         if self.accepts(&hash) {

@@ -1,4 +1,4 @@
-//! Whether a model's state still goes with its source, its definition and its table.
+//! Checks that a model's state still matches its source, its definition and its table.
 
 use std::path::Path;
 
@@ -15,7 +15,7 @@ use super::definition::{KEYS, edits, is_alike};
 use super::ways_out::change_hash;
 use crate::options::Interface;
 
-/// How surely a model is one that has loaded the table under another name.
+/// How likely it is that a model is the one that loaded the table under another name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Similarity {
     Other,
@@ -25,7 +25,7 @@ pub enum Similarity {
 
 fn is_same_database(old: &DatabaseIdentity, new: &DatabaseIdentity) -> bool {
     let both = |old: &Option<String>, new: &Option<String>| old.is_some() && old == new;
-    // Where the file system does not tell files apart, the name must do.
+    // If the file system gives no file identity, the file's name has to be enough.
     let was = Path::new(&old.address);
     let is = Path::new(&new.address);
     let may_have_moved = new.instance.is_none() && was.is_absolute() && was.file_name() == is.file_name();
@@ -36,7 +36,8 @@ fn is_same_database(old: &DatabaseIdentity, new: &DatabaseIdentity) -> bool {
         || (may_have_moved && !was.exists())
 }
 
-/// Whether a position in the first source is one in the second. A table and a query differ in their definitions.
+/// Whether a position in the old source is valid in the new one. A switch between a table and a query counts as the
+/// same source, since it shows up as a change of definition.
 pub fn is_same_source(old: &SourceIdentity, new: &SourceIdentity) -> bool {
     use SourceIdentity::{Database, Files, Function, Stream};
     match (old, new) {
@@ -60,12 +61,13 @@ fn title(source: &SourceIdentity) -> String {
     }
 }
 
-/// Whether a later run leaves out rows because this state says that the table has them.
+/// Whether a later run would skip rows because this state says that the table has them.
 fn is_relied_on(state: &State) -> bool {
     state.progress.is_incremental() || !state.files.is_empty()
 }
 
-/// `has_files_of` is for a model of files: whether it finds one that the other has loaded.
+/// Compares the lineage `own` with that of another model of the table. `has_files_of` says whether this model's path
+/// matches a file that the other model has loaded.
 pub fn similarity(other: &OtherModel, own: &Lineage, has_files_of: bool) -> Similarity {
     use SourceIdentity::{Database, Files, Function, Stream};
     let Some(theirs) = &other.state.progress.lineage else {
@@ -86,12 +88,12 @@ pub fn similarity(other: &OtherModel, own: &Lineage, has_files_of: bool) -> Simi
 }
 
 impl Request<'_> {
-    /// Whether the load goes by a watermark or by windows, or moves them.
+    /// Whether the load reads by, or advances, a watermark, windows or the source's own position.
     pub fn uses_position(&self) -> bool {
         self.model.watermark.is_some() || self.covers() || self.has_positions
     }
 
-    /// Whether it appends all that a table, a query or a function has.
+    /// Whether the load appends all rows of a table, a query or a function.
     pub fn appends_whole(&self) -> bool {
         let model = self.model;
         let reads_itself = || query(model).is_some_and(|it| it.0.iter().any(|it| matches!(it, Piece::Name(None, _))));
@@ -99,7 +101,7 @@ impl Request<'_> {
         self.appends() && is_asked(model) && is_whole && !self.has_positions && !reads_itself()
     }
 
-    /// What has happened to the table behind the ledger's back, if that makes the state untrue.
+    /// Describes what was done to the table outside ashore. `None` if nothing has invalidated the state.
     pub fn damage(&self, snapshot: &Snapshot) -> Option<String> {
         let target = &self.model.target;
         let contents = &snapshot.contents;
@@ -115,27 +117,23 @@ impl Request<'_> {
         let is_whole = contents.has_only_gained && contents.count == Some(loaded);
         let is_replaced = snapshot.precondition.continuity == Continuity::Replaced && relying().next().is_some();
         let decides = own.is_some() && (self.uses_position() || self.has_files() || self.appends_whole());
-        let what = match () {
-            () if contents.is_orphaned && decides => {
-                "the table was made by ashore and has rows, and the ledger knows nothing of them, as after a restore without the ledger"
-            }
-            () if contents.is_rolled_back && (decides || relying().next().is_some()) => {
-                "the table was put back to an earlier version, and lacks rows that the ledger has as loaded"
-            }
-            () if contents.has_rows == Some(false)
-                && !target.external_deletes
-                && relying().any(|it| it.progress.rows > 0) =>
-            {
-                "the table is empty, although the ledger has rows as loaded"
-            }
-            () if is_replaced && contents.may_be_altered && is_whole => return None,
-            () if is_replaced && contents.may_be_altered => {
-                "the table was altered, or another table has taken this one's name, as after a restore, and may lack rows that the ledger has as loaded"
-            }
-            () if is_replaced => {
-                "another table has taken this one's name, as after a restore, and may lack rows that the ledger has as loaded"
-            }
-            () => return None,
+        let what = if contents.is_orphaned && decides {
+            "the table was made by ashore and has rows, and the ledger knows nothing of them, as after a restore without the ledger"
+        } else if contents.is_rolled_back && (decides || relying().next().is_some()) {
+            "the table was put back to an earlier version, and lacks rows that the ledger has as loaded"
+        } else if contents.has_rows == Some(false)
+            && !target.external_deletes
+            && relying().any(|it| it.progress.rows > 0)
+        {
+            "the table is empty, although the ledger has rows as loaded"
+        } else if is_replaced && contents.may_be_altered && is_whole {
+            return None;
+        } else if is_replaced && contents.may_be_altered {
+            "the table was altered, or another table has taken this one's name, as after a restore, and may lack rows that the ledger has as loaded"
+        } else if is_replaced {
+            "another table has taken this one's name, as after a restore, and may lack rows that the ledger has as loaded"
+        } else {
+            return None;
         };
         Some(what.to_owned())
     }
@@ -158,7 +156,8 @@ impl Request<'_> {
         Err(Error::state(damage, hint))
     }
 
-    /// Fails if the state is of another source or definition. Gives what has changed, if the user has accepted that.
+    /// Fails if the state came from another source or definition. If the user has accepted the change, returns a
+    /// description of it. `None` if no change matters.
     pub fn check_lineage(&self, snapshot: &Snapshot, own: &Lineage) -> Result<Option<String>> {
         let state = &snapshot.state;
         let is_stream = own.source == SourceIdentity::Stream;
@@ -215,22 +214,26 @@ impl Request<'_> {
         Err(Error::state(what, hint))
     }
 
-    /// The lineage that a load leaves. One that goes by no position must not hide what the position is of.
+    /// The lineage to store after a load. A load that uses no position keeps the stored lineage if that says which
+    /// source the stored position belongs to.
     pub fn lineage_after(&self, state: &State, own: &Lineage) -> Option<Lineage> {
         let stored = state.progress.lineage.as_ref();
         let is_same = stored.is_some_and(|stored| is_same_source(&stored.source, &own.source));
         let is_plain =
             !is_asked(self.model) && own.definition.keys().all(|part| part == KEYS || part.starts_with("read"));
-        let keeps = match () {
-            () if reloads_fully(&self.model.target) => false,
-            () if own.source == SourceIdentity::Stream && is_same => true,
-            () if is_same || self.uses_position() => false,
-            () => state.progress.is_incremental() || (is_plain && stored.is_some()),
+        let keeps = if reloads_fully(&self.model.target) {
+            false
+        } else if own.source == SourceIdentity::Stream && is_same {
+            true
+        } else if is_same || self.uses_position() {
+            false
+        } else {
+            state.progress.is_incremental() || (is_plain && stored.is_some())
         };
         if keeps { stored.cloned() } else { Some(own.clone()) }
     }
 
-    /// Refuses to append all of a source to the rows that came from it before.
+    /// Refuses to append a whole source to a table that already has that source's rows.
     pub fn check_whole(&self, snapshot: &Snapshot) -> Result<()> {
         let progress = &snapshot.state.progress;
         let was_asked = progress.lineage.as_ref().is_none_or(|lineage| {
@@ -252,10 +255,11 @@ impl Request<'_> {
         ))
     }
 
-    /// For a model that may be another by a new name. True if it takes that one's state.
+    /// Decides whether this model, which may be `other` under a new name, takes over the state of `other`. Fails if the
+    /// user has to choose.
     pub fn check_successor(&self, other: &OtherModel) -> Result<bool> {
         let hash = change_hash(&(&other.name, &self.model.name));
-        // A name that the user has chosen for this load stands for rows of its own.
+        // If the user has named the model of this load, it is a separate model with its own rows.
         let is_named = matches!(self.command.interface, Interface::Load { names_model: true });
         let replaces_all =
             self.original.is_some() || (reloads_fully(&self.model.target) && other.state.progress.lineage.is_some());

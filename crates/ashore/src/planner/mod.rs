@@ -1,4 +1,4 @@
-//! Decides which loads are due, from a model, its state and a survey of its source, and what each leaves in the
+//! Decides which loads are due, from a model, its state and a listing of its source, and what each load leaves in the
 //! state. It does no I/O.
 
 mod definition;
@@ -46,18 +46,19 @@ use crate::options::Interface;
 #[derive(Debug, Clone)]
 pub struct Request<'a> {
     pub model: &'a Model,
-    /// Under a full refresh, the model as the user has it. `model` is then a full reload of it.
+    /// Under a full refresh, the model as the user defined it. `model` is then a copy that reloads fully.
     pub original: Option<&'a Model>,
-    /// Its windows, or the chunks of a replay.
+    /// The model's windows, or the chunks of a replay.
     pub schedule: Option<Schedule>,
     pub reload: bool,
     pub now: SystemTime,
     pub replay: Option<Replayed>,
-    /// Whether the windows are of a database's date column, in which a day goes on getting rows until it is over.
+    /// Whether the window column is a database's date column, where a day keeps getting rows until it is over.
     pub goes_by_days: bool,
-    /// Where the database may still get rows from, if that is not the clock: its greatest integer, or an earlier time.
+    /// The point from which the database may still get rows, if that is not the clock: just after its greatest integer,
+    /// or an earlier time.
     pub settled: Option<i64>,
-    /// Whether it loads again what a verification has found to differ.
+    /// Whether the run reloads rows that a verification has found to differ.
     pub repairs: bool,
     /// See `Source::has_positions`.
     pub has_positions: bool,
@@ -65,7 +66,7 @@ pub struct Request<'a> {
     pub command: Command,
 }
 
-/// What a replay asks besides its chunks.
+/// The options of a replay, apart from its chunks.
 #[derive(Debug, Clone)]
 pub struct Replayed {
     pub column: String,
@@ -73,27 +74,29 @@ pub struct Replayed {
     pub allows_duplicates: bool,
 }
 
-/// What a run must remember from one plan to the next, so that it does not do again what it did again.
+/// What a run remembers from one plan to the next, so that it reloads a file or a window only once.
 #[derive(Debug, Clone, Default)]
 pub struct Done {
     pub files: HashSet<String>,
     pub applied: Ranges,
     pub failed: Ranges,
-    /// The finished windows that it does again. They are chosen once, since its own commits change which are last.
+    /// The finished windows that the look-back loads again. They are chosen once, since the run's own commits change
+    /// which windows are the last.
     pub again: Option<Ranges>,
-    /// Whether it has seen its replay in the ledger. If that is gone later, another run has finished it.
+    /// Whether the run has seen its replay in the ledger. If that entry is gone later, another run has finished the
+    /// replay.
     pub has_seen_replay: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Due {
     pub loads: Vec<Work>,
-    /// The windows in the run's range, due or not.
+    /// The number of windows in the run's range, due or not.
     pub windows: u64,
     /// Whether something that was asked for must wait: a file for a younger one, or a window for its last rows.
     pub is_held: bool,
     pub notices: Vec<String>,
-    /// What the state must get before any load, since none would bring it.
+    /// A change to the state that must be written before any load, since no load would commit it.
     pub amendment: Option<Receipt>,
 }
 
@@ -101,26 +104,26 @@ pub struct Due {
 #[derive(Debug, Clone)]
 pub struct Work {
     pub parts: Vec<Part>,
-    /// One, or for a full reload all that the model has.
+    /// One window, or all of the model's windows for a full reload.
     pub windows: Vec<Window>,
-    /// Whether it takes all rows of its window, although some may have been loaded.
+    /// Whether the load takes all rows of its window, although some may have been loaded.
     pub again: bool,
-    /// Whether it reads its window from all files, and not only the rows that are new.
+    /// Whether the load reads its window from all files, and not only the rows that are new.
     pub takes_all: bool,
     /// How an append loads a window that is done.
     pub redo: Option<Redo>,
-    /// The source's transactions that may still add rows to its window.
+    /// The source's open transactions that may still add rows to the load's window.
     pub transactions: Transactions,
     pub conflict_scope: ConflictScope,
-    /// Whether the model has read all that is new once it commits.
+    /// Whether the model will have read everything new once this load commits.
     pub is_last: bool,
-    /// Whether all of its files have been loaded with other content.
+    /// Whether all of the load's files were loaded before with different content.
     pub is_changed: bool,
-    /// The paths of those that ever were.
+    /// The paths of the load's files that have ever been loaded with different content.
     pub rewritten: HashSet<String>,
-    /// Its files are numbered from after this.
+    /// The load's files get the sequence numbers after this one.
     pub sequence: u64,
-    /// The marks that it updates, of files that it does not read.
+    /// Updated marks for files that the load does not read.
     pub marks: Vec<FileMark>,
 }
 
@@ -162,13 +165,13 @@ impl Request<'_> {
         clean(self.model.transform.sourced(name), self.model.transform.naming())
     }
 
-    /// The column that the schedule's windows are of, cleaned.
+    /// The cleaned name of the column that the schedule's windows are over.
     pub fn scope_column(&self) -> Option<String> {
         let replayed = self.replay.as_ref().map(|replay| replay.column.as_str());
         self.schedule.as_ref().and(replayed.or(window_column(self.model))).map(|name| self.cleaned(name))
     }
 
-    /// Whether the schedule's windows are the model's own, and not a replay's chunks of something else.
+    /// Whether the schedule's windows are the model's own, and not a replay's chunks over another column.
     pub fn has_own_windows(&self) -> bool {
         let is_own = |scope: String| window_column(self.model).is_some_and(|own| self.cleaned(own) == scope);
         self.scope_column().is_some_and(is_own) && (self.replay.is_none() || is_windowed(self.model))
@@ -179,7 +182,7 @@ impl Request<'_> {
         self.model.state && self.has_own_windows()
     }
 
-    /// Whether a row that is loaded twice is there twice.
+    /// Whether loading a row twice would duplicate it in the table.
     pub fn appends(&self) -> bool {
         self.model.target.write_mode == WriteMode::Append && !reloads_fully(&self.model.target)
     }
@@ -198,19 +201,19 @@ impl Request<'_> {
         self.model.watermark.as_ref().is_some_and(|watermark| watermark.cumulative)
     }
 
-    /// The turn of a load that waits for the model's other loads.
+    /// The conflict scope of a load that cannot run beside the model's other loads.
     fn serial_scope(&self) -> ConflictScope {
         if self.model.state { ConflictScope::Model } else { ConflictScope::Free }
     }
 
-    /// The marks that the survey compares files with.
+    /// The marks that listed files are compared with. Empty if the load ignores the ledger's files.
     pub fn known<'s>(&self, state: &'s State) -> &'s [FileMark] {
         let ignores =
             !self.model.state || reloads_fully(&self.model.target) || (self.replay.is_some() && !self.covers());
         if ignores { &[] } else { &state.files }
     }
 
-    /// Refuses a model that does not go with what is in the destination, and gives what the user should know of that.
+    /// Refuses a model that does not match the table and its state. Returns a notice for the user, if there is one.
     pub fn check(&self, snapshot: &Snapshot) -> Result<Option<String>> {
         let target = &self.model.target;
         if owns_table(target) && !snapshot.neighbours.is_empty() {
@@ -227,7 +230,8 @@ impl Request<'_> {
             return Err(Error::state(message, format!("to make it a table: {}", self.rebuild())));
         }
         self.check_measure(snapshot)?;
-        // The ledger knows each file, whichever way it was loaded. Of a database it knows only the one measure.
+        // The ledger records every file, however it was loaded. For a database it records only the watermark or the
+        // windows that the loads went by.
         let progress = &snapshot.state.progress;
         let is_known = |column: &String| {
             progress.watermark.columns.contains(&self.cleaned(column))
@@ -254,13 +258,13 @@ impl Request<'_> {
         Ok(is_void.then(|| "the table was dropped, so its state is void and everything is loaded again".to_owned()))
     }
 
-    /// The one load that several writers feed.
+    /// The single load that several writers feed.
     pub fn shared(&self) -> Work {
         let window = self.schedule.as_ref().and_then(|it| Window::new(it.axis?, it.since?, it.until?));
         Work { windows: Vec::from_iter(window), again: true, ..Work::new(ConflictScope::Free) }
     }
 
-    /// The one load of a source that is neither files nor cut into windows.
+    /// Plans the single load of a source that has neither files nor windows.
     pub fn whole(&self, state: &State, is_database: bool) -> Due {
         let doubles = match &self.model.watermark {
             Some(_) => self.reload && !state.progress.watermark.values.is_empty(),

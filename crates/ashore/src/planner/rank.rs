@@ -1,8 +1,8 @@
-//! The order that files have by their names, where those differ only in a counter or a year-first date.
+//! Orders files by name, where the names differ only in a counter or a year-first date.
 
 use std::collections::HashMap;
 
-/// A file's series, and its place in that.
+/// The series that a file belongs to, and the file's place in that series.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rank {
     pub series: usize,
@@ -11,7 +11,7 @@ pub struct Rank {
     pub is_piece: bool,
 }
 
-/// A path as its numbers and the texts around them. Of its folders, only those with a digit count.
+/// A path, split into its numbers and the texts around them. Folders without a digit are ignored.
 struct Name {
     texts: Vec<String>,
     numbers: Vec<String>,
@@ -26,9 +26,11 @@ impl Name {
         let mut name = Self { texts: vec![String::new()], numbers: Vec::new() };
         for run in path.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
             let text = String::from_utf8_lossy(run).into_owned();
-            match run[0].is_ascii_digit() {
-                true => (name.numbers.push(text), name.texts.push(String::new())).0,
-                false => name.texts.last_mut().into_iter().for_each(|last| last.clone_from(&text)),
+            if run[0].is_ascii_digit() {
+                name.numbers.push(text);
+                name.texts.push(String::new());
+            } else if let Some(last) = name.texts.last_mut() {
+                *last = text;
             }
         }
         name
@@ -41,7 +43,8 @@ impl Name {
         is_year(number) && (number.len() == 4 || has_month)
     }
 
-    /// Whether these two neighbours are joined by one sign, and the one at `short` could be a day or a month.
+    /// Whether one character separates the number at `first` from the next, and the number at `short` could be a day or
+    /// a month.
     fn joins(&self, first: usize, short: usize) -> bool {
         self.numbers.get(short).is_some_and(|number| number.len() <= 2) && self.texts[first + 1].len() == 1
     }
@@ -66,7 +69,8 @@ fn is_year(number: &str) -> bool {
     number.len() >= 4 && (number.starts_with("19") || number.starts_with("20"))
 }
 
-/// The first number that ranks names which differ only in their numbers. Those before it tell series apart.
+/// For names that differ only in their numbers, the index of the first number that orders them. The numbers before it
+/// tell series apart. `None` if the names have no reliable order.
 fn first_ranking(names: &[&Name]) -> Option<usize> {
     let first = names[0];
     let count = names[0].numbers.len();
@@ -89,7 +93,9 @@ fn first_ranking(names: &[&Name]) -> Option<usize> {
 pub fn ranks<'p>(paths: impl IntoIterator<Item = &'p str>) -> HashMap<String, Rank> {
     let names: HashMap<_, _> = paths.into_iter().map(|path| (path, Name::new(path))).collect();
     let mut alike = HashMap::<_, Vec<_>>::new();
-    names.iter().for_each(|(path, name)| alike.entry(&name.texts).or_default().push((*path, name)));
+    for (path, name) in &names {
+        alike.entry(&name.texts).or_default().push((*path, name));
+    }
     let mut series = HashMap::new();
     let mut ranks = HashMap::new();
     for (texts, members) in alike {
@@ -106,7 +112,7 @@ pub fn ranks<'p>(paths: impl IntoIterator<Item = &'p str>) -> HashMap<String, Ra
     ranks
 }
 
-/// Puts the members of each series in their order, in the positions that they have among the others.
+/// Sorts the members of each series by rank, within the positions that the series occupies. Other items stay in place.
 pub fn arrange<T>(items: Vec<T>, ranks: &HashMap<String, Rank>, path: impl Fn(&T) -> &str) -> Vec<T> {
     let mut members = HashMap::<_, Vec<_>>::new();
     for (at, rank) in items.iter().enumerate().filter_map(|(at, item)| Some((at, ranks.get(path(item))?))) {
@@ -116,7 +122,9 @@ pub fn arrange<T>(items: Vec<T>, ranks: &HashMap<String, Rank>, path: impl Fn(&T
     for mut own in members.into_values() {
         let free = Vec::from_iter(own.iter().map(|(_, at)| *at));
         own.sort();
-        own.into_iter().zip(free).for_each(|((_, at), position)| positions[at] = position);
+        for ((_, at), position) in own.into_iter().zip(free) {
+            positions[at] = position;
+        }
     }
     let mut placed = Vec::from_iter(positions.into_iter().zip(items));
     placed.sort_by_key(|(position, _)| *position);

@@ -24,9 +24,9 @@ pub struct Read<'a> {
     pub is_database: bool,
     /// The range of the whole run.
     pub range: Option<Window>,
-    /// What the model's upstreams were ready for before it began.
+    /// The ranges that the model's upstreams were ready for when the load began.
     pub ready: &'a [Ranges],
-    /// What they lacked before their last windows.
+    /// The gaps that the upstreams had before their last windows.
     pub gaps: &'a [Window],
     /// The source's columns that the transform named, if it ran.
     pub met: Option<Vec<String>>,
@@ -35,10 +35,10 @@ pub struct Read<'a> {
     pub added_later: &'a [String],
     pub formats: BTreeSet<DetectedFormat>,
     pub detected: Detected,
-    /// Whether a downstream has windows of time over a column of its rows.
+    /// Whether a downstream has time windows over one of the load's columns.
     pub is_dated: bool,
     pub lineage: Option<Lineage>,
-    /// Its rows with the greatest watermarks.
+    /// The load's rows with the greatest watermark values.
     pub boundary: Option<Boundary>,
     pub changes: Changes,
     /// The last position that the source has reported.
@@ -51,7 +51,7 @@ impl Request<'_> {
         let mut progress = if resets { Progress::default() } else { before.clone() };
         progress.lineage = read.lineage;
         progress.seen = before.seen.clone();
-        // A table that is reloaded at every run is no other table for that.
+        // Only a full refresh starts a new epoch. A table that is reloaded at every run stays the same table.
         if self.original.is_none() {
             progress.revisions.clone_from(&before.revisions);
         }
@@ -91,15 +91,16 @@ impl Request<'_> {
             progress.watermark.boundary_rows = None;
             progress.watermark.is_rewound = false;
         }
-        for (mark, sequence) in read.files.iter_mut().zip(work.sequence + 1..).filter(|_| !work.parts.is_empty()) {
-            mark.details.sequence = sequence;
-            mark.details.was_rewritten = work.rewritten.contains(&mark.path);
+        if !work.parts.is_empty() {
+            for (mark, sequence) in read.files.iter_mut().zip(work.sequence + 1..) {
+                mark.details.sequence = sequence;
+                mark.details.was_rewritten = work.rewritten.contains(&mark.path);
+            }
         }
         read.files.extend(work.marks.iter().cloned());
-        if let Some((range, chunk)) = read
-            .range
-            .zip(work.window())
-            .filter(|_| self.replay.is_some() && work.conflict_scope != ConflictScope::Free)
+        if self.replay.is_some()
+            && work.conflict_scope != ConflictScope::Free
+            && let Some((range, chunk)) = read.range.zip(work.window())
         {
             let column = self.scope_column().unwrap_or_default();
             let mut own = self.replaying(before).cloned().unwrap_or(Replaying {
@@ -109,22 +110,26 @@ impl Request<'_> {
             });
             progress.replays.retain(|other| *other != own);
             own.done.add(chunk);
-            progress.replays.extend(Some(own).filter(|own| !own.done.covers(range)));
+            if !own.done.covers(range) {
+                progress.replays.push(own);
+            }
         }
         // Only a database is read in every run, and so keeps up with its upstreams.
         let mut within = if read.is_database { read.ready.to_vec() } else { Vec::new() };
         let is_timely = self.model.watermark.is_some() || (read.is_database && read.is_dated);
-        within
-            .extend(is_timely.then(|| Ranges::from_iter([Window { until: self.clock(), ..Axis::Time.everything() }])));
-        progress.availability = match () {
-            () if window.is_some() => Some(Availability::Coverage),
-            () if self.replay.is_some() || (self.model.watermark.is_some() && !work.is_last) => progress.availability,
-            () => Some(Availability::Within(within)),
-        };
+        if is_timely {
+            within.push(Ranges::from_iter([Window { until: self.clock(), ..Axis::Time.everything() }]));
+        }
+        let keeps_availability = self.replay.is_some() || (self.model.watermark.is_some() && !work.is_last);
+        if window.is_some() {
+            progress.availability = Some(Availability::Coverage);
+        } else if !keeps_availability {
+            progress.availability = Some(Availability::Within(within));
+        }
         progress.windows.begin = begin_of(self.model).filter(|_| progress.availability == Some(Availability::Coverage));
-        // Its own windows have waited for what they need.
+        // A model with its own windows inherits no gaps, since each window has waited for the upstreams.
         progress.lacked = if read.is_database && window.is_none() { read.gaps.to_vec() } else { Vec::new() };
-        // A model without state still says what it has loaded, for its downstreams.
+        // A model without state still records what it has loaded, for its downstreams.
         let is_shared = work.conflict_scope != ConflictScope::Model && window.is_some() && !resets;
         let files = if work.conflict_scope == ConflictScope::Free { Vec::new() } else { read.files };
         Receipt {

@@ -1,10 +1,10 @@
-//! SQL of any dialect as tokens, so that its comments, layout and letter case do not count.
+//! Splits SQL of any dialect into tokens, so that comments, layout and letter case do not count as changes.
 
 /// What starts a comment or a quoted token, and what ends it.
 const ENCLOSED: [(&str, &str); 7] =
     [("--", "\n"), ("/*", "*/"), ("'", "'"), ("\"", "\""), ("`", "`"), ("$$", "$$"), ("{{", "}}")];
 
-/// `table` gives the table of a model that a `ref` names.
+/// `table` maps the model named in a `ref` to its table.
 pub fn tokens(mut sql: &str, table: &dyn Fn(&str) -> String) -> Vec<String> {
     let mut tokens = Vec::new();
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
@@ -27,14 +27,14 @@ pub fn tokens(mut sql: &str, table: &dyn Fn(&str) -> String) -> Vec<String> {
     tokens
 }
 
-/// Whether a row of the query's result may stand for several of its tables'.
+/// Whether a row of the query's result may depend on several rows of its tables, as in an aggregate.
 pub fn summarises(sql: &str) -> bool {
     let words = ["group", "distinct", "over", "limit", "top", "count", "sum", "avg", "min", "max"];
     tokens(sql, &str::to_owned).iter().any(|token| words.contains(&&**token))
 }
 
-/// A query without the items of its select lists, and each of those with its place. A list stays in the query if
-/// another item could change which rows there are.
+/// Splits a query into its tokens without the select lists, and the items of those lists, each with its position. A
+/// list stays in the query if adding an item to it could change which rows the query returns.
 pub fn without_columns(tokens: &[String]) -> (Vec<String>, Vec<String>) {
     let follows_by = |is_it: fn(&str) -> bool| tokens.windows(2).any(|pair| pair[0] == "by" && is_it(&pair[1]));
     let has_sets = tokens.iter().any(|token| ["union", "except", "intersect"].contains(&&**token));

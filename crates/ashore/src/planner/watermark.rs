@@ -21,10 +21,10 @@ use ashore_core::{Cause, Error, Result};
 use super::ways_out::change_hash;
 use super::{Request, Work};
 
-/// The look-backs of a source that does not show its open transactions.
+/// The default look-backs, for a time and for a number, if the source does not show its open transactions.
 const DEFAULT_LOOKBACKS: [&str; 2] = ["1 hour", "10000"];
 
-/// What is known, before a load reads, of rows that may still come behind those that it will see.
+/// What is known, before a load reads, about open transactions that may still commit rows behind the watermark.
 #[derive(Debug, Clone, Default)]
 pub enum TransactionHorizon {
     #[default]
@@ -33,9 +33,9 @@ pub enum TransactionHorizon {
     Listed {
         /// Each column's greatest value, from just before the transactions were listed.
         greatest: BTreeMap<String, String>,
-        /// Those of them that are still open.
+        /// The listed transactions that are still open.
         open: Transactions,
-        /// Those that the pending watermark still waits for.
+        /// The open transactions that the pending watermark still waits for.
         awaited: Transactions,
     },
 }
@@ -45,11 +45,11 @@ pub enum TransactionHorizon {
 pub enum Rescan {
     /// There may be new rows behind the watermark.
     Behind,
-    /// The source no longer reaches the watermark, so its values may stand for other rows by now.
+    /// The source's greatest value has fallen below the watermark, so old values may have been reused for other rows.
     Rewound,
 }
 
-/// How one load goes by the watermark.
+/// How one load reads by the watermark.
 #[derive(Debug, Clone, Default)]
 pub struct Reading {
     pub horizon: TransactionHorizon,
@@ -67,17 +67,17 @@ pub struct Watermarks {
     filters: bool,
     /// The greatest value of the first column that the table may have.
     reached: Option<Scalar>,
-    /// The columns that the load writes, and that are the same each time that a row is read.
+    /// The columns that the load writes, and whose values are the same each time that a row is read.
     stable_columns: Vec<String>,
-    /// Those of them that the rows at the watermark were loaded with.
+    /// The stable columns that the rows at the watermark were loaded with. Tied rows are compared by these.
     pub tied: Vec<String>,
-    /// What accepts a refusal of this load.
+    /// The `keep_state` hash that overrides a refusal of this load.
     hash: String,
 }
 
 #[derive(Debug, Clone)]
 struct Column {
-    /// Cleaned.
+    /// The column's cleaned name.
     name: String,
     marker: Marker,
     stored: Option<Scalar>,
@@ -92,7 +92,8 @@ fn greater(a: Option<Scalar>, b: Option<Scalar>) -> Option<Scalar> {
 }
 
 impl Column {
-    /// The least value that a load reads after this watermark.
+    /// The least value that a load reads, given the stored watermark and the look-back. `None` if there is no lower
+    /// bound.
     fn start(&self, stored: Option<Scalar>, now: i64) -> Option<Scalar> {
         let Some(stored) = stored.filter(|stored| !stored.is_random()) else { return self.begin.clone() };
         let back = self.reach.and_then(|reach| reach.from(&stored, now));
@@ -100,9 +101,9 @@ impl Column {
         Some(start.filter(|start| start.key < stored.key).unwrap_or(stored))
     }
 
-    /// Sets where the load starts. `filters` is false if the stored watermark has no say in that.
-    fn aim(&mut self, request: &Request<'_>, filters: bool, rescan: Option<Rescan>) {
-        // No time zone is a day ahead, so such a watermark came from a wrong row.
+    /// Sets the value from which the load reads. If `filters` is false, the stored watermark is ignored.
+    fn set_start(&mut self, request: &Request<'_>, filters: bool, rescan: Option<Rescan>) {
+        // No time zone is a whole day ahead, so a watermark that far in the future came from a wrong row.
         let is_future = is_after(self.marker.now.saturating_add(DAY), self.marker.ty);
         self.rewinds = rescan == Some(Rescan::Rewound) || self.stored.as_ref().is_some_and(|it| is_future(&it.key));
         let stored = self.stored.clone().filter(|_| filters && rescan.is_none() && !self.rewinds && !request.reload);
@@ -118,8 +119,8 @@ fn marker(request: &Request<'_>, at: usize, ty: ColumnType) -> Marker {
 }
 
 impl Watermarks {
-    /// The filter for a source that has no columns before it is asked for rows. The type is the table's, or else
-    /// the one that the value is spelt as.
+    /// The filter for a source whose columns are unknown until it is asked for rows. The watermark's type is taken from
+    /// the table, or else inferred from the text of its value.
     pub fn foreseen(request: &Request<'_>, snapshot: &Snapshot, rescan: Option<Rescan>) -> Result<Option<Filter>> {
         let Some((watermark, name)) = request.model.watermark.as_ref().and_then(|it| Some((it, it.columns.first()?)))
         else {
@@ -138,8 +139,8 @@ impl Watermarks {
         let [stored, begin] = texts.map(|text| text.and_then(|text| Scalar::parse(text, ty).ok()));
         let reach = watermark.lookback.as_ref().map(Reach::new).transpose()?;
         let mut column = Column { name, marker: marker(request, 0, ty), stored, begin, reach, rewinds: false };
-        column.aim(request, !reloads_fully(&request.model.target), rescan);
-        // What cannot be read here fails the load once the rows have come.
+        column.set_start(request, !reloads_fully(&request.model.target), rescan);
+        // A value that cannot be parsed here fails the load later, once the rows have come.
         Ok(column.marker.from.map(|from| Filter::Newer(vec![(column.name, from)])))
     }
 
@@ -172,7 +173,7 @@ impl Watermarks {
         this.tied =
             this.stable_columns.iter().filter(is_tied).filter(|name| !layout.added.contains(name)).cloned().collect();
         for (number, (name, own)) in watermark.columns.iter().zip(&layout.watermark).enumerate() {
-            // A source that has no columns has no rows either, but there is a range that it has none in.
+            // A source without columns has no rows either, but the load still needs the range in which it has none.
             has_reach |= layout.sent().any(|it| it.column.name == *own && it.column.undecided);
             let found = layout.sent().enumerate().find(|(_, written)| written.column.name == *own);
             let name = request.cleaned(name);
@@ -210,7 +211,7 @@ impl Watermarks {
                 || Reach::new(&Lookback::Length(DEFAULT_LOOKBACKS[usize::from(ty.is_number())].to_owned())).ok();
             let reach = reach.or_else(|| guess().filter(|_| guesses));
             let mut column = Column { name, marker: marker(request, at, ty), stored, begin, reach, rewinds: false };
-            column.aim(request, filters, this.reading.rescan);
+            column.set_start(request, filters, this.reading.rescan);
             this.columns.push(column);
         }
         if !has_reach {
@@ -225,7 +226,7 @@ impl Watermarks {
         self.columns.iter().map(|column| column.marker.clone()).collect()
     }
 
-    /// Those that let the older rows of a key pass along with its new ones.
+    /// Markers that start at `begin`, so that the older rows of a key pass along with its new ones.
     pub fn markers_of_groups(&self) -> Vec<Marker> {
         let marker = |column: &Column| Marker {
             from: column.marker.from.as_ref().and(column.begin.clone()),
@@ -234,7 +235,7 @@ impl Watermarks {
         self.columns.iter().map(marker).collect()
     }
 
-    /// `None` if every row may be new.
+    /// The filter to send to the source. `None` if every row may be new.
     pub fn filter(&self) -> Option<Filter> {
         let bound = |Column { name, marker, .. }: &Column| Some((name.clone(), marker.from.clone()?));
         self.columns
@@ -245,7 +246,7 @@ impl Watermarks {
             .map(Filter::Newer)
     }
 
-    /// Where the first column is read from.
+    /// The value from which the first watermark column is read.
     pub fn from(&self) -> Option<Scalar> {
         self.columns.first()?.marker.from.clone()
     }
@@ -264,7 +265,7 @@ impl Watermarks {
         self.reached.as_ref()
     }
 
-    /// The values that an append reads although the table may have rows with them.
+    /// The range that an append reads although the table may already have rows in it. `None` if no rows need comparing.
     pub fn overlap(&self, request: &Request<'_>, work: &Work, layout: &Layout, progress: &Progress) -> Option<Overlap> {
         let Marker { from, ty, .. } =
             &self.columns.first().filter(|_| request.appends() && !request.reload && request.replay.is_none())?.marker;
@@ -276,7 +277,7 @@ impl Watermarks {
             Overlap { range, compared: self.tied.clone(), trusts_keys, if_repeated: None, if_edited: None };
         let edited = |other_way: String| request.edited(&other_way);
         if self.filters {
-            // In a table that is shared, the number of rows at a value says nothing.
+            // In a shared table, the number of rows at a watermark value proves nothing.
             overlap.if_edited = match self.reading.is_shared {
                 true => (!request.allows_duplicates()).then(|| request.edited_in_shared()),
                 false => Some(edited(format!("to keep the table's row: {}", request.keep_state(&self.hash)))),
@@ -301,8 +302,8 @@ impl Watermarks {
         Some(overlap)
     }
 
-    /// For a load that has gone by the state's hashes alone, and met a row at the watermark that those lack.
-    /// `misses_rows` says whether one of the hashes had no row.
+    /// Checks a load that recognised old rows only by the state's hashes, and met a row at the watermark whose hash is
+    /// not among them. `misses_rows` says whether some stored hash matched no row.
     pub fn check_unknown_row(&self, request: &Request<'_>, has_hashes: bool, misses_rows: bool) -> Result<()> {
         if request.allows_duplicates() || (has_hashes && !misses_rows) || (!has_hashes && request.accepts(&self.hash)) {
             return Ok(());
@@ -319,7 +320,8 @@ impl Watermarks {
         ))
     }
 
-    /// Fails if what the load has read shows that it must read more, or that it may put older rows over newer.
+    /// Fails if the rows just read show that the load must read more, or that it may overwrite newer rows with older
+    /// ones.
     pub fn check(
         &self,
         request: &Request<'_>,
@@ -362,7 +364,8 @@ impl Watermarks {
         Ok(())
     }
 
-    /// The greatest value that no open transaction can come behind, and one that is so once they have ended.
+    /// Returns two values: the greatest that no open transaction can commit rows behind, and the pending one that
+    /// becomes safe once the open transactions have ended.
     fn safe(&self, column: &Column, latest: Option<Scalar>, before: &Progress) -> [Option<Scalar>; 2] {
         let TransactionHorizon::Listed { greatest, open, awaited } = &self.reading.horizon else {
             return [latest, None];
@@ -377,7 +380,7 @@ impl Watermarks {
         }
     }
 
-    /// Moves the watermark, and gives where the next run starts to read its first column.
+    /// Advances the watermark in `progress`. Returns the value from which the next run reads the first column.
     pub fn advance(&self, request: &Request<'_>, row_stats: &RowStats, progress: &mut Progress) -> Option<Scalar> {
         let saves = request.replay.as_ref().is_none_or(|replay| replay.saves_watermark);
         let before = progress.clone();
@@ -395,7 +398,9 @@ impl Watermarks {
             });
             let saved = greater(stored, safe);
             let is_beyond = |value: &Scalar| saved.as_ref().is_none_or(|saved| value.key > saved.key);
-            values.extend(pending.filter(is_beyond).map(|pending| (column.name.clone(), pending.text)));
+            if let Some(pending) = pending.filter(is_beyond) {
+                values.insert(column.name.clone(), pending.text);
+            }
             starts.push(column.start(saved.clone(), request.clock()).filter(|_| self.filters));
             if request.model.target.write_mode == WriteMode::Append && at == 0 {
                 let has_left = |reached: &Scalar| starts[0].as_ref().is_some_and(|start| start.key > reached.key);
@@ -439,7 +444,7 @@ impl Request<'_> {
         self.edited(&format!("to append the row as it is now: {}", self.allow_duplicates()))
     }
 
-    /// For rows that may be repeats, or may be alike by chance.
+    /// The refusal for rows that may be repeats, or may be identical by chance.
     pub fn repeated(&self, message: &str) -> Error {
         let hint = format!(
             "if each file repeats the earlier rows: {}; if they are rows of their own: {}",

@@ -1,4 +1,4 @@
-//! The commands that get out of a refusal, and whether the user has given one.
+//! The commands that get past a refusal, and whether the user has already given one.
 
 use ashore_core::names::stable_hash;
 
@@ -14,20 +14,20 @@ pub struct Consent {
     pub empty: bool,
 }
 
-/// How the run was asked for.
+/// How the user started the run, so that a hint can show the command to run next.
 #[derive(Debug, Clone, Default)]
 pub struct Command {
     pub interface: Interface,
     /// The flags that choose the project and its tables, each after a space.
     place: String,
-    /// Those that only `run` takes.
+    /// The flags that only `run` takes, each after a space.
     run: String,
-    /// The ways out that it has taken already.
+    /// The flags of the ways out that this run already has.
     taken: Vec<&'static str>,
     pub has_range: bool,
 }
 
-/// As one word of a POSIX shell.
+/// Quotes `word`, if needed, so that a POSIX shell reads it as one word.
 fn quoted(word: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./:+=,@".contains(c);
     match !word.is_empty() && word.chars().all(is_plain) {
@@ -68,7 +68,7 @@ impl Command {
     }
 }
 
-/// What a refusal prints for `keep_state`.
+/// The hash that a refusal prints for `keep_state`.
 pub fn change_hash(change: &impl std::fmt::Debug) -> String {
     format!("{:012x}", stable_hash(&format!("{change:?}")) >> 16)
 }
@@ -81,7 +81,7 @@ impl Request<'_> {
         format!("`{}`", line.trim_end())
     }
 
-    /// This run again, with more flags.
+    /// Describes how to repeat this run with more flags.
     pub fn again_with(&self, flags: &str) -> String {
         let taken = &self.command.taken;
         let new = Vec::from_iter(flags.split(' ').filter(|flag| !taken.contains(flag)));
@@ -96,7 +96,7 @@ impl Request<'_> {
         }
     }
 
-    /// A flag of this run, and in a project the key that stands for it.
+    /// Describes how to repeat this run with `flag`. In a project, it also offers the equivalent `key`.
     pub fn flag_or_key(&self, flag: &str, key: &str) -> String {
         match self.command.interface {
             Interface::Project(_) => format!("{}, or set `{key}` in the model", self.again_with(flag)),
@@ -104,7 +104,7 @@ impl Request<'_> {
         }
     }
 
-    /// A setting that only `ashore load` has a flag for.
+    /// Describes how to change a setting that has a flag only in `ashore load`, and a key elsewhere.
     pub fn setting(&self, flag: &str, key: &str) -> String {
         match self.command.interface {
             Interface::Load { .. } => self.again_with(flag),
@@ -112,12 +112,14 @@ impl Request<'_> {
         }
     }
 
-    /// `Job::advise` completes it, since only a look at the table and the files shows whether history is at stake.
+    /// Describes how to do a full refresh. `Job::advise` completes the text, since only a look at the table and the
+    /// files shows whether history would be lost.
     pub fn refresh(&self) -> String {
         self.again_with("--full-refresh")
     }
 
-    /// For a table that a refresh cannot mend, since it keeps the table's keys or others load it too.
+    /// Describes how to drop the table and load it again. A full refresh is not enough if the table's keys must change,
+    /// or if other models load the table too.
     pub fn rebuild(&self) -> String {
         match self.command.interface {
             Interface::Project(_) => format!("{} and then {}", self.command("drop", "--yes"), self.command("run", "")),

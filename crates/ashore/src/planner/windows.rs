@@ -14,7 +14,8 @@ use ashore_core::{Error, Result};
 use super::{Done, Due, Request, Work};
 
 impl Request<'_> {
-    /// Coverage means nothing for another column, nor for a zoneless column in another time zone.
+    /// Fails if the window column or its time zone has changed. The stored coverage means nothing for another column,
+    /// nor for a zoneless column in another time zone.
     pub(super) fn check_measure(&self, snapshot: &Snapshot) -> Result<()> {
         let progress = &snapshot.state.progress;
         let relies = self.covers() && !reloads_fully(&self.model.target) && !progress.windows.coverage.is_empty();
@@ -31,13 +32,13 @@ impl Request<'_> {
         ))
     }
 
-    /// When the day of this time began.
+    /// The start of the day that contains `time`, in the schedule's time zone.
     pub fn midnight(&self, time: i64) -> i64 {
         let zone = self.zone();
         zone.start_of(zone.wall_bound(time).div_euclid(DAY) * DAY)
     }
 
-    /// The end of the time that is over, if all before this is.
+    /// The end of the period that is complete at `time`: the last midnight for a date column, and otherwise `time`.
     fn edge(&self, time: i64) -> i64 {
         if self.goes_by_days { self.midnight(time) } else { time }
     }
@@ -47,7 +48,7 @@ impl Request<'_> {
         self.schedule.as_ref().map_or(self.clock(), |schedule| schedule.delayed(self.clock()))
     }
 
-    /// The range that the run takes. `greatest` is the source's, for windows of integers.
+    /// The range that the run loads. `greatest` is the source's greatest value, for windows of integers.
     pub fn range(&self, schedule: &Schedule, greatest: Option<i64>, is_database: bool) -> Option<Window> {
         let mut range = match (&self.replay, schedule.axis?) {
             (Some(_), _) => self.asked(),
@@ -56,23 +57,23 @@ impl Request<'_> {
         }?;
         if let Some(grid) = schedule.grid.as_ref().filter(|_| self.settled.is_some() && self.replay.is_none()) {
             let until = self.past(range)?.until;
-            // No integer is on its way below the greatest, so the last window need not be whole.
+            // No more integers will arrive below the greatest, so the last window need not be whole.
             let is_whole = until == range.until || range.axis == Axis::Integer;
             range = Window::new(range.axis, range.since, if is_whole { until } else { grid.floor(until) })?;
         }
-        // What is appended now cannot be appended again when the rest of it has come.
+        // An append cannot load a window again when the rest of its rows arrive, so it stops at the complete part.
         let appends = self.appends() || (self.original.is_some() && self.model.target.write_mode == WriteMode::Append);
         if is_database && appends && self.covers() { self.past(range) } else { Some(range) }
     }
 
-    /// The part of a window to which a database gets no more rows.
+    /// The part of a window in which the database will get no more rows.
     pub(super) fn past(&self, window: Window) -> Option<Window> {
         let settled = self.settled.unwrap_or(i64::MAX);
         let until = if window.axis == Axis::Time { self.edge(self.delayed_clock().min(settled)) } else { settled };
         window.common(Window { until, ..window.axis.everything() })
     }
 
-    /// Gives a refresh the range that the table has, with what the run asks for besides.
+    /// Widens the schedule of a full refresh to the range that the table has, plus the range that the run asks for.
     pub fn widen_for_refresh(&mut self, progress: &Progress) {
         let is_same_column = progress.windows.measure.as_ref().map(|(column, _)| column.clone()) == self.scope_column();
         let cannot_tell = takes_bounds(self.model) || !is_asked(self.model);
@@ -90,7 +91,8 @@ impl Request<'_> {
         self.schedule.take_if(|it| it.since.is_none() || (needs_end && it.until.is_none()));
     }
 
-    /// The range that a replay was given, which is how it is known. It may load less of it.
+    /// The range that a replay was given, which identifies it in the ledger. The replay may load only part of that
+    /// range.
     pub(super) fn asked(&self) -> Option<Window> {
         let schedule = self.schedule.as_ref().filter(|_| self.replay.is_some())?;
         Window::new(schedule.axis?, schedule.since?, schedule.until?)
@@ -103,7 +105,8 @@ impl Request<'_> {
             .find(|own| Some(&own.column) == self.scope_column().as_ref() && Some(own.range) == self.asked())
     }
 
-    /// The parts of the range that have no receipt, and those to load although they have one.
+    /// Returns two sets of ranges: the parts of `range` that have no receipt, and the parts to load although they have
+    /// one.
     pub fn wanted(
         &self,
         schedule: &Schedule,
@@ -118,7 +121,10 @@ impl Request<'_> {
         let mut again = whole;
         if self.replay.is_some() {
             match self.replaying(progress) {
-                Some(replaying) => (again, done.has_seen_replay) = (replaying.done.gaps(range), true),
+                Some(replaying) => {
+                    again = replaying.done.gaps(range);
+                    done.has_seen_replay = true;
+                }
                 None if done.has_seen_replay || (has_state && !done.applied.is_empty()) => again = Ranges::default(),
                 None => {}
             }
@@ -132,7 +138,8 @@ impl Request<'_> {
             }
         }
         done.applied.iter().for_each(|window| again.remove(window));
-        // A window that reaches past the clock is not all covered once it is loaded.
+        // A window that reaches past the clock is only partly covered after its load, but this run must not load it
+        // again.
         done.applied
             .iter()
             .filter(|window| self.past(*window) != Some(*window))
@@ -140,7 +147,7 @@ impl Request<'_> {
         [missing, again]
     }
 
-    /// The loads for these ranges.
+    /// Cuts the ranges that `wanted` has returned into loads, one for each window.
     pub fn windows(
         &self,
         schedule: &Schedule,
@@ -164,13 +171,14 @@ impl Request<'_> {
         })
     }
 
-    /// `owed` are windows that are due although they are done, whatever the run's range.
+    /// Plans the window loads of a database or a function. `reopened` are the windows that are done but due again,
+    /// whatever the run's range.
     pub fn database_windows(
         &self,
         schedule: &Schedule,
         range: Option<Window>,
         progress: &Progress,
-        owed: &Ranges,
+        reopened: &Ranges,
         done: &mut Done,
     ) -> Result<Due> {
         let conflict_scope = if self.model.state && self.replay.is_none() && !self.is_ordered() {
@@ -183,25 +191,25 @@ impl Request<'_> {
             let wanted = self.wanted(schedule, range, progress, done, self.model.state);
             due = self.windows(schedule, range, wanted, done, conflict_scope)?;
             let doubles = self.appends() && self.reload && progress.windows.coverage.meets(range);
-            due.notices.extend(
-                doubles.then(|| "windows that are done will be appended again, which duplicates rows".to_owned()),
-            );
+            if doubles {
+                due.notices.push("windows that are done will be appended again, which duplicates rows".to_owned());
+            }
         }
-        let mut owed = owed.clone();
-        due.loads.iter().filter_map(Work::window).chain(done.failed.iter()).for_each(|window| owed.remove(window));
+        let mut reopened = reopened.clone();
+        due.loads.iter().filter_map(Work::window).chain(done.failed.iter()).for_each(|window| reopened.remove(window));
         let work = |window| Work { windows: vec![window], ..Work::new(self.serial_scope()) };
-        due.loads.extend(schedule.cut(&owed)?.into_iter().map(work));
+        due.loads.extend(schedule.cut(&reopened)?.into_iter().map(work));
         due.loads.sort_by_key(Work::window);
         Ok(due)
     }
 
-    /// Whether a later load may change the rows of an earlier one, so that they must land oldest first.
+    /// Whether a later load may change the rows of an earlier one, so that the loads must commit oldest first.
     pub fn is_ordered(&self) -> bool {
         let is_free = matches!(self.model.target.write_mode, WriteMode::Append | WriteMode::RecreatePartition);
         !is_free || self.schedule.is_none() || self.replay.is_some()
     }
 
-    /// Gives a full reload all of the model's windows. With none, it is not due.
+    /// Gives a full reload all of the model's windows. If no window is complete yet, the reload is not due.
     pub fn with_all_windows(&self, mut due: Due, range: Option<Window>) -> Result<Due> {
         let Some(schedule) = &self.schedule else { return Ok(due) };
         let windows = schedule.cut(&Ranges::from_iter(range))?;
@@ -211,7 +219,9 @@ impl Request<'_> {
         }
         due.loads.iter_mut().for_each(|work| work.windows.clone_from(&windows));
         let kept = due.loads.first().and_then(Work::window);
-        due.notices.extend(kept.map(|kept| format!("the reload leaves only the rows in {kept}")));
+        if let Some(kept) = kept {
+            due.notices.push(format!("the reload leaves only the rows in {kept}"));
+        }
         Ok(due)
     }
 }

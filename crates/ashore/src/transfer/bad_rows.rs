@@ -11,9 +11,9 @@ use ashore_core::{Error, Result, counted};
 #[derive(Default)]
 pub struct BadRows {
     rejects: RejectBuffer,
-    /// The place and the reason of the first.
+    /// The place and the reason of the first bad row.
     first: Option<String>,
-    /// Whether any of them belongs to this load. A row that is in no window only comes along with one.
+    /// Whether any bad row belongs to this load. A row that is in no window is only carried along by a load.
     has_own: bool,
     /// Where each written row came from, while the destination may yet refuse it.
     written: RejectBuffer,
@@ -22,7 +22,8 @@ pub struct BadRows {
 }
 
 impl BadRows {
-    /// Fails at more than `max_rejects`.
+    /// Adds rows for the rejects table, and fails if there are then more than `max_rejects`. `are_own` says whether the
+    /// rows belong to this load.
     pub fn reject(&mut self, write: &TableWrite, rows: Vec<Reject>, are_own: bool) -> Result<()> {
         let table = write.rejects.ok_or_else(|| Error::internal("rows were rejected where none can be kept"))?;
         if self.first.is_none() {
@@ -48,12 +49,12 @@ impl BadRows {
         Err(Error::bad_row(row.message()).with_hint(hint))
     }
 
-    /// Keeps the places of rows that have gone to staging.
+    /// Remembers where staged rows came from, in case the destination refuses them later.
     pub fn remember(&mut self, provenance: &Provenance, rows: usize) -> Result<()> {
         self.written.extend((0..rows).map(|row| provenance.reject(row, "")))
     }
 
-    /// As `refuse`, for rows that have been remembered.
+    /// Like `refuse`, for staged rows that were passed to `remember`.
     pub fn refuse_staged(&mut self, write: &TableWrite, refusals: Vec<RefusedRow>) -> Result<()> {
         let mut refusals: HashMap<_, _> = refusals.into_iter().map(|refusal| (refusal.number, refusal)).collect();
         let written = std::mem::take(&mut self.written);
@@ -73,8 +74,8 @@ impl BadRows {
         Arc::new(std::mem::take(&mut self.rejects))
     }
 
-    /// Fails if the load has no good row, and is about to remove some of the table's. Otherwise it gives what the user
-    /// should know.
+    /// Fails if the load has no good row, and is about to remove some of the table's rows. Otherwise returns the
+    /// notices about its rejected rows.
     pub fn review(&self, write: &TableWrite, prepared: &Prepared) -> Result<Vec<String>> {
         let (Some(first), Some(stored)) = (&self.first, &prepared.rejects) else { return Ok(Vec::new()) };
         let removes_rows = removes_rows(write, prepared.rows);

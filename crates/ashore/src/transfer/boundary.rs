@@ -1,4 +1,4 @@
-//! The rows from a watermark on, which the next run reads again. Their hashes tell them where the table cannot.
+//! The rows from a watermark on, which the next run reads again. Their hashes identify them when the table cannot.
 
 use std::collections::HashMap;
 
@@ -19,16 +19,19 @@ pub struct Boundary {
     stable_columns: Vec<TableColumn>,
     /// The most rows that it remembers.
     limit: usize,
-    /// The rows with the greatest values so far. One beyond the limit shows whether they are all.
+    /// The rows with the greatest values so far. It keeps one more than `limit`, to detect that there are too many.
     top: Option<RecordBatch>,
-    /// How often each row of the last load's boundary has yet to come, and the columns that those were hashed by.
-    known: (HashMap<u64, usize>, Vec<TableColumn>),
-    /// The greatest value among those.
+    /// For each row hash of the last load's boundary, how many rows with that hash have yet to be read again.
+    known_counts: HashMap<u64, usize>,
+    /// The columns that those hashes were computed from.
+    known_columns: Vec<TableColumn>,
+    /// The greatest watermark value in the last load's boundary.
     reached: Option<Key>,
-    is_spoilt: bool,
-    /// Whether no hashes were stored, so that all rows up to that value count as known.
+    /// Whether some rows could not be ordered, so that no hashes can be stored.
+    is_unordered: bool,
+    /// Whether no hashes were stored, so that all rows up to `reached` count as known.
     pub is_blind: bool,
-    /// Whether such a row has come that was not among the hashes.
+    /// Whether a row up to `reached` was read whose hash is not among the known ones.
     pub has_unknown_row: bool,
 }
 
@@ -43,24 +46,28 @@ impl Boundary {
             stable_columns,
             limit,
             top: None,
-            known: Default::default(),
+            known_counts: HashMap::new(),
+            known_columns: Vec::new(),
             reached: None,
-            is_spoilt: false,
+            is_unordered: false,
             is_blind: false,
             has_unknown_row: false,
         }
     }
 
-    /// `hashes` are of the columns `tied`, or of all if that is empty.
+    /// Adds the last load's boundary. `hashes` were computed from the columns `tied`, or from all if `tied` is empty.
     pub fn knowing(mut self, hashes: Option<&Vec<u64>>, tied: &[String], reached: Key) -> Self {
         self.is_blind = hashes.is_none();
-        hashes.into_iter().flatten().for_each(|hash| *self.known.0.entry(*hash).or_default() += 1);
-        self.known.1 = only(&self.stable_columns, tied);
+        for hash in hashes.into_iter().flatten() {
+            *self.known_counts.entry(*hash).or_default() += 1;
+        }
+        self.known_columns = only(&self.stable_columns, tied);
         self.reached = Some(reached);
         self
     }
 
-    /// `None` if a transform has given the column values that have no such order.
+    /// Each row's watermark value. `None` if a transform has produced values that cannot be ordered as the watermark's
+    /// type.
     fn keys(&self, records: &RecordBatch) -> Option<Vec<Option<Key>>> {
         let Marker { at, ty, .. } = self.marker;
         let array = cast(records.column(at), records.schema_ref().field(at), ty, false).ok()?;
@@ -77,38 +84,45 @@ impl Boundary {
         Ok(take_record_batch(records, &UInt64Array::from(rows))?)
     }
 
-    /// Gives which of the rows are new, unless all are.
+    /// Records a batch, and returns a mask of its new rows. `None` means that all rows count as new.
     pub fn see(&mut self, records: &RecordBatch) -> Result<Option<BooleanArray>> {
-        let Some(keys) = self.keys(records).filter(|_| !self.is_spoilt) else {
-            self.is_spoilt = true;
+        let Some(keys) = self.keys(records).filter(|_| !self.is_unordered) else {
+            self.is_unordered = true;
             return Ok(None);
         };
         let own = self.greatest(records, &keys)?;
         let both = concat_batches(own.schema_ref(), self.top.iter().chain([&own])).ok();
         self.top = both.and_then(|both| self.greatest(&both, &self.keys(&both)?).ok());
-        self.is_spoilt = self.top.is_none();
+        self.is_unordered = self.top.is_none();
 
         let old = Vec::from_iter((0..keys.len() as u64).filter(|row| keys[*row as usize] <= self.reached));
         if old.is_empty() || self.reached.is_none() {
             return Ok(None);
         }
-        let hashes = row_hashes(&take_record_batch(records, &UInt64Array::from(old.clone()))?, &self.known.1)?;
+        let hashes = row_hashes(&take_record_batch(records, &UInt64Array::from(old.clone()))?, &self.known_columns)?;
         let mut is_new = vec![true; keys.len()];
         for (row, hash) in old.into_iter().zip(hashes) {
-            match self.known.0.get_mut(&(hash as u64)).filter(|count| **count > 0) {
-                Some(count) => (*count, is_new[row as usize]) = (*count - 1, false),
-                None => (self.has_unknown_row, is_new[row as usize]) = (true, !self.is_blind),
+            match self.known_counts.get_mut(&(hash as u64)).filter(|count| **count > 0) {
+                Some(count) => {
+                    *count -= 1;
+                    is_new[row as usize] = false;
+                }
+                None => {
+                    self.has_unknown_row = true;
+                    is_new[row as usize] = !self.is_blind;
+                }
             }
         }
         Ok(Some(is_new.into()))
     }
 
-    /// Whether a row of the last load's boundary has not come.
+    /// Whether a row of the last load's boundary has not been read again.
     pub fn misses_rows(&self) -> bool {
-        self.known.0.values().any(|count| *count > 0)
+        self.known_counts.values().any(|count| *count > 0)
     }
 
-    /// Those of the rows that a load from `start` reads again. `None` if they are too many.
+    /// The hashes of the rows that a load from `start` will read again. `None` if there are too many, or if the rows
+    /// could not be ordered or hashed.
     pub fn hashes(self, start: Option<&Scalar>, tied: &[String]) -> Option<Vec<u64>> {
         let start = start.map(|start| &start.key);
         let mut hashes = Vec::new();
@@ -116,11 +130,11 @@ impl Boundary {
             let all = row_hashes(top, &only(&self.stable_columns, tied)).ok()?.into_iter().zip(self.keys(top)?);
             hashes.extend(all.filter(|(_, key)| key.as_ref() >= start).map(|(hash, _)| hash as u64));
         }
-        // A row that has not come this time may come again.
+        // A known row that was not read this time may be read again later.
         if start <= self.reached.as_ref() {
-            hashes.extend(self.known.0.iter().flat_map(|(hash, count)| std::iter::repeat_n(*hash, *count)));
+            hashes.extend(self.known_counts.iter().flat_map(|(hash, count)| std::iter::repeat_n(*hash, *count)));
         }
         hashes.sort_unstable();
-        (hashes.len() <= self.limit && !self.is_spoilt).then_some(hashes)
+        (hashes.len() <= self.limit && !self.is_unordered).then_some(hashes)
     }
 }

@@ -1,5 +1,5 @@
-//! Compares the rows of a load with the table's, where the load brings again what the table has. Both are sorted by
-//! their hashes, on disk if need be.
+//! Compares a load's rows with the table's, for a load that reads rows which the table already has. Both sides are
+//! sorted by their hashes, on disk if need be.
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
@@ -13,22 +13,22 @@ use ashore_transform::Sorter;
 use super::spans::{RowOutcome, Spans};
 use crate::digest::row_hashes;
 
-/// What a load does with the table's rows that it does not bring.
+/// What a load does with the table's rows that are not among its incoming rows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Others {
-    /// They go, in a full reload.
+    /// They are deleted by a full reload.
     Dropped,
-    /// They go, with the range that is replaced.
+    /// They are deleted with the range that is replaced.
     Deleted,
-    /// They go if it brings any row of their key.
+    /// They are deleted if the load has any row with their key.
     Overwritten,
-    /// They are updated or ended if it brings a new row of their key.
+    /// They are updated or ended if the load has a new row with their key.
     Updated,
-    /// The same, and the current version of a key that it lacks is ended.
+    /// Like `Updated`, and the current version of a key that the load lacks is ended.
     Closed,
 }
 
-/// The kinds of row, as they are sorted.
+/// The kinds of row, in their sort order.
 const CURRENT: u8 = 0;
 const ENDED: u8 = 1;
 const INCOMING: u8 = 2;
@@ -45,17 +45,17 @@ pub struct Diff {
     /// Whether only a key's current version is compared.
     skips_ended: bool,
     spans: Vec<Spans>,
-    /// By the hash of its key: each row's own hash, its kind, and its point in each of the spans.
+    /// The rows of both sides, sorted by key hash. Each has its own hash, its kind, and its point in each of `spans`.
     rows: Sorter,
 }
 
-/// The rows of one key that only one side has.
+/// The state of the comparison for one key.
 #[derive(Default)]
 struct Group {
     key: u64,
     has_kept: bool,
     has_added: bool,
-    /// The table's, as they were sorted. Those with the last hash may still find their match.
+    /// The table's rows that no incoming row has matched, in sort order. Those with the last hash may still be matched.
     unmatched: Vec<Vec<u8>>,
 }
 
@@ -108,7 +108,9 @@ impl Diff {
             let key = sorted.next(&mut row).map_err(no_room)?;
             if key != Some(group.key) {
                 for stored in &group.unmatched {
-                    group.outcome_of(stored, others, has_keys).into_iter().for_each(|it| note(&mut spans, stored, it));
+                    if let Some(outcome) = group.outcome_of(stored, others, has_keys) {
+                        note(&mut spans, stored, outcome);
+                    }
                 }
                 group = Group { key: key.unwrap_or_default(), ..Group::default() };
             }
@@ -134,7 +136,7 @@ impl Diff {
     }
 }
 
-/// Where a sorted row has its kind.
+/// The offset of the kind in a sorted row, just after the row's hash.
 const KIND: usize = size_of::<u128>();
 
 fn note(spans: &mut [Spans], row: &[u8], outcome: RowOutcome) {
@@ -143,7 +145,7 @@ fn note(spans: &mut [Spans], row: &[u8], outcome: RowOutcome) {
 }
 
 impl Group {
-    /// `None` if the row stays as it is.
+    /// What the load does to a stored row that no incoming row has matched. `None` if the row stays as it is.
     fn outcome_of(&self, stored: &[u8], others: Others, has_keys: bool) -> Option<RowOutcome> {
         match others {
             Others::Dropped | Others::Deleted if has_keys && self.has_added => Some(RowOutcome::Replaced),

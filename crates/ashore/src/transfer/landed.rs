@@ -1,5 +1,5 @@
-//! The watermark of a load whose rows may be rejected after they were counted for it. A bad row with a time in the far
-//! future must not make every later row too old.
+//! Recomputes the watermark of a load whose rows may be rejected after they were counted towards it. A bad row with a
+//! time in the far future must not make every later row too old.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::spool::{Spool, Unpacking};
 pub struct Landed {
     spool: Spool,
     pipeline: Arc<Pipeline>,
-    /// Whether a row was rejected on its way there.
+    /// Whether a row was rejected after it was counted, and before it reached the destination.
     pub has_gaps: bool,
 }
 
@@ -29,7 +29,7 @@ impl Landed {
         self.spool.put(0, 0, batch, &Int64Array::new_null(rows), 0, (0..rows as u64).collect())
     }
 
-    /// What is seen in them, without those that have these sorted numbers.
+    /// The row stats of these rows, leaving out the row numbers in `refused`, which must be sorted.
     pub fn row_stats(&self, refused: &[u64]) -> Result<RowStats> {
         let places = (0..self.pipeline.columns.len()).map(Some).collect();
         let how = Unpacking { has_lines: false, places, only: None };

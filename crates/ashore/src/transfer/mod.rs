@@ -40,7 +40,7 @@ use crate::job::{Job, Prepared};
 use crate::options::{Event, RunOptions};
 use crate::planner::Work;
 
-/// What the source said besides its rows.
+/// The result of a transfer: its counts, and what the source reported besides its rows.
 #[derive(Default)]
 pub struct Transferred {
     pub marks: Vec<FileMark>,
@@ -48,7 +48,7 @@ pub struct Transferred {
     pub formats: BTreeSet<DetectedFormat>,
     pub row_stats: RowStats,
     pub rows: u64,
-    /// The rows that the transform dropped.
+    /// The number of rows that the transform dropped.
     pub left_out: u64,
     pub rejected: u64,
     pub observer: RowObserver,
@@ -105,7 +105,7 @@ impl Transferred {
         if transaction.is_staged(table) { self.bad_rows.remember(&provenance, count) } else { Ok(()) }
     }
 
-    /// Takes in the staged rows that the destination has refused, and counts the watermark again without the bad rows.
+    /// Handles the staged rows that the destination has refused, and recomputes the watermark without the bad rows.
     pub async fn finish(&mut self, prepared: &Prepared, refusals: Vec<RefusedRow>) -> Result<()> {
         self.bad_rows.refuse_staged(&prepared.write, refusals)?;
         let mut refused = std::mem::take(&mut self.bad_rows.refused);
@@ -119,7 +119,7 @@ impl Transferred {
             let good = good.get(at).cloned().unwrap_or_default();
             own.latest = good.latest;
             own.greatest = good.greatest;
-            // The rows that the table had already are as far as ever.
+            // Rows that the table already had were left out, but they still reach the old watermark.
             if self.observer.drops_known && own.greatest.is_none() {
                 own.greatest = prepared.watermarks.reached().cloned();
             }
@@ -128,7 +128,7 @@ impl Transferred {
     }
 }
 
-/// For a file that a load has read whole, and has taken one window of.
+/// The window state of a file that a load has read whole, but has loaded only one window of.
 fn windows_of(span: Option<Window>, loaded: Window) -> FileWindows {
     let pending = span.map(|span| (0, Ranges::from_iter([loaded]).gaps(span))).filter(|(_, rest)| !rest.is_empty());
     FileWindows { span, pending: Vec::from_iter(pending), is_untouched: false }
@@ -148,7 +148,8 @@ fn narrowed(Provenance { origin, raw }: Provenance, kept: &BooleanArray) -> Prov
 
 pub type Items = BoxStream<'static, Result<Item>>;
 
-/// `ahead` is the load's rows, if reading them has begun already.
+/// Reads a load's rows, converts them and writes them to `output`. `ahead` is the source's stream, if reading has
+/// already begun.
 pub async fn transfer(
     job: &Job<'_>,
     work: &Work,
@@ -184,7 +185,8 @@ pub async fn transfer(
     let deduplicator = prepared.transform_plan.as_ref().filter(|it| it.0.deduplicates());
     let deduplicator =
         deduplicator.map(|_| Deduplicator::new(options.memory(), job.request.model.transform.deduplicate_by_rank));
-    // A task of its own, so that the next batch is made while this one is being written. A batch is three pieces.
+    // The pipeline runs in its own task, so that the next batch is converted while this one is being written. The
+    // channel holds one batch, which is three pieces.
     let (sender, mut pieces) = mpsc::channel(3);
     let is_counted_early = write.isolates_bad_rows || deduplicator.is_some();
     let recounts = write.rejects.is_some() && is_counted_early && job.request.model.watermark.is_some();
@@ -199,7 +201,7 @@ pub async fn transfer(
     let mut landed = Landed::new(pipeline.clone());
     let pipeline = AbortOnDropHandle::new(tokio::spawn(pipeline.run(items, deduplicator, sender)));
 
-    // The span is that of the file that is being read, and the mask that of the last rows.
+    // `span` is the range of the file that is being read. `kept` is the observer's mask for the last `Piece::Rows`.
     let mut bytes = 0;
     let mut read = 0;
     let mut span = None::<Window>;
@@ -226,11 +228,18 @@ pub async fn transfer(
                 result.write(&mut output, write, records, provenance).await?;
                 fault::pause(fault::WRITING).await;
             }
-            Piece::Landing(batch) => landed.push(&kept.iter().try_fold(batch, |batch, kept| batch.only(kept))?)?,
+            Piece::Landing(mut batch) => {
+                if let Some(kept) = &kept {
+                    batch = batch.only(kept)?;
+                }
+                landed.push(&batch)?;
+            }
             Piece::Rejects(rejects, stage) => {
                 result.rejected += rejects.len() as u64;
-                landed.has_gaps |= stage == Stage::Finishing;
-                read -= if stage == Stage::Finishing { rejects.len() as u64 } else { 0 };
+                if stage == Stage::Finishing {
+                    landed.has_gaps = true;
+                    read -= rejects.len() as u64;
+                }
                 if matches!(output, Output::Table(..)) {
                     result.bad_rows.reject(write, rejects, stage != Stage::Reading || job.spooled.is_none())?;
                 }
@@ -243,16 +252,20 @@ pub async fn transfer(
             Piece::Other(Item::Position(position)) => result.position = Some(position),
             Piece::Other(Item::Notice(notice)) if result.notices.contains(&notice) => {}
             Piece::Other(Item::Notice(notice)) => result.notices.push(notice),
-            Piece::Other(Item::DetectedFormat(format_seen)) => drop(result.formats.insert(format_seen)),
-            Piece::Other(Item::Batch(_)) | Piece::Aside(..) => return Err(Error::internal("rows were not converted")),
+            Piece::Other(Item::DetectedFormat(format)) => {
+                result.formats.insert(format);
+            }
+            Piece::Other(Item::Batch(_)) | Piece::ToDeduplicate(..) => {
+                return Err(Error::internal("rows were not converted"));
+            }
         }
     }
-    // The channel also closes if the task fails, and that must not pass for the end of the source.
+    // The channel also closes if the task fails, and that must not be mistaken for the end of the source.
     pipeline.await.map_err(|error| Error::internal(error.to_string()))??;
     result.landed = recounts.then_some(landed);
     result.left_out = read - result.rows;
     result.observer = observer;
-    // A database passes over most such rows itself, so a count of the rest would say nothing.
+    // A database filters out most old rows itself, so a count of the rest would mean nothing.
     if result.row_stats.passed_over > 0 && job.request.model.source.database().is_none() {
         result
             .notices

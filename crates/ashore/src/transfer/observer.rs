@@ -1,4 +1,4 @@
-//! What is noted of a load's rows on their way to the table.
+//! Observes a load's rows on their way to the table.
 
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
@@ -18,11 +18,11 @@ pub struct RowObserver {
     pub boundary: Option<Boundary>,
     /// Whether the rows of the last load's boundary are left out.
     pub drops_known: bool,
-    /// Where the new rows lie.
+    /// Where the new rows lie, for each downstream.
     pub spans: Vec<Spans>,
-    /// In the place of that, where the table may have the rows already.
+    /// Used instead of `spans` if the table may have the rows already.
     pub diff: Option<Diff>,
-    /// That of all rows, if it is wanted.
+    /// The checksum of all rows, if one is wanted.
     pub sum: Option<Sum>,
     /// Each row's hash with the number of its file, if files may repeat each other.
     pub hashes: Option<Sorter>,
@@ -38,19 +38,25 @@ impl RowObserver {
             && self.hashes.is_none()
     }
 
-    /// Gives which of the rows go to the table, unless all do.
+    /// Records a batch, and returns a mask of the rows that go to the table. `None` means all rows.
     pub fn see(&mut self, records: &RecordBatch) -> Result<Option<BooleanArray>> {
         let is_new = self.boundary.as_mut().map(|boundary| boundary.see(records)).transpose()?.flatten();
         if !self.spans.is_empty() {
             let new = is_new.as_ref().map(|is_new| filter_record_batch(records, is_new)).transpose()?;
             self.spans.iter_mut().for_each(|spans| spans.see(new.as_ref().unwrap_or(records)));
         }
-        self.diff.iter_mut().try_for_each(|diff| diff.add_incoming(records))?;
+        if let Some(diff) = &mut self.diff {
+            diff.add_incoming(records)?;
+        }
         if self.sum.is_some() || self.hashes.is_some() {
             for hash in row_hashes(records, &self.stable_columns)? {
-                self.sum.iter_mut().for_each(|sum| sum.add(Sum { rows: 1, hash }));
-                let parts: [&[u8]; 2] = [&(hash as u64).to_be_bytes(), &self.file.to_be_bytes()];
-                self.hashes.iter_mut().try_for_each(|all| all.push((hash >> 64) as u64, &parts)).map_err(no_room)?;
+                if let Some(sum) = &mut self.sum {
+                    sum.add(Sum { rows: 1, hash });
+                }
+                if let Some(hashes) = &mut self.hashes {
+                    let parts: [&[u8]; 2] = [&(hash as u64).to_be_bytes(), &self.file.to_be_bytes()];
+                    hashes.push((hash >> 64) as u64, &parts).map_err(no_room)?;
+                }
             }
         }
         Ok(is_new.filter(|_| self.drops_known))
@@ -64,7 +70,7 @@ impl RowObserver {
     }
 }
 
-/// The numbers of two files that have the same row.
+/// The numbers of two files that have an identical row. `None` if no two files do.
 pub fn find_repeat(hashes: Sorter) -> Result<Option<[usize; 2]>> {
     let mut sorted = hashes.sorted().map_err(no_room)?;
     let mut bytes = Vec::new();

@@ -16,15 +16,15 @@ use super::Items;
 use crate::job::Assumptions;
 
 pub enum Piece {
-    /// For the table.
+    /// Converted rows, ready for the table.
     Rows(RecordBatch, Option<Provenance>),
-    /// The same rows, as the source has them.
+    /// The rows of the preceding `Rows`, as the source has them.
     Landing(Batch),
-    /// For the deduplicator, from which the winners come again.
-    Aside(Batch, RowKeys),
-    /// How many more of the source's rows the load has taken, and what was seen of them.
+    /// Rows for the deduplicator, whose winners go through the pipeline in a second pass.
+    ToDeduplicate(Batch, RowKeys),
+    /// How many more of the source's rows the load has taken, and their row stats.
     Taken(u64, RowStats),
-    /// How many more of its bytes have been read.
+    /// How many more of the source's bytes have been read.
     Read(u64),
     Rejects(Vec<Reject>, Stage),
     Other(Item),
@@ -35,20 +35,20 @@ pub enum Piece {
 pub enum Stage {
     Reading,
     Taking,
-    /// After deduplication, when it has been counted as taken.
+    /// After deduplication, when the row has already been counted as taken.
     Finishing,
 }
 
 pub struct Pipeline {
     pub transform_plan: Option<Arc<(TransformPlan, RowFilter)>>,
     pub conformer: Conformer,
-    /// Those of the source's batches.
+    /// The columns of the source's batches.
     pub columns: Vec<Wanted>,
-    /// If bad rows are rejected: which of them another attempt might take.
+    /// Set if bad rows are rejected. An error that another attempt's types might avoid fails this attempt instead.
     pub rejects: Option<Assumptions>,
-    /// Whether the destination is told where its rows are from.
+    /// Whether each batch carries its provenance, so that a row which the destination refuses can be located.
     pub isolates_bad_rows: bool,
-    /// Whether the rows that land are wanted for a second look at the watermark.
+    /// Whether the written rows are also sent as `Piece::Landing`, so that the watermark can be recomputed.
     pub recounts: bool,
 }
 
@@ -59,12 +59,14 @@ impl Pipeline {
         deduplicator: Option<Deduplicator>,
         sender: mpsc::Sender<Piece>,
     ) -> Result<()> {
-        let Some(deduplicator) = self.pass(items, Self::first, deduplicator, &sender).await? else { return Ok(()) };
+        let Some(deduplicator) = self.pass(items, Self::first_pass, deduplicator, &sender).await? else {
+            return Ok(());
+        };
         let winners = stream::try_unfold(blocking(|| deduplicator.finish()).await?, |mut winners| {
             blocking(move || Ok(winners.next().transpose()?.map(|batch| (Item::Batch(batch), winners))))
         });
         let last = |this: &Self, batch| {
-            this.sorted(batch, Stage::Finishing, |batch| {
+            this.isolating_bad_rows(batch, Stage::Finishing, |batch| {
                 this.finish(batch).map(|(rows, _, row_stats)| taken(0, row_stats, rows))
             })
         };
@@ -89,7 +91,7 @@ impl Pipeline {
         let mut made = items.map(convert).buffered(parallelism());
         while let Some(pieces) = made.try_next().await? {
             for piece in pieces {
-                let Piece::Aside(batch, keys) = piece else {
+                let Piece::ToDeduplicate(batch, keys) = piece else {
                     sender.send(piece).await.map_err(|_| Error::internal("the load was abandoned"))?;
                     continue;
                 };
@@ -100,7 +102,7 @@ impl Pipeline {
         Ok(deduplicator)
     }
 
-    fn first(&self, mut batch: Batch) -> Result<Vec<Piece>> {
+    fn first_pass(&self, mut batch: Batch) -> Result<Vec<Piece>> {
         let mut pieces = vec![Piece::Read(batch.bytes)];
         if let Some(faults) = faults(&batch, &self.columns) {
             let raw = faults.iter().zip(raw_texts(&batch, &self.columns)?).enumerate();
@@ -108,12 +110,17 @@ impl Pipeline {
             pieces.push(Piece::Rejects(rejects.collect(), Stage::Reading));
             batch = batch.only(&(0..faults.len()).map(|row| Some(faults.is_null(row))).collect::<BooleanArray>())?;
         }
-        pieces.extend(self.sorted(batch, Stage::Taking, |batch| self.take(batch))?);
+        pieces.extend(self.isolating_bad_rows(batch, Stage::Taking, |batch| self.take(batch))?);
         Ok(pieces)
     }
 
-    /// What `work` makes of the batch, or if bad rows are rejected, of the others.
-    fn sorted(&self, batch: Batch, stage: Stage, work: impl Fn(&Batch) -> Result<Vec<Piece>>) -> Result<Vec<Piece>> {
+    /// Applies `work` to the batch. If bad rows are rejected, it isolates them and applies `work` to the other rows.
+    fn isolating_bad_rows(
+        &self,
+        batch: Batch,
+        stage: Stage,
+        work: impl Fn(&Batch) -> Result<Vec<Piece>>,
+    ) -> Result<Vec<Piece>> {
         let Some(assumptions) = &self.rejects else { return work(&batch) };
         let mut pieces = Vec::new();
         let mut rejects = Vec::new();
@@ -129,7 +136,9 @@ impl Pipeline {
             }
             Ok(())
         })?;
-        pieces.extend((!rejects.is_empty()).then_some(Piece::Rejects(rejects, stage)));
+        if !rejects.is_empty() {
+            pieces.push(Piece::Rejects(rejects, stage));
+        }
         Ok(pieces)
     }
 
@@ -141,14 +150,15 @@ impl Pipeline {
         let count = batch.records.num_rows() as u64;
         if transform_plan.deduplicates() {
             let keys = transform_plan.keys(&batch)?;
-            return Ok(vec![Piece::Taken(count, row_stats), Piece::Aside(batch, keys)]);
+            return Ok(vec![Piece::Taken(count, row_stats), Piece::ToDeduplicate(batch, keys)]);
         }
         let (rows, _, more) = self.finish(&batch)?;
         row_stats.add(more);
         Ok(taken(count, row_stats, rows))
     }
 
-    /// The rows for the table, and their number.
+    /// Finishes the transform and converts the rows for the table. Returns their pieces, their number and their row
+    /// stats.
     fn finish(&self, batch: &Batch) -> Result<(Vec<Piece>, u64, RowStats)> {
         let shaped = self
             .transform_plan
@@ -170,10 +180,14 @@ impl Pipeline {
         };
         let rows =
             Piece::Rows(records, self.isolates_bad_rows.then(|| Provenance { origin: sent.origin.clone(), raw }));
-        Ok(([rows].into_iter().chain(self.recounts.then_some(Piece::Landing(sent))).collect(), count, row_stats))
+        let mut pieces = vec![rows];
+        if self.recounts {
+            pieces.push(Piece::Landing(sent));
+        }
+        Ok((pieces, count, row_stats))
     }
 
-    /// What the sieve sees in rows that have been through it before.
+    /// Recomputes the row stats of rows that have already passed the row filter.
     pub fn row_stats(&self, batch: Batch) -> Result<RowStats> {
         match self.transform_plan.as_deref() {
             Some((transform_plan, row_filter)) => {

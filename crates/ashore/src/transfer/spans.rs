@@ -1,4 +1,4 @@
-//! Where a load's changes lie in a column that a downstream goes by, summed up by that downstream's windows.
+//! Where a load's changes lie in a downstream's window or watermark column, grouped by that downstream's windows.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ pub struct Spans {
     pub column: String,
     schedule: Schedule,
     range: Window,
-    /// By their ends.
+    /// The changes in each window, keyed by the window's end.
     windows: BTreeMap<i64, Span>,
     /// The least value of a row that the table has both before and after the load.
     oldest_kept: Option<i64>,
@@ -24,12 +24,13 @@ pub struct Spans {
 /// The changes in one window.
 struct Span {
     window: Window,
-    /// The least ranges that hold the rows which were added or edited, and those which are gone.
+    /// The smallest range that holds the rows which were added or edited.
     revised: Option<Window>,
+    /// The smallest range that holds the rows which are gone.
     gone: Option<Window>,
-    /// The rows that were added, less those that are gone.
+    /// The number of rows that were added, less the number that were replaced or are gone.
     balance: i64,
-    /// How many of the latter may have moved.
+    /// How many of the rows that are gone may have moved to another window.
     moved: i64,
 }
 
@@ -38,10 +39,10 @@ struct Span {
 pub enum RowOutcome {
     Kept,
     Added,
-    /// Another row of its key takes its place, or ends it.
+    /// Another row with the same key replaces or ends this row.
     Replaced,
     Gone,
-    /// It is gone, and a row that differs only in the columns of spans is added.
+    /// The row is gone, and a row that differs only in the downstreams' columns is added.
     Moved,
 }
 
@@ -50,14 +51,18 @@ impl Spans {
         Self { column, schedule, range, windows: BTreeMap::new(), oldest_kept: None, newest_stored: None }
     }
 
-    /// Each row's place on the axis. A column that has the name and no such values is not the downstream's.
+    /// Each row's point on the axis. `None` if the column is missing, or has values that do not fit the axis and so is
+    /// not the downstream's column.
     pub fn points(&self, records: &RecordBatch) -> Option<Int64Array> {
         let (at, field) = records.schema_ref().column_with_name(&self.column)?;
         points((records.column(at), field), self.range.axis, &self.schedule.zone).ok()
     }
 
     pub fn see(&mut self, new: &RecordBatch) {
-        self.points(new).iter().flatten().flatten().for_each(|point| self.note(point, RowOutcome::Added));
+        let Some(points) = self.points(new) else { return };
+        for point in points.iter().flatten() {
+            self.note(point, RowOutcome::Added);
+        }
     }
 
     pub fn note(&mut self, point: i64, outcome: RowOutcome) {
@@ -87,18 +92,19 @@ impl Spans {
         span.balance += if outcome == RowOutcome::Added { 1 } else { -1 };
     }
 
-    /// Holds all changes.
+    /// The ranges that together hold all changes.
     pub fn revised(&self) -> impl Iterator<Item = Window> {
         self.windows.values().flat_map(|span| span.revised.into_iter().chain(span.gone))
     }
 
-    /// Those of a full reload, which may hold only the last days. Without a key, an edited row is one that is gone and
-    /// one that is added.
+    /// Adds the changes of a full reload to `changes`. The source may hold only the last few days, so rows that are
+    /// gone from the old end count as expired. Without a key, an edit shows as one row gone and one row added.
     pub fn add_reload(&self, changes: &mut Changes, has_keys: bool) {
         let Some(newest) = self.newest_stored else {
-            // Nothing tells whether the table had more rows once.
+            // The table had no rows in the range, and nothing shows whether it once had more.
             changes.revised.extend(self.revised());
-            return changes.expired.extend(self.windows.values().map(|span| span.window));
+            changes.expired.extend(self.windows.values().map(|span| span.window));
+            return;
         };
         let has_late_rows = self.windows.values().any(|span| span.revised.is_some() && span.window.since <= newest);
         let mut is_rolling = false;
@@ -113,17 +119,24 @@ impl Spans {
             if is_edited && !(is_old_end && std::mem::take(&mut is_rolling) && self.oldest_kept.is_some()) {
                 changes.revised.extend(span.revised.into_iter().chain([gone]));
             } else if is_old_end {
-                // After a window that has expired, an edit is what the same cut does to a summary.
+                // Just after an expired window, what looks like an edit is the same expiry changing an aggregate.
                 is_rolling = span.revised.is_none();
                 changes.expired.add(span.window);
-                changes.revised.extend(span.revised.filter(|_| !is_edited));
-                changes.revised.extend((span.moved > 0 && self.oldest_kept.is_some()).then_some(gone));
+                if !is_edited {
+                    changes.revised.extend(span.revised);
+                }
+                if span.moved > 0 && self.oldest_kept.is_some() {
+                    changes.revised.add(gone);
+                }
             } else if span.moved > 0 && span.balance + span.moved >= 0 {
                 changes.revised.extend(span.revised.into_iter().chain([gone]));
             } else {
-                // With another value too, a row that has moved cannot be told from one that was deleted.
+                // A row that has moved and also changed another value cannot be told from a deleted row.
                 changes.deleted.add(span.window);
-                changes.revised.extend(span.revised.into_iter().chain((!has_keys && has_late_rows).then_some(gone)));
+                changes.revised.extend(span.revised);
+                if !has_keys && has_late_rows {
+                    changes.revised.add(gone);
+                }
             }
         }
     }

@@ -8,9 +8,9 @@ use futures_util::stream::{self, StreamExt, TryStreamExt};
 
 use super::Items;
 
-/// Gives the same items again.
+/// Reads all items, and returns a stream that replays them.
 pub async fn read_whole(mut items: Items) -> Result<Items> {
-    // Each item without its rows, and where those are in the file.
+    // `kept` has each item without its rows, and the range of the file that holds those rows.
     let file = SpillFile::default();
     let mut kept = Vec::new();
     while let Some(mut item) = items.try_next().await? {
