@@ -1,10 +1,10 @@
-//! Other names for columns that only a symbol tells apart, such as `3P` and `3P%`, since cleaning drops symbols.
+//! Aliases for columns whose names differ only in a symbol, such as `3P` and `3P%`, since name cleaning drops symbols.
 
 use std::collections::{BTreeMap, HashMap};
 
 use ashore_core::names::{Naming, clean};
 
-/// Stored tables have these words in their columns' names.
+/// The word that replaces each symbol. Existing tables have these words in their column names.
 const SYMBOLS: [(char, &str); 15] = [
     ('%', "pct"),
     ('@', "at"),
@@ -23,15 +23,17 @@ const SYMBOLS: [(char, &str); 15] = [
     ('°', "deg"),
 ];
 
-/// The name with words for its symbols. `None` if it has none.
+/// The name with a word in place of each symbol. `None` if the name has no symbol.
 fn spelt_out(name: &str) -> Option<String> {
     let word = |c: char| SYMBOLS.iter().find(|(symbol, _)| *symbol == c).map(|(_, word)| format!(" {word} "));
     let spelt = || name.chars().map(|c| word(c).unwrap_or_else(|| c.to_string())).collect();
     name.chars().any(|c| word(c).is_some()).then(spelt)
 }
 
-/// Gives an alias to each of one file's names that needs one. `known` has what each name with a symbol has been loaded
-/// under, and gets the new ones, so that a name keeps its column whatever the next file has beside it.
+/// Returns an alias for each of one file's column names that needs one.
+///
+/// `known` maps each name with a symbol to the name it has been loaded under, and this file's names are added to it. A
+/// name therefore keeps its column, whichever other names the next file has.
 pub fn assign(names: &[&str], naming: Naming, known: &mut BTreeMap<String, String>) -> BTreeMap<String, String> {
     let mut groups = HashMap::<_, Vec<&str>>::new();
     for &name in names.iter().filter(|name| known.get(**name).is_none_or(|alias| alias == **name)) {
@@ -40,7 +42,7 @@ pub fn assign(names: &[&str], naming: Naming, known: &mut BTreeMap<String, Strin
     for group in groups.into_values().filter(|group| group.len() > 1) {
         let loaded = group.iter().filter(|name| known.contains_key(**name)).min();
         let plain = Vec::from_iter(group.iter().filter(|name| spelt_out(name).is_none()));
-        // Names that differ in nothing but letter case and spaces may be one column, which is for the user to say.
+        // Names that differ only in letter case and spaces may be the same column. The user must decide that.
         if plain.len() > 1 {
             continue;
         }
@@ -49,7 +51,7 @@ pub fn assign(names: &[&str], naming: Naming, known: &mut BTreeMap<String, Strin
             known.insert((*name).to_owned(), spelt_out(name).unwrap_or_else(|| format!("{name} 2")));
         }
     }
-    // `Amount €` is not the `Amount $` of an earlier file, as `Amount ($)` would be.
+    // `Amount €` is a different column from an earlier file's `Amount $`, while `Amount ($)` is the same one.
     let words = |name: &str| spelt_out(name).map(|spelt| clean(&spelt, naming));
     let unknown = Vec::from_iter(names.iter().filter(|name| !known.contains_key(**name) && spelt_out(name).is_some()));
     if !unknown.is_empty() {
@@ -64,8 +66,12 @@ pub fn assign(names: &[&str], naming: Naming, known: &mut BTreeMap<String, Strin
     let mut aliases = BTreeMap::new();
     for &name in names {
         match known.get(name) {
-            Some(alias) if alias != name => drop(aliases.insert(name.to_owned(), alias.clone())),
-            None if spelt_out(name).is_some() => drop(known.insert(name.to_owned(), name.to_owned())),
+            Some(alias) if alias != name => {
+                aliases.insert(name.to_owned(), alias.clone());
+            }
+            None if spelt_out(name).is_some() => {
+                known.insert(name.to_owned(), name.to_owned());
+            }
             _ => {}
         }
     }

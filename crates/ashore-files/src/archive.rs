@@ -20,12 +20,12 @@ pub fn has_extension(name: &str) -> bool {
     name.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("zip"))
 }
 
-/// The kind of workbook that a zip file is, if it is one.
+/// The workbook format of a zip file. `None` if it is not a workbook.
 pub fn workbook_format(content: &Content) -> Result<Option<Format>> {
     Ok(Archive::open(content.clone())?.workbook_format())
 }
 
-/// The archive that a file is in, and the file's name there.
+/// Splits an archive member into the archive's file and the member's name. `None` if `file` is not in an archive.
 pub fn split(file: &File) -> Option<(File, &str)> {
     let member = file.member.as_deref()?;
     let outer = |text: &str| Some(text.strip_suffix(member)?.strip_suffix('/')?.to_owned());
@@ -40,7 +40,7 @@ impl Archive {
         Ok(Self { content, zip })
     }
 
-    /// `None` if it is a workbook, or no zip file.
+    /// Opens the content as an archive of data files. `None` if it is a workbook, or is not a zip file.
     pub fn of_files(content: Content) -> Result<Option<Self>> {
         if !matches!(content.bytes(0, 4)?[..], [b'P', b'K', 3, 4] | [b'P', b'K', 5, 6]) {
             return Ok(None);
@@ -87,7 +87,7 @@ impl Archive {
         Ok(members)
     }
 
-    /// A copy of a member, whose checksum has been checked.
+    /// Unpacks a member into a temporary file, and verifies its checksum.
     pub fn unpack(&mut self, name: &str) -> Result<Content> {
         let content = &self.content;
         let label = format!("{}/{name}", self.content.label);

@@ -19,11 +19,11 @@ use crate::remote;
 /// What the model does with its files, as far as that decides how they are compared.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Usage {
-    /// Whether records that cannot be read are rejected, so that the others are described.
+    /// Whether unreadable records are rejected instead of failing the load, so that the other records are described.
     pub tolerates: bool,
     /// Whether a file that repeats another would double rows, so that such files must be found.
     pub finds_repeats: bool,
-    /// The same for one that starts with all of another, as a log does that has grown and been rotated.
+    /// Whether to also find a file that starts with the whole of another, such as a log that grew and was then rotated.
     pub finds_extended: bool,
     /// Whether a file's name is a column of its rows.
     pub has_name_column: bool,
@@ -34,7 +34,8 @@ pub struct FileComparer<'a> {
     pub usage: Usage,
     pub opener: &'a Opener,
     pub known: &'a [FileMark],
-    /// A file in a date folder before this one is not read while it has the size and the time of its mark.
+    /// The latest date folder that has been loaded. A file in an earlier one is not read as long as its size and
+    /// modification time match its mark.
     pub last_folder: Option<i64>,
 }
 
@@ -61,14 +62,15 @@ pub fn path_values(spec: &Files, usage: Usage, path: &str) -> String {
     folder_values(spec, path) + if usage.has_name_column { file_name(path) } else { "" }
 }
 
-/// Whether the file of a mark is still where it was loaded from. An object or a zip archive's member that is not listed counts as gone.
+/// Whether a mark's file is still where it was loaded from. Always false for an object in a store and for a member of a
+/// zip archive, so those count as gone unless they are listed.
 pub fn is_on_disk(spec: &Files, mark: &FileMark) -> bool {
     let in_project = spec.root.as_ref().is_some_and(|root| root.join(&mark.path).exists());
     in_project || Path::new(&mark.location).exists()
 }
 
 impl FileComparer<'_> {
-    /// Says how each file compares with its mark. Gives the old path of each that has moved, with its new mark.
+    /// Sets `change` and `repeats` of each file. Returns the old path and the new mark of each file that has moved.
     pub fn compare(&self, files: &mut [Found]) -> Result<Vec<(String, FileMark)>> {
         let claimed = self.match_paths(files)?;
         let moves = self.match_moves(files, &claimed)?;
@@ -82,8 +84,8 @@ impl FileComparer<'_> {
         Ok(moves)
     }
 
-    /// A mark belongs to the file at its location, and failing that to the file with its name. Gives the position of
-    /// each file that has one, by the mark's path.
+    /// Matches each mark to the file at its location, or failing that, to the file with its path. Returns a map from
+    /// the path of each matched mark to the index of its file.
     fn match_paths(&self, files: &mut [Found]) -> Result<HashMap<String, usize>> {
         let by_path: HashMap<_, _> = self.known.iter().map(|mark| (mark.path.as_str(), mark)).collect();
         let by_location: HashMap<_, _> = self.known.iter().map(|mark| (mark.location.as_str(), mark)).collect();
@@ -100,7 +102,7 @@ impl FileComparer<'_> {
         for (at, found) in files.iter_mut().enumerate() {
             let mut mark = at_location(found);
             if mark.is_none() {
-                // A link that has moved on leaves its name in the ledger to the file that it used to point at.
+                // If a symlink points at a new file, the link's path in the ledger stays with the previous target.
                 if located.contains(&*found.file.path) {
                     found.file.path = format!("{} -> {}", found.file.path, found.file.location.display());
                 }
@@ -119,13 +121,14 @@ impl FileComparer<'_> {
         Ok(claimed)
     }
 
+    /// How a file's content compares with its mark.
     fn change(&self, content: Content, mark: &FileMark) -> Result<Change> {
         let intact = content.len >= mark.bytes && content.scan(mark.bytes)?.text() == mark.hash;
         let is_same = intact && content.len == mark.bytes;
         if is_same && mark.details.modified.is_some() {
             return Ok(Change::Unchanged(mark.clone()));
         }
-        // A mark of format 1 lacks these, and a file may have been compressed anew.
+        // A mark of ledger format 1 lacks these details, and a file may have been recompressed.
         let unpacked_hash = Compression::of(&content)?.hash(&content);
         if is_same || unpacked_hash.as_deref() == Some(mark.content_hash()) {
             let hash = if is_same { mark.hash.clone() } else { content.scan(content.len)?.text() };
@@ -135,10 +138,10 @@ impl FileComparer<'_> {
             return Ok(Change::Unchanged(FileMark { bytes: content.len, hash, details, ..mark.clone() }));
         }
         if mark.records == 0 {
-            // No row came from it, so none can be doubled.
+            // No row was loaded from the file, so none can be duplicated.
             return Ok(Change::New);
         }
-        // What cannot be opened has changed, and reading it will say how.
+        // A file that cannot be opened counts as changed. Reading it will report the error.
         let grown = match intact.then(|| self.opener.open_content(content, Some(mark))) {
             Some(Ok(Opened { reader: Reader::Text(file), .. })) if file.can_grow() => {
                 file.text().has_line_end_at(mark.bytes, file.framing().newline)?
@@ -148,7 +151,8 @@ impl FileComparer<'_> {
         Ok(if grown { Change::Grown(mark.clone()) } else { Change::Changed })
     }
 
-    /// A new file takes the mark of one that has left its path, if it has that content and either that name or that time.
+    /// Detects moves. A new file takes over the mark of a file that has left its path, if the content is the same and
+    /// so is either the name or the modification time. Returns the old path and the new mark of each moved file.
     fn match_moves(&self, files: &mut [Found], claimed: &HashMap<String, usize>) -> Result<Vec<(String, FileMark)>> {
         let is_unknown = |at: &usize| !claimed.contains_key(&files[*at].file.path);
         let unknown: Vec<_> = (0..files.len()).filter(is_unknown).collect();
@@ -184,7 +188,7 @@ impl FileComparer<'_> {
             let same =
                 hashes.iter().flatten().filter_map(|hash| by_hash.get(&(hash.clone(), values.clone()))).flatten();
             let timed = same.clone().filter(|mark| has_time_of(&file, mark));
-            // Each look for a file that has also grown reads it again, so one is tried only if its name leaves no doubt.
+            // Each check for a file that has moved and grown reads it again, so only an unambiguous name is tried.
             let shorter = named.first().filter(|mark| named.len() == 1 && mark.bytes < content.len);
             let candidates =
                 timed.chain(same.filter(|mark| plain_name(&mark.path) == plain_name(&file.path))).chain(shorter);
@@ -207,7 +211,7 @@ impl FileComparer<'_> {
                     _ => continue,
                 }
             };
-            // What has the old path now has never been loaded.
+            // The file that is now at the old path has never been loaded.
             if let Some(successor) = claimed.get(&old.path) {
                 files[*successor].change = Change::New;
             }
@@ -221,7 +225,7 @@ impl FileComparer<'_> {
         is_on_disk(self.spec, mark) || remote::exists(&mark.location)
     }
 
-    /// Only a file that has the size of another is read for this.
+    /// Finds new or changed files with the same content as another file. Only files with another's size are hashed.
     fn find_repeats(&self, files: &mut [Found]) -> Result<()> {
         let is_due = |found: &Found| matches!(found.change, Change::New | Change::Changed);
         if !files.iter().any(is_due) {
@@ -246,17 +250,20 @@ impl FileComparer<'_> {
             let content = self.opener.content(&found.file)?;
             let key = (content.scan(content.len)?.text(), values(&found.file.path));
             match contents.get(&key) {
-                // What cannot be opened fails as it is read.
+                // A file that cannot be opened fails later, when it is read.
                 Some(first) if self.opener.has_rows(content).unwrap_or(false) => found.repeats = Some(first.clone()),
                 Some(_) => {}
-                None => drop(contents.insert(key, found.file.label.clone())),
+                None => {
+                    contents.insert(key, found.file.label.clone());
+                }
             }
         }
         Ok(())
     }
 
-    /// A file that has been moved to folders with other values is no move, and its rows are in the table all the same.
-    /// Its time tells it from another file that happens to have the same content.
+    /// Finds loaded files that were moved to partition folders with other values. That does not count as a move, but
+    /// the file's rows are already in the table. The modification time distinguishes such a file from one that happens
+    /// to have the same content.
     fn find_refiled(&self, files: &mut [Found], claimed: &HashMap<String, usize>) -> Result<()> {
         let mut unlisted = HashMap::<_, Vec<_>>::new();
         for mark in self.known.iter().filter(|mark| mark.records > 0 && !claimed.contains_key(&mark.path)) {
@@ -276,7 +283,8 @@ impl FileComparer<'_> {
         Ok(())
     }
 
-    /// Looks for a plain text that has left its path, or has this file's name, at the start of each new file.
+    /// Finds new files that start with the whole of a loaded, uncompressed text file. The loaded file must have left
+    /// its path, or have the new file's name.
     fn find_extended(&self, files: &mut [Found]) -> Result<()> {
         let intact = files.iter().filter_map(|found| match &found.change {
             Change::Unchanged(mark) | Change::Grown(mark) => Some((mark.path.clone(), mark.hash.clone())),
@@ -288,10 +296,13 @@ impl FileComparer<'_> {
             by_length.entry(mark.bytes).or_default().insert((&*mark.hash, &*mark.details.path_values), mark);
         }
         let is_new = |found: &&mut Found| matches!(found.change, Change::New) && found.repeats.is_none();
-        for found in files.iter_mut().filter(|_| !by_length.is_empty()).filter(is_new) {
+        if by_length.is_empty() {
+            return Ok(());
+        }
+        for found in files.iter_mut().filter(is_new) {
             let content = self.opener.content(&found.file)?;
             let values = path_values(self.spec, self.usage, &found.file.path);
-            // What cannot be read fails in its load.
+            // A file that cannot be read fails later, in its load.
             let Ok(text) = Compression::of(&content)?.reader(content.reader(0).take(content.len)) else { continue };
             let mut text = BufReader::new(text);
             let mut hash = Hash::default();
@@ -302,12 +313,14 @@ impl FileComparer<'_> {
                     break;
                 }
                 let hash = hash.text();
-                let is_meant = |mark: &&&FileMark| {
+                let is_predecessor = |mark: &&&FileMark| {
                     !(paths.contains(&mark.path) || hashes.contains(&mark.hash))
                         || plain_name(&mark.path) == plain_name(&found.file.path)
                 };
-                found.repeats =
-                    marks.get(&(&*hash, &*values)).filter(is_meant).map(|mark| format!("{}, at its start", mark.path));
+                found.repeats = marks
+                    .get(&(&*hash, &*values))
+                    .filter(is_predecessor)
+                    .map(|mark| format!("{}, at its start", mark.path));
                 if found.repeats.is_some() {
                     break;
                 }

@@ -1,4 +1,4 @@
-//! gzip, zstd, bzip2 and xz, told by their first bytes.
+//! gzip, zstd, bzip2 and xz, recognised by their magic bytes.
 
 use std::io::{self, BufReader, Read};
 
@@ -18,16 +18,16 @@ pub enum Compression {
 /// What may follow a compressed file's own extension.
 pub const SUFFIXES: [&str; 6] = ["gz", "gzip", "zst", "zstd", "bz2", "xz"];
 
-/// Four times what the strongest preset of xz needs.
+/// The memory limit of the xz decoder: four times what the strongest preset needs.
 const XZ_MEMORY: u64 = 260 << 20;
 
 impl Compression {
     pub fn of(content: &Content) -> Result<Self> {
         Ok(match content.bytes(0, 10)?[..] {
             [0x1f, 0x8b, ..] => Self::Gzip,
-            // The second is a frame to be skipped, which some writers put first.
+            // The second pattern is a skippable frame, which some writers put first.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Self::Zstd,
-            // The mark of a block follows, or that of the end.
+            // `BZh` and the level are followed by the magic bytes of a block, or of the end of the stream.
             [b'B', b'Z', b'h', b'1'..=b'9', 0x31, 0x41, 0x59, ..] | [b'B', b'Z', b'h', b'1'..=b'9', 0x17, 0x72, ..] => {
                 Self::Bzip2
             }
@@ -36,7 +36,7 @@ impl Compression {
         })
     }
 
-    /// It reads all members or frames, checks their sums, and fails if the last is cut short.
+    /// A decoder that reads all members or frames, verifies their checksums, and fails if the last is truncated.
     pub fn reader(self, raw: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
         Ok(match self {
             Self::None => Box::new(raw),
@@ -50,6 +50,7 @@ impl Compression {
         })
     }
 
+    /// The error for a failed read. It blames a concurrent write if the file has changed since it was opened.
     pub fn failed(self, content: &Content, error: &io::Error) -> Error {
         let name = match self {
             _ if content.was_touched() => return content.changed(),
@@ -62,7 +63,7 @@ impl Compression {
         content.damaged(name, error)
     }
 
-    /// The first bytes of what the content holds.
+    /// The first `count` bytes of the decompressed content.
     pub fn start(self, content: &Content, count: u64) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let read =
@@ -70,7 +71,7 @@ impl Compression {
         read.map(|_| bytes).map_err(|error| self.failed(content, &error))
     }
 
-    /// The hash of what compressed content holds. `None` if it is not compressed, or is damaged.
+    /// The hash of the decompressed content. `None` if the content is not compressed, or is damaged.
     pub fn hash(self, content: &Content) -> Option<String> {
         if self == Self::None {
             return None;
@@ -80,7 +81,7 @@ impl Compression {
         Some(hash.text())
     }
 
-    /// All that it holds, for a format that is not read from start to end.
+    /// The whole decompressed content, for formats that need random access.
     pub fn unpacked(self, content: &Content) -> Result<Content> {
         if self == Self::None {
             return Ok(content.clone());

@@ -38,7 +38,7 @@ impl Content {
         Self::unpack(pipe, label, |error| unreadable(label, error))
     }
 
-    /// The same for a decoder, whose errors `failed` explains.
+    /// Copies a decoder's output to a temporary file. `failed` converts the decoder's errors.
     pub fn unpack(mut reader: impl Read, label: &str, failed: impl Fn(&io::Error) -> Error) -> Result<Self> {
         let mut copy = Scratch::new(label)?;
         let mut buffer = vec![0; 64 << 10];
@@ -57,7 +57,7 @@ impl Content {
         Ok(Self { file: Arc::new(file), label: label.into(), len: metadata.len(), modified: metadata.modified().ok() })
     }
 
-    /// Only its first bytes.
+    /// The same content, limited to its first `bytes` bytes.
     pub fn first(&self, bytes: u64) -> Self {
         Self { len: self.len.min(bytes), ..self.clone() }
     }
@@ -94,7 +94,7 @@ impl Content {
         Ok(hash)
     }
 
-    /// The hash of a file that is not to have changed since it was opened.
+    /// The hash of the whole file. Fails if the file has changed since it was opened.
     pub fn hash(&self) -> Result<String> {
         let hash = self.scan(self.len)?.text();
         if self.was_touched() { Err(self.changed()) } else { Ok(hash) }
@@ -105,7 +105,8 @@ impl Content {
             .with_hint("if files are loaded while they are being written, set `min_age` (--min-age)")
     }
 
-    /// A library's decoder can panic on a damaged file, so a panic is treated like any of its errors.
+    /// Runs a library's decoder and converts its errors. A decoder can panic on a damaged file, so a panic is treated
+    /// as an error too.
     pub fn decoded<T, E: Display>(&self, format: &str, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
         match catch_unwind(AssertUnwindSafe(decode)) {
             Ok(Ok(value)) => Ok(value),
@@ -152,7 +153,7 @@ impl Scratch {
     }
 }
 
-/// Has a position of its own, so that a reader of an abandoned attempt cannot disturb the next.
+/// A reader with its own position, so that the reader of an abandoned attempt cannot disturb the next attempt.
 pub struct Reader {
     content: Content,
     position: u64,
@@ -189,7 +190,7 @@ impl Hash {
         self.0.update(bytes);
     }
 
-    /// The form that the ledger stores.
+    /// The hash as the ledger stores it.
     pub fn text(&self) -> String {
         format!("xxh3:{:032x}", self.0.digest128())
     }

@@ -1,4 +1,4 @@
-//! The last few temporary files that were downloaded or unpacked. A file is opened to be described, and again to be read.
+//! A cache of the last few downloaded or unpacked files. Each file is opened twice: to describe it, and to read it.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use ashore_core::source::File;
 
 use crate::content::Content;
 
-/// How many copies are kept, and how many bytes of them besides the last.
+/// The most copies that are kept, and the most bytes that they may take, not counting the newest copy.
 const KEPT_FILES: usize = 64;
 const KEPT_BYTES: u64 = 1 << 30;
 
@@ -20,7 +20,7 @@ type Key = (PathBuf, Option<SystemTime>);
 pub struct Copies(Mutex<VecDeque<(Key, Content)>>);
 
 impl Copies {
-    /// The copy of the file as it was listed, which `make` makes if there is none.
+    /// Returns the cached copy of the file as it was listed. If there is none, calls `make` and caches the result.
     pub fn get(&self, file: &File, make: impl FnOnce() -> Result<Content>) -> Result<Content> {
         let key = (file.location.clone(), file.modified);
         let kept = || self.0.lock().unwrap_or_else(PoisonError::into_inner);

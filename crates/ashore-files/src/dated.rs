@@ -9,12 +9,13 @@ pub fn has_parts(name: &str) -> bool {
     PARTS.iter().any(|part| name.contains(part))
 }
 
-/// As much of a date as the names so far have given.
+/// The year, month, day and hour, as far as the folder names so far have given them.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Date([Option<i16>; 4]);
 
 impl Date {
-    /// With what `name` says, if it matches `pattern`. A year has four digits, and the others one or two.
+    /// This date plus the parts that `name` gives. `None` if `name` does not match `pattern`. A year has four digits,
+    /// and the other parts one or two.
     pub fn with(mut self, pattern: &str, name: &str) -> Option<Self> {
         let first = PARTS.iter().enumerate().filter_map(|(at, part)| Some((pattern.find(part)?, at))).min();
         let matches =
@@ -31,14 +32,14 @@ impl Date {
         })
     }
 
-    /// The first wall time that it stands for.
+    /// The wall-clock time at which the date's period starts. `None` if the date has no year or is invalid.
     pub fn start(self) -> Option<i64> {
         let [year, month, day, hour] = self.0;
         let [month, day, hour] = [month.unwrap_or(1), day.unwrap_or(1), hour.unwrap_or(0)].map(|part| part as i8);
         DateTime::new(year?, month, day, hour, 0, 0, 0).ok().map(wall)
     }
 
-    /// Whether all of the time that it stands for is before this one.
+    /// Whether the date's whole period is before `time`.
     pub fn is_before(self, time: i64) -> bool {
         let time = ashore_core::calendar::civil(time);
         let other = [time.year(), time.month().into(), time.day().into(), time.hour().into()];
@@ -46,7 +47,8 @@ impl Date {
         self.0[..known] < other.map(Some)[..known]
     }
 
-    /// The date of a file that was found under this path. Its name in the ledger may start with more folders.
+    /// The date of a file that was found under the pattern `path`. `file` is the file's name in the ledger, which may
+    /// start with more folders.
     pub fn of(path: &str, file: &str) -> Option<Self> {
         let (patterns, names): (Vec<_>, Vec<_>) = (path.split('/').collect(), file.split('/').collect());
         let patterns = &patterns

@@ -10,46 +10,48 @@ use ashore_core::types::ColumnType;
 use futures_util::stream::TryStreamExt;
 
 use crate::jobs::{Jobs, ordered};
-use crate::notation::{Decimals, Guess, Manner, settle};
+use crate::notation::{Decimals, Guess, ValueStyle, resolve_types};
 use crate::open::{Entry, Opened, Opener, Reader};
 use crate::partitions::Partition;
 use crate::settings::Settings;
 use crate::text::{self, BLOCK_BYTES, COLUMN_LIMIT, Guesses, TextFile, too_wide};
 use crate::{aliases, typed};
 
-/// What is learnt, piece by piece.
-enum Clue {
+/// What the reading jobs report, in file order, to build up the shape.
+enum ShapeEvent {
     /// A file begins.
-    File(File),
+    File(FileShape),
     Guesses(Guesses),
-    /// The keys of a part that was loaded before.
+    /// The JSON keys in the part of a grown file that was loaded before.
     Earlier(Guesses),
     Notices(Vec<String>),
     /// Some of the data was not looked at.
     Sampled,
 }
 
+/// What has been learnt about one file.
 #[derive(Default)]
-struct File {
+struct FileShape {
     label: Arc<str>,
-    /// Whether it has rows under a list of columns.
+    /// Whether the file has a header or a schema, and rows.
     lists_columns: bool,
-    manner: Manner,
-    /// Its columns, if its format has types.
+    style: ValueStyle,
+    /// The file's columns, if its format has types.
     typed: Vec<Seen>,
     guesses: Guesses,
+    /// The index in `guesses` of each column name.
     places: HashMap<String, usize>,
-    /// The columns that are spare if they have no value, unless that is so of all.
+    /// The columns that are spare if they have no value. With `are_all_spare`, that is true of every column.
     spare: HashSet<String>,
     are_all_spare: bool,
-    /// Whether it is JSON, whose records each have their own keys.
+    /// Whether the file is JSON, where each record has its own keys.
     has_records: bool,
-    /// How many of those have been looked at.
+    /// How many JSON records have been looked at.
     records: u64,
     partitions: Vec<Partition>,
 }
 
-impl File {
+impl FileShape {
     fn add(&mut self, guesses: Guesses) -> Result<()> {
         self.records += guesses.first().map_or(0, |(_, guess)| guess.records);
         let columns = guesses.len();
@@ -65,7 +67,7 @@ impl File {
         if self.guesses.len() > COLUMN_LIMIT { Err(too_wide(&self.label)) } else { Ok(()) }
     }
 
-    /// `decimals` has those of the files so far, by their columns' cleaned names.
+    /// Adds the file's columns to `shape`. `decimals` collects the decimals of all files, by cleaned column name.
     fn end(mut self, shape: &mut Shape, decimals: &mut HashMap<String, Decimals>, settings: &Settings) -> Result<()> {
         let spellings = self.typed.iter().map(|column| &*column.spelling);
         let spellings = Vec::from_iter(spellings.chain(self.guesses.iter().map(|(name, _)| &**name)));
@@ -79,7 +81,8 @@ impl File {
 
         let is_spare = |name: &str| self.are_all_spare || self.spare.contains(name);
         let sparse = Vec::from_iter(self.guesses.iter().map(|(_, guess)| guess.occurrences < self.records));
-        let guessed = settle(self.guesses, (&self.label, self.manner, settings), is_spare).into_iter().zip(sparse);
+        let guessed =
+            resolve_types(self.guesses, (&self.label, self.style, settings), is_spare).into_iter().zip(sparse);
         let seen = self.typed.into_iter().chain(guessed.map(|(seen, is_sparse)| Seen { is_sparse, ..seen }));
         let mut seen = Vec::from_iter(seen.map(|column| Seen { spelling: alias(&column.spelling), ..column }));
         if !seen.is_empty() {
@@ -96,7 +99,8 @@ impl File {
     }
 }
 
-/// A file's own column comes before a folder of its name. A JSON record that lacks the key gets the folder's value.
+/// Adds a partition column. A file's own column takes precedence over a folder of the same name, but a JSON record that
+/// lacks the key gets the folder's value.
 fn add_partition(
     seen: &mut Vec<Seen>,
     partition: &Partition,
@@ -107,7 +111,8 @@ fn add_partition(
     let name = clean(&partition.name, settings.naming);
     let column = partition.column();
     let Some(own) = seen.iter_mut().find(|own| clean(&own.spelling, settings.naming) == name) else {
-        return seen.push(column);
+        seen.push(column);
+        return;
     };
     notices.push(format!("the column {} is read from the files, and not from their folders' names", shown(&name)));
     if has_records && own.is_sparse {
@@ -117,20 +122,20 @@ fn add_partition(
 
 pub async fn shape(entries: Vec<Entry>, opener: Arc<Opener>, depth: Depth) -> Result<Shape> {
     let settings = opener.settings.clone();
-    let mut clues = ordered(move |jobs| gather(&entries, &opener, depth, jobs));
+    let mut events = ordered(move |jobs| gather(&entries, &opener, depth, jobs));
     let mut shape = Shape::default();
-    let mut file = File::default();
-    let mut earlier = File::default();
+    let mut file = FileShape::default();
+    let mut earlier = FileShape::default();
     let mut decimals = HashMap::new();
-    while let Some(clue) = clues.try_next().await? {
-        match clue {
-            Clue::File(next) => std::mem::replace(&mut file, next).end(&mut shape, &mut decimals, &settings)?,
-            Clue::Guesses(guesses) => file.add(guesses)?,
-            Clue::Earlier(guesses) => {
+    while let Some(event) = events.try_next().await? {
+        match event {
+            ShapeEvent::File(next) => std::mem::replace(&mut file, next).end(&mut shape, &mut decimals, &settings)?,
+            ShapeEvent::Guesses(guesses) => file.add(guesses)?,
+            ShapeEvent::Earlier(guesses) => {
                 earlier.add(guesses.into_iter().map(|(name, _)| (name, Guess::default())).collect())?
             }
-            Clue::Notices(notices) => shape.notices.extend(notices),
-            Clue::Sampled => shape.sampled = true,
+            ShapeEvent::Notices(notices) => shape.notices.extend(notices),
+            ShapeEvent::Sampled => shape.sampled = true,
         }
     }
     file.end(&mut shape, &mut decimals, &settings)?;
@@ -145,7 +150,8 @@ pub async fn shape(entries: Vec<Entry>, opener: Arc<Opener>, depth: Depth) -> Re
             ));
         }
     }
-    // A grown file's new rows are NULL in the keys that only its old ones have, as they would be if it were read at once.
+    // A grown file's new rows are NULL in the keys that only its old rows have, as they would be if the whole file
+    // were read at once.
     for (spelling, _) in earlier.guesses {
         let spelling = settings.memory.lock().detected.names.get(&spelling).cloned().unwrap_or(spelling);
         shape.add("", false, settings.naming, [Seen { spelling, is_spare: true, untyped: true, ..Seen::default() }])?;
@@ -160,8 +166,9 @@ pub async fn shape(entries: Vec<Entry>, opener: Arc<Opener>, depth: Depth) -> Re
     Ok(shape)
 }
 
-fn gather(entries: &[Entry], opener: &Opener, depth: Depth, jobs: &Jobs<Clue>) -> Result<()> {
-    let tell = |clue| jobs.push(move || Ok(clue));
+/// Opens each file, and queues the jobs that infer its columns.
+fn gather(entries: &[Entry], opener: &Opener, depth: Depth, jobs: &Jobs<ShapeEvent>) -> Result<()> {
+    let emit = |event| jobs.push(move || Ok(event));
     let flattens = opener.settings.options.flatten;
     // A sample is of the whole source, so that it stays small however many files there are.
     let mut budget = match depth {
@@ -172,37 +179,49 @@ fn gather(entries: &[Entry], opener: &Opener, depth: Depth, jobs: &Jobs<Clue>) -
     for entry in entries {
         let Opened { content, reader, notices } = opener.open(entry)?;
         let partitions = opener.partitions(entry)?;
-        tell(Clue::Notices(notices))?;
+        emit(ShapeEvent::Notices(notices))?;
         if let Reader::Typed(file) = &reader {
             let label = content.label.clone();
             let lists_columns = file.has_rows();
             let typed = typed::columns(&**file, flattens, &label)?;
-            tell(Clue::File(File { label, lists_columns, typed, partitions: partitions.clone(), ..File::default() }))?;
+            emit(ShapeEvent::File(FileShape {
+                label,
+                lists_columns,
+                typed,
+                partitions: partitions.clone(),
+                ..FileShape::default()
+            }))?;
         }
         for file in reader.texts() {
             let names = file.header().unwrap_or_default();
             let spare: HashSet<_> =
                 names.iter().filter(|(_, is_spare)| *is_spare).map(|(name, _)| name.clone()).collect();
-            // Any JSON record may have a key of its own, and any row the first value of a column without a name.
+            // Any JSON record may bring a new key, and any row may have the first value of an unnamed column.
             let reads_all = file.header().is_none() || !spare.is_empty();
-            // Where objects are flattened, a key that is only ever null may be one of them.
+            // When objects are flattened, a key that is always null may be an object, and so not a column.
             let are_all_spare = flattens && file.header().is_none();
             let lists_columns = !names.is_empty() && text::has_rows(&**file)?;
-            tell(Clue::File(File {
+            emit(ShapeEvent::File(FileShape {
                 label: file.text().content.label.clone(),
                 lists_columns,
                 partitions: partitions.clone(),
-                manner: file.manner(),
+                style: file.style(),
                 spare,
                 are_all_spare,
                 has_records: file.header().is_none(),
-                ..File::default()
+                ..FileShape::default()
             }))?;
-            tell(Clue::Guesses(names.iter().map(|(name, _)| (name.clone(), Guess::default())).collect()))?;
+            emit(ShapeEvent::Guesses(names.iter().map(|(name, _)| (name.clone(), Guess::default())).collect()))?;
             if let Some(mark) = entry.after().filter(|_| file.header().is_none())
                 && let Reader::Text(loaded) = opener.open_content(content.first(mark.bytes), None)?.reader
             {
-                infer(&loaded, text::blocks(&*loaded, None, BLOCK_BYTES)?, &mut { usize::MAX }, Clue::Earlier, jobs)?;
+                infer(
+                    &loaded,
+                    text::blocks(&*loaded, None, BLOCK_BYTES)?,
+                    &mut { usize::MAX },
+                    ShapeEvent::Earlier,
+                    jobs,
+                )?;
             }
             let budget = if reads_all { &mut { usize::MAX } } else { &mut budget };
             if *budget > 0 {
@@ -210,30 +229,31 @@ fn gather(entries: &[Entry], opener: &Opener, depth: Depth, jobs: &Jobs<Clue>) -
                     file,
                     text::blocks_for(&**file, entry.after(), names.len(), opener.settings.tolerates)?,
                     budget,
-                    Clue::Guesses,
+                    ShapeEvent::Guesses,
                     jobs,
                 )?;
             }
             if *budget == 0 {
-                tell(Clue::Sampled)?;
+                emit(ShapeEvent::Sampled)?;
             }
         }
     }
     Ok(())
 }
 
+/// Queues inference for each block until `budget`, in bytes, is used up.
 fn infer(
     file: &Arc<dyn TextFile>,
     mut blocks: text::blocks::Blocks,
     budget: &mut usize,
-    clue: fn(Guesses) -> Clue,
-    jobs: &Jobs<Clue>,
+    event: fn(Guesses) -> ShapeEvent,
+    jobs: &Jobs<ShapeEvent>,
 ) -> Result<()> {
     while *budget > 0 {
         let Some(block) = blocks.next(|bytes| file.cut(bytes))? else { break };
         *budget = budget.saturating_sub(block.bytes.len());
         let file = file.clone();
-        jobs.push(move || file.infer(&block).map(clue))?;
+        jobs.push(move || file.infer(&block).map(event))?;
     }
     Ok(())
 }

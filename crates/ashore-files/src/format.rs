@@ -1,4 +1,4 @@
-//! Tells a file's format.
+//! Detects a file's format.
 
 use std::path::Path;
 
@@ -31,7 +31,8 @@ pub fn is_workbook(format: Format) -> bool {
     matches!(format, Format::Xlsx | Format::Xls | Format::Xlsb | Format::Ods)
 }
 
-/// The chosen format, else that of a signature in the first bytes, else the extension's, else what the text suggests.
+/// The file's format, from the first of these that applies: the user's choice, the magic bytes, the extension, and a
+/// guess from the text.
 pub fn detect(content: &Content, compression: Compression, chosen: Option<Format>) -> Result<Format> {
     let start = compression.start(content, 1024)?;
     let refuse = |what, hint| Err(Error::input(format!("{} {what}", content.label)).with_hint(hint));
@@ -64,7 +65,7 @@ pub fn detect(content: &Content, compression: Compression, chosen: Option<Format
         _ => None,
     };
     let is_text = !start.contains(&0) || encoding_rs::Encoding::for_bom(&start).is_some();
-    // Without white space, a byte-order mark and the other half of each UTF-16 unit.
+    // The first visible ASCII characters, which skips white space, a byte-order mark and the zeros of UTF-16.
     let marks: Vec<_> =
         start.into_iter().filter(u8::is_ascii_graphic).take(9).map(|it| it.to_ascii_lowercase()).collect();
     let suggested = match marks[..] {
@@ -83,7 +84,7 @@ pub fn detect(content: &Content, compression: Compression, chosen: Option<Format
         }
         // One source may have workbooks of several kinds.
         (Some(chosen), Some(signed), _) if is_workbook(chosen) && is_workbook(signed) => signed,
-        // Many programs export text under that name, so that Excel opens it.
+        // Many programs export text with the extension `.xls`, so that Excel opens it.
         (None, None, Some(Format::Xls)) if is_text => suggested,
         (Some(format), ..) | (_, Some(format), _) => format,
         (_, _, Some(Format::Csv)) | (_, _, None) => suggested,

@@ -9,7 +9,8 @@ type Job<T> = Box<dyn FnOnce() -> Result<T> + Send>;
 pub struct Jobs<T>(mpsc::Sender<Job<T>>);
 
 impl<T: Send + 'static> Jobs<T> {
-    /// Waits for room. It fails when nobody wants the results any more, which stops the reader.
+    /// Queues a job, and blocks while the queue is full. Fails once the results have been dropped, which stops the
+    /// reader.
     pub fn push(&self, job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<()> {
         self.0.blocking_send(Box::new(job)).map_err(|_| Error::new(ErrorKind::Interrupted, "the load was abandoned"))
     }

@@ -1,4 +1,4 @@
-//! What a source's earlier files have shown, in this run and in those that the ledger remembers.
+//! What has been detected in a source's earlier files, in this run and in the runs that the ledger records.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -17,7 +17,7 @@ pub struct Known {
     /// The sheets that have been chosen, and the other tables of their workbooks.
     pub chosen_sheets: BTreeSet<String>,
     pub other_sheets: BTreeSet<String>,
-    /// How the decimals are written of each column whose type is a guess from a sample.
+    /// The decimal places seen so far in each column whose type was guessed from a sample.
     pub guessed_places: BTreeMap<String, Places>,
 }
 
@@ -26,7 +26,7 @@ impl Memory {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Adds what the ledger has.
+    /// Merges in what the ledger has recorded from earlier runs.
     pub fn recall(&self, earlier: &Detected, inferred_keys: Vec<String>) {
         let known = &mut *self.lock();
         known.inferred_keys = inferred_keys;

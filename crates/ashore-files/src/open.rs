@@ -35,6 +35,7 @@ impl Entry {
         }
     }
 
+    /// The mark of the part that has been loaded, if only the rest of a grown file is to be read.
     pub fn after(&self) -> Option<&FileMark> {
         self.part()?.after.as_ref()
     }
@@ -60,7 +61,7 @@ impl Reader {
 pub struct Opened {
     pub content: Content,
     pub reader: Reader,
-    /// What was detected.
+    /// Notices about what was detected while opening the file.
     pub notices: Vec<String>,
 }
 
@@ -68,7 +69,7 @@ pub struct Opener {
     pub settings: Arc<Settings>,
     /// The workbook that was opened last. A file is opened to be described, and again to be read.
     last_workbook: Mutex<Option<(String, Workbook)>>,
-    /// The same for a zip archive, whose list of members is read only once for all of them.
+    /// The zip archive that was opened last, so that its list of members is read only once for all of them.
     last_archive: Mutex<Option<(File, Archive)>>,
     copies: Copies,
 }
@@ -116,12 +117,13 @@ impl Opener {
         self.open_content(content, entry.after())
     }
 
-    /// What has been loaded of a file says how the rest is laid out.
+    /// Opens content with the reader of its format. For a grown CSV file, the layout is detected from the part that
+    /// `loaded` covers, so that the new rows are read as the old ones were.
     pub fn open_content(&self, content: Content, loaded: Option<&FileMark>) -> Result<Opened> {
         let settings = self.settings.clone();
         let compression = Compression::of(&content)?;
         let format = format::detect(&content, compression, settings.format)?;
-        let idle = settings.idle(format).into_iter();
+        let idle = settings.inapplicable_options(format).into_iter();
         let mut notices: Vec<_> = idle.map(|key| format!("`{key}` has no effect on {format} files")).collect();
         let text = Text::new(content.clone(), compression, &settings);
         let reader = match format {

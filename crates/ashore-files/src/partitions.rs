@@ -10,10 +10,10 @@ use percent_encoding::percent_decode_str;
 /// What Hive, Spark and ashore write for NULL.
 const MISSING: &str = "__HIVE_DEFAULT_PARTITION__";
 
-/// These are written with two digits, and `month=09` must have the type of `month=10`.
+/// These values are zero-padded to two digits, and `month=09` must have the same type as `month=10`.
 const CALENDAR_PARTS: [&str; 6] = ["month", "week", "day", "hour", "minute", "quarter"];
 
-/// Those among the folders of a relative path to a file.
+/// The `name=value` folders in a file's relative path.
 pub fn folders(path: &str) -> Vec<String> {
     let folders = path.rsplit_once('/').map_or("", |(folders, _)| folders).split('/');
     folders.filter(|folder| folder.find('=').is_some_and(|at| at > 0)).map(str::to_owned).collect()
@@ -47,7 +47,7 @@ pub fn of(file: &File) -> Result<Vec<Partition>> {
 }
 
 impl Partition {
-    /// Its value in a column of this type. DuckDB has written `NULL` for a missing one.
+    /// The partition's value in a column of this type. `None` for NULL, which DuckDB has written as `NULL`.
     pub fn value(&self, ty: ColumnType) -> Option<&str> {
         let value = self.value.as_deref()?;
         let is_calendar_part = CALENDAR_PARTS.iter().any(|part| self.name.eq_ignore_ascii_case(part));

@@ -15,17 +15,17 @@ use crate::partitions::Partition;
 pub struct Projection {
     naming: Naming,
     aliases: BTreeMap<String, String>,
-    /// By its place in a batch, the value that the file's folders give a column which the file lacks.
+    /// The values that partition folders give to columns that the file lacks, by the column's index in a batch.
     pub constants: BTreeMap<usize, String>,
-    /// For each column of the source, its places in a batch.
+    /// For each column of the source, its indexes in a batch.
     places: HashMap<String, Vec<usize>>,
     pub wanted: Vec<Wanted>,
-    /// Whether a record that cannot be read is a row with a fault.
+    /// Whether an unreadable record becomes a row with a fault, instead of an error.
     pub tolerates: bool,
     /// The columns whose types are a guess from some of their values.
     pub guessed: HashSet<String>,
-    /// Whether it is for a look at some values, so that other columns do not matter.
-    is_glance: bool,
+    /// Whether this only serves format detection, so that unknown columns are ignored.
+    is_for_detection: bool,
 }
 
 impl Projection {
@@ -40,10 +40,19 @@ impl Projection {
             shape.columns.iter().filter(|it| shape.sampled && it.ty.is_some()).map(|it| it.name.clone()).collect();
         let aliases = shape.aliases.clone();
         let constants = BTreeMap::new();
-        Self { naming, aliases, constants, places, wanted: wanted.to_vec(), tolerates, guessed, is_glance: false }
+        Self {
+            naming,
+            aliases,
+            constants,
+            places,
+            wanted: wanted.to_vec(),
+            tolerates,
+            guessed,
+            is_for_detection: false,
+        }
     }
 
-    /// For a file in these folders.
+    /// The projection for a file in these partition folders.
     pub fn with_partitions(self: &Arc<Self>, partitions: &[Partition]) -> Arc<Self> {
         let mut own = self.clone();
         for partition in partitions {
@@ -61,14 +70,15 @@ impl Projection {
         clean(self.aliases.get(spelling).map_or(spelling, String::as_str), self.naming)
     }
 
-    pub fn for_a_glance(&self) -> Self {
-        Self { tolerates: true, is_glance: true, ..self.clone() }
+    /// A lenient copy for format detection, which tolerates bad records and unknown columns.
+    pub fn for_detection(&self) -> Self {
+        Self { tolerates: true, is_for_detection: true, ..self.clone() }
     }
 
-    /// Where this column of the file goes. `None` if it had no value when the file was described, so that one now
-    /// means that the file has changed.
+    /// The indexes in a batch of this column of the file. `None` if the column had no value when the file was
+    /// described, so that a value in it means that the file has changed.
     pub fn places(&self, spelling: &str) -> Option<&[usize]> {
-        self.places.get(&self.name(spelling)).map(Vec::as_slice).or(self.is_glance.then_some(&[]))
+        self.places.get(&self.name(spelling)).map(Vec::as_slice).or(self.is_for_detection.then_some(&[]))
     }
 
     /// A batch of these columns, with constants or NULLs for the ones that the file lacks.

@@ -22,12 +22,13 @@ pub fn url(spec: &Files) -> Option<String> {
     }
 }
 
-/// The store speaks of destinations.
+/// Turns a destination error into a source error. The store crate reports its errors as a destination's.
 pub fn of_input(error: Error) -> Error {
     if error.kind() == ErrorKind::Destination { error.with_kind(ErrorKind::Source) } else { error }
 }
 
-/// An object's location is `URL#TAG`, and its tag changes whenever it is written.
+/// The URL and the tag of an object, from its location `URL#TAG`. The tag changes whenever the object is written.
+/// `None` for a file on disk.
 fn parts(file: &File) -> Option<(&str, Option<&str>)> {
     let (url, tag) = file.location.to_str().filter(|text| is_remote(text))?.rsplit_once('#')?;
     Some((url, Some(tag).filter(|tag| !tag.is_empty())))
@@ -40,7 +41,7 @@ pub fn is_same_object(file: &File, mark: &FileMark) -> bool {
         && file.bytes == mark.bytes
 }
 
-/// Whether there is an object at a mark's location. One that cannot be asked for counts as there.
+/// Whether there is an object at a mark's location. If the request fails, the object is assumed to exist.
 pub fn exists(location: &str) -> bool {
     let url = location.rsplit_once('#').map(|(url, _)| url).filter(|url| is_remote(url));
     url.is_some_and(|url| !matches!(Folder::new(url, None).and_then(|object| object.look("")), Ok(None)))
@@ -56,6 +57,6 @@ pub fn open(file: &File, copies: &Copies) -> Option<Result<Content>> {
         })?;
         Content::new(copy, &file.label).map_err(|error| no_room(url, &error))
     };
-    // Without a tag, nothing says that an earlier copy is still the object.
+    // Without a tag, there is no way to know that a cached copy is still current.
     Some(if tag.is_some() { copies.get(file, download) } else { download() })
 }

@@ -91,19 +91,21 @@ impl Settings {
                 "write all four digits, as in 1930",
             ),
         ];
-        for (key, _, what, hint) in checks.into_iter().filter(|(_, fails, ..)| *fails) {
-            found.push(problem(key, Error::usage(format!("`{key}` {what}")).with_hint(hint)));
+        for (key, fails, what, hint) in checks {
+            if fails {
+                found.push(problem(key, Error::usage(format!("`{key}` {what}")).with_hint(hint)));
+            }
         }
         for error in files.exclude.iter().filter_map(|text| exclusion(text).err()) {
             let error = error.context("`exclude`").with_kind(ErrorKind::Usage);
             found.push(Problem { key: "source.exclude".to_owned(), error });
         }
-        // A quote that escapes itself is a doubled one, which needs no escape.
+        // An escape that equals the quote means doubled quotes, which the parser handles without an escape.
         (Self { escape: settings.escape.filter(|escape| Some(*escape) != settings.quote), ..settings }, found)
     }
 
-    /// The options that are set, and that say nothing about this format.
-    pub fn idle(&self, format: Format) -> Vec<&'static str> {
+    /// The options that are set but have no effect on this format.
+    pub fn inapplicable_options(&self, format: Format) -> Vec<&'static str> {
         let options = &self.options;
         let keys = [
             ("delimiter", options.delimiter.is_some()),
@@ -155,20 +157,24 @@ fn known_format(files: &Files) -> Option<Format> {
     files.format.or_else(|| by_extension(&files.path))
 }
 
-/// Whether an option can say anything about these files, as far as their path tells.
+/// Whether an option can have an effect on these files, judging by their `format` or their path.
 pub fn has_effect(key: &str, files: &Files) -> bool {
     // A file that is named `.xls` may be text.
     let may_be_text = |format| format == Format::Xls && files.format.is_none() && applies(key, Format::Csv);
     known_format(files).is_none_or(|format| applies(key, format) || may_be_text(format))
 }
 
-/// What is wrong with the options, as far as that shows without a file.
+/// The problems with the options that can be found without opening a file.
 pub fn problems(files: &Files) -> Vec<Problem> {
     let (settings, mut found) = Settings::parse(files, ashore_core::model::ColumnNames::Lower.into(), false);
     if let Some(format) = known_format(files) {
         let idle = |key| Error::usage(format!("`{key}` has no effect on {format} files")).with_hint("remove it");
         found.extend(
-            settings.idle(format).into_iter().filter(|key| !has_effect(key, files)).map(|key| problem(key, idle(key))),
+            settings
+                .inapplicable_options(format)
+                .into_iter()
+                .filter(|key| !has_effect(key, files))
+                .map(|key| problem(key, idle(key))),
         );
     }
     found

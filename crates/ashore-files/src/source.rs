@@ -22,7 +22,7 @@ use crate::projection::Projection;
 use crate::settings::Settings;
 use crate::{describe, listing, remote, text, typed};
 
-/// Those that a file's mark has once the file has grown.
+/// The `earlier_hashes` of a file that has grown since the mark `old`, newest first.
 fn earlier_hashes(old: &FileMark) -> impl Iterator<Item = String> {
     [old.content_hash().to_owned()].into_iter().chain(old.details.earlier_hashes.iter().cloned()).take(30)
 }
@@ -32,21 +32,21 @@ pub struct FileSource {
     spec: Files,
     usage: Usage,
     opener: Arc<Opener>,
-    /// The files that a pipe has given, with notices, once it has been read.
+    /// The files that came through a pipe, and notices about them. Set once the pipe has been read.
     spooled: OnceCell<(Vec<Entry>, Vec<String>)>,
-    /// The files that were new or had changed at the last survey, if there were several.
+    /// The files that were new or had changed at the last listing. Empty unless there were several.
     due: Mutex<Arc<[Entry]>>,
 }
 
 impl FileSource {
     pub fn new(mut spec: Files, naming: Naming, usage: Usage) -> Result<Self> {
-        // It would match the folders below, and miss the files beside them.
+        // Remove a trailing `**`, which would match the subfolders and miss the files beside them.
         while let Some(folder) =
             spec.path.trim_end_matches('/').strip_suffix("**").filter(|it| it.is_empty() || it.ends_with('/'))
         {
             spec.path = match folder.rsplit('/').nth(1) {
                 None => ".".to_owned(),
-                // That level must still be a folder.
+                // The wildcard or date before the `**` must still match only folders.
                 Some(last) if last != "**" && (last.contains(listing::WILDCARDS) || crate::dated::has_parts(last)) => {
                     format!("{folder}*")
                 }
@@ -57,7 +57,7 @@ impl FileSource {
         Ok(Self { spec, usage, opener, spooled: OnceCell::new(), due: Mutex::new([].into()) })
     }
 
-    /// Whether it is neither a pipe nor in an object store.
+    /// Whether the source is neither a pipe nor in an object store.
     pub fn is_on_disk(&self) -> bool {
         !self.is_pipe() && remote::url(&self.spec).is_none()
     }
@@ -109,11 +109,11 @@ impl Source for FileSource {
         let spec = self.spec.clone();
         let known = cursor.files().to_vec();
         let opener = self.opener.clone();
-        let dates = known
-            .iter()
-            .take_while(|_| spec.has_date_folders())
-            .filter_map(|mark| Date::of(&spec.path, &mark.path)?.start());
-        let dates = dates.collect::<Vec<_>>();
+        let dates: Vec<_> = if spec.has_date_folders() {
+            known.iter().filter_map(|mark| Date::of(&spec.path, &mark.path)?.start()).collect()
+        } else {
+            Vec::new()
+        };
         let usage = self.usage;
         let earliest = folders(&dates);
         let last_folder = dates.iter().copied().max();
@@ -146,7 +146,9 @@ impl Source for FileSource {
             && shape.sampled
             && shape.columns.iter().any(|column| column.only_words || (column.ty.is_none() && !column.is_spare));
         let mut shape = if undecided { at(Depth::Full).await? } else { shape };
-        shape.notices.extend(self.spooled.get().into_iter().flat_map(|(_, notices)| notices.clone()));
+        if let Some((_, notices)) = self.spooled.get() {
+            shape.notices.extend(notices.iter().cloned());
+        }
         Ok(shape)
     }
 

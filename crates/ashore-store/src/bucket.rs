@@ -1,4 +1,4 @@
-//! Opens the store that a URL names, with its provider's usual variables.
+//! Opens the store that a URL names, configured by its provider's usual environment variables.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,7 +18,7 @@ pub fn is_remote(text: &str) -> bool {
     text.split_once("://").is_some_and(|(scheme, _)| SCHEMES.contains(&scheme))
 }
 
-/// A run tries a whole load again, so a request is not tried for long.
+/// A run retries a whole load, so a single request is retried only briefly.
 fn retries() -> RetryConfig {
     RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(60), ..RetryConfig::default() }
 }
@@ -33,7 +33,8 @@ pub fn amazon(root: &str) -> AmazonS3Builder {
     if is_plain { builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp), "true") } else { builder }
 }
 
-/// An Azure container with its account, which other engines need in the URL. Any other root is as it was.
+/// Adds the account to the URL of an Azure container, since other engines need it there. Any other root is returned
+/// unchanged.
 pub fn with_account(root: &str) -> String {
     let container = root.split_once("://").filter(|(scheme, rest)| scheme.starts_with('a') && !rest.contains('@'));
     let account = |_| MicrosoftAzureBuilder::from_env().get_config_value(&AzureConfigKey::AccountName);
@@ -43,7 +44,7 @@ pub fn with_account(root: &str) -> String {
     }
 }
 
-/// The store of `SCHEME://BUCKET`. It makes no request.
+/// The store for `SCHEME://BUCKET`, which is cached for the process. Opening it makes no request.
 pub fn open(root: &str) -> Result<Arc<dyn ObjectStore>> {
     static OPEN: Mutex<BTreeMap<String, Arc<dyn ObjectStore>>> = Mutex::new(BTreeMap::new());
     let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);

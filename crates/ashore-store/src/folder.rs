@@ -18,12 +18,12 @@ use url::Url;
 
 use crate::{bucket, is_remote, wait};
 
-/// How often an update is tried.
+/// The most attempts that `Folder::update` makes.
 const UPDATES: u32 = 20;
 const DISK: &str = "file://";
 const NOT_IN_URLS: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b'#').add(b' ').add(b'\\');
 
-/// Making one does no I/O, and it need not exist.
+/// A folder on disk or in an object store. Creating this value does no I/O, and the folder need not exist.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Folder {
     /// `SCHEME://BUCKET`.
@@ -38,7 +38,7 @@ pub struct Entry {
     pub name: String,
     pub bytes: u64,
     pub modified: SystemTime,
-    /// Changes when the file is written again.
+    /// The ETag, which changes when the file is written again.
     pub tag: Option<String>,
 }
 
@@ -49,7 +49,7 @@ impl Display for Folder {
 }
 
 impl Folder {
-    /// `text` is the URL of an object store, or a path that starts from `base`.
+    /// `text` is the URL of an object store, or a path. A relative path starts from `base`.
     pub fn new(text: &str, base: Option<&DiskPath>) -> Result<Self> {
         if let Some((scheme, rest)) = text.split_once("://").filter(|_| is_remote(text)) {
             let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
@@ -68,7 +68,9 @@ impl Folder {
         let mut parts = Vec::new();
         for component in path.components() {
             match component {
-                Component::ParentDir => drop(parts.pop()),
+                Component::ParentDir => {
+                    parts.pop();
+                }
                 Component::CurDir | Component::RootDir => {}
                 part => parts.push(part.as_os_str().to_str().ok_or_else(|| Error::usage("the path is not UTF-8"))?),
             }
@@ -85,7 +87,7 @@ impl Folder {
         Self { root: self.root.clone(), path: self.below(name) }
     }
 
-    /// The name of what has this location, if that is in this folder.
+    /// The path of `other` relative to this folder. `None` if `other` is not in this folder.
     pub fn name_of(&self, other: &Self) -> Option<String> {
         let alike = |root: &str| bucket::with_account(root).replacen("s3a:", "s3:", 1);
         let rest = other.path.strip_prefix(&self.path).filter(|_| alike(&self.root) == alike(&other.root))?;
@@ -103,18 +105,18 @@ impl Folder {
         &self.root
     }
 
-    /// `None` in an object store.
+    /// The path of a file on disk. `None` if the folder is in an object store.
     pub fn on_disk(&self, name: &str) -> Option<PathBuf> {
         (self.root == DISK).then(|| DiskPath::new(if cfg!(windows) { "" } else { "/" }).join(self.below(name)))
     }
 
-    /// Percent-encoded, and with a `/` at its end.
+    /// The folder's URL, percent-encoded and with a trailing `/`.
     pub fn url(&self) -> Result<Url> {
         let text = format!("{}/{}/", self.root, utf8_percent_encode(&self.path, NOT_IN_URLS));
         Url::parse(&text).map_err(|error| Error::usage(format!("{self} is no location: {error}")))
     }
 
-    /// The whole store that it is in.
+    /// The whole store that the folder is in.
     pub fn store(&self) -> Result<Arc<dyn ObjectStore>> {
         bucket::open(&self.root)
     }
@@ -123,12 +125,13 @@ impl Folder {
         Path::parse(self.below(name)).map_err(|error| Error::destination(format!("{}: {error}", self.join(name))))
     }
 
-    pub(crate) fn broken(&self, doing: &str, name: &str, error: &io::Error) -> Error {
+    pub(crate) fn disk_error(&self, doing: &str, name: &str, error: &io::Error) -> Error {
         Error::destination(format!("cannot {doing} {}: {error}", self.join(name)))
             .with_hint("check the folder's permissions, and that its disk has room")
     }
 
-    /// A store that has not said no may say yes later.
+    /// The error for a failed request. It is transient, unless the folder is on disk or the store has refused the
+    /// request.
     pub fn failed(&self, doing: &str, name: &str, error: &impl Display) -> Error {
         let text = redact(&error.to_string());
         let message = format!("cannot {doing} {}: {text}", self.join(name));
@@ -141,6 +144,7 @@ impl Folder {
         }
     }
 
+    /// Converts the result of a read. `None` if the file does not exist.
     pub(crate) fn found<T>(&self, name: &str, result: object_store::Result<T>) -> Result<Option<T>> {
         match result {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
@@ -153,12 +157,14 @@ impl Folder {
         Entry { name, bytes: meta.size, modified: meta.last_modified.into(), tag: meta.e_tag }
     }
 
+    /// The whole of a file. `None` if it does not exist.
     pub fn read(&self, name: &str) -> Result<Option<Bytes>> {
         let store = self.store()?;
         let key = self.key(name)?;
         wait(async { self.found(name, async { store.get(&key).await?.bytes().await }.await) })
     }
 
+    /// A file's metadata. `None` if the file does not exist.
     pub fn look(&self, name: &str) -> Result<Option<Entry>> {
         let store = self.store()?;
         let key = self.key(name)?;
@@ -175,7 +181,7 @@ impl Folder {
         Ok(entries)
     }
 
-    /// The names of the folders and of the files that are directly in it.
+    /// The names of the folders and files that are directly in this folder.
     pub fn children(&self) -> Result<Vec<String>> {
         let store = self.store()?;
         let key = self.key("")?;
@@ -188,18 +194,19 @@ impl Folder {
         Ok(names.into_iter().map(str::to_owned).collect())
     }
 
-    /// Writes a whole file, or nothing if one has that name. Of several who try at once, exactly one gets true.
+    /// Writes a whole file. Returns false, and writes nothing, if the file exists. Of several concurrent callers,
+    /// exactly one gets true.
     pub fn create(&self, name: &str, bytes: Bytes) -> Result<bool> {
         self.put(name, bytes, PutMode::Create)
     }
 
-    /// Writes a whole file, in the place of any that has that name.
+    /// Writes a whole file, replacing any file of that name.
     pub fn write(&self, name: &str, bytes: Bytes) -> Result<()> {
         self.put(name, bytes, PutMode::Overwrite).map(drop)
     }
 
-    /// Writes what `content` gives, unless that is nothing or there already. If somebody else writes the file after
-    /// `content` was asked, it is asked again. For an object store only.
+    /// Writes the bytes that `content` returns, unless it returns `None` or the file already has those bytes. If
+    /// another writer changes the file in the meantime, `content` is called again. For object stores only.
     pub fn update(&self, name: &str, content: impl Fn() -> Result<Option<Bytes>>) -> Result<()> {
         let store = self.store()?;
         let key = self.key(name)?;
@@ -213,16 +220,17 @@ impl Folder {
             match self.put(name, new.clone(), mode) {
                 Ok(false) => {}
                 Ok(true) => return Ok(()),
-                // Some stores that speak S3 have a condition for a new file, and none for one that exists.
+                // Some S3-compatible stores support conditional writes for new files, but not for existing ones.
                 Err(_) => return self.write(name, new),
             }
         }
         Err(Error::transient(format!("others keep writing {}", self.join(name))).with_hint("run again"))
     }
 
+    /// Returns false if the condition of `mode` does not hold.
     fn put(&self, name: &str, bytes: Bytes, mode: PutMode) -> Result<bool> {
         if let Some(path) = self.on_disk(name) {
-            return put_durably(&path, &bytes, &mode).map_err(|error| self.broken("write", name, &error));
+            return put_durably(&path, &bytes, &mode).map_err(|error| self.disk_error("write", name, &error));
         }
         let store = self.store()?;
         let key = self.key(name)?;
@@ -232,37 +240,35 @@ impl Folder {
         }
     }
 
-    /// Moves a file, unless it is gone. It appears whole under its new name.
+    /// Moves a file, and does nothing if it does not exist. The file appears whole under its new name.
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
         let store = self.store()?;
         let keys = (self.key(from)?, self.key(to)?);
         wait(async { self.found(from, store.rename(&keys.0, &keys.1).await) })?;
         let folder = self.on_disk(to).and_then(|path| Some(path.parent()?.to_owned())).filter(|path| path.exists());
-        folder.map_or(Ok(()), |folder| sync_folder(&folder)).map_err(|error| self.broken("write", to, &error))
+        folder.map_or(Ok(()), |folder| sync_folder(&folder)).map_err(|error| self.disk_error("write", to, &error))
     }
 
-    /// Deletes those of these files that exist. On disk, a folder that this empties stays.
+    /// Deletes the files, ignoring any that do not exist. On disk, a folder that becomes empty stays.
     pub fn delete(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
         let store = self.store()?;
         let keys = names.into_iter().map(|name| self.key(name.as_ref()));
         let mut deleted = store.delete_stream(stream::iter(keys.collect::<Result<Vec<_>>>()?).map(Ok).boxed());
         wait(async {
             while let Some(result) = deleted.next().await {
-                if let Err(error) = result.map(drop).or_else(|error| match error {
-                    object_store::Error::NotFound { .. } => Ok(()),
-                    error => Err(error),
-                }) {
-                    return Err(self.failed("delete from", "", &error));
+                match result {
+                    Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                    Err(error) => return Err(self.failed("delete from", "", &error)),
                 }
             }
             Ok(())
         })
     }
 
-    /// Deletes it, with all that is in it.
+    /// Deletes the folder and everything in it.
     pub fn clear(&self) -> Result<()> {
         match self.on_disk("").map(std::fs::remove_dir_all) {
-            Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => Err(self.broken("delete", "", &error)),
+            Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => Err(self.disk_error("delete", "", &error)),
             Some(_) => Ok(()),
             None => self.delete(self.list("")?.into_iter().map(|entry| entry.name)),
         }
@@ -273,7 +279,7 @@ pub(crate) fn sync_folder(folder: &DiskPath) -> io::Result<()> {
     if cfg!(unix) { std::fs::File::open(folder)?.sync_all() } else { Ok(()) }
 }
 
-/// Makes the folder of a file, so that it outlasts a power cut.
+/// Creates a file's parent folders and syncs them, so that they survive a power cut. Returns the parent.
 pub(crate) fn make_parent(path: &DiskPath) -> io::Result<&DiskPath> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     let missing: Vec<_> = folder.ancestors().take_while(|folder| !folder.exists()).collect();
@@ -283,7 +289,7 @@ pub(crate) fn make_parent(path: &DiskPath) -> io::Result<&DiskPath> {
 
 fn put_durably(path: &DiskPath, bytes: &[u8], mode: &PutMode) -> io::Result<bool> {
     let folder = make_parent(path)?;
-    // Made by hand, since a temporary file would be readable by its owner alone.
+    // Created with `make_in`, since an ordinary temporary file would be readable only by its owner.
     let mut file =
         tempfile::Builder::new().prefix(".ashore-").make_in(folder, |path| std::fs::File::create_new(path))?;
     file.write_all(bytes)?;

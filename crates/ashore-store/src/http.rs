@@ -33,7 +33,7 @@ impl Client {
         Ok(Self { inner: inner.map_err(|error| Error::destination(format!("{title}: {error}")))?, title })
     }
 
-    /// It is sent once, since a request that was sent twice could be refused for its own first try.
+    /// Sends the request without retries, since a retry could be refused because the first attempt succeeded.
     pub fn send(&self, request: HttpRequest) -> Result<Reply> {
         let exchange = async {
             let response = self.inner.execute(request).await?;
@@ -48,7 +48,7 @@ impl Client {
         wait(async { exchange.await.map_err(lost) })
     }
 
-    /// The body of a reply that says yes, or else its reason.
+    /// The body of a successful reply. Any other reply becomes an error with the service's reason.
     pub fn accepted(&self, Reply { status, body }: Reply) -> Result<Value> {
         let reasons = [
             &body["error"]["message"],

@@ -1,6 +1,6 @@
-//! Folders on disk and in object stores, behind one interface that blocks.
+//! Folders on disk and in object stores, behind one blocking interface.
 //!
-//! All requests run on a runtime of this crate's own, so a caller needs none, and must not be on an async thread.
+//! All requests run on this crate's own runtime. A caller needs no runtime, and must not be on an async thread.
 
 mod bucket;
 mod folder;

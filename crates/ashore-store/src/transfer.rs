@@ -1,4 +1,4 @@
-//! Large files. Those of an object store pass through a temporary file, so they take no memory.
+//! Reads and writes large files. For an object store they pass through a temporary file, so they take no memory.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -9,14 +9,14 @@ use object_store::{GetOptions, ObjectStoreExt};
 use crate::folder::{make_parent, sync_folder};
 use crate::{Entry, Folder, wait};
 
-/// The bytes of one request.
+/// The size of one ranged read, or of one part of an upload.
 const PART: u64 = 8 << 20;
 
 fn no_room(error: io::Error) -> Error {
     Error::destination(format!("cannot use a temporary file: {error}")).with_hint("point TMPDIR at a folder with room")
 }
 
-/// A file that is being written. On disk it has its name at once, and in an object store only when it is whole.
+/// A file that is being written. On disk it is visible at once, and in an object store only after `finish`.
 pub struct NewFile {
     folder: Folder,
     name: String,
@@ -24,27 +24,28 @@ pub struct NewFile {
 }
 
 impl Folder {
-    /// The name must be one that nobody else would choose.
+    /// Starts writing a new file. The name must be unique, so that no other writer would choose it.
     pub fn start(&self, name: &str) -> Result<NewFile> {
         let file = match self.on_disk(name) {
             Some(path) => make_parent(&path)
                 .and_then(|_| File::create_new(&path))
-                .map_err(|error| self.broken("write", name, &error))?,
+                .map_err(|error| self.disk_error("write", name, &error))?,
             None => tempfile::tempfile().map_err(no_room)?,
         };
         Ok(NewFile { folder: self.clone(), name: name.to_owned(), file })
     }
 
-    /// `None` if there is no such file, or in an object store, none with this `tag`.
+    /// Opens a file on disk, or downloads an object to a temporary file. `None` if there is no such file, or if the
+    /// object does not have this `tag`.
     pub fn open(&self, name: &str, tag: Option<&str>) -> Result<Option<File>> {
         match self.on_disk(name).map(File::open) {
             Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            Some(opened) => return opened.map(Some).map_err(|error| self.broken("read", name, &error)),
+            Some(opened) => return opened.map(Some).map_err(|error| self.disk_error("read", name, &error)),
             None => {}
         }
         // A listing and an object's own headers may differ in whether a tag has quotes around it.
-        let is_meant = |it: &Entry| tag.is_none() || it.tag.as_deref().map(|own| own.trim_matches('"')) == tag;
-        let Some(entry) = self.look(name)?.filter(is_meant) else {
+        let has_tag = |it: &Entry| tag.is_none() || it.tag.as_deref().map(|own| own.trim_matches('"')) == tag;
+        let Some(entry) = self.look(name)?.filter(has_tag) else {
             return Ok(None);
         };
         let store = self.store()?;
@@ -75,7 +76,7 @@ impl Write for NewFile {
 }
 
 impl NewFile {
-    /// Makes it outlast a crash, and gives its length.
+    /// Makes the file durable, by syncing or uploading it, and returns its length.
     pub fn finish(&mut self) -> Result<u64> {
         let folder = &self.folder;
         let name = &self.name;
@@ -83,7 +84,7 @@ impl NewFile {
         let length = file.stream_position().map_err(no_room)?;
         if let Some(path) = folder.on_disk(name) {
             let synced = file.sync_all().and_then(|()| path.parent().map_or(Ok(()), sync_folder));
-            return synced.map(|()| length).map_err(|error| folder.broken("write", name, &error));
+            return synced.map(|()| length).map_err(|error| folder.disk_error("write", name, &error));
         }
         file.rewind().map_err(no_room)?;
         let mut part = || {
@@ -106,7 +107,7 @@ impl NewFile {
             };
             let sent = sent.await;
             if sent.is_err() {
-                // Parts that are left cost money until the bucket's rules remove them.
+                // Abandoned parts cost money until the bucket's lifecycle rules remove them.
                 let _ = upload.abort().await;
             }
             sent.map(|_| length)

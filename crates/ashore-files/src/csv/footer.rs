@@ -1,4 +1,4 @@
-//! What spreadsheets put below a table.
+//! Detects and removes footers: the totals and notes that spreadsheets put below a table.
 
 use arrow_array::{Array, StringArray};
 
@@ -9,7 +9,7 @@ fn is_filler(byte: u8, syntax: &Syntax) -> bool {
     [syntax.newline, b'\r', b' '].contains(&byte) || syntax.whole_delimiter().contains(&byte)
 }
 
-/// The bytes without their last lines that have a value. `None` if they have fewer.
+/// Removes the last `lines` lines that have a value. `None` if `bytes` has fewer such lines.
 pub fn without_lines<'b>(mut bytes: &'b [u8], mut lines: u32, syntax: &Syntax) -> Option<&'b [u8]> {
     while lines > 0 {
         let last = bytes.iter().rposition(|byte| !is_filler(*byte, syntax))?;
@@ -19,23 +19,23 @@ pub fn without_lines<'b>(mut bytes: &'b [u8], mut lines: u32, syntax: &Syntax) -
     Some(bytes)
 }
 
-/// As people, Excel and LibreOffice write them.
+/// Labels of total rows, as people, Excel and LibreOffice write them.
 const TOTALS: &str = "total,totals,subtotal,grand total,total result,sum,summe,gesamt,gesamtsumme,gesamtergebnis,total général,\
                       total general,total geral,totale,totale complessivo,totaal,eindtotaal";
 
-/// The most rows that a footer is looked for in.
+/// The most rows that a detected footer can have.
 const LONGEST: usize = 20;
 
-/// How many of the rows above it show what the table's are like.
+/// How many of the rows above a possible footer it is compared with.
 const COMPARED: usize = 50;
 
 /// The end of a table.
 pub struct Tail<'a> {
-    /// Those that have a value.
+    /// The columns that have at least one value.
     columns: Vec<&'a StringArray>,
     /// The rows that follow a blank line.
     after_blanks: &'a [usize],
-    /// Whether it has all of the file's rows.
+    /// Whether `columns` has all of the file's rows.
     is_whole: bool,
 }
 
@@ -71,7 +71,7 @@ impl<'a> Tail<'a> {
         }
     }
 
-    /// The first of the last rows, if those look like totals or notes.
+    /// The first row of the footer. `None` if the last rows do not look like totals or notes.
     pub fn footer(&self) -> Option<usize> {
         let rows = self.columns.first()?.len();
         let is_no_row = |start: usize, row: usize| {
@@ -107,7 +107,8 @@ impl<'a> Tail<'a> {
             || (breaks_type(first, row, row) && (is_note() || self.has_sum(row, false)))
     }
 
-    /// The kind of its first value, if it has an amount and that value speaks of a total, as no other row's does.
+    /// Whether the row is labelled as a total, and how. Its first value must contain a word for a total and appear in
+    /// no row above, and the row must have an amount.
     fn total_label(&self, row: usize) -> Option<Total> {
         let column = self.columns.iter().find(|column| !cell(column, row).is_empty())?;
         let own = cell(column, row);
@@ -119,7 +120,7 @@ impl<'a> Tail<'a> {
         (has_amount && (0..row).all(|above| cell(column, above) != own)).then_some(kind)
     }
 
-    /// Whether its amounts are the sums of those above them, or could be if all rows were here.
+    /// Whether the row's amounts are the sums of the amounts above them, or could be if no rows were missing.
     fn has_sum(&self, row: usize, is_labelled: bool) -> bool {
         let is_rejected = |above: usize| self.columns.iter().all(|column| column.is_null(above));
         let lacks_rows = match is_labelled {

@@ -17,35 +17,37 @@ use crate::workbook;
 
 #[derive(Debug)]
 pub struct Header {
-    /// Each with whether it is spare unless it has a value. None in an empty file.
+    /// Each column's name, and whether the column is spare (not worth creating) unless it has a value. Empty for an
+    /// empty file.
     pub names: Vec<(String, bool)>,
     pub rows: HeaderRows,
     pub syntax: Syntax,
     /// How many empty fields a record may have after its last column.
     pub padding: usize,
-    /// The lines before the first record.
+    /// The number of lines before the first record.
     pub lines: u64,
+    /// Whether every field of the sampled records is quoted.
     pub quotes_all: bool,
 }
 
-/// What is known of a file before a look at it.
+/// What is known about a file's layout before it is read.
 #[derive(Clone, Copy)]
-pub enum Given<'a> {
-    /// The delimiter that its name suggests.
+pub enum LayoutHint<'a> {
+    /// The delimiter that the file's format or extension suggests.
     Suggestion(u8),
-    /// It is a sheet, with values in the columns of these numbers.
+    /// The file is a sheet. These are the numbers of its columns that have values.
     Sheet(&'a [usize]),
 }
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
 impl Header {
-    pub fn read(text: &Text, given: Given<'_>, settings: &Settings, notices: &mut Vec<String>) -> Result<Self> {
+    pub fn read(text: &Text, hint: LayoutHint<'_>, settings: &Settings, notices: &mut Vec<String>) -> Result<Self> {
         let label = &*text.content.label;
         let options = &settings.options;
-        let (mut syntax, width) = match given {
-            Given::Sheet(columns) => (workbook::SYNTAX, columns.len().max(1)),
-            Given::Suggestion(delimiter) => {
+        let (mut syntax, width) = match hint {
+            LayoutHint::Sheet(columns) => (workbook::SYNTAX, columns.len().max(1)),
+            LayoutHint::Suggestion(delimiter) => {
                 let quote = settings.quote;
                 let escape = settings.escape;
                 let newline = newline(text, settings)?;
@@ -105,37 +107,42 @@ impl Header {
                 lines: u64::MAX,
                 quotes_all: false,
             };
-            return block.is_last.then_some(empty).ok_or_else(|| {
-                Error::input(format!("{label} starts with thousands of blank lines"))
-                    .with_hint("set `skip_rows` (--skip-rows)")
-            });
+            if block.is_last {
+                return Ok(empty);
+            }
+            return Err(Error::input(format!("{label} starts with thousands of blank lines"))
+                .with_hint("set `skip_rows` (--skip-rows)"));
         };
         let table = &records[at..];
         let rows = header_rows(table, &block, &found, settings, label)?;
-        let names = column_names(&rows, first.width, given);
+        let names = column_names(&rows, first.width, hint);
 
         let delimiter = char::from(found.delimiter);
         let is_other = settings.delimiter.is_none() && width == 0 && names.len() > 1 && delimiter != ',';
-        notices.extend(is_other.then(|| format!("fields are read as separated by {delimiter:?}")));
-        notices.extend(found.is_padded.then(|| "the space after each delimiter is left out".to_owned()));
-        notices.extend((at > 0).then(|| {
-            format!(
+        if is_other {
+            notices.push(format!("fields are read as separated by {delimiter:?}"));
+        }
+        if found.is_padded {
+            notices.push("the space after each delimiter is left out".to_owned());
+        }
+        if at > 0 {
+            notices.push(format!(
                 "line {} is taken for the header, and {} above it left out",
                 first.line,
                 counted(first.line - 1, "line")
-            )
-        }));
+            ));
+        }
         let lines = rows.len().checked_sub(1).map_or(first.line, |last| table[last].next_line) - 1;
         let quotes_all =
             width == 0 && records.len() > at + 1 && records[at..].iter().all(|record| record.is_all_quoted);
-        // In a list of words, the header's may be one of them.
-        let is_telling = first.width > 1 || header_checks::has_values_below(table);
-        let rows = if is_telling { HeaderRows::new(&rows) } else { HeaderRows::default() };
+        // In a single column of words, a value may equal the header, so repeats of the header are not looked for.
+        let is_distinctive = first.width > 1 || header_checks::has_values_below(table);
+        let rows = if is_distinctive { HeaderRows::new(&rows) } else { HeaderRows::default() };
         Ok(Self { names, rows, syntax: found, padding, lines, quotes_all })
     }
 }
 
-/// The end of the first line, outside quotes, says how all lines end.
+/// The byte that ends the file's lines, judging by the first line end outside quotes.
 fn newline(text: &Text, settings: &Settings) -> Result<u8> {
     let quote = settings.quote;
     let last_of_delimiter = settings.delimiter.as_ref().and_then(|own| own.bytes().last());
@@ -153,11 +160,14 @@ fn newline(text: &Text, settings: &Settings) -> Result<u8> {
                 b'\r' if !is_quoted => has_return = true,
                 _ if has_return => return Ok(b'\r'),
                 // A doubled quote closes and opens again.
-                _ if Some(byte) == quote && (is_quoted || may_open) => (is_quoted, may_open) = (!is_quoted, true),
+                _ if Some(byte) == quote && (is_quoted || may_open) => {
+                    is_quoted = !is_quoted;
+                    may_open = true;
+                }
                 _ => may_open = DELIMITERS.contains(&byte) || Some(byte) == last_of_delimiter,
             }
         }
-        // The line is either too long, or is in a file that no spreadsheet of old has written.
+        // Either the line is too long, or the file is not from an old spreadsheet, which ends lines in a bare CR.
         if total > 1 << 20 {
             break;
         }
@@ -165,17 +175,18 @@ fn newline(text: &Text, settings: &Settings) -> Result<u8> {
     Ok(b'\n')
 }
 
-/// The first whole records after some lines.
+/// The first block of whole records, after skipping `lines` lines.
 fn start(text: &Text, syntax: &Syntax, lines: u32) -> Result<Block> {
     let framing = Framing { lines: lines.into(), bytes: 0, newline: syntax.newline };
     let block = Blocks::new(text, framing, None, 48 << 10)?.next(|bytes| syntax.cut(bytes))?;
     block.ok_or_else(|| Error::internal("a text has no block"))
 }
 
-/// The sample as one delimiter has it.
+/// The sample, parsed with one possible delimiter.
 struct Candidate {
     syntax: Syntax,
     records: Vec<Record>,
+    /// The result of `sample::header`.
     header: Result<usize, usize>,
     padding: usize,
 }
@@ -200,26 +211,27 @@ impl Candidate {
         &self.records[self.header.unwrap_or_else(|at| at)..]
     }
 
-    /// `None` if it does not split the header.
-    fn merit(&self) -> Option<impl Ord + use<>> {
+    /// How well the delimiter fits; greater is better. `None` if it does not split the header into fields.
+    fn score(&self) -> Option<impl Ord + use<>> {
         let (first, rest) = self.table().split_first().filter(|(first, _)| first.width > 1 && !first.is_malformed)?;
         let fitting = rest.iter().filter(|record| record.width == first.width && !record.is_malformed).count();
-        // A later header is a guess, which a first line that has its delimiter outweighs.
+        // A header further down is a guess, so a delimiter that splits the first line scores higher.
         let is_sure = self.header.is_ok();
-        // Each delimiter may also be inside values. The right one leaves more of them numbers and dates.
+        // Any delimiter may also occur inside values. The right one gives more columns of numbers and dates.
         let typed = sample::typed_columns(self.table()).count();
         let width = if rest.is_empty() { first.width } else { 0 };
         Some((is_sure && fitting == rest.len(), fitting * 2 > rest.len(), Reverse(first.line), typed, width))
     }
 }
 
+/// The candidate with the best score. Fails if the best two are tied.
 fn choose(candidates: impl Iterator<Item = Candidate>, suggested: &Syntax, label: &str) -> Result<Candidate> {
     let mut all: Vec<_> = candidates.collect();
     let is_suggested = |it: &Candidate| it.syntax.delimiter == suggested.delimiter;
-    let is_tsv = |it: &Candidate| is_suggested(it) && it.syntax.delimiter == b'\t' && it.merit().is_some();
-    all.sort_by_cached_key(|it| (is_tsv(it), it.merit(), is_suggested(it)));
+    let is_tsv = |it: &Candidate| is_suggested(it) && it.syntax.delimiter == b'\t' && it.score().is_some();
+    all.sort_by_cached_key(|it| (is_tsv(it), it.score(), is_suggested(it)));
     match (all.pop(), all.pop()) {
-        (Some(best), Some(next)) if !is_tsv(&best) && best.merit().is_some() && best.merit() == next.merit() => {
+        (Some(best), Some(next)) if !is_tsv(&best) && best.score().is_some() && best.score() == next.score() => {
             let [one, other] = [best, next].map(|it| char::from(it.syntax.delimiter));
             Err(Error::input(format!("{label}: its fields may be separated by {one:?} or by {other:?}"))
                 .with_hint("set `delimiter` (--delimiter)"))
@@ -228,7 +240,7 @@ fn choose(candidates: impl Iterator<Item = Candidate>, suggested: &Syntax, label
     }
 }
 
-/// The cells of the header's rows. It has none if `header` is false.
+/// The cells of each header row. Empty if the option `header` is false.
 fn header_rows(
     table: &[Record],
     block: &Block,
@@ -279,17 +291,17 @@ fn header_rows(
     Ok(rows)
 }
 
-/// Each with whether it is spare unless it has a value.
-fn column_names(rows: &[Vec<String>], width: usize, given: Given<'_>) -> Vec<(String, bool)> {
+/// Each column's name, and whether the column is spare unless it has a value.
+fn column_names(rows: &[Vec<String>], width: usize, hint: LayoutHint<'_>) -> Vec<(String, bool)> {
     let fields = names::joined(rows, width);
     // Spreadsheets write empty columns beside a table.
     let named = fields.iter().position(|it| !it.is_empty()).zip(fields.iter().rposition(|it| !it.is_empty()));
     let is_beside = |at: usize| named.is_some_and(|(first, last)| at < first || at > last);
-    let is_spare = |at: usize| fields[at].is_empty() && (matches!(given, Given::Sheet(_)) || is_beside(at));
+    let is_spare = |at: usize| fields[at].is_empty() && (matches!(hint, LayoutHint::Sheet(_)) || is_beside(at));
     let spare = Vec::from_iter((0..width).map(is_spare));
-    let number = |at: usize| match given {
-        Given::Sheet(columns) => columns.get(at).copied().unwrap_or(at + 1),
-        Given::Suggestion(_) => at + 1,
+    let number = |at: usize| match hint {
+        LayoutHint::Sheet(columns) => columns.get(at).copied().unwrap_or(at + 1),
+        LayoutHint::Suggestion(_) => at + 1,
     };
     names::distinct(fields, number).into_iter().zip(spare).collect()
 }
@@ -307,7 +319,7 @@ mod tests {
         let content = Content::spool(text.as_bytes(), "x").unwrap();
         let settings = Settings::new(&Files::new("x"), ColumnNames::Lower.into(), false).unwrap();
         let text = Text::new(content, Compression::None, &settings);
-        Header::read(&text, Given::Suggestion(b','), &settings, &mut Vec::new()).map_or_else(
+        Header::read(&text, LayoutHint::Suggestion(b','), &settings, &mut Vec::new()).map_or_else(
             |error| error.message().to_owned(),
             |it| {
                 let names: Vec<_> = it.names.into_iter().map(|(name, _)| name).collect();

@@ -1,4 +1,5 @@
-//! Whether the row that is taken for the header is one, and all of it. Each function gets the sample from that row on.
+//! Checks that the row taken for the header really is a header, and that the header has no second row. The `records` of
+//! each function are the sample from that row on.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -19,7 +20,8 @@ const NO_VALUE: &str = "absent unknown none nil missing pending tbd tba n/d n/k 
 /// What survey tools write under a question.
 const ANSWERS: [&str; 2] = ["Response", "Open-Ended Response"];
 
-/// The kind of a value that is neither a number nor a date, and that nobody names a column.
+/// The pattern of a value that is not a number or a date, and is unlikely as a column name, such as a URL or a code.
+/// `None` for other text.
 fn pattern(text: &str) -> Option<String> {
     let is_address = text.split_once('@').is_some_and(|(user, host)| !user.is_empty() && host.contains('.'));
     let digits = text.bytes().filter(u8::is_ascii_digit).count();
@@ -53,7 +55,8 @@ fn continues_below(records: &[Record], at: usize) -> bool {
         && (repeats >= 2.max(below.len() / 5) || pattern(own).is_some_and(has_pattern))
 }
 
-/// Whether the first record is like those below it. Years above other numbers are names, and so is `0,1,2`.
+/// Whether the first record looks like values, as those below it do. Years above other numbers count as names, and so
+/// does `0,1,2`.
 pub fn starts_with_values(records: &[Record]) -> bool {
     let first = &records[0];
     let from_zero = first.texts().zip(0..).all(|(text, at): (_, usize)| text == at.to_string());
@@ -84,7 +87,7 @@ pub fn starts_with_values(records: &[Record]) -> bool {
             || (0..first.fields.len()).any(|at| continues_below(records, at)))
 }
 
-/// Whether a header of one column stands above numbers or dates, leaving its own repeats aside.
+/// Whether a one-column header has only numbers or dates below it, ignoring repeats of the header.
 pub fn has_values_below(records: &[Record]) -> bool {
     let mut below = records[1..].iter().map(|record| record.text(0)).filter(|text| *text != records[0].text(0));
     below.clone().next().is_some() && below.all(|text| kind_of(text).is_some())
@@ -96,7 +99,7 @@ fn is_unit(text: &str) -> bool {
     is_symbolic || UNITS.split(' ').any(|unit| unit == text || (unit.len() > 1 && unit.eq_ignore_ascii_case(text)))
 }
 
-/// Whether it could be a name or a unit. `<5`, `12%` and `-` are values.
+/// Whether the text could be a name or a unit. `<5`, `12%` and `-` are values.
 fn is_label(text: &str) -> bool {
     let is_amount = text.trim_start_matches(|c: char| !c.is_alphanumeric()).starts_with(|c: char| c.is_ascii_digit());
     (text.contains(char::is_alphabetic) || is_unit(text))

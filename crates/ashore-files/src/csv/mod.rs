@@ -1,4 +1,4 @@
-//! CSV files, and sheets that have been written as such. Values stay text until their column's type is known.
+//! CSV files, and sheets that have been converted to CSV. Values stay text until their column's type is known.
 
 mod footer;
 mod header;
@@ -16,12 +16,12 @@ use ashore_core::model::Format;
 use ashore_core::state::FileMark;
 use ashore_core::{Error, Result, counted};
 use footer::Tail;
-use header::{Given, Header};
+use header::{Header, LayoutHint};
 use records::{Records, Table};
 use syntax::Blank;
 pub use syntax::Syntax;
 
-use crate::notation::{Guess, Kind, Manner};
+use crate::notation::{Guess, Kind, ValueStyle};
 use crate::projection::Projection;
 use crate::settings::Settings;
 use crate::text::blocks::{Block, Framing};
@@ -43,14 +43,14 @@ impl CsvFile {
         format: Format,
         notices: &mut Vec<String>,
     ) -> Result<Self> {
-        let given = Given::Suggestion(if format == Format::Tsv { b'\t' } else { b',' });
+        let hint = LayoutHint::Suggestion(if format == Format::Tsv { b'\t' } else { b',' });
         let start = text.first(loaded.map_or(u64::MAX, |mark| mark.bytes));
-        Ok(Self { header: Header::read(&start, given, &settings, notices)?, text, settings, is_sheet: false })
+        Ok(Self { header: Header::read(&start, hint, &settings, notices)?, text, settings, is_sheet: false })
     }
 
     pub fn of_sheet(sheet: &Sheet, settings: Arc<Settings>, notices: &mut Vec<String>) -> Result<Self> {
         let text = Text::derived(sheet.text.clone());
-        let header = Header::read(&text, Given::Sheet(&sheet.columns), &settings, notices)?;
+        let header = Header::read(&text, LayoutHint::Sheet(&sheet.columns), &settings, notices)?;
         Ok(Self { header, text, settings, is_sheet: true })
     }
 
@@ -60,9 +60,14 @@ impl CsvFile {
         let footer = self.settings.options.skip_footer;
         let lines = footer.filter(|_| block.is_last).unwrap_or(0);
         let bytes = footer::without_lines(&block.bytes, lines, syntax);
-        let bytes = bytes.or(block.is_first.then_some(&[])).ok_or_else(|| {
-            Error::input(format!("{label}: the footer is longer than 16 KiB")).with_hint("take it out of the file")
-        })?;
+        let bytes = match bytes {
+            Some(bytes) => bytes,
+            None if block.is_first => &[],
+            None => {
+                return Err(Error::input(format!("{label}: the footer is longer than 16 KiB"))
+                    .with_hint("take it out of the file"));
+            }
+        };
         let skips_empty_rows = self.settings.options.skip_empty_rows != Some(false);
         let has_nulls = self.settings.options.null_values.is_some() && !self.is_sheet;
         let table = Table {
@@ -70,18 +75,21 @@ impl CsvFile {
             width: self.header.names.len(),
             padding: self.header.padding,
             header: &self.header.rows,
-            doubts_quotes: self.settings.options.quote.is_none() && !self.is_sheet,
+            checks_stray_quotes: self.settings.options.quote.is_none() && !self.is_sheet,
             is_sheet: self.is_sheet,
             skips_empty_rows,
             notes_quotes: self.is_sheet || has_nulls,
             label,
         };
         let mut records = table.records(block, bytes, tolerates)?;
-        // R and MySQL put quotes around a word to say that it is text.
-        for (at, column) in records.columns.iter_mut().enumerate().filter(|_| has_nulls) {
-            let is_marked = |row: usize| records.quoted[row * table.width + at] && !self.header.quotes_all;
-            *column =
-                with_nulls(column, |row, text| self.settings.is_null(text) && (text.is_empty() || !is_marked(row)))?;
+        if has_nulls {
+            // R and MySQL put quotes around a word to say that it is text.
+            for (at, column) in records.columns.iter_mut().enumerate() {
+                let is_marked = |row: usize| records.quoted[row * table.width + at] && !self.header.quotes_all;
+                *column = with_nulls(column, |row, text| {
+                    self.settings.is_null(text) && (text.is_empty() || !is_marked(row))
+                })?;
+            }
         }
         if block.is_last && footer.is_none() {
             self.refuse_footer(block, &records)?;
@@ -89,8 +97,9 @@ impl CsvFile {
         Ok(records)
     }
 
+    /// Fails if the last rows look like totals or notes.
     fn refuse_footer(&self, block: &Block, records: &Records) -> Result<()> {
-        // The first block of what has been added to a file does not start at its first row.
+        // When only the new part of a grown file is read, the first block does not start at the file's first row.
         let is_whole = block.first_line == self.header.lines.saturating_add(1);
         let Some(row) = Tail::new(&records.columns, &records.after_blanks, is_whole).footer() else {
             return Ok(());
@@ -116,9 +125,9 @@ impl TextFile for CsvFile {
         Framing { lines: self.header.lines, bytes: 0, newline: self.header.syntax.newline }
     }
 
-    fn manner(&self) -> Manner {
+    fn style(&self) -> ValueStyle {
         let delimiter = (!self.is_sheet).then_some(self.header.syntax.delimiter);
-        Manner { delimiter, quotes_nulls: self.header.quotes_all || self.header.names.len() == 1 }
+        ValueStyle { delimiter, quotes_nulls: self.header.quotes_all || self.header.names.len() == 1 }
     }
 
     fn can_grow(&self) -> bool {
@@ -135,12 +144,12 @@ impl TextFile for CsvFile {
 
     fn infer(&self, block: &Block) -> Result<Guesses> {
         let Records { columns, lines, quoted, .. } = self.records(block, self.settings.tolerates)?;
-        let manner = self.manner();
+        let style = self.style();
         let guesses = columns.iter().enumerate().map(|(at, column)| {
             let mut guess = Guess::default();
             for (row, value) in column.iter().enumerate().filter_map(|(row, value)| Some((row, value?))) {
                 let kind = if self.is_sheet && quoted[row * columns.len() + at] { Kind::String } else { Kind::Bare };
-                guess.see(value, kind, lines[row], manner, &self.settings);
+                guess.see(value, kind, lines[row], style, &self.settings);
             }
             guess
         });
@@ -148,15 +157,19 @@ impl TextFile for CsvFile {
     }
 
     fn parse(&self, block: &Block, projection: &Projection) -> Result<Parsed> {
-        let Records { columns: own, lines, blanks, has_header_again, evidence, .. } =
+        let Records { columns: own, lines, blanks, has_header_again, raw_records, .. } =
             self.records(block, projection.tolerates)?;
         let mut columns = vec![None; projection.wanted.len()];
         for ((name, is_spare), column) in self.header.names.iter().zip(own) {
-            let nowhere = (*is_spare && column.null_count() == column.len()).then_some(&[][..]);
-            let places = projection.places(name).or(nowhere).ok_or_else(|| self.text.content.changed())?;
-            places.iter().for_each(|place| columns[*place] = Some(column.clone()));
+            let no_places = (*is_spare && column.null_count() == column.len()).then_some(&[][..]);
+            let places = projection.places(name).or(no_places).ok_or_else(|| self.text.content.changed())?;
+            for place in places {
+                columns[*place] = Some(column.clone());
+            }
         }
-        evidence.into_iter().for_each(|evidence| evidence.place(projection, &mut columns));
+        if let Some(raw_records) = raw_records {
+            raw_records.place(projection, &mut columns);
+        }
         let label = &self.text.content.label;
         let is_narrow = self.header.names.len() == 1;
         let notices = blanks.into_iter().filter_map(|blank| match blank {

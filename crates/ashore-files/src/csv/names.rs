@@ -1,4 +1,4 @@
-//! The names in a header, which may have several rows, and that header where it comes again.
+//! Builds column names from a header of one or more rows, and recognises the header where it repeats.
 
 use std::collections::{HashMap, HashSet};
 
@@ -22,7 +22,7 @@ pub fn joined(rows: &[Vec<String>], width: usize) -> Vec<String> {
     (0..width).map(name).collect()
 }
 
-/// Gives an empty name its column's number, and numbers the repeats of one.
+/// Makes the names distinct. An empty name becomes `column_N`, and a repeated name gets a numeric suffix.
 pub fn distinct(fields: Vec<String>, number: impl Fn(usize) -> usize) -> Vec<String> {
     let given: HashSet<_> = fields.iter().cloned().collect();
     let mut used = HashSet::new();
@@ -41,16 +41,17 @@ pub fn distinct(fields: Vec<String>, number: impl Fn(usize) -> usize) -> Vec<Str
     names.collect()
 }
 
-/// The header as the file has it, to know it again where exports have been joined or pages printed.
+/// The header as the file writes it, to recognise repeats of it in concatenated exports and printed pages.
 #[derive(Debug, Default)]
 pub struct HeaderRows {
     rows: Vec<Vec<Vec<u8>>>,
     cells: HashSet<Vec<u8>>,
-    /// The first bytes of those cells, as bits. Nearly all records fail this test, which is quick.
+    /// A bit set of the first bytes of `cells`. It is a quick test that rules out nearly all records.
     starts: [u64; 4],
 }
 
-/// A joined export brings its byte-order mark along, which also keeps the quotes after it from counting.
+/// A cell without surrounding white space or a byte-order mark. A concatenated export brings its own mark, which also
+/// stops the parser from removing the quotes after it.
 fn bare(cell: &[u8]) -> &[u8] {
     match cell.strip_prefix("\u{feff}".as_bytes()) {
         Some([b'"', name @ .., b'"']) | Some(name) => name.trim_ascii(),
@@ -79,7 +80,8 @@ impl HeaderRows {
         self.starts[usize::from(byte / 64)] & (1 << (byte % 64)) != 0 && self.cells.contains(bare(value))
     }
 
-    /// Whether a record is a row of the header. It fails for the names in another order, as the rows below would be too.
+    /// Whether a record repeats a row of the header. Fails if it has the names in another order, since the rows below
+    /// it would be in that order too.
     pub fn is_again<'v>(&self, values: impl Iterator<Item = &'v [u8]>) -> Result<bool> {
         let mut own = without_empty_end(values.map(bare));
         if self.rows.contains(&own) {

@@ -5,7 +5,8 @@ use ashore_core::Error;
 use super::syntax::Syntax;
 use crate::notation::{is_missing, kind_of};
 
-/// Whether each line of a record would be a row like it if its quotes were text. It has `width` fields, and these values.
+/// Whether each line of a multi-line record would be a similar row if the quotes were plain text. `width` and `values`
+/// describe the record as it was parsed.
 pub fn may_be_lines<'v>(record: &[u8], syntax: &Syntax, width: usize, values: impl Iterator<Item = &'v [u8]>) -> bool {
     let (Ok(text), Ok(delimiter)) = (std::str::from_utf8(record), std::str::from_utf8(syntax.whole_delimiter())) else {
         return false;
@@ -22,7 +23,7 @@ pub fn may_be_lines<'v>(record: &[u8], syntax: &Syntax, width: usize, values: im
     let kinds = values.map(|value| kind_of(std::str::from_utf8(value).ok()?));
     let agreements = Vec::from_iter(kinds.enumerate().filter_map(|(at, kind)| Some(agrees(at, kind?))));
     match delimiter {
-        // Addresses and sentences have these, and only a writer that knows of quotes doubles one.
+        // Addresses and sentences have a space after these, and only a writer that quotes properly doubles a quote.
         "," | ";" if text.contains(&format!("{delimiter} ")) || text.contains("\"\"") => false,
         "," | ";" if agreements.is_empty() => lines.count() > 2,
         "," | ";" => !agreements.contains(&false),
@@ -30,7 +31,7 @@ pub fn may_be_lines<'v>(record: &[u8], syntax: &Syntax, width: usize, values: im
     }
 }
 
-/// It is no bad row, since it may be several good ones.
+/// The error for lines that a stray quote may have joined. It is not a bad row, since the lines may be good rows.
 pub fn stray(label: &str, first: u64, last: u64) -> Error {
     Error::input(format!(
         "{label}, line {first}: a quote joins the lines up to {last} into one row, and each could be a row of its own"

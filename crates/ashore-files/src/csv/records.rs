@@ -7,7 +7,7 @@ use ashore_core::{Error, Result, counted};
 use super::names::HeaderRows;
 use super::quotes;
 use super::syntax::{Blank, Cursor, Field, Syntax};
-use crate::text::Evidence;
+use crate::text::RawRecords;
 use crate::text::blocks::{Block, count};
 
 /// What the records of a file must be like.
@@ -15,16 +15,16 @@ use crate::text::blocks::{Block, count};
 pub struct Table<'a> {
     pub syntax: &'a Syntax,
     pub width: usize,
-    /// How many empty fields a record may have beyond that, in a file whose lines end in delimiters.
+    /// How many empty fields a record may have beyond `width`, in a file whose lines end in delimiters.
     pub padding: usize,
     pub header: &'a HeaderRows,
-    /// Whether the user has not said what the quote is, so that one may be a stray.
-    pub doubts_quotes: bool,
-    /// Whether it is of a sheet, whose rows end at their last value, and whose quotes say which cells are strings.
+    /// Whether to check for stray quotes, which is done only if the user has not set `quote`.
+    pub checks_stray_quotes: bool,
+    /// Whether the text is from a sheet, where a row ends at its last value and quotes mark the string cells.
     pub is_sheet: bool,
-    /// Whether a line of bare delimiters is no row. If it is one, so is a blank line where there is one column.
+    /// Whether lines of bare delimiters are skipped. If they are kept, so are blank lines in a one-column table.
     pub skips_empty_rows: bool,
-    /// Whether to note which fields are quoted.
+    /// Whether to fill `Records::quoted`.
     pub notes_quotes: bool,
     pub label: &'a str,
 }
@@ -34,20 +34,20 @@ pub struct Records {
     pub columns: Vec<StringArray>,
     /// The line that each record starts on.
     pub lines: Vec<u64>,
-    /// Whether each field is quoted, row by row, if that is noted.
+    /// Whether each field is quoted, row by row. Empty unless `Table::notes_quotes` is set.
     pub quoted: Vec<bool>,
     /// The kinds of blank line that were skipped.
     pub blanks: Vec<Blank>,
-    /// The rows that follow one.
+    /// The rows that follow a blank line.
     pub after_blanks: Vec<usize>,
     /// Whether a repeat of the header was skipped.
     pub has_header_again: bool,
-    /// If a record that cannot be read is a row of NULLs, and not an error.
-    pub evidence: Option<Evidence>,
+    /// Set if unreadable records are tolerated. Each is then a row of NULLs instead of an error.
+    pub raw_records: Option<RawRecords>,
 }
 
 impl Table<'_> {
-    /// `bytes` are those of the block, or its first.
+    /// Parses `bytes`, which are the block's bytes or a prefix of them.
     pub fn records(self, block: &Block, bytes: &[u8], tolerates: bool) -> Result<Records> {
         let Self { syntax, width, label, .. } = self;
         let mut cursor = Cursor::new(self.syntax, bytes, block.first_line);
@@ -58,13 +58,14 @@ impl Table<'_> {
         let mut blanks = Vec::new();
         let mut after_blanks = Vec::new();
         let mut has_header_again = false;
-        let mut evidence = tolerates.then(Evidence::default);
+        let mut raw_records = tolerates.then(RawRecords::default);
         let checks_text = tolerates && std::str::from_utf8(bytes).is_err();
         while cursor.at < bytes.len() {
             let may_skip = self.skips_empty_rows || (width > 1 && !self.is_sheet);
-            if let Some(blank) = may_skip.then(|| cursor.skip_blank_line(self.skips_empty_rows && width > 1)).flatten()
-            {
-                blanks.extend((!blanks.contains(&blank)).then_some(blank));
+            if may_skip && let Some(blank) = cursor.skip_blank_line(self.skips_empty_rows && width > 1) {
+                if !blanks.contains(&blank) {
+                    blanks.push(blank);
+                }
                 if after_blanks.last() != Some(&lines.len()) {
                     after_blanks.push(lines.len());
                 }
@@ -86,7 +87,7 @@ impl Table<'_> {
                     Some(column) => column.push(&mut cursor),
                     None => cursor.field(&mut |piece| has_surplus |= !piece.trim_ascii().is_empty()),
                 };
-                // Rejecting it would take all later rows along.
+                // An unclosed quote fails the load, since rejecting the record would reject all later rows with it.
                 let field =
                     field.ok_or_else(|| self.refuse(cursor.line, "a quote is never closed").with_hint(QUOTES))?;
                 if self.notes_quotes {
@@ -122,18 +123,18 @@ impl Table<'_> {
                     continue;
                 }
             }
-            if self.doubts_quotes
+            if self.checks_stray_quotes
                 && cursor.line > line + 1
                 && !is_malformed
                 && quotes::may_be_lines(record, syntax, found, values())
             {
                 return Err(quotes::stray(label, line, cursor.line - 1));
             }
-            let mut fault = checks_text.then(|| block.text(record, label, line, syntax.newline).err()).flatten();
+            let mut fault = if checks_text { block.text(record, label, line, syntax.newline).err() } else { None };
             if is_malformed || is_ragged {
                 fault = Some(self.fault(line, (!is_malformed).then_some(found)));
             }
-            // A stray quote may have taken in good rows.
+            // A malformed record of several lines fails the load, since a stray quote may have swallowed good rows.
             if let Some(fault) = fault.take_if(|_| is_malformed && cursor.line > line + 1) {
                 return Err(fault);
             }
@@ -142,11 +143,11 @@ impl Table<'_> {
                 columns[kept..].iter_mut().for_each(|column| column.end_with_null(lines.len()));
                 quoted.resize(if self.notes_quotes { (lines.len() + 1) * width } else { 0 }, false);
             }
-            match (&mut evidence, fault) {
-                (Some(evidence), fault) if self.is_sheet => {
-                    evidence.push(block, &self.with_commas(record), fault.as_ref())
+            match (&mut raw_records, fault) {
+                (Some(raw_records), fault) if self.is_sheet => {
+                    raw_records.push(block, &self.with_commas(record), fault.as_ref())
                 }
-                (Some(evidence), fault) => evidence.push(block, record, fault.as_ref()),
+                (Some(raw_records), fault) => raw_records.push(block, record, fault.as_ref()),
                 (None, Some(fault)) => return Err(fault),
                 (None, None) => {}
             }
@@ -156,7 +157,7 @@ impl Table<'_> {
         // Arrow checks each column's UTF-8. Only when that fails is the block searched for the line.
         let columns = columns
             .map_err(|error| block.text(bytes, label, block.first_line, syntax.newline).err().unwrap_or(error))?;
-        Ok(Records { columns, lines, quoted, blanks, after_blanks, has_header_again, evidence })
+        Ok(Records { columns, lines, quoted, blanks, after_blanks, has_header_again, raw_records })
     }
 
     fn with_commas(self, record: &[u8]) -> Vec<u8> {
@@ -168,20 +169,21 @@ impl Table<'_> {
         Error::bad_row(format!("{}, line {line}: {what}", self.label))
     }
 
-    /// For a record with this many fields, or with a quote out of place. Its text may have columns that are never to
-    /// leave the file, and is not shown.
+    /// The error for a record with `found` fields, or with a misplaced quote if `found` is `None`. It does not show the
+    /// record, which may have columns that must never leave the file.
     fn fault(self, line: u64, found: Option<usize>) -> Error {
         let width = self.width;
         let Some(found) = found else {
             return self.refuse(line, "text follows a closing quote").with_hint(QUOTES);
         };
-        self.refuse(line, &format!("{} where the header has {width}", counted(found, "field"))).with_hint(match () {
-            () if width == 1 => {
-                "if the first line is a title, set `skip_rows`; if there is one column, set another `delimiter`"
-            }
-            () if found < width => "mend the line; if it is below the table, set `skip_footer` (--skip-footer)",
-            () => "put quotes around a value that holds the delimiter or a line break",
-        })
+        let hint = if width == 1 {
+            "if the first line is a title, set `skip_rows`; if there is one column, set another `delimiter`"
+        } else if found < width {
+            "mend the line; if it is below the table, set `skip_footer` (--skip-footer)"
+        } else {
+            "put quotes around a value that holds the delimiter or a line break"
+        };
+        self.refuse(line, &format!("{} where the header has {width}", counted(found, "field"))).with_hint(hint)
     }
 }
 
@@ -216,14 +218,14 @@ impl Column {
         &self.text[self.offsets[self.offsets.len().saturating_sub(2)] as usize..]
     }
 
-    /// Keeps this many values.
+    /// Keeps the first `rows` values.
     fn truncate(&mut self, rows: usize) {
         self.offsets.truncate(rows + 1);
         self.text.truncate(self.offsets[rows] as usize);
         self.nulls.truncate(rows);
     }
 
-    /// Keeps this many values, and adds a NULL.
+    /// Keeps the first `rows` values, and appends a NULL.
     fn end_with_null(&mut self, rows: usize) {
         self.truncate(rows);
         self.offsets.push(self.offsets[rows]);
@@ -258,7 +260,7 @@ mod tests {
             width,
             padding: 0,
             header,
-            doubts_quotes: false,
+            checks_stray_quotes: false,
             is_sheet: false,
             skips_empty_rows: true,
             notes_quotes: false,

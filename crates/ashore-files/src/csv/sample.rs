@@ -9,19 +9,19 @@ const RECORDS: usize = 100;
 #[derive(Debug, Default)]
 pub struct Record {
     pub line: u64,
-    /// The line after its last.
+    /// The line after the record's last line.
     pub next_line: u64,
-    /// Cut short if there are too many.
+    /// Truncated if the record has too many fields.
     pub fields: Vec<Vec<u8>>,
     pub width: usize,
     pub is_malformed: bool,
     pub is_all_quoted: bool,
-    /// Whether each field but the first follows padding or is quoted, and whether any follows padding.
+    /// `.0`: every field but the first is quoted or follows a padding space. `.1`: some field follows a padding space.
     pub is_padded: (bool, bool),
     follows_blank: bool,
 }
 
-/// The first records that have a value. Those of a sheet get its `width`.
+/// The first records that have a value. `width` is the least width of a record, which is zero except in a sheet.
 pub fn records(syntax: &Syntax, bytes: &[u8], line: u64, width: usize) -> Vec<Record> {
     let mut cursor = Cursor::new(syntax, bytes, line);
     let mut records = Vec::new();
@@ -67,12 +67,12 @@ pub fn records(syntax: &Syntax, bytes: &[u8], line: u64, width: usize) -> Vec<Re
 }
 
 fn usual_width(records: &[Record]) -> usize {
-    let row_stats = |width: usize| records.iter().filter(|record| record.width == width).count();
-    records.iter().map(|record| record.width).max_by_key(|width| row_stats(*width)).unwrap_or_default()
+    let count_of = |width: usize| records.iter().filter(|record| record.width == width).count();
+    records.iter().map(|record| record.width).max_by_key(|width| count_of(*width)).unwrap_or_default()
 }
 
-/// Some programs end each row with a delimiter and not the header, or the other way round. This takes the empty fields
-/// off, and gives their number.
+/// Some programs end each row with a delimiter but not the header, or the other way round. This removes those empty
+/// fields, and returns how many a record had.
 pub fn trim_padding(records: &mut [Record]) -> usize {
     let usual = usual_width(records);
     let first_row = records.iter().position(|record| record.width == usual).unwrap_or_default();
@@ -106,7 +106,7 @@ impl Record {
         self.texts().count()
     }
 
-    /// Whether it has only digits, with their signs and points.
+    /// Whether every field is digits, with or without minus signs and points.
     pub fn is_digits(&self) -> bool {
         self.fields.iter().all(|field| {
             field.last().is_some_and(u8::is_ascii_digit)
@@ -122,17 +122,17 @@ impl Record {
         self.filled() <= 1 || self.is_comment()
     }
 
-    /// Whether a field has several.
+    /// Whether some field has several words.
     fn has_words(&self) -> bool {
         self.texts().any(|text| text.contains(' '))
     }
 
-    /// Whether it has a space after a delimiter, as a sentence has.
+    /// Whether the record has a space after a delimiter, as a sentence does.
     fn is_prose(&self) -> bool {
         self.is_padded.1 || self.fields.iter().skip(1).any(|field| field.starts_with(b" "))
     }
 
-    /// Whether it could be names: it has no number or date, other than a year.
+    /// Whether the record could be column names: it has no number or date, other than a year.
     pub fn has_names(&self) -> bool {
         !self.is_malformed && self.texts().all(|text| is_year(text) || kind_of(text).is_none())
     }
@@ -142,7 +142,8 @@ pub fn is_year(text: &str) -> bool {
     text.parse().is_ok_and(|year: u16| (1900..=2100).contains(&year))
 }
 
-/// For each column whose values below the first record are all numbers or all dates, that kind and its first text.
+/// The columns whose values below the first record are all numbers or all dates. Each item has the column's index, that
+/// kind, and the column's text in the first record.
 pub fn typed_columns(records: &[Record]) -> impl Iterator<Item = (usize, Kind, &str)> {
     let first = &records[0];
     (0..first.fields.len()).filter_map(move |at| {
@@ -158,10 +159,10 @@ pub fn heads_values(records: &[Record]) -> bool {
     typed_columns(records).any(|(_, kind, text)| !text.is_empty() && !is_missing(text) && kind_of(text) != Some(kind))
 }
 
-/// The most records that are taken for a preamble without being asked.
+/// The most records that are skipped as a preamble unless the user sets `skip_rows`.
 const PREAMBLE: usize = 20;
 
-/// Which record is the header. An error has the one that may be, if the first is not.
+/// The index of the header among the records. `Err(at)` if it is unclear whether the header is record 0 or `at`.
 pub fn header(records: &[Record]) -> Result<usize, usize> {
     let usual = usual_width(records);
     let mut fills: Vec<_> = records.iter().filter(|record| record.width == usual).map(Record::filled).collect();
@@ -179,7 +180,7 @@ pub fn header(records: &[Record]) -> Result<usize, usize> {
     let at =
         (1..records.len().min(PREAMBLE)).find(is_below_labels).or(records.iter().position(is_full)).unwrap_or_default();
     let (above, rest) = records.split_at(at);
-    let Some(first) = above.first() else { return rival(records).map_or(Ok(0), Err) };
+    let Some(first) = above.first() else { return competing_header(records).map_or(Ok(0), Err) };
 
     let are_titles = above.iter().all(Record::is_title);
     let are_comments = above.iter().all(Record::is_comment);
@@ -205,8 +206,9 @@ pub fn header(records: &[Record]) -> Result<usize, usize> {
     }
 }
 
-/// An early record that has names above values, and is more like a header than the first, which fits the table too.
-fn rival(records: &[Record]) -> Option<usize> {
+/// The index of an early record that has names above values and looks more like a header than the first record does,
+/// although the first fits the table too.
+fn competing_header(records: &[Record]) -> Option<usize> {
     let first = records.first()?;
     // Above one column, a title has as many fields as the header.
     if let [_, second, _, ..] = records

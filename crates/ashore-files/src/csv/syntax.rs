@@ -10,13 +10,13 @@ use crate::text::blocks::count;
 pub struct Syntax {
     /// The delimiter's first byte.
     pub delimiter: u8,
-    /// All of a delimiter that has more than one.
+    /// The whole delimiter, if it has more than one byte.
     pub long_delimiter: Option<Arc<[u8]>>,
     /// `\n`, before which any `\r` is dropped, or another byte.
     pub newline: u8,
     pub quote: Option<u8>,
     pub escape: Option<u8>,
-    /// Whether a space follows each delimiter, and is no part of the next value.
+    /// Whether a space follows each delimiter and is not part of the next value.
     pub is_padded: bool,
 }
 
@@ -68,20 +68,25 @@ impl Syntax {
         }
         let mut cursor = Cursor::new(self, bytes, 0);
         let mut end = None;
-        while let Some(field) = cursor.field(&mut |_| ()).filter(|_| cursor.at < bytes.len()) {
-            end = if field.more { end } else { Some(cursor.at) };
+        while let Some(field) = cursor.field(&mut |_| ())
+            && cursor.at < bytes.len()
+        {
+            if !field.more {
+                end = Some(cursor.at);
+            }
         }
         end
     }
 
-    /// Whether an escape before this byte makes text of it. Before any other, the escape is text itself, as in `\N`.
+    /// Whether this byte can be escaped. Before any other byte, the escape character is plain text, as in `\N`.
     fn is_escapable(&self, byte: Option<&u8>) -> bool {
         byte.is_some_and(|&byte| {
             [self.quote, self.escape, Some(self.delimiter), Some(self.newline)].contains(&Some(byte))
         })
     }
 
-    /// Gives the pieces of the field that opens at `open`, and the position after its closing quote.
+    /// Passes the text of the quoted field at `open` to `piece`, in pieces. Returns the position after the closing
+    /// quote, or `None` if the quote is never closed.
     #[inline]
     fn quoted(&self, bytes: &[u8], open: usize, mut piece: impl FnMut(&[u8])) -> Option<usize> {
         let quote = bytes[open];
@@ -115,11 +120,11 @@ pub struct Cursor<'a> {
 pub struct Field {
     pub is_null: bool,
     pub is_quoted: bool,
-    /// Whether text follows its closing quote.
+    /// Whether text follows the field's closing quote.
     pub is_malformed: bool,
-    /// Whether the record goes on.
+    /// Whether the record has another field.
     pub more: bool,
-    /// Whether it does so after padding.
+    /// Whether a padding space comes before that next field.
     pub pads_next: bool,
 }
 
@@ -135,8 +140,8 @@ impl<'a> Cursor<'a> {
         Self { syntax, bytes, at: 0, line }
     }
 
-    /// Moves past a line end, or to the end of the bytes, if nothing else comes first. In a table that `is_wide`,
-    /// spaces and delimiters are nothing.
+    /// Skips the line at the cursor if it is blank, and returns its kind. `None` if the line has a value. With
+    /// `is_wide`, a line of only spaces and delimiters is blank too.
     #[inline]
     pub fn skip_blank_line(&mut self, is_wide: bool) -> Option<Blank> {
         let mut at = self.at;
@@ -157,7 +162,7 @@ impl<'a> Cursor<'a> {
         Some(blank)
     }
 
-    /// Gives the next field's text in pieces. `None` if its quote is never closed.
+    /// Passes the next field's text to `piece`, in pieces. `None` if the field's quote is never closed.
     #[inline]
     pub fn field(&mut self, piece: &mut impl FnMut(&[u8])) -> Option<Field> {
         let first = self.bytes.get(self.at).copied();

@@ -1,4 +1,4 @@
-//! Takes the rows out of JSON documents that have them in an array under some keys, as an API's pages do.
+//! Extracts the rows from JSON documents that keep them in an array under a path of keys, as API pages do.
 
 use ashore_core::names::shown;
 use ashore_core::{Error, Result};
@@ -7,11 +7,11 @@ use super::object::unquoted;
 use crate::content::{Content, Scratch};
 use crate::text::{Stream, Text};
 
-/// No key that is looked for is longer.
+/// The most bytes of a key that are kept. No key of a path is longer.
 const KEY_BYTES: usize = 4096;
 
-/// One array of the rows of all the text's documents, each on the line that it was on. The documents follow each
-/// other, or are the items of an array.
+/// Writes the rows of all documents in the text as one JSON array, keeping each row on its original line. The documents
+/// either follow each other or are the items of an array.
 pub fn rows(text: &Text, path: &[String]) -> Result<Content> {
     let mut stream = Stream::new(text, text.content.len)?;
     let mut file = Scratch::new(&text.content.label)?;
@@ -50,19 +50,19 @@ enum Fault {
 struct Scanner<'a> {
     path: &'a [String],
     line: u64,
-    /// Whether it is inside an array of documents.
+    /// Whether the scanner is inside an array of documents.
     is_in_list: bool,
     /// How many objects and arrays of the document are open, and how many of them are on the path.
     depth: usize,
     on_path: usize,
-    /// Inside a string, whether the last byte was a backslash that escapes.
+    /// `None` outside a string. Inside one, whether the last byte was an escaping backslash.
     string: Option<bool>,
     /// The last string of the innermost object on the path, with its quotes.
     key: Vec<u8>,
     /// Whether the value that starts next is on the path.
     is_wanted: bool,
     has_found: bool,
-    /// Whether any row has been written, and whether one of the present array has.
+    /// Whether any row has been written, and whether a row of the current array has.
     has_rows: bool,
     has_own_rows: bool,
     out: Vec<u8>,
@@ -78,13 +78,16 @@ impl Scanner<'_> {
         let is_space = self.string.is_none() && byte.is_ascii_whitespace();
         self.line += u64::from(byte == b'\n');
         match self.string {
-            Some(is_escaped) => self.string = (is_escaped || byte != b'"').then_some(!is_escaped && byte == b'\\'),
+            Some(false) if byte == b'"' => self.string = None,
+            Some(is_escaped) => self.string = Some(!is_escaped && byte == b'\\'),
             None if is_space => {}
             None => self.structure(byte)?,
         }
         if was_in_rows && self.is_in_rows() {
             if !is_space && !self.has_own_rows {
-                self.out.extend(self.has_rows.then_some(b','));
+                if self.has_rows {
+                    self.out.push(b',');
+                }
                 self.has_rows = true;
                 self.has_own_rows = true;
             }
@@ -97,11 +100,15 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    /// A byte outside strings that is no white space.
+    /// Handles a byte that is outside strings and is not white space.
     fn structure(&mut self, byte: u8) -> Result<(), Fault> {
         let is_wanted = std::mem::take(&mut self.is_wanted);
         match (byte, self.depth) {
-            (b'{', 0) => (self.depth, self.on_path, self.has_found) = (1, 1, false),
+            (b'{', 0) => {
+                self.depth = 1;
+                self.on_path = 1;
+                self.has_found = false;
+            }
             (b'[', 0) if !self.is_in_list => self.is_in_list = true,
             (b']', 0) if self.is_in_list => self.is_in_list = false,
             (b',', 0) if self.is_in_list => {}

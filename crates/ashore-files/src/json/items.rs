@@ -12,7 +12,7 @@ pub enum Layout {
     Objects,
 }
 
-/// The position after the object or array that opens at `open`, and its depth.
+/// The position after the object or array that opens at `open`, and its nesting depth. `None` if it is not closed.
 pub fn value_end(bytes: &[u8], open: usize) -> Option<(usize, usize)> {
     let mut at = open;
     let mut depth = 0usize;
@@ -20,7 +20,10 @@ pub fn value_end(bytes: &[u8], open: usize) -> Option<(usize, usize)> {
     loop {
         match bytes.get(at)? {
             b'"' => at = string_end(bytes, at)? - 1,
-            b'{' | b'[' => (depth, deepest) = (depth + 1, deepest.max(depth + 1)),
+            b'{' | b'[' => {
+                depth += 1;
+                deepest = deepest.max(depth);
+            }
             b'}' | b']' if depth <= 1 => return Some((at + 1, deepest)),
             b'}' | b']' => depth -= 1,
             _ => {}
@@ -41,10 +44,11 @@ fn item_end(bytes: &[u8], start: usize) -> Option<usize> {
     }
 }
 
-/// A record, and the line that it starts on. An error has its line, and says what is there.
+/// A record's first line and its text, or the line and the description of a syntax error.
 pub type Found<'a> = Result<(u64, &'a [u8]), (u64, &'static str)>;
 
 impl Layout {
+    /// The end of the last whole record. `None` if no record ends in `bytes`.
     pub fn cut(self, bytes: &[u8], newline: u8) -> Option<usize> {
         if self == Self::Lines {
             return memchr::memrchr(newline, bytes).map(|at| at + 1);
@@ -55,7 +59,8 @@ impl Layout {
             let Some(open) = bytes[start..].iter().position(|byte| !byte.is_ascii_whitespace() && *byte != b',') else {
                 return end;
             };
-            // What is no record is an error, for which its start is enough.
+            // Text that cannot start a record is an error, and the block needs only the start of that text to report
+            // it.
             let is_closed = bytes[start + open] == b']' && bytes[start + open + 1..].trim_ascii().is_empty();
             match item_end(bytes, start + open) {
                 _ if !self.may_start(bytes[start + open]) => return if is_closed { end } else { Some(bytes.len()) },
@@ -65,7 +70,8 @@ impl Layout {
         }
     }
 
-    /// An item of an array that is no object is a bad row, and leaves the others in no doubt.
+    /// Whether a record may start with this byte. An array item that is not an object counts, since it is only a bad
+    /// row and does not affect the other items.
     fn may_start(self, byte: u8) -> bool {
         byte == b'{' || (self == Self::Array && !b",]}".contains(&byte))
     }

@@ -20,11 +20,11 @@ use ashore_core::{Error, Result};
 use items::{Layout, value_end};
 use object::{Entries, array_of_objects, entries, unquoted, with_non_finite};
 
-use crate::notation::{Guess, Kind, Manner, is_missing};
+use crate::notation::{Guess, Kind, ValueStyle, is_missing};
 use crate::projection::Projection;
 use crate::settings::Settings;
 use crate::text::blocks::{Block, Framing};
-use crate::text::{COLUMN_LIMIT, Evidence, Guesses, Parsed, Stream, Text, TextFile, too_wide};
+use crate::text::{COLUMN_LIMIT, Guesses, Parsed, RawRecords, Stream, Text, TextFile, too_wide};
 
 pub struct JsonFile {
     text: Text,
@@ -33,7 +33,7 @@ pub struct JsonFile {
     framing: Framing,
 }
 
-/// A record's line, its text, and its entries or its fault.
+/// A record's line, its text, and its entries or the error that makes it a bad row.
 type Record<'a> = (u64, &'a [u8], Result<Entries<'a>>);
 
 impl JsonFile {
@@ -56,7 +56,7 @@ impl JsonFile {
         Ok(Self { text, settings, layout, framing: Framing { lines: 0, bytes: before, newline } })
     }
 
-    /// Of the arrays that `records` names.
+    /// Opens the rows of the arrays that the option `records` names.
     pub fn of_documents(text: &Text, settings: Arc<Settings>) -> Result<Self> {
         let rows = Text::derived(documents::rows(text, settings.records.as_deref().unwrap_or_default())?);
         Ok(Self {
@@ -67,7 +67,7 @@ impl JsonFile {
         })
     }
 
-    /// What to say of a file that is one document with an array of objects in it.
+    /// The notice for a file that is one document with an array of objects in it. `None` if it has no such array.
     fn document_notice(&self, record: &[u8]) -> Option<String> {
         let path = array_of_objects(&entries(std::str::from_utf8(record).ok()?, false).ok()?, 3)?;
         let label = &self.text.content.label;
@@ -106,8 +106,9 @@ impl JsonFile {
         json == "null" || self.settings.is_null(text) || text.trim().is_empty() || is_missing(text.trim())
     }
 
+    /// The text of a JSON value for a column of type `ty`. `None` for null.
     fn text_of<'a>(&self, json: &'a str, ty: ColumnType) -> serde_json::Result<Option<Cow<'a, str>>> {
-        // Inside JSON, what it has no type for is a string.
+        // JSON has no `NaN` or `Infinity`, so in text that stays JSON they become strings.
         let strict = || with_non_finite(json, |word| format!("\"{word}\"")).map_or(Cow::from(json), Cow::from);
         let number = match json.as_bytes().first() {
             Some(b'n') => return Ok(None),
@@ -115,7 +116,7 @@ impl JsonFile {
             Some(b'"') => return unquoted(json).map(Some),
             Some(b'{' | b'[') => return Ok(Some(strict())),
             _ if !ty.is_number() => return Ok(Some(json.into())),
-            // In CSV, `12E3` may be a code. Here it is known to be a number, so it gets a spelling that says so.
+            // In CSV, `12E3` may be a code. Here it is known to be a number, so it is rewritten in plain digits.
             _ => json.contains(['e', 'E']).then(|| Number::parse(json)).flatten().filter(|number| !number.usual),
         };
         let mut text = Cow::from(json);
@@ -123,7 +124,7 @@ impl JsonFile {
             text = String::new().into();
             number.write_plain(text.to_mut());
         }
-        // Its strings have that notation, and they share its column.
+        // With `decimal_comma`, the file's strings have a comma, and numbers in the same column must match them.
         Ok(Some(if self.settings.decimal == Some(Notation::DecimalComma) {
             text.replace('.', ",").into()
         } else {
@@ -141,8 +142,8 @@ impl TextFile for JsonFile {
         self.framing
     }
 
-    fn manner(&self) -> Manner {
-        Manner::default()
+    fn style(&self) -> ValueStyle {
+        ValueStyle::default()
     }
 
     fn can_grow(&self) -> bool {
@@ -180,7 +181,7 @@ impl TextFile for JsonFile {
                     Some(b'"') => (Kind::String, unquoted(json).unwrap_or(json.into())),
                     _ => (Kind::Number, json.into()),
                 };
-                guesses[place].1.see(&text, kind, line, Manner::default(), &self.settings);
+                guesses[place].1.see(&text, kind, line, ValueStyle::default(), &self.settings);
             }
             if guesses.len() > COLUMN_LIMIT {
                 return Err(too_wide(&self.text.content.label));
@@ -195,7 +196,7 @@ impl TextFile for JsonFile {
         let mut lines = Vec::new();
         let mut known = HashMap::new();
         let mut row = vec![None; builders.len()];
-        let mut evidence = projection.tolerates.then(Evidence::default);
+        let mut raw_records = projection.tolerates.then(RawRecords::default);
         let null_keys = projection.wanted.iter().position(|wanted| wanted.aspect == Aspect::NullKeys);
         for record in self.records(block) {
             let (line, text, entries) = record?;
@@ -209,8 +210,8 @@ impl TextFile for JsonFile {
                     Some(places) => *places,
                     None => *known.entry(key.clone()).or_insert(projection.places(&key)),
                 };
-                let nowhere = (json == "null" || self.settings.is_null(json.trim_matches('"'))).then_some(&[][..]);
-                for &place in places.or(nowhere).ok_or_else(|| self.text.content.changed())? {
+                let no_places = (json == "null" || self.settings.is_null(json.trim_matches('"'))).then_some(&[][..]);
+                for &place in places.or(no_places).ok_or_else(|| self.text.content.changed())? {
                     let what =
                         match self.text_of(json, projection.wanted[place].ty).map(|text| row[place].replace(text)) {
                             Ok(None) => continue,
@@ -226,17 +227,22 @@ impl TextFile for JsonFile {
             for (builder, value) in builders.iter_mut().zip(&mut row) {
                 builder.append_option(value.take().flatten().filter(|_| fault.is_none()));
             }
-            match (&mut evidence, fault) {
-                (Some(evidence), fault) => evidence.push(block, text, fault.as_ref()),
+            match (&mut raw_records, fault) {
+                (Some(raw_records), fault) => raw_records.push(block, text, fault.as_ref()),
                 (None, Some(fault)) => return Err(fault),
                 (None, None) => {}
             }
             lines.push(line);
         }
         let mut columns: Vec<_> = builders.iter_mut().map(|builder| Some(builder.finish())).collect();
-        evidence.into_iter().for_each(|evidence| evidence.place(projection, &mut columns));
+        if let Some(raw_records) = raw_records {
+            raw_records.place(projection, &mut columns);
+        }
         let is_document = block.is_first && block.is_last && lines.len() == 1 && self.layout != Layout::Array;
-        let notices = Vec::from_iter(is_document.then(|| self.document_notice(&block.bytes)).flatten());
+        let mut notices = Vec::new();
+        if is_document && let Some(notice) = self.document_notice(&block.bytes) {
+            notices.push(notice);
+        }
         Ok(Parsed { columns, lines, notices })
     }
 }

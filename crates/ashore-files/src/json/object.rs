@@ -14,7 +14,7 @@ use super::items::value_end;
 /// Keys in their order, with the values still as JSON text.
 pub type Entries<'a> = Vec<(Cow<'a, str>, &'a str)>;
 
-/// An error says what is wrong with the record.
+/// Splits a record into keys and values, flattening nested objects if asked. An error says what is wrong with it.
 pub fn entries(record: &str, flattens: bool) -> Result<Entries<'_>, String> {
     let own = object(record)?;
     let is_too_deep = |value: &str| {
@@ -54,7 +54,7 @@ fn object(text: &str) -> Result<Entries<'_>, String> {
         Ok(object) => return Ok(object.0),
         Err(error) => error,
     };
-    // A number of the same length takes the place of each such word, so the values are where they are in the text.
+    // Retry with a number of the same length in place of each `NaN` or `Infinity`, so values keep their positions.
     let strict = with_non_finite(text, |word| format!("{:0<1$}", "1", word.len()));
     let error = match strict.as_deref().map(serde_json::from_str::<Object<'_>>) {
         Some(Ok(object)) => {
@@ -70,8 +70,7 @@ fn object(text: &str) -> Result<Entries<'_>, String> {
     Err(format!("{}: {}", ashore_core::names::prefix(&reason, 200), shown(text)))
 }
 
-/// The text with something else for each `NaN`, `Infinity` and `-Infinity` that is a value, as Python writes them.
-/// `None` if it has none.
+/// Replaces each `NaN`, `Infinity` and `-Infinity` that is a value, as Python writes them. `None` if the text has none.
 pub fn with_non_finite(text: &str, replacement: impl Fn(&str) -> String) -> Option<String> {
     if !text.contains("NaN") && !text.contains("Infinity") {
         return None;
@@ -140,7 +139,9 @@ impl<'a> Visitor<'a> for Object<'a> {
     fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self, A::Error> {
         // One key too many is enough to refuse the file.
         while let Some((Text(key), value)) = map.next_entry::<_, &RawValue>()? {
-            self.0.extend((self.0.len() <= crate::text::COLUMN_LIMIT).then(|| (key, value.get())));
+            if self.0.len() <= crate::text::COLUMN_LIMIT {
+                self.0.push((key, value.get()));
+            }
         }
         Ok(self)
     }

@@ -1,4 +1,4 @@
-//! Finds the files on disk that a path stands for. A folder that it cannot read is an error.
+//! Finds the files on disk that a path stands for. An unreadable folder is an error.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -16,7 +16,7 @@ use crate::content::unreadable;
 use crate::dated::{Date, has_parts};
 use crate::partitions;
 
-/// Date folders that end before `earliest` are not opened.
+/// Lists the files on disk. Date folders that end before `earliest` are not opened.
 pub fn list(spec: &Files, selection: &mut Selection, earliest: Option<i64>) -> Result<FileList> {
     let path = full_path(spec);
     // A file that exists is taken as it is, even if its name has `[` or `*` in it.
@@ -41,7 +41,7 @@ pub fn list(spec: &Files, selection: &mut Selection, earliest: Option<i64>) -> R
     Ok(FileList { is_glob, is_partial: walk.is_partial, files: walk.found(spec)?, notices: Vec::new() })
 }
 
-/// An empty path is the working directory.
+/// The path with `./` in front if it is relative, so that an empty path means the working directory.
 fn here(path: &Path) -> PathBuf {
     Path::new(".").join(path)
 }
@@ -54,7 +54,7 @@ fn failed(path: &Path, error: &io::Error) -> Error {
     unreadable(&redact(&path.display().to_string()), error)
 }
 
-/// For a path that the user has not named.
+/// The error for a path that the walk has found, as opposed to one that the user has named.
 fn failed_below(path: &Path, error: &io::Error) -> Error {
     failed(path, error).with_hint("check it and its permissions, or leave it out with `exclude` (--exclude)")
 }
@@ -75,16 +75,16 @@ fn name(path: &Path) -> String {
 struct Walk<'a> {
     /// The part of the path before its first wildcard or date.
     start: PathBuf,
-    /// The rest of it.
+    /// The rest of the path.
     glob: Glob,
     selection: &'a mut Selection,
     files: Vec<PathBuf>,
-    /// Each folder without links, with the level of the glob that was looked for in it. This ends a loop of links.
+    /// The canonical path of each visited folder, with the glob level it was searched for. This breaks symlink loops.
     visited: HashSet<(PathBuf, usize)>,
-    /// Walked last, so that a folder that is there under its own name is listed by it.
+    /// Symlinks to folders, with their glob levels. They are walked last, so that a folder's real path is preferred.
     linked_folders: Vec<(PathBuf, usize)>,
     is_partial: bool,
-    /// The time that each file's date folders spell.
+    /// The time that each file's date folders stand for.
     dates: HashMap<PathBuf, i64>,
 }
 
@@ -94,7 +94,7 @@ impl<'a> Walk<'a> {
         Self { start, glob, selection, files, visited, linked_folders, is_partial: false, dates }
     }
 
-    /// Looks in a folder for this level of the glob. Past the last level, it takes all that the folder has.
+    /// Searches a folder for one level of the glob. Past the last level, everything in the folder is considered.
     fn visit(&mut self, folder: &Path, level: usize) -> Result<()> {
         let location = fs::canonicalize(here(folder)).map_err(|error| failed_below(folder, &error))?;
         if !self.visited.insert((location, level)) {
@@ -102,23 +102,23 @@ impl<'a> Walk<'a> {
         }
         refuse_lake(folder)?;
         let Some(part) = self.glob.parts.get(level).cloned() else {
-            return entries(folder)?.into_iter().try_for_each(|path| self.meet(path, level, false));
+            return entries(folder)?.into_iter().try_for_each(|path| self.visit_entry(path, level, false));
         };
         if part.as_str() == "**" {
             self.visit(folder, level + 1)?;
             let mut paths = entries(folder)?.into_iter().filter(|path| !path.is_file());
-            return paths.try_for_each(|path| self.meet(path, level, false));
+            return paths.try_for_each(|path| self.visit_entry(path, level, false));
         } else if !part.as_str().contains(WILDCARDS) {
-            // A folder may allow this and not a listing.
+            // A folder's permissions may allow opening a known name, but not listing.
             let path = folder.join(part.as_str());
             return match fs::symlink_metadata(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-                _ => self.meet(path, level + 1, true),
+                _ => self.visit_entry(path, level + 1, true),
             };
         }
         for path in entries(folder)? {
             if part.matches(&name(&path)) {
-                self.meet(path, level + 1, true)?;
+                self.visit_entry(path, level + 1, true)?;
             } else if level + 1 == self.glob.parts.len() {
                 self.selection.note_mismatch(&text(&path), &self.glob);
             }
@@ -126,8 +126,9 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// Takes a file or enters a folder. `next` is the level of the glob that is still to be matched.
-    fn meet(&mut self, path: PathBuf, next: usize, is_matched: bool) -> Result<()> {
+    /// Adds a file or enters a folder. `next` is the glob level that is still to be matched, and `is_matched` says
+    /// whether the glob has matched the entry's own name.
+    fn visit_entry(&mut self, path: PathBuf, next: usize, is_matched: bool) -> Result<()> {
         let label = text(&path);
         if self.selection.is_excluded(&label) {
             return Ok(());
@@ -145,7 +146,7 @@ impl<'a> Walk<'a> {
         let metadata = match metadata {
             Ok(_) if next < self.glob.parts.len() => return Ok(()),
             Ok(metadata) => metadata,
-            // An upload may have been renamed since the listing, and an editor's lock is a link to nowhere.
+            // An upload may have been renamed since the listing, and an editor's lock file is a dangling symlink.
             Err(_) if self.selection.holds_no_rows(&name(&path), &self.glob, is_matched) => return Ok(()),
             Err(error) => return Err(failed_below(&path, &error)),
         };
@@ -196,20 +197,20 @@ impl<'a> Walk<'a> {
         }
         for (path, date) in found {
             let before = self.files.len();
-            self.meet(path, levels.len(), true)?;
+            self.visit_entry(path, levels.len(), true)?;
             self.follow_links()?;
             self.dates.extend(self.files[before..].iter().filter_map(|file| Some((file.clone(), date.start()?))));
         }
         Ok(())
     }
 
-    /// Each file once, in the order of dates and names.
+    /// The files that were found, without duplicates, ordered by date and then by path.
     fn found(mut self, spec: &Files) -> Result<Vec<Found>> {
         let absolute = |path: &Path| std::path::absolute(path).map(normalised).map_err(|error| failed(path, &error));
         let root = spec.root.as_deref().filter(|_| Path::new(&spec.path).is_relative()).map(absolute).transpose()?;
         let mut files = Vec::new();
         let mut seen = HashSet::new();
-        // A file that is there under its own name is listed by it, and not by a link that may move on.
+        // Prefer a file's real path to a symlink, which may point elsewhere later.
         self.files.sort_by_cached_key(|path| (path.ancestors().filter(|part| part.is_symlink()).count(), path.clone()));
         for path in self.files {
             let location = fs::canonicalize(&path).map_err(|error| failed(&path, &error))?;
@@ -242,6 +243,7 @@ impl<'a> Walk<'a> {
     }
 }
 
+/// Fails if the folder is a Delta or Iceberg table.
 fn refuse_lake(folder: &Path) -> Result<()> {
     refuse_table(&here(folder).display().to_string(), |name| {
         let entries = fs::read_dir(folder.join(name)).into_iter().flatten().flatten();
@@ -255,7 +257,9 @@ fn normalised(path: PathBuf) -> PathBuf {
     for component in path.components() {
         match component {
             Component::CurDir => {}
-            Component::ParentDir if result.file_name().is_some() => drop(result.pop()),
+            Component::ParentDir if result.file_name().is_some() => {
+                result.pop();
+            }
             other => result.push(other),
         }
     }

@@ -37,7 +37,8 @@ pub fn full_path(spec: &Files) -> PathBuf {
     spec.base.as_deref().unwrap_or(Path::new("")).join(&spec.path)
 }
 
-/// Date folders that end before `earliest` are not opened.
+/// Lists the source's files, with zip archives replaced by their members. Date folders that end before `earliest` are
+/// not opened.
 pub fn list(spec: &Files, opener: &Opener, earliest: Option<i64>) -> Result<FileList> {
     let find = |spec: &Files| {
         let mut selection = Selection::new(spec)?;
@@ -48,15 +49,17 @@ pub fn list(spec: &Files, opener: &Opener, earliest: Option<i64>) -> Result<File
         Ok::<_, Error>((listing, selection))
     };
     // In `a.zip/*.csv`, the end of the path picks members, unless `a.zip` is a folder.
-    let parts = Vec::from_iter(spec.path.split('/').filter(|_| !full_path(spec).exists()));
+    let parts = if full_path(spec).exists() { Vec::new() } else { Vec::from_iter(spec.path.split('/')) };
     let end = parts.iter().position(|part| archive::has_extension(part)).map_or(parts.len(), |at| at + 1);
     let (outer, mut inner) = parts.split_at(end);
     let mut found = None;
     if !inner.is_empty() && !inner.iter().any(|part| has_parts(part)) {
         let mut archives = spec.clone();
         archives.path = outer.join("/");
-        found = Some(find(&archives)?);
-        found.take_if(|(listing, _)| !listing.files.iter().all(|found| archive::has_extension(&found.file.path)));
+        let (listing, selection) = find(&archives)?;
+        if listing.files.iter().all(|found| archive::has_extension(&found.file.path)) {
+            found = Some((listing, selection));
+        }
     }
     if found.is_none() {
         inner = &[];
@@ -81,7 +84,7 @@ pub fn list(spec: &Files, opener: &Opener, earliest: Option<i64>) -> Result<File
     Ok(FileList { notices: selection.finish()?, ..listing })
 }
 
-/// What a pipe has given: one file, or the members of a zip archive. With notices.
+/// The files that came through a pipe (one file, or the members of a zip archive), and notices about them.
 pub fn piped(spec: &Files, content: Content) -> Result<(Vec<Entry>, Vec<String>)> {
     let Some(mut archive) = Archive::of_files(content.clone())? else {
         return Ok((vec![Entry::Spooled(content)], Vec::new()));
@@ -96,7 +99,7 @@ pub fn piped(spec: &Files, content: Content) -> Result<(Vec<Entry>, Vec<String>)
     Ok((members.iter().map(|(name, _)| archive.unpack(name).map(Entry::Spooled)).collect::<Result<_>>()?, notices))
 }
 
-/// The members to load, as of a folder.
+/// The name and size of each member to load, selected by the same rules as the files of a folder.
 fn members(archive: &Archive, label: &str, glob: &Glob, selection: &mut Selection) -> Result<Vec<(String, u64)>> {
     let mut members = archive.members()?;
     // An archive of one file is only that file compressed, whatever its name.
@@ -118,12 +121,14 @@ fn member(archive: &File, name: String, bytes: u64) -> File {
     }
 }
 
-/// Fails if the folder is a table's. `names` gives those in one of its folders.
+/// Fails if the folder is a Delta or Iceberg table. `names` lists one of its subfolders.
 fn refuse_table(label: &str, names: impl Fn(&str) -> Result<Vec<String>>) -> Result<()> {
-    let (kind, scheme) = match () {
-        () if !names("_delta_log")?.is_empty() => ("a Delta", "delta"),
-        () if names("metadata")?.iter().any(|name| name.ends_with(".metadata.json")) => ("an Iceberg", "iceberg"),
-        () => return Ok(()),
+    let (kind, scheme) = if !names("_delta_log")?.is_empty() {
+        ("a Delta", "delta")
+    } else if names("metadata")?.iter().any(|name| name.ends_with(".metadata.json")) {
+        ("an Iceberg", "iceberg")
+    } else {
+        return Ok(());
     };
     Err(Error::input(format!("{label} is {kind} table")).with_hint(format!(
         "its files include deleted rows, so read BASE/SCHEMA/NAME as `{scheme}:BASE --source-table SCHEMA.NAME`"

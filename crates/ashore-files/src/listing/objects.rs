@@ -12,7 +12,7 @@ use crate::dated::{Date, has_parts};
 use crate::partitions;
 use crate::remote::of_input;
 
-/// Date folders that end before `earliest` are not listed.
+/// Lists the objects that a URL stands for. Date folders that end before `earliest` are not listed.
 pub fn list(url: &str, selection: &mut Selection, earliest: Option<i64>) -> Result<FileList> {
     let mut search = Search { selection, earliest, listing: FileList::default(), start: None };
     search.run(&Folder::new(url, None)?).map_err(of_input)?;
@@ -35,11 +35,13 @@ impl Search<'_> {
         let root = Folder::new(place.root(), None)?;
         let path = root.name_of(place).unwrap_or_default();
         // An object that exists is taken as it is, even if its name has `[` or `*` in it.
-        if let Some(entry) = if path.is_empty() { None } else { file_at(&root, &path)? } {
+        if !path.is_empty()
+            && let Some(entry) = file_at(&root, &path)?
+        {
             self.take(&root, entry, None);
             return Ok(());
         }
-        // A store has no empty folders, so there is no telling a typing mistake from one.
+        // An object store has no empty folders, so an empty listing may be a typing mistake, as with a glob.
         self.listing.is_glob = true;
         let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
         let (fixed, wild) =
@@ -75,7 +77,8 @@ impl Search<'_> {
         }
         for (folder, date) in found {
             // The last date may be in a file's name.
-            match if rest.is_empty() && !levels.is_empty() { file_at(&folder, "")? } else { None } {
+            let object = if rest.is_empty() && !levels.is_empty() { file_at(&folder, "")? } else { None };
+            match object {
                 Some(entry) if self.selection.takes_dated(&folder.to_string(), levels, entry.bytes == 0) => {
                     self.take(&folder, entry, date.start())
                 }
@@ -86,7 +89,7 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// Takes what matches `pattern` in a folder, and the data files in each folder that does.
+    /// Adds the objects in `folder` that match `pattern`, and the data files in each subfolder that matches it.
     fn below(&mut self, folder: &Folder, pattern: &[&str], dated: Option<i64>) -> Result<()> {
         let glob = Glob::new(pattern)?;
         let label = folder.to_string();
@@ -132,7 +135,7 @@ impl Search<'_> {
     }
 }
 
-/// Some tools mark a folder with an empty object of its name, which is no file.
+/// The object with this name. `None` if there is none, or if it is an empty object that only marks a folder.
 fn file_at(folder: &Folder, name: &str) -> Result<Option<Entry>> {
     match folder.look(name)? {
         Some(entry) if entry.bytes == 0 && !folder.join(name).children()?.is_empty() => Ok(None),

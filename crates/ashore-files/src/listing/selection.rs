@@ -1,4 +1,5 @@
-//! Which of the files in a folder or under a glob are data. One that may hold rows is loaded, excluded or an error.
+//! Decides which files in a folder or under a glob are data. A file that may hold rows is never skipped silently: it is
+//! loaded, or the user has excluded it, or it is an error.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,7 +18,8 @@ const OTHER_EXTENSIONS: &str = "tmp temp part partial filepart crdownload downlo
                                 md rst pdf doc docx odt rtf ppt pptx png jpg jpeg gif svg webp bmp tif tiff ico heic \
                                 py sh ini toml yaml yml";
 
-/// Their names, before any extension, and how such names start. Those with `_` are Spark's, Hadoop's and ashore's.
+/// The names of files that are not data, before any extension. `OTHER_STARTS` has prefixes of such names. Names that
+/// start with `_` come from Spark, Hadoop and ashore.
 const OTHER_NAMES: &str = "license licence changelog copying md5sums sha1sums sha256sums sha512sums checksum checksums \
                            thumbs _success _metadata _common_metadata _ashore";
 const OTHER_STARTS: [&str; 3] = ["readme", "_started_", "_committed_"];
@@ -39,7 +41,7 @@ fn pattern(text: &str) -> Result<Pattern> {
     Pattern::new(text).map_err(|error| Error::input(format!("{} is not a valid glob: {}", shown(text), error.msg)))
 }
 
-/// One of the globs of `exclude`.
+/// Parses one of the globs of `exclude`.
 pub fn exclusion(text: &str) -> Result<Pattern> {
     pattern(text.strip_prefix("./").unwrap_or(text).trim_end_matches('/'))
 }
@@ -52,12 +54,12 @@ impl Glob {
         })
     }
 
-    /// Whether it spells out how this name starts, and so asks for it.
+    /// Whether a part of the glob matches the name and spells out its first character, as `_*` does for `_tmp`.
     fn asks_for(&self, name: &str) -> bool {
         self.parts.iter().any(|part| part.as_str().chars().next() == name.chars().next() && part.matches(name))
     }
 
-    /// Whether it spells out how the names that it matches end.
+    /// Whether the glob spells out how the names end, as `*.csv` does.
     fn has_ending(&self) -> bool {
         self.parts.last().is_some_and(|part| !part.as_str().ends_with('*'))
     }
@@ -65,13 +67,13 @@ impl Glob {
 
 /// Why a file that may hold rows is not loaded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Doubt {
+enum SkipReason {
     Extension,
     Underscore,
     LetterCase,
 }
 
-impl Doubt {
+impl SkipReason {
     fn error(self, files: &BTreeSet<String>) -> Error {
         let (why, way) = match self {
             Self::Extension => ("its extension is of no known format", "set `format` (--format)"),
@@ -88,8 +90,10 @@ impl Doubt {
 pub struct Selection {
     has_format: bool,
     exclude: Vec<Pattern>,
+    /// The names that were skipped as not being data, for a notice.
     passed_over: BTreeSet<String>,
-    doubts: BTreeMap<Doubt, BTreeSet<String>>,
+    /// The files that may hold rows but would be skipped. Any of them makes `finish` fail.
+    suspect_files: BTreeMap<SkipReason, BTreeSet<String>>,
 }
 
 fn last_name(path: &str) -> &str {
@@ -115,11 +119,11 @@ impl Selection {
             has_format: spec.format.is_some(),
             exclude: spec.exclude.iter().map(|text| exclusion(text)).collect::<Result<_>>()?,
             passed_over: BTreeSet::new(),
-            doubts: BTreeMap::new(),
+            suspect_files: BTreeMap::new(),
         })
     }
 
-    /// Whether a glob of `exclude` matches the path's last name, or its last few.
+    /// Whether a glob of `exclude` matches the path's last component, or its last few.
     pub fn is_excluded(&self, path: &str) -> bool {
         if self.exclude.is_empty() {
             return false;
@@ -129,7 +133,7 @@ impl Selection {
         self.exclude.iter().any(|glob| endings.clone().any(|ending| glob.matches_with(ending, BY_LEVEL)))
     }
 
-    /// Notes a name for the user, unless it is one that every such folder has.
+    /// Records a skipped name for the notice, unless the name is too common to be worth a mention.
     pub fn pass_over(&mut self, name: &str) {
         let is_usual = ["_SUCCESS", "_ashore", "__MACOSX", ".DS_Store", ".git"].contains(&name)
             || ["~$", "._", ".~"].iter().any(|start| name.starts_with(start))
@@ -147,7 +151,7 @@ impl Selection {
         skips
     }
 
-    /// The same on the way down date folders, for a path that is to match this level.
+    /// Like `skips_folder`, while walking down date folders. `level` is the pattern that `path` has to match.
     pub fn skips_level(&mut self, path: &str, level: &str) -> bool {
         let name = last_name(path);
         if self.is_excluded(path) {
@@ -160,8 +164,8 @@ impl Selection {
         skips
     }
 
-    /// Whether its name says that a file is something else than data. `is_matched` is false for a file that is only
-    /// in a folder that the path names.
+    /// Whether a file's name shows that it is not data. `is_matched` is true if the glob matches the file itself, and
+    /// false if the path only names a folder that the file is in.
     pub fn holds_no_rows(&self, name: &str, glob: &Glob, is_matched: bool) -> bool {
         let lower = name.to_ascii_lowercase();
         let extension = lower.rsplit_once('.').map(|(_, extension)| extension);
@@ -180,34 +184,35 @@ impl Selection {
             self.pass_over(name);
             return false;
         }
-        // Spark would pass over such a name, and a shell would not.
+        // Spark would skip a name that starts with `_`, and a shell would not.
         let is_set_aside = |name: &str| name.starts_with('_') && !name.contains('=') && !glob.asks_for(name);
         let is_in_folder_set_aside = below.rsplit('/').skip(1).any(is_set_aside);
-        let doubt = if is_in_folder_set_aside || (is_set_aside(name) && !(is_matched && is_known)) {
-            Doubt::Underscore
+        let reason = if is_in_folder_set_aside || (is_set_aside(name) && !(is_matched && is_known)) {
+            SkipReason::Underscore
         } else if !is_known && !is_matched && !self.has_format {
-            Doubt::Extension
+            SkipReason::Extension
         } else {
             return true;
         };
-        self.doubts.entry(doubt).or_default().insert(label.to_owned());
+        self.suspect_files.entry(reason).or_default().insert(label.to_owned());
         false
     }
 
-    /// For an object whose own name has matched the last of these levels of dates.
+    /// Like `takes`, for an object whose own name has matched the last of these date levels.
     pub fn takes_dated(&mut self, label: &str, levels: &[&str], is_empty: bool) -> bool {
         Glob::new(levels).is_ok_and(|glob| self.takes(label, last_name(label), &glob, true, is_empty))
     }
 
-    /// Whether to load a file from a list of all that are below `start`, as an object store and an archive give.
+    /// Like `takes`, for a file from a flat list of everything below `start`, as in an object store or an archive.
     pub fn takes_listed(&mut self, start: &str, below: &str, glob: &Glob, is_empty: bool) -> bool {
         let label = format!("{start}/{below}");
         let folders = Vec::from_iter(below.match_indices('/').map(|(end, _)| &below[..end]));
         let matches = |path: &str| glob.whole.matches_with(path, BY_LEVEL);
         let is_matched = matches(below);
-        let is_meant = glob.parts.is_empty() || is_matched || folders.iter().any(|folder| matches(folder));
-        let is_near = below.rsplit_once('.').is_some_and(|(stem, end)| matches(&format!("{stem}.{}", other_case(end))));
-        if !is_meant && !is_near {
+        let is_selected = glob.parts.is_empty() || is_matched || folders.iter().any(|folder| matches(folder));
+        let differs_in_case =
+            below.rsplit_once('.').is_some_and(|(stem, end)| matches(&format!("{stem}.{}", other_case(end))));
+        if !is_selected && !differs_in_case {
             return false;
         }
         for folder in folders {
@@ -215,25 +220,27 @@ impl Selection {
                 return false;
             }
         }
-        if !is_meant {
+        if !is_selected {
             self.note_mismatch(&label, glob);
         }
-        is_meant && !self.is_excluded(&label) && self.takes(&label, below, glob, is_matched, is_empty)
+        is_selected && !self.is_excluded(&label) && self.takes(&label, below, glob, is_matched, is_empty)
     }
 
-    /// For a file that the glob's last level does not match. `*.csv` is hardly meant to leave out `SALES.CSV`.
+    /// Records a file that the glob's last level misses only by the letter case of its extension. `*.csv` is hardly
+    /// meant to leave out `SALES.CSV`.
     pub fn note_mismatch(&mut self, label: &str, glob: &Glob) {
         let name = last_name(label);
         let Some(((stem, extension), last)) = name.rsplit_once('.').zip(glob.parts.last()) else { return };
-        let is_near = last.as_str().contains(WILDCARDS) && last.matches(&format!("{stem}.{}", other_case(extension)));
-        if is_near && !is_hidden(name) && !self.is_excluded(label) {
-            self.doubts.entry(Doubt::LetterCase).or_default().insert(label.to_owned());
+        let differs_in_case =
+            last.as_str().contains(WILDCARDS) && last.matches(&format!("{stem}.{}", other_case(extension)));
+        if differs_in_case && !is_hidden(name) && !self.is_excluded(label) {
+            self.suspect_files.entry(SkipReason::LetterCase).or_default().insert(label.to_owned());
         }
     }
 
-    /// What the user should know of the names that were met.
+    /// Returns the notices about skipped names. Fails if a file that may hold rows would be skipped.
     pub fn finish(self) -> Result<Vec<String>> {
-        Error::all(self.doubts.iter().map(|(doubt, files)| doubt.error(files)))?;
+        Error::all(self.suspect_files.iter().map(|(reason, files)| reason.error(files)))?;
         let notice = format!("not taken for data files: {}", listed(&self.passed_over));
         Ok(if self.passed_over.is_empty() { Vec::new() } else { vec![notice] })
     }

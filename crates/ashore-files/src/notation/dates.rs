@@ -20,7 +20,7 @@ const MONTHS: [&str; 12] = [
     "december",
 ];
 
-/// Whether it can only be ISO 8601, or no date at all. It is quick, and misses some that are.
+/// A quick check that the text is either ISO 8601 or not a date at all. It is false for some ISO 8601 dates.
 pub fn is_iso(text: &str) -> bool {
     match text.as_bytes() {
         [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, b'0'..=b'9'] => true,
@@ -31,7 +31,7 @@ pub fn is_iso(text: &str) -> bool {
     }
 }
 
-/// The date in ISO 8601, with its time of day if it has one.
+/// The date in ISO 8601, with its time of day if it has one. `None` if the text is not a date. `out` is a buffer.
 pub fn plain<'a>(text: &'a str, is_day_first: bool, pattern: Option<&Pattern>, out: &'a mut String) -> Option<&'a str> {
     out.clear();
     if let Some(read) = pattern.and_then(|pattern| pattern.read(text)).filter(|read| Moment::parse(read).is_some()) {
@@ -47,7 +47,7 @@ pub fn plain<'a>(text: &'a str, is_day_first: bool, pattern: Option<&Pattern>, o
     (year.len() == 4 && clock(rest, out).is_some() && Moment::parse(out).is_some()).then_some(out)
 }
 
-/// Whether it is a date but for its year, which has two digits. Then neither its century nor its order is known.
+/// Whether the text is a date with a two-digit year. Neither the century nor the order of its parts is known then.
 pub fn has_short_year(text: &str) -> bool {
     let is_one = |is_day_first| {
         let mut out = "20".to_owned();
@@ -58,13 +58,13 @@ pub fn has_short_year(text: &str) -> bool {
     text.contains(|c: char| c == '/' || c.is_ascii_alphabetic()) && (is_one(true).is_some() || is_one(false).is_some())
 }
 
-/// Whether it starts like `31.01.2025`, which is not written with the month first anywhere.
+/// Whether the text starts like `31.01.2025`, a style that no locale writes with the month first.
 pub fn is_dotted(text: &str) -> bool {
     let (day, rest) = token(text.trim_start());
     day.len() <= 2 && rest.starts_with('.')
 }
 
-/// Leading digits, or leading letters, and what follows.
+/// Splits the text after its leading digits, or after its leading letters.
 fn token(text: &str) -> (&str, &str) {
     let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic());
     let belongs = |c: char| if is_word { c.is_ascii_alphabetic() } else { c.is_ascii_digit() };
@@ -76,7 +76,7 @@ fn month(word: &str) -> Option<usize> {
     MONTHS.iter().position(is_it).or(word.eq_ignore_ascii_case("sept").then_some(8)).map(|at| at + 1)
 }
 
-/// Appends the date, and gives its year as it is written and what follows the date.
+/// Appends the date at the start of `text` to `out`. Returns the year as it is written, and the rest of the text.
 fn calendar<'t>(text: &'t str, is_day_first: bool, out: &mut String) -> Option<(&'t str, &'t str)> {
     let gap = |text: &'t str| text.split_at(text.bytes().take(2).take_while(|byte| b"/-., ".contains(byte)).count());
     let (first, rest) = token(text);

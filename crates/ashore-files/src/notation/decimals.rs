@@ -7,7 +7,7 @@ use ashore_core::state::Places;
 /// How many different values are remembered, in all of a file's columns together.
 const REMEMBERED: usize = 1 << 21;
 
-/// The places of a value such as `3.10`. `None` for a whole number, also with zeros after its point.
+/// The decimal places of a value such as `3.10`. `None` for a whole number, even one with zeros after its point.
 #[inline]
 pub fn places(text: &str) -> Option<Places> {
     let bytes = text.as_bytes();
@@ -43,24 +43,27 @@ impl Decimals {
     fn add(&mut self, value: i64, places: usize, room: usize) {
         match self.seen.get(&value) {
             Some(&other) if other != places => self.clash = self.clash.or(Some((value, [other, places]))),
-            None if self.seen.len() < room => drop(self.seen.insert(value, places)),
+            None if self.seen.len() < room => {
+                self.seen.insert(value, places);
+            }
             _ => {}
         }
     }
 
-    /// `other` is of later values, in a file of so many columns.
+    /// Merges in the decimals of later values. `columns` is the number of columns in the file.
     pub fn merge(&mut self, other: Self, columns: usize) {
         self.places = [self.places, other.places].into_iter().flatten().reduce(Places::merge);
         self.clash = self.clash.or(other.clash);
         let mut values = Vec::from_iter(other.seen);
-        // Which values find room must not turn on the order of a hash map.
+        // Which values fit under the limit must not depend on the order of a hash map.
         values.sort_unstable();
         for (value, places) in values {
             self.add(value, places, (REMEMBERED / columns.max(1)).min(1 << 16));
         }
     }
 
-    /// Why a new column is to be text. A key is so as soon as one number could have two spellings.
+    /// The reason why a new column must be text, or `None` if it can be numeric. For a key, it is enough that one
+    /// number could have two spellings.
     pub fn why_text(&self, is_key: bool) -> Option<String> {
         if let Some((value, places)) = self.clash {
             let [one, other] = places.map(|places| format!("{:.places$}", value as f64 / 10_000.0));

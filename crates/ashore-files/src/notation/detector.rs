@@ -9,34 +9,37 @@ use ashore_core::source::{Aspect, Wanted};
 use ashore_core::state::{DetectedFormat, Notation};
 use ashore_core::types::ColumnType;
 
-use super::{dates, is_missing, is_of_numbers, plain, rivals};
+use super::{dates, is_missing, is_of_numbers, notation_pair, plain};
 use crate::open::{Entry, Opener};
 use crate::projection::Projection;
 use crate::settings::Settings;
 use crate::text::blocks::Blocks;
 use crate::text::{self, TextFile};
 
-/// A search through one file, which goes only as far as it must.
+/// Searches one file for the notations of its columns, and reads only as far as it must.
 #[derive(Default)]
 pub struct FormatDetector {
     blocks: Option<Blocks>,
-    /// By a column's place in the projection, and with whether it casts doubt on other columns. `12.345.678` does not,
-    /// since it may be an id.
+    /// The notation of each column, by its index in the projection, and whether that counts as evidence about other
+    /// columns. `12.345.678` does not, since it may be an id.
     found: HashMap<usize, (Notation, bool)>,
     /// The columns that have had a value with a comma.
     with_commas: HashSet<usize>,
-    /// Whether it has a column that is text only because the likes of `19,47` may be lists.
+    /// Whether the file has a column that is text only because values such as `19,47` may be lists.
     has_comma_text: bool,
-    /// Whether it has dates such as `31.01.2025`, as the places that write decimal commas do.
+    /// Whether the file has dates such as `31.01.2025`, which are usual in locales with a decimal comma.
     pub has_dotted_dates: bool,
 }
 
 /// What a file says of a column's notation.
 #[derive(Debug, Clone, Copy)]
 pub enum Finding {
+    /// A value of the column can be read in this notation only.
     Own(Notation),
-    /// Only that the usual one, a decimal point between commas, is not worth reading a large file twice for.
+    /// The file has commas as delimiters and points in other numbers, so a decimal point is assumed. Making sure is not
+    /// worth reading a large file twice.
     Usual,
+    /// No value of the column shows its notation.
     Silent,
 }
 
@@ -49,16 +52,15 @@ impl FormatDetector {
         at: usize,
     ) -> Result<Finding> {
         let is_number = projection.wanted[at].ty.is_number();
-        let glance = projection.for_a_glance();
+        let lenient = projection.for_detection();
         loop {
             if let Some((own, _)) = self.found.get(&at) {
                 return Ok(Finding::Own(*own));
             }
             let has_only_points = self.has(Notation::DecimalPoint) && !self.has(Notation::DecimalComma);
-            if is_number && has_only_points && file.manner().delimiter == Some(b',') && !self.with_commas.contains(&at)
-            {
+            if is_number && has_only_points && file.style().delimiter == Some(b',') && !self.with_commas.contains(&at) {
                 return Ok(Finding::Usual);
-            } else if !self.advance(file, &glance, settings)? {
+            } else if !self.advance(file, &lenient, settings)? {
                 return Ok(Finding::Silent);
             }
         }
@@ -71,7 +73,7 @@ impl FormatDetector {
             || (notation == Notation::DecimalComma && self.has_comma_text)
     }
 
-    /// Looks at another block. False if there is none.
+    /// Examines the next block. Returns false at the end of the file.
     fn advance(&mut self, file: &dyn TextFile, projection: &Projection, settings: &Settings) -> Result<bool> {
         let blocks = match &mut self.blocks {
             Some(blocks) => blocks,
@@ -84,8 +86,8 @@ impl FormatDetector {
             if block.is_first && matches!(wanted.ty, ColumnType::Text(_)) && wanted.aspect.is_of_values() {
                 self.has_comma_text |= column.as_ref().is_some_and(|column| has_decimal_commas(column, settings));
             }
-            let (Some(rivals), Some(column), Aspect::Value | Aspect::Unaltered) =
-                (rivals(wanted.ty), column, wanted.aspect)
+            let (Some(notations), Some(column), Aspect::Value | Aspect::Unaltered) =
+                (notation_pair(wanted.ty), column, wanted.aspect)
             else {
                 continue;
             };
@@ -97,18 +99,20 @@ impl FormatDetector {
             if column.value_data().contains(&b',') {
                 self.with_commas.insert(at);
             }
-            let only = |value: &str| match rivals.map(|notation| plain(value, notation, settings, out).is_some()) {
-                [true, false] => Some((rivals[0], wanted.ty.is_moment() || value.contains('.'))),
-                [false, true] => Some((rivals[1], wanted.ty.is_moment() || value.contains(','))),
+            let only = |value: &str| match notations.map(|notation| plain(value, notation, settings, out).is_some()) {
+                [true, false] => Some((notations[0], wanted.ty.is_moment() || value.contains('.'))),
+                [false, true] => Some((notations[1], wanted.ty.is_moment() || value.contains(','))),
                 _ => None,
             };
-            self.found.extend(values.find_map(only).map(|notation| (at, notation)));
+            if let Some(notation) = values.find_map(only) {
+                self.found.insert(at, notation);
+            }
         }
         Ok(true)
     }
 }
 
-/// Whether all values are numbers with a decimal comma, and one is no number otherwise.
+/// Whether all values are numbers with a decimal comma, and at least one cannot be read with a decimal point.
 fn has_decimal_commas(column: &StringArray, settings: &Settings) -> bool {
     let is_number = |value: &str, notation| plain(value, notation, settings, &mut String::new()).is_some();
     let mut values = column.iter().flatten().filter(|value| !is_missing(value));
@@ -124,7 +128,7 @@ pub struct KnownFormats {
     earlier: BTreeSet<DetectedFormat>,
     due: Arc<[Entry]>,
     opener: Arc<Opener>,
-    /// What the files that are due say of each column that has been asked about.
+    /// The notations found in the due files, for each column that has been asked about.
     found: Mutex<HashMap<usize, Findings>>,
 }
 
@@ -133,15 +137,16 @@ impl KnownFormats {
         Self { earlier, due, opener, found: Mutex::default() }
     }
 
+    /// The notations that the column at index `at` has in the source's files with this delimiter.
     pub fn of(&self, projection: &Projection, at: usize, delimiter: Option<u8>) -> BTreeSet<Notation> {
-        // A file that cannot be read fails in its own turn.
+        // A file that cannot be read is skipped here, and fails when it is loaded.
         let texts =
             |entry: &Entry| self.opener.open(entry).map(|opened| opened.reader.texts().to_vec()).unwrap_or_default();
         let finding = |file: Arc<dyn TextFile>| match FormatDetector::default()
             .find(&*file, projection, &self.opener.settings, at)
             .ok()?
         {
-            Finding::Own(notation) => Some((file.manner().delimiter, notation)),
+            Finding::Own(notation) => Some((file.style().delimiter, notation)),
             _ => None,
         };
         let wanted = &projection.wanted[at];
@@ -155,6 +160,6 @@ impl KnownFormats {
     fn earlier(&self, wanted: &Wanted, delimiter: Option<u8>) -> impl Iterator<Item = Notation> {
         let own =
             self.earlier.iter().filter(move |it| it.column == wanted.name && it.delimiter == delimiter.map(char::from));
-        own.map(|format_seen| format_seen.notation).filter(|notation| is_of_numbers(*notation) == wanted.ty.is_number())
+        own.map(|detected| detected.notation).filter(|notation| is_of_numbers(*notation) == wanted.ty.is_number())
     }
 }

@@ -1,7 +1,7 @@
 //! The ways that people write numbers, dates, booleans and missing values, and how a file's own is found.
 //!
-//! A [`Guess`] finds the type that some notation gives all of a column's values. A [`ValueNormalizer`] knows the type that a
-//! column is bound for, finds its notation, and writes the values as the rest of ashore reads them.
+//! A [`Guess`] finds a type that fits all of a column's values in some notation. A [`ValueNormalizer`] is given the
+//! column's target type, detects its notation, and rewrites the values as the rest of ashore reads them.
 
 mod dates;
 mod decimals;
@@ -15,7 +15,7 @@ use ashore_core::state::Notation;
 use ashore_core::types::ColumnType;
 pub use decimals::Decimals;
 pub use detector::KnownFormats;
-pub use guess::{Guess, Kind, settle};
+pub use guess::{Guess, Kind, resolve_types};
 pub use normalizer::ValueNormalizer;
 pub use words::{is_missing, truth};
 
@@ -23,15 +23,16 @@ use crate::settings::Settings;
 
 /// What a format says about its values besides their text.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Manner {
+pub struct ValueStyle {
     /// `None` in a format that tells numbers from strings.
     pub delimiter: Option<u8>,
-    /// Whether `""` is how a number is left out: every field is in quotes, or a line with nothing would be no row.
+    /// Whether `""` means a missing number. It does if every field is quoted, or if the file has one column, where an
+    /// empty line would not be a row.
     pub quotes_nulls: bool,
 }
 
-/// The two notations that values of this type come in.
-fn rivals(ty: ColumnType) -> Option<[Notation; 2]> {
+/// The two notations that values of this type can have. `None` for types other than numbers, dates and timestamps.
+fn notation_pair(ty: ColumnType) -> Option<[Notation; 2]> {
     match ty {
         _ if ty.is_number() => Some([Notation::DecimalPoint, Notation::DecimalComma]),
         _ if ty.is_moment() => Some([Notation::DayFirst, Notation::MonthFirst]),
@@ -43,7 +44,7 @@ fn is_of_numbers(notation: Notation) -> bool {
     matches!(notation, Notation::DecimalPoint | Notation::DecimalComma)
 }
 
-/// The value as ashore writes it, if it is one in this notation. `out` is room to write it in.
+/// The value in ashore's standard spelling. `None` if it is not valid in this notation. `out` is a scratch buffer.
 fn plain<'a>(text: &'a str, notation: Notation, settings: &Settings, out: &'a mut String) -> Option<&'a str> {
     let text = text.trim();
     match notation {
@@ -59,7 +60,7 @@ fn chosen(ty: ColumnType, settings: &Settings) -> Option<Notation> {
     if ty.is_number() { settings.decimal } else { settings.pattern.as_ref()?.is_day_first().map(order) }
 }
 
-/// `decimal comma`, for a message.
+/// The notation's name in a message.
 fn title(notation: Notation) -> &'static str {
     match notation {
         Notation::DecimalPoint => "a decimal point",
@@ -69,7 +70,7 @@ fn title(notation: Notation) -> &'static str {
     }
 }
 
-/// Whether the text is a number or a date in any notation, which a column's name seldom is.
+/// Whether the text is a number or a date in any notation, which a column name seldom is. `None` if it is neither.
 pub fn kind_of(text: &str) -> Option<Kind> {
     let text = text.trim();
     let out = &mut String::new();

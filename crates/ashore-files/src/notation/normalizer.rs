@@ -1,4 +1,4 @@
-//! Writes one file's values as ashore reads the types that they are bound for.
+//! Rewrites one file's values into the standard spelling of their target types.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -13,7 +13,7 @@ use ashore_core::value::pattern::doubtful_century;
 use ashore_core::{Cause, Error, Result};
 
 use super::detector::{Finding, FormatDetector, KnownFormats};
-use super::{chosen, dates, decimals, plain, rivals, title, words};
+use super::{chosen, dates, decimals, notation_pair, plain, title, words};
 use crate::projection::Projection;
 use crate::settings::Settings;
 use crate::text::{TextFile, with_nulls};
@@ -25,7 +25,7 @@ pub struct ValueNormalizer {
     pub projection: Arc<Projection>,
     settings: Arc<Settings>,
     known_formats: Arc<KnownFormats>,
-    /// The search, and what it has found of each column that has been asked about.
+    /// The detector, and its finding for each column that has been asked about.
     search: Mutex<(FormatDetector, HashMap<usize, Finding>)>,
 }
 
@@ -36,7 +36,7 @@ struct Column<'a> {
     ty: ColumnType,
     aspect: Aspect,
     origin: &'a Origin,
-    /// Its notation once that is known, and why, if it is not the column's own.
+    /// The column's notation once it is known, and a phrase for the notice if it was taken from other files.
     notation: Option<(Notation, &'static str)>,
     items: &'a mut Vec<Item>,
 }
@@ -51,8 +51,9 @@ impl ValueNormalizer {
         Self { file, projection, settings, known_formats, search: Mutex::default() }
     }
 
-    /// A value that is none of its type stays as it is, to be refused by name. `items` gets what was detected.
-    pub fn respell(
+    /// Rewrites the values of the column at index `at`. A value that is not valid for the type stays as it is, so that
+    /// the later error can quote it. Notices and detected formats are appended to `items`.
+    pub fn normalize(
         &self,
         at: usize,
         mut values: StringArray,
@@ -60,9 +61,10 @@ impl ValueNormalizer {
         items: &mut Vec<Item>,
     ) -> Result<StringArray> {
         let wanted = &self.projection.wanted[at];
-        let is_typed = rivals(wanted.ty).is_some() || matches!(wanted.ty, ColumnType::Boolean | ColumnType::Time(_));
-        // The reader of CSV has left only those words that are in quotes.
-        let may_have_words = wanted.aspect.is_of_values() && (is_typed || self.file.manner().delimiter.is_none());
+        let is_typed =
+            notation_pair(wanted.ty).is_some() || matches!(wanted.ty, ColumnType::Boolean | ColumnType::Time(_));
+        // The CSV reader has already made the null words NULL, except for quoted ones.
+        let may_have_words = wanted.aspect.is_of_values() && (is_typed || self.file.style().delimiter.is_none());
         if self.settings.options.null_values.is_some() && may_have_words {
             values = with_nulls(&values, |_, text| self.settings.is_null(text))?;
         }
@@ -90,12 +92,13 @@ impl Column<'_> {
         &self.normalizer.projection.wanted[self.at].name
     }
 
-    /// Fails where `3.10` may be another value than `3.1`: in a key, and in a column whose type is a guess so far.
+    /// Fails on mixed decimal places where `3.10` and `3.1` may be different values: in a key, and in a column whose
+    /// type was guessed from a sample.
     fn check_places(&self, values: &StringArray) -> Result<()> {
         let ValueNormalizer { settings, file, projection, .. } = self.normalizer;
         if !self.ty.is_number()
             || self.ty.is_integer()
-            || file.manner().delimiter.is_none()
+            || file.style().delimiter.is_none()
             || settings.decimal.is_some()
         {
             return Ok(());
@@ -127,7 +130,7 @@ impl Column<'_> {
     /// Whether a quick look shows that no value would change, as in nearly all files that programs write.
     fn is_plain(&mut self, values: &StringArray) -> Result<bool> {
         let ValueNormalizer { settings, file, .. } = self.normalizer;
-        if file.manner().quotes_nulls && values.iter().any(|value| value == Some("")) {
+        if file.style().quotes_nulls && values.iter().any(|value| value == Some("")) {
             return Ok(false);
         }
         Ok(match self.ty {
@@ -146,33 +149,37 @@ impl Column<'_> {
         })
     }
 
-    /// The notation that the user has chosen, or that the file shows.
+    /// The notation that the user has chosen, or that the file shows. `None` if there is neither.
     fn shown_notation(&mut self) -> Result<Option<Notation>> {
         let ValueNormalizer { settings, file, .. } = self.normalizer;
-        let delimiter = file.manner().delimiter;
+        let delimiter = file.style().delimiter;
         if self.notation.is_none() {
             self.notation = match chosen(self.ty, settings) {
                 Some(notation) => Some((notation, "")),
                 None if self.ty.is_number() && delimiter.is_none() => return Ok(Some(Notation::DecimalPoint)),
                 None => match self.normalizer.finding(self.at)? {
                     Finding::Own(notation) => Some((notation, "")),
-                    Finding::Usual => return Ok(Some(self.notation.insert((Notation::DecimalPoint, "")).0)),
+                    Finding::Usual => {
+                        self.notation = Some((Notation::DecimalPoint, ""));
+                        return Ok(Some(Notation::DecimalPoint));
+                    }
                     Finding::Silent => return Ok(None),
                 },
             };
             let column = self.name().to_owned();
             let delimiter = delimiter.map(char::from);
-            self.items.extend(
-                self.notation.map(|(notation, _)| Item::DetectedFormat(DetectedFormat { column, delimiter, notation })),
-            );
+            if let Some((notation, _)) = self.notation {
+                self.items.push(Item::DetectedFormat(DetectedFormat { column, delimiter, notation }));
+            }
         }
         Ok(self.notation.map(|(notation, _)| notation))
     }
 
-    /// The notation for a value that reads differently in the two, in a file that shows neither.
+    /// The notation to assume for an ambiguous value, in a file that shows neither notation. Fails if no assumption is
+    /// safe.
     fn assumed_notation(&mut self, row: usize, text: &str, readings: [&str; 2]) -> Result<Notation> {
         let ValueNormalizer { file, projection, known_formats, .. } = self.normalizer;
-        let delimiter = file.manner().delimiter;
+        let delimiter = file.style().delimiter;
         let known = known_formats.of(projection, self.at, delimiter);
         let (detector, _) = &*self.normalizer.search.lock().unwrap_or_else(PoisonError::into_inner);
         let is_european = detector.has_dotted_dates;
@@ -183,8 +190,9 @@ impl Column<'_> {
                 (text.contains('.') && delimiter != Some(b';') && !is_european).then_some((Notation::DecimalPoint, ""))
             }
         };
-        let is_contradicted =
-            |own: Notation| rivals(self.ty).into_iter().flatten().any(|other| other != own && detector.has(other));
+        let is_contradicted = |own: Notation| {
+            notation_pair(self.ty).into_iter().flatten().any(|other| other != own && detector.has(other))
+        };
         let assumed = assumed.filter(|(notation, _)| !is_contradicted(*notation));
         self.notation = assumed;
         if known.is_empty() && assumed.is_some() && self.ty.is_number() && delimiter != Some(b',') {
@@ -198,7 +206,8 @@ impl Column<'_> {
         assumed.map(|(notation, _)| notation).ok_or_else(|| self.refuse(row, text, &what))
     }
 
-    /// It fails the load even where bad rows are rejected, since other rows may be misread too.
+    /// The error for an ambiguous value. It fails the load even if bad rows are rejected, since other rows may be
+    /// misread too.
     fn refuse(&self, row: usize, text: &str, what: &str) -> Error {
         let option = match self.ty.is_number() {
             true => "set `decimal_comma` (--decimal-comma) to true or false",
@@ -209,6 +218,7 @@ impl Column<'_> {
             .because(Cause::TypeMismatch)
     }
 
+    /// Fails if rewriting `text` as `value` could change its meaning.
     fn allow_rewriting(&self, row: usize, text: &str, value: &str) -> Result<()> {
         let ValueNormalizer { file, projection, settings, .. } = self.normalizer;
         if self.aspect == Aspect::Unaltered {
@@ -217,8 +227,8 @@ impl Column<'_> {
             let hint = "say which in `schema_hints`: the type `text` keeps the file's, and the column's own type gives the other";
             return Err(self.refuse(row, text, &what).with_hint(hint));
         }
-        // Whether such values make a column text turns on all of them.
-        let may_be_code = self.ty.is_number() && (file.manner().delimiter != Some(b';') || !text.contains(','));
+        // Whether such values make the column text depends on all of its values, and only a sample has been seen.
+        let may_be_code = self.ty.is_number() && (file.style().delimiter != Some(b';') || !text.contains(','));
         if may_be_code && settings.decimal.is_none() && projection.guessed.contains(self.name()) {
             return Err(self.refuse(row, text, "may be a number, a code or a list"));
         }
@@ -228,13 +238,13 @@ impl Column<'_> {
     fn rewritten(&mut self, values: &StringArray) -> Result<StringArray> {
         let ValueNormalizer { settings, file, .. } = self.normalizer;
         let mut builder = StringBuilder::with_capacity(values.len(), values.value_data().len());
-        let mut rooms = <[String; 2]>::default();
+        let mut buffers = <[String; 2]>::default();
         let mut missing = Vec::new();
         let mut is_other = false;
         for (row, raw) in values.iter().enumerate() {
             let text = raw.unwrap_or_default().trim();
             let is_missing = (settings.options.null_values.is_none() && words::is_missing(text))
-                || (file.manner().quotes_nulls && raw == Some(""));
+                || (file.style().quotes_nulls && raw == Some(""));
             if is_missing && !missing.contains(&text) {
                 missing.push(text);
             }
@@ -246,7 +256,7 @@ impl Column<'_> {
                 _ if self.aspect == Aspect::Spelling => None,
                 ColumnType::Boolean if self.aspect == Aspect::Unaltered => None,
                 ColumnType::Boolean => words::truth(text).map(|truth| if truth { "true" } else { "false" }),
-                _ => self.value(row, text, &mut rooms)?,
+                _ => self.value(row, text, &mut buffers)?,
             };
             if let Some(value) = value.filter(|value| *value != text && self.ty != ColumnType::Boolean) {
                 self.allow_rewriting(row, text, value)?;
@@ -266,27 +276,30 @@ impl Column<'_> {
             None if self.ty.is_number() => REWRITTEN.to_owned(),
             None => "dates that are not ISO 8601, and can be read in only one way".to_owned(),
         };
-        let is_told = if self.ty.is_moment() {
+        let is_user_choice = if self.ty.is_moment() {
             settings.pattern.is_some()
         } else {
             self.ty.is_number() && settings.decimal.is_some()
         };
-        let notices = notices.chain((is_other && !is_told).then(|| format!("the column {name} has {how}")));
         self.items.extend(notices.map(Item::Notice));
+        if is_other && !is_user_choice {
+            self.items.push(Item::Notice(format!("the column {name} has {how}")));
+        }
         Ok(builder.finish())
     }
 
-    fn value<'t>(&mut self, row: usize, text: &'t str, rooms: &'t mut [String; 2]) -> Result<Option<&'t str>> {
-        let (ValueNormalizer { settings, file, .. }, Some(rivals), [one, other]) =
-            (self.normalizer, rivals(self.ty), rooms)
+    /// One value in the standard spelling. `None` if the value is to stay as it is.
+    fn value<'t>(&mut self, row: usize, text: &'t str, buffers: &'t mut [String; 2]) -> Result<Option<&'t str>> {
+        let (ValueNormalizer { settings, file, .. }, Some(notations), [one, other]) =
+            (self.normalizer, notation_pair(self.ty), buffers)
         else {
             return Ok(None);
         };
-        // Where numbers are marked as such, a string has no notation unless the user names one.
-        if self.ty.is_number() && file.manner().delimiter.is_none() && settings.decimal.is_none() {
+        // In a format that tells numbers from strings, a string has no notation unless the user names one.
+        if self.ty.is_number() && file.style().delimiter.is_none() && settings.decimal.is_none() {
             return Ok(None);
         }
-        let readings = [plain(text, rivals[0], settings, one), plain(text, rivals[1], settings, other)];
+        let readings = [plain(text, notations[0], settings, one), plain(text, notations[1], settings, other)];
         let notation = match (readings, readings[0] == readings[1]) {
             ([None, None], _) if self.ty.is_moment() && settings.pattern.is_none() && dates::has_short_year(text) => {
                 return Err(self.refuse(
@@ -304,11 +317,11 @@ impl Column<'_> {
                 Some(notation) => notation,
                 None => self.assumed_notation(row, text, [first, second])?,
             },
-            ([first, _], _) => self.shown_notation()?.unwrap_or(rivals[usize::from(first.is_none())]),
+            ([first, _], _) => self.shown_notation()?.unwrap_or(notations[usize::from(first.is_none())]),
         };
-        // Between commas, a stray `"1,5"` is too little to make a thousand of every `1.000`.
+        // In a comma-delimited file, a stray `"1,5"` is too little evidence to read every `1.000` as a thousand.
         if let (Notation::DecimalComma, [Some(first), Some(second)], None) = (notation, readings, settings.decimal)
-            && file.manner().delimiter == Some(b',')
+            && file.style().delimiter == Some(b',')
             && text.contains('.')
         {
             return Err(self.refuse(
@@ -317,8 +330,8 @@ impl Column<'_> {
                 &format!("may be {first} or {second}, since others have a decimal comma"),
             ));
         }
-        let at = usize::from(notation == rivals[1]);
-        let contrary = || format!("has {}, and the column is read with {}", title(rivals[1 - at]), title(notation));
+        let at = usize::from(notation == notations[1]);
+        let contrary = || format!("has {}, and the column is read with {}", title(notations[1 - at]), title(notation));
         readings[at].map(Some).ok_or_else(|| self.refuse(row, text, &contrary()))
     }
 }
@@ -327,7 +340,7 @@ fn has_doubtful_century(text: &str, iso: &str, settings: &Settings) -> bool {
     settings.pattern.as_ref().is_some_and(|pattern| pattern.has_doubtful_century(iso) && pattern.read(text).is_some())
 }
 
-/// Such a value has groups, and shows that `1.234` beside it may have them too.
+/// Whether some value has two points. Those separate thousands, so the point of a `1.234` in the column may too.
 fn has_two_points(bytes: &[u8], values: &StringArray) -> bool {
     let mut ends = values.value_offsets().iter().map(|end| *end as usize).peekable();
     let mut points = memchr::memchr_iter(b'.', bytes).map(|point| {

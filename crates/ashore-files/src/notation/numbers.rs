@@ -29,7 +29,8 @@ pub fn ordinary(text: &str) -> Option<String> {
     }
 }
 
-/// The number with a point and without groups, if its decimal mark is `mark`.
+/// The number with a decimal point and without group separators. `None` if the text is not a number with `mark` as its
+/// decimal mark.
 pub fn plain<'a>(text: &'a str, mark: char, out: &'a mut String) -> Option<&'a str> {
     if Number::parse(text).is_some_and(|_| mark == '.' || !text.contains('.')) {
         return Some(text);
@@ -54,11 +55,14 @@ pub fn plain<'a>(text: &'a str, mark: char, out: &'a mut String) -> Option<&'a s
         }
         Some(_) => return None,
     }
-    out.extend(fraction.into_iter().flat_map(|fraction| [".", fraction]));
+    if let Some(fraction) = fraction {
+        out.push('.');
+        out.push_str(fraction);
+    }
     Number::parse(out).map(|_| out.as_str())
 }
 
-/// Groups of three digits, or as in India, of two before the last three.
+/// Whether the digits are in groups of three, or, as in India, in groups of two before the last three.
 fn has_groups(whole: &str, separator: char) -> bool {
     let mut groups = whole.split(separator);
     let first = groups.next().unwrap_or_default();
@@ -70,8 +74,8 @@ fn has_groups(whole: &str, separator: char) -> bool {
         && (fits(3) || (separator == ',' && fits(2)))
 }
 
-/// Whether it is a number but for a currency or a percent sign.
-pub fn is_dressed(text: &str) -> bool {
+/// Whether the text is a number apart from a currency sign, a percent sign, brackets or a minus.
+pub fn is_decorated(text: &str) -> bool {
     let bare = text.trim_matches(|c: char| c.is_whitespace() || "$€£¥₹%()-".contains(c));
     bare != text && ['.', ','].into_iter().any(|mark| plain(bare, mark, &mut String::new()).is_some())
 }

@@ -9,7 +9,7 @@ use super::stream::{Stream, Text};
 
 pub const RECORD_LIMIT: usize = 256 << 20;
 
-/// The last block has at least this much of the text, so that it has all of a footer.
+/// The last block has at least this many bytes of the text, so that it holds the whole of a footer.
 const TAIL: usize = 16 << 10;
 
 #[derive(Debug)]
@@ -18,16 +18,16 @@ pub struct Block {
     pub first_line: u64,
     pub is_first: bool,
     pub is_last: bool,
-    /// What it was decoded from.
+    /// The encoding that the bytes were decoded from.
     pub encoding: &'static Encoding,
-    /// About how many of the file's own bytes it stands for.
+    /// Roughly how many bytes of the stored file the block stands for.
     pub stored: u64,
 }
 
 /// Where a text's records start, and how its lines end.
 #[derive(Debug, Clone, Copy)]
 pub struct Framing {
-    /// The lines before the first record, and the bytes after those.
+    /// How many lines come before the first record, and how many bytes after those lines.
     pub lines: u64,
     pub bytes: usize,
     pub newline: u8,
@@ -38,14 +38,14 @@ pub struct Blocks {
     stream: Stream,
     newline: u8,
     size: usize,
-    /// A block is larger than `size`, up to `BLOCK_BYTES`, as long as it cannot have more records than this.
+    /// If set, a block may grow beyond `size`, up to `BLOCK_BYTES`, as long as it has at most this many records.
     pub records: Option<usize>,
     line: u64,
     buffer: Vec<u8>,
-    /// What was read beyond a long record, in pieces, with the next one last.
+    /// The bytes that were read past the end of the last block, as a stack of pieces with the next piece on top.
     ahead: Vec<Vec<u8>>,
     position: u64,
-    given: usize,
+    blocks_read: usize,
     is_done: bool,
 }
 
@@ -57,7 +57,7 @@ impl Blocks {
         let line = 1;
         let buffer = Vec::new();
         let position = 0;
-        let given = 0;
+        let blocks_read = 0;
         let is_done = false;
         let mut this = Self {
             text: text.clone(),
@@ -69,7 +69,7 @@ impl Blocks {
             buffer,
             ahead: Vec::new(),
             position,
-            given,
+            blocks_read,
             is_done,
         };
         let Some(mark) = after else {
@@ -117,7 +117,8 @@ impl Blocks {
         Ok(())
     }
 
-    /// The end of the next block, which has about `usual` bytes or starts with a longer record. `None` for the last.
+    /// The end of the next block, which has about `usual` bytes or starts with a longer record. `None` if it is the
+    /// last block.
     fn end(&mut self, usual: usize, cut: impl Fn(&[u8]) -> Option<usize>) -> Result<Option<usize>> {
         // No record ends within `short` bytes.
         let mut short = 0;
@@ -138,24 +139,30 @@ impl Blocks {
             // Doubling keeps the search for the end of a long record linear.
             size = if size * 2 >= RECORD_LIMIT { RECORD_LIMIT + 2 } else { size * 2 };
         };
-        // Each short record after a long one would take room in every column, so they wait for the next blocks.
+        // Short records after a long one would each take room in every column, so they are left for the next blocks.
         while size - short > usual.max(TAIL) {
             let middle = short.midpoint(size);
             match cut(&self.buffer[..middle]) {
-                Some(earlier) => (end, size) = (earlier, middle),
+                Some(earlier) => {
+                    end = earlier;
+                    size = middle;
+                }
                 None => short = middle,
             }
         }
         Ok(Some(end))
     }
 
-    /// `cut` gives the end of the last whole record in bytes that start with a record. The last block may be empty.
+    /// The next block, or `None` after the last, which may be empty. `cut` must return the end of the last whole record
+    /// in bytes that start with a record.
     pub fn next(&mut self, cut: impl Fn(&[u8]) -> Option<usize>) -> Result<Option<Block>> {
         if self.is_done {
             return Ok(None);
         }
         let mut size = self.size;
-        if let Some(records) = self.records.filter(|_| size < BLOCK_BYTES) {
+        if let Some(records) = self.records
+            && size < BLOCK_BYTES
+        {
             self.fill(BLOCK_BYTES + TAIL + 1)?;
             let mut marks = memchr::memchr3_iter(b'\n', b'\r', b'{', &self.buffer);
             size = marks.nth(records).unwrap_or(BLOCK_BYTES).clamp(size, BLOCK_BYTES);
@@ -170,22 +177,22 @@ impl Blocks {
             }
             None => {
                 self.is_done = true;
-                // Tools end a file in LF whatever its other lines end in, and those from DOS in Ctrl-Z.
+                // Some tools end a file with LF whatever its other lines end in, and DOS tools end it with Ctrl-Z.
                 while bytes.pop_if(|byte| *byte == 0x1a || (*byte == b'\n' && self.newline == b'\r')).is_some() {}
             }
         }
         let stored = self.stream.position().saturating_sub(self.position);
         self.line = first_line + count(self.newline, &bytes);
         self.position += stored;
-        self.given += 1;
-        let is_first = self.given == 1;
+        self.blocks_read += 1;
+        let is_first = self.blocks_read == 1;
         let is_last = self.is_done;
         let encoding = self.stream.encoding();
         Ok(Some(Block { bytes, first_line, is_first, is_last, encoding, stored }))
     }
 
-    /// The hash of all that was read, and that of its decompressed form. A file may grow meanwhile, but those bytes must
-    /// still be in it.
+    /// Returns the hash of the stored bytes that were read, and the hash of the decompressed bytes if the file is
+    /// compressed. The file may have grown meanwhile, but this fails if the bytes that were read have changed.
     pub fn finish(self) -> Result<(String, Option<String>)> {
         let hash = self.stream.hash();
         let content = &self.text.content;
@@ -206,7 +213,7 @@ fn too_long(label: &str, line: u64) -> Error {
 }
 
 impl Block {
-    /// Some of its bytes, which start on `line`, as text.
+    /// Checks that `bytes`, a part of the block that starts on `line`, is UTF-8. If not, the error is a bad row.
     pub fn text<'b>(&self, bytes: &'b [u8], label: &str, line: u64, newline: u8) -> Result<&'b str> {
         std::str::from_utf8(bytes).map_err(|error| {
             let (valid, rest) = bytes.split_at(error.valid_up_to());

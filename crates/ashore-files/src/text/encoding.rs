@@ -1,4 +1,4 @@
-//! Turns a text's bytes into UTF-8. `chardetng` judges what nothing has declared, and `encoding_rs` decodes.
+//! Decodes text to UTF-8. `chardetng` detects an encoding that is not declared, and `encoding_rs` decodes.
 
 use std::io::Read;
 
@@ -8,16 +8,16 @@ use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_12
 
 use super::Text;
 
-/// Comes before the escapes of bytes that could not be decoded. It is not UTF-8, so its record is refused like any other
-/// that is not.
+/// The byte that is written before the escapes of undecodable bytes. It is invalid in UTF-8, so its record is refused
+/// like any other record that is not UTF-8.
 const MALFORMED: u8 = 0xff;
 
-/// How much text that is not UTF-8 the detector gets.
-const JUDGED_BYTES: usize = 1 << 20;
+/// How many bytes of non-UTF-8 text the detector is given.
+const SAMPLE_BYTES: usize = 1 << 20;
 
 /// The encoding that a text's first bytes or the user declare, with the length of its byte-order mark.
 pub fn declared(start: &[u8], chosen: Option<&'static Encoding>) -> Option<(&'static Encoding, usize)> {
-    // No other text has these zeros.
+    // Only UTF-16 has zeros in these positions.
     let wide = match start {
         [1..=255, 0, 1..=255, 0, ..] => Some(UTF_16LE),
         [0, 1..=255, 0, 1..=255, ..] => Some(UTF_16BE),
@@ -32,7 +32,7 @@ pub fn write_escaped(bytes: &[u8], out: &mut Vec<u8>) {
 
 pub struct Decoder {
     inner: encoding_rs::Decoder,
-    /// The last few bytes that it was given, in which a malformed character may begin.
+    /// The last few bytes of the previous input, in which a malformed character may begin.
     earlier: Vec<u8>,
 }
 
@@ -73,12 +73,12 @@ impl Decoder {
     }
 }
 
-/// The fields of a text that are not ASCII.
+/// Counts of a text's fields that are not ASCII.
 struct ByteCounts {
-    /// How many are UTF-8 and how many are not, each with the line of the first.
+    /// For the fields that are valid UTF-8, and for the others: the line of the first one, and how many there are.
     utf8: Option<(u64, usize)>,
     other: Option<(u64, usize)>,
-    /// The first lines that have the latter.
+    /// The first lines that are not valid UTF-8.
     sample: Vec<u8>,
 }
 
@@ -110,17 +110,17 @@ impl ByteCounts {
 
     fn add(&mut self, piece: &[u8], line: u64) {
         for field in piece.split(|byte| b",;\t|\r".contains(byte)).filter(|field| !field.is_ascii()) {
-            let row_stats = if std::str::from_utf8(field).is_ok() { &mut self.utf8 } else { &mut self.other };
-            row_stats.get_or_insert((line, 0)).1 += 1;
+            let counter = if std::str::from_utf8(field).is_ok() { &mut self.utf8 } else { &mut self.other };
+            counter.get_or_insert((line, 0)).1 += 1;
         }
-        if self.sample.len() < JUDGED_BYTES && std::str::from_utf8(piece).is_err() {
+        if self.sample.len() < SAMPLE_BYTES && std::str::from_utf8(piece).is_err() {
             self.sample.extend_from_slice(piece);
         }
     }
 }
 
-/// The encoding of a text that declares none, and is not UTF-8 where it first leaves ASCII.
-pub fn judge(text: &Text) -> Result<&'static Encoding> {
+/// Detects the encoding of a text that declares none, and whose first non-ASCII bytes are not UTF-8.
+pub fn detect_encoding(text: &Text) -> Result<&'static Encoding> {
     let ByteCounts { utf8, other, sample } = ByteCounts::of(text)?;
     let Some((line, _)) = other.filter(|(_, fields)| utf8.is_none_or(|(_, valid)| valid < *fields)) else {
         // It is UTF-8, perhaps with some bad rows.
@@ -130,7 +130,7 @@ pub fn judge(text: &Text) -> Result<&'static Encoding> {
         text.memory.lock().detected.encoding.as_ref().and_then(|name| Encoding::for_label(name.as_bytes()));
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(&sample, false);
-    // Any other than Windows-1252 is in the ledger because the user has named it.
+    // The ledger has an encoding other than Windows-1252 only if the user has named it.
     let named = remembered.filter(|encoding| *encoding != WINDOWS_1252);
     let verdict = named.unwrap_or_else(|| detector.guess(None, Utf8Detection::Deny));
     let refuse = |what: &str| {
@@ -138,14 +138,15 @@ pub fn judge(text: &Text) -> Result<&'static Encoding> {
         Error::input(format!("{}, line {line}: the text is not UTF-8{what}", text.content.label))
             .with_hint(format!("set `encoding` (--encoding) to the file's{likely}, if all of the source's files have that; or save it as UTF-8"))
     };
-    // In an encoding with several bytes to a character, short fields are UTF-8 by chance.
+    // In a multi-byte encoding, short fields can be valid UTF-8 by chance.
     if let Some((other_line, _)) = utf8.filter(|_| verdict.is_single_byte()) {
         return Err(refuse(&format!(", and that on line {other_line} is")));
     } else if let Some(named) = named {
         return Ok(named);
     }
     let [western, judged] = [WINDOWS_1252, verdict].map(|encoding| encoding.decode_without_bom_handling(&sample).0);
-    // The detector takes `£5` for `Ł5`. The ledger settles that, but not a letter: `Dvořák` must not become `Dvoøák`.
+    // The detector reads `£5` as `Ł5`. The ledger's encoding overrules the detector for a symbol, but not for a letter:
+    // `Dvořák` must not become `Dvoøák`.
     let agree = |((own, judged), next): ((char, char), char)| {
         let may_be_letter = own.is_alphanumeric() || (judged.is_alphabetic() && next.is_alphabetic());
         let is_settled = own == judged || (remembered.is_some() && !may_be_letter);
@@ -175,7 +176,7 @@ mod tests {
         let settings = Settings::new(&Files::new("x"), ColumnNames::Lower.into(), false).unwrap();
         settings.memory.lock().detected.encoding = remembered.map(str::to_owned);
         let text = Text::new(Content::spool(bytes, "x").unwrap(), Compression::None, &settings);
-        judge(&text).map(Encoding::name).map_err(|error| error.hint().unwrap().to_owned())
+        detect_encoding(&text).map(Encoding::name).map_err(|error| error.hint().unwrap().to_owned())
     }
 
     #[test]

@@ -15,7 +15,7 @@ use blocks::{Block, Blocks, Framing};
 pub use stream::{Stream, Text};
 
 use crate::jobs::Jobs;
-use crate::notation::{Guess, Manner, ValueNormalizer};
+use crate::notation::{Guess, ValueNormalizer, ValueStyle};
 use crate::projection::Projection;
 
 pub const BLOCK_BYTES: usize = 1 << 20;
@@ -37,12 +37,13 @@ pub trait TextFile: Send + Sync {
 
     fn framing(&self) -> Framing;
 
-    fn manner(&self) -> Manner;
+    fn style(&self) -> ValueStyle;
 
-    /// Whether what is added to the file is more records, and changes none.
+    /// Whether bytes appended to the file are only more records, and change none of the earlier ones.
     fn can_grow(&self) -> bool;
 
-    /// Its columns, each with whether it is spare unless it has a value. `None` if any record may bring more.
+    /// Each column's name, and whether the column is spare unless it has a value. `None` for JSON, where any record may
+    /// bring new columns.
     fn header(&self) -> Option<&[(String, bool)]>;
 
     /// The end of the last whole record in bytes that start with a record.
@@ -55,27 +56,27 @@ pub trait TextFile: Send + Sync {
 
 /// A block's rows, as the file spells them.
 pub struct Parsed {
-    /// For each column of the projection. `None` where the file has none.
+    /// The values of each column of the projection. `None` for a column that the file lacks.
     pub columns: Vec<Option<StringArray>>,
     /// The line that each row starts on.
     pub lines: Vec<u64>,
     pub notices: Vec<String>,
 }
 
-/// Each record's own text and its fault, for a load that rejects bad rows.
+/// Each record's original text and its fault, if any, for a load that rejects bad rows.
 #[derive(Default)]
-pub struct Evidence {
+pub struct RawRecords {
     records: StringBuilder,
     faults: StringBuilder,
 }
 
-impl Evidence {
-    /// A byte that is no text is kept as an escape, such as `\xE9`.
+impl RawRecords {
+    /// Adds a record. A byte that is not valid text is stored as an escape, such as `\xE9`.
     pub fn push(&mut self, block: &Block, record: &[u8], fault: Option<&Error>) {
         let mut text = Vec::with_capacity(record.len());
         for chunk in record.utf8_chunks() {
             text.extend_from_slice(chunk.valid().as_bytes());
-            // The decoder of any other encoding has written the escapes, after a mark.
+            // For other encodings, the decoder has already written the escapes, after an invalid marker byte.
             if block.encoding == encoding_rs::UTF_8 {
                 encoding::write_escaped(chunk.invalid(), &mut text);
             }
@@ -84,6 +85,7 @@ impl Evidence {
         self.faults.append_option(fault.map(Error::message));
     }
 
+    /// Fills the columns that ask for `Aspect::Record` and `Aspect::Fault`.
     pub fn place(mut self, projection: &Projection, columns: &mut [Option<StringArray>]) {
         for (wanted, column) in projection.wanted.iter().zip(columns) {
             match wanted.aspect {
@@ -95,7 +97,7 @@ impl Evidence {
     }
 }
 
-/// The values, with NULL for those of which this holds.
+/// The values, with NULL in place of each one for which `is_null(row, text)` is true.
 pub fn with_nulls(values: &StringArray, is_null: impl Fn(usize, &str) -> bool) -> Result<StringArray> {
     let valid = values.iter().enumerate().map(|(row, value)| value.is_some_and(|text| !is_null(row, text)));
     Ok(StringArray::try_new(values.offsets().clone(), values.values().clone(), Some(valid.collect()))?)
@@ -115,10 +117,11 @@ pub fn block_size(columns: usize) -> usize {
     ((16 << 20) / columns.max(1)).clamp(16 << 10, BLOCK_BYTES)
 }
 
-/// Blocks for a batch of so many columns. Wide rows are mostly long, and a batch of a few would be all overhead.
+/// Blocks sized for batches of `columns` columns. Wide rows are mostly long, and a batch of only a few would be all
+/// overhead, so a block may grow up to a limit on its records.
 pub fn blocks_for(file: &dyn TextFile, after: Option<&FileMark>, columns: usize, tolerates: bool) -> Result<Blocks> {
     let mut blocks = blocks(file, after, block_size(columns))?;
-    // A bad item of a JSON array has no mark that could be counted.
+    // A bad item of a JSON array has no `{` or line end to count, so the records could not be limited.
     blocks.records = (file.header().is_some() || !tolerates).then_some((1 << 20) / columns.max(1));
     Ok(blocks)
 }
@@ -151,9 +154,11 @@ fn items(normalizer: &ValueNormalizer, block: &Block) -> Result<Vec<Item>> {
     let origin = Origin::Lines(text.content.label.clone(), lines);
     let mut arrays = Vec::new();
     for (at, column) in columns.into_iter().enumerate().filter_map(|(at, column)| Some((at, column?))) {
-        arrays.push((at, Arc::new(normalizer.respell(at, column, &origin, &mut items)?) as ArrayRef));
+        arrays.push((at, Arc::new(normalizer.normalize(at, column, &origin, &mut items)?) as ArrayRef));
     }
     let records = projection.text_batch(rows, arrays)?;
-    items.extend((rows > 0).then_some(Item::Batch(Batch { records, origin, bytes: block.stored })));
+    if rows > 0 {
+        items.push(Item::Batch(Batch { records, origin, bytes: block.stored }));
+    }
     Ok(items)
 }

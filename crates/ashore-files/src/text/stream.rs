@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use ashore_core::{Error, Result};
 use encoding_rs::{Encoding, UTF_8};
 
-use super::encoding::{Decoder, declared, judge};
+use super::encoding::{Decoder, declared, detect_encoding};
 use crate::compression::Compression;
 use crate::content::{Content, Hash, Reader};
 use crate::memory::Memory;
@@ -19,16 +19,16 @@ const CHUNK: u64 = 64 << 10;
 pub struct Text {
     pub content: Content,
     pub compression: Compression,
-    /// The user's choice.
+    /// The encoding that the user has chosen.
     pub encoding: Option<&'static Encoding>,
     pub memory: Arc<Memory>,
-    /// The encoding, once all of the text has had to be judged.
+    /// The detected encoding. Set only if the whole text had to be scanned for it.
     verdict: Arc<OnceLock<Result<&'static Encoding>>>,
 }
 
 impl Text {
     pub fn new(content: Content, compression: Compression, settings: &Settings) -> Self {
-        // An encoding of Unicode has no other output than UTF-8.
+        // Only a legacy encoding is remembered. The output encoding of every Unicode encoding is UTF-8.
         if let Some(legacy) = settings.encoding.filter(|encoding| encoding.output_encoding() != UTF_8) {
             settings.memory.lock().detected.encoding = Some(legacy.name().to_owned());
         }
@@ -41,14 +41,14 @@ impl Text {
         }
     }
 
-    /// One that ashore has written.
+    /// A UTF-8 text that ashore has written itself, from a sheet or from JSON documents.
     pub fn derived(content: Content) -> Self {
         let compression = Compression::None;
         let encoding = Some(UTF_8);
         Self { content, compression, encoding, memory: Arc::default(), verdict: Arc::default() }
     }
 
-    /// Only its first stored bytes.
+    /// The same text, limited to the first `bytes` bytes of the stored file.
     pub fn first(&self, bytes: u64) -> Self {
         if bytes >= self.content.len {
             return self.clone();
@@ -96,7 +96,7 @@ impl Read for Metered {
 pub struct Stream {
     text: Text,
     meter: Meter,
-    /// Of the bytes after decompression, if there is any.
+    /// The hash of the decompressed bytes. `None` if the file is not compressed.
     unpacked: Option<Hash>,
     reader: Box<dyn Read + Send>,
     end: u64,
@@ -107,7 +107,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// Of the file's first `end` bytes.
+    /// A stream over the first `end` bytes of the stored file.
     pub fn new(text: &Text, end: u64) -> Result<Self> {
         let meter = Meter::default();
         let reader = Box::new(io::empty());
@@ -127,7 +127,7 @@ impl Stream {
         Ok(())
     }
 
-    /// Goes on from its end to the file's.
+    /// Continues from the stream's `end` to the end of the file.
     pub fn resume(&mut self) -> Result<()> {
         self.open(self.end..self.text.content.len)
     }
@@ -136,7 +136,7 @@ impl Stream {
         self.text.compression.failed(&self.text.content, error)
     }
 
-    /// Appends some more. False once there is none.
+    /// Appends the next chunk of UTF-8 to `out`. Returns false if the stream had already ended.
     pub fn fill(&mut self, out: &mut Vec<u8>) -> Result<bool> {
         if self.is_done {
             return Ok(false);
@@ -156,7 +156,8 @@ impl Stream {
                 // The last character may go on in the next bytes.
                 Err(error) => error.error_len().is_none() && !out[from..from + error.valid_up_to()].is_ascii(),
             };
-            let encoding = if is_utf8 { UTF_8 } else { self.text.verdict.get_or_init(|| judge(&self.text)).clone()? };
+            let encoding =
+                if is_utf8 { UTF_8 } else { self.text.verdict.get_or_init(|| detect_encoding(&self.text)).clone()? };
             self.decoder = Some(Decoder::new(encoding));
         }
         if let Some(decoder) = &mut self.decoder {
@@ -176,7 +177,9 @@ impl Stream {
             self.is_done = count == 0;
         }
         out.truncate(filled);
-        self.unpacked.iter_mut().for_each(|hash| hash.update(&out[start..]));
+        if let Some(hash) = &mut self.unpacked {
+            hash.update(&out[start..]);
+        }
         Ok(())
     }
 
@@ -188,7 +191,7 @@ impl Stream {
         self.decoder.as_ref().map_or(UTF_8, Decoder::encoding)
     }
 
-    /// Of the stored bytes that it has read.
+    /// The hash of the stored bytes that have been read.
     pub fn hash(&self) -> String {
         self.meter.0.lock().unwrap_or_else(PoisonError::into_inner).0.text()
     }

@@ -14,7 +14,7 @@ use crate::content::Content;
 
 const FORMAT: &str = "Avro";
 
-/// A batch ends with the block that brings it to so many stored bytes.
+/// A run of blocks ends with the block that brings it to this many stored bytes.
 const RUN_BYTES: u64 = 64 << 10;
 
 pub struct AvroFile {
@@ -45,7 +45,10 @@ impl AvroFile {
                 return Err(cut_short());
             }
             match runs.last_mut().filter(|(range, _)| range.end - range.start < RUN_BYTES) {
-                Some((range, count)) => (range.end, *count) = (sync + 16, count.saturating_add(rows)),
+                Some((range, count)) => {
+                    range.end = sync + 16;
+                    *count = count.saturating_add(rows);
+                }
                 None => runs.push((start..sync + 16, rows)),
             }
             start = sync + 16;

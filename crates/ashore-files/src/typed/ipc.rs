@@ -1,4 +1,4 @@
-//! Arrow IPC, as a file or as a stream. No length in it is believed before it has been checked.
+//! Arrow IPC, as a file or as a stream. Every length in the file is checked before it is trusted.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ pub struct ArrowFile {
     content: Content,
     schema: SchemaRef,
     version: MetadataVersion,
-    /// In the order to read them, each with whether it is a dictionary.
+    /// The blocks in reading order, each with whether it is a dictionary.
     blocks: Vec<(Block, bool)>,
 }
 
@@ -99,9 +99,10 @@ impl ArrowFile {
     }
 }
 
-/// What the compressed buffers of a message say that they hold, if that can be true. The decoder allocates it unseen.
+/// The total size that a message's compressed buffers claim to unpack to. `None` if the message is damaged or the claim
+/// is implausible. The decoder would allocate that size without a check.
 fn unpacked_size(bytes: &[u8], metadata: i32) -> Option<usize> {
-    /// More than LZ4 or zstd can reach.
+    /// A compression ratio beyond what LZ4 or zstd can reach.
     const RATIO: i64 = 1 << 16;
     let (metadata, body) = bytes.split_at_checked(metadata.try_into().ok()?)?;
     let message = root_as_message(metadata.strip_prefix(&CONTINUATION).unwrap_or(metadata).get(4..)?).ok()?;

@@ -35,7 +35,7 @@ pub trait TypedFile {
     fn batches(&self, take: &mut dyn FnMut(RecordBatch, f64) -> Result<()>) -> Result<()>;
 }
 
-/// Takes a zigzag varint off the front, as Avro and Thrift write integers.
+/// Reads a zigzag varint, as Avro and Thrift write integers, and advances `bytes` past it.
 fn take_integer(bytes: &mut &[u8]) -> Option<i64> {
     let zigzag = take_varint(bytes)?;
     Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
@@ -84,7 +84,8 @@ pub fn read(
     })
 }
 
-/// The batch's columns, in plain types. If it `flattens`, the fields of a struct take its place, and are NULL where it is.
+/// The batch's columns, with extension types converted to plain ones. With `flattens`, a struct is replaced by its
+/// fields, which are NULL wherever the struct is.
 fn leaves(records: &RecordBatch, flattens: bool) -> Result<Vec<(FieldRef, ArrayRef)>> {
     let own = records.schema_ref().fields().iter().cloned().zip(records.columns().iter().cloned());
     let (mut rest, mut leaves): (Vec<_>, _) = (own.rev().collect(), Vec::new());
@@ -98,7 +99,7 @@ fn leaves(records: &RecordBatch, flattens: bool) -> Result<Vec<(FieldRef, ArrayR
             continue;
         };
         for (own, child) in parent.fields().iter().zip(parent.columns()).rev() {
-            // A run of values has no NULLs of its own.
+            // A run-end encoded array has no null buffer of its own.
             let child = &if matches!(child.data_type(), DataType::RunEndEncoded(..)) {
                 simplified(child)?
             } else {

@@ -28,7 +28,7 @@ use crate::text::BLOCK_BYTES;
 
 const FORMAT: &str = "Parquet";
 
-/// A batch ends after a page of so many bytes, so that it never has the values of many such.
+/// A batch ends after a page larger than this, so that it never holds the values of many large pages.
 const LARGE_PAGE: u64 = 8 << 20;
 
 pub struct ParquetFile {
@@ -54,7 +54,7 @@ impl ParquetFile {
         self.metadata.metadata().row_groups()
     }
 
-    /// The top-level columns that have a leaf of which this holds, in order.
+    /// The indexes, in order, of the top-level columns that have a leaf for which `holds` is true.
     fn roots(&self, holds: impl Fn(usize) -> bool) -> Vec<usize> {
         let schema = self.metadata.parquet_schema();
         let mut roots: Vec<_> = (0..schema.num_columns())
@@ -69,7 +69,8 @@ impl ParquetFile {
         self.metadata.parquet_schema().column(leaf).physical_type() == Type::INT96
     }
 
-    /// Reads INT96 in this unit. Text whose size is unknown is read as views, which a dictionary's values can share.
+    /// Reader metadata that reads INT96 in this unit. Dictionary-encoded text of unknown size is read as views, so that
+    /// rows share the dictionary's values.
     fn read_as(&self, unit: TimeUnit) -> Result<ArrowReaderMetadata> {
         let may_swell = |chunk: &ColumnChunkMetaData| {
             chunk.dictionary_page_offset().is_some()
@@ -99,7 +100,8 @@ impl ParquetFile {
         self.content.decoded(FORMAT, || ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options))
     }
 
-    /// The rows with each INT96 column in the unit that loses nothing. `nanos` has just those columns.
+    /// The rows, with each INT96 column in the unit that loses nothing. `micros` has all columns, `nanos` only those
+    /// that `int96` lists, and `before` is the number of rows before this batch.
     fn exact(
         &self,
         micros: RecordBatch,
@@ -134,13 +136,13 @@ impl ParquetFile {
         if nanos.is_none() { Ok(micros) } else { ashore_core::batches::records(micros.num_rows(), columns) }
     }
 
-    /// The rows of a row group, cut after each large page. A batch's size goes by the average row, which a few huge
-    /// ones hardly change.
+    /// The row ranges of a row group, split after each large page. The batch size is based on the average row, which a
+    /// few huge rows hardly change.
     fn spans(&self, group: &RowGroupMetaData) -> Result<Vec<Range<usize>>> {
         let rows = usize::try_from(group.num_rows()).unwrap_or_default();
         let mut ends = BTreeSet::from([rows]);
         for chunk in group.columns() {
-            // A page of a list counts its items, and not its rows.
+            // A page of a list column counts items, not rows.
             if chunk.uncompressed_size() < 4 * LARGE_PAGE as i64 || chunk.column_descr().max_rep_level() > 0 {
                 continue;
             }
@@ -152,7 +154,9 @@ impl ParquetFile {
             {
                 start = start.saturating_add(page.stored);
                 row = row.saturating_add(page.values as usize).min(rows);
-                ends.extend((page.unpacked > LARGE_PAGE && row > 0).then_some(row));
+                if page.unpacked > LARGE_PAGE && row > 0 {
+                    ends.insert(row);
+                }
             }
         }
         let starts = [0].into_iter().chain(ends.iter().copied());
@@ -196,8 +200,8 @@ impl TypedFile for ParquetFile {
         let in_micros = self.read_as(TimeUnit::Microsecond)?;
         let in_nanos = self.read_as(TimeUnit::Nanosecond)?;
         let mask = (!legacy.is_empty()).then(|| ProjectionMask::roots(self.metadata.parquet_schema(), legacy.clone()));
-        let (expected, mut before): (i128, _) =
-            (self.groups().iter().map(|group| i128::from(group.num_rows())).sum(), 0);
+        let expected: i128 = self.groups().iter().map(|group| i128::from(group.num_rows())).sum();
+        let mut before = 0;
         let mut spans = Vec::new();
         for (at, group) in self.groups().iter().enumerate() {
             spans.extend(self.spans(group)?.into_iter().map(|span| (at, span)));

@@ -1,4 +1,5 @@
-//! Two facts from Parquet's Thrift metadata, which are needed before its decoder may be given a file or a page.
+//! Reads the schema depth and the page sizes from Parquet's Thrift metadata. Both are needed before the Parquet decoder
+//! can safely be given the file.
 
 use super::{take_integer, take_varint};
 
@@ -7,7 +8,8 @@ const I32: u8 = 5;
 const LIST: u8 = 9;
 const STRUCT: u8 = 12;
 
-/// Takes a field's id and type, and says whether it has read its value.
+/// A callback that gets a field's id and type. It returns true if it has read the value, false to have the value
+/// skipped, and `None` to stop.
 type ReadField<'a> = &'a mut dyn FnMut(&mut &[u8], i64, u8) -> Option<bool>;
 
 /// Reads the fields of a struct.
@@ -50,7 +52,8 @@ fn skip(bytes: &mut &[u8], ty: u8, depth: u8) -> Option<()> {
     bytes.split_off(..length).map(drop)
 }
 
-/// How many groups of a footer's schema are inside each other, as far as it can be read. The decoder recurses for each.
+/// The nesting depth of the groups in a footer's schema, as far as the footer can be read. The Parquet decoder recurses
+/// once for each level.
 pub fn schema_depth(mut footer: &[u8]) -> usize {
     // How many children of each open group are still to come.
     let mut open = Vec::<i64>::new();
@@ -76,7 +79,8 @@ pub fn schema_depth(mut footer: &[u8]) -> usize {
     deepest
 }
 
-/// Reads a struct, and gives the integer that is under these ids, if it has one.
+/// Reads a struct, and returns the integer at this path of field ids. `Some(None)` if there is no such field, and
+/// `None` if the struct is malformed.
 fn integer_at(bytes: &mut &[u8], ids: &[i64]) -> Option<Option<i64>> {
     let mut found = None;
     fields(bytes, 0, &mut |bytes, id, ty| {
@@ -91,10 +95,10 @@ fn integer_at(bytes: &mut &[u8], ids: &[i64]) -> Option<Option<i64>> {
 }
 
 pub struct Page {
-    /// Its length in the file, with its header.
+    /// The page's length in the file, with its header.
     pub stored: u64,
     pub unpacked: u64,
-    /// Zero for a dictionary.
+    /// The number of values. Zero for a dictionary page.
     pub values: u64,
 }
 

@@ -15,11 +15,11 @@ pub struct Book {
     content: Content,
     format: String,
     sheets: Sheets<BufReader<Reader>>,
-    /// By sheet. Only for ods, whose reader does not have them.
+    /// The merged cells of each sheet. Only for ods, where calamine does not report them.
     merged_cells: HashMap<String, Vec<Dimensions>>,
 }
 
-/// Takes a cell's position, its value and whether it is a formula. It says whether to go on.
+/// A callback that gets a cell's position, its value and whether it is a formula. It returns false to stop.
 type Visit<'a> = &'a mut dyn FnMut(Position, &DataRef<'_>, bool) -> Result<bool>;
 
 impl Book {
@@ -40,7 +40,7 @@ impl Book {
         Ok(Self { content, format: name, sheets, merged_cells })
     }
 
-    /// Those that are not charts or macros.
+    /// The sheets that are not charts or macros.
     pub fn worksheets(&self) -> Vec<calamine::Sheet> {
         self.sheets.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet).cloned().collect()
     }
@@ -50,7 +50,7 @@ impl Book {
             Sheets::Xlsx(book) => book.has_1904_epoch(),
             Sheets::Xlsb(book) => book.has_1904_epoch(),
             Sheets::Xls(book) => book.has_1904_epoch(),
-            // It has dates as text.
+            // ods stores dates as text.
             Sheets::Ods(_) => false,
         }
     }
@@ -98,7 +98,7 @@ impl Book {
 fn open_xls(content: &Content, bytes: BufReader<Reader>) -> Result<Xls<BufReader<Reader>>> {
     let mut options = XlsOptions::default();
     options.max_cells = HELD_CELLS;
-    // An xlsx workbook with a password is in the same kind of container.
+    // A password-protected xlsx workbook has the same container format as xls.
     match content.decoded("xls", || Ok::<_, XlsError>(Xls::new_with_options(bytes, options)))? {
         Ok(book) => Ok(book),
         Err(XlsError::CellLimitExceeded { .. }) => Err(too_many_cells(&content.label)),

@@ -8,10 +8,12 @@ use calamine::{DataRef, ExcelDateTime};
 
 use crate::settings::Settings;
 
-/// False for an empty cell.
+/// Writes the cell's value to `out`, which must be empty. Returns false for an empty cell.
 pub fn write_cell(value: &DataRef<'_>, is_1904: bool, settings: &Settings, out: &mut String) -> bool {
     let mut string = |text: &str| {
-        out.extend((!text.is_empty()).then(|| format!("\"{}\"", text.replace('"', "\"\""))));
+        if !text.is_empty() {
+            out.push_str(&format!("\"{}\"", text.replace('"', "\"\"")));
+        }
         Ok(())
     };
     let _ = match value {
@@ -20,7 +22,9 @@ pub fn write_cell(value: &DataRef<'_>, is_1904: bool, settings: &Settings, out: 
         DataRef::DateTimeIso(text) => string(&text.replacen('T', " ", 1)),
         DataRef::DurationIso(text) => match text.parse::<jiff::SignedDuration>() {
             Ok(duration) => {
-                out.extend(duration.is_negative().then_some('-'));
+                if duration.is_negative() {
+                    out.push('-');
+                }
                 write_time(duration.as_nanos().abs(), out);
                 Ok(())
             }
@@ -31,9 +35,9 @@ pub fn write_cell(value: &DataRef<'_>, is_1904: bool, settings: &Settings, out: 
         DataRef::Bool(truth) => write!(out, "{truth}"),
         DataRef::Int(integer) => write!(out, "{integer}"),
         DataRef::Float(float) => {
-            // The shortest digits that give it back. Padded with zeros, a large one would claim to be an integer.
+            // The shortest digits that round-trip. A large float gets an exponent, or it would look like an integer.
             let digits = if float.abs() < 1e16 { float.to_string() } else { format!("{float:e}").replace('e', "e+") };
-            // Strings have the user's notation, and share its column.
+            // With `decimal_comma`, string cells have a comma, and numbers in the same column must match them.
             out.write_str(&if settings.decimal == Some(Notation::DecimalComma) {
                 digits.replace('.', ",")
             } else {
@@ -41,7 +45,7 @@ pub fn write_cell(value: &DataRef<'_>, is_1904: bool, settings: &Settings, out: 
             })
         }
         DataRef::DateTime(moment) => write_moment(moment, is_1904, out).map(|()| {
-            // The user's pattern is for strings, and must not find another date in this.
+            // The user's `date_format` is meant for string cells, and must not read this text as another date.
             if settings
                 .pattern
                 .as_ref()
@@ -60,12 +64,15 @@ fn write_moment(moment: &ExcelDateTime, is_1904: bool, out: &mut String) -> std:
     let serial = moment.as_f64();
     let nanos = |millis: i64| i128::from(millis) * 1_000_000;
     let millis = (serial * DAY as f64).round() as i64;
-    // The 1900 system counts a 29 February that the year did not have. Only other programs than Excel go before it.
+    // The 1900 date system counts a 29 February 1900, which did not exist. Excel has no dates before 1900, but other
+    // programs do.
     let epoch = match millis / DAY {
         _ if !(-693_593.0..2_958_466.0).contains(&serial) => return write!(out, "{serial}"),
         _ if moment.is_duration() || (0.0..1.0).contains(&serial) => {
-            out.extend((serial < 0.0).then_some('-'));
-            // So small a number has room for microseconds.
+            if serial < 0.0 {
+                out.push('-');
+            }
+            // A float this small is precise to the microsecond.
             write_time((serial.abs() * DAY as f64 * 1000.0).round() as i128 * 1000, out);
             return Ok(());
         }

@@ -8,7 +8,7 @@ use glob::{MatchOptions, Pattern};
 use super::book::Book;
 use crate::settings::Settings;
 
-/// The names of the sheets. `notices` gets what the user should know of that choice.
+/// The names of the sheets to load. Notices about the choice are appended to `notices`.
 pub fn choose(book: &mut Book, label: &str, settings: &Settings, notices: &mut Vec<String>) -> Result<Vec<String>> {
     let sheets = book.worksheets();
     let names = || sheets.iter().map(|sheet| &sheet.name);
@@ -18,7 +18,7 @@ pub fn choose(book: &mut Book, label: &str, settings: &Settings, notices: &mut V
         return Ok(Vec::from_iter(first));
     };
     let found = if settings.options.sheet_pattern().is_some() {
-        // A sheet's name has no brackets, so neither needs an escape, and `**` is no more than `*`.
+        // A sheet name cannot contain brackets, so they need no escaping, and `**` means the same as `*`.
         let mut text = Vec::from_iter(wanted.to_lowercase().chars());
         text.dedup_by(|a, b| *a == '*' && *b == '*');
         let pattern =
@@ -42,7 +42,8 @@ pub fn choose(book: &mut Book, label: &str, settings: &Settings, notices: &mut V
     Ok(found)
 }
 
-/// The first sheet that has two values side by side, which one of notes has not, or else the first with any value.
+/// The first sheet with two values in one row, which a sheet of notes lacks, or else the first sheet with any value.
+/// `None` if all visible sheets are empty.
 fn first_table<'n>(
     book: &mut Book,
     visible: impl Iterator<Item = &'n String>,
@@ -55,21 +56,27 @@ fn first_table<'n>(
     for name in visible {
         let mut rows = Vec::new();
         book.cells(name, &mut |(row, _), value, _| {
-            rows.extend((*value != DataRef::Empty).then_some(row));
+            if *value != DataRef::Empty {
+                rows.push(row);
+            }
             Ok(rows.len() < 200)
         })?;
-        filled.extend((!rows.is_empty()).then_some(name));
-        tables.extend(rows.windows(2).any(|pair| pair[0] == pair[1]).then_some(name));
+        if !rows.is_empty() {
+            filled.push(name);
+        }
+        if rows.windows(2).any(|pair| pair[0] == pair[1]) {
+            tables.push(name);
+        }
     }
-    let Some((&name, rivals)) = (if tables.is_empty() { &filled } else { &tables }).split_first() else {
+    let Some((&name, other_tables)) = (if tables.is_empty() { &filled } else { &tables }).split_first() else {
         return Ok(None);
     };
 
-    // A sheet that has been put in front must not take the place of the one that the source's other workbooks give.
+    // A sheet that was inserted in front must not silently replace the one read from the source's other workbooks.
     let known = &mut *settings.memory.lock();
     let is_new = !known.chosen_sheets.contains(name);
     let earlier = filled.iter().copied().find(|other| *other != name && known.chosen_sheets.contains(*other));
-    let has_choice = !rivals.is_empty() || known.other_sheets.contains(name);
+    let has_choice = !other_tables.is_empty() || known.other_sheets.contains(name);
     if let Some(earlier) = earlier.or(known.detected.sheet.as_ref().filter(|_| is_new && has_choice)) {
         let name = shown(name);
         let earlier = shown(earlier);
@@ -81,7 +88,7 @@ fn first_table<'n>(
         )));
     }
     known.chosen_sheets.insert(name.clone());
-    known.other_sheets.extend(rivals.iter().map(|rival| (*rival).clone()));
+    known.other_sheets.extend(other_tables.iter().map(|table| (*table).clone()));
     known.detected.sheet = Some(name.clone());
 
     let others = listed(filled.iter().filter(|other| **other != name).map(|other| shown(other)));

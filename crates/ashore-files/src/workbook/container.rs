@@ -1,4 +1,4 @@
-//! The zip file that an xlsx, xlsb or ods workbook is.
+//! Checks the zip container of an xlsx, xlsb or ods workbook.
 
 use std::io::{BufReader, BufWriter, Read};
 
@@ -11,7 +11,7 @@ use crate::text::blocks::RECORD_LIMIT;
 
 type Zip = ZipArchive<BufReader<Reader>>;
 
-/// The workbook in a form that calamine takes, if it is not too large for that.
+/// The workbook, repacked if calamine would refuse its headers. Fails if it needs too much memory.
 pub fn checked(content: &Content, format: &str) -> Result<Content> {
     let mut zip = content.decoded(format, || ZipArchive::new(BufReader::new(content.reader(0))))?;
     check_sizes(content, &mut zip, format)?;
@@ -32,7 +32,8 @@ pub fn checked(content: &Content, format: &str) -> Result<Content> {
     })
 }
 
-/// The reader holds one row of a sheet's XML, and all of every other part, and an archive may understate their sizes.
+/// Fails if calamine would need too much memory. It holds one row of a sheet's XML and the whole of every other part.
+/// The parts are unpacked to measure them, since an archive may understate their sizes.
 fn check_sizes(content: &Content, zip: &mut Zip, format: &str) -> Result<()> {
     let mut buffer = vec![0; 64 << 10];
     let mut held = 0;

@@ -21,17 +21,18 @@ pub fn place(label: &str, (row, column): Position) -> String {
 
 pub struct Grid {
     label: String,
-    /// Each cell's row, column and length, and then its text. Its field is not known before all columns are.
+    /// Each cell's row, column and length, followed by its text. The cells wait here because a cell's field index is
+    /// not known until all columns have been seen.
     cells: Scratch,
     count: u64,
     columns: BTreeSet<u32>,
-    /// The row that is being gathered, its cells by column, and their bytes.
+    /// The current row, its cells by column, and their total length.
     row: u32,
     own: BTreeMap<u32, String>,
     bytes: usize,
-    /// The last row of each cell that is merged downwards.
+    /// The last row of each vertically merged cell, by the position of its top cell.
     merges: HashMap<Position, u32>,
-    /// By column, such a cell's text and last row, once it has been met.
+    /// The text and last row of each vertically merged cell that has been reached, by column.
     merged: BTreeMap<u32, (String, u32)>,
 }
 
@@ -51,7 +52,7 @@ impl Grid {
         })
     }
 
-    /// Takes the cells that have a value, row by row.
+    /// Adds a cell that has a value. Cells must come row by row.
     pub fn push(&mut self, (row, column): Position, text: &str) -> Result<()> {
         if row > self.row {
             self.end_row()?;
@@ -70,7 +71,8 @@ impl Grid {
         Ok(())
     }
 
-    /// A merged cell's value goes to each of its rows that has a value of its own. Others would only repeat a row.
+    /// Writes out the current row. A merged cell's value is copied only to rows that have a value of their own, since
+    /// any other row would be a mere duplicate.
     fn end_row(&mut self) -> Result<()> {
         self.merged.retain(|_, (_, last)| *last >= self.row);
         for (column, (text, _)) in &self.merged {

@@ -18,11 +18,12 @@ use crate::content::Content;
 use crate::csv::Syntax;
 use crate::settings::Settings;
 
-/// Cells hardly have either separator, so each row is one line.
+/// The ASCII unit and record separators. Cells hardly ever contain them, so each row is one line.
 pub const SYNTAX: Syntax =
     Syntax { delimiter: 0x1f, long_delimiter: None, newline: 0x1e, quote: Some(b'"'), escape: None, is_padded: false };
 
-/// The readers of xls and ods hold every cell from each sheet's first to its last, in all of the workbook's sheets.
+/// The most cells that an xls or ods workbook may span. Their readers hold all sheets in memory, with every cell from a
+/// sheet's first to its last.
 const HELD_CELLS: usize = 5_000_000;
 
 /// The sheets to load.
@@ -34,9 +35,10 @@ pub struct Workbook {
 
 #[derive(Debug, Clone)]
 pub struct Sheet {
-    /// It has only the columns that have a value, so that a stray cell far to the right costs one field a row.
+    /// The sheet as delimited text. It has only the columns with a value, so that a stray cell far to the right costs
+    /// one field a row.
     pub text: Content,
-    /// Their numbers in the sheet, from 1.
+    /// The number in the sheet of each of those columns, from 1.
     pub columns: Vec<usize>,
 }
 

@@ -1,4 +1,4 @@
-//! What calamine does not tell of an ods workbook: its merged cells, and how much it would hold of it.
+//! Scans an ods workbook for what calamine does not report: its merged cells, and the memory needed to read it.
 
 use std::collections::HashMap;
 use std::io::BufReader;
@@ -27,18 +27,18 @@ fn count(tag: &BytesStart<'_>, name: &str) -> usize {
 #[derive(Default)]
 struct Sheet {
     name: String,
-    /// The present row, and the one after its repeats.
+    /// The current row, and the row after its repeats.
     row: usize,
     next_row: usize,
     next_column: usize,
-    /// How many cells the present one stands for.
+    /// How many cells the current cell stands for.
     copies: usize,
-    /// The rows and the columns up to its last value.
+    /// The number of rows and of columns up to the sheet's last value.
     height: usize,
     width: usize,
 }
 
-/// The merged cells of each sheet. It fails as soon as the workbook is too large to hold.
+/// The merged cells of each sheet. Fails as soon as the workbook proves too large to hold in memory.
 pub fn scan(content: &Content) -> Result<HashMap<String, Vec<Dimensions>>> {
     let mut zip = content.decoded(FORMAT, || ZipArchive::new(BufReader::new(content.reader(0))))?;
     let mut xml =
@@ -75,7 +75,8 @@ pub fn scan(content: &Content) -> Result<HashMap<String, Vec<Dimensions>>> {
                     sheet.copies = repeats.saturating_mul(sheet.next_row - sheet.row);
                     let is_value = |key: &str| key.starts_with("office:") || key == "table:formula";
                     for value in tag.attributes().flatten().filter(|attribute| is_value(attribute.key.0)) {
-                        (sheet.height, sheet.width) = (sheet.next_row, sheet.width.max(sheet.next_column));
+                        sheet.height = sheet.next_row;
+                        sheet.width = sheet.width.max(sheet.next_column);
                         length += value.value.len();
                     }
                     let rows = count(tag, "table:number-rows-spanned");
