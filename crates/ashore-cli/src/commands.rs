@@ -19,8 +19,9 @@ use crate::{Outcome, environments, init, load, progress, reference, report, veri
 
 pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Caller>) -> Result<Outcome> {
     let mut options = RunOptions::default();
-    (options.now, options.memory_limit, options.cancel) =
-        (clock(cli.now.as_deref())?, memory(cli.memory_limit.as_deref())?, cancel);
+    options.now = clock(cli.now.as_deref())?;
+    options.memory_limit = memory(cli.memory_limit.as_deref())?;
+    options.cancel = cancel;
     options.caller = caller;
     options.schema_suffix = cli.schema_suffix;
     options.table_suffix = cli.table_suffix;
@@ -192,7 +193,8 @@ fn project(path: Option<&Path>) -> Result<Project> {
 
 /// A URL, or the name of a connection in the project.
 fn destination(dest: &str, path: Option<&Path>) -> Result<Connection> {
-    // A name has none of these, and what has one must not be repeated in an error, since it may hold a password.
+    // A connection's name has none of these characters. Text that has one may hold a password, so it must not reach the
+    // error for an unknown name.
     if dest.contains([':', '/', '.', '=', '@']) {
         return Ok(Connection::new(dest));
     }
@@ -204,10 +206,13 @@ fn printed(text: &str, output: Output) -> Outcome {
     Outcome::Done
 }
 
-/// Asks on standard error. No answer is no.
+/// Asks a yes-or-no question on standard error. The default is no.
 pub fn is_confirmed(question: &str) -> bool {
     eprint!("{question} [y/N] ");
-    let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_else(|| (eprintln!(), String::new()).1);
+    let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_else(|| {
+        eprintln!();
+        String::new()
+    });
     matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
 }
 
@@ -218,7 +223,9 @@ fn outcome(failed: bool) -> Outcome {
 async fn confirm_drop(project: &Project, model: &str, mut options: RunOptions) -> Result<()> {
     options.models = vec![model.to_owned()];
     let Some(status) = project.status(&options).await?.pop() else { return Ok(()) };
-    status.error.map_or(Ok(()), Err)?;
+    if let Some(error) = status.error {
+        return Err(error);
+    }
     match is_confirmed(&format!("Drop {} and its state?", status.table)) {
         true => Ok(()),
         false => Err(Error::usage(format!("{} was not dropped", status.table)).with_hint("answer yes, or pass --yes")),
@@ -256,10 +263,13 @@ fn ended(report: &Report, output: Output) -> Outcome {
         model.loads.applied == 0 && model.error.as_ref().is_some_and(|error| error.kind() == ErrorKind::Usage)
     };
     let any = |status| report.models.iter().any(|model| model.status == status);
-    match () {
-        () if report.models.iter().all(is_refused) => Outcome::Refused,
-        () if any(Status::Failed) => Outcome::Failed,
-        () if any(Status::Blocked) => Outcome::Blocked,
-        () => Outcome::Done,
+    if report.models.iter().all(is_refused) {
+        Outcome::Refused
+    } else if any(Status::Failed) {
+        Outcome::Failed
+    } else if any(Status::Blocked) {
+        Outcome::Blocked
+    } else {
+        Outcome::Done
     }
 }

@@ -48,16 +48,16 @@ fn table(all: &[Environment], now: jiff::Timestamp) -> Vec<String> {
     rows.iter().map(|row| String::from_iter(row.iter().enumerate().map(cell)).trim_end().to_owned()).collect()
 }
 
-fn fates(own: &Environment, verb: &str) -> Vec<String> {
-    let fate = |table: &ashore::EnvironmentTable| match table.is_own {
+fn drop_lines(own: &Environment, verb: &str) -> Vec<String> {
+    let table_line = |table: &ashore::EnvironmentTable| match table.is_own {
         true => format!("{verb} {}", table.table),
         false => format!("left {}, which the environment has not made, or production loads", table.table),
     };
     let verb = if own.tables.iter().all(|table| table.is_own) { verb } else { "left" };
-    own.tables.iter().map(fate).chain([format!("{verb} the ledger {} in {}", own.ledger, own.catalog)]).collect()
+    own.tables.iter().map(table_line).chain([format!("{verb} the ledger {} in {}", own.ledger, own.catalog)]).collect()
 }
 
-/// True if one could not be dropped.
+/// Lists or drops environments. Returns `true` if an environment could not be dropped.
 pub async fn execute(project: &Project, command: Env, options: &RunOptions, output: Output) -> Result<bool> {
     let now = options.now.and_then(|now| now.try_into().ok()).unwrap_or_else(jiff::Timestamp::now);
     let (Env::List { suffix } | Env::Drop { suffix, .. }) = &command;
@@ -71,7 +71,7 @@ pub async fn execute(project: &Project, command: Env, options: &RunOptions, outp
         output.either(&json!({"environments": all}), lines);
         return Ok(false);
     };
-    // One that has no load yet may be in its first.
+    // An environment with no committed load is never idle, since its first load may be running.
     let idle = |it: &Environment| u64::try_from(seconds_since(it.last_load.as_deref()?, now)?).ok();
     all.retain(|it| older_than.is_none_or(|least| idle(it).is_some_and(|idle| idle > least.as_secs())));
     let mut spared = Vec::new();
@@ -83,7 +83,7 @@ pub async fn execute(project: &Project, command: Env, options: &RunOptions, outp
     }
     all.iter().try_for_each(Environment::check_droppable)?;
     if !dry_run && !yes && !all.is_empty() {
-        all.iter().flat_map(|it| fates(it, "to drop:")).for_each(raw);
+        all.iter().flat_map(|it| drop_lines(it, "to drop:")).for_each(raw);
         if !is_confirmed(&format!("Drop {}?", counted(all.len(), "environment"))) {
             return Err(Error::usage("nothing was dropped").with_hint("answer yes, or pass --yes"));
         }
@@ -96,7 +96,7 @@ pub async fn execute(project: &Project, command: Env, options: &RunOptions, outp
             Err(error) => errors.push(error),
         }
     }
-    let lines = dropped.iter().flat_map(|it| fates(it, if dry_run { "would drop" } else { "dropped" }));
+    let lines = dropped.iter().flat_map(|it| drop_lines(it, if dry_run { "would drop" } else { "dropped" }));
     let none = (all.is_empty() && spared.is_empty()).then(|| "there is no such environment".to_owned());
     let lines = lines.chain(spared).chain(none);
     let parts = Vec::from_iter(errors.iter().map(in_parts));

@@ -49,7 +49,8 @@ pub fn main() -> ExitCode {
     run(std::env::args_os().collect(), None).into()
 }
 
-/// An empty variable is none. An empty flag is a variable that was meant to be set, and must not lead to production.
+/// Parses the arguments. An empty suffix variable counts as unset. An empty suffix flag is an error: it probably came
+/// from an unset shell variable, and must not make the run write to production.
 fn parse(arguments: &[OsString]) -> Result<Cli, clap::Error> {
     let matches = Cli::command().try_get_matches_from(arguments)?;
     for id in ["schema_suffix", "table_suffix"] {
@@ -65,11 +66,11 @@ fn parse(arguments: &[OsString]) -> Result<Cli, clap::Error> {
     Cli::from_arg_matches(&matches)
 }
 
-/// The same for a program that can call the functions that are sources.
+/// Like [`main`], with explicit arguments, for a program that can call the functions that are sources.
 #[doc(hidden)]
 pub fn run(arguments: Vec<OsString>, caller: Option<Caller>) -> u8 {
     let parse = || parse(&arguments);
-    // The arguments say where the variables' file is, and those may stand for arguments.
+    // Parse twice: the arguments say where the `.env` file is, and its variables may supply more arguments.
     let variables = parse().map(|cli| {
         settings::read_env_file(cli.project.as_deref(), !matches!(cli.command, Command::Load(_) | Command::Init { .. }))
     });
@@ -116,7 +117,8 @@ pub fn run(arguments: Vec<OsString>, caller: Option<Caller>) -> u8 {
         Ok(runtime) => {
             let cancel = Cancel::default();
             let result = runtime.block_on(async {
-                // These have no load to roll back, and may be held up by their output or their input.
+                // These commands have no load to roll back and may block on input or output, so signals end them at
+                // once.
                 if !matches!(cli.command, Command::Query { .. } | Command::Drop { .. } | Command::Env(_)) {
                     cancel_on_signal(cancel.clone());
                 }

@@ -8,7 +8,7 @@ use ashore_core::names::table_name;
 
 use crate::load_flags::Load;
 
-/// A wildcard in double quotes is part of a name.
+/// The tables to copy, if `--source-table` is a pattern. A wildcard in double quotes is part of a name.
 fn tables(arguments: &Load) -> Option<Tables> {
     let is_pattern = |name: &&String| name.split('"').step_by(2).any(|part| part.contains(['*', '?']));
     let mut tables = Tables::new([arguments.source_table.as_ref().filter(is_pattern)?]);
@@ -58,7 +58,7 @@ fn is_server(url: &str) -> bool {
         .any(|scheme| url.to_ascii_lowercase().starts_with(scheme))
 }
 
-/// A time-out that only the source can have is the source's alone.
+/// The destination's connection. A time-out that only the source supports is not applied to the destination.
 fn destination(arguments: &Load, source: &Input) -> Connection {
     let mut connection = Connection::new(&arguments.dest);
     let has_server = is_server(&arguments.dest);

@@ -17,11 +17,11 @@ pub enum Level {
 #[derive(Debug, Clone, Copy)]
 pub struct Log {
     pub is_json: bool,
-    /// The least that is written.
+    /// The lowest level that is written.
     pub level: Level,
 }
 
-/// Names and values come from files and servers, and must not act on a terminal.
+/// Escapes control characters. Names and values come from files and servers, and must not control the terminal.
 pub fn printable(text: &str) -> String {
     let acts = |c: char| c.is_control() && !matches!(c, '\n' | '\t');
     text.chars().map(|c| if acts(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() }).collect()
@@ -37,7 +37,7 @@ fn labelled(label: &str, text: impl std::fmt::Display) {
 }
 
 impl Log {
-    /// `fields` are more for a JSON line. As text, standard output has what is `Info`.
+    /// `fields` are extra fields for a JSON line. In text format `Info` is skipped, since standard output shows it.
     pub fn write(self, level: Level, model: Option<&str>, message: &str, mut fields: Value) {
         let (name, colour) = [("debug", 2), ("info", 0), ("note", 33), ("error", 31)][level as usize];
         if level < self.level {
@@ -63,8 +63,12 @@ impl Log {
             let fields = json!({"kind": error.kind(), "hint": error.hint(), "place": error.place()});
             self.write(Level::Error, model, error.message(), fields);
             if !self.is_json {
-                error.place().into_iter().for_each(quote);
-                error.hint().iter().for_each(|hint| raw(format_args!("  hint: {hint}")));
+                if let Some(place) = error.place() {
+                    quote(place);
+                }
+                if let Some(hint) = error.hint() {
+                    raw(format_args!("  hint: {hint}"));
+                }
             }
         }
     }

@@ -6,7 +6,7 @@ use ashore::Result;
 use ashore_core::options::{Flag, Key, Kind, Options};
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Args, Command, FromArgMatches};
 
-/// The flags of one struct of options that were given. Together they are a group with the name of its section.
+/// The flags that were given for one options struct. They form an argument group named after the struct's section.
 pub struct OptionFlags<T> {
     given: Vec<(&'static str, Vec<String>)>,
     options: PhantomData<T>,

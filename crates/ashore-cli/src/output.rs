@@ -34,7 +34,7 @@ impl Output {
         }
     }
 
-    /// The parser repeats arguments, and one of them may be a URL with a password.
+    /// Prints an error of the argument parser, redacted: it quotes arguments, and one may be a URL with a password.
     pub fn usage_error(self, text: &str) {
         let text = redact(text.trim_end());
         let summary = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
@@ -63,7 +63,9 @@ impl Output {
     }
 
     pub fn model_ended(self, report: &ModelReport) {
-        report.error.iter().for_each(|error| self.log.error(Some(&report.model), error));
+        if let Some(error) = &report.error {
+            self.log.error(Some(&report.model), error);
+        }
         let rows = report.rows;
         let counts = [
             (rows.read, "read"),
@@ -101,16 +103,22 @@ impl Output {
 
     pub fn plan(self, plan: &Plan) {
         self.either(plan, plan.models.iter().map(|model| plan_lines(model).join("\n")));
-        plan.models
-            .iter()
-            .for_each(|model| model.error.iter().for_each(|error| self.log.error(Some(&model.model), error)));
+        for model in &plan.models {
+            if let Some(error) = &model.error {
+                self.log.error(Some(&model.model), error);
+            }
+        }
     }
 
     pub fn status(self, models: &[ModelStatus]) {
         let readable = models.iter().filter(|model| model.error.is_none());
         let lines = |model: &ModelStatus| crate::status::lines(model, &title(&model.model, &model.table));
         self.either(&json!({"models": models}), readable.flat_map(lines));
-        models.iter().for_each(|model| model.error.iter().for_each(|error| self.log.error(Some(&model.model), error)));
+        for model in models {
+            if let Some(error) = &model.error {
+                self.log.error(Some(&model.model), error);
+            }
+        }
     }
 
     pub fn changed(self, changed: &Changed) {
@@ -167,7 +175,9 @@ impl Output {
         self.either(&json!({"dry_run": dry_run, "tables": tables}), lines.chain(nothing));
         for table in tables {
             table.notices.iter().for_each(|text| self.notice(&table.table, text));
-            table.error.iter().for_each(|error| self.log.error(Some(&table.table), error));
+            if let Some(error) = &table.error {
+                self.log.error(Some(&table.table), error);
+            }
         }
     }
 }
@@ -194,9 +204,11 @@ fn plan_lines(model: &ModelPlan) -> Vec<String> {
     lines.extend(model.notices.iter().map(|notice| format!("  note: {notice}")));
     lines.extend(model.before.iter().map(|sql| format!("  before: {sql}")));
     for (number, load) in (1..).zip(&model.loads) {
-        // Of a long backfill, the ends say enough. `--json` has every load.
+        // For a long backfill, show only the first loads and the last. `--json` has every load.
         if number > SHOWN_LOADS && number < model.loads.len() && load.how.is_none() {
-            lines.extend((number == SHOWN_LOADS + 1).then(|| "  ...".to_owned()));
+            if number == SHOWN_LOADS + 1 {
+                lines.push("  ...".to_owned());
+            }
             continue;
         }
         let parts = [load.window.clone(), (!load.files.is_empty()).then(|| listed(&load.files))];
@@ -216,7 +228,7 @@ fn plan_lines(model: &ModelPlan) -> Vec<String> {
     lines
 }
 
-/// An entry of `errors`.
+/// An error as an entry of `errors` in the JSON output.
 pub fn in_parts(error: &Error) -> serde_json::Value {
     json!({"message": error.message(), "hint": error.hint(), "place": error.place()})
 }

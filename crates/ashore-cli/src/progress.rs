@@ -1,4 +1,5 @@
-//! Shows a run's events as they happen. Each running model has a bar, which is drawn only when standard error is a terminal.
+//! Shows a run's events as they happen. Each running model has a bar, which is drawn only when standard error is a
+//! terminal.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
@@ -36,7 +37,9 @@ pub fn listener(output: Output) -> impl Fn(Event<'_>) + Send + Sync {
             }
             Event::Notice { model, text, .. } => screen.suspend(|| output.notice(model, text)),
             Event::ModelEnded { report, .. } => {
-                bars.remove(&report.model).iter().for_each(ProgressBar::finish_and_clear);
+                if let Some(bar) = bars.remove(&report.model) {
+                    bar.finish_and_clear();
+                }
                 screen.suspend(|| output.model_ended(report));
             }
             _ => {}

@@ -96,7 +96,7 @@ impl Printer {
                 let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();
                 let text = if is_formula && !self.is_exact { format!("'{text}") } else { text.clone() };
                 let text = if self.is_terminal && !self.is_exact { printable(&text) } else { text };
-                // Some spreadsheets part cells at a semicolon or a tab.
+                // Some spreadsheets split cells at a semicolon or a tab.
                 match text.is_empty() || text.contains([',', ';', '\t', '"', '\r', '\n']) {
                     true => format!("\"{}\"", text.replace('"', "\"\"")),
                     false => text,
@@ -148,7 +148,10 @@ impl RowSink for Printer {
         let result = match self.format {
             RowFormat::Json => Ok(()),
             RowFormat::Csv => self.csv_row(&header),
-            RowFormat::Table => self.print_held().map(|()| (self.held, self.widths) = (vec![header], None)),
+            RowFormat::Table => self.print_held().map(|()| {
+                self.held = vec![header];
+                self.widths = None;
+            }),
         };
         self.written(result)
     }

@@ -1,4 +1,4 @@
-//! The manual's references and the project file's JSON Schema, made from what the command and the decoder go by.
+//! Generates the manual's references and the project file's JSON Schema from the definitions of the flags and the keys.
 
 use ashore::keys::PROJECT;
 use ashore_core::options::{Key, Kind, Section};
@@ -16,7 +16,9 @@ fn flags<'a>(all: impl Iterator<Item = &'a Arg>) -> String {
         let mut about = flag.get_help().map(ToString::to_string).unwrap_or_default().replace('*', "\\*");
         let words = Vec::from_iter(flag.get_possible_values().iter().map(|it| it.get_name().to_owned()));
         if flag.get_action().takes_values() {
-            about.extend((!words.is_empty()).then(|| format!(" [{}]", words.join(", "))));
+            if !words.is_empty() {
+                about += &format!(" [{}]", words.join(", "));
+            }
             about.extend(flag.get_default_values().iter().map(|it| format!(" [default: {}]", it.display())));
         }
         about.extend(flag.get_env().map(|name| format!(" [variable: `{}`]", name.display())));
@@ -46,7 +48,7 @@ pub fn commands() -> String {
     format!("{start}\n\n## For every command\n{}{}", flags(root.get_arguments()), String::from_iter(all))
 }
 
-/// This section and those below it, each once.
+/// Adds the sections in this kind, at any depth, to `all`, each once.
 fn sections(kind: &'static Kind, all: &mut Vec<&'static Section>) {
     match kind {
         Kind::Block(section) if all.iter().all(|known| known.name != section.name) => {
@@ -95,7 +97,7 @@ pub fn project() -> String {
     format!("{start}\n{}", String::from_iter(all_sections().into_iter().map(table)))
 }
 
-/// Any value may be null, or come from a variable, and a word may have any letter case.
+/// The JSON Schema of a value. Any value may be null or come from a variable, and a word may have any letter case.
 fn shape(kind: &Kind) -> Value {
     let any_case = |word: &&str| String::from_iter(word.chars().map(|c| format!("[{c}{}]", c.to_ascii_uppercase())));
     let spelt = |words: &[&str]| format!("\\$\\{{|^({})$", Vec::from_iter(words.iter().map(any_case)).join("|"));
@@ -111,7 +113,7 @@ fn shape(kind: &Kind) -> Value {
     }
 }
 
-/// An editor cannot follow the manual's links.
+/// Strips the links from Markdown, since an editor cannot follow links into the manual.
 fn plain(markdown: &str) -> String {
     let mut pieces = markdown.split("](");
     let first = pieces.next().unwrap_or_default().to_owned();

@@ -38,7 +38,8 @@ pub fn clock(text: Option<&str>) -> ashore::Result<Option<SystemTime>> {
     })
 }
 
-/// Sets the variables of the `.env` beside the project file that are not set yet. Without a project, it is the one here.
+/// Sets the variables from the `.env` file beside the project file, unless they are set already. Without a project, it
+/// reads the `.env` in the working directory.
 pub(crate) fn read_env_file(project: Option<&Path>, has_project: bool) -> ashore::Result<()> {
     let here = std::env::current_dir().unwrap_or_default();
     let has_file =
@@ -49,7 +50,7 @@ pub(crate) fn read_env_file(project: Option<&Path>, has_project: bool) -> ashore
         None => here.ancestors().find(has_file).filter(|_| has_project),
     };
     let path = folder.unwrap_or(&here).join(".env");
-    // It may be a virtual environment's folder.
+    // `.env` may be the folder of a Python virtual environment.
     match path.is_file().then(|| dotenvy::from_path(&path)) {
         Some(Err(dotenvy::Error::Io(error))) => {
             Err(ashore::Error::usage(format!("cannot read {}: {error}", path.display())))

@@ -5,7 +5,7 @@ use ashore_core::counted;
 use ashore_core::names::listed;
 use indicatif::HumanCount;
 
-/// Of the last loads and errors. `--json` has more.
+/// How many of the last loads and errors are listed. `--json` has more.
 const SHOWN: usize = 3;
 
 fn range(range: &Range) -> String {

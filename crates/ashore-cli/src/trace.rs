@@ -18,8 +18,8 @@ impl<S: Subscriber, F: Fn(bool, String) + 'static> Layer<S> for Forward<F> {
     }
 }
 
-/// `write` gets whether the event is a warning, and its message. Others come only if `is_verbose`. The libraries' own
-/// events are left out, since they may show credentials.
+/// `write` receives whether the event is a warning, and its message. Events below a warning are passed on only if
+/// `is_verbose`. The events of dependencies are left out, since they may show credentials.
 pub fn subscriber(is_verbose: bool, write: impl Fn(bool, String) + Send + Sync + 'static) -> impl Subscriber {
     let level = if is_verbose { LevelFilter::DEBUG } else { LevelFilter::WARN };
     tracing_subscriber::registry().with(Targets::new().with_target("ashore", level)).with(Forward(write))

@@ -4,7 +4,7 @@ use ashore::{Difference, Verification};
 use ashore_core::counted;
 use indicatif::HumanCount;
 
-/// `--json` has all.
+/// How many differing windows are listed. `--json` has them all.
 const SHOWN: usize = 20;
 
 fn line(own: &Difference) -> String {
@@ -28,7 +28,9 @@ pub fn lines(found: &Verification) -> Vec<String> {
     }];
     for (what, all) in [("loaded again", &found.repaired), ("differs", &found.differences)] {
         lines.extend(all.iter().take(SHOWN).map(|own| format!("  {what}: {}", line(own))));
-        lines.extend((all.len() > SHOWN).then(|| format!("  and {} more", all.len() - SHOWN)));
+        if all.len() > SHOWN {
+            lines.push(format!("  and {} more", all.len() - SHOWN));
+        }
     }
     let others = [
         (found.pending, "beyond the watermark, for the next run"),

@@ -35,7 +35,7 @@ pub enum Ability {
     Cascades,
     /// An index can have a WHERE.
     PartialIndexes,
-    /// A column that a load has added or widened, or a table that it has made for rejects, goes if the load fails.
+    /// A column that a load has added or widened, or a rejects table that it has created, is undone if the load fails.
     UndoneDdl,
     /// A `numeric` column holds NaN and the infinities.
     NumericNaN,
@@ -47,7 +47,7 @@ pub enum Ability {
     Indexes,
     /// It has views, and runs SQL that writes: in hooks, and as a load that is pushed down.
     Statements,
-    /// Its URL is one of a source too.
+    /// Its URL can also be used as a source.
     Source,
     /// Names are limited to 63 bytes.
     ShortNames,
@@ -55,7 +55,7 @@ pub enum Ability {
 
 /// A kind of destination under test.
 pub trait Subject: Send + Sync {
-    /// Starts the name of each of its tests.
+    /// The prefix of the names of this subject's tests.
     fn name(&self) -> &str;
 
     /// Whether it has this ability.
@@ -70,7 +70,7 @@ pub trait Store {
     /// The URL that ashore is given.
     fn url(&self) -> String;
 
-    /// The variables that ashore needs beside that.
+    /// The environment variables that ashore needs besides the URL.
     fn variables(&self) -> Vec<(String, String)> {
         Vec::new()
     }

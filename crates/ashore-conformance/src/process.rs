@@ -13,7 +13,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// A process that has been started. Dropping it kills it.
 pub struct Running {
     child: Child,
-    /// Its output is in files beside this one, which exists while the process is paused.
+    /// A file that exists while the process is paused. The process's output goes to files beside it.
     pause_file: PathBuf,
 }
 
@@ -23,7 +23,7 @@ impl Running {
         Self { child: command.stdout(output("out")).stderr(output("err")).spawn().unwrap(), pause_file }
     }
 
-    /// Waits until it has paused or ended.
+    /// Waits until the process has paused or ended. Returns `true` if it has paused.
     pub(crate) fn reaches_pause(&mut self) -> bool {
         let started = Instant::now();
         while !self.pause_file.exists() && !self.has_ended() {
@@ -48,7 +48,7 @@ impl Running {
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
-    /// Lets it go on from its pause, and waits for its end.
+    /// Resumes the paused process, and waits for it to end.
     pub fn resume(self) -> Ran {
         fs::remove_file(&self.pause_file).unwrap();
         self.wait()
@@ -136,14 +136,14 @@ impl Ran {
         self.succeeded()
     }
 
-    /// Asserts exit status 1, and that the error has each of these in it.
+    /// Asserts exit status 1, and that standard error contains each of `parts`.
     #[track_caller]
     pub fn failed(self, parts: &[&str]) -> Self {
         assert_eq!(self.status, Some(1), "{self:#?}");
         self.said(parts)
     }
 
-    /// As `failed`, and that the error's kind is `state`.
+    /// Like `failed`, and also asserts that the error's kind is `state`.
     #[track_caller]
     pub fn refused_for_state(self, parts: &[&str]) -> Self {
         let (json, is_state) = (self.json(), |it: &Value| it["error_kind"] == "state");
@@ -151,14 +151,14 @@ impl Ran {
         self.failed(parts)
     }
 
-    /// Asserts exit status 2, and that the error has each of these in it.
+    /// Asserts exit status 2, and that standard error contains each of `parts`.
     #[track_caller]
     pub fn refused(self, parts: &[&str]) -> Self {
         assert_eq!(self.status, Some(2), "{self:#?}");
         self.said(parts)
     }
 
-    /// Asserts that standard error has each of these in it.
+    /// Asserts that standard error contains each of `parts`.
     #[track_caller]
     pub fn said(self, parts: &[&str]) -> Self {
         for part in parts {

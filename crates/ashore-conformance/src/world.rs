@@ -22,7 +22,7 @@ pub struct World {
     started: Cell<u32>,
 }
 
-/// A text in lower case, with one name for the types that stand in for `text` and for `numeric`.
+/// Lower-cases the text, and replaces each database's own names for `text` and `numeric` with those two.
 pub(crate) fn plainly(text: &str) -> String {
     let text = text.to_lowercase().replace("longtext", "text").replace("decimal(38,9)", "numeric");
     text.split("varchar(").map(|piece| piece.replace("varchar", "text")).collect::<Vec<_>>().join("varchar(")
@@ -150,7 +150,7 @@ impl World {
         }
     }
 
-    /// The same for a run that may fail before that point.
+    /// Like `kill_at`, for a run that may fail before it reaches the point.
     pub fn kill_if_at(&self, point: &str, arguments: &str) {
         self.start_for_pause(point, arguments).reaches_pause();
     }
@@ -166,7 +166,7 @@ impl World {
         self.expect_late_refusal(arguments, parts)
     }
 
-    /// The same for a refusal that only the rows show, which a plan does not read.
+    /// Like `expect_refusal`, for a refusal that only the rows reveal. `plan` reads no rows, so it is not checked.
     #[track_caller]
     pub fn expect_late_refusal(&self, arguments: &str, parts: &[&str]) -> Ran {
         let (before, ran) = (self.sql("SELECT * FROM {t}"), self.run(arguments).refused_for_state(parts));
@@ -239,7 +239,7 @@ impl World {
         self.expect_query("SELECT id FROM {t}", &expected.split_whitespace().collect::<Vec<_>>());
     }
 
-    /// Asserts the names of the indexes of a table in `s`, where there are such things.
+    /// Asserts the names of the indexes of a table in `s`. A destination without indexes must report none.
     #[track_caller]
     pub fn expect_indexes(&self, table: &str, expected: &[&str]) {
         assert_eq!(self.store.indexes("s", table), if self.has(Ability::Indexes) { expected } else { &[] });

@@ -18,7 +18,7 @@ use pyo3::types::{PyBytes, PyCapsule, PyList};
 use crate::host::Host;
 
 enum Frame {
-    /// With the places of the columns that have no type.
+    /// An Arrow stream, with the positions of the columns that have no type.
     Stream(ArrowArrayStreamReader, Vec<usize>),
     Batch(RecordBatch),
 }
@@ -30,11 +30,13 @@ fn unreadable(error: ArrowError) -> Error {
 #[expect(unsafe_code, reason = "the C stream interface has no other way in")]
 fn stream(capsule: &Bound<'_, PyCapsule>) -> PyResult<Result<ArrowArrayStreamReader, ArrowError>> {
     let pointer = capsule.pointer_checked(Some(c"arrow_array_stream"))?;
-    // SAFETY: a capsule of this name holds an `ArrowArrayStream`. It is moved out, and a released one left in its place.
+    // SAFETY: a capsule of this name holds an `ArrowArrayStream`. It is moved out, and a released one left in its
+    // place.
     Ok(unsafe { ArrowArrayStreamReader::from_raw(pointer.as_ptr().cast()) })
 }
 
-/// `kinds` are the portable types of its values. Unless there is one, and Arrow has that as Python does, they are text.
+/// Builds a column from Python values, whose portable types are `kinds`. The values are text, unless they all have one
+/// type that Arrow represents as Python does.
 fn column(name: String, kinds: &[String], values: &Bound<'_, PyList>) -> PyResult<(Field, ArrayRef)> {
     let array: ArrayRef = match Vec::from_iter(kinds.iter().map(String::as_str))[..] {
         [] => Arc::new(NullArray::new(values.len())),
@@ -89,7 +91,7 @@ pub fn open(host: &Host, call: Call) -> Result<Frames> {
         if let Some((stream, untyped)) = &mut current
             && let Some(records) = stream.next()
         {
-            // The producer's text may hold a secret, so the caller gets it and the errors table does not.
+            // The producer's error message may hold a secret, so the caller gets it and the errors table does not.
             let records = records.or_else(|error| {
                 let text = error.to_string();
                 host.ask(|object| object.call_method1("fail", (text,)).map(drop)).and(Err(unreadable(error)))

@@ -1,5 +1,5 @@
-//! The engine works on threads of its own. All Python code runs on the thread that has called it, where the user's
-//! connections and context variables are at home and where signals arrive. That thread waits without the GIL.
+//! The engine works on threads of its own. All Python code runs on the calling thread, which owns the user's
+//! connections and context variables, and receives signals. That thread releases the GIL while it waits.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,46 +10,47 @@ use ashore::{Cancel, Error, ErrorKind, Result};
 use pyo3::exceptions::{PyException, PyRuntimeError};
 use pyo3::prelude::*;
 
-/// An error that it gives interrupts the run.
-type Errand = Box<dyn FnOnce(&Bound<'_, PyAny>) -> PyResult<()> + Send>;
+/// A callback to run on the calling Python thread. If it returns an error, the run is interrupted.
+type Callback = Box<dyn FnOnce(&Bound<'_, PyAny>) -> PyResult<()> + Send>;
 
-/// The way to the package's `Host`.
+/// The engine's handle to the Python package's `Host` object.
 #[derive(Clone)]
 pub struct Host {
     /// `None` says that the work has ended.
-    errands: Sender<Option<Errand>>,
+    callbacks: Sender<Option<Callback>>,
     is_interrupted: Arc<AtomicBool>,
     pub cancel: Cancel,
 }
 
-/// Tells the calling thread when it is dropped, which it also is in a panic.
-struct Ending(Sender<Option<Errand>>);
+/// Tells the calling thread that the work has ended. It does so when dropped, so that a panic is covered too.
+struct EndGuard(Sender<Option<Callback>>);
 
-impl Drop for Ending {
+impl Drop for EndGuard {
     fn drop(&mut self) {
         let _ = self.0.send(None);
     }
 }
 
-/// A signal's exception cancels the work, and is raised once that has rolled back. A second does not wait for that.
+/// Runs `work` on a new thread, and runs its callbacks on this one. An exception from a signal cancels the work, and is
+/// raised once the work has rolled back. A second such exception is raised at once.
 pub fn serve<T: Send + 'static>(
     object: &Bound<'_, PyAny>,
     work: impl FnOnce(Host) -> T + Send + 'static,
 ) -> PyResult<T> {
     let py = object.py();
-    let (errands, mut inbox) = mpsc::channel();
-    let host = Host { errands, is_interrupted: Arc::default(), cancel: Cancel::default() };
+    let (callbacks, mut inbox) = mpsc::channel();
+    let host = Host { callbacks, is_interrupted: Arc::default(), cancel: Cancel::default() };
     let own = host.clone();
     let mut interruption = None;
-    // The stack is that of a command's main thread.
+    // The stack is as large as that of the command's main thread.
     let worker = std::thread::Builder::new().name("ashore".to_owned()).stack_size(8 << 20).spawn(move || {
-        let _ending = Ending(own.errands.clone());
+        let _end_guard = EndGuard(own.callbacks.clone());
         work(own)
     })?;
     loop {
         let inbox = &mut inbox;
         let done = match py.detach(move || inbox.recv_timeout(Duration::from_millis(50))) {
-            Ok(Some(errand)) => errand(object),
+            Ok(Some(callback)) => callback(object),
             Ok(None) => break,
             Err(_) => Ok(()),
         };
@@ -66,15 +67,16 @@ pub fn serve<T: Send + 'static>(
 }
 
 impl Host {
-    /// Does not wait.
-    pub fn tell(&self, errand: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<()> + Send + 'static) {
-        let _ = self.errands.send(Some(Box::new(errand)));
+    /// Queues a callback for the calling thread, and does not wait for it.
+    pub fn tell(&self, callback: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<()> + Send + 'static) {
+        let _ = self.callbacks.send(Some(Box::new(callback)));
     }
 
-    /// Waits for the result. An exception is left with the host, and fails the load.
+    /// Runs a callback on the calling thread, and waits for its result. An exception is handed to the Python host
+    /// object, and fails the load.
     pub fn ask<T: Send + 'static>(
         &self,
-        errand: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T> + Send + 'static,
+        callback: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, answer) = mpsc::channel();
         let is_interrupted = self.is_interrupted.clone();
@@ -82,7 +84,7 @@ impl Host {
             if is_interrupted.load(Ordering::Relaxed) {
                 return Ok(());
             }
-            let _ = reply.send(match errand(object) {
+            let _ = reply.send(match callback(object) {
                 Ok(value) => Ok(value),
                 Err(error) if !error.is_instance_of::<PyException>(object.py()) => return Err(error),
                 Err(error) => {
@@ -96,7 +98,7 @@ impl Host {
         answer.recv().unwrap_or_else(|_| Err(Error::new(ErrorKind::Interrupted, "the run was interrupted")))
     }
 
-    /// Whether the calling thread comes to an errand within a moment.
+    /// Whether the calling thread runs a callback within two seconds.
     pub fn is_free(&self) -> bool {
         let (reply, answer) = mpsc::channel();
         self.tell(move |_| {

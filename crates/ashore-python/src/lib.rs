@@ -8,7 +8,7 @@ use std::ffi::OsString;
 
 use pyo3::prelude::*;
 
-/// Gives `{"result": ...}`, or `{"error": ..., "error_kind": ...}`.
+/// Handles a JSON request. Returns `{"result": ...}`, or `{"error": ..., "error_kind": ...}`.
 #[pyfunction]
 fn execute(request: String, host: &Bound<'_, PyAny>) -> PyResult<String> {
     let is_verbose = host.call_method0("is_verbose")?.extract()?;
@@ -22,7 +22,7 @@ fn execute(request: String, host: &Bound<'_, PyAny>) -> PyResult<String> {
     })
 }
 
-/// Does what the command does, and gives its exit status.
+/// Runs the `ashore` command with these arguments, and returns its exit status.
 #[pyfunction]
 fn command(arguments: Vec<OsString>, host: &Bound<'_, PyAny>) -> PyResult<u8> {
     host::serve(host, move |host| {

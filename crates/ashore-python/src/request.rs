@@ -28,7 +28,7 @@ struct Request {
     document: Option<String>,
     #[serde(default)]
     options: Options,
-    /// How the data that the host has been given takes the place of the one model's source.
+    /// Set if the caller has passed data to the host, to be loaded in place of the only model's source.
     data: Option<Data>,
 }
 
@@ -136,7 +136,8 @@ impl Options {
         options.production = self.production;
         options.schema_suffix = self.schema_suffix;
         options.table_suffix = self.table_suffix;
-        (options.now, options.memory_limit) = (clock(self.now.as_deref())?, memory(self.memory_limit.as_deref())?);
+        options.now = clock(self.now.as_deref())?;
+        options.memory_limit = memory(self.memory_limit.as_deref())?;
         options.staging_schema = self.staging_schema;
         options.helps = self.helps;
         options.cancel = host.cancel.clone();
@@ -154,7 +155,7 @@ impl Options {
     }
 }
 
-/// Lakes and object stores are served by threads that last, and a forked process has none of those.
+/// Lakes and object stores are served by long-lived threads, which a forked process does not inherit.
 fn refuse_after_fork(project: &Project) -> Result<()> {
     static FIRST: OnceLock<u32> = OnceLock::new();
     let is_lake = |url: &str| ["delta:", "iceberg:", "parquet:"].iter().any(|it| url.to_lowercase().starts_with(it));
@@ -237,7 +238,9 @@ async fn act(request: Request, host: &Host) -> Result<Value> {
         }
         Action::Write(ticket, most) => {
             let mut load = SharedLoad::join(model()?, ticket.clone(), &options)?;
-            most.map_or(Ok(()), |most| load.limit_writers(most))?;
+            if let Some(most) = most {
+                load.limit_writers(*most)?;
+            }
             json(load.write(rows.ok_or_else(|| Error::internal("a writer has no rows"))?).await?)
         }
         Action::Commit(ticket, parts) => {

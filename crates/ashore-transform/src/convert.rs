@@ -30,7 +30,7 @@ fn exact(array: &ArrayRef, ty: ColumnType) -> Fit {
     cast(array, &bare(array), ty, false)
 }
 
-/// For a conversion that is known to lose nothing, or that is meant to cut.
+/// Arrow's own cast. Use it only for a conversion that is known to be lossless, or that is meant to truncate.
 pub fn arrow(array: &ArrayRef, to: &DataType) -> Fit {
     arrow_cast::cast_with_options(array, to, &arrow_cast::CastOptions { safe: false, ..Default::default() })
         .map_err(|_| UNREADABLE)
@@ -49,7 +49,7 @@ fn each<T, A: FromIterator<Option<T>>>(
     values.map(|(row, value)| value.map(&read).transpose().map_err(|why| TypeMismatch { row, why })).collect()
 }
 
-/// A computed decimal has the places that its batch happened to need, so those that it does not need itself go.
+/// Converts to text. A decimal loses its trailing zeros, since its scale is only what its batch happened to need.
 pub fn text(array: &ArrayRef) -> Fit {
     let text = exact(array, ColumnType::TEXT)?;
     if !array.data_type().is_decimal() {
@@ -67,13 +67,13 @@ pub fn map(array: &ArrayRef, change: fn(&str) -> String) -> Fit {
     Ok(Arc::new(each::<_, StringArray>(&text(array)?, |value| Ok(change(value)))?))
 }
 
-/// Text in a pattern, as ISO 8601.
+/// Parses text with a date pattern, and rewrites it as ISO 8601.
 pub fn read(array: &ArrayRef, pattern: &Pattern) -> Fit {
     let read = |value: &str| pattern.read(value).ok_or("it is not a date or a time in that format");
     Ok(Arc::new(each::<_, StringArray>(&text(array)?, read)?))
 }
 
-/// Instants. A time that has no offset is in this zone.
+/// Converts to instants in UTC. A time that has no offset is taken to be in `zone`.
 pub fn instants(array: &ArrayRef, zone: &Zone) -> Fit {
     let place = |wall: i64| match zone.instant(wall) {
         instant if zone.wall(instant) != wall => Err("the clocks of the time zone skip that time"),
@@ -110,7 +110,8 @@ pub fn at_time_zone(array: &ArrayRef, zone: &Zone) -> Fit {
     ))
 }
 
-/// The Arrow type in which an expression has values of this type. One with no fixed scale has that of each batch.
+/// The Arrow type in which expressions hold values of this type. For a number with no fixed scale, the actual scale can
+/// differ from batch to batch.
 pub fn operand_type(ty: ColumnType) -> DataType {
     use ColumnType::*;
     match ty {
@@ -132,10 +133,10 @@ pub fn operand_type(ty: ColumnType) -> DataType {
     }
 }
 
-/// A column of this type, for an expression.
+/// Converts a column of type `ty` to an expression's operand.
 pub fn operand(array: &ArrayRef, field: &Field, ty: ColumnType, strict: bool) -> Fit {
     let array = match cast(array, field, if ty.is_integer() { ColumnType::BigInt } else { ty }, strict) {
-        // An expression is the way to cut such times short.
+        // Keep the nanoseconds, so that the user can truncate them with an expression.
         Err(_) if matches!(array.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _)) => {
             let zone = matches!(ty, ColumnType::TimestampTz(_)).then(|| "+00:00".into());
             return arrow(array, &DataType::Timestamp(TimeUnit::Nanosecond, zone));
@@ -161,7 +162,7 @@ pub fn field(array: &ArrayRef, ty: Option<ColumnType>) -> Field {
     )
 }
 
-/// Plain digits as decimals with the fewest places that hold them all.
+/// Converts numbers in plain text to decimals, with the smallest scale that holds them all.
 fn decimals(plain: &ArrayRef) -> Fit {
     let mut whole = 0;
     let mut scale = 0;

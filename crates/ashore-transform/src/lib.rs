@@ -1,7 +1,7 @@
 //! The steps that shape rows between a source and a table.
 //!
 //! A [`TransformPlan`] is a model's transform for one set of source columns. DataFusion plans and evaluates the SQL
-//! expressions in it, and a recipe that has none never calls DataFusion.
+//! expressions in it, and a plan without expressions never calls DataFusion.
 
 mod convert;
 mod deduplicate;

@@ -42,7 +42,7 @@ pub fn places(schema: &Schema, columns: &[Wanted], style: Naming) -> Vec<Option<
     columns.iter().map(place).collect()
 }
 
-/// The columns at these positions. One that has none is NULL.
+/// The columns at these positions. A position of `None` gives a column of NULLs.
 pub fn projected(records: &RecordBatch, places: &[Option<usize>]) -> Result<RecordBatch> {
     let column = |place: &Option<usize>| match *place {
         Some(place) => (records.schema_ref().field(place).clone(), records.column(place).clone()),
@@ -62,7 +62,7 @@ impl Source for ArrowSource {
             self.input.schema().fields().iter().map(|field| Ok((field.name().clone(), ColumnType::from_arrow(field)?)));
         let mut shape = Shape::default();
         shape.add(LABEL, true, self.style, columns.collect::<Result<Vec<_>>>()?)?;
-        // There is no second try, so the first batch stands for all.
+        // A stream cannot be read twice, so the first batch decides whether a column has long decimals.
         let is_wide = |column: &SourceColumn| {
             matches!(column.ty, Some(ColumnType::Numeric | ColumnType::Decimal { precision: 16.., .. }))
         };

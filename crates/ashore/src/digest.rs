@@ -11,7 +11,7 @@ use ashore_core::{Error, Result};
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_128;
 
-/// Some rows, in any order.
+/// The row count and checksum of a set of rows. It does not depend on their order.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Sum {
     pub rows: u64,
@@ -20,7 +20,8 @@ pub struct Sum {
 
 impl Sum {
     pub fn add(&mut self, other: Self) {
-        (self.rows, self.hash) = (self.rows + other.rows, self.hash.wrapping_add(other.hash));
+        self.rows += other.rows;
+        self.hash = self.hash.wrapping_add(other.hash);
     }
 }
 
@@ -30,10 +31,13 @@ pub fn column<'r>(records: &'r RecordBatch, name: &str) -> Result<&'r ArrayRef> 
 
 pub fn row_hashes(records: &RecordBatch, columns: &[TableColumn]) -> Result<Vec<u128>> {
     let mut hashes = vec![0; records.num_rows()];
-    columns.iter().try_for_each(|own| mix(&mut hashes, column(records, &own.name)?, own)).map(|()| hashes)
+    for own in columns {
+        mix(&mut hashes, column(records, &own.name)?, own)?;
+    }
+    Ok(hashes)
 }
 
-/// Bytes that sort as the keys do, also when more follow them. `None` is the least.
+/// Appends an encoding of the key that sorts as the keys do, even when more bytes follow it. `None` sorts first.
 pub fn write_key(key: Option<&Key>, out: &mut Vec<u8>) {
     let integer = |integer: i64| (integer.cast_unsigned() ^ 1 << 63).to_be_bytes();
     out.push(key.is_some().into());
@@ -56,7 +60,8 @@ fn write_number(text: &str, out: &mut Vec<u8>) {
     }
 }
 
-/// Without what a database may change: spaces, escapes, the order of keys and the spelling of numbers.
+/// Appends a canonical form of the JSON, which ignores what a database may change: spaces, escapes, the order of keys
+/// and the spelling of numbers.
 fn write_json(text: &str, out: &mut Vec<u8>) -> serde_json::Result<()> {
     let mut nested = |start: u8, name: &str, value: &RawValue| {
         out.extend([start].into_iter().chain(name.len().to_le_bytes()).chain(name.bytes()));
@@ -74,7 +79,7 @@ fn write_json(text: &str, out: &mut Vec<u8>) -> serde_json::Result<()> {
     Ok(())
 }
 
-/// Takes a column's values into the hash of each row.
+/// Mixes a column's values into the hash of each row.
 fn mix(hashes: &mut [u128], array: &ArrayRef, column: &TableColumn) -> Result<()> {
     let write = writer(array).ok_or_else(|| Error::internal("a column has no text"))?;
     let base = column.stored.base.to_ascii_lowercase();

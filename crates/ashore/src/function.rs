@@ -38,10 +38,10 @@ pub struct FunctionSource {
     function: Function,
     caller: Option<Caller>,
     style: Naming,
-    /// The rows that were described last, with the calls that gave them.
+    /// The rows that `describe` collected last, with the calls that produced them as the cache key.
     last: Mutex<Option<(String, Arc<Collected>)>>,
-    /// Whether rows that were handed over have begun to be read. What is left of an iterator is not those rows.
-    is_spent: AtomicBool,
+    /// Whether reading has begun on data that the caller passed in. A partly consumed iterator cannot be read again.
+    is_consumed: AtomicBool,
 }
 
 #[derive(Default)]
@@ -49,11 +49,12 @@ struct Collected {
     shape: Shape,
     /// The batches, if they are in memory anyway.
     held: Vec<Batch>,
-    /// Else their copies, since a function may fill one buffer again and again. A piece's slot is the position of its schema.
+    /// Otherwise, copies of the batches, since a function may reuse one buffer. A piece's slot is an index into
+    /// `schemas`.
     spool: Option<Spool>,
     schemas: Vec<SchemaRef>,
     rows: u64,
-    /// By its cleaned name, the type that a column has had in a batch in which it had no value.
+    /// For each cleaned column name, the column's type in a batch where it had only NULLs.
     empty_types: HashMap<String, ColumnType>,
 }
 
@@ -64,7 +65,8 @@ fn type_of(field: &Field) -> Result<Option<ColumnType>> {
     }
 }
 
-/// Dicts come with a last column that has the keys which each sets to None, each followed by a NUL.
+/// A batch made from dicts has a last column that lists the keys which each dict sets to `None`, each followed by a
+/// NUL. This replaces those names with their null tokens. Other batches are returned unchanged.
 fn with_null_tokens(records: RecordBatch, style: Naming) -> Result<RecordBatch> {
     let schema = records.schema();
     let mut columns = records.columns().to_vec();
@@ -138,13 +140,14 @@ impl Collected {
     }
 }
 
-/// The load sifts its rows by all of its windows together, so it would not see one come with each of them.
-fn refuse_strays(batch: &Batch, filter: &Filter, window: Window, style: Naming) -> Result<()> {
+/// Fails if the function returned a row outside the window that it was called for. The load's row filter checks rows
+/// against all of its windows together, so it would not notice a row that is returned once for each window.
+fn refuse_rows_outside_window(batch: &Batch, filter: &Filter, window: Window, style: Naming) -> Result<()> {
     let (Filter::Windows { column, zone, .. }, schema) = (filter, batch.records.schema_ref()) else { return Ok(()) };
     let Some(at) = schema.fields().iter().position(|field| clean(field.name(), style) == *column) else {
         return Ok(());
     };
-    // Values that have no place yet may get one from a transform.
+    // Values that are not yet times or integers are not checked, since a transform may convert them.
     let points = points((batch.records.column(at), schema.field(at)), window.axis, zone).into_iter();
     let stray = points.filter_map(|all| all.iter().position(|it| it.is_some_and(|point| !window.holds(point)))).next();
     let why = "it came with a window that it is not in";
@@ -153,7 +156,7 @@ fn refuse_strays(batch: &Batch, filter: &Filter, window: Window, style: Naming) 
 
 impl FunctionSource {
     pub fn new(function: Function, caller: Option<Caller>, style: Naming) -> Self {
-        Self { function, caller, style, last: Mutex::default(), is_spent: AtomicBool::new(false) }
+        Self { function, caller, style, last: Mutex::default(), is_consumed: AtomicBool::new(false) }
     }
 
     fn last(&self) -> MutexGuard<'_, Option<(String, Arc<Collected>)>> {
@@ -164,7 +167,7 @@ impl FunctionSource {
         if self.function.is_given { "the data".into() } else { "the function's data".into() }
     }
 
-    /// Each with its window, if there are several.
+    /// The calls to make for this filter. If there are several windows, each call comes with its window.
     fn calls(&self, filter: &Filter) -> Vec<(Call, Option<Window>)> {
         let call = |bounds, zone| Call { function: self.function.clone(), bounds, zone };
         match filter {
@@ -196,7 +199,7 @@ impl Source for FunctionSource {
         if let Some((_, collected)) = self.last().as_ref().filter(|(known, _)| *known == key) {
             return Ok(collected.shape.clone());
         }
-        if self.is_spent.swap(self.function.is_given, Ordering::Relaxed) {
+        if self.is_consumed.swap(self.function.is_given, Ordering::Relaxed) {
             return Err(Error::input("the data has already been read in part"));
         }
         *self.last() = None;
@@ -212,7 +215,9 @@ impl Source for FunctionSource {
                     all.describe(&records, &label, style)?;
                     for records in pieces(records) {
                         let batch = Batch { records, origin: Origin::Rows(label.clone(), all.rows), bytes: 0 };
-                        window.map_or(Ok(()), |window| refuse_strays(&batch, &filter, window, style))?;
+                        if let Some(window) = window {
+                            refuse_rows_outside_window(&batch, &filter, window, style)?;
+                        }
                         all.keep(batch, is_in_memory)?;
                     }
                 }
@@ -240,16 +245,16 @@ impl Source for FunctionSource {
         };
         let style = self.style;
         let columns = columns.to_vec();
-        let way = |schema: &SchemaRef| {
+        let unpacking = |schema: &SchemaRef| {
             let places = places(schema, &columns, style);
             Arc::new(Unpacking { has_lines: false, places, only: None })
         };
-        let ways = Vec::from_iter(all.schemas.iter().map(way));
+        let unpackings = Vec::from_iter(all.schemas.iter().map(unpacking));
         let spool = all.spool.clone().unwrap_or_default();
         let spooled = stream::iter(pieces).then(move |piece| {
             let spool = spool.clone();
-            let way = ways[piece.slot].clone();
-            blocking(move || spool.get(piece, &way))
+            let unpacking = unpackings[piece.slot].clone();
+            blocking(move || spool.get(piece, &unpacking))
         });
         let held = stream::iter(0..all.held.len()).map(move |at| {
             let Batch { records, origin, .. } = &all.held[at];
@@ -260,10 +265,12 @@ impl Source for FunctionSource {
     }
 
     fn forget(&self) {
-        self.last().take_if(|_| !self.function.is_given);
+        if !self.function.is_given {
+            *self.last() = None;
+        }
     }
 
     fn can_reread(&self) -> bool {
-        !self.is_spent.load(Ordering::Relaxed) || self.last().is_some()
+        !self.is_consumed.load(Ordering::Relaxed) || self.last().is_some()
     }
 }

@@ -33,8 +33,8 @@
 //! and `sqlite`. All are on by default.
 //!
 //! A program that uses what is documented here keeps compiling with later releases. Name Arrow's types through
-//! [`arrow_array`] and [`arrow_schema`], whose version moves with ashore's. Hidden items serve ashore's other crates, and
-//! may change in any release.
+//! [`arrow_array`] and [`arrow_schema`], whose version moves with ashore's. Hidden items serve ashore's other crates,
+//! and may change in any release.
 #![warn(missing_docs)]
 
 mod arrow;

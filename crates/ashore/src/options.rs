@@ -1,4 +1,4 @@
-//! What a caller sets for one run, and what it hears while the run goes on.
+//! The options that a caller sets for one run, and the events that it receives during the run.
 
 use std::fmt;
 use std::num::NonZeroUsize;
@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 type Listener = Arc<dyn Fn(Event<'_>) + Send + Sync>;
 
-/// Takes a model's name and the bounds of its windows, and may block.
+/// Has other processes load windows. It takes a model's name and the bounds of each window, and may block.
 pub type Helpers = Arc<dyn Fn(String, Vec<[String; 2]>) -> Result<Helped> + Send + Sync>;
 
 /// What other processes have done for a run.
@@ -26,7 +26,7 @@ pub struct Helped {
 }
 
 impl Helped {
-    /// Counts it, and gives what the user should know.
+    /// Adds the helpers' counts to the report, and returns their notices.
     pub(crate) fn add_to(self, report: &mut crate::ModelReport) -> Vec<String> {
         report.loads.applied += self.applied;
         report.rows += self.rows;
@@ -34,7 +34,7 @@ impl Helped {
     }
 }
 
-/// What the user has called, so that a refusal can say what to call next.
+/// The interface that the user has called, so that a refusal's hint can name the right command or argument.
 #[derive(Debug, Clone)]
 #[doc(hidden)]
 pub enum Interface {
@@ -78,9 +78,9 @@ pub struct RunOptions {
     pub drop_history: bool,
     /// Accepts a changed source, definition or table, and goes on from the stored state.
     pub keep_state: bool,
-    /// As each target's `allow_duplicates`.
+    /// Acts as if each target had set `allow_duplicates`.
     pub allow_duplicates: bool,
-    /// As each target's `allow_empty`.
+    /// Acts as if each target had set `allow_empty`.
     pub allow_empty: bool,
     /// The clock, for windows, stamps and file ages. The default is the time at which the run starts.
     pub now: Option<SystemTime>,
@@ -94,7 +94,8 @@ pub struct RunOptions {
     pub defer: bool,
     /// The staging schema of targets for which the project names none.
     pub staging_schema: Option<String>,
-    /// Deduplication and merges in a lake keep within this many bytes, and spill the rest to disk. The default is 256 MiB.
+    /// Deduplication and merges in a lake keep within this many bytes, and spill the rest to disk. The default is 256
+    /// MiB.
     pub memory_limit: Option<usize>,
     /// Stops the run.
     pub cancel: Cancel,
@@ -104,12 +105,12 @@ pub struct RunOptions {
     /// Has other processes load a model's windows, before this run does those that are left.
     #[doc(hidden)]
     pub helpers: Option<Helpers>,
-    /// Makes this run one of those: it runs no hook, and does no window again.
+    /// Marks this run as one of those helper processes. It runs no hook, and reloads no window that is done.
     #[doc(hidden)]
     pub helps: bool,
     #[doc(hidden)]
     pub interface: Interface,
-    /// Whether it loads again what a verification has found to differ.
+    /// Whether this run reloads what a verification has found to differ.
     pub(crate) repairs: bool,
     /// Whether a row without a watermark is bad in any mode, as in the repair of a model that appends.
     pub(crate) needs_watermarks: bool,
@@ -139,7 +140,7 @@ impl RunOptions {
         })
     }
 
-    /// One model's share of the limit.
+    /// One model's share of the memory limit, in bytes.
     pub(crate) fn memory(&self) -> usize {
         (self.memory_limit.unwrap_or(256 << 20) / self.jobs.map_or(1, Into::into)).max(1 << 20)
     }
@@ -194,12 +195,12 @@ impl fmt::Debug for RunOptions {
     }
 }
 
-/// Stops a run from another task or thread. Its clones are the same switch.
+/// Stops a run from another task or thread. All clones share one cancellation state.
 #[derive(Debug, Clone, Default)]
 pub struct Cancel(CancellationToken);
 
 impl Cancel {
-    /// Rolls back the open load, and starts no other. A commit that has been sent is seen through.
+    /// Rolls back the open load, and starts no other. A commit that has already been sent is allowed to finish.
     pub fn cancel(&self) {
         self.0.cancel();
     }
@@ -239,7 +240,7 @@ pub enum Event<'a> {
         model: &'a str,
         /// Its rows so far.
         rows: u64,
-        /// The bytes that they came from.
+        /// The number of source bytes read so far.
         bytes: u64,
     },
     /// Something that the user should know. It is in the report too.

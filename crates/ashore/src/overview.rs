@@ -1,4 +1,4 @@
-//! What the command's report shows of a model. It is no part of the library's API.
+//! The data that `ashore report` shows for a model. It is not part of the library's API.
 
 use ashore_core::calendar::Zone;
 use ashore_core::destination::{Cell, RowSink};
@@ -11,7 +11,7 @@ use ashore_core::{Error, Result};
 use crate::job::Job;
 use crate::{Cancel, ModelStatus};
 
-/// More than two years of hourly loads.
+/// How many past loads are read: more than two years of hourly loads.
 const LOADS: u64 = 20_000;
 const REJECTS: usize = 20;
 
@@ -20,16 +20,17 @@ pub struct Overview {
     pub status: ModelStatus,
     pub kind: String,
     pub upstreams: Vec<String>,
-    /// That of its windows, if it has such.
+    /// The time zone of the model's windows, if it has windows.
     pub zone: Option<Zone>,
-    /// The source, line and time of the last few, or why they cannot be read. A reason would quote the row.
+    /// The source, line and time of the latest rejected rows, or the error in reading them. The reason for each
+    /// rejection is left out, since it would quote the row.
     pub rejects: Result<Vec<Vec<String>>>,
 }
 
-/// Ends its query once it has enough rows.
-struct First(Vec<Vec<String>>);
+/// Collects the first `REJECTS` rows of a query, and then ends the query with an error.
+struct FirstRows(Vec<Vec<String>>);
 
-impl RowSink for First {
+impl RowSink for FirstRows {
     fn columns(&mut self, _names: Vec<String>) -> Result<()> {
         Ok(())
     }
@@ -45,7 +46,7 @@ impl Overview {
     pub(crate) async fn of(mut job: Job<'_>, cancel: &Cancel) -> Self {
         let status = job.status(LOADS, cancel).await;
         let model = job.request.model;
-        let mut first = First(Vec::new());
+        let mut first = FirstRows(Vec::new());
         let mut read = Ok(());
         if status.last_loads.iter().any(|load| load.rows.rejected > 0) {
             let name = fit(&job.table.name, REJECTS_SUFFIX, job.destination.limits().name_bytes);
@@ -53,10 +54,12 @@ impl Overview {
             let select = format!("SELECT source, line, rejected_at FROM {table} ORDER BY rejected_at DESC, line");
             read = cancel.or(job.destination.admin().query(&[select], &mut first)).await;
         }
-        let kind = match () {
-            () if job.is_view() => "view".to_owned(),
-            () if reloads_fully(&model.target) => "full reload".to_owned(),
-            () => model.target.write_mode.to_string(),
+        let kind = if job.is_view() {
+            "view".to_owned()
+        } else if reloads_fully(&model.target) {
+            "full reload".to_owned()
+        } else {
+            model.target.write_mode.to_string()
         };
         let rejects = if first.0.len() == REJECTS { Ok(first.0) } else { read.map(|()| first.0) };
         Self {

@@ -11,9 +11,9 @@ use serde::Serialize;
 #[must_use]
 #[non_exhaustive]
 pub struct Report {
-    /// Also in each receipt that the run wrote.
+    /// The run's id, which is also in each receipt that the run wrote.
     pub run_id: String,
-    /// Each after its upstreams.
+    /// A report for each model, in dependency order.
     pub models: Vec<ModelReport>,
 }
 
@@ -84,7 +84,7 @@ pub struct Loads {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Plan {
-    /// In the order they would run.
+    /// A plan for each model, in the order they would run.
     pub models: Vec<ModelPlan>,
 }
 

@@ -10,16 +10,16 @@ use crate::job::Job;
 use crate::report::{ModelReport, Status};
 use crate::{RunOptions, runner};
 
-/// How many of the tables that one model copies are loaded at a time, unless the options say.
+/// How many of the tables that one model copies are loaded at a time, unless `RunOptions::jobs` is set.
 pub const COPIES: usize = 4;
 
 /// One model, or several whose tables commit together.
 pub struct Task<'a> {
-    /// Each with its position among all jobs of the run. Parents come before their children.
+    /// The jobs, each with its position among all jobs of the run. Parents come before their children.
     pub jobs: Vec<(usize, Job<'a>)>,
     /// The positions of the jobs that must end first.
     pub after: Vec<usize>,
-    /// The model that these tables are copied by, if it stands for many.
+    /// The name of the `tables` model that these jobs were expanded from, if any.
     pub copy: Option<&'a str>,
 }
 
@@ -34,7 +34,7 @@ impl<'a> Task<'a> {
 pub async fn run(mut waiting: Vec<Task<'_>>, options: &RunOptions) -> Vec<ModelReport> {
     let halt = AtomicBool::new(false);
     let mut reports = BTreeMap::<usize, ModelReport>::new();
-    // By its position, each job that a failure has kept from committing, with the model that failed.
+    // For each job that a failure has kept from committing, keyed by position: the name of the model that failed.
     let mut failures = BTreeMap::<usize, String>::new();
     let mut running = FuturesUnordered::new();
     let mut last_copy = None;
@@ -66,7 +66,8 @@ pub async fn run(mut waiting: Vec<Task<'_>>, options: &RunOptions) -> Vec<ModelR
         };
         match obstacle {
             Some(why) => {
-                reports.extend(task.jobs.iter().map(|(at, job)| (*at, runner::hold_back(job, options, why.clone()))));
+                reports
+                    .extend(task.jobs.iter().map(|(at, job)| (*at, runner::report_blocked(job, options, why.clone()))));
             }
             None => {
                 last_copy = task.copy;

@@ -23,8 +23,8 @@ use crate::{Project, Report, RunOptions, connectors};
 ///
 /// One process calls [`begin`](Self::begin) and sends the [`Ticket`] to the writers. Each of those
 /// [`join`](Self::join)s, [`write`](Self::write)s its rows to staging in the destination, and sends its [`Part`] back.
-/// [`commit`](Self::commit) then makes the rows of the parts that it is given visible, together with the load's receipt.
-/// A writer that fails or is run twice adds nothing, as long as only one of its parts is given.
+/// [`commit`](Self::commit) then makes the rows of the parts that it is given visible, together with the load's
+/// receipt. A writer that fails or is run twice adds nothing, as long as only one of its parts is given.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -82,7 +82,7 @@ pub struct Part {
     left_out: u64,
 }
 
-/// From the system, since a forked process would repeat a generator's numbers.
+/// Uses the system's randomness, since a forked process would repeat the numbers of a seeded generator.
 fn random() -> u64 {
     stable_hash(&new_id())
 }
@@ -92,7 +92,7 @@ fn settings(options: &mut RunOptions) -> [&mut Option<String>; 5] {
     [since, until, schema_suffix, table_suffix, staging_schema]
 }
 
-/// Refuses what needs all rows in one place before the commit.
+/// Refuses the settings that need all rows in one place before the commit.
 fn refuse_unshareable(model: &Model) -> Result<()> {
     let target = &model.target;
     let collapses = matches!(&target.staging, Staging::Always(options) if options.write_mode != WriteMode::Append);
@@ -147,8 +147,8 @@ impl SharedLoad {
         Ok(this)
     }
 
-    /// The load that another process has begun with the same model. The clock, the range and the suffixes are the
-    /// ticket's, whatever the options say. It does no I/O.
+    /// Joins a load that another process has begun with the same model. The clock, the range and the suffixes come from
+    /// the ticket, whatever the options say. It does no I/O.
     pub fn join(model: Model, ticket: Ticket, options: &RunOptions) -> Result<Self> {
         refuse_unshareable(&model)?;
         let mut options = options.clone();
@@ -158,7 +158,7 @@ impl SharedLoad {
         Ok(Self { project: Project::new([model])?, options, ticket, most_writers: None })
     }
 
-    /// What the writers need.
+    /// The ticket to send to the writers.
     pub fn ticket(&self) -> &Ticket {
         &self.ticket
     }
@@ -169,8 +169,8 @@ impl SharedLoad {
         self.ticket.is_done
     }
 
-    /// Makes [`write`](Self::write) wait, without a connection, while this many writers that have set the same limit are
-    /// at work. It is an error for a lake.
+    /// Makes [`write`](Self::write) wait, without a connection, while this many writers that have set the same limit
+    /// are at work. It is an error for a lake.
     pub fn limit_writers(&mut self, most: NonZeroU32) -> Result<()> {
         if self.job(None)?.destination.admin().as_lake().is_some() {
             return Err(Error::usage("a lake has no connections to limit").with_hint("leave the limit out"));

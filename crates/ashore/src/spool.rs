@@ -16,7 +16,8 @@ use ashore_core::spill::{SpillFile, no_room};
 use ashore_core::state::FileWindows;
 use ashore_core::value::text::simplified;
 
-/// Where a piece is, and which reading of which file it is from.
+/// The position of a piece (one stored batch) in the spool file. Its `slot` says which read of which source file it
+/// came from.
 #[derive(Debug, Clone, Copy)]
 pub struct Piece {
     pub slot: usize,
@@ -24,12 +25,12 @@ pub struct Piece {
     pub length: usize,
 }
 
-/// What turns a piece into a batch of a load.
+/// The settings for turning a stored piece into a batch of a load.
 pub struct Unpacking {
     pub has_lines: bool,
-    /// For each column of the load, its place among the file's.
+    /// For each column of the load, its position among the source file's columns. `None` becomes a column of NULLs.
     pub places: Vec<Option<usize>>,
-    /// If set, only the rows that are pending in it are taken.
+    /// If set, only the rows that this record marks as pending are returned.
     pub only: Option<FileWindows>,
 }
 
@@ -37,20 +38,21 @@ pub struct Unpacking {
 #[derive(Clone, Default)]
 pub struct Spool {
     file: SpillFile,
-    /// By the start of each window, where the link of its last piece is.
+    /// For each window, keyed by its start, the file offset of its last piece's link.
     last: Arc<Mutex<BTreeMap<i64, u64>>>,
 }
 
-/// It follows each piece, and has where the link before it is, the piece's slot, its start and its length.
+/// The record that follows each piece: the offset of the previous link, and the piece's slot, start and length.
 type Link = [[u8; 8]; 4];
 
 const NONE: u64 = u64::MAX;
 
-/// The key of a piece's metadata that has its label, which for a workbook differs from sheet to sheet.
+/// The metadata key for a piece's origin label, which for a workbook differs from sheet to sheet.
 const LABEL: &str = "label";
 
 impl Spool {
-    /// Keeps these rows of a batch under a window. `before` is the number of the file's records before the batch.
+    /// Stores the given `rows` of a batch under a window. `before` is the number of the file's records before the
+    /// batch.
     pub fn put(
         &self,
         window: i64,

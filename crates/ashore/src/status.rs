@@ -7,7 +7,7 @@ use ashore_core::state::{Failure, PastLoad};
 use ashore_core::window::Window;
 use serde::Serialize;
 
-/// Where a model stands, as its destination has it. Of sources, only local files are looked at.
+/// A model's status, according to its destination. The only sources that are inspected are local files.
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct ModelStatus {
@@ -43,7 +43,7 @@ pub struct ModelStatus {
     pub error: Option<Error>,
 }
 
-/// A state that does not go with the source, the model or the table.
+/// Why a run would be refused: the stored state does not match the source, the model or the table.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Refusal {
@@ -117,7 +117,7 @@ impl Range {
     }
 }
 
-/// Windows that follow each other and have one state.
+/// Consecutive windows that have the same state.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Stretch {
@@ -126,6 +126,6 @@ pub struct Stretch {
     pub range: Range,
     /// Their state.
     pub state: LoadState,
-    /// How many they are.
+    /// The number of windows.
     pub windows: u64,
 }

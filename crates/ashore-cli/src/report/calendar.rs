@@ -1,4 +1,4 @@
-//! A model's windows by their state: as a strip, and as a calendar in which a day has the worst of its windows.
+//! Draws a model's windows by state: as a strip, and as a calendar in which each day shows its worst window's state.
 
 use std::collections::BTreeMap;
 
@@ -9,11 +9,11 @@ use ashore_core::window::{Axis, Window};
 
 use super::{State, escaped};
 
-/// The last years, if there are more.
+/// The calendar shows at most this many years, the most recent ones.
 const YEARS: i64 = 6;
 const CELL: i64 = 9;
 
-/// Those that call for attention come last, so that they are drawn on top.
+/// The model's ranges of windows with their states. Those that need attention come last, so that they are drawn on top.
 fn stretches(model: &Overview) -> Vec<(State, Window)> {
     let window = |range: &Range| {
         let [since, until] = [&range.since, &range.until].map(|text| Axis::parse(text, &Zone::UTC).ok());
@@ -35,7 +35,7 @@ pub fn span(models: &[Overview]) -> Option<Window> {
     models.iter().filter_map(hull).filter(|window| window.axis == Axis::Time).reduce(Window::hull)
 }
 
-/// A stretch is never too narrow to see.
+/// Draws the windows as an SVG strip. Each range is at least two pixels wide, so that it stays visible.
 pub fn strip(model: &Overview, span: Option<Window>, width: i64) -> String {
     let Some(span) = hull(model).map(|own| span.filter(|it| it.axis == own.axis).unwrap_or(own)) else {
         return String::new();

@@ -35,7 +35,7 @@ fn chart(
     )
 }
 
-/// Few loads have a bar each. Of many, those that committed in one stretch of time share one.
+/// Draws the charts. Up to `BARS` loads get a bar each. Beyond that, loads that committed close together share a bar.
 pub fn of_loads(newest_first: &[PastLoad]) -> String {
     let is_load = |load: &&PastLoad| !["reset", "view", "promote", "rollback"].contains(&&*load.kind);
     let loads = Vec::from_iter(newest_first.iter().rev().filter(is_load));

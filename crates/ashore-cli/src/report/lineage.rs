@@ -1,4 +1,4 @@
-//! The models that depend on each other, from left to right. Each group that has no tie to another has rows of its own.
+//! Draws the models' dependency graph, from left to right. Each connected group of models gets rows of its own.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -14,12 +14,12 @@ const ROW: usize = 28;
 
 struct Node<'a> {
     name: &'a str,
-    /// `None` for an upstream that is not on the page.
+    /// The model's position on the page, and its state. `None` for an upstream that is not on the page.
     model: Option<(usize, State)>,
     upstreams: Vec<usize>,
 }
 
-/// Each after its upstreams, as the models are.
+/// The graph's nodes, each after its upstreams.
 fn nodes(models: &[Overview]) -> Vec<Node<'_>> {
     let mut all = Vec::new();
     let mut places = HashMap::new();
@@ -27,7 +27,9 @@ fn nodes(models: &[Overview]) -> Vec<Node<'_>> {
         let mut upstreams = Vec::new();
         for name in &model.upstreams {
             let place = *places.entry(&**name).or_insert(all.len());
-            all.extend((place == all.len()).then(|| Node { name, model: None, upstreams: Vec::new() }));
+            if place == all.len() {
+                all.push(Node { name, model: None, upstreams: Vec::new() });
+            }
             upstreams.push(place);
         }
         places.insert(&*model.status.model, all.len());
@@ -36,7 +38,7 @@ fn nodes(models: &[Overview]) -> Vec<Node<'_>> {
     all
 }
 
-/// The column and the row of each node that has a tie.
+/// The column and the row of each node that has an edge, keyed by the node's position.
 fn lay_out(nodes: &[Node<'_>]) -> BTreeMap<usize, (usize, usize)> {
     let mut columns = Vec::<usize>::new();
     let mut groups = Vec::from_iter(0..nodes.len());
@@ -52,17 +54,17 @@ fn lay_out(nodes: &[Node<'_>]) -> BTreeMap<usize, (usize, usize)> {
     let mut top = 0;
     for group in order.chunk_by(|a, b| groups[*a] == groups[*b]).filter(|group| group.len() > 1) {
         for column in group.chunk_by(|a, b| columns[*a] == columns[*b]) {
-            // A node is as near to the middle of its upstreams as those before it allow.
-            let wish = |at: &usize| {
+            // Place each node as near to its upstreams' mean row as the nodes above it allow.
+            let preferred_row = |at: &usize| {
                 let rows = nodes[*at].upstreams.iter().filter_map(|own| places.get(own)).map(|(_, row)| row);
                 rows.sum::<usize>().checked_div(nodes[*at].upstreams.len()).unwrap_or(top)
             };
-            let mut wishes = Vec::from_iter(column.iter().map(|at| (wish(at), *at)));
+            let mut preferred_rows = Vec::from_iter(column.iter().map(|at| (preferred_row(at), *at)));
             let mut next = top;
-            wishes.sort_unstable();
-            for (wish, at) in wishes {
-                places.insert(at, (columns[at], wish.max(next)));
-                next = wish.max(next) + 1;
+            preferred_rows.sort_unstable();
+            for (preferred_row, at) in preferred_rows {
+                places.insert(at, (columns[at], preferred_row.max(next)));
+                next = preferred_row.max(next) + 1;
             }
         }
         top = places.values().map(|(_, row)| row + 1).max().unwrap_or(0);

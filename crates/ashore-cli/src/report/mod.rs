@@ -12,10 +12,10 @@ use jiff::Timestamp;
 
 use crate::environments::{age, seconds_since};
 
-/// Of a model's errors and of its gaps.
+/// How many of a model's errors, and of its gaps, are listed.
 const SHOWN: usize = 20;
 
-/// A later one calls for more attention.
+/// The states, in ascending order of the attention that they need.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum State {
     Applied,
@@ -79,8 +79,8 @@ fn freshness(model: &Overview, now: Timestamp) -> String {
     last.and_then(|load| seconds_since(&load.committed_at, now)).map_or("never".to_owned(), age)
 }
 
-/// How far its rows reach.
-fn reach(model: &Overview) -> String {
+/// How far the model has loaded: the end of its covered windows, and its watermark.
+fn loaded_up_to(model: &Overview) -> String {
     let marks = model.status.watermark.iter().map(|(column, value)| format!("{column} {}", prefix(value, 32)));
     let end = model.status.coverage.last().map(|range| prefix(&range.until, 19).to_owned());
     escaped(&Vec::from_iter(end.into_iter().chain(marks)).join(", "))
@@ -105,7 +105,7 @@ fn summary(models: &[Overview], now: Timestamp) -> String {
             r##"<tr><td class="name"><a href="#m{at}">{name}</a><td>{}<td>{}<td class="name">{}{}<td>{}"##,
             State::of_model(model).badge(None),
             freshness(model, now),
-            reach(model),
+            loaded_up_to(model),
             counts.concat(),
             calendar::strip(model, span, 220)
         )
@@ -129,7 +129,9 @@ fn card(at: usize, model: &Overview, now: Timestamp) -> String {
     let status = &model.status;
     let state = State::of_model(model);
     let mut facts = vec![escaped(&status.table), escaped(&model.kind), format!("last load {}", freshness(model, now))];
-    facts.extend((!model.upstreams.is_empty()).then(|| format!("after {}", escaped(&model.upstreams.join(", ")))));
+    if !model.upstreams.is_empty() {
+        facts.push(format!("after {}", escaped(&model.upstreams.join(", "))));
+    }
     let mut parts = vec![format!(
         r#"<h3>{} {}</h3><p class="soft">{}</p>"#,
         escaped(&status.model),

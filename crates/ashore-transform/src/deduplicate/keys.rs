@@ -1,6 +1,7 @@
-//! Rows as bytes that are equal just when their values are, and that sort as those do, with NULL first.
+//! Encodes rows as bytes that compare and sort as their values do, with NULL first.
 //!
-//! No value's bytes are the start of another's, so columns can follow each other, and the order can be turned round.
+//! No value's encoding is a prefix of another's, so columns can be concatenated, and inverting the bytes reverses the
+//! order.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int64Type};
@@ -22,7 +23,8 @@ pub struct RowKeys {
 type Encoder = Box<dyn Fn(usize, &mut Vec<u8>)>;
 
 impl RowKeys {
-    /// Each array is as `cast` gives it for its type. The first `keys` are the key.
+    /// Each array must be the result of `cast` to its type. The first `keys` columns are the key, and the rest the
+    /// rank.
     pub(crate) fn new(rows: usize, columns: &[(ArrayRef, ColumnType)], keys: usize) -> Result<Self> {
         let encoders =
             columns.iter().map(|(array, ty)| Ok((array, encoder(array, *ty)?))).collect::<Result<Vec<_>>>()?;
@@ -64,7 +66,7 @@ fn encoder(array: &ArrayRef, ty: ColumnType) -> Result<Encoder> {
                 integer(if value < 0.0 { -magnitude } else { magnitude }, out);
             })
         }
-        // Only a batch that needs them has nanoseconds.
+        // The unit can differ between batches, since only a batch that needs nanoseconds has them.
         DataType::Timestamp(unit, _) => {
             let values = converted(DataType::Int64)?.as_primitive::<Int64Type>().clone();
             let nanos = i128::from(nanos_in(*unit));
@@ -88,7 +90,9 @@ fn encoder(array: &ArrayRef, ty: ColumnType) -> Result<Encoder> {
             Box::new(move |row, out| {
                 for piece in values.value(row).split_inclusive(|byte| *byte == 0) {
                     out.extend_from_slice(piece);
-                    out.extend(piece.ends_with(&[0]).then_some(1));
+                    if piece.ends_with(&[0]) {
+                        out.push(1);
+                    }
                 }
                 out.extend([0, 0]);
             })

@@ -1,7 +1,7 @@
 //! Keeps one row of each key, in source order and in bounded memory.
 //!
-//! The batches are set aside, while each row's key, rank and number are sorted. The first of each key wins. The
-//! winners' numbers are sorted in turn, and pick their rows as the batches are read again.
+//! The batches are buffered while each row's key, rank and row number are sorted. The first row of each key wins. The
+//! winners' row numbers are then sorted, and select their rows as the batches are read back.
 
 mod keys;
 mod sorter;
@@ -29,15 +29,15 @@ pub struct Deduplicator {
     keeps_ties: bool,
     sorter: Sorter,
     rows: u64,
-    /// The first batches, and their size.
+    /// The first batches, which stay in memory, and the size in bytes of all batches so far.
     held: (VecDeque<Batch>, usize),
-    /// The rest, and where each is.
+    /// Holds the later batches. `spilled` has the byte range of each.
     file: SpillFile,
     spilled: Vec<Range<u64>>,
 }
 
 impl Deduplicator {
-    /// It takes about half of `limit` at most, since reading and writing need memory too.
+    /// The deduplicator uses at most about half of `limit` bytes, since reading and writing need memory too.
     pub fn new(limit: usize, keeps_ties: bool) -> Self {
         Self {
             limit,
@@ -83,7 +83,8 @@ impl Deduplicator {
             let batch = batch?;
             let mut kept = vec![false; batch.records.num_rows()];
             while let Some(row) = winner.and_then(|number| kept.get_mut((number - first) as usize)) {
-                (*row, winner) = (true, next()?);
+                *row = true;
+                winner = next()?;
             }
             first += kept.len() as u64;
             batch.only(&BooleanArray::from(kept))
@@ -142,7 +143,7 @@ mod tests {
 
     use super::*;
 
-    /// In their order. Those of one group are equal.
+    /// Ranks in ascending order. The values in one group are equal.
     const RANKS: [&[Option<&str>]; 9] = [
         &[None],
         &[Some("-Infinity")],

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use ashore_core::spill::SpillFile;
 
-/// A record's number, and where its bytes are.
+/// A record's number, and the start and the end of its bytes in `Sorter::bytes`.
 type Entry = (u64, u32, u32);
 
 pub struct Sorter {
@@ -16,7 +16,7 @@ pub struct Sorter {
     entries: Vec<Entry>,
     /// Holds sorted runs, one after the other.
     file: SpillFile,
-    /// Where each is, and how many records it has.
+    /// The byte range of each sorted run in the file, and its number of records.
     runs: Vec<(Range<u64>, usize)>,
 }
 
@@ -41,7 +41,7 @@ impl Sorter {
         Ok(())
     }
 
-    /// Writes the records in memory in order, and gives their number.
+    /// Writes out the records that are in memory, sorted, and returns how many there were.
     fn drain(&mut self, out: &mut impl Write) -> io::Result<usize> {
         let bytes = |entry: &Entry| &self.bytes[entry.1 as usize..entry.2 as usize];
         self.entries.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| bytes(a).cmp(bytes(b))));
@@ -51,7 +51,10 @@ impl Sorter {
             out.write_all(bytes(entry))?;
         }
         self.bytes.clear();
-        out.flush().map(|()| self.entries.drain(..).len())
+        out.flush()?;
+        let count = self.entries.len();
+        self.entries.clear();
+        Ok(count)
     }
 
     fn spill(&mut self) -> io::Result<()> {
@@ -75,14 +78,17 @@ impl Sorter {
             }
         }
         let mut sorted = Sorted { heap: BinaryHeap::new(), runs };
-        (0..sorted.runs.len()).try_for_each(|run| sorted.refill(run, Vec::new())).map(|()| sorted)
+        for run in 0..sorted.runs.len() {
+            sorted.refill(run, Vec::new())?;
+        }
+        Ok(sorted)
     }
 }
 
 pub struct Sorted {
     /// The next record of each run.
     heap: BinaryHeap<Reverse<(u64, Vec<u8>, usize)>>,
-    /// Each with the number of records that are left in it.
+    /// The reader of each run, with the number of records that are left in the run.
     runs: Vec<(Box<dyn Read + Send>, usize)>,
 }
 
@@ -100,7 +106,7 @@ impl Sorted {
         Ok(())
     }
 
-    /// The next record's number. Its bytes take the place of `bytes`.
+    /// Returns the next record's number, and puts its bytes in `bytes`. `None` after the last record.
     pub fn next(&mut self, bytes: &mut Vec<u8>) -> io::Result<Option<u64>> {
         let Some(Reverse((number, own, run))) = self.heap.pop() else { return Ok(None) };
         self.refill(run, std::mem::replace(bytes, own)).map(|()| Some(number))

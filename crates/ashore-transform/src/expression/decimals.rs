@@ -11,7 +11,7 @@ use datafusion_common::{DataFusionError, Result, exec_err};
 use num_bigint::{BigInt, Sign};
 
 pub const QUOTIENT_PLACES: i8 = 20;
-/// Enough for two quotients, and leaves 36 digits before the point.
+/// The most decimal places of a product. That is enough for two quotients, and leaves 36 digits before the point.
 const PRODUCT_PLACES: i8 = 40;
 
 pub fn scale(ty: &DataType) -> i8 {
@@ -41,7 +41,8 @@ fn unscaled(array: &ArrayRef) -> Result<Decimal256Array> {
     Ok(array.as_primitive::<Decimal256Type>().clone())
 }
 
-/// A power of ten to multiply by, and one to divide by.
+/// A shift of the decimal point: the powers of ten to multiply and to divide by, and the same pair as `i128` if it
+/// fits.
 struct Shift([BigInt; 2], Option<[i128; 2]>);
 
 impl Shift {

@@ -24,8 +24,8 @@ use super::decimals::{self, QUOTIENT_PLACES, product_places, scale, wide};
 use crate::convert::{self, operand_type, sql_cast};
 use ashore_core::value::pattern::Pattern;
 
-/// DataFusion's functions by each of their names, without those that cast by Arrow's rules or read the clock.
-pub static BORROWED: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
+/// DataFusion's functions, keyed by name and by alias, except those that cast by Arrow's rules or read the clock.
+pub static DATAFUSION_FUNCTIONS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
     let is_barred = |name: &str| {
         name.starts_with("arrow_") || name.contains("cast_to") || ["current_time", "version"].contains(&name)
     };
@@ -49,7 +49,7 @@ pub enum Own {
     /// `trunc`, of an exact number.
     Cut,
     AtTimeZone(String),
-    /// To the start of a period of this many months, or for 0 of a week.
+    /// Truncates a time to the start of a period of this many months. 0 means a week.
     Truncate(i64),
     Read(Pattern),
     Write(Pattern),
@@ -71,7 +71,7 @@ impl Own {
         self.function().call(arguments.into())
     }
 
-    /// Which of these the expression is a call of, and its arguments.
+    /// If the expression calls one of these functions, returns the function and its arguments.
     pub fn of(expr: &Expr) -> Option<(&Self, &[Expr])> {
         let Expr::ScalarFunction(call) = expr else { return None };
         Some((&call.func.inner().downcast_ref::<Function>()?.0, &call.args))

@@ -1,6 +1,7 @@
 //! AND and OR that look at their right side only in the rows where it matters.
 //!
-//! DataFusion's own do so only when few rows are left, so whether `n <> 0 and 1 / n > 2` fails would depend on the batch.
+//! DataFusion's own do so only when few rows are left, so whether `n <> 0 and 1 / n > 2` fails would depend on the
+//! batch.
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,16 +21,16 @@ type Plan = Arc<dyn PhysicalExpr>;
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Lazy {
     sides: Vec<Plan>,
-    /// The value that settles it: true for OR, and false for AND.
-    settles: bool,
+    /// The value of the left side that short-circuits: true for OR, and false for AND.
+    short_circuits_on: bool,
 }
 
-pub fn throughout(plan: Plan) -> Result<Plan> {
+pub fn short_circuit(plan: Plan) -> Result<Plan> {
     let lazy = plan.transform_up(|plan| {
         Ok(match plan.downcast_ref::<BinaryExpr>().filter(|it| matches!(it.op(), Operator::And | Operator::Or)) {
             Some(own) => Transformed::yes(Arc::new(Lazy {
                 sides: vec![own.left().clone(), own.right().clone()],
-                settles: *own.op() == Operator::Or,
+                short_circuits_on: *own.op() == Operator::Or,
             }) as Plan),
             None => Transformed::yes(constant(&plan).unwrap_or(plan)),
         })
@@ -37,7 +38,7 @@ pub fn throughout(plan: Plan) -> Result<Plan> {
     Ok(lazy?.data)
 }
 
-/// The value of a part that has only literals in it. Some functions take their settings only as such.
+/// Folds a subexpression whose operands are all literals. Some functions accept their settings only as literals.
 fn constant(plan: &Plan) -> Option<Plan> {
     let parts = plan.children();
     if parts.is_empty() || plan.is_volatile_node() || parts.iter().any(|part| part.downcast_ref::<Literal>().is_none())
@@ -61,9 +62,9 @@ impl PhysicalExpr for Lazy {
         let booleans = |value: ColumnarValue| value.cast_to(&DataType::Boolean, None)?.into_array(batch.num_rows());
         let left = booleans(self.sides[0].evaluate(batch)?)?;
         let open: BooleanArray =
-            as_boolean_array(&left)?.iter().map(|value| Some(value != Some(self.settles))).collect();
+            as_boolean_array(&left)?.iter().map(|value| Some(value != Some(self.short_circuits_on))).collect();
         let right = booleans(self.sides[1].evaluate_selection(batch, &open)?)?;
-        let join = if self.settles { or_kleene } else { and_kleene };
+        let join = if self.short_circuits_on { or_kleene } else { and_kleene };
         Ok(ColumnarValue::Array(Arc::new(join(as_boolean_array(&left)?, as_boolean_array(&right)?)?)))
     }
 
@@ -72,7 +73,7 @@ impl PhysicalExpr for Lazy {
     }
 
     fn with_new_children(self: Arc<Self>, sides: Vec<Plan>) -> Result<Plan> {
-        Ok(Arc::new(Self { sides, settles: self.settles }))
+        Ok(Arc::new(Self { sides, short_circuits_on: self.short_circuits_on }))
     }
 
     fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -82,6 +83,6 @@ impl PhysicalExpr for Lazy {
 
 impl fmt::Display for Lazy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "({} {} {})", self.sides[0], if self.settles { "OR" } else { "AND" }, self.sides[1])
+        write!(f, "({} {} {})", self.sides[0], if self.short_circuits_on { "OR" } else { "AND" }, self.sides[1])
     }
 }

@@ -30,7 +30,7 @@ use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
-use functions::{BORROWED, Own};
+use functions::{DATAFUSION_FUNCTIONS, Own};
 pub use syntax::Parsed;
 use typing::Typing;
 
@@ -40,9 +40,9 @@ use crate::convert::{self, operand_type};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum View {
     Value,
-    /// As text, the way that its source spells it, if that is not in a notation.
+    /// As text, spelt as in the source, unless the source uses a notation such as `1.234,5`.
     Text,
-    /// The same in any notation, for a pattern to read.
+    /// As text, spelt as in the source whatever the notation, for a pattern to parse.
     Spelling,
     /// As text that can be cast: a value in its source's notation is written in ashore's.
     Plain,
@@ -51,7 +51,7 @@ pub enum View {
 impl View {
     pub const ALL: [Self; 4] = [Self::Value, Self::Text, Self::Spelling, Self::Plain];
 
-    /// What starts the names of such columns in a plan.
+    /// The first letter of the name of an input column in this view, in a DataFusion plan.
     fn letter(self) -> char {
         ['c', 't', 's', 'p'][self as usize]
     }
@@ -59,17 +59,17 @@ impl View {
 
 pub struct Expression {
     parsed: Parsed,
-    /// Of each name in each view.
+    /// The Arrow type of each input. There is one input for each name in each view, ordered by view.
     types: Vec<DataType>,
     /// The type of each name.
     declared: Vec<Option<ColumnType>>,
-    /// Which of those it reads.
+    /// For each entry of `types`, whether the expression reads that input.
     pub reads: Vec<bool>,
-    /// `None` if it is always NULL.
+    /// The result's type. `None` if the result is always NULL.
     pub ty: Option<ColumnType>,
     /// Whether a cast has chosen that type.
     pub is_cast: bool,
-    /// A decimal's scale differs from batch to batch, and a plan is for one.
+    /// The physical plans, keyed by input types. A decimal's scale differs from batch to batch, and needs its own plan.
     plans: Mutex<HashMap<Vec<DataType>, Arc<dyn PhysicalExpr>>>,
 }
 
@@ -125,7 +125,10 @@ impl Expression {
         let result = guarded(|| expr.get_type(&schema)).map_err(Error::usage)?;
         let is_plain = !result.is_nested() && !matches!(result, DataType::Duration(_) | DataType::Interval(_));
         this.ty = match Own::of(&expr) {
-            Some((Own::Cast(ty) | Own::TryCast(ty), _)) => (this.is_cast = true, Some(*ty)).1,
+            Some((Own::Cast(ty) | Own::TryCast(ty), _)) => {
+                this.is_cast = true;
+                Some(*ty)
+            }
             _ if result.is_decimal() => Some(ColumnType::ShortNumeric),
             _ => (ColumnType::from_arrow(&Field::new("", result.clone(), true)).ok().filter(|_| is_plain)).ok_or_else(
                 || {
@@ -163,7 +166,7 @@ impl Expression {
         )?;
         let typing = Typing(&schema, &self.declared);
         let coercer = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
-        let expr = typing.secure(coercer.coerce(typing.prepare(expr)?, &schema)?)?;
+        let expr = typing.make_exact(coercer.coerce(typing.prepare(expr)?, &schema)?)?;
         Ok((schema, expr))
     }
 
@@ -175,7 +178,7 @@ impl Expression {
         let (schema, expr) = self.logical(types)?;
 
         let plan = create_physical_expr(&expr, &schema, &ExecutionProps::new(), &PhysicalPlanningContext::default())?;
-        let plan = lazy::throughout(plan)?;
+        let plan = lazy::short_circuit(plan)?;
         let mut plans = plans();
         if plans.len() >= 256 {
             plans.clear();
@@ -184,7 +187,8 @@ impl Expression {
         Ok(plan)
     }
 
-    /// `inputs` has an array for each place that it `reads`. A decimal that no cast has typed comes as text.
+    /// `inputs` has an array for each input that `reads` marks. A decimal result that no cast has typed is returned as
+    /// text.
     pub fn evaluate(&self, rows: usize, inputs: Vec<Option<ArrayRef>>) -> Result<ArrayRef, Failure> {
         let arrays: Vec<_> = inputs
             .into_iter()
@@ -202,7 +206,7 @@ impl Expression {
             Ok(array) => return Ok(array),
             Err(reason) => reason,
         };
-        // DataFusion does not say which row it failed at.
+        // DataFusion does not say which row failed, so find it by bisection.
         let mut start = 0;
         let mut length = rows;
         while length > 1 {
@@ -234,7 +238,7 @@ impl ContextProvider for Functions<'_> {
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
         let own = name.strip_prefix("own").and_then(|at| self.own.get(at.parse::<usize>().ok()?));
-        own.or_else(|| BORROWED.get(name)).cloned()
+        own.or_else(|| DATAFUSION_FUNCTIONS.get(name)).cloned()
     }
 
     fn get_higher_order_meta(&self, _name: &str) -> Option<Arc<HigherOrderUDF>> {
@@ -258,7 +262,7 @@ impl ContextProvider for Functions<'_> {
     }
 
     fn udf_names(&self) -> Vec<String> {
-        BORROWED.keys().cloned().collect()
+        DATAFUSION_FUNCTIONS.keys().cloned().collect()
     }
 
     fn higher_order_function_names(&self) -> Vec<String> {

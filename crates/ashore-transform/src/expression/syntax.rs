@@ -17,14 +17,14 @@ use datafusion_sql::sqlparser::dialect::GenericDialect;
 use datafusion_sql::sqlparser::parser::Parser;
 use datafusion_sql::sqlparser::tokenizer::{Token, Tokenizer};
 
-use super::functions::{BORROWED, Own};
+use super::functions::{DATAFUSION_FUNCTIONS, Own};
 use ashore_core::value::pattern::Pattern;
 
 const TOKENS: usize = 20_000;
 const DEPTH: usize = 256;
 
 /// Functions that are short for other SQL, each with its number of arguments. None may use an argument twice.
-const SHORT: &[(&str, usize, &str)] = &[
+const SHORTHANDS: &[(&str, usize, &str)] = &[
     ("year", 1, "date_part('year', $1)"),
     ("quarter", 1, "date_part('quarter', $1)"),
     ("month", 1, "date_part('month', $1)"),
@@ -56,11 +56,11 @@ const SHORT: &[(&str, usize, &str)] = &[
 #[derive(Debug)]
 pub struct Parsed {
     pub(super) tree: Expr,
-    /// What each of those stands for. `None` is the run's clock.
+    /// The name of the column that each of those stands for. `None` is the run's clock.
     pub names: Vec<Option<String>>,
     /// The functions `own0`, `own1` and so on.
     pub(super) own: Vec<Arc<ScalarUDF>>,
-    /// Whether it can give one row different values.
+    /// Whether the expression can give different values for the same row, as `random()` does.
     pub is_volatile: bool,
 }
 
@@ -90,7 +90,7 @@ impl Visitor for Depth {
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
         self.0 += 1;
         if matches!(expr, Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. }) {
-            return ControlFlow::Break(alone());
+            return ControlFlow::Break(needs_other_rows());
         } else if self.0 > DEPTH {
             let error = Error::usage(format!("the expression is more than {DEPTH} levels deep"));
             return ControlFlow::Break(error.with_hint("spread it over several `additional_columns`"));
@@ -104,7 +104,7 @@ impl Visitor for Depth {
     }
 }
 
-fn alone() -> Error {
+fn needs_other_rows() -> Error {
     Error::usage("an expression sees one row, so it can have no subquery, aggregate or window")
         .with_hint("do that in a model with a `query`")
 }
@@ -113,7 +113,9 @@ fn alone() -> Error {
 fn rewrite(tree: &mut Expr, mut change: impl FnMut(&Expr) -> Result<Option<Expr>>) -> Result<()> {
     let flow = visit_expressions_mut(tree, |expr| match change(expr) {
         Ok(new) => {
-            new.into_iter().for_each(|new| *expr = new);
+            if let Some(new) = new {
+                *expr = new;
+            }
             ControlFlow::Continue(())
         }
         Err(error) => ControlFlow::Break(error),
@@ -156,14 +158,16 @@ impl Parsed {
         Ok(Self { tree, ..parsed })
     }
 
-    /// Whether it is one name, and nothing more.
+    /// Whether the expression is just a column name.
     pub fn is_column(&self) -> bool {
         matches!(self.tree, Expr::Identifier(_))
     }
 
     fn column(&mut self, name: Option<&str>) -> Expr {
         let at = self.names.iter().position(|known| known.as_deref() == name).unwrap_or(self.names.len());
-        self.names.extend((at == self.names.len()).then(|| name.map(str::to_owned)));
+        if at == self.names.len() {
+            self.names.push(name.map(str::to_owned));
+        }
         Expr::Identifier(Ident::new(format!("c{at}")))
     }
 
@@ -231,7 +235,7 @@ impl Parsed {
                 || function.filter.is_some()
                 || ["sum", "count", "avg", "min", "max"].contains(&&*name) =>
             {
-                return Err(alone());
+                return Err(needs_other_rows());
             }
             FunctionArguments::List(list) => list.args.iter().collect(),
             _ => Vec::new(),
@@ -245,7 +249,7 @@ impl Parsed {
             Pattern::new(&text_of(expr).ok_or_else(|| Error::usage(format!("{name} needs its pattern in quotes")))?)
         };
         self.is_volatile |= ["now", "current_timestamp", "random", "rand", "uuid"].contains(&&*name);
-        let short = SHORT.iter().find(|(names, ..)| names.split(' ').any(|own| own == name));
+        let short = SHORTHANDS.iter().find(|(names, ..)| names.split(' ').any(|own| own == name));
         Ok(Some(match (&*name, &arguments[..], short) {
             ("now" | "current_timestamp", [], _) => self.column(None),
             // Such as `user`, which SQL takes for a function.
@@ -268,10 +272,13 @@ impl Parsed {
             (.., Some((_, count, _))) => {
                 return Err(Error::usage(format!("{name} takes {}", ashore_core::counted(*count, "argument"))));
             }
-            _ if BORROWED.contains_key(&name) => return Ok(None),
+            _ if DATAFUSION_FUNCTIONS.contains_key(&name) => return Ok(None),
             _ => {
-                let mut known: Vec<_> =
-                    BORROWED.keys().map(String::as_str).chain(SHORT.iter().flat_map(|it| it.0.split(' '))).collect();
+                let mut known: Vec<_> = DATAFUSION_FUNCTIONS
+                    .keys()
+                    .map(String::as_str)
+                    .chain(SHORTHANDS.iter().flat_map(|it| it.0.split(' ')))
+                    .collect();
                 known.sort_unstable();
                 let hint = format!("the nearest is {}", nearest(&name, known).unwrap_or_default());
                 return Err(Error::usage(format!("there is no function {}", shown(&name))).with_hint(hint));

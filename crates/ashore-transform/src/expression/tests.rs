@@ -64,7 +64,9 @@ fn expect(cases: &str) {
                 (Err(error), Some(part)) => error.contains(part),
                 _ => found.as_deref() == Ok(expected),
             };
-            wrong.extend((!is_right).then(|| format!("{sql}: {found:?}, and not {expected}")));
+            if !is_right {
+                wrong.push(format!("{sql}: {found:?}, and not {expected}"));
+            }
         }
     }
     wrong.dedup();

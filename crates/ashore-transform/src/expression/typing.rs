@@ -1,4 +1,4 @@
-//! Decides the types in which an expression's values meet, where DataFusion would choose one that loses some.
+//! Chooses the common type of the values that an expression combines, where DataFusion's choice would lose information.
 
 use arrow_schema::{DataType, TimeUnit};
 use ashore_core::types::ColumnType;
@@ -13,17 +13,17 @@ use super::decimals::{scale, wide};
 use super::functions::Own;
 use crate::convert::{is_text, operand_type};
 
-/// Why values meet.
+/// The operation for which values need a common type.
 #[derive(Clone, Copy, PartialEq)]
-enum Meeting {
+enum Coercion {
     Equality,
     Order,
     Arithmetic,
-    /// One of them is the result.
+    /// One of the values becomes the result, as in `CASE` or `coalesce`.
     Choice,
 }
 
-/// With the type that each name has outside the expression.
+/// The schema of an expression's inputs, and the type that each input column has outside the expression.
 pub struct Typing<'a>(pub &'a DFSchema, pub &'a [Option<ColumnType>]);
 
 fn is_exact(ty: &DataType) -> bool {
@@ -38,7 +38,7 @@ fn literal(expr: &Expr) -> Option<&str> {
     expr.as_literal()?.try_as_str()?
 }
 
-/// A column as text is the column as its source spells it.
+/// Converts to text. For a column, that is the text as its source spells it.
 fn as_text(expr: Expr) -> Expr {
     in_view(expr, View::Text)
 }
@@ -51,7 +51,7 @@ fn in_view(expr: Expr, view: View) -> Expr {
 }
 
 impl Typing<'_> {
-    /// For before DataFusion's own coercion.
+    /// Rewrites the expression before DataFusion's own type coercion.
     pub fn prepare(&self, expr: Expr) -> Result<Expr> {
         Ok(expr.transform_up(|expr| self.node(expr).map(Transformed::yes))?.data)
     }
@@ -66,8 +66,8 @@ impl Typing<'_> {
         *self.1.get(column.name[1..].parse::<usize>().ok()?)?
     }
 
-    /// Whether it is computed from a value that is always NULL, and so has no more of a type than that.
-    fn is_void(&self, expr: &Expr) -> Result<bool> {
+    /// Whether the expression is computed from an untyped NULL, and so is an untyped NULL itself.
+    fn is_untyped_null(&self, expr: &Expr) -> Result<bool> {
         use Operator::*;
         let takes_nulls = |name| ["coalesce", "greatest", "least", "nullif", "concat", "concat_ws"].contains(&name);
         let operands = match expr {
@@ -79,14 +79,16 @@ impl Typing<'_> {
             Expr::ScalarFunction(call) if !takes_nulls(call.func.name()) => call.args.iter().collect(),
             _ => Vec::new(),
         };
-        operands.into_iter().try_fold(false, |is_void, operand| Ok(is_void || operand.get_type(self.0)?.is_null()))
+        operands
+            .into_iter()
+            .try_fold(false, |is_untyped_null, operand| Ok(is_untyped_null || operand.get_type(self.0)?.is_null()))
     }
 
     fn node(&self, expr: Expr) -> Result<Expr> {
-        if self.is_void(&expr)? {
+        if self.is_untyped_null(&expr)? {
             return Ok(lit(ScalarValue::Null));
         }
-        // A value that does not fit its column's type is what `try_cast` is for.
+        // `try_cast` reads a column as text, since it exists to handle values that do not fit the column's type.
         if let Some((own @ Own::TryCast(ty), [value])) = Own::of(&expr)
             && self.declared(value).is_some_and(|own| own != ColumnType::Boolean || *ty == own)
         {
@@ -110,12 +112,12 @@ impl Typing<'_> {
         Ok(match expr {
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => self.binary(*left, op, *right)?,
             Expr::Between(Between { expr, negated, low, high }) => {
-                let [expr, low, high] = self.meet_all([*expr, *low, *high], Meeting::Order)?.map(Box::new);
+                let [expr, low, high] = self.unify_all([*expr, *low, *high], Coercion::Order)?.map(Box::new);
                 Expr::Between(Between { expr, negated, low, high })
             }
             Expr::InList(InList { expr, mut list, negated }) => {
                 list.insert(0, *expr);
-                self.meet(&mut list, Meeting::Equality)?;
+                self.unify(&mut list, Coercion::Equality)?;
                 Expr::InList(InList { expr: Box::new(list.remove(0)), list, negated })
             }
             Expr::Alias(alias) => *alias.expr,
@@ -134,9 +136,9 @@ impl Typing<'_> {
     fn binary(&self, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
         use Operator::*;
         let [left, right] = match op {
-            Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom => self.meet_all([left, right], Meeting::Equality)?,
-            Lt | LtEq | Gt | GtEq => self.meet_all([left, right], Meeting::Order)?,
-            Plus | Minus | Multiply | Divide | Modulo => self.meet_all([left, right], Meeting::Arithmetic)?,
+            Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom => self.unify_all([left, right], Coercion::Equality)?,
+            Lt | LtEq | Gt | GtEq => self.unify_all([left, right], Coercion::Order)?,
+            Plus | Minus | Multiply | Divide | Modulo => self.unify_all([left, right], Coercion::Arithmetic)?,
             BitwiseShiftLeft | BitwiseShiftRight => return plan_err!("a shift could wrap; multiply or divide"),
             StringConcat if left.get_type(self.0)? == DataType::Binary => [left, right],
             StringConcat | RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch => {
@@ -174,9 +176,9 @@ impl Typing<'_> {
         whens.extend(expr.map(|expr| *expr));
         thens.extend(else_expr.map(|expr| *expr));
         if has_value {
-            self.meet(&mut whens, Meeting::Equality)?;
+            self.unify(&mut whens, Coercion::Equality)?;
         }
-        self.meet(&mut thens, Meeting::Choice)?;
+        self.unify(&mut thens, Coercion::Choice)?;
         let expr = whens.pop_if(|_| has_value).map(Box::new);
         let else_expr = thens.pop_if(|_| has_else).map(Box::new);
         let when_then_expr = whens.into_iter().map(Box::new).zip(thens.into_iter().map(Box::new)).collect();
@@ -187,7 +189,7 @@ impl Typing<'_> {
         let types = call.args.iter().map(|argument| argument.get_type(self.0)).collect::<Result<Vec<_>>>()?;
         let as_timestamp = |expr: &Expr| Own::Cast(ColumnType::Timestamp(6)).call([expr.clone()]);
         match (call.func.name(), &types[..]) {
-            ("coalesce" | "greatest" | "least", _) => self.meet(&mut call.args, Meeting::Choice)?,
+            ("coalesce" | "greatest" | "least", _) => self.unify(&mut call.args, Coercion::Choice)?,
             // DataFusion would take these through a float.
             ("floor" | "ceil" | "trunc" | "round", [ty]) if ty.is_integer() => return Ok(call.args.remove(0)),
             ("round", [ty, _]) if ty.is_integer() => call.args[0] = cast(call.args[0].clone(), wide(0)),
@@ -198,7 +200,7 @@ impl Typing<'_> {
                 call.args[0] = Own::Cast(ColumnType::Numeric).call([call.args[0].clone()]);
                 return self.function(call);
             }
-            ("nullif", _) => self.meet(&mut call.args, Meeting::Equality)?,
+            ("nullif", _) => self.unify(&mut call.args, Coercion::Equality)?,
             ("concat" | "concat_ws", _) => {
                 call.args = call.args.into_iter().map(|it| self.text(it)).collect::<Result<_>>()?
             }
@@ -226,7 +228,7 @@ impl Typing<'_> {
         {
             return Ok(Own::Truncate(months).call([time.clone()]));
         }
-        // A file's column of codes is one of numbers while none has a letter, and must work as text either way.
+        // A file's column of codes is inferred as numeric until a code has a letter, and must work as text either way.
         let count = |count| if call.func.name().starts_with("date_") { 0 } else { count };
         let with_text = |count: usize| {
             let args = call
@@ -240,41 +242,43 @@ impl Typing<'_> {
         with_text(0).or_else(|error| with_text(count(1)).or_else(|_| with_text(count(usize::MAX))).map_err(|_| error))
     }
 
-    fn meet_all<const N: usize>(&self, mut values: [Expr; N], meeting: Meeting) -> Result<[Expr; N]> {
-        self.meet(&mut values, meeting).map(|()| values)
+    fn unify_all<const N: usize>(&self, mut values: [Expr; N], coercion: Coercion) -> Result<[Expr; N]> {
+        self.unify(&mut values, coercion).map(|()| values)
     }
 
     /// Gives the values one kind of type. A float wins over exact numbers, and any other type over text that fits it.
-    fn meet(&self, values: &mut [Expr], meeting: Meeting) -> Result<()> {
+    fn unify(&self, values: &mut [Expr], coercion: Coercion) -> Result<()> {
         use ColumnType::*;
         let types = values.iter().map(|value| value.get_type(self.0)).collect::<Result<Vec<_>>>()?;
         let own: Vec<_> = types.iter().filter(|ty| !is_text(ty) && !ty.is_null()).collect();
         let spelt: Vec<_> = values.iter().filter_map(literal).map(of_text).collect();
         let all = |is: fn(&DataType) -> bool| own.iter().all(|ty| is(ty));
         let has = |is: fn(&DataType) -> bool| own.iter().any(|ty| is(ty));
-        let computes = meeting == Meeting::Arithmetic;
+        let computes = coercion == Coercion::Arithmetic;
         if !computes && has(DataType::is_temporal) && has(DataType::is_numeric) {
             return plan_err!("a date or a time meets a number; write a date as '2025-01-31'");
         } else if values.iter().any(|value| self.declared(value) == Some(Uuid)) {
-            let uuids = values.iter_mut().filter(|value| literal(value).is_some() && meeting != Meeting::Choice);
+            let uuids = values.iter_mut().filter(|value| literal(value).is_some() && coercion != Coercion::Choice);
             uuids.for_each(|value| *value = Own::Cast(Uuid).call([std::mem::take(value)]));
         }
-        let common = match () {
-            () if own.is_empty() && !computes => return Ok(()),
-            () if all(is_exact) => Numeric,
-            () if all(DataType::is_numeric) => {
-                if computes || has(|ty| *ty == DataType::Float64) {
-                    Double
-                } else {
-                    Real
-                }
-            }
-            () if all(is_moment) && has(|ty| matches!(ty, DataType::Timestamp(_, Some(_)))) => TimestampTz(6),
-            () if all(|ty| *ty == DataType::Date32) && spelt.iter().all(|ty| *ty == Date || !ty.is_moment()) => Date,
-            () if all(is_moment) => Timestamp(6),
-            () if all(|ty| *ty == DataType::Boolean) => Boolean,
-            () if all(|ty| matches!(ty, DataType::Time64(_))) => Time(6),
-            () => return Ok(()),
+        let common = if own.is_empty() && !computes {
+            return Ok(());
+        } else if all(is_exact) {
+            Numeric
+        } else if all(DataType::is_numeric) {
+            if computes || has(|ty| *ty == DataType::Float64) { Double } else { Real }
+        } else if all(is_moment) && has(|ty| matches!(ty, DataType::Timestamp(_, Some(_)))) {
+            TimestampTz(6)
+        } else if all(|ty| *ty == DataType::Date32) && spelt.iter().all(|ty| *ty == Date || !ty.is_moment()) {
+            Date
+        } else if all(is_moment) {
+            Timestamp(6)
+        } else if all(|ty| *ty == DataType::Boolean) {
+            Boolean
+        } else if all(|ty| matches!(ty, DataType::Time64(_))) {
+            Time(6)
+        } else {
+            return Ok(());
         };
         let fits = |ty: &ColumnType| {
             *ty == common
@@ -283,14 +287,14 @@ impl Typing<'_> {
                 || common == Time(6)
         };
         let has_other_text = types.iter().filter(|ty| is_text(ty)).count() > spelt.len();
-        let stays_text = match meeting {
-            Meeting::Equality => !spelt.iter().all(fits),
-            Meeting::Choice => !spelt.iter().all(fits) || has_other_text,
+        let stays_text = match coercion {
+            Coercion::Equality => !spelt.iter().all(fits),
+            Coercion::Choice => !spelt.iter().all(fits) || has_other_text,
             _ => false,
         };
         let nanos = types
             .iter()
-            .find(|ty| matches!(ty, DataType::Timestamp(TimeUnit::Nanosecond, _)) && meeting != Meeting::Choice);
+            .find(|ty| matches!(ty, DataType::Timestamp(TimeUnit::Nanosecond, _)) && coercion != Coercion::Choice);
         for (value, ty) in values.iter_mut().zip(&types).filter(|(_, ty)| !ty.is_null()) {
             let old = std::mem::take(value);
             *value = match common {
@@ -309,9 +313,10 @@ impl Typing<'_> {
         Ok(())
     }
 
-    /// For after DataFusion's coercion, whose casts round and whose integers wrap.
-    pub fn secure(&self, expr: Expr) -> Result<Expr> {
-        let secured = expr.transform_up(|expr| {
+    /// Rewrites the expression after DataFusion's type coercion, replacing the casts that round and the integer
+    /// arithmetic that wraps.
+    pub fn make_exact(&self, expr: Expr) -> Result<Expr> {
+        let exact = expr.transform_up(|expr| {
             Ok(Transformed::yes(match expr {
                 // DataFusion leaves this one to its simplifier, which would also reorder the guards in a condition.
                 Expr::ScalarFunction(mut call) if call.func.name() == "coalesce" => {
@@ -335,20 +340,21 @@ impl Typing<'_> {
                 other => other,
             }))
         });
-        Ok(secured?.data)
+        Ok(exact?.data)
     }
 
     fn cast(&self, value: Expr, to: DataType) -> Result<Expr> {
         let from = value.get_type(self.0)?;
         let could_round = is_text(&from) || from.is_floating() || (from.is_decimal() && scale(&from) > scale(&to));
-        let value = match () {
-            () if is_text(&to) && (from.is_numeric() || from.is_temporal()) => as_text(value),
-            () if is_exact(&to) && could_round => {
-                Own::Cast(ColumnType::Decimal { precision: 76, scale: scale(&to).max(0).into() }).call([value])
-            }
-            // Arrow's own way depends on the scale, and so on the other rows of the batch.
-            () if to.is_floating() && from.is_decimal() => Own::Cast(ColumnType::Double).call([value]),
-            () => value,
+        let value = if is_text(&to) && (from.is_numeric() || from.is_temporal()) {
+            as_text(value)
+        } else if is_exact(&to) && could_round {
+            Own::Cast(ColumnType::Decimal { precision: 76, scale: scale(&to).max(0).into() }).call([value])
+        } else if to.is_floating() && from.is_decimal() {
+            // Arrow's own cast depends on the scale, and so on the other rows of the batch.
+            Own::Cast(ColumnType::Double).call([value])
+        } else {
+            value
         };
         // Some functions need their settings as literals.
         Ok(value.as_literal().and_then(|own| own.cast_to(&to).ok()).map_or_else(|| cast(value, to), lit))

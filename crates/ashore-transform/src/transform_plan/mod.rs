@@ -22,13 +22,13 @@ use slot::{Frame, Op, Slot, needed};
 
 use crate::RowKeys;
 
-/// What a recipe is made from, besides the source's columns.
+/// What a transform plan is built from, besides the source's columns.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub model: &'a Model,
     /// The cleaned name of the column that the load's window is of.
     pub scope: Option<&'a str>,
-    /// The table's, which say how to read a source that has only text.
+    /// The table's columns, whose types say how to read a source that has only text.
     pub columns: &'a [TableColumn],
     pub limits: &'a Limits,
     /// The columns that the source is known to have had.
@@ -42,26 +42,27 @@ pub struct Context<'a> {
 #[derive(Default)]
 pub struct TransformPlan {
     slots: Vec<Slot>,
-    /// The columns that it gives.
+    /// The plan's output columns.
     pub shape: Shape,
-    /// The slot of each.
+    /// The slot of each output column.
     outputs: Vec<usize>,
-    /// What a sieve looks at: the window's column or NULL, and then each of the watermark's, with their names.
-    sifted: Vec<(String, usize)>,
-    /// Whether the window's column is sifted as it comes, and may be another in the table.
+    /// The name and the slot of each column that the row filter reads: the window column (or a NULL column with an
+    /// empty name), and then each watermark column.
+    row_filter_columns: Vec<(String, usize)>,
+    /// Whether rows are filtered on the source's value of the window column, which the transform may then change.
     pub moves_windows: bool,
-    /// The zone of that column as it comes, if the transform says so.
+    /// The time zone of the source's values in that column, if the transform sets one.
     pub zone: Option<Zone>,
-    /// The columns to deduplicate by and then those that rank, and how many the first are.
+    /// The slots of the deduplication keys followed by those of the ranking columns, and the number of keys.
     keys: (Vec<usize>, usize),
     filter: Option<usize>,
-    /// The source's columns that it names.
+    /// The source columns that the transform refers to.
     pub met: BTreeSet<String>,
-    /// The slots that a load takes.
+    /// The slots of the columns that are sent to the destination.
     sent: Vec<usize>,
-    /// What to read for those.
+    /// The source columns that must be read to compute the needed slots.
     pub inputs: Vec<Wanted>,
-    /// By their labels.
+    /// The load's files, keyed by label.
     files: HashMap<String, File>,
 }
 
@@ -71,23 +72,25 @@ impl TransformPlan {
         steps::build(context, shape)
     }
 
-    /// Gives one more column, which is read from the source as it is.
+    /// Adds an output column that is read from the source unchanged.
     pub fn pass_on(&mut self, wanted: Wanted, about: SourceColumn) {
         self.outputs.push(self.slots.len());
         self.slots.push(Slot { ty: Some(wanted.ty), op: Op::Spelt(wanted), title: String::new(), is_guessed: false });
         self.shape.columns.push(about);
     }
 
-    /// Narrows it to the columns that this layout takes.
+    /// Narrows the plan to the columns that this layout sends, and works out which source columns to read.
     pub fn bind<'f>(&mut self, layout: &Layout, source: &Shape, files: impl IntoIterator<Item = &'f File>) {
         let slots: HashMap<_, _> = self.shape.columns.iter().map(|column| &column.name).zip(&self.outputs).collect();
         let sent: Vec<_> =
             layout.sent().filter_map(|it| Some((**slots.get(&it.source)?, it.column.stored.ty))).collect();
         self.sent = sent.iter().map(|(slot, _)| *slot).collect();
-        let sifted = self.sifted.iter().map(|(_, slot)| slot);
-        let needed =
-            needed(&self.slots, self.sent.iter().chain(sifted).chain(&self.keys.0).chain(&self.filter).copied());
-        // A reader spells some values by where they are bound for: the table's column, or a hint's type.
+        let row_filter_columns = self.row_filter_columns.iter().map(|(_, slot)| slot);
+        let needed = needed(
+            &self.slots,
+            self.sent.iter().chain(row_filter_columns).chain(&self.keys.0).chain(&self.filter).copied(),
+        );
+        // A reader formats some values according to their target type: that of the table's column, or of a hint.
         let hinted = self.slots.iter().filter_map(|slot| match slot.op {
             Op::Cast(of) | Op::Instants(of, _) if slot.ty != Some(ColumnType::TEXT) => Some((of, slot.ty?)),
             _ => None,
@@ -103,37 +106,44 @@ impl TransformPlan {
             });
         self.inputs = inputs.collect();
         // The rows must be counted even if none of their values is used.
-        let first = source.columns.first().filter(|_| self.inputs.is_empty());
-        self.inputs.extend(first.map(|column| Wanted::value(&column.name, ColumnType::TEXT)));
+        if self.inputs.is_empty()
+            && let Some(column) = source.columns.first()
+        {
+            self.inputs.push(Wanted::value(&column.name, ColumnType::TEXT));
+        }
         self.files = files.into_iter().map(|file| (file.label.clone(), file.clone())).collect();
     }
 
     pub fn has_window(&self) -> bool {
-        self.sifted.first().is_some_and(|(name, _)| !name.is_empty())
+        self.row_filter_columns.first().is_some_and(|(name, _)| !name.is_empty())
     }
 
-    /// A batch whose one column is that of the window.
+    /// Returns a batch with only the window column.
     pub fn window(&self, batch: &Batch) -> Result<Batch> {
-        Frame::new(self, batch.clone()).get(&Vec::from_iter(self.sifted.first().map(|(_, slot)| *slot)))
+        Frame::new(self, batch.clone()).get(&Vec::from_iter(self.row_filter_columns.first().map(|(_, slot)| *slot)))
     }
 
-    /// The rows that the load takes. The sieve has its window at 0, and its markers after that.
+    /// Applies the row filter, and returns the rows that pass and their stats. The filter finds the window column at
+    /// position 0, and the watermark columns after it.
     pub fn filter_rows(&self, batch: Batch, row_filter: &RowFilter) -> Result<(Batch, RowStats)> {
         let mut frame = Frame::new(self, batch);
-        let sifted = frame.get(&self.sifted.iter().map(|(_, slot)| *slot).collect::<Vec<_>>())?;
+        let row_filter_columns =
+            frame.get(&self.row_filter_columns.iter().map(|(_, slot)| *slot).collect::<Vec<_>>())?;
         let mut row_filter = Cow::Borrowed(row_filter);
-        let nulls = sifted.records.columns().first().and_then(|window| window.logical_nulls());
+        let nulls = row_filter_columns.records.columns().first().and_then(|window| window.logical_nulls());
         if let Some(nulls) = nulls.filter(|_| row_filter.window.as_ref().is_some_and(|rule| rule.refuses_nulls)) {
             let strays = self.filtered(frame.batch.only(&BooleanArray::new(!nulls.inner(), None))?)?;
             if strays.records.num_rows() > 0 {
-                return Err(windowless(&strays, &self.sifted[0].0));
+                return Err(windowless(&strays, &self.row_filter_columns[0].0));
             }
-            row_filter.to_mut().window.iter_mut().for_each(|rule| rule.refuses_nulls = false);
+            if let Some(rule) = &mut row_filter.to_mut().window {
+                rule.refuses_nulls = false;
+            }
         }
         let refuse = |(at, mismatch): (usize, _)| {
-            unplaced(&sifted, at, &self.sifted[at].0, mismatch).because(Cause::TypeMismatch)
+            unplaced(&row_filter_columns, at, &self.row_filter_columns[at].0, mismatch).because(Cause::TypeMismatch)
         };
-        match row_filter.apply(&sifted.records).map_err(refuse)? {
+        match row_filter.apply(&row_filter_columns.records).map_err(refuse)? {
             (Some(kept), row_stats) => Ok((frame.batch.only(&kept)?, row_stats)),
             (None, row_stats) => Ok((frame.batch, row_stats)),
         }
@@ -150,13 +160,13 @@ impl TransformPlan {
         RowKeys::new(values.num_rows(), &values.columns().iter().cloned().zip(types).collect::<Vec<_>>(), *keys)
     }
 
-    /// The rows that the filter keeps.
+    /// The rows that the transform's `filter` expression keeps.
     pub fn filtered(&self, batch: Batch) -> Result<Batch> {
         let mut frame = Frame::new(self, batch);
         self.apply_filter(&mut frame).map(|_| frame.batch)
     }
 
-    /// Gives which rows it has kept, unless they are all.
+    /// Applies the `filter` expression to the frame. Returns the mask of the kept rows, or `None` if all are kept.
     fn apply_filter(&self, frame: &mut Frame<'_>) -> Result<Option<BooleanArray>> {
         let Some(filter) = self.filter else { return Ok(None) };
         let values = frame.get(&[filter])?.records;
@@ -168,7 +178,8 @@ impl TransformPlan {
         frame.keep(&kept).map(|()| Some(kept))
     }
 
-    /// Takes the steps after deduplication. Gives the layout's columns, and which rows those are unless they are all.
+    /// Runs the steps after deduplication. Returns the layout's columns, and the mask of the rows that `filter` kept,
+    /// or `None` if it kept all.
     pub fn finish(&self, batch: Batch) -> Result<(Batch, Option<BooleanArray>)> {
         let mut frame = Frame::new(self, batch);
         let kept = self.apply_filter(&mut frame)?;

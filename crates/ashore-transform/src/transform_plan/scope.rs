@@ -28,12 +28,12 @@ pub struct Scope<'a> {
     pub transform_plan: TransformPlan,
     pub columns: Vec<Column>,
     finder: Finder<'a>,
-    /// The slots that give another to an expression.
+    /// For a slot and a view, the slot that presents its values to expressions in that view.
     views: HashMap<(usize, View), usize>,
 }
 
 impl<'a> Scope<'a> {
-    /// It starts with the source's columns, and the slot of each is its position.
+    /// A scope with the source's columns. The slot of each column is its position in the source.
     pub fn new(context: Context<'a>, source: &'a Shape) -> Self {
         let finder = Finder::new(context.columns, &context.model.transform, context.limits);
         let mut scope = Self {
@@ -46,7 +46,7 @@ impl<'a> Scope<'a> {
         };
         for about in &source.columns {
             let (ty, is_guessed) =
-                if about.untyped { scope.guided(&about.spelling, about.ty) } else { (about.ty, false) };
+                if about.untyped { scope.read_type(&about.spelling, about.ty) } else { (about.ty, false) };
             let slot = scope.add(Op::Input(about.name.clone()), &title(&about.spelling), ty, is_guessed);
             scope.columns.push(Column { about: about.clone(), slot, is_own: true });
         }
@@ -74,8 +74,9 @@ impl<'a> Scope<'a> {
         found.filter(|(ty, _)| !matches!(ty, ColumnType::Any | ColumnType::Other))
     }
 
-    /// The type to read text as. The table's comes first, so that an expression means this week what it did last week.
-    fn guided(&self, spelling: &str, own: Option<ColumnType>) -> (Option<ColumnType>, bool) {
+    /// The type to read an untyped column as, and whether that type is a guess. The table's type takes precedence over
+    /// the inferred one, so that an expression means the same in every run.
+    fn read_type(&self, spelling: &str, own: Option<ColumnType>) -> (Option<ColumnType>, bool) {
         let transform = &self.context.model.transform;
         let target = &self.context.model.target;
         let partitions = target.partition_columns.iter().filter(|it| it.expression.is_some()).map(|it| &it.column);
@@ -98,7 +99,7 @@ impl<'a> Scope<'a> {
         self.transform_plan.slots.len() - 1
     }
 
-    /// A slot that converts another, and is as much of a guess as that.
+    /// Adds a slot that converts the slot `of`, and inherits its title and its `is_guessed`.
     pub fn derive(&mut self, of: usize, op: Op, ty: Option<ColumnType>) -> usize {
         let Slot { title, is_guessed, .. } = &self.transform_plan.slots[of];
         self.add(op, &title.clone(), ty, *is_guessed)
@@ -108,7 +109,7 @@ impl<'a> Scope<'a> {
         clean(name, self.context.model.transform.naming())
     }
 
-    /// A column that is computed.
+    /// Describes a computed column whose values are in `slot`.
     pub fn column(&self, spelling: &str, slot: usize, purpose: Purpose) -> Column {
         let ty = self.transform_plan.slots[slot].ty;
         let declared = !matches!(ty, Some(ColumnType::Text(_)));
@@ -135,7 +136,7 @@ impl<'a> Scope<'a> {
         let slot = self.add(Op::Constant(constant), &title(name), Some(ty), false);
         let mut column = self.column(name, slot, purpose);
         column.about.fixed = true;
-        // Another model's table is expected to have them.
+        // Only files get a notice, since a source that is another model's table is expected to have system columns.
         if self.source.column(name).is_some() && matches!(self.context.model.source, Input::Files(_)) {
             self.transform_plan.shape.notices.push(format!("the source's column {name} is replaced by ashore's own"));
         }
@@ -151,7 +152,8 @@ impl<'a> Scope<'a> {
         })
     }
 
-    /// Where the column is that `key` names. `None` if the source has had it before, and has not now.
+    /// The position of the column `name`, which the setting `key` refers to. Returns `None` if the source had the
+    /// column before and lacks it now, and fails if the column is unknown.
     pub fn find(&mut self, key: &str, name: &str) -> Result<Option<usize>> {
         let found = self.position(name);
         let cleaned = found.map_or_else(|| self.cleaned(name), |at| self.columns[at].about.name.clone());
@@ -161,20 +163,20 @@ impl<'a> Scope<'a> {
             self.transform_plan.met.insert(cleaned);
         } else if found.is_none() {
             let spellings = self.columns.iter().map(|column| &*column.about.spelling);
-            let hint = match () {
-                () if system::AUDIT.contains(&name) => {
-                    "audit columns come after every expression but those of `partition_columns`".to_owned()
-                }
-                () if system::FILE.contains(&name) => "set `file_columns: true`".to_owned(),
-                () => format!("the nearest is {}", shown(nearest(name, spellings).unwrap_or_default())),
+            let hint = if system::AUDIT.contains(&name) {
+                "audit columns come after every expression but those of `partition_columns`".to_owned()
+            } else if system::FILE.contains(&name) {
+                "set `file_columns: true`".to_owned()
+            } else {
+                format!("the nearest is {}", shown(nearest(name, spellings).unwrap_or_default()))
             };
             return Err(Error::usage(format!("{key}: there is no column {}", shown(name))).with_hint(hint));
         }
         Ok(found)
     }
 
-    /// A column whose values `key` needs. One that JSON leaves out is NULL. To take that of another format for NULL
-    /// would have a filter drop every row, and say nothing.
+    /// The column `name`, whose values the setting `key` needs. A column that JSON omits is NULL. In other formats a
+    /// missing column is an error, since treating it as NULL would make a filter silently drop every row.
     pub fn values(&mut self, key: &str, name: &str) -> Result<Column> {
         let found = self.find(key, name)?.map(|at| self.columns[at].clone());
         let lacking = match &found {
@@ -188,13 +190,14 @@ impl<'a> Scope<'a> {
                 .with_hint("put the column back, or change the transform"));
         }
         Ok(found.unwrap_or_else(|| {
-            let (ty, _) = self.guided(name, None);
+            let (ty, _) = self.read_type(name, None);
             let slot = self.add(Op::Constant(Constant::Null), &title(name), ty, false);
             self.column(name, slot, Purpose::Data)
         }))
     }
 
-    /// A slot with the same values, in which `1.234,5` or `31/01/2025` has not been read as the type that it is.
+    /// A slot with the source's own text for the slot `of`, in which `1.234,5` or `31/01/2025` has not been normalized.
+    /// Returns `of` itself unless that is an untyped source column other than JSON.
     pub fn spelt(&mut self, of: usize, aspect: Aspect, ty: Option<ColumnType>) -> usize {
         let is_json = self.transform_plan.slots[of].ty == Some(ColumnType::Json);
         let Some(about) = self.source.columns.get(of).filter(|it| it.untyped && !is_json) else { return of };
@@ -212,17 +215,18 @@ impl<'a> Scope<'a> {
             // One nested value makes a column JSON, which must not put quotes around the strings of other rows.
             let is_quoted =
                 source.is_some_and(|it| it.untyped) && self.transform_plan.slots[of].ty == Some(ColumnType::Json);
-            let op = match () {
-                () if is_padded => Op::Plain(of, |text| text.trim_end_matches(' ').to_owned()),
-                () if is_quoted => Op::Plain(of, |json| serde_json::from_str(json).unwrap_or_else(|_| json.to_owned())),
-                () if kind == View::Text => {
-                    Op::Cast(self.spelt(of, Aspect::Unaltered, self.transform_plan.slots[of].ty))
-                }
-                () if kind == View::Spelling => {
-                    Op::Cast(self.spelt(of, Aspect::Spelling, self.transform_plan.slots[of].ty))
-                }
-                () if as_text => Op::Cast(of),
-                () => Op::Operand(of),
+            let op = if is_padded {
+                Op::Plain(of, |text| text.trim_end_matches(' ').to_owned())
+            } else if is_quoted {
+                Op::Plain(of, |json| serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()))
+            } else if kind == View::Text {
+                Op::Cast(self.spelt(of, Aspect::Unaltered, self.transform_plan.slots[of].ty))
+            } else if kind == View::Spelling {
+                Op::Cast(self.spelt(of, Aspect::Spelling, self.transform_plan.slots[of].ty))
+            } else if as_text {
+                Op::Cast(of)
+            } else {
+                Op::Operand(of)
             };
             let view = self.derive(of, op, ty);
             self.views.insert((of, kind), view);
@@ -230,7 +234,7 @@ impl<'a> Scope<'a> {
         self.views.get(&(of, kind)).copied()
     }
 
-    /// The column that an expression gives, under this name, and the columns that it reads.
+    /// Plans an expression. Returns its result as a column named `spelling`, and the columns that it reads.
     pub fn compute(&mut self, key: &str, spelling: &str, sql: &str) -> Result<(Column, Vec<Column>)> {
         let parsed = Parsed::new(sql).map_err(|error| error.context(key))?;
         let mut reads = Vec::new();

@@ -1,4 +1,5 @@
-//! The values of a recipe. Each is computed from earlier ones, and only for the rows that get far enough to need it.
+//! The slots of a transform plan. A slot is a column of values that is computed from earlier slots, and only for the
+//! rows that get far enough to need it.
 
 use std::sync::Arc;
 
@@ -25,34 +26,34 @@ pub enum Constant {
     True,
     Text(String),
     Instant(i64),
-    /// It comes from the file that the batch is of.
+    /// A value that is derived from the file that the batch came from.
     OfFile(fn(&File) -> Constant),
-    /// The name of the sheet that the batch is of.
+    /// The name of the sheet that the batch came from.
     Sheet,
 }
 
 pub enum Op {
     /// The source's column of this cleaned name.
     Input(String),
-    /// A column of a text file, as that spells it.
+    /// A column of a text file, spelt as it is in the file.
     Spelt(Wanted),
     Constant(Constant),
-    /// Text in a pattern, as ISO 8601.
+    /// Text that is parsed with a date pattern, and rewritten as ISO 8601.
     Read(usize, Pattern),
     Instants(usize, Zone),
-    /// Text without what is only its source's way of writing it.
+    /// Text with the source's own formatting removed: padding, or JSON quotes.
     Plain(usize, fn(&str) -> String),
-    /// Another slot, in this one's type.
+    /// Another slot, cast to this slot's type.
     Cast(usize),
-    /// The same, for an expression.
+    /// Like `Cast`, but to the Arrow type that expressions compute in.
     Operand(usize),
-    /// With the slot of each input that it reads.
+    /// An expression, with the slot for each of its inputs. `None` for an input that it does not read.
     Expression(Box<Expression>, Vec<Option<usize>>),
 }
 
 pub struct Slot {
     pub op: Op,
-    /// What a message calls it.
+    /// The slot's name in error messages.
     pub title: String,
     /// `None` while it has only NULLs. An input's array need not have this type yet.
     pub ty: Option<ColumnType>,
@@ -72,7 +73,7 @@ impl Op {
     }
 }
 
-/// Marks the slots that these are computed from, and these too.
+/// For each slot, whether it is one of the `wanted` slots or is needed to compute one.
 pub fn needed(slots: &[Slot], wanted: impl IntoIterator<Item = usize>) -> Vec<bool> {
     let mut needed = vec![false; slots.len()];
     wanted.into_iter().for_each(|slot| needed[slot] = true);
@@ -97,7 +98,9 @@ impl<'a> Frame<'a> {
     pub fn keep(&mut self, kept: &BooleanArray) -> Result<()> {
         self.batch = self.batch.only(kept)?;
         for (value, slot) in self.values.iter_mut().zip(&self.transform_plan.slots) {
-            value.take_if(|_| matches!(slot.op, Op::Input(_) | Op::Spelt(_)));
+            if matches!(slot.op, Op::Input(_) | Op::Spelt(_)) {
+                *value = None;
+            }
             if let Some((_, array)) = value {
                 *array = arrow_select::filter::filter(array, kept)?;
             }
@@ -105,7 +108,7 @@ impl<'a> Frame<'a> {
         Ok(())
     }
 
-    /// A batch of these slots.
+    /// Computes these slots, and returns them as a batch.
     pub fn get(&mut self, slots: &[usize]) -> Result<Batch> {
         for (at, is_needed) in needed(&self.transform_plan.slots, slots.iter().copied()).into_iter().enumerate() {
             if is_needed && self.values[at].is_none() {
@@ -165,7 +168,8 @@ impl<'a> Frame<'a> {
         Ok((convert::field(&array, slot.ty), array))
     }
 
-    /// As for `date_format`. Only a source of files has `first_year` as a way out.
+    /// Fails on a two-digit year whose century is ambiguous, as the `date_format` read option does. Only file sources
+    /// are checked, since only they have the `first_year` option that resolves it.
     fn refuse_doubtful_century(&self, slot: &Slot, dates: &ArrayRef, pattern: &Pattern) -> Result<()> {
         let Some(dates) = dates.as_string_opt::<i32>().filter(|_| !self.transform_plan.files.is_empty()) else {
             return Ok(());

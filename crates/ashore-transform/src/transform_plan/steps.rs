@@ -48,7 +48,7 @@ pub fn build(context: Context<'_>, source: &Shape) -> Result<TransformPlan> {
     if effective.is_some() {
         scope.periods();
     }
-    let marked = scope.sifting(&hinted)?;
+    let marked = scope.plan_row_filter(&hinted)?;
     scope.select()?;
     scope.rename()?;
     scope.carry(marked);
@@ -75,7 +75,7 @@ impl Scope<'_> {
         }
     }
 
-    /// Gives a column of the source the values of this slot.
+    /// Replaces the values of the column at `at` with those of `slot`.
     fn convert(&mut self, at: usize, slot: usize, fixed: bool) {
         let Column { about, is_own, .. } = self.columns[at].clone();
         let ty = self.transform_plan.slots[slot].ty;
@@ -129,14 +129,14 @@ impl Scope<'_> {
         Ok(())
     }
 
-    /// Gives the slots of the columns that the rows are distinct in afterwards.
+    /// Plans the deduplication. Returns the slots of the columns that form a unique key afterwards, if any do.
     fn deduplication(&mut self, hinted: Vec<Column>) -> Result<Vec<usize>> {
         let model = self.context.model;
         let transform = &self.context.model.transform;
         if transform.deduplicate_columns.is_empty() {
             return Ok(Vec::new());
         }
-        // It sees the columns as the hints left them. One that is only added later is computed early for it.
+        // Deduplication sees the columns as the hints left them, plus the new columns that later expressions add.
         let later = std::mem::replace(&mut self.columns, hinted);
         let added: Vec<_> =
             later.iter().filter(|column| self.position(&column.about.spelling).is_none()).cloned().collect();
@@ -149,7 +149,8 @@ impl Scope<'_> {
         for (key, name) in keys.chain(latest).chain(watermark.map(|name| ("the watermark", name))) {
             let column =
                 self.values(key, if self.position(name).is_some() { name } else { transform.sourced(name) })?;
-            // Text that an expression is yet to read as a time or a number would rank by its letters.
+            // If an expression later converts this text to a time or a number, rank by the converted value, not the
+            // text.
             let is_text = |slot: usize| matches!(self.transform_plan.slots[slot].ty, Some(ColumnType::Text(_)));
             let is_rank = slots.len() >= transform.deduplicate_columns.len();
             let read = later
@@ -181,14 +182,14 @@ impl Scope<'_> {
         Ok(())
     }
 
-    /// Gives the slots of the columns that it is computed from.
+    /// Adds the scd2 column `__valid_from`. Returns the slots of the columns that it is computed from.
     fn valid_from(&mut self, sql: &str) -> Result<Vec<usize>> {
         let key = "`scd2_effective_column`";
         let is_name = self.columns.iter().any(|column| column.about.spelling.eq_ignore_ascii_case(sql));
         let sql = if is_name { format!("\"{}\"", sql.replace('"', "\"\"")) } else { sql.to_owned() };
         let (Column { about, slot, .. }, reads) = self.compute(key, system::VALID_FROM, &sql)?;
         let ty = match if about.untyped { self.transform_plan.slots[slot].ty } else { about.ty } {
-            // The row that makes it text is then named as one that does not fit.
+            // Text is cast to a time anyway, so that the error names the row whose value is not one.
             Some(ColumnType::Text(_)) => {
                 Some(self.table_type(system::VALID_FROM).map_or(ColumnType::Timestamp(6), |(ty, _)| ty))
             }
@@ -204,7 +205,7 @@ impl Scope<'_> {
         Ok(reads.iter().map(|column| column.slot).collect())
     }
 
-    /// Each version comes as the current one. The merge ends those that are not.
+    /// Adds the scd2 columns that mark each incoming version as current. The merge closes the versions that are not.
     fn periods(&mut self) {
         if let Some(from) = self.position(system::VALID_FROM).map(|at| self.columns[at].about.clone()) {
             let slot = self.add(Op::Constant(Constant::Null), "", from.ty, false);
@@ -220,7 +221,8 @@ impl Scope<'_> {
             let Some(sql) = &partition.expression else { continue };
             let (mut column, reads) =
                 self.compute(&format!("the expression for {}", shown(&partition.column)), &partition.column, sql)?;
-            // What comes from an audit column changes when that does, and is no more of a change.
+            // A column that is derived from an audit column changes with it, and so does not count as a changed row
+            // either.
             let is_audit = |it: &Column| {
                 matches!(it.about.purpose, Purpose::Created | Purpose::Stamp)
                     && !system::FILE.contains(&&*it.about.name)
@@ -234,9 +236,9 @@ impl Scope<'_> {
         Ok(())
     }
 
-    /// A database chooses rows by its own columns, so those are sifted as they come. Those of files are sifted as the
-    /// table gets them. Gives the watermark's columns.
-    fn sifting(&mut self, hinted: &[Column]) -> Result<Vec<Column>> {
+    /// Chooses the columns that the row filter reads, and returns the watermark's columns. A database selects rows by
+    /// its own values, so its columns are filtered before the transform. A file's columns are filtered as transformed.
+    fn plan_row_filter(&mut self, hinted: &[Column]) -> Result<Vec<Column>> {
         let model = self.context.model;
         let mut marked = Vec::new();
         let raw = |scope: &Self, name: &str| {
@@ -246,7 +248,7 @@ impl Scope<'_> {
         let window = self.context.scope.and_then(|name| Some((name, self.columns[self.position(name)?].slot)));
         let (name, last) = window.unwrap_or_else(|| ("", self.add(Op::Constant(Constant::Null), "", None, false)));
         let slot = window.and_then(|_| raw(self, name)).unwrap_or(last);
-        self.transform_plan.sifted.push((name.to_owned(), slot));
+        self.transform_plan.row_filter_columns.push((name.to_owned(), slot));
         self.transform_plan.moves_windows = slot != last;
         let is_instant = |slot: usize| matches!(self.transform_plan.slots[slot].ty, Some(ColumnType::TimestampTz(_)));
         if slot != last && !is_instant(slot) && is_instant(hinted[slot].slot) {
@@ -273,7 +275,7 @@ impl Scope<'_> {
                 return Err(Error::usage(format!("the watermark column {} {why}", shown(name)))
                     .with_hint("convert it in a query"));
             }
-            self.transform_plan.sifted.push((name.to_owned(), slot));
+            self.transform_plan.row_filter_columns.push((name.to_owned(), slot));
             marked.push(column);
         }
         Ok(marked)

@@ -34,7 +34,7 @@ fn refuse_idle_keys(connection: &Connection) -> Result<()> {
     let keys = [
         ("ledger_schema", connection.ledger_schema.is_some() && !connector.has_locks),
         ("lock_timeout", connection.lock_timeout.is_some() && !connector.has_locks),
-        ("read_timeout", connection.read_timeout.is_some() && !connector.can_fall_silent),
+        ("read_timeout", connection.read_timeout.is_some() && !connector.has_read_timeout),
     ];
     if let Some((key, _)) = keys.into_iter().find(|(_, is_idle)| *is_idle) {
         let scheme = scheme(&connection.url);
@@ -52,7 +52,7 @@ pub fn destination(connection: &Connection) -> Result<Arc<dyn Destination>> {
     find(&connection.url, "destination", |connector| connector.destination)?(connection)
 }
 
-/// Checks the URL, and does not connect. `label` is the program's name to the server.
+/// Checks the URL, and does not connect. `label` is the application name to report to the server.
 pub fn server(connection: &Connection, label: &str) -> Result<Arc<dyn Server>> {
     let what = if is_lake(&connection.url) { "a lake" } else { "this source" };
     let Some(open) = find(&connection.url, "source", |connector| connector.source.and(Some(connector.server)))? else {
@@ -63,7 +63,7 @@ pub fn server(connection: &Connection, label: &str) -> Result<Arc<dyn Server>> {
     open(connection, label)
 }
 
-/// Checks that the URL is one of a source or of a destination.
+/// Checks that the URL is valid for a source or for a destination.
 pub fn check(connection: &Connection) -> Result<()> {
     refuse_idle_keys(connection)?;
     let Err(error) = destination(connection) else { return Ok(()) };
@@ -115,13 +115,13 @@ pub fn may_be_same(a: &Connection, b: &Connection) -> bool {
     name(a).zip(name(b)).is_some_and(|(a, b)| a.catalog == b.catalog && a.schema == b.schema)
 }
 
-/// Whether reading the first could wait for a load into the second. SQL Server's readers wait for any writer, so there
-/// a doubt is enough.
+/// Whether reading from `a` could block on a load into `b`. SQL Server's readers wait for any writer, so there it is
+/// enough that the two may be the same database.
 pub fn shares_locks(a: &Connection, b: &Connection) -> bool {
     same_database(a, b) || (connector(&a.url).blocks_readers && may_be_same(a, b))
 }
 
-/// Why the model's rows cannot stay in the database, whatever their types.
+/// Why the model's load cannot be pushed down, whatever its column types are. `None` if nothing prevents it.
 pub fn pushdown_obstacle(model: &Model) -> Option<&'static str> {
     match &model.source {
         Input::Database(input) if !same_database(&input.connection, &model.target.connection) => {

@@ -24,10 +24,10 @@ pub struct SourceSpec<'a> {
 
 pub type OpenDestination = fn(&Connection) -> Result<Arc<dyn Destination>>;
 pub type OpenSource = fn(SourceSpec<'_>) -> Result<Box<dyn Source>>;
-/// Takes the connection, and the program's name to the server.
+/// Takes the connection, and the application name to report to the server.
 pub type OpenServer = fn(&Connection, &str) -> Result<Arc<dyn Server>>;
 
-/// None of its functions does I/O. They check the URL.
+/// A kind of source or destination. Its functions only check the URL, and do no I/O.
 #[derive(Clone, Copy)]
 pub struct Connector {
     pub schemes: &'static [&'static str],
@@ -41,18 +41,18 @@ pub struct Connector {
     /// Whether it takes `ledger_schema` and `lock_timeout`.
     pub has_locks: bool,
     /// Whether it takes `read_timeout`.
-    pub can_fall_silent: bool,
+    pub has_read_timeout: bool,
     /// Whether it takes `row_security`.
     pub has_row_security: bool,
-    /// Why it takes no `chunk_rows`.
+    /// The error message for `chunk_rows`, if the connector does not support that.
     pub refuses_chunks: Option<&'static str>,
-    /// Whether one time can have several spellings in it.
+    /// Whether the database stores times as text, so that one time can have several spellings.
     pub keeps_times_as_text: bool,
     /// Whether a reader waits for any writer.
     pub blocks_readers: bool,
 }
 
-/// A connector behind a host name, that has no role yet.
+/// The defaults for a connector: it is reached by host name, and is neither a source nor a destination.
 const REMOTE: Connector = Connector {
     schemes: &[],
     destination: None,
@@ -61,7 +61,7 @@ const REMOTE: Connector = Connector {
     has_path: false,
     is_lake: false,
     has_locks: true,
-    can_fall_silent: true,
+    has_read_timeout: true,
     has_row_security: false,
     refuses_chunks: None,
     keeps_times_as_text: false,
@@ -93,7 +93,7 @@ macro_rules! sql {
 const BUILT_IN: &[Connector] = &[
     Connector {
         has_path: true,
-        can_fall_silent: false,
+        has_read_timeout: false,
         keeps_times_as_text: true,
         ..sql!("sqlite", &["sqlite"], |url, _, _| ashore_sql::databases::sqlite::Sqlite::new(url))
     },
@@ -109,7 +109,7 @@ const BUILT_IN: &[Connector] = &[
     },
     Connector {
         has_path: true,
-        can_fall_silent: false,
+        has_read_timeout: false,
         ..sql!("duckdb", &["duckdb"], |url, _, writes| ashore_sql::databases::duckdb::DuckDb::new(url, writes))
     },
     Connector {
@@ -132,7 +132,7 @@ const BUILT_IN: &[Connector] = &[
         has_path: true,
         is_lake: true,
         has_locks: false,
-        can_fall_silent: false,
+        has_read_timeout: false,
         refuses_chunks: Some("`chunk_rows` has no effect on a lake, whose readers hold no lock"),
         ..REMOTE
     },
@@ -153,7 +153,7 @@ pub fn register_destination(scheme: &str, open: OpenDestination) {
     register(scheme, Connector { destination: Some(open), ..REMOTE });
 }
 
-/// The same for a source.
+/// Like [`register_destination`], for a source.
 #[doc(hidden)]
 pub fn register_source(scheme: &str, open: OpenSource) {
     let refuses_chunks = Some("`chunk_rows` has no effect on this source");
@@ -174,13 +174,14 @@ fn all() -> Vec<Connector> {
     [BUILT_IN, &REGISTERED.read().unwrap_or_else(PoisonError::into_inner)].concat()
 }
 
-/// What is known of the kind of thing that this URL names.
+/// The connector for this URL's scheme, or the defaults if the scheme is unknown.
 pub fn connector(url: &str) -> Connector {
     let scheme = scheme(url);
     all().into_iter().find(|connector| connector.schemes.contains(&&*scheme)).unwrap_or(REMOTE)
 }
 
-/// The function that opens this URL in a role. The connector that was registered last comes first.
+/// The function that opens this URL as a source or a destination, which `role` names for the error message. The
+/// connector that was registered last wins.
 pub fn find<T>(url: &str, role: &str, open: impl Fn(&Connector) -> Option<T>) -> Result<T> {
     let scheme = scheme(url);
     let all = all();

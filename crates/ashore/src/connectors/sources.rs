@@ -17,7 +17,7 @@ use crate::arrow::ArrowSource;
 use crate::function::FunctionSource;
 use crate::job::doubles_repeats;
 
-/// `name` gives the SQL for each `ref` in a query, and for `this` as `None`.
+/// Creates the model's source. `name` returns the SQL name for each `ref` in a query, and for `this` when given `None`.
 pub fn source(
     model: &Model,
     name: &dyn Fn(Option<&str>) -> String,
@@ -36,7 +36,8 @@ pub fn source(
             let usage = Usage {
                 tolerates: rejects(&model.target),
                 finds_repeats,
-                // A watermark finds the very rows.
+                // With a watermark, the repeated rows of an extended file are identified exactly, so no check is
+                // needed.
                 finds_extended: finds_repeats && model.watermark.is_none(),
                 has_name_column: model.transform.file_columns,
             };
@@ -112,7 +113,7 @@ pub(super) fn sql(mut spec: SourceSpec<'_>) -> Result<Box<dyn Source>> {
     Ok(Box::new(DbSource::new(server(&input.connection, &spec.label)?, spec)))
 }
 
-/// Whether the model's source can be described with no server, and is not used up by that.
+/// Whether the model's source can be described without a server, and without consuming its rows.
 pub fn is_local(model: &Model) -> bool {
     match &model.source {
         Input::Files(files) => FileSource::new(files.clone(), model.transform.naming(), Usage::default())

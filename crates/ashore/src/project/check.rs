@@ -11,12 +11,12 @@ use ashore_core::names::{dotted, shown};
 use ashore_core::resolve::{Environment, Resolved};
 use ashore_core::validate::{self, upstreams};
 
-use super::copies::with_some_key;
+use super::copies::with_placeholder_key;
 use super::unknown;
 use crate::connectors;
 
-/// Fills in what one part of a model must know of another.
-pub fn settled(mut model: Model) -> Model {
+/// Fills in the settings of a model that are derived from its other settings.
+pub fn with_derived_settings(mut model: Model) -> Model {
     model.transform.has_paths = model.source.files().is_some_and(|files| files.read_options.flatten);
     model
 }
@@ -26,7 +26,7 @@ pub fn problems(models: &[Model]) -> Vec<(usize, Problem)> {
     problems_among(models, true)
 }
 
-/// Unless they are a `whole` project, they may have upstreams that are not among them.
+/// Like `problems`. If `whole` is false, the models may name upstreams that are not among them.
 pub fn problems_among(models: &[Model], whole: bool) -> Vec<(usize, Problem)> {
     let environment =
         Environment { now: jiff::Timestamp::now(), schema_suffix: None, table_suffix: None, staging_schema: None };
@@ -38,7 +38,7 @@ pub fn problems_among(models: &[Model], whole: bool) -> Vec<(usize, Problem)> {
     for (at, model) in models.iter().enumerate() {
         let is_copy = validate::tables(model).is_some();
         let mut found =
-            if is_copy { validate::problems(&with_some_key(model.clone())) } else { validate::problems(model) };
+            if is_copy { validate::problems(&with_placeholder_key(model.clone())) } else { validate::problems(model) };
         found.extend(ashore_transform::problems(model));
         if let Some(files) = model.source.files() {
             found.extend(ashore_files::problems(files));
@@ -50,11 +50,11 @@ pub fn problems_among(models: &[Model], whole: bool) -> Vec<(usize, Problem)> {
         if names.insert(&model.name, at).is_some() {
             add("", Error::usage(format!("two models are named {}", shown(&model.name))));
         }
-        connectors::source(model, &|_| String::new(), None)
-            .err()
-            .into_iter()
-            .filter(|_| is_sound)
-            .for_each(|error| add(if is_copy { "source.tables" } else { "source.path" }, error));
+        if let Err(error) = connectors::source(model, &|_| String::new(), None)
+            && is_sound
+        {
+            add(if is_copy { "source.tables" } else { "source.path" }, error);
+        }
         let mut bare = model.clone();
         bare.upstream.clear();
         for name in upstreams(&bare).iter().filter(|name| copies.contains(name)) {
@@ -121,13 +121,13 @@ pub fn problems_among(models: &[Model], whole: bool) -> Vec<(usize, Problem)> {
 /// For each model, the positions of its upstreams in the project.
 pub fn edges(models: &[Model]) -> Vec<Vec<usize>> {
     let places: HashMap<_, _> = models.iter().enumerate().map(|(at, model)| (&*model.name, at)).collect();
-    // Until a model's tables have been listed, it takes the place of each.
+    // Until a `tables` model has been expanded, a reference to one of its tables points at the model itself.
     let copy = |name: &str| places.get(name.split_once('.')?.0).filter(|at| validate::tables(&models[**at]).is_some());
     let place = |name: &String| places.get(&**name).or_else(|| copy(name)).copied();
     models.iter().map(|model| upstreams(model).iter().filter_map(place).collect()).collect()
 }
 
-/// The positions as they are written, but with each after its upstreams. An error has the positions of a cycle.
+/// The models' positions in written order, except that each comes after its upstreams. `Err` holds a cycle's positions.
 pub fn order(edges: &[Vec<usize>]) -> Result<Vec<usize>, Vec<usize>> {
     let mut order = Vec::new();
     let mut is_placed = vec![false; edges.len()];

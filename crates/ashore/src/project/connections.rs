@@ -14,34 +14,34 @@ use super::keys;
 use crate::connectors;
 
 const PARTS: [&str; 8] = ["type", "host", "port", "database", "username", "password", "driver", "options"];
-/// These become options of the URL.
+/// The sign-in keys, which become options in the URL.
 const SIGN_IN: [&str; 5] = ["auth_type", "token", "tenant_id", "client_id", "client_secret"];
 const CREDENTIALS: [&str; 3] = ["password", "token", "client_secret"];
 const SERVER: [&str; 3] = ["ledger_schema", "lock_timeout", "read_timeout"];
 const STAGING: [&str; 3] = ["staging_url", "layout", "keep_staged_files"];
 
 #[derive(Debug, Clone, Default)]
-pub struct Named {
-    /// `None` if it is only for files.
+pub struct NamedConnection {
+    /// The database or lake. `None` if the connection is only for files.
     pub connection: Option<Connection>,
-    /// What the paths of its sources start from.
+    /// The folder that the paths of this connection's sources are relative to.
     pub folder: Option<PathBuf>,
     pub read_options: Option<Node>,
-    /// For its targets, where they have no such key of their own.
+    /// Defaults for this connection's targets, key by key.
     pub write_options: Option<Node>,
     pub staging_schema: Option<String>,
-    /// For the watermarks of its sources that have none of their own.
+    /// The default look-back for the watermarks of this connection's sources.
     pub lookback: Option<Lookback>,
 }
 
-impl Named {
+impl NamedConnection {
     pub fn serves_files(&self) -> bool {
         self.folder.is_some() || self.read_options.is_some()
     }
 }
 
 /// `None` after a mistake, which has been reported.
-pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
+pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<NamedConnection> {
     let known = keys::CONNECTION.names();
     // The value of an unknown key may be a password under a misspelt name.
     let is_secret = |key: &str| CREDENTIALS.contains(&key) || !known.contains(&key);
@@ -55,7 +55,7 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
         decoder.secret_variables.extend(variables(text).map(str::to_owned));
     }
     for (url, _) in node.get("url").into_iter().flat_map(Node::texts) {
-        // Any option of an ADBC driver may be one.
+        // Any option of an ADBC driver may be a credential.
         let shown = if url.starts_with("adbc:") { String::new() } else { redact(url) };
         let is_hidden = |name: &&str| variables(&shown).all(|own| own != *name);
         decoder.secret_variables.extend(variables(url).filter(is_hidden).map(str::to_owned));
@@ -88,7 +88,7 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
     }
     let write_options = node.get("write_options").cloned();
     super::write_options::decode(decoder, write_options.as_ref(), None);
-    let named = Named { staging_schema, lookback, read_options, write_options, ..Named::default() };
+    let named = NamedConnection { staging_schema, lookback, read_options, write_options, ..NamedConnection::default() };
     let no_database = |decoder: &mut Decoder| {
         refuse_parts(decoder, node, &[&SIGN_IN[..], &STAGING, &SERVER].concat(), "the connection is for files");
     };
@@ -108,10 +108,10 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
     if ashore_store::is_remote(&url) {
         ashore_store::Folder::new(&url, None).map_err(|error| decoder.report(&place.spot, error)).ok()?;
         no_database(decoder);
-        return Some(Named { folder: Some(url.into()), ..named });
+        return Some(NamedConnection { folder: Some(url.into()), ..named });
     } else if let Some(folder) = url.strip_prefix("file://").or(url.strip_prefix("file:")).or(is_path.then_some(&url)) {
         no_database(decoder);
-        return Some(Named { folder: Some(place.spot.folder().join(folder)), ..named });
+        return Some(NamedConnection { folder: Some(place.spot.folder().join(folder)), ..named });
     }
     let signs_in = url.to_ascii_lowercase().starts_with("mssql:");
     let by_password = decoder.optional(node, "auth_type").is_some_and(|kind| kind.eq_ignore_ascii_case("password"));
@@ -123,7 +123,7 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<Named> {
     connection.ledger_schema = decoder.optional(node, "ledger_schema");
     connection.lock_timeout = decoder.parsed(node, "lock_timeout", Files::parse_timeout);
     connection.read_timeout = decoder.parsed(node, "read_timeout", Files::parse_timeout);
-    Some(Named { connection: Some(checked(decoder, place, connection)?), ..named })
+    Some(NamedConnection { connection: Some(checked(decoder, place, connection)?), ..named })
 }
 
 fn with_option(url: String, (key, value): (&str, String)) -> String {
@@ -143,7 +143,7 @@ fn staging(decoder: &mut Decoder, node: &Node) -> Option<StagingDestination> {
     Some(staging)
 }
 
-/// The connection, with paths relative to the node's file, if its URL is valid.
+/// Returns the connection, with its paths relative to the node's file. Reports an invalid URL, and returns `None`.
 pub fn checked(decoder: &mut Decoder, node: &Node, mut connection: Connection) -> Option<Connection> {
     connection.base = Some(node.spot.folder());
     connectors::check(&connection).map_err(|error| decoder.report(&node.spot, error)).ok().map(|_| connection)

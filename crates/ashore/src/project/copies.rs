@@ -1,4 +1,4 @@
-//! Turns a model that stands for many tables into one for each, by asking its source which there are.
+//! Expands a model with a `tables` source into one model for each table, by listing the source's tables.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::SystemTime;
@@ -17,16 +17,16 @@ use crate::{RunOptions, connectors};
 /// What is known of a model that copies one of many tables.
 #[derive(Debug, Clone, Default)]
 pub struct Member {
-    /// The model that stood for them all.
+    /// The name of the model that this one was expanded from.
     pub copy: String,
-    /// The others that load first: its table's parents, their parents and so on.
+    /// The members that must load first: the parents of this table by foreign key, their parents and so on.
     pub ancestors: BTreeSet<String>,
-    /// The others whose tables point at its own in the destination, if it is reloaded fully.
+    /// The members whose tables have a foreign key to this table in the destination. Empty unless it is fully reloaded.
     pub children: BTreeSet<String>,
 }
 
-/// What takes the place of a table's key until that is known.
-pub fn with_some_key(mut model: Model) -> Model {
+/// Gives a keyed model a placeholder key, so that it can be validated while its table's key is unknown.
+pub fn with_placeholder_key(mut model: Model) -> Model {
     if matches_keys(&model.target) && key_columns(&model.target).is_empty() {
         model.target.keys = vec!["key".to_owned()];
     }
@@ -34,8 +34,8 @@ pub fn with_some_key(mut model: Model) -> Model {
 }
 
 impl Project {
-    /// The project with a model for each table that the options may select, and the options with their names. A model
-    /// whose tables cannot be listed stays, and fails in its turn.
+    /// Expands each `tables` model that the options may select into one model for each table. Returns that project, and
+    /// the options with the new models' names. A model whose tables cannot be listed stays, and fails when it is run.
     pub(super) async fn expanded(&self, options: &RunOptions) -> (Self, RunOptions) {
         let mut project = self.clone();
         let mut options = options.clone();
@@ -47,7 +47,10 @@ impl Project {
                 continue;
             }
             let names = match options.cancel.or(project.with_members(&model.name, tables, &options)).await {
-                Ok((with, names)) => (project = with, names).1,
+                Ok((expanded, names)) => {
+                    project = expanded;
+                    names
+                }
                 Err(error) => {
                     let kind = if error.kind() == ErrorKind::Transient { ErrorKind::Source } else { error.kind() };
                     project.obstacles.insert(model.name.clone(), error.with_kind(kind));
@@ -61,7 +64,7 @@ impl Project {
         (project.refreshing(&options), options)
     }
 
-    /// The same, for a command that takes one model.
+    /// Like `expanded`, for a command that takes one model. Fails if the name stands for many tables.
     pub(super) async fn expanded_for(&self, name: &str, options: &RunOptions) -> Result<Self> {
         let mut options = options.clone();
         options.models = vec![name.to_owned()];
@@ -76,7 +79,8 @@ impl Project {
         }
     }
 
-    /// Also gives their names.
+    /// Returns the project with the model `name` replaced by one model for each of its tables, and the new models'
+    /// names.
     async fn with_members(&self, name: &str, tables: &Tables, options: &RunOptions) -> Result<(Self, Vec<String>)> {
         let place = self.models.iter().position(|model| model.name == name).unwrap_or_default();
         let copy = &self.models[place];
@@ -97,10 +101,10 @@ impl Project {
         for model in models.iter_mut().filter(|model| matches_keys(&model.target) && model.target.keys.is_empty()) {
             let error = Error::input("the source table has no primary key, and the write mode needs a key");
             project.obstacles.insert(model.name.clone(), error.with_hint("exclude it, and give it a model of its own"));
-            *model = with_some_key(model.clone());
+            *model = with_placeholder_key(model.clone());
         }
 
-        // A table is a parent if the source says so, or the destination.
+        // A foreign key in either the source or the destination makes a table a parent.
         let defaults = destination.catalog().defaults().await?;
         let limits = destination.limits();
         let environment = options.environment(options.now.unwrap_or_else(SystemTime::now))?;
@@ -180,7 +184,9 @@ async fn list(input: &DatabaseInput, tables: &Tables) -> Result<Vec<SourceTable>
                 (schema.is_none() || *schema == relation.schema) && matches(name, &relation.name)
             };
             let is_new = !excluded.iter().any(excludes) && all.iter().all(|other| other.relation != *relation);
-            all.extend(is_new.then_some(table));
+            if is_new {
+                all.push(table);
+            }
         }
     }
     if let Some((Some(schema), _)) = excluded.iter().find(|(schema, _)| !schemas.contains(schema)) {
@@ -210,7 +216,7 @@ fn member(copy: &Model, input: &DatabaseInput, tables: &Tables, table: &SourceTa
         target.keys.clone_from(&table.primary_key);
     }
     target.carried = Carried { not_null: table.not_null.clone(), ..Carried::default() };
-    // The versions of a row repeat its values.
+    // Under scd2 the versions of a row repeat its key values, so the unique constraints are not copied.
     if has_keys && target.write_mode != WriteMode::Scd2 {
         target.carried.primary_key.clone_from(&table.primary_key);
         target.carried.unique_keys.clone_from(&table.unique_keys);
@@ -218,8 +224,9 @@ fn member(copy: &Model, input: &DatabaseInput, tables: &Tables, table: &SourceTa
     model
 }
 
-/// An order of tables, and the parents of each that come before it. Each parent comes with whether its key is
-/// enforced, and a cycle is broken at one that is not, if it has such.
+/// Orders tables so that parents come first. Returns the order, and each table's remaining parents. In the argument,
+/// each parent comes with whether the destination enforces its foreign key. A cycle is broken at a key that is not
+/// enforced, if the cycle has one.
 fn parents_first(mut parents: Vec<Vec<(usize, bool)>>) -> (Vec<usize>, Vec<Vec<usize>>) {
     loop {
         let edges: Vec<Vec<_>> = parents.iter().map(|own| own.iter().map(|(parent, _)| *parent).collect()).collect();
@@ -229,7 +236,9 @@ fn parents_first(mut parents: Vec<Vec<(usize, bool)>>) -> (Vec<usize>, Vec<Vec<u
         };
         let links = cycle.iter().copied().zip(cycle.iter().copied().cycle().skip(1));
         let weakest = links.min_by_key(|(child, parent)| parents[*child].contains(&(*parent, true)));
-        weakest.into_iter().for_each(|(child, parent)| parents[child].retain(|own| own.0 != parent));
+        if let Some((child, parent)) = weakest {
+            parents[child].retain(|own| own.0 != parent);
+        }
     }
 }
 

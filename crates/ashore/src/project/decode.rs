@@ -8,20 +8,20 @@ use ashore_core::options::{Kind, Options};
 use ashore_core::secret::{is_credential, redact};
 use ashore_core::{Error, Result};
 
-use super::document::{Mistakes, Node, Spot, UNSEEN, Value};
+use super::document::{GENERATED_FILE, Location, Mistakes, Node, Value};
 use super::expand::expand;
 
 #[derive(Default)]
 pub struct Decoder {
     pub mistakes: Mistakes,
-    /// Text from the files that a quoted line must not show.
+    /// Secrets from the project files, to be masked when an error quotes a line.
     pub secrets: Vec<String>,
     /// The variables that a connection takes a credential from.
     pub secret_variables: Vec<String>,
 }
 
 impl Decoder {
-    pub fn report(&mut self, spot: &Spot, error: Error) {
+    pub fn report(&mut self, spot: &Location, error: Error) {
         self.mistakes.push((spot.clone(), error));
     }
 
@@ -31,10 +31,13 @@ impl Decoder {
     }
 
     pub fn map(&mut self, node: &Node) -> bool {
-        node.is_map() || self.expected::<()>(node, "keys with values").is_some()
+        if !node.is_map() {
+            self.expected::<()>(node, "keys with values");
+        }
+        node.is_map()
     }
 
-    /// Reports every key that is not one of these. False if the node is not a map.
+    /// Reports every key that is not in `known`. Returns `false` if the node is not a map.
     pub fn keys(&mut self, node: &Node, known: &[&str]) -> bool {
         for entry in node.entries().iter().filter(|entry| !known.contains(&&*entry.key)) {
             let nearest = nearest(&entry.key, known.iter().copied()).unwrap_or_default();
@@ -137,11 +140,14 @@ impl Decoder {
         });
         Error::all(self.mistakes.into_iter().map(|(spot, error)| {
             let line = spot.file.text.lines().nth(spot.line.saturating_sub(1)).unwrap_or_default();
-            if spot.file.path.ends_with(UNSEEN) {
-                // Nobody has seen this text, so all that says where the mistake is, is the key on its line.
+            if spot.file.path.ends_with(GENERATED_FILE) {
+                // The user has never seen this generated text, so name the key on the line instead of quoting the line.
                 let key = line.trim_start().strip_prefix('"').and_then(|rest| Some(rest.split_once("\":")?.0));
                 let key = key.filter(|key| !error.message().contains('`') && !key.contains([':', '@']));
-                return key.into_iter().fold(error, |error, key| error.context(format!("`{key}`")));
+                return match key {
+                    Some(key) => error.context(format!("`{key}`")),
+                    None => error,
+                };
             }
             // A value may stand on the line after its key.
             let key = spot.file.text.lines().nth(spot.line.wrapping_sub(2)).filter(|it| it.trim_end().ends_with(':'));

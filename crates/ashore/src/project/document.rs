@@ -8,10 +8,10 @@ use ashore_core::Error;
 use ashore_core::names::shown;
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle};
 
-/// Aliases can make a small file stand for a huge one, so this counts them expanded.
+/// The largest size of a project. Aliases can make a small file expand to a huge one, so they count as expanded.
 pub const SIZE_LIMIT: usize = 16 << 20;
-/// The file name of a text that a program has written.
-pub const UNSEEN: &str = "<program>";
+/// The stand-in file name of a project that a program has generated, and that the user has never seen.
+pub const GENERATED_FILE: &str = "<program>";
 const DEPTH_LIMIT: usize = 128;
 
 #[derive(Debug)]
@@ -21,15 +21,15 @@ pub struct SourceFile {
 }
 
 #[derive(Debug, Clone)]
-pub struct Spot {
+pub struct Location {
     pub file: Rc<SourceFile>,
-    /// Both from 1.
+    /// The line and the column both count from 1.
     pub line: usize,
     pub column: usize,
 }
 
-impl Spot {
-    /// What a relative path in this file starts from.
+impl Location {
+    /// The folder that relative paths in this file start from.
     pub fn folder(&self) -> PathBuf {
         self.file.path.parent().map(Into::into).unwrap_or_default()
     }
@@ -38,7 +38,7 @@ impl Spot {
 #[derive(Debug, Clone)]
 pub struct Node {
     pub value: Rc<Value>,
-    pub spot: Spot,
+    pub spot: Location,
     size: usize,
     depth: usize,
 }
@@ -46,7 +46,7 @@ pub struct Node {
 #[derive(Debug)]
 pub enum Value {
     Null,
-    /// A scalar stays as it was written: the key that it belongs to says what it means.
+    /// A scalar is kept as the text that was written. Its key decides how it is parsed.
     Text(String),
     List(Vec<Node>),
     Map(Vec<Entry>),
@@ -55,12 +55,12 @@ pub enum Value {
 #[derive(Debug, Clone)]
 pub struct Entry {
     pub key: String,
-    pub spot: Spot,
+    pub spot: Location,
     pub node: Node,
 }
 
 impl Node {
-    pub fn new(value: Value, spot: Spot) -> Self {
+    pub fn new(value: Value, spot: Location) -> Self {
         let add = |(size, depth): (usize, usize), extra: usize, node: &Node| {
             (size + extra + node.size, depth.max(node.depth + 1))
         };
@@ -86,8 +86,8 @@ impl Node {
         self.entry(key).map(|entry| &entry.node).filter(|node| !matches!(*node.value, Value::Null))
     }
 
-    /// Every single value in it, at any depth.
-    pub fn texts(&self) -> Vec<(&str, &Spot)> {
+    /// Every scalar in this node, at any depth, with its position in the file.
+    pub fn texts(&self) -> Vec<(&str, &Location)> {
         match &*self.value {
             Value::Text(text) => vec![(text, &self.spot)],
             Value::List(nodes) => nodes.iter().flat_map(Self::texts).collect(),
@@ -100,18 +100,18 @@ impl Node {
     }
 }
 
-pub type Mistakes = Vec<(Spot, Error)>;
+pub type Mistakes = Vec<(Location, Error)>;
 
 /// A list or a map that is being read. A map's keys and values alternate.
 struct Open {
-    spot: Spot,
+    spot: Location,
     anchor: usize,
     nodes: Vec<Node>,
 }
 
-/// `None` if the file cannot be understood at all.
+/// Parses the file, and adds its errors to `mistakes`. Returns `None` if no tree can be built.
 pub fn parse(file: &Rc<SourceFile>, mistakes: &mut Mistakes) -> Option<Node> {
-    let spot = |marker: &Marker| Spot { file: file.clone(), line: marker.line(), column: marker.col() + 1 };
+    let spot = |marker: &Marker| Location { file: file.clone(), line: marker.line(), column: marker.col() + 1 };
     let mut open = Vec::<Open>::new();
     let mut anchors = HashMap::new();
     let mut root = None;
@@ -154,13 +154,15 @@ pub fn parse(file: &Rc<SourceFile>, mistakes: &mut Mistakes) -> Option<Node> {
             mistakes.push((node.spot, Error::usage(message)));
             return None;
         }
-        anchors.extend((anchor != 0).then(|| (anchor, node.clone())));
+        if anchor != 0 {
+            anchors.insert(anchor, node.clone());
+        }
         match open.last_mut() {
             Some(parent) => parent.nodes.push(node),
             None => root = Some(node),
         }
     }
-    Some(root.unwrap_or_else(|| Node::new(Value::Null, Spot { file: file.clone(), line: 1, column: 1 })))
+    Some(root.unwrap_or_else(|| Node::new(Value::Null, Location { file: file.clone(), line: 1, column: 1 })))
 }
 
 fn entries(nodes: Vec<Node>, mistakes: &mut Mistakes) -> Vec<Entry> {

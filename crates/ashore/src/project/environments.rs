@@ -20,7 +20,7 @@ use crate::RunOptions;
 pub struct Environment {
     /// The cleaned suffix.
     pub suffix: String,
-    /// What followed it, such as the year and week.
+    /// The part of the name after the suffix, such as the year and week.
     pub stamp: Option<String>,
     /// The name of its database or lake.
     pub catalog: String,
@@ -28,7 +28,7 @@ pub struct Environment {
     pub ledger: String,
     /// When the first of its loads committed, in UTC.
     pub first_load: Option<String>,
-    /// When the last did.
+    /// When the last of its loads committed, in UTC.
     pub last_load: Option<String>,
     /// The tables and views that it has loaded.
     pub tables: Vec<EnvironmentTable>,
@@ -49,7 +49,7 @@ pub struct EnvironmentTable {
     pub table: String,
     /// Its size, where the destination tells it.
     pub bytes: Option<u64>,
-    /// Whether it goes with the environment: that has made it, and production does not load it.
+    /// Whether the table is dropped with the environment: the environment created it, and production does not load it.
     pub is_own: bool,
 }
 
@@ -63,7 +63,8 @@ impl Environment {
     }
 }
 
-/// The suffix and the stamp in a ledger's name, if the stamp is of this pattern. `None` for production's.
+/// Splits a ledger's name into its suffix and its stamp, if it has a stamp of this pattern. Returns `None` if the name
+/// is not production's ledger name followed by a suffix.
 fn split([production, ledger]: [&str; 2], pattern: Option<&str>) -> Option<(String, Option<String>)> {
     let rest = ledger.strip_prefix(production)?.strip_prefix('_').filter(|rest| !rest.is_empty())?;
     let inner = sample(pattern).matches('_').count();
@@ -75,7 +76,7 @@ fn sample(pattern: Option<&str>) -> String {
     pattern.and_then(|it| stamp(it, jiff::Timestamp::UNIX_EPOCH).ok()).unwrap_or_default()
 }
 
-/// Whether the model loads this table under some suffixes.
+/// Whether the model would load this table under some choice of suffixes.
 fn may_load(model: &Model, table: &Resolved) -> bool {
     let target = &model.target;
     let found = table.to_string().to_lowercase();
@@ -87,7 +88,7 @@ fn may_load(model: &Model, table: &Resolved) -> bool {
 }
 
 impl Project {
-    /// Each with the schema of production's ledger.
+    /// The project's distinct destinations, each with the schema of production's ledger.
     fn destinations(&self) -> Result<Vec<(Arc<dyn Destination>, String)>> {
         let mut all: Vec<(Arc<dyn Destination>, String)> = Vec::new();
         for job in self.jobs(&RunOptions::default(), false)? {
@@ -98,7 +99,8 @@ impl Project {
         Ok(all)
     }
 
-    /// By the first of the models' patterns that its stamp has the shape of.
+    /// The suffix and the stamp in a ledger's name, split by the first of the models' stamp patterns that fits the
+    /// name.
     fn suffix_of(&self, production: &str, ledger: &str) -> Option<(String, Option<String>)> {
         let shape = |stamp: &str| stamp.replace(|c: char| c.is_ascii_digit(), "0");
         let mut patterns = self.models.iter().filter_map(|model| model.target.schema_suffix_appendix.as_deref());
@@ -162,8 +164,8 @@ impl Project {
         Ok(all)
     }
 
-    /// Drops the tables that are one of this project's [`environments`](Self::environments)' own, with their rejects,
-    /// and then its ledger and its empty schemas. If a table stays, so does the ledger, which has its state.
+    /// Drops one of this project's [`environments`](Self::environments): the tables that it owns, with their rejects
+    /// tables, and then its ledger and its empty schemas. If a table stays, so does the ledger, which has its state.
     pub async fn drop_environment(&self, environment: &Environment, options: &RunOptions) -> Result<()> {
         let ledger = &environment.ledger;
         let destination = self.destinations()?.get(environment.place).cloned();
@@ -182,14 +184,18 @@ impl Project {
             }
             let mut schemas = Vec::from_iter(left.iter().filter_map(|[table, _]| table.schema.clone()));
             schemas.dedup();
-            // A table can go only after the views of it, so those that fail are tried again while any goes.
+            // A table can be dropped only after the views that read it, so failed drops are retried while any drop
+            // succeeds.
             while !left.is_empty() {
                 let count = left.len();
                 let mut errors = Vec::new();
                 for tables in std::mem::take(&mut left) {
                     match destination.admin().drop_table(&tables[0]).await {
                         Ok(_) => destination.admin().drop_table(&tables[1]).await.map(std::mem::drop)?,
-                        Err(error) => (errors.push(error), left.push(tables)).1,
+                        Err(error) => {
+                            errors.push(error);
+                            left.push(tables);
+                        }
                     }
                 }
                 if left.len() == count {

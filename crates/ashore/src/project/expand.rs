@@ -14,13 +14,13 @@ fn name(inside: &str) -> &str {
     inside.split(":-").next().unwrap_or(inside)
 }
 
-/// The names of those that the text uses.
+/// The names of the variables that the text uses.
 pub fn variables(text: &str) -> impl Iterator<Item = &str> {
     insides(text).map(name)
 }
 
-/// The values that the text gets from files, from the `known` variables, and from those whose names say that they
-/// are secret. Also those that have a credential in them, as a URL may.
+/// The secret values that the text expands to: those from files, from the `known` variables and from variables whose
+/// names suggest a secret, and any value that contains a credential, as a URL may.
 pub fn secrets(text: &str, folder: &Path, known: &[String]) -> Vec<String> {
     let words = ["file:", "pass", "pwd", "secret", "tok", "key", "cred", "url", "dsn"];
     let is_secret = |name: &str| {
@@ -35,7 +35,7 @@ pub fn secrets(text: &str, folder: &Path, known: &[String]) -> Vec<String> {
         .collect()
 }
 
-/// One for each variable in the text, and for each file.
+/// A mask for each variable and each file that the text uses.
 pub fn masks(text: &str, folder: &Path) -> Vec<Mask> {
     let variable = |name: &str| std::env::var(name).ok();
     let one = |(at, _)| {
@@ -69,7 +69,8 @@ fn malformed() -> Error {
         .with_hint("write ${VAR}, ${VAR:-default} or ${file:PATH}; $${ is a plain ${")
 }
 
-/// A default may have variables of its own, to a depth that no real project reaches.
+/// The position of the `}` that closes a `${`. A default may nest variables, up to a depth that no real project
+/// reaches.
 fn closing_brace(text: &str) -> Option<usize> {
     let mut depth = 0;
     for (at, byte) in text.bytes().enumerate() {
@@ -97,7 +98,7 @@ fn lookup(inside: &str, folder: &Path, variable: &dyn Fn(&str) -> Option<String>
     match (variable(name), default) {
         (Some(value), default) if !value.is_empty() || default.is_none() => Ok(value),
         (_, Some(default)) => expand(default, folder, variable),
-        // What does not look like a variable's name may be part of a password.
+        // The name is not shown: text that does not look like a variable's name may be part of a password.
         (_, None) if name.bytes().any(|byte| byte.is_ascii_lowercase()) => {
             Err(Error::usage("a variable in this value is not set").with_hint("set it, or write $${ for a plain ${"))
         }

@@ -10,9 +10,9 @@ use ashore_core::names::shown;
 use ashore_core::{Error, Result};
 
 use super::decode::Decoder;
-use super::document::{self, Entry, Node, SIZE_LIMIT, SourceFile, Spot, UNSEEN, Value};
+use super::document::{self, Entry, GENERATED_FILE, Location, Node, SIZE_LIMIT, SourceFile, Value};
 use super::keys;
-use super::models::{self, Surroundings};
+use super::models::{self, ProjectContext};
 use super::{Project, connections, problems};
 
 const NAMES: [&str; 3] = ["ashore.yaml", "ashore.yml", "ashore.json"];
@@ -46,14 +46,14 @@ pub fn discover() -> Result<PathBuf> {
 struct Sections {
     connections: Vec<Entry>,
     models: Vec<Entry>,
-    /// Those that only one file may have.
+    /// The top-level keys that only one file may set.
     settings: Vec<Entry>,
     files: HashSet<PathBuf>,
     size: usize,
 }
 
 impl Sections {
-    /// The root of the file, unless it has been read before or is not YAML.
+    /// Reads a file and those that it includes. Returns its root, or `None` if it has been read before or is malformed.
     fn add(&mut self, decoder: &mut Decoder, path: &Path) -> Result<Option<Node>> {
         let unreadable = |error: std::io::Error| Error::usage(format!("cannot read {}: {error}", path.display()));
         if !self.files.insert(path.canonicalize().map_err(unreadable)?) {
@@ -89,7 +89,9 @@ impl Sections {
         {
             let included = matches(&spot.folder(), &pattern)
                 .and_then(|paths| paths.iter().try_for_each(|path| self.add(decoder, path).map(drop)));
-            included.unwrap_or_else(|error| decoder.report(&spot, error));
+            if let Err(error) = included {
+                decoder.report(&spot, error);
+            }
         }
         Ok(Some(root))
     }
@@ -111,7 +113,9 @@ fn distinct(decoder: &mut Decoder, mut entries: Vec<Entry>) -> Vec<Entry> {
     entries.retain(|entry| {
         let earlier = first.insert(entry.key.clone(), entry.spot.file.path.clone());
         let message = |path: &PathBuf| format!("{} is already defined in {}", shown(&entry.key), path.display());
-        earlier.iter().for_each(|path| decoder.report(&entry.spot, Error::usage(message(path))));
+        if let Some(path) = &earlier {
+            decoder.report(&entry.spot, Error::usage(message(path)));
+        }
         earlier.is_none()
     });
     entries
@@ -132,10 +136,10 @@ pub fn read(path: &Path) -> Result<Project> {
 pub fn models_of(json: &str, folder: &Path) -> Result<Vec<Model>> {
     let mut decoder = Decoder::default();
     let mut sections = Sections::default();
-    let root = sections.add_text(&mut decoder, &folder.join(UNSEEN), json)?;
+    let root = sections.add_text(&mut decoder, &folder.join(GENERATED_FILE), json)?;
     let (mut project, _) = root.map(|root| decode(&mut decoder, sections, &root)).unwrap_or_else(nothing);
     for model in &mut project.models {
-        // The ledger must know a file whichever folder the program runs in.
+        // With no root, the ledger recognises a file whichever folder the program runs in.
         if let Input::Files(files) = &mut model.source {
             files.root = None;
         }
@@ -147,7 +151,7 @@ fn nothing() -> (Project, Vec<Node>) {
     (Project::of(Vec::new()), Vec::new())
 }
 
-/// Also gives what is written of each model.
+/// Returns the project, and for each of its models the document node that it was decoded from.
 fn decode(decoder: &mut Decoder, sections: Sections, root: &Node) -> (Project, Vec<Node>) {
     let mut project = Project::of(Vec::new());
     let settings = Node::new(Value::Map(distinct(decoder, sections.settings)), root.spot.clone());
@@ -161,7 +165,7 @@ fn decode(decoder: &mut Decoder, sections: Sections, root: &Node) -> (Project, V
         .extend(connections.iter().filter_map(|(name, named)| Some((name.clone(), named.clone()?.connection?))));
 
     let folder = Path::new(".").join(root.spot.folder());
-    let around = Surroundings {
+    let project_context = ProjectContext {
         connections: &connections,
         staging_schema: decoder.optional(&settings, "staging_schema"),
         root: &folder,
@@ -170,12 +174,14 @@ fn decode(decoder: &mut Decoder, sections: Sections, root: &Node) -> (Project, V
     let defaults = settings.get("defaults").filter(|defaults| decoder.map(defaults));
     let mut written = Vec::new();
     for mut entry in distinct(decoder, sections.models) {
-        // What a model lacks is reported at its name.
+        // A missing key is reported at the model's name.
         entry.node.spot = entry.spot.clone();
-        let node = defaults
-            .map_or_else(|| entry.node.clone(), |defaults| models::with_defaults(&entry.node, defaults, &around));
-        if let Some(model) = models::decode(decoder, &entry.key, &node, &around) {
-            project.models.push(super::check::settled(model));
+        let node = defaults.map_or_else(
+            || entry.node.clone(),
+            |defaults| models::with_defaults(&entry.node, defaults, &project_context),
+        );
+        if let Some(model) = models::decode(decoder, &entry.key, &node, &project_context) {
+            project.models.push(super::check::with_derived_settings(model));
             written.push(node);
         }
     }
@@ -185,8 +191,8 @@ fn decode(decoder: &mut Decoder, sections: Sections, root: &Node) -> (Project, V
     (project, written)
 }
 
-/// Where a dotted key is written, or the deepest part of it that is.
-fn nearest_spot(model: &Node, key: &str) -> Spot {
+/// The position of a dotted key in the file. If the key is absent, the position of its deepest parent that is present.
+fn nearest_spot(model: &Node, key: &str) -> Location {
     let mut node = model;
     let mut spot = &model.spot;
     for part in key.split('.') {

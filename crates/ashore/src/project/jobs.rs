@@ -21,7 +21,7 @@ use crate::planner::{Command, Consent, Replayed, Request};
 use crate::scheduler::COPIES;
 use crate::{Replay, RunOptions, connectors};
 
-/// Those that the model lists, and those that its table's name gives, without suffixes.
+/// A model's tags: those that it lists, `all`, and the parts of its table's name without suffixes, alone and dotted.
 fn tags(model: &Model, destination: &dyn Destination) -> Vec<String> {
     let target = &model.target;
     let defaults = destination.catalog().likely_defaults();
@@ -36,7 +36,7 @@ fn tags(model: &Model, destination: &dyn Destination) -> Vec<String> {
     model.tags.iter().cloned().chain(["all".to_owned()]).chain(dotted).collect()
 }
 
-/// `None` for a model whose loads are not cut by any window.
+/// The model's schedule, narrowed to the run's range. `None` if no window limits the model's loads.
 fn schedule(model: &Model, options: &RunOptions) -> Result<Option<Schedule>> {
     let mut schedule =
         model.windows.as_ref().map_or_else(|| Ok(Schedule::default()), Schedule::new).map_err(|(_, error)| error)?;
@@ -49,7 +49,7 @@ fn schedule(model: &Model, options: &RunOptions) -> Result<Option<Schedule>> {
 }
 
 impl Project {
-    /// The selected models in their order. `builds` says whether they are about to be run.
+    /// A job for each selected model, in dependency order. `builds` says whether the jobs are about to be run.
     pub(super) fn jobs<'a>(&'a self, options: &RunOptions, builds: bool) -> Result<Vec<Job<'a>>> {
         let models: HashMap<_, _> = self.models.iter().map(|model| (&*model.name, model)).collect();
         let names = || self.models.iter().map(|model| &*model.name);
@@ -60,7 +60,7 @@ impl Project {
                 .filter(|name| !models.contains_key(&***name))
                 .map(|name| unknown("model", name, names())),
         )?;
-        // An empty expression is none, since that is how a scheduler passes an unset variable.
+        // An empty expression counts as absent, since that is how a scheduler passes an unset variable.
         let selector =
             options.tags.as_deref().filter(|tags| !tags.trim().is_empty()).map(Selector::parse).transpose()?;
         let now = options.now.unwrap_or_else(SystemTime::now);
@@ -86,7 +86,9 @@ impl Project {
         {
             let own = destination(&model.target.connection)?;
             let reloads = selector.as_ref().map_or(Some(false), |selector| selector.select(&tags(model, &*own)));
-            selected.extend(reloads.map(|reloads| (model, own, reloads || options.reload)));
+            if let Some(reloads) = reloads {
+                selected.push((model, own, reloads || options.reload));
+            }
         }
         if selected.is_empty() && selector.is_some() {
             return Err(Error::usage("the tags match no model").with_hint("check --tags and the variable TAGS"));
@@ -154,7 +156,8 @@ impl Project {
         jobs.into_iter().collect()
     }
 
-    /// By its name, the wanted models that read each model, directly or through those that pass on.
+    /// For each model's name, the positions of the `is_wanted` models that read it, either directly or through models
+    /// for which `passes_on` holds.
     fn downstreams(
         &self,
         is_wanted: fn(&Model) -> bool,
@@ -163,16 +166,21 @@ impl Project {
         let mut all = vec![BTreeSet::new(); self.models.len()];
         for (at, upstreams) in check::edges(&self.models).into_iter().enumerate().rev() {
             let mut own = if passes_on(&self.models[at]) { all[at].clone() } else { BTreeSet::new() };
-            own.extend(is_wanted(&self.models[at]).then_some(at));
+            if is_wanted(&self.models[at]) {
+                own.insert(at);
+            }
             upstreams.into_iter().for_each(|upstream| all[upstream].extend(&own));
         }
         self.models.iter().map(|model| &*model.name).zip(all).collect()
     }
 
-    /// The project with a full reload of each model that holds rows, if the options ask for that.
+    /// Under `full_refresh`, adds a full-reload variant of each model that is neither a view nor a full reload already.
     pub(super) fn refreshing(mut self, options: &RunOptions) -> Self {
+        if !options.full_refresh {
+            return self;
+        }
         let has_rows = |model: &&Model| model.materialization != Materialization::View && !reloads_fully(&model.target);
-        for model in self.models.iter().filter(has_rows).filter(|_| options.full_refresh) {
+        for model in self.models.iter().filter(has_rows) {
             let mut refresh = model.clone();
             let target = &mut refresh.target;
             target.truncate_table = true;
@@ -184,7 +192,7 @@ impl Project {
         self
     }
 
-    /// A run's suffix takes the place of a target's own, which must not make one table of two.
+    /// Fails if the run's suffix, which replaces a target's own, would give two different tables the same name.
     fn refuse_merged(&self, environment: &Environment) -> Result<()> {
         let plain = Environment { schema_suffix: None, table_suffix: None, ..environment.clone() };
         let limits = Limits::new("", usize::MAX, 0);
@@ -298,16 +306,16 @@ impl Project {
         Ok(job)
     }
 
-    /// The jobs, if the options suit every one of them.
+    /// The jobs of a run. Fails if the options do not suit every one of them.
     pub(crate) fn runnable(&self, options: &RunOptions) -> Result<Vec<Job<'_>>> {
         let jobs = self.jobs(options, true)?;
         let has_range = options.has_range();
         let mut errors = Vec::new();
         let mut refuse = |applies: &dyn Fn(&Job<'_>) -> bool, what: &str, hint: &str| {
             let names: Vec<_> = jobs.iter().filter(|job| applies(job)).map(|job| &job.table.model).collect();
-            errors.extend(
-                (!names.is_empty()).then(|| Error::usage(format!("{}: {what}", listed(names))).with_hint(hint)),
-            );
+            if !names.is_empty() {
+                errors.push(Error::usage(format!("{}: {what}", listed(names))).with_hint(hint));
+            }
         };
         let windows = |job: &Job<'_>, applies: &dyn Fn(&Schedule) -> bool| {
             job.request.original.is_none() && job.request.schedule.as_ref().is_some_and(applies)
@@ -371,7 +379,7 @@ impl Project {
             "leave them out; `ashore replay` loads a range of any model",
         );
         Error::all(errors)?;
-        Ok(self.join_tied_tables(jobs))
+        Ok(self.group_by_foreign_keys(jobs))
     }
 }
 

@@ -1,4 +1,4 @@
-//! What can be done with those of a project's tables that are in a lake.
+//! The operations on a project's lake tables: locating, opening and maintaining them.
 
 use ashore_core::destination::Lake;
 use ashore_core::model::{Maintained, Maintenance, OpenTable, TableLocation};
@@ -18,7 +18,7 @@ fn lake<'j>(job: &'j Job<'_>) -> Result<&'j dyn Lake> {
     })
 }
 
-/// Its name in a catalog, or else its folder.
+/// Returns what identifies the job's table (its name in a catalog, or else its folder), and the table's location.
 async fn identity(job: &mut Job<'_>) -> Result<(String, TableLocation)> {
     job.locate().await?;
     let location = lake(job)?.locate(&job.table).await?;
@@ -42,7 +42,8 @@ impl Project {
 
     /// Compacts and vacuums the selected models' tables that are in a lake, each once.
     ///
-    /// An error means that the options are wrong and nothing was touched. A table that fails has its own.
+    /// An error means that the options are wrong and nothing was touched. A table that fails has the error in its
+    /// report.
     pub async fn maintain(&self, how: &Maintenance, options: &RunOptions) -> Result<Vec<Maintained>> {
         let (project, options) = &self.expanded(options).await;
         let selected = project.jobs(options, false)?;
@@ -50,11 +51,14 @@ impl Project {
             selected.iter().filter(|job| options.models.contains(&job.table.model)).filter_map(|job| lake(job).err()),
         )?;
         let selected: Vec<_> = selected.into_iter().filter(|job| lake(job).is_ok()).collect();
-        selected.iter().filter(|_| !how.dry_run).try_for_each(|job| self.require_suffix(job, options))?;
+        if !how.dry_run {
+            selected.iter().try_for_each(|job| self.require_suffix(job, options))?;
+        }
 
-        // A model that is not selected may have follow-ups for a table of one that is.
+        // A model that is not selected may share a table with a selected one, and have follow-ups for that table.
         let mut everything = options.clone();
-        (everything.models, everything.tags) = Default::default();
+        everything.models.clear();
+        everything.tags = None;
         let mut tables = Vec::<(String, TableLocation, Vec<Job<'_>>)>::new();
         let mut reports = Vec::new();
         let is_selected = |job: &Job<'_>| selected.iter().any(|it| it.table.model == job.table.model);

@@ -44,18 +44,18 @@ pub struct Project {
     models: Vec<Model>,
     connections: BTreeMap<String, Connection>,
     require_suffix: bool,
-    /// By their names, the models that copy one of many tables, once those have been listed.
+    /// The models that each copy one table of a `tables` source, by name. Filled in when the tables have been listed.
     members: HashMap<String, copies::Member>,
-    /// What that listing has shown to make a model fail.
+    /// By model name, the errors found in listing those tables. Such a model fails when it is run.
     obstacles: HashMap<String, Error>,
-    /// Under a full refresh, the full reload that stands for each model.
+    /// Under a full refresh, the full-reload variant that runs in place of each model, by name.
     refreshes: HashMap<String, Model>,
 }
 
 impl Project {
     /// Checks the models, without any I/O. The error carries every mistake.
     pub fn new(models: impl IntoIterator<Item = Model>) -> Result<Self> {
-        let models: Vec<_> = models.into_iter().map(check::settled).collect();
+        let models: Vec<_> = models.into_iter().map(check::with_derived_settings).collect();
         let named = |(at, problem): (usize, Problem)| match models.len() {
             1 => problem.error,
             _ => problem.error.context(&models[at].name),
@@ -69,7 +69,7 @@ impl Project {
         Self { models, connections, require_suffix: false, members, obstacles, refreshes }
     }
 
-    /// For models that have no cycle.
+    /// Sorts the models so that each comes after its upstreams. They must have no cycle.
     fn ordered(mut self) -> Self {
         let order = check::order(&check::edges(&self.models)).unwrap_or_default();
         self.models = order.into_iter().map(|at| self.models[at].clone()).collect();
@@ -98,7 +98,7 @@ impl Project {
         check::problems_among(&[model], false).into_iter().map(|(_, problem)| problem).collect()
     }
 
-    /// Each model's table, as far as its URL tells the defaults.
+    /// Each model's table, with the default catalog and schema inferred from the URL. It does not connect.
     #[doc(hidden)]
     pub fn tables(&self, options: &RunOptions) -> Result<Vec<Resolved>> {
         let table = |job: &Job<'_>| {
@@ -112,7 +112,8 @@ impl Project {
         self.jobs(options, false)?.iter().map(table).collect()
     }
 
-    /// Each model that the tags leave out, with a notice, if they are the `variable`'s. That may be another tool's.
+    /// The name of each model that the tags leave out, with a notice, if the tags came from the environment variable
+    /// `TAGS`, whose value is `variable`. That variable may have been set for another tool.
     #[doc(hidden)]
     pub fn left_out(&self, options: &RunOptions, variable: Option<&str>) -> Vec<(String, String)> {
         let Some(tags) = variable.filter(|tags| options.tags.as_deref() == Some(tags)) else { return Vec::new() };
@@ -139,8 +140,8 @@ impl Project {
             .ok_or_else(|| unknown("connection", name, self.connections.keys().map(String::as_str)))
     }
 
-    /// Checks that the names are usable under these suffixes, and that each model goes with the columns of its
-    /// files. It asks no database.
+    /// Checks that the names are usable under these suffixes, and that each model fits the columns of its files. It
+    /// connects to no database.
     pub async fn check(&self, options: &RunOptions) -> Result<()> {
         let mut errors = Vec::new();
         for job in self.jobs(options, false)? {
@@ -202,7 +203,7 @@ impl Project {
         Ok(models)
     }
 
-    /// What the command's report shows of each model.
+    /// The data that `ashore report` shows for each model.
     #[doc(hidden)]
     pub async fn overview(&self, options: &RunOptions) -> Result<Vec<Overview>> {
         let mut models = Vec::new();
@@ -213,7 +214,8 @@ impl Project {
         Ok(models)
     }
 
-    /// The columns of a model's table and their versions. `hash`, or its start, picks one that is not the last.
+    /// The columns of a model's table and their versions. `hash`, or a prefix of it, selects a version. The default is
+    /// the latest.
     pub async fn schema(&self, model: &str, hash: Option<&str>, options: &RunOptions) -> Result<Schema> {
         let project = self.expanded_for(model, options).await?;
         options.cancel.or(project.read_only(model, options)?.schema(hash)).await

@@ -6,9 +6,9 @@ use std::path::Path;
 use ashore_core::model::*;
 use ashore_core::{Error, Result};
 
-use super::connections::{Named, checked};
+use super::connections::{NamedConnection, checked};
 use super::decode::Decoder;
-use super::document::{Entry, Node, Spot, Value};
+use super::document::{Entry, Location, Node, Value};
 use super::expand::{expand, masks, secrets};
 use super::keys;
 use super::sources::FILE_KEYS;
@@ -29,28 +29,28 @@ const PLACE_KEYS: [&str; 9] = [
 ];
 
 /// What a model takes from the rest of the project.
-pub struct Surroundings<'a> {
-    /// `None` for one that has a mistake.
-    pub connections: &'a BTreeMap<String, Option<Named>>,
+pub struct ProjectContext<'a> {
+    /// The connections by name. `None` for a connection that has a mistake.
+    pub connections: &'a BTreeMap<String, Option<NamedConnection>>,
     pub staging_schema: Option<String>,
     /// The folder of the main project file.
     pub root: &'a Path,
-    /// Those under `defaults`.
+    /// The `read_options` under `defaults.source`.
     pub read_options: Option<&'a Node>,
 }
 
 /// `over`, with what it lacks taken from `under`, at every depth.
-fn merged(over: &Node, under: &Node, around: &Surroundings<'_>) -> Node {
+fn merged(over: &Node, under: &Node, project_context: &ProjectContext<'_>) -> Node {
     match (&*over.value, under.is_map()) {
         (Value::Map(_), true) => {}
         _ => return over.clone(),
     }
     let mut entries: Vec<Entry> = over.entries().to_vec();
-    // Each of these is a choice, so a model that makes it takes the default's keys for none of the other ways.
+    // Some keys are alternatives, such as `table` and `query`. A model that sets one inherits none of the others.
     let mut of_files = FILE_KEYS.to_vec();
     let mut of_databases = vec!["table", "tables", "query", "chunk_rows", "dsn_env_var"];
     let named = over.get("connection").or(under.get("connection")).and_then(|name| match &*name.value {
-        Value::Text(name) => around.connections.get(name)?.as_ref(),
+        Value::Text(name) => project_context.connections.get(name)?.as_ref(),
         _ => None,
     });
     match named.map(|named| (named.serves_files(), named.connection.is_some())) {
@@ -74,7 +74,7 @@ fn merged(over: &Node, under: &Node, around: &Surroundings<'_>) -> Node {
     };
     for default in under.entries() {
         match entries.iter_mut().find(|entry| entry.key == default.key) {
-            Some(entry) => entry.node = merged(&entry.node, &default.node, around),
+            Some(entry) => entry.node = merged(&entry.node, &default.node, project_context),
             None if is_overruled(&default.key) => {}
             None => entries.push(default.clone()),
         }
@@ -82,9 +82,9 @@ fn merged(over: &Node, under: &Node, around: &Surroundings<'_>) -> Node {
     Node::new(Value::Map(entries), over.spot.clone())
 }
 
-/// A model's node with the defaults under it. A view takes none of those that are about rows.
-pub fn with_defaults(own: &Node, defaults: &Node, around: &Surroundings<'_>) -> Node {
-    let all = merged(own, defaults, around);
+/// A model's node with the defaults merged in. A view inherits none of the defaults that are about loading rows.
+pub fn with_defaults(own: &Node, defaults: &Node, project_context: &ProjectContext<'_>) -> Node {
+    let all = merged(own, defaults, project_context);
     let is_view = |node: &Node| matches!(&*node.value, Value::Text(word) if word.eq_ignore_ascii_case("view"));
     if !all.get("materialization").is_some_and(is_view) {
         return all;
@@ -107,18 +107,19 @@ pub fn with_defaults(own: &Node, defaults: &Node, around: &Surroundings<'_>) -> 
             };
             Entry { node, ..entry }
         });
-    merged(own, &Node::new(Value::Map(entries.collect()), defaults.spot.clone()), around)
+    merged(own, &Node::new(Value::Map(entries.collect()), defaults.spot.clone()), project_context)
 }
 
-/// A model even after a mistake, with stand-ins for what is wrong, so that its other rules can still be checked.
-pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, around: &Surroundings<'_>) -> Option<Model> {
+/// Returns a model even after a mistake, with placeholders for the bad parts, so that the other rules can still be
+/// checked. Returns `None` only if the node is not a map.
+pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, project_context: &ProjectContext<'_>) -> Option<Model> {
     if !decoder.keys(node, &keys::MODEL.names()) {
         return None;
     }
-    let target = decoder.required(node, "target").and_then(|node| target(decoder, node, around));
-    let mut model = Model::new(name, Input::Files(Files::new("?")), target.unwrap_or_else(|| stand_in(name)));
+    let target = decoder.required(node, "target").and_then(|node| target(decoder, node, project_context));
+    let mut model = Model::new(name, Input::Files(Files::new("?")), target.unwrap_or_else(|| placeholder_target(name)));
     if let Some(source) = decoder.required(node, "source") {
-        sources::decode(decoder, source, around, &mut model);
+        sources::decode(decoder, source, project_context, &mut model);
     }
     set(&mut model.transform, node.get("transform").and_then(|node| transform::decode(decoder, node)));
     model.checks = decoder.list(node, "checks", transform::check);
@@ -146,14 +147,14 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, around: &Surroundi
     Some(model)
 }
 
-/// See `Model::unexpanded`. A text that is all in a file counts as written there.
+/// See `Model::unexpanded`. A value that is just `${file:PATH}` counts as if the file's text were written in its place.
 fn unexpanded(node: &Node) -> Vec<(String, String)> {
     let within = |outer: &str, key: &str| node.get(outer)?.get(key);
     let of_source = ["query", "read_options", "watermark"].map(|key| within("source", key));
     let nodes = of_source.into_iter().chain([node.get("transform"), within("target", "scd2_effective_column")]);
     let is_file = |text: &str| text.trim().strip_prefix("${file:").is_some_and(|rest| rest.ends_with('}'));
     let texts = nodes.flatten().flat_map(Node::texts).filter(|(text, _)| text.contains("${") && !is_file(text));
-    let expanded = |(text, spot): (&str, &Spot)| {
+    let expanded = |(text, spot): (&str, &Location)| {
         Some((expand(text, &spot.folder(), &|name| std::env::var(name).ok()).ok()?, text.to_owned()))
     };
     texts.filter_map(expanded).collect()
@@ -165,17 +166,17 @@ pub fn set<T>(field: &mut T, value: Option<T>) {
     }
 }
 
-fn stand_in(name: &str) -> Target {
+fn placeholder_target(name: &str) -> Target {
     Target::new(Connection::new(format!("sqlite:{}", ashore_core::names::stable_hash(name))))
 }
 
-fn target(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>) -> Option<Target> {
+fn target(decoder: &mut Decoder, node: &Node, project_context: &ProjectContext<'_>) -> Option<Target> {
     if !decoder.keys(node, &Target::KEYS.names()) {
         return None;
     }
-    let named = connection(decoder, node, around);
+    let named = connection(decoder, node, project_context);
     let mut target = database(decoder, node, named.as_ref())
-        .map_or_else(|| stand_in(&format!("{:?}", (node.spot.line, node.spot.column))), Target::new);
+        .map_or_else(|| placeholder_target(&format!("{:?}", (node.spot.line, node.spot.column))), Target::new);
     decoder.options(node, &mut target);
     target.columns = decoder.list(node, "columns", column);
     target.indexes = decoder.list(node, "indexes", index);
@@ -197,14 +198,14 @@ fn target(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>) -> Opti
     let narrow = [block.and_then(|block| decoder.optional(block, "schema")), decoder.optional(node, "staging_schema")];
     target.staging_schema = narrow
         .into_iter()
-        .chain([named.and_then(|named| named.staging_schema), around.staging_schema.clone()])
+        .chain([named.and_then(|named| named.staging_schema), project_context.staging_schema.clone()])
         .flatten()
         .next();
     Some(target)
 }
 
-/// The database that a source or a target names, unless its connection is only for files.
-pub fn database(decoder: &mut Decoder, node: &Node, named: Option<&Named>) -> Option<Connection> {
+/// The database that a source or a target names. Reports a mistake if the connection is only for files.
+pub fn database(decoder: &mut Decoder, node: &Node, named: Option<&NamedConnection>) -> Option<Connection> {
     if named?.connection.is_none() {
         let error = Error::usage("this connection is for files, and a database is needed").with_hint("name another");
         decoder.report(&node.get("connection").unwrap_or(node).spot, error);
@@ -212,12 +213,16 @@ pub fn database(decoder: &mut Decoder, node: &Node, named: Option<&Named>) -> Op
     named?.connection.clone()
 }
 
-pub fn connection(decoder: &mut Decoder, target: &Node, around: &Surroundings<'_>) -> Option<Named> {
+pub fn connection(
+    decoder: &mut Decoder,
+    target: &Node,
+    project_context: &ProjectContext<'_>,
+) -> Option<NamedConnection> {
     let (node, found): (_, Result<_>) = match (target.get("connection"), target.get("dsn_env_var")) {
         (Some(node), None) => {
             let name = decoder.text(node)?;
-            let known = around.connections.keys().map(String::as_str);
-            (node, around.connections.get(&name).cloned().ok_or_else(|| unknown("connection", &name, known)))
+            let known = project_context.connections.keys().map(String::as_str);
+            (node, project_context.connections.get(&name).cloned().ok_or_else(|| unknown("connection", &name, known)))
         }
         (None, Some(node)) => {
             let url = std::env::var(decoder.text(node)?).map_err(|_| {
@@ -225,7 +230,12 @@ pub fn connection(decoder: &mut Decoder, target: &Node, around: &Surroundings<'_
                     .with_hint("set it to the database's URL")
             });
             let connection = url.map(|url| checked(decoder, node, Connection::new(url)));
-            (node, connection.map(|connection| Some(Named { connection: Some(connection?), ..Named::default() })))
+            (
+                node,
+                connection.map(|connection| {
+                    Some(NamedConnection { connection: Some(connection?), ..NamedConnection::default() })
+                }),
+            )
         }
         _ => (target, Err(Error::usage("either `connection` or `dsn_env_var` is needed here"))),
     };

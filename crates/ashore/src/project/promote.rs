@@ -1,4 +1,4 @@
-//! Blue and green: a table that was built under a suffix becomes the live one.
+//! Blue-green deployment: a table that was built under a suffix becomes the live one.
 
 use std::sync::Arc;
 

@@ -16,8 +16,8 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> ReadOptions {
     options
 }
 
-/// The source's own, with its `defaults` merged in, and those of its connection that it does not set. What it shares with
-/// other sources is left out unless it can apply to its files.
+/// A source's read options: its own, with `defaults` merged in, and the connection's for the keys that it does not set.
+/// An inherited option is left out if it cannot apply to the source's files.
 pub fn of_source(
     decoder: &mut Decoder,
     source: &Node,

@@ -8,7 +8,7 @@ use ashore_core::model::{
 use super::decode::Decoder;
 use super::document::Node;
 use super::keys;
-use super::models::{Surroundings, connection, database};
+use super::models::{ProjectContext, connection, database};
 
 pub const FILE_KEYS: [&str; 7] =
     ["path", "exclude", "format", "read_options", "on_changed_file", "min_age", "files_per_load"];
@@ -25,7 +25,7 @@ pub fn lookback(decoder: &mut Decoder, parent: &Node) -> Option<Lookback> {
     decoder.number(node, "closing_day", "a day of the month").map(Lookback::ClosingDay)
 }
 
-/// Patterns alone are those to include.
+/// Decodes `tables`. A plain pattern or a list of patterns is short for `include`.
 fn tables(decoder: &mut Decoder, source: &Node) -> Tables {
     let Some(block) = source.get("tables").filter(|tables| tables.is_map()) else {
         return Tables::new(decoder.list(source, "tables", Decoder::text));
@@ -49,13 +49,13 @@ fn function(decoder: &mut Decoder, source: &Node) -> Function {
     Function { name: name.unwrap_or_default(), folder, ..Function::default() }
 }
 
-/// Gives the model its source and its watermark.
-pub fn decode(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>, model: &mut Model) {
+/// Sets the model's source and watermark.
+pub fn decode(decoder: &mut Decoder, node: &Node, project_context: &ProjectContext<'_>, model: &mut Model) {
     if !decoder.keys(node, &keys::SOURCE.names()) {
         return;
     }
     let block = node.get("watermark").filter(|block| decoder.keys(block, &keys::WATERMARK.names()));
-    // The narrowest that has the key decides, so `lookback: null` turns a wider one off.
+    // The innermost block that has the key decides, so `lookback: null` turns off an outer setting.
     let own = block.into_iter().chain([node]).find(|place| place.entry("lookback").is_some());
     let mut lookback = own.and_then(|place| lookback(decoder, place));
     let kinds: Vec<_> =
@@ -65,7 +65,7 @@ pub fn decode(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>, mod
             .report(&node.spot, Error::usage("a source needs one of `path`, `table`, `tables`, `query` and `python`"));
     };
     let is_named = node.get("connection").or(node.get("dsn_env_var")).is_some();
-    let named = is_named.then(|| connection(decoder, node, around)).flatten();
+    let named = is_named.then(|| connection(decoder, node, project_context)).flatten();
     let serves_files = kind == "path" && named.as_ref().is_none_or(|named| named.serves_files());
     let is_foreign = |key: &&&str| **key != "connection" || !serves_files;
     let foreign = match kind {
@@ -88,15 +88,15 @@ pub fn decode(decoder: &mut Decoder, node: &Node, around: &Surroundings<'_>, mod
         let mut files = Files::new(text(decoder));
         let (folder, options) = named.map(|named| (named.folder, named.read_options)).unwrap_or_default();
         files.base = folder.or(node.get("path").map(|path| path.spot.folder()));
-        files.root = Some(around.root.to_owned());
+        files.root = Some(project_context.root.to_owned());
         files.format = decoder.word(node, "format");
         files.on_changed_file = decoder.word(node, "on_changed_file");
         files.read_options =
-            super::read_options::of_source(decoder, node, [around.read_options, options.as_ref()], &files);
+            super::read_options::of_source(decoder, node, [project_context.read_options, options.as_ref()], &files);
         files.exclude = decoder.list(node, "exclude", Decoder::text);
         files.min_age = decoder.parsed(node, "min_age", Files::parse_age);
         files.files_per_load = decoder.number(node, "files_per_load", "a number from 1 up");
-        // Date folders are a watermark of their own, whose look-back doubles nothing, since the ledger knows each file.
+        // Date folders act as a watermark. Their look-back cannot duplicate rows, since the ledger records each file.
         has_columns &= !files.has_date_folders() || block.is_some_and(|block| block.get("columns").is_some());
         if !has_columns || (files.has_date_folders() && model.target.write_mode == WriteMode::Append) {
             files.lookback = lookback.take();

@@ -10,12 +10,12 @@ use crate::job::Job;
 use crate::scheduler::Task;
 
 impl Project {
-    /// Tells each job which others it commits with. Those are the copied tables that are reloaded fully, and that foreign
-    /// keys in the destination tie to its own, directly or not.
-    pub(super) fn join_tied_tables<'a>(&self, mut jobs: Vec<Job<'a>>) -> Vec<Job<'a>> {
+    /// Sets each job's `commits_with`. Copied tables commit together if they are fully reloaded and foreign keys in the
+    /// destination connect them, directly or indirectly.
+    pub(super) fn group_by_foreign_keys<'a>(&self, mut jobs: Vec<Job<'a>>) -> Vec<Job<'a>> {
         let names: Vec<_> = jobs.iter().map(|job| job.request.model.name.clone()).collect();
         let places: HashMap<_, _> = names.iter().zip(0..).collect();
-        // Each job has the number of its group, and a key between two groups makes one of them.
+        // Each job starts in a group of its own, and a foreign key between two groups merges them.
         let mut groups: Vec<usize> = (0..jobs.len()).collect();
         for (parent, name) in names.iter().enumerate() {
             let children = self.members.get(name).into_iter().flat_map(|member| &member.children);
@@ -46,7 +46,7 @@ impl Project {
 
         let mut tasks: Vec<Task<'_>> = Vec::new();
         for (at, (mut after, job)) in self.dependencies(&jobs).into_iter().zip(jobs).enumerate() {
-            // A key that only the source has gives way where a group could otherwise come to wait for itself.
+            // Ignore a foreign key that exists only in the source if it could make a group wait for itself.
             after.extend(ancestors[at].iter().filter(|other| !(is_joint[at] && waits_for_group(**other))));
             let first = job.commits_with.first().map(|name| places[name]);
             match first.and_then(|first| tasks.iter_mut().find(|task| task.jobs[0].0 == first)) {
@@ -63,7 +63,7 @@ impl Project {
         Ok(tasks)
     }
 
-    /// For each job, the positions of those that it depends on, also through models that are not among them.
+    /// For each job, the positions of the jobs that it depends on, including through models that are not selected.
     fn dependencies(&self, jobs: &[Job<'_>]) -> Vec<Vec<usize>> {
         let places: HashMap<_, _> = jobs.iter().enumerate().map(|(at, job)| (&job.request.model.name, at)).collect();
         let mut all: Vec<BTreeSet<usize>> = Vec::new();

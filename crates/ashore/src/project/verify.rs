@@ -41,7 +41,7 @@ impl Project {
 
     /// Compares a model's table with what its source gives now, in the windows that are done. It writes nothing.
     pub async fn verify(&self, model: &str, options: &RunOptions) -> Result<Verification> {
-        // The table's own types count, also where a load would make it anew.
+        // Compare in the table's current types, even if a load would recreate the table.
         let project = self.expanded_for(model, options).await?.changing(model, |Model { target, .. }| {
             target.truncate_table = reloads_fully(target);
             target.recreate_table = false;
@@ -65,14 +65,14 @@ impl Project {
         let is_merged = is_merged(own);
         let is_full = reloads_fully(&own.target);
         let mut ranges: Ranges = before.differences.iter().filter_map(|it| it.range).filter(|_| !is_full).collect();
-        // An old window must not have the last word on a key that a later one has too.
+        // Reloading an old window must not overwrite a key's newer row, so all later windows are reloaded too.
         let first = ranges.iter().next().filter(|_| is_merged && (before.has_versions || before.files.has_new));
         if let Some(first) = first {
             job.locate().await?;
             let done = job.destination.inspect(&job.table, false).await?.state.progress.windows.coverage;
             ranges = done.within(Window { until: i64::MAX, ..first }).collect();
         }
-        // The rest of a changed file would be due, and the next run would append it. So one load takes it all.
+        // The rest of a changed file would stay due, and the next run would append it. So one load covers all windows.
         let is_at_once = before.files.has_changed && own.target.write_mode == WriteMode::Append && !ranges.is_empty();
         if is_at_once {
             job.locate().await?;
@@ -111,10 +111,11 @@ impl Project {
             let hint = format!("to lose them: {}", job.request.command("verify", "--repair --drop-history"));
             return Err(Error::state(format!("{model} was not repaired: {why}"), hint));
         }
-        // What appends is made to replace.
+        // A repair must replace rows, so a model that appends is switched to a mode that replaces.
         let project = project.changing(model, |Model { target, watermark, source, windows, .. }| {
             if let Some(windows) = windows.as_mut().filter(|_| is_at_once) {
-                (windows.every, windows.lookback) = Default::default();
+                windows.every = None;
+                windows.lookback = 0;
             }
             if let Input::Files(files) = source {
                 files.on_changed_file = None;

@@ -6,7 +6,7 @@ use super::decode::Decoder;
 use super::document::{Node, Value};
 use ashore_core::options::Options;
 
-/// A target's own, and those of its connection that it does not set.
+/// A target's write options: its own, and its connection's for the keys that it does not set.
 pub fn decode(decoder: &mut Decoder, own: Option<&Node>, shared: Option<&Node>) -> WriteOptions {
     let mut options = WriteOptions::default();
     let own = own.filter(|own| decoder.keys(own, &WriteOptions::KEYS.names()));
@@ -17,8 +17,8 @@ pub fn decode(decoder: &mut Decoder, own: Option<&Node>, shared: Option<&Node>) 
         &Node::new(Value::Map(own.into_iter().flat_map(Node::entries).chain(inherited).cloned().collect()), spot);
     decoder.options(node, &mut options);
     // A target that opts out of the registration has no use for its connection's prefix.
-    options.symlink_database_prefix.take_if(|_| {
-        !options.register_symlink_table && is_own("register_symlink_table") && !is_own("symlink_database_prefix")
-    });
+    if !options.register_symlink_table && is_own("register_symlink_table") && !is_own("symlink_database_prefix") {
+        options.symlink_database_prefix = None;
+    }
     options
 }

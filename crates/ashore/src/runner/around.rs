@@ -25,7 +25,7 @@ impl RowSink for Discard {
 }
 
 impl Runner<'_> {
-    /// A hook may not be safe to repeat, so it is never tried again.
+    /// Runs the `before` or `after` hooks. A hook may not be safe to repeat, so it is never retried.
     pub(super) async fn hooks(&self, key: &str, hooks: &[String]) -> Result<()> {
         if hooks.is_empty() || self.options.helps {
             return Ok(());
@@ -39,7 +39,7 @@ impl Runner<'_> {
             .map_err(|error| error.context(format!("`{key}`")))
     }
 
-    /// Does what is owed after the table's commits, also those of a run that died.
+    /// Does the follow-ups that are pending for the table's commits, including the commits of a run that died.
     pub(super) async fn follow_up(&mut self) -> Result<()> {
         self.current = None;
         self.has_followed_up = true;
@@ -69,7 +69,8 @@ impl Runner<'_> {
         }
     }
 
-    /// Drops what dead runs left. It comes last, since by then a run that died just before this one is surely gone.
+    /// Drops the staging tables that dead runs left. This comes last, since by then a run that died just before this
+    /// one started is surely gone.
     pub(super) async fn clean_up(&mut self) {
         self.record_failures().await;
         let limit = Duration::from_secs(if self.options.cancel.is_cancelled() { 1 } else { 60 });
@@ -84,7 +85,7 @@ impl Runner<'_> {
             }
         };
         let Ok(Ok(cleaned)) = tokio::time::timeout(limit, clean).await else { return };
-        // Another model of this run may have been about to drop its own.
+        // Do not report this run's staging tables: another of its models may have been about to drop them.
         let own = run_tag(&self.job.run_id);
         let dropped = cleaned
             .dropped

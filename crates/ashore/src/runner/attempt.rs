@@ -7,17 +7,17 @@ use super::failures::back_off;
 use super::member::{Member, Ready};
 use crate::job::Prepared;
 
-/// How often the destination is asked again what became of a commit.
-const QUESTIONS: u32 = 7;
+/// How many times `settle` is retried after a transient error.
+const SETTLE_RETRIES: u32 = 7;
 
 /// How a load ended without an error.
 pub enum Outcome {
-    /// With an entry for each member.
+    /// The load has committed. There is an entry for each member.
     Applied(Vec<Committed>),
     DoneAlready,
     /// The source has no columns, and there is no table.
     Nothing,
-    /// Another run has its window.
+    /// Another run holds the claim on the load's window.
     Busy,
     Conflict,
 }
@@ -28,8 +28,8 @@ fn in_table(at: usize) -> impl Fn(Error) -> Error {
 
 /// Loads the members' tables in one commit. They have one destination, and there is at least one.
 ///
-/// It starts with cheap assumptions: that a sample shows the types, that keys are distinct, and that the destination takes
-/// every row. When one turns out wrong, it rolls back and tries again without it.
+/// The first attempt makes cheap assumptions: that a sample shows the types, that keys are distinct, and that the
+/// destination accepts every row. When one turns out wrong, the load rolls back and is retried without that assumption.
 pub async fn load(members: &mut [Member<'_, '_>]) -> Result<Outcome> {
     let window = members[0].work.window();
     let id = members[0].runner.load_id(window);
@@ -102,7 +102,7 @@ async fn attempt(members: &mut [Member<'_, '_>], prepared: &[Prepared]) -> Resul
     Ok(Outcome::Applied(committed))
 }
 
-/// Does all between `begin` and `commit`.
+/// Does everything between `begin` and `commit`. Returns the receipt and the rejects of each table.
 async fn fill_and_prepare(
     members: &mut [Member<'_, '_>],
     prepared: &[Prepared],
@@ -161,14 +161,14 @@ async fn commit(transaction: Box<dyn Transaction>) -> Result<Commit> {
     Ok(outcome)
 }
 
-/// Finds out whether a commit whose reply was lost took place.
+/// Finds out whether a commit whose reply was lost took place. Returns `None` if it did not.
 async fn settle(first: &Member<'_, '_>, load: &Load) -> Result<Option<Vec<Committed>>> {
     let job = &first.runner.job;
     let ask = async {
         let mut failures = 0;
         loop {
             match job.destination.settle(load).await {
-                Err(error) if error.kind() == ErrorKind::Transient && failures < QUESTIONS => failures += 1,
+                Err(error) if error.kind() == ErrorKind::Transient && failures < SETTLE_RETRIES => failures += 1,
                 result => return result,
             }
             back_off(failures).await?;

@@ -12,12 +12,12 @@ impl Runner<'_> {
         self.job.can_reread() || !(self.has_read || matches!(self.job.request.model.source, Input::Function(_)))
     }
 
-    /// The id of a window's load. It lasts until that load commits, so all attempts at it have the same.
+    /// The id of a window's load. It is kept until that load commits, so all attempts share one id.
     pub(super) fn load_id(&mut self, window: Option<Window>) -> String {
         self.ids.entry(window).or_insert_with(|| (self.job.load_id(), 0)).0.clone()
     }
 
-    /// Keeps the error for the errors table, and gives the number of the attempt that it ended.
+    /// Queues the error for the errors table, and returns the number of the attempt that failed.
     pub(super) fn note_failure(&mut self, error: &Error) -> u32 {
         let current = self.current.take();
         let window = current.flatten();
@@ -25,13 +25,13 @@ impl Runner<'_> {
         let count =
             current.and_then(|window| self.ids.get_mut(&window)).map_or(&mut self.setup_failures, |(_, count)| count);
         *count += 1;
-        // A run that was told to stop has not failed, and one that was asked wrongly has touched nothing.
+        // Neither is recorded: an interrupted run has not failed, and a usage error has touched nothing.
         if !matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::Usage) {
             let texts = [
                 load_id,
                 self.job.run_id.clone(),
                 error.kind().to_string(),
-                // The ways out of a refusal are for whoever reads of it later.
+                // A refusal's hint lists the ways out, which someone who reads the errors table later needs too.
                 self.job.masked(&match error.hint().filter(|_| error.kind() == ErrorKind::State) {
                     Some(hint) => format!("{} ({hint})", error.without_values()),
                     None => error.without_values(),
@@ -43,7 +43,7 @@ impl Runner<'_> {
         *count
     }
 
-    /// Waits before another attempt, or gives the error back if there is to be none.
+    /// Waits before a retry. Returns the error if it is not transient, or if no retry is left or possible.
     pub(super) async fn retry_after(&mut self, error: Error) -> Result<()> {
         let so_far =
             self.current.and_then(|window| self.ids.get(&window)).map_or(self.setup_failures, |(_, count)| *count);
@@ -55,7 +55,8 @@ impl Runner<'_> {
         self.options.cancel.or(back_off(failures)).await
     }
 
-    /// A failure to do so must not hide the error, so it is only tried again later.
+    /// Writes the queued failures to the errors table. A failed write must not hide the original error, so the failures
+    /// then stay queued for a later call.
     pub(super) async fn record_failures(&mut self) {
         if !self.failures.is_empty() {
             // A mistyped path should leave nothing behind in a database that ashore has never written to.
@@ -68,7 +69,8 @@ impl Runner<'_> {
     }
 }
 
-/// Doubles from about a fifth of a second, up to a minute. The jitter keeps runs that collided from colliding again.
+/// Sleeps before a retry. The pause doubles from about a fifth of a second, up to a minute. The jitter keeps runs that
+/// collided from colliding again.
 pub async fn back_off(failures: u32) -> Result<()> {
     let longest = (100 << failures.min(10)).min(60_000);
     let pause = Duration::from_millis(fastrand::u64(longest / 2..=longest));

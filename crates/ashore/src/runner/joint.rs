@@ -7,14 +7,15 @@ use super::attempt::{self, Outcome};
 use super::member::Member;
 use super::pass::ends_the_pass;
 
-/// How one plan of all the models has ended.
+/// The outcome of planning and loading all the models once.
 enum Pass {
-    /// With the positions of the tables that `may_have_leftovers`.
+    /// Nothing more is due. Holds the positions of the tables whose commit reported `may_have_leftovers`.
     Done(Vec<usize>),
     Stale,
 }
 
-/// Gives each model's result.
+/// Loads the models in one commit, then reloads on its own each table that may have leftover rows. Returns each model's
+/// result.
 pub async fn load_all(runners: &mut [Runner<'_>]) -> Vec<Result<()>> {
     let leftovers = match load_together(runners).await {
         Ok(leftovers) => leftovers,
@@ -28,7 +29,7 @@ pub async fn load_all(runners: &mut [Runner<'_>]) -> Vec<Result<()>> {
     results
 }
 
-/// The error becomes the result of the table that it is about, and blocks the others.
+/// Makes the error the result of the table that caused it, and marks the other tables as blocked.
 pub fn fail_all(runners: &mut [Runner<'_>], error: Error) -> Vec<Result<()>> {
     let failed = error.table();
     block_others(runners, failed, "has failed");
@@ -105,7 +106,7 @@ async fn pass(runners: &mut [Runner<'_>], readiness: &[crate::job::Readiness]) -
         Ok(Outcome::Conflict | Outcome::Busy | Outcome::Nothing) => Ok(Pass::Stale),
         Err(error) => {
             let (at, work, snapshot) = &plans[error.table()];
-            if !ends_the_pass(&error) && runners[*at].may_have_met_a_rival(work, snapshot).await {
+            if !ends_the_pass(&error) && runners[*at].may_be_caused_by_other_run(work, snapshot).await {
                 return Ok(Pass::Stale);
             }
             Err(error.without_table().in_table(*at))

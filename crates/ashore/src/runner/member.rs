@@ -17,18 +17,19 @@ use crate::job::{InferenceState, Prepared};
 use crate::planner::{Read, Rescan, Work};
 use crate::transfer::{Items, Output, RowObserver, Transferred, find_repeat, read_whole, transfer};
 
-/// The rows of a window whose commit is over soon enough for the next one's snapshot to be held open meanwhile.
-const SMALL_WINDOW: u64 = 10_000;
+/// After a window with fewer rows than this, the next window is prefetched. Such a window commits quickly, so the
+/// source's snapshot for the next one is not held open for long.
+const SMALL_WINDOW_ROWS: u64 = 10_000;
 
-/// How long a load keeps its connection while its source waits for one from what may be the same pool. Loads that have
-/// taken all of a pool's connections would else wait for each other.
-const SECOND_CONNECTION: Duration = Duration::from_secs(3);
+/// How long a load keeps its destination connection while its source waits for a connection from what may be the same
+/// pool. Without a limit, loads that hold all of a pool's connections would deadlock.
+const SECOND_CONNECTION_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The rows of the next load, on their way.
+/// The rows of the next load, which the source has already begun to read.
 pub struct Prefetched {
     window: Option<Window>,
     columns: Vec<Wanted>,
-    /// The lock only lets a runner be shared between threads.
+    /// The lock is there only to make `Runner` `Sync`.
     items: Mutex<Items>,
 }
 
@@ -59,8 +60,9 @@ impl<'m, 'a> Member<'m, 'a> {
         Self { runner, work, later, snapshot, inference: InferenceState::new(Depth::Sample), keys_repeat: false }
     }
 
-    /// Whether the load is known to be committed, where that is worth asking before its columns are. A function gives
-    /// its columns only with all of its rows, and writers' columns may have changed in their commit.
+    /// Whether the load is known to be committed. The ledger is asked only where that is better done before the
+    /// source's columns are found: a function must produce all of its rows to show its columns, and the commit of a
+    /// shared load may have changed the table's columns.
     pub async fn is_done(&self, id: &str) -> Result<bool> {
         let Runner { job, options, .. } = &*self.runner;
         if job.shared.as_ref().is_some_and(|shared| shared.is_done) {
@@ -73,7 +75,8 @@ impl<'m, 'a> Member<'m, 'a> {
         options.cancel.or(job.destination.catalog().has_load(&job.table, id)).await
     }
 
-    /// `None` if there is no table, and nothing to make one from.
+    /// Plans the write to the table. Returns `None` if there is no table, and the source has no columns to create it
+    /// from.
     pub async fn prepare(&self, id: &str) -> Result<Option<Prepared>> {
         let runner = &*self.runner;
         let prepare = runner.job.prepare(self.work, self.later, self.snapshot, &self.inference, id);
@@ -85,9 +88,10 @@ impl<'m, 'a> Member<'m, 'a> {
             prepared.write.keys_may_repeat = Some("the source has several rows for one key");
         }
         if self.may_share_pool() {
-            prepared.read_request.patience = Some(SECOND_CONNECTION);
+            prepared.read_request.patience = Some(SECOND_CONNECTION_TIMEOUT);
         }
-        // Its rows or its changes may depend on the table's, and it has no claim if it reads first or has outwaited a rival.
+        // The load's rows or its change set may depend on the table's current rows. A claim does not protect them if
+        // the load reads before it begins, or has stopped waiting for another run, so any other commit must conflict.
         let depends_on_table = runner.reads_own_database() || runner.job.diffs(&prepared.write, self.work);
         if self.work.conflict_scope == ConflictScope::Free && depends_on_table {
             prepared.write.conflict_scope = ConflictScope::Model;
@@ -107,11 +111,11 @@ impl<'m, 'a> Member<'m, 'a> {
         !self.runner.reads_first && self.runner.reads_own_database()
     }
 
-    /// Drops the assumption that this error has shown to be wrong, so that another attempt can follow. If there is none, it
-    /// gives the error back.
+    /// Drops the assumption that this error has disproved, so that another attempt can follow. Returns the error if no
+    /// assumption explains it.
     pub async fn learn_from(&mut self, error: Error, prepared: &Prepared) -> Result<()> {
         let runner = &mut *self.runner;
-        // Rows that stay in the database, or that other writers have staged, have no place to be traced back to.
+        // Rows that are pushed down, or that other writers have staged, cannot be traced back to a source position.
         let can_isolate = runner.job.can_reread()
             && runner.job.request.model.target.method != Method::Pushdown
             && runner.job.shared.is_none();
@@ -190,7 +194,7 @@ impl<'m, 'a> Member<'m, 'a> {
         Ok(transferred)
     }
 
-    /// Checks what has been read, and works out the state that it leaves.
+    /// Checks the rows that have been read, and builds the receipt with the model's new state.
     pub async fn receipt(
         &mut self,
         prepared: &Prepared,
@@ -229,7 +233,8 @@ impl<'m, 'a> Member<'m, 'a> {
         Ok(job.request.receipt(self.work, &self.snapshot.state.progress, read))
     }
 
-    /// Tells the source of a commit. The load stands whatever it answers, and the next one tells it again.
+    /// Tells the source about a commit. The load stays committed if that fails, and the next load tells the source
+    /// again.
     pub async fn acknowledge(&mut self, receipt: &Receipt) {
         let acknowledge = self.runner.job.source.acknowledge(receipt.progress.cursor(&receipt.files));
         if let Err(error) = self.runner.options.cancel.or(acknowledge).await
@@ -247,14 +252,14 @@ impl Runner<'_> {
         model.source.database().is_some_and(|input| may_be_same(&input.connection, &model.target.connection))
     }
 
-    /// Begins to read the next of a database's windows, so that a run of small ones never waits for the source.
+    /// Starts to read the next window of a database source, so that a run of small windows never waits for the source.
     fn prefetch(&mut self, next: Option<&Work>, prepared: &Prepared, rows: u64) {
         let (Some(next), Filter::Windows { column, zone, .. }) = (next, &prepared.read_request.filter) else { return };
-        // A source in the destination's database may read what this load commits, or hold that up.
+        // A source in the destination's database may read what this load commits, or block the commit.
         let model = self.job.request.model;
         let is_apart = model.state && model.source.database().is_some() && !self.reads_own_database();
-        // A window of a model that waits for others must not be read before it is known to be ready.
-        if is_apart && rows < SMALL_WINDOW && self.is_alone && self.job.upstreams.is_empty() {
+        // If the model has upstreams, a window must not be read before it is known to be ready.
+        if is_apart && rows < SMALL_WINDOW_ROWS && self.is_alone && self.job.upstreams.is_empty() {
             let filter = Filter::Windows {
                 column: column.clone(),
                 windows: next.windows.clone(),
@@ -284,7 +289,7 @@ impl Runner<'_> {
         if self.job.shared.is_some() {
             return Ok(());
         }
-        // An unfinished file may also be an empty one, or a cut one.
+        // This check comes first, since a file that is still being written may also look empty or truncated.
         self.job.check_before_commit(work)?;
         self.job.check_read(prepared, read, snapshot)?;
         self.job.check_repeats(read.marks.iter().filter(|_| !work.parts.is_empty()))?;
@@ -298,7 +303,7 @@ impl Runner<'_> {
         if let Some(rows) =
             read.observer.boundary.as_ref().filter(|rows| read.observer.drops_known && rows.has_unknown_row)
         {
-            // Where the table has a key, that tells an edit.
+            // If the table has a key, the destination uses the key to detect an edited row.
             let misses_rows = rows.misses_rows() && prepared.write.overlap.is_none();
             prepared.watermarks.check_unknown_row(request, !rows.is_blind, misses_rows)?;
         }

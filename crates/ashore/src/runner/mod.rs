@@ -24,14 +24,14 @@ use crate::options::{Event, RunOptions};
 use crate::planner::Done;
 use crate::report::{ModelReport, Status};
 
-/// How often in a row a plan may go stale although nobody commits.
-const CONFLICTS: u32 = 200;
+/// How many consecutive plans may go stale while the model's version does not change.
+const MAX_STALE_PLANS: u32 = 200;
 
 /// The state of one model's run.
 pub struct Runner<'a> {
     job: Job<'a>,
     options: &'a RunOptions,
-    /// Set when a load of any model has failed, and the run is to stop at that.
+    /// Set when a load of any model has failed under `fail_fast`, so that no other load starts.
     halt: &'a AtomicBool,
     report: ModelReport,
     done: Done,
@@ -41,36 +41,37 @@ pub struct Runner<'a> {
     /// The route of the last attempt: direct or staged.
     route: &'static str,
 
-    /// By its window, the id of each load that has been tried and has not committed, with its failed attempts.
+    /// For each load that has been tried and has not committed, keyed by its window: its id and its number of failed
+    /// attempts.
     ids: HashMap<Option<Window>, (String, u32)>,
-    /// The window of the load that is being tried. `None` between loads.
+    /// The window of the current load. It is `None` between loads, and `Some(None)` for a load without a window.
     current: Option<Option<Window>>,
-    /// The failures in a row that came between loads.
+    /// The number of consecutive failures outside any load, such as in connecting or planning.
     setup_failures: u32,
     /// The errors of the windows that have failed without ending the run.
     errors: Vec<Error>,
-    /// What is still to go into the errors table.
+    /// The failures that have not been written to the errors table yet.
     failures: Vec<Failure>,
     /// The model's version at the last plan.
     planned_version: u64,
-    /// How many plans in a row have found that version.
+    /// How many consecutive plans have found `planned_version` unchanged.
     plans_without_progress: u32,
 
-    /// What the upstreams were ready for at the last plan.
+    /// The ranges that the upstreams were ready for at the last plan.
     ready: Vec<Ranges>,
-    /// What they lacked then.
+    /// The windows that the upstreams lacked at the last plan.
     gaps: Vec<Window>,
     /// Whether a load waits for a window that another run has claimed. It does once no other window is left.
     waits_for_claims: bool,
-    /// Whether the last commit followed this run's snapshot with nobody else's in between.
+    /// Whether the last commit directly followed this run's snapshot, with no other run's commit in between.
     is_alone: bool,
     prefetched: Option<Prefetched>,
-    /// Whether each load reads all of its rows before it begins, since a pooler has had no second connection.
+    /// Whether each load reads all of its rows before it begins. Set once a pooler has had no second connection free.
     reads_first: bool,
     has_run_before_hooks: bool,
     has_read: bool,
     has_followed_up: bool,
-    /// Whether other processes have had their turn at the windows.
+    /// Whether the windows have already been offered to helper processes.
     has_called_helpers: bool,
 }
 
@@ -88,8 +89,8 @@ fn report(job: &Job<'_>) -> ModelReport {
     }
 }
 
-/// The report of a model that is not started.
-pub fn hold_back(job: &Job<'_>, options: &RunOptions, why: String) -> ModelReport {
+/// Reports a model as blocked, without starting it.
+pub fn report_blocked(job: &Job<'_>, options: &RunOptions, why: String) -> ModelReport {
     let mut report = ModelReport { status: Status::Blocked, ..report(job) };
     options.emit(Event::Notice { model: &report.model, text: &why });
     report.loads.blocked = 1;
@@ -169,7 +170,8 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    /// Asks what the upstreams are ready for. `None` if they block the whole model, which the report then says.
+    /// Asks what the upstreams are ready for, and runs the `before` hooks the first time that the model is not blocked.
+    /// Returns `None` if the upstreams block the whole model, and notes that in the report.
     async fn check_upstreams(&mut self) -> Result<Option<Readiness>> {
         let readiness = loop {
             match self.options.cancel.or(self.job.readiness(&HashMap::new())).await {
@@ -204,7 +206,7 @@ impl<'a> Runner<'a> {
 
     /// Fails if planning again cannot help.
     fn allow_new_plan(&mut self) -> Result<()> {
-        if self.plans_without_progress >= CONFLICTS || !self.can_try_again() {
+        if self.plans_without_progress >= MAX_STALE_PLANS || !self.can_try_again() {
             return Err(Error::transient("another run changed the table first").with_hint("run again"));
         }
         self.current = None;
@@ -228,7 +230,7 @@ impl<'a> Runner<'a> {
         Ok(true)
     }
 
-    /// Does what follows the loads, however they have ended.
+    /// Runs the follow-ups, the `after` hooks and the clean-up, as far as the result of the loads allows.
     async fn conclude(&mut self, mut result: Result<()>) -> Result<()> {
         self.prefetched = None;
         if result.is_ok() {
@@ -267,7 +269,7 @@ impl<'a> Runner<'a> {
         if options.fail_fast && !errors.is_empty() {
             self.halt.store(true, Ordering::Relaxed);
         }
-        // The errors table has them all.
+        // Report the first ten errors. The errors table has them all.
         let more = errors.split_off(errors.len().min(10)).len();
         if more > 0 {
             errors.push(Error::destination(format!("and {}", counted(more, "more failed window"))));

@@ -12,8 +12,8 @@ use super::member::Member;
 use crate::job::{Readiness, done_already};
 use crate::planner::{Due, Work};
 
-/// After this many windows that follow each other have failed with one message, the rest would too.
-const ALIKE: usize = 20;
+/// The run stops after this many consecutive windows have failed with the same message, since the rest would too.
+const MAX_SAME_FAILURES: usize = 20;
 
 impl Runner<'_> {
     /// Reads the state, and finds what is due.
@@ -41,7 +41,8 @@ impl Runner<'_> {
         Ok((snapshot, due))
     }
 
-    /// Hands out the windows that are safe to load in any order and to try twice. False if it has no reason to.
+    /// Hands the windows that are safe to load in any order, and to try twice, to helper processes. Returns `false` if
+    /// there are no helpers, they have been called already, or no window qualifies.
     async fn call_helpers(&mut self, due: &[Work], readiness: &Readiness) -> Result<bool> {
         let Some(helpers) = self.options.helpers.clone().filter(|_| !self.has_called_helpers) else { return Ok(false) };
         let free = due.iter().filter(|work| {
@@ -62,7 +63,7 @@ impl Runner<'_> {
         Ok(true)
     }
 
-    /// Plans, and does what is due. False if it must plan again.
+    /// Plans once, and does the loads that are due. Returns `false` if the caller must plan again.
     pub(super) async fn pass(&mut self, readiness: &Readiness) -> Result<bool> {
         let (mut snapshot, due) = self.plan(readiness).await?;
         if self.call_helpers(&due.loads, readiness).await? {
@@ -70,7 +71,7 @@ impl Runner<'_> {
         }
         let is_ordered = self.job.request.is_ordered();
         let mut has_rivals = false;
-        let mut alike_failures = 0;
+        let mut same_failures = 0;
         for (at, work) in due.loads.iter().enumerate() {
             let window = work.window();
             let later = &due.loads[at + 1..];
@@ -86,7 +87,8 @@ impl Runner<'_> {
                 self.report.loads.blocked += if is_ordered { later.len() as u64 + 1 } else { 1 };
                 if is_ordered { break } else { continue }
             }
-            // The load is checked only against commits after its snapshot, so this is where those before are seen.
+            // A load is checked for conflicts only with commits after its snapshot, so earlier commits are checked
+            // here.
             if at > 0 && is_covered(work, &snapshot) {
                 has_rivals = true;
                 continue;
@@ -115,14 +117,14 @@ impl Runner<'_> {
                 }
                 Ok(Outcome::Conflict) => return Ok(false),
                 Err(error) if ends_the_pass(&error) => return Err(error),
-                Err(_) if self.may_have_met_a_rival(work, &snapshot).await => return Ok(false),
+                Err(_) if self.may_be_caused_by_other_run(work, &snapshot).await => return Ok(false),
                 Err(error) => {
-                    alike_failures = if self.repeats_last_failure(window, &error) { alike_failures + 1 } else { 1 };
+                    same_failures = if self.repeats_last_failure(window, &error) { same_failures + 1 } else { 1 };
                     let error = match window {
                         Some(window) if due.windows > 1 => error.context(window),
                         _ => error,
                     };
-                    let is_hopeless = alike_failures == ALIKE || error.kind() == ErrorKind::Usage;
+                    let is_hopeless = same_failures == MAX_SAME_FAILURES || error.kind() == ErrorKind::Usage;
                     if is_ordered || is_hopeless || self.options.fail_fast {
                         if !later.is_empty() {
                             self.notice(format!("not tried after that failure: {}", counted(later.len(), "load")));
@@ -136,7 +138,7 @@ impl Runner<'_> {
                 }
             }
         }
-        // Others' windows are looked at again: a run that had one may have died.
+        // Plan again if windows were left to other runs, since a run that had claimed one may have died.
         self.waits_for_claims |= has_rivals;
         Ok(!has_rivals)
     }
@@ -153,7 +155,7 @@ impl Runner<'_> {
         follows && self.errors.last().is_some_and(|other| other.message().ends_with(error.message()))
     }
 
-    /// Notes a commit, and brings the snapshot up to it. False if the plan does not hold beyond it.
+    /// Records a commit, and updates the snapshot to include it. Returns `false` if the rest of the plan is stale.
     pub(super) async fn applied(
         &mut self,
         work: &Work,
@@ -175,7 +177,7 @@ impl Runner<'_> {
         self.record_failures().await;
         self.job.has_met_nulls = true;
 
-        // A refresh has made way for the loads of the files that it has left.
+        // A full refresh that has left files unread is followed by ordinary loads of the original model.
         if !work.is_last
             && let Some(model) = self.job.request.original.take()
         {
@@ -194,9 +196,9 @@ impl Runner<'_> {
         Ok(is_own || work.conflict_scope == ConflictScope::Free)
     }
 
-    /// Whether a failure may be a rival's doing, so that a new plan could succeed. Before it gets to its commit, a load can
-    /// fail on a rival's rows, or on a table that has changed. No commit rests on this guess.
-    pub(super) async fn may_have_met_a_rival(&self, work: &Work, planned: &Snapshot) -> bool {
+    /// Whether a concurrent run may have caused a failure, so that a new plan could succeed. Before a load reaches its
+    /// commit, it can fail on the other run's rows, or on a table that has changed. No commit depends on this guess.
+    pub(super) async fn may_be_caused_by_other_run(&self, work: &Work, planned: &Snapshot) -> bool {
         if !self.can_try_again() {
             return false;
         }
@@ -212,12 +214,12 @@ impl Runner<'_> {
     }
 }
 
-/// Whether the error is of the run, and not of one load.
+/// Whether the error concerns the whole run, and not just one load.
 pub(super) fn ends_the_pass(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Transient | ErrorKind::Interrupted | ErrorKind::Unsettled)
 }
 
-/// Whether another run has loaded a window that this one found due.
+/// Whether another run has loaded a window that this run's plan found due.
 fn is_covered(work: &Work, snapshot: &Snapshot) -> bool {
     let coverage = &snapshot.state.progress.windows.coverage;
     work.conflict_scope == ConflictScope::Window && !work.again && work.window().is_some_and(|it| coverage.meets(it))

@@ -1,11 +1,11 @@
-//! Goes through the marks of both sides a key at a time, and counts what differs in each window.
+//! Goes through the sorted row marks of the source and the table key by key, and counts what differs in each window.
 
 use std::collections::BTreeMap;
 
 use ashore_core::spill::no_room;
 use ashore_core::{Error, Result};
 
-use super::marks::{Mark, Marks, NOWHERE, Plan};
+use super::marks::{Mark, Marks, NO_WINDOW, Plan};
 use crate::digest::Sum;
 
 /// How many keys are shown for a window.
@@ -13,7 +13,7 @@ const SAMPLES: usize = 5;
 
 #[derive(Debug, Default)]
 pub struct Counts {
-    /// The source's, and the table's.
+    /// The checksums of the source and of the table, in that order.
     pub sums: [Sum; 2],
     pub missing: u64,
     pub extra: u64,
@@ -23,7 +23,7 @@ pub struct Counts {
 
 #[derive(Debug, Default)]
 pub struct Outcome {
-    /// By the position of the window.
+    /// The counts of each window, keyed by the window's position.
     pub windows: BTreeMap<u32, Counts>,
     pub pending: u64,
     pub kept: u64,
@@ -31,7 +31,7 @@ pub struct Outcome {
     pub has_versions: bool,
 }
 
-/// The rows of one side that count for a key.
+/// The top-ranked rows that one side has for a key. Only these are compared.
 #[derive(Default)]
 struct Best {
     sum: Sum,
@@ -59,25 +59,27 @@ impl Best {
 
 impl Outcome {
     fn close(&mut self, [source, target]: &[Best; 2], plan: &Plan) {
-        let has = source.sum.rows;
-        let known = target.sum.rows;
-        if source.is_pending && has > 0 && source.sum != target.sum {
-            self.pending += has;
+        let source_rows = source.sum.rows;
+        let target_rows = target.sum.rows;
+        if source.is_pending && source_rows > 0 && source.sum != target.sum {
+            self.pending += source_rows;
             return;
-        } else if has == 0 && (plan.keeps_keys || known == 0 || target.window == NOWHERE) {
-            self.kept += known;
+        } else if source_rows == 0 && (plan.keeps_keys || target_rows == 0 || target.window == NO_WINDOW) {
+            self.kept += target_rows;
             return;
         }
-        let own = if has > 0 { source } else { target };
+        let own = if source_rows > 0 { source } else { target };
         let counts = self.windows.entry(own.window).or_default();
         counts.sums[0].add(source.sum);
         counts.sums[1].add(target.sum);
         if source.sum != target.sum {
-            counts.missing += has.saturating_sub(known);
-            counts.extra += known.saturating_sub(has);
-            counts.changed += u64::from(has == known);
+            counts.missing += source_rows.saturating_sub(target_rows);
+            counts.extra += target_rows.saturating_sub(source_rows);
+            counts.changed += u64::from(source_rows == target_rows);
             let label = String::from_utf8_lossy(&own.label).into_owned();
-            counts.keys.extend((counts.keys.len() < SAMPLES && !counts.keys.contains(&label)).then_some(label));
+            if counts.keys.len() < SAMPLES && !counts.keys.contains(&label) {
+                counts.keys.push(label);
+            }
         }
     }
 }
@@ -90,7 +92,8 @@ pub fn compare(Marks { plan, sorter, .. }: Marks) -> Result<Outcome> {
     let mut current = None;
     while let Some(start) = sorted.next(&mut bytes).map_err(no_room)? {
         let (end, mark) = Mark::read(&bytes).ok_or_else(|| Error::internal("a row's mark is cut short"))?;
-        if current.replace((start, end)) != current {
+        if current != Some((start, end)) {
+            current = Some((start, end));
             outcome.close(&sides, &plan);
             sides.iter_mut().for_each(|side| side.sum = Sum::default());
         }

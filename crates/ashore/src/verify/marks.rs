@@ -1,4 +1,4 @@
-//! What is kept of each row of both sides, sorted so that the rows of one key meet.
+//! A mark is the summary of one row of the source or the table. Marks are sorted so that those of one key are adjacent.
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
@@ -19,30 +19,30 @@ use ashore_transform::Sorter;
 
 use crate::digest::{column, row_hashes, write_key};
 
-/// The position of the window of a row that is in none.
-pub const NOWHERE: u32 = u32::MAX;
+/// The window position of a row that is in no window.
+pub const NO_WINDOW: u32 = u32::MAX;
 
-/// How the rows of both sides are told apart. A batch has its columns by name.
+/// How the rows of the source and the table are matched and compared. Columns are looked up in a batch by name.
 #[derive(Clone, Default)]
 pub struct Plan {
     pub compared: Vec<TableColumn>,
-    /// Rows meet by these. Without any, they meet only if they are equal.
+    /// The columns that rows are matched on. If there are none, rows match only if they are equal.
     pub keys: Vec<TableColumn>,
-    /// What a row is shown by.
+    /// The columns that identify a row in the report.
     pub shown: Vec<TableColumn>,
-    /// Of the source's rows for a key, the greatest in these counts.
+    /// Of the source's rows for one key, only the row that is greatest in these columns is compared.
     pub ranks: Vec<TableColumn>,
     /// Whether only the table's current rows count.
     pub is_history: bool,
-    /// Whether a key in one window is another than the same in the next.
+    /// Whether the same key in two windows counts as two different keys.
     pub is_by_window: bool,
-    /// Whether all rows of a key in its last window count, and not one.
+    /// Whether all rows of a key in its last window are compared, and not just one row.
     pub has_groups: bool,
     /// Whether the table keeps a key that the source no longer has.
     pub keeps_keys: bool,
     /// The stored watermark. A row beyond it is not due to be in the table yet.
     pub watermark: Vec<(TableColumn, Key)>,
-    /// The column that the windows are of, unless all rows count as one.
+    /// The window column and its time zone. `None` if all rows count as one window.
     pub scope: Option<(String, Zone)>,
     pub windows: Vec<Window>,
 }
@@ -57,7 +57,7 @@ pub struct Mark<'a> {
 }
 
 impl<'a> Mark<'a> {
-    /// Also gives the second half of its key's hash.
+    /// Decodes a mark. Returns the low half of its key's hash, and the mark. `None` if the bytes are truncated.
     pub fn read(bytes: &'a [u8]) -> Option<([u8; 8], Self)> {
         let (key, rest) = bytes.split_first_chunk()?;
         let (&[is_target, is_pending, length], rest) = rest.split_first_chunk()?;
@@ -74,7 +74,7 @@ pub struct Marks {
     count: u64,
 }
 
-/// `None` for a NULL, and for a value that has no order.
+/// The sort key of each value in a column. `None` for a NULL, and for a value that has no order.
 fn keys(records: &RecordBatch, own: &TableColumn) -> Result<Vec<Option<Key>>> {
     let array = column(records, &own.name)?;
     let ty = order_type(own.stored.ty).unwrap_or(ColumnType::TEXT);
@@ -109,7 +109,7 @@ impl Marks {
         };
         let place = |point: Option<i64>| {
             let at = windows.partition_point(|window| Some(window.until) <= point);
-            windows.get(at).zip(point).filter(|(window, point)| window.holds(*point)).map_or(NOWHERE, |_| at as u32)
+            windows.get(at).zip(point).filter(|(window, point)| window.holds(*point)).map_or(NO_WINDOW, |_| at as u32)
         };
         let array = column(records, name)?;
         let field = Field::new("", array.data_type().clone(), true);
@@ -139,8 +139,9 @@ impl Marks {
         let shown = shown.collect::<Result<Vec<_>>>()?;
         let mut rank = Vec::new();
         for (row, window) in windows.into_iter().enumerate() {
-            // A key of the table's may have a row in any window.
-            let is_outside = window == NOWHERE && (!is_target || plan.keys.is_empty() || plan.is_by_window);
+            // A table row with a key is compared even outside all windows, since the source may have that key in any
+            // window.
+            let is_outside = window == NO_WINDOW && (!is_target || plan.keys.is_empty() || plan.is_by_window);
             if is_outside || current.is_some_and(|it| it.is_null(row) || !it.value(row)) {
                 continue;
             }

@@ -1,7 +1,7 @@
 //! Compares a table with what its source gives now, after the model's transform.
 //!
-//! The source's rows take the way of a load, up to the destination. The table's are read as a source's would be, and
-//! brought into the same types.
+//! The source's rows go through the same pipeline as in a load, but not to the destination. The table's rows are read
+//! like a source's, and converted to the same types.
 
 mod compare;
 mod marks;
@@ -67,16 +67,16 @@ pub struct FileFindings {
     pub has_no_record: bool,
     pub has_several: bool,
     pub has_new: bool,
-    /// Whether one has been rewritten, or has grown by rows that are not all loaded.
+    /// Whether a file has been rewritten, or has grown by rows that are not all loaded.
     pub has_changed: bool,
     pub has_gone: bool,
 }
 
-/// Some rows of a source or a table.
+/// The row count and checksum of one side of a comparison: the source or the table.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Side {
-    /// How many they are.
+    /// The number of rows.
     pub rows: u64,
     /// The sum of their hashes. It is comparable only within one verification.
     pub checksum: String,
@@ -90,15 +90,15 @@ pub struct Difference {
     pub window: Option<String>,
     /// The source's rows in it.
     pub source: Side,
-    /// The table's.
+    /// The table's rows in it.
     pub target: Side,
     /// Rows that the table lacks. Without a key, a changed row is one that is missing and one that is extra.
     pub missing: u64,
     /// Rows that only the table has.
     pub extra: u64,
-    /// Keys that have other values.
+    /// Keys that both sides have, with different values.
     pub changed: u64,
-    /// A few of their keys, or without a key, their first columns.
+    /// The keys of a few rows that differ. Without a key, those rows' first columns.
     pub keys: Vec<String>,
     #[serde(skip)]
     pub(crate) range: Option<Window>,
@@ -108,7 +108,7 @@ fn side(sum: Sum) -> Side {
     Side { rows: sum.rows, checksum: format!("{:032x}", sum.hash) }
 }
 
-/// Takes the source's rows in the place of a destination.
+/// Receives the source's rows in place of a destination, and the table's rows too.
 struct Reader {
     marks: Option<Marks>,
     rejected: u64,
@@ -129,13 +129,13 @@ impl RowWriter for Reader {
     }
 }
 
-/// Whether a key's rows in the table are those of its last load.
+/// Whether the table keeps, for each key, only the rows that were loaded last.
 pub fn is_keyed(model: &Model) -> bool {
     matches_keys(&model.target)
         && !(model.target.write_mode == WriteMode::MergeOverwrite && reloads_fully(&model.target))
 }
 
-/// Whether that holds across loads too, and not only for the rows of one.
+/// Whether a key's newer rows replace its older ones across loads, and not only within one load.
 pub fn is_merged(model: &Model) -> bool {
     is_keyed(model) && !matches!(model.target.write_mode, WriteMode::Append | WriteMode::RecreatePartition)
 }
@@ -144,7 +144,8 @@ pub fn has_hooks(model: &Model) -> bool {
     !model.before.is_empty() || !model.after.is_empty()
 }
 
-/// The database spells the values of a type that ashore does not know, so only its own kind gives the same text.
+/// Whether a column is compared. A value of a type that ashore does not know is formatted by the database, so only a
+/// source of the same kind gives the same text.
 fn is_comparable(written: &Written) -> bool {
     written.purpose == Purpose::Data && (written.column.stored.ty != ColumnType::Other || written.copies)
 }
@@ -300,16 +301,9 @@ impl Job<'_> {
             let [source, target] = counts.sums.map(side);
             let compare::Counts { missing, extra, changed, keys, .. } = counts;
             let window = range.map(|window| window.to_string());
-            result.differences.extend((!keys.is_empty()).then_some(Difference {
-                window,
-                source,
-                target,
-                missing,
-                extra,
-                changed,
-                keys,
-                range,
-            }));
+            if !keys.is_empty() {
+                result.differences.push(Difference { window, source, target, missing, extra, changed, keys, range });
+            }
         }
         [result.source, result.target] = sums.map(side);
         result.windows = windows.len().max(1) as u64;
@@ -318,14 +312,19 @@ impl Job<'_> {
         result.has_versions = outcome.has_versions;
         let unseen = write.layout.written.iter().filter(|it| it.purpose.is_data() && !is_comparable(it));
         let unseen = listed(unseen.map(|it| &it.column.name));
-        result.notices.extend((!unseen.is_empty()).then(|| format!("not compared: {unseen}")));
+        if !unseen.is_empty() {
+            result.notices.push(format!("not compared: {unseen}"));
+        }
         let lacking = listed(&write.layout.added);
-        result.notices.extend((!lacking.is_empty()).then(|| format!("not in the table, and taken as NULL: {lacking}")));
-        let is_hooked = has_hooks(model) && !result.differences.is_empty();
-        result.notices.extend(is_hooked.then(|| "the model's hooks were not run, and may explain this".to_owned()));
-        result
-            .notices
-            .extend((reader.rejected > 0).then(|| format!("left out as bad: {}", counted(reader.rejected, "row"))));
+        if !lacking.is_empty() {
+            result.notices.push(format!("not in the table, and taken as NULL: {lacking}"));
+        }
+        if has_hooks(model) && !result.differences.is_empty() {
+            result.notices.push("the model's hooks were not run, and may explain this".to_owned());
+        }
+        if reader.rejected > 0 {
+            result.notices.push(format!("left out as bad: {}", counted(reader.rejected, "row")));
+        }
         Ok(result)
     }
 }
