@@ -1,5 +1,5 @@
-//! The changes that move no rows: replacing a view, changing state, and dropping a table. Each holds the table's head,
-//! as a load's commit does.
+//! The changes that move no rows: replacing a view, changing state, and dropping a table. Each locks the table's head
+//! row in the ledger, as a load's commit does.
 
 use ashore_core::destination::{Continuity, ViewLoad};
 use ashore_core::names::listed;
@@ -18,7 +18,7 @@ use crate::snapshot::{TableSnapshot, identify};
 use crate::statement::Statement;
 use crate::views::{self, Remade};
 
-/// A transaction in which the ledger and these schemas exist.
+/// Begins a write transaction, after creating the ledger and these schemas if they are missing.
 pub async fn with_ledger(pool: &Pool, entry: &LedgerEntry, schemas: Vec<String>) -> Result<Box<dyn Driver>> {
     let mut driver = pool.begin(Access::Write).await?;
     let opened = entry.ledger.open(&mut *driver).await?;
@@ -38,14 +38,14 @@ async fn lock(
     pool.protocol().finish_pending(pool, &entry, &Relation::target(table)).await?;
     let mut driver = with_ledger(pool, &entry, schemas).await?;
     driver.run(&entry.lock_head()).await?;
-    let view = TableSnapshot::read(&mut *driver, &entry, &Relation::target(table), "").await?;
-    if PendingRename::of(&view.head).is_some() {
+    let snapshot = TableSnapshot::read(&mut *driver, &entry, &Relation::target(table), "").await?;
+    if PendingRename::of(&snapshot.head).is_some() {
         return Err(Error::transient("another run has just replaced the table").with_hint("try again"));
     }
-    Ok((driver, entry, view))
+    Ok((driver, entry, snapshot))
 }
 
-/// The version that follows the head's, once DDL has run. Where that commits, the lock must be taken again.
+/// The head's next version, read after DDL has run. It locks the head again, since DDL that commits releases the lock.
 async fn next_version(driver: &mut dyn Driver, entry: &LedgerEntry) -> Result<u64> {
     Ok(entry.lock_and_read(driver).await?.version + 1)
 }
@@ -134,7 +134,7 @@ pub async fn amend(pool: &Pool, table: &Resolved, run_id: &str, amendment: &Amen
         head.definition = Definition::of(now.table.as_ref());
     }
     let mut statements = now.voiding(&entry);
-    // A table that format 1 has made has no signature.
+    // A table that was created under ledger format 1 is not signed yet.
     if let Some(find) = dialect.find_unsigned(&target).filter(|_| head.made && now.continuity == Continuity::Intact)
         && !driver.one(find).await?.rows.is_empty()
     {
@@ -149,7 +149,8 @@ pub async fn amend(pool: &Pool, table: &Resolved, run_id: &str, amendment: &Amen
     pool.commit(driver).await.map(|()| true)
 }
 
-/// Gives a table that was renamed the ledger's rows of its former name. Both heads move, so that open loads go stale.
+/// Moves the ledger rows of a renamed table from its former name to its new one. Both heads get a new version, so that
+/// open loads go stale.
 async fn follow_rename(
     driver: &mut dyn Driver,
     former: &LedgerEntry,
@@ -188,7 +189,7 @@ pub async fn drop_table(pool: &Pool, table: &Resolved) -> Result<bool> {
         driver.one(format!("DROP {kind} {}", pool.dialect().table(&target)).into()).await?;
     }
     let version = next_version(&mut *driver, &entry).await?;
-    // The head stays, so that its version never comes again for a load that is open now.
+    // The head row stays, so that a load that is still open can never see its old version number again.
     let mut statements = entry.forget();
     statements.push(entry.set_head(&Head { version, ..Head::default() }));
     driver.run(&statements).await?;

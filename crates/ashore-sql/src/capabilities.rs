@@ -5,67 +5,79 @@ use ashore_core::destination::Limits;
 use crate::commit::CommitStrategy;
 use crate::statement::Statement;
 
-/// The facts about a database that need no code.
+/// The facts about a database that need no code. Start from [`Capabilities::usual`], and set the fields that differ.
 #[derive(Debug, Clone, Copy)]
 pub struct Capabilities {
+    /// The names and values that the database can store.
     pub limits: Limits,
-    /// Whether a new table is filled under another name and renamed in the commit. Where DDL blocks nobody who is
-    /// not blocked anyway, it is made under its own.
+    /// Whether a new table is filled under a temporary name, and renamed in the commit. Leave it false if DDL blocks
+    /// only those whom the load blocks anyway: the table is then created under its final name.
     pub fills_under_temporary_name: bool,
+    /// Whether DDL is part of a transaction, or commits at once.
     pub commit: CommitStrategy,
-    /// Whether ALTER TABLE can change a table's identity, and two tables can have the same. That is so where the identity
-    /// is the time at which a table was made.
+    /// Whether a table's identity (see `Dialect::find_table`) may be its creation time. ALTER TABLE can then change the
+    /// identity, and two tables can have the same one.
     pub identity_is_a_time: bool,
     /// Whether a transaction can delete a row after it has deleted the rows that pointed at it.
     pub deletes_parent_after_child: bool,
-    /// Set if foreign keys are checked row by row, and not at the end of a statement.
+    /// The SQL to suspend foreign key checks, if the database checks row by row. `None` if it checks at the end of a
+    /// statement.
     pub key_checks: Option<KeyChecks>,
-    /// Whether a table that has rows gets an index only after the commit.
+    /// Whether a new index of an existing table must wait until after the load's commit.
     pub defers_indexes: bool,
-    /// Whether a column changes its type only in a table without indexes, so that one with some is made anew.
+    /// Whether a column's type can change only in a table without indexes. An indexed table is then rebuilt from a
+    /// copy.
     pub alters_by_copy: bool,
-    /// Whether a primary key is part of CREATE TABLE, and has no name of its own.
+    /// Whether a primary key must be declared inside CREATE TABLE, and has no name of its own.
     pub declares_primary_key: bool,
     /// Whether an index on a staging table can help.
     pub indexes_staging: bool,
-    /// Without savepoints, the driver undoes statements in another way, and refused rows are looked for in staging.
+    /// Whether the database has savepoints. If not, the driver emulates `Driver::savepoint`, and a search for bad rows
+    /// always goes through staging.
     pub has_savepoints: bool,
-    /// What follows the columns in CREATE TABLE.
+    /// The text after the column list in CREATE TABLE, with a leading space.
     pub table_options: &'static str,
-    /// Whether others may wait to read the rows and the tables that a transaction has written or made.
+    /// Whether readers may be blocked by the rows that an open transaction has written, or the tables that it has
+    /// created.
     pub blocks_readers: bool,
-    /// Whether setting an indexed column, even to its own value, counts as deleting the row.
+    /// Whether the database runs an update of an indexed column, even to the same value, as a delete and an insert.
+    /// Such an update fails on a row that a foreign key points at.
     pub updates_by_delete: bool,
-    /// The function for the length of a text, where two that differ only by spaces at their end are equal.
+    /// The SQL function for a text's length including trailing spaces, if the database ignores those spaces in
+    /// comparisons. It is used to detect keys that would collide.
     pub padded_length: Option<&'static str>,
-    /// If several connections fill a table sooner than one.
+    /// The SQL to fill one table over several connections. `None` unless that is faster than one connection.
     pub streaming: Option<Streaming>,
     /// Whether a table that is restored from a dump gets another identity.
     pub restore_changes_identity: bool,
-    /// What every plan says.
+    /// A warning that every plan for this database shows.
     pub caveat: Option<&'static str>,
-    /// After INSERT or UPDATE, so that a table's own rule for conflicts cannot drop or delete a row.
+    /// The text after the keyword INSERT or UPDATE that overrides a table's own conflict rule, so that the rule cannot
+    /// skip or delete a row. SQLite's is ` OR ABORT`.
     pub fail_on_conflict: &'static str,
-    /// Whether looking rows up in a table without an index takes a scan for each.
+    /// Whether a join to a table without an index scans that table once for each row.
     pub joins_need_index: bool,
-    /// Whether it has CREATE OR REPLACE VIEW.
+    /// Whether a view can be replaced without being dropped. See `Dialect::replace_view`.
     pub replaces_views: bool,
-    /// Whether a view is tied to its tables, and not to their names.
+    /// Whether a view is bound to the table objects that it reads, and so follows a rename. If not, it refers to them
+    /// by name.
     pub views_follow_tables: bool,
-    /// The default of a column that records when a row was written.
+    /// The SQL expression for the current time. It is the default of the columns that record when a row was written.
     pub clock: &'static str,
-    /// What readers see during a load that only changes rows.
+    /// What readers experience during a load that only changes rows. A plan shows this text, whose subject is the
+    /// readers: "see the old rows until the commit".
     pub readers: &'static str,
-    /// What they see when the table is emptied or dropped at the start of the load.
+    /// As `readers`, for a load that empties or drops the table at its start.
     pub readers_of_emptied: &'static str,
-    /// What they see when its columns change.
+    /// As `readers`, for a load that changes the table's columns.
     pub readers_of_altered: &'static str,
-    /// What they see when it is swapped in the commit.
+    /// As `readers`, for a load that swaps in a new table at its commit.
     pub readers_of_swapped: &'static str,
 }
 
 impl Capabilities {
-    /// Those of a database with transactional DDL and standard SQL. `readers` is what they see in every case.
+    /// The capabilities of a database with transactional DDL and standard SQL. `readers` is used for every kind of
+    /// load.
     pub const fn usual(limits: Limits, clock: &'static str, readers: &'static str) -> Self {
         Self {
             limits,
@@ -104,24 +116,27 @@ impl Capabilities {
 pub struct KeyChecks {
     pub off: &'static str,
     pub on: &'static str,
-    /// Ends a SELECT, to keep others from deleting the rows that it finds.
+    /// The clause at the end of a SELECT that keeps other transactions from deleting the rows that it finds.
     pub share_lock: &'static str,
 }
 
-/// What it takes to fill one table over several connections.
+/// The SQL to fill one table over several connections, which are called streams.
 #[derive(Debug, Clone, Copy)]
 pub struct Streaming {
-    /// Gives a row if a new table should have one stream.
+    /// A query that returns a row if a new table should be filled over one connection only.
     pub obstacles: &'static str,
-    /// Lets a transaction wait for its first rows, as it would for later ones in the bulk path.
+    /// A statement that lets the transaction stay idle while it waits for its first rows, as it may for later rows once
+    /// a bulk write has begun.
     pub patience: &'static str,
-    /// Keeps others from altering this table.
+    /// Makes a statement that locks this table against DDL from other connections.
     pub hold: fn(&str) -> String,
-    /// What another connection starts with, for this table. It fails where it would wait.
+    /// Makes the first statements of an additional connection that writes to this table. They must fail instead of
+    /// waiting for a lock.
     pub enter: fn(&str) -> Vec<Statement>,
-    /// Gives the process and the id of each open transaction.
+    /// A query for the process id and the transaction id of each open transaction.
     pub all: &'static str,
-    /// Gives each other process that has a snapshot of this database, as of the last `refresh`.
+    /// A query for the id of each other process that holds a snapshot of this database, as of the last `refresh`.
     pub readers: &'static str,
+    /// A statement that makes the next `readers` query see the current state.
     pub refresh: &'static str,
 }

@@ -19,7 +19,7 @@ impl Relation {
         Self { schema: table.schema.clone(), name: table.name.clone() }
     }
 
-    /// Its name in a message, if it is a view.
+    /// How a message names this relation as a view: `view SCHEMA.NAME`.
     pub fn as_view(&self) -> String {
         format!("view {}{}", self.schema.iter().map(|schema| format!("{schema}.")).collect::<String>(), self.name)
     }
@@ -31,40 +31,44 @@ impl Relation {
     }
 }
 
+/// A table or a view as the database describes it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct LiveTable {
-    /// Differs from that of an earlier table of this name. Empty if the table has none.
+    /// A text that differs from the identity of any earlier table of this name. Empty if the table has no identity.
     pub identity: String,
-    /// When it was created or last altered, where a restored copy has the same identity.
+    /// When the table was created or last altered. Set only where a restored copy has the same identity as the
+    /// original.
     pub created: Option<String>,
     pub columns: Vec<TableColumn>,
     pub is_view: bool,
-    /// Why the bulk path may not write into it.
+    /// The reason why the bulk path may not write to the table, if there is one.
     pub refuses_bulk: Option<&'static str>,
-    /// Why no load can go into it.
+    /// The reason why the table cannot be loaded at all, if there is one.
     pub refuses_loads: Option<&'static str>,
     pub has_triggers: bool,
-    /// Whether it may answer a broken constraint by dropping or deleting a row.
+    /// Whether the table may handle a broken constraint by skipping or deleting a row.
     pub has_conflict_rule: bool,
-    /// Whether it has a foreign key.
+    /// Whether the table has a foreign key.
     pub is_child: bool,
-    /// The foreign keys that point at it.
+    /// The foreign keys that point at the table.
     pub children: Vec<ForeignKey>,
     /// Tables whose rows a delete here could change by a cascade that ashore cannot check for first.
     pub unseen_children: Vec<String>,
-    /// Whether tables that the role cannot see may point at it.
+    /// Whether tables that the role cannot see may have foreign keys to this table.
     pub may_have_hidden_children: bool,
-    /// Its own foreign keys, where the database checks them row by row. `child` is the table that each points at.
+    /// The table's own foreign keys, where the database checks them row by row. Here `ForeignKey::child` is the table
+    /// that the key points at.
     pub parents: Vec<ForeignKey>,
     /// Whether row security may hide some of its rows from the role.
     pub hides_rows: bool,
-    /// Those over plain columns and all rows.
+    /// The indexes that are on plain columns and cover all rows: no expression indexes or partial ones.
     pub indexes: Vec<LiveIndex>,
-    /// Whether this connection can give it an index.
+    /// Whether this connection may create an index on the table.
     pub may_index: bool,
-    /// Whether a unique index can be over any of its columns, which is not so when it is partitioned.
+    /// Whether a unique index can be on any columns of the table. That is not so for a partitioned table.
     pub may_key: bool,
-    /// If it can take a `DmlSyntax::merge`: how many of its indexes, of any kind, can refuse a row.
+    /// The number of the table's indexes, of any kind, that can refuse a row. `None` if the table cannot take a
+    /// `DmlSyntax::merge`.
     pub merges: Option<usize>,
 }
 
@@ -84,40 +88,42 @@ pub struct LiveIndex {
     pub primary: bool,
 }
 
-/// What it takes to put another table in the place of one.
+/// What it takes to replace a table or a view with a new one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Replacement {
-    /// Other objects that need the table, but for views.
+    /// The objects other than views that depend on the table.
     pub dependents: Vec<String>,
-    /// The views that read it.
+    /// The views that read the table.
     pub views: Vec<Relation>,
-    /// The GRANT without which the role cannot see all that it has.
+    /// The GRANT that the role needs to see the table's whole definition, if it lacks one.
     pub lacks: Option<String>,
-    /// What a copy has, and a table with other columns must be given.
+    /// The parts that an exact copy gets anyway, and that must be added one by one to a new table with other columns.
     pub parts: Vec<Part>,
-    /// For a view, what stands between CREATE and AS, and what follows its query.
+    /// For a view: the text between CREATE and AS, and the text after its query.
     pub view_text: Option<[String; 2]>,
     /// Parts of the table that a copy would not have.
     pub uncopied: Vec<String>,
     /// Makes an empty copy, without indexes.
     pub create: Vec<String>,
-    /// What the copy gets from the table without a statement of its own, to tell whether that has changed since.
+    /// What the copy inherits from the table without a statement of its own. It is recorded to detect a change before
+    /// the commit.
     pub inherited: Vec<String>,
     /// Indexes the filled copy.
     pub index: Vec<String>,
+    /// Runs before the old table is dropped.
     pub before_drop: Vec<String>,
-    /// Once the copy has the table's name.
+    /// Runs once the copy has the table's name.
     pub after_rename: Vec<String>,
 }
 
 impl Replacement {
-    /// All that keeps it from being dropped.
+    /// The names of all dependent objects, views included. They keep the table from being dropped.
     pub fn users(&self) -> Vec<String> {
         self.dependents.iter().cloned().chain(self.views.iter().map(Relation::as_view)).collect()
     }
 }
 
-/// When a statement gives a new table a part of the old one.
+/// The point in a replacement at which a `Part` is added to the new table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     BeforeRows,
@@ -129,13 +135,14 @@ pub enum Phase {
 /// An index, a constraint, a default, a grant or a comment. One that takes several statements has an entry for each.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Part {
-    /// Its name in a message.
+    /// The part's name in messages.
     pub title: String,
-    /// It goes with any of these columns.
+    /// The columns that the part depends on. It is dropped if any of them is.
     pub columns: Vec<String>,
-    /// If it is an index: its name, which a key may lack, and what it is. One over an expression has no columns there.
+    /// For an index: its name, which may be empty for a key, and its description. The description of an expression
+    /// index lists no columns.
     pub index: Option<(String, LiveIndex)>,
-    /// `None` if ashore cannot make it again.
+    /// The statement that recreates the part, and when to run it. `None` if ashore cannot recreate it.
     pub statement: Option<(Phase, String)>,
 }
 
@@ -144,7 +151,7 @@ impl Part {
         Self { title, columns, index: None, statement }
     }
 
-    /// The index that this SQL makes, on a table that has these columns.
+    /// The part for an index that `sql` creates, on a table that has these columns.
     pub fn of_index(name: &str, index: LiveIndex, sql: Option<String>, columns: &[TableColumn]) -> Self {
         let definition = sql.as_deref().and_then(|sql| sql.split_once('(')).map_or("", |(_, rest)| rest);
         let mentioned = columns.iter().map(|column| &column.name).filter(|name| mentions(definition, name));
@@ -160,7 +167,8 @@ impl Part {
         }
     }
 
-    /// The default or the expression of a column, which ashore cannot give another.
+    /// The part for a column's default or generation expression, which ashore cannot recreate. `None` if it has
+    /// neither.
     pub fn of_filled(column: &TableColumn) -> Option<Self> {
         let title = format!("what fills the column {}", column.name);
         (column.defaulted || column.generated).then(|| Self::new(title, vec![column.name.clone()], None))

@@ -32,7 +32,7 @@ use crate::staging::{self, Attempt, CleanupScope};
 use crate::statement::{Statement, Value};
 use crate::{admin, environments, history, inspect, promote, recreate, views};
 
-/// The result of a future that has a connection in a transaction that only reads.
+/// Awaits `$work` with `$driver` bound to a connection in a read-only transaction, and gives the connection back.
 macro_rules! read {
     ($this:ident, $driver:ident, $work:expr) => {{
         let mut connection = $this.pool.begin(Access::Read).await?;
@@ -57,7 +57,8 @@ impl SqlDestination {
     }
 }
 
-/// Asks the database only what this load's script depends on, so that an append needs no right to read the table.
+/// Builds a load's script, and returns it with the facts that it is based on. It asks the database only what this
+/// script depends on, so that an append needs no right to read the table.
 pub(crate) async fn script(
     driver: &mut dyn Driver,
     dialect: &dyn Dialect,
@@ -78,7 +79,7 @@ pub(crate) async fn script(
         facts.remade = views::remake(driver, dialect, replacement, &write.views).await?;
     } else if dialect.capabilities().views_follow_tables && !write.layout.widened.is_empty() && !write.views.is_empty()
     {
-        // The server itself refuses if another's view reads a column that is widened.
+        // The server itself refuses if a view from outside the project reads a widened column.
         let over = driver.replacement(&target, &target).await?;
         facts.remade = views::remake(driver, dialect, &over, &write.views).await?;
     }
@@ -173,7 +174,8 @@ impl Destination for SqlDestination {
                 receipts.push(None);
                 break;
             }
-            // The attempt held every table's head row when it sent its commit. Once one is ours, that transaction is over.
+            // The attempt held the lock on every table's head row when it sent its commit. So once this transaction
+            // gets one of those locks, the attempt's transaction is over.
             let mut statements = if at == 0 { entry.lock_head() } else { Vec::new() };
             statements.push(entry.select_receipt(&write.load_id));
             receipts.push(driver.run(&statements).await?.last().and_then(LedgerEntry::receipt));
@@ -302,8 +304,8 @@ impl Admin for SqlDestination {
         locked(&self.pool.follow_up_errors).get(&entry.table_claim_key()).cloned().map_or(Ok(()), Err)
     }
 
-    async fn replace_view(&self, snapshot: &ViewLoad) -> Result<()> {
-        admin::replace_view(&self.pool, snapshot).await
+    async fn replace_view(&self, view: &ViewLoad) -> Result<()> {
+        admin::replace_view(&self.pool, view).await
     }
 
     async fn drop_table(&self, table: &Resolved) -> Result<bool> {

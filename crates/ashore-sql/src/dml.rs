@@ -5,38 +5,41 @@ use ashore_core::layout::TableColumn;
 use crate::statement::{Statement, joined};
 use crate::syntax::Syntax;
 
-/// Every name in it is quoted.
+/// The parts of an UPDATE statement. All names are already quoted.
 pub struct Update<'a> {
     pub table: &'a str,
     pub alias: &'a str,
-    /// See `Capabilities::fail_on_conflict`.
+    /// The text that follows the keyword UPDATE: `Capabilities::fail_on_conflict`, or nothing.
     pub strict: &'a str,
-    /// Each column with its value.
+    /// Each column to set, with the expression for its new value.
     pub set: Vec<(String, String)>,
     pub join: Option<Join<'a>>,
+    /// Conditions that must all hold.
     pub filter: Vec<String>,
 }
 
-/// No row of the updated table has more than one partner in it.
+/// The table or subquery that an UPDATE takes its values from. A row of the updated table matches at most one of its
+/// rows.
 pub struct Join<'a> {
     pub source: &'a str,
     pub alias: &'a str,
     pub on: String,
-    /// Whether the updated table has an index for the join, and the source cannot have one.
+    /// Whether the source should be the outer side of the join, because the updated table has an index for the join and
+    /// the source cannot have one.
     pub leads: bool,
 }
 
-/// Rows for one of the ledger's tables, which take the place of those with their key.
+/// Rows for one of the ledger's tables. Each replaces the stored row that has its key.
 pub struct Upsert<'a> {
     pub table: String,
     pub keys: &'a [&'a str],
     pub values: &'a [&'a str],
-    /// Each has the keys, and then the values.
+    /// Each row as comma-separated SQL values, without parentheses: first for `keys`, then for `values`.
     pub rows: Vec<String>,
 }
 
 impl Update<'_> {
-    /// `prefix` goes before each column.
+    /// The list that follows SET, with `prefix` before each column name.
     pub fn assignments(&self, prefix: &str) -> String {
         joined(&self.set, ", ", |(column, value)| format!("{prefix}{column} = {value}"))
     }
@@ -56,9 +59,12 @@ impl Upsert<'_> {
     }
 }
 
-/// A method with a body gives the SQL of Postgres. Names come quoted.
+/// The parts of queries and of INSERT, UPDATE and DELETE statements that differ between databases.
+///
+/// The default of a method is the SQL of Postgres. Table and column names that are passed as strings are already
+/// quoted.
 pub trait DmlSyntax: Syntax {
-    /// A value as text, to be shown in a message.
+    /// An expression for `value` as text, to be shown in a message.
     fn text_of(&self, value: &str) -> String {
         format!("CAST({value} AS TEXT)")
     }
@@ -71,22 +77,22 @@ pub trait DmlSyntax: Syntax {
         if value { "TRUE" } else { "FALSE" }
     }
 
-    /// True when the condition is false or unknown.
+    /// A condition that is true when `condition` is false or NULL.
     fn unless(&self, condition: &str) -> String {
         format!("({condition}) IS NOT TRUE")
     }
 
-    /// Follows a value in an ORDER BY, to put the greatest first and NULL last.
+    /// The keywords after an ORDER BY term that put the greatest value first and NULL last.
     fn descending(&self) -> &'static str {
         "DESC NULLS LAST"
     }
 
-    /// A window in which rows keep the order that they come in.
+    /// The window after `OVER` in which rows keep the order that they arrive in.
     fn unordered_window(&self) -> &'static str {
         "()"
     }
 
-    /// True when a row of `table` has the values that `alias` has in these columns.
+    /// A condition that is true if `table` has a row equal to the row `alias` in these columns.
     fn among(&self, alias: &str, columns: &[String], table: &str) -> String {
         format!(
             "({}) IN (SELECT {} FROM {table})",
@@ -95,22 +101,24 @@ pub trait DmlSyntax: Syntax {
         )
     }
 
-    /// These columns of a table, for a subquery of a statement that changes that table.
+    /// A FROM item that has these columns of `table`, and that a subquery may read in a statement that changes `table`.
     fn snapshot_subquery(&self, table: &str, _columns: &str) -> String {
         table.to_owned()
     }
 
-    /// Counts any number of rows.
+    /// An aggregate that counts rows without overflowing on a large table.
     fn count_rows(&self) -> &'static str {
         "count(*)"
     }
 
-    /// Follows a table's alias, so that nobody adds a row that the statement has found missing.
+    /// A locking hint that follows a table's alias. It keeps other transactions from inserting a row that the statement
+    /// has found missing.
     fn holding(&self) -> &'static str {
         ""
     }
 
-    /// An INSERT of these columns of a table, whose rows a SELECT gives. Its values are used for identity columns too.
+    /// An INSERT of the rows of `select` into these columns. The selected values must be used for identity columns too.
+    /// `strict` follows the keyword INSERT: it is `Capabilities::fail_on_conflict`, or empty.
     fn insert(&self, strict: &str, table: &str, columns: &[&TableColumn], select: &str) -> String {
         format!("INSERT{strict} INTO {table} ({}) {select}", joined(columns, ", ", |column| self.quote(&column.name)))
     }
@@ -122,18 +130,20 @@ pub trait DmlSyntax: Syntax {
         format!("UPDATE{strict} {table} AS {alias} SET {}{from} WHERE {filter}", update.assignments(""))
     }
 
-    /// A staging table as the source of a join with a large table, on these columns.
+    /// The FROM item for a staging table that is joined with a large table on `columns`. A dialect may sort it, for
+    /// example.
     fn joined_on(&self, table: &str, _columns: &str) -> String {
         table.to_owned()
     }
 
-    /// True if two rows of the table have one value in this column, where that is found out sooner than which they are.
+    /// A condition that is true if two rows of `table` have the same value in `column`. It lets a load skip the search
+    /// for duplicate keys. `None` unless it is cheaper than that search.
     fn repeats(&self, _table: &str, _column: &str) -> Option<String> {
         None
     }
 
-    /// Does an update, and in the same statement inserts these columns of the joined rows that have no partner. It is used
-    /// only where `LiveTable::merges` is set, together with `count_inserts`. The default only updates.
+    /// One statement that does `update`, and inserts these columns of the source rows that match no row of the table.
+    /// It is used only where `LiveTable::merges` is set, together with `count_inserts`. The default only updates.
     fn merge(&self, update: &Update<'_>, _columns: &[String]) -> String {
         self.update(update)
     }
@@ -148,17 +158,20 @@ pub trait DmlSyntax: Syntax {
         format!("DELETE FROM {table} AS {alias} WHERE {filter}")
     }
 
-    /// Deletes the rows whose values in these columns a query gives, under the same names. It may read the table.
+    /// A DELETE of the rows of `table` that equal a row of `select` in these columns. `select` returns the columns
+    /// under the same names, and may itself read `table`.
     fn delete_found(&self, table: &str, columns: &[String], select: &str) -> String {
         format!("DELETE FROM {table} WHERE ({}) IN ({select})", columns.join(", "))
     }
 
+    /// One statement that inserts these ledger rows, and updates the ones whose key exists.
     fn upsert(&self, upsert: &Upsert<'_>) -> String {
         let set = joined(upsert.values, ", ", |column| format!("{column} = excluded.{column}"));
         format!("{} ON CONFLICT ({}) DO UPDATE SET {set}", upsert.insert(), upsert.keys.join(", "))
     }
 
-    /// Inserts one row unless its key is there, and locks the row of that key, also against one that is in flight.
+    /// A statement that inserts one row unless its key exists, and either way locks the row with that key. It must also
+    /// wait for a transaction that has inserted the key and not yet committed.
     fn insert_or_lock(&self, row: &Upsert<'_>) -> String {
         let table = &row.table;
         let columns = row.columns();
@@ -171,12 +184,12 @@ pub trait DmlSyntax: Syntax {
     }
 }
 
-/// `DmlSyntax::among`, for a database that does not compare rows.
+/// `DmlSyntax::among` written with EXISTS, for a database that cannot compare row values.
 pub fn exists_among(alias: &str, columns: &[String], table: &str) -> String {
     format!("EXISTS (SELECT 1 FROM {table} AS among WHERE {})", alike("among", alias, columns))
 }
 
-/// True when two rows are equal in these columns.
+/// A condition that is true if the rows with the aliases `a` and `b` are equal in these columns.
 pub fn alike(a: &str, b: &str, columns: &[String]) -> String {
     joined(columns, " AND ", |column| format!("{a}.{column} = {b}.{column}"))
 }

@@ -1,4 +1,4 @@
-//! The wire to one database.
+//! The connection to one database: transactions, statements and bulk writes.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use crate::dialect::Dialect;
 use crate::statement::{Reply, Statement};
 use crate::wait::{Activity, LockWait, Monitor, Timeouts};
 
-/// How long a claim's holder may leave its connection waiting before others go on without the claim.
+/// How long the holder of a claim may be idle before other runs go on without the claim.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A database that can be connected to.
@@ -22,7 +22,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub trait Database: Send + Sync {
     fn dialect(&self) -> &'static dyn Dialect;
 
-    /// As far as the URL tells them.
+    /// The defaults as far as they can be told from the URL, without connecting. `Driver::defaults` returns the real
+    /// ones.
     fn likely_defaults(&self) -> Defaults;
 
     async fn connect(&self) -> Result<Box<dyn Driver>>;
@@ -34,7 +35,7 @@ pub trait Database: Send + Sync {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
-    /// One snapshot. It changes nothing, not even by creating a database file.
+    /// Reads from one snapshot. The transaction changes nothing, and does not even create a missing database file.
     Read,
     /// Each statement sees all that was committed before it.
     Write,
@@ -42,38 +43,44 @@ pub enum Access {
 
 #[derive(Debug)]
 pub enum CommitFailure {
-    /// The database said no, and rolled back.
+    /// The database refused the commit, and rolled back.
     Refused(Error),
-    /// The database did not say.
+    /// The outcome is not known, for example because the reply was lost.
     Unknown(Error),
 }
 
-/// Where the bulk path writes.
+/// The table that the bulk path writes to, and how. The bulk path is `Driver::write_bulk` and `Driver::end_bulk`.
 #[derive(Debug, Clone, Default)]
 pub struct Bulk {
     pub relation: Relation,
-    /// The same, quoted.
+    /// The quoted name of `relation`.
     pub table: String,
     pub columns: Vec<TableColumn>,
-    /// The columns in which equal values must be stored alike.
+    /// The names of the key columns. In these, equal values must be stored in the same form, so that they match.
     pub keys: Vec<String>,
     /// Whether this transaction made the table.
     pub is_new: bool,
-    /// Whether a duplicate key means that the rows must be staged.
+    /// Whether this is an upsert that skips staging, and relies on a unique index to detect repeated keys. A duplicate
+    /// key then makes the load start again with staging.
     pub detects_duplicates: bool,
-    /// Whether the table may be declared to pass over or replace a row that breaks a constraint, which must fail.
+    /// Whether the table may have a conflict rule that skips or replaces a row which breaks a constraint. The write
+    /// must override that rule, and fail instead.
     pub overrules_table: bool,
     /// Whether rows go as INSERT statements, although the database has a bulk protocol.
     pub inserts: bool,
-    /// Whether it is an error if the server allows only those.
+    /// Whether the user requires the bulk protocol. If the server forbids it, the write must fail, and not fall back to
+    /// INSERT statements.
     pub insists: bool,
 }
 
+/// The outcome of another try for a claim.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Claim {
+    /// This connection has got the claim.
     Taken,
-    /// The server is running a statement of its holder's.
+    /// Another connection holds the claim, and the server is running a statement for it.
     Working,
+    /// Another connection holds the claim, and is not seen to be running a statement.
     Idle,
 }
 
@@ -81,56 +88,65 @@ pub enum Claim {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Savepoint {
     Set,
-    /// As `Set`, when the transaction has written only to staging, so that it may as well commit that.
+    /// As `Set`, when the transaction has written only to staging. A driver without savepoints may commit that work
+    /// instead.
     SetInStaging,
     Release,
-    /// Goes back to it, and releases it.
+    /// Rolls back to the savepoint, and releases it.
     Return,
 }
 
-/// One connection. Nothing that it sets or locks may outlive a transaction, so that it works through a pooler.
+/// One connection to a destination. No setting or lock may outlive a transaction, so that the driver works through a
+/// connection pooler.
 ///
 /// Any call may be cancelled by dropping its future. Only `rollback` or dropping the driver may follow that.
 #[async_trait]
 pub trait Driver: Send {
     async fn begin(&mut self, access: Access) -> Result<()>;
 
-    /// As `begin` and then `run`, in one round trip where the protocol allows it. The statements must not wait.
+    /// As `begin` and then `run`, in one round trip where the protocol allows it. The statements must not wait for
+    /// locks.
     async fn begin_with(&mut self, access: Access, statements: &[Statement]) -> Result<Vec<Reply>> {
         self.begin(access).await?;
         self.run(statements).await
     }
 
-    /// As `begin` for writing, but it need not be sent before the next `run` or `write_bulk` is.
+    /// As `begin(Access::Write)`, but the driver may hold the BEGIN back, and send it with the next `run` or
+    /// `write_bulk`.
     async fn begin_later(&mut self) -> Result<()> {
         self.begin(Access::Write).await
     }
 
-    /// Runs the statements in order, in one round trip where the protocol allows it.
+    /// Runs the statements in order, in one round trip where the protocol allows it. It returns one reply for each, or
+    /// the first error. The list may be empty.
     async fn run(&mut self, statements: &[Statement]) -> Result<Vec<Reply>>;
 
-    /// Runs the first of the statements or more, and gives their replies. If a lock is not granted within a second, it
-    /// fails as `Locked`, with none of them done and the transaction still open.
+    /// Runs one or more statements from the start of the list with a short lock timeout, and returns a reply for each
+    /// that it ran. If a lock is not granted within a second, it fails with `Cause::Locked`. None of the statements has
+    /// then taken effect, and the transaction is still open.
     async fn try_briefly(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
         self.run(statements).await
     }
 
-    /// What watches its calls. `None` if there is no server that could fall silent.
+    /// The monitor that enforces the time-outs on this connection's calls. `None` for an embedded database, which has
+    /// no server that could stop answering.
     fn monitor(&self) -> Option<Monitor> {
         None
     }
 
-    /// What the server shows of another connection of this role, by its session or else by the SQL that it was sent.
+    /// Asks the server what another connection of this role is doing. That connection is found by its `session` id, or
+    /// else by the `sql` that was sent on it.
     async fn activity(&mut self, _session: &str, _sql: &str) -> Result<Activity> {
         Ok(Activity::Silent)
     }
 
-    /// Whether logical replication would take the rows of a new table in this schema. It fails if that could halt a
-    /// subscriber. `what` is the table in the message.
+    /// Whether logical replication would publish the rows of a new table in this schema. It fails if creating such a
+    /// table could halt a subscriber. `what` describes the table in the error message.
     async fn would_publish(&mut self, _schema: &str, _what: &str) -> Result<bool> {
         Ok(false)
     }
 
+    /// Sets, releases or rolls back to the savepoint `name`.
     async fn savepoint(&mut self, mark: Savepoint, name: &str) -> Result<()> {
         let words: &[_] = match mark {
             Savepoint::Set | Savepoint::SetInStaging => &["SAVEPOINT"],
@@ -140,66 +156,79 @@ pub trait Driver: Send {
         self.run(&words.iter().map(|word| format!("{word} ashore_{name}").into()).collect::<Vec<_>>()).await.map(drop)
     }
 
+    /// Commits the transaction. The error must be `CommitFailure::Unknown` unless the rollback is certain.
     async fn commit(&mut self) -> Result<(), CommitFailure>;
 
-    /// Ends the transaction if one is open, and says whether the connection can be used again.
+    /// Rolls back the transaction if one is open, and returns whether the connection can be used again. It is also
+    /// called after a commit, before the connection goes back to the pool.
     async fn rollback(&mut self) -> bool;
 
+    /// The connection's catalog and default schema. It may be called outside a transaction.
     async fn defaults(&mut self) -> Result<Defaults>;
 
+    /// Reads the description of a table or a view. `None` if it does not exist.
     async fn describe(&mut self, relation: &Relation) -> Result<Option<LiveTable>>;
 
-    /// How to replace `relation` with `copy`, which is its own name unless the dialect builds aside.
+    /// Works out what depends on `relation`, and the DDL that replaces it with an empty copy. `copy` is the name under
+    /// which the copy is filled: a temporary name, or `relation` itself if it is replaced in place.
     async fn replacement(&mut self, relation: &Relation, copy: &Relation) -> Result<Replacement>;
 
-    /// One of the database's own types.
+    /// Resolves a type name in the database's own SQL, as the user has written it.
     async fn native_type(&mut self, name: &str) -> Result<StoredType>;
 
-    /// The type that another database of this kind has, or the nearest to it that a table in this schema can have.
+    /// The type for a column that is copied from another database of the same product. That is the source's own type,
+    /// or the nearest one that a table in `schema` can have.
     async fn adopt(&mut self, native: &Native, _schema: &str) -> Result<StoredType> {
         Ok(native.stored.clone())
     }
 
-    /// Tries again for a claim that the dialect's `try_claim` did not get.
+    /// Tries again, without waiting, for a claim that `Dialect::try_claim` did not get.
     async fn retry_claim(&mut self, _key: u64) -> Result<Claim> {
         Ok(Claim::Taken)
     }
 
-    /// Commits the DDL so far and begins again, so that others can see it and need not wait for it. From before that
-    /// commit until the new transaction ends, `is_abandoned(attempt)` is false for everyone else.
+    /// Commits the DDL so far and begins a new write transaction, so that other connections can see that DDL and need
+    /// not wait for it. From before that commit until the new transaction ends, `is_abandoned(attempt)` must be false
+    /// on every other connection.
     ///
-    /// A database with one writer at a time does nothing, so that DDL stays in the load's transaction. One with more must
-    /// implement this, `is_abandoned` and `Dialect::try_claim`.
+    /// A database with one writer at a time may do nothing, so that the DDL stays in the load's transaction. A database
+    /// with concurrent writers must implement this, `is_abandoned` and `Dialect::try_claim`.
     async fn publish(&mut self, _attempt: u64) -> Result<()> {
         Ok(())
     }
 
-    /// Whether the transaction of this attempt has ended. With one writer at a time it has, since the caller is that writer.
+    /// Whether the transaction that called `publish(attempt)` has ended, so that its staging can be cleaned up. With
+    /// one writer at a time that is always so, since the caller is that writer.
     async fn is_abandoned(&mut self, _attempt: u64) -> Result<bool> {
         Ok(true)
     }
 
-    /// Runs `before`, which only the first call may have, and sends rows. Until `end_bulk`, every call has the same
-    /// `bulk`, and no other call is made.
+    /// Runs `before`, and then sends `records` to the table of `bulk`. It returns the replies to `before`.
+    ///
+    /// A bulk write is one or more of these calls, followed by `end_bulk`. All of them have the same `bulk`, only the
+    /// first may have statements in `before`, and no other method is called in between.
     async fn write_bulk(&mut self, before: &[Statement], bulk: &Bulk, records: RecordBatch) -> Result<Vec<Reply>>;
 
-    /// Gives the number of rows that the table took, and runs `after`.
+    /// Ends the bulk write, and then runs `after`. It returns the number of rows that the table took, and the replies
+    /// to `after`.
     async fn end_bulk(&mut self, after: &[Statement]) -> Result<(u64, Vec<Reply>)>;
 
-    /// Runs the user's SQL outside any transaction.
+    /// Runs the user's SQL outside any transaction, and sends its results to `sink`.
     async fn query(&mut self, sql: &str, sink: &mut dyn RowSink) -> Result<()>;
 
+    /// Runs one statement, and returns its reply.
     async fn one(&mut self, statement: Statement) -> Result<Reply> {
         Ok(self.run(&[statement]).await?.pop().unwrap_or_default())
     }
 }
 
-/// The replies to exactly these statements.
+/// Runs a fixed number of statements, and returns their replies as an array.
 pub async fn each<const N: usize>(driver: &mut dyn Driver, statements: [Statement; N]) -> Result<[Reply; N]> {
     driver.run(&statements).await?.try_into().map_err(|_| Error::internal("a statement got no reply"))
 }
 
-/// Waits for a claim. False if its holder has stalled, and the load goes on without it.
+/// Waits for a claim. Returns true once it has the claim, and false if the holder has stalled, in which case the load
+/// goes on without it.
 pub async fn wait_for_claim(driver: &mut dyn Driver, key: u64) -> Result<bool> {
     let mut last_worked = Instant::now();
     let mut wait = LockWait::new(Duration::MAX);

@@ -44,7 +44,7 @@ pub async fn read(driver: &mut dyn Driver, entry: &LedgerEntry, most: u64) -> Re
         ),
     ];
     let [applied, loads, failures, unmended] = each(driver, selects).await?;
-    let write = |row: &Row| {
+    let past_load = |row: &Row| {
         Ok(PastLoad::new(
             [5, 6, 7, 8].map(|at| row.text(at)),
             entry.json(row, 9)?,
@@ -56,13 +56,13 @@ pub async fn read(driver: &mut dyn Driver, entry: &LedgerEntry, most: u64) -> Re
         |row: &Row| Ok(Failure::new([0, 1, 2, 3, 4].map(|at| row.text(at)), row.count(5), entry.json(row, 6)?));
     Ok(History {
         applied: applied.count(),
-        loads: loads.rows.iter().map(write).collect::<Result<_>>()?,
+        loads: loads.rows.iter().map(past_load).collect::<Result<_>>()?,
         failures: failures.rows.iter().map(failure).collect::<Result<_>>()?,
         unmended: unmended.rows.iter().map(|row| entry.json(row, 0)).collect::<Result<_>>()?,
     })
 }
 
-/// In a transaction of its own, since that of the load has been rolled back.
+/// Records failures in a transaction of their own, since the load's has been rolled back.
 pub async fn record(pool: &Pool, entry: &LedgerEntry, failures: &[Failure]) -> Result<()> {
     let mut driver = with_ledger(pool, entry, Vec::new()).await?;
     let version = entry.head(&driver.one(entry.select_head()).await?)?.version;

@@ -1,4 +1,4 @@
-//! The close look at a table and its ledger that a plan starts from.
+//! The thorough inspection of a table and its ledger that a plan starts from.
 
 use ashore_core::destination::{Continuity, OtherModel, Precondition, Snapshot};
 use ashore_core::state::State;
@@ -11,7 +11,8 @@ use crate::driver::Driver;
 use crate::ledger::LedgerEntry;
 use crate::snapshot::{TableSnapshot, has_rows, identity_of};
 
-/// With the files, the other models and the table's contents. The transaction is of no use afterwards.
+/// Reads a snapshot that includes the files, the other models and the table's contents. A query may have failed on the
+/// way, so the transaction cannot be used afterwards.
 pub async fn thoroughly(driver: &mut dyn Driver, entry: &LedgerEntry, relation: &Relation) -> Result<Snapshot> {
     let dialect = entry.ledger.dialect;
     let snapshot = TableSnapshot::read(driver, entry, relation, "").await?;
@@ -95,7 +96,8 @@ async fn with_files(driver: &mut dyn Driver, entry: &LedgerEntry, snapshot: &Tab
     Ok(result)
 }
 
-/// The ledger's rows of this very table, if it has them under a name that the table no longer has.
+/// Detects a renamed table: returns the ledger entry that has this table's identity under another name, if there is
+/// one.
 pub async fn former_name(
     driver: &mut dyn Driver,
     entry: &LedgerEntry,
@@ -112,7 +114,7 @@ pub async fn former_name(
         let is_gone = identity_of(driver, entry.ledger.dialect, &former.relation()).await?.is_none();
         let is_distinct = !entry.ledger.dialect.capabilities().identity_is_a_time
             || is_marked(driver, entry.ledger.dialect, &entry.relation(), table).await?;
-        // A server that folds names had state under each spelling before format 2.
+        // Before ledger format 2, a server that folds names to lower case had separate state for each spelling.
         let [old, new] = [&former, entry].map(|entry| entry.ledger.dialect.table(&entry.relation()));
         if (is_gone && is_distinct) || (old != new && old.to_lowercase() == new && driver.defaults().await?.folds_names)
         {

@@ -1,8 +1,8 @@
 //! One load protocol and one ledger for every SQL database.
 //!
-//! A database supplies a [`dialect::Dialect`] (SQL text, types, limits) and a [`driver::Driver`] (the wire). Routes,
-//! write modes, staging and the commit are written once, over those two. To be a source it needs only a
-//! [`syntax::Syntax`] and a [`source::Reader`].
+//! A database supplies a [`dialect::Dialect`] (SQL text, types, limits) and a [`driver::Driver`] (the connection).
+//! Routes, write modes, staging and the commit are written once, over those two. To be a source it needs only a
+//! [`source::Server`], with its [`source::SourceSyntax`] and its [`source::Reader`].
 
 mod admin;
 mod capabilities;

@@ -48,31 +48,32 @@ impl<T> Idle<T> {
         locked(&self.connections).push(connection);
     }
 
-    /// What has cut one connection has most likely cut the idle ones too.
+    /// Closes the idle connections. Whatever has broken one connection has most likely broken these too.
     pub fn clear(&self) {
         locked(&self.connections).clear();
     }
 }
 
-/// What a commit left.
+/// The state that this run's last commit for a model left behind.
 #[derive(Clone)]
 pub struct LastCommit {
     pub snapshot: TableSnapshot,
     pub at: Instant,
-    /// Whether nobody else had committed to the table since the commit before.
+    /// Whether nobody else had committed to the table between this commit and the one before it.
     pub is_quiet: bool,
-    /// Whether its load took no more than a moment.
+    /// Whether the load ended within `fast_path::MOMENT` of the commit before it.
     pub was_fast: bool,
 }
 
 pub struct Pool {
     pub database: Box<dyn Database>,
     idle: Idle<Box<dyn Driver>>,
-    /// What each model's last commit left, by the key of its claim. The next load need only see that it still holds.
+    /// Each model's last commit, by the key of its claim. The next load only has to check that the snapshot still
+    /// holds.
     pub last_commits: Mutex<HashMap<u64, LastCommit>>,
-    /// By the SQL that calls it: how many loads have wanted a routine, and whether it is there.
+    /// For each routine, by the SQL that calls it: how many loads could have used it, and whether it exists.
     pub routines: Mutex<HashMap<String, (u32, bool)>>,
-    /// By the key of a table's claim, why it has not got an index that was to follow a commit.
+    /// For each table, by its claim key: the error from creating its indexes or views after a commit.
     pub follow_up_errors: Mutex<HashMap<u64, Error>>,
 }
 
@@ -109,7 +110,8 @@ impl Pool {
         }
     }
 
-    /// For work that is safe to repeat, so that a lost reply is a failure like any other.
+    /// Commits, and gives the connection back. A lost reply is an ordinary error, so use this only for work that is
+    /// safe to repeat.
     pub async fn commit(&self, mut driver: Box<dyn Driver>) -> Result<()> {
         use crate::driver::CommitFailure::{Refused, Unknown};
         driver.commit().await.map_err(|(Refused(error) | Unknown(error))| error)?;

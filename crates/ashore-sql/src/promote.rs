@@ -1,4 +1,4 @@
-//! Gives tables each other's names, and their state with them, in one transaction.
+//! Promotion and rollback: swaps the names of tables, and their state with them, in one transaction.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -22,19 +22,19 @@ use crate::snapshot::TableSnapshot;
 use crate::statement::{Statement, joined};
 use crate::wait::LockWait;
 
-/// How often it tries again after a deadlock or a lost connection.
+/// How often a promotion is retried after a deadlock or a lost connection.
 const RETRIES: u32 = 20;
 
-/// What is tied to a live table, as it matters to one that is to take its name.
+/// The objects that depend on a live table, and how to move them to the table that takes its name.
 #[derive(Debug, Default)]
 pub struct DependentObjects {
-    /// What would stay with the old table, and must not.
+    /// The objects that would stay with the old table. They prevent the swap.
     pub obstacles: Vec<String>,
-    /// The same for constraints, which a rollback may leave behind.
+    /// The constraints that would stay with the old table. They prevent a promotion, but not a rollback.
     pub constraints: Vec<String>,
-    /// What takes the locks that the renames will need.
+    /// The statements that take the locks that the renames will need.
     pub locks: Vec<String>,
-    /// What ties the rest to the new table, once all have their names.
+    /// The statements that attach the remaining objects to the new table, after all renames.
     pub after: Vec<String>,
 }
 
@@ -42,25 +42,27 @@ pub struct DependentObjects {
 pub trait Renamer: Sync {
     async fn dependents(&self, driver: &mut dyn Driver, live: &Relation, new: &Relation) -> Result<DependentObjects>;
 
-    /// Runs those `locks` and locks these tables, or fails as `Locked` before a reader could fail for it.
+    /// Runs the statements of `DependentObjects::locks`, and locks these tables. It fails with `Cause::Locked` before
+    /// its waiting could make a reader fail.
     async fn lock(&self, driver: &mut dyn Driver, locks: &[String], tables: &[Relation]) -> Result<()>;
 
     /// Renames a table, and the indexes that are named after it.
     async fn rename(&self, driver: &mut dyn Driver, from: &Relation, to: &Relation) -> Result<()>;
 }
 
-/// The name that an index gets when its table is renamed, if it is named after that.
+/// The new name of an index when its table is renamed from `from` to `to`. `None` if the index is not named after the
+/// table.
 pub fn follows(index: &str, from: &str, to: &str, limit: usize) -> Option<String> {
     let rest = index.strip_prefix(from).filter(|rest| rest.starts_with('_'))?;
     let (middle, ending) = rest.split_at(rest.rfind('_').unwrap_or_default());
     Some(fit(&format!("{to}{middle}"), ending, limit))
 }
 
-/// A name, with what the database and the ledger have under it.
+/// A table name, with a snapshot of the table and the ledger rows under that name.
 struct Slot {
     relation: Relation,
     entry: LedgerEntry,
-    view: TableSnapshot,
+    snapshot: TableSnapshot,
 }
 
 impl Slot {
@@ -68,11 +70,11 @@ impl Slot {
         let relation = Relation::target(table);
         let entry = LedgerEntry::new(dialect, table);
         driver.run(&entry.lock_head()).await?;
-        Ok(Self { view: TableSnapshot::read(driver, &entry, &relation, "").await?, relation, entry })
+        Ok(Self { snapshot: TableSnapshot::read(driver, &entry, &relation, "").await?, relation, entry })
     }
 
     fn exists(&self) -> bool {
-        self.view.table.is_some()
+        self.snapshot.table.is_some()
     }
 }
 
@@ -80,7 +82,7 @@ struct Swap<'a> {
     promotion: &'a Promotion,
     live: Slot,
     kept: Slot,
-    /// The table to promote, or in a rollback the name that the kept one has for a moment.
+    /// The table to promote. In a rollback, the temporary name that the kept table has during the swap.
     third: Slot,
 }
 
@@ -89,7 +91,7 @@ impl Swap<'_> {
         if self.promotion.from.is_some() { &self.third } else { &self.kept }
     }
 
-    /// Each from a name to one that is free by then.
+    /// The renames as `[from, to]`, in an order in which each new name is free.
     fn moves(&self) -> Vec<[&Slot; 2]> {
         let first = self.promotion.from.is_none().then_some([&self.kept, &self.third]);
         first.into_iter().chain([[&self.live, &self.kept], [&self.third, &self.live]]).collect()
@@ -100,8 +102,9 @@ impl Swap<'_> {
         let new = self.incoming();
         let table = &self.promotion.live;
         let name = &new.relation.name;
-        let is_ours = |slot: &Slot| slot.view.continuity == Continuity::Intact && !slot.view.head.identity.is_empty();
-        let neighbours = [live, new].map(|slot| slot.view.neighbours(&slot.entry)).concat();
+        let is_ours =
+            |slot: &Slot| slot.snapshot.continuity == Continuity::Intact && !slot.snapshot.head.identity.is_empty();
+        let neighbours = [live, new].map(|slot| slot.snapshot.neighbours(&slot.entry)).concat();
         let (message, hint) = match self.promotion.from {
             None if !new.exists() || !is_ours(new) => {
                 (format!("no promotion has kept a table for {table}"), "promote one first")
@@ -109,13 +112,13 @@ impl Swap<'_> {
             Some(_) if new.relation == kept.relation => {
                 (format!("{name} is the table that a promotion has kept"), "use --rollback")
             }
-            Some(_) if !new.exists() || !is_ours(new) || new.view.model(&new.entry).is_none() => {
+            Some(_) if !new.exists() || !is_ours(new) || new.snapshot.model(&new.entry).is_none() => {
                 (format!("the model has not loaded {name}"), "run it with that --table-suffix first")
             }
             _ if kept.exists() && !is_ours(kept) => {
                 (format!("{} is in the way, and no promotion has kept it", kept.relation.name), "rename or drop it")
             }
-            _ if [live, new].iter().any(|slot| slot.view.table.as_ref().is_some_and(|table| table.is_view)) => {
+            _ if [live, new].iter().any(|slot| slot.snapshot.table.as_ref().is_some_and(|table| table.is_view)) => {
                 (format!("{table} or {name} is a view"), "promote the tables under it")
             }
             _ if !neighbours.is_empty() => (
@@ -145,13 +148,14 @@ impl Swap<'_> {
         Ok(())
     }
 
-    /// What the ledger gets. Every head and model has a version that none of them has had, so an open load goes stale.
+    /// The statements that update the ledger. Every head and model gets a version that none of them has had, so an open
+    /// load goes stale.
     async fn state(&self, driver: &mut dyn Driver, run_id: &str) -> Result<Vec<Statement>> {
         let Self { live, kept, third, .. } = self;
         let new = self.incoming();
-        let version = [live, kept, third].iter().map(|slot| slot.view.head.version).max().unwrap_or_default() + 1;
+        let version = [live, kept, third].iter().map(|slot| slot.snapshot.head.version).max().unwrap_or_default() + 1;
         let mut statements = if self.promotion.from.is_some() { &kept.entry } else { &third.entry }.forget();
-        statements.extend(live.view.voiding(&live.entry));
+        statements.extend(live.snapshot.voiding(&live.entry));
         statements.extend(self.moves().into_iter().flat_map(|[from, to]| from.entry.hand_over(&to.entry)));
         // A live table that ashore had never loaded gets an identity too, so that it is known as the kept one.
         let dialect = live.entry.ledger.dialect;
@@ -161,22 +165,22 @@ impl Swap<'_> {
                 let mut replies = driver.run(&[mark, dialect.find_table(&kept.relation)]).await?;
                 found = replies.pop().and_then(|mut reply| reply.rows.pop()).unwrap_or_default();
             }
-            let made = live.view.is_made();
-            old = Head { identity: live.view.identity(&found.text(0)), made, ..live.view.head.clone() };
+            let made = live.snapshot.is_made();
+            old = Head { identity: live.snapshot.identity(&found.text(0)), made, ..live.snapshot.head.clone() };
         }
-        let heads = [(third, Head::default()), (kept, old), (live, new.view.head.clone())];
+        let heads = [(third, Head::default()), (kept, old), (live, new.snapshot.head.clone())];
         // A rename may move the time of a table's creation.
         let renamed = |head| Head { version, definition: Definition::Unknown, ..head };
         statements.extend(heads.map(|(slot, head)| slot.entry.set_head(&renamed(head))));
         let kind = if self.promotion.from.is_some() { "promote" } else { "rollback" };
         let id = new_id();
-        let progress = new.view.progress(&new.entry);
+        let progress = new.snapshot.progress(&new.entry);
         statements.extend(live.entry.record(record(kind, &id, run_id), &Receipt::default(), &progress, version));
         Ok(statements)
     }
 }
 
-/// By the name of each table that has passed its checks, its version then.
+/// The tables that have passed their checks, by name, each with its version at that time.
 type Passed = HashMap<String, u64>;
 
 async fn attempt(
@@ -199,12 +203,14 @@ async fn attempt(
         let live = Slot::lock(driver, dialect, live).await?;
         let kept = Slot::lock(driver, dialect, &kept).await?;
         let swap = Swap { promotion, live, kept, third: Slot::lock(driver, dialect, &third).await? };
-        swap.refusal().map_or(Ok(()), Err)?;
+        if let Some(error) = swap.refusal() {
+            return Err(error);
+        }
         swaps.push(swap);
     }
     // One table's check may read another.
     let versions =
-        Passed::from_iter(swaps.iter().map(|it| (it.promotion.live.to_string(), it.incoming().view.head.version)));
+        Passed::from_iter(swaps.iter().map(|it| (it.promotion.live.to_string(), it.incoming().snapshot.head.version)));
     let mut dependents = DependentObjects::default();
     for swap in &swaps {
         if *passed != versions {
@@ -212,7 +218,9 @@ async fn attempt(
         }
         if swap.live.exists() {
             let mut own = renamer.dependents(driver, &swap.live.relation, &swap.incoming().relation).await?;
-            own.obstacles.extend(own.constraints.into_iter().filter(|_| swap.promotion.from.is_some()));
+            if swap.promotion.from.is_some() {
+                own.obstacles.extend(own.constraints);
+            }
             if !own.obstacles.is_empty() {
                 let message =
                     format!("these would stay with the old {}: {}", swap.promotion.live, listed(own.obstacles));

@@ -1,5 +1,5 @@
-//! What a table that is made from a load's columns keeps of the one that it replaces. What ashore has made may go, and
-//! so may what belongs to a column that is gone.
+//! What a recreated table keeps from the table that it replaces. It may lose the parts that ashore created, and the
+//! parts that belong to a column that is gone.
 
 use ashore_core::destination::TableWrite;
 use ashore_core::layout::{TableColumn, same_set};
@@ -9,7 +9,8 @@ use ashore_core::types::ColumnType;
 use crate::catalog::{LiveIndex, Part};
 use crate::route::TableFacts;
 
-/// Whether ashore gives a key of the table this name. It gives a primary key only to a table that it makes.
+/// Whether `name` is one that ashore would give a key of this table. It adds primary keys only to tables that it
+/// created.
 fn is_key_name(name: &str, write: &TableWrite, facts: &TableFacts) -> bool {
     let Some(at) = name.rfind('_') else { return false };
     let start = name[..at].to_lowercase();
@@ -29,7 +30,7 @@ fn is_wanted(write: &TableWrite, index: &LiveIndex) -> bool {
     !index.columns.is_empty() && (is_key || is_listed)
 }
 
-/// The parts that the new table must have, whether it can be given them or not.
+/// The parts of the old table that the new one must have, including any that ashore cannot recreate.
 pub fn kept<'a>(write: &TableWrite, facts: &'a TableFacts) -> Vec<&'a Part> {
     let stays = |part: &&Part| {
         let is_replaced = part.index.as_ref().is_some_and(|(name, index)| {
@@ -42,7 +43,7 @@ pub fn kept<'a>(write: &TableWrite, facts: &'a TableFacts) -> Vec<&'a Part> {
     facts.replacement.iter().filter(|_| write.options.recreate_table).flat_map(|it| &it.parts).filter(stays).collect()
 }
 
-/// The text column of the old table that a kept index compares, if the new table has it as text too.
+/// The old table's version of `column`, if a kept index covers it and it is text in both tables.
 pub fn indexed_text<'a>(write: &TableWrite, facts: &'a TableFacts, column: &TableColumn) -> Option<&'a TableColumn> {
     let is_text = |column: &TableColumn| matches!(column.stored.ty, ColumnType::Text(_));
     let is_indexed = kept(write, facts).iter().any(|part| part.index.is_some() && part.columns.contains(&column.name));
@@ -54,7 +55,7 @@ pub fn indexed_text<'a>(write: &TableWrite, facts: &'a TableFacts, column: &Tabl
         .find(|old| old.name == column.name && is_indexed && is_text(old) && is_text(column))
 }
 
-/// Whether somebody else has made this column of the old table NOT NULL.
+/// Whether somebody other than ashore made this column NOT NULL in the old table, so that it must stay so.
 pub fn stays_required(write: &TableWrite, facts: &TableFacts, column: &TableColumn) -> bool {
     let Some(table) = &facts.table else { return false };
     let options = &write.options;

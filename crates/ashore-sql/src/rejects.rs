@@ -52,7 +52,8 @@ pub fn create(dialect: &dyn Dialect, write: &TableWrite) -> String {
     )
 }
 
-/// Makes the table if it is missing. Where DDL commits, that comes before the load, and a rival may do the same.
+/// Creates the rejects table if it is missing. Where DDL commits, this runs before the load, and another run may be
+/// doing the same.
 pub async fn provide(driver: &mut dyn Driver, dialect: &dyn Dialect, write: &TableWrite) -> Result<()> {
     if driver.one(dialect.find_table(&relation(dialect, write))).await?.rows.is_empty() {
         let schema = write.table.schema.as_deref().unwrap_or_default();
@@ -62,8 +63,8 @@ pub async fn provide(driver: &mut dyn Driver, dialect: &dyn Dialect, write: &Tab
     Ok(())
 }
 
-/// Makes the table if it is missing, and adds the rows that it does not have from an earlier load. Gives the number of
-/// the others. The caller holds the target's head, so nobody else writes to it.
+/// Creates the rejects table if it is missing, and adds the rows that no earlier load has stored. Returns the number of
+/// repeats that were left out. The caller has locked the target's head row, so nobody else writes to the rejects table.
 pub async fn store(
     driver: &mut dyn Driver,
     dialect: &dyn Dialect,

@@ -11,7 +11,7 @@ use crate::dialect::{Dialect, IndexKind};
 use crate::recreate;
 use crate::views::Remade;
 
-/// What the database has, as far as a load's SQL depends on it.
+/// The facts about the target table that a load's SQL depends on.
 #[derive(Debug, Clone, Default)]
 pub struct TableFacts {
     pub table: Option<LiveTable>,
@@ -31,22 +31,22 @@ pub struct TableFacts {
     pub taken_names: Vec<String>,
 }
 
-/// What happens to the table and the rows it has.
+/// What a load does to the existing table and its rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Landing {
     /// There is no table yet.
     Create,
-    /// A table made from the load's columns takes its place.
+    /// A new table with the load's columns replaces the table.
     Recreate,
-    /// A copy of its shape takes its place.
+    /// A new table with the same definition replaces the table.
     Swap,
-    /// It is emptied the fast way.
+    /// The table is emptied with `Dialect::truncate`.
     Truncate,
     /// The rows that the load replaces are deleted.
     Delete,
-    /// As `Delete`, but rows that come again are updated, because other rows point at them.
+    /// As `Delete`, but a row whose key is also in the load is updated instead, because other rows may point at it.
     DeleteByKey,
-    /// Its rows stay.
+    /// The table's rows stay.
     Keep,
 }
 
@@ -183,7 +183,7 @@ fn landing(write: &TableWrite, facts: &TableFacts) -> Result<Landing> {
             ))
             .with_hint("load the table itself and not a view of it, as a role that can see all of those rows"))
         }
-        // Also when it is empty now, since a parent and its child may arrive before the commit.
+        // This holds even if the table is empty, since a parent row and its child may arrive before the commit.
         true if !table.children.is_empty() => Ok(Landing::DeleteByKey),
         true => Ok(Landing::Delete),
     }

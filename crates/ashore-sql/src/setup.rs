@@ -7,7 +7,8 @@ use crate::dialect::Dialect;
 use crate::driver::Driver;
 use crate::ledger::{Ledger, Opened};
 
-/// Says whether anything was missing. If so, the transaction holds the set-up lock, and should commit soon.
+/// Creates whatever is missing, and returns whether anything was. If so, the transaction holds the set-up lock, and
+/// should commit soon.
 pub async fn set_up(
     driver: &mut dyn Driver,
     ledger: &Ledger,
@@ -18,7 +19,9 @@ pub async fn set_up(
     let dialect = ledger.dialect;
     let needs_ledger = !opened.is_some_and(Opened::is_current);
     schemas.retain(|schema| *schema != ledger.schema);
-    schemas.extend(needs_ledger.then(|| ledger.schema.clone()));
+    if needs_ledger {
+        schemas.push(ledger.schema.clone());
+    }
     if !needs_ledger && types.is_empty() && missing(driver, dialect, &schemas).await?.is_empty() {
         return Ok(false);
     }

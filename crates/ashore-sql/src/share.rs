@@ -1,5 +1,5 @@
-//! Several writers in one staging table. Its last column says whose each row is, and the commit pulls those of the
-//! writers that it is given, as it would a query's.
+//! Several writers that fill one staging table. Its last column has the writer of each row. The commit reads the rows
+//! of the writers that it is given, as if they came from a pushed-down query.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,14 +23,15 @@ use crate::setup::set_up;
 use crate::staging::{self, Attempt, CleanupPolicy, CleanupScope, Place, Scratch};
 use crate::statement::{Statement, joined};
 
-/// A writer that has lost its race may still be at work, and hold the table.
+/// How long the release of a share waits. A writer that has lost its race may still be running, and hold a lock on the
+/// table.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 fn attempt(write: &TableWrite) -> Result<Attempt> {
     Ok(Attempt::with_id(Share::of(write)?.id.clone()))
 }
 
-/// The query for the rows of a commit's parts.
+/// The query for the staged rows of the parts that a commit names. `None` if this is not the commit of a share.
 pub fn pushdown(dialect: &dyn Dialect, write: &TableWrite) -> Option<Pushdown> {
     let parts = write.share.as_ref()?.parts.as_ref()?;
     let table = attempt(write).ok()?.staging(dialect, write);
@@ -42,7 +43,7 @@ pub fn pushdown(dialect: &dyn Dialect, write: &TableWrite) -> Option<Pushdown> {
     Some(Pushdown { sql, values: Vec::new(), has_bounds: false, zone: None })
 }
 
-/// Changes the ledger's row for a share that is leased. False if it has none.
+/// Applies the SET list `set` to the ledger's row for a leased share. Returns false if there is no such row.
 async fn amend_lease(pool: &Pool, ledger: &Ledger, id: &str, set: &str) -> Result<bool> {
     let mut driver = pool.begin(Access::Write).await?;
     let attempts = ledger.table("attempts");
@@ -56,7 +57,8 @@ async fn amend_lease(pool: &Pool, ledger: &Ledger, id: &str, set: &str) -> Resul
     pool.commit(driver).await.map(|()| is_there)
 }
 
-/// A transaction that has one of the share's places for writers. No connection is kept while it waits for one.
+/// Begins a transaction that holds one of the share's writer slots. No connection is kept while it waits for a free
+/// slot.
 async fn take_place(pool: &Pool, write: &TableWrite, share: &Share) -> Result<Box<dyn Driver>> {
     let mut wait = crate::wait::LockWait::new(Duration::MAX);
     loop {

@@ -21,7 +21,8 @@ pub struct TableSnapshot {
     /// While the database gives this stamp for the table, `table` and `continuity` hold.
     pub stamp: Option<String>,
     pub continuity: Continuity,
-    /// The counts of the load that was asked about. A receipt from before the table was dropped does not count.
+    /// The row counts of the load that was asked about, if it has committed. A receipt from before the table was
+    /// dropped does not count.
     pub receipt: Option<Rows>,
 }
 
@@ -33,11 +34,12 @@ impl TableSnapshot {
         load_id: &str,
     ) -> Result<Self> {
         let mut snapshot = Self::of_ledger(driver, entry, load_id).await?;
-        // The stamp comes first, so that a change in between makes it stale, and not the description.
+        // The stamp is read first, so that a change between the two reads makes the stamp stale, and not the
+        // description.
         let stamp = stamp(&driver.one(entry.ledger.dialect.stamp_table(relation)).await?);
         snapshot.table = driver.describe(relation).await?;
         if let Some(pending_rename) = PendingRename::of(&snapshot.head) {
-            // The rename may come at any moment, so the name that the table goes to is looked at last.
+            // The rename may happen at any moment, so the temporary name is looked up first, and the final name last.
             snapshot.table = match driver.describe(&relation.sibling(pending_rename.filled)).await? {
                 None => driver
                     .describe(relation)
@@ -62,9 +64,10 @@ impl TableSnapshot {
                     snapshot.stamp = stamp.filter(|_| table.children.is_empty());
                     Continuity::Intact
                 }
-                // Loading an empty table again can double nothing in it.
+                // Loading an empty table again cannot duplicate any rows.
                 Some(_) if !has_rows(driver, entry.ledger.dialect, relation).await? => Continuity::Dropped,
-                // A table that has kept an identity which a restore changes was not restored with its ledger.
+                // Where a restore changes identities, a table that has kept its identity was not restored with its
+                // ledger.
                 Some(table) if restored && !(table.identity == identity && capabilities.restore_changes_identity) => {
                     Continuity::Intact
                 }
@@ -79,7 +82,7 @@ impl TableSnapshot {
         Ok(snapshot)
     }
 
-    /// Without a look at the table.
+    /// Reads only the ledger rows, and not the table.
     pub async fn of_ledger(driver: &mut dyn Driver, entry: &LedgerEntry, load_id: &str) -> Result<Self> {
         let snapshot = Self { ledger: entry.ledger.open(driver).await?, ..Self::default() };
         if snapshot.ledger.is_some() { snapshot.with_rows(driver, entry, load_id).await } else { Ok(snapshot) }
@@ -88,13 +91,15 @@ impl TableSnapshot {
     async fn with_rows(mut self, driver: &mut dyn Driver, entry: &LedgerEntry, load_id: &str) -> Result<Self> {
         let selects = [entry.select_head(), entry.select_models(), entry.select_receipt(load_id)];
         let [head, models, receipt] = each(driver, selects).await?;
-        (self.head, self.models, self.receipt) =
-            (entry.head(&head)?, entry.models(&models)?, LedgerEntry::receipt(&receipt));
+        self.head = entry.head(&head)?;
+        self.models = entry.models(&models)?;
+        self.receipt = LedgerEntry::receipt(&receipt);
         Ok(self)
     }
 
-    /// This view of a table that is taken to be unchanged, with the ledger as it is under `head`. Every change to
-    /// the table's ledger rows moves its head. `None` if the head now speaks of another table.
+    /// This snapshot with its ledger rows brought up to date with `head`. The table itself is assumed to be unchanged.
+    /// Every change to a table's ledger rows raises the head's version, so they are read again only if that differs.
+    /// `None` if the head has the identity of another table.
     pub async fn under(
         &self,
         head: &Head,
@@ -114,7 +119,7 @@ impl TableSnapshot {
         self.models.iter().find(|row| row.model == entry.model)
     }
 
-    /// The rows of the models whose state is not void.
+    /// The models' rows. There are none if the table was dropped, since that voids their state.
     pub fn live_models(&self) -> impl Iterator<Item = &ModelRow> {
         self.models.iter().filter(|_| self.continuity != Continuity::Dropped)
     }
@@ -144,7 +149,7 @@ impl TableSnapshot {
         Precondition { version: self.version(entry), columns, fills_nulls, continuity: self.continuity }
     }
 
-    /// Without the files.
+    /// The engine's snapshot for this entry's model, without the files.
     pub fn for_model(&self, entry: &LedgerEntry) -> Snapshot {
         let state = State { files: Vec::new(), progress: self.progress(entry) };
         Snapshot {
@@ -155,18 +160,19 @@ impl TableSnapshot {
         }
     }
 
-    /// What a head stores for a table of this identity.
+    /// The text that a head stores for a table of this identity: `EPOCH:IDENTITY`.
     pub fn identity(&self, table: &str) -> String {
         format!("{}:{table}", self.ledger.as_ref().map_or("", |ledger| &ledger.epoch))
     }
 
-    /// Whether ashore has made the table that is there now, or one that this is a copy of.
+    /// Whether ashore created the current table, or the table that it is a copy of.
     pub fn is_made(&self) -> bool {
         let is_marked = self.table.as_ref().is_some_and(|table| self.head.identity == self.identity(&table.identity));
         self.head.made && (self.continuity == Continuity::Intact || is_marked)
     }
 
-    /// What a commit must start with, if the table that the ledger speaks of was dropped.
+    /// The statements that a commit must start with: they delete the state of a table that was dropped. Otherwise
+    /// empty.
     pub fn voiding(&self, entry: &LedgerEntry) -> Vec<Statement> {
         if self.continuity == Continuity::Dropped { entry.void().into() } else { Vec::new() }
     }
@@ -180,12 +186,12 @@ pub async fn has_rows(driver: &mut dyn Driver, dialect: &dyn Dialect, relation: 
     Ok(!driver.one(dialect.first(&format!("SELECT 1 FROM {}", dialect.table(relation))).into()).await?.rows.is_empty())
 }
 
-/// `None` if there is no such table.
+/// The table's identity. `None` if there is no such table.
 pub async fn identity_of(driver: &mut dyn Driver, dialect: &dyn Dialect, table: &Relation) -> Result<Option<String>> {
     Ok(stamp(&driver.one(dialect.find_table(table)).await?))
 }
 
-/// The identity of a table that exists. One that has none is given this one.
+/// The identity of an existing table. A table without one is first marked with `id`.
 pub async fn identify(driver: &mut dyn Driver, dialect: &dyn Dialect, table: &Relation, id: &str) -> Result<String> {
     let found = driver.one(dialect.find_table(table)).await?.rows.pop().unwrap_or_default();
     match dialect.mark_table(table, id, &found.text(4)).filter(|_| found.text(0).is_empty()) {

@@ -18,11 +18,11 @@ use crate::pool::Pool;
 use crate::snapshot::identity_of;
 use crate::statement::{Row, Statement, joined};
 
-/// One try at a load. Everything that it makes has its id in the name, so no two tries ever meet.
+/// One try at a load. Everything that it creates has its id in the name, so two tries never collide.
 #[derive(Debug, Clone)]
 pub struct Attempt {
     pub id: String,
-    /// The position in the load of the table that names are made for.
+    /// The position, in the load, of the table that this value generates names for.
     pub table: usize,
 }
 
@@ -38,7 +38,7 @@ impl Attempt {
         Self { id, table: 0 }
     }
 
-    /// What tells the things made for this table from all others.
+    /// The text that makes names unique to this attempt and table.
     pub fn tag(&self) -> String {
         if self.table == 0 { self.id.clone() } else { format!("{}t{}", self.id, self.table) }
     }
@@ -47,7 +47,7 @@ impl Attempt {
         format!("{prefix}{}", self.tag())
     }
 
-    /// Its staging table.
+    /// The name of the attempt's staging table.
     pub fn staging(&self, dialect: &dyn Dialect, write: &TableWrite) -> Relation {
         let start = match &write.options.staging {
             Staging::Always(StagingOptions { table_prefix: Some(start), .. }) => start.clone(),
@@ -60,13 +60,15 @@ impl Attempt {
         stable_hash(&self.id)
     }
 
-    /// The ledger has a row for each thing that the attempt makes. The first has its id, and the others a number too.
+    /// The `attempt_id` of the ledger's row for one table or folder that the attempt creates. The first row has the
+    /// attempt's id, and the others add a number to it.
     fn part(&self, number: usize) -> String {
         let number = self.table * SCRATCH_PER_TABLE + number;
         if number == 0 { self.id.clone() } else { format!("{}.{number}", self.id) }
     }
 
-    /// Commits no later than what it speaks of is made, so that clean-up knows all of that and nothing else.
+    /// The statement that records `scratch` in the ledger. It must commit no later than the table or folder is created,
+    /// so that the clean-up knows all of ashore's leftovers, and removes nothing else.
     pub fn register(&self, entry: &LedgerEntry, write: &TableWrite, number: usize, scratch: &Scratch) -> Statement {
         let (schema, name) = match &scratch.place {
             Place::Table(relation) => (relation.schema.clone().unwrap_or_default(), relation.name.clone()),
@@ -96,7 +98,7 @@ fn about(ledger: &Ledger, start: &str, id: &str) -> Statement {
     })
 }
 
-/// Something that an attempt makes before its transaction, and that a failure leaves behind.
+/// A table or folder that an attempt creates before its transaction, and that a failure leaves behind.
 #[derive(Debug, Clone)]
 pub struct Scratch {
     pub place: Place,
@@ -111,18 +113,18 @@ pub enum Place {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CleanupPolicy {
-    /// The commit drops it or makes it the user's, and takes its row out of the ledger.
+    /// The commit drops the table or makes it the target, and deletes its row from the ledger.
     Settled,
-    /// It is removed after the commit.
+    /// The table or folder is removed after the commit.
     Removed,
-    /// It stays, also when its run dies.
+    /// The table or folder stays, even if its run dies.
     Kept,
-    /// It outlives connections, and stays until it is released or `started_at` is a lease old.
+    /// The table outlives connections. It stays until it is released, or until `started_at` is older than `LEASE`.
     Leased,
 }
 
 impl CleanupPolicy {
-    /// Its number in the ledger.
+    /// The value of the ledger's `kept` column for this policy.
     pub fn kept(self) -> u64 {
         match self {
             Self::Settled | Self::Removed => 0,
@@ -155,13 +157,13 @@ pub fn create(dialect: &dyn Dialect, table: &str, columns: &[TableColumn], logge
 
 #[derive(Clone, Copy)]
 pub enum CleanupScope<'a> {
-    /// What any dead attempt has left, unless it is to be kept.
+    /// The leftovers of every dead attempt, except those under `CleanupPolicy::Kept`.
     Any,
-    /// The same, also if it is.
+    /// The leftovers of every dead attempt, including the kept ones.
     All,
-    /// The same of one that has committed.
+    /// The leftovers of this committed attempt, except those that are kept or leased.
     Committed(&'a Attempt),
-    /// All that one has made which has failed.
+    /// Everything that this failed attempt has created.
     Failed(&'a Attempt),
 }
 
@@ -184,7 +186,7 @@ pub async fn clean(pool: &Pool, ledger: &Ledger, whose: CleanupScope<'_>) -> Res
                  FROM {attempts} WHERE {which}"
             )
         });
-        // Where DDL commits, a table has its row before it is made, and perhaps it never is.
+        // Where DDL commits, a table is registered before it is created, so it may not exist.
         for row in driver.one(select).await?.rows {
             let table = Relation::new(&row.text(1), row.text(2));
             let may_lack = pool.protocol().can_die_between_ddl();
@@ -206,7 +208,8 @@ pub async fn clean(pool: &Pool, ledger: &Ledger, whose: CleanupScope<'_>) -> Res
     Ok(cleaned)
 }
 
-/// `None` if the attempt is alive, else whether the ledger still had this row of it.
+/// Removes the table or folder of one row of `attempts`. Returns `None` if the attempt is still alive, and otherwise
+/// whether the ledger still had the row.
 async fn remove_if_abandoned(pool: &Pool, ledger: &Ledger, row: &Row) -> Result<Option<bool>> {
     let is_old = |since: Moment| jiff::Timestamp::now().as_microsecond() - since.micros > LEASE.as_micros() as i64;
     if row.count(5) == CleanupPolicy::Leased.kept() && !Moment::parse(&row.text(6)).is_some_and(is_old) {
@@ -219,7 +222,7 @@ async fn remove_if_abandoned(pool: &Pool, ledger: &Ledger, row: &Row) -> Result<
         pool.give_back(driver).await;
         return Ok(None);
     }
-    // It may have committed since the list was made, and then its table may be the user's.
+    // The attempt may have committed since the list was read, and then its table may be the user's.
     let is_left = !driver.one(about(ledger, "SELECT 1", &id)).await?.rows.is_empty();
     if is_left {
         let entry = LedgerEntry::stored(ledger, row.text(3), row.text(4));
@@ -229,7 +232,7 @@ async fn remove_if_abandoned(pool: &Pool, ledger: &Ledger, row: &Row) -> Result<
                 blocking(move || Folder::new(&folder, None)?.clear()).await?;
             }
             (schema, name) => {
-                // Somebody may be looking into it, and a run should not wait for them.
+                // Somebody may be querying the table, and a run should not wait for them.
                 let table = ledger.dialect.table(&Relation::new(&schema, name));
                 driver.try_briefly(&[format!("DROP TABLE IF EXISTS {table}").into()]).await?;
             }

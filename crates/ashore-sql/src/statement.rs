@@ -7,7 +7,8 @@ use ashore_core::types::ColumnType;
 
 use crate::syntax::Syntax;
 
-/// On both sides of a value's number, until the values are put in the order of the text. No name has this character.
+/// Encloses a value's number in the SQL, until `Statement::build` puts the values in text order. No name contains this
+/// character.
 const FENCE: char = '\0';
 
 #[derive(Debug, Clone, PartialEq)]
@@ -17,7 +18,7 @@ pub struct Statement {
 }
 
 impl Statement {
-    /// `write` gives the SQL, and gets a placeholder for each value that it uses.
+    /// Builds a statement. `write` returns the SQL, and asks the binder for a placeholder for each value that it uses.
     pub fn build(syntax: &dyn Syntax, write: impl FnOnce(&mut Binder<'_>) -> String) -> Self {
         let mut binder = Binder { syntax, values: Vec::new() };
         let sql = write(&mut binder);
@@ -37,14 +38,14 @@ impl Statement {
         this
     }
 
-    /// Whether it needs a lock on a table that others would queue behind.
+    /// Whether the statement needs a table lock that other sessions would queue behind.
     pub fn is_exclusive(&self) -> bool {
         let starts = ["ALTER ", "DROP ", "TRUNCATE ", "LOCK ", "RENAME ", "EXEC sys.sp_rename "];
         let creates = ["CREATE INDEX ", "CREATE UNIQUE INDEX ", "CREATE OR REPLACE "];
         starts.iter().chain(&creates).any(|start| self.sql.starts_with(start)) && !self.sql.ends_with(" MODE NOWAIT")
     }
 
-    /// SQL that already has the dialect's numbered placeholders.
+    /// A statement with bound text values, from SQL that already has the dialect's placeholders.
     pub fn with_text<'a>(sql: impl Into<String>, values: impl IntoIterator<Item = &'a str>) -> Self {
         Self { sql: sql.into(), values: values.into_iter().map(|text| Value::Text(text.to_owned())).collect() }
     }
@@ -80,7 +81,7 @@ impl Binder<'_> {
         }
     }
 
-    /// A value of this type, given as ashore writes it.
+    /// Binds a value of type `ty`, given in ashore's own text form, and returns the SQL expression for it.
     pub fn typed(&mut self, text: &str, ty: ColumnType) -> String {
         self.syntax.typed(self, text, ty)
     }
@@ -139,7 +140,7 @@ impl Reply {
     }
 }
 
-/// Each item as `write` gives it, joined.
+/// Formats each item with `write`, and joins the results with `separator`.
 pub fn joined<T>(items: impl IntoIterator<Item = T>, separator: &str, write: impl FnMut(T) -> String) -> String {
     items.into_iter().map(write).collect::<Vec<_>>().join(separator)
 }

@@ -15,7 +15,7 @@ pub struct SourceTable {
     pub not_null: Vec<String>,
     /// The names of the other tables that have a foreign key to it.
     pub children: Vec<String>,
-    /// Where tables inherit, its id and then those of the tables whose rows it shows as its own.
+    /// Where tables inherit: the table's id, followed by the ids of the tables whose rows it includes.
     pub family: Vec<u64>,
 }
 
@@ -49,7 +49,7 @@ pub fn is_own(name: &str) -> bool {
 /// Chooses among the tables of a schema, by their names.
 pub type Wanted<'a> = &'a (dyn Fn(&str) -> bool + Sync);
 
-/// Those of this schema, or of the connection's own, in the order of their names.
+/// The wanted tables and views in `schema`, or else in the connection's default schema, sorted by name.
 pub async fn list(database: &dyn Database, schema: Option<&str>, wanted: Wanted<'_>) -> Result<Vec<SourceTable>> {
     let mut driver = Watched::new(database.connect().await?, database.dialect());
     let mut tables = Vec::new();

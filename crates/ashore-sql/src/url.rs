@@ -2,7 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 
-/// All but `hosts` is decoded.
+/// The parts of a URL. All except `hosts` are percent-decoded.
 pub struct Url<'a> {
     pub user: String,
     pub password: String,
@@ -22,7 +22,8 @@ impl<'a> Url<'a> {
 
         let mut options = Vec::new();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            // A `?` in a password puts the rest of it here, so an option's name is shown only if it looks like one.
+            // A `?` in a password puts the rest of the password here, so a key is accepted, and may be shown in a
+            // message, only if it looks like an option's name.
             let is_name = |key: &str| key.bytes().all(|byte| byte.is_ascii_lowercase() || matches!(byte, b'_' | b'-'));
             let pair = pair.split_once('=').filter(|(key, _)| is_name(key));
             let (key, value) = pair.filter(|_| !query.contains('@') || address.contains('/')).ok_or("is malformed")?;

@@ -7,7 +7,7 @@ use arrow_schema::DataType;
 use ashore_core::Result;
 use ashore_core::value::text::uuid_writer;
 
-/// The batch with its UUIDs as text, and with columns that are named by their place and may all hold NULL.
+/// The batch with its UUIDs as text, and with nullable columns named `c0`, `c1` and so on.
 pub fn portable(records: &RecordBatch) -> Result<RecordBatch> {
     let plain =
         |array: &ArrayRef| match uuid_writer(array).filter(|_| *array.data_type() == DataType::FixedSizeBinary(16)) {

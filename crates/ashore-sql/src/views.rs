@@ -8,12 +8,13 @@ use crate::catalog::{Relation, Replacement};
 use crate::dialect::Dialect;
 use crate::driver::Driver;
 
-/// What takes the project's views off a table or a view that is replaced, and puts them on the new one.
+/// The statements that drop the project's views before the table or view under them is replaced, and recreate them
+/// after.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Remade {
     pub before: Vec<String>,
     pub after: Vec<String>,
-    /// What depends on it, or on those views, and cannot be made again.
+    /// The objects that depend on the replaced table or on those views, and that ashore cannot recreate.
     pub others: Vec<String>,
 }
 
@@ -35,7 +36,7 @@ fn refuse_loss(view: &Relation, lost: &[String]) -> Result<()> {
 /// Gives a view another query, without dropping it.
 pub fn in_place(dialect: &dyn Dialect, view: &Relation, old: &Replacement, sql: &str) -> Result<Vec<String>> {
     let replace = dialect.replace_view(&text(dialect, view, old, sql));
-    // Where views follow their tables, it stays the same object.
+    // Where views follow their tables, a replaced view stays the same object, and so loses nothing.
     if dialect.capabilities().views_follow_tables {
         return Ok(vec![replace]);
     }
@@ -43,7 +44,8 @@ pub fn in_place(dialect: &dyn Dialect, view: &Relation, old: &Replacement, sql: 
     Ok([replace].into_iter().chain(restored(old)).collect())
 }
 
-/// Makes a view that has been dropped. SQLite does not look at a view's query before it is used.
+/// The statements that create a view that has been dropped. They also query it, since SQLite does not check a view's
+/// query until it is used.
 pub fn anew(dialect: &dyn Dialect, view: &Relation, old: &Replacement, sql: &str) -> Result<Vec<String>> {
     refuse_loss(view, &old.uncopied)?;
     let test = format!("SELECT 1 FROM {} WHERE 1 = 0", dialect.table(view));
@@ -54,7 +56,7 @@ fn restored(old: &Replacement) -> impl Iterator<Item = String> {
     old.parts.iter().filter_map(|part| Some(part.statement.clone()?.1))
 }
 
-/// For the views over what `old` describes.
+/// Works out how to recreate the views that read the table or view that `old` describes. `own` has the project's views.
 pub async fn remake(
     driver: &mut dyn Driver,
     dialect: &dyn Dialect,

@@ -14,7 +14,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// A wait that is shorter than this is not worth a note, or a question to the server.
 pub const NOTEWORTHY: Duration = Duration::from_secs(2);
 
-/// The longest time between two questions, and the longest wait for an answer.
+/// The longest pause between two checks on the server, and the longest wait for the answer to one.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Copy)]
@@ -44,7 +44,7 @@ pub struct LockWait {
     started: Instant,
     /// When the lock's holder was last seen to be a load at work.
     excused: Instant,
-    /// Who the user was last told of, and when.
+    /// The holder that the user was last warned about, and when.
     told: Option<(String, Instant)>,
 }
 
@@ -53,7 +53,7 @@ impl LockWait {
         Self { limit, started: Instant::now(), excused: Instant::now(), told: None }
     }
 
-    /// The time so far does not count towards the limit.
+    /// Excludes the time waited so far from the limit.
     pub fn excuse(&mut self) {
         self.excused = Instant::now();
     }
@@ -79,24 +79,24 @@ impl LockWait {
 /// What a server shows of a session.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Activity {
-    /// Nothing, or that it waits for its client.
+    /// The server shows nothing, or shows that the session is waiting for its client.
     Silent,
     Working,
     Blocked {
         holder: String,
     },
-    /// It waits for another load, which is at work.
+    /// The session is waiting for another load, which is making progress.
     BehindRival {
         holder: String,
     },
-    /// The holder waits for it in turn.
+    /// The session and the lock's holder are waiting for each other.
     Deadlocked,
 }
 
 /// The server's name for a connection's session. Behind a pooler, each transaction has another.
 pub type SessionId = Arc<Mutex<String>>;
 
-/// Looks at one connection from another.
+/// Watches one connection, by asking the server about it over a second connection.
 #[derive(Clone)]
 pub struct Monitor {
     /// `None` if the server cannot be asked.
@@ -111,7 +111,7 @@ pub struct Monitor {
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub sql: &'a str,
-    /// When the server is first asked about it.
+    /// How long the call may run before the server is first asked about it.
     pub first_look: Duration,
     /// Whether rows have come since this was last called, or are waiting to be taken.
     pub has_progress: &'a (dyn Fn() -> bool + Sync),
@@ -135,7 +135,8 @@ impl Monitor {
         driver.activity(&session, sql).await.unwrap_or(Activity::Silent)
     }
 
-    /// The result of `work`, unless a time-out comes first. `seen` gets each thing that the server shows meanwhile.
+    /// Returns the result of `work`, unless a time-out comes first. `seen` is called with each activity observed
+    /// meanwhile.
     pub async fn watch<T>(
         &self,
         call: Call<'_>,
@@ -176,7 +177,7 @@ impl Monitor {
                         continue;
                     }
                     Activity::Blocked { holder } | Activity::BehindRival { holder } => wait.still_held_by(&holder)?,
-                    // The server ends one of the two.
+                    // The server resolves a deadlock by ending one of the two sessions.
                     Activity::Working | Activity::Deadlocked => {}
                 }
                 heard = Instant::now();
@@ -189,7 +190,7 @@ impl Monitor {
         }
     }
 
-    /// Gives an error about a missing right the GRANT that mends it.
+    /// If the error is about a missing privilege, adds the GRANT that fixes it as a hint.
     pub fn explain(&self, error: Error, sql: &str, only_reads: bool) -> Error {
         let dialect = self.database.as_ref().filter(|_| error.is(Cause::Denied)).map(|database| database.dialect());
         match dialect.and_then(|dialect| dialect.grant(error.message(), sql, &self.role, only_reads)) {

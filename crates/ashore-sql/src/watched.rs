@@ -16,7 +16,7 @@ use crate::driver::{Access, Bulk, Claim, CommitFailure, Driver, Savepoint};
 use crate::statement::{Reply, Statement, joined};
 use crate::wait::{Activity, Call, LockWait, Monitor};
 
-/// Within a try for a lock, so that its holder can be seen.
+/// Shorter than one try for a lock, so that the monitor sees who holds the lock before the try ends.
 const FIRST_LOOK: Duration = Duration::from_millis(300);
 
 pub struct Watched {
@@ -32,9 +32,11 @@ async fn watched<T>(monitor: &Option<Monitor>, sql: &str, work: impl Future<Outp
     monitor.watch(Call::of(sql), work, |_| {}).await.map_err(|error| monitor.explain(error, sql, false))
 }
 
-/// Logs them, and gives their text.
+/// Logs the statements, and returns their SQL joined by newlines.
 fn logged(statements: &[Statement]) -> String {
-    statements.iter().for_each(|statement| log_sql(&statement.sql));
+    for statement in statements {
+        log_sql(&statement.sql);
+    }
     joined(statements, "\n", |statement| statement.sql.clone())
 }
 
@@ -43,7 +45,8 @@ impl Watched {
         Self { monitor: inner.monitor(), inner, dialect, filling: None }
     }
 
-    /// Between two tries, those who have queued behind the first get their turn.
+    /// Runs statements that need exclusive locks, in brief tries. Between two tries, the sessions that have queued
+    /// behind the lock request can proceed.
     async fn run_exclusive(&mut self, mut statements: &[Statement], limit: Duration) -> Result<Vec<Reply>> {
         let mut replies = Vec::new();
         let mut wait = LockWait::new(limit);
@@ -179,19 +182,19 @@ impl Driver for Watched {
         log_sql(sql);
         let Some(monitor) = &self.monitor else { return self.inner.query(sql, sink).await };
         let has_rows = AtomicBool::new(false);
-        let mut sink = Noting { sink, has_rows: &has_rows };
+        let mut sink = ProgressSink { sink, has_rows: &has_rows };
         let call = Call { has_progress: &|| has_rows.swap(false, Ordering::Relaxed), ..Call::of(sql) };
         monitor.watch(call, self.inner.query(sql, &mut sink), |_| {}).await
     }
 }
 
-/// Notes that rows have come.
-struct Noting<'a> {
+/// A sink that records in `has_rows` that rows have arrived.
+struct ProgressSink<'a> {
     sink: &'a mut dyn RowSink,
     has_rows: &'a AtomicBool,
 }
 
-impl RowSink for Noting<'_> {
+impl RowSink for ProgressSink<'_> {
     fn wants_types(&self) -> bool {
         self.sink.wants_types()
     }

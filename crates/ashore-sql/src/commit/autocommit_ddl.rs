@@ -23,7 +23,7 @@ fn change_table(cx: &Context<'_>, script: &mut Script) -> Result<TableDdl> {
     let indexes = MissingIndexes::of(cx, script);
     script.early_ddl = alter::steps(cx, &mut script.notices)?;
     script.early_ddl.extend(indexes.for_merge(cx));
-    // No change can be undone, so whatever would refuse one is looked for before any is made.
+    // DDL cannot be undone here, so every check that could refuse a change runs before the first change.
     script.early_ddl.sort_by_key(|step| !matches!(step.role, Role::Refuses(_)));
     Ok(TableDdl { last: indexes.defer(cx, script), ..TableDdl::default() })
 }

@@ -38,18 +38,18 @@ impl CommitStrategy {
 /// The DDL on the target table whose place among the steps depends on the route that the rows take.
 #[derive(Default)]
 pub struct TableDdl {
-    /// Before the table gets its first row.
+    /// Runs before the table gets its first row.
     pub before_rows: Vec<Step>,
-    /// After its last row, and before the head row is locked.
+    /// Runs after the table's last row, and before the head row is locked.
     pub after_rows: Vec<Step>,
-    /// At the end of the transaction, under that lock.
+    /// Runs at the end of the transaction, under the lock on the head row.
     pub last: Vec<Step>,
 }
 
 #[async_trait]
 pub trait Protocol: Sync {
     /// Whether a table that takes the target's place is filled under a temporary name. `may_be_in_place` says that the
-    /// database or the user would rather not.
+    /// dialect or the user's strategy prefers to create it under its final name.
     fn uses_temporary_name(&self, may_be_in_place: bool) -> bool;
 
     /// Why this strategy needs staging for a load that changes a table's columns.
@@ -62,7 +62,8 @@ pub trait Protocol: Sync {
         None
     }
 
-    /// Why a table cannot take another's name together with its state.
+    /// The reason why this strategy cannot promote tables. `None` if a rename can commit together with the table's
+    /// state.
     fn reason_not_to_promote(&self) -> Option<&'static str> {
         None
     }
@@ -70,20 +71,22 @@ pub trait Protocol: Sync {
     /// Whether DDL is final even if the run dies right after it. Set-up must then be safe to repeat from any point.
     fn can_die_between_ddl(&self) -> bool;
 
-    /// Places the DDL that makes, alters and indexes the target. What it returns is placed with the rows.
+    /// Adds to the script the DDL that creates, alters and indexes the target. It returns the DDL whose place depends
+    /// on the route, for the caller to add.
     fn place_table_ddl(&self, cx: &Context<'_>, script: &mut Script) -> Result<TableDdl>;
 
-    /// Places DDL on a table that only this load sees. `usual` picks the list for DDL that may be in the transaction.
+    /// Adds DDL on a scratch table, which only this load sees. `usual` picks the list of steps to use if DDL can be
+    /// part of the transaction.
     fn place_scratch_ddl(&self, script: &mut Script, usual: fn(&mut Script) -> &mut Vec<Step>, ddl: Option<String>);
 
-    /// The step that drops such a table, unless that is left to the clean-up after the commit.
+    /// The step that drops a scratch table. `None` if the drop is left to the clean-up after the commit.
     fn drop_scratch(&self, cx: &Context<'_>, script: &mut Script, table: Relation) -> Option<Step>;
 
     /// The name under which the user's checks find the loaded rows.
     fn name_at_checks<'c>(&self, cx: &'c Context<'_>) -> &'c Relation;
 
-    /// Creates and commits what must exist before the first row. It says whether it had to end the transaction for
-    /// that. `has_set_up` says that the open one has made schemas or the ledger.
+    /// Creates and commits what must exist before the first row. Returns whether it had to commit, and so begin a new
+    /// transaction. `has_set_up` says that the open transaction has created schemas or the ledger.
     async fn commit_prelude(&self, transaction: &mut SqlTransaction, has_set_up: bool) -> Result<bool>;
 
     /// Does what an earlier commit to this table has left undone.

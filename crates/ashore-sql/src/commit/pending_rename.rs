@@ -1,7 +1,8 @@
-//! Gives a new table its name where DDL commits, so that this cannot be part of the load's transaction.
+//! Gives a new table its final name, in a database where DDL commits and so cannot be part of the load's transaction.
 //!
-//! The load commits its receipt with a note in the table's head, and the rename is owed from then on. Readers see the
-//! old table until it is done. Whoever finds the note does it before any other change to the table.
+//! The load commits its receipt with a note in the table's head row, and from then on the rename is pending. Readers
+//! see the old table until it is done. Any run that finds the note does the rename before any other change to the
+//! table.
 
 use ashore_core::{Error, Result};
 
@@ -13,10 +14,10 @@ use crate::snapshot::{TableSnapshot, identity_of};
 
 const NOTE: &str = "owed ";
 
-/// A rename that is owed.
+/// A rename that a committed load still needs.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PendingRename {
-    /// The name that the new table has meanwhile.
+    /// The temporary name of the new table.
     pub filled: String,
     /// The identity of the table that it replaces, if there is one.
     pub replaces: Option<String>,
@@ -29,7 +30,7 @@ impl PendingRename {
         Some(Self { filled: filled.to_owned(), replaces })
     }
 
-    /// What stands for the table's identity in its head.
+    /// The note that the head stores in place of the table's identity.
     pub fn note(&self) -> String {
         format!("{NOTE}{}{}", self.filled, self.replaces.iter().map(|old| format!(" {old}")).collect::<String>())
     }
@@ -40,7 +41,7 @@ pub fn retired(filled: &Relation) -> Relation {
     filled.sibling(format!("{}_old", filled.name))
 }
 
-/// Does the rename that is owed, if there is one.
+/// Does the table's pending rename, if it has one.
 pub async fn finish(pool: &Pool, entry: &LedgerEntry, target: &Relation) -> Result<()> {
     let mut driver = pool.begin(Access::Write).await?;
     if PendingRename::of(&TableSnapshot::of_ledger(&mut *driver, entry, "").await?.head).is_some() {
@@ -80,7 +81,7 @@ async fn rename(
         driver.one(dialect.exchange(&filled, target, old.is_some().then_some(&retired)).into()).await?;
     }
     let mut head = entry.lock_and_read(driver).await?;
-    // If somebody has dropped the new table, the ledger speaks of rows that are gone.
+    // If somebody has dropped the new table, the ledger records rows that are gone, so the state is voided.
     let mut statements = if !is_waiting && old == pending_rename.replaces { entry.void().into() } else { Vec::new() };
     let table = driver.describe(target).await?;
     head.definition = Definition::of(table.as_ref());

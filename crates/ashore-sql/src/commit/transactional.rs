@@ -39,7 +39,8 @@ fn make_table(cx: &Context<'_>, script: &mut Script) -> Result<TableDdl> {
     }
     for (at, index) in table.indexes.iter().enumerate() {
         let name = if has_temporary_name { format!("{}_{at}", cx.filled.name) } else { index.name.clone() };
-        // DuckDB would find a duplicate only in the commit, and one that fails there garbles the text of later rows.
+        // DuckDB would detect a duplicate only in the commit, and a commit that fails that way garbles the text of
+        // later rows.
         if cx.dialect.capabilities().defers_indexes {
             table.index.extend(index.guard(cx));
         }
@@ -56,7 +57,7 @@ fn make_table(cx: &Context<'_>, script: &mut Script) -> Result<TableDdl> {
     create.extend(alter::steps(cx, &mut script.notices)?);
     ddl.after_rows = table.index;
     if cx.dialect.capabilities().blocks_readers && has_temporary_name {
-        // Nobody could list the database's tables while the new one is not committed.
+        // An uncommitted new table would block everybody who lists the database's tables, so it is committed first.
         script.prelude = create;
         script.leaves(cx.filled.clone(), CleanupPolicy::Settled);
     } else {

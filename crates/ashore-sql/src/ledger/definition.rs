@@ -1,5 +1,5 @@
-//! Tells a table from a restored copy where DDL commits. The copy has the table's comment, and so its identity. Only
-//! the time of creation differs, which an ALTER TABLE moves too.
+//! Distinguishes a table from a restored copy of it, where DDL commits. The copy has the table's comment, and so its
+//! identity. Only the creation time differs, and ALTER TABLE changes that too.
 
 use std::fmt;
 

@@ -11,7 +11,7 @@ use ashore_core::{ErrorKind, Result, rules};
 /// The format that this release writes. Format N is what the first N migrations leave.
 const CURRENT: usize = 2;
 
-/// The statements that bring a ledger to this format from the one before. Those of a release are never edited.
+/// The statements that bring a ledger to this format from the one before. A released migration is never edited.
 async fn migration(ledger: &Ledger, format: usize, driver: &mut dyn Driver) -> Result<Vec<String>> {
     match format {
         1 => Ok(first_format(ledger)),
@@ -19,7 +19,8 @@ async fn migration(ledger: &Ledger, format: usize, driver: &mut dyn Driver) -> R
     }
 }
 
-/// Files get their details, and errors can be deleted under a publication. The rest of format 2 is in the JSON of `models.progress`, whose new keys have defaults.
+/// Format 2 adds `files.details`, and lets rows of `errors` be deleted while logical replication publishes that table.
+/// The rest of the format is in the JSON of `models.progress`, whose new keys have defaults.
 async fn second_format(ledger: &Ledger, driver: &mut dyn Driver) -> Result<Vec<String>> {
     let dialect = ledger.dialect;
     // Where DDL commits, a run may have died before it could record the format.
@@ -150,7 +151,7 @@ impl Opened {
 }
 
 impl Ledger {
-    /// In a schema that may have the user's tables too, its own have a prefix.
+    /// The name of one of the ledger's tables. It has a prefix if the schema may also hold the user's tables.
     fn relation(&self, name: &str) -> Relation {
         let prefix = if self.schema.starts_with(LEDGER_SCHEMA) { "" } else { PREFIX };
         Relation::new(&self.schema, format!("{prefix}{name}"))
@@ -165,7 +166,7 @@ impl Ledger {
         let Some(epoch) = found.rows.first().map(|row| row.text(0)) else { return Ok(None) };
         let format = driver.one(format!("SELECT max(version) FROM {}", self.table(FORMAT)).into()).await?.count();
         match usize::try_from(format) {
-            // Where DDL commits, the row comes when all tables are there.
+            // Where DDL commits, the format's row is inserted only once all tables exist.
             Ok(0) => Ok(None),
             Ok(format) if format <= CURRENT => Ok(Some(Opened { epoch, format })),
             _ => Err(rules::newer_ledger(&self.schema, format, CURRENT)),

@@ -32,10 +32,10 @@ pub struct Head {
     pub identity: String,
     /// Stored after the identity and an `@`, unless it is unknown.
     pub definition: Definition,
-    /// The columns whose types ashore chose, with those types. One that has had no value yet has an empty one. One
-    /// that is being widened where DDL commits has both, with `|` between them.
+    /// The columns whose types ashore inferred, with those types. The type is empty for a column that has had no value
+    /// yet. A column that is being widened where DDL commits has both its types, with `|` between them.
     pub inferred: BTreeMap<String, String>,
-    /// That of the last version in `schemas`.
+    /// The hash of the table's latest version in `schemas`.
     pub schema_hash: String,
     /// Whether ashore has made the table, and did not find it there.
     pub made: bool,
@@ -88,12 +88,12 @@ impl LedgerEntry {
         }
     }
 
-    /// That of a table as the ledger names it.
+    /// The entry, with no model, for a table whose names are already in the form that the ledger stores.
     pub fn stored(ledger: &Ledger, schema: String, table: String) -> Self {
         Self { ledger: ledger.clone(), schema, table, model: String::new() }
     }
 
-    /// That of another model of the table.
+    /// The entry for another model of the same table.
     #[must_use]
     pub fn for_model(&self, model: &str) -> Self {
         Self { model: model.to_owned(), ..self.clone() }
@@ -104,7 +104,7 @@ impl LedgerEntry {
         Relation { schema: Some(self.schema.clone()).filter(|schema| !schema.is_empty()), name: self.table.clone() }
     }
 
-    /// Those of the tables whose heads have this identity.
+    /// The entries of the tables whose heads have this identity.
     pub async fn with_identity(&self, driver: &mut dyn Driver, identity: &str) -> Result<Vec<Self>> {
         let tables = self.ledger.table("tables");
         let select = self.statement(|bind| {
@@ -119,7 +119,8 @@ impl LedgerEntry {
         Ok(driver.one(select).await?.rows.iter().map(entry).collect())
     }
 
-    /// The key of the claim on one window, or on the model's loads that take turns.
+    /// The key of the model's claim on one window. With `None`, the key that all of its loads share if they must run
+    /// one at a time.
     pub fn claim_key(&self, window: Option<Window>) -> u64 {
         stable_hash(
             &["ashore", &self.ledger.schema, &self.schema, &self.table, &self.model, &to_json(&window)].join("\0"),
@@ -148,8 +149,8 @@ impl LedgerEntry {
         joined([&self.schema, &self.table, &self.model], ", ", |part| bind.text(part))
     }
 
-    /// The last statement gives the head. It also waits for a first commit that is still in flight, since the row
-    /// that one inserts conflicts with this one.
+    /// The statements that lock the table's head row, and create it if it is missing. The last one returns the head.
+    /// They also wait for a first commit that is still in flight, since both insert the same key.
     pub fn lock_head(&self) -> Vec<Statement> {
         let dialect = self.ledger.dialect;
         let lock = self.statement(|bind| {
@@ -167,7 +168,7 @@ impl LedgerEntry {
         self.take_commit_lock().chain([lock, self.select_head()]).collect()
     }
 
-    /// What comes before the lock on the head, or before DDL that commits.
+    /// The statements to run before the head row is locked, or before DDL that commits.
     pub fn take_commit_lock(&self) -> impl Iterator<Item = Statement> + use<> {
         let dialect = self.ledger.dialect;
         dialect.limit_stall().into_iter().chain(dialect.lock_for_commit(self.table_claim_key() ^ 1))
@@ -269,7 +270,8 @@ impl LedgerEntry {
         reply.rows.first().map(Self::counts)
     }
 
-    /// The window of each commit after `version`: of this model if `own` is set, and else of any.
+    /// The window of each commit after `version`: of this model if `own` is set, and otherwise of any model. It is
+    /// `None` for a commit without a window.
     pub async fn covered_since(&self, driver: &mut dyn Driver, version: u64, own: bool) -> Result<Vec<Option<Window>>> {
         let select = self.statement(|bind| {
             let whose = if own { self.of_model(bind) } else { self.of_table(bind) };
@@ -286,7 +288,7 @@ impl LedgerEntry {
         })
     }
 
-    /// Gives all of the table's rows but its head to another.
+    /// The statements that move all of this table's ledger rows, except its head, to the table `to`.
     pub fn hand_over(&self, to: &Self) -> [Statement; 5] {
         ["schemas", "models", "files", "receipts", "errors"].map(|name| {
             self.statement(|bind| {
@@ -312,7 +314,7 @@ impl LedgerEntry {
         })
     }
 
-    /// As `void`, with the table's errors and the versions of its columns.
+    /// As `void`, but it also deletes the table's errors and the history of its columns.
     pub fn forget(&self) -> Vec<Statement> {
         let delete = |name| {
             self.statement(|bind| format!("DELETE FROM {} WHERE {}", self.ledger.table(name), self.of_table(bind)))
@@ -320,7 +322,7 @@ impl LedgerEntry {
         ["errors", "schemas"].map(delete).into_iter().chain(self.void()).collect()
     }
 
-    /// Locks the head and moves it, if it is still at this version.
+    /// A statement that locks the head and increments its version, if that still equals `version`.
     pub fn move_head(&self, version: u64) -> Statement {
         self.statement(|bind| {
             let tables = self.ledger.table("tables");

@@ -1,5 +1,5 @@
-//! Finds the rows that a database refuses. It says only that a statement failed, so that is tried on halves of its
-//! rows, each under a savepoint, until one row is left.
+//! Finds the rows that a database refuses. The database says only that a statement failed, so the statement is retried
+//! on halves of its rows, each under a savepoint, until one row is left.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,7 +16,8 @@ use crate::rejects;
 use crate::script::Step;
 use crate::statement::{Reply, Statement, Value, joined};
 
-/// How often a refused row makes way for an older one of its key.
+/// For this many rounds, a refused row is replaced by the next older row of its key. After that, all rows of the key
+/// are refused.
 const ROUNDS: u32 = 4;
 
 /// The rows of one table that the database has refused.
@@ -24,7 +25,7 @@ const ROUNDS: u32 = 4;
 pub struct BadRows {
     /// How many rows have been written, refused or not.
     written: u64,
-    /// The numbers of those that were refused as they were written, in order. They never reached staging.
+    /// The numbers, in order, of the rows that were refused as they were written. They never reached staging.
     refused_at_once: Vec<u64>,
     /// By their numbers in staging, the rows that a step has just refused. They are still in staging.
     pub blamed: BTreeMap<u64, Error>,
@@ -36,7 +37,7 @@ pub struct BadRows {
     rounds: u32,
 }
 
-/// The later half comes first, since the two are for a stack.
+/// Splits a range in two. The later half comes first, so that a stack pops the earlier half first.
 fn halves(rows: Range<u64>) -> [Range<u64>; 2] {
     let middle = rows.start.midpoint(rows.end);
     [middle..rows.end, rows.start..middle]
@@ -55,13 +56,15 @@ impl TableLoad {
         self.write.has_too_many_bad_rows(self.bad.count)
     }
 
-    /// Ends a try that has a savepoint. Gives its error if that is the fault of a row.
-    async fn judge(&mut self, driver: &mut dyn Driver, result: Result<()>) -> Result<Option<Error>> {
+    /// Ends one try: releases its savepoint, or rolls back to it. Returns `Some(error)` if the database refused a row,
+    /// and `None` if the try succeeded. Any other failure is an `Err`.
+    async fn end_try(&mut self, driver: &mut dyn Driver, result: Result<()>) -> Result<Option<Error>> {
         let deferred = self.pool.dialect().check_deferred().filter(|_| result.is_ok()).map(Statement::from);
         match result.and(driver.run(deferred.as_slice()).await.map(drop)) {
             Ok(()) => driver.savepoint(Savepoint::Release, "rows").await.map(|()| None),
             Err(error) if error.is_refusal() && !error.is(Cause::NeedsStaging) => {
-                // SQLite can be told to roll all back at a conflict, which leaves no savepoint.
+                // A SQLite table can be declared to roll back the whole transaction at a conflict, which leaves no
+                // savepoint.
                 driver.savepoint(Savepoint::Return, "rows").await.map_err(|_| error.clone())?;
                 Ok(Some(error))
             }
@@ -69,7 +72,7 @@ impl TableLoad {
         }
     }
 
-    /// Writes the rows that the database takes, and gives the others. It stops early if those are too many.
+    /// Writes the rows that the database accepts, and returns the refused ones. It stops early if too many are refused.
     pub(super) async fn write_isolating(
         &mut self,
         driver: &mut dyn Driver,
@@ -89,7 +92,7 @@ impl TableLoad {
             if result.is_ok() {
                 result = self.end_bulk(driver).await;
             }
-            let Some(error) = self.judge(driver, result).await? else { continue };
+            let Some(error) = self.end_try(driver, result).await? else { continue };
             self.rows = before;
             self.in_flight = 0;
             if count > 1 {
@@ -105,13 +108,16 @@ impl TableLoad {
         Ok(refused)
     }
 
-    /// Runs a step that takes staged rows into the table, for all that it can. The others are blamed.
+    /// Runs a step that moves staged rows into the table, for every row that the database accepts. The refused rows are
+    /// added to `BadRows::blamed`.
     pub(super) async fn run_ranged(&mut self, driver: &mut dyn Driver, step: &Step) -> Result<()> {
         // A row may be refused only because one that it points at comes later.
         let has_order = self.facts.table.as_ref().is_some_and(|table| table.children.iter().any(|key| key.is_own));
         let staged = self.bad.written - self.bad.refused_at_once.len() as u64;
-        // What fails without any row is no row's fault.
-        self.try_range(driver, step, 0..0).await?.map_or(Ok(()), Err)?;
+        // A step that fails on an empty range is not failing because of a row.
+        if let Some(error) = self.try_range(driver, step, 0..0).await? {
+            return Err(error);
+        }
         let mut rest = Vec::from([1..staged + 1; 1]);
         loop {
             let mut has_progress = false;
@@ -143,10 +149,10 @@ impl TableLoad {
         step.statement.values.splice(step.statement.values.len().saturating_sub(2).., ends);
         driver.savepoint(Savepoint::Set, "rows").await?;
         let result = self.run_group(driver, &[step]).await;
-        self.judge(driver, result).await
+        self.end_try(driver, result).await
     }
 
-    /// The staging table, and the column that numbers its rows.
+    /// The quoted names of the staging table and of the column that numbers its rows.
     fn staging(&self) -> Result<(String, String)> {
         let dialect = self.pool.dialect();
         let both = self.script.staging.as_ref().zip(self.script.bulk.columns.last());

@@ -1,4 +1,4 @@
-//! Takes one table's claim, checks its precondition under that, and writes its script.
+//! Takes one table's claim, checks its precondition under that claim, and builds its script.
 
 use std::sync::Arc;
 
@@ -46,7 +46,7 @@ fn only_sends_rows(write: &TableWrite) -> bool {
 }
 
 impl TableLoad {
-    /// For the table of the load that `attempt` names. The first to begin also opens the transaction.
+    /// Begins the load of the table at position `attempt.table`. With `is_first`, it also opens the transaction.
     pub(super) async fn begin(
         driver: &mut dyn Driver,
         pool: &Arc<Pool>,
@@ -61,15 +61,16 @@ impl TableLoad {
         let claim_key = claim_key(&entry, &write);
         let claim = dialect.try_claim(claim_key, &write.label());
 
-        // The table is taken to be as this run's last load left it. The commit checks that.
+        // The table is assumed to be as this run's last load left it. The commit checks that.
         let mut last = None;
         if !write.is_named && !write.is_joint {
             last = locked(&pool.last_commits).get(&entry.claim_key(None)).cloned();
         }
         let mut quiet_since = last.as_ref().filter(|last| last.is_quiet && last.at.elapsed() < MOMENT).map(|it| it.at);
 
-        // After a small load, the next is likely to be small too. It then takes its claim together with its first rows,
-        // which stay unconfirmed until it has heard back. A statement that writes would not wait for that.
+        // After a small load, the next is likely to be small too. It then sends the claim together with its first rows,
+        // and does not end the bulk write until it has the reply. A statement that writes would not wait for that
+        // reply.
         let follows_small_load = quiet_since.is_some() && last.as_ref().is_some_and(|last| last.was_fast);
         let defers_claim = follows_small_load && only_sends_rows(&write) && !load.may_share_pool;
         let mut first = Vec::from_iter(claim.clone());

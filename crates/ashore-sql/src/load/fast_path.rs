@@ -14,7 +14,7 @@ use crate::ledger::Head;
 use crate::pool::{Pool, locked};
 use crate::snapshot::stamp;
 
-/// A load that has taken less than this since the last commit is cheaper to do again than to check with care.
+/// If no more than this has passed since the last commit, redoing the load is cheaper than checking it carefully first.
 pub const MOMENT: Duration = Duration::from_millis(50);
 
 /// A routine is made for a run once this many of its loads could have used it.
@@ -35,8 +35,9 @@ impl TableLoad {
             && self.quiet_since.is_some_and(|since| since.elapsed() < MOMENT)
     }
 
-    /// Sends the end of the rows, the checks and the receipt at once, on the bet that head and table are as the last
-    /// commit left them. If they are not, it gives `None`, and the load is rolled back and planned again.
+    /// Sends the end of the rows, the checks and the receipt in one round trip, assuming that the head and the table
+    /// are as the last commit left them. If they are not, it returns `None`, and the load is rolled back and planned
+    /// again.
     pub(super) async fn prepare_fast(
         &mut self,
         driver: &mut dyn Driver,
@@ -52,7 +53,7 @@ impl TableLoad {
             vec![self.entry.move_head(now.head.version), dialect.stamp_table(&Relation::target(&self.write.table))];
         statements.extend(self.record(receipt, &now, self.rows));
 
-        // Each number of files would be another routine.
+        // The statements depend on the number of files, and each variant would need a routine of its own.
         let is_usual = !receipt.resets && receipt.files.len() <= 1 && receipt.forgets.is_empty();
         let mut is_called = false;
         if let Some(routine) = dialect.routine(&self.entry.ledger.schema, &statements).filter(|_| is_usual) {

@@ -21,7 +21,8 @@ use crate::staging::CleanupPolicy;
 use crate::statement::Statement;
 
 impl TableLoad {
-    /// Locks the head, then looks again at everything that the load relied on.
+    /// Locks the head, then checks again everything that the load relied on. The inner result is the current snapshot
+    /// if the load may commit, and otherwise the outcome that it ends with.
     pub(super) async fn lock_and_recheck(&mut self, driver: &mut dyn Driver) -> Result<Result<TableSnapshot, Commit>> {
         let target = Relation::target(&self.write.table);
         let entry = &self.entry;
@@ -44,13 +45,18 @@ impl TableLoad {
             now = TableSnapshot::of_ledger(driver, entry, &write.load_id).await?;
             now.table = begun.table.clone();
             now.continuity = begun.continuity;
-            now.receipt = now.receipt.filter(|_| now.head.version != begun.head.version);
+            if now.head.version == begun.head.version {
+                now.receipt = None;
+            }
         } else {
             now = TableSnapshot::read(driver, entry, &target, &write.load_id).await?;
             if self.script.staging.is_none() && now.head.identity == begun.head.identity {
-                // Whether a table was dropped turns on whether it is empty, and this load has just changed that.
+                // Whether a table counts as dropped depends on whether it is empty, and this load has just changed
+                // that.
                 now.continuity = begun.continuity;
-                now.receipt = now.receipt.filter(|_| now.head.version != begun.head.version);
+                if now.head.version == begun.head.version {
+                    now.receipt = None;
+                }
             }
         }
         if now.receipt.is_some() {
@@ -71,7 +77,7 @@ impl TableLoad {
             && !has_conflict(driver, write, &now, entry).await?;
         if holds && self.facts.replacement.is_some() && !self.script.replaces_at_once {
             let copy = fill_name(self.pool.dialect(), &self.write, true, &self.attempt);
-            // Several streams have committed since the copy was made, which let go of the table.
+            // A load with several streams has committed since it made the copy, which released its lock on the table.
             let streaming = self.pool.dialect().capabilities().streaming.filter(|_| self.script.streams > 1);
             driver.run(streaming.map(|sql| (sql.hold)(&self.pool.dialect().table(&target)).into()).as_slice()).await?;
             holds = Some(driver.replacement(&target, &copy).await?) == self.facts.replacement;
@@ -79,7 +85,7 @@ impl TableLoad {
         Ok(if holds { Ok(now) } else { Err(Commit::Conflict) })
     }
 
-    /// The receipt, and the state that it leaves, in a commit that follows `now`.
+    /// The statements that write the receipt and the model's new state, in a commit that follows the snapshot `now`.
     pub(super) fn record(&self, receipt: &Receipt, now: &TableSnapshot, rows: Rows) -> Vec<Statement> {
         let write = &self.write;
         let is_full = self.write.is_full_reload;
@@ -95,7 +101,7 @@ impl TableLoad {
         self.entry.record(record, receipt, &progress, now.head.version + 1)
     }
 
-    /// Writes the receipt and the state, under the lock that `now` was read under.
+    /// Writes the receipt and the state. `now` was read under the lock on the head, which is still held.
     pub(super) async fn write_receipt(
         &mut self,
         driver: &mut dyn Driver,
@@ -125,7 +131,8 @@ impl TableLoad {
         };
     }
 
-    /// What the commit will have done, once the receipt is written.
+    /// The result that the commit will have, once the receipt is written. It also sets `after`, for the run's next
+    /// load.
     pub(super) fn outcome(&mut self, receipt: &Receipt, mut now: TableSnapshot, head: Head) -> Committed {
         let version = head.version;
         if now.stamp.is_some() && !self.changes_columns() && !self.script.makes_indexes {
@@ -155,7 +162,8 @@ impl TableLoad {
         self.script.route.landing.makes_table() || self.write.layout.alters()
     }
 
-    /// The head that the commit leaves, and what stores it, with the table's columns if they are new to the ledger.
+    /// The head that the commit leaves, and the statements that store it. They also store the table's columns if those
+    /// are new to the ledger.
     pub(super) async fn next_head(
         &mut self,
         driver: &mut dyn Driver,
@@ -194,8 +202,8 @@ impl TableLoad {
     }
 }
 
-/// Whether a commit since the load was planned has made it wrong: one of its own model that it had to come before, or
-/// the first of another model, whose rows it would delete.
+/// Whether a commit since the load was planned conflicts with it. That is a commit of its own model that the load had
+/// to precede, or the first commit of another model whose rows the load would delete.
 pub async fn has_conflict(
     driver: &mut dyn Driver,
     write: &TableWrite,

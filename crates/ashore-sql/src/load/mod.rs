@@ -47,7 +47,7 @@ pub struct SqlTransaction {
     attempt: Attempt,
     /// In the load's order, which has parents first.
     tables: Vec<TableLoad>,
-    /// Their positions in the order of their names. Every load locks in that order, so that no two wait for each other.
+    /// The tables' positions, sorted by table name. Every load locks in that order, so that no two loads deadlock.
     lock_order: Vec<usize>,
     /// The table that rows were last written to. A connection sends rows to one table at a time.
     writing: usize,
@@ -76,11 +76,11 @@ struct TableLoad {
     /// The table and its ledger rows as they were when the script was written.
     begun: TableSnapshot,
     facts: TableFacts,
-    /// Takes the load's claim again, after a commit of DDL has given it up.
+    /// The statement that takes the load's claim again, after a commit of DDL has released it.
     claim: Option<Statement>,
     /// False if the claim's holder had stalled, so that the load went on without it.
     holds_claim: bool,
-    /// Takes the place of the bulk path, if the connection has a staging destination.
+    /// Replaces the bulk path, if the connection has a `staging_url`.
     staged_files: Option<StagedFiles>,
     /// Set if the bulk path may use more connections.
     streams: Option<Streams>,
@@ -96,9 +96,10 @@ struct TableLoad {
 
     /// When the run last committed to this table, if nobody else seems to be loading it.
     quiet_since: Option<Instant>,
-    /// What the commit will leave, unless the load changes the table's description.
+    /// The state that the commit will leave, for the run's next load. `None` if the load changes the table's
+    /// description.
     after: Option<LastCommit>,
-    /// A routine that would have made this commit cheaper. It is made after the commit, for the next.
+    /// A routine that would have made this commit cheaper. It is created after the commit, for later loads.
     wanted_routine: Option<Routine>,
 }
 
@@ -160,7 +161,8 @@ impl SqlTransaction {
         0..self.tables.len()
     }
 
-    /// Creates and commits what must exist first. False if another run took a claim in between.
+    /// Creates and commits what must exist before the first row. That commit releases the claims, so they are taken
+    /// again. Returns false if another run got one of them in between.
     async fn set_up(&mut self) -> Result<bool> {
         let mut has_set_up = false;
         for table in &self.tables {
@@ -214,7 +216,7 @@ impl SqlTransaction {
         self.driver.publish(self.attempt.key()).await
     }
 
-    /// Does all from the last row up to the user's checks.
+    /// Runs everything between the last row and the user's checks, and returns the stage that the load has reached.
     async fn apply(&mut self) -> Result<Stage> {
         // The table that is being written comes first, since nothing else can be sent until its rows have ended.
         let writing = self.writing;
@@ -256,7 +258,8 @@ impl SqlTransaction {
         }
     }
 
-    /// `None` if a step has blamed staged rows.
+    /// One try at applying the rows. Returns `None` if the database has refused staged rows, so that another try is
+    /// needed.
     async fn try_apply(&mut self, has_paused: bool) -> Result<Option<Stage>> {
         for_tables!(self, self.positions(), |table, driver| table.run_list(driver, |it| &it.finish).await);
         if self.tables.iter().any(TableLoad::has_blamed) {
@@ -393,7 +396,9 @@ impl Transaction for SqlTransaction {
 
     async fn abort(self: Box<Self>) {
         let Self { pool, driver, attempt, mut tables, .. } = *self;
-        tables.iter_mut().for_each(|table| table.streams = None);
+        for table in &mut tables {
+            table.streams = None;
+        }
         pool.give_back(driver).await;
         let mut ledgers: Vec<_> =
             tables.iter().filter(|table| !table.script.scratch.is_empty()).map(|table| &table.entry.ledger).collect();

@@ -14,7 +14,8 @@ use crate::snapshot::TableSnapshot;
 use crate::staging::{self, CleanupPolicy, CleanupScope};
 
 impl TableLoad {
-    /// Changes the table's columns and indexes, unless the load is not to commit. No other load commits from here on.
+    /// Changes the table's columns and indexes, after which no other load can commit to it first. If the load turns out
+    /// to be stale, it changes nothing, and returns the outcome.
     pub(super) async fn run_early_ddl(&mut self, driver: &mut dyn Driver) -> Result<Option<Commit>> {
         if self.script.early_ddl.is_empty() {
             return Ok(None);
@@ -31,7 +32,8 @@ impl TableLoad {
                 *types += &format!("|{new}");
             }
         }
-        // The versions of `scd2` that are there now will not know their values in a new column.
+        // Under `scd2`, the existing versions have no known value in a new column, so the state records which columns
+        // are new.
         let progress = now
             .model(&self.entry)
             .map(|row| Progress { added_later: self.write.added_later.clone(), ..row.progress.clone() });
@@ -49,8 +51,8 @@ impl TableLoad {
         Ok(None)
     }
 
-    /// Does what the commit has left to do. The load stands whatever becomes of that: `Admin::follow_up` reports a name
-    /// or an index that the table lacks, and the next clean-up tries again.
+    /// Does the work that follows the commit. The load stays committed even if this fails: `Admin::follow_up` reports a
+    /// name or an index that the table lacks, and the next clean-up tries again.
     pub(super) async fn follow_commit(&mut self) {
         let Self { pool, entry, attempt, script, .. } = &*self;
         let target = Relation::target(&self.write.table);
@@ -84,7 +86,8 @@ async fn remake_views(pool: &Pool, script: &Script) -> Result<()> {
     pool.commit(driver).await
 }
 
-/// DDL may give a table another identity, and another time of creation. A head that was `Altering` gets those.
+/// DDL may change a table's identity and its creation time. This stores the new ones in a head that is marked
+/// `Altering`.
 async fn restamp(driver: &mut dyn Driver, entry: &LedgerEntry, target: &Relation) -> Result<()> {
     let head = entry.lock_and_read(driver).await?;
     let Some((epoch, _)) = head.identity.split_once(':').filter(|_| head.definition == Definition::Altering) else {
@@ -96,7 +99,8 @@ async fn restamp(driver: &mut dyn Driver, entry: &LedgerEntry, target: &Relation
     driver.one(entry.set_head(&Head { version: head.version + 1, identity, definition, ..head })).await.map(drop)
 }
 
-/// The head that stands while ashore alters the table. One that speaks of another table must go on saying so.
+/// The head to store while ashore alters the table. A head that describes another table is not marked `Altering`, so
+/// that the mismatch is still detected.
 fn altering(snapshot: &TableSnapshot) -> Head {
     let mut head = Head { version: snapshot.head.version + 1, ..snapshot.head.clone() };
     if snapshot.continuity == Continuity::Intact && !head.identity.is_empty() {
@@ -111,7 +115,7 @@ async fn index(pool: &Pool, entry: &LedgerEntry, target: &Relation, script: &Scr
     let snapshot = TableSnapshot::read(&mut *driver, entry, target, "").await?;
     if let Some(table) = &snapshot.table {
         driver.one(entry.set_head(&altering(&snapshot))).await?;
-        // Another run may have made them meanwhile.
+        // Another run may have created the indexes meanwhile.
         let missing = script.later_indexes.iter().filter(|(wanted, _)| !table.indexes.contains(wanted));
         let result = driver.run(&missing.map(|(_, create)| create.clone()).collect::<Vec<_>>()).await;
         restamp(&mut *driver, entry, target).await?;

@@ -23,7 +23,7 @@ use crate::values::portable;
 const GROUP_BYTES: usize = 16 << 20;
 const FILE_BYTES: usize = 256 << 20;
 
-/// The folder that an attempt has to itself.
+/// The attempt's own folder for staged files. `None` if the load stages no files.
 pub fn folder(write: &TableWrite, attempt: &Attempt) -> Result<Option<Folder>> {
     let (Some(staging), None) = (&write.options.staged_files, &write.pushdown) else { return Ok(None) };
     let mut date = String::new();
@@ -34,7 +34,8 @@ pub fn folder(write: &TableWrite, attempt: &Attempt) -> Result<Option<Folder>> {
     Ok(Some(Folder::new(&staging.url, write.options.base_folder.as_deref())?.join(&below).join(&attempt.id)))
 }
 
-/// The layout with these values for its fields, each of which stays one harmless part of a path.
+/// Fills in the folder layout. `values` are the schema, table, model, load id and date. Each is sanitised, so that it
+/// stays one harmless path segment.
 pub fn laid_out(staging: &StagingDestination, values: [&str; 5]) -> Result<String> {
     let layout = staging.layout.as_deref().unwrap_or("{schema}/{table}");
     let is_plain = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-');
@@ -58,7 +59,7 @@ struct Files {
     open: Option<ArrowWriter<NewFile>>,
     schema: Option<SchemaRef>,
     count: u32,
-    /// Those that have not been copied in yet.
+    /// The paths or URLs of the files that have not been copied in yet.
     waiting: Vec<String>,
 }
 
@@ -78,7 +79,7 @@ impl StagedFiles {
         blocking(move || locked(&files).write(&records)).await
     }
 
-    /// The paths or URLs of the files since the last call, which are now whole.
+    /// Closes the open file, and returns the paths or URLs of the files written since the last call.
     pub async fn finish(&self) -> Result<Vec<String>> {
         let files = self.0.clone();
         blocking(move || {

@@ -35,8 +35,8 @@ impl TableLoad {
         Ok(Vec::new())
     }
 
-    /// Ends the bulk path. Where later steps may be undone or may commit, it also runs those up to the count of the
-    /// staged rows, which are needed only once and must come first.
+    /// Ends the bulk path. If later steps may be undone or may commit, it also runs the `finish` steps up to the count
+    /// of the staged rows, which must run first and only once.
     pub(super) async fn end_rows(&mut self, driver: &mut dyn Driver) -> Result<()> {
         self.start(driver).await?;
         self.end_bulk(driver).await?;
@@ -73,8 +73,8 @@ impl TableLoad {
         self.run(driver, &steps).await
     }
 
-    /// Runs steps in as few round trips as their checks allow: nothing is sent after a check that may fail. It stops
-    /// after one that blames a row.
+    /// Runs steps in as few round trips as their checks allow: nothing is sent after a check until its reply has come.
+    /// It stops after a step that blames a row.
     pub(super) async fn run(&mut self, driver: &mut dyn Driver, steps: &[Step]) -> Result<()> {
         for group in steps.split_inclusive(|step| step.is_check() || step.is_ranged) {
             match group.split_last() {
@@ -223,10 +223,13 @@ pub fn statements(steps: &[Step]) -> Vec<Statement> {
     steps.iter().map(|step| step.statement.clone()).collect()
 }
 
-/// A duplicate key in an upsert that went direct is no failure: staging will keep the last row of each key.
+/// Adds context to a duplicate key error: the script's hint, and `Cause::NeedsStaging` for an upsert that went direct.
+/// That is no failure of the load, since staging will keep the last row of each key.
 pub fn explained(script: &Script, error: Error) -> Error {
-    let hint = script.duplicate_hint.as_ref().filter(|_| error.is(Cause::DuplicateKey));
-    let error = hint.into_iter().fold(error, Error::with_hint);
+    let error = match &script.duplicate_hint {
+        Some(hint) if error.is(Cause::DuplicateKey) => error.with_hint(hint),
+        _ => error,
+    };
     if script.bulk.detects_duplicates && error.is(Cause::DuplicateKey) {
         error.because(Cause::NeedsStaging)
     } else {

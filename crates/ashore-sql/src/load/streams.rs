@@ -1,7 +1,7 @@
 //! Fills a table that only this load uses over several connections, since a server gives each of them one core.
 //!
-//! Each connection commits its own rows. They become the user's with the load's one commit, which renames the table or
-//! applies it. Until then the table is in the ledger as an attempt's, so a dead run's is dropped.
+//! Each connection commits its own rows. They become visible with the load's own commit, which renames the table or
+//! applies it to the target. Until then the table is registered in `attempts`, so it is dropped if the run dies.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -19,11 +19,12 @@ use crate::pool::Pool;
 use crate::staging::{CleanupPolicy, Place, Scratch};
 use crate::statement::{Reply, Statement};
 
-/// A smaller load is over before another connection would have paid for itself.
+/// The bytes from which more connections are opened. A smaller load is over before they would have paid for themselves.
 const WORTH_STREAMS: usize = 8 << 20;
-/// A pooler or a server may have no connection to spare, and the load then goes on without.
+/// How long to wait for another connection. A pooler or a server may have none to spare, and the load then goes on
+/// without it.
 const CONNECTING: Duration = Duration::from_secs(3);
-/// The least time that a reader gets to end, if it may see only some of the streams.
+/// The minimum time to wait for the end of a reader whose snapshot may include only some of the streams.
 const READERS: Duration = Duration::from_secs(10);
 
 /// One of the other connections.
@@ -34,11 +35,12 @@ struct Stream {
 
 pub struct Streams {
     sql: Streaming,
-    /// The bytes so far, until they are enough to open the lanes for.
+    /// The bytes received so far. `None` once they have reached `WORTH_STREAMS`.
     bytes: Option<usize>,
-    /// Rows for a new table wait for that. If there are few, they go into one that is not committed before them.
+    /// The rows for a new table, held back until `WORTH_STREAMS` is reached. A smaller load can then write them in the
+    /// transaction that creates the table.
     held: Vec<RecordBatch>,
-    lanes: Vec<Stream>,
+    connections: Vec<Stream>,
     started: Instant,
 }
 
@@ -66,17 +68,17 @@ impl Stream {
 
 impl Streams {
     pub fn new(sql: Streaming) -> Self {
-        Self { sql, bytes: Some(0), held: Vec::new(), lanes: Vec::new(), started: Instant::now() }
+        Self { sql, bytes: Some(0), held: Vec::new(), connections: Vec::new(), started: Instant::now() }
     }
 
-    /// Gives the rows back if no lane has room for them.
+    /// Hands the rows to the first stream that has room. Returns them if no stream has.
     async fn offer(&mut self, mut records: RecordBatch) -> Result<Option<RecordBatch>> {
-        for at in 0..self.lanes.len() {
-            records = match self.lanes[at].sender.try_send(records) {
+        for at in 0..self.connections.len() {
+            records = match self.connections[at].sender.try_send(records) {
                 Ok(()) => return Ok(None),
                 Err(TrySendError::Full(records)) => records,
                 Err(TrySendError::Closed(_)) => {
-                    return self.lanes.remove(at).end().await.and(Err(Error::internal("a stream ended early")));
+                    return self.connections.remove(at).end().await.and(Err(Error::internal("a stream ended early")));
                 }
             };
         }
@@ -127,12 +129,16 @@ impl TableLoad {
             self.publish(driver).await?;
         }
         if self.script.staging.is_none() || self.in_flight == 0 {
-            // Were its first rows to queue behind somebody who waits for a lane, none of the three would ever go on.
+            // Lock the table first. If this connection's first rows queued behind a session that is waiting for one of
+            // the streams, all three would deadlock.
             driver.run(&[sql.patience.into(), (sql.hold)(&self.script.bulk.table).into()]).await?;
         }
         let open = |_| tokio::time::timeout(CONNECTING, Stream::open(&self.pool, &self.script.bulk, sql));
-        let lanes = join_all((1..self.script.streams).map(open)).await;
-        self.streams.iter_mut().zip([lanes]).for_each(|(it, all)| it.lanes.extend(all.into_iter().flatten().flatten()));
+        let opened = join_all((1..self.script.streams).map(open)).await;
+        if let Some(streams) = &mut self.streams {
+            // A connection that has timed out or failed to open is left out.
+            streams.connections.extend(opened.into_iter().flatten().flatten());
+        }
         Ok(())
     }
 
@@ -145,10 +151,12 @@ impl TableLoad {
     /// Ends the bulk path of every connection, and gives the number of rows that the table has taken.
     pub(super) async fn end_streams(&mut self, driver: &mut dyn Driver) -> Result<u64> {
         self.release_held(driver).await?;
-        let Some(Streams { sql, lanes, started, .. }) = self.streams.take().filter(|it| !it.lanes.is_empty()) else {
+        let Some(Streams { sql, connections, started, .. }) =
+            self.streams.take().filter(|it| !it.connections.is_empty())
+        else {
             return driver.end_bulk(&[]).await.map(|(taken, _)| taken);
         };
-        let (own, others) = join(driver.end_bulk(&[]), join_all(lanes.into_iter().map(Stream::end))).await;
+        let (own, others) = join(driver.end_bulk(&[]), join_all(connections.into_iter().map(Stream::end))).await;
         let (own, (drivers, taken)): (_, (Vec<_>, Vec<_>)) = (own?.0, others.into_iter().collect::<Result<_>>()?);
         let is_new = self.script.staging.is_none();
         let taken = own + taken.iter().sum::<u64>();
@@ -171,7 +179,8 @@ impl TableLoad {
         Ok(taken)
     }
 
-    /// A snapshot from between the streams' commits would show part of the load, once the table has its name.
+    /// Waits for the end of the transactions that took their snapshot between the streams' commits. They would see only
+    /// part of the load once the table has its name. `earlier` has the readers from before those commits.
     async fn outlast_readers(
         &mut self,
         driver: &mut dyn Driver,
@@ -182,7 +191,7 @@ impl TableLoad {
         let started = Instant::now();
         let mut suspects = None;
         loop {
-            // The order of the two looks makes sure that a reader is never taken for an earlier one.
+            // The order of the two queries ensures that a new reader is never mistaken for an earlier one.
             let looks = [sql.refresh, sql.readers, sql.all].map(Statement::from);
             let [_, readers, all] = each(driver, looks).await?;
             let now = reading(&all, &readers);

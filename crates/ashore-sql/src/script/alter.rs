@@ -34,7 +34,7 @@ pub fn steps(cx: &Context<'_>, notices: &mut Vec<String>) -> Result<Vec<Step>> {
     Ok(steps.into_iter().chain(plain(after)).collect())
 }
 
-/// What makes the table anew without its indexes, and what gives those back.
+/// The statements that rebuild the table without its indexes, and the statements that restore the indexes.
 fn rebuilding(cx: &Context<'_>, replacement: &Replacement) -> Result<[Vec<String>; 2]> {
     if let Some(key) = cx.facts.table.iter().flat_map(|table| &table.children).next() {
         let message =
@@ -74,7 +74,8 @@ fn widen(cx: &Context<'_>, old: &TableColumn, new: &TableColumn) -> Result<Vec<S
         steps.extend(plain(widening.alter).chain(plain(rewrite)));
         return Ok(steps);
     }
-    // The next attempt leaves it text if it has values, may have hidden ones, or is needed as text by a view or an index.
+    // The column has had no value so far. The next attempt keeps it as text if it has values after all, may have hidden
+    // ones, or is needed as text by a view or an index.
     let stays = |why| refuse(why).because(Cause::TypeMismatch).needing(&old.name, ColumnType::TEXT);
     if let Some(why) = cx.facts.table.as_ref().and_then(|table| table.refuses_bulk) {
         return Err(stays(why));

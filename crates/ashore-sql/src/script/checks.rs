@@ -1,4 +1,5 @@
-//! The user's checks of the table as the load leaves it. They come last, when it has its name and nobody can commit.
+//! The user's checks of the table as the load leaves it. They run last, when the table has its name and no other load
+//! can commit.
 
 use ashore_core::rules;
 

@@ -22,7 +22,8 @@ impl NewIndex {
         cx.dialect.create_index(table, name, &columns, self.kind)
     }
 
-    /// Fails where making it would, for one that is made only after the commit.
+    /// A step that fails on the duplicates that would make creating this index fail, so that they are found before the
+    /// commit. `None` if the index is not unique.
     pub fn guard(&self, cx: &Context<'_>) -> Option<Step> {
         let texts = cx.as_text("t", &self.columns);
         let list = cx.list(&self.columns);
@@ -52,7 +53,8 @@ pub fn missing(cx: &Context<'_>) -> Vec<NewIndex> {
             Some((columns?, if existing.is_some() { IndexKind::Unique } else { kind }, String::new(), ending))
         },
     );
-    // The same holds for the index of the window column, or of a key that has groups. One that the user listed is tried, and may fail.
+    // The same holds for the index on the window column, or on the keys of `merge_overwrite`. An index that the user
+    // listed is always tried, and may fail.
     let is_implied = |columns: &[String]| {
         columns == layout.window_column.as_slice() || (cx.write.overwrites() && columns == layout.keys)
     };
@@ -93,7 +95,8 @@ pub fn missing(cx: &Context<'_>) -> Vec<NewIndex> {
     missing
 }
 
-/// Says so if the table has a unique index that the rows of one key must break, as one does that another mode has made.
+/// A hint for a duplicate key error, if the table has a unique index that is too narrow for the several rows of one
+/// key. Another write mode may have created it.
 pub fn too_narrow(cx: &Context<'_>) -> Option<String> {
     let layout = &cx.write.layout;
     let is_narrow = |columns: &[String]| {

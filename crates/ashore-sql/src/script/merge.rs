@@ -30,7 +30,7 @@ pub fn comparable<'a>(
     })
 }
 
-/// The same for the column that a scope goes by.
+/// As `comparable`, for the column that a scope filters by.
 pub fn scoped<'a>(cx: &'a Context<'_>, scope: &Scope<'a>) -> impl Iterator<Item = Step> {
     let is_watermark = matches!(scope, Scope::From(..));
     comparable(cx, scope.column().filter(|column| !(is_watermark && cx.dialect.orders_any_form(column))))
@@ -80,7 +80,7 @@ impl<'a> Merge<'a> {
         }
     }
 
-    /// True when no staged row has this row's key and its values in `also`.
+    /// A condition that is true if no staged row equals the row `alias` in the key and in the columns `also`.
     pub fn absent(&self, alias: &str, also: &[String]) -> String {
         if self.keys.is_empty() {
             return "1 = 1".to_owned();
@@ -133,7 +133,8 @@ impl<'a> Merge<'a> {
         let dialect = self.cx.dialect;
         let table = &self.table;
         let same_key = self.equal("t", &self.keys);
-        // Where the table's rows stay, so do the periods of its versions, and a row that is newer than the staged one.
+        // In a merge, which keeps the table's rows, the periods of its versions are not updated. Nor is a row that is
+        // newer than the staged one.
         let is_merge = cx.landing == Landing::Keep;
         let latest = Ranks::in_table(cx).filter(|_| is_merge);
         let counts = |purpose: Purpose| purpose.is_data() || (purpose == Purpose::Period && !is_merge);
@@ -172,9 +173,10 @@ impl<'a> Merge<'a> {
                 })
             })
         };
-        // A row that others point at cannot be deleted, so its indexed columns are set only if one of them changes.
-        let is_touchy = dialect.capabilities().updates_by_delete && !self.children.is_empty();
-        let indexes = || cx.facts.table.iter().flat_map(|table| &table.indexes).filter(|_| is_touchy);
+        // Where updating an indexed column deletes the row, that fails if others point at it. So the indexed columns
+        // are set only if one of them changes.
+        let spares_indexed = dialect.capabilities().updates_by_delete && !self.children.is_empty();
+        let indexes = || cx.facts.table.iter().flat_map(|table| &table.indexes).filter(|_| spares_indexed);
         let is_indexed = |column: &&TableColumn| indexes().any(|index| index.columns.contains(&column.name));
         let (indexed, others): (Vec<_>, Vec<_>) = compared.into_iter().partition(is_indexed);
         let unindexed: Vec<_> = values.iter().copied().filter(|column| !is_indexed(column)).collect();
@@ -197,7 +199,7 @@ impl<'a> Merge<'a> {
         self.cx.dialect.update(&Update { table: &self.table, alias: "t", strict: self.strict(), set, join, filter })
     }
 
-    /// Updates each staged row that has a partner `t` among these rows.
+    /// Updates each staged row that matches a row `t` of `source`.
     pub fn update_staging(&self, set: Vec<(String, String)>, source: &str, on: String, leads: bool) -> Step {
         let join = Some(Join { source, alias: "t", on, leads });
         let filter = Vec::new();
@@ -228,7 +230,8 @@ impl<'a> Merge<'a> {
         if self.points_at_itself() { [insert, update] } else { [update, insert] }.concat()
     }
 
-    /// Updates and inserts with one join, if the order in which rows land can make no difference.
+    /// The steps that update and insert with one join. `None` if the database cannot, or if the order of the rows could
+    /// matter.
     fn in_one_pass(&self) -> Option<Vec<Step>> {
         let cx = self.cx;
         let table = self.cx.facts.table.as_ref()?;
@@ -248,8 +251,8 @@ impl<'a> Merge<'a> {
         Some(steps)
     }
 
-    /// A load passes over and replaces no row, whatever the table says. The words overrule its triggers too, so they
-    /// are used only where they are needed.
+    /// The keywords that override the table's conflict rule, since a load must never skip or replace a row. They
+    /// override the rules in its triggers too, so they are empty unless the table has such a rule.
     pub fn strict(&self) -> &'static str {
         let has_rule = self.cx.facts.table.as_ref().is_some_and(|table| table.has_conflict_rule);
         if has_rule { self.cx.dialect.capabilities().fail_on_conflict } else { "" }

@@ -34,43 +34,44 @@ use crate::statement::{Binder, Statement, joined};
 pub use scope::Scope;
 pub use table::fill_name;
 
-/// The connections of a large load, unless the target says.
+/// The number of connections for a large load, unless `write_options` sets `streams`.
 const STREAMS: usize = 2;
 
 /// What the reply to a step means.
 #[derive(Debug, Clone)]
 pub enum Role {
     Plain,
-    /// It tries to take the load's claim.
+    /// Tries to take the load's claim.
     Claims,
-    /// It brings the rows of a pushed-down query.
+    /// Inserts the rows of a pushed-down query.
     Pulls,
     Inserts,
     Updates,
     Deletes,
-    /// It gives a count of inserted rows, before a step that `Updates` and inserts too.
+    /// Returns `DmlSyntax::count_inserts` before a merge, which is an `Updates` step that also inserts.
     BeforeMerge,
-    /// It gives the same count after that.
+    /// Returns that count after the merge. The difference is the number of rows that the merge inserted.
     AfterMerge,
-    /// It gives the number of rows that are about to be dropped.
+    /// Returns the number of rows that are about to be dropped.
     CountsDeleted,
-    /// It gives the number of rows in staging, which must be the number that was written.
+    /// Returns the number of rows in staging, which must equal the number that was written.
     CountsStaged,
-    /// It gives a row only if the load must fail. The row's values follow the message.
+    /// Returns a row only if the load must fail with this error. The row's values are appended to the message.
     Guard(Error),
-    /// It gives the number of each staged row that is bad, and the values that follow the message.
+    /// Returns a row for each bad staged row: its number, and then the values to append to this error's message.
     Blames(Error),
-    /// As `Guard`, with nothing to show.
+    /// As `Guard`, but no values are appended.
     Refuses(Error),
-    /// If the database refuses it, this is the error.
+    /// If the database refuses the statement, the load fails with this error instead of the database's.
     Tries(Error),
-    /// It always fails. Only a failure for a foreign key counts, as this error.
+    /// Always fails. If the cause is a foreign key, the load fails with this error. See
+    /// `Dialect::probe_hidden_children`.
     Probes(Error),
-    /// It gives a row if the load leaves an old one, which only a later transaction can delete.
+    /// Returns a row if the load leaves an old row behind, which only a later transaction can delete.
     FindsLeftovers,
-    /// It gives the values of this column that the load's rows are about to lose.
+    /// Returns the old values of this column in the rows where the load is about to change it.
     Vacates(ashore_core::destination::Followed),
-    /// It gives a number of rows that the user should hear of, unless it is 0.
+    /// Returns a number of rows. Unless it is 0, the user gets a notice with this text.
     Notes(String),
 }
 
@@ -78,7 +79,8 @@ pub enum Role {
 pub struct Step {
     pub statement: Statement,
     pub role: Role,
-    /// Whether its last two values are the range of the staged rows that it takes, so that a bad one can be found.
+    /// Whether the statement's last two bound values are the range of staged rows that it reads. Narrowing that range
+    /// finds a bad row.
     pub is_ranged: bool,
 }
 
@@ -102,7 +104,7 @@ pub fn plain<T: Into<Statement>>(statements: impl IntoIterator<Item = T>) -> imp
     statements.into_iter().map(|statement| Role::Plain.of(statement))
 }
 
-/// The lists of steps are in the order that they run.
+/// The SQL of one table's load. The lists of steps are declared in the order in which they run.
 #[derive(Debug, Clone)]
 pub struct Script {
     pub route: Route,
@@ -115,7 +117,7 @@ pub struct Script {
     /// The tables and folders that a failure would leave behind.
     pub scratch: Vec<Scratch>,
 
-    /// Makes those tables. It commits before the load's transaction begins.
+    /// Creates the scratch tables. It commits before the load's transaction begins.
     pub prelude: Vec<Step>,
     /// Runs before the first row.
     pub open: Vec<Step>,
@@ -144,14 +146,15 @@ pub struct Script {
     /// The indexes that cannot be made in the transaction, and follow it.
     pub later_indexes: Vec<(LiveIndex, Statement)>,
 
-    /// Whether `open` acts on the rows that it sees, so that any other commit to the table since then makes it wrong.
+    /// Whether `open` depends on the rows that it sees, so that any later commit to the table by another load is a
+    /// conflict.
     pub exclusive: bool,
     /// Whether `open` already gives the table's name to a new table.
     pub replaces_at_once: bool,
     /// Whether `open` already changes the table's columns.
     pub alters_at_once: bool,
     pub makes_indexes: bool,
-    /// What to do about a duplicate key, if the table has a unique index that is narrower than the load's key.
+    /// The hint for a duplicate key error, if the table has a unique index that is narrower than the load's key.
     pub duplicate_hint: Option<String>,
     pub notices: Vec<String>,
 }
@@ -183,12 +186,13 @@ impl Context<'_> {
         self.dialect.among(alias, &self.quoted(columns), table)
     }
 
-    /// Deletes the staged rows whose places a query gives.
+    /// A DELETE of the staged rows whose row numbers `select` returns.
     fn delete_places(&self, staging: &str, select: &str) -> String {
         self.dialect.delete_found(staging, &self.quoted([&self.ordinal().name]), select)
     }
 
-    /// An index of a staging table, as far as it can have one and gain by it.
+    /// The DDL for an index on a staging table, over those of the columns that can be indexed. `None` if there are
+    /// none, or if an index would not help.
     fn staging_index(&self, table: &Relation, prefix: &str, mut columns: Vec<&TableColumn>) -> Option<String> {
         columns.retain(|column| {
             self.dialect.capabilities().indexes_staging && self.dialect.can_index(column, IndexKind::Plain)
@@ -215,8 +219,9 @@ impl Context<'_> {
         joined(columns, ", ", |name| self.dialect.text_of(&format!("{alias}.{}", self.dialect.quote(name))))
     }
 
-    /// A step that takes the staged rows `s` into the table. `write` gives its SQL, and calls its second argument for the
-    /// end of its conditions, after binding all of its own values.
+    /// A step that moves the staged rows `s` into the table. `write` returns its SQL. After binding all of its own
+    /// values, `write` must call its second argument, which returns the condition on the range of rows if bad rows are
+    /// isolated.
     fn taking(
         &self,
         role: Role,
@@ -245,7 +250,7 @@ impl Script {
         let route = route::choose(dialect, write, facts)?;
         let landing = route.landing;
         let target = Relation::target(&write.table);
-        // A subscriber knows a table by its name.
+        // A replication subscriber knows a table by its name, so a published table is created under its final name.
         let filled = if landing.makes_table() && !(landing == Landing::Create && facts.is_published) {
             fill_name(dialect, write, facts.table.is_some(), attempt)
         } else {
@@ -352,7 +357,7 @@ impl Script {
         // A default may number the rows in their order, or tie the table to the old one's sequence.
         let old = cx.facts.table.iter().flat_map(|table| &table.columns);
         let has_defaults = cx.write.layout.columns.iter().chain(old).any(|column| column.defaulted);
-        // The table has the schema's default grants until it gets its name.
+        // Until it is renamed, the new table has the schema's default grants, which may be wider than the old table's.
         let mut last = cx.facts.replacement.iter().flat_map(|it| &it.after_rename);
         let has_temporary_name = cx.filled != cx.target && !has_defaults && !last.any(|sql| sql.starts_with("REVOKE"));
         let is_plain = !self.bulk.inserts

@@ -14,7 +14,8 @@ fn is_omitted(cx: &Context<'_>, name: &str, token: &str) -> String {
     format!("s.{} IS NULL AND s.{} NOT LIKE '%{token}%'", cx.dialect.quote(name), cx.dialect.quote(NULL_KEYS))
 }
 
-/// Gives such a row the value of the newest staged row of its key that has one. It comes before the losers are deleted.
+/// Fills each omitted value from the newest staged row of the same key that has one. It runs before the older rows of
+/// each key are deleted.
 pub fn from_other_rows(cx: &Context<'_>, staging: &str) -> Vec<Step> {
     let dialect = cx.dialect;
     let keys = cx.quoted(&cx.write.layout.unique_key);
@@ -54,7 +55,7 @@ pub fn from_other_rows(cx: &Context<'_>, staging: &str) -> Vec<Step> {
     cx.write.layout.omissible.iter().map(step).collect()
 }
 
-/// Gives those that are left the table's values.
+/// Fills the values that are still omitted from the table's row with the same key.
 pub fn from_table(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
     let filled = |(name, token): &(String, String)| {
         let own = cx.dialect.quote(name);

@@ -1,4 +1,4 @@
-//! An append that reads rows again: leaves out those that the table has.
+//! An append that reads some rows a second time. It leaves out the rows that the table already has.
 
 use ashore_core::Result;
 use ashore_core::destination::{Overlap, OverlapRange};
@@ -24,7 +24,7 @@ pub fn steps(cx: &Context<'_>, merge: &Merge<'_>, overlap: &Overlap) -> Result<V
     let key = [&merge.keys, &cx.write.source_key].into_iter().find(|key| overlap.trusts_keys && !key.is_empty());
     let mut compared = cx.sent(key.unwrap_or(&overlap.compared));
     let by_key = key.is_some();
-    // A key that has another watermark is another version of its row.
+    // The same key with a different watermark is another version of the row.
     if by_key && matches!(overlap.range, OverlapRange::Watermark { .. }) && !compared.contains(&column) {
         compared.push(column);
     }
@@ -49,7 +49,8 @@ pub fn steps(cx: &Context<'_>, merge: &Merge<'_>, overlap: &Overlap) -> Result<V
 }
 
 impl Comparison<'_> {
-    /// True for the rows of staging, `s`, or of the table, `t`, that take part.
+    /// A condition that is true for the rows that take part in the comparison. `alias` is `s` for staging, or `t` for
+    /// the table.
     fn inside(&self, alias: &str, bind: &mut Binder<'_>) -> String {
         let dialect = self.cx.dialect;
         let column = self.column;

@@ -11,12 +11,13 @@ use super::{Context, Role, Scope, Step, parents, rows};
 use crate::route::Landing;
 use crate::statement::Statement;
 
-/// A row whose watermark has moved into the range has its old self outside it, which these columns find.
+/// The columns that identify a row. If an update moves a row into the replaced range, its old version is still in the
+/// table, outside that range, and is found by these columns.
 fn identity<'a>(cx: &'a Context<'_>, merge: &'a Merge<'_>) -> &'a [String] {
     if merge.keys.is_empty() { &cx.write.source_key } else { &merge.keys }
 }
 
-/// The columns by which the staged rows meet the table's.
+/// The columns on which staged rows are matched with the table's rows.
 pub fn keys<'a>(cx: &'a Context<'_>, merge: &'a Merge<'_>) -> &'a [String] {
     match identity(cx, merge) {
         _ if cx.write.layout.written.is_empty() => &[],
@@ -45,7 +46,7 @@ pub fn steps(cx: &Context<'_>, merge: &Merge<'_>, delete_orphans: &mut Vec<Step>
                 .filter_map(|step| step(cx, merge)),
         );
     } else if write.deduplicates && !identity.is_empty() && !keys.is_empty() {
-        // A row in a chunk that is still to come may be about to go.
+        // A row in a chunk that the run has yet to load may be about to be deleted, so it does not count as outside.
         let open = if write.rest.is_some() { Scope::of_load(write, write.rest)? } else { scope.clone() };
         steps.push(drop_outranked(cx, merge, keys, &open));
     }
@@ -77,7 +78,7 @@ fn range<'a>(cx: &'a Context<'a>) -> Result<Scope<'a>> {
     Ok(Scope::From(column, from))
 }
 
-/// Leaves a key as it is if the table has a row of it that is newer than all that have come.
+/// Deletes the staged rows of a key if the table has a row of that key that is newer than all of them.
 fn drop_older_groups(cx: &Context<'_>, merge: &Merge<'_>, ranks: &Ranks<'_>) -> Step {
     let keys = &cx.write.layout.keys;
     let table = &merge.table;
@@ -97,7 +98,7 @@ fn drop_older_groups(cx: &Context<'_>, merge: &Merge<'_>, ranks: &Ranks<'_>) -> 
     Role::Plain.of(cx.dialect.delete_found(staging, &cx.quoted(keys), &older))
 }
 
-/// The same for a key that a later window has brought, where this one is loaded after it.
+/// Deletes the staged rows of a key that the table has from a later window, when windows are loaded out of order.
 fn drop_overtaken_groups(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
     let scope = Scope::of_load(cx.write, Some(cx.write.keeps_rows_after?)).ok()?;
     let keys = &cx.write.layout.keys;
@@ -112,8 +113,9 @@ fn drop_overtaken_groups(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
     })))
 }
 
-/// A row that is read again shows that its group has not moved on as a whole. If the table has rows of that group from
-/// before the watermark and before all that have come, the source has them too, and this load lacks them.
+/// Fails if the watermark splits the rows of one key. A row that is read a second time shows that the key's rows have
+/// not all been updated together. If the table has rows of that key from before the watermark and before all staged
+/// rows, the source still has them too, and this load lacks them.
 fn refuse_cut_by_watermark(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
     let layout = &cx.write.layout;
     let from = cx.write.from.as_ref()?;
@@ -148,7 +150,7 @@ fn refuse_cut_by_watermark(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> 
     Some(cut(cx, "the watermark").of(select))
 }
 
-/// The same for a key that has rows both in the load's window and outside it.
+/// Fails if a staged key has rows in the table both inside the load's window and outside it.
 fn refuse_cut_by_window(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
     let scope = Scope::of_load(cx.write, Some(cx.write.window?)).ok()?;
     let keys = &cx.write.layout.keys;
@@ -169,7 +171,7 @@ fn cut(cx: &Context<'_>, what: &str) -> Role {
     Role::Guard(rules::cut_group(cx.write, what))
 }
 
-/// The newest row of a key in the range gives way to a newer one that the table has outside it.
+/// Deletes a staged row if the table has a newer row of its key outside the replaced range.
 fn drop_outranked(cx: &Context<'_>, merge: &Merge<'_>, keys: &[String], range: &Scope<'_>) -> Step {
     Role::Plain.of(Statement::build(cx.dialect, |bind| {
         let outranked = format!(

@@ -15,11 +15,11 @@ struct Parent<'a> {
     scope: &'a Scope<'a>,
     /// The foreign keys by which the table points at itself.
     own_keys: Vec<&'a ForeignKey>,
-    /// Those by which other tables point at it.
+    /// The foreign keys by which other tables point at the table.
     other_keys: Vec<&'a ForeignKey>,
 }
 
-/// Deletes only the rows that did not come again, and fails first if a child row points at one of those.
+/// Deletes only the rows whose keys are not in the load, and fails first if a child row points at one of those.
 ///
 /// In a joint load the children are about to be replaced too. So a gone row that one of them points at stays until
 /// `Script::delete_orphans`.
@@ -44,7 +44,7 @@ pub fn replace_by_key(
         delete.push(parent.delete_gone(""));
     } else {
         steps.extend(parent.refuse_reused_values());
-        // A row that stays may point at any other row of its table, so then none goes yet.
+        // A row that stays may point at any other row of its table, so a self-referencing table deletes no row yet.
         if parent.own_keys.is_empty() {
             delete.push(parent.delete_gone(&parent.and_unreferenced()));
         }
@@ -90,8 +90,8 @@ impl Parent<'_> {
         })
     }
 
-    /// Fails if a child row points at a row that is gone, or that comes again with other values in the referenced columns.
-    /// With `keeps_gone`, only the second counts.
+    /// Fails if a child row points at a row that is gone, or whose referenced columns the load changes. With
+    /// `keeps_gone`, only the second case fails.
     fn refuse_referenced(&self, key: &ForeignKey, keeps_gone: bool) -> Step {
         let Self { cx, merge, .. } = self;
         let dialect = cx.dialect;

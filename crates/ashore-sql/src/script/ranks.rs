@@ -12,13 +12,13 @@ pub struct Ranks<'a> {
 }
 
 impl<'a> Ranks<'a> {
-    /// Those that choose among a load's own rows.
+    /// The columns that decide which of a load's own rows is the newest.
     pub fn in_load(cx: &'a Context<'a>) -> Self {
         let layout = &cx.write.layout;
         Self { cx, columns: cx.sent(if layout.latest.is_empty() { &layout.watermark } else { &layout.latest }) }
     }
 
-    /// Those that keep a row of the table from an older one.
+    /// The columns that keep a row of the table from being overwritten by an older one. `None` if there are none.
     pub fn in_table(cx: &'a Context<'a>) -> Option<Self> {
         Some(Self { cx, columns: cx.sent(&cx.write.layout.latest) }).filter(|ranks| !ranks.columns.is_empty())
     }
@@ -44,7 +44,8 @@ impl<'a> Ranks<'a> {
             .collect()
     }
 
-    /// A staged row's rank among those of its key. The newest has 1, and of several such the last.
+    /// An expression for a staged row's rank among the rows of its key. The newest has rank 1, and a tie goes to the
+    /// row that was staged last.
     pub fn rank(&self) -> String {
         let keys = self.cx.list(&self.cx.write.layout.unique_key);
         let ordinal = self.cx.list([&self.cx.ordinal().name]);
@@ -61,7 +62,7 @@ impl<'a> Ranks<'a> {
             Some(order) => format!("rank() OVER (PARTITION BY {keys} ORDER BY {order})"),
             None => "1".to_owned(),
         };
-        // Most keys have one row, whose values need no look.
+        // Most keys have only one row, and their values need not be compared.
         let repeated = format!("(SELECT {keys} FROM {staging} GROUP BY {keys} HAVING count(*) > 1) AS u");
         cx.dialect.first(&format!(
             "SELECT {} FROM (SELECT {keys}, {values} AS __ashore_x, {rank} AS __ashore_n FROM {staging} AS s \
@@ -72,7 +73,7 @@ impl<'a> Ranks<'a> {
         ))
     }
 
-    /// A query for the places of the staged rows that are not the newest of their key.
+    /// A query for the row numbers of the staged rows that are not the newest of their key.
     pub fn losers(&self, staging: &str) -> String {
         let ordinal = self.cx.dialect.quote(&self.cx.ordinal().name);
         format!(

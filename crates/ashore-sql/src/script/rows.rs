@@ -1,4 +1,4 @@
-//! The way of a load's rows: straight into the table, or through a staging table `s`.
+//! The route of a load's rows: straight into the table, or through a staging table `s`.
 
 use ashore_core::destination::WriteOp;
 use ashore_core::destination::share;
@@ -20,10 +20,11 @@ use crate::route::Landing;
 use crate::staging::{self, CleanupPolicy};
 use crate::statement::{Statement, joined};
 
-/// Leaves the bulk path pointed at the table. `ddl` makes or alters that first.
+/// Adds the steps of a direct load, whose bulk path writes to the table itself. `ddl` creates or alters the table
+/// first.
 pub fn direct(cx: &Context<'_>, ddl: Vec<Step>, script: &mut Script) -> Result<()> {
-    // From here on the load holds locks on rows that a rival may need. Between statements it waits for its source, which
-    // the server could not tell from a stall.
+    // From here on the load holds row locks that another run may need, so a stall is limited. The exception is a load
+    // that waits for its source between statements, which the server could not tell from a stall.
     let is_visible = !cx.landing.makes_table() || script.replaces_at_once;
     if is_visible && !script.bulk.inserts && !cx.write.isolates_bad_rows {
         script.open.extend(plain(cx.dialect.limit_stall()));
@@ -86,14 +87,16 @@ pub fn staged(cx: &Context<'_>, script: &mut Script) -> Result<()> {
 
     // A source with no columns has no rows either, and staging has no key columns to compare.
     let has_keys = !write.layout.written.is_empty();
-    // If a row is refused, the one that it had beaten must still be there.
+    // If a row is refused, the older row of its key must still be in staging. So rows do not collapse in a search for
+    // bad rows.
     let keeps_one = write.upserts_into_staging();
     let collapses = keeps_one && has_keys && !write.isolates_bad_rows && write.layout.omissible.is_empty();
     if collapses {
         script.prelude.extend(plain(cx.staging_index(&relation, "_ashore_key_", cx.sent(&write.layout.unique_key))));
         collapse(cx, &relation, script);
     }
-    // Where rows collapse, each key has the place of its last, so the last place of all is there if no chunk is lost.
+    // Where rows collapse, each key keeps the number of its last row. So the greatest number equals the count of rows
+    // written, unless a chunk was lost.
     let count = if collapses { format!("max({ordinal})") } else { dialect.count_rows().to_owned() };
     script.finish.push(Role::CountsStaged.of(format!("SELECT {count} FROM {staging}")));
     script.finish.extend(check_pulled(cx, &staging)?);
@@ -103,7 +106,8 @@ pub fn staged(cx: &Context<'_>, script: &mut Script) -> Result<()> {
 
     let mode = write.op;
     let mut source = relation.clone();
-    // A table that is kept shows what came, so a mode that changes its rows works on a copy.
+    // A staging table that is kept must show the rows as they arrived, so a mode that changes staged rows works on a
+    // copy.
     if options.keep_after_apply && (write.matches_keys() || write.overwrites() || write.overlap.is_some()) {
         source = relation.sibling(cx.attempt.name("_ashore_work_"));
         let copy = dialect.table(&source);
@@ -112,8 +116,9 @@ pub fn staged(cx: &Context<'_>, script: &mut Script) -> Result<()> {
     }
     let work = dialect.table(&source);
     if (keeps_one || matches!(mode, WriteOp::Merge | WriteOp::Scd2)) && has_keys && !collapses {
-        let ties = || Role::Guard(share::tie(write)).of(Ranks::in_load(cx).ties(&work));
-        script.finish.extend(write.share.as_ref().map(|_| ties()));
+        if write.share.is_some() {
+            script.finish.push(Role::Guard(share::tie(write)).of(Ranks::in_load(cx).ties(&work)));
+        }
         script.finish.extend(omitted::from_other_rows(cx, &work));
         let repeats = match &cx.quoted(&write.layout.unique_key)[..] {
             [key] => dialect.repeats(&work, key).map(|repeats| format!(" AND {repeats}")),
@@ -194,8 +199,12 @@ fn apply(cx: &Context<'_>, staging: &Relation, script: &mut Script) -> Result<()
     let upserts = stays && mode == WriteOp::Merge;
     let looks_up = cx.landing == Landing::DeleteByKey || mode == WriteOp::Scd2;
     let mut keys = Vec::new();
-    keys.extend((upserts || looks_up).then_some((&merge.keys, looks_up)));
-    keys.extend((overwrites && !write.layout.written.is_empty()).then_some((&write.layout.keys, false)));
+    if upserts || looks_up {
+        keys.push((&merge.keys, looks_up));
+    }
+    if overwrites && !write.layout.written.is_empty() {
+        keys.push((&write.layout.keys, false));
+    }
     for (at, (keys, needs_index)) in keys.into_iter().enumerate().filter(|(_, (keys, _))| !keys.is_empty()) {
         let index = cx.staging_index(staging, &format!("_ashore_match{at}_"), cx.sent(keys));
         // Each step of `scd2` leaves the planner's statistics wrong for the next, so no join may be able to scan.
@@ -218,7 +227,8 @@ fn apply(cx: &Context<'_>, staging: &Relation, script: &mut Script) -> Result<()
         script.apply.extend(write.followed.iter().filter_map(|followed| merge.vacated(followed)));
     }
     if mode == WriteOp::Scd2 {
-        if stays { &mut script.apply } else { &mut script.finish }.extend(History::new(cx, &merge, stays)?.steps());
+        let steps = if stays { &mut script.apply } else { &mut script.finish };
+        steps.extend(History::new(cx, &merge, stays)?.steps());
     }
     match cx.landing {
         _ if overwrites => script.apply.extend(overwrite::steps(cx, &merge, &mut script.delete_orphans)?),
@@ -249,7 +259,7 @@ pub fn pull(cx: &Context<'_>, pushdown: &Pushdown, script: &Script) -> Vec<Step>
     zone(pushdown.zone.as_deref()).chain([pull]).chain(zone(None)).collect()
 }
 
-/// What ashore checks in rows that pass through it, for those that have not.
+/// The checks that ashore makes on rows that pass through it, written as SQL for the rows of a pushed-down query.
 fn check_pulled(cx: &Context<'_>, staging: &str) -> Result<Vec<Step>> {
     let (dialect, write, Some(pushdown), None) = (cx.dialect, cx.write, &cx.write.pushdown, &cx.write.share) else {
         return Ok(Vec::new());
@@ -284,7 +294,7 @@ fn check_pulled(cx: &Context<'_>, staging: &str) -> Result<Vec<Step>> {
 fn check_keys(cx: &Context<'_>, staging: &str) -> Option<Step> {
     let dialect = cx.dialect;
     let keys = &cx.write.layout.keys;
-    // A type of one length pads every value itself.
+    // A fixed-length type pads every value itself, so only variable-length types are checked.
     let is_padded = |TableColumn { stored, .. }: &&TableColumn| {
         matches!(stored.ty, ColumnType::Text(_) | ColumnType::Bytes) && stored.native.contains("var")
     };

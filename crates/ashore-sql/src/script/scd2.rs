@@ -1,4 +1,4 @@
-//! `scd2`: cuts staged versions into the table's history. `t` is the table, and `s` is staging, which has one row for
+//! `scd2`: merges staged versions into the table's history. `t` is the table, and `s` is staging, which has one row for
 //! each key and effective time.
 //!
 //! Old versions are ended before new ones are inserted, so a unique index over the current rows is never broken.
@@ -21,7 +21,7 @@ pub struct History<'a> {
     continues: bool,
     from: &'a TableColumn,
     to: &'a TableColumn,
-    /// Quoted.
+    /// The quoted name of the column that flags the current version.
     current: String,
 }
 
@@ -44,7 +44,9 @@ impl<'a> History<'a> {
             steps.extend(comparable(cx, [self.to]));
         }
         if self.continues && cx.write.options.closes_missing_keys {
-            steps.extend(has_columns.then(|| self.reopen_present()));
+            if has_columns {
+                steps.push(self.reopen_present());
+            }
             steps.push(self.close_absent(has_columns));
         }
         if !has_columns {
@@ -52,10 +54,19 @@ impl<'a> History<'a> {
         }
         let tracked = cx.write.layout.tracked.as_ref().map(|tracked| cx.sent(tracked));
         let late = tracked.as_ref().filter(|_| self.continues).map(|tracked| self.settle_late(tracked));
-        steps.extend(late.iter().map(|[guard, _]| guard.clone()));
-        steps.extend(self.continues.then(|| merge.update()).into_iter().flatten());
-        // A correction may have given a version its first value in a column that was added.
-        steps.extend(late.into_iter().flatten().skip(usize::from(cx.write.added_later.is_empty())));
+        if let Some([guard, _]) = &late {
+            steps.push(guard.clone());
+        }
+        if self.continues {
+            steps.extend(merge.update());
+        }
+        if let Some([guard, delete_late]) = late {
+            // Check again, since the update may have given a version its first value in a column that was added.
+            if !cx.write.added_later.is_empty() {
+                steps.push(guard);
+            }
+            steps.push(delete_late);
+        }
         steps.extend(tracked.map(|tracked| self.drop_unchanged(&tracked)));
         let from = self.quote(self.from);
         let to = self.quote(self.to);
@@ -90,7 +101,7 @@ impl<'a> History<'a> {
         format!("FROM {} AS t WHERE {is_staged}", self.merge.table)
     }
 
-    /// What is set in a version to give it this end, or none.
+    /// The assignments that end a version at `end`. `None` makes it the current version.
     fn ending(&self, end: Option<String>) -> Vec<(String, String)> {
         let current = (self.current.clone(), self.cx.dialect.boolean(end.is_none()).to_owned());
         vec![(self.quote(self.to), end.unwrap_or_else(|| "NULL".to_owned())), current]
@@ -116,7 +127,8 @@ impl<'a> History<'a> {
         self.merge.equal("t", &self.cx.write.layout.unique_key)
     }
 
-    /// What else is set in a version whose period changes. It keeps the id of the load that brought it.
+    /// The assignments to the audit columns of a version whose period changes. It keeps the id of the load that
+    /// inserted it.
     fn touch(&self, bind: &mut Binder<'_>) -> Vec<(String, String)> {
         let (write, Some(author)) = (self.cx.write, &self.cx.write.author) else { return Vec::new() };
         let column = |name: &str| write.layout.column(name).filter(|column| !column.generated);
@@ -131,8 +143,8 @@ impl<'a> History<'a> {
         Scalar::parse(&Axis::Time.text(self.cx.write.now), ty).ok().map(|now| now.text)
     }
 
-    /// A key that the snapshot lacks ends at the snapshot's time, if all rows have one, and else at the run's. No
-    /// period ends before it starts.
+    /// Ends the current version of each key that the snapshot lacks. The end is the snapshot's time if all staged rows
+    /// have the same time, and otherwise the run's. No period ends before it starts.
     fn close_absent(&self, has_columns: bool) -> Step {
         let cx = self.cx;
         let staging = &self.merge.source;
@@ -165,7 +177,8 @@ impl<'a> History<'a> {
         }))
     }
 
-    /// A closed key that is back with no time after its closing has no later version to start, so its last goes on.
+    /// Reopens the last version of a closed key that is back in the source. That applies if none of the key's staged
+    /// rows is later than its closing, so that there is no new version to start.
     fn reopen_present(&self) -> Step {
         let cx = self.cx;
         let staging = &self.merge.source;
@@ -189,8 +202,9 @@ impl<'a> History<'a> {
         if tracked.is_empty() { "''".to_owned() } else { self.cx.dialect.row_text(alias, tracked) }
     }
 
-    /// A row that is older than its key's last version must equal the one in force at its time, and then makes none.
-    /// Rows that made no version are not kept, so there is no telling where a late one that differs would end.
+    /// Handles late rows, which are older than their key's last version. A late row must equal the version in force at
+    /// its time, and then adds no version. Rows that added no version are not stored, so there is no telling where a
+    /// late row that differs would end. Returns the check, and the step that deletes the late rows from staging.
     fn settle_late(&self, tracked: &[&TableColumn]) -> [Step; 2] {
         let cx = self.cx;
         let table = &self.merge.table;
@@ -234,7 +248,8 @@ impl<'a> History<'a> {
         format!("NOT EXISTS (SELECT 1 FROM {} AS t WHERE {})", self.merge.table, self.same_version())
     }
 
-    /// Removes the new rows that equal the one before them. The end of a period is a row that equals none.
+    /// Deletes the new staged rows that equal the preceding row of their key. The end of a period counts as a row that
+    /// equals no other.
     fn drop_unchanged(&self, tracked: &[&TableColumn]) -> Step {
         let cx = self.cx;
         let staging = &self.merge.source;

@@ -17,10 +17,10 @@ use crate::syntax::within;
 #[derive(Clone)]
 pub enum Scope<'a> {
     All,
-    /// Those in a window of a column that has no values.
+    /// No rows: the window is over a column that has no values yet.
     None,
     Window(&'a TableColumn, ([String; 2], ColumnType)),
-    /// The rows from a watermark on, and those that have none.
+    /// The rows at or after a watermark, and the rows whose watermark is NULL.
     From(&'a TableColumn, &'a Scalar),
     /// The rows whose key is in a staging table.
     Staged {

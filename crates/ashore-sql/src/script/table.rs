@@ -27,13 +27,14 @@ pub fn fill_name(dialect: &dyn Dialect, write: &TableWrite, replaces: bool, atte
 
 /// The indexes that an existing table should have, and lacks.
 pub struct MissingIndexes {
-    /// Those that the merge needs to match rows. The old rows may break any other that the new ones keep.
+    /// The indexes that the merge needs to match rows. Any other index waits, since the old rows may violate it
+    /// although the new rows do not.
     early: Vec<NewIndex>,
     late: Vec<NewIndex>,
 }
 
 impl MissingIndexes {
-    /// Also adds a notice of each to the script.
+    /// Finds the missing indexes, and adds a notice for each to the script.
     pub fn of(cx: &Context<'_>, script: &mut Script) -> Self {
         let wanted = indexes::missing(cx);
         for index in &wanted {
@@ -51,7 +52,7 @@ impl MissingIndexes {
         plain(self.early.iter().map(|index| index.create(cx, &cx.target, &index.name))).collect()
     }
 
-    /// Makes the others, once the rows are in.
+    /// The steps that create the `late` indexes, once the rows are in.
     pub fn others(&self, cx: &Context<'_>) -> Vec<Step> {
         if self.late.is_empty() {
             return Vec::new();
@@ -60,7 +61,8 @@ impl MissingIndexes {
         plain(cx.dialect.check_deferred().into_iter().chain(creates)).collect()
     }
 
-    /// Leaves the others until after the commit. The steps fail the load if one of them could not be made then.
+    /// Postpones the `late` indexes until after the commit. The returned steps fail the load if one of them could not
+    /// be created then.
     pub fn defer(&self, cx: &Context<'_>, script: &mut Script) -> Vec<Step> {
         for index in &self.late {
             let unique = index.kind != IndexKind::Plain;
@@ -76,11 +78,12 @@ pub struct NewTable {
     /// Counts the rows of the table that it replaces, and removes what would keep that table from being dropped.
     pub retire_old: Vec<Step>,
     create: Vec<Step>,
-    /// Indexes to make once the rows are in, which is faster than keeping them up. It starts with the old table's.
+    /// The steps that create indexes once the rows are in, which is faster than maintaining them. At first it has only
+    /// the old table's indexes.
     pub index: Vec<Step>,
     /// The indexes that the model asks for.
     pub indexes: Vec<NewIndex>,
-    /// What it takes over from the old table once it has that one's name.
+    /// The steps that restore the rest of the old table's parts, once the new table has its name.
     pub after_rename: Vec<Step>,
 }
 
@@ -120,7 +123,7 @@ impl NewTable {
         }
     }
 
-    /// Takes the steps that come before the first row.
+    /// Removes and returns the steps that run before the first row.
     pub fn before_rows(&mut self, cx: &Context<'_>) -> Vec<Step> {
         // A row that breaks a unique index can be found only if the index is there first.
         if cx.write.isolates_bad_rows {
@@ -134,20 +137,20 @@ impl NewTable {
 fn made_anew(cx: &Context<'_>, primary: Option<NewIndex>, declares_old_key: bool) -> Replacement {
     let table = &cx.dialect.table(&cx.filled);
     let mut kept = recreate::kept(cx.write, cx.facts);
-    // A server that requires a primary key takes none later.
+    // A server that requires a primary key does not allow it to be added later.
     let is_primary =
         |part: &mut &Part| part.index.as_ref().is_some_and(|(_, index)| index.primary && !index.columns.is_empty());
     let old = kept.extract_if(.., |part| declares_old_key && is_primary(part)).last();
     let primary = primary.map(|key| key.columns).or_else(|| Some(old?.index.clone()?.1.columns));
     let mut new = Replacement { create: vec![create_table(cx, table, primary)], ..Replacement::default() };
-    new.create.extend(
-        cx.dialect.identify_rows(table).filter(|_| cx.facts.is_published && cx.write.layout.primary_key.is_empty()),
-    );
+    if cx.facts.is_published && cx.write.layout.primary_key.is_empty() {
+        new.create.extend(cx.dialect.identify_rows(table));
+    }
     for (phase, sql) in kept.into_iter().filter_map(|part| part.statement.clone()) {
         match phase {
             Phase::BeforeRows => &mut new.create,
             Phase::AfterRows => &mut new.index,
-            // Under the table's own name, there is no new table yet.
+            // If the new table is created under the final name, it does not exist before the old one is dropped.
             Phase::BeforeDrop if cx.filled == cx.target => &mut new.after_rename,
             Phase::BeforeDrop => &mut new.before_drop,
             Phase::AfterRename => &mut new.after_rename,

@@ -1,4 +1,4 @@
-//! Reads a source in key order, a chunk a statement, inside one snapshot.
+//! Reads a source in key order, one chunk per statement, inside one snapshot.
 //!
 //! Each chunk's last key is looked up first, and the chunk is all rows up to it. So a key that repeats makes a chunk
 //! longer, and loses no row at its edge.
@@ -47,7 +47,7 @@ pub async fn read(
             &|bind| between(bind, None),
             &format!("{order}{}", select.syntax.page((rows - 1).min(i64::MAX as u64), 1)),
         )?;
-        // A key that does not come back exactly could end no chunk, so then the rest is one.
+        // A key that does not round-trip exactly would never advance, so the remaining rows are then read as one chunk.
         let last = reader.key(find).await?.filter(|last| Some(last) != after.as_ref());
         let chunk = select.rows(filter, columns, &|bind| between(bind, last.as_deref()), &order)?;
         reader.stream(&chunk, columns, sink).await?;

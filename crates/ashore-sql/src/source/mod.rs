@@ -31,7 +31,7 @@ use crate::statement::{Statement, Value};
 #[derive(Debug, Clone)]
 pub enum Rows {
     Table(Relation),
-    /// With its names filled in.
+    /// The user's query, with the names in its template filled in.
     Query(Template),
 }
 
@@ -51,7 +51,7 @@ pub struct Spec {
     pub zone: Option<String>,
     /// Whether the rows could stay in the database.
     pub may_push_down: bool,
-    /// Who is reading, between loads.
+    /// The label that the server shows for this source's queries outside a load.
     pub label: String,
 }
 
@@ -113,7 +113,8 @@ impl DbSource {
         }
     }
 
-    /// The drivers speak of destinations.
+    /// Drops the idle connections and the cached columns, and rewrites the error as a source's: drivers report every
+    /// error as a destination's.
     fn failed(&self, error: Error) -> Error {
         self.idle.clear();
         *locked(&self.columns) = None;
@@ -147,7 +148,9 @@ impl DbSource {
             }
             if let Rows::Table(relation) = &self.spec.rows {
                 let key = reader.primary_key(relation).await?;
-                columns.iter_mut().for_each(|column| column.is_key = key.contains(&column.name));
+                for column in &mut columns {
+                    column.is_key = key.contains(&column.name);
+                }
             }
             let caveat = reader.caveat(self.spec.chunk_rows.is_some()).await?;
             *locked(&self.caveat) = caveat;
@@ -199,7 +202,9 @@ impl Source for DbSource {
         for (described, column) in shape.columns.iter_mut().zip(&*columns) {
             described.declared = column.ty.is_some_and(|ty| !matches!(ty, ColumnType::Text(_)));
             described.native.clone_from(&column.native);
-            shape.primary_key.extend(column.is_key.then(|| described.name.clone()));
+            if column.is_key {
+                shape.primary_key.push(described.name.clone());
+            }
         }
         Ok(shape)
     }

@@ -18,13 +18,14 @@ use crate::syntax::within;
 pub struct Select<'a> {
     pub syntax: &'static dyn SourceSyntax,
     pub spec: &'a Arc<Spec>,
-    /// All that the source has.
+    /// All columns of the source.
     pub columns: &'a [DbColumn],
 }
 
-/// Gives further conditions.
+/// Returns further conditions for a WHERE clause.
 pub type More<'a> = &'a (dyn Fn(&mut Binder<'_>) -> Vec<String> + Sync);
 
+/// The column, the smallest window that covers all of the filter's windows, and the zone. `None` for other filters.
 fn hull(filter: &Filter) -> Option<(&str, Window, &Zone)> {
     let Filter::Windows { column, windows, zone, .. } = filter else { return None };
     Some((column, windows.first()?.hull(*windows.last()?), zone))
@@ -39,7 +40,8 @@ impl Select<'_> {
         format!("q.{}", self.syntax.quote(name))
     }
 
-    /// The filter of each statement. A query that takes bounds may depend on them in any way, so it gets each window.
+    /// Splits a filter into one for each statement to run. A query that takes bounds may depend on them in any way, so
+    /// it runs once for each window.
     pub fn passes(&self, filter: &Filter) -> Vec<Filter> {
         match filter {
             Filter::Windows { column, windows, zone, with_nulls } if self.has_bounds() => {
@@ -170,7 +172,8 @@ impl Select<'_> {
         joined(newer, " OR ", |(column, from)| self.at_least(bind, column, from))
     }
 
-    /// The rows that the filter leaves out, and whose key is that of a row which it takes. `None` if there can be none.
+    /// A query for the rows that the filter leaves out, but that share their key with a row that it selects. `None` if
+    /// there can be no such rows.
     pub fn rest_of_groups(&self, filter: &Filter, keys: &[String], columns: &[DbColumn]) -> Result<Option<Statement>> {
         let newer = self.newer(filter)?;
         if newer.is_empty() || keys.is_empty() {
@@ -220,7 +223,7 @@ impl Select<'_> {
         }))
     }
 
-    /// At least the rows of the filter, for the reader.
+    /// A query for the reader that returns the rows of the filter, and possibly more.
     pub fn rows(&self, filter: &Filter, columns: &[DbColumn], more: More<'_>, end: &str) -> Result<Statement> {
         let list = joined(columns, ", ", |column| self.syntax.output(self.value(&column.name), column));
         let mut statement = self.statement(filter, list.clone(), false, more, end)?;
@@ -238,7 +241,7 @@ impl Select<'_> {
         self.statement(filter, joined(keys, ", ", |key| self.syntax.key_output(self.value(key))), false, more, end)
     }
 
-    /// Just the rows of the filter, as they are stored. `None` if one statement cannot give that.
+    /// A query for exactly the rows of the filter, with their values as stored. `None` if one statement cannot do that.
     pub fn exact(&self, filter: &Filter, columns: &[DbColumn]) -> Result<Option<Statement>> {
         let is_exact = match (filter, hull(filter)) {
             (Filter::All, _) => true,
@@ -253,7 +256,7 @@ impl Select<'_> {
         is_exact.then(|| self.statement(filter, list, true, &|_| Vec::new(), "")).transpose()
     }
 
-    /// The greatest value of a watermark column, for the reader.
+    /// A query for the reader that returns the greatest value of a watermark column.
     pub fn greatest(&self, column: &DbColumn) -> Statement {
         let value = self.value(&column.name);
         let from = self.from(|_| String::new());
@@ -265,7 +268,8 @@ impl Select<'_> {
             .into()
     }
 
-    /// Queries for the number of NULLs in a column, its greatest integer, and a value that is in no window.
+    /// Three queries: for the number of NULLs in a column, for its greatest integer, and for a value that is in no
+    /// window. Each is `None` if it is not needed.
     pub fn column_stats(&self, column: &DbColumn, axis: Axis, counts: bool) -> [Option<Statement>; 3] {
         let value = self.value(&column.name);
         let from = self.from(|_| String::new());

@@ -1,4 +1,4 @@
-//! What a database must give to be a source.
+//! The traits that a database implements to be a source.
 
 use super::{BatchSink, Spec};
 use crate::catalog::Relation;
@@ -20,12 +20,13 @@ use std::time::Duration;
 pub trait Server: Send + Sync {
     fn syntax(&self) -> &'static dyn SourceSyntax;
 
-    /// Where it is, without credentials. It does no I/O.
+    /// Where the database is, without credentials. It does no I/O.
     fn address(&self) -> Address;
 
+    /// Opens a new connection.
     async fn reader(&self) -> Result<Box<dyn Reader>>;
 
-    /// The wanted tables and views of this schema, or of the connection's own.
+    /// Lists the tables and views whose names `wanted` accepts, in `schema` or else in the connection's default schema.
     async fn tables(&self, schema: Option<&str>, wanted: tables::Wanted<'_>) -> Result<Vec<SourceTable>>;
 }
 
@@ -36,14 +37,15 @@ pub enum Address {
     File(PathBuf),
 }
 
-/// What a source's queries need besides [`Syntax`]. `value` is a column of the source.
+/// The SQL that a source's queries need besides [`Syntax`]. A `value` argument is the SQL expression for a source
+/// column.
 pub trait SourceSyntax: Syntax {
-    /// The type of `{{ since }}` and `{{ until }}` when the window column does not tell.
+    /// The type of `{{ since }}` and `{{ until }}` in a time window, when the window column does not determine it.
     fn usual_moment(&self) -> ColumnType {
         ColumnType::Timestamp(6)
     }
 
-    /// Binds `{{ since }}` or `{{ until }}`.
+    /// Binds the value of `{{ since }}` or `{{ until }}`, and returns the SQL expression for it.
     fn bound(&self, bind: &mut Binder<'_>, text: &str, ty: ColumnType) -> String {
         self.typed(bind, text, ty)
     }
@@ -53,37 +55,39 @@ pub trait SourceSyntax: Syntax {
         "NULL".to_owned()
     }
 
-    /// The column as the reader wants it sent.
+    /// The select-list expression for a column, with any cast that the reader needs to decode it.
     fn output(&self, value: String, _column: &DbColumn) -> String {
         value
     }
 
-    /// The column and a watermark, in forms that can be compared and that let an index of the column be used.
+    /// The two sides of a comparison between a column and a watermark `bound`, in that order. They must be comparable,
+    /// and should let the server use an index on the column.
     fn compared(&self, value: String, bound: String, column: &DbColumn) -> [String; 2] {
         [self.output(value, column), bound]
     }
 
-    /// The same for a value that `Reader::key` has given.
+    /// The expression that a key column is compared with, given the placeholder of a value from `Reader::key`.
     fn key_bound(&self, placeholder: String, _column: &DbColumn) -> String {
         placeholder
     }
 
-    /// A key column as a value that `Reader::key` can give and the server takes back.
+    /// The select-list expression for a key column, in a form that `Reader::key` can return and that can be bound
+    /// again.
     fn key_output(&self, value: String) -> String {
         value
     }
 
-    /// The number of characters in a text.
+    /// An expression for the number of characters in `text`.
     fn length(&self, text: &str) -> String {
         format!("length({text})")
     }
 
-    /// A query for a text that tells this running server from every other.
+    /// A query for a text that distinguishes this running server from every other. `None` if there is no such query.
     fn instance(&self) -> Option<&'static str> {
         None
     }
 
-    /// Whether `Reader::open_transactions` may list them.
+    /// Whether `Reader::open_transactions` can return a list of transactions.
     fn lists_transactions(&self) -> bool {
         false
     }
@@ -98,22 +102,26 @@ pub trait SourceSyntax: Syntax {
         true
     }
 
-    /// True for a value of a watermark column that no open transaction can still come before, where the server can tell.
+    /// A condition that is true for a watermark value below which no open transaction can still commit a row. Only
+    /// those rows are read. `None` if the server cannot tell for this column.
     fn settled(&self, _value: &str, _column: &DbColumn) -> Option<String> {
         None
     }
 
+    /// Whether a text column may be the column of a time window.
     fn keeps_times_as_text(&self) -> bool {
         false
     }
 
-    /// For a database whose times are text of any form: true for at least those from the first of these wall times
-    /// or instants to the second.
+    /// For a database that stores times as text in any format: a condition that is true for at least the values from
+    /// `since` to `until`. The bounds are wall-clock times or instants, in microseconds, and an `until` of `None` means
+    /// no upper bound. Returning `None` selects the ordinary comparison.
     fn about(&self, _bind: &mut Binder<'_>, _value: &str, _since: i64, _until: Option<i64>) -> Option<String> {
         None
     }
 
-    /// True for a value that is not NULL and that no filter would find, if the column can hold one.
+    /// A condition that is true for a non-NULL value that no filter would select, such as MySQL's zero date. `None` if
+    /// the column cannot hold such a value.
     fn stray(&self, _value: &str, _column: &DbColumn, _axis: Axis) -> Option<String> {
         None
     }
@@ -122,60 +130,72 @@ pub trait SourceSyntax: Syntax {
 /// One connection to a source. Any call may be cancelled, and then the reader is dropped.
 #[async_trait]
 pub trait Reader: Send {
-    /// Starts a transaction that only reads, and from one snapshot. `zone` is the time zone for the user's query.
+    /// Starts a read-only transaction on one snapshot. `label` names the work for the server's administrators, and
+    /// `zone` is the time zone in which the user's query runs.
     async fn begin(&mut self, label: &str, zone: Option<&str>) -> Result<()>;
 
-    /// What watches its calls. `None` if there is no server that could fall silent.
+    /// The monitor that enforces the time-outs on this connection's calls. `None` for an embedded database, which has
+    /// no server that could stop answering.
     fn monitor(&self) -> Option<Monitor> {
         None
     }
 
-    /// Says, before `begin`, whether a query that row security would filter is to fail as `HiddenRows`.
+    /// Sets whether a query that row security would filter must fail with `Cause::HiddenRows`. It is called before
+    /// `begin`.
     fn refuse_hidden_rows(&mut self, _refuses: bool) {}
 
-    /// Has that transaction fail as `PoolExhausted` if a pooler gives it no connection to the server in this time.
+    /// Makes the current transaction fail with `Cause::PoolExhausted` if a pooler gives it no server connection within
+    /// `patience`. It is called right after `begin`.
     fn limit_wait(&mut self, _patience: Duration) {}
 
-    /// Ends it, and says whether the connection can be used again.
+    /// Ends the transaction, and returns whether the connection can be used again.
     async fn end(&mut self) -> bool;
 
-    /// What the user should know if this database cannot give that snapshot.
+    /// A warning for the user, if this database cannot read from one snapshot. `is_chunked` says whether the rows are
+    /// read with several statements.
     async fn caveat(&mut self, _is_chunked: bool) -> Result<Option<&'static str>> {
         Ok(None)
     }
 
-    /// As `Source::open_transactions`. It is the first call after `begin`.
+    /// See `Source::open_transactions`. If it is called, it is the first call after `begin`.
     async fn open_transactions(&mut self) -> Result<OpenTransactions> {
         Ok(OpenTransactions::Hidden)
     }
 
+    /// Describes the columns of a source table or query.
     async fn columns(&mut self, probe: &Probe) -> Result<Vec<DbColumn>>;
 
+    /// The names of the table's primary key columns. Empty if it has no primary key.
     async fn primary_key(&mut self, relation: &Relation) -> Result<Vec<String>>;
 
+    /// Runs a query with a small result, and returns all of its rows.
     async fn one(&mut self, statement: Statement) -> Result<Reply>;
 
-    /// The first row of a query for keys, as values that can be bound again.
+    /// Runs a query for `SourceSyntax::key_output` expressions, and returns its first row as values that can be bound
+    /// again. `None` if there is no row.
     async fn key(&mut self, statement: Statement) -> Result<Option<Vec<Value>>> {
         Ok(self.one(statement).await?.rows.pop().map(|row| row.0))
     }
 
-    /// Sends the rows of a query for the `output` of these columns, as batches of bounded size.
+    /// Runs `select`, and sends its rows to `sink` in batches of bounded size. Its select list is the
+    /// `SourceSyntax::output` of each of `columns`.
     async fn stream(&mut self, select: &Statement, columns: &[DbColumn], sink: &mut BatchSink) -> Result<()>;
 
-    /// As `stream`, for a query that only `end` follows, so that the two may be sent together.
+    /// As `stream`, for the last query before `end`. The reader may send the query and the end of the transaction
+    /// together.
     async fn stream_last(&mut self, select: &Statement, columns: &[DbColumn], sink: &mut BatchSink) -> Result<()> {
         self.stream(select, columns, sink).await
     }
 }
 
-/// What to describe.
+/// The source table or query whose columns `Reader::columns` describes.
 #[derive(Debug, Clone)]
 pub struct Probe {
-    /// What follows FROM. Its alias is `q`.
+    /// The FROM item, without the keyword. Its alias is `q`.
     pub from: Statement,
-    /// The same with NULL for each bound value.
+    /// The SQL of `from`, with NULL in place of each bound value.
     pub unbound: String,
+    /// `None` if the source is a query.
     pub table: Option<Relation>,
     pub spec: Arc<Spec>,
 }
@@ -184,14 +204,14 @@ pub struct Probe {
 #[derive(Debug, Clone, Default)]
 pub struct DbColumn {
     pub name: String,
-    /// `None` if it has neither a type nor a value.
+    /// `None` if the column has no declared type, and no value to infer one from.
     pub ty: Option<ColumnType>,
     pub native: Option<Native>,
     pub is_key: bool,
     /// The reader's own code for how the values are sent.
     pub wire: u32,
-    /// The server's code for its length or precision, where a reader must see that this still holds.
+    /// The server's code for the column's length or precision, if the reader must check that it has not changed.
     pub modifier: Option<i32>,
-    /// Where a bound value must be given it.
+    /// The column's collation, if a bound value needs it to be compared with the column.
     pub collation: Option<String>,
 }

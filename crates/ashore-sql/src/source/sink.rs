@@ -32,7 +32,8 @@ impl BatchSink {
     /// A batch is sent once it has this many bytes.
     pub const BATCH_BYTES: usize = 1 << 20;
 
-    /// What `produce` sends. Its failure comes last, so a reader that stops early is never taken for one that finished.
+    /// Spawns `produce`, and returns the stream of what it sends. If it fails, the error is the last item, so a read
+    /// that stops early is never mistaken for a complete one.
     pub(super) fn stream<F: Future<Output = Result<()>> + Send + 'static>(
         title: String,
         produce: impl FnOnce(Self) -> F,
@@ -50,7 +51,8 @@ impl BatchSink {
             .boxed()
     }
 
-    /// Says whether rows were sent since it was last asked, or are waiting for the load to take them.
+    /// Returns a function that says whether rows were sent since its last call, or are waiting for the load to take
+    /// them.
     pub(super) fn progress(&self) -> impl Fn() -> bool + Sync + use<> {
         let sender = self.sender.clone();
         let has_sent = self.has_sent.clone();
@@ -85,7 +87,7 @@ impl BatchSink {
     }
 }
 
-/// Gathers the rows of a database whose driver gives one value at a time, each of its own kind.
+/// Collects rows into batches, for a driver that returns one dynamically typed value at a time.
 #[derive(Default)]
 pub struct Cells {
     columns: Vec<Vec<Value>>,
@@ -111,14 +113,15 @@ impl Cells {
         self.bytes >= BatchSink::BATCH_BYTES
     }
 
-    /// The rows so far, and their number.
+    /// Takes the rows collected so far. Returns their number, and an array for each column.
     pub fn take(&mut self, columns: &[DbColumn]) -> (usize, Vec<ArrayRef>) {
         let Self { columns: values, rows, .. } = std::mem::take(self);
         (rows, values.iter().zip(columns).map(|(values, column)| array(values, column.ty)).collect())
     }
 }
 
-/// Values of mixed kinds become text, or bytes if any is, which loses nothing. The column's type is applied later.
+/// Builds one column's array. Values of mixed kinds become text, or bytes if any value is bytes, which loses nothing.
+/// The column's type is applied later.
 fn array(values: &[Value], ty: Option<ColumnType>) -> ArrayRef {
     let all = |is: fn(&Value) -> bool| values.iter().all(|value| *value == Value::Null || is(value));
     let text = |value: &Value| match value {
