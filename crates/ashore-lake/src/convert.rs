@@ -1,4 +1,4 @@
-//! Moves arrays into the types of a table's files, and never changes a value.
+//! Converts arrays to the types of a table's files, without ever changing a value.
 
 use std::sync::Arc;
 
@@ -14,16 +14,16 @@ use ashore_core::value::text::{simplified, value_text};
 use ashore_core::{Error, Result};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use crate::types::{spelt, uuid_field};
+use crate::types::{hive_type, uuid_field};
 
-/// In a field's metadata, the names that it has in files without ids, as a JSON array.
+/// The field metadata key for the names that the field has in files without field ids, as a JSON array.
 pub const OTHER_NAMES: &str = "ashore.names";
-/// In a field's metadata, the id that it has in files from before a load changed its type.
+/// The field metadata key for the id that the field has in files that were written before a load changed its type.
 pub const OTHER_ID: &str = "ashore.id";
 
 const UNREADABLE: TypeMismatch = TypeMismatch { row: 0, why: "its type cannot be converted" };
 
-/// Where `wanted` is among the fields of a file. Iceberg knows a column by its id, so that it can be renamed.
+/// The index of `wanted` among the fields of a file. Iceberg matches a column by its id, so that it can be renamed.
 pub fn position(fields: &Fields, wanted: &Field) -> Option<usize> {
     let id = |field: &Field| field.metadata().get(PARQUET_FIELD_ID_META_KEY).cloned();
     if id(wanted).is_some() && fields.iter().any(|field| id(field).is_some()) {
@@ -70,7 +70,7 @@ pub fn convert(array: &ArrayRef, to: &Field) -> Result<ArrayRef, TypeMismatch> {
     if let &DataType::Decimal128(precision, scale) = ty {
         return decimals(&exact, precision, scale);
     }
-    // What is left are the narrow types that only another tool makes. A value that does not fit one becomes NULL.
+    // Only narrow types, which other tools create, get here. Arrow's cast turns a value that does not fit into NULL.
     let narrow = arrow_cast::cast(&exact, ty).map_err(|_| UNREADABLE)?;
     match (0..exact.len())
         .find(|row| narrow.null_count() > exact.null_count() && exact.is_valid(*row) && narrow.is_null(*row))
@@ -111,7 +111,7 @@ fn decimals(array: &ArrayRef, precision: u8, scale: i8) -> Result<ArrayRef, Type
     Ok(Arc::new(values?.with_data_type(DataType::Decimal128(precision, scale))))
 }
 
-/// `None` if the two are not of one kind.
+/// Converts a struct, list or map array to `ty`. Returns `None` if the array and `ty` are not of the same kind.
 fn nested(array: &ArrayRef, ty: &DataType) -> Option<Result<ArrayRef, TypeMismatch>> {
     let members = |own: &StructArray, fields: &Fields, by_place: bool| {
         let member =
@@ -146,17 +146,17 @@ fn nested(array: &ArrayRef, ty: &DataType) -> Option<Result<ArrayRef, TypeMismat
     })
 }
 
-/// As `convert`, for values that the table or the load has already.
+/// Like `convert`, for values that are already in the table or the load. A mismatch is then a destination error.
 pub fn converted(array: &ArrayRef, to: &Field) -> Result<ArrayRef> {
     convert(array, to).map_err(|mismatch| {
         let name = shown(to.name());
         let value = shown(&value_text(array, mismatch.row).unwrap_or_default());
-        Error::destination(format!("the column {name} has {value}, which does not fit {}: {}", spelt(to), mismatch.why))
+        Error::destination(format!("the column {name} has {value}, which does not fit {}: {}", hive_type(to), mismatch.why))
             .with_hint("give the column a type that holds all of its values, and reload with --recreate")
     })
 }
 
-/// The batch with exactly these columns, which are found by name. One that it lacks is NULL.
+/// Converts the batch to exactly these columns, matched by name. A column that the batch lacks is filled with NULL.
 pub fn conform(records: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let column = |field: &FieldRef| match records.column_by_name(field.name()) {
         Some(array) => converted(array, field),

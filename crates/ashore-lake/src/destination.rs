@@ -37,7 +37,7 @@ impl LakeDestination {
         Ok(Self { lake: Arc::new(Lake::new(connection)?), in_doubt: Arc::default() })
     }
 
-    /// Does work on a table, on a thread that may block.
+    /// Runs `work` for a table on a thread that may block.
     async fn on<T: Send + 'static>(
         &self,
         table: &Resolved,
@@ -76,7 +76,9 @@ impl Destination for LakeDestination {
         let format = self.lake.format;
         let mut found = follow::problems(&self.lake, &model.target);
         let mut refuse = |applies: bool, key: &str, (what, hint): (&str, &str)| {
-            found.extend(applies.then(|| Problem { key: key.to_owned(), error: Error::usage(what).with_hint(hint) }));
+            if applies {
+                found.push(Problem { key: key.to_owned(), error: Error::usage(what).with_hint(hint) });
+            }
         };
         refuse(model.materialization == Materialization::View, "materialization", NO_VIEWS);
         let is_sql = matches!(target.method, Method::Insert | Method::Pushdown);
@@ -92,8 +94,10 @@ impl Destination for LakeDestination {
                 "use `delta:` or `iceberg:` to merge",
             ),
         );
-        let idle = target.connection.staging.as_ref().map(|_| contract::idle_staging(self.limits().product));
-        found.extend(idle.map(|error| Problem { key: "target.connection".to_owned(), error }));
+        if target.connection.staging.is_some() {
+            let error = contract::idle_staging(self.limits().product);
+            found.push(Problem { key: "target.connection".to_owned(), error });
+        }
         found
     }
 
@@ -109,8 +113,10 @@ impl Destination for LakeDestination {
         let own = write.clone();
         self.on(&write.table, move |lake, table| {
             let snapshot = lake.snapshot(table)?;
-            let explain = || Ok(Route::new(lake.format, &own, &snapshot)?.explain(lake.format, &own, &snapshot));
-            snapshot.receipt(&own).is_none().then(explain).transpose()
+            if snapshot.receipt(&own).is_some() {
+                return Ok(None);
+            }
+            Ok(Some(Route::new(lake.format, &own, &snapshot)?.explain(lake.format, &own, &snapshot)))
         })
         .await
     }
@@ -170,7 +176,7 @@ impl Catalog for LakeDestination {
 
     async fn history(&self, table: &Resolved, most: u64) -> Result<History> {
         self.on(table, move |lake, table| {
-            failures::history(&lake.side(table), &lake.snapshot(table)?, &table.model, most as usize)
+            failures::history(&lake.sidecar(table), &lake.snapshot(table)?, &table.model, most as usize)
         })
         .await
     }
@@ -184,14 +190,14 @@ impl Catalog for LakeDestination {
     }
 
     async fn claimed(&self, table: &Resolved, windows: &[Option<Window>]) -> Result<Vec<bool>> {
-        let side = self.lake.side(table);
+        let sidecar = self.lake.sidecar(table);
         let windows = windows.to_vec();
-        self.on(table, move |_, table| Ok(windows.iter().map(|it| claim::is_held(&side, &table.model, *it)).collect()))
+        self.on(table, move |_, table| Ok(windows.iter().map(|it| claim::is_held(&sidecar, &table.model, *it)).collect()))
             .await
     }
 
     async fn has_rows_in(&self, table: &Resolved, column: &TableColumn, window: Window, zone: &Zone) -> Result<bool> {
-        // SQLite sources keep times as text, which a replay can tell apart by the day.
+        // SQLite sources keep times as text. A replay can still compare such text with the window's bounds as dates.
         let range = match window_bounds(window, zone, ColumnType::Date) {
             Some((days, _)) if matches!(column.stored.ty, ColumnType::Text(_)) && !column.undecided => {
                 let [since, until] = days.map(|day| Scalar::parse(&day, ColumnType::TEXT).map(|day| day.key));
@@ -223,7 +229,7 @@ impl Admin for LakeDestination {
         let amendment = amendment.clone();
         self.on(table, move |lake, table| {
             let mut has_no_table = false;
-            let has_committed = lake.change(&lake.name_of(table), Some(&lake.side(table)), |snapshot| {
+            let has_committed = lake.change(&lake.name_of(table), Some(&lake.sidecar(table)), |snapshot| {
                 let is_current = |(model, version): &(String, u64)| snapshot.version(model) == *version;
                 if snapshot.version(&table.model) != amendment.version || !amendment.takes_over.iter().all(is_current) {
                     return Ok(None);
@@ -231,7 +237,9 @@ impl Admin for LakeDestination {
                 let model = table.model.clone();
                 let kind = amendment.kind().to_owned();
                 let mut state = snapshot.next_state();
-                amendment.takes_over.iter().for_each(|(from, _)| state.take_over(&model, from));
+                if let Some((from, _)) = &amendment.takes_over {
+                    state.take_over(&model, from);
+                }
                 state.record(
                     Past { model, load_id: new_id(), run_id: run_id.clone(), kind, ..Past::default() },
                     &amendment.receipt,
@@ -239,12 +247,12 @@ impl Admin for LakeDestination {
                 state.catalog.clone_from(&table.catalog);
                 let Some(table_spec) = snapshot.table_spec().cloned() else {
                     has_no_table = true;
-                    return snapshot.keep_without_table(state).map(|()| None);
+                    return snapshot.store_without_table(state).map(|()| None);
                 };
                 snapshot.table.allow_writing(false)?;
                 Ok(Some((Change { table_spec, added: Vec::new(), removed: Vec::new(), state: None }, state)))
             })?;
-            lake.snapshot(table)?.keep_copy().map(|()| has_committed || has_no_table)
+            lake.snapshot(table)?.write_ledger_copy().map(|()| has_committed || has_no_table)
         })
         .await
     }
@@ -253,7 +261,7 @@ impl Admin for LakeDestination {
         let failures = failures.to_vec();
         self.on(table, move |lake, table| match lake.snapshot(table).map(|snapshot| snapshot.state.version) {
             Ok(0) | Err(_) if !sets_up => Ok(()),
-            version => failures::record(&lake.side(table), &table.model, version.unwrap_or(0), &failures),
+            version => failures::record(&lake.sidecar(table), &table.model, version.unwrap_or(0), &failures),
         })
         .await
     }
@@ -270,19 +278,23 @@ impl Admin for LakeDestination {
     async fn drop_table(&self, table: &Resolved) -> Result<bool> {
         self.on(table, |lake, table| {
             let name = lake.name_of(table);
-            let side = lake.side(table);
+            let sidecar = lake.sidecar(table);
             // A table whose ledger is damaged can still be dropped.
             let own = lake.open(&name)?;
             let snapshot = lake.snapshot(table).ok();
             if own.found().is_none() && snapshot.as_ref().is_some_and(|snapshot| snapshot.state.models.is_empty()) {
                 return Ok(false);
             }
-            snapshot.iter().try_for_each(|snapshot| crate::rejects::deliver(lake, &name, snapshot, false))?;
-            own.found().map_or(Ok(()), |_| own.remove())?;
-            side.clear()?;
-            // Its versions go on, so that none comes again for a load that is open now.
+            if let Some(snapshot) = &snapshot {
+                crate::rejects::deliver(lake, &name, snapshot, false)?;
+            }
+            if own.found().is_some() {
+                own.remove()?;
+            }
+            sidecar.clear()?;
+            // The version keeps counting up, so that a load that is still open never sees its expected version again.
             let version = snapshot.map_or(0, |snapshot| snapshot.state.version + 1);
-            lake.snapshot(table)?.keep_without_table(State { version, ..State::default() }).map(|()| true)
+            lake.snapshot(table)?.store_without_table(State { version, ..State::default() }).map(|()| true)
         })
         .await
     }

@@ -1,4 +1,5 @@
-//! A table's failed attempts. They are outside the table, since a failure commits nothing, and there may be no table.
+//! A table's failed attempts. They are stored outside the table, since a failure commits nothing and the table may not
+//! exist.
 
 use ashore_core::names::prefix;
 use ashore_core::state::{Failure, History, PastLoad};
@@ -17,7 +18,7 @@ const KEPT: usize = 200;
 #[derive(Serialize, Deserialize)]
 struct Recorded {
     model: String,
-    /// That of the ledger at the time.
+    /// The ledger's version at the time of the failure.
     version: u64,
     failed_at: String,
     failures: Vec<Attempt>,
@@ -33,7 +34,7 @@ struct Attempt {
     message: String,
 }
 
-pub fn record(side: &Folder, model: &str, version: u64, failures: &[Failure]) -> Result<()> {
+pub fn record(sidecar: &Folder, model: &str, version: u64, failures: &[Failure]) -> Result<()> {
     let attempt = |it: &Failure| {
         let [load_id, run_id, kind] = [&it.load_id, &it.run_id, &it.kind].map(String::clone);
         Attempt {
@@ -47,15 +48,15 @@ pub fn record(side: &Folder, model: &str, version: u64, failures: &[Failure]) ->
     };
     let failures = failures.iter().map(attempt).collect();
     let recorded = Recorded { model: model.to_owned(), version, failed_at: now_text(), failures };
-    side.write(&format!("errors/{}.json", new_id()), state::encode(&recorded)?)?;
-    side.delete(side.list("errors")?.into_iter().rev().skip(KEPT).map(|entry| entry.name))
+    sidecar.write(&format!("errors/{}.json", new_id()), state::encode(&recorded)?)?;
+    sidecar.delete(sidecar.list("errors")?.into_iter().rev().skip(KEPT).map(|entry| entry.name))
 }
 
-pub fn history(side: &Folder, snapshot: &TableSnapshot, model: &str, most: usize) -> Result<History> {
+pub fn history(sidecar: &Folder, snapshot: &TableSnapshot, model: &str, most: usize) -> Result<History> {
     let state = &snapshot.state;
     let own = snapshot.state.models.get(model);
     let receipts = || state.receipts.iter().filter(|past| past.model == model);
-    let write = |it: &Past| {
+    let past_load = |it: &Past| {
         PastLoad::new(
             [&it.load_id, &it.run_id, &it.kind, &it.committed_at].map(String::clone),
             it.window,
@@ -65,11 +66,11 @@ pub fn history(side: &Folder, snapshot: &TableSnapshot, model: &str, most: usize
     };
     let mut history = History {
         applied: own.map_or(0, |own| own.applied),
-        loads: receipts().rev().take(most).map(write).collect(),
+        loads: receipts().rev().take(most).map(past_load).collect(),
         ..History::default()
     };
-    for entry in side.list("errors")?.into_iter().rev() {
-        let Some(recorded) = state::read::<Recorded>(side, &entry.name)?.filter(|it| it.model == model) else {
+    for entry in sidecar.list("errors")?.into_iter().rev() {
+        let Some(recorded) = state::read::<Recorded>(sidecar, &entry.name)?.filter(|it| it.model == model) else {
             continue;
         };
         for Attempt { load_id, run_id, attempt, window, kind, message } in recorded.failures.into_iter().rev() {

@@ -1,8 +1,8 @@
 //! A plain folder of Parquet files.
 //!
-//! It has a log of ashore's own, which no other reader knows. New files are written under hidden names, and the log
-//! entry that commits them says where each is to go and which are to be deleted. Whoever comes next does what is left
-//! of that, so only the last entry can be unfinished.
+//! The folder has a log of ashore's own, which other readers ignore. New files are written under hidden names. The log
+//! entry that commits them lists their final names, and the files to delete. Each commit first completes the moves and
+//! deletes of the one before, so only the last entry can be unfinished.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -28,14 +28,14 @@ use crate::types::{is_uuid, uuid_field};
 /// How many entries of the log are kept.
 const ENTRIES: u64 = 100;
 
-/// The whole table after one commit.
+/// A log entry, which describes the whole table after one commit.
 #[derive(Clone, Serialize, Deserialize)]
 struct Entry {
     identity: String,
-    /// No two entries have the same.
+    /// Unique to this entry.
     id: String,
     state: Option<i64>,
-    /// The name of each, its Arrow type or `uuid`, and whether it may be NULL.
+    /// For each column: its name, its Arrow type or `uuid`, and whether it is nullable.
     columns: Vec<(String, String, bool)>,
     partitions: Vec<Partition>,
     files: BTreeMap<String, Known>,
@@ -48,7 +48,7 @@ struct Entry {
 struct Known {
     rows: u64,
     bytes: u64,
-    /// The least and the greatest value of each column, and the number of its NULLs.
+    /// For each column: the minimum, the maximum and the number of NULLs.
     stats: BTreeMap<String, (Value, Value, Option<u64>)>,
 }
 
@@ -63,12 +63,13 @@ fn entry_name(version: u64) -> String {
     format!("{OWN}/log/{version:020}.json")
 }
 
-/// It has the entry's id once the entry's files have been deleted. A file of one of those names is somebody else's then.
+/// The name of the marker file, which holds the entry's id once the entry's deletes are done. From then on, a file with
+/// one of the deleted names belongs to somebody else.
 fn done_name(version: u64) -> String {
     format!("{OWN}/log/{version:020}.done")
 }
 
-/// How the model wants a new table laid out.
+/// The partitioning that the model wants for a new table.
 pub fn partitions(write: &TableWrite) -> Result<Vec<Partition>> {
     let layout = &write.layout;
     if write.options.write_options.layout != Some(FolderLayout::Date) {
@@ -109,8 +110,8 @@ impl Catalog for Folders {
 }
 
 impl FolderTable {
-    /// The files that the last entry may have yet to delete.
-    fn doomed(&self) -> Result<&[String]> {
+    /// The files that the last entry deletes, unless its marker file says that they have been deleted.
+    fn pending_deletes(&self) -> Result<&[String]> {
         Ok(match &self.head {
             Some((version, entry, _))
                 if !entry.deletes.is_empty()
@@ -135,7 +136,7 @@ impl FolderTable {
             let mut levels = name.split('/').filter_map(|level| level.split_once('='));
             levels.find(|(own, _)| decoded(own) == column).map(|(_, value)| decoded(value)).filter(|it| it != MISSING)
         };
-        if table_spec.omits { file.with_partition(table_spec, value) } else { Ok(file) }
+        if table_spec.omits_partition_columns { file.with_partition(table_spec, value) } else { Ok(file) }
     }
 }
 
@@ -156,14 +157,14 @@ impl Table for FolderTable {
             && state::read::<Entry>(&self.folder, &entry_name(*version))?.is_some_and(|now| now.id == entry.id))
     }
 
-    /// They are what a reader would find, once the last entry is done: a file that somebody has added is one, and one that
-    /// somebody has deleted is not.
+    /// The files that a reader would find once the last entry is finished. So a file that somebody else has added is
+    /// included, and one that somebody has deleted is not.
     fn files(&self) -> Result<Vec<DataFile>> {
         let Some((_, entry, found)) = &self.head else { return Ok(Vec::new()) };
-        // The hidden ones are listed first, so one that moves meanwhile is not missed.
-        let doomed = self.doomed()?;
+        // Hidden files are listed first, so that a file that is moved into place meanwhile is not missed.
+        let pending_deletes = self.pending_deletes()?;
         let hidden = self.folder.list(&format!("{OWN}/new"))?;
-        let listed = self.folder.list("")?.into_iter().filter(|it| is_data(&it.name) && !doomed.contains(&it.name));
+        let listed = self.folder.list("")?.into_iter().filter(|it| is_data(&it.name) && !pending_deletes.contains(&it.name));
         let mut all: BTreeMap<_, _> = listed.map(|it| (it.name.clone(), it)).collect();
         for (name, from) in &entry.moves {
             if let Some(waiting) = hidden.iter().find(|it| it.name == *from) {
@@ -174,22 +175,28 @@ impl Table for FolderTable {
     }
 
     fn allow_writing(&self, _removes: bool) -> Result<()> {
-        // A rival's first files can appear only after its entry.
-        let refusal = self.head.is_none().then(|| refuse_strangers(&self.folder, |_| false).err()).flatten();
-        refusal.map_or(Ok(()), |error| if self.is_current()? { Err(error) } else { Ok(()) })
+        // A concurrent first load's files appear only after its log entry. So unknown files are an error only if there
+        // is still no entry.
+        if self.head.is_none()
+            && let Err(error) = refuse_foreign_files(&self.folder, |_| false)
+            && self.is_current()?
+        {
+            return Err(error);
+        }
+        Ok(())
     }
 
     fn table_spec(&self, fields: Vec<Field>, partitions: Option<Vec<Partition>>) -> Result<TableSpec> {
         let partitions = partitions.or_else(|| Some(self.found()?.table_spec.partitions.clone())).unwrap_or_default();
         Ok(TableSpec {
             schema: Arc::new(Schema::new(fields)),
-            omits: partitions.iter().all(|it| it.transform.is_none()),
+            omits_partition_columns: partitions.iter().all(|it| it.transform.is_none()),
             partitions,
         })
     }
 
     fn place(&self, table_spec: &TableSpec, values: Vec<Option<Key>>) -> Result<Place> {
-        if table_spec.omits {
+        if table_spec.omits_partition_columns {
             return hive(table_spec, values, false);
         }
         let Some(Some(Key::Integer(point))) = values.first() else {
@@ -227,7 +234,9 @@ impl Table for FolderTable {
             moves: BTreeMap::new(),
             deletes: change.removed.iter().map(|file| file.key.clone()).collect(),
         };
-        entry.deletes.iter().for_each(|name| drop(entry.files.remove(name)));
+        for name in &entry.deletes {
+            entry.files.remove(name);
+        }
         let value = |key: &Option<Key>| match key {
             Some(Key::Integer(integer)) => Value::from(*integer),
             Some(Key::Text(text)) => Value::from(&**text),
@@ -245,13 +254,13 @@ impl Table for FolderTable {
             entry.moves.insert(name, file.key.clone());
         }
         let has_committed = self.folder.create(&entry_name(version), state::encode(&entry)?)?;
-        if let Some(old) = version.checked_sub(ENTRIES).filter(|_| has_committed) {
+        if has_committed && let Some(old) = version.checked_sub(ENTRIES) {
             let _ = self.folder.delete([entry_name(old), done_name(old)]);
         }
         Ok(has_committed)
     }
 
-    /// New files come first, so that a reader in between misses no row.
+    /// Moves the new files into place before it deletes the old ones, so that a reader in between misses no row.
     fn finish(&self) -> Result<()> {
         let Some((version, entry, _)) = &self.head else { return Ok(()) };
         let hidden: HashSet<_> = self.folder.list(&format!("{OWN}/new"))?.into_iter().map(|it| it.name).collect();
@@ -260,14 +269,15 @@ impl Table for FolderTable {
             .iter()
             .filter(|(_, from)| hidden.contains(*from))
             .try_for_each(|(to, from)| self.folder.rename(from, to))?;
-        let doomed = self.doomed()?;
-        if doomed.is_empty() {
+        let pending_deletes = self.pending_deletes()?;
+        if pending_deletes.is_empty() {
             return Ok(());
         }
-        self.folder.delete(doomed)?;
-        // A reader of date folders would list those that are empty for ever.
-        for path in doomed.iter().filter_map(|name| self.folder.on_disk(name).map(|path| (name, path))) {
-            let _ = path.1.ancestors().skip(1).take(path.0.matches('/').count()).try_for_each(std::fs::remove_dir);
+        self.folder.delete(pending_deletes)?;
+        // Remove the folders that are now empty, or a reader of date folders would list them for ever.
+        for name in pending_deletes {
+            let Some(path) = self.folder.on_disk(name) else { continue };
+            let _ = path.ancestors().skip(1).take(name.matches('/').count()).try_for_each(std::fs::remove_dir);
         }
         self.folder.write(&done_name(*version), entry.id.clone().into())
     }
@@ -279,7 +289,7 @@ impl Table for FolderTable {
         Ok(Some(hidden.filter(|it| it.modified < cutoff && !is_waiting(&it.name)).map(|it| it.name).collect()))
     }
 
-    /// The log goes last, so that a drop that is cut short can be done again.
+    /// Deletes the log last, so that an interrupted drop can be repeated.
     fn remove(&self) -> Result<()> {
         self.folder
             .delete(self.folder.list("")?.into_iter().map(|it| it.name).filter(|name| !name.starts_with(OWN)))?;

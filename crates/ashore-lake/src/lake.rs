@@ -1,4 +1,4 @@
-//! A lake as its URL names it: where its tables are, and what is known of them.
+//! A lake, as given by its URL: where its tables are, and a cache of their snapshots.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -14,35 +14,39 @@ use crate::state::State;
 use crate::table::{Catalog, Change, Name, Table};
 
 pub const DEFAULT_SCHEMA: &str = "main";
-/// How often a commit is made anew because another came first.
+/// How many times a commit is attempted when other commits keep coming first.
 pub const TRIES: usize = 50;
 
 pub struct Lake {
     pub format: TableFormat,
     pub base: Folder,
     catalog: Box<dyn Catalog>,
-    /// The last view of each table.
+    /// The last snapshot that was read of each table, by the table's folder.
     known: Mutex<HashMap<String, TableSnapshot>>,
 }
 
-/// A name as one level of folders. It has no `%`, which tools decode a different number of times.
+/// Encodes a name as one path segment. It escapes with `@`, since tools differ in how many times they decode `%`.
 fn level(name: &str) -> String {
-    name.chars().fold(String::new(), |mut level, c| {
-        match c.is_alphanumeric() || c == '_' || c == '-' {
-            true => level.push(c),
-            false => c.encode_utf8(&mut [0; 4]).bytes().for_each(|byte| level.push_str(&format!("@{byte:02x}"))),
+    let mut level = String::new();
+    for c in name.chars() {
+        if c.is_alphanumeric() || c == '_' || c == '-' {
+            level.push(c);
+        } else {
+            for byte in c.encode_utf8(&mut [0; 4]).bytes() {
+                level.push_str(&format!("@{byte:02x}"));
+            }
         }
-        level
-    })
+    }
+    level
 }
 
-/// The name that such a level stands for.
-pub fn named_by(level: &str) -> String {
+/// Decodes a path segment that `level` has encoded.
+pub fn decode_level(level: &str) -> String {
     percent_encoding::percent_decode_str(&level.replace('@', "%")).decode_utf8_lossy().into_owned()
 }
 
 impl Lake {
-    /// The folder of a ledger's records of this format's tables.
+    /// The folder in which the ledger schema `schema` keeps its records of this format's tables.
     pub fn ledger(&self, schema: &str) -> Folder {
         self.base.join(&format!("{}/_{}", level(schema), self.format))
     }
@@ -78,8 +82,8 @@ impl Lake {
         self.name(table.schema.as_deref(), &table.name)
     }
 
-    /// The folder of what ashore keeps on a table outside it.
-    pub fn side(&self, table: &Resolved) -> Folder {
+    /// The folder outside a table that holds its failed attempts, its claims and the copy of its ledger.
+    pub fn sidecar(&self, table: &Resolved) -> Folder {
         let Name { schema, table: name, .. } = self.name_of(table);
         let ledger = if table.ledger_schema.is_empty() { LEDGER_SCHEMA } else { &table.ledger_schema };
         self.ledger(ledger).join(&format!("{}/{}", level(&schema), level(&name)))
@@ -92,23 +96,24 @@ impl Lake {
         TableLocation::new(self.format, real.as_ref().unwrap_or(folder).to_string(), self.catalog.full_name(name))
     }
 
-    /// A model's table as it is now.
+    /// The current snapshot of a model's table.
     pub fn snapshot(&self, table: &Resolved) -> Result<TableSnapshot> {
-        self.look(&self.name_of(table), Some(self.side(table)))
+        self.snapshot_by_name(&self.name_of(table), Some(self.sidecar(table)))
     }
 
-    pub fn look(&self, name: &Name, side: Option<Folder>) -> Result<TableSnapshot> {
+    pub fn snapshot_by_name(&self, name: &Name, sidecar: Option<Folder>) -> Result<TableSnapshot> {
         let key = name.folder.to_string();
-        // Only a view whose ledger is in the table depends on nothing else.
+        // A cached snapshot is reused only if its ledger is in the table. Otherwise it also depends on the ledger copy,
+        // which can change while the table does not.
         let known =
             locked(&self.known).get(&key).filter(|it| it.table.found().is_some_and(|it| it.state.is_some())).cloned();
         if let Some(known) = known
             && known.table.is_current()?
         {
-            return Ok(TableSnapshot { side, ..known });
+            return Ok(TableSnapshot { sidecar, ..known });
         }
         for _ in 0..TRIES {
-            if let Some(snapshot) = TableSnapshot::read(self.catalog.open(name)?, side.clone())? {
+            if let Some(snapshot) = TableSnapshot::read(self.catalog.open(name)?, sidecar.clone())? {
                 locked(&self.known).insert(key, snapshot.clone());
                 return Ok(snapshot);
             }
@@ -116,24 +121,25 @@ impl Lake {
         Err(busy(name))
     }
 
-    /// The table alone, also if its ledger cannot be read.
+    /// Opens the table without its ledger, so this works even if the ledger cannot be read.
     pub fn open(&self, name: &Name) -> Result<Arc<dyn Table>> {
         self.catalog.open(name)
     }
 
-    /// Commits what `make` gives, and asks again if another commit comes first. False if it gave nothing. A commit that
-    /// was sent twice can seem to have lost, so `make` must see for itself whether its work is done.
+    /// Commits the change that `make` returns, and calls `make` again if another commit comes first. Returns `false` if
+    /// `make` returned `None`. A commit that was sent twice can seem to have lost although it succeeded, so `make` must
+    /// check whether its change is in the snapshot already.
     pub fn change(
         &self,
         name: &Name,
-        side: Option<&Folder>,
+        sidecar: Option<&Folder>,
         mut make: impl FnMut(&TableSnapshot) -> Result<Option<(Change, State)>>,
     ) -> Result<bool> {
         for _ in 0..TRIES {
-            let snapshot = self.look(name, side.cloned())?;
+            let snapshot = self.snapshot_by_name(name, sidecar.cloned())?;
             let Some((change, state)) = make(&snapshot)? else { return Ok(false) };
             let proposal = snapshot.propose(change, state)?;
-            if proposal.send()? || proposal.is_in(&self.look(name, side.cloned())?)? {
+            if proposal.send()? || proposal.is_in(&self.snapshot_by_name(name, sidecar.cloned())?)? {
                 return Ok(true);
             }
         }

@@ -1,7 +1,7 @@
 //! Delta tables, Iceberg tables and Parquet folders.
 //!
-//! Reading and writing Parquet, the write modes and the ledger are written once, over a `Table` for each format.
-//! All of it blocks, and is called on threads that may.
+//! Reading and writing Parquet, the write modes and the ledger are implemented once, on top of the `Table` trait, which
+//! each format implements. This code does blocking I/O, so it runs on threads that may block.
 
 mod claim;
 mod convert;
@@ -48,14 +48,14 @@ fn now_millis() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }
 
-/// The clock as the ledger writes it.
+/// The current time, in the ledger's text format.
 fn now_text() -> String {
     let mut text = String::new();
     write_timestamp(i128::from(now_millis()) * 1_000_000, false, &mut text);
     text
 }
 
-/// Ends work on another thread at its next batch.
+/// A cancellation flag. Work on another thread checks it before each batch.
 #[derive(Debug, Clone, Default)]
 struct Stop(Arc<AtomicBool>);
 

@@ -16,7 +16,7 @@ use crate::{Stop, follow, state};
 
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
-/// What was done before a failure is in the result too.
+/// Maintains one table. After a failure, the report has both the error and what was done before it.
 pub fn run(lake: &Lake, table: &Resolved, targets: &[Target], how: &Maintenance) -> Maintained {
     let mut report = Maintained::default();
     report.error = steps(lake, table, targets, how, &mut report).err();
@@ -40,10 +40,14 @@ fn steps(lake: &Lake, table: &Resolved, targets: &[Target], how: &Maintenance, r
     if lake.format != TableFormat::Parquet {
         compact(lake, &name, &snapshot, how.dry_run, report)?;
     }
-    // A manifest must let go of files before they are deleted.
-    targets.iter().filter(|_| !how.dry_run).try_for_each(|target| follow::up(lake, table, target))?;
+    // The symlink manifests must stop listing files before those are deleted.
+    if !how.dry_run {
+        for target in targets {
+            follow::up(lake, table, target)?;
+        }
+    }
 
-    // A file that is older than this and in no version was not about to be committed when the table was read.
+    // A file that is older than the cutoff and in no version cannot belong to a load that is about to commit.
     let cutoff = SystemTime::now().checked_sub(how.retain.unwrap_or(usual)).unwrap_or(UNIX_EPOCH);
     let snapshot = lake.snapshot(table)?;
     let Some(mut unused) = snapshot.table.expire(cutoff, how.dry_run, report)? else { return Ok(()) };
@@ -61,7 +65,8 @@ fn steps(lake: &Lake, table: &Resolved, targets: &[Target], how: &Maintenance, r
 
 /// Merges the small files of each partition that has several, in one commit that changes no row.
 fn compact(lake: &Lake, name: &Name, snapshot: &TableSnapshot, dry_run: bool, report: &mut Maintained) -> Result<()> {
-    let (Some(found), mut small) = (snapshot.table.found(), BTreeMap::<_, Vec<DataFile>>::new()) else { return Ok(()) };
+    let Some(found) = snapshot.table.found() else { return Ok(()) };
+    let mut small = BTreeMap::<_, Vec<DataFile>>::new();
     for file in snapshot.table.files()?.into_iter().filter(|file| file.bytes < FILE_BYTES / 2) {
         small.entry(file.place.clone()).or_default().push(file);
     }
@@ -76,7 +81,7 @@ fn compact(lake: &Lake, name: &Name, snapshot: &TableSnapshot, dry_run: bool, re
         Change { table_spec: found.table_spec.clone(), added: Vec::new(), removed: Vec::new(), state: None };
     for files in small.into_values() {
         let mut writer = Writer::new(snapshot.table.clone(), found.table_spec.clone(), Stop::default())?;
-        // A file with a load's name in a table without a ledger is a sign that the ledger is lost.
+        // In a table without a ledger, a file that is named like a load's would suggest that the ledger was lost.
         writer.label = if found.state.is_none() { "compacted-" } else { "" };
         pipe(scan(files.clone(), found.table_spec.schema.clone(), |_, _| true), |records| writer.write(&records))?;
         change.added.extend(writer.finish()?);
@@ -87,7 +92,7 @@ fn compact(lake: &Lake, name: &Name, snapshot: &TableSnapshot, dry_run: bool, re
         let live: HashSet<_> = now.files()?.into_iter().map(|file| file.key).collect();
         let is_same =
             now.found().is_some_and(|now| now.identity == found.identity && now.table_spec == found.table_spec);
-        // The new files are left for a vacuum, since this may be the very commit that has taken the old ones.
+        // The new files are left for a vacuum: an earlier try of this very commit may be what removed the old ones.
         if !is_same || !change.removed.iter().all(|file| live.contains(&file.key)) {
             report.notices.push("nothing was compacted, since a load changed the same files meanwhile".to_owned());
             return Ok(());

@@ -11,11 +11,11 @@ use ashore_core::{Error, Result};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::convert::converted;
-use crate::stats::{Stat, is_counted, keys};
+use crate::stats::{Stat, is_integer_backed, keys};
 use crate::table::{DataFile, Place, TableSpec};
-use crate::types::spelt;
+use crate::types::hive_type;
 
-/// What a folder has for NULL.
+/// The value in a folder's name that stands for NULL.
 pub const MISSING: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// The most bytes that a disk allows in the name of a folder.
@@ -28,17 +28,17 @@ impl TableSpec {
         self.partitions.iter().map(|partition| Ok(self.schema.field_with_name(&partition.column)?)).collect()
     }
 
-    /// Fails if rows cannot be written in this form.
+    /// Fails if ashore cannot write rows with this partitioning.
     pub fn check(&self) -> Result<()> {
         let fields = self.partition_fields()?;
-        let is_plain = |ty: &DataType| is_counted(ty) || matches!(ty, DataType::Utf8 | DataType::Boolean);
+        let is_plain = |ty: &DataType| is_integer_backed(ty) || matches!(ty, DataType::Utf8 | DataType::Boolean);
         if let Some(field) = fields.iter().find(|field| !is_plain(field.data_type())) {
             let name = shown(field.name());
-            let ty = spelt(field);
+            let ty = hive_type(field);
             return Err(Error::destination(format!("ashore cannot partition by {name}, which is {ty}"))
                 .with_hint("partition by an integer, a date, a timestamp, a boolean or text"));
         }
-        match self.omits && fields.len() == self.schema.fields().len() {
+        match self.omits_partition_columns && fields.len() == self.schema.fields().len() {
             true => Err(Error::destination("every column is a partition column, so the files would have none")
                 .with_hint("partition by fewer")),
             false => Ok(()),
@@ -65,7 +65,8 @@ pub fn text(value: &Key, ty: &DataType) -> String {
     text
 }
 
-/// One level of folders. Where the table's metadata holds the value, the name is only for people, and may be cut.
+/// The path segment `NAME=VALUE/`. Where the table's metadata holds the value, the segment is only for people to read,
+/// and `may_cut` lets a long value be truncated.
 pub fn level(name: &str, value: Option<&str>, may_cut: bool) -> String {
     let value = value.map_or(MISSING, |value| if may_cut { prefix(value, 50) } else { value });
     let level = format!("{}={}/", utf8_percent_encode(name, ESCAPED), utf8_percent_encode(value, ESCAPED));
@@ -73,7 +74,7 @@ pub fn level(name: &str, value: Option<&str>, may_cut: bool) -> String {
     level.strip_prefix('.').map(|rest| format!("%2E{rest}")).unwrap_or(level)
 }
 
-/// The place of these values in folders named `COLUMN=VALUE`.
+/// The partition with these values, in Hive-style folders named `COLUMN=VALUE`.
 pub fn hive(table_spec: &TableSpec, values: Vec<Option<Key>>, may_cut: bool) -> Result<Place> {
     let level = |(field, value): (&Field, &Option<Key>)| {
         level(field.name(), value.as_ref().map(|value| text(value, field.data_type())).as_deref(), may_cut)
@@ -82,9 +83,9 @@ pub fn hive(table_spec: &TableSpec, values: Vec<Option<Key>>, may_cut: bool) -> 
 }
 
 impl DataFile {
-    /// A new file of this partition.
+    /// Assigns a newly written file to the partition `place`.
     pub fn placed(mut self, table_spec: &TableSpec, place: &Place) -> Result<Self> {
-        if table_spec.omits {
+        if table_spec.omits_partition_columns {
             let texts = table_spec.partition_fields()?.into_iter().zip(&place.values);
             let texts: std::collections::HashMap<_, _> = texts
                 .filter_map(|(field, it)| Some((&**field.name(), text(it.as_ref()?, field.data_type()))))
@@ -94,7 +95,7 @@ impl DataFile {
         Ok(Self { place: place.clone(), ..self })
     }
 
-    /// Gives it the values of the partition columns, which `value` has as text.
+    /// Sets the file's partition values. `value` returns the value of a partition column as text, given its name.
     pub fn with_partition(mut self, table_spec: &TableSpec, value: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let mut values = Vec::new();
         for field in table_spec.partition_fields()? {

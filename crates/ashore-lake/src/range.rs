@@ -50,7 +50,7 @@ impl Range {
         Ok(Self::new(&column.name, ty, key(units.start)?..key(units.end)?))
     }
 
-    /// A window of the column that the load's own is of.
+    /// The range of `window` in the load's scope column.
     pub fn of_load(write: &TableWrite, window: Window) -> Result<Self> {
         let column = write.layout.scope_column.as_ref().and_then(|name| write.layout.column(name));
         Self::window(column.ok_or_else(|| Error::internal("a window has no column"))?, window, &write.zone)
@@ -64,20 +64,20 @@ impl Range {
         Ok(Self { column: column.to_owned(), ty, since: bound(from)?, until: bound(through)?, takes_null: false })
     }
 
-    /// The rows from a watermark on, and those that have none.
+    /// The values from the watermark `from` on, and NULL.
     pub fn newer(column: &TableColumn, from: &Scalar) -> Result<Self> {
         let ty = order_type(column.stored.ty).unwrap_or(from.ty);
         Ok(Self { takes_null: true, ..Self::between(&column.name, ty, [Some(&from.text), None])? })
     }
 
-    /// The values that come after it.
+    /// The range of all values after this range.
     #[must_use]
     pub fn later(self) -> Self {
         let since = if let Bound::Excluded(until) = self.until { Bound::Included(until) } else { self.until };
         Self { since, until: Bound::Unbounded, ..self }
     }
 
-    /// The column's values in the order of the bounds.
+    /// The column's value in each row, as a key that can be compared with the bounds.
     pub fn keys(&self, records: &RecordBatch) -> Result<Vec<Option<Key>>> {
         let unordered =
             || Error::destination(format!("the column {} cannot be read as {}", shown(&self.column), self.ty));
@@ -89,7 +89,7 @@ impl Range {
                 .map_err(|_| unordered())?;
         }
         let keys = Keys::new(&array, self.ty).ok_or_else(unordered)?;
-        // What has no place among the numbers is after them all.
+        // A value that cannot be ordered as a number, such as NaN, sorts after all numbers.
         Ok((0..array.len()).map(|row| keys.get(row).unwrap_or(Some(Key::Text(String::new())))).collect())
     }
 
@@ -101,7 +101,7 @@ impl Range {
         Ok(self.keys(records)?.iter().map(|key| self.has(key.as_ref())).collect::<Vec<_>>().into())
     }
 
-    /// Whether the keys of its type are those of a file's bounds.
+    /// Whether the range's bounds can be compared with the minimum and maximum in a file's statistics.
     fn has_bounds(&self) -> bool {
         self.ty.is_moment() || matches!(self.ty, ColumnType::BigInt | ColumnType::TEXT)
     }

@@ -31,11 +31,11 @@ pub struct Reader {
     metadata: ArrowReaderMetadata,
 }
 
-/// One of its row groups.
+/// A row group of a data file.
 #[derive(Debug, Clone, Copy)]
 pub struct Group {
     index: usize,
-    /// The number in the file of its first row.
+    /// The position in the file of the group's first row.
     pub first: u64,
     pub rows: u64,
 }
@@ -48,12 +48,12 @@ fn decoded<T, E: Display>(location: &Folder, decode: impl FnOnce() -> Result<T, 
 }
 
 impl DataFile {
-    /// One of which nothing more is known yet.
+    /// A file without a partition or statistics. If `rows` is `None`, the count is read from the file's footer.
     pub fn new(location: Folder, key: String, bytes: u64, rows: Option<u64>) -> Result<Self> {
         let (place, stats, constants, is_borrowed) = Default::default();
         let mut file = Self { location, key, bytes, rows: rows.unwrap_or(0), place, stats, constants, is_borrowed };
         if rows.is_none() {
-            file.rows = Reader::any(&file)?.groups().map(|group| group.rows).sum();
+            file.rows = Reader::open_unchecked(&file)?.groups().map(|group| group.rows).sum();
         }
         Ok(file)
     }
@@ -61,7 +61,7 @@ impl DataFile {
 
 impl Reader {
     pub fn open(about: &DataFile) -> Result<Self> {
-        let reader = Self::any(about)?;
+        let reader = Self::open_unchecked(about)?;
         match reader.groups().map(|group| group.rows).sum::<u64>() {
             rows if rows == about.rows => Ok(reader),
             rows => Err(Error::destination(format!(
@@ -72,7 +72,7 @@ impl Reader {
         }
     }
 
-    fn any(about: &DataFile) -> Result<Self> {
+    fn open_unchecked(about: &DataFile) -> Result<Self> {
         let location = &about.location;
         let file = location.open("", None)?.ok_or_else(|| {
             Error::transient(format!("{location} is gone"))
@@ -111,7 +111,7 @@ impl Reader {
             .map(|(_, it)| it)
     }
 
-    /// Those of the columns that the file has in the table's own type.
+    /// A row group's statistics, for those columns of `schema` that the file stores in the table's own type.
     pub fn stats(&self, group: Group, schema: &Schema) -> Stats {
         let stat = |field: &FieldRef| {
             let root = self.root(field).filter(|_| !field.data_type().is_nested())?;
@@ -125,7 +125,7 @@ impl Reader {
         schema.fields().iter().filter_map(stat).collect()
     }
 
-    /// A column that the file lacks is NULL.
+    /// Reads a row group as the columns of `schema`. A column that the file lacks is NULL.
     pub fn read(&self, group: Group, schema: &SchemaRef) -> Result<Batches<'static>> {
         let roots: Vec<_> = schema.fields().iter().map(|field| self.root(field)).collect();
         let mut read: Vec<_> = roots.iter().flatten().copied().collect();
@@ -176,12 +176,13 @@ impl Reader {
     }
 }
 
-/// The items of an iterator that could be made, or else the reason.
+/// The batches, or an iterator that yields only the error.
 pub fn flattened<'a>(batches: Result<Batches<'a>>) -> Batches<'a> {
     batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
 }
 
-/// These columns of the files, without the files and row groups that `may_hold` rules out by their statistics and size.
+/// Reads the columns of `schema` from the files. It skips each file and row group for which `may_hold`, given the
+/// statistics and the row count, returns false.
 pub fn scan(
     files: Vec<DataFile>,
     schema: SchemaRef,

@@ -1,5 +1,5 @@
-//! A table's rejects. A commit is of one table, so they commit as a file that its ledger names, and the rejects table
-//! is owed that file until it has taken it.
+//! A table's rejects. A commit covers only one table, so the rejects are committed as a file that the table's ledger
+//! lists. That file stays pending until its rows have been delivered to the rejects table.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
@@ -48,7 +48,7 @@ pub fn name(lake: &Lake, table: &Name) -> Name {
     lake.name(Some(&table.schema), &format!("{}{REJECTS_SUFFIX}", table.table))
 }
 
-/// `None` if the file is gone, as it is once the rejects table has its rows.
+/// Reads a file of rejects. `None` if the file is gone, as it is once the rejects table has its rows.
 fn rows(snapshot: &TableSnapshot, file: &str) -> Result<Option<impl Iterator<Item = Result<Row>> + use<>>> {
     let Some(mut file) = snapshot.table.folder().open(file, None)? else { return Ok(None) };
     file.rewind().map_err(no_room)?;
@@ -60,7 +60,8 @@ fn rows(snapshot: &TableSnapshot, file: &str) -> Result<Option<impl Iterator<Ite
     ))
 }
 
-/// Writes the rejects that no earlier load had. Gives the file's name, if there are any, and the number of the others.
+/// Writes the rejects that no earlier load has stored. Returns the file's name, or `None` if no reject is new, and the
+/// number of repeats that were left out.
 pub fn write_file(
     lake: &Lake,
     snapshot: &TableSnapshot,
@@ -78,15 +79,19 @@ pub fn write_file(
             let row = row?;
             is_known.insert(mark(&row.source, row.line.cast_signed(), &row.raw), false);
         }
-        let mut note = |mark| is_known.get_mut(&mark).into_iter().for_each(|is_known| *is_known = true);
-        // The files come first, since one that goes meanwhile is then in the table.
+        let mut note = |mark: u128| {
+            if let Some(is_known) = is_known.get_mut(&mark) {
+                *is_known = true;
+            }
+        };
+        // Read the pending files first: if one is delivered meanwhile, its rows are then found in the rejects table.
         for file in &snapshot.state.owed_rejects {
-            rows(snapshot, file)?
-                .into_iter()
-                .flatten()
-                .try_for_each(|it| it.map(|it| note(mark(&it.source, it.line, &it.raw))))?;
+            for row in rows(snapshot, file)?.into_iter().flatten() {
+                let row = row?;
+                note(mark(&row.source, row.line, &row.raw));
+            }
         }
-        let table = lake.look(&name(lake, &lake.name_of(&write.table)), None)?.table;
+        let table = lake.snapshot_by_name(&name(lake, &lake.name_of(&write.table)), None)?.table;
         for records in scan(table.files()?, Arc::new(Schema::new(fields())), |_, _| true) {
             let records = records?;
             let [source, raw] = [0, 3].map(|at| records.column(at).as_string::<i32>());
@@ -118,21 +123,22 @@ pub fn write_file(
     Ok((finished.transpose()?.map(|_| name), repeats))
 }
 
-/// Those of the view's files that have not gone yet.
-pub fn still_owed(snapshot: &TableSnapshot) -> Result<Vec<String>> {
+/// The snapshot's pending files of rejects that still exist.
+pub fn pending_files(snapshot: &TableSnapshot) -> Result<Vec<String>> {
     let exists =
         |file: &String| snapshot.table.folder().look(file).map(|found| found.map(|_| file.clone())).transpose();
     snapshot.state.owed_rejects.iter().filter_map(exists).collect()
 }
 
-/// Gives the rejects table what it is owed. It is made if it is missing and `is_wanted`.
+/// Delivers the pending files to the rejects table. If `is_wanted`, that table is created even if nothing is pending.
 pub fn deliver(lake: &Lake, table: &Name, snapshot: &TableSnapshot, is_wanted: bool) -> Result<()> {
     let name = name(lake, table);
     // A copy of a table may name the original's files.
-    if !still_owed(snapshot)?.is_empty() {
+    if !pending_files(snapshot)?.is_empty() {
         snapshot.table.allow_writing(false)?;
     }
-    // Each file goes before the next is taken, so the rejects table need remember only the last.
+    // Each file is deleted before the next is delivered, so the rejects table need remember only the last.
+    // A final pass without a file only creates the table.
     for file in snapshot.state.owed_rejects.iter().map(Some).chain(is_wanted.then_some(None)) {
         lake.change(&name, None, |own| {
             let is_done = file.map_or(own.table_spec().is_some(), |file| own.state.absorbed == *file);
@@ -160,13 +166,14 @@ pub fn deliver(lake: &Lake, table: &Name, snapshot: &TableSnapshot, is_wanted: b
         })?;
         snapshot.table.folder().delete(file)?;
     }
-    if is_wanted || !snapshot.state.owed_rejects.is_empty() { lake.look(&name, None)?.table.finish() } else { Ok(()) }
+    if is_wanted || !snapshot.state.owed_rejects.is_empty() { lake.snapshot_by_name(&name, None)?.table.finish() } else { Ok(()) }
 }
 
 fn next_batch(all: &mut impl Iterator<Item = Result<Row>>) -> Result<Option<RecordBatch>> {
     let mut rows = Vec::new();
     let mut bytes = 0;
-    while let Some(row) = (bytes < 1 << 20).then(|| all.next()).flatten().transpose()? {
+    while bytes < 1 << 20 {
+        let Some(row) = all.next().transpose()? else { break };
         bytes += row.raw.len() + row.reason.len() + 100;
         rows.push(row);
     }

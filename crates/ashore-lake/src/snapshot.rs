@@ -1,4 +1,4 @@
-//! A table and its ledger, read together, and the commit that follows them.
+//! A table and its ledger, read together, and the commit that is prepared against them.
 
 use std::sync::Arc;
 
@@ -13,13 +13,13 @@ use ashore_store::Folder;
 use serde::{Deserialize, Serialize};
 
 use crate::state::{self, ModelState, State};
-use crate::table::{Change, DataFile, Table, TableSpec, is_written_as};
-use crate::types::{named, of_field, spelt};
+use crate::table::{Change, DataFile, Table, TableSpec, is_ashore_data_file};
+use crate::types::{named, of_field, hive_type};
 
 const COPY: &str = "last.json";
 
-/// A copy of a table's ledger outside the table. It shows that there was a table when that is gone, and holds the
-/// state of one that is yet to be made.
+/// A copy of a table's ledger, outside the table. It shows that a table existed after the table is gone, and holds the
+/// state of a table that has not been created yet.
 #[derive(Default, Serialize, Deserialize)]
 struct Copy {
     /// Empty if there was no table.
@@ -31,20 +31,20 @@ struct Copy {
 pub struct TableSnapshot {
     pub table: Arc<dyn Table>,
     /// Where the table's errors, its claims and the copy of its ledger are. `None` for a table that no model loads.
-    pub side: Option<Folder>,
+    pub sidecar: Option<Folder>,
     pub state: Arc<State>,
     pub continuity: Continuity,
 }
 
 impl TableSnapshot {
-    /// `None` if the table changed meanwhile.
-    pub fn read(table: Arc<dyn Table>, side: Option<Folder>) -> Result<Option<Self>> {
+    /// Reads the table's ledger. Returns `None` if the table changed meanwhile, so that the caller must open it again.
+    pub fn read(table: Arc<dyn Table>, sidecar: Option<Folder>) -> Result<Option<Self>> {
         if let Some(number) = table.found().and_then(|found| found.state) {
             return match state::read(table.folder(), &state::file_name(number))? {
-                Some(state) => Ok(Some(Self { table, side, state: Arc::new(state), continuity: Continuity::Intact })),
+                Some(state) => Ok(Some(Self { table, sidecar, state: Arc::new(state), continuity: Continuity::Intact })),
                 None if !table.is_current()? => Ok(None),
-                None if let Some(state) = Self::from_copy(&*table, side.as_ref())? => {
-                    Ok(Some(Self { table, side, state: Arc::new(state), continuity: Continuity::Intact }))
+                None if let Some(state) = Self::from_copy(&*table, sidecar.as_ref())? => {
+                    Ok(Some(Self { table, sidecar, state: Arc::new(state), continuity: Continuity::Intact }))
                 }
                 None => Err(Error::destination(format!(
                     "{} is missing, so there is no telling what the table has been given",
@@ -53,19 +53,19 @@ impl TableSnapshot {
                 .with_hint("restore that file, or drop the table with `ashore drop` and load it again")),
             };
         }
-        let copy: Copy = side.as_ref().map(|side| state::read(side, COPY)).transpose()?.flatten().unwrap_or_default();
+        let copy: Copy = sidecar.as_ref().map(|sidecar| state::read(sidecar, COPY)).transpose()?.flatten().unwrap_or_default();
         let continuity = match table.found() {
             _ if copy.identity.is_empty() => Continuity::Intact,
             Some(_) if table.files()?.iter().any(|file| file.rows > 0) => Continuity::Replaced,
-            // Loading an empty table again can double nothing in it.
+            // Loading an empty table again cannot duplicate any row.
             _ => Continuity::Dropped,
         };
-        Ok(table.is_current()?.then(|| Self { table, side, state: Arc::new(copy.state), continuity }))
+        Ok(table.is_current()?.then(|| Self { table, sidecar, state: Arc::new(copy.state), continuity }))
     }
 
-    /// The copy of the ledger, if it is of just the file that the table names.
-    fn from_copy(table: &dyn Table, side: Option<&Folder>) -> Result<Option<State>> {
-        let copy: Option<Copy> = side.map(|side| state::read(side, COPY)).transpose()?.flatten();
+    /// The copy of the ledger, if it is a copy of exactly the ledger file that the table refers to.
+    fn from_copy(table: &dyn Table, sidecar: Option<&Folder>) -> Result<Option<State>> {
+        let copy: Option<Copy> = sidecar.map(|sidecar| state::read(sidecar, COPY)).transpose()?.flatten();
         let is_same = |copy: &Copy| {
             table.found().is_some_and(|it| it.identity == copy.identity && it.state == Some(copy.state.number))
         };
@@ -83,16 +83,16 @@ impl TableSnapshot {
         Ok(())
     }
 
-    /// As if ashore had never written the table.
+    /// A snapshot with an empty ledger, as if ashore had never written the table.
     pub fn without_ledger(table: Arc<dyn Table>) -> Self {
-        Self { table, side: None, state: Arc::default(), continuity: Continuity::Intact }
+        Self { table, sidecar: None, state: Arc::default(), continuity: Continuity::Intact }
     }
 
     pub fn table_spec(&self) -> Option<&TableSpec> {
         self.table.found().map(|found| &found.table_spec)
     }
 
-    /// The models whose state is not void.
+    /// The models and their state. Empty if the table was dropped, which voids that state.
     pub fn live_models(&self) -> impl Iterator<Item = (&String, &ModelState)> {
         self.state.models.iter().filter(|_| self.continuity != Continuity::Dropped)
     }
@@ -104,7 +104,7 @@ impl TableSnapshot {
     pub fn columns(&self) -> Option<Vec<TableColumn>> {
         let column = |field: &arrow_schema::FieldRef| {
             let known = self.state.columns.get(field.name());
-            let known = known.filter(|it| it.stored == spelt(field) && self.continuity != Continuity::Dropped);
+            let known = known.filter(|it| it.stored == hive_type(field) && self.continuity != Continuity::Dropped);
             let stored = known.and_then(|it| TypeName::parse(&it.ty).and_then(|ty| named(&ty)).ok());
             let (inferred, undecided) = known.map_or((false, false), |it| (it.inferred, it.undecided));
             let column = TableColumn::new(field.name().clone(), stored.unwrap_or_else(|| of_field(field)));
@@ -113,7 +113,7 @@ impl TableSnapshot {
         Some(self.table_spec()?.schema.fields().iter().map(column).collect())
     }
 
-    /// Without the files.
+    /// What the engine needs to know for one model, without the list of source files that it has loaded.
     pub fn for_model(&self, model: &str) -> Snapshot {
         let precondition = Precondition {
             version: self.version(model),
@@ -132,7 +132,7 @@ impl TableSnapshot {
         result
     }
 
-    /// With the files, the other models and the table's contents.
+    /// Like `for_model`, with the loaded source files, the other models and the table's contents.
     pub fn for_model_in_full(&self, model: &str) -> Result<Snapshot> {
         let mut result = self.for_model(model);
         for (name, own) in self.live_models() {
@@ -150,7 +150,7 @@ impl TableSnapshot {
         };
         let count = files.as_ref().map(|files| files.iter().map(|file| file.rows).sum::<u64>());
         let is_own = |file: &DataFile| {
-            ["delta", "iceberg", "parquet"].iter().any(|format| is_written_as(&file.location.to_string(), format))
+            ["delta", "iceberg", "parquet"].iter().any(|format| is_ashore_data_file(&file.location.to_string(), format))
         };
         result.contents = Contents {
             has_rows: count.map(|count| count > 0),
@@ -196,25 +196,25 @@ impl TableSnapshot {
     }
 
     /// Stores the state of a table that does not exist.
-    pub fn keep_without_table(&self, state: State) -> Result<()> {
+    pub fn store_without_table(&self, state: State) -> Result<()> {
         self.copy(&Copy { identity: String::new(), state })
     }
 
-    /// Brings the copy of the ledger up to this view.
-    pub fn keep_copy(&self) -> Result<()> {
+    /// Updates the copy of the ledger to this snapshot.
+    pub fn write_ledger_copy(&self) -> Result<()> {
         match self.table.found().filter(|found| found.state.is_some()) {
             Some(found) => self.copy(&Copy { identity: found.identity.clone(), state: State::clone(&self.state) }),
             None => Ok(()),
         }
     }
 
-    pub fn has_copy(&self) -> Result<bool> {
-        let copy: Option<Copy> = self.side.as_ref().map(|side| state::read(side, COPY)).transpose()?.flatten();
+    pub fn has_ledger_copy(&self) -> Result<bool> {
+        let copy: Option<Copy> = self.sidecar.as_ref().map(|sidecar| state::read(sidecar, COPY)).transpose()?.flatten();
         Ok(copy.is_some_and(|copy| copy.state.number == self.state.number))
     }
 
     fn copy(&self, copy: &Copy) -> Result<()> {
-        self.side.as_ref().map_or(Ok(()), |side| side.write(COPY, state::encode(copy)?))
+        self.sidecar.as_ref().map_or(Ok(()), |sidecar| sidecar.write(COPY, state::encode(copy)?))
     }
 
     /// Writes the ledger file for a commit of this change.
@@ -248,7 +248,8 @@ pub struct Proposal {
 }
 
 impl Proposal {
-    /// False if the table has moved on, perhaps by this very commit.
+    /// Sends the commit. Returns `false` if the table has a newer version, perhaps from an earlier try of this very
+    /// commit.
     pub fn send(&self) -> Result<bool> {
         let table = &self.before.table;
         let has_committed = table.is_current()? && table.commit(&self.change)?;
@@ -258,7 +259,7 @@ impl Proposal {
         Ok(has_committed)
     }
 
-    /// Whether it is among the commits that led to `now`.
+    /// Whether this commit is among those that led to `now`.
     pub fn is_in(&self, now: &TableSnapshot) -> Result<bool> {
         let number = self.change.state.unwrap_or_default();
         match now.state.since(self.version - 1) {
@@ -267,13 +268,13 @@ impl Proposal {
         }
     }
 
-    /// Whether another commit has taken its place, if it is not in `now`. A store's refusal does not prove that: it also
-    /// refuses a request while an earlier try is still under way.
+    /// For a commit that is not in `now`, whether another commit has taken its place. A store's refusal does not prove
+    /// that: it also refuses a request while an earlier try is still under way.
     pub fn is_overtaken(&self, now: &TableSnapshot) -> bool {
         self.before.table.condition() != now.table.condition()
     }
 
-    /// For one that has not happened, and no longer can.
+    /// Deletes the ledger file of a commit that has not happened, and no longer can.
     pub fn withdraw(&self) {
         let _ = self.before.table.folder().delete(self.change.state.map(state::file_name));
     }

@@ -1,4 +1,4 @@
-//! Batches that are set aside, in a temporary file once they are more than a few.
+//! A buffer of batches, which spills to a temporary file once it outgrows a small amount of memory.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ const PIECE: usize = 128 << 10;
 #[derive(Default)]
 pub struct Spool {
     file: SpillFile,
-    /// Where each piece is in it.
+    /// The byte range of each spilled piece in `file`.
     pieces: Vec<Range<u64>>,
     held: Vec<RecordBatch>,
     held_bytes: usize,

@@ -1,4 +1,4 @@
-//! A table's ledger: one file that is never changed, whose number each commit carries.
+//! A table's ledger. Each version of it is one immutable file, whose number is recorded in the table's commit.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,21 +14,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::now_text;
 use crate::table::{OWN, TableSpec};
-use crate::types::spelt;
+use crate::types::hive_type;
 
-/// Each of ashore's own files says which format it has. Format 2 only adds keys that have defaults, so 1 is read as it is.
+/// The format number that is stamped on each of ashore's own files. Format 2 only adds keys that have defaults, so a
+/// file of format 1 is read as it is.
 pub const FORMAT: u64 = 2;
-/// How many receipts are kept. They settle commits and tell what a rival has touched; the state is in the models.
+/// How many receipts are kept. They settle in-doubt commits and show what a concurrent load has touched. Dropping old
+/// ones loses no state, which is in `State::models`.
 const RECEIPTS: usize = 200;
-/// How many ledger files stay after they have been replaced, for a reader or a copy of the table that is a little behind.
+/// How many replaced ledger files are kept, for a reader or a copy of the table that is a little behind.
 const EARLIER: usize = 5;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct State {
     /// Counts ashore's commits.
     pub version: u64,
-    /// This file's number. Of several that are written for one version, at most one is committed.
+    /// This ledger file's number. Of several files that are written for one version, at most one is committed.
     pub number: i64,
+    /// The numbers of the earlier ledger files that are still kept, oldest first.
     pub earlier: Vec<i64>,
     pub catalog: String,
     /// The schema of the ledger under which ashore has made the table, unless it has been loaded under another since.
@@ -36,15 +39,15 @@ pub struct State {
     pub columns: BTreeMap<String, Remembered>,
     pub schemas: Vec<StoredSchema>,
     pub models: BTreeMap<String, ModelState>,
-    /// The last few, oldest first.
+    /// The most recent receipts, oldest first.
     pub receipts: Vec<Past>,
     /// The files of rejects that may not have reached the rejects table yet, oldest first.
     pub owed_rejects: Vec<String>,
-    /// In a rejects table, the last such file that has.
+    /// In the ledger of a rejects table, the last file of rejects that was delivered to it.
     pub absorbed: String,
 }
 
-/// What a column is to ashore, for as long as the table has it as `stored`.
+/// What ashore knows about a column. It is valid only while the column's type in the table is still `stored`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Remembered {
     pub stored: String,
@@ -64,15 +67,16 @@ pub struct StoredSchema {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ModelState {
-    /// The version of its last commit.
+    /// The ledger's version at the model's last commit.
     pub version: u64,
     pub progress: Progress,
     pub files: Vec<FileMark>,
-    /// The ids that the user has given its loads.
+    /// The ids that the user has given the model's loads.
     pub named: BTreeSet<String>,
     pub applied: u64,
 }
 
+/// The receipt of one commit, as the ledger stores it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Past {
     pub model: String,
@@ -83,7 +87,7 @@ pub struct Past {
     pub window: Option<Window>,
     pub rows: Rows,
     pub version: u64,
-    /// That of the ledger file that it was committed with.
+    /// The number of the ledger file that the receipt was committed with.
     pub number: i64,
     pub committed_at: String,
     pub milliseconds: u64,
@@ -106,7 +110,7 @@ pub fn encode(content: &impl Serialize) -> Result<Bytes> {
         .map_err(|it| Error::internal(it.to_string()))
 }
 
-/// One of ashore's own files.
+/// Reads one of ashore's own JSON files, and checks its format. `None` if the file does not exist.
 pub fn read<T: DeserializeOwned>(folder: &Folder, name: &str) -> Result<Option<T>> {
     let Some(bytes) = folder.read(name)? else { return Ok(None) };
     let damaged = |error| Error::destination(format!("{} is damaged: {error}", folder.join(name)));
@@ -121,37 +125,42 @@ pub fn read<T: DeserializeOwned>(folder: &Folder, name: &str) -> Result<Option<T
 }
 
 impl State {
-    /// The start of the next version.
+    /// This state with the next version and a new file number, for the next commit to modify.
     #[must_use]
     pub fn next(mut self) -> Self {
-        self.earlier.extend((self.number != 0).then_some(self.number));
+        if self.number != 0 {
+            self.earlier.push(self.number);
+        }
         self.version += 1;
-        // It grows with the version, as other tools expect of a `txn` action.
+        // The number grows with the version, as other tools expect of the version in a Delta `txn` action.
         self.number = (self.version << 32 | u64::from(fastrand::u32(..))).cast_signed();
         self
     }
 
-    /// Takes the numbers of the files that may go once this one is committed.
+    /// Removes and returns the numbers of the ledger files that may be deleted once this one is committed.
     pub fn take_outdated(&mut self) -> Vec<i64> {
         self.earlier.drain(..self.earlier.len().saturating_sub(EARLIER)).collect()
     }
 
-    /// Without what was loaded into a table that is gone.
+    /// The state after the table is gone: only the version and the schema history remain.
     #[must_use]
     pub fn voided(self) -> Self {
         Self { version: self.version, schemas: self.schemas, ..Self::default() }
     }
 
-    /// `past` says what the load was.
+    /// Applies `receipt` to the model's state, and stores `past`, which describes the load, as its receipt.
     pub fn record(&mut self, past: Past, receipt: &Receipt) {
         let model = self.models.entry(past.model.clone()).or_default();
         if receipt.resets {
-            (model.files, model.named) = Default::default();
+            model.files.clear();
+            model.named.clear();
         }
         let replaced: BTreeSet<_> = receipt.files.iter().map(|mark| &mark.path).chain(&receipt.forgets).collect();
         model.files.retain(|mark| !replaced.contains(&mark.path));
         model.files.extend(receipt.files.iter().cloned());
-        model.named.extend(past.is_named.then(|| past.load_id.clone()));
+        if past.is_named {
+            model.named.insert(past.load_id.clone());
+        }
         model.applied += u64::from(!["reset", "state"].contains(&&*past.kind));
         model.version = self.version;
         model.progress = receipt.progress_after(&model.progress, past.rows);
@@ -173,13 +182,13 @@ impl State {
         self.receipts.iter_mut().filter(|past| past.model == from).for_each(|past| past.model = model.to_owned());
     }
 
-    /// Notes the columns that a load leaves.
+    /// Records the table's columns after a load, and adds them to the schema history if they have changed.
     pub fn describe(&mut self, columns: &[TableColumn], table_spec: &TableSpec, load_id: &str) {
         let remembered = |(column, field): (&TableColumn, &arrow_schema::FieldRef)| {
             let TableColumn { inferred, undecided, .. } = *column;
             (
                 column.name.clone(),
-                Remembered { stored: spelt(field), ty: column.stored.native.clone(), inferred, undecided },
+                Remembered { stored: hive_type(field), ty: column.stored.native.clone(), inferred, undecided },
             )
         };
         self.columns = columns.iter().zip(table_spec.schema.fields()).map(remembered).collect();

@@ -10,48 +10,48 @@ use ashore_core::watermark::Key;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 
-/// By the name of the column.
+/// The statistics of each column, by its name.
 pub type Stats = HashMap<String, Stat>;
 
 /// Only integers, dates, times and text have bounds. Writers round those of decimals, and differ on NaN.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Stat {
     pub least: Option<Key>,
-    /// For text, it may be only the start of the greatest value.
+    /// The maximum. For text, it may be only a prefix of the greatest value.
     pub most: Option<Key>,
     pub nulls: Option<u64>,
 }
 
-pub fn is_counted(ty: &DataType) -> bool {
+pub fn is_integer_backed(ty: &DataType) -> bool {
     ty.is_signed_integer() || matches!(ty, DataType::Date32 | DataType::Time64(_) | DataType::Timestamp(..))
 }
 
-/// The values of an array that has bounds, or of booleans. `None` for any other.
+/// A function from a row index to that row's value as a key. `None` unless the array's type has bounds or is boolean.
 pub fn keys(array: &ArrayRef) -> Option<Box<dyn Fn(usize) -> Option<Key>>> {
     if let Some(text) = array.as_string_opt::<i32>().cloned() {
         return Some(Box::new(move |row| text.is_valid(row).then(|| Key::Text(text.value(row).to_owned()))));
     }
-    let is_whole = is_counted(array.data_type()) || *array.data_type() == DataType::Boolean;
+    let is_whole = is_integer_backed(array.data_type()) || *array.data_type() == DataType::Boolean;
     let integers =
         arrow_cast::cast(is_whole.then_some(array)?, &DataType::Int64).ok()?.as_primitive::<Int64Type>().clone();
     Some(Box::new(move |row| integers.is_valid(row).then(|| Key::Integer(integers.value(row)))))
 }
 
 impl Stat {
-    /// That of this many rows with one value.
+    /// The statistics of `rows` rows that all have this value.
     pub fn constant(value: Option<Key>, rows: u64) -> Self {
         Self { nulls: Some(if value.is_some() { 0 } else { rows }), least: value.clone(), most: value }
     }
 
-    /// That of a row group's column, which the file has as `ty`.
+    /// The statistics of a column chunk, which the file stores as `ty`.
     pub fn of_chunk(chunk: &ColumnChunkMetaData, ty: &DataType) -> Self {
         let Some(statistics) = chunk.statistics() else { return Self::default() };
         let text = |bytes: Option<&[u8]>| Some(Key::Text(str::from_utf8(bytes?).ok()?.to_owned()));
         let [least, most] = match statistics {
-            Statistics::Int32(it) if is_counted(ty) => {
+            Statistics::Int32(it) if is_integer_backed(ty) => {
                 [it.min_opt(), it.max_opt()].map(|it| Some(Key::Integer((*it?).into())))
             }
-            Statistics::Int64(it) if is_counted(ty) => [it.min_opt(), it.max_opt()].map(|it| Some(Key::Integer(*it?))),
+            Statistics::Int64(it) if is_integer_backed(ty) => [it.min_opt(), it.max_opt()].map(|it| Some(Key::Integer(*it?))),
             // Old writers ordered text by signed bytes.
             Statistics::ByteArray(it) if *ty == DataType::Utf8 && !statistics.is_min_max_deprecated() => {
                 [it.min_bytes_opt(), it.max_bytes_opt()].map(text)
@@ -61,7 +61,7 @@ impl Stat {
         Self { least, most, nulls: statistics.null_count_opt() }
     }
 
-    /// That of the rows of several, each with its number of rows.
+    /// Combines the statistics of several parts, each given with its number of rows.
     pub fn of_all(parts: &[(Self, u64)]) -> Self {
         let valued = || parts.iter().filter(|(stat, rows)| stat.nulls != Some(*rows)).map(|(stat, _)| stat);
         let bounds =

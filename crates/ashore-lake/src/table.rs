@@ -13,76 +13,80 @@ use ashore_store::Folder;
 
 use crate::stats::Stats;
 
-/// The folder in a table that holds ashore's own files. Other tools pass over a name that starts with `_`.
+/// The subfolder of a table that holds ashore's own files. Other tools ignore a name that starts with `_`.
 pub const OWN: &str = "_ashore";
 
 #[derive(Debug, Clone)]
 pub struct Name {
     pub schema: String,
     pub table: String,
-    /// Where the table is made.
+    /// The folder in which the table is created if it does not exist.
     pub folder: Folder,
 }
 
 pub trait Catalog: Send + Sync {
-    /// The table as it is now, which may be that there is none. It writes nothing.
+    /// Opens the table's current version, without writing anything. A missing table is no error: see `Table::found`.
     fn open(&self, name: &Name) -> Result<Arc<dyn Table>>;
 
-    /// What names the table apart from its folder, if anything does.
+    /// The table's name in an external catalog. `None` if only its folder identifies the table.
     fn full_name(&self, _name: &Name) -> Option<String> {
         None
     }
 }
 
-/// One version of a table, or the lack of a table.
+/// One version of a table, or a table that does not exist yet.
 pub trait Table: Send + Sync {
     fn folder(&self) -> &Folder;
 
+    /// `None` if the table does not exist.
     fn found(&self) -> Option<&Found>;
 
-    /// Whether it is still the last version. It costs less than opening the table again.
+    /// Whether this version is still the latest. This is cheaper than opening the table again.
     fn is_current(&self) -> Result<bool>;
 
-    /// Fails if the files alone would not give the table's rows.
+    /// The data files of this version. Fails if they alone do not give the table's rows, as with deletion vectors.
     fn files(&self) -> Result<Vec<DataFile>>;
 
-    /// Whether somebody has put it back to a version before ashore's last commit, which leaves its ledger as it was.
+    /// Whether the table was restored to a version before ashore's last commit. A restore does not roll back the
+    /// ledger.
     fn is_rolled_back(&self) -> Result<bool> {
         Ok(false)
     }
 
-    /// Fails if the table has a rule that ashore would break by adding files, or by removing some too.
+    /// Fails if ashore would break a rule of the table by adding files or, if `removes` is set, by removing files.
     fn allow_writing(&self, removes: bool) -> Result<()>;
 
-    /// The form that the table would have with these columns. It keeps its partitions unless others are given.
+    /// The spec that the table would have with these columns. If `partitions` is `None`, it keeps its partitioning.
     fn table_spec(&self, fields: Vec<Field>, partitions: Option<Vec<Partition>>) -> Result<TableSpec>;
 
     /// The partition of a row that has these values in the partition columns.
     fn place(&self, table_spec: &TableSpec, values: Vec<Option<Key>>) -> Result<Place>;
 
-    /// The name to write a new file under. `id` is new.
+    /// The path for a new data file, relative to the table's folder. `id` is unique to the file.
     fn new_name(&self, place: &Place, id: &str) -> String;
 
-    /// Makes the next version. False if that exists. After an error it may exist or not, and it is safe to call again.
+    /// Commits the next version. Returns `false` if that version exists already. After an error the commit may or may
+    /// not have happened, and it is safe to call this again.
     fn commit(&self, change: &Change) -> Result<bool>;
 
-    /// What a commit is conditional on. One that was made for another value can no longer happen.
+    /// The value that a commit is conditional on. Once it has changed, a commit that was prepared against the old value
+    /// can no longer succeed. `None` if the table does not exist.
     fn condition(&self) -> Option<String> {
         self.found().map(|found| format!("{} {}", found.identity, found.version))
     }
 
-    /// Does what the last commit has left to do.
+    /// Completes any work that the last commit has left, such as moving files into place.
     fn finish(&self) -> Result<()> {
         Ok(())
     }
 
-    /// How long the table itself wants old versions kept.
+    /// How long old versions must be kept, if the table's own settings say so.
     fn retention(&self) -> Result<Option<Duration>> {
         Ok(None)
     }
 
-    /// Forgets the versions that were replaced before `cutoff`, and gives the files that no other has a use for. `None`
-    /// if nothing in the table's folder may be deleted.
+    /// Expires the versions that were replaced before `cutoff`, and returns the files that no remaining version uses.
+    /// Returns `None` if nothing in the table's folder may be deleted.
     fn expire(&self, cutoff: SystemTime, dry_run: bool, report: &mut Maintained) -> Result<Option<Vec<String>>>;
 
     fn remove(&self) -> Result<()>;
@@ -91,10 +95,10 @@ pub trait Table: Send + Sync {
 /// A table that exists.
 #[derive(Debug, Clone)]
 pub struct Found {
-    /// Another table of the same name has another.
+    /// The table's unique id. A table that is dropped and created again gets a new one.
     pub identity: String,
     pub version: String,
-    /// The number of its ledger file, unless ashore has never committed to it.
+    /// The number of the table's ledger file. `None` if ashore has never committed to the table.
     pub state: Option<i64>,
     pub table_spec: TableSpec,
 }
@@ -104,19 +108,20 @@ pub struct TableSpec {
     pub schema: SchemaRef,
     pub partitions: Vec<Partition>,
     /// Whether the partition columns are left out of the files, so that their values are kept as text.
-    pub omits: bool,
+    pub omits_partition_columns: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Partition {
     pub column: String,
-    /// Its name in Iceberg, unless the column's values are taken as they are.
+    /// The name of the Iceberg partition transform, such as `day`. `None` for the identity transform.
     pub transform: Option<String>,
 }
 
+/// One partition of a table: its folder, and the value of each partition field.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Place {
-    /// Empty, or with a `/` at its end.
+    /// A relative path that ends with `/`. Empty for an unpartitioned table.
     pub folder: String,
     pub values: Vec<Option<Key>>,
 }
@@ -124,15 +129,15 @@ pub struct Place {
 #[derive(Debug, Clone)]
 pub struct DataFile {
     pub location: Folder,
-    /// What the format knows it by.
+    /// The path by which the table's metadata refers to the file.
     pub key: String,
     pub bytes: u64,
     pub rows: u64,
     pub place: Place,
     pub stats: Stats,
-    /// The one value of each column that is not read from the file.
+    /// For each column that is not read from the file, such as a partition column, its value as a one-row array.
     pub constants: HashMap<String, ArrayRef>,
-    /// Whether another process has written it for the load, so that an attempt which fails must leave it to the next.
+    /// Whether another writer of a shared load wrote the file. A failed attempt must leave it for the next attempt.
     pub is_borrowed: bool,
 }
 
@@ -145,23 +150,25 @@ pub struct Change {
     pub state: Option<i64>,
 }
 
-/// Deletes files that no commit has named. Any that is left goes with the next vacuum.
+/// Deletes files that no commit refers to. Errors are ignored, since the next vacuum deletes what is left.
 pub fn discard<'a>(files: impl IntoIterator<Item = &'a DataFile>) {
-    files.into_iter().filter(|file| !file.is_borrowed).for_each(|file| drop(file.location.delete([""])));
+    for file in files.into_iter().filter(|file| !file.is_borrowed) {
+        let _ = file.location.delete([""]);
+    }
 }
 
-/// Fails if a table is to be made in a folder that holds something else, which a vacuum would delete.
-pub fn refuse_strangers(folder: &Folder, is_own: impl Fn(&str) -> bool) -> Result<()> {
-    let is_strange = |name: &str| !name.starts_with(OWN) && !file_name(name).starts_with('.') && !is_own(name);
-    match folder.list("")?.into_iter().find(|entry| entry.bytes > 0 && is_strange(&entry.name)) {
+/// Fails if the folder for a new table holds unrelated files, which a vacuum would delete.
+pub fn refuse_foreign_files(folder: &Folder, is_own: impl Fn(&str) -> bool) -> Result<()> {
+    let is_foreign = |name: &str| !name.starts_with(OWN) && !file_name(name).starts_with('.') && !is_own(name);
+    match folder.list("")?.into_iter().find(|entry| entry.bytes > 0 && is_foreign(&entry.name)) {
         Some(entry) => Err(Error::destination(format!("{folder} holds {}, and is no table of this kind", entry.name))
             .with_hint("check the URL's scheme, or name another table")),
         None => Ok(()),
     }
 }
 
-/// Whether it has the name that ashore gives a data file of this format. A killed first load leaves such files.
-pub fn is_written_as(path: &str, format: &str) -> bool {
+/// Whether `path` is named like a data file that ashore writes for this format. A killed first load leaves such files.
+pub fn is_ashore_data_file(path: &str, format: &str) -> bool {
     let id = file_name(path).strip_prefix(format).and_then(|rest| rest.strip_prefix('-')?.strip_suffix(".parquet"));
     id.is_some_and(|id| id.split('-').map(str::len).eq([8, 4, 4, 4, 12]))
 }
@@ -170,7 +177,7 @@ pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or_default()
 }
 
-/// Whether readers of a folder take this for one of its data files.
+/// Whether readers of a folder would treat the file `name` as a data file.
 pub fn is_data(name: &str) -> bool {
     let is_hidden = |part: &str| part.starts_with('.') || (part.starts_with('_') && !part.contains('='));
     name.ends_with(".parquet") && !name.split('/').any(is_hidden)

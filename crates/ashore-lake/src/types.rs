@@ -1,4 +1,4 @@
-//! The types that each format stores ashore's in.
+//! Maps ashore's column types to the types that each format stores.
 
 use arrow_schema::extension::{EXTENSION_TYPE_NAME_KEY, Uuid};
 use arrow_schema::{DataType, Field, TimeUnit};
@@ -10,7 +10,7 @@ use ashore_core::{Error, Result};
 
 /// The most digits that a decimal has in any of the formats.
 pub const DIGITS: i64 = 38;
-/// The places of a `numeric` column whose values need no more.
+/// The default scale of a `numeric` column, used unless its values need another.
 pub const USUAL_SCALE: i8 = 9;
 
 pub fn timestamp(is_instant: bool) -> DataType {
@@ -40,8 +40,8 @@ pub fn named(wanted: &TypeName) -> Result<StoredType> {
     }
 }
 
-/// Whether no format has the type, so that the column's places are chosen by its values.
-pub fn is_open_ended(ty: ColumnType) -> bool {
+/// Whether this is a decimal type that no format can store as declared, so that the column's values decide its scale.
+pub fn has_dynamic_scale(ty: ColumnType) -> bool {
     match ty {
         ColumnType::Decimal { precision, scale } => {
             i64::from(precision) > DIGITS || !(0..=precision as i16).contains(&scale)
@@ -54,7 +54,7 @@ pub fn new_field(format: TableFormat, column: &TableColumn) -> Field {
     let ty = column.stored.ty;
     let is_delta = format == TableFormat::Delta;
     let data_type = match ty {
-        _ if is_open_ended(ty) => DataType::Decimal128(DIGITS as u8, USUAL_SCALE),
+        _ if has_dynamic_scale(ty) => DataType::Decimal128(DIGITS as u8, USUAL_SCALE),
         ColumnType::Boolean => DataType::Boolean,
         ColumnType::SmallInt if format != TableFormat::Iceberg => DataType::Int16,
         ColumnType::SmallInt | ColumnType::Integer => DataType::Int32,
@@ -85,12 +85,12 @@ pub fn is_uuid(field: &Field) -> bool {
 pub fn of_field(field: &Field) -> StoredType {
     match ColumnType::from_arrow(field) {
         Ok(Some(ty)) if !field.data_type().is_nested() => stored(ty),
-        _ => StoredType { ty: ColumnType::Other, native: spelt(field), base: spelt(field), definition: None },
+        _ => StoredType { ty: ColumnType::Other, native: hive_type(field), base: hive_type(field), definition: None },
     }
 }
 
-/// A field's type in the words of Hive, which Athena takes and most users know.
-pub fn spelt(field: &Field) -> String {
+/// The Hive name of a field's type, which Athena takes and most users know.
+pub fn hive_type(field: &Field) -> String {
     match field.data_type() {
         DataType::Boolean => "boolean".to_owned(),
         DataType::Int8 => "tinyint".to_owned(),
@@ -106,13 +106,13 @@ pub fn spelt(field: &Field) -> String {
         DataType::Timestamp(..) => "timestamp".to_owned(),
         DataType::FixedSizeBinary(_) if is_uuid(field) => "uuid".to_owned(),
         DataType::Binary | DataType::FixedSizeBinary(_) => "binary".to_owned(),
-        DataType::List(item) => format!("array<{}>", spelt(item)),
+        DataType::List(item) => format!("array<{}>", hive_type(item)),
         DataType::Struct(fields) => {
-            let fields: Vec<_> = fields.iter().map(|field| format!("{}:{}", field.name(), spelt(field))).collect();
+            let fields: Vec<_> = fields.iter().map(|field| format!("{}:{}", field.name(), hive_type(field))).collect();
             format!("struct<{}>", fields.join(","))
         }
         DataType::Map(entries, _) => match entries.data_type() {
-            DataType::Struct(both) => format!("map<{}>", both.iter().map(|it| spelt(it)).collect::<Vec<_>>().join(",")),
+            DataType::Struct(both) => format!("map<{}>", both.iter().map(|it| hive_type(it)).collect::<Vec<_>>().join(",")),
             _ => "map".to_owned(),
         },
         _ => "string".to_owned(),

@@ -1,4 +1,4 @@
-//! Writes rows as a table's Parquet files, which nothing names until a commit does.
+//! Writes rows as a table's Parquet files. They are not part of the table until a commit adds them.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -26,14 +26,14 @@ use crate::table::{DataFile, Place, Table, TableSpec, discard};
 
 /// A file is ended once it has this many bytes.
 pub const FILE_BYTES: u64 = 128 << 20;
-/// The encoded rows that all open files may hold back between them.
+/// The most bytes of encoded rows that all open files together may buffer.
 const HELD_BYTES: usize = 24 << 20;
 const GROUP_ROWS: usize = 1 << 20;
-/// The columns of all open files. Each has buffers of its own.
+/// The most columns that all open files together may have, since each column has buffers of its own.
 const OPEN_COLUMNS: usize = 400;
 const SPOOLS: usize = 16;
 
-/// Dropping it deletes the files that it has not handed over.
+/// Writes one or more files for each partition. Dropping the writer deletes the files that `finish` has not returned.
 pub struct Writer {
     table: Arc<dyn Table>,
     table_spec: TableSpec,
@@ -42,10 +42,11 @@ pub struct Writer {
     open: BTreeMap<Place, OpenFile>,
     /// The rows of partitions for which no more files could be opened.
     waiting: Vec<Spool>,
-    /// How often its rows have waited before.
+    /// How many times these rows have been put in `waiting` before. It seeds the hash that spreads them over the
+    /// spools.
     round: u64,
     done: Vec<DataFile>,
-    /// Starts the id in the name of each file.
+    /// A prefix for the id in the name of each file.
     pub label: &'static str,
     stop: Stop,
 }
@@ -55,7 +56,7 @@ struct OpenFile {
     name: String,
     file: SerializedFileWriter<NewFile>,
     factory: ArrowRowGroupWriterFactory,
-    /// Those of the row group that is being filled.
+    /// The column writers of the row group that is being filled.
     columns: Vec<ArrowColumnWriter>,
     rows: usize,
 }
@@ -63,7 +64,7 @@ struct OpenFile {
 impl Writer {
     pub fn new(table: Arc<dyn Table>, table_spec: TableSpec, stop: Stop) -> Result<Self> {
         let is_stored = |at: &usize| {
-            !table_spec.omits
+            !table_spec.omits_partition_columns
                 || table_spec.partitions.iter().all(|it| it.column != *table_spec.schema.field(*at).name())
         };
         let stored = table_spec
@@ -83,7 +84,7 @@ impl Writer {
         })
     }
 
-    /// The columns are found by name.
+    /// Writes a batch, whose columns are matched with the table's by name.
     pub fn write(&mut self, records: &RecordBatch) -> Result<()> {
         self.stop.check()?;
         let records = conform(records, &self.table_spec.schema)?;
@@ -101,16 +102,21 @@ impl Writer {
         }
         scatter(&records, waiting.into_iter(), &mut self.waiting)?;
         while self.open.values().map(OpenFile::held).sum::<usize>() > HELD_BYTES {
-            self.open.values_mut().max_by_key(|file| file.held()).map(OpenFile::end_group).transpose()?;
+            if let Some(fullest) = self.open.values_mut().max_by_key(|file| file.held()) {
+                fullest.end_group()?;
+            }
         }
         Ok(())
     }
 
-    /// The rows of each partition. An unpartitioned table's are not listed.
+    /// The row indices of each partition. An unpartitioned table gets one entry with an empty list, which means all
+    /// rows.
     fn places(&self, records: &RecordBatch) -> Result<BTreeMap<Place, Vec<u32>>> {
-        let mut places = BTreeMap::new();
+        let mut places: BTreeMap<Place, Vec<u32>> = BTreeMap::new();
         if self.table_spec.partitions.is_empty() || records.num_rows() == 0 {
-            places.extend((records.num_rows() > 0).then(Default::default));
+            if records.num_rows() > 0 {
+                places.insert(Place::default(), Vec::new());
+            }
             return Ok(places);
         }
         let columns =
@@ -152,7 +158,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Ends every file, and hands them over.
+    /// Closes every file, writes the rows that were waiting, and returns all files.
     pub fn finish(mut self) -> Result<Vec<DataFile>> {
         while let Some(place) = self.open.keys().next().cloned() {
             self.close(&place)?;
@@ -170,11 +176,13 @@ impl Writer {
 impl Drop for Writer {
     fn drop(&mut self) {
         discard(&self.done);
-        self.open.values().for_each(|file| drop(file.location.delete([""])));
+        for file in self.open.values() {
+            let _ = file.location.delete([""]);
+        }
     }
 }
 
-fn unwritten(location: &Folder, error: &ParquetError) -> Error {
+fn write_error(location: &Folder, error: &ParquetError) -> Error {
     Error::destination(format!("cannot write {location}: {error}"))
         .with_hint("check that its disk and TMPDIR have room")
 }
@@ -190,7 +198,7 @@ impl OpenFile {
         let location = folder.join(&name);
         let writer = ArrowWriter::try_new_with_options(folder.start(&name)?, schema.clone(), options);
         let (file, factory) =
-            writer.and_then(ArrowWriter::into_serialized_writer).map_err(|it| unwritten(&location, &it))?;
+            writer.and_then(ArrowWriter::into_serialized_writer).map_err(|it| write_error(&location, &it))?;
         Ok(Self { location, name, file, factory, columns: Vec::new(), rows: 0 })
     }
 
@@ -211,7 +219,7 @@ impl OpenFile {
                 false => work.into_par_iter().with_max_len(1).try_for_each(|(column, leaf)| column.write(&leaf)),
             }
         };
-        encode().map_err(|error| unwritten(&self.location, &error))?;
+        encode().map_err(|error| write_error(&self.location, &error))?;
         self.rows += records.num_rows();
         if self.rows >= GROUP_ROWS { self.end_group() } else { Ok(()) }
     }
@@ -225,12 +233,12 @@ impl OpenFile {
             self.columns.drain(..).try_for_each(|column| column.close()?.append_to_row_group(&mut group))?;
             group.close().map(drop)
         };
-        end().map_err(|error| unwritten(&self.location, &error))
+        end().map_err(|error| write_error(&self.location, &error))
     }
 
     fn finish(&mut self, schema: &SchemaRef) -> Result<DataFile> {
         self.end_group()?;
-        let metadata = self.file.finish().map_err(|error| unwritten(&self.location, &error))?;
+        let metadata = self.file.finish().map_err(|error| write_error(&self.location, &error))?;
         let bytes = self.file.inner_mut().finish()?;
         let rows = metadata.file_metadata().num_rows().cast_unsigned();
         let mut file = DataFile::new(self.location.clone(), self.name.clone(), bytes, Some(rows))?;
@@ -241,8 +249,9 @@ impl OpenFile {
             let groups = metadata.row_groups().iter();
             let parts =
                 groups.map(|it| (Stat::of_chunk(it.column(leaf), field.data_type()), it.num_rows().cast_unsigned()));
-            let stat = (!field.data_type().is_nested()).then(|| Stat::of_all(&parts.collect::<Vec<_>>()));
-            file.stats.extend(stat.map(|stat| (field.name().clone(), stat)));
+            if !field.data_type().is_nested() {
+                file.stats.insert(field.name().clone(), Stat::of_all(&parts.collect::<Vec<_>>()));
+            }
         }
         Ok(file)
     }

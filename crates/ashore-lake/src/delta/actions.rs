@@ -14,7 +14,7 @@ use crate::{now_millis, partition};
 
 const IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'=').remove(b'-').remove(b'_').remove(b'.');
 
-/// The log file.
+/// The text of the log file that commits `change`, with one JSON action on each line.
 pub fn of_change(head: Option<&Head>, change: &Change) -> Result<String> {
     let now = now_millis();
     let table_spec = &change.table_spec;
@@ -36,7 +36,7 @@ pub fn of_change(head: Option<&Head>, change: &Change) -> Result<String> {
         metadata["partitionColumns"] = table_spec.partitions.iter().map(|it| &*it.column).collect();
         actions.push(json!({"metaData": metadata}));
     }
-    // Without `lastUpdated`, it never expires.
+    // A `txn` action without `lastUpdated` never expires.
     actions.extend(change.state.map(|number| json!({"txn": {"appId": APPLICATION, "version": number}})));
     for file in &change.removed {
         actions.push(json!({"remove": {"path": file.key, "deletionTimestamp": now, "dataChange": changes_rows, "size": file.bytes}}));
@@ -76,7 +76,11 @@ fn write_stats(file: &DataFile, table_spec: &TableSpec) -> Value {
             ("maxValues", bound(&stat.most, 999)),
             ("nullCount", stat.nulls.map(Into::into)),
         ];
-        all.into_iter().for_each(|(kind, value)| value.into_iter().for_each(|value| stats[kind][field.name()] = value));
+        for (kind, value) in all {
+            if let Some(value) = value {
+                stats[kind][field.name()] = value;
+            }
+        }
     }
     stats
 }
@@ -89,7 +93,7 @@ pub fn read_stats(stats: &Value, schema: &Schema) -> Stats {
             (Value::String(text), DataType::Date32) => {
                 Moment::parse(text).map(|it| Key::Integer(it.micros.div_euclid(DAY)))
             }
-            // Other writers cut the greatest time off at the millisecond.
+            // Other writers truncate the maximum to the millisecond, so it is rounded up.
             (Value::String(text), DataType::Timestamp(_, zone)) => {
                 Moment::parse(text).filter(|it| it.has_offset == zone.is_some()).map(|it| Key::Integer(it.micros + up))
             }

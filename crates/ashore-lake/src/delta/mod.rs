@@ -1,8 +1,8 @@
 //! Delta tables. delta-rs reads the log, writes its checkpoints and cleans it up.
 //!
-//! A commit is written here, as one conditional put of the next log file. delta-rs would move a commit on to a later
-//! version without a look at the ledger, and would spell the path of another writer's file in its own way, after which
-//! a `remove` does not match its `add`.
+//! A commit is written here, as one conditional put of the next log file. delta-rs would retry a commit at a later
+//! version without checking the ledger. It would also re-encode the path of another writer's file, after which a
+//! `remove` does not match its `add`.
 
 mod actions;
 mod protocol;
@@ -35,7 +35,7 @@ use crate::partition::hive;
 use crate::table::*;
 
 const LOG: &str = "_delta_log";
-/// The application of the `txn` action whose version is the number of the ledger file.
+/// The `appId` of the `txn` action whose version is the number of the ledger file.
 const APPLICATION: &str = "ashore";
 /// How long the log is kept unless the table says otherwise.
 const LOG_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -121,8 +121,8 @@ impl DeltaTable {
         self.head.as_ref()?.log.snapshot().ok()
     }
 
-    /// A property such as `interval 30 days`. delta-rs takes the default for most of the ways in which Spark lets it be
-    /// written, and would delete too soon.
+    /// Parses a table property such as `interval 30 days`. `None` if it is not set. delta-rs falls back to the default
+    /// for most of the spellings that Spark accepts, and would then delete files too soon.
     fn duration(&self, key: &str) -> Result<Option<Duration>> {
         let parse = |text: &str| {
             Files::parse_age(text.to_lowercase().trim().trim_start_matches("interval").trim()).map_err(|_| {
@@ -133,7 +133,7 @@ impl DeltaTable {
         self.head.as_ref().and_then(|head| head.metadata["configuration"][key].as_str()).map(parse).transpose()
     }
 
-    /// Where a file is, given its path as an action has it once that is decoded.
+    /// The location of a file, given the percent-decoded path from its action. That path may be relative or a full URL.
     fn locate(&self, path: &str) -> Result<Folder> {
         match path.split_once(":/").is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())) {
             true => Folder::new(path, None),
@@ -149,7 +149,9 @@ impl DeltaTable {
         for tombstone in wait(async { all.await.map_err(|error| failed(&self.folder, &error)) })? {
             let time =
                 tombstone.deletion_timestamp().map(|millis| UNIX_EPOCH + Duration::from_millis(millis.cast_unsigned()));
-            names.extend(time.is_none_or(|time| time >= cutoff).then(|| file_name(&tombstone.path()).to_owned()));
+            if time.is_none_or(|time| time >= cutoff) {
+                names.insert(file_name(&tombstone.path()).to_owned());
+            }
         }
         for entry in self.folder.list(LOG)?.into_iter().filter(|it| it.modified >= cutoff && it.name.ends_with(".json"))
         {
@@ -172,7 +174,7 @@ impl Table for DeltaTable {
         self.head.as_ref().map(|head| &head.found)
     }
 
-    /// A log is cleaned from its start, so while this version's file is there, a later one would be too.
+    /// Log cleanup deletes the oldest files first, so while this version's file exists, any later one exists too.
     fn is_current(&self) -> Result<bool> {
         let Some(head) = &self.head else { return Ok(!has_log(&self.folder)?) };
         let next = self.folder.look(&log_name(head.version + 1))?;
@@ -192,28 +194,28 @@ impl Table for DeltaTable {
     fn files(&self) -> Result<Vec<DataFile>> {
         let Some((snapshot, found)) = self.snapshot().zip(self.found()) else { return Ok(Vec::new()) };
         let batches = snapshot.add_actions_batches(false).map_err(|error| failed(&self.folder, &error))?;
-        let mut spelt = HashMap::new();
+        let mut encoded_paths = HashMap::new();
         for paths in batches.iter().filter_map(|batch| batch.column_by_name("path")?.as_string_opt::<i32>()) {
-            spelt.extend(paths.iter().flatten().map(|path| (percent_decode_str(path).decode_utf8_lossy(), path)));
+            encoded_paths.extend(paths.iter().flatten().map(|path| (percent_decode_str(path).decode_utf8_lossy(), path)));
         }
-        let file = |snapshot: deltalake_core::kernel::LogicalFileView| {
-            if snapshot.deletion_vector_descriptor().is_some() {
+        let file = |view: deltalake_core::kernel::LogicalFileView| {
+            if view.deletion_vector_descriptor().is_some() {
                 return Err(Error::destination(format!(
                     "{} has deletion vectors, which ashore does not read",
                     self.folder
                 ))
                 .with_hint("run REORG TABLE ... APPLY (PURGE), and set delta.enableDeletionVectors to false"));
             }
-            let key = spelt.get(&snapshot.path()).ok_or_else(|| Error::internal("a file has no path"))?.to_string();
-            let stats: Value = snapshot.stats().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
+            let key = encoded_paths.get(&view.path()).ok_or_else(|| Error::internal("a file has no path"))?.to_string();
+            let stats: Value = view.stats().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
             let mut file = DataFile::new(
-                self.locate(&snapshot.path())?,
+                self.locate(&view.path())?,
                 key,
-                snapshot.size().cast_unsigned(),
+                view.size().cast_unsigned(),
                 stats["numRecords"].as_u64(),
             )?;
             file.stats = actions::read_stats(&stats, &found.table_spec.schema);
-            let values = snapshot.partition_values_map();
+            let values = view.partition_values_map();
             file.with_partition(&found.table_spec, |name| {
                 values.iter().find(|(own, _)| own.eq_ignore_ascii_case(name))?.1.clone()
             })
@@ -221,20 +223,21 @@ impl Table for DeltaTable {
         let mut files = snapshot
             .log_data()
             .iter()
-            .map(|snapshot| Ok((snapshot.modification_time(), file(snapshot)?)))
+            .map(|view| Ok((view.modification_time(), file(view)?)))
             .collect::<Result<Vec<_>>>()?;
         // The log gives the newest first, and a source's rows should come in the order they were written.
         files.sort_by(|(first, a), (second, b)| (first, &a.key).cmp(&(second, &b.key)));
         Ok(files.into_iter().map(|(_, file)| file).collect())
     }
 
-    /// Goes back through the log to ashore's last commit. A RESTORE on the way leads on from the version that it restored.
+    /// Walks back through the log to ashore's last commit. After a RESTORE, the history continues from the restored
+    /// version.
     fn is_rolled_back(&self) -> Result<bool> {
         let Some(head) = &self.head else { return Ok(false) };
         let mut restored = None;
         for version in (0..=head.version).rev() {
             let Some(bytes) = self.folder.read(&log_name(version))? else { break };
-            // Most of a commit is files, which are not worth parsing.
+            // Most lines of a commit add or remove files, and are not worth parsing.
             let text = String::from_utf8_lossy(&bytes);
             let lines = text.lines().filter(|line| line.contains("\"txn\"") || line.contains("\"commitInfo\""));
             for action in lines.filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
@@ -243,7 +246,7 @@ impl Table for DeltaTable {
                 }
                 let info = &action["commitInfo"];
                 if info["operation"] == "RESTORE" && restored.is_none_or(|restored| version <= restored) {
-                    // One that was asked for by a time does not name its version.
+                    // A RESTORE to a timestamp does not name its version, so assume version 0.
                     let to = &info["operationParameters"]["version"];
                     restored = to.as_u64().or_else(|| to.as_str()?.parse().ok()).or(Some(0));
                 }
@@ -257,13 +260,13 @@ impl Table for DeltaTable {
             Some(head) => {
                 protocol::allow_writing(&head.protocol, &head.metadata, removes).map_err(|it| it.context(&self.folder))
             }
-            None => refuse_strangers(&self.folder, |name| name.starts_with(LOG) || is_written_as(name, "delta")),
+            None => refuse_foreign_files(&self.folder, |name| name.starts_with(LOG) || is_ashore_data_file(name, "delta")),
         }
     }
 
     fn table_spec(&self, fields: Vec<Field>, partitions: Option<Vec<Partition>>) -> Result<TableSpec> {
         let partitions = partitions.or_else(|| Some(self.found()?.table_spec.partitions.clone())).unwrap_or_default();
-        Ok(TableSpec { schema: Arc::new(Schema::new(fields)), partitions, omits: true })
+        Ok(TableSpec { schema: Arc::new(Schema::new(fields)), partitions, omits_partition_columns: true })
     }
 
     fn place(&self, table_spec: &TableSpec, values: Vec<Option<Key>>) -> Result<Place> {
@@ -277,13 +280,13 @@ impl Table for DeltaTable {
     fn commit(&self, change: &Change) -> Result<bool> {
         let version = self.head.as_ref().map_or(0, |head| head.version + 1);
         let bytes = bytes::Bytes::from(actions::of_change(self.head.as_ref(), change)?);
-        // A put that was tried again may have been refused for its own first try.
+        // A retried put may have been refused because its own first try succeeded.
         if !self.folder.create(&log_name(version), bytes.clone())?
             && self.folder.read(&log_name(version))? != Some(bytes)
         {
             return Ok(false);
         }
-        // One that fails is made up for by the next, or by `maintain`.
+        // If this checkpoint fails, the next one or `maintain` makes up for it.
         if self.snapshot().is_some_and(|it| version.is_multiple_of(it.table_config().checkpoint_interval().get())) {
             let _ = load(&self.folder).and_then(|log| wait(async { Ok(create_checkpoint(&log, None).await) }));
         }
@@ -298,7 +301,7 @@ impl Table for DeltaTable {
         let Some(head) = &self.head else { return Ok(None) };
         let log_age = self.duration("delta.logRetentionDuration")?.unwrap_or(LOG_AGE);
         let listed = self.folder.list("")?;
-        // A file goes by the last part of its name, so that no way of spelling its path can lose it.
+        // Files are compared by base name, so that a different spelling of its path cannot make a file look unused.
         let mut used = self.removed_since(head, cutoff)?;
         used.extend(self.files()?.iter().map(|file| file_name(&file.location.to_string()).to_owned()));
         if !dry_run {
@@ -326,7 +329,7 @@ impl Table for DeltaTable {
         ))
     }
 
-    /// The log goes from its end, so a drop that is cut short leaves an earlier version, with its ledger.
+    /// Deletes the newest log files first, so an interrupted drop leaves an earlier version, with its ledger.
     fn remove(&self) -> Result<()> {
         self.folder.list(LOG)?.into_iter().rev().try_for_each(|entry| self.folder.delete([entry.name]))?;
         self.folder.clear()

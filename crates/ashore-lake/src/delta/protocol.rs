@@ -5,9 +5,9 @@ use ashore_core::{Error, Result};
 use serde_json::{Value, json};
 
 const NTZ: &str = "timestampNtz";
-/// Those that readers must know. Deletion vectors and column mapping are refused where they are in use.
+/// The reader features that ashore accepts. Deletion vectors and column mapping are refused where they are in use.
 const READ: [&str; 5] = [NTZ, "deletionVectors", "columnMapping", "v2Checkpoint", "vacuumProtocolCheck"];
-/// What each writer version below 7 adds.
+/// The features that each writer version below 7 implies.
 const LEGACY: [(u64, &str); 7] = [
     (2, "appendOnly"),
     (2, "invariants"),
@@ -78,7 +78,7 @@ pub fn allow_writing(protocol: &Value, metadata: &Value, removes: bool) -> Resul
     }
 }
 
-/// The `protocol` action that a table with these columns needs, unless it has that.
+/// The `protocol` action that a table with these columns needs. `None` if its protocol `before` is sufficient.
 pub fn needed(schema: &Schema, before: Option<&Value>) -> Option<Value> {
     let has_ntz = schema.fields().iter().any(|field| matches!(field.data_type(), DataType::Timestamp(_, None)));
     let Some(before) = before else {
@@ -89,7 +89,9 @@ pub fn needed(schema: &Schema, before: Option<&Value>) -> Option<Value> {
     // NOT NULL is an invariant, and Spark opens no table that has one without the feature.
     let has_required = schema.fields().iter().any(|field| !field.is_nullable());
     let lacks_invariants = has_required && before["minWriterVersion"] == 7 && !writers.contains(&"invariants");
-    writers.extend(lacks_invariants.then_some("invariants"));
+    if lacks_invariants {
+        writers.push("invariants");
+    }
     if !has_ntz || readers.contains(&NTZ) {
         let mut mended = before.clone();
         mended["writerFeatures"] = writers.into();

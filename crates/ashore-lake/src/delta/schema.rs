@@ -7,7 +7,7 @@ use ashore_core::types::{ColumnType, Spelling};
 use ashore_core::{Error, Result};
 use serde_json::{Value, json};
 
-use crate::types::{spelt, timestamp};
+use crate::types::{hive_type, timestamp};
 
 fn members(metadata: &Value) -> Vec<Value> {
     let schema: Value =
@@ -63,11 +63,12 @@ fn data_type(ty: &Value) -> Result<DataType> {
     })
 }
 
-/// The `schemaString` of these columns. One that the table has with the same type keeps its comment and its settings.
+/// The `schemaString` for these columns. A column that is unchanged in the metadata `before` keeps its comment and its
+/// settings. A changed one keeps only its comment.
 pub fn text(schema: &Schema, before: Option<&Value>) -> String {
     let old = before.map(members).unwrap_or_default();
     let member = |own: &Field| {
-        let name = match &*spelt(own) {
+        let name = match &*hive_type(own) {
             "tinyint" => "byte".to_owned(),
             "smallint" => "short".to_owned(),
             "int" => "integer".to_owned(),

@@ -13,16 +13,16 @@ use serde_json::{Value, json};
 use super::manifest;
 use crate::partition::{self, MISSING};
 use crate::table::{Name, Table};
-use crate::types::spelt;
+use crate::types::hive_type;
 use ashore_store::http::{Client, Reply, request};
 
 const SYMLINKS: &str = "org.apache.hadoop.hive.ql.io.SymlinkTextInputFormat";
 /// How long a statement may take in Athena.
-const PATIENCE: Duration = Duration::from_secs(300);
+const MAX_WAIT: Duration = Duration::from_secs(300);
 
 struct Service {
     name: &'static str,
-    /// What comes before an operation's name.
+    /// The prefix of an operation's name in the `x-amz-target` header.
     target: &'static str,
     url: String,
     region: String,
@@ -31,7 +31,7 @@ struct Service {
 }
 
 impl Service {
-    /// It has the region and the credentials of the table's bucket.
+    /// A client for the service, with the region and the credentials of the table's bucket.
     fn new(table: &dyn Table, name: &'static str, target: &'static str) -> Result<Self> {
         let s3 = amazon(table.folder().root());
         let region = [AmazonS3ConfigKey::Region, AmazonS3ConfigKey::DefaultRegion]
@@ -54,7 +54,7 @@ impl Service {
         })
     }
 
-    /// `None` if it fails with the exception `expected`.
+    /// Calls an operation and returns the reply's body. Returns `None` if the call fails with the exception `expected`.
     fn ask(&self, operation: &str, body: &Value, expected: &str) -> Result<Option<Value>> {
         let headers =
             [("content-type", "application/x-amz-json-1.1"), ("x-amz-target", &format!("{}.{operation}", self.target))];
@@ -79,12 +79,13 @@ impl Service {
 }
 
 fn column(field: &Field) -> Value {
-    json!({"Name": field.name().to_lowercase(), "Type": spelt(field).replace("timestamp_ntz", "timestamp")})
+    json!({"Name": field.name().to_lowercase(), "Type": hive_type(field).replace("timestamp_ntz", "timestamp")})
 }
 
 /// Makes or updates an external table over the manifest, with the partitions that the table has now.
 pub fn register_symlink(table: &dyn Table, database: &str, name: &str) -> Result<()> {
-    let (Some(found), glue) = (table.found(), Service::new(table, "glue", "AWSGlue")?) else { return Ok(()) };
+    let glue = Service::new(table, "glue", "AWSGlue")?;
+    let Some(found) = table.found() else { return Ok(()) };
     let database = database.to_lowercase();
     let name = name.to_lowercase();
     let keys = found.table_spec.partition_fields()?;
@@ -150,9 +151,10 @@ pub fn register_symlink(table: &dyn Table, database: &str, name: &str) -> Result
         let reply = glue.call("GetPartitions", &question)?;
         for old in reply["Partitions"].as_array().into_iter().flatten() {
             let values: Vec<String> = serde_json::from_value(old["Values"].clone()).unwrap_or_default();
-            match wanted.get(&values).is_some_and(|own| same(&own["Columns"], &old["StorageDescriptor"]["Columns"])) {
-                true => drop(wanted.remove(&values)),
-                false => stale.push(json!({"Values": values})),
+            if wanted.get(&values).is_some_and(|own| same(&own["Columns"], &old["StorageDescriptor"]["Columns"])) {
+                wanted.remove(&values);
+            } else {
+                stale.push(json!({"Values": values}));
             }
         }
         let Some(token) = reply["NextToken"].as_str().filter(|token| !token.is_empty()) else { break };
@@ -168,7 +170,7 @@ pub fn register_symlink(table: &dyn Table, database: &str, name: &str) -> Result
         body[key] = some.into();
         let reply = glue.call(operation, &body)?;
         let mut errors = reply["Errors"].as_array().into_iter().flatten().map(|error| &error["ErrorDetail"]);
-        // A rival may have got there first.
+        // A concurrent run may have created or deleted the partition first.
         if let Some(error) = errors
             .find(|it| it["ErrorCode"] != "AlreadyExistsException" && it["ErrorCode"] != "EntityNotFoundException")
         {
@@ -204,7 +206,7 @@ pub fn register_delta(table: &dyn Table, name: &Name, output: &str) -> Result<()
             let status = athena.call("GetQueryExecution", &id)?["QueryExecution"]["Status"].take();
             match status["State"].as_str() {
                 Some("SUCCEEDED") => break,
-                Some("QUEUED" | "RUNNING") if started.elapsed() < PATIENCE => {
+                Some("QUEUED" | "RUNNING") if started.elapsed() < MAX_WAIT => {
                     std::thread::sleep(Duration::from_millis(250))
                 }
                 state => {

@@ -10,16 +10,19 @@ pub const FOLDER: &str = "_symlink_format_manifest";
 
 /// The text of each partition's manifest.
 pub fn contents(table: &dyn Table) -> Result<BTreeMap<Place, String>> {
-    // An unpartitioned table without rows has an empty one.
+    // An unpartitioned table without rows has an empty manifest.
     let is_flat = table.found().is_some_and(|found| found.table_spec.partitions.is_empty());
-    let mut all: BTreeMap<Place, String> = is_flat.then(Default::default).into_iter().collect();
+    let mut all: BTreeMap<Place, String> = BTreeMap::new();
+    if is_flat {
+        all.insert(Place::default(), String::new());
+    }
     for file in table.files()? {
         all.entry(file.place).or_default().push_str(&format!("{}\n", file.location));
     }
     Ok(all)
 }
 
-/// Each partition changes in one step, and the table does not.
+/// Writes the manifests and deletes stale ones. The update is atomic for each partition, but not for the whole table.
 pub fn write(table: &dyn Table) -> Result<()> {
     let folder = table.folder().join(FOLDER);
     let all: BTreeMap<_, _> =

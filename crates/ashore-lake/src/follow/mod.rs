@@ -1,4 +1,4 @@
-//! What follows a table's commits. Each step can be done again, and stays owed until some run has done it.
+//! The follow-ups of a table's commits. Each step is idempotent, and stays pending until some run has completed it.
 
 mod aws;
 mod manifest;
@@ -13,7 +13,7 @@ use crate::lake::{Lake, TRIES, busy};
 use crate::state;
 use crate::table::{Name, OWN, Table};
 
-/// What a step was last done for.
+/// Records the table and the version for which a step was last completed.
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Done {
     identity: String,
@@ -60,8 +60,8 @@ pub fn up(lake: &Lake, table: &Resolved, target: &Target) -> Result<()> {
     }
     snapshot.table.finish()?;
     snapshot.restore_ledger()?;
-    if !snapshot.has_copy()? {
-        snapshot.keep_copy()?;
+    if !snapshot.has_ledger_copy()? {
+        snapshot.write_ledger_copy()?;
     }
     crate::rejects::deliver(lake, &name, &snapshot, rejects(target))
         .map_err(|error| error.context("the rejects table"))?;
@@ -78,7 +78,8 @@ pub fn up(lake: &Lake, table: &Resolved, target: &Target) -> Result<()> {
     Ok(())
 }
 
-/// Does a step unless it is done: for this version and these settings, or without any, for this table.
+/// Runs a step unless it is recorded as done. A step with `settings` runs once for each table version and settings. A
+/// step without them runs once for the table.
 fn once(
     lake: &Lake,
     name: &Name,
@@ -87,11 +88,12 @@ fn once(
 ) -> Result<()> {
     let file = format!("{OWN}/done-{step}.json");
     for attempt in 0..TRIES {
-        let table = lake.look(name, None)?.table;
+        let table = lake.snapshot_by_name(name, None)?.table;
         let Some(found) = table.found() else { return Ok(()) };
         let at = settings.map(|settings| format!("{} {settings}", found.version)).unwrap_or_default();
         let done = Done { identity: found.identity.clone(), at };
-        // After a try on a version that has gone, what a rival has done for the new one may have been overwritten.
+        // A retry never skips the step: the try on the outdated version may have overwritten what a concurrent run did
+        // for the new one.
         if attempt == 0 && state::read(table.folder(), &file)?.as_ref() == Some(&done) {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! Expires an Iceberg table's old snapshots, and finds the files that no other needs.
+//! Expires an Iceberg table's old snapshots, and finds the files that no remaining snapshot needs.
 
 use std::collections::HashSet;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -58,7 +58,7 @@ impl IcebergTable {
         }
         report.versions_expired = gone.len() as u64;
 
-        // What the catalog has now counts, whatever it has made of the request.
+        // Load the metadata again: the catalog may not have applied the request exactly as it was sent.
         let now = self
             .catalog
             .load(&self.name)?
@@ -66,7 +66,7 @@ impl IcebergTable {
             .ok_or_else(|| busy(&self.name))?;
         let metadata = &now.metadata;
         let mut used = HashSet::new();
-        // A file goes by the last part of its name, so that no way of spelling its path can lose it.
+        // Files are compared by base name, so that a different spelling of its path cannot make a file look unused.
         let mut note = |path: &str| used.extend([file_name(path).to_owned()]);
         let statistics = metadata
             .statistics_iter()
@@ -91,7 +91,7 @@ impl IcebergTable {
         }
         let mut listed = self.folder.list("metadata")?;
         let data = self.folder.list("data")?;
-        if let Some(file) = self.stranger_to(&now, &listed)? {
+        if let Some(file) = self.foreign_metadata_for(&now, &listed)? {
             report.notices.push(format!(
                 "no file is deleted, since the folder also has another table's metadata: {file}; if no catalog names that, delete it"
             ));

@@ -1,4 +1,4 @@
-//! The manifests of a snapshot: reading the files from them, and writing those of the next.
+//! The manifests of a snapshot: reading its data files from them, and writing the manifests of the next snapshot.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -14,11 +14,11 @@ use crate::stats::Stat;
 use crate::table::{Change, DataFile, TableSpec};
 use crate::{locked, now_millis};
 
-/// Once a snapshot would have this many small manifests, they become one.
-const MANY: usize = 32;
+/// Once a snapshot would have this many small manifests, they are merged into one.
+const MERGE_THRESHOLD: usize = 32;
 const SMALL_BYTES: i64 = 4 << 20;
 
-/// The live entries of the manifests that were last read, by their path. A manifest never changes.
+/// A cache of the live entries of recently read manifests, by the manifest's path. A manifest never changes.
 #[derive(Default)]
 pub struct Manifests(Mutex<HashMap<String, Arc<Vec<ManifestEntry>>>>);
 
@@ -31,7 +31,7 @@ pub fn list(metadata: &TableMetadata, snapshot: &Snapshot) -> Result<Vec<Manifes
     Ok(list.map_err(invalid)?.consume_entries().into_iter().collect())
 }
 
-/// With the numbers that an entry inherits from its manifest.
+/// Reads a manifest's live entries, and fills in the snapshot id and sequence numbers that they inherit from it.
 pub fn entries(manifest: &ManifestFile) -> Result<Vec<ManifestEntry>> {
     let (entries, _) = Manifest::parse_avro(&read(&manifest.manifest_path)?).map_err(invalid)?.into_parts();
     let whole = |entry: ManifestEntryRef| {
@@ -49,7 +49,7 @@ impl Manifests {
         let known = locked(&self.0).get(&manifest.manifest_path).cloned();
         let entries = known.map_or_else(|| entries(manifest).map(Arc::new), Ok)?;
         let mut known = locked(&self.0);
-        if known.len() > 4 * MANY {
+        if known.len() > 4 * MERGE_THRESHOLD {
             known.clear();
         }
         known.insert(manifest.manifest_path.clone(), entries.clone());
@@ -113,7 +113,8 @@ impl Manifests {
         Ok(files.into_iter().map(|(_, file)| file).collect())
     }
 
-    /// Writes the manifests of the snapshot that makes this change. `after` has the columns and partitions that it leaves.
+    /// Writes the manifests of the snapshot that makes this change, and returns the snapshot. `after` has the columns
+    /// and partitions that the table has after the change.
     pub fn snapshot(
         &self,
         folder: &Folder,
@@ -135,7 +136,7 @@ impl Manifests {
                 && it.manifest_length < SMALL_BYTES
                 && it.partition_spec_id == after.default_partition_spec_id()
         };
-        let merges = old.iter().filter(|it| is_small(it)).count() >= MANY;
+        let merges = old.iter().filter(|it| is_small(it)).count() >= MERGE_THRESHOLD;
         let mut removed = change.removed.iter().map(|it| &*it.key).collect::<HashSet<_>>();
         // The bounds of a file from before a column changed its type cannot be written under the new schema.
         let is_reshaped = before.is_some_and(|it| {
@@ -164,11 +165,10 @@ impl Manifests {
         }
         let added =
             change.added.iter().map(|file| next.data_file(file, &change.table_spec)).collect::<Result<Vec<_>>>()?;
-        let mut all = Vec::from_iter(
-            (!added.is_empty())
-                .then(|| next.manifest(after.default_partition_spec_id(), added, Vec::new()))
-                .transpose()?,
-        );
+        let mut all = Vec::new();
+        if !added.is_empty() {
+            all.push(next.manifest(after.default_partition_spec_id(), added, Vec::new())?);
+        }
         for (spec, entries) in carried.into_iter().filter(|(_, entries)| !entries.is_empty()) {
             all.push(next.manifest(spec, Vec::new(), entries)?);
         }
@@ -202,7 +202,7 @@ impl Manifests {
     }
 }
 
-/// The snapshot that is being made. The crate's writers write to memory, and the bytes go on from there.
+/// The snapshot that is being built. The crate's writers write to memory, and the bytes are then copied to `folder`.
 struct Next<'a> {
     folder: &'a Folder,
     metadata: &'a TableMetadata,
@@ -220,8 +220,9 @@ impl Next<'_> {
             values.insert(id, file.rows);
             nulls.extend(stat.nulls.map(|count| (id, count)));
             for (bounds, key) in [(&mut lower, &stat.least), (&mut upper, &stat.most)] {
-                bounds
-                    .extend(key.as_ref().map(|key| datum(key, primitive(field))).transpose()?.map(|bound| (id, bound)));
+                if let Some(key) = key {
+                    bounds.insert(id, datum(key, primitive(field))?);
+                }
             }
         }
         let types =
@@ -245,7 +246,8 @@ impl Next<'_> {
             .map_err(invalid)
     }
 
-    /// Each of `carried` says whether it is removed.
+    /// Writes one manifest. `carried` has entries of earlier manifests, each with `true` if this snapshot removes its
+    /// file.
     fn manifest(
         &self,
         spec: i32,

@@ -1,7 +1,7 @@
 //! Iceberg tables of format 2. Apache's crate reads and writes their metadata and manifests.
 //!
-//! The number of the ledger file is a table property. A REST catalog cannot be told to check one, so every commit also
-//! makes a snapshot, and holds only if the main branch is where it was.
+//! The number of the ledger file is a table property. A REST catalog cannot make a commit conditional on a property, so
+//! every commit also adds a snapshot, and requires that the main branch has not moved.
 
 mod catalog;
 mod expiry;
@@ -24,7 +24,7 @@ use catalog::{Commit, IcebergCatalog, Stored};
 use manifests::Manifests;
 
 use crate::table::{
-    Catalog, Change, DataFile, Found, Name, Partition, Place, Table, TableSpec, is_written_as, refuse_strangers,
+    Catalog, Change, DataFile, Found, Name, Partition, Place, Table, TableSpec, is_ashore_data_file, refuse_foreign_files,
 };
 
 const STATE: &str = "ashore.state";
@@ -88,7 +88,7 @@ impl IcebergTable {
         self.head.as_ref().map(|(stored, _)| &*stored.metadata)
     }
 
-    /// Commits what has been added to the builder, if the table is still as it was read.
+    /// Commits the builder's changes. Returns `false` if the table has changed since it was read.
     fn send(&self, builder: TableMetadataBuilder) -> Result<bool> {
         let requirements = self.metadata().map_or(vec![TableRequirement::NotExist], |old| {
             vec![
@@ -114,7 +114,7 @@ impl IcebergTable {
             .map(|(stored, _)| TableMetadata::clone(&stored.metadata).into_builder(Some(stored.location.clone())))
     }
 
-    /// The table with the columns and the partitions of this form.
+    /// A builder for the table's metadata, with the columns and the partitions of `table_spec`.
     fn shaped(&self, table_spec: &TableSpec) -> Result<TableMetadataBuilder> {
         let before = self.found().map(|found| &found.table_spec);
         let columns = schema::columns(table_spec, self.metadata())?;
@@ -154,7 +154,7 @@ impl Table for IcebergTable {
             .map_or(Ok(Vec::new()), |(stored, found)| self.manifests.files(&stored.metadata, &found.table_spec))
     }
 
-    /// It is if the main branch's line of snapshots passes ashore's last one by.
+    /// The table is rolled back if the ancestry of the main branch skips ashore's last snapshot.
     fn is_rolled_back(&self) -> Result<bool> {
         let Some(metadata) = self.metadata() else { return Ok(false) };
         let is_own = |snapshot: &&SnapshotRef| {
@@ -187,8 +187,8 @@ impl Table for IcebergTable {
                 // A table that has been dropped from its catalog leaves its files.
                 let is_sign = |name: &str| name.ends_with(".metadata.json") || name.ends_with("/version-hint.text");
                 let was_table = self.folder.list("metadata")?.iter().any(|it| is_sign(&it.name));
-                refuse_strangers(&self.folder, |name| match name.split_once('/') {
-                    Some(("data", _)) => was_table || is_written_as(name, "iceberg"),
+                refuse_foreign_files(&self.folder, |name| match name.split_once('/') {
+                    Some(("data", _)) => was_table || is_ashore_data_file(name, "iceberg"),
                     Some(("metadata", _)) => was_table || name.ends_with(".avro") || is_sign(name),
                     _ => false,
                 })
@@ -198,7 +198,7 @@ impl Table for IcebergTable {
 
     fn table_spec(&self, fields: Vec<Field>, partitions: Option<Vec<Partition>>) -> Result<TableSpec> {
         let partitions = partitions.or_else(|| Some(self.found()?.table_spec.partitions.clone())).unwrap_or_default();
-        Ok(TableSpec { schema: schema::with_ids(fields, self.metadata()), partitions, omits: false })
+        Ok(TableSpec { schema: schema::with_ids(fields, self.metadata()), partitions, omits_partition_columns: false })
     }
 
     fn place(&self, table_spec: &TableSpec, values: Vec<Option<Key>>) -> Result<Place> {
@@ -218,7 +218,7 @@ impl Table for IcebergTable {
         self.send(builder.set_properties(properties).map_err(invalid)?)
     }
 
-    /// A REST catalog lets a commit pass a change of properties.
+    /// Leaves out the metadata's location: a REST catalog still accepts a commit after a change of only the properties.
     fn condition(&self) -> Option<String> {
         let it = self.metadata()?;
         Some(format!(
@@ -247,7 +247,7 @@ impl Table for IcebergTable {
     fn remove(&self) -> Result<()> {
         let is_alone = self.folder.with_account() == self.name.folder.with_account()
             && self.may_delete_files()
-            && self.stranger(&self.folder.list("metadata")?)?.is_none();
+            && self.foreign_metadata(&self.folder.list("metadata")?)?.is_none();
         self.catalog.remove(&self.name)?;
         if is_alone { self.folder.clear() } else { Ok(()) }
     }

@@ -1,4 +1,5 @@
-//! Whether an Iceberg table's folder is its own. Another catalog may have made a table there, or registered this one.
+//! Checks whether an Iceberg table has its folder to itself. Another catalog may have created a table there, or
+//! registered this one.
 
 use std::collections::HashSet;
 
@@ -17,20 +18,21 @@ fn log(metadata: &Value) -> impl Iterator<Item = String> {
 }
 
 impl IcebergTable {
-    /// A table whose files others may use says so.
+    /// False if the table sets `gc.enabled=false`, which says that other tables may use its files.
     pub(super) fn may_delete_files(&self) -> bool {
         let setting = self.metadata().and_then(|metadata| metadata.properties().get("gc.enabled"));
         !setting.is_some_and(|value| value.eq_ignore_ascii_case("false"))
     }
 
-    /// A catalog that is the folder itself cannot share it with another.
+    /// Fails if the folder has another catalog's metadata. A folder catalog cannot share the folder with another
+    /// catalog.
     pub(super) fn refuse_other_catalogs(&self) -> Result<()> {
         if self.head.is_some() && !self.catalog.is_folder() {
             return Ok(());
         }
         let mut foreign = self.folder.join("metadata").children()?;
         foreign.retain(|file| file.ends_with(".metadata.json") && is_numbered(file) != self.catalog.is_folder());
-        if let Some((stored, _)) = self.head.as_ref().filter(|_| !foreign.is_empty()) {
+        if !foreign.is_empty() && let Some((stored, _)) = &self.head {
             let own = self.ancestors(stored)?;
             foreign.retain(|file| !own.contains(file));
         }
@@ -43,8 +45,8 @@ impl IcebergTable {
         self.folder.read(&format!("metadata/{name}"))?.map(|bytes| unpacked(&bytes)).transpose()
     }
 
-    /// The names of this version's file and of those that led to it. A log has only the last few, so the oldest of them is
-    /// asked for more.
+    /// The names of this version's metadata file and of all that led to it. A metadata log lists only the last few, so
+    /// the oldest file in each log is read for more.
     fn ancestors(&self, stored: &Stored) -> Result<HashSet<String>> {
         let recent = stored.metadata.metadata_log().iter().map(|it| file_name(&it.metadata_file).to_owned());
         let (mut next, mut all): (Vec<_>, _) =
@@ -56,12 +58,13 @@ impl IcebergTable {
         Ok(all)
     }
 
-    pub(super) fn stranger(&self, entries: &[Entry]) -> Result<Option<String>> {
-        self.head.as_ref().map_or(Ok(None), |(stored, _)| self.stranger_to(stored, entries))
+    pub(super) fn foreign_metadata(&self, entries: &[Entry]) -> Result<Option<String>> {
+        self.head.as_ref().map_or(Ok(None), |(stored, _)| self.foreign_metadata_for(stored, entries))
     }
 
-    /// One of these files that may be the current metadata of another catalog, whose files cannot be told from orphans.
-    pub(super) fn stranger_to(&self, stored: &Stored, entries: &[Entry]) -> Result<Option<String>> {
+    /// Returns one of `entries` that may be the current metadata of another catalog. The files of such a table cannot
+    /// be told from orphans.
+    pub(super) fn foreign_metadata_for(&self, stored: &Stored, entries: &[Entry]) -> Result<Option<String>> {
         let own = self.ancestors(stored)?;
         let identity = stored.metadata.uuid().to_string();
         let names = entries.iter().map(|entry| file_name(&entry.name));
@@ -69,7 +72,7 @@ impl IcebergTable {
             let Some(other) = self.metadata_file(name)? else { continue };
             let mut snapshots = other["snapshots"].as_array().into_iter().flatten();
             let current = snapshots.find(|snapshot| snapshot["snapshot-id"] == other["current-snapshot-id"]);
-            // A load that was killed before the catalog had taken its file.
+            // The file may be from a load that was killed before the catalog accepted it.
             let is_abandoned = other["table-uuid"] == *identity
                 && log(&other).last().is_some_and(|before| own.contains(&before))
                 && current.is_some_and(|snapshot| {

@@ -1,4 +1,5 @@
-//! Iceberg's columns and partitions as Arrow's. A field's id is in its metadata, where the Parquet writer takes it from.
+//! Converts Iceberg's columns and partitions to and from Arrow. A field's id is in its Arrow metadata, where the
+//! Parquet writer finds it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -39,9 +40,10 @@ fn field(own: &NestedField) -> Result<Field> {
 
 fn named_field(own: &NestedField, names: &Names) -> Result<Field> {
     let field = |inner: &NestedField| named_field(inner, names);
-    let known = |field: Field| {
-        let others = names.get(&own.id).map(|names| serde_json::Value::from(names.clone()).to_string());
-        let field = others.into_iter().fold(field, |field, names| with(field, OTHER_NAMES, names));
+    let known = |mut field: Field| {
+        if let Some(others) = names.get(&own.id) {
+            field = with(field, OTHER_NAMES, serde_json::Value::from(others.clone()).to_string());
+        }
         with(field, PARQUET_FIELD_ID_META_KEY, own.id.to_string())
     };
     let data_type = match &*own.field_type {
@@ -93,14 +95,16 @@ pub fn primitive(field: &Field) -> PrimitiveType {
     }
 }
 
-/// Those of the table's name mapping. Without one, they are those that each field has had.
+/// The field names from the table's name mapping. Without a mapping, all the names that each renamed field has had.
 fn names(metadata: &TableMetadata) -> Result<Names> {
     let mut names = Names::new();
     let Some(text) = metadata.properties().get("schema.name-mapping.default") else {
         for schema in metadata.schemas_iter() {
             for (id, field) in schema.field_id_to_fields() {
                 let own = names.entry(*id).or_default();
-                own.extend((!own.contains(&field.name)).then(|| field.name.clone()));
+                if !own.contains(&field.name) {
+                    own.push(field.name.clone());
+                }
             }
         }
         names.retain(|_, own| own.len() > 1);
@@ -127,42 +131,48 @@ pub fn table_spec(metadata: &TableMetadata) -> Result<TableSpec> {
     Ok(TableSpec {
         schema: Arc::new(ArrowSchema::new(schema.as_struct().fields().iter().map(column).collect::<Result<Vec<_>>>()?)),
         partitions: metadata.default_partition_spec().fields().iter().map(partition).collect(),
-        omits: false,
+        omits_partition_columns: false,
     })
 }
 
-/// Whether the column may have this type under the id that it has. Otherwise a reader of an earlier snapshot would take
-/// its bounds for the new type's.
+/// Whether the column can keep its field id with the type of `new`. If the type change is no valid promotion, a reader
+/// of an earlier snapshot would misread the column's bounds as the new type.
 fn keeps_id(known: &NestedField, new: &Field, table: &TableMetadata) -> bool {
     let is_promoted = |old: Field| match (old.data_type(), new.data_type()) {
         (DataType::Int32, DataType::Int64) | (DataType::Float32, DataType::Float64) => true,
         (DataType::Decimal128(digits, scale), DataType::Decimal128(more, same)) => scale == same && digits <= more,
         (old_type, new_type) => old_type.equals_datatype(new_type) && is_uuid(&old) == is_uuid(new),
     };
-    // The metadata would be invalid without one of these.
+    // A column that a partition spec, a sort order or the identifier refers to must keep its id, or the metadata would
+    // be invalid.
     let partitions = table.partition_specs_iter().flat_map(|spec| spec.fields()).map(|it| it.source_id);
     let orders = table.sort_orders_iter().flat_map(|order| &order.fields).map(|it| it.source_id);
     field(known).is_ok_and(is_promoted)
         || partitions.chain(orders).chain(table.current_schema().identifier_field_ids()).any(|id| id == known.id)
 }
 
-/// A load may ask again with other types, and has written files by then. So the id that a column would get with another
-/// type depends on its place alone, and it is still found under the one that it had.
+/// Assigns a field id to each column. A load may call this again with other types, after it has written files. So the
+/// id that a retyped column gets depends only on its position, and its other id is kept under `OTHER_ID`.
 pub fn with_ids(fields: Vec<Field>, before: Option<&TableMetadata>) -> ArrowSchemaRef {
     let known = |field: &Field| {
         before.and_then(|table| Some((table, table.current_schema().as_struct().field_by_name(field.name())?)))
     };
     let mut last = before.map_or(0, TableMetadata::last_column_id);
     let spare = last + 1 + fields.iter().filter(|field| known(field).is_none()).count() as i32;
-    let numbered = |(field, spare): (Field, i32)| {
+    let numbered = |(mut field, spare): (Field, i32)| {
         let (id, other) = match known(&field) {
-            None => ((last += 1, last).1, None),
+            None => {
+                last += 1;
+                (last, None)
+            }
             Some((table, own)) if keeps_id(own, &field, table) => {
                 (own.id, field.metadata().contains_key(OTHER_ID).then_some(spare))
             }
             Some((_, own)) => (spare, Some(own.id)),
         };
-        let field = other.into_iter().fold(field, |field, other| with(field, OTHER_ID, other.to_string()));
+        if let Some(other) = other {
+            field = with(field, OTHER_ID, other.to_string());
+        }
         with(field, PARQUET_FIELD_ID_META_KEY, id.to_string())
     };
     Arc::new(ArrowSchema::new(fields.into_iter().zip(spare..).map(numbered).collect::<Vec<_>>()))
@@ -192,7 +202,7 @@ pub fn columns(table_spec: &TableSpec, before: Option<&TableMetadata>) -> Result
         .map_err(invalid)
 }
 
-/// ashore makes partitions only of columns as they are.
+/// The partition spec to create. ashore creates only identity partitions.
 pub fn spec(table_spec: &TableSpec) -> Result<UnboundPartitionSpec> {
     let mut fields =
         table_spec.partition_fields()?.into_iter().zip(&table_spec.partitions).filter(|(_, it)| it.transform.is_none());
@@ -258,7 +268,7 @@ pub fn place(table_spec: &TableSpec, values: Vec<Option<Key>>) -> Result<Place> 
         if let Some(transform) = &partition.transform {
             let function = create_transform_function(&transform.parse().map_err(invalid)?).map_err(invalid)?;
             value = match (value, &**transform, &ty) {
-                // The crate's own is a day off for some times before 1970.
+                // The crate's `day` transform is a day off for some times before 1970.
                 (Some(Key::Integer(micros)), "day", DataType::Timestamp(..)) => {
                     Some(Key::Integer(micros.div_euclid(DAY)))
                 }
@@ -277,7 +287,7 @@ pub fn place(table_spec: &TableSpec, values: Vec<Option<Key>>) -> Result<Place> 
     Ok(place)
 }
 
-/// By the id of each column.
+/// The table's columns, by field id.
 pub fn by_id(table_spec: &TableSpec) -> HashMap<i32, &Field> {
     table_spec.schema.fields().iter().map(|field| (id_of(field), &**field)).collect()
 }

@@ -17,69 +17,73 @@ use crate::query::{self, Engine};
 use crate::read::{pipe, scan};
 use crate::snapshot::TableSnapshot;
 use crate::table::{Change, DataFile, discard};
-use crate::types::spelt;
+use crate::types::hive_type;
 use crate::write::Writer;
 
 pub struct Applied {
     pub snapshot: TableSnapshot,
-    /// Without the files of rows that were not staged.
+    /// The files to add and remove, except for `Attempt::direct`.
     pub change: Change,
-    /// The table's files that stay. They are listed only if something has needed them.
+    /// The table's files that stay. `None` for a blind append, which does not list them.
     kept: Option<Vec<DataFile>>,
     pub rows: Rows,
     collapsed: RoaringTreemap,
-    /// The file of its rejects.
+    /// The name of the file with the load's rejects, if it has any new ones.
     pub rejects: Option<String>,
     pub notices: Vec<String>,
     pub vacated: Vec<ashore_core::window::Window>,
 }
 
 impl Attempt {
-    /// The rows that have come, and are not bad.
-    pub(super) fn read(&self) -> u64 {
-        self.direct_rows + self.staged.rows - self.blamed.len()
+    /// The number of rows received, not counting bad rows.
+    pub(super) fn rows_read(&self) -> u64 {
+        self.direct_rows + self.staged.rows - self.bad_rows.len()
     }
 
-    /// The files whose rows the load may leave in the table.
-    pub(super) fn standing(&self, snapshot: &TableSnapshot) -> Result<Vec<DataFile>> {
+    /// The table's files whose rows may survive the load. A full reload has none.
+    pub(super) fn existing_files(&self, snapshot: &TableSnapshot) -> Result<Vec<DataFile>> {
         if self.write.is_full_reload { Ok(Vec::new()) } else { snapshot.table.files() }
     }
 
     /// Deletes the files that `apply` has written.
-    pub(super) fn unapply(&mut self) {
+    pub(super) fn discard_applied(&mut self) {
         if let Some(Ok(applied)) = self.applied.take() {
             discard(&applied.change.added);
             let _ = applied.snapshot.table.folder().delete(applied.rejects);
         }
     }
 
-    /// Reads the ledger again, and unless that ends the load, merges.
+    /// Reads the ledger again and merges the load into the current version, unless the load is committed already or
+    /// stale.
     pub(super) fn apply(&mut self) -> Result<()> {
-        self.unapply();
+        self.discard_applied();
         let now = self.lake.snapshot(&self.write.table)?;
         let write = self.write.clone();
         let identity = |snapshot: &TableSnapshot| {
             snapshot.table.found().map(|found| (found.identity.clone(), found.table_spec.clone()))
         };
-        self.applied = Some(match () {
-            () if now.receipt(&write).is_some() => Err(Commit::AlreadyCommitted),
-            () if now.is_stale(&write) || identity(&now) != identity(&self.begun) => Err(Commit::Conflict),
-            () => self.merge(now)?,
-        });
+        let applied = if now.receipt(&write).is_some() {
+            Err(Commit::AlreadyCommitted)
+        } else if now.is_stale(&write) || identity(&now) != identity(&self.initial_snapshot) {
+            Err(Commit::Conflict)
+        } else {
+            self.merge(now)?
+        };
+        self.applied = Some(applied);
         Ok(())
     }
 
-    /// The columns that keep their name and get another type, for which every file is written again.
+    /// The columns whose type changes, as (name, old type, new type). Any such change rewrites every file.
     fn retyped(&self) -> Vec<(&str, String, String)> {
         let old = self
-            .begun
+            .initial_snapshot
             .table_spec()
             .filter(|_| !self.write.options.recreate_table)
             .into_iter()
             .flat_map(|it| it.schema.fields());
         let both = old.filter_map(|old| Some((old, self.table_spec.schema.field_with_name(old.name()).ok()?)));
         both.filter(|(old, new)| old.data_type() != new.data_type())
-            .map(|(old, new)| (&**old.name(), spelt(old), spelt(new)))
+            .map(|(old, new)| (&**old.name(), hive_type(old), hive_type(new)))
             .collect()
     }
 
@@ -93,7 +97,7 @@ impl Attempt {
         }
         for old in layout.widened.iter().filter(|old| old.undecided) {
             let field = self
-                .begun
+                .initial_snapshot
                 .table_spec()
                 .and_then(|table_spec| table_spec.schema.field_with_name(&old.name).ok())
                 .cloned();
@@ -102,7 +106,7 @@ impl Attempt {
             for records in scan(files.to_vec(), schema, move |stats, rows| {
                 stats.get(&name).is_none_or(|it| it.nulls != Some(rows))
             }) {
-                // The next attempt leaves it text.
+                // The next attempt keeps the column as text.
                 if records?.columns().iter().any(|array| array.null_count() < array.len()) {
                     let error = Error::destination(format!("the column {} has values now", shown(&old.name)));
                     return Err(error.because(Cause::TypeMismatch).needing(&old.name, ColumnType::TEXT));
@@ -113,28 +117,32 @@ impl Attempt {
     }
 
     fn merge(&mut self, snapshot: TableSnapshot) -> Result<Result<Applied, Commit>> {
-        // A folder's readers take its columns from one of its files.
+        // Readers of a Parquet folder take its columns from any one file, so a new column must be added to all files.
         let grows = self.lake.format == TableFormat::Parquet && !self.write.layout.added.is_empty();
         let write = self.write.clone();
         let rewrites_all = grows || !self.retyped().is_empty();
         let is_blind = !self.stages && !rewrites_all && !write.layout.alters() && write.replaced().is_none();
-        let mut files = if is_blind { Vec::new() } else { self.standing(&snapshot)? };
+        let mut files = if is_blind { Vec::new() } else { self.existing_files(&snapshot)? };
         self.allow_alterations(&files)?;
-        // The bounds of a column are in its old type.
-        self.retyped().iter().for_each(|(name, ..)| files.iter_mut().for_each(|file| drop(file.stats.remove(*name))));
+        // The bounds of a retyped column are in its old type, so they cannot be used.
+        for (name, ..) in self.retyped() {
+            for file in &mut files {
+                file.stats.remove(name);
+            }
+        }
         let merge = loop {
-            let merge = Merge::run(&write, self.schema(), (&files, &self.staged), &self.blamed, &self.stop)?;
-            let Some(first) = merge.blamed.values().next() else { break merge };
+            let merge = Merge::run(&write, self.schema(), (&files, &self.staged), &self.bad_rows, &self.stop)?;
+            let Some(first) = merge.bad_rows.values().next() else { break merge };
             if !write.isolates_bad_rows {
                 return Err(first.clone());
             }
-            self.blamed.extend(merge.blamed.keys().copied());
-            self.blamed_for.extend(merge.blamed);
+            self.bad_rows.extend(merge.bad_rows.keys().copied());
+            self.bad_row_errors.extend(merge.bad_rows);
             // The engine is about to fail the load, so no merge is needed.
-            if write.has_too_many_bad_rows(self.blamed.len() as usize) {
+            if write.has_too_many_bad_rows(self.bad_rows.len() as usize) {
                 return Ok(Err(Commit::Conflict));
             }
-            check_count(&write.checks, self.read())?;
+            check_count(&write.checks, self.rows_read())?;
         };
 
         let (touched, kept): (Vec<_>, Vec<_>) =
@@ -146,11 +154,11 @@ impl Attempt {
             rows.deleted = removed.iter().map(|file| file.rows).sum();
         }
         snapshot.table.allow_writing(!removed.is_empty())?;
-        rows.read = self.read();
+        rows.read = self.rows_read();
         rows.inserted += self.direct_rows;
         let mut writer = Writer::new(snapshot.table.clone(), self.table_spec.clone(), self.stop.clone())?;
-        let staying = touched.iter().flat_map(|at| merge.kept(*at, &self.table_spec.schema));
-        pipe(Box::new(staying.chain(merge.landing())), |records| writer.write(&records))?;
+        let surviving_rows = touched.iter().flat_map(|at| merge.kept(*at, &self.table_spec.schema));
+        pipe(Box::new(surviving_rows.chain(merge.rows_to_write())), |records| writer.write(&records))?;
 
         let moved =
             self.retyped().into_iter().filter(|(name, ..)| write.layout.widened.iter().all(|it| it.name != *name));
@@ -172,7 +180,8 @@ impl Attempt {
         }))
     }
 
-    /// Does what follows the merge: the rejects, and the user's checks of the table as it would be.
+    /// After the merge, writes the rejects file and runs the user's checks against the table as the commit would leave
+    /// it. Returns `None` if the load keeps no rejects, or will not commit.
     pub(super) fn complete(&mut self) -> Result<Option<StoredRejects>> {
         let Some(Ok(applied)) = &mut self.applied else { return Ok(None) };
         let write = &*self.write;
@@ -196,7 +205,9 @@ impl Attempt {
         engine.pin(&name, self.table_spec.schema.clone(), files);
         for (error, sql) in checks {
             let row = engine.first_row(&sql, &self.stop).map_err(|error| error.context("a check cannot run"))?;
-            row.map_or(Ok(()), |row| Err(error.ending(&format!(": {row}"))))?;
+            if let Some(row) = row {
+                return Err(error.ending(&format!(": {row}")));
+            }
         }
         Ok(stored)
     }

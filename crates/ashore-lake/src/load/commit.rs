@@ -1,7 +1,7 @@
 //! Commits a load, and finds out what became of a commit whose reply was lost.
 //!
-//! A commit is for one version of the table, so it can happen only while no other has. After a rival's commit, the load
-//! reads the ledger again and is applied to the new version.
+//! A commit is prepared against one version of the table, and succeeds only while that version is the latest. If
+//! another commit comes first, the load reads the ledger again and is applied to the new version.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -26,7 +26,8 @@ fn pending() -> Error {
 }
 
 impl InDoubtCommits {
-    /// Sends the commit again, until it has happened or the table has moved on without it.
+    /// Finds out whether the load has committed, by sending its in-doubt commit again. Returns the load's row counts if
+    /// it has, and `None` if the table has moved on without it. After an error the commit stays in doubt.
     pub fn settle(&self, lake: &Lake, write: &TableWrite) -> Result<Option<Rows>> {
         let Some((proposal, rows)) = locked(&self.0).remove(&write.load_id) else {
             return Ok(lake.snapshot(&write.table)?.receipt(write));
@@ -43,7 +44,8 @@ impl InDoubtCommits {
             } else if !has_landed && proposal.before.table.is_current()? {
                 return Err(pending());
             }
-            // Otherwise its files are left to `maintain`, and whichever of it and the next attempt comes first excludes the other.
+            // If the commit has not landed and still might, its files are left to `maintain`. Whichever of it and the
+            // next attempt comes first excludes the other.
             Ok(has_landed)
         };
         match decide() {
@@ -67,7 +69,7 @@ impl Attempt {
 
     fn try_commits(&mut self) -> Result<Commit> {
         let write = self.write.clone();
-        let blamed = self.blamed.len();
+        let bad_rows = self.bad_rows.len();
         for _ in 0..TRIES {
             let (proposal, rows) = match self.propose()? {
                 Ok(proposed) => proposed,
@@ -84,11 +86,11 @@ impl Attempt {
             };
             match has_landed {
                 Ok(true) => {
-                    // The follow-ups make up for a copy that fails here.
-                    let after = now
-                        .ok()
-                        .inspect(|now| drop(now.keep_copy()))
-                        .map(|now| Box::new(now.for_model(&write.table.model)));
+                    // If the ledger copy cannot be written here, the follow-ups write it.
+                    if let Ok(now) = &now {
+                        let _ = now.write_ledger_copy();
+                    }
+                    let after = now.ok().map(|now| Box::new(now.for_model(&write.table.model)));
                     return Ok(Commit::Committed(vec![Committed {
                         rows,
                         version: Some(proposal.version),
@@ -104,12 +106,13 @@ impl Attempt {
             }
             sent?;
             self.apply()?;
-            // The receipt's watermark was taken from the rows that were good then.
-            if self.blamed.len() != blamed {
+            // The new merge found more bad rows, but the receipt's watermark was computed with those rows.
+            if self.bad_rows.len() != bad_rows {
                 break;
             }
-            // A load that has only bad rows may remove none of the table's, which the engine has checked for one version.
-            if self.read() == 0 && self.commit.rejects.count > 0 && write.expected().owns_table {
+            // A load with only bad rows must not remove rows from the table. The engine has checked that only for the
+            // version that the load was prepared against.
+            if self.rows_read() == 0 && self.commit.rejects.count > 0 && write.expected().owns_table {
                 break;
             }
             self.complete()?;
@@ -117,7 +120,8 @@ impl Attempt {
         Ok(Commit::Conflict)
     }
 
-    /// The commit of what has been applied, or the outcome that there is instead.
+    /// Builds the commit of the applied change, with its row counts. The inner `Err` is the outcome of a load that
+    /// cannot commit.
     fn propose(&self) -> Result<Result<(Proposal, Rows), Commit>> {
         let applied = match self
             .applied
@@ -131,7 +135,7 @@ impl Attempt {
         let snapshot = &applied.snapshot;
         let mut change = applied.change.clone();
         change.added.extend(self.direct.iter().cloned());
-        // A drop or a hasty vacuum may have taken a file that no commit had named yet.
+        // A drop, or a vacuum with a short retention, may have deleted a file that no commit referred to yet.
         for file in change
             .added
             .iter()
@@ -160,7 +164,7 @@ impl Attempt {
             state.owner.as_ref() == Some(&write.table.ledger_schema) && snapshot.continuity == Continuity::Intact;
         state.owner = (snapshot.table_spec().is_none() || is_kept).then(|| write.table.ledger_schema.clone());
         state.catalog.clone_from(&write.table.catalog);
-        state.owed_rejects = rejects::still_owed(snapshot)?.into_iter().chain(applied.rejects.clone()).collect();
+        state.owed_rejects = rejects::pending_files(snapshot)?.into_iter().chain(applied.rejects.clone()).collect();
         Ok(Ok((snapshot.propose(change, state)?, rows)))
     }
 }

@@ -1,5 +1,5 @@
-//! The places of a `numeric` column. A lake's decimals have 38 digits and a fixed point, which is put where every value
-//! of the column fits.
+//! Chooses the scale of a `numeric` column. A lake's decimals have 38 digits and a fixed scale, which must fit every
+//! value of the column.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal128Type;
@@ -10,7 +10,7 @@ use ashore_core::value::text::value_text;
 
 use crate::types::{DIGITS, USUAL_SCALE};
 
-/// A change of places writes every file again, so there are few to go through.
+/// The preferred scales. There are few, because each change of scale rewrites every file.
 const SCALES: [i64; 3] = [USUAL_SCALE as i64, 18, 28];
 
 /// The most digits that any value has needed before the point, and after it.
@@ -18,12 +18,12 @@ const SCALES: [i64; 3] = [USUAL_SCALE as i64, 18, 28];
 pub struct Digits {
     whole: i64,
     places: i64,
-    /// Whether the values that the table has are among those.
+    /// Whether the values that are already in the table have been counted too.
     pub knows_table: bool,
 }
 
-/// Those that a value needs. `None` for one that is not finite.
-fn reach(text: &str) -> Option<(i64, i64)> {
+/// The digits that a value needs before the point and after it. `None` if the value is not finite.
+fn digits_needed(text: &str) -> Option<(i64, i64)> {
     let (whole, places) = Number::parse(text)?.reach().unwrap_or_default();
     Some((whole.max(0), places.max(0)))
 }
@@ -32,7 +32,7 @@ fn reach(text: &str) -> Option<(i64, i64)> {
 pub fn mismatches(array: &ArrayRef) -> impl Iterator<Item = (usize, &'static str)> {
     let texts = array.as_string_opt::<i32>().into_iter().flatten().enumerate();
     texts.filter_map(|(row, text)| {
-        match text.filter(|it| it.len() > DIGITS as usize || !it.ends_with(|c: char| c.is_ascii_digit())).map(reach)? {
+        match text.filter(|it| it.len() > DIGITS as usize || !it.ends_with(|c: char| c.is_ascii_digit())).map(digits_needed)? {
             None => Some((row, "a decimal in a lake must be finite")),
             Some((whole, places)) => {
                 (whole + places > DIGITS).then_some((row, "a decimal in a lake has at most 38 digits"))
@@ -43,10 +43,12 @@ pub fn mismatches(array: &ArrayRef) -> impl Iterator<Item = (usize, &'static str
 
 impl Digits {
     pub fn observe(&mut self, array: &ArrayRef) {
-        let mut note =
-            |(whole, places): (i64, i64)| (self.whole, self.places) = (self.whole.max(whole), self.places.max(places));
+        let mut note = |(whole, places): (i64, i64)| {
+            self.whole = self.whole.max(whole);
+            self.places = self.places.max(places);
+        };
         match array.data_type() {
-            DataType::Utf8 => array.as_string::<i32>().iter().flatten().filter_map(reach).for_each(note),
+            DataType::Utf8 => array.as_string::<i32>().iter().flatten().filter_map(digits_needed).for_each(note),
             &DataType::Decimal128(_, scale @ 0..=38) => {
                 let mut most = 0;
                 let mut places = 0;
@@ -58,7 +60,7 @@ impl Digits {
                 }
                 note((most.checked_ilog10().map_or(0, |log| i64::from(log) + 1 - i64::from(scale)), places.into()));
             }
-            _ => (0..array.len()).filter_map(|row| reach(&value_text(array, row)?)).for_each(&mut note),
+            _ => (0..array.len()).filter_map(|row| digits_needed(&value_text(array, row)?)).for_each(&mut note),
         }
     }
 
@@ -66,7 +68,7 @@ impl Digits {
         matches!(*ty, DataType::Decimal128(digits, scale) if self.places <= scale.into() && self.whole <= i64::from(digits) - i64::from(scale))
     }
 
-    /// A type that they fit, or else how many digits they need on each side of the point.
+    /// A decimal type that holds all observed values. If there is none, the digits needed before and after the point.
     pub fn data_type(self) -> Result<DataType, (i64, i64)> {
         let usual = SCALES.into_iter().find(|scale| *scale >= self.places).unwrap_or(self.places);
         match usual.min(DIGITS - self.whole) {

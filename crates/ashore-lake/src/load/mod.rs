@@ -26,7 +26,7 @@ use crate::lake::Lake;
 use crate::snapshot::TableSnapshot;
 use crate::spool::Spool;
 use crate::table::{DataFile, TableSpec, discard};
-use crate::types::{is_open_ended, new_field};
+use crate::types::{has_dynamic_scale, new_field};
 use crate::write::Writer;
 use crate::{Stop, locked};
 
@@ -34,26 +34,27 @@ struct Attempt {
     lake: Arc<Lake>,
     in_doubt: Arc<InDoubtCommits>,
     write: Arc<TableWrite>,
-    begun: TableSnapshot,
+    initial_snapshot: TableSnapshot,
     stages: bool,
     table_spec: TableSpec,
     carried: Vec<Field>,
     digits: HashMap<String, digits::Digits>,
     writer: Option<Writer>,
-    /// The files of rows that were not staged, and those of them that have an earlier form.
+    /// The finished files of rows that were not staged.
     direct: Vec<DataFile>,
+    /// Files of such rows that were written before a column's scale changed, and must be rewritten.
     outdated: Vec<DataFile>,
     direct_rows: u64,
     staged: Spool,
-    /// The staged rows that are bad.
-    blamed: RoaringTreemap,
-    /// Why each of those is, by its place in staging, until the engine is told.
-    blamed_for: Vec<(u64, Error)>,
+    /// The positions in staging of the bad rows.
+    bad_rows: RoaringTreemap,
+    /// The position and the error of each bad staged row that has not been reported to the engine yet.
+    bad_row_errors: Vec<(u64, Error)>,
     /// How many rows have been written, refused or not.
     written: u64,
-    /// The numbers of those that were refused before staging, in order.
+    /// The numbers of the rows that were refused before staging, in order.
     refused_at_once: Vec<u64>,
-    /// What the load comes to on the last version that it has seen.
+    /// The result of applying the load to the last version seen. `Err` has the outcome of a load that cannot commit.
     applied: Option<Result<apply::Applied, Commit>>,
     commit: TableCommit,
     notices: Vec<String>,
@@ -62,9 +63,9 @@ struct Attempt {
 }
 
 impl Attempt {
-    /// Deletes what it has written. It is for an attempt that no commit names, or ever will.
+    /// Deletes the files that the attempt has written. Call it only if no commit refers to them, or ever will.
     fn discard(&mut self) {
-        self.unapply();
+        self.discard_applied();
         self.writer = None;
         discard(std::mem::take(&mut self.direct).iter().chain(&std::mem::take(&mut self.outdated)));
     }
@@ -85,16 +86,16 @@ pub fn begin(
 ) -> Result<Begin> {
     let window =
         write.window.filter(|_| write.conflict_scope == ConflictScope::Window && write.precondition.columns.is_some());
-    let Some(claim) = claim::take(&lake.side(&write.table), &write.table.model, window, waits_for_claim) else {
+    let Some(claim) = claim::take(&lake.sidecar(&write.table), &write.table.model, window, waits_for_claim) else {
         return Ok(Begin::Busy);
     };
-    let begun = lake.snapshot(&write.table)?;
-    if begun.receipt(&write).is_some() {
+    let initial_snapshot = lake.snapshot(&write.table)?;
+    if initial_snapshot.receipt(&write).is_some() {
         return Ok(Begin::AlreadyCommitted);
-    } else if begun.is_stale(&write) {
+    } else if initial_snapshot.is_stale(&write) {
         return Ok(Begin::Conflict);
     }
-    let Route { stages, table_spec, notices } = Route::new(lake.format, &write, &begun)?;
+    let Route { stages, table_spec, notices } = Route::new(lake.format, &write, &initial_snapshot)?;
     let stop = Stop::default();
     let carried = write.layout.carried.iter().map(|written| new_field(lake.format, &written.column)).collect();
     let write = Arc::new(write);
@@ -102,7 +103,7 @@ pub fn begin(
         lake,
         in_doubt,
         write: write.clone(),
-        begun,
+        initial_snapshot,
         stages: stages.is_some(),
         table_spec,
         carried,
@@ -112,8 +113,8 @@ pub fn begin(
         outdated: Vec::new(),
         direct_rows: 0,
         staged: Spool::default(),
-        blamed: RoaringTreemap::new(),
-        blamed_for: Vec::new(),
+        bad_rows: RoaringTreemap::new(),
+        bad_row_errors: Vec::new(),
         written: 0,
         refused_at_once: Vec::new(),
         applied: None,
@@ -123,9 +124,9 @@ pub fn begin(
         _claim: claim,
     };
     for old in write.layout.widened.iter().filter(|old| !old.undecided) {
-        if write.layout.column(&old.name).is_some_and(|new| is_open_ended(new.stored.ty)) {
+        if write.layout.column(&old.name).is_some_and(|new| has_dynamic_scale(new.stored.ty)) {
             attempt.observe_table(&old.name)?;
-            attempt.place_point(&old.name)?;
+            attempt.adjust_scale(&old.name)?;
         }
     }
     Ok(Begin::Open(Box::new(LakeLoad { stages: attempt.stages, attempt: Arc::new(Mutex::new(attempt)), stop })))
@@ -143,7 +144,9 @@ impl LakeLoad {
     async fn apply(&self) -> Result<()> {
         if locked(&self.attempt).applied.is_none() {
             self.with(|it| {
-                it.adopt().and_then(|()| it.finish()).and_then(|()| check_count(&it.write.checks, it.read()))
+                it.take_writer_rows()?;
+                it.finish()?;
+                check_count(&it.write.checks, it.rows_read())
             })
             .await?;
             fault::pause(fault::WRITTEN).await;
@@ -166,11 +169,11 @@ impl Transaction for LakeLoad {
     async fn end_rows(&mut self) -> Result<Vec<Vec<RefusedRow>>> {
         self.apply().await?;
         let attempt = &mut *locked(&self.attempt);
-        attempt.blamed_for.sort_by_key(|(place, _)| *place);
-        // Staging never had the rows that were refused at once.
+        attempt.bad_row_errors.sort_by_key(|(place, _)| *place);
+        // Turn positions in staging into row numbers: the rows that were refused at once never reached staging.
         let mut missing = 0;
         let mut refused = Vec::new();
-        for (place, error) in std::mem::take(&mut attempt.blamed_for) {
+        for (place, error) in std::mem::take(&mut attempt.bad_row_errors) {
             while attempt.refused_at_once.get(missing).is_some_and(|early| *early <= place + missing as u64) {
                 missing += 1;
             }

@@ -1,4 +1,4 @@
-//! How a load reaches its table, and how `plan` tells of that.
+//! Whether a load is direct or staged, and how `plan` explains that.
 
 use ashore_core::destination::{Explanation, TableWrite, WriteOp};
 use ashore_core::layout::same_set;
@@ -11,12 +11,12 @@ use crate::merge::unique_sets;
 use crate::query::quote;
 use crate::snapshot::TableSnapshot;
 use crate::table::{Partition, TableSpec};
-use crate::types::{new_field, spelt};
+use crate::types::{new_field, hive_type};
 
 pub struct Route {
-    /// Why the rows wait in a temporary file, if they do.
+    /// Why the rows are staged in a temporary file. `None` for a direct load.
     pub stages: Option<&'static str>,
-    /// The table as the load leaves it, unless a decimal turns out to need other places.
+    /// The table's spec after the load, unless a decimal column turns out to need another scale.
     pub table_spec: TableSpec,
     pub notices: Vec<String>,
 }
@@ -86,7 +86,7 @@ impl Route {
         let column = |name: &str| {
             let field = self.table_spec.schema.field_with_name(name).ok();
             field
-                .map(|it| format!("{} {}{}", quote(name), spelt(it), if it.is_nullable() { "" } else { " NOT NULL" }))
+                .map(|it| format!("{} {}{}", quote(name), hive_type(it), if it.is_nullable() { "" } else { " NOT NULL" }))
                 .unwrap_or_default()
         };
         let layout = &write.layout;
@@ -132,12 +132,9 @@ impl Route {
             _ => None,
         }));
         steps.extend(rules::checks(write, &table, &quote).into_iter().map(|(_, sql)| sql));
-        steps.extend(
-            write
-                .rejects
-                .is_some()
-                .then(|| "-- rejects commit with the load, and then go on to their table".to_owned()),
-        );
+        if write.rejects.is_some() {
+            steps.push("-- rejects commit with the load, and then go on to their table".to_owned());
+        }
         let readers = match format {
             TableFormat::Parquet => {
                 "a plain folder cannot give readers an atomic view: each file appears whole, but for a moment they may see \

@@ -21,7 +21,7 @@ use crate::merge::numbered;
 use crate::partition::{LONGEST_LEVEL, MISSING, level};
 use crate::read::scan;
 use crate::table::{TableSpec, discard};
-use crate::types::is_open_ended;
+use crate::types::has_dynamic_scale;
 use crate::write::Writer;
 
 /// The rows that cannot be stored, each with its error.
@@ -32,7 +32,7 @@ pub fn mismatches(
 ) -> Result<BTreeMap<usize, Error>> {
     let mut found = BTreeMap::new();
     let options = &write.options.write_options;
-    let is_spelt_out = format == TableFormat::Parquet || options.generate_manifest || options.register_symlink_table;
+    let needs_full_folder_names = format == TableFormat::Parquet || options.generate_manifest || options.register_symlink_table;
     for (written, array) in write.layout.sent().zip(records.columns()) {
         let field = schema.field_with_name(&written.column.name)?;
         let mut refuse = |row: usize, why: &str, hint: &str| {
@@ -42,7 +42,7 @@ pub fn mismatches(
                 Error::refusal(format!("column {name}: {value} does not fit: {why}")).with_hint(hint)
             });
         };
-        if is_open_ended(written.column.stored.ty) {
+        if has_dynamic_scale(written.column.stored.ty) {
             digits::mismatches(array)
                 .for_each(|(row, why)| refuse(row, why, "declare the column as text, or as double"));
         } else if matches!(field.data_type(), DataType::Int8 | DataType::FixedSizeBinary(_))
@@ -52,7 +52,7 @@ pub fn mismatches(
                 (0..array.len()).filter_map(|row| Some((row, convert(&array.slice(row, 1), field).err()?.why)));
             narrow.for_each(|(row, why)| refuse(row, why, "mend the value, or give the column a type that holds it"));
         }
-        let is_folder = table_spec.omits && table_spec.partitions.iter().any(|it| it.column == *field.name());
+        let is_folder = table_spec.omits_partition_columns && table_spec.partitions.iter().any(|it| it.column == *field.name());
         for (row, text) in array.as_string_opt::<i32>().filter(|_| is_folder).into_iter().flatten().enumerate() {
             if text.is_some_and(|text| text.is_empty() || text == MISSING) {
                 refuse(
@@ -60,7 +60,7 @@ pub fn mismatches(
                     "in a partition column it would be read as NULL",
                     "make it NULL with `nullif`, or partition by another column",
                 );
-            } else if is_spelt_out
+            } else if needs_full_folder_names
                 && text.is_some_and(|it| 3 * (it.len() + field.name().len()) > LONGEST_LEVEL)
                 && level(field.name(), text, false).trim_end_matches('/').len() > LONGEST_LEVEL
             {
@@ -72,7 +72,7 @@ pub fn mismatches(
 }
 
 impl Attempt {
-    /// The table's columns and the carried ones. All may be NULL.
+    /// The table's columns, followed by those that the load only carries. All are nullable here.
     pub(super) fn schema(&self) -> SchemaRef {
         let fields = self.table_spec.schema.fields().iter().map(|field| &**field).chain(&self.carried);
         Arc::new(Schema::new(fields.map(|field| field.clone().with_nullable(true)).collect::<Vec<_>>()))
@@ -105,10 +105,10 @@ impl Attempt {
 
         let write = self.write.clone();
         for (written, array) in
-            write.layout.sent().zip(records.columns()).filter(|(it, _)| is_open_ended(it.column.stored.ty))
+            write.layout.sent().zip(records.columns()).filter(|(it, _)| has_dynamic_scale(it.column.stored.ty))
         {
             self.digits.entry(written.column.name.clone()).or_default().observe(array);
-            self.place_point(&written.column.name)?;
+            self.adjust_scale(&written.column.name)?;
         }
         if !self.stages {
             self.direct_rows += records.num_rows() as u64;
@@ -125,16 +125,17 @@ impl Attempt {
     fn writer(&mut self) -> Result<&mut Writer> {
         Ok(match &mut self.writer {
             Some(writer) => writer,
-            none => none.insert(Writer::new(self.begun.table.clone(), self.table_spec.clone(), self.stop.clone())?),
+            none => none.insert(Writer::new(self.initial_snapshot.table.clone(), self.table_spec.clone(), self.stop.clone())?),
         })
     }
 
-    /// Notes the digits of the values that the table has in this column.
+    /// Counts the digits of the table's existing values in this column, once, and returns the column's digits so far.
     pub(super) fn observe_table(&mut self, name: &str) -> Result<Digits> {
-        let files = self.standing(&self.begun)?;
-        let old = self.begun.table_spec().and_then(|table_spec| table_spec.schema.field_with_name(name).ok());
+        let files = self.existing_files(&self.initial_snapshot)?;
+        let old = self.initial_snapshot.table_spec().and_then(|table_spec| table_spec.schema.field_with_name(name).ok());
         let digits = self.digits.entry(name.to_owned()).or_default();
-        if let Some(old) = old.filter(|_| !std::mem::replace(&mut digits.knows_table, true)) {
+        if !digits.knows_table && let Some(old) = old {
+            digits.knows_table = true;
             for records in scan(files, Arc::new(Schema::new(vec![old.clone()])), |_, _| true) {
                 digits.observe(self.stop.check().and(records)?.column(0));
             }
@@ -142,8 +143,8 @@ impl Attempt {
         Ok(*digits)
     }
 
-    /// Gives a `numeric` column other places if its values need that.
-    pub(super) fn place_point(&mut self, name: &str) -> Result<()> {
+    /// Changes the scale of a `numeric` column if the values seen so far do not fit.
+    pub(super) fn adjust_scale(&mut self, name: &str) -> Result<()> {
         if self
             .digits
             .get(name)
@@ -159,30 +160,34 @@ impl Attempt {
             .with_hint("declare the column as text, or as double")
         })?;
         let retyped = |field: &Field| {
-            // One version ends where the next starts.
+            // Under `scd2`, one version ends where the next starts, so both columns need the same type.
             let is_meant = field.name() == name
                 || (name == VALID_FROM && field.name() == VALID_TO && self.write.op == WriteOp::Scd2);
             if is_meant { field.clone().with_data_type(data_type.clone()) } else { field.clone() }
         };
         self.carried = self.carried.iter().map(retyped).collect();
-        let table_spec = self.begun.table.table_spec(
+        let table_spec = self.initial_snapshot.table.table_spec(
             self.table_spec.schema.fields().iter().map(|it| retyped(it)).collect(),
             Some(self.table_spec.partitions.clone()),
         )?;
         if table_spec != self.table_spec {
-            self.outdated.extend(self.writer.take().map(Writer::finish).transpose()?.into_iter().flatten());
+            if let Some(writer) = self.writer.take() {
+                self.outdated.extend(writer.finish()?);
+            }
             self.table_spec = table_spec;
         }
         Ok(())
     }
 
-    /// After the last row. Files from before a column got other places are written again.
+    /// Closes the direct files after the last row. Files from before a change of scale are rewritten first.
     pub(super) fn finish(&mut self) -> Result<()> {
         for records in scan(self.outdated.clone(), self.table_spec.schema.clone(), |_, _| true) {
             self.writer()?.write(&records?)?;
         }
         discard(&std::mem::take(&mut self.outdated));
-        self.direct.extend(self.writer.take().map(Writer::finish).transpose()?.into_iter().flatten());
+        if let Some(writer) = self.writer.take() {
+            self.direct.extend(writer.finish()?);
+        }
         Ok(())
     }
 }

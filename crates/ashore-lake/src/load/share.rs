@@ -1,5 +1,5 @@
-//! Several writers in one folder. Where rows are only added, each writes the table's own files, and the commit names
-//! them. Else each stages Arrow batches, which the commit takes as if it had been sent them.
+//! A load that several writers feed. If rows are only added, each writer writes final data files, which the commit adds
+//! to the table. Otherwise each writer stages Arrow batches, which the committing process reads as its own rows.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
@@ -24,19 +24,19 @@ use crate::lake::Lake;
 use crate::snapshot::TableSnapshot;
 use crate::stats::Stats;
 use crate::table::{DataFile, OWN, Place, TableSpec};
-use crate::types::is_open_ended;
+use crate::types::has_dynamic_scale;
 use crate::write::Writer;
 use crate::{Stop, locked};
 
-/// It is there from the start of the load to its end.
+/// A marker file that exists from the start of the load to its end.
 const OPEN: &str = "open";
-/// Lists the writers whose files a commit may have named.
+/// A file that lists the writers whose data files a commit may refer to.
 const RESERVED: &str = "pledged";
 
 /// What a writer leaves as `WRITER.json` once its rows are safe.
 #[derive(Default, Serialize, Deserialize)]
 struct Manifest {
-    /// Of the form that its files have. `None` if its rows are in `WRITER.arrows`.
+    /// The fingerprint of the table spec that the writer's files have. `None` if its rows are in `WRITER.arrows`.
     table_spec: Option<u64>,
     files: Vec<Listed>,
 }
@@ -63,11 +63,11 @@ fn write(folder: &Folder, name: &str, value: &impl Serialize) -> Result<()> {
     folder.write(name, serde_json::to_vec(value).map_err(|error| Error::internal(error.to_string()))?.into())
 }
 
-/// It is the same in every process for two forms whose files are alike.
+/// A hash of the spec's file layout, which is the same in every process.
 fn fingerprint(table_spec: &TableSpec) -> u64 {
     let fields = table_spec.schema.fields().iter();
     let fields = fields.map(|it| (it.name(), it.data_type(), it.is_nullable(), BTreeMap::from_iter(it.metadata())));
-    stable_hash(&format!("{:?}", (Vec::from_iter(fields), &table_spec.partitions, table_spec.omits)))
+    stable_hash(&format!("{:?}", (Vec::from_iter(fields), &table_spec.partitions, table_spec.omits_partition_columns)))
 }
 
 pub fn open(snapshot: &TableSnapshot, id: &str) -> Result<()> {
@@ -84,7 +84,8 @@ pub fn release(snapshot: &TableSnapshot, id: &str) -> Result<()> {
             let files = read::<Manifest>(&folder, &name)?.unwrap_or_default().files;
             snapshot.table.folder().delete(files.into_iter().map(|file| file.key))?;
         }
-        // It goes before the pledge does, or a second release would take its files for a loser's.
+        // Delete the manifest before the `RESERVED` file, or a second release would delete this writer's files as
+        // unreserved.
         folder.delete([name])?;
     }
     folder.clear()
@@ -99,7 +100,7 @@ struct Part {
     write: TableWrite,
     format: TableFormat,
     table_spec: TableSpec,
-    /// The table's, and the share's.
+    /// The table's folder and the share's folder.
     folders: [Folder; 2],
     writer: i64,
     sink: Option<Sink>,
@@ -113,10 +114,10 @@ pub fn begin_part(lake: &Lake, write: TableWrite, writer: i64) -> Result<Box<dyn
     let Route { stages, table_spec, .. } = Route::new(format, &write, &snapshot)?;
     let folder = folder(&snapshot, &Share::of(&write)?.id);
     folder.look(OPEN)?.ok_or_else(share::gone)?;
-    // The places of a decimal of any length depend on all rows, and a plain folder's commit moves its files.
+    // The scale of an unbounded decimal depends on all rows, and a Parquet folder's commit moves its files.
     let is_final = stages.is_none()
         && format != TableFormat::Parquet
-        && !write.layout.sent().any(|written| is_open_ended(written.column.stored.ty));
+        && !write.layout.sent().any(|written| has_dynamic_scale(written.column.stored.ty));
     let sink = match is_final {
         true => Sink::Files(Writer::new(snapshot.table.clone(), table_spec.clone(), Stop::default())?),
         false => Sink::Staged(folder.start(&format!("{writer}.arrows"))?),
@@ -185,10 +186,10 @@ impl OpenPart for LakePart {
 }
 
 impl Attempt {
-    /// Takes the rows of the load's writers, if it has such.
-    pub(super) fn adopt(&mut self) -> Result<()> {
+    /// Takes in the rows of a shared load's writers. Does nothing if the load is not shared.
+    pub(super) fn take_writer_rows(&mut self) -> Result<()> {
         let Some(share) = self.write.share.clone() else { return Ok(()) };
-        let folder = folder(&self.begun, &share.id);
+        let folder = folder(&self.initial_snapshot, &share.id);
         folder.look(OPEN)?.ok_or_else(share::gone)?;
         for (writer, _) in share.parts.iter().flatten() {
             self.stop.check()?;
@@ -204,7 +205,7 @@ impl Attempt {
                 }
             }
         }
-        if self.read() == share.rows() { Ok(()) } else { Err(share::lost(self.read(), share.rows())) }
+        if self.rows_read() == share.rows() { Ok(()) } else { Err(share::lost(self.rows_read(), share.rows())) }
     }
 
     fn take_staged(&mut self, folder: &Folder, name: &str) -> Result<()> {
@@ -221,7 +222,7 @@ impl Attempt {
     }
 
     fn borrow(&mut self, Listed { key, bytes, rows, place, stats }: Listed) -> Result<()> {
-        let location = self.begun.table.folder().join(&key);
+        let location = self.initial_snapshot.table.folder().join(&key);
         location.look("")?.filter(|found| found.bytes == bytes).ok_or_else(share::gone)?;
         let file = DataFile { stats, is_borrowed: true, ..DataFile::new(location, key, bytes, Some(rows))? };
         self.direct.push(file.placed(&self.table_spec, &place)?);
@@ -229,10 +230,10 @@ impl Attempt {
         Ok(())
     }
 
-    /// Says that the commit is about to name the writers' files. From here on only a vacuum may delete them.
+    /// Records that the commit is about to refer to the writers' files. From here on only a vacuum may delete them.
     pub(super) fn reserve_writer_files(&self) -> Result<()> {
         let (Some(share), Some(Ok(_))) = (&self.write.share, &self.applied) else { return Ok(()) };
-        let folder = folder(&self.begun, &share.id);
+        let folder = folder(&self.initial_snapshot, &share.id);
         let mut writers: Vec<i64> = read(&folder, RESERVED)?.unwrap_or_default();
         writers.extend(share.parts.iter().flatten().map(|(writer, _)| writer));
         write(&folder, RESERVED, &writers)

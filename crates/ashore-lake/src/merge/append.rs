@@ -1,4 +1,4 @@
-//! What a database's indexes and comparisons do for rows that are only inserted.
+//! For rows that are only inserted: skips those that the table has already, and enforces unique keys.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,12 +8,12 @@ use ashore_core::watermark::order_type;
 use ashore_core::{Error, Result};
 
 use super::join::{Encoder, Join, Old};
-use super::sides::showing;
-use super::{Merge, NOBODY, numbers};
+use super::sides::with_row_values;
+use super::{Merge, NO_STAGED_ROW, numbers};
 use crate::range::Range;
 
 impl Merge<'_> {
-    /// The columns that tell the table's rows apart, if the model has declared such.
+    /// The table's unique key, or else its primary key, if the load writes all of its columns. Empty if there is none.
     pub(super) fn declared_key(&self) -> &[String] {
         let layout = &self.write.layout;
         let is_written =
@@ -38,11 +38,11 @@ impl Merge<'_> {
         };
         let range = range.transpose()?;
         let own = [column.name.clone()];
-        // A key that has another watermark is another version of its row.
+        // A row with the same key and another watermark is another version, so the watermark is compared too.
         if (!by_key || !matches!(overlap.range, OverlapRange::Window)) && !keys.contains(&column.name) {
             keys.push(column.name.clone());
         }
-        if let Some(error) = overlap.if_edited.as_ref().filter(|_| !by_key) {
+        if !by_key && let Some(error) = &overlap.if_edited {
             self.refuse_edits(&keys, &own, range.as_ref(), error)?;
         }
         let columns = self.columns(keys.iter().chain(&own))?;
@@ -60,8 +60,8 @@ impl Merge<'_> {
                 let records = records?;
                 for (row, key) in buckets.encoder.encode(&records)?.iter().enumerate() {
                     let Some(count) = present.get_mut(key.data()).filter(|count| **count > 0) else { continue };
-                    if let Some(error) = overlap.if_repeated.clone().filter(|_| !by_key) {
-                        return Err(showing(error, &records, row, &own));
+                    if !by_key && let Some(error) = overlap.if_repeated.clone() {
+                        return Err(with_row_values(error, &records, row, &own));
                     }
                     *count -= 1;
                     self.skipped.insert(numbers(&records)[row]);
@@ -89,15 +89,16 @@ impl Merge<'_> {
                 new.iter().for_each(|row| *surplus.entry(rows[0].row(*row)).or_default() += 1);
                 old.iter().for_each(|row| *surplus.entry(rows[1].row(*row)).or_default() -= 1);
                 if surplus.values().any(|count| *count > 0) && surplus.values().any(|count| *count < 0) {
-                    return Err(showing(error.clone(), &sides.new, new[0], column));
+                    return Err(with_row_values(error.clone(), &sides.new, new[0], column));
                 }
             }
         }
         Ok(())
     }
 
-    /// Blames each row that an index would refuse if the rows came one by one. A refused row takes no value from a later one.
-    pub(super) fn blame_duplicates(&mut self, sets: &[&[String]]) -> Result<()> {
+    /// Marks as bad each row that a unique index would refuse if the rows were inserted one by one. A refused row does
+    /// not keep a later row from using its values.
+    pub(super) fn mark_duplicates(&mut self, sets: &[&[String]]) -> Result<()> {
         let mut clashes = Clashes::default();
         for keys in sets {
             self.find_clashes(keys, &mut clashes)?;
@@ -106,7 +107,7 @@ impl Merge<'_> {
             own.sort_unstable();
             let twice = own.windows(2).find(|pair| pair[0] == pair[1]).map(|pair| &pair[0]);
             match own.iter().find(|at| clashes.values[**at].is_taken).or(twice) {
-                Some(at) => drop(self.blamed.insert(number, clashes.values[*at].error.clone())),
+                Some(at) => drop(self.bad_rows.insert(number, clashes.values[*at].error.clone())),
                 None => own.iter().for_each(|at| clashes.values[*at].is_taken = true),
             }
         }
@@ -117,7 +118,7 @@ impl Merge<'_> {
         let mut buckets = self.join(&Join { keys, columns: self.columns(keys)?, old: Old::Matching, within: None })?;
         let error = Error::refusal(format!("another row has this {}, which must be unique", listed(keys)))
             .with_hint("remove the duplicates, or upsert, which keeps the last");
-        // A load that does not trace fails at any one.
+        // A load that does not isolate bad rows fails at the first duplicate, so one is enough.
         while (self.write.isolates_bad_rows || clashes.rows.is_empty())
             && let Some(sides) = buckets.next_whole()?
         {
@@ -127,11 +128,11 @@ impl Merge<'_> {
                 if columns.iter().any(|array| array.is_null(new[0])) {
                     continue;
                 }
-                for number in new.iter().map(|row| numbers[*row]).filter(|number| *number != NOBODY) {
+                for number in new.iter().map(|row| numbers[*row]).filter(|number| *number != NO_STAGED_ROW) {
                     clashes.rows.entry(number).or_default().push(clashes.values.len());
                 }
-                let is_taken = !old.is_empty() || new.iter().any(|row| numbers[*row] == NOBODY);
-                clashes.values.push(Contested { is_taken, error: showing(error.clone(), &sides.new, new[0], keys) });
+                let is_taken = !old.is_empty() || new.iter().any(|row| numbers[*row] == NO_STAGED_ROW);
+                clashes.values.push(Contested { is_taken, error: with_row_values(error.clone(), &sides.new, new[0], keys) });
             }
         }
         Ok(())
@@ -141,12 +142,13 @@ impl Merge<'_> {
 #[derive(Default)]
 struct Clashes {
     values: Vec<Contested>,
-    /// The places in `values` of those that each staged row has.
+    /// For each staged row, by its number, the indices in `values` of the contested values that it has.
     rows: BTreeMap<u64, Vec<usize>>,
 }
 
 /// A value of some unique columns that several rows have.
 struct Contested {
+    /// Whether a row of the table, or a row that was accepted earlier, has the value.
     is_taken: bool,
     error: Error,
 }

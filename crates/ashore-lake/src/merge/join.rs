@@ -19,13 +19,13 @@ use crate::spool::{Spool, scatter, spools};
 use crate::stats::{Stat, Stats, keys};
 
 /// The most buckets that one pass fills. Each may have two files open.
-const FAN: u64 = 64;
-/// What a row costs in a bucket besides its values.
+const MAX_BUCKETS: u64 = 64;
+/// The memory that a row takes in a bucket, besides its values.
 const ROW_BYTES: u64 = 48;
 /// Up to this many staged values of a column are looked for one by one in a file's bounds.
-const LISTED: usize = 1000;
+const MAX_LISTED_VALUES: usize = 1000;
 
-/// Turns the values of some columns into bytes that are equal, and ordered, as the values are. NULL is the least.
+/// Encodes the values of some columns as bytes that compare as the values do. NULL sorts first.
 pub struct Encoder {
     names: Vec<String>,
     pub converter: RowConverter,
@@ -55,55 +55,57 @@ impl Encoder {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Old {
     None,
-    /// At least those with a staged key.
+    /// At least the rows that have a staged key.
     Matching,
     All,
 }
 
 pub struct Join<'a> {
     pub keys: &'a [String],
-    /// With the keys.
+    /// The columns to read, which include the keys.
     pub columns: SchemaRef,
     pub old: Old,
-    /// Rows outside it take no part, on either side.
+    /// Rows outside this range are left out, on both sides.
     pub within: Option<&'a Range>,
 }
 
-/// Numbered rows. Staged ones are in the order they came.
+/// The staged rows (`new`) and the table's rows (`old`) of some keys, with row numbers. Staged rows keep their order.
 #[derive(Default)]
 pub struct Bucket {
     pub new: Spool,
     pub old: Spool,
 }
 
-/// What the staged keys are known to be.
+/// A summary of the staged keys, which rules out files, row groups and rows of the table.
 struct KeyBloomFilter {
-    /// A Bloom filter of their hashes.
+    /// The bits of a Bloom filter over the keys' hashes.
     words: Vec<u64>,
+    /// The name and the values of each key column. `None` if the column's type has no bounds.
     columns: Vec<(String, Option<Values>)>,
 }
 
-/// Of one column.
+/// The staged values of one key column.
 #[derive(Default)]
 struct Values {
-    /// All of them while they are few, and from then on the least and the greatest.
+    /// All distinct values, or only the minimum and the maximum once `are_many` is set.
     some: BTreeSet<Key>,
     are_many: bool,
     has_null: bool,
 }
 
 impl Values {
+    /// Returns `None` if the array's type has no bounds.
     fn add(&mut self, array: &ArrayRef) -> Option<()> {
         let key = keys(array)?;
         self.has_null |= array.null_count() > 0;
         let all = (0..array.len()).filter_map(&*key);
-        if self.are_many || array.len() > LISTED {
+        if self.are_many || array.len() > MAX_LISTED_VALUES {
             self.are_many = true;
             self.some.extend(all.clone().min().into_iter().chain(all.max()));
         } else {
             self.some.extend(all);
         }
-        self.are_many |= self.some.len() > LISTED;
+        self.are_many |= self.some.len() > MAX_LISTED_VALUES;
         if self.are_many {
             self.some = [self.some.pop_first(), self.some.pop_last()].into_iter().flatten().collect();
         }
@@ -154,11 +156,11 @@ impl Merge<'_> {
     pub(super) fn join(&self, join: &Join<'_>) -> Result<Buckets> {
         let encoder = Encoder::new(&self.schema, join.keys)?;
         let budget = self.write.memory as u64 / 8;
-        let rows = self.staged.rows + self.made.rows;
+        let rows = self.staged.rows + self.built.rows;
         let has_old = join.old != Old::None && !self.files.is_empty();
         let share =
             self.staged.bytes * (join.columns.fields().len() as u64 + 1) / (self.schema.fields().len() as u64 + 1);
-        let count = ((share + rows * ROW_BYTES) * (1 + u64::from(has_old)) * 5 / 4 / budget + 1).min(FAN) as usize;
+        let count = ((share + rows * ROW_BYTES) * (1 + u64::from(has_old)) * 5 / 4 / budget + 1).min(MAX_BUCKETS) as usize;
         let mut new = spools(count);
         let mut old = spools(count);
         let words = vec![0; if has_old { (rows / 4).min(budget / 8) as usize + 1 } else { 1 }];
@@ -170,7 +172,7 @@ impl Merge<'_> {
             Some(range) => Ok(arrow_select::filter::filter_record_batch(&records, &range.holds(&records)?)?),
             None => Result::<_>::Ok(records),
         };
-        pipe(Box::new(self.landing().map(|records| inside(narrowed(&records?, &join.columns)?))), |records| {
+        pipe(Box::new(self.rows_to_write().map(|records| inside(narrowed(&records?, &join.columns)?))), |records| {
             self.stop.check()?;
             let hashes = encoder.hashes(&records, 0)?;
             if has_old {
@@ -200,7 +202,7 @@ impl Merge<'_> {
         Ok(Buckets { rest, encoder, budget, schema: with_numbers(&join.columns) })
     }
 
-    /// The rows of those of a file's row groups that have a wanted key.
+    /// Reads the row groups of a file that may have a wanted key, without the rows that have been dropped.
     fn candidates(
         &self,
         file: usize,
@@ -217,33 +219,35 @@ impl Merge<'_> {
         let mut groups = Vec::new();
         for group in reader.groups().filter(|group| may_hold(&reader.stats(*group, &join.columns), group.rows)) {
             let has_key = |records: Result<RecordBatch>| Ok(encoder.hashes(&records?, 0)?.into_iter().any(is_wanted));
-            let found = match keys.fields().len() < join.columns.fields().len() {
-                true => {
-                    reader.read(group, &keys)?.map(has_key).find(|found: &Result<bool>| !matches!(found, Ok(false)))
-                }
-                false => Some(Ok(true)),
+            // If the join needs only the keys, reading them ahead would save nothing.
+            let found = if keys.fields().len() < join.columns.fields().len() {
+                reader.read(group, &keys)?.map(has_key).find(|found: &Result<bool>| !matches!(found, Ok(false)))
+            } else {
+                Some(Ok(true))
             };
-            groups.extend(found.transpose()?.map(|_| group));
+            if found.transpose()?.is_some() {
+                groups.push(group);
+            }
         }
         let first = self.numbers_of(file).start;
         let columns = join.columns.clone();
         Ok(Box::new(
-            groups.into_iter().flat_map(move |group| self.staying(reader.read(group, &columns), first + group.first)),
+            groups.into_iter().flat_map(move |group| self.surviving_rows(reader.read(group, &columns), first + group.first)),
         ))
     }
 }
 
 pub struct Buckets {
-    /// Each with the seed that would split it.
+    /// The remaining buckets, each with the hash seed that would split it. The seed is 0 if splitting did not help.
     rest: Vec<(Bucket, u64)>,
     pub encoder: Encoder,
     budget: u64,
-    /// That of their batches.
+    /// The schema of the buckets' batches.
     pub schema: SchemaRef,
 }
 
 impl Buckets {
-    /// One that fits the budget, unless it is the rows of a single key that do not.
+    /// The next bucket. It fits the memory budget, unless the rows of a single key exceed that.
     pub fn next(&mut self) -> Result<Option<Bucket>> {
         let size = |it: &Bucket| it.new.bytes + it.old.bytes + (it.new.rows + it.old.rows) * ROW_BYTES;
         while let Some((bucket, seed)) = self.rest.pop() {
@@ -252,7 +256,7 @@ impl Buckets {
             } else if size(&bucket) <= self.budget || seed == 0 {
                 return Ok(Some(bucket));
             }
-            let count = (size(&bucket) * 5 / 4 / self.budget + 1).clamp(4, FAN) as usize;
+            let count = (size(&bucket) * 5 / 4 / self.budget + 1).clamp(4, MAX_BUCKETS) as usize;
             let split = |spool: &Spool| {
                 let mut parts = spools(count);
                 for records in spool.batches() {
@@ -264,9 +268,10 @@ impl Buckets {
             let parts = split(&bucket.new)?.into_iter().zip(split(&bucket.old)?).map(|(new, old)| Bucket { new, old });
             let rows = bucket.new.rows + bucket.old.rows;
             let is_stuck = |part: &Bucket| part.new.rows + part.old.rows == rows;
-            self.rest.extend(
-                parts.map(|part| (if is_stuck(&part) { 0 } else { seed + 1 }, part)).map(|(seed, it)| (it, seed)),
-            );
+            for part in parts {
+                let next_seed = if is_stuck(&part) { 0 } else { seed + 1 };
+                self.rest.push((part, next_seed));
+            }
         }
         Ok(None)
     }

@@ -1,7 +1,9 @@
-//! The write modes. Each decides which staged rows land and which of the table's go, and none writes a file.
+//! The write modes. Each decides which staged rows are added and which of the table's rows are dropped. None writes a
+//! file.
 //!
-//! A row has a number: its place in the load, or that of its file and its place there. Sets of those are the result,
-//! with the few rows that are made of parts of others.
+//! Every row has a number. For a staged row it is the position in the load. For a table row it combines the index
+//! of its file with its position in the file. A merge's result is sets of row numbers, plus the few rows that it builds
+//! from parts of others.
 
 mod append;
 mod join;
@@ -35,12 +37,12 @@ use crate::read::{Batches, Reader, flattened};
 use crate::spool::Spool;
 use crate::table::DataFile;
 
-/// The bits of a table row's number that are its place in its file.
+/// How many low bits of a table row's number hold its position in its file.
 const ROW_BITS: u32 = 40;
-/// The number of a made row that no staged one is behind.
-const NOBODY: u64 = u64::MAX;
+/// The number of a built row that takes nothing from a staged row.
+const NO_STAGED_ROW: u64 = u64::MAX;
 
-/// The last column of a numbered batch. No column of a table has an empty name.
+/// The row number column, which is the last of a numbered batch. Its empty name cannot clash with a table's column.
 pub fn number_field() -> Field {
     Field::new("", DataType::UInt64, true)
 }
@@ -57,7 +59,7 @@ fn numbers(records: &RecordBatch) -> &[u64] {
     last.map_or(&[], |numbers| numbers.values())
 }
 
-/// The rows of a numbered batch that are not among these.
+/// The rows of a numbered batch whose numbers are not in `gone`.
 pub fn without(records: RecordBatch, gone: &RoaringTreemap) -> Result<RecordBatch> {
     if gone.is_empty() {
         return Ok(records);
@@ -66,15 +68,15 @@ pub fn without(records: RecordBatch, gone: &RoaringTreemap) -> Result<RecordBatc
     Ok(filter_record_batch(&records, &BooleanArray::from(kept))?)
 }
 
-/// The sets of columns in which a load must find that no two rows are equal, since its mode does not see to that.
+/// The sets of columns whose uniqueness the load must check, because its write mode does not guarantee it.
 pub fn unique_sets(write: &TableWrite) -> Vec<&[String]> {
     let layout = &write.layout;
     let mut sets = Vec::<&[String]>::new();
     let is_merged = matches!(write.op, WriteOp::Merge | WriteOp::Scd2);
     let indexes = layout.indexes.iter().filter(|index| index.unique).map(|index| &index.columns);
     for set in [&layout.unique_key, &layout.primary_key].into_iter().chain(indexes) {
-        let is_seen_to = (is_merged && same_set(set, &layout.unique_key)) || sets.iter().any(|it| same_set(it, set));
-        if !set.is_empty() && !is_seen_to {
+        let is_guaranteed = (is_merged && same_set(set, &layout.unique_key)) || sets.iter().any(|it| same_set(it, set));
+        if !set.is_empty() && !is_guaranteed {
             sets.push(set);
         }
     }
@@ -83,32 +85,34 @@ pub fn unique_sets(write: &TableWrite) -> Vec<&[String]> {
 
 pub struct Merge<'a> {
     write: &'a TableWrite,
-    /// The table's columns as the load leaves them, and then the carried ones. All may be NULL.
+    /// The table's columns after the load, followed by those that the load only carries. All are nullable here.
     schema: SchemaRef,
-    /// Those whose rows take part. A full reload has none.
+    /// The table's files that take part in the merge. A full reload has none.
     files: &'a [DataFile],
-    /// Numbered.
+    /// The load's rows, with row numbers.
     staged: &'a Spool,
     stop: &'a Stop,
-    /// The staged rows that do not land as they are.
+    /// The staged rows that are not written as they are: they are left out, or replaced by a built row.
     skipped: RoaringTreemap,
-    /// The table's rows that do not stay as they are.
+    /// The table's rows that are deleted or replaced.
     dropped: RoaringTreemap,
-    made: Spool,
-    /// How many of the rows that land are a new form of one that was dropped.
+    /// The rows that the merge has built from parts of staged rows and table rows.
+    built: Spool,
+    /// How many of the written rows are a new version of a dropped row.
     replacing: u64,
     updated: u64,
-    /// The staged rows that are left out before the mode sees them, as a staging table that upserts would lack them.
+    /// The staged rows that are left out before the write mode runs: bad rows, and those that a staging table that
+    /// upserts would have overwritten.
     pub collapsed: RoaringTreemap,
-    /// The staged rows that are bad. Unless there is none, the result is void.
-    pub blamed: BTreeMap<u64, Error>,
+    /// The error of each bad staged row, by row number. If there is any, the rest of the result is invalid.
+    pub bad_rows: BTreeMap<u64, Error>,
     pub notices: Vec<String>,
     /// See `TableWrite::followed`.
     pub vacated: Vec<ashore_core::window::Window>,
 }
 
 impl<'a> Merge<'a> {
-    /// `refused` are staged rows that have been found bad before.
+    /// Runs the load's write mode. `refused` has the staged rows that are already known to be bad.
     pub fn run(
         write: &'a TableWrite,
         schema: SchemaRef,
@@ -116,7 +120,7 @@ impl<'a> Merge<'a> {
         refused: &RoaringTreemap,
         stop: &'a Stop,
     ) -> Result<Self> {
-        let (dropped, made, replacing, updated, collapsed, blamed, notices) = Default::default();
+        let (dropped, built, replacing, updated, collapsed, bad_rows, notices) = Default::default();
         let skipped = refused.clone();
         let mut this = Self {
             write,
@@ -126,11 +130,11 @@ impl<'a> Merge<'a> {
             stop,
             skipped,
             dropped,
-            made,
+            built,
             replacing,
             updated,
             collapsed,
-            blamed,
+            bad_rows,
             notices,
             vacated: Vec::new(),
         };
@@ -141,32 +145,40 @@ impl<'a> Merge<'a> {
             this.refuse_ties()?;
         }
         this.collapsed = this.skipped.clone();
-        write.overlap.iter().try_for_each(|overlap| this.skip_present(overlap))?;
-        write.followed.iter().try_for_each(|followed| this.find_vacated(followed))?;
+        if let Some(overlap) = &write.overlap {
+            this.skip_present(overlap)?;
+        }
+        for followed in &write.followed {
+            this.find_vacated(followed)?;
+        }
         match write.op {
             WriteOp::Merge => this.upsert(true)?,
-            WriteOp::Scd2 => this.cut_history()?,
+            WriteOp::Scd2 => this.merge_history()?,
             _ if write.overwrites() => this.overwrite()?,
-            _ => write.replaced().iter().try_for_each(|window| this.drop_range(&Range::of_load(write, *window)?))?,
+            _ => {
+                if let Some(window) = write.replaced() {
+                    this.drop_range(&Range::of_load(write, window)?)?;
+                }
+            }
         }
-        if this.blamed.is_empty() {
-            this.blame_duplicates(&unique_sets(write))?;
+        if this.bad_rows.is_empty() {
+            this.mark_duplicates(&unique_sets(write))?;
         }
         Ok(this)
     }
 
-    /// Without the rows that were read, and those that did not come through staging.
+    /// The merge's row counts. `read` is not set, and rows that bypassed staging are not counted.
     pub fn rows(&self) -> Rows {
         let mut rows = Rows::default();
-        rows.inserted = self.staged.rows - self.skipped.len() + self.made.rows - self.replacing;
+        rows.inserted = self.staged.rows - self.skipped.len() + self.built.rows - self.replacing;
         rows.updated = self.updated;
         rows.deleted = self.dropped.len() - self.replacing;
         rows
     }
 
-    /// The rows that the table gets.
-    pub fn landing(&self) -> Batches<'_> {
-        Box::new(self.staged.batches().map(|records| without(records?, &self.skipped)).chain(self.made.batches()))
+    /// The rows to write to the table: the staged rows that are not skipped, and then the built rows.
+    pub fn rows_to_write(&self) -> Batches<'_> {
+        Box::new(self.staged.batches().map(|records| without(records?, &self.skipped)).chain(self.built.batches()))
     }
 
     fn numbers_of(&self, file: usize) -> std::ops::Range<u64> {
@@ -174,14 +186,14 @@ impl<'a> Merge<'a> {
         first..first + self.files[file].rows
     }
 
-    /// How many rows of this file do not stay as they are.
+    /// How many rows of this file are deleted or replaced.
     pub fn dropped_from(&self, file: usize) -> u64 {
         let numbers = self.numbers_of(file);
         let below = |number: u64| number.checked_sub(1).map_or(0, |it| self.dropped.rank(it));
         below(numbers.end) - below(numbers.start)
     }
 
-    /// The others.
+    /// The rows of this file that stay as they are.
     pub fn kept(&self, file: usize, schema: &SchemaRef) -> Batches<'_> {
         if self.dropped_from(file) == self.files[file].rows {
             return Box::new(std::iter::empty());
@@ -190,13 +202,13 @@ impl<'a> Merge<'a> {
         let schema = schema.clone();
         flattened(Reader::open(&self.files[file]).map(|reader| -> Batches<'_> {
             Box::new(
-                reader.groups().flat_map(move |group| self.staying(reader.read(group, &schema), first + group.first)),
+                reader.groups().flat_map(move |group| self.surviving_rows(reader.read(group, &schema), first + group.first)),
             )
         }))
     }
 
     /// Numbers the rows of a file from `first`, and gives those that have not been dropped.
-    fn staying(
+    fn surviving_rows(
         &self,
         batches: Result<Batches<'static>>,
         mut first: u64,
@@ -209,33 +221,36 @@ impl<'a> Merge<'a> {
         })
     }
 
-    /// These columns, each once.
+    /// A schema of the named columns, without duplicates.
     fn columns<'n>(&self, names: impl IntoIterator<Item = &'n String>) -> Result<SchemaRef> {
         let mut places = Vec::new();
         for name in names {
             let at = self.schema.index_of(name)?;
-            places.extend((!places.contains(&at)).then_some(at));
+            if !places.contains(&at) {
+                places.push(at);
+            }
         }
         Ok(self.schema.project(&places)?.into())
     }
 
-    /// The columns that the load writes for such a purpose.
-    fn serving(&self, is_meant: impl Fn(Purpose) -> bool) -> Vec<String> {
+    /// The names of the written columns whose purpose satisfies `is_meant`.
+    fn columns_for(&self, is_meant: impl Fn(Purpose) -> bool) -> Vec<String> {
         self.write.layout.written.iter().filter(|it| is_meant(it.purpose)).map(|it| it.column.name.clone()).collect()
     }
 
-    /// Those that choose among a load's own rows for one key.
+    /// The columns that decide which of the load's rows for one key is the newest.
     fn ranks(&self) -> Vec<String> {
         let layout = &self.write.layout;
         self.sent(if layout.latest.is_empty() { &layout.watermark } else { &layout.latest })
     }
 
-    /// Those of these that the load has values for.
+    /// The columns among `names` that the load has values for.
     fn sent(&self, names: &[String]) -> Vec<String> {
         names.iter().filter(|name| self.write.layout.sent().any(|it| it.column.name == **name)).cloned().collect()
     }
 
-    /// The rows of windows after the load's own, if a merge is to leave those alone.
+    /// The range after the window `keeps_rows_after`, whose rows a merge must leave alone. `None` if there is no such
+    /// range.
     fn later(&self) -> Option<Range> {
         Range::of_load(self.write, self.write.keeps_rows_after?).ok().map(Range::later)
     }
@@ -250,7 +265,7 @@ impl<'a> Merge<'a> {
             let reader = Reader::open(file)?;
             let mut found = RoaringTreemap::new();
             for group in reader.groups().filter(|it| range.may_hold_any(&reader.stats(*it, &schema), it.rows)) {
-                for records in self.staying(reader.read(group, &schema), self.numbers_of(at).start + group.first) {
+                for records in self.surviving_rows(reader.read(group, &schema), self.numbers_of(at).start + group.first) {
                     let records = records?;
                     found.extend(range.holds(&records)?.values().set_indices().map(|row| numbers(&records)[row]));
                 }
@@ -267,7 +282,7 @@ impl<'a> Merge<'a> {
     }
 }
 
-/// The values as a database compares them: Arrow tells -0 from 0, and one NaN from another.
+/// Normalizes floats so that they compare as in a database. Arrow tells -0 from 0, and one NaN from another.
 fn comparable(array: &ArrayRef) -> ArrayRef {
     match array.data_type() {
         DataType::Float32 => Arc::new(
@@ -284,7 +299,7 @@ fn comparable(array: &ArrayRef) -> ArrayRef {
     }
 }
 
-/// A batch with these columns, and its numbers.
+/// Projects a numbered batch to these columns and its row numbers.
 fn narrowed(records: &RecordBatch, columns: &Schema) -> Result<RecordBatch> {
     conform(records, &with_numbers(columns))
 }

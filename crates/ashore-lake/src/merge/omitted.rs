@@ -1,4 +1,4 @@
-//! An upsert of JSON records that leave keys out. Such a key keeps its value, as it would if the record came alone.
+//! An upsert of JSON records that omit fields. An omitted field keeps its value, as if each record were loaded alone.
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
@@ -8,8 +8,9 @@ use ashore_core::system::NULL_KEYS;
 
 use super::sides::{Order, Sides};
 
-/// Gives each staged row that leaves one of these columns out the value of the newest staged row of its key that has
-/// one, or else the table's. `newer` ranks the staged rows, and `latest` those against the table's.
+/// Fills in the `omissible` columns that a staged row omits. The value comes from the newest staged row of the same key
+/// that has one, or else from the table's row. `newer` compares two staged rows, and `latest` compares a staged row
+/// with a table row.
 pub fn fill(sides: &mut Sides, omissible: &[(String, String)], [newer, latest]: [&Order; 2]) -> Result<()> {
     let Some(null_keys) = sides.new.column_by_name(NULL_KEYS).and_then(|keys| keys.as_string_opt::<i32>()) else {
         return Ok(());

@@ -1,6 +1,7 @@
 //! `merge_overwrite`: drops the rows of the staged keys, or those that the watermark has read.
 //!
-//! A key may have any number of rows, so a bucket is not held: it is read once to sum up each key, and again to act.
+//! A key may have any number of rows, so a bucket is not held in memory. It is read once to summarize each key, and
+//! again to apply the result.
 
 use std::collections::HashMap;
 
@@ -12,33 +13,33 @@ use ashore_core::watermark::Key;
 use ashore_core::{Error, Result, counted};
 
 use super::join::{Bucket, Encoder, Join, Old};
-use super::sides::showing;
+use super::sides::with_row_values;
 use super::{Merge, numbers};
 use crate::range::Range;
 
-/// What is looked at in the rows of a key.
+/// The ranges and columns that decide what happens to the rows of a key.
 struct Rules {
-    /// By which the table's rows of a key may be newer than the staged ones.
+    /// Encodes the columns by which the table's rows of a key may be newer than the staged ones.
     ranks: Option<Encoder>,
-    /// The table's rows in this range are not among those.
+    /// The table's rows in this range never count as newer.
     unranked: Option<Range>,
-    /// The load's window, which must not cut through a key.
+    /// The load's window. The table's rows of a key must be all inside it or all outside it.
     window: Option<Range>,
     later: Option<Range>,
-    /// What the watermark has read, which must not either.
+    /// The range that the watermark has read, which must not split the rows of a key either.
     read: Option<Range>,
-    /// The columns that say how a row was created, from the time on.
+    /// The audit columns that record a row's creation, with `CREATED_AT` first, and their encoder.
     creation: Option<(Vec<String>, Encoder)>,
-    /// What `replace_by_watermark` replaces, in any case. `None` if that is every row.
+    /// The range that `replace_by_watermark` replaces, whatever the keys. In that mode, `None` means every row.
     replaced: Option<Range>,
 }
 
-/// The rows of one key on one side.
+/// A summary of one key's staged rows, or of its rows in the table.
 #[derive(Default)]
 struct Side {
     rows: u64,
     newest: Option<Box<[u8]>>,
-    /// How many have a watermark, and the least and the greatest.
+    /// How many of the rows have a watermark. `least` and `most` are the range of those watermarks.
     marked: u64,
     least: Option<Key>,
     most: Option<Key>,
@@ -48,7 +49,7 @@ struct Side {
 struct Group {
     new: Side,
     old: Side,
-    /// Of the table's rows.
+    /// How many of the table's rows are in the load's window.
     in_window: u64,
     has_later: bool,
     created: Option<Box<[u8]>>,
@@ -59,8 +60,9 @@ impl Group {
         self.old.newest > self.new.newest
     }
 
-    /// A row that is read again shows that its group has not moved on as a whole. If the table has rows of that group
-    /// from before the watermark and before all that have come, the source has them too, and this load lacks them.
+    /// Whether the watermark range `read` covers only some of this key's rows. If a row is read again, the key's rows
+    /// have not all moved to a later watermark. So if the table has rows of the key that are older than both the
+    /// watermark and all incoming rows, the source still has them, and this load lacks them.
     fn is_cut_by(&self, read: &Range) -> bool {
         let new = &self.new;
         let old = &self.old;
@@ -80,7 +82,8 @@ fn holds(range: &Option<Range>, records: &RecordBatch) -> Result<impl Fn(usize) 
 }
 
 impl Merge<'_> {
-    /// A row whose watermark has moved into the range has its old self outside it, which these columns find.
+    /// Under `replace_by_watermark`, the columns that identify a row, if there are any. If an update moves a row into
+    /// the replaced range, its old version is still in the table, outside that range, and these columns find it.
     pub(super) fn identity(&self) -> Option<Vec<String>> {
         let identity = [self.declared_key(), &self.write.source_key].into_iter().find(|it| !it.is_empty());
         identity.filter(|_| self.write.replaces_from_watermark()).map(<[_]>::to_vec)
@@ -105,7 +108,7 @@ impl Merge<'_> {
                 if rules.creation.is_some() { self.schema.clone() } else { self.columns(needed.chain(&ranks))? };
             let mut buckets = self.join(&Join { keys: &keys, columns, old: Old::Matching, within: None })?;
             while let Some(bucket) = buckets.next()? {
-                let groups = self.sum_up(&bucket, &buckets.encoder, &rules)?;
+                let groups = self.summarize(&bucket, &buckets.encoder, &rules)?;
                 self.take_groups(&bucket, (&buckets.encoder, &groups), &rules)?;
                 for records in bucket.old.batches() {
                     let records = records?;
@@ -118,13 +121,14 @@ impl Merge<'_> {
                     if by_watermark && identity.is_none() {
                         outside += again.filter(|row| rules.replaced.is_some() && !is_replaced(*row)).count();
                     } else {
-                        self.note(Vec::new(), again.map(|row| numbers(&records)[row]).collect());
+                        self.mark_rows(Vec::new(), again.map(|row| numbers(&records)[row]).collect());
                     }
                 }
             }
         }
-        self.notices
-            .extend((outside > 0).then(|| format!("{}: {}", rules::kept_outside(&keys), counted(outside, "row"))));
+        if outside > 0 {
+            self.notices.push(format!("{}: {}", rules::kept_outside(&keys), counted(outside, "row")));
+        }
         match &rules.replaced {
             Some(range) => self.drop_range(range)?,
             None if by_watermark => self.drop_all(),
@@ -138,7 +142,7 @@ impl Merge<'_> {
         let layout = &self.write.layout;
         let encoder = |names: Vec<String>| (!names.is_empty()).then(|| Encoder::new(&self.schema, &names)).transpose();
         let mut created: Vec<_> =
-            self.serving(|it| it == Purpose::Created).into_iter().filter(|it| !keys.contains(it)).collect();
+            self.columns_for(|it| it == Purpose::Created).into_iter().filter(|it| !keys.contains(it)).collect();
         created.sort_by_key(|name| name != CREATED_AT);
         let creation = encoder(created.clone())?.filter(|_| created[0] == CREATED_AT).map(|encoder| (created, encoder));
         let mut rules =
@@ -163,8 +167,8 @@ impl Merge<'_> {
             (None, None) if write.from.is_some() => return Err(Error::internal("a watermark has no column")),
             (None, None) => None,
         };
-        // The newest row of a key in the range gives way to a newer one that the table has outside it. A row in a chunk
-        // that is still to come may be about to go.
+        // An incoming row is skipped if the table has a newer row of its key outside the replaced range. Rows in the
+        // run's later chunks do not count, since they may be about to be deleted.
         rules.unranked = write.rest.map(|rest| Range::of_load(write, rest)).transpose()?.or(rules.replaced.clone());
         if write.deduplicates && has_identity && rules.unranked.is_some() {
             rules.ranks = encoder(self.ranks())?;
@@ -172,8 +176,8 @@ impl Merge<'_> {
         Ok(rules)
     }
 
-    /// The groups of the staged keys.
-    fn sum_up(&self, bucket: &Bucket, keys: &Encoder, rules: &Rules) -> Result<Groups> {
+    /// Summarizes the staged rows and the table's rows of each staged key.
+    fn summarize(&self, bucket: &Bucket, keys: &Encoder, rules: &Rules) -> Result<Groups> {
         let mut groups = Groups::new();
         for (records, is_old) in
             bucket.new.batches().map(|it| (it, false)).chain(bucket.old.batches().map(|it| (it, true)))
@@ -190,7 +194,8 @@ impl Merge<'_> {
                 if !is_old && !groups.contains_key(key.data()) {
                     groups.insert(key.data().into(), Group::default());
                 }
-                let (mark, Some(group)) = (marks.next().flatten(), groups.get_mut(key.data())) else { continue };
+                let mark = marks.next().flatten();
+                let Some(group) = groups.get_mut(key.data()) else { continue };
                 let side = if is_old { &mut group.old } else { &mut group.new };
                 side.rows += 1;
                 side.marked += u64::from(mark.is_some());
@@ -213,43 +218,46 @@ impl Merge<'_> {
         Ok(groups)
     }
 
-    /// Skips the staged groups that give way, and gives the others the time at which their key was created.
+    /// Skips the staged rows of each key for which the table has newer rows. The other staged rows inherit the creation
+    /// columns of their key. Fails if the window or the watermark splits a key.
     fn take_groups(&mut self, bucket: &Bucket, (keys, groups): (&Encoder, &Groups), rules: &Rules) -> Result<()> {
         for records in bucket.new.batches() {
             let records = records?;
             let mut skipped = Vec::new();
-            let mut is_made = Vec::new();
+            let mut is_built = Vec::new();
             let mut creations = Vec::new();
             for (row, key) in keys.encode(&records)?.iter().enumerate() {
                 let group = groups.get(key.data()).ok_or_else(|| Error::internal("a key has no group"))?;
-                let cut = match () {
-                    () if group.is_outranked() => None,
-                    () if (1..group.old.rows).contains(&group.in_window) => Some("the range"),
-                    () => rules
-                        .read
-                        .as_ref()
-                        .filter(|read| !group.has_later && group.is_cut_by(read))
-                        .map(|_| "the watermark"),
+                let cut = if group.is_outranked() {
+                    None
+                } else if (1..group.old.rows).contains(&group.in_window) {
+                    Some("the range")
+                } else if !group.has_later && rules.read.as_ref().is_some_and(|read| group.is_cut_by(read)) {
+                    Some("the watermark")
+                } else {
+                    None
                 };
                 if let Some(what) = cut {
-                    return Err(showing(rules::cut_group(self.write, what), &records, row, &self.write.layout.keys));
+                    return Err(with_row_values(rules::cut_group(self.write, what), &records, row, &self.write.layout.keys));
                 }
                 let gives_way = group.is_outranked() || group.has_later;
                 let created = group.created.as_ref().filter(|_| !gives_way);
-                skipped.extend((gives_way || created.is_some()).then(|| numbers(&records)[row]));
-                is_made.push(created.is_some());
+                if gives_way || created.is_some() {
+                    skipped.push(numbers(&records)[row]);
+                }
+                is_built.push(created.is_some());
                 creations.extend(created);
             }
-            self.note(skipped, Vec::new());
-            if let Some((names, encoder)) = rules.creation.as_ref().filter(|_| !creations.is_empty()) {
-                let (schema, mut arrays, _) = filter_record_batch(&records, &BooleanArray::from(is_made))?.into_parts();
+            self.mark_rows(skipped, Vec::new());
+            if !creations.is_empty() && let Some((names, encoder)) = &rules.creation {
+                let (schema, mut arrays, _) = filter_record_batch(&records, &BooleanArray::from(is_built))?.into_parts();
                 let parser = encoder.converter.parser();
                 for (name, array) in
                     names.iter().zip(encoder.converter.convert_rows(creations.iter().map(|it| parser.parse(it)))?)
                 {
                     arrays[schema.index_of(name)?] = array;
                 }
-                self.made.push(RecordBatch::try_new(schema, arrays)?)?;
+                self.built.push(RecordBatch::try_new(schema, arrays)?)?;
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! `scd2`: cuts staged versions into the history of their key.
+//! `scd2`: merges staged versions into the history of their key.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use ashore_core::window::Axis;
 use ashore_core::{Result, rules};
 
 use super::join::{Encoder, Join, Old};
-use super::sides::{Made, Order, Sides, showing};
+use super::sides::{BuiltRow, Order, Sides, with_row_values};
 use super::upsert::Update;
 use super::{Merge, narrowed, numbers};
 use crate::convert::converted;
@@ -20,33 +20,35 @@ use crate::convert::converted;
 /// A version as the load leaves it.
 #[derive(Clone, Copy)]
 struct Version<'a> {
-    rows: Made,
+    rows: BuiltRow,
     start: Row<'a>,
     end: Option<Row<'a>>,
-    /// Whether it is one of the table's, and its period has changed.
+    /// Whether the version is already in the table, and its period has changed.
     is_touched: bool,
 }
 
-/// What is the same for all keys.
+/// The settings that all keys share.
 struct History {
-    /// The period's end, and the flag.
+    /// The name of the column with the period's end.
     to: String,
+    /// The name of the column that flags the current version.
     current: String,
     times: Encoder,
+    /// NULL, as `times` encodes it.
     no_time: OwnedRow,
-    /// Under `scd2_missing: close`, the times at which an absent key may end, the likelier first.
+    /// Under `scd2_missing: close`, the candidate end times for an absent key, in order of preference.
     closings: Option<Vec<OwnedRow>>,
 }
 
-/// One bucket, and what is decided of its rows.
-struct Cutter<'a> {
+/// Merges the histories of one bucket's keys, and collects the result.
+struct HistoryMerger<'a> {
     history: &'a History,
     /// The starts of the staged rows, and the starts and the ends of the table's.
     times: &'a [Rows; 3],
     newer: Order,
     update: Update,
     tracked: Option<Tracked>,
-    made: Vec<Version<'a>>,
+    built: Vec<Version<'a>>,
     skipped: Vec<usize>,
     late: Vec<usize>,
     updated: u64,
@@ -56,7 +58,8 @@ struct Cutter<'a> {
 struct Tracked {
     new_with_new: Order,
     new_with_old: Order,
-    /// Each column alone, with the table's values if older versions were loaded without it.
+    /// For each tracked column: a comparator of staged rows, a comparator of a staged row with a table row, and the
+    /// table's values if the column was added after older versions were loaded.
     each: Vec<(Order, Order, Option<ArrayRef>)>,
 }
 
@@ -66,11 +69,13 @@ impl Merge<'_> {
         converted(&(Arc::new(StringArray::from(vec![text])) as ArrayRef), self.schema.field_with_name(name)?)
     }
 
+    /// The run's time, as text in the column's type. `None` unless the column has dates or timestamps.
     fn clock(&self, column: &TableColumn) -> Option<String> {
         let ty = Some(column.stored.ty).filter(|ty| ty.is_moment())?;
         Scalar::parse(&Axis::Time.text(self.write.now), ty).ok().map(|now| now.text)
     }
 
+    /// The shared settings, and the name of the column with the period's start.
     fn history(&self) -> Result<(History, String)> {
         let [from, to, current] = rules::period(self.write)?;
         let times = Encoder::new(&self.schema, std::slice::from_ref(&from.name))?;
@@ -81,13 +86,15 @@ impl Merge<'_> {
         if let Some(closings) = &mut closings {
             let columns = self.columns([&from.name])?;
             let mut ends = Vec::new();
-            for records in self.landing() {
+            for records in self.rows_to_write() {
                 let starts = times.encode(&narrowed(&records?, &columns)?)?;
                 ends.extend(starts.iter().min().into_iter().chain(starts.iter().max()).map(|time| time.owned()));
             }
             // A key that the snapshot lacks ends at the snapshot's time, if all rows have one, and else at the run's.
             let is_shared = !to.stored.ty.is_moment() || ends.iter().min() == ends.iter().max();
-            closings.extend(ends.into_iter().max().filter(|_| is_shared));
+            if is_shared {
+                closings.extend(ends.into_iter().max());
+            }
             closings.extend(self.clock(to).map(|now| time(self.constant(&from.name, &now)?)).transpose()?);
         }
         Ok((
@@ -116,7 +123,7 @@ impl Merge<'_> {
         Ok(Some(Tracked { new_with_new, new_with_old, each: names.iter().map(one).collect::<Result<_>>()? }))
     }
 
-    pub(super) fn cut_history(&mut self) -> Result<()> {
+    pub(super) fn merge_history(&mut self) -> Result<()> {
         let (history, from) = self.history()?;
         let layout = &self.write.layout;
         let old = if history.closings.is_some() { Old::All } else { Old::Matching };
@@ -135,33 +142,34 @@ impl Merge<'_> {
             let newer = Order::new(&sides.new, &sides.new, &self.ranks())?;
             let update = self.update(&sides)?;
             let tracked = self.tracked(&sides)?;
-            let (made, skipped, late, updated) = Default::default();
-            let mut cutter =
-                Cutter { history: &history, times: &times, newer, update, tracked, made, skipped, late, updated };
-            sides.groups().for_each(|[new, old]| cutter.cut(new, old));
+            let (built, skipped, late, updated) = Default::default();
+            let mut merger =
+                HistoryMerger { history: &history, times: &times, newer, update, tracked, built, skipped, late, updated };
+            sides.groups().for_each(|[new, old]| merger.merge_key(new, old));
 
             let new_numbers = numbers(&sides.new);
             let old_numbers = numbers(&sides.old);
-            for &row in &cutter.late {
-                self.blamed.insert(
+            for &row in &merger.late {
+                self.bad_rows.insert(
                     new_numbers[row],
-                    showing(rules::late_version(self.write), &sides.new, row, &layout.unique_key),
+                    with_row_values(rules::late_version(self.write), &sides.new, row, &layout.unique_key),
                 );
             }
-            let dropped: Vec<_> = cutter.made.iter().filter_map(|it| Some(old_numbers[it.rows.old?])).collect();
-            self.updated += cutter.updated;
+            let dropped: Vec<_> = merger.built.iter().filter_map(|it| Some(old_numbers[it.rows.old?])).collect();
+            self.updated += merger.updated;
             self.replacing += dropped.len() as u64;
-            self.note(cutter.skipped.iter().map(|row| new_numbers[*row]).collect(), dropped);
-            for versions in cutter.made.chunks(4096) {
+            self.mark_rows(merger.skipped.iter().map(|row| new_numbers[*row]).collect(), dropped);
+            for versions in merger.built.chunks(4096) {
                 let records =
-                    sides.build(&versions.iter().map(|it| it.rows).collect::<Vec<_>>(), &cutter.update.values)?;
-                self.made.push(self.with_periods(records, versions, &history)?)?;
+                    sides.build(&versions.iter().map(|it| it.rows).collect::<Vec<_>>(), &merger.update.values)?;
+                self.built.push(self.with_periods(records, versions, &history)?)?;
             }
         }
         Ok(())
     }
 
-    /// A version whose period changes keeps the id of the load that brought it.
+    /// Sets the period's end, the current flag and the audit columns of built rows. A version whose period changes
+    /// keeps the id of the load that brought it.
     fn with_periods(&self, records: RecordBatch, versions: &[Version<'_>], history: &History) -> Result<RecordBatch> {
         let (schema, mut arrays, _) = records.into_parts();
         let flags = |flag: fn(&Version<'_>) -> bool| BooleanArray::from(versions.iter().map(flag).collect::<Vec<_>>());
@@ -190,37 +198,37 @@ impl Merge<'_> {
     }
 }
 
-impl<'a> Cutter<'a> {
-    /// Decides the rows of one key.
-    fn cut(&mut self, all: &[usize], old: &[usize]) {
+impl<'a> HistoryMerger<'a> {
+    /// Merges the staged rows `all` of one key into the key's versions `old` in the table.
+    fn merge_key(&mut self, all: &[usize], old: &[usize]) {
         let [starts, old_starts, old_ends] = self.times;
         let version = |row: &usize| {
             let end = Some(old_ends.row(*row)).filter(|end| *end != self.history.no_time.row());
-            Version { rows: Made { old: Some(*row), new: None }, start: old_starts.row(*row), end, is_touched: false }
+            Version { rows: BuiltRow { old: Some(*row), new: None }, start: old_starts.row(*row), end, is_touched: false }
         };
         let mut versions: Vec<_> = old.iter().map(version).collect();
         versions.sort_by_key(|version| version.start);
-        // Of the staged rows for one time, the newest counts, and of several such the last.
+        // Of the staged rows with the same start, keep the newest, and of equally new ones the last.
         let mut new = all.to_vec();
         new.sort_by(|a, b| starts.row(*a).cmp(&starts.row(*b)).then(self.newer.of(*b, *a)).then(b.cmp(a)));
         new.dedup_by_key(|row| starts.row(*row));
 
         self.follow_snapshot(&new, &mut versions);
-        self.blame_late(&new, &versions);
+        self.mark_late_rows(&new, &versions);
         for version in &mut versions {
             let same = new.binary_search_by_key(&version.start, |row| starts.row(*row)).ok().map(|at| new[at]);
             version.rows.new = same.filter(|row| version.rows.old.is_some_and(|old| self.update.applies(*row, old)));
             self.updated += u64::from(version.rows.new.is_some());
         }
         // A correction may have given a version its first value in a column that was added.
-        self.blame_late(&new, &versions);
+        self.mark_late_rows(&new, &versions);
         let fresh = self.fresh(&new, &versions);
         self.skipped.extend(all.iter().filter(|row| {
             fresh.binary_search_by_key(&starts.row(**row), |it| starts.row(*it)).map(|at| fresh[at]) != Ok(**row)
         }));
 
         let staged = |row: &usize| Version {
-            rows: Made { old: None, new: Some(*row) },
+            rows: BuiltRow { old: None, new: Some(*row) },
             start: starts.row(*row),
             end: None,
             is_touched: false,
@@ -230,23 +238,26 @@ impl<'a> Cutter<'a> {
         for (at, mut version) in versions.iter().copied().enumerate() {
             let next = versions.get(at + 1).map(|next| next.start).filter(|_| !fresh.is_empty());
             if let Some(next) = next.filter(|next| version.end.is_none_or(|end| end > *next)) {
-                (version.end, version.is_touched) = (Some(next), version.rows.old.is_some());
+                version.end = Some(next);
+                version.is_touched = version.rows.old.is_some();
                 self.updated += u64::from(version.is_touched);
             }
             match version.rows {
-                // A staged row is the current version as it is.
-                Made { old: None, .. } if version.end.is_none() => {}
-                Made { new: None, .. } if !version.is_touched => {}
-                Made { old, new } => {
-                    self.skipped.extend(new.filter(|_| old.is_none()));
-                    self.made.push(version);
+                // A staged row that becomes the current version is written as it is.
+                BuiltRow { old: None, .. } if version.end.is_none() => {}
+                BuiltRow { new: None, .. } if !version.is_touched => {}
+                BuiltRow { old, new } => {
+                    if old.is_none() {
+                        self.skipped.extend(new);
+                    }
+                    self.built.push(version);
                 }
             }
         }
     }
 
-    /// Closes a key that the snapshot lacks. No period ends before it starts. A closed key that is back with no time
-    /// after its closing has no later version to start, so its last goes on.
+    /// Under `scd2_missing: close`, closes a key that the load lacks. No period ends before it starts. If a closed key
+    /// comes back with no time after its closing, no later version can start, so its last version is reopened.
     fn follow_snapshot(&mut self, new: &[usize], versions: &mut [Version<'a>]) {
         let Some(closings) = &self.history.closings else { return };
         let count = versions.len();
@@ -264,9 +275,9 @@ impl<'a> Cutter<'a> {
         }
     }
 
-    /// A row that is older than its key's last version must equal the one in force at its time. Rows that made no
-    /// version are not kept, so there is no telling where a late one that differs would end.
-    fn blame_late(&mut self, new: &[usize], versions: &[Version<'a>]) {
+    /// Under `scd2_track`, marks a row as late if it is older than its key's last version and differs from the version
+    /// in force at its time. Rows that made no version are not stored, so the end of such a row's period is unknown.
+    fn mark_late_rows(&mut self, new: &[usize], versions: &[Version<'a>]) {
         let Some((tracked, last)) = self.tracked.as_ref().zip(versions.last()) else { return };
         for (&row, start) in
             new.iter().map(|row| (row, self.times[0].row(*row))).filter(|(_, start)| *start < last.start)
@@ -288,8 +299,8 @@ impl<'a> Cutter<'a> {
         }
     }
 
-    /// The staged rows that make a version, by time. Under `scd2_track`, one that is late or equals the row before it
-    /// makes none. The end of a period is a row that equals none.
+    /// The staged rows that start a new version, in order of time. Under `scd2_track`, a row starts none if it is late
+    /// or equals the row before it. The first row after a closed period always starts one.
     fn fresh(&self, new: &[usize], versions: &[Version<'a>]) -> Vec<usize> {
         let start = |row: usize| self.times[0].row(row);
         let is_fresh = |&(at, &row): &(usize, &usize)| {

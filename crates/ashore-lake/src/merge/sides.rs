@@ -1,4 +1,4 @@
-//! A bucket in memory: its rows by key, how they compare, and new rows that are made of them.
+//! A bucket in memory: its rows grouped by key, comparisons between them, and new rows that are built from them.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -14,21 +14,22 @@ use ashore_core::value::text::value_text;
 use ashore_core::{Error, Result};
 
 use super::join::Buckets;
-use super::{NOBODY, comparable, numbers};
+use super::{NO_STAGED_ROW, comparable, numbers};
 use crate::spool::Spool;
 
+/// The two sides of a join: the staged rows (`new`) and the table's rows (`old`).
 pub struct Sides {
     pub new: RecordBatch,
     pub old: RecordBatch,
-    /// The rows of each side, sorted by key. Those of one key keep their order.
+    /// The row indices of each side, grouped by key. The rows of one key keep their order.
     sorted: [Vec<usize>; 2],
-    /// Where each key's rows end in those.
+    /// For each key, where its rows end in each list of `sorted`.
     ends: Vec<[usize; 2]>,
 }
 
-/// A row of the table, a staged row, or the first with some values of the second.
+/// The sources of a built row: a table row, a staged row, or a table row with some values of a staged row.
 #[derive(Clone, Copy)]
-pub struct Made {
+pub struct BuiltRow {
     pub old: Option<usize>,
     pub new: Option<usize>,
 }
@@ -62,15 +63,23 @@ impl Buckets {
         let mut ends = Vec::<[usize; 2]>::new();
         let of_rows = [0, 1].map(|side| {
             let group = |key| {
-                let group = *groups.entry(key).or_insert_with(|| (ends.len(), ends.push([0, 0])).0);
+                let group = *groups.entry(key).or_insert_with(|| {
+                    ends.push([0, 0]);
+                    ends.len() - 1
+                });
                 ends[group][side] += 1;
                 group
             };
             keys[side].iter().map(group).collect::<Vec<_>>()
         });
-        // The counts become the starts, and as the rows are placed, the ends.
+        // A counting sort: the counts in `ends` become start offsets, which advance to end offsets as rows are placed.
         let sorted = [0, 1].map(|side| {
-            ends.iter_mut().fold(0, |start, end| start + std::mem::replace(&mut end[side], start));
+            let mut start = 0;
+            for end in &mut ends {
+                let count = end[side];
+                end[side] = start;
+                start += count;
+            }
             let mut sorted = vec![0; of_rows[side].len()];
             for (row, group) in of_rows[side].iter().enumerate() {
                 sorted[ends[*group][side]] = row;
@@ -83,16 +92,16 @@ impl Buckets {
 }
 
 impl Sides {
-    /// The staged rows and the table's rows of each key. Either may be none.
+    /// The staged rows and the table's rows of each key. Either list may be empty.
     pub fn groups(&self) -> impl Iterator<Item = [&[usize]; 2]> {
         let starts = [[0, 0]].into_iter().chain(self.ends.iter().copied());
         starts.zip(&self.ends).map(|(start, end)| [0, 1].map(|side| &self.sorted[side][start[side]..end[side]]))
     }
 
-    /// Numbered. A row that has both parts takes the columns in `taken` from the staged one.
-    pub fn build(&self, rows: &[Made], taken: &[String]) -> Result<RecordBatch> {
+    /// Builds a numbered batch of these rows. A row with both sources takes the columns in `taken` from the staged row.
+    pub fn build(&self, rows: &[BuiltRow], taken: &[String]) -> Result<RecordBatch> {
         let parts = |prefers_new: bool| -> Vec<_> {
-            let part = |row: &Made| match (row.new, row.old) {
+            let part = |row: &BuiltRow| match (row.new, row.old) {
                 (Some(new), old) if prefers_new || old.is_none() => (0, new),
                 (_, old) => (1, old.unwrap_or_default()),
             };
@@ -106,14 +115,14 @@ impl Sides {
         };
         let mut arrays = (0..schema.fields().len() - 1).map(column).collect::<Result<Vec<ArrayRef>, _>>()?;
         arrays.push(Arc::new(UInt64Array::from_iter_values(
-            rows.iter().map(|it| it.new.map_or(NOBODY, |new| numbers(&self.new)[new])),
+            rows.iter().map(|it| it.new.map_or(NO_STAGED_ROW, |new| numbers(&self.new)[new])),
         )));
         Ok(RecordBatch::try_new(schema, arrays)?)
     }
 }
 
 /// The error, with a row's values in these columns after its message.
-pub fn showing(error: Error, records: &RecordBatch, row: usize, names: &[String]) -> Error {
+pub fn with_row_values(error: Error, records: &RecordBatch, row: usize, names: &[String]) -> Error {
     let value = |name: &String| records.column_by_name(name).and_then(|array| value_text(array, row));
     let values: Vec<_> = names.iter().map(|name| value(name).map_or("NULL".to_owned(), |text| shown(&text))).collect();
     error.ending(&format!(": {}", values.join(", ")))

@@ -76,9 +76,9 @@ fn merged(mode: WriteMode, stored: &[Row], incoming: &[Row]) -> (Vec<Row>, Rows)
 
     let write = table_write(mode);
     let merge = Merge::run(&write, schema(), (&files, &staged), &RoaringTreemap::new(), &stop).unwrap();
-    assert!(merge.blamed.is_empty());
+    assert!(merge.bad_rows.is_empty());
     let mut rows = Vec::new();
-    for records in (0..files.len()).flat_map(|file| merge.kept(file, &schema())).chain(merge.landing()) {
+    for records in (0..files.len()).flat_map(|file| merge.kept(file, &schema())).chain(merge.rows_to_write()) {
         let records = records.unwrap();
         let column = |name| records.column_by_name(name).unwrap().as_primitive::<Int64Type>().values().to_vec();
         rows.extend(column("id").into_iter().zip(column("value")));

@@ -10,16 +10,16 @@ use ashore_core::system::Purpose;
 use ashore_core::window::Window;
 
 use super::join::{Join, Old};
-use super::sides::{Made, Order, Sides, showing};
+use super::sides::{BuiltRow, Order, Sides, with_row_values};
 use super::{Merge, numbers, omitted};
 
 /// Decides whether a staged row changes the table's row of its key.
 pub struct Update {
-    /// The columns that it then writes.
+    /// The columns that an update writes.
     pub values: Vec<String>,
     differs: Order,
     latest: Order,
-    /// The table's rows that a later window has brought.
+    /// For each of the table's rows, whether it lies in a later window, so that it must not be updated.
     later: Option<BooleanArray>,
 }
 
@@ -32,14 +32,14 @@ impl Update {
 
 impl Merge<'_> {
     fn updated_columns(&self) -> Vec<String> {
-        let written = self.serving(|purpose| purpose.is_data() || purpose == Purpose::Stamp);
+        let written = self.columns_for(|purpose| purpose.is_data() || purpose == Purpose::Stamp);
         written.into_iter().filter(|name| !self.write.layout.unique_key.contains(name)).collect()
     }
 
     pub(super) fn update(&self, sides: &Sides) -> Result<Update> {
         let values = self.updated_columns();
         let latest = self.sent(&self.write.layout.latest);
-        let data = self.serving(Purpose::is_data);
+        let data = self.columns_for(Purpose::is_data);
         let compared: Vec<_> =
             values.iter().filter(|name| data.contains(name) || latest.contains(name)).cloned().collect();
         Ok(Update {
@@ -50,6 +50,7 @@ impl Merge<'_> {
         })
     }
 
+    /// Records in `vacated` the old values of the followed column for the rows that the load moves.
     pub(super) fn find_vacated(&mut self, Followed { column, axis, zone }: &Followed) -> Result<()> {
         let keys = &self.identity().unwrap_or_else(|| self.write.layout.keys.clone());
         let own = std::slice::from_ref(column);
@@ -74,7 +75,7 @@ impl Merge<'_> {
         Ok(())
     }
 
-    /// Unless it `meets_table`, it only leaves one staged row of each key.
+    /// Upserts the staged rows. If `meets_table` is false, it ignores the table and only deduplicates the staged rows.
     pub(super) fn upsert(&mut self, meets_table: bool) -> Result<()> {
         let keys = &self.write.layout.unique_key;
         let ranks = self.ranks();
@@ -102,31 +103,33 @@ impl Merge<'_> {
             let update = meets_table.then(|| self.update(&sides)).transpose()?;
             let new_numbers = numbers(&sides.new);
             let old_numbers = numbers(&sides.old);
-            let mut made = Vec::new();
+            let mut built = Vec::new();
             let mut skipped = Vec::new();
             let mut dropped = Vec::new();
             for [new, old] in sides.groups() {
-                // Of several that are equal, this gives the last.
+                // Of equally new rows, `max_by` returns the last.
                 let Some(&winner) = new.iter().max_by(|first, second| newer.of(**first, **second)) else { continue };
                 let mut lands = old.is_empty();
-                // It may have got values from the others.
+                // The winner may have inherited omitted values from the key's other rows, so it must be rebuilt.
                 if lands && new.len() > 1 && !omissible.is_empty() {
-                    made.push(Made { old: None, new: Some(winner) });
+                    built.push(BuiltRow { old: None, new: Some(winner) });
                     lands = false;
                 }
                 for &row in old.iter().filter(|row| update.as_ref().is_some_and(|update| update.applies(winner, **row)))
                 {
                     dropped.push(old_numbers[row]);
-                    if !is_whole || std::mem::replace(&mut lands, true) {
-                        made.push(Made { old: Some(row), new: Some(winner) });
+                    if is_whole && !lands {
+                        lands = true;
+                    } else {
+                        built.push(BuiltRow { old: Some(row), new: Some(winner) });
                     }
                 }
                 skipped.extend(new.iter().filter(|row| **row != winner || !lands).map(|row| new_numbers[*row]));
             }
             self.updated += dropped.len() as u64;
             self.replacing += dropped.len() as u64;
-            self.note(skipped, dropped);
-            made.chunks(4096).try_for_each(|rows| self.made.push(sides.build(rows, &values)?))?;
+            self.mark_rows(skipped, dropped);
+            built.chunks(4096).try_for_each(|rows| self.built.push(sides.build(rows, &values)?))?;
         }
         Ok(())
     }
@@ -135,7 +138,7 @@ impl Merge<'_> {
     pub(super) fn refuse_ties(&self) -> Result<()> {
         let keys = &self.write.layout.unique_key;
         let ranks = self.ranks();
-        let data = self.serving(Purpose::is_data);
+        let data = self.columns_for(Purpose::is_data);
         if self.staged.rows == 0 {
             return Ok(());
         }
@@ -148,15 +151,15 @@ impl Merge<'_> {
             for [new, _] in sides.groups().filter(|[new, _]| new.len() > 1) {
                 let Some(&winner) = new.iter().max_by(|first, second| newer.of(**first, **second)) else { continue };
                 if new.iter().any(|row| newer.of(*row, winner).is_eq() && differs.of(*row, winner).is_ne()) {
-                    return Err(showing(share::tie(self.write), &sides.new, winner, keys));
+                    return Err(with_row_values(share::tie(self.write), &sides.new, winner, keys));
                 }
             }
         }
         Ok(())
     }
 
-    /// A set takes numbers much faster in order.
-    pub(super) fn note(&mut self, mut skipped: Vec<u64>, mut dropped: Vec<u64>) {
+    /// Adds row numbers to `self.skipped` and `self.dropped`. They are sorted first, which makes that much faster.
+    pub(super) fn mark_rows(&mut self, mut skipped: Vec<u64>, mut dropped: Vec<u64>) {
         for (set, numbers) in [(&mut self.skipped, &mut skipped), (&mut self.dropped, &mut dropped)] {
             numbers.sort_unstable();
             numbers.dedup();

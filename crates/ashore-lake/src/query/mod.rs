@@ -32,9 +32,10 @@ use crate::lake::{DEFAULT_SCHEMA, Lake};
 use crate::table::{DataFile, Name};
 use crate::types::{is_uuid, uuid_field};
 
-/// What a query may hold where no run has said. Sorts and groups spill beyond it, and a join that needs more fails.
+/// A query's memory limit where no run sets one. Sorts and aggregations spill beyond it, and a join that needs more
+/// fails.
 pub const MEMORY: usize = 1 << 30;
-/// The most that one text of SQL may have.
+/// The most operators that one SQL text may have.
 const OPERATORS: usize = 2500;
 
 pub fn quote(name: &str) -> String {
@@ -45,7 +46,7 @@ pub fn quoted(schema: Option<&str>, name: &str) -> String {
     format!("{}.{}", quote(schema.unwrap_or(DEFAULT_SCHEMA)), quote(name))
 }
 
-/// The columns without their ids.
+/// The schema without field ids or other metadata, except for the UUID extension type.
 pub fn plain(schema: &Schema) -> SchemaRef {
     let fields = schema.fields().iter().map(|field| match is_uuid(field) {
         true => uuid_field(field.name(), field.is_nullable()),
@@ -64,7 +65,7 @@ pub fn translate(error: DataFusionError) -> Error {
     }
 }
 
-/// It sees one version of each table.
+/// A query session, which sees one fixed version of each table.
 #[derive(Clone)]
 pub struct Engine {
     context: SessionContext,
@@ -86,18 +87,19 @@ impl Engine {
         Ok(Self { context, tables })
     }
 
-    /// Has it see these files as the table.
+    /// Makes the session read the table `name` as these files.
     pub fn pin(&self, name: &Name, schema: SchemaRef, files: Vec<DataFile>) {
         self.tables.pin(name, schema, files);
     }
 
-    /// A deeply nested query takes more stack than a thread has to spare, so planning has a task of its own.
+    /// Plans a read-only query. Planning runs in its own task, since a deeply nested query needs more stack than the
+    /// caller's thread has to spare.
     pub async fn plan(&self, sql: &str) -> Result<DataFrame> {
         let context = self.context.clone();
         let sql = sql.to_owned();
         let options = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         let plan = async move {
-            allow_length(&sql)?;
+            check_operator_count(&sql)?;
             let mut state = context.state();
             // No timestamp column holds the nanoseconds of `now()`.
             if let Some(now) = &mut state.execution_props_mut().query_execution_start_time {
@@ -153,8 +155,9 @@ impl Engine {
     }
 }
 
-/// A chain of operators is as deep as it is long, and a thread that runs out of stack ends the process.
-fn allow_length(sql: &str) -> Result<()> {
+/// Fails if the SQL has too many operators. A chain of operators parses into a tree as deep as the chain is long, and a
+/// stack overflow would abort the process.
+fn check_operator_count(sql: &str) -> Result<()> {
     let is_operator = |token: &&Token| match token {
         Token::Word(word) => {
             ["and", "or", "union", "except", "intersect", "join", "is", "in", "like", "ilike", "between", "at"]
@@ -175,7 +178,7 @@ fn allow_length(sql: &str) -> Result<()> {
 }
 
 fn split(sql: &str) -> Result<Vec<String>> {
-    allow_length(sql)?;
+    check_operator_count(sql)?;
     let statements = DFParser::parse_sql(sql).map_err(translate)?;
     Ok(if statements.len() == 1 { vec![sql.to_owned()] } else { statements.iter().map(ToString::to_string).collect() })
 }
@@ -193,7 +196,7 @@ pub fn rows(frame: DataFrame) -> Result<BoxStream<'static, Result<RecordBatch>>>
         Ok(())
     };
     let task = tokio_util::task::AbortOnDropHandle::new(runtime()?.spawn(run));
-    // Its failure comes last, so a query that stops early is never taken for one that finished.
+    // The task's error ends the stream, so a query that stops early is never mistaken for one that finished.
     let end = async { task.await.unwrap_or_else(|error| Err(Error::internal(error.to_string()))).err().map(Err) };
     Ok(stream::poll_fn(move |context| receiver.poll_recv(context))
         .chain(stream::once(end).filter_map(async |end| end))

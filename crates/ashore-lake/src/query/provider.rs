@@ -1,4 +1,4 @@
-//! A set of files as a table of a query. Those that a filter rules out are not read.
+//! A set of data files as a DataFusion table. Files whose statistics rule out a filter are not read.
 
 use std::sync::Arc;
 

@@ -8,7 +8,7 @@ use arrow_select::filter::filter_record_batch;
 use ashore_core::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
-/// Keys are known by their hashes. Another key with the same hash is read too, and whole, which changes no row.
+/// A set of keys, stored as hashes. After a hash collision all rows of the other key are read too, which is harmless.
 pub struct Groups {
     /// The positions of the key's columns.
     places: Vec<usize>,

@@ -27,7 +27,7 @@ use crate::table::Name;
 #[derive(Clone)]
 enum Rows {
     Table(Name),
-    /// With its names filled in.
+    /// A query whose table names have been filled in.
     Query(Template),
 }
 
@@ -59,7 +59,7 @@ impl LakeSource {
         }
     }
 
-    /// The rest of the crate speaks of destinations.
+    /// Turns an error into a source error, since the rest of the crate reports its errors as a destination's.
     fn failed(&self, error: Error) -> Error {
         match error.kind() {
             ErrorKind::Destination | ErrorKind::BadRow => error.with_kind(ErrorKind::Source).context(self.title()),
@@ -140,14 +140,14 @@ impl Source for LakeSource {
             let answer = first.await.map_err(|error| self.failed(error))?;
             Ok::<_, Error>(answer.and_then(|it| value_text(it.column(0), 0)?.split('.').next()?.parse::<i64>().ok()))
         };
-        // As a filter, this opens no file that is known to have no NULL.
+        // With `IS NULL` as a filter, the scan skips each file that is known to have no NULL.
         let nulls = ask(format!("SELECT count(*) FROM {from} WHERE {} IS NULL", quote(&name))).await?;
         let greatest = if is_number { ask(format!("SELECT max({}) FROM {from}", quote(&name))).await? } else { None };
         Ok(ColumnStats { nulls: nulls.unwrap_or(0).cast_unsigned(), greatest })
     }
 }
 
-/// These columns of a batch. Those of a source need no names.
+/// The columns of a batch at these positions, all made nullable.
 fn picked(all: &RecordBatch, places: &[usize]) -> Result<RecordBatch> {
     let column = |at: &usize| (Field::clone(all.schema_ref().field(*at)).with_nullable(true), all.column(*at).clone());
     ashore_core::batches::records(all.num_rows(), places.iter().map(column))

@@ -18,7 +18,7 @@ use super::groups::Groups;
 use super::{Column, LakeSource, Records, picked};
 use crate::convert::convert;
 use crate::query::{Engine, rows, translate};
-use crate::stats::is_counted;
+use crate::stats::is_integer_backed;
 
 fn described(frame: &DataFrame) -> Result<Vec<Column>> {
     frame.schema().fields().iter().map(|field| Ok((field.name().clone(), ColumnType::from_arrow(field)?))).collect()
@@ -35,15 +35,16 @@ fn literal(text: &str, ty: ColumnType) -> String {
     format!("arrow_cast('{text}', '{name}')")
 }
 
-/// A value of the column's own type, if the query orders that as ashore does.
+/// `text` as a literal of the column's type. `None` if it does not convert, or DataFusion may order that type
+/// differently from ashore.
 fn value(field: &Field, text: &str) -> Option<Expr> {
     let array: ArrayRef = Arc::new(StringArray::from(vec![text]));
-    let array = convert(&array, field).ok().filter(|_| is_counted(field.data_type()))?;
+    let array = convert(&array, field).ok().filter(|_| is_integer_backed(field.data_type()))?;
     ScalarValue::try_from_array(&array, 0).ok().map(lit)
 }
 
 impl LakeSource {
-    /// The query, with this window's bounds if it takes any. They have the type of the window column.
+    /// Plans the query, with this window's bounds if it takes any. The bounds have the type of the window column.
     async fn frame(
         &self,
         engine: &Engine,
@@ -79,10 +80,10 @@ impl LakeSource {
         described(&self.frame(engine, query, filter, first).await?)
     }
 
-    /// At least the rows of the filter.
+    /// A predicate that keeps at least the rows that `filter` wants. `None` if all rows must be read.
     fn condition(&self, frame: &DataFrame, filter: &Filter) -> Result<Option<Expr>> {
         let columns = described(frame)?;
-        // A window that the column cannot have is an error.
+        // Called only for its error, if the column's type cannot have such a window.
         self.ranges(&columns, filter)?;
         let column = |name: &str| {
             let (name, ty) = self.find(&columns, name).ok()?;
@@ -110,7 +111,7 @@ impl LakeSource {
         request: &ReadRequest,
         wanted: &[String],
     ) -> Result<Records> {
-        // A query that takes bounds may depend on them in any way, so it gets each window.
+        // A query that takes bounds may depend on them in any way, so it runs once for each window.
         let passes = match &request.filter {
             Filter::Windows { windows, .. } if query.has_bounds() => windows.iter().copied().map(Some).collect(),
             _ => vec![None],
@@ -149,7 +150,7 @@ impl LakeSource {
     }
 }
 
-/// A query's batches are bounded by rows, and a source's by bytes.
+/// Splits a batch and picks its columns. DataFusion limits its batches by rows, but a source must limit them by bytes.
 fn slices(all: &RecordBatch, places: &[usize]) -> Vec<Result<RecordBatch>> {
     let rows = all.num_rows();
     let step = (all.num_rows() / (batch_bytes(all) / (2 << 20) + 1)).max(1);

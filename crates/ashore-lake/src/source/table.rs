@@ -23,10 +23,10 @@ use crate::stats::Stats;
 use crate::table::Name;
 use crate::types::stored;
 
-/// The table, and its columns in the types that ashore gave them, where it did.
+/// Opens the table and lists its columns, with the types that the ledger remembers where it has them.
 pub fn open(lake: &Lake, name: &Name) -> Result<(TableSnapshot, Vec<Column>)> {
-    // Whoever shares a table may leave its ledger out, and the rows are whole without it.
-    let snapshot = match lake.look(name, None) {
+    // A table may have been shared without its ledger, and its rows can be read without that.
+    let snapshot = match lake.snapshot_by_name(name, None) {
         Err(error) if error.kind() == ErrorKind::Destination => TableSnapshot::without_ledger(lake.open(name)?),
         snapshot => snapshot?,
     };
@@ -42,7 +42,7 @@ pub fn open(lake: &Lake, name: &Name) -> Result<(TableSnapshot, Vec<Column>)> {
 }
 
 impl LakeSource {
-    /// A row is wanted if it is in any of these. If there is none, all are.
+    /// The filter as ranges. A row is wanted if it is in any of them. If the list is empty, all rows are wanted.
     pub(super) fn ranges(&self, columns: &[Column], filter: &Filter) -> Result<Vec<Range>> {
         let column = |name: &str| {
             self.find(columns, name).map(|(name, ty)| ty.map(|ty| TableColumn::new(name.clone(), stored(ty))))
@@ -106,7 +106,7 @@ impl LakeSource {
     }
 }
 
-/// The zeros that fill the places of a `numeric` column are the lake's, and were not in its values.
+/// Turns `numeric` columns into text without trailing zeros. The lake's fixed scale added those to the values.
 fn unpadded(all: &RecordBatch, are_numeric: &[bool]) -> Result<RecordBatch> {
     let column = |((field, array), is_numeric): ((&Arc<Field>, &ArrayRef), &bool)| match field.data_type() {
         DataType::Decimal128(_, 1..) if *is_numeric => {

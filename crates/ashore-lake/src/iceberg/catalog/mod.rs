@@ -19,11 +19,11 @@ use crate::table::Name;
 #[derive(Clone)]
 pub struct Stored {
     pub metadata: Arc<TableMetadata>,
-    /// That of its file.
+    /// The location of the metadata file.
     pub location: String,
 }
 
-/// One change, both as its result and as a REST catalog wants it.
+/// One change to a table: the resulting metadata, and the updates and requirements that a REST catalog wants instead.
 pub struct Commit<'a> {
     pub before: Option<&'a Stored>,
     pub metadata: TableMetadata,
@@ -32,15 +32,16 @@ pub struct Commit<'a> {
 }
 
 pub trait IcebergCatalog: Send + Sync {
-    /// That of a catalog whose tables may be anywhere.
+    /// The address of an external catalog, whose tables may be anywhere. `None` for a catalog that is stored in the
+    /// lake.
     fn address(&self) -> Option<String> {
         None
     }
 
-    /// Whether a table of this catalog may have its files there. A copy of a lake still names the original's.
+    /// Whether the table `name` may have its files in `folder`. A copy of a lake still refers to the original's files.
     fn may_own(&self, name: &Name, folder: &Folder) -> bool;
 
-    /// Whether it is nothing but the numbered files in a table's folder.
+    /// Whether the catalog consists only of the numbered metadata files in each table's folder.
     fn is_folder(&self) -> bool {
         false
     }
@@ -51,15 +52,15 @@ pub trait IcebergCatalog: Send + Sync {
         Ok(self.load(name)?.map(|now| now.location) == stored.map(|stored| stored.location.clone()))
     }
 
-    /// False if the table is no longer as it was before.
+    /// Commits the change. Returns `false` if the table is no longer at `commit.before`.
     fn commit(&self, name: &Name, commit: &Commit<'_>) -> Result<bool>;
 
-    /// Tells readers which version is the current one, where a commit does not.
+    /// Tells readers which version is current, for a catalog whose commit does not do so by itself.
     fn announce(&self, _name: &Name) -> Result<()> {
         Ok(())
     }
 
-    /// Forgets the table, and leaves its data files.
+    /// Removes the table from the catalog, and leaves its data files.
     fn remove(&self, name: &Name) -> Result<()>;
 }
 
@@ -71,12 +72,12 @@ pub fn choose(base: &Folder, query: &str) -> Result<Arc<dyn IcebergCatalog>> {
     })
 }
 
-/// Whether it has the name that a catalog which is a folder gives a metadata file.
+/// Whether `file` is named like the metadata files of a folder catalog: `vN.metadata.json`.
 pub fn is_numbered(file: &str) -> bool {
     versions::number(file).is_some()
 }
 
-/// A metadata file, which may be compressed.
+/// Parses a metadata file, which may be compressed with gzip.
 pub fn unpacked<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let mut plain = Vec::new();
     if bytes.starts_with(&[0x1f, 0x8b]) {

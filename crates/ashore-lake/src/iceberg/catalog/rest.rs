@@ -22,7 +22,7 @@ const PARAMETERS: [&str; 7] = ["catalog", "warehouse", "token", "client_id", "cl
 pub struct Rest {
     url: String,
     parameters: HashMap<String, String>,
-    /// From the first request on.
+    /// `None` until the first request.
     session: Mutex<Option<Arc<Session>>>,
 }
 
@@ -53,7 +53,7 @@ impl Rest {
             .collect();
         let has = |key: &str| parameters.contains_key(key);
         let url = parameters.get("catalog").and_then(|url| url::Url::parse(url).ok());
-        // An unknown one is not shown, since it may be the rest of a secret.
+        // An unknown parameter is not shown in the error, since it may be the rest of a secret.
         let is_bare =
             |url: &url::Url| url.username().is_empty() && url.password().or(url.query()).or(url.fragment()).is_none();
         let mistake = match url.filter(|url| matches!(url.scheme(), "http" | "https") && is_bare(url)) {
@@ -85,13 +85,13 @@ impl Rest {
         if parameter("client_id").is_some() {
             let url = parameter("oauth_url").cloned().unwrap_or_else(|| format!("{}/v1/oauth/tokens", self.url));
             let value = |key: &str| format!("&{key}={}", encoded(parameter(key).map_or("catalog", String::as_str)));
-            let table_spec =
+            let form =
                 format!("grant_type=client_credentials{}", ["client_id", "client_secret", "scope"].map(value).concat());
             let reply = client.send(request(
                 "POST",
                 &url,
                 &[("content-type", "application/x-www-form-urlencoded")],
-                table_spec,
+                form,
             )?)?;
             token = client.accepted(reply)?["access_token"].as_str().map(str::to_owned);
         }
@@ -105,7 +105,7 @@ impl Rest {
         Ok(Arc::new(session))
     }
 
-    /// `None` if the answer has the status `expected`.
+    /// Sends a request and returns the reply's body. Returns `None` if the reply has the status `expected`.
     fn ask(&self, method: &str, path: &str, body: Option<&Value>, expected: u16) -> Result<Option<Value>> {
         let known = locked(&self.session).clone();
         let mut may_renew = known.is_some();
@@ -113,7 +113,8 @@ impl Rest {
         loop {
             *locked(&self.session) = Some(session.clone());
             match session.send(method, &format!("{}/namespaces{path}", session.root), body)? {
-                // A token that has expired is refused before anything is done.
+                // An expired token is refused before the request has any effect, so it is safe to send the request
+                // again.
                 Reply { status: 401 | 419, .. } if std::mem::take(&mut may_renew) => session = self.connect()?,
                 Reply { status, .. } if status == expected => return Ok(None),
                 reply => return session.client.accepted(reply).map(Some),
@@ -165,7 +166,7 @@ impl IcebergCatalog for Rest {
             if self.ask("GET", &namespace, None, 404)?.is_none() {
                 self.ask("POST", "", Some(&json!({"namespace": [name.schema], "properties": {}})), 409)?;
             }
-            // A staged table is no table yet. The commit makes it, with its first rows.
+            // A staged create does not make the table yet. The commit below creates it, together with its first rows.
             let staged = json!({"name": name.table, "location": metadata.location(), "schema": metadata.current_schema(), "stage-create": true});
             let Some(staged) = self.ask("POST", &format!("{namespace}/tables"), Some(&staged), 409)? else {
                 return Ok(false);

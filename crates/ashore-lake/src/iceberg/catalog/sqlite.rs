@@ -52,7 +52,7 @@ impl Sqlite {
 }
 
 impl IcebergCatalog for Sqlite {
-    /// A link may lead from the lake to another disk, or from elsewhere to the lake.
+    /// Compares canonical paths, since a symlink may lead from the lake to another disk, or from elsewhere to the lake.
     fn may_own(&self, name: &Name, folder: &Folder) -> bool {
         let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
         let homes = [self.0.parent().map(PathBuf::from), name.folder.on_disk("")];
@@ -79,7 +79,7 @@ impl IcebergCatalog for Sqlite {
         file.write("", commit.bytes()?)?;
         let has_committed = self.with(OpenFlags::SQLITE_OPEN_CREATE, |connection| {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-let location = file.to_string();
+            let location = file.to_string();
             let changed = if let Some(before) = before {
                 let set = "SET metadata_location = ?3, previous_metadata_location = ?4";
                 let sql = format!("UPDATE iceberg_tables {set} WHERE {WHICH} AND metadata_location = ?4");

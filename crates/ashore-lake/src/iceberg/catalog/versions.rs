@@ -13,7 +13,7 @@ pub fn number(name: &str) -> Option<u64> {
     file_name(name).strip_prefix('v')?.strip_suffix(".metadata.json")?.trim_end_matches(".gz").parse().ok()
 }
 
-/// Oldest first.
+/// The paths of the table's numbered metadata files, oldest first.
 fn names(name: &Name) -> Result<Vec<String>> {
     let mut names: Vec<_> =
         name.folder.join("metadata").children()?.into_iter().filter(|it| number(it).is_some()).collect();
@@ -34,7 +34,7 @@ impl IcebergCatalog for Versions {
         names(name)?.pop().map(|last| read(name.folder.with_account().join(&last).to_string())).transpose()
     }
 
-    /// The same number may be that of a table that has been made again.
+    /// Compares the UUID too, since a table that was dropped and created again may have reached the same number.
     fn is_current(&self, name: &Name, stored: Option<&Stored>) -> Result<bool> {
         let mark = |stored: &Stored| (stored.location.clone(), stored.metadata.uuid());
         Ok(self.load(name)?.as_ref().map(mark) == stored.map(mark))
@@ -44,20 +44,22 @@ impl IcebergCatalog for Versions {
         let next = commit.before.and_then(|stored| number(&stored.location)).unwrap_or(0) + 1;
         let file = format!("metadata/v{next}.metadata.json");
         let bytes = commit.bytes()?;
-        // A put that was tried again may have been refused for its own first try.
+        // A retried put may have been refused because its own first try succeeded.
         let has_committed = name.folder.create(&file, bytes.clone())? || name.folder.read(&file)? == Some(bytes);
-        // The commit stands without it, and the end of the run tries again.
-        let _ = has_committed.then(|| self.announce(name));
+        // The commit is valid without the version hint, and the end of the run tries to write the hint again.
+        if has_committed {
+            let _ = self.announce(name);
+        }
         Ok(has_committed)
     }
 
-    /// Some readers go by the hint alone, so a run that is late must not set it back.
+    /// Writes `version-hint.text`. Some readers rely on that hint alone, so a slow run must not set it back.
     fn announce(&self, name: &Name) -> Result<()> {
         let highest = || Ok(names(name)?.last().and_then(|last| number(last)).map(|last| last.to_string().into()));
         name.folder.update("metadata/version-hint.text", highest)
     }
 
-    /// From the newest, so that a drop that is cut short leaves an earlier version, with its ledger.
+    /// Deletes the newest files first, so that an interrupted drop leaves an earlier version, with its ledger.
     fn remove(&self, name: &Name) -> Result<()> {
         names(name)?.into_iter().rev().try_for_each(|file| name.folder.delete([file]))
     }
