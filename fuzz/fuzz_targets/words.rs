@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let _ = ashore_core::tags::Selector::parse(text).map(|tags| tags.select(&["a".to_owned()]));
     let _ = ashore_core::template::Template::parse(text).map(|sql| sql.with_names(|_| "t".into()).sql(|_| "?".into()));
     let _ = (TypeName::parse(text), table_name(text), Files::parse_age(text), ashore_core::secret::redact(text));
-    let _ = ashore_core::watermark::Reach::new(&Lookback::Length(text.to_owned())).map(|it| it.before(0, 0));
+    let _ = ashore_core::watermark::LookbackSpan::new(&Lookback::Length(text.to_owned())).map(|it| it.before(0, 0));
     let name = clean(text, Naming { style: ColumnNames::Snake, has_paths: true });
     assert!(fit(&name, "_idx", 63).len() <= 63);
 

@@ -2,14 +2,21 @@
 //!
 //! An instant is microseconds since 1970 in UTC. A wall time is the same count on a zone's clock.
 
+use std::ops::Range;
+
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::names::shown;
-use crate::value::time::MICROS;
 use crate::{Error, Result};
 
+/// The length of a day, in microseconds.
+pub const DAY: i64 = 86_400_000_000;
+/// The years 1 to 9999, in days since 1970.
+pub const DAYS: Range<i64> = -719_162..2_932_897;
+/// The same years in microseconds.
+pub const MICROS: Range<i64> = DAYS.start * DAY..DAYS.end * DAY;
 pub(crate) const SECOND: i64 = 1_000_000;
 pub(crate) const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 

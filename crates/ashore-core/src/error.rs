@@ -189,12 +189,12 @@ impl Error {
 
     /// A bad row that a destination has found, without saying which.
     pub fn refusal(message: impl Into<String>) -> Self {
-        Self::bad_row(message).perhaps_of_a_row()
+        Self::bad_row(message).maybe_a_refusal()
     }
 
     /// Marks a destination's error as one that a single row may have caused.
     #[must_use]
-    pub fn perhaps_of_a_row(mut self) -> Self {
+    pub fn maybe_a_refusal(mut self) -> Self {
         self.0.is_refusal = true;
         self
     }
@@ -267,9 +267,15 @@ impl Error {
 
     #[must_use]
     pub fn reworded(mut self, change: impl Fn(&str) -> String) -> Self {
+        self.reword(&change);
+        self
+    }
+
+    fn reword(&mut self, change: &dyn Fn(&str) -> String) {
         self.0.message = change(&self.0.message);
         self.0.hint = self.0.hint.as_deref().map(change);
-        self
+        self.0.values = self.0.values.as_deref().map(change);
+        self.0.others.iter_mut().for_each(|other| other.reword(change));
     }
 
     #[must_use]
@@ -357,4 +363,17 @@ pub struct Problem {
     pub key: String,
     /// What is wrong with it.
     pub error: Error,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rewording_reaches_every_part() {
+        let errors = ["first secret", "second secret"].map(|message| Error::destination(message).ending(": secret"));
+        let error = Error::all(errors).unwrap_err().reworded(|text| text.replace("secret", "***"));
+        assert_eq!(error.others()[0].message(), "second ***: ***");
+        assert_eq!(error.without_values(), "first ***");
+    }
 }

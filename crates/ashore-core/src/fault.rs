@@ -25,7 +25,7 @@ pub const COMMITTED: &str = "committed";
 pub const POINTS: [&str; 6] = [BEGUN, WRITING, WRITTEN, APPLIED, PREPARED, COMMITTED];
 
 /// In a database whose DDL autocommits: the commit is done, and the rename of the new table is pending.
-pub const OWED: &str = "owed";
+pub const RENAME_PENDING: &str = "owed";
 
 /// In a load with several streams: the other connections have committed their rows, and the main one has not.
 pub const STREAMED: &str = "streamed";

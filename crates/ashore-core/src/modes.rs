@@ -71,7 +71,7 @@ pub fn calls_function(model: &Model) -> bool {
 }
 
 /// Whether the source can be asked for the rows of a window, or for those after a watermark.
-pub fn is_asked(model: &Model) -> bool {
+pub fn is_queryable(model: &Model) -> bool {
     calls_function(model) || matches!(model.source, Input::Database(_))
 }
 

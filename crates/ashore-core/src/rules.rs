@@ -65,7 +65,7 @@ pub fn checks_of(
 
 /// The error for adding the column `name` to a table that has rows, if the load finds rows by that column. The old rows
 /// would get NULL in it, and never be found. `None` if adding the column is safe.
-pub fn unfindable(write: &TableWrite, name: &String) -> Option<Error> {
+pub fn missing_lookup_column(write: &TableWrite, name: &String) -> Option<Error> {
     let layout = &write.layout;
     let by_watermark = write.replaces_from_watermark();
     let finds = layout.keys.contains(name)

@@ -4,7 +4,7 @@ use crate::calendar::Zone;
 use crate::grid::Grid;
 use crate::model::{Lookback, Windows};
 use crate::names::shown;
-use crate::watermark::Reach;
+use crate::watermark::LookbackSpan;
 use crate::window::{Axis, Ranges, Window};
 use crate::{Error, Result};
 
@@ -28,7 +28,7 @@ pub struct Schedule {
     /// Whether only the last complete window is wanted.
     pub latest: bool,
     /// How long after its end a window is complete, if the model says.
-    pub delay: Option<Reach>,
+    pub delay: Option<LookbackSpan>,
 }
 
 impl Schedule {
@@ -53,11 +53,11 @@ impl Schedule {
         Ok(this)
     }
 
-    fn parse_delay(&self, text: &str) -> Result<Reach> {
-        match (Reach::new(&Lookback::Length(text.to_owned())), self.axis) {
-            (Ok(delay @ Reach::Integer(0)), _)
-            | (Ok(delay @ Reach::Integer(_)), None | Some(Axis::Integer))
-            | (Ok(delay @ Reach::Time(_)), None | Some(Axis::Time)) => Ok(delay),
+    fn parse_delay(&self, text: &str) -> Result<LookbackSpan> {
+        match (LookbackSpan::new(&Lookback::Length(text.to_owned())), self.axis) {
+            (Ok(delay @ LookbackSpan::Integer(0)), _)
+            | (Ok(delay @ LookbackSpan::Integer(_)), None | Some(Axis::Integer))
+            | (Ok(delay @ LookbackSpan::Time(_)), None | Some(Axis::Time)) => Ok(delay),
             _ => Err(Error::usage(format!("{} is not a delay for these windows", shown(text)))
                 .with_hint("write a length such as `2 hours`, or an integer for windows of integers")),
         }
@@ -66,7 +66,7 @@ impl Schedule {
     /// Subtracts the delay from `edge`, which is the clock or the source's greatest integer.
     pub fn delayed(&self, edge: i64) -> i64 {
         match self.delay {
-            Some(Reach::Integer(count)) => edge.saturating_sub(count),
+            Some(LookbackSpan::Integer(count)) => edge.saturating_sub(count),
             delay => delay.and_then(|delay| delay.before(edge, edge)).unwrap_or(edge),
         }
     }

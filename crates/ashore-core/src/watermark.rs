@@ -180,13 +180,13 @@ pub fn is_after(micros: i64, ty: ColumnType) -> impl Fn(&Key) -> bool {
 
 /// A look-back that has been checked.
 #[derive(Debug, Clone, Copy)]
-pub enum Reach {
+pub enum LookbackSpan {
     Time(Span),
     Integer(i64),
     ClosingDay(u8),
 }
 
-impl Reach {
+impl LookbackSpan {
     pub fn new(lookback: &Lookback) -> Result<Self> {
         match lookback {
             &Lookback::ClosingDay(day @ 1..=31) => Ok(Self::ClosingDay(day)),
@@ -245,7 +245,7 @@ mod tests {
 
     fn start(lookback: Lookback, stored: &str, ty: ColumnType, now: &str) -> Option<String> {
         let (stored, now) = (Scalar::parse(stored, ty).unwrap(), Moment::parse(now).unwrap().micros);
-        Reach::new(&lookback).unwrap().from(&stored, now).map(|start| start.text)
+        LookbackSpan::new(&lookback).unwrap().from(&stored, now).map(|start| start.text)
     }
 
     #[test]

@@ -151,8 +151,12 @@ pub fn converted(array: &ArrayRef, to: &Field) -> Result<ArrayRef> {
     convert(array, to).map_err(|mismatch| {
         let name = shown(to.name());
         let value = shown(&value_text(array, mismatch.row).unwrap_or_default());
-        Error::destination(format!("the column {name} has {value}, which does not fit {}: {}", hive_type(to), mismatch.why))
-            .with_hint("give the column a type that holds all of its values, and reload with --recreate")
+        Error::destination(format!(
+            "the column {name} has {value}, which does not fit {}: {}",
+            hive_type(to),
+            mismatch.why
+        ))
+        .with_hint("give the column a type that holds all of its values, and reload with --recreate")
     })
 }
 

@@ -95,7 +95,7 @@ impl Destination for LakeDestination {
             ),
         );
         if target.connection.staging.is_some() {
-            let error = contract::idle_staging(self.limits().product);
+            let error = contract::unsupported_staging_url(self.limits().product);
             found.push(Problem { key: "target.connection".to_owned(), error });
         }
         found
@@ -192,8 +192,10 @@ impl Catalog for LakeDestination {
     async fn claimed(&self, table: &Resolved, windows: &[Option<Window>]) -> Result<Vec<bool>> {
         let sidecar = self.lake.sidecar(table);
         let windows = windows.to_vec();
-        self.on(table, move |_, table| Ok(windows.iter().map(|it| claim::is_held(&sidecar, &table.model, *it)).collect()))
-            .await
+        self.on(table, move |_, table| {
+            Ok(windows.iter().map(|it| claim::is_held(&sidecar, &table.model, *it)).collect())
+        })
+        .await
     }
 
     async fn has_rows_in(&self, table: &Resolved, column: &TableColumn, window: Window, zone: &Zone) -> Result<bool> {

@@ -12,7 +12,8 @@ use crate::lake::{Lake, decode_level};
 
 pub fn ledgers(lake: &Lake) -> Result<Vec<String>> {
     let mut all = Vec::new();
-    for schema in lake.base.children()?.iter().map(|name| decode_level(name)).filter(|it| it.starts_with(LEDGER_SCHEMA)) {
+    for schema in lake.base.children()?.iter().map(|name| decode_level(name)).filter(|it| it.starts_with(LEDGER_SCHEMA))
+    {
         if !lake.ledger(&schema).list("")?.is_empty() {
             all.push(schema);
         }

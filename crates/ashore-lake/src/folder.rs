@@ -164,7 +164,8 @@ impl Table for FolderTable {
         // Hidden files are listed first, so that a file that is moved into place meanwhile is not missed.
         let pending_deletes = self.pending_deletes()?;
         let hidden = self.folder.list(&format!("{OWN}/new"))?;
-        let listed = self.folder.list("")?.into_iter().filter(|it| is_data(&it.name) && !pending_deletes.contains(&it.name));
+        let listed =
+            self.folder.list("")?.into_iter().filter(|it| is_data(&it.name) && !pending_deletes.contains(&it.name));
         let mut all: BTreeMap<_, _> = listed.map(|it| (it.name.clone(), it)).collect();
         for (name, from) in &entry.moves {
             if let Some(waiting) = hidden.iter().find(|it| it.name == *from) {

@@ -166,7 +166,11 @@ pub fn deliver(lake: &Lake, table: &Name, snapshot: &TableSnapshot, is_wanted: b
         })?;
         snapshot.table.folder().delete(file)?;
     }
-    if is_wanted || !snapshot.state.owed_rejects.is_empty() { lake.snapshot_by_name(&name, None)?.table.finish() } else { Ok(()) }
+    if is_wanted || !snapshot.state.owed_rejects.is_empty() {
+        lake.snapshot_by_name(&name, None)?.table.finish()
+    } else {
+        Ok(())
+    }
 }
 
 fn next_batch(all: &mut impl Iterator<Item = Result<Row>>) -> Result<Option<RecordBatch>> {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::state::{self, ModelState, State};
 use crate::table::{Change, DataFile, Table, TableSpec, is_ashore_data_file};
-use crate::types::{named, of_field, hive_type};
+use crate::types::{hive_type, named, of_field};
 
 const COPY: &str = "last.json";
 
@@ -41,7 +41,9 @@ impl TableSnapshot {
     pub fn read(table: Arc<dyn Table>, sidecar: Option<Folder>) -> Result<Option<Self>> {
         if let Some(number) = table.found().and_then(|found| found.state) {
             return match state::read(table.folder(), &state::file_name(number))? {
-                Some(state) => Ok(Some(Self { table, sidecar, state: Arc::new(state), continuity: Continuity::Intact })),
+                Some(state) => {
+                    Ok(Some(Self { table, sidecar, state: Arc::new(state), continuity: Continuity::Intact }))
+                }
                 None if !table.is_current()? => Ok(None),
                 None if let Some(state) = Self::from_copy(&*table, sidecar.as_ref())? => {
                     Ok(Some(Self { table, sidecar, state: Arc::new(state), continuity: Continuity::Intact }))
@@ -53,7 +55,8 @@ impl TableSnapshot {
                 .with_hint("restore that file, or drop the table with `ashore drop` and load it again")),
             };
         }
-        let copy: Copy = sidecar.as_ref().map(|sidecar| state::read(sidecar, COPY)).transpose()?.flatten().unwrap_or_default();
+        let copy: Copy =
+            sidecar.as_ref().map(|sidecar| state::read(sidecar, COPY)).transpose()?.flatten().unwrap_or_default();
         let continuity = match table.found() {
             _ if copy.identity.is_empty() => Continuity::Intact,
             Some(_) if table.files()?.iter().any(|file| file.rows > 0) => Continuity::Replaced,

@@ -51,7 +51,9 @@ impl Stat {
             Statistics::Int32(it) if is_integer_backed(ty) => {
                 [it.min_opt(), it.max_opt()].map(|it| Some(Key::Integer((*it?).into())))
             }
-            Statistics::Int64(it) if is_integer_backed(ty) => [it.min_opt(), it.max_opt()].map(|it| Some(Key::Integer(*it?))),
+            Statistics::Int64(it) if is_integer_backed(ty) => {
+                [it.min_opt(), it.max_opt()].map(|it| Some(Key::Integer(*it?)))
+            }
             // Old writers ordered text by signed bytes.
             Statistics::ByteArray(it) if *ty == DataType::Utf8 && !statistics.is_min_max_deprecated() => {
                 [it.min_bytes_opt(), it.max_bytes_opt()].map(text)

@@ -112,7 +112,9 @@ pub fn hive_type(field: &Field) -> String {
             format!("struct<{}>", fields.join(","))
         }
         DataType::Map(entries, _) => match entries.data_type() {
-            DataType::Struct(both) => format!("map<{}>", both.iter().map(|it| hive_type(it)).collect::<Vec<_>>().join(",")),
+            DataType::Struct(both) => {
+                format!("map<{}>", both.iter().map(|it| hive_type(it)).collect::<Vec<_>>().join(","))
+            }
             _ => "map".to_owned(),
         },
         _ => "string".to_owned(),

@@ -166,6 +166,7 @@ impl Writer {
         for spool in std::mem::take(&mut self.waiting).into_iter().filter(|spool| spool.rows > 0) {
             let mut next = Self::new(self.table.clone(), self.table_spec.clone(), self.stop.clone())?;
             next.round = self.round + 1;
+            next.label = self.label;
             spool.batches().try_for_each(|records| next.write(&records?))?;
             self.done.extend(next.finish()?);
         }

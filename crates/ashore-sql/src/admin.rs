@@ -72,7 +72,7 @@ pub async fn replace_view(pool: &Pool, view: &ViewLoad) -> Result<()> {
         driver.savepoint(Savepoint::Set, "in_place").await?;
         match driver.run(&statements(views::in_place(dialect, &target, &old, &view.sql)?)).await {
             Err(error) if error.is(Cause::OtherColumns) => {
-                driver.savepoint(Savepoint::Return, "in_place").await?;
+                driver.savepoint(Savepoint::RollBack, "in_place").await?;
                 is_done = false;
             }
             result => drop(result?),

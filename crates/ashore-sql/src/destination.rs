@@ -117,13 +117,13 @@ impl Destination for SqlDestination {
     }
 
     fn problems(&self, model: &Model) -> Vec<Problem> {
-        let mut problems = idle_write_options(model, self.limits().product);
+        let mut problems = unsupported_write_options(model, self.limits().product);
         let product = self.limits().product;
         problems.retain(|it| !(it.key.ends_with(".streams") && self.pool.dialect().capabilities().streaming.is_some()));
         let connection = &model.target.connection;
         let bulk = Bulk::default();
         let error = connection.staging.as_ref().and_then(|staging| match self.pool.dialect().copy_files(&bulk, &[]) {
-            None => Some(idle_staging(product)),
+            None => Some(unsupported_staging_url(product)),
             Some(_) if model.target.method == Method::Insert => Some(
                 Error::usage("`method` is `insert`, and the connection has a `staging_url`")
                     .with_hint("remove one of them"),

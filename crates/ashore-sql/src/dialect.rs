@@ -247,7 +247,7 @@ pub trait Dialect: DmlSyntax {
 
     /// Whether this column's collation can treat two different texts as equal, and may be a default that the user never
     /// chose. A load then checks that its keys do not collide.
-    fn folds(&self, _column: &TableColumn) -> bool {
+    fn collation_equates_texts(&self, _column: &TableColumn) -> bool {
         false
     }
 
@@ -297,7 +297,7 @@ pub trait Dialect: DmlSyntax {
 
     /// One atomic statement that renames `target` to `retired`, and `new` to `target`. `retired` is `None` if `target`
     /// does not exist. Needed only under `CommitStrategy::AutocommitDdl`.
-    fn exchange(&self, new: &Relation, target: &Relation, retired: Option<&Relation>) -> String {
+    fn swap_tables(&self, new: &Relation, target: &Relation, retired: Option<&Relation>) -> String {
         let moves = retired.map(|retired| (target, retired)).into_iter().chain([(new, target)]);
         format!(
             "RENAME TABLE {}",

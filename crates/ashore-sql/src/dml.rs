@@ -113,7 +113,7 @@ pub trait DmlSyntax: Syntax {
 
     /// A locking hint that follows a table's alias. It keeps other transactions from inserting a row that the statement
     /// has found missing.
-    fn holding(&self) -> &'static str {
+    fn range_lock_hint(&self) -> &'static str {
         ""
     }
 

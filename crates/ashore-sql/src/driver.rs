@@ -65,12 +65,12 @@ pub struct Bulk {
     pub detects_duplicates: bool,
     /// Whether the table may have a conflict rule that skips or replaces a row which breaks a constraint. The write
     /// must override that rule, and fail instead.
-    pub overrules_table: bool,
+    pub overrides_conflict_rule: bool,
     /// Whether rows go as INSERT statements, although the database has a bulk protocol.
     pub inserts: bool,
     /// Whether the user requires the bulk protocol. If the server forbids it, the write must fail, and not fall back to
     /// INSERT statements.
-    pub insists: bool,
+    pub requires_bulk_protocol: bool,
 }
 
 /// The outcome of another try for a claim.
@@ -93,7 +93,7 @@ pub enum Savepoint {
     SetInStaging,
     Release,
     /// Rolls back to the savepoint, and releases it.
-    Return,
+    RollBack,
 }
 
 /// One connection to a destination. No setting or lock may outlive a transaction, so that the driver works through a
@@ -151,7 +151,7 @@ pub trait Driver: Send {
         let words: &[_] = match mark {
             Savepoint::Set | Savepoint::SetInStaging => &["SAVEPOINT"],
             Savepoint::Release => &["RELEASE SAVEPOINT"],
-            Savepoint::Return => &["ROLLBACK TO SAVEPOINT", "RELEASE SAVEPOINT"],
+            Savepoint::RollBack => &["ROLLBACK TO SAVEPOINT", "RELEASE SAVEPOINT"],
         };
         self.run(&words.iter().map(|word| format!("{word} ashore_{name}").into()).collect::<Vec<_>>()).await.map(drop)
     }

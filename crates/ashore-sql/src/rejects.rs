@@ -82,9 +82,9 @@ pub async fn store(
         keys: Vec::new(),
         is_new: false,
         detects_duplicates: false,
-        overrules_table: false,
+        overrides_conflict_rule: false,
         inserts: write.options.method == Method::Insert,
-        insists: false,
+        requires_bulk_protocol: false,
     };
     let count = rejects.count;
     let mut chunk = Vec::new();

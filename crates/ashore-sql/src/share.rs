@@ -113,7 +113,7 @@ impl Sharing for SqlDestination {
             columns: staging::columns(dialect, write),
             keys: write.layout.keys.iter().chain(&write.layout.unique_key).cloned().collect(),
             inserts: write.options.method == Method::Insert,
-            insists: write.options.method == Method::Bulk,
+            requires_bulk_protocol: write.options.method == Method::Bulk,
             ..Bulk::default()
         };
         Ok(Box::new(SqlPart { driver: take_place(&pool, write, share).await?, pool, bulk, writer, rows: 0 }))

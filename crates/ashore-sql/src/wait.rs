@@ -86,7 +86,7 @@ pub enum Activity {
         holder: String,
     },
     /// The session is waiting for another load, which is making progress.
-    BehindRival {
+    BlockedByAnotherLoad {
         holder: String,
     },
     /// The session and the lock's holder are waiting for each other.
@@ -176,7 +176,9 @@ impl Monitor {
                         }
                         continue;
                     }
-                    Activity::Blocked { holder } | Activity::BehindRival { holder } => wait.still_held_by(&holder)?,
+                    Activity::Blocked { holder } | Activity::BlockedByAnotherLoad { holder } => {
+                        wait.still_held_by(&holder)?
+                    }
                     // The server resolves a deadlock by ending one of the two sessions.
                     Activity::Working | Activity::Deadlocked => {}
                 }

@@ -106,7 +106,7 @@ impl Driver for Watched {
         result.map_err(|error| match last {
             _ if !error.is(Cause::Locked) => monitor.explain(error, &sql, false),
             Activity::Deadlocked => Error::transient("another run holds the table, and waits for this one"),
-            Activity::Blocked { holder } | Activity::BehindRival { holder } => error.with_hint(holder),
+            Activity::Blocked { holder } | Activity::BlockedByAnotherLoad { holder } => error.with_hint(holder),
             _ => error.with_hint("another connection"),
         })
     }

@@ -58,7 +58,10 @@ pub async fn run(mut waiting: Vec<Task<'_>>, options: &RunOptions) -> Vec<ModelR
             }
         };
 
-        let failed = task.after.iter().find_map(|at| failures.get(at));
+        let failed = task.after.iter().find_map(|at| failures.get(at)).cloned();
+        if let Some(failed) = &failed {
+            failures.extend(task.jobs.iter().map(|(at, _)| (*at, failed.clone())));
+        }
         let obstacle = match failed {
             Some(failed) => Some(format!("not started, since its upstream {failed} has failed")),
             None if halt.load(Ordering::Relaxed) => Some("not started, since another model has failed".to_owned()),

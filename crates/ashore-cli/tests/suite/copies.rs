@@ -107,7 +107,8 @@ fn a_reload_of_related_tables_deletes_children_before_parents(world: &World) {
     assert_eq!(report["models"][2]["rows"]["rejected"], 1);
     world.expect_query("SELECT id FROM {zones} UNION ALL SELECT id + 10 FROM {orders}", &["12", "2", "3", "7"]);
     world.expect_query("SELECT * FROM {items}", &["2|2", "8|2"]);
-    world.run(&format!("{load} --plan")).succeeded().said(&["so they commit together"]);
+    let plan = world.run(&format!("{load} --plan")).succeeded().json();
+    assert_eq!(plan["models"][0]["notices"][0], "foreign keys tie it to orders, items, so they commit together");
 }
 
 fn a_project_copies_tables_beside_its_other_models(world: &World) {

@@ -72,7 +72,7 @@ fn text_keys_are_exact_and_bounded(world: &World) {
 fn a_swap_that_a_dead_run_owes_is_made_by_the_next(world: &World) {
     world.write("in/a.csv", "id\n1\n");
     world.target("");
-    world.kill_at(fault::OWED, "run");
+    world.kill_at(fault::RENAME_PENDING, "run");
     assert!(!world.tables().contains(&"s.t".to_owned()));
     world.run("run").skipped();
     world.expect_ids("1");

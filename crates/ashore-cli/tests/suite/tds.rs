@@ -191,9 +191,9 @@ impl State {
             let columns = self.tables.remove(&old).unwrap();
             self.tables.insert(format!("{}.[{}]", old.split('.').next().unwrap(), after(", N'")), columns);
         } else if sql.starts_with("SELECT TOP 0 ") {
-            let is_asked = |(name, _): &&(String, String)| has(&format!("[{name}]"));
+            let is_queryable = |(name, _): &&(String, String)| has(&format!("[{name}]"));
             return result(
-                &Vec::from_iter(self.tables[&after(" FROM ")].iter().filter(is_asked).map(|it| (&*it.0, &*it.1))),
+                &Vec::from_iter(self.tables[&after(" FROM ")].iter().filter(is_queryable).map(|it| (&*it.0, &*it.1))),
                 &[],
             );
         } else if has("create_date") {

@@ -39,9 +39,9 @@ pub trait Destination: Send + Sync {
     /// The settings of this model that the destination cannot honour.
     fn problems(&self, model: &Model) -> Vec<Problem> {
         let product = self.limits().product;
-        let mut problems = idle_write_options(model, product);
+        let mut problems = unsupported_write_options(model, product);
         if model.target.connection.staging.is_some() {
-            problems.push(Problem { key: "target.connection".to_owned(), error: idle_staging(product) });
+            problems.push(Problem { key: "target.connection".to_owned(), error: unsupported_staging_url(product) });
         }
         problems
     }
@@ -82,7 +82,7 @@ pub fn check_count(checks: &[Check], rows: u64) -> Result<()> {
 }
 
 /// A problem for each of the model's `write_options`, for a destination that takes none.
-pub fn idle_write_options(model: &Model, product: &str) -> Vec<Problem> {
+pub fn unsupported_write_options(model: &Model, product: &str) -> Vec<Problem> {
     let idle = |key| Problem {
         key: format!("target.write_options.{key}"),
         error: Error::usage(format!("`{key}` has no effect on {product}")).with_hint("remove it"),
@@ -91,6 +91,6 @@ pub fn idle_write_options(model: &Model, product: &str) -> Vec<Problem> {
 }
 
 /// The error for a `staging_url` on a destination that takes none.
-pub fn idle_staging(product: &str) -> Error {
+pub fn unsupported_staging_url(product: &str) -> Error {
     Error::usage(format!("{product} does not copy rows in from a `staging_url`")).with_hint("remove it")
 }

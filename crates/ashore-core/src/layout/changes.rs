@@ -79,7 +79,7 @@ impl Changes<'_> {
         }
         let transform = &self.model.transform;
         let keys = key_columns(target).into_iter().chain(target.carried.not_null.iter().map(String::as_str));
-        let keys: Vec<_> = keys.map(|key| self.fitted(transform.landed(key))).collect();
+        let keys: Vec<_> = keys.map(|key| self.fitted(transform.name_after_rename(key))).collect();
         for column in &mut new {
             let is_key =
                 keys.contains(&column.name) || (column.name == VALID_FROM && target.scd2_effective_column.is_some());
@@ -132,7 +132,7 @@ impl Changes<'_> {
     }
 
     fn declared(&self, declared: &Column, whole: &Shape) -> Result<NewColumn> {
-        let name = self.fitted(self.model.transform.landed(&declared.name));
+        let name = self.fitted(self.model.transform.name_after_rename(&declared.name));
         let wanted = match TypeName::parse(&declared.data_type)? {
             TypeName::Portable(ty) => self.wanted(ty, self.is_long(&name, whole.column(&name))),
             native => native,

@@ -40,7 +40,7 @@ impl<'a> Finder<'a> {
 
     /// Finds the column for a name in the model, which may be its name before `rename_columns`.
     pub fn meant(&self, name: &str) -> Option<&'a TableColumn> {
-        self.find(self.transform.landed(name))
+        self.find(self.transform.name_after_rename(name))
     }
 
     /// The table's name for a column that the model names. `role` describes the column in the error if there is none.

@@ -200,7 +200,7 @@ impl Layout {
             let carried = shape.column(&system::carried(at)).map(|column| column.name.clone());
             let is_absent = carried.is_some() || (shape.columns.is_empty() && finder.meant(name).is_none());
             is_scope_carried |=
-                is_absent && scope.is_some_and(|scope| transform.is_same(transform.sourced(name), scope));
+                is_absent && scope.is_some_and(|scope| transform.is_same(transform.name_before_rename(name), scope));
             self.watermark.extend(names("watermark column", &[carried.unwrap_or_else(|| name.clone())])?);
         }
         self.scope_column =

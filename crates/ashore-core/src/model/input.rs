@@ -165,7 +165,7 @@ pub struct DatabaseInput {
     pub applies_row_security: bool,
     /// The ids of the Postgres tables that inherit from this one and are copied separately, so their rows are left out.
     #[doc(hidden)]
-    pub without_heirs: Vec<u64>,
+    pub excluded_child_tables: Vec<u64>,
 }
 
 /// What to read in a database.
@@ -203,6 +203,6 @@ impl Tables {
 impl DatabaseInput {
     /// These rows of this database.
     pub fn new(connection: Connection, rows: DatabaseRows) -> Self {
-        Self { connection, rows, chunk_rows: None, applies_row_security: false, without_heirs: Vec::new() }
+        Self { connection, rows, chunk_rows: None, applies_row_security: false, excluded_child_tables: Vec::new() }
     }
 }

@@ -79,13 +79,13 @@ impl Transform {
     }
 
     /// A column's name after `rename_columns`, given its name before or after that step.
-    pub fn landed<'a>(&'a self, name: &'a str) -> &'a str {
+    pub fn name_after_rename<'a>(&'a self, name: &'a str) -> &'a str {
         let is_new = self.rename_columns.iter().any(|(_, new)| self.is_same(new, name));
         self.rename_columns.iter().find(|(old, _)| !is_new && self.is_same(old, name)).map_or(name, |(_, new)| new)
     }
 
     /// A column's name before `rename_columns`.
-    pub fn sourced<'a>(&'a self, name: &'a str) -> &'a str {
+    pub fn name_before_rename<'a>(&'a self, name: &'a str) -> &'a str {
         self.rename_columns.iter().find(|(_, new)| self.is_same(new, name)).map_or(name, |(old, _)| old)
     }
 }

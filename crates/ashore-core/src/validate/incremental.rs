@@ -3,7 +3,7 @@
 use super::{Check, load_id, reloads_fully};
 use crate::model::{Lookback, WriteMode};
 use crate::schedule::Schedule;
-use crate::watermark::Reach;
+use crate::watermark::LookbackSpan;
 
 impl Check<'_> {
     pub(super) fn windows(&mut self) {
@@ -83,7 +83,7 @@ impl Check<'_> {
                 "keep one, or compute the greater of them in the function",
             ),
             (
-                watermark.cumulative && super::is_asked(model),
+                watermark.cumulative && super::is_queryable(model),
                 "`cumulative` has no effect, since the watermark always filters a table, a query or a function",
                 "remove it",
             ),
@@ -94,9 +94,9 @@ impl Check<'_> {
     }
 
     fn lookback(&mut self, key: &str, lookback: Option<&Lookback>, of_folders: bool) {
-        match lookback.map(Reach::new) {
+        match lookback.map(LookbackSpan::new) {
             Some(Err(error)) => self.add(key, error),
-            Some(Ok(Reach::Integer(_))) => {
+            Some(Ok(LookbackSpan::Integer(_))) => {
                 self.refuse(of_folders, key, "the look-back of date folders needs a unit", "write it like `2 days`");
             }
             _ => {}

@@ -104,7 +104,7 @@ impl Check<'_> {
     fn columns(&mut self) {
         let target = &self.model.target;
         let transform = &self.model.transform;
-        let cleaned = |name: &str| clean(transform.landed(name), transform.naming());
+        let cleaned = |name: &str| clean(transform.name_after_rename(name), transform.naming());
         let mut declared = HashMap::new();
         for (at, column) in target.columns.iter().enumerate() {
             let key = format!("target.columns.{at}");

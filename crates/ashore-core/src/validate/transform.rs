@@ -43,10 +43,12 @@ impl Check<'_> {
     /// Whether `select_columns` or `drop_columns` keeps this column from the table.
     pub(super) fn is_dropped(&self, name: &str) -> bool {
         let transform = &self.model.transform;
-        let is_it = |other: &str| transform.is_same(transform.sourced(other), transform.sourced(name));
+        let is_it =
+            |other: &str| transform.is_same(transform.name_before_rename(other), transform.name_before_rename(name));
         let stays = system::columns(self.model).contains(&name)
             || self.model.target.partition_columns.iter().any(|it| is_it(&it.column));
-        let has = |names: &[String]| names.iter().any(|other| transform.is_same(other, transform.sourced(name)));
+        let has =
+            |names: &[String]| names.iter().any(|other| transform.is_same(other, transform.name_before_rename(name)));
         !stays
             && (has(&transform.drop_columns)
                 || !(transform.select_columns.is_empty() || has(&transform.select_columns)))
@@ -173,7 +175,8 @@ impl Check<'_> {
             self.refuse(is_new && is_old, "transform.rename_columns", &message, "give the second a name of its own");
         }
 
-        let is_it = |a: &str, b: &str| transform.is_same(transform.sourced(a), transform.sourced(b));
+        let is_it =
+            |a: &str, b: &str| transform.is_same(transform.name_before_rename(a), transform.name_before_rename(b));
         let leads =
             transform.latest_data_columns.first().zip(watermark.first()).is_none_or(|(own, name)| is_it(own, name));
         self.refuse(

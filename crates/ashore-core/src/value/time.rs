@@ -1,16 +1,9 @@
 //! Dates and times as ISO 8601 text.
 
-use std::ops::Range;
-
 use jiff::SignedDuration;
 use jiff::civil::Date;
 
-/// The length of a day, in microseconds.
-pub const DAY: i64 = 86_400_000_000;
-/// The years 1 to 9999, in days since 1970.
-pub const DAYS: Range<i64> = -719_162..2_932_897;
-/// The same years in microseconds.
-pub const MICROS: Range<i64> = DAYS.start * DAY..DAYS.end * DAY;
+pub use crate::calendar::{DAY, DAYS, MICROS};
 
 const EPOCH: Date = Date::constant(1970, 1, 1);
 

@@ -196,7 +196,8 @@ impl Table for DeltaTable {
         let batches = snapshot.add_actions_batches(false).map_err(|error| failed(&self.folder, &error))?;
         let mut encoded_paths = HashMap::new();
         for paths in batches.iter().filter_map(|batch| batch.column_by_name("path")?.as_string_opt::<i32>()) {
-            encoded_paths.extend(paths.iter().flatten().map(|path| (percent_decode_str(path).decode_utf8_lossy(), path)));
+            encoded_paths
+                .extend(paths.iter().flatten().map(|path| (percent_decode_str(path).decode_utf8_lossy(), path)));
         }
         let file = |view: deltalake_core::kernel::LogicalFileView| {
             if view.deletion_vector_descriptor().is_some() {
@@ -260,7 +261,9 @@ impl Table for DeltaTable {
             Some(head) => {
                 protocol::allow_writing(&head.protocol, &head.metadata, removes).map_err(|it| it.context(&self.folder))
             }
-            None => refuse_foreign_files(&self.folder, |name| name.starts_with(LOG) || is_ashore_data_file(name, "delta")),
+            None => {
+                refuse_foreign_files(&self.folder, |name| name.starts_with(LOG) || is_ashore_data_file(name, "delta"))
+            }
         }
     }
 

@@ -24,7 +24,8 @@ use catalog::{Commit, IcebergCatalog, Stored};
 use manifests::Manifests;
 
 use crate::table::{
-    Catalog, Change, DataFile, Found, Name, Partition, Place, Table, TableSpec, is_ashore_data_file, refuse_foreign_files,
+    Catalog, Change, DataFile, Found, Name, Partition, Place, Table, TableSpec, is_ashore_data_file,
+    refuse_foreign_files,
 };
 
 const STATE: &str = "ashore.state";

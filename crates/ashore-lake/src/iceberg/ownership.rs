@@ -32,7 +32,9 @@ impl IcebergTable {
         }
         let mut foreign = self.folder.join("metadata").children()?;
         foreign.retain(|file| file.ends_with(".metadata.json") && is_numbered(file) != self.catalog.is_folder());
-        if !foreign.is_empty() && let Some((stored, _)) = &self.head {
+        if !foreign.is_empty()
+            && let Some((stored, _)) = &self.head
+        {
             let own = self.ancestors(stored)?;
             foreign.retain(|file| !own.contains(file));
         }

@@ -90,7 +90,7 @@ impl Attempt {
     /// Fails if the table's rows do not allow the change of its columns.
     fn allow_alterations(&self, files: &[DataFile]) -> Result<()> {
         let layout = &self.write.layout;
-        if let Some(error) = layout.added.iter().find_map(|name| rules::unfindable(&self.write, name))
+        if let Some(error) = layout.added.iter().find_map(|name| rules::missing_lookup_column(&self.write, name))
             && files.iter().any(|file| file.rows > 0)
         {
             return Err(error);

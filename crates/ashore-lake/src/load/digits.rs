@@ -32,7 +32,10 @@ fn digits_needed(text: &str) -> Option<(i64, i64)> {
 pub fn mismatches(array: &ArrayRef) -> impl Iterator<Item = (usize, &'static str)> {
     let texts = array.as_string_opt::<i32>().into_iter().flatten().enumerate();
     texts.filter_map(|(row, text)| {
-        match text.filter(|it| it.len() > DIGITS as usize || !it.ends_with(|c: char| c.is_ascii_digit())).map(digits_needed)? {
+        match text
+            .filter(|it| it.len() > DIGITS as usize || !it.ends_with(|c: char| c.is_ascii_digit()))
+            .map(digits_needed)?
+        {
             None => Some((row, "a decimal in a lake must be finite")),
             Some((whole, places)) => {
                 (whole + places > DIGITS).then_some((row, "a decimal in a lake has at most 38 digits"))

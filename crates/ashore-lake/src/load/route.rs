@@ -11,7 +11,7 @@ use crate::merge::unique_sets;
 use crate::query::quote;
 use crate::snapshot::TableSnapshot;
 use crate::table::{Partition, TableSpec};
-use crate::types::{new_field, hive_type};
+use crate::types::{hive_type, new_field};
 
 pub struct Route {
     /// Why the rows are staged in a temporary file. `None` for a direct load.
@@ -86,7 +86,9 @@ impl Route {
         let column = |name: &str| {
             let field = self.table_spec.schema.field_with_name(name).ok();
             field
-                .map(|it| format!("{} {}{}", quote(name), hive_type(it), if it.is_nullable() { "" } else { " NOT NULL" }))
+                .map(|it| {
+                    format!("{} {}{}", quote(name), hive_type(it), if it.is_nullable() { "" } else { " NOT NULL" })
+                })
                 .unwrap_or_default()
         };
         let layout = &write.layout;

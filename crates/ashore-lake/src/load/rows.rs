@@ -32,7 +32,8 @@ pub fn mismatches(
 ) -> Result<BTreeMap<usize, Error>> {
     let mut found = BTreeMap::new();
     let options = &write.options.write_options;
-    let needs_full_folder_names = format == TableFormat::Parquet || options.generate_manifest || options.register_symlink_table;
+    let needs_full_folder_names =
+        format == TableFormat::Parquet || options.generate_manifest || options.register_symlink_table;
     for (written, array) in write.layout.sent().zip(records.columns()) {
         let field = schema.field_with_name(&written.column.name)?;
         let mut refuse = |row: usize, why: &str, hint: &str| {
@@ -52,7 +53,8 @@ pub fn mismatches(
                 (0..array.len()).filter_map(|row| Some((row, convert(&array.slice(row, 1), field).err()?.why)));
             narrow.for_each(|(row, why)| refuse(row, why, "mend the value, or give the column a type that holds it"));
         }
-        let is_folder = table_spec.omits_partition_columns && table_spec.partitions.iter().any(|it| it.column == *field.name());
+        let is_folder =
+            table_spec.omits_partition_columns && table_spec.partitions.iter().any(|it| it.column == *field.name());
         for (row, text) in array.as_string_opt::<i32>().filter(|_| is_folder).into_iter().flatten().enumerate() {
             if text.is_some_and(|text| text.is_empty() || text == MISSING) {
                 refuse(
@@ -125,16 +127,23 @@ impl Attempt {
     fn writer(&mut self) -> Result<&mut Writer> {
         Ok(match &mut self.writer {
             Some(writer) => writer,
-            none => none.insert(Writer::new(self.initial_snapshot.table.clone(), self.table_spec.clone(), self.stop.clone())?),
+            none => none.insert(Writer::new(
+                self.initial_snapshot.table.clone(),
+                self.table_spec.clone(),
+                self.stop.clone(),
+            )?),
         })
     }
 
     /// Counts the digits of the table's existing values in this column, once, and returns the column's digits so far.
     pub(super) fn observe_table(&mut self, name: &str) -> Result<Digits> {
         let files = self.existing_files(&self.initial_snapshot)?;
-        let old = self.initial_snapshot.table_spec().and_then(|table_spec| table_spec.schema.field_with_name(name).ok());
+        let old =
+            self.initial_snapshot.table_spec().and_then(|table_spec| table_spec.schema.field_with_name(name).ok());
         let digits = self.digits.entry(name.to_owned()).or_default();
-        if !digits.knows_table && let Some(old) = old {
+        if !digits.knows_table
+            && let Some(old) = old
+        {
             digits.knows_table = true;
             for records in scan(files, Arc::new(Schema::new(vec![old.clone()])), |_, _| true) {
                 digits.observe(self.stop.check().and(records)?.column(0));

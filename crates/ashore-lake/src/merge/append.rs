@@ -132,7 +132,9 @@ impl Merge<'_> {
                     clashes.rows.entry(number).or_default().push(clashes.values.len());
                 }
                 let is_taken = !old.is_empty() || new.iter().any(|row| numbers[*row] == NO_STAGED_ROW);
-                clashes.values.push(Contested { is_taken, error: with_row_values(error.clone(), &sides.new, new[0], keys) });
+                clashes
+                    .values
+                    .push(Contested { is_taken, error: with_row_values(error.clone(), &sides.new, new[0], keys) });
             }
         }
         Ok(())

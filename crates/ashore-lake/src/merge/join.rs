@@ -160,7 +160,8 @@ impl Merge<'_> {
         let has_old = join.old != Old::None && !self.files.is_empty();
         let share =
             self.staged.bytes * (join.columns.fields().len() as u64 + 1) / (self.schema.fields().len() as u64 + 1);
-        let count = ((share + rows * ROW_BYTES) * (1 + u64::from(has_old)) * 5 / 4 / budget + 1).min(MAX_BUCKETS) as usize;
+        let count =
+            ((share + rows * ROW_BYTES) * (1 + u64::from(has_old)) * 5 / 4 / budget + 1).min(MAX_BUCKETS) as usize;
         let mut new = spools(count);
         let mut old = spools(count);
         let words = vec![0; if has_old { (rows / 4).min(budget / 8) as usize + 1 } else { 1 }];
@@ -232,7 +233,9 @@ impl Merge<'_> {
         let first = self.numbers_of(file).start;
         let columns = join.columns.clone();
         Ok(Box::new(
-            groups.into_iter().flat_map(move |group| self.surviving_rows(reader.read(group, &columns), first + group.first)),
+            groups
+                .into_iter()
+                .flat_map(move |group| self.surviving_rows(reader.read(group, &columns), first + group.first)),
         ))
     }
 }

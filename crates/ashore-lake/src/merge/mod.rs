@@ -202,7 +202,9 @@ impl<'a> Merge<'a> {
         let schema = schema.clone();
         flattened(Reader::open(&self.files[file]).map(|reader| -> Batches<'_> {
             Box::new(
-                reader.groups().flat_map(move |group| self.surviving_rows(reader.read(group, &schema), first + group.first)),
+                reader
+                    .groups()
+                    .flat_map(move |group| self.surviving_rows(reader.read(group, &schema), first + group.first)),
             )
         }))
     }
@@ -265,7 +267,8 @@ impl<'a> Merge<'a> {
             let reader = Reader::open(file)?;
             let mut found = RoaringTreemap::new();
             for group in reader.groups().filter(|it| range.may_hold_any(&reader.stats(*it, &schema), it.rows)) {
-                for records in self.surviving_rows(reader.read(group, &schema), self.numbers_of(at).start + group.first) {
+                for records in self.surviving_rows(reader.read(group, &schema), self.numbers_of(at).start + group.first)
+                {
                     let records = records?;
                     found.extend(range.holds(&records)?.values().set_indices().map(|row| numbers(&records)[row]));
                 }

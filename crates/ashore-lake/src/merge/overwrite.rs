@@ -238,7 +238,12 @@ impl Merge<'_> {
                     None
                 };
                 if let Some(what) = cut {
-                    return Err(with_row_values(rules::cut_group(self.write, what), &records, row, &self.write.layout.keys));
+                    return Err(with_row_values(
+                        rules::cut_group(self.write, what),
+                        &records,
+                        row,
+                        &self.write.layout.keys,
+                    ));
                 }
                 let gives_way = group.is_outranked() || group.has_later;
                 let created = group.created.as_ref().filter(|_| !gives_way);
@@ -249,8 +254,11 @@ impl Merge<'_> {
                 creations.extend(created);
             }
             self.mark_rows(skipped, Vec::new());
-            if !creations.is_empty() && let Some((names, encoder)) = &rules.creation {
-                let (schema, mut arrays, _) = filter_record_batch(&records, &BooleanArray::from(is_built))?.into_parts();
+            if !creations.is_empty()
+                && let Some((names, encoder)) = &rules.creation
+            {
+                let (schema, mut arrays, _) =
+                    filter_record_batch(&records, &BooleanArray::from(is_built))?.into_parts();
                 let parser = encoder.converter.parser();
                 for (name, array) in
                     names.iter().zip(encoder.converter.convert_rows(creations.iter().map(|it| parser.parse(it)))?)

@@ -143,8 +143,17 @@ impl Merge<'_> {
             let update = self.update(&sides)?;
             let tracked = self.tracked(&sides)?;
             let (built, skipped, late, updated) = Default::default();
-            let mut merger =
-                HistoryMerger { history: &history, times: &times, newer, update, tracked, built, skipped, late, updated };
+            let mut merger = HistoryMerger {
+                history: &history,
+                times: &times,
+                newer,
+                update,
+                tracked,
+                built,
+                skipped,
+                late,
+                updated,
+            };
             sides.groups().for_each(|[new, old]| merger.merge_key(new, old));
 
             let new_numbers = numbers(&sides.new);
@@ -204,7 +213,12 @@ impl<'a> HistoryMerger<'a> {
         let [starts, old_starts, old_ends] = self.times;
         let version = |row: &usize| {
             let end = Some(old_ends.row(*row)).filter(|end| *end != self.history.no_time.row());
-            Version { rows: BuiltRow { old: Some(*row), new: None }, start: old_starts.row(*row), end, is_touched: false }
+            Version {
+                rows: BuiltRow { old: Some(*row), new: None },
+                start: old_starts.row(*row),
+                end,
+                is_touched: false,
+            }
         };
         let mut versions: Vec<_> = old.iter().map(version).collect();
         versions.sort_by_key(|version| version.start);

@@ -74,7 +74,7 @@ impl LakeSource {
     pub(super) fn read_table(&self, name: &Name, request: &ReadRequest, wanted: &[String]) -> Result<Records> {
         let (snapshot, columns) = open(&self.lake, name)?;
         let ranges = Arc::new(self.ranges(&columns, &request.filter)?);
-        let table_spec = snapshot.table_spec().ok_or_else(|| Error::internal("a table has no form"))?;
+        let table_spec = snapshot.table_spec().ok_or_else(|| Error::internal("a table has no columns"))?;
         let names = wanted.iter().chain(&request.group_by).map(|name| Ok(&self.find(&columns, name)?.0));
         let names = names.chain(ranges.iter().map(|it| Ok(&it.column)));
         let places = names.map(|name: Result<_>| Ok(table_spec.schema.index_of(name?)?)).collect::<Result<Vec<_>>>()?;

@@ -78,7 +78,7 @@ async fn rename(
         }
         let retired = retired(&filled);
         driver.run(&Vec::from_iter(dialect.analyze_new(&dialect.table(&filled)).map(Into::into))).await?;
-        driver.one(dialect.exchange(&filled, target, old.is_some().then_some(&retired)).into()).await?;
+        driver.one(dialect.swap_tables(&filled, target, old.is_some().then_some(&retired)).into()).await?;
     }
     let mut head = entry.lock_and_read(driver).await?;
     // If somebody has dropped the new table, the ledger records rows that are gone, so the state is voided.

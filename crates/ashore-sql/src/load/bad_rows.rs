@@ -65,7 +65,7 @@ impl TableLoad {
             Err(error) if error.is_refusal() && !error.is(Cause::NeedsStaging) => {
                 // A SQLite table can be declared to roll back the whole transaction at a conflict, which leaves no
                 // savepoint.
-                driver.savepoint(Savepoint::Return, "rows").await.map_err(|_| error.clone())?;
+                driver.savepoint(Savepoint::RollBack, "rows").await.map_err(|_| error.clone())?;
                 Ok(Some(error))
             }
             Err(error) => Err(error),

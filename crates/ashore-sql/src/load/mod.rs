@@ -246,7 +246,7 @@ impl SqlTransaction {
             if let Some(stage) = self.try_apply(has_early_ddl).await? {
                 return Ok(stage);
             }
-            self.driver.savepoint(Savepoint::Return, "load").await?;
+            self.driver.savepoint(Savepoint::RollBack, "load").await?;
             for (table, (rows, notices)) in self.tables.iter_mut().zip(before) {
                 table.rows = rows;
                 table.script.notices.truncate(notices);
@@ -387,7 +387,7 @@ impl Transaction for SqlTransaction {
         let Self { pool, driver, mut tables, .. } = *self;
         tables.iter_mut().for_each(TableLoad::remember_commit);
         pool.give_back(driver).await;
-        fault::pause(fault::OWED).await;
+        fault::pause(fault::RENAME_PENDING).await;
         for table in &mut tables {
             table.follow_commit().await;
         }

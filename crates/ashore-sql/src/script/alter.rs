@@ -24,7 +24,7 @@ pub fn steps(cx: &Context<'_>, notices: &mut Vec<String>) -> Result<Vec<Step>> {
         let table = cx.dialect.table(&cx.filled);
         let name = cx.dialect.quote(&column.name);
         let any = cx.dialect.first(&format!("SELECT 1 FROM {}", cx.dialect.table(&cx.target)));
-        steps.extend(rules::unfindable(cx.write, &column.name).map(|error| Role::Refuses(error).of(any)));
+        steps.extend(rules::missing_lookup_column(cx.write, &column.name).map(|error| Role::Refuses(error).of(any)));
         steps.extend(plain([cx
             .dialect
             .add_column(&table, &format!("{name} {}", cx.dialect.column_type(&column.stored)))]));

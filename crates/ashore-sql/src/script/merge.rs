@@ -223,7 +223,7 @@ impl<'a> Merge<'a> {
         if let Some(steps) = self.in_one_pass().filter(|_| update.iter().any(|it| matches!(it.role, Role::Updates))) {
             return steps;
         }
-        let holding = self.cx.dialect.holding();
+        let holding = self.cx.dialect.range_lock_hint();
         let is_new = format!(" WHERE NOT EXISTS (SELECT 1 FROM {table} AS t{holding} WHERE {same_key})");
         let insert = Vec::from_iter(self.insert(&is_new));
         // Updating first frees unique values for new rows, but where rows point at each other, they must exist first.

@@ -300,9 +300,9 @@ impl Script {
             keys: write.layout.keys.iter().chain(&write.layout.unique_key).cloned().collect(),
             is_new: landing.makes_table() && !write.isolates_bad_rows,
             detects_duplicates: upserts,
-            overrules_table: facts.table.as_ref().is_some_and(|table| table.has_conflict_rule),
+            overrides_conflict_rule: facts.table.as_ref().is_some_and(|table| table.has_conflict_rule),
             inserts: write.options.method == Method::Insert,
-            insists: write.options.method == Method::Bulk,
+            requires_bulk_protocol: write.options.method == Method::Bulk,
         };
         let acts_at_once = !route.staged && !landing.makes_table() && (landing != Landing::Keep || upserts);
         let alters_at_once =
@@ -406,7 +406,7 @@ impl Script {
         let mut later = Vec::new();
         if let Some(new) = &self.pending_rename {
             let old = (self.route.landing != Landing::Create).then(|| retired(new));
-            later.push(dialect.exchange(new, &Relation::target(&write.table), old.as_ref()));
+            later.push(dialect.swap_tables(new, &Relation::target(&write.table), old.as_ref()));
         }
         later.extend(self.later_views.iter().map(ToString::to_string));
         later.extend(self.later_indexes.iter().map(|(_, create)| create.to_string()));

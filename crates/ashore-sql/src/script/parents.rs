@@ -107,7 +107,7 @@ impl Parent<'_> {
                 "SELECT {} FROM {} AS c{} JOIN {} AS t ON {} WHERE {}",
                 cx.as_text("t", &key.parent_columns),
                 dialect.table(&key.child),
-                dialect.holding(),
+                dialect.range_lock_hint(),
                 merge.table,
                 points_at(cx, key),
                 filter.join(" AND ")

@@ -248,7 +248,7 @@ fn apply(cx: &Context<'_>, staging: &Relation, script: &mut Script) -> Result<()
 pub fn pull(cx: &Context<'_>, pushdown: &Pushdown, script: &Script) -> Vec<Step> {
     let dialect = cx.dialect;
     let bulk = &script.bulk;
-    let strict = if bulk.overrules_table { dialect.capabilities().fail_on_conflict } else { "" };
+    let strict = if bulk.overrides_conflict_rule { dialect.capabilities().fail_on_conflict } else { "" };
     let rows = match script.route.staged {
         true => format!("SELECT p.*, row_number() OVER {} FROM ({}) AS p", dialect.unordered_window(), pushdown.sql),
         false => pushdown.sql.clone(),
@@ -303,7 +303,10 @@ fn check_keys(cx: &Context<'_>, staging: &str) -> Option<Step> {
     let padded = columns.iter().copied().filter(is_padded);
     let lengths =
         padded.filter_map(|column| Some(format!("{}({})", dialect.capabilities().padded_length?, name(column))));
-    let spellings = columns.iter().filter(|column| dialect.folds(column)).map(|column| dialect.bytewise(&name(column)));
+    let spellings = columns
+        .iter()
+        .filter(|column| dialect.collation_equates_texts(column))
+        .map(|column| dialect.bytewise(&name(column)));
     let differs = joined(lengths.chain(spellings), " OR ", |value| format!("min({value}) < max({value})"));
     let list = cx.list(keys);
     let table = dialect.table(&cx.target);

@@ -40,8 +40,8 @@ pub struct Spec {
     pub rows: Rows,
     pub style: Naming,
     pub applies_row_security: bool,
-    /// See `DatabaseInput::without_heirs`.
-    pub without_heirs: Vec<u64>,
+    /// See `DatabaseInput::excluded_child_tables`.
+    pub excluded_child_tables: Vec<u64>,
     pub chunk_rows: Option<u64>,
     /// The model's key, for chunks where the source has no primary key.
     pub keys: Vec<String>,

@@ -62,7 +62,7 @@ impl Select<'_> {
             return if self.has_bounds() { Err(Error::internal("a query got no bounds")) } else { Ok(None) };
         };
         let own = self.spec.find(self.columns, name).ok().and_then(|column| window_bounds(window, zone, column.ty?));
-        let usual = if window.axis == Axis::Time { self.syntax.usual_moment() } else { ColumnType::BigInt };
+        let usual = if window.axis == Axis::Time { self.syntax.default_bound_type() } else { ColumnType::BigInt };
         let is_unknown = !self.columns.is_empty() && self.spec.find(self.columns, name).is_err();
         if is_unknown && matches!(usual, ColumnType::Timestamp(_)) && zone.name() != "UTC" {
             return Err(Error::input(format!(
@@ -77,9 +77,9 @@ impl Select<'_> {
 
     fn from(&self, mut bound: impl FnMut(usize) -> String) -> String {
         match &self.spec.rows {
-            Rows::Table(relation) if !self.spec.without_heirs.is_empty() => {
+            Rows::Table(relation) if !self.spec.excluded_child_tables.is_empty() => {
                 let table = self.syntax.table(relation);
-                let ids = joined(&self.spec.without_heirs, ", ", |id| format!("'{id}'"));
+                let ids = joined(&self.spec.excluded_child_tables, ", ", |id| format!("'{id}'"));
                 format!("(SELECT * FROM {table} WHERE tableoid NOT IN ({ids})) q")
             }
             Rows::Table(relation) => format!("{} q", self.syntax.table(relation)),

@@ -41,7 +41,7 @@ pub enum Address {
 /// column.
 pub trait SourceSyntax: Syntax {
     /// The type of `{{ since }}` and `{{ until }}` in a time window, when the window column does not determine it.
-    fn usual_moment(&self) -> ColumnType {
+    fn default_bound_type(&self) -> ColumnType {
         ColumnType::Timestamp(6)
     }
 

@@ -61,7 +61,7 @@ impl<'a> Scope<'a> {
                 .target
                 .columns
                 .iter()
-                .find(|it| model.transform.is_same(model.transform.landed(&it.name), name))?;
+                .find(|it| model.transform.is_same(model.transform.name_after_rename(&it.name), name))?;
             let Ok(TypeName::Portable(ty)) = TypeName::parse(&declared.data_type) else { return None };
             Some((ty, false))
         };
@@ -84,7 +84,7 @@ impl<'a> Scope<'a> {
         let mut changed = transform.additional_columns.iter().map(|it| &it.column).chain(partitions).chain(hinted);
         let renamed = transform.rename_columns.iter().find(|(old, _)| transform.is_same(old, spelling));
         let is_other = changed.any(|name| transform.is_same(name, spelling))
-            || (renamed.is_none() && transform.sourced(spelling) != spelling);
+            || (renamed.is_none() && transform.name_before_rename(spelling) != spelling);
         match self.table_type(renamed.map_or(spelling, |(_, new)| new)).filter(|_| !is_other) {
             None => (own, true),
             // The column's own limits are checked once the row is known to be kept.

@@ -147,8 +147,8 @@ impl Scope<'_> {
         let latest = transform.latest_data_columns.iter().map(|name| ("`latest_data_columns`", name));
         let mut slots = Vec::new();
         for (key, name) in keys.chain(latest).chain(watermark.map(|name| ("the watermark", name))) {
-            let column =
-                self.values(key, if self.position(name).is_some() { name } else { transform.sourced(name) })?;
+            let column = self
+                .values(key, if self.position(name).is_some() { name } else { transform.name_before_rename(name) })?;
             // If an expression later converts this text to a time or a number, rank by the converted value, not the
             // text.
             let is_text = |slot: usize| matches!(self.transform_plan.slots[slot].ty, Some(ColumnType::Text(_)));
@@ -257,7 +257,9 @@ impl Scope<'_> {
 
         let compares = model.target.replace_by_watermark
             || (model.target.write_mode == WriteMode::Append && !reloads_fully(&model.target));
-        for name in model.watermark.iter().flat_map(|it| &it.columns).map(|name| model.transform.sourced(name)) {
+        for name in
+            model.watermark.iter().flat_map(|it| &it.columns).map(|name| model.transform.name_before_rename(name))
+        {
             let column = self.values("the watermark", name)?;
             let slot = raw(self, name).unwrap_or(column.slot);
             let types = [slot, column.slot].map(|slot| self.transform_plan.slots[slot].ty);
@@ -291,7 +293,7 @@ impl Scope<'_> {
         };
         let mut order = found("`select_columns`", &transform.select_columns)?;
         let dropped = found("`drop_columns`", &transform.drop_columns)?;
-        let mut partitions = model.target.partition_columns.iter().map(|it| transform.sourced(&it.column));
+        let mut partitions = model.target.partition_columns.iter().map(|it| transform.name_before_rename(&it.column));
         let partitions: Vec<_> = partitions.by_ref().filter_map(|name| self.position(name)).collect();
         let is_kept =
             |at: &usize| partitions.contains(at) || (transform.select_columns.is_empty() && !dropped.contains(at));
@@ -324,7 +326,7 @@ impl Scope<'_> {
     fn carry(&mut self, marked: Vec<Column>) {
         let transform = &self.context.model.transform;
         for (at, Column { about, slot, .. }) in marked.into_iter().enumerate() {
-            let landed = self.position(transform.landed(&about.spelling));
+            let landed = self.position(transform.name_after_rename(&about.spelling));
             if landed.is_none_or(|at| self.columns[at].slot != slot) {
                 // The type must hold the values of earlier files too, one of which is the stored watermark.
                 let ty = match about.ty {

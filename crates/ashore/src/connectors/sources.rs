@@ -95,12 +95,12 @@ pub(super) fn lake(mut spec: SourceSpec<'_>) -> Result<Box<dyn Source>> {
 pub(super) fn sql(mut spec: SourceSpec<'_>) -> Result<Box<dyn Source>> {
     let SourceSpec { model, input, .. } = spec;
     let zone = model.windows.as_ref().and_then(|windows| windows.timezone.clone());
-    let sourced = |name: &str| model.transform.sourced(name).to_owned();
+    let sourced = |name: &str| model.transform.name_before_rename(name).to_owned();
     let spec = Spec {
         rows: rows(&mut spec)?,
         style: model.transform.naming(),
         applies_row_security: input.applies_row_security,
-        without_heirs: input.without_heirs.clone(),
+        excluded_child_tables: input.excluded_child_tables.clone(),
         chunk_rows: input.chunk_rows.map(Into::into),
         keys: key_columns(&model.target).into_iter().map(sourced).collect(),
         watermark: model.watermark.iter().flat_map(|it| &it.columns).map(|name| sourced(name)).collect(),

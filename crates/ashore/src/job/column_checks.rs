@@ -82,7 +82,7 @@ pub fn require_columns(model: &Model, shape: &Shape) -> Result<()> {
     let transform = &model.transform;
     let spellings = || shape.columns.iter().map(|column| &*column.spelling);
     let is_missing = |name: &&str| {
-        let name = transform.landed(name);
+        let name = transform.name_after_rename(name);
         !shape.columns.is_empty()
             && !spellings().any(|own| transform.is_same(own, name) || own.eq_ignore_ascii_case(name))
     };

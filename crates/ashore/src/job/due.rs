@@ -85,7 +85,7 @@ impl Job<'_> {
 
     pub(super) async fn unwindowed(&mut self, snapshot: &Snapshot, done: &Done) -> Result<Due> {
         let request = &self.request.clone();
-        if !self.is_early {
+        if !self.awaits_upstream_tables {
             for column in request.model.watermark.iter().flat_map(|watermark| &watermark.columns) {
                 self.source.column_stats(&request.cleaned(column), Axis::Time, false).await?;
             }
@@ -125,7 +125,7 @@ impl Job<'_> {
         let axis = self.request.schedule.as_ref().and_then(|schedule| schedule.axis);
         if is_needed
             && self.column_stats.is_none()
-            && !self.is_early
+            && !self.awaits_upstream_tables
             && let Some((column, axis)) = self.request.scope_column().zip(axis)
         {
             self.column_stats = Some(self.source.column_stats(&column, axis, true).await?);
@@ -143,7 +143,7 @@ impl Job<'_> {
         let reached = greatest.map(|greatest| schedule.delayed(greatest).saturating_add(1));
         let reached =
             reached.max(progress.windows.coverage.iter().next_back().map(|done| done.until)).unwrap_or(i64::MIN);
-        self.request.settled = (counts && !takes_bounds(model) && !self.is_early).then_some(reached);
+        self.request.settled = (counts && !takes_bounds(model) && !self.awaits_upstream_tables).then_some(reached);
         let all = if reloads_fully(&model.target) { Some(self.unwindowed(snapshot, done).await?.loads) } else { None };
         let plan = |job: &mut Self, reopened: &Ranges, done: &mut Done| {
             job.range = job.request.range(schedule, greatest, true);

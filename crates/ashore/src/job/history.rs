@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use ashore_core::destination::{Cell, RowSink, Snapshot};
-use ashore_core::modes::{is_asked, reloads_fully};
+use ashore_core::modes::{is_queryable, reloads_fully};
 use ashore_core::names::listed;
 use ashore_core::source::{Change, Listing};
 use ashore_core::state::Cursor;
@@ -69,7 +69,7 @@ impl Job<'_> {
                 _ => counted(versions, "old version"),
             }));
         }
-        if is_asked(model) {
+        if is_queryable(model) {
             return Ok(of_files(snapshot, false, |_| false));
         } else if !self.request.has_files()
             || snapshot.state.progress.files.has_other_rows

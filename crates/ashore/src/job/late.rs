@@ -30,7 +30,7 @@ const PAUSES: [u64; 3] = [20, 80, 200];
 impl Job<'_> {
     /// The source's transactions that are open, and are still open after a short wait.
     pub(super) async fn open_transactions(&self) -> Result<OpenTransactions> {
-        if self.is_early || self.request.replay.is_some() || !self.request.uses_position() {
+        if self.awaits_upstream_tables || self.request.replay.is_some() || !self.request.uses_position() {
             return Ok(OpenTransactions::Impossible);
         }
         let mut open = self.source.open_transactions().await?;
@@ -52,8 +52,9 @@ impl Job<'_> {
     pub(super) async fn horizon(&self, progress: &Progress) -> Result<TransactionHorizon> {
         let model = self.request.model;
         let mut greatest = BTreeMap::new();
-        let is_asked = model.source.database().is_some() && !self.is_early && self.request.replay.is_none();
-        let Some(watermark) = model.watermark.as_ref().filter(|_| is_asked) else {
+        let is_queryable =
+            model.source.database().is_some() && !self.awaits_upstream_tables && self.request.replay.is_none();
+        let Some(watermark) = model.watermark.as_ref().filter(|_| is_queryable) else {
             return Ok(TransactionHorizon::Clear);
         };
         for name in watermark.columns.iter().map(|name| self.request.cleaned(name)) {
@@ -126,7 +127,8 @@ impl Job<'_> {
         let request = &self.request;
         let model = self.request.model;
         let clock = self.request.delayed_clock();
-        let Some(column) = request.scope_column().filter(|_| last.axis == Axis::Time && !self.is_early) else {
+        let Some(column) = request.scope_column().filter(|_| last.axis == Axis::Time && !self.awaits_upstream_tables)
+        else {
             return Ok(None);
         };
         // There is no need to guess for an upstream, whose ledger says what it is ready for and what it has changed.
@@ -168,7 +170,7 @@ impl Job<'_> {
             return Ok(Remedies::default());
         }
         let can_replace = !takes_bounds(model)
-            || self.is_early
+            || self.awaits_upstream_tables
             || self.describe_window(&column, window).await?.column(&column).is_some();
         // A late row changes an aggregate's rows, so its window is replaced. Any other source may have purged rows that
         // the table must keep, so its window is only topped up.

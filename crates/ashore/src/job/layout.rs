@@ -71,10 +71,10 @@ impl Job<'_> {
         let finder = Finder::new(existing, transform, &limits);
         let is_inferred = |name: &&str| {
             let is_hinted = transform.schema_hints.iter().any(|hint| transform.is_same(&hint.column, name));
-            let column = finder.find(transform.landed(name));
+            let column = finder.find(transform.name_after_rename(name));
             !is_hinted && column.map_or(target.columns.is_empty(), |column| column.inferred)
         };
-        let keys = key_columns(target).into_iter().map(|key| transform.sourced(key));
+        let keys = key_columns(target).into_iter().map(|key| transform.name_before_rename(key));
         let keys = keys.chain(transform.deduplicate_columns.iter().map(String::as_str));
         keys.filter(is_inferred).map(|name| clean(name, transform.naming())).collect()
     }
@@ -338,7 +338,7 @@ impl Job<'_> {
 fn omissible(model: &Model, shape: &Shape, layout: &Layout) -> Vec<(String, String)> {
     let transform = &model.transform;
     let token = |written: &Written| {
-        let source = shape.column(&clean(transform.sourced(&written.source), transform.naming()))?;
+        let source = shape.column(&clean(transform.name_before_rename(&written.source), transform.naming()))?;
         let is_computed = transform.additional_columns.iter().any(|it| transform.is_same(&it.column, &source.name));
         let is_free = written.purpose.is_data() && !is_computed && !layout.keys.contains(&written.column.name);
         (is_free && shape.may_omit(source)).then(|| (written.column.name.clone(), null_token(&source.name)))

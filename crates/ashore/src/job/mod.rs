@@ -28,7 +28,7 @@ use std::sync::Arc;
 use ashore_core::destination::share::Share;
 use ashore_core::destination::{Defaults, Destination};
 use ashore_core::model::{Caller, Materialization, Model};
-use ashore_core::modes::{is_asked, load_id};
+use ashore_core::modes::{is_queryable, load_id};
 use ashore_core::names::{listed, shown};
 use ashore_core::resolve::{Environment, Resolved};
 use ashore_core::secret::masked;
@@ -69,7 +69,7 @@ pub struct Job<'a> {
     /// The range of the last plan's windows.
     pub range: Option<Window>,
     /// Whether the model's query reads tables that the plan has yet to build, so that the source cannot be queried.
-    is_early: bool,
+    awaits_upstream_tables: bool,
     /// Whether the job is only planned and not run, so that no attempt will show which types are too narrow.
     is_planned: bool,
     /// Whether the job only looks for a refusal, for `status`. It then reads no source except local files.
@@ -156,7 +156,7 @@ impl<'a> Job<'a> {
             memory,
             upstreams: Vec::new(),
             range: None,
-            is_early: false,
+            awaits_upstream_tables: false,
             is_planned: false,
             commits_with: Vec::new(),
             obstacle: None,
@@ -189,7 +189,7 @@ impl<'a> Job<'a> {
 
     /// Whether the source is a database or a function. Either can be asked for a range of rows.
     pub fn is_database(&self) -> bool {
-        is_asked(self.request.model)
+        is_queryable(self.request.model)
     }
 
     /// Finds the table's full name.

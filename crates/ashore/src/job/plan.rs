@@ -78,11 +78,11 @@ impl Job<'_> {
             return Ok(());
         }
         // A query cannot be described before the tables that it reads exist.
-        let is_early = self.is_database() && now.blocks(None);
-        if is_early {
+        let awaits_upstream_tables = self.is_database() && now.blocks(None);
+        if awaits_upstream_tables {
             plan.notices
                 .push(format!("its route and SQL are known once {} has been built", listed(now.blockers(None))));
-            self.is_early = true;
+            self.awaits_upstream_tables = true;
         }
         self.is_planned = true;
         let (snapshot, due) = self.due(&mut Done::default(), &now).await?;
@@ -108,7 +108,7 @@ impl Job<'_> {
         };
 
         let id = self.load_id();
-        if !is_early
+        if !awaits_upstream_tables
             && let Some(Prepared { write, shape, .. }) = self
                 .prepare(&due.loads[at], &due.loads[at + 1..], &snapshot, &InferenceState::new(Depth::Full), &id)
                 .await?

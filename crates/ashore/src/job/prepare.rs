@@ -342,7 +342,8 @@ impl Job<'_> {
     fn keys_in_source(&self, connection: &Connection, layout: &Layout, shape: &Shape) -> Option<Vec<String>> {
         let transform = &self.request.model.transform;
         let in_source = |key: &String| {
-            let name = self.request.cleaned(transform.sourced(&layout.written[layout.position(key)?].source));
+            let name =
+                self.request.cleaned(transform.name_before_rename(&layout.written[layout.position(key)?].source));
             let is_computed = transform
                 .additional_columns
                 .iter()

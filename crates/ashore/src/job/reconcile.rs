@@ -194,7 +194,7 @@ impl Job<'_> {
         progress.watermark.boundary_rows = None;
         if !matches!(own.source, SourceIdentity::Files { .. }) || self.request.is_cumulative() {
             let columns = model.watermark.iter().flat_map(|watermark| &watermark.columns);
-            progress.watermark.tied = columns.map(|name| model.transform.landed(name).to_owned()).collect();
+            progress.watermark.tied = columns.map(|name| model.transform.name_after_rename(name).to_owned()).collect();
         }
     }
 

@@ -5,7 +5,7 @@ use ashore_core::destination::{Followed, Snapshot, TableWrite};
 use ashore_core::destination::{ReplaceScope, WriteOp};
 use ashore_core::layout::Layout;
 use ashore_core::model::{Model, Scd2Missing, WriteMode};
-use ashore_core::modes::{is_asked, is_windowed, reloads_fully, window_column};
+use ashore_core::modes::{is_queryable, is_windowed, reloads_fully, window_column};
 use ashore_core::schedule::Schedule;
 use ashore_core::state::{Changes, Progress, Revision};
 use ashore_core::system::VALID_FROM;
@@ -22,7 +22,7 @@ use crate::transfer::{Diff, Others, Spans};
 /// Whether the model reads only some of its upstreams' rows, and so must be told of changes to the others.
 pub fn is_incremental(model: &Model) -> bool {
     let has_position = is_windowed(model) || model.watermark.is_some();
-    is_asked(model) && model.state && has_position && !reloads_fully(&model.target)
+    is_queryable(model) && model.state && has_position && !reloads_fully(&model.target)
 }
 
 /// Whether the load's rows pass through this process, where they can be observed.
@@ -95,7 +95,7 @@ impl Job<'_> {
     fn rereads(&self, work: &Work) -> bool {
         let model = self.request.model;
         let target = &self.request.model.target;
-        let reads_all = is_asked(model) && model.watermark.is_none() && work.windows.is_empty();
+        let reads_all = is_queryable(model) && model.watermark.is_none() && work.windows.is_empty();
         reloads_fully(target)
             || target.replace_by_watermark
             || target.scd2_missing == Scd2Missing::Close
@@ -175,7 +175,7 @@ impl Job<'_> {
     /// downstream's schedule, and the axis.
     fn column_of(&self, downstream: &Model, layout: &Layout) -> Option<(usize, Schedule, Axis)> {
         let marked = downstream.watermark.as_ref().and_then(|it| it.columns.first()).map(String::as_str);
-        let name = downstream.transform.sourced(window_column(downstream).or(marked)?);
+        let name = downstream.transform.name_before_rename(window_column(downstream).or(marked)?);
         let at = layout.written.iter().position(|it| self.request.model.transform.is_same(&it.column.name, name))?;
         let schedule = downstream.windows.as_ref().and_then(|it| Schedule::new(it).ok()).unwrap_or_default();
         let is_number = layout.written[at].column.stored.ty.is_number();
@@ -211,7 +211,8 @@ impl Job<'_> {
     /// Whether a downstream has windows over a column of the load, so that the table may be more than a lookup table to
     /// it.
     pub fn is_dated(&self, write: &TableWrite) -> bool {
-        let mut names = self.downstreams.iter().filter_map(|it| Some(it.transform.sourced(window_column(it)?)));
+        let mut names =
+            self.downstreams.iter().filter_map(|it| Some(it.transform.name_before_rename(window_column(it)?)));
         names.any(|name| write.layout.columns.iter().any(|own| self.request.model.transform.is_same(&own.name, name)))
     }
 

@@ -82,7 +82,7 @@ pub fn definition(model: &Model, table: &dyn Fn(&str) -> String) -> Definition {
     let begin = model.watermark.iter().flat_map(|watermark| &watermark.begin);
     add("begin", Vec::from_iter(begin.map(|value| written(value))).join("\n"));
     add("scd2_effective_column", target.scd2_effective_column.as_deref().map(sql).unwrap_or_default());
-    let keys = sorted(key_columns(target).into_iter().map(|key| name(transform.landed(key))).collect());
+    let keys = sorted(key_columns(target).into_iter().map(|key| name(transform.name_after_rename(key))).collect());
     add(KEYS, keys + if target.write_mode == WriteMode::Scd2 { "\nversions" } else { "" });
     let values = model
         .unexpanded

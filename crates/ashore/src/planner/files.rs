@@ -7,7 +7,7 @@ use ashore_core::names::listed;
 use ashore_core::source::{Change, Found, Part};
 use ashore_core::state::{FileMark, Receipt, State};
 use ashore_core::system::FILE_MODIFIED;
-use ashore_core::watermark::Reach;
+use ashore_core::watermark::LookbackSpan;
 use ashore_core::{Error, Result, counted};
 
 use super::{Done, Due, Order, Request, Work};
@@ -32,8 +32,8 @@ pub fn waits_for(young: &[String]) -> String {
 }
 
 impl Request<'_> {
-    fn folder_reach(&self, spec: &Files) -> Option<Reach> {
-        Reach::new(spec.lookback.as_ref().or_else(|| self.model.watermark.as_ref()?.lookback.as_ref())?).ok()
+    fn folder_reach(&self, spec: &Files) -> Option<LookbackSpan> {
+        LookbackSpan::new(spec.lookback.as_ref().or_else(|| self.model.watermark.as_ref()?.lookback.as_ref())?).ok()
     }
 
     /// The earliest date folder to list, given the dates of the folders already loaded. `None` means all folders, as

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ashore_core::destination::{Continuity, OtherModel, Snapshot};
-use ashore_core::modes::{is_asked, load_id, reloads_fully};
+use ashore_core::modes::{is_queryable, load_id, reloads_fully};
 use ashore_core::names::listed;
 use ashore_core::state::{DatabaseIdentity, Lineage, SourceIdentity, State};
 use ashore_core::template::Piece;
@@ -98,7 +98,7 @@ impl Request<'_> {
         let model = self.model;
         let reads_itself = || query(model).is_some_and(|it| it.0.iter().any(|it| matches!(it, Piece::Name(None, _))));
         let is_whole = model.watermark.is_none() && self.schedule.is_none() && load_id(model).is_none();
-        self.appends() && is_asked(model) && is_whole && !self.has_positions && !reads_itself()
+        self.appends() && is_queryable(model) && is_whole && !self.has_positions && !reads_itself()
     }
 
     /// Describes what was done to the table outside ashore. `None` if nothing has invalidated the state.
@@ -220,7 +220,7 @@ impl Request<'_> {
         let stored = state.progress.lineage.as_ref();
         let is_same = stored.is_some_and(|stored| is_same_source(&stored.source, &own.source));
         let is_plain =
-            !is_asked(self.model) && own.definition.keys().all(|part| part == KEYS || part.starts_with("read"));
+            !is_queryable(self.model) && own.definition.keys().all(|part| part == KEYS || part.starts_with("read"));
         let keeps = if reloads_fully(&self.model.target) {
             false
         } else if own.source == SourceIdentity::Stream && is_same {

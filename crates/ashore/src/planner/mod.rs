@@ -22,7 +22,7 @@ use std::time::SystemTime;
 use ashore_core::calendar::Zone;
 use ashore_core::destination::{ConflictScope, Continuity, Snapshot};
 use ashore_core::model::{Model, WriteMode};
-use ashore_core::modes::{is_asked, is_windowed, owns_table, reloads_fully, window_column};
+use ashore_core::modes::{is_queryable, is_windowed, owns_table, reloads_fully, window_column};
 use ashore_core::names::{clean, listed};
 use ashore_core::schedule::Schedule;
 use ashore_core::source::Part;
@@ -162,7 +162,7 @@ impl Request<'_> {
 
     /// The source's cleaned name for a column, which may be given by its name in the table.
     pub fn cleaned(&self, name: &str) -> String {
-        clean(self.model.transform.sourced(name), self.model.transform.naming())
+        clean(self.model.transform.name_before_rename(name), self.model.transform.naming())
     }
 
     /// The cleaned name of the column that the schedule's windows are over.
@@ -241,7 +241,7 @@ impl Request<'_> {
             Some(watermark) => !watermark.columns.iter().all(is_known),
             None => self.covers() && progress.windows.measure.is_none(),
         };
-        let relies = self.appends() && !self.reload && self.replay.is_none() && is_asked(self.model);
+        let relies = self.appends() && !self.reload && self.replay.is_none() && is_queryable(self.model);
         if is_lost && relies && progress.availability.is_some() && snapshot.contents.has_rows != Some(false) {
             return Err(Error::state(
                 "the table was not loaded by these windows or this watermark, so appending by them would double its rows",

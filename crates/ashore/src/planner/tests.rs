@@ -29,14 +29,14 @@ fn in_tens(memory: &Memory) -> Model {
 #[tokio::test]
 async fn only_new_forgotten_and_looked_back_windows_are_due() {
     let memory = Memory::new();
-    memory.add("items", (0..30).map(|id| (id, 0)));
+    memory.add("items", (0..=30).map(|id| (id, 0)));
     let mut model = in_tens(&memory);
     let options = RunOptions::default();
     assert_eq!(due(&model).await, ["0-10", "10-20", "20-30"]);
     run(&model, &options).await;
     assert_eq!(due(&model).await, [""; 0]);
 
-    memory.add("items", (30..40).map(|id| (id, 0)));
+    memory.add("items", (31..=40).map(|id| (id, 0)));
     let reset = Reset { since: Some("0".to_owned()), until: Some("10".to_owned()), ..Reset::default() };
     Project::new([model.clone()]).unwrap().reset("t", &reset, &options).await.unwrap();
     assert_eq!(due(&model).await, ["0-10", "30-40"]);
@@ -48,12 +48,13 @@ async fn only_new_forgotten_and_looked_back_windows_are_due() {
 }
 
 #[tokio::test]
-async fn a_window_that_the_source_has_not_filled_is_loaded_again() {
+async fn a_window_waits_until_the_source_has_a_value_beyond_it() {
     let memory = Memory::new();
     memory.add("items", (0..15).map(|id| (id, 0)));
     let model = in_tens(&memory);
     run(&model, &RunOptions::default()).await;
-    memory.add("items", (15..20).map(|id| (id, 0)));
+    assert_eq!(memory.rows().len(), 10);
+    memory.add("items", (15..=20).map(|id| (id, 0)));
     assert_eq!(due(&model).await, ["10-20"]);
     run(&model, &RunOptions::default()).await;
     assert_eq!(memory.rows(), Vec::from_iter((0..20).map(|id| (id, 0))));

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use ashore_core::destination::{Overlap, OverlapRange, Snapshot};
 use ashore_core::layout::Layout;
 use ashore_core::model::{Lookback, OnChangedFile, WriteMode};
-use ashore_core::modes::{is_asked, reloads_fully};
+use ashore_core::modes::{is_queryable, reloads_fully};
 use ashore_core::names::shown;
 use ashore_core::row_filter::{Extremes, Marker, RowStats};
 use ashore_core::source::{Filter, Shape};
@@ -15,7 +15,7 @@ use ashore_core::system::Purpose;
 use ashore_core::types::ColumnType;
 use ashore_core::value::infer::of_text;
 use ashore_core::value::time::DAY;
-use ashore_core::watermark::{Reach, Scalar, is_after, order_type};
+use ashore_core::watermark::{LookbackSpan, Scalar, is_after, order_type};
 use ashore_core::{Cause, Error, Result};
 
 use super::ways_out::change_hash;
@@ -82,7 +82,7 @@ struct Column {
     marker: Marker,
     stored: Option<Scalar>,
     begin: Option<Scalar>,
-    reach: Option<Reach>,
+    reach: Option<LookbackSpan>,
     /// Whether the watermark starts anew from the rows that are read.
     rewinds: bool,
 }
@@ -137,7 +137,7 @@ impl Watermarks {
         let spelt = texts.into_iter().flatten().next().map(|text| of_text(text));
         let Some(ty) = own.map(|column| column.stored.ty).or(spelt).and_then(order_type) else { return Ok(None) };
         let [stored, begin] = texts.map(|text| text.and_then(|text| Scalar::parse(text, ty).ok()));
-        let reach = watermark.lookback.as_ref().map(Reach::new).transpose()?;
+        let reach = watermark.lookback.as_ref().map(LookbackSpan::new).transpose()?;
         let mut column = Column { name, marker: marker(request, 0, ty), stored, begin, reach, rewinds: false };
         column.set_start(request, !reloads_fully(&request.model.target), rescan);
         // A value that cannot be parsed here fails the load later, once the rows have come.
@@ -156,9 +156,9 @@ impl Watermarks {
         let has_work = !layout.written.is_empty() || model.target.replace_by_watermark;
         let Some(watermark) = model.watermark.as_ref().filter(|_| has_work) else { return Ok(Self::default()) };
         let is_full = reloads_fully(&model.target);
-        let reach = watermark.lookback.as_ref().map(Reach::new).transpose()?;
+        let reach = watermark.lookback.as_ref().map(LookbackSpan::new).transpose()?;
         let looks_back = reach.is_some() && (work.is_changed || work.parts.is_empty());
-        let filters = is_asked(model) || watermark.cumulative || model.target.replace_by_watermark || looks_back;
+        let filters = is_queryable(model) || watermark.cumulative || model.target.replace_by_watermark || looks_back;
         let hash = change_hash(&(&progress.watermark.values, snapshot.precondition.version));
         let mut this = Self { reading, filters, hash, ..Self::default() };
         let mut has_reach = reach.is_none();
@@ -208,7 +208,7 @@ impl Watermarks {
             let guesses = matches!(this.reading.horizon, TransactionHorizon::Hidden)
                 && (stored.is_none() || progress.watermark.is_from_source);
             let guess =
-                || Reach::new(&Lookback::Length(DEFAULT_LOOKBACKS[usize::from(ty.is_number())].to_owned())).ok();
+                || LookbackSpan::new(&Lookback::Length(DEFAULT_LOOKBACKS[usize::from(ty.is_number())].to_owned())).ok();
             let reach = reach.or_else(|| guess().filter(|_| guesses));
             let mut column = Column { name, marker: marker(request, at, ty), stored, begin, reach, rewinds: false };
             column.set_start(request, filters, this.reading.rescan);
@@ -455,6 +455,10 @@ impl Request<'_> {
     }
 }
 
-fn may_reach(reach: Option<Reach>, ty: ColumnType) -> bool {
-    if matches!(reach, Some(Reach::Integer(_))) { ty.is_number() } else { ty.is_moment() || ty == ColumnType::TEXT }
+fn may_reach(reach: Option<LookbackSpan>, ty: ColumnType) -> bool {
+    if matches!(reach, Some(LookbackSpan::Integer(_))) {
+        ty.is_number()
+    } else {
+        ty.is_moment() || ty == ColumnType::TEXT
+    }
 }

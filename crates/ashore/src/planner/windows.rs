@@ -2,7 +2,7 @@
 
 use ashore_core::destination::{ConflictScope, Snapshot};
 use ashore_core::model::WriteMode;
-use ashore_core::modes::{is_asked, reloads_fully, replaces_windows};
+use ashore_core::modes::{is_queryable, reloads_fully, replaces_windows};
 use ashore_core::schedule::Schedule;
 use ashore_core::state::{Progress, Replaying};
 use ashore_core::types::ColumnType;
@@ -76,7 +76,7 @@ impl Request<'_> {
     /// Widens the schedule of a full refresh to the range that the table has, plus the range that the run asks for.
     pub fn widen_for_refresh(&mut self, progress: &Progress) {
         let is_same_column = progress.windows.measure.as_ref().map(|(column, _)| column.clone()) == self.scope_column();
-        let cannot_tell = takes_bounds(self.model) || !is_asked(self.model);
+        let cannot_tell = takes_bounds(self.model) || !is_queryable(self.model);
         let Some((model, schedule)) = self.original.zip(self.schedule.as_mut()) else { return };
         let own = model.windows.as_ref().and_then(|windows| Schedule::new(windows).ok()).unwrap_or_default();
         let done = progress.windows.coverage.iter().reduce(Window::hull);

@@ -95,7 +95,8 @@ impl Project {
         for (model, table) in models.iter_mut().zip(&found) {
             let is_heir = |other: &&SourceTable| other.family.first().is_some_and(|id| table.family[1..].contains(id));
             if let (Input::Database(input), true) = (&mut model.source, table.family.len() > 1) {
-                input.without_heirs = found.iter().filter(is_heir).flat_map(|heir| heir.family.clone()).collect();
+                input.excluded_child_tables =
+                    found.iter().filter(is_heir).flat_map(|heir| heir.family.clone()).collect();
             }
         }
         for model in models.iter_mut().filter(|model| matches_keys(&model.target) && model.target.keys.is_empty()) {

@@ -50,7 +50,7 @@ async fn a_log_goes_on_from_the_committed_position_whoever_races() {
 #[tokio::test]
 async fn racing_runs_load_each_window_once() {
     let memory = Memory::new();
-    memory.add("items", (0..40).map(|id| (id, 0)));
+    memory.add("items", (0..=40).map(|id| (id, 0)));
     let mut model = memory.model("items");
     let mut windows = Windows::new("id");
     windows.every = Some("10".to_owned());

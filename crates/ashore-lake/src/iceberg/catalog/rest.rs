@@ -87,12 +87,8 @@ impl Rest {
             let value = |key: &str| format!("&{key}={}", encoded(parameter(key).map_or("catalog", String::as_str)));
             let form =
                 format!("grant_type=client_credentials{}", ["client_id", "client_secret", "scope"].map(value).concat());
-            let reply = client.send(request(
-                "POST",
-                &url,
-                &[("content-type", "application/x-www-form-urlencoded")],
-                form,
-            )?)?;
+            let reply =
+                client.send(request("POST", &url, &[("content-type", "application/x-www-form-urlencoded")], form)?)?;
             token = client.accepted(reply)?["access_token"].as_str().map(str::to_owned);
         }
         let mut session =

@@ -214,8 +214,9 @@ impl Reader for AdbcReader {
         let select = select.clone();
         let columns = columns.to_vec();
         let mut sink_copy = sink.clone();
-        *sink =
-            self.call(move |connection| wire::stream(connection, &select, &columns, &mut sink_copy).map(|()| sink_copy)).await?;
+        *sink = self
+            .call(move |connection| wire::stream(connection, &select, &columns, &mut sink_copy).map(|()| sink_copy))
+            .await?;
         Ok(())
     }
 }

@@ -103,7 +103,7 @@ impl Driver for DuckDbDriver {
 
     async fn savepoint(&mut self, mark: Savepoint, _name: &str) -> Result<()> {
         let newest =
-            if matches!(mark, Savepoint::Release | Savepoint::Return) { self.open()?.marks.pop() } else { None };
+            if matches!(mark, Savepoint::Release | Savepoint::RollBack) { self.open()?.marks.pop() } else { None };
         if mark == Savepoint::SetInStaging
             || (mark == Savepoint::Release && newest.is_some_and(|it| it.0 == Savepoint::SetInStaging))
         {
@@ -111,7 +111,7 @@ impl Driver for DuckDbDriver {
         }
         let open = self.open()?;
         match (mark, newest) {
-            (Savepoint::Return, Some((_, length))) => {
+            (Savepoint::RollBack, Some((_, length))) => {
                 open.journal.truncate(length);
                 let again = open.journal.iter().cloned().collect::<Option<Vec<_>>>();
                 let again = again.ok_or_else(|| Error::internal("rows cannot be sent again"))?;

@@ -66,7 +66,11 @@ impl Reader for DuckDbReader {
         let select = select.clone();
         let columns = columns.to_vec();
         let mut sink_copy = sink.clone();
-        *sink = self.0.session.call(move |it| wire::stream(it, &select, &columns, &mut sink_copy).map(|()| sink_copy)).await?;
+        *sink = self
+            .0
+            .session
+            .call(move |it| wire::stream(it, &select, &columns, &mut sink_copy).map(|()| sink_copy))
+            .await?;
         Ok(())
     }
 }

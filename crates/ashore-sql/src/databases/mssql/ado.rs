@@ -51,7 +51,9 @@ pub fn to_url(mut text: &str) -> Option<String> {
         pairs.insert(key.to_lowercase().replace(' ', ""), parsed);
         text = rest;
     }
-    pairs.retain(|key, value| !IGNORED_OPTIONS.contains(&&**key) && !DEFAULT_OPTIONS.contains(&(key, &value.to_lowercase())));
+    pairs.retain(|key, value| {
+        !IGNORED_OPTIONS.contains(&&**key) && !DEFAULT_OPTIONS.contains(&(key, &value.to_lowercase()))
+    });
     let encoded = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
     let mut take = |keys: &[&str]| keys.iter().find_map(|key| pairs.remove(*key));
     let server = take(&["server", "datasource"])?.trim_start_matches("tcp:").replace(',', ":").replace(' ', "");

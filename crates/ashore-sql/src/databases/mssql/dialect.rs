@@ -200,7 +200,7 @@ impl DmlSyntax for MsSqlDialect {
         "COUNT_BIG(*)"
     }
 
-    fn holding(&self) -> &'static str {
+    fn range_lock_hint(&self) -> &'static str {
         " WITH (UPDLOCK, HOLDLOCK)"
     }
 
@@ -367,7 +367,7 @@ impl Dialect for MsSqlDialect {
         format!("ALTER {definition}")
     }
 
-    fn folds(&self, column: &TableColumn) -> bool {
+    fn collation_equates_texts(&self, column: &TableColumn) -> bool {
         column.collation.as_ref().is_some_and(|name| !name.contains("_BIN"))
     }
 
@@ -385,7 +385,8 @@ impl Dialect for MsSqlDialect {
 
     /// ALTER COLUMN drops the collation and NOT NULL unless the statement repeats them.
     fn widen(&self, relation: &Relation, column: &TableColumn, to: &StoredType) -> Widening {
-        let with_collation = column.collation.as_ref().filter(|_| is_text(to)).map(|name| format!("{} COLLATE {name}", to.native));
+        let with_collation =
+            column.collation.as_ref().filter(|_| is_text(to)).map(|name| format!("{} COLLATE {name}", to.native));
         let ty = with_collation.unwrap_or_else(|| self.column_type(to));
         let not = if column.nullable { "" } else { " NOT" };
         let alter =

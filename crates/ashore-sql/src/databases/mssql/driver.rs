@@ -129,7 +129,7 @@ impl Driver for MsSqlDriver {
                 self.batch(&format!("SET XACT_ABORT OFF; SAVE TRANSACTION ashore_{name}")).await
             }
             Savepoint::Release => Ok(()),
-            Savepoint::Return => {
+            Savepoint::RollBack => {
                 self.has_failed = false;
                 self.batch(&format!("ROLLBACK TRANSACTION ashore_{name}")).await
             }

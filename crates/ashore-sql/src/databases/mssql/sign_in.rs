@@ -114,10 +114,15 @@ impl SignIn {
         };
         let service = Client::new("the identity service".to_owned())?;
         let now = SystemTime::now();
-        let reply = service.send(token_request?).and_then(|reply| service.accepted(reply)).map_err(|error| match &self.credentials {
-            Credentials::Principal { secret, .. } if !secret.is_empty() => error.reworded(|text| text.replace(secret, "***")),
-            _ => error,
-        })?;
+        let reply =
+            service.send(token_request?).and_then(|reply| service.accepted(reply)).map_err(|error| {
+                match &self.credentials {
+                    Credentials::Principal { secret, .. } if !secret.is_empty() => {
+                        error.reworded(|text| text.replace(secret, "***"))
+                    }
+                    _ => error,
+                }
+            })?;
         let token =
             reply["access_token"].as_str().ok_or_else(|| Error::destination("the identity service gave no token"))?;
         let seconds = |value: &Json| value.as_u64().or_else(|| value.as_str()?.parse().ok()).map(Duration::from_secs);

@@ -28,7 +28,7 @@ pub async fn of(driver: &mut dyn Driver, session: &str) -> Result<Activity> {
         return Ok(Activity::Silent);
     } else if state == "user lock" {
         // The wait is bounded, since the server disconnects a run that stalls in its commit.
-        return Ok(Activity::BehindRival { holder: "another run's commit".to_owned() });
+        return Ok(Activity::BlockedByAnotherLoad { holder: "another run's commit".to_owned() });
     } else if !(state.starts_with("waiting for") && state.ends_with("lock")) {
         return Ok(Activity::Working);
     }

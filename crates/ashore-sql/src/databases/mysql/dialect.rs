@@ -205,7 +205,8 @@ impl Dialect for MySqlDialect {
 
     fn column_type(&self, stored: &StoredType) -> String {
         let is_ashore_type = *stored == types::stored(stored.ty);
-        let comment = joined(types::mark(stored.ty).filter(|_| is_ashore_type), "", |mark| format!(" COMMENT '{mark}'"));
+        let comment =
+            joined(types::mark(stored.ty).filter(|_| is_ashore_type), "", |mark| format!(" COMMENT '{mark}'"));
         let is_text = ["char", "text", "enum(", "set("].iter().any(|word| stored.native.contains(word));
         format!("{}{}{comment}", stored.native, if is_text { format!(" {EXACT}") } else { String::new() })
     }
@@ -295,7 +296,7 @@ impl Dialect for MySqlDialect {
         super::cascades::probe(table, name, &self.table(&Relation::target(name)))
     }
 
-    fn folds(&self, column: &TableColumn) -> bool {
+    fn collation_equates_texts(&self, column: &TableColumn) -> bool {
         column.collation.as_ref().is_some_and(|name| !name.contains("nopad_bin") && !name.contains("0900_bin"))
     }
 

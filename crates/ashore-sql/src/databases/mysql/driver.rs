@@ -41,7 +41,8 @@ pub struct MySqlDriver {
 
 impl MySqlDriver {
     pub async fn new(connection: Conn, monitor: Monitor, defaults: Defaults) -> Result<Self> {
-        let mut this = Self { connection: Some(connection), feeder: None, defaults, allows_local_infile: false, monitor };
+        let mut this =
+            Self { connection: Some(connection), feeder: None, defaults, allows_local_infile: false, monitor };
         this.batch(SETTINGS).await?;
         let facts = this
             .one("SELECT @@local_infile + 0, @@lower_case_table_names + 0".into())
@@ -169,20 +170,23 @@ impl Driver for MySqlDriver {
     }
 
     async fn write_bulk(&mut self, before: &[Statement], bulk: &Bulk, records: RecordBatch) -> Result<Vec<Reply>> {
-        if bulk.insists && !self.allows_local_infile {
+        if bulk.requires_bulk_protocol && !self.allows_local_infile {
             return Err(Error::destination("`method` is `bulk`, and the server forbids LOAD DATA LOCAL")
                 .with_hint("set its `local_infile` to ON, or set `method: auto`"));
         }
         let replies = self.run(before).await?;
         let bulk_copy = bulk.clone();
-        let lines = match blocking_if_large(records.get_array_memory_size(), move || bulk::encode(&bulk_copy, &records)).await
+        let lines = match blocking_if_large(records.get_array_memory_size(), move || bulk::encode(&bulk_copy, &records))
+            .await
         {
             Ok(lines) => lines,
             Err(error) => return self.end_feeder().await.and(Err(error)),
         };
         let mut feeder = match self.feeder.take() {
             Some(feeder) => feeder,
-            None => Feeder::start(self.take()?, Bulk { inserts: bulk.inserts || !self.allows_local_infile, ..bulk.clone() }),
+            None => {
+                Feeder::start(self.take()?, Bulk { inserts: bulk.inserts || !self.allows_local_infile, ..bulk.clone() })
+            }
         };
         let is_alive = feeder.push(&lines).await;
         self.feeder = Some(feeder);

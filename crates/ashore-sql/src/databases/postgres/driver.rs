@@ -169,11 +169,12 @@ impl Driver for PostgresDriver {
 
     /// After a lock time-out all the statements are undone, so that no lock is held while waiting for another.
     async fn try_briefly(&mut self, statements: &[Statement]) -> Result<Vec<Reply>> {
-        let [start, end] = [["SAVEPOINT ashore_lock", BRIEF_LOCK_TIMEOUT], ["SET LOCAL lock_timeout = 0", "RELEASE ashore_lock"]]
-            .map(|statements| statements.map(Statement::from));
+        let [start, end] =
+            [["SAVEPOINT ashore_lock", BRIEF_LOCK_TIMEOUT], ["SET LOCAL lock_timeout = 0", "RELEASE ashore_lock"]]
+                .map(|statements| statements.map(Statement::from));
         match self.run(&[&start, statements, &end].concat()).await {
             Ok(replies) => Ok(replies.into_iter().skip(start.len()).take(statements.len()).collect()),
-            Err(error) if error.is(Cause::Locked) => self.savepoint(Savepoint::Return, "lock").await.and(Err(error)),
+            Err(error) if error.is(Cause::Locked) => self.savepoint(Savepoint::RollBack, "lock").await.and(Err(error)),
             Err(error) => Err(error),
         }
     }
@@ -187,7 +188,7 @@ impl Driver for PostgresDriver {
         let Some(row) = found.rows.first() else { return Ok(Activity::Silent) };
         Ok(match row.text(1) {
             _ if row.flag(3) => Activity::Deadlocked,
-            holder if row.flag(2) => Activity::BehindRival { holder },
+            holder if row.flag(2) => Activity::BlockedByAnotherLoad { holder },
             holder if !holder.is_empty() => Activity::Blocked { holder },
             _ if row.flag(0) => Activity::Working,
             _ => Activity::Silent,

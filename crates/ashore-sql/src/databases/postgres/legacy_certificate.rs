@@ -64,7 +64,8 @@ impl Parsed {
     ) -> Result<(), Error> {
         let fields = &self.0.tbs_certificate;
         let signature = self.0.signature.raw_bytes();
-        let [start, end] = [fields.validity.not_before, fields.validity.not_after].map(|it| it.to_unix_duration().as_secs());
+        let [start, end] =
+            [fields.validity.not_before, fields.validity.not_after].map(|it| it.to_unix_duration().as_secs());
         if !(start..=end).contains(&now.as_secs()) {
             return Err(CertificateError::Expired.into());
         }
@@ -85,7 +86,8 @@ impl Parsed {
         let fields = &self.0.tbs_certificate;
         let host = host.to_str().to_ascii_lowercase();
         let wildcard = host.split_once('.').map(|(_, domain)| format!("*.{domain}"));
-        let name = fields.subject.0.iter().flat_map(|part| part.0.iter()).find(|attribute| attribute.oid == COMMON_NAME);
+        let name =
+            fields.subject.0.iter().flat_map(|part| part.0.iter()).find(|attribute| attribute.oid == COMMON_NAME);
         let name = name.map(|name| String::from_utf8_lossy(name.value.value()).to_ascii_lowercase());
         fields.extensions.iter().flatten().all(|extension| extension.extn_id != ALTERNATIVE_NAMES)
             && name.is_some_and(|name| name == host || Some(name) == wildcard)

@@ -29,7 +29,7 @@ use crate::syntax::Syntax;
 use crate::wait::Monitor;
 
 impl SourceSyntax for PostgresDialect {
-    fn usual_moment(&self) -> ColumnType {
+    fn default_bound_type(&self) -> ColumnType {
         ColumnType::TimestampTz(6)
     }
 

@@ -47,7 +47,8 @@ impl Renamer for PostgresDialect {
     }
 
     async fn rename(&self, driver: &mut dyn Driver, from: &Relation, to: &Relation) -> Result<()> {
-        let indexes = "SELECT relname::text FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = $1::regclass";
+        let indexes =
+            "SELECT relname::text FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = $1::regclass";
         for row in driver.one(Statement::with_text(indexes, [&*self.table(from)])).await?.rows {
             if let Some(name) = follows(&row.text(0), &from.name, &to.name, self.capabilities().limits.name_bytes)
                 && driver.one(self.find_table(&to.sibling(&name))).await?.rows.is_empty()

@@ -38,9 +38,9 @@ pub fn translate(error: &tokio_postgres::Error) -> Error {
         "23505" => error = error.because(Cause::DuplicateKey),
         "23503" => error = error.because(Cause::MissingParent),
         // A trigger's exception, and a value that is too large for an index.
-        "P0001" | "54000" => error = error.perhaps_of_a_row(),
+        "P0001" | "54000" => error = error.maybe_a_refusal(),
         _ if refusal.routine() == Some("exec_stmt_raise") && kind == ErrorKind::Destination => {
-            error = error.perhaps_of_a_row()
+            error = error.maybe_a_refusal()
         }
         "55P03" => error = error.with_kind(ErrorKind::Transient).because(Cause::Locked),
         "42501" if refusal.routine() == Some("check_enable_rls") => error = error.because(Cause::HiddenRows),

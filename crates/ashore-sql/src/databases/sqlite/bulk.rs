@@ -27,7 +27,7 @@ const VALUES: usize = 1000;
 pub fn statement(bulk: &Bulk, rows: usize) -> String {
     let names = joined(&bulk.columns, ", ", |column| SqliteDialect.quote(&column.name));
     let row = format!("({})", vec!["?"; bulk.columns.len()].join(", "));
-    let conflict = if bulk.overrules_table { " OR ABORT" } else { "" };
+    let conflict = if bulk.overrides_conflict_rule { " OR ABORT" } else { "" };
     format!("INSERT{conflict} INTO {} ({names}) VALUES {}", bulk.table, vec![row; rows].join(", "))
 }
 
