@@ -27,7 +27,7 @@ impl Memory {
     }
 
     /// Merges in what the ledger has recorded from earlier runs.
-    pub fn recall(&self, earlier: &Detected, inferred_keys: Vec<String>) {
+    pub fn restore_detected(&self, earlier: &Detected, inferred_keys: Vec<String>) {
         let known = &mut *self.lock();
         known.inferred_keys = inferred_keys;
         known.chosen_sheets.extend(earlier.sheet.clone());

@@ -228,8 +228,8 @@ impl Source for FileSource {
         counted.boxed()
     }
 
-    fn recall(&self, earlier: &Detected, inferred_keys: Vec<String>) {
-        self.opener.settings.memory.recall(earlier, inferred_keys);
+    fn restore_detected(&self, earlier: &Detected, inferred_keys: Vec<String>) {
+        self.opener.settings.memory.restore_detected(earlier, inferred_keys);
     }
 
     fn detected(&self) -> Detected {

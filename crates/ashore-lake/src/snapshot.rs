@@ -175,7 +175,7 @@ impl TableSnapshot {
         let (_, own) = self.live_models().find(|(name, _)| **name == write.table.model)?;
         let past =
             self.state.receipts.iter().rfind(|past| past.model == write.table.model && past.load_id == write.load_id);
-        match write.is_named {
+        match write.has_user_id {
             true => own.named.contains(&write.load_id).then(|| past.map(|past| past.rows).unwrap_or_default()),
             false => past.map(|past| past.rows),
         }

@@ -255,7 +255,10 @@ async fn attempt(
         let state = swap.state(driver, run_id).await?;
         driver.run(&state).await?;
         let old = if swap.live.exists() { format!(", and the old table is {kept}") } else { String::new() };
-        notices.push(format!("{} is now {live}{old}", swap.promotion.from.as_ref().unwrap_or(&kept)));
+        notices.push(match &swap.promotion.from {
+            None if swap.live.exists() => format!("{live} and {kept} have changed places"),
+            from => format!("{} is now {live}{old}", from.as_ref().unwrap_or(&kept)),
+        });
     }
     let hint = "nothing was promoted; a view needs the tables and columns that it reads, in the types that they had";
     let after = Vec::from_iter(dependents.after.into_iter().map(Statement::from));

@@ -189,7 +189,7 @@ impl FunctionSource {
 #[async_trait]
 impl Source for FunctionSource {
     async fn list(&self, _cursor: Cursor<'_>, _folders: Folders<'_>) -> Result<Listing> {
-        Ok(if self.function.is_given { Listing::Stream } else { Listing::Database })
+        Ok(if self.function.is_given { Listing::Stream } else { Listing::Queryable })
     }
 
     async fn describe(&self, read_request: &ReadRequest, _depth: Depth) -> Result<Shape> {
@@ -264,7 +264,7 @@ impl Source for FunctionSource {
         held.chain(spooled).map(|batch| batch.map(Item::Batch)).boxed()
     }
 
-    fn forget(&self) {
+    fn clear_row_cache(&self) {
         if !self.function.is_given {
             *self.last() = None;
         }

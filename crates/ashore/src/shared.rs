@@ -13,7 +13,7 @@ use ashore_core::source::Depth;
 use ashore_core::{Error, ErrorKind, Result, new_id};
 use serde::{Deserialize, Serialize};
 
-use crate::job::{InferenceState, Job, Prepared, Shared};
+use crate::job::{InferenceState, Job, Shared, WritePlan};
 use crate::project::execute;
 use crate::scheduler::Task;
 use crate::transfer::{Output, RowObserver, transfer};
@@ -137,7 +137,7 @@ impl SharedLoad {
             if job.destination.catalog().has_load(&job.table, &this.ticket.load_id).await? {
                 return Ok(None);
             }
-            let Prepared { write, .. } = this.prepare(&job).await?;
+            let WritePlan { write, .. } = this.prepare(&job).await?;
             // A load that cannot commit should fail before its rows are made.
             job.destination.explain(&write).await?;
             sharing(&job)?.open_share(&write).await.map(|()| Some(fingerprint(&write.layout)))
@@ -258,7 +258,7 @@ impl SharedLoad {
         Ok(job)
     }
 
-    async fn prepare(&self, job: &Job<'_>) -> Result<Prepared> {
+    async fn prepare(&self, job: &Job<'_>) -> Result<WritePlan> {
         let snapshot = job.destination.inspect(&job.table, false).await?;
         let inference = InferenceState::new(Depth::Full);
         job.request.check(&snapshot)?;

@@ -16,7 +16,11 @@ pub fn anywhere() -> Cases {
 }
 
 pub fn from_postgres() -> Cases {
-    cases![a_row_of_a_table_that_inherits_is_copied_once, ten_related_tables_go_through_four_databases,]
+    cases![
+        a_joint_reload_rejects_no_row_for_its_own_order,
+        a_row_of_a_table_that_inherits_is_copied_once,
+        ten_related_tables_go_through_four_databases,
+    ]
 }
 
 const SHOP: &str = "CREATE TABLE zones (id INTEGER PRIMARY KEY, code TEXT NOT NULL UNIQUE); \
@@ -188,4 +192,25 @@ fn a_row_of_a_table_that_inherits_is_copied_once(world: &World) {
         world
             .expect_query("SELECT 'p', id FROM {parent} UNION ALL SELECT 'c', id FROM {child}", &["p|1", "p|3", "c|2"]);
     }
+}
+
+fn a_joint_reload_rejects_no_row_for_its_own_order(world: &World) {
+    let load = "load sqlite:app.db URL --schema s --source-table * --truncate --on-bad-row reject";
+    world.app(
+        "CREATE TABLE a (id INTEGER PRIMARY KEY, code TEXT, b INTEGER); CREATE TABLE b (id INTEGER PRIMARY KEY, a INTEGER); \
+         INSERT INTO a VALUES (3, 'x', NULL); INSERT INTO b VALUES (1, 3)",
+    );
+    world.set_up(
+        "CREATE TABLE {a} (id bigint PRIMARY KEY, code text, b bigint); CREATE UNIQUE INDEX ON {a} (lower(code)); \
+         CREATE TABLE {b} (id bigint PRIMARY KEY, a bigint REFERENCES {a}); \
+         INSERT INTO {a} VALUES (2, 'X', NULL); INSERT INTO {b} VALUES (1, 2)",
+    );
+    world.run(load).failed(&["may be that of an old row"]);
+    world.expect_query("SELECT id FROM {a}", &["2"]);
+
+    // Whichever table is applied first has a new row that points at one of the other.
+    world.sql("ALTER TABLE {a} ADD FOREIGN KEY (b) REFERENCES {b}");
+    world.app("UPDATE a SET code = 'y', b = 5; INSERT INTO b VALUES (5, 3)");
+    world.run(load).failed(&["may be yet to come"]);
+    world.expect_query("SELECT id FROM {a}", &["2"]);
 }

@@ -7,8 +7,8 @@ use crate::window::Window;
 /// Which commits of its model make a load stale.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ConflictScope {
-    /// No commit: the load was not planned from the model's state.
-    Free,
+    /// No commit of its model makes it stale, because it was not planned from the model's state.
+    Never,
     /// Any commit since the version in the load's precondition.
     Model,
     /// Any commit since that version, except the commits of other windows, which may be loaded concurrently.
@@ -52,7 +52,7 @@ pub fn conflicts(load: Expected, now: Current, receipts: &[Option<Window>]) -> b
         return false;
     }
     match (load.scope, load.window) {
-        (ConflictScope::Free, _) => false,
+        (ConflictScope::Never, _) => false,
         (ConflictScope::Window, Some(window)) => may_have_touched(receipts, window),
         (ConflictScope::Window, None) | (ConflictScope::Model, _) => true,
     }
@@ -82,7 +82,7 @@ mod tests {
     #[test]
     fn a_later_commit_counts_only_for_a_load_that_the_state_has_chosen() {
         for (scope, is_stale) in
-            [(ConflictScope::Free, false), (ConflictScope::Model, true), (ConflictScope::Window, true)]
+            [(ConflictScope::Never, false), (ConflictScope::Model, true), (ConflictScope::Window, true)]
         {
             assert_eq!(conflicts(load(scope, None), MOVED, &[window(0, 1)]), is_stale, "{scope:?}");
             assert!(!conflicts(load(scope, None), Current { version: 3, ..MOVED }, &[]));
@@ -101,7 +101,7 @@ mod tests {
 
     #[test]
     fn another_model_stops_only_a_load_that_could_delete_its_rows() {
-        let (load, shared) = (load(ConflictScope::Free, None), Current { version: 3, has_neighbours: true });
+        let (load, shared) = (load(ConflictScope::Never, None), Current { version: 3, has_neighbours: true });
         assert!(!conflicts(load, shared, &[]));
         assert!(conflicts(Expected { owns_table: true, ..load }, shared, &[]));
     }

@@ -36,7 +36,7 @@ pub enum Begin {
     Busy,
 }
 
-/// One attempt at a load. Nothing that it does is visible before `commit`, and dropping it abandons it.
+/// One attempt at a load. None of its rows or receipts is visible before `commit`, and dropping it abandons it.
 ///
 /// The calls come in the order of this trait. After an error, only `abort` may follow.
 #[async_trait]
@@ -51,12 +51,13 @@ pub trait Transaction: Send {
     async fn write(&mut self, table: usize, records: RecordBatch) -> Result<Vec<RefusedRow>>;
 
     /// Gives, for each table, the staged rows that the destination has refused on their way from staging to the table.
-    /// It is called after the last row of all tables, and only under `isolates_bad_rows`.
+    /// To find them it does the part of `prepare` that checks the preconditions and applies the rows. It is called after
+    /// the last row of all tables, and only under `isolates_bad_rows`.
     async fn end_rows(&mut self) -> Result<Vec<Vec<RefusedRow>>>;
 
     /// Does all that is left but the step that makes the load visible. It may be cancelled. Both lists have an entry
     /// for each table.
-    async fn prepare(&mut self, commits: &[TableCommit]) -> Result<Vec<Prepared>>;
+    async fn prepare(&mut self, commits: &[TableCommit]) -> Result<Vec<PendingChanges>>;
 
     /// Makes rows, rejects and receipts visible together. After an error, none of them is.
     async fn commit(self: Box<Self>) -> Result<Commit>;
@@ -83,7 +84,7 @@ pub struct TableCommit {
 
 /// What the commit is about to do to one table.
 #[derive(Debug, Clone, Default)]
-pub struct Prepared {
+pub struct PendingChanges {
     /// Here `read` counts only the rows that the destination has taken.
     pub rows: Rows,
     /// What the user should know about the way the table changes.

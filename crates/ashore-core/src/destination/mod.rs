@@ -53,7 +53,7 @@ pub trait Destination: Send + Sync {
     /// What a load would do to this table. `None` if a load with its id has been committed.
     async fn explain(&self, write: &TableWrite) -> Result<Option<Explanation>>;
 
-    /// Takes the load's claims, and checks under them that each table's precondition still holds.
+    /// Takes the load's claims, and checks that each table's precondition still holds. Both may be put off.
     ///
     /// A claim dies with its holder and only saves wasted work: a load must be safe without it. So the transaction
     /// checks the preconditions again, with [`conflicts`], at a point where no rival can commit before it does.

@@ -105,7 +105,7 @@ pub struct TableWrite {
     /// The same for all tables of a load, and over all attempts at it.
     pub load_id: String,
     /// Whether the user chose that id.
-    pub is_named: bool,
+    pub has_user_id: bool,
     pub run_id: String,
     pub table: Resolved,
     pub layout: Layout,
@@ -118,10 +118,10 @@ pub struct TableWrite {
     /// The range of the layout's `scope_column` that the incoming rows are in.
     pub window: Option<Window>,
     /// That window together with the run's later ones.
-    pub rest: Option<Window>,
+    pub remaining_range: Option<Window>,
     pub zone: Zone,
     /// The watermark from which the source was read. `None` if it gave all rows, a window, or all rows of each key.
-    pub from: Option<Scalar>,
+    pub watermark_start: Option<Scalar>,
     /// A merge leaves the table's rows alone that lie after this window, since they are newer than the incoming ones.
     pub keeps_rows_after: Option<Window>,
     /// The incoming rows of an append that the table may have already.
@@ -186,7 +186,7 @@ impl TableWrite {
         let rejects = RejectsTable { recurrence: Recurrence::Never, limit: target.max_rejects };
         Self {
             load_id: String::new(),
-            is_named: false,
+            has_user_id: false,
             run_id: String::new(),
             table,
             layout,
@@ -194,9 +194,9 @@ impl TableWrite {
             op: WriteOp::of(target),
             is_full_reload: reloads_fully(target),
             window: None,
-            rest: None,
+            remaining_range: None,
             zone: Zone::default(),
-            from: None,
+            watermark_start: None,
             keeps_rows_after: None,
             overlap: None,
             followed: Vec::new(),
@@ -206,7 +206,7 @@ impl TableWrite {
             author: None,
             now: 0,
             precondition: Precondition::default(),
-            conflict_scope: ConflictScope::Free,
+            conflict_scope: ConflictScope::Never,
             checks: Vec::new(),
             is_joint: false,
             keys_may_repeat: None,

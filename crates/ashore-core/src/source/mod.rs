@@ -55,32 +55,32 @@ pub trait Source: Send + Sync {
     /// Says that the destination has committed all rows up to this cursor, so that the source may forget them.
     ///
     /// It is never called before the commit. A crash can come in between, so a cursor may be skipped. A `Cursor::Files`
-    /// has only the files of this one load.
+    /// has only the files of this one load. Runs under a suffix, and models that read everything each time, never call it.
     async fn acknowledge(&self, _cursor: Cursor<'_>) -> Result<()> {
         Ok(())
     }
 
     /// Lists the source's files in name order, and compares each with its mark in the cursor.
     async fn list(&self, _cursor: Cursor<'_>, _folders: Folders<'_>) -> Result<Listing> {
-        Ok(Listing::Database)
+        Ok(Listing::Queryable)
     }
 
     /// Tells a source of files what earlier loads detected, and which key columns get their types from their values.
-    fn recall(&self, _earlier: &Detected, _inferred_keys: Vec<String>) {}
+    fn restore_detected(&self, _earlier: &Detected, _inferred_keys: Vec<String>) {}
 
-    /// What was passed to `recall`, together with what has been detected since.
+    /// What was passed to `restore_detected`, together with what has been detected since.
     fn detected(&self) -> Detected {
         Detected::default()
     }
 
     /// Drops the rows that the source has cached. The run is planning again, and they may be older than the table's.
-    fn forget(&self) {}
+    fn clear_row_cache(&self) {}
 
     /// Closes idle connections, since other sources are to be read before this one is used again.
     fn disconnect(&self) {}
 
-    /// Fails if a filter on this column would skip a value that has no place on the axis. If `counts` is set, it also
-    /// computes the column stats. A source that does not filter returns the default.
+    /// Fails if the column has a value that is not a valid time or integer, which a filter would skip. If `counts` is set,
+    /// it also counts the NULLs and finds the greatest value. A source that does not filter returns the default.
     async fn column_stats(&self, _column: &str, _axis: Axis, _counts: bool) -> Result<ColumnStats> {
         Ok(ColumnStats::default())
     }
@@ -213,8 +213,8 @@ pub struct Pushdown {
 pub enum Listing {
     /// The source has no identity from run to run, so all of it is always due.
     Stream,
-    /// The source can be asked for the rows of a window, or for those after a watermark.
-    Database,
+    /// The source is not made of files, and can be read again: a database, a function or a log.
+    Queryable,
     Files {
         files: Vec<Found>,
         notices: Vec<String>,

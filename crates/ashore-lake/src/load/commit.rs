@@ -151,7 +151,7 @@ impl Attempt {
         let past = Past {
             model: write.table.model.clone(),
             load_id: write.load_id.clone(),
-            is_named: write.is_named,
+            is_named: write.has_user_id,
             run_id: write.run_id.clone(),
             kind: write.kind(),
             window: write.window.filter(|_| !write.is_full_reload),

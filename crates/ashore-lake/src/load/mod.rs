@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use arrow_array::RecordBatch;
 use arrow_schema::Field;
 use ashore_core::destination::{
-    Begin, Commit, ConflictScope, Prepared, RefusedRow, TableCommit, TableWrite, Transaction, check_count,
+    Begin, Commit, ConflictScope, PendingChanges, RefusedRow, TableCommit, TableWrite, Transaction, check_count,
 };
 use ashore_core::{Error, Result, blocking, fault};
 use async_trait::async_trait;
@@ -182,7 +182,7 @@ impl Transaction for LakeLoad {
         Ok(vec![refused])
     }
 
-    async fn prepare(&mut self, commits: &[TableCommit]) -> Result<Vec<Prepared>> {
+    async fn prepare(&mut self, commits: &[TableCommit]) -> Result<Vec<PendingChanges>> {
         self.apply().await?;
         let commit = commits.first().cloned().ok_or_else(|| Error::internal("a load has no receipt"))?;
         let prepared = self.with(|attempt| {
@@ -190,7 +190,8 @@ impl Transaction for LakeLoad {
             let rejects = attempt.complete()?;
             attempt.keep_staged()?;
             attempt.reserve_writer_files()?;
-            let mut prepared = Prepared { rejects, notices: attempt.notices.clone(), ..Prepared::default() };
+            let mut prepared =
+                PendingChanges { rejects, notices: attempt.notices.clone(), ..PendingChanges::default() };
             if let Some(Ok(applied)) = &attempt.applied {
                 prepared.rows = applied.rows;
                 prepared.notices.extend(applied.notices.iter().cloned());

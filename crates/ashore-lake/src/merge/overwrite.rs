@@ -147,7 +147,7 @@ impl Merge<'_> {
         let creation = encoder(created.clone())?.filter(|_| created[0] == CREATED_AT).map(|encoder| (created, encoder));
         let mut rules =
             Rules { ranks: None, unranked: None, window: None, later: None, read: None, creation, replaced: None };
-        let marked = layout.watermark.first().and_then(|name| layout.column(name)).zip(write.from.as_ref());
+        let marked = layout.watermark.first().and_then(|name| layout.column(name)).zip(write.watermark_start.as_ref());
         if !write.replaces_from_watermark() {
             rules.ranks = encoder(self.sent(&layout.latest))?;
             rules.window = write.window.and_then(|it| Range::of_load(write, it).ok());
@@ -164,12 +164,15 @@ impl Merge<'_> {
             (Some(window), _) => Some(Range::of_load(write, window)?),
             (None, Some((column, from))) if is_comparable(column, from) => Some(Range::newer(column, from)?),
             (None, Some((column, from))) => return Err(rules::incomparable(column, from)),
-            (None, None) if write.from.is_some() => return Err(Error::internal("a watermark has no column")),
+            (None, None) if write.watermark_start.is_some() => {
+                return Err(Error::internal("a watermark has no column"));
+            }
             (None, None) => None,
         };
         // An incoming row is skipped if the table has a newer row of its key outside the replaced range. Rows in the
         // run's later chunks do not count, since they may be about to be deleted.
-        rules.unranked = write.rest.map(|rest| Range::of_load(write, rest)).transpose()?.or(rules.replaced.clone());
+        rules.unranked =
+            write.remaining_range.map(|rest| Range::of_load(write, rest)).transpose()?.or(rules.replaced.clone());
         if write.deduplicates && has_identity && rules.unranked.is_some() {
             rules.ranks = encoder(self.ranks())?;
         }

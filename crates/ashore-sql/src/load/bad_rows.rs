@@ -126,7 +126,10 @@ impl TableLoad {
                     None => has_progress = true,
                     Some(error) if rows.is_empty() => return Err(error),
                     Some(_) if rows.end - rows.start > 1 => rest.extend(halves(rows)),
-                    Some(error) => drop(self.bad.blamed.insert(rows.start, error)),
+                    Some(error) => {
+                        self.refuse_to_reject_good_row(&error)?;
+                        self.bad.blamed.insert(rows.start, error);
+                    }
                 }
                 if !has_order && self.write.has_too_many_bad_rows(self.bad.blamed.len()) {
                     return Ok(());
@@ -141,6 +144,18 @@ impl TableLoad {
             }
             rest.extend(std::mem::take(&mut self.bad.blamed).into_keys().map(|row| row..row + 1));
         }
+    }
+
+    /// Fails if the database may have refused a row only because of the order in which a joint load changes its tables.
+    fn refuse_to_reject_good_row(&self, error: &Error) -> Result<()> {
+        let hint = if self.keeps_old_rows && error.is(Cause::DuplicateKey) {
+            "the value may be that of an old row, which stays while others point at it; delete those rows, and run again"
+        } else if self.has_later_parent && error.is(Cause::MissingParent) {
+            "the tables point at each other, so the row's parent may be yet to come; mend the bad rows in the source"
+        } else {
+            return Ok(());
+        };
+        if self.write.rejects.is_some() { Err(error.clone().with_hint(hint)) } else { Ok(()) }
     }
 
     async fn try_range(&mut self, driver: &mut dyn Driver, step: &Step, rows: Range<u64>) -> Result<Option<Error>> {

@@ -63,7 +63,7 @@ impl TableLoad {
 
         // The table is assumed to be as this run's last load left it. The commit checks that.
         let mut last = None;
-        if !write.is_named && !write.is_joint {
+        if !write.has_user_id && !write.is_joint {
             last = locked(&pool.last_commits).get(&entry.claim_key(None)).cloned();
         }
         let mut quiet_since = last.as_ref().filter(|last| last.is_quiet && last.at.elapsed() < MOMENT).map(|it| it.at);
@@ -142,7 +142,8 @@ impl TableLoad {
             rows: Rows::default(),
             in_flight: 0,
             bad: BadRows::default(),
-            has_leftovers: false,
+            keeps_old_rows: false,
+            has_later_parent: false,
             vacated: Vec::new(),
             quiet_since,
             after: None,

@@ -91,7 +91,7 @@ impl TableLoad {
         let is_full = self.write.is_full_reload;
         let record = Record {
             load_id: &write.load_id,
-            is_named: write.is_named,
+            is_named: write.has_user_id,
             run_id: &write.run_id,
             kind: write.kind(),
             window: write.window.filter(|_| !is_full),
@@ -149,7 +149,8 @@ impl TableLoad {
         }
         let after = self.after.as_ref().map(|known| Box::new(known.snapshot.for_model(&self.entry)));
         let rows = receipt.reported(self.rows);
-        Committed { rows, version: Some(version), after, may_have_leftovers: self.has_leftovers }
+        let may_have_leftovers = self.keeps_old_rows && self.script.delete_orphans.is_empty();
+        Committed { rows, version: Some(version), after, may_have_leftovers }
     }
 
     /// The columns whose types ashore has chosen, as the head has them after the load.

@@ -16,8 +16,9 @@ use std::time::{Duration, Instant};
 
 use arrow_array::RecordBatch;
 use ashore_core::destination::{
-    Begin, Commit, Committed, Load, Prepared, RefusedRow, TableCommit, TableWrite, Transaction, check_count,
+    Begin, Commit, Committed, Load, PendingChanges, RefusedRow, TableCommit, TableWrite, Transaction, check_count,
 };
+use ashore_core::names::listed;
 use ashore_core::state::Rows;
 use ashore_core::window::Window;
 use ashore_core::{Error, Result, fault};
@@ -89,8 +90,10 @@ struct TableLoad {
     /// The rows sent since the bulk path was last ended.
     in_flight: u64,
     bad: BadRows,
-    /// See `Committed::may_have_leftovers`.
-    has_leftovers: bool,
+    /// Whether `apply` has kept old rows that other tables of the load point at.
+    keeps_old_rows: bool,
+    /// Whether it points at a table that is applied after it, as one table in a cycle of foreign keys must.
+    has_later_parent: bool,
     /// The windows that a merge has moved rows out of. See `TableWrite::followed`.
     vacated: Vec<Window>,
 
@@ -146,6 +149,11 @@ impl SqlTransaction {
             }
         }
         tables.sort_by_key(|table| table.attempt.table);
+        for at in 0..tables.len() {
+            let name = pool.dialect().table(&Relation::target(&tables[at].write.table));
+            let mut keys = tables[at + 1..].iter().flat_map(|later| &later.facts.table).flat_map(|it| &it.children);
+            tables[at].has_later_parent = keys.any(|key| pool.dialect().table(&key.child).eq_ignore_ascii_case(&name));
+        }
 
         let mut this = Box::new(Self { pool, driver, attempt, tables, lock_order, writing: 0, stage: Stage::Writing });
         match this.set_up().await {
@@ -298,11 +306,15 @@ impl SqlTransaction {
     }
 
     /// Stores the rejects, runs the user's checks and writes the receipts.
-    async fn complete(&mut self, commits: &[TableCommit], snapshots: Vec<TableSnapshot>) -> Result<Vec<Prepared>> {
+    async fn complete(
+        &mut self,
+        commits: &[TableCommit],
+        snapshots: Vec<TableSnapshot>,
+    ) -> Result<Vec<PendingChanges>> {
         let mut prepared = Vec::new();
         for (at, (table, commit)) in self.tables.iter_mut().zip(commits).enumerate() {
             let rejects = table.store_rejects(&mut *self.driver, &commit.rejects).await;
-            prepared.push(Prepared { rejects: rejects.map_err(|error| error.in_table(at))?, ..table.summary() });
+            prepared.push(PendingChanges { rejects: rejects.map_err(|error| error.in_table(at))?, ..table.summary() });
         }
         for_tables!(self, self.positions(), |table, driver| table.run_checks(driver).await);
         if fault::splits_commit() {
@@ -338,7 +350,7 @@ impl Transaction for SqlTransaction {
         Ok(self.tables.iter_mut().map(|table| std::mem::take(&mut table.bad.refused_later)).collect())
     }
 
-    async fn prepare(&mut self, commits: &[TableCommit]) -> Result<Vec<Prepared>> {
+    async fn prepare(&mut self, commits: &[TableCommit]) -> Result<Vec<PendingChanges>> {
         if let ([table], [commit], Stage::Writing) = (&mut self.tables[..], commits, &self.stage) {
             table.start(&mut *self.driver).await?;
             if commit.rejects.count == 0 && table.may_take_fast_path() {
@@ -379,7 +391,11 @@ impl Transaction for SqlTransaction {
             // Dropping the connection ends the transaction if the commit never reached the server.
             Err(CommitFailure::Unknown(error)) => return Ok(Commit::Unknown(error)),
             Err(CommitFailure::Refused(error)) => {
-                let error = explained(&self.tables[0].script, error);
+                let error = match &self.tables[..] {
+                    [table] => explained(&table.script, error),
+                    // A deferred constraint fails only here, and the database need not say whose it is.
+                    all => error.context(format!("one of {}", listed(all.iter().map(|it| &it.write.table.name)))),
+                };
                 self.abort().await;
                 return Err(error);
             }

@@ -11,7 +11,7 @@ use super::TableLoad;
 use crate::driver::Driver;
 use crate::script::{Role, Script, Step};
 use crate::statement::{Reply, Statement, Value, joined};
-use ashore_core::destination::{CHECK_HINT, Prepared, RefusedRow};
+use ashore_core::destination::{CHECK_HINT, PendingChanges, RefusedRow};
 
 /// How many rows a staging table that upserts takes at a time.
 const CHUNK_ROWS: u64 = 50_000;
@@ -62,8 +62,8 @@ impl TableLoad {
     }
 
     /// The counts and the notices so far.
-    pub(super) fn summary(&self) -> Prepared {
-        Prepared { rows: self.rows, notices: self.script.notices.clone(), rejects: None }
+    pub(super) fn summary(&self) -> PendingChanges {
+        PendingChanges { rows: self.rows, notices: self.script.notices.clone(), rejects: None }
     }
 
     /// Runs the script's first steps, unless that is done. They may wait for a lock, so they are not part of `begin`,
@@ -142,7 +142,7 @@ impl TableLoad {
                     let points = reply.rows.iter().filter_map(|row| Axis::parse(&row.text(0), &followed.zone).ok());
                     self.vacated.extend(points.map(|(axis, point)| Window::at(axis, point)));
                 }
-                (Role::FindsLeftovers, Some(_)) => self.has_leftovers = true,
+                (Role::FindsKeptRows, Some(_)) => self.keeps_old_rows = true,
                 (Role::Blames(error), _) => {
                     self.bad.blamed.extend(reply.rows.iter().map(|row| (row.count(0), showing(error, &row.0[1..]))));
                 }

@@ -67,8 +67,8 @@ pub enum Role {
     /// Always fails. If the cause is a foreign key, the load fails with this error. See
     /// `Dialect::probe_hidden_children`.
     Probes(Error),
-    /// Returns a row if the load leaves an old row behind, which only a later transaction can delete.
-    FindsLeftovers,
+    /// Returns a row if the table keeps an old row for now, because another table of the load points at it.
+    FindsKeptRows,
     /// Returns the old values of this column in the rows where the load is about to change it.
     Vacates(ashore_core::destination::Followed),
     /// Returns a number of rows. Unless it is 0, the user gets a notice with this text.

@@ -47,7 +47,8 @@ pub fn steps(cx: &Context<'_>, merge: &Merge<'_>, delete_orphans: &mut Vec<Step>
         );
     } else if write.deduplicates && !identity.is_empty() && !keys.is_empty() {
         // A row in a chunk that the run has yet to load may be about to be deleted, so it does not count as outside.
-        let open = if write.rest.is_some() { Scope::of_load(write, write.rest)? } else { scope.clone() };
+        let open =
+            if write.remaining_range.is_some() { Scope::of_load(write, write.remaining_range)? } else { scope.clone() };
         steps.push(drop_outranked(cx, merge, keys, &open));
     }
     steps.extend(keep_creation(cx, merge, keys));
@@ -69,7 +70,7 @@ pub fn steps(cx: &Context<'_>, merge: &Merge<'_>, delete_orphans: &mut Vec<Step>
 /// The rows that the load has read: a replay's chunk, or all from the watermark on.
 fn range<'a>(cx: &'a Context<'a>) -> Result<Scope<'a>> {
     let layout = &cx.write.layout;
-    let (Some(from), None) = (&cx.write.from, cx.write.window) else { return Scope::replaced(cx.write) };
+    let (Some(from), None) = (&cx.write.watermark_start, cx.write.window) else { return Scope::replaced(cx.write) };
     let column = layout.watermark.first().and_then(|name| cx.sent([name]).pop().or_else(|| layout.column(name)));
     let column = column.ok_or_else(|| Error::internal("a watermark has no column"))?;
     if !is_comparable(column, from) {
@@ -118,7 +119,7 @@ fn drop_overtaken_groups(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
 /// rows, the source still has them too, and this load lacks them.
 fn refuse_cut_by_watermark(cx: &Context<'_>, merge: &Merge<'_>) -> Option<Step> {
     let layout = &cx.write.layout;
-    let from = cx.write.from.as_ref()?;
+    let from = cx.write.watermark_start.as_ref()?;
     let [name] = &layout.watermark[..] else { return None };
     let column =
         layout.column(name).filter(|it| (from.ty.is_moment() || from.ty.is_number()) && is_comparable(it, from))?;

@@ -48,11 +48,14 @@ pub fn replace_by_key(
         if parent.own_keys.is_empty() {
             delete.push(parent.delete_gone(&parent.and_unreferenced()));
         }
-        if cx.dialect.capabilities().deletes_parent_after_child {
+        let deletes_later = cx.dialect.capabilities().deletes_parent_after_child;
+        if deletes_later {
             *delete_orphans = parent.delete_orphans();
-        } else {
+        }
+        if !deletes_later || cx.write.isolates_bad_rows {
             let any = |gone| cx.dialect.first(&format!("SELECT 1 FROM {} AS t WHERE {gone}", merge.table));
-            delete.push(Role::FindsLeftovers.of(parent.about_gone(any)));
+            let before_upsert = if parent.own_keys.is_empty() { &mut delete } else { &mut steps };
+            before_upsert.push(Role::FindsKeptRows.of(parent.about_gone(any)));
         }
     }
     // Rows must be pointed at their new parents before the old ones go, or a cascade would take them too.

@@ -43,7 +43,7 @@ impl Job<'_> {
         self.request.widen_for_refresh(&snapshot.state.progress);
         let notice = self.request.check(&snapshot)?;
         self.check_refresh(&snapshot).await?;
-        self.source.forget();
+        self.source.clear_row_cache();
         let mut due = match self.request.schedule.clone() {
             _ if self.shared.is_some() => Due { loads: vec![self.request.shared()], ..Due::default() },
             Some(schedule) if self.is_database() => self.database_windows(&schedule, &snapshot, done).await?,
@@ -79,7 +79,7 @@ impl Job<'_> {
         if reloads_fully(&request.model.target) {
             detected.key_places.clear();
         }
-        self.source.recall(&detected, self.inferred_keys(snapshot));
+        self.source.restore_detected(&detected, self.inferred_keys(snapshot));
         self.source.list(Cursor::Files(request.known(&snapshot.state)), &folders).await
     }
 

@@ -73,7 +73,7 @@ impl Job<'_> {
                 range,
                 request.wanted(schedule, range, progress, done, false),
                 done,
-                ConflictScope::Free,
+                ConflictScope::Never,
             )?;
             return Ok((Some(range), due));
         };
@@ -147,7 +147,7 @@ impl Job<'_> {
             range,
             [missing, again.clone()],
             done,
-            if request.model.state { ConflictScope::Model } else { ConflictScope::Free },
+            if request.model.state { ConflictScope::Model } else { ConflictScope::Never },
         )?;
         let windows: Ranges = due.loads.iter().filter_map(Work::window).collect();
         let mut takes_all = if replaces { windows.clone() } else { again };

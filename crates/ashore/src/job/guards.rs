@@ -9,7 +9,7 @@ use ashore_core::source::{File, NO_END, Shape};
 use ashore_core::state::FileMark;
 use ashore_core::{Error, Result};
 
-use super::{Job, Prepared};
+use super::{Job, WritePlan};
 use crate::connectors::is_local;
 use crate::planner::{Work, change_hash};
 use crate::transfer::Transferred;
@@ -138,7 +138,7 @@ impl Job<'_> {
 
     /// Whether a function or a stream has returned nothing at all. For a database or files that is not known yet, so
     /// the answer is `false`.
-    fn is_blank(&self, prepared: &Prepared) -> bool {
+    fn is_blank(&self, prepared: &WritePlan) -> bool {
         match (&self.request.model.source, &self.spooled) {
             (Input::Database(_), _) | (Input::Files(_), None) => false,
             (Input::Files(_), Some(spooled)) => {
@@ -149,7 +149,7 @@ impl Job<'_> {
     }
 
     /// Fails if the load would empty a window from a source that has given nothing.
-    pub async fn check_window(&self, prepared: &Prepared, snapshot: &Snapshot) -> Result<()> {
+    pub async fn check_window(&self, prepared: &WritePlan, snapshot: &Snapshot) -> Result<()> {
         let write = &prepared.write;
         let column = write.layout.scope_column.as_ref().and_then(|name| write.layout.column(name));
         match write.replaced().zip(column).filter(|_| self.is_blank(prepared) && has_rows(snapshot)) {
@@ -163,7 +163,7 @@ impl Job<'_> {
     }
 
     /// Fails if the load would replace the table's rows with an empty or truncated source.
-    pub fn check_read(&self, prepared: &Prepared, read: &Transferred, snapshot: &Snapshot) -> Result<()> {
+    pub fn check_read(&self, prepared: &WritePlan, read: &Transferred, snapshot: &Snapshot) -> Result<()> {
         if !self.replaces() || !has_rows(snapshot) {
             return Ok(());
         }

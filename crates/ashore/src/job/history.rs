@@ -69,7 +69,9 @@ impl Job<'_> {
                 _ => counted(versions, "old version"),
             }));
         }
-        if is_queryable(model) {
+        if self.request.has_positions {
+            return Ok(Some("the rows that the source has forgotten since they were loaded".to_owned()));
+        } else if is_queryable(model) {
             return Ok(of_files(snapshot, false, |_| false));
         } else if !self.request.has_files()
             || snapshot.state.progress.files.has_other_rows

@@ -41,7 +41,7 @@ use ashore_core::{Error, Result, new_id};
 pub use guards::doubles_repeats;
 pub use inference::{Assumptions, InferenceState};
 pub use plan::Planned;
-pub use prepare::Prepared;
+pub use prepare::WritePlan;
 pub use revisions::is_incremental;
 use spooled::Spooled;
 pub use upstream::{Readiness, Upstream};

@@ -11,7 +11,7 @@ use ashore_core::source::Depth;
 use ashore_core::validate::shapes_rows;
 use ashore_core::window::Ranges;
 
-use super::{InferenceState, Job, Prepared, done_already};
+use super::{InferenceState, Job, WritePlan, done_already};
 use crate::Cancel;
 use crate::planner::{Done, Work};
 use crate::report::{LoadPlan, ModelPlan};
@@ -109,7 +109,7 @@ impl Job<'_> {
 
         let id = self.load_id();
         if !awaits_upstream_tables
-            && let Some(Prepared { write, shape, .. }) = self
+            && let Some(WritePlan { write, shape, .. }) = self
                 .prepare(&due.loads[at], &due.loads[at + 1..], &snapshot, &InferenceState::new(Depth::Full), &id)
                 .await?
         {

@@ -37,7 +37,7 @@ pub fn stable_columns(layout: &Layout) -> Vec<TableColumn> {
 }
 
 /// A load, with what it reads.
-pub struct Prepared {
+pub struct WritePlan {
     pub write: TableWrite,
     /// The source's columns as they were when the load was made.
     pub shape: Shape,
@@ -137,7 +137,7 @@ impl Job<'_> {
         snapshot: &Snapshot,
         inference: &InferenceState,
         id: &str,
-    ) -> Result<Option<Prepared>> {
+    ) -> Result<Option<WritePlan>> {
         let request = &self.request;
         let model = self.request.model;
         let precondition = &snapshot.precondition;
@@ -244,16 +244,17 @@ impl Job<'_> {
         let mut write = TableWrite::new(self.table.clone(), &model.target, layout);
         let layout = &write.layout;
         write.load_id = id.to_owned();
-        write.is_named = load_id(model).is_some() || self.shared.is_some();
+        write.has_user_id = load_id(model).is_some() || self.shared.is_some();
         write.run_id.clone_from(&self.run_id);
         if work.redo == Some(Redo::Replace) {
             write.op = WriteOp::Replace(ReplaceScope::Window);
         }
         write.window = window;
-        write.rest = window.map(|window| later.last().and_then(Work::window).map_or(window, |last| window.hull(last)));
+        write.remaining_range =
+            window.map(|window| later.last().and_then(Work::window).map_or(window, |last| window.hull(last)));
         write.zone = zone;
         if !takes_groups || calls_function(model) {
-            write.from = watermarks.from();
+            write.watermark_start = watermarks.from();
         }
         if layout.latest.is_empty() {
             write.keeps_rows_after = self.keeps_rows_after(work, snapshot, has_one_row_a_key);
@@ -314,7 +315,7 @@ impl Job<'_> {
                 || write.layout.written.iter().any(|written| written.awaits_type),
             tried: inference.tried.clone(),
         };
-        Ok(Some(Prepared {
+        Ok(Some(WritePlan {
             write,
             shape,
             read_request,
@@ -398,8 +399,8 @@ impl Job<'_> {
     }
 
     /// Builds the observer that records what the state and the downstreams need to know about the load's rows.
-    pub fn observer(&self, work: &Work, prepared: &Prepared, snapshot: &Snapshot) -> RowObserver {
-        let Prepared { write, watermarks, drops_known, .. } = prepared;
+    pub fn observer(&self, work: &Work, prepared: &WritePlan, snapshot: &Snapshot) -> RowObserver {
+        let WritePlan { write, watermarks, drops_known, .. } = prepared;
         let request = &self.request;
         let model = request.model;
         let progress = &snapshot.state.progress;
@@ -440,7 +441,7 @@ impl Job<'_> {
     }
 
     /// Begins to read the load's rows.
-    pub fn read(&self, prepared: &Prepared) -> Items {
+    pub fn read(&self, prepared: &WritePlan) -> Items {
         self.source.read(&prepared.read_request, &prepared.shape, &prepared.columns, &prepared.write.label())
     }
 

@@ -149,7 +149,7 @@ impl Job<'_> {
             return Ok(diff);
         }
         let read = async {
-            let from = if write.replaces_from_watermark() { write.from.clone() } else { None };
+            let from = if write.replaces_from_watermark() { write.watermark_start.clone() } else { None };
             let mut batches = self.read_range(write, write.replaced(), from).await?;
             while let Some(records) = batches.try_next().await? {
                 diff = blocking(move || diff.add_stored(&records).map(|()| diff)).await?;

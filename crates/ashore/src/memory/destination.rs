@@ -173,7 +173,7 @@ impl Transaction for Open {
         Ok(vec![Vec::new(); self.tables.len()])
     }
 
-    async fn prepare(&mut self, commits: &[TableCommit]) -> Result<Vec<Prepared>> {
+    async fn prepare(&mut self, commits: &[TableCommit]) -> Result<Vec<PendingChanges>> {
         // This is where a rival run gets its turn.
         tokio::task::yield_now().await;
         self.commits = commits.to_vec();
@@ -181,7 +181,7 @@ impl Transaction for Open {
             let (_, mut rows) = self.memory.lock().table(&write.table).after(write, rows);
             rows.rejected = commit.rejects.count;
             let rejects = write.rejects.map(|_| StoredRejects { table: "rejects".to_owned(), repeats: 0 });
-            Prepared { rows, notices: Vec::new(), rejects }
+            PendingChanges { rows, notices: Vec::new(), rejects }
         };
         Ok(self.tables.iter().zip(commits).map(prepared).collect())
     }

@@ -53,7 +53,7 @@ impl Source for MemorySource {
         let records = RecordBatch::try_from_iter(columns.iter().map(column)).unwrap();
         let origin = Origin::Rows(self.table.as_str().into(), skipped as u64);
         let mut items = vec![Item::Batch(Batch { records, origin, bytes: 0 })];
-        if self.has_positions() {
+        if self.has_positions() && self.table != "log_without_end" {
             items.push(Item::Position(rows.len().to_string()));
         }
         stream::iter(items).map(Ok).boxed()

@@ -203,7 +203,7 @@ impl Request<'_> {
 
     /// The conflict scope of a load that cannot run beside the model's other loads.
     fn serial_scope(&self) -> ConflictScope {
-        if self.model.state { ConflictScope::Model } else { ConflictScope::Free }
+        if self.model.state { ConflictScope::Model } else { ConflictScope::Never }
     }
 
     /// The marks that listed files are compared with. Empty if the load ignores the ledger's files.
@@ -261,7 +261,7 @@ impl Request<'_> {
     /// The single load that several writers feed.
     pub fn shared(&self) -> Work {
         let window = self.schedule.as_ref().and_then(|it| Window::new(it.axis?, it.since?, it.until?));
-        Work { windows: Vec::from_iter(window), again: true, ..Work::new(ConflictScope::Free) }
+        Work { windows: Vec::from_iter(window), again: true, ..Work::new(ConflictScope::Never) }
     }
 
     /// Plans the single load of a source that has neither files nor windows.
@@ -272,7 +272,7 @@ impl Request<'_> {
         };
         let notice = "the source is read whole and appended again, which duplicates rows";
         let conflict_scope =
-            if is_database || self.model.watermark.is_some() { self.serial_scope() } else { ConflictScope::Free };
+            if is_database || self.model.watermark.is_some() { self.serial_scope() } else { ConflictScope::Never };
         Due {
             loads: vec![Work::new(conflict_scope)],
             notices: Vec::from_iter((doubles && self.appends()).then(|| notice.to_owned())),

@@ -99,7 +99,7 @@ impl Request<'_> {
         }
         read.files.extend(work.marks.iter().cloned());
         if self.replay.is_some()
-            && work.conflict_scope != ConflictScope::Free
+            && work.conflict_scope != ConflictScope::Never
             && let Some((range, chunk)) = read.range.zip(work.window())
         {
             let column = self.scope_column().unwrap_or_default();
@@ -131,7 +131,7 @@ impl Request<'_> {
         progress.lacked = if read.is_database && window.is_none() { read.gaps.to_vec() } else { Vec::new() };
         // A model without state still records what it has loaded, for its downstreams.
         let is_shared = work.conflict_scope != ConflictScope::Model && window.is_some() && !resets;
-        let files = if work.conflict_scope == ConflictScope::Free { Vec::new() } else { read.files };
+        let files = if work.conflict_scope == ConflictScope::Never { Vec::new() } else { read.files };
         Receipt {
             resets,
             left_out: read.left_out,

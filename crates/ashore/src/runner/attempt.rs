@@ -4,15 +4,15 @@ use ashore_core::destination::{Begin, Commit, Committed, ConflictScope, Load, Ta
 use ashore_core::{Cause, Error, ErrorKind, Result, fault};
 
 use super::failures::back_off;
-use super::member::{Member, Ready};
-use crate::job::Prepared;
+use super::loader::{PreRead, TableLoader};
+use crate::job::WritePlan;
 
 /// How many times `settle` is retried after a transient error.
 const SETTLE_RETRIES: u32 = 7;
 
 /// How a load ended without an error.
 pub enum Outcome {
-    /// The load has committed. There is an entry for each member.
+    /// The load has committed. There is an entry for each loader.
     Applied(Vec<Committed>),
     DoneAlready,
     /// The source has no columns, and there is no table.
@@ -26,52 +26,52 @@ fn in_table(at: usize) -> impl Fn(Error) -> Error {
     move |error| error.in_table(at)
 }
 
-/// Loads the members' tables in one commit. They have one destination, and there is at least one.
+/// Loads the loaders' tables in one commit. They have one destination, and there is at least one.
 ///
 /// The first attempt makes cheap assumptions: that a sample shows the types, that keys are distinct, and that the
 /// destination accepts every row. When one turns out wrong, the load rolls back and is retried without that assumption.
-pub async fn load(members: &mut [Member<'_, '_>]) -> Result<Outcome> {
-    let window = members[0].work.window();
-    let id = members[0].runner.load_id(window);
-    for (at, member) in members.iter_mut().enumerate() {
-        member.runner.ids.entry(member.work.window()).or_default().0.clone_from(&id);
-        if member.is_done(&id).await.map_err(in_table(at))? {
+pub async fn load(loaders: &mut [TableLoader<'_, '_>]) -> Result<Outcome> {
+    let window = loaders[0].work.window();
+    let id = loaders[0].runner.load_id(window);
+    for (at, loader) in loaders.iter_mut().enumerate() {
+        loader.runner.ids.entry(loader.work.window()).or_default().0.clone_from(&id);
+        if loader.is_known_committed(&id).await.map_err(in_table(at))? {
             return Ok(Outcome::DoneAlready);
         }
     }
     loop {
-        let isolates_bad_rows = members.iter().any(|member| member.inference.isolates_bad_rows);
+        let isolates_bad_rows = loaders.iter().any(|loader| loader.inference.isolates_bad_rows);
         let mut prepared = Vec::new();
-        for (at, member) in members.iter_mut().enumerate() {
-            member.inference.isolates_bad_rows = isolates_bad_rows;
-            let Some(own) = member.prepare(&id).await.map_err(in_table(at))? else {
-                check_count(&member.runner.job.request.model.checks, 0).map_err(in_table(at))?;
+        for (at, loader) in loaders.iter_mut().enumerate() {
+            loader.inference.isolates_bad_rows = isolates_bad_rows;
+            let Some(own) = loader.prepare(&id).await.map_err(in_table(at))? else {
+                check_count(&loader.runner.job.request.model.checks, 0).map_err(in_table(at))?;
                 return Ok(Outcome::Nothing);
             };
             prepared.push(own);
         }
-        match attempt(members, &prepared).await {
+        match attempt(loaders, &prepared).await {
             Err(error) if error.is(Cause::Conflict) => return Ok(Outcome::Conflict),
             Err(error) => {
                 let at = error.table();
-                members[at].learn_from(error, &prepared[at]).await.map_err(in_table(at))?;
+                loaders[at].learn_from(error, &prepared[at]).await.map_err(in_table(at))?;
             }
             outcome => return outcome,
         }
     }
 }
 
-async fn attempt(members: &mut [Member<'_, '_>], prepared: &[Prepared]) -> Result<Outcome> {
-    let cancel = &members[0].runner.options.cancel;
-    let destination = members[0].runner.job.destination.clone();
+async fn attempt(loaders: &mut [TableLoader<'_, '_>], prepared: &[WritePlan]) -> Result<Outcome> {
+    let cancel = &loaders[0].runner.options.cancel;
+    let destination = loaders[0].runner.job.destination.clone();
     let mut ready = Vec::new();
-    for (at, (member, prepared)) in members.iter_mut().zip(prepared).enumerate() {
-        ready.push(cancel.or(member.get_ready(prepared)).await.map_err(in_table(at))?);
+    for (at, (loader, prepared)) in loaders.iter_mut().zip(prepared).enumerate() {
+        ready.push(cancel.or(loader.read_before_begin(prepared)).await.map_err(in_table(at))?);
     }
     let load = Load {
         tables: prepared.iter().map(|prepared| prepared.write.clone()).collect(),
-        waits_for_claim: members.iter().any(Member::waits_for_claim),
-        may_share_pool: members.iter().any(Member::may_share_pool),
+        waits_for_claim: loaders.iter().any(TableLoader::waits_for_claim),
+        may_share_pool: loaders.iter().any(TableLoader::may_share_pool),
     };
     let mut transaction = match cancel.or(destination.begin(&load)).await? {
         Begin::Open(transaction) => transaction,
@@ -79,11 +79,11 @@ async fn attempt(members: &mut [Member<'_, '_>], prepared: &[Prepared]) -> Resul
         Begin::Conflict => return Ok(Outcome::Conflict),
         Begin::Busy => return Ok(Outcome::Busy),
     };
-    for (at, (member, prepared)) in members.iter_mut().zip(prepared).enumerate() {
-        member.begun(prepared, transaction.is_staged(at));
+    for (at, (loader, prepared)) in loaders.iter_mut().zip(prepared).enumerate() {
+        loader.begun(prepared, transaction.is_staged(at));
     }
 
-    let commits = match cancel.or(fill_and_prepare(members, prepared, ready, &mut *transaction)).await {
+    let commits = match cancel.or(fill_and_prepare(loaders, prepared, ready, &mut *transaction)).await {
         Ok(commits) => commits,
         Err(error) => {
             transaction.abort().await;
@@ -94,29 +94,29 @@ async fn attempt(members: &mut [Member<'_, '_>], prepared: &[Prepared]) -> Resul
         Commit::Committed(committed) => committed,
         Commit::AlreadyCommitted => return Ok(Outcome::DoneAlready),
         Commit::Conflict => return Ok(Outcome::Conflict),
-        Commit::Unknown(error) => settle(&members[0], &load).await?.ok_or(error)?,
+        Commit::Unknown(error) => settle(&loaders[0], &load).await?.ok_or(error)?,
     };
-    for (member, commit) in members.iter_mut().zip(&commits) {
-        member.acknowledge(&commit.receipt).await;
+    for (loader, commit) in loaders.iter_mut().zip(&commits) {
+        loader.acknowledge(&commit.receipt).await;
     }
     Ok(Outcome::Applied(committed))
 }
 
 /// Does everything between `begin` and `commit`. Returns the receipt and the rejects of each table.
 async fn fill_and_prepare(
-    members: &mut [Member<'_, '_>],
-    prepared: &[Prepared],
-    ready: Vec<Ready>,
+    loaders: &mut [TableLoader<'_, '_>],
+    prepared: &[WritePlan],
+    ready: Vec<PreRead>,
     transaction: &mut dyn Transaction,
 ) -> Result<Vec<TableCommit>> {
     fault::pause(fault::BEGUN).await;
     let sums_before: Vec<_> = ready.iter().map(|ready| ready.sum_before).collect();
     let mut reads = Vec::new();
     for (at, ready) in ready.into_iter().enumerate() {
-        reads.push(members[at].fill(&prepared[at], ready, transaction, at).await.map_err(in_table(at))?);
+        reads.push(loaders[at].fill(&prepared[at], ready, transaction, at).await.map_err(in_table(at))?);
     }
 
-    let mut refusals = vec![Vec::new(); members.len()];
+    let mut refusals = vec![Vec::new(); loaders.len()];
     if prepared.iter().any(|prepared| prepared.write.isolates_bad_rows) {
         refusals = transaction.end_rows().await?;
     }
@@ -125,7 +125,7 @@ async fn fill_and_prepare(
     }
     let mut commits = Vec::new();
     for (at, read) in reads.iter_mut().enumerate() {
-        let receipt = members[at].receipt(&prepared[at], read, sums_before[at]).await.map_err(in_table(at))?;
+        let receipt = loaders[at].receipt(&prepared[at], read, sums_before[at]).await.map_err(in_table(at))?;
         commits.push(TableCommit { receipt, rejects: read.bad_rows.take_rejects() });
     }
 
@@ -134,13 +134,13 @@ async fn fill_and_prepare(
         reads[at].notices.extend(outcome.notices.into_iter().chain(of_rejects));
     }
     fault::pause(fault::PREPARED).await;
-    for (at, member) in members.iter().enumerate() {
-        member.runner.job.check_before_commit(member.work).map_err(in_table(at))?;
+    for (at, loader) in loaders.iter().enumerate() {
+        loader.runner.job.check_before_commit(loader.work).map_err(in_table(at))?;
     }
     // The last moment at which a cancellation counts.
-    members[0].runner.options.cancel.or(async { Ok(()) }).await?;
-    for (member, read) in members.iter_mut().zip(reads) {
-        read.notices.into_iter().for_each(|notice| member.runner.notice(notice));
+    loaders[0].runner.options.cancel.or(async { Ok(()) }).await?;
+    for (loader, read) in loaders.iter_mut().zip(reads) {
+        read.notices.into_iter().for_each(|notice| loader.runner.notice(notice));
     }
     Ok(commits)
 }
@@ -162,7 +162,7 @@ async fn commit(transaction: Box<dyn Transaction>) -> Result<Commit> {
 }
 
 /// Finds out whether a commit whose reply was lost took place. Returns `None` if it did not.
-async fn settle(first: &Member<'_, '_>, load: &Load) -> Result<Option<Vec<Committed>>> {
+async fn settle(first: &TableLoader<'_, '_>, load: &Load) -> Result<Option<Vec<Committed>>> {
     let job = &first.runner.job;
     let ask = async {
         let mut failures = 0;
@@ -178,7 +178,7 @@ async fn settle(first: &Member<'_, '_>, load: &Load) -> Result<Option<Vec<Commit
         let write = &load.tables[0];
         let why = if error.kind() == ErrorKind::Interrupted { "the run was interrupted" } else { error.message() };
         let appends_again = job.request.appends_whole() && job.request.allows_duplicates();
-        let hint = if first.work.conflict_scope != ConflictScope::Free && !appends_again {
+        let hint = if first.work.conflict_scope != ConflictScope::Never && !appends_again {
             "run again: the load is done only if it is missing".to_owned()
         } else {
             format!("it did if the table {}.receipts has that load id", write.table.ledger_schema)

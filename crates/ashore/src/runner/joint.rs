@@ -4,7 +4,7 @@ use ashore_core::{Error, Result};
 
 use super::Runner;
 use super::attempt::{self, Outcome};
-use super::member::Member;
+use super::loader::TableLoader;
 use super::pass::ends_the_pass;
 
 /// The outcome of planning and loading all the models once.
@@ -86,8 +86,9 @@ async fn pass(runners: &mut [Runner<'_>], readiness: &[crate::job::Readiness]) -
     }
 
     let due = runners.iter_mut().enumerate().filter(|(at, _)| plans.iter().any(|(own, ..)| own == at));
-    let members = due.zip(&plans).map(|((_, runner), (_, work, snapshot))| Member::new(runner, work, &[], snapshot));
-    let outcome = attempt::load(&mut members.collect::<Vec<_>>()).await;
+    let loaders =
+        due.zip(&plans).map(|((_, runner), (_, work, snapshot))| TableLoader::new(runner, work, &[], snapshot));
+    let outcome = attempt::load(&mut loaders.collect::<Vec<_>>()).await;
     match outcome {
         Ok(Outcome::Applied(committed)) => {
             let mut leftovers = Vec::new();
@@ -95,7 +96,7 @@ async fn pass(runners: &mut [Runner<'_>], readiness: &[crate::job::Readiness]) -
                 if committed.may_have_leftovers {
                     leftovers.push(*at);
                 }
-                runners[*at].applied(work, committed, true, snapshot).await?;
+                runners[*at].record_commit(work, committed, true, snapshot).await?;
             }
             Ok(Pass::Done(leftovers))
         }

@@ -4,7 +4,7 @@ mod around;
 mod attempt;
 mod failures;
 mod joint;
-mod member;
+mod loader;
 mod pass;
 #[cfg(test)]
 mod tests;
@@ -17,7 +17,7 @@ use ashore_core::destination::ViewLoad;
 use ashore_core::state::{Availability, Failure, Progress, Receipt};
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result, counted};
-use member::Prefetched;
+use loader::Prefetched;
 
 use crate::job::{Job, Readiness};
 use crate::options::{Event, RunOptions};

@@ -8,7 +8,7 @@ use ashore_core::{Error, ErrorKind, Result, blocking, counted};
 
 use super::Runner;
 use super::attempt::{self, Outcome};
-use super::member::Member;
+use super::loader::TableLoader;
 use crate::job::{Readiness, done_already};
 use crate::planner::{Due, Work};
 
@@ -94,11 +94,11 @@ impl Runner<'_> {
                 continue;
             }
 
-            let outcome = attempt::load(&mut [Member::new(self, work, later, &snapshot)]).await;
+            let outcome = attempt::load(&mut [TableLoader::new(self, work, later, &snapshot)]).await;
             match outcome {
                 Ok(Outcome::Applied(committed)) => {
                     for committed in committed {
-                        if !self.applied(work, committed, later.is_empty(), &mut snapshot).await? {
+                        if !self.record_commit(work, committed, later.is_empty(), &mut snapshot).await? {
                             return Ok(false);
                         }
                     }
@@ -156,7 +156,7 @@ impl Runner<'_> {
     }
 
     /// Records a commit, and updates the snapshot to include it. Returns `false` if the rest of the plan is stale.
-    pub(super) async fn applied(
+    pub(super) async fn record_commit(
         &mut self,
         work: &Work,
         committed: Committed,
@@ -193,7 +193,7 @@ impl Runner<'_> {
         };
         let now = &snapshot.precondition;
         let is_own = Some(now.version) == committed.version && now.continuity != Continuity::Dropped;
-        Ok(is_own || work.conflict_scope == ConflictScope::Free)
+        Ok(is_own || work.conflict_scope == ConflictScope::Never)
     }
 
     /// Whether a concurrent run may have caused a failure, so that a new plan could succeed. Before a load reaches its
@@ -206,7 +206,7 @@ impl Runner<'_> {
             return false;
         };
         let has_moved = match (work.conflict_scope, work.window()) {
-            (ConflictScope::Free, _) => false,
+            (ConflictScope::Never, _) => false,
             (ConflictScope::Window, Some(_)) => is_covered(work, &now),
             _ => now.precondition.version != planned.precondition.version,
         };

@@ -97,3 +97,30 @@ async fn a_reload_of_only_bad_rows_leaves_the_table() {
     assert!(run(&model, &RunOptions::default()).await.error.unwrap().message().starts_with("every row is bad"));
     assert_eq!(memory.rows(), [(1, 10)]);
 }
+
+#[tokio::test]
+async fn a_log_is_not_told_of_a_test_environment_and_not_refreshed_unasked() {
+    let memory = Memory::new();
+    memory.add("log", [(1, 10)]);
+    let model = memory.model("log");
+    let mut suffixed = RunOptions::default();
+    suffixed.table_suffix = Some("v2".to_owned());
+    assert_eq!(run(&model, &suffixed).await.rows.inserted, 1);
+    assert!(memory.lock().acknowledged.is_empty());
+
+    run(&model, &RunOptions::default()).await;
+    memory.lock().source.clear();
+    let mut refresh = RunOptions::default();
+    refresh.full_refresh = true;
+    assert_eq!(run(&model, &refresh).await.error.map(|error| error.kind()), Some(ErrorKind::State));
+    assert_eq!(memory.rows(), [(1, 10)]);
+}
+
+#[tokio::test]
+async fn rows_after_the_last_position_do_not_commit() {
+    let memory = Memory::new();
+    memory.add("log_without_end", [(1, 10)]);
+    let report = run(&memory.model("log_without_end"), &RunOptions::default()).await;
+    assert_eq!(report.error.map(|error| error.kind()), Some(ErrorKind::Source));
+    assert!(memory.rows().is_empty());
+}

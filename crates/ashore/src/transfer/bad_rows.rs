@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ashore_core::destination::{Prepared, RefusedRow, TableWrite};
+use ashore_core::destination::{PendingChanges, RefusedRow, TableWrite};
 use ashore_core::reject::{Provenance, Reject, RejectBuffer};
 use ashore_core::state::Rows;
 use ashore_core::{Error, Result, counted};
@@ -76,7 +76,7 @@ impl BadRows {
 
     /// Fails if the load has no good row, and is about to remove some of the table's rows. Otherwise returns the
     /// notices about its rejected rows.
-    pub fn review(&self, write: &TableWrite, prepared: &Prepared) -> Result<Vec<String>> {
+    pub fn review(&self, write: &TableWrite, prepared: &PendingChanges) -> Result<Vec<String>> {
         let (Some(first), Some(stored)) = (&self.first, &prepared.rejects) else { return Ok(Vec::new()) };
         let removes_rows = removes_rows(write, prepared.rows);
         if removes_rows && self.has_own && prepared.rows.read == 0 {

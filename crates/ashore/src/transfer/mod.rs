@@ -36,7 +36,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 pub use whole::read_whole;
 
-use crate::job::{Job, Prepared};
+use crate::job::{Job, WritePlan};
 use crate::options::{Event, RunOptions};
 use crate::planner::Work;
 
@@ -106,7 +106,7 @@ impl Transferred {
     }
 
     /// Handles the staged rows that the destination has refused, and recomputes the watermark without the bad rows.
-    pub async fn finish(&mut self, prepared: &Prepared, refusals: Vec<RefusedRow>) -> Result<()> {
+    pub async fn finish(&mut self, prepared: &WritePlan, refusals: Vec<RefusedRow>) -> Result<()> {
         self.bad_rows.refuse_staged(&prepared.write, refusals)?;
         let mut refused = std::mem::take(&mut self.bad_rows.refused);
         let Some(landed) = self.landed.take() else { return Ok(()) };
@@ -153,7 +153,7 @@ pub type Items = BoxStream<'static, Result<Item>>;
 pub async fn transfer(
     job: &Job<'_>,
     work: &Work,
-    prepared: &Prepared,
+    prepared: &WritePlan,
     ahead: Option<Items>,
     mut observer: RowObserver,
     mut output: Output<'_>,
@@ -206,9 +206,13 @@ pub async fn transfer(
     let mut read = 0;
     let mut span = None::<Window>;
     let mut kept = None;
+    let mut lacks_position = false;
     while let Some(piece) = pieces.recv().await {
         match piece {
-            Piece::Read(size) => bytes += size,
+            Piece::Read(size) => {
+                bytes += size;
+                lacks_position = job.request.has_positions;
+            }
             Piece::Taken(taken, row_stats) => {
                 read += taken;
                 span = span.into_iter().chain(row_stats.span).reduce(Window::hull);
@@ -249,7 +253,10 @@ pub async fn transfer(
                 result.marks.push(FileMark { windows, ..mark });
                 observer.file += 1;
             }
-            Piece::Other(Item::Position(position)) => result.position = Some(position),
+            Piece::Other(Item::Position(position)) => {
+                result.position = Some(position);
+                lacks_position = false;
+            }
             Piece::Other(Item::Notice(notice)) if result.notices.contains(&notice) => {}
             Piece::Other(Item::Notice(notice)) => result.notices.push(notice),
             Piece::Other(Item::DetectedFormat(format)) => {
@@ -262,6 +269,10 @@ pub async fn transfer(
     }
     // The channel also closes if the task fails, and that must not be mistaken for the end of the source.
     pipeline.await.map_err(|error| Error::internal(error.to_string()))??;
+    if lacks_position {
+        let error = Error::input("the source gave rows after its last position, so the next load would get them again");
+        return Err(error.with_hint("a source with positions must end each read with one"));
+    }
     result.landed = recounts.then_some(landed);
     result.left_out = read - result.rows;
     result.observer = observer;

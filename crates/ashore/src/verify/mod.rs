@@ -26,7 +26,7 @@ use serde::Serialize;
 
 use crate::RunOptions;
 use crate::digest::Sum;
-use crate::job::{InferenceState, Job, Prepared};
+use crate::job::{InferenceState, Job, WritePlan};
 use crate::planner::{Order, Work};
 use crate::transfer::{Output, RowObserver, RowWriter, transfer};
 
@@ -228,7 +228,7 @@ impl Job<'_> {
         }
     }
 
-    async fn read_source(&self, work: &Work, snapshot: &Snapshot) -> Result<Option<Prepared>> {
+    async fn read_source(&self, work: &Work, snapshot: &Snapshot) -> Result<Option<WritePlan>> {
         let prepared = self.prepare(work, &[], snapshot, &InferenceState::new(Depth::Full), &self.load_id()).await?;
         Ok(prepared.filter(|it| !it.write.layout.written.is_empty()).map(|mut prepared| {
             prepared.write.pushdown = None;

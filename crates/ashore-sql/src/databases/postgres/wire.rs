@@ -35,7 +35,8 @@ pub fn translate(error: &tokio_postgres::Error) -> Error {
         [Some(refusal.message()), refusal.detail(), place].into_iter().flatten().collect::<Vec<_>>().join("; ");
     let mut error = if kind == ErrorKind::BadRow { Error::refusal(message) } else { Error::new(kind, message) };
     match code {
-        "23505" => error = error.because(Cause::DuplicateKey),
+        // A unique index, or an exclusion constraint.
+        "23505" | "23P01" => error = error.because(Cause::DuplicateKey),
         "23503" => error = error.because(Cause::MissingParent),
         // A trigger's exception, and a value that is too large for an index.
         "P0001" | "54000" => error = error.maybe_a_refusal(),

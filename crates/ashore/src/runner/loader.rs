@@ -1,10 +1,12 @@
-//! One model's part in an attempt at a load.
+//! Loads one table, over all attempts at a load.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use ashore_core::destination::{ConflictScope, Snapshot, Transaction, label};
 use ashore_core::model::{Input, Method, Staging};
+use ashore_core::modes::reloads_fully;
+use ashore_core::resolve::schema_suffix;
 use ashore_core::source::{Depth, Filter, ReadRequest, Wanted};
 use ashore_core::state::Receipt;
 use ashore_core::window::Window;
@@ -13,7 +15,7 @@ use ashore_core::{Cause, Error, ErrorKind, Result, blocking};
 use super::Runner;
 use crate::connectors::may_be_same;
 use crate::digest::Sum;
-use crate::job::{InferenceState, Prepared};
+use crate::job::{InferenceState, WritePlan};
 use crate::planner::{Read, Rescan, Work};
 use crate::transfer::{Items, Output, RowObserver, Transferred, find_repeat, read_whole, transfer};
 
@@ -33,7 +35,8 @@ pub struct Prefetched {
     items: Mutex<Items>,
 }
 
-pub struct Member<'m, 'a> {
+/// Loads one model's table, and remembers what failed attempts have shown. Only a joint load has more than one.
+pub struct TableLoader<'m, 'a> {
     pub runner: &'m mut Runner<'a>,
     pub work: &'m Work,
     /// The model's loads that follow this one in the run.
@@ -44,8 +47,8 @@ pub struct Member<'m, 'a> {
     keys_repeat: bool,
 }
 
-/// What a member has done before the transaction begins.
-pub struct Ready {
+/// What a loader has done before the transaction begins.
+pub struct PreRead {
     /// The rows, if reading them has begun.
     items: Option<Items>,
     observer: RowObserver,
@@ -53,17 +56,16 @@ pub struct Ready {
     pub sum_before: Option<Sum>,
 }
 
-impl<'m, 'a> Member<'m, 'a> {
+impl<'m, 'a> TableLoader<'m, 'a> {
     pub fn new(runner: &'m mut Runner<'a>, work: &'m Work, later: &'m [Work], snapshot: &'m Snapshot) -> Self {
         runner.current = Some(work.window());
         runner.started = Instant::now();
         Self { runner, work, later, snapshot, inference: InferenceState::new(Depth::Sample), keys_repeat: false }
     }
 
-    /// Whether the load is known to be committed. The ledger is asked only where that is better done before the
-    /// source's columns are found: a function must produce all of its rows to show its columns, and the commit of a
-    /// shared load may have changed the table's columns.
-    pub async fn is_done(&self, id: &str) -> Result<bool> {
+    /// An early look for the load's receipt, only for shared loads and for functions with a `load_id`. Describing such a
+    /// source is costly, or may no longer match the table. `Destination::begin` looks for the receipts of all other loads.
+    pub async fn is_known_committed(&self, id: &str) -> Result<bool> {
         let Runner { job, options, .. } = &*self.runner;
         if job.shared.as_ref().is_some_and(|shared| shared.is_done) {
             return Ok(true);
@@ -77,7 +79,7 @@ impl<'m, 'a> Member<'m, 'a> {
 
     /// Plans the write to the table. Returns `None` if there is no table, and the source has no columns to create it
     /// from.
-    pub async fn prepare(&self, id: &str) -> Result<Option<Prepared>> {
+    pub async fn prepare(&self, id: &str) -> Result<Option<WritePlan>> {
         let runner = &*self.runner;
         let prepare = runner.job.prepare(self.work, self.later, self.snapshot, &self.inference, id);
         let Some(mut prepared) = runner.options.cancel.or(prepare).await? else { return Ok(None) };
@@ -93,7 +95,7 @@ impl<'m, 'a> Member<'m, 'a> {
         // The load's rows or its change set may depend on the table's current rows. A claim does not protect them if
         // the load reads before it begins, or has stopped waiting for another run, so any other commit must conflict.
         let depends_on_table = runner.reads_own_database() || runner.job.diffs(&prepared.write, self.work);
-        if self.work.conflict_scope == ConflictScope::Free && depends_on_table {
+        if self.work.conflict_scope == ConflictScope::Never && depends_on_table {
             prepared.write.conflict_scope = ConflictScope::Model;
         }
         Ok(Some(prepared))
@@ -113,7 +115,7 @@ impl<'m, 'a> Member<'m, 'a> {
 
     /// Drops the assumption that this error has disproved, so that another attempt can follow. Returns the error if no
     /// assumption explains it.
-    pub async fn learn_from(&mut self, error: Error, prepared: &Prepared) -> Result<()> {
+    pub async fn learn_from(&mut self, error: Error, prepared: &WritePlan) -> Result<()> {
         let runner = &mut *self.runner;
         // Rows that are pushed down, or that other writers have staged, cannot be traced back to a source position.
         let can_isolate = runner.job.can_reread()
@@ -143,7 +145,7 @@ impl<'m, 'a> Member<'m, 'a> {
     }
 
     /// Does the reading that must come before the transaction.
-    pub async fn get_ready(&mut self, prepared: &Prepared) -> Result<Ready> {
+    pub async fn read_before_begin(&mut self, prepared: &WritePlan) -> Result<PreRead> {
         let runner = &mut *self.runner;
         let write = &prepared.write;
         let mut items = None;
@@ -164,11 +166,11 @@ impl<'m, 'a> Member<'m, 'a> {
             observer.diff = Some(job.diff(write, self.work).await?);
         }
         let sum_before = if observer.sum.is_some() { job.sum_of_window(write).await } else { None };
-        Ok(Ready { items, observer, sum_before })
+        Ok(PreRead { items, observer, sum_before })
     }
 
     /// Notes that the transaction has begun.
-    pub fn begun(&mut self, prepared: &Prepared, is_staged: bool) {
+    pub fn begun(&mut self, prepared: &WritePlan, is_staged: bool) {
         for notice in prepared.shape.notices.iter().chain(&prepared.write.layout.notices) {
             self.runner.notice(notice.clone());
         }
@@ -179,8 +181,8 @@ impl<'m, 'a> Member<'m, 'a> {
     /// Writes the source's rows to the table at this position.
     pub async fn fill(
         &mut self,
-        prepared: &Prepared,
-        ready: Ready,
+        prepared: &WritePlan,
+        ready: PreRead,
         transaction: &mut dyn Transaction,
         table: usize,
     ) -> Result<Transferred> {
@@ -197,7 +199,7 @@ impl<'m, 'a> Member<'m, 'a> {
     /// Checks the rows that have been read, and builds the receipt with the model's new state.
     pub async fn receipt(
         &mut self,
-        prepared: &Prepared,
+        prepared: &WritePlan,
         read: &mut Transferred,
         sum_before: Option<Sum>,
     ) -> Result<Receipt> {
@@ -236,6 +238,15 @@ impl<'m, 'a> Member<'m, 'a> {
     /// Tells the source about a commit. The load stays committed if that fails, and the next load tells the source
     /// again.
     pub async fn acknowledge(&mut self, receipt: &Receipt) {
+        // The source may forget what it is told of. A test environment, or a model that reads everything each time, must
+        // not cause that.
+        let job = &self.runner.job;
+        let model = job.request.original.unwrap_or(job.request.model);
+        let has_suffix = schema_suffix(model, &job.environment).is_some()
+            || job.environment.table_suffix.as_ref().is_some_and(|suffix| !suffix.is_empty());
+        if has_suffix || !model.state || reloads_fully(&model.target) {
+            return;
+        }
         let acknowledge = self.runner.job.source.acknowledge(receipt.progress.cursor(&receipt.files));
         if let Err(error) = self.runner.options.cancel.or(acknowledge).await
             && error.kind() != ErrorKind::Interrupted
@@ -253,7 +264,7 @@ impl Runner<'_> {
     }
 
     /// Starts to read the next window of a database source, so that a run of small windows never waits for the source.
-    fn prefetch(&mut self, next: Option<&Work>, prepared: &Prepared, rows: u64) {
+    fn prefetch(&mut self, next: Option<&Work>, prepared: &WritePlan, rows: u64) {
         let (Some(next), Filter::Windows { column, zone, .. }) = (next, &prepared.read_request.filter) else { return };
         // A source in the destination's database may read what this load commits, or block the commit.
         let model = self.job.request.model;
@@ -282,7 +293,7 @@ impl Runner<'_> {
     async fn check(
         &mut self,
         work: &Work,
-        prepared: &Prepared,
+        prepared: &WritePlan,
         read: &mut Transferred,
         snapshot: &Snapshot,
     ) -> Result<()> {
