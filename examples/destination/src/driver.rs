@@ -6,7 +6,7 @@ use ashore_core::layout::TableColumn;
 use ashore_core::types::StoredType;
 use ashore_core::value::text::value_text;
 use ashore_core::{Cause, Error, Result};
-use ashore_sql::catalog::{LiveIndex, LiveTable, Relation, Replacement};
+use ashore_sql::catalog::{LiveIndex, LiveTable, Part, Relation, Replacement};
 use ashore_sql::dialect::Dialect;
 use ashore_sql::driver::{Access, Bulk, CommitFailure, Database, Driver, each};
 use ashore_sql::statement::{Reply, Row, Statement, Value};
@@ -155,13 +155,22 @@ impl Driver for PlainDriver {
         );
         let indexes = Statement::with_text(
             "SELECT coalesce('ALTER TABLE ' || $1 || ' ADD CONSTRAINT ' || quote_ident(conname) || ' ' || \
-             pg_get_constraintdef(c.oid), pg_get_indexdef(indexrelid)) \
-             FROM pg_index LEFT JOIN pg_constraint c ON conindid = indexrelid WHERE indrelid = to_regclass($1)",
+             pg_get_constraintdef(c.oid), pg_get_indexdef(indexrelid)), relname::text, indisunique, indisprimary, \
+             (SELECT json_agg(attname ORDER BY array_position(indkey, attnum))::text FROM pg_attribute \
+             WHERE attrelid = indrelid AND attnum = ANY (indkey)) \
+             FROM pg_index JOIN pg_class i ON i.oid = indexrelid LEFT JOIN pg_constraint c ON conindid = indexrelid \
+             WHERE indrelid = to_regclass($1)",
             [&*table],
         );
+        let indexes = self.one(indexes).await?.rows;
         let mut create = vec![format!("CREATE TABLE {table} (LIKE pg_temp.shape INCLUDING ALL EXCLUDING INDEXES)")];
-        create.extend(self.one(indexes).await?.rows.iter().map(|row| row.text(0)));
+        create.extend(indexes.iter().map(|row| row.text(0)));
+        let part = |row: &Row| {
+            let index = LiveIndex { columns: row.names(4), unique: row.flag(2), primary: row.flag(3) };
+            Part::of_index(&row.text(1), index, Some(row.text(0)), &[])
+        };
         Ok(Replacement {
+            parts: indexes.iter().map(part).collect(),
             uncopied: self.one(grants).await?.rows.iter().map(|row| row.text(0)).collect(),
             before_drop: vec![format!("CREATE TEMPORARY TABLE shape (LIKE {table} INCLUDING ALL) ON COMMIT DROP")],
             create,
