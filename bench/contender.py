@@ -48,6 +48,7 @@ class Contender:
     reset: Callable[[], object]
     checksum: Callable[[], str]
     floor: "Contender | None" = None
+    # The greatest ratio that it may have, or without a floor, the most seconds.
     target: float | None = None
     # The checksum that it must leave, if that is not its floor's.
     expected: str | None = None
@@ -90,7 +91,9 @@ class Contender:
         cells = [self.name, f"{median:.{digits}f}", spread if len(self.seconds) > 1 else "one round", "", "", ""]
         if self.floor:
             cells[3] = f"{self.ratio:.2f}"
-            cells[4] = f"{self.target}, {'met' if self.ratio <= self.target else 'MISSED'}" if self.target else ""
+        if self.target:
+            is_met = (self.ratio if self.floor else median) <= self.target
+            cells[4] = f"{self.target}{'' if self.floor else ' s'}, {'met' if is_met else 'MISSED'}"
         # A server's client says nothing of what the work takes.
         if self.command[0] not in ("psql", "sh", "mariadb", "sqlite3"):
             limit = self.floor.peak_mib * self.memory_share if self.floor and self.memory_share else self.limit_mib

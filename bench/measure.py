@@ -12,6 +12,7 @@ import chart
 import growth
 import on_others as others
 import on_postgres as postgres
+import replicas
 from contender import Bench, Contender
 
 Group = Callable[[Bench], list[Contender]]
@@ -19,6 +20,7 @@ Group = Callable[[Bench], list[Contender]]
 CHARTED: list[Group] = [postgres.parquet, postgres.csv, postgres.postgres, postgres.upsert, postgres.windows]
 CHARTED += [postgres.idle, others.sqlite, others.mariadb, others.duckdb]
 MORE: list[Group] = [postgres.frame, postgres.transform, postgres.deduplicate, others.delta]
+MORE += [replicas.changes, replicas.follow]
 GROWING: list[Group] = [growth.rows, growth.files, growth.windows, growth.columns, growth.models]
 GROUPS = {group.__name__: group for group in CHARTED + MORE} | {f"more-{group.__name__}": group for group in GROWING}
 

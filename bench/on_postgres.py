@@ -24,10 +24,12 @@ class Postgres:
     """One database on the throwaway server."""
 
     name: str
+    # The variable that has the server's URL.
+    server: str = "ASHORE_TEST_POSTGRES_URL"
 
     @property
     def url(self) -> str:
-        return os.environ["ASHORE_TEST_POSTGRES_URL"].rsplit("/", 1)[0] + f"/{self.name}?sslmode=disable"
+        return os.environ[self.server].rsplit("/", 1)[0] + f"/{self.name}?sslmode=disable"
 
     def psql(self, *statements: str) -> list[str]:
         arguments = [argument for statement in statements for argument in ("-c", statement)]

@@ -14,7 +14,7 @@ from ashore._host import Function, Host
 
 _OPTIONS = ["models", "tags", "since", "until", "latest", "reload", "jobs", "fail_fast", "now", "schema_suffix"]
 _OPTIONS += ["table_suffix", "defer", "production", "memory_limit", "full_refresh", "drop_history", "keep_state"]
-_OPTIONS += ["allow_duplicates", "allow_empty"]
+_OPTIONS += ["allow_duplicates", "allow_empty", "allow_slot"]
 _VARIABLES = {
     "schema_suffix": "SCHEMA_SUFFIX",
     "table_suffix": "TABLE_SUFFIX",

@@ -34,6 +34,7 @@ class WriteMode(str, Enum):
     APPEND = "append"
     UPSERT_NO_DELETE = "upsert_no_delete"
     UPSERT = "upsert_no_delete"
+    MIRROR = "mirror"
     RECREATE_PARTITION = "recreate_partition"
     MERGE_OVERWRITE = "merge_overwrite"
     SCD2 = "scd2"
@@ -95,6 +96,7 @@ class Target:
     name: str | None = None
     schema: str | None = None
     catalog: str | None = None
+    table_names: str | None = None
     suffix: str | None = None
     suffix_appendix: str | None = None
     schema_suffix: str | None = None
@@ -103,6 +105,7 @@ class Target:
     keys: Names = ()
     keys_include_partitions: bool = False
     write_mode: WriteMode | str = WriteMode.APPEND
+    soft_delete: bool = False
     replace_by_watermark: bool = False
     scd2_effective_column: str | None = None
     scd2_track: Names | None = None

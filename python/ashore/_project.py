@@ -23,7 +23,7 @@ class Project:
 
     The methods take the command's options by name: `tags`, `since`, `until`, `latest`, `reload`, `jobs`, `fail_fast`,
     `now`, `schema_suffix`, `table_suffix`, `defer`, `production`, `memory_limit`, `full_refresh`, `drop_history`,
-    `keep_state`, `allow_duplicates` and `allow_empty`.
+    `keep_state`, `allow_duplicates`, `allow_empty` and `allow_slot`.
     """
 
     def __init__(self, path: str | os.PathLike[str] | Model | Iterable[Model] = ".", /) -> None:

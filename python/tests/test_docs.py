@@ -28,11 +28,13 @@ BLOCK = re.compile(r"(?:\bas\s`(?P<file>[^`\n]+)`:\n\n)?^ *```(?P<language>\w*)\
 COMMAND = re.compile(r"^\$ (?P<command>(?:.*\\\n)*.*)\n(?P<output>(?:(?!\$ ).*\n)*)", re.M)
 # What differs between two runs: a load's duration, the destination's own clock, and a run's id.
 VARYING = re.compile(r'\d+\.\d\d s\)|"seconds": [\d.e-]+|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC|"run_id": "[^"]+"')
+SLOT = re.compile(r"\bashore_app_[0-9a-f]{10}")
 
 # The blocks that do not run here, by page and start.
 NOT_RUN = {
     ("README.md", "cargo install"): "builds ashore",
     ("README.md", "scripts/test"): "runs these tests",
+    ("README.md", 'ashore load "$APP_URL" "$WAREHOUSE_URL" --source-table \'public'): "it does not end",
     ("README.md", "import ashore"): "test_wheel.py runs it",
     ("getting-started.md", "cargo install"): "builds ashore",
     ("guides/python.md", "pip install"): "builds the wheel, as scripts/test-python has",
@@ -43,6 +45,7 @@ NOT_RUN = {
     ("architecture.md", "project file ->"): "a diagram",
     ("architecture.md", "begin     take the claim;"): "a diagram",
     ("architecture.md", "begin     take the claim,"): "a diagram",
+    ("architecture.md", "capture "): "a diagram",
     ("guides/scheduling.md", "from airflow"): "needs Airflow",
     ("guides/scheduling.md", "@task"): "needs Airflow",
 }
@@ -125,7 +128,7 @@ def follow(page):
 
 
 def masked(output):
-    return VARYING.sub("...", output)
+    return SLOT.sub("...", VARYING.sub("...", output))
 
 
 @pytest.fixture(autouse=True)
@@ -174,7 +177,11 @@ def test_the_index_lists_each_page():
 
 
 @pytest.mark.parametrize("page", pages_with("console"))
-def test_the_page_shows_real_output(page):
+def test_the_page_shows_real_output(monkeypatch, page):
+    if page == "guides/live-copy.md":
+        server = os.environ["ASHORE_TEST_PUBLISHER_URL"]
+        subprocess.run(["psql", "-Xq", server, "-c", "CREATE DATABASE live_copy"], check=True)
+        monkeypatch.setenv("APP_URL", server.rsplit("/", 1)[0] + "/live_copy")
     done = follow(page)
     if os.environ.get("INSTA_UPDATE") == "always":
         text = PAGES[page].read_text()
@@ -193,6 +200,8 @@ def test_the_page_shows_real_output(page):
 def test_yaml_passes_check(monkeypatch, page):
     for variable in ["SNOWFLAKE_URI", "APP_URL", "WAREHOUSE_URL"]:
         monkeypatch.setenv(variable, f"sqlite:{variable}")
+    if page == "guides/live-copy.md":
+        monkeypatch.setenv("APP_URL", "postgres://127.0.0.1/app")
     for block in blocks(page):
         if block["language"] != "yaml":
             continue

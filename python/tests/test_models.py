@@ -38,7 +38,7 @@ def one_a_day(calls):
         (lambda: Target(), "`connection` or `dsn_env_var`"),
         (lambda: Target(connection="oracle://a:hunter2@b"), "must start with"),
         (lambda: Target(connection=URL, write_mode="merge"), "expected one of"),
-        (lambda: Target(connection=URL, write_mode=WriteMode.UPSERT), "key"),
+        (lambda: Model("t", nothing, Target(connection=URL, write_mode=WriteMode.UPSERT)), "key"),
         (lambda: Target(dsn_env_var="UNSET", truncate_table=True, recreate_table=True), "both set"),
         (lambda: Target(connection=URL, columns=[Column(name, "date", partition_on=True) for name in "ab"]), "several"),
         (lambda: Model("x" * 64, nothing, Target(connection=URL)), "63"),

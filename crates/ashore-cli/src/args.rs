@@ -112,7 +112,10 @@ pub enum Command {
     #[command(after_help = "Examples:\n  ashore verify orders\n  ashore verify orders --repair")]
     Verify {
         #[command(flatten)]
-        one: One,
+        selection: Selection,
+        /// Repair without a schema suffix although the project has `require_suffix`
+        #[arg(long)]
+        production: bool,
         /// Load the windows that differ again
         #[arg(long)]
         repair: bool,
@@ -300,13 +303,16 @@ pub struct Run {
     #[command(flatten)]
     pub ways_out: WaysOut,
 
-    /// How many models run at a time [default: 1, or 4 of the tables that one model copies]
+    /// How many models run at a time [default: 1, or 4 tables of a copy that is not `consistent`]
     #[arg(short, long, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,
 
     /// Under a schema suffix, read production's tables for the upstreams that this environment has not built
     #[arg(long)]
     pub defer: bool,
+
+    #[command(flatten)]
+    pub following: Following,
 
     /// Start no further load after a load has failed
     #[arg(long)]
@@ -387,4 +393,15 @@ pub struct WaysOut {
     /// Let files, standard input or a function with no rows empty the table
     #[arg(long)]
     pub allow_empty: bool,
+}
+
+#[derive(Args)]
+pub struct Following {
+    /// Keep running, and load changes as they come, until Ctrl-C or SIGTERM
+    #[arg(long)]
+    pub follow: bool,
+
+    /// Under a suffix, make a replication slot for changes, instead of reading the tables whole
+    #[arg(long)]
+    pub allow_slot: bool,
 }

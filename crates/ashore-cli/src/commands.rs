@@ -8,10 +8,11 @@ use ashore::{
     RunOptions, Status,
 };
 use ashore_core::model::Caller;
+use ashore_core::names::listed;
 use clap::CommandFactory;
 use serde_json::json;
 
-use crate::args::{Cli, Command, Range, RowFormat, Topic, WaysOut};
+use crate::args::{Cli, Command, Following, Range, RowFormat, Topic, WaysOut};
 use crate::output::Output;
 use crate::query::Printer;
 use crate::settings::{clock, memory};
@@ -39,7 +40,8 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
             let project = Project::new([load::model(&arguments)?])?;
             options.jobs = arguments.jobs;
             options.interface = Interface::Load { names_model: arguments.model.is_some() };
-            run(&project, options, (arguments.range, arguments.ways_out), arguments.plan, output).await
+            run(&project, options, (arguments.range, arguments.ways_out, arguments.following), arguments.plan, output)
+                .await
         }
         Command::Run(arguments) | Command::Plan(arguments) => {
             options.models = arguments.selection.models;
@@ -51,7 +53,7 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
             let project = project(path)?;
             let left_out = project.left_out(&options, std::env::var("TAGS").ok().as_deref());
             left_out.iter().for_each(|(model, notice)| output.notice(model, notice));
-            run(&project, options, (arguments.range, arguments.ways_out), plans, output).await
+            run(&project, options, (arguments.range, arguments.ways_out, arguments.following), plans, output).await
         }
         Command::Replay(arguments) => {
             let mut replay = Replay::new(arguments.start, arguments.end);
@@ -85,26 +87,26 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
             if !yes {
                 confirm_drop(&project, &one.model, options.clone()).await?;
             }
-            output.changed(&project.drop_table(&one.model, &options).await?);
+            match &project.drop_tables(&one.model, &options).await?[..] {
+                [changed] if changed.model == one.model => output.changed(changed),
+                all => output.all_changed(all),
+            }
             Ok(Outcome::Done)
         }
         Command::Schema { model, hash } => {
             output.schema(&project(path)?.schema(&model, hash.as_deref(), &options).await?);
             Ok(Outcome::Done)
         }
-        Command::Verify { one, repair, drop_history } => {
+        Command::Verify { selection, production, repair, drop_history } => {
             let project = project(path)?;
-            options.production = one.production;
+            options.production = production;
             options.drop_history = drop_history;
             options.on_event(progress::listener(output));
-            let found = if repair {
-                project.repair(&one.model, &options).await?
-            } else {
-                project.verify(&one.model, &options).await?
-            };
-            found.notices.iter().for_each(|text| output.notice(&found.model, text));
-            output.either(&found, verify::lines(&found));
-            Ok(outcome(!found.differences.is_empty()))
+            // A model that is named is verified whatever the variable TAGS says.
+            options.tags = selection.tags.filter(|_| selection.models.is_empty());
+            options.models = selection.models;
+            let all = project.verify_all(repair, &options).await?;
+            verify::show(&all, &options.models, output).map(outcome)
         }
         Command::Promote { models, from, production, drop_history, .. } => {
             let project = project(path)?;
@@ -144,6 +146,7 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
             let project = project(path)?;
             project.check(&options).await?;
             if connect {
+                options.on_event(progress::listener(output));
                 project.check_connections(&options).await?;
             }
             output.checked(&project, connect);
@@ -222,20 +225,21 @@ fn outcome(failed: bool) -> Outcome {
 
 async fn confirm_drop(project: &Project, model: &str, mut options: RunOptions) -> Result<()> {
     options.models = vec![model.to_owned()];
-    let Some(status) = project.status(&options).await?.pop() else { return Ok(()) };
-    if let Some(error) = status.error {
+    let all = project.status(&options).await?;
+    if let Some(error) = all.iter().find_map(|status| status.error.clone()) {
         return Err(error);
     }
-    match is_confirmed(&format!("Drop {} and its state?", status.table)) {
+    let tables = listed(all.iter().map(|status| &status.table));
+    match is_confirmed(&format!("Drop {tables} and {} state?", if all.len() == 1 { "its" } else { "their" })) {
         true => Ok(()),
-        false => Err(Error::usage(format!("{} was not dropped", status.table)).with_hint("answer yes, or pass --yes")),
+        false => Err(Error::usage(format!("{tables} was not dropped")).with_hint("answer yes, or pass --yes")),
     }
 }
 
 async fn run(
     project: &Project,
     mut options: RunOptions,
-    (range, ways_out): (Range, WaysOut),
+    (range, ways_out, following): (Range, WaysOut, Following),
     plans: bool,
     output: Output,
 ) -> Result<Outcome> {
@@ -248,13 +252,17 @@ async fn run(
     options.until = range.until;
     options.latest = range.latest;
     options.reload = range.reload;
-    if plans {
+    options.allow_slot = following.allow_slot;
+    if plans && following.follow {
+        return Err(Error::usage("a plan is of one run").with_hint("leave out --follow"));
+    } else if plans {
         let plan = project.plan(&options).await?;
         output.plan(&plan);
         return Ok(outcome(plan.models.iter().any(|model| model.error.is_some())));
     }
     options.on_event(progress::listener(output));
-    Ok(ended(&project.run(&options).await?, output))
+    let report = if following.follow { project.follow(&options).await } else { project.run(&options).await };
+    Ok(ended(&report?, output))
 }
 
 fn ended(report: &Report, output: Output) -> Outcome {

@@ -14,6 +14,8 @@ fn tables(arguments: &Load) -> Option<Tables> {
     let mut tables = Tables::new([arguments.source_table.as_ref().filter(is_pattern)?]);
     tables.exclude = arguments.exclude.iter().map(|it| it.trim().to_owned()).collect();
     tables.prefixed = false;
+    tables.views = arguments.views;
+    tables.consistent = arguments.jobs.is_none_or(|jobs| jobs.get() == 1);
     Some(tables)
 }
 
@@ -27,6 +29,7 @@ fn source(arguments: &Load, mode: WriteMode) -> Result<Input> {
     if let Some(rows) = table.or(arguments.query.clone().map(DatabaseRows::Query)) {
         let mut input = DatabaseInput::new(Connection::new(&arguments.source), rows);
         input.chunk_rows = arguments.chunk_rows;
+        input.changes = arguments.changes;
         input.applies_row_security = arguments.row_security.as_deref() == Some("apply");
         if is_server(&arguments.source) || arguments.source.starts_with("adbc:") {
             input.connection.read_timeout = arguments.read_timeout;
@@ -77,9 +80,10 @@ pub fn model(arguments: &Load) -> Result<Model> {
     };
     let is_one = tables(arguments).is_none();
     let is_database = arguments.source_table.is_some() || arguments.query.is_some();
-    let is_many = (is_database && !arguments.exclude.is_empty()) || arguments.jobs.is_some();
+    let is_many =
+        (is_database && !arguments.exclude.is_empty()) || arguments.jobs.is_some() || arguments.views.is_some();
     let refusals = [
-        (is_one && is_many, "--exclude and --jobs apply to many tables", "put * in --source-table"),
+        (is_one && is_many, "--exclude, --views and --jobs apply to many tables", "put * in --source-table"),
         (!is_one && arguments.table.is_some(), "--table names one table, and --source-table many", "pass --schema"),
         (
             !is_one && arguments.model.is_some(),
@@ -101,6 +105,9 @@ pub fn model(arguments: &Load) -> Result<Model> {
     let schema = schema.or(arguments.schema.clone());
     let trimmed = |names: &[String]| names.iter().map(|name| name.trim().to_owned()).collect::<Vec<_>>();
     let mut target = Target::new(Connection::new(&arguments.dest));
+    if arguments.changes {
+        target.write_mode = WriteMode::Mirror;
+    }
     arguments.target.apply(&mut target)?;
     let source = source(arguments, target.write_mode)?;
     target.connection = destination(arguments, &source);

@@ -1,6 +1,6 @@
 //! The flags of `ashore load`.
 
-use crate::args::{Range, WaysOut};
+use crate::args::{Following, Range, WaysOut};
 use crate::option_flags::OptionFlags;
 use ashore::{Files, Format, OnChangedFile, ReadOptions, SchemaHint, Staging, Target, Transform, Windows};
 use ashore_core::options::Options;
@@ -40,9 +40,20 @@ pub struct Load {
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub exclude: Vec<String>,
 
-    /// How many tables are copied at a time [default: 4]
-    #[arg(short, long, value_name = "N", requires = "source_table")]
+    /// Whether a pattern takes views too [default: true, or false with --changes]
+    #[arg(long, value_name = "BOOL", requires = "source_table")]
+    pub views: Option<bool>,
+
+    /// Copy this many tables at a time, each from its own snapshot and in its own commit [default: all as one]
+    #[arg(short, long, value_name = "N", requires = "source_table", conflicts_with = "changes")]
     pub jobs: Option<NonZeroUsize>,
+
+    /// After a first copy, read the source database's log: inserts, updates and deletes
+    #[arg(long, requires = "source_table")]
+    pub changes: bool,
+
+    #[command(flatten)]
+    pub following: Following,
 
     /// The query to run in the source database
     #[arg(long, value_name = "SQL", group = "rows", conflicts_with_all = FILE_FLAGS, allow_hyphen_values = true)]

@@ -130,6 +130,13 @@ impl Output {
         self.either(schema, crate::status::schema_lines(schema, &title(&schema.model, &schema.table)));
     }
 
+    pub fn all_changed(self, all: &[Changed]) {
+        let lines = |it: &Changed| {
+            Vec::from_iter(it.notices.iter().map(|text| format!("{}: {text}", title(&it.model, &it.table))))
+        };
+        self.either(&json!({"models": all}), all.iter().flat_map(lines));
+    }
+
     pub fn checked(self, project: &Project, has_connected: bool) {
         let models: Vec<_> = project.models().iter().map(|model| json!({"model": model.name})).collect();
         self.either(

@@ -63,7 +63,8 @@ fn sections(kind: &'static Kind, all: &mut Vec<&'static Section>) {
 
 fn all_sections() -> Vec<&'static Section> {
     let mut all = Vec::new();
-    sections(&Kind::Block(&PROJECT), &mut all);
+    static ROOT: Kind = Kind::Block(&PROJECT);
+    sections(&ROOT, &mut all);
     all
 }
 

@@ -3,7 +3,7 @@
 use ashore::{LoadState, ModelStatus, Range, Schema};
 use ashore_core::counted;
 use ashore_core::names::listed;
-use indicatif::HumanCount;
+use indicatif::{HumanBytes, HumanCount};
 
 /// How many of the last loads and errors are listed. `--json` has more.
 const SHOWN: usize = 3;
@@ -39,6 +39,18 @@ pub fn lines(model: &ModelStatus, title: &str) -> Vec<String> {
     let more = model.windows.len().checked_sub(10).filter(|more| *more > 0).map(|more| format!("and {more} more"));
     add("gaps", stretches.take(10).chain(more).collect());
     add("watermark", model.watermark.iter().map(|(column, value)| format!("{column} = {value}")).collect());
+    if let Some(changes) = &model.changes {
+        let as_of = changes.as_of.get(..19).unwrap_or(&changes.as_of);
+        let log = changes.lag_bytes.map(|bytes| format!(" and {} of log", HumanBytes(bytes))).unwrap_or_default();
+        add("lag", vec![format!("{} s{log}, as of {as_of} UTC", HumanCount(changes.lag_seconds))]);
+        let slot = changes.slot.iter().zip(changes.retained_bytes);
+        add(
+            "slot",
+            slot.map(|(name, bytes)| format!("{name}, for which the source keeps {} of log", HumanBytes(bytes)))
+                .collect(),
+        );
+        add("source", Vec::from_iter(changes.source_error.clone()));
+    }
     add("to replay", ranges(&model.replays));
     let when = |time: &str, window: &Option<String>| {
         format!(

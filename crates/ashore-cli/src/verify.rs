@@ -1,8 +1,10 @@
 //! A verification as text.
 
-use ashore::{Difference, Verification};
+use ashore::{Difference, Result, Verification, Verified};
 use ashore_core::counted;
 use indicatif::HumanCount;
+
+use crate::output::Output;
 
 /// How many differing windows are listed. `--json` has them all.
 const SHOWN: usize = 20;
@@ -19,7 +21,26 @@ fn line(own: &Difference) -> String {
     format!("{window}: {source} in the source, {target} in the table; {}, such as {keys}", counts.join(", "))
 }
 
-pub fn lines(found: &Verification) -> Vec<String> {
+/// Shows the verifications of the models that were `named`. Returns whether any has failed or differs.
+pub fn show(all: &[Verified], named: &[String], output: Output) -> Result<bool> {
+    for Verified { verification, .. } in all {
+        verification.notices.iter().for_each(|text| output.notice(&verification.model, text));
+    }
+    match (all, named) {
+        ([one], [name]) if one.verification.model == *name => {
+            one.error.clone().map_or(Ok(()), Err)?;
+            output.either(&one.verification, lines(&one.verification));
+        }
+        _ => {
+            let done = all.iter().filter(|it| it.error.is_none()).flat_map(|it| lines(&it.verification));
+            output.either(&serde_json::json!({"models": all}), done);
+            all.iter().filter_map(|it| it.error.as_ref()).for_each(|error| output.log.error(None, error));
+        }
+    }
+    Ok(all.iter().any(|it| it.error.is_some() || !it.verification.differences.is_empty()))
+}
+
+fn lines(found: &Verification) -> Vec<String> {
     let title = crate::output::title(&found.model, &found.table);
     let windows = counted(found.windows, "window");
     let mut lines = vec![match found.differences.len() {

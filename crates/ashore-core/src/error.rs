@@ -79,6 +79,10 @@ pub enum Cause {
     RowsBehindWatermark,
     /// The source no longer reaches the watermark, so all of it must be read, and the watermark moved back.
     SourceRewound,
+    /// A rejected record has no readable key, so the load cannot tell which keys the source lacks.
+    UnreadableKey,
+    /// A table or a column that a statement names is not there.
+    Undefined,
 }
 
 /// A place in a project file.

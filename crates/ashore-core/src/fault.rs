@@ -30,6 +30,11 @@ pub const RENAME_PENDING: &str = "owed";
 /// In a load with several streams: the other connections have committed their rows, and the main one has not.
 pub const STREAMED: &str = "streamed";
 
+/// The source's log has been read, and no load has begun.
+pub const CAPTURED: &str = "captured";
+/// The loads of a capture and the positions of idle tables are committed, and the source has not been told.
+pub const CHECKPOINTED: &str = "checkpointed";
+
 /// The commit never reaches the destination, and the runner cannot tell.
 pub const LOSE_COMMIT: &str = "lose_commit";
 /// The commit succeeds, and the runner cannot tell.

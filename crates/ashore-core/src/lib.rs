@@ -24,6 +24,7 @@ pub mod rules;
 pub mod schedule;
 pub mod schema;
 pub mod secret;
+pub mod sorter;
 pub mod source;
 pub mod spill;
 pub mod state;

@@ -1,6 +1,6 @@
 //! What a model's write mode and source imply.
 
-use crate::model::{Input, Model, OnBadRow, Staging, Target, WriteMode};
+use crate::model::{DatabaseRows, Input, Model, OnBadRow, Staging, Target, WriteMode};
 
 /// Whether each run replaces all rows of the table.
 pub fn reloads_fully(target: &Target) -> bool {
@@ -12,6 +12,22 @@ pub fn rejects(target: &Target) -> bool {
     target.on_bad_row == OnBadRow::Reject
 }
 
+/// Whether a key that the source lacks is deleted from the table.
+pub fn mirrors(target: &Target) -> bool {
+    target.write_mode == WriteMode::Mirror
+}
+
+/// Whether the model reads its database's log.
+pub fn reads_changes(model: &Model) -> bool {
+    model.source.database().is_some_and(|input| input.changes)
+}
+
+/// Whether the model needs a key, and takes that of its source table since it names none.
+pub fn takes_source_key(model: &Model) -> bool {
+    let is_of_tables = model.source.database().is_some_and(|input| !matches!(input.rows, DatabaseRows::Query(_)));
+    is_of_tables && matches_keys(&model.target) && key_columns(&model.target).is_empty()
+}
+
 /// Whether each load replaces one window.
 pub fn replaces_windows(target: &Target) -> bool {
     target.write_mode == WriteMode::RecreatePartition && !reloads_fully(target)
@@ -21,7 +37,9 @@ pub fn replaces_windows(target: &Target) -> bool {
 pub fn matches_keys(target: &Target) -> bool {
     use WriteMode::*;
     let collapses = matches!(&target.staging, Staging::Always(options) if options.write_mode == UpsertNoDelete);
-    collapses || (matches!(target.write_mode, UpsertNoDelete | MergeOverwrite | Scd2) && !target.replace_by_watermark)
+    collapses
+        || (matches!(target.write_mode, UpsertNoDelete | Mirror | MergeOverwrite | Scd2)
+            && !target.replace_by_watermark)
 }
 
 /// Whether a row that the source gives twice ends up in the table twice.
@@ -31,7 +49,7 @@ pub fn keeps_repeats(target: &Target) -> bool {
 
 /// Whether `latest_data_columns` are compared with the table's.
 pub fn ranks_in_table(target: &Target) -> bool {
-    matches_keys(target) || target.replace_by_watermark
+    (matches_keys(target) && !mirrors(target)) || target.replace_by_watermark
 }
 
 /// Whether a load could delete or end the rows of another model.

@@ -1,6 +1,5 @@
 //! The refusals and checks that all destinations share, so that they word them alike.
 
-use crate::Error;
 use crate::destination::{CHECK_HINT, TableWrite};
 use crate::layout::TableColumn;
 use crate::model::Check;
@@ -8,6 +7,7 @@ use crate::names::{listed, shown};
 use crate::system::{VALID_FROM, VALID_TO};
 use crate::types::ColumnType;
 use crate::watermark::{Scalar, order_type};
+use crate::{Cause, Error};
 
 /// For each of the user's checks of `table`: its error, and a query that returns the offending rows. The caller appends
 /// such a row's values to the error.
@@ -107,6 +107,11 @@ pub fn cut_group(write: &TableWrite, what: &str) -> Error {
     Error::bad_row(format!("{what} cuts through the rows of a key, so the others would be lost; its {keys}")).with_hint(
         "use a column that is the same in all rows of a key, such as their greatest time, or upsert by the rows' own key",
     )
+}
+
+/// The error under `mirror` for a key that the source has, the table lacks, and the watermark has not read.
+pub fn missed_key() -> Error {
+    Error::input("the source has a key that the table lacks, behind the watermark").because(Cause::RowsBehindWatermark)
 }
 
 /// The note under `replace_by_watermark` on rows that stay although their key came again. The caller adds their number.

@@ -7,6 +7,10 @@ pub const SHEET: &str = "__sheet";
 pub const VALID_FROM: &str = "__valid_from";
 pub const VALID_TO: &str = "__valid_to";
 pub const IS_CURRENT: &str = "__is_current";
+pub const DELETED_AT: &str = "__deleted_at";
+pub const OP: &str = "__op";
+pub const POSITION: &str = "__position";
+pub const COMMITTED_AT: &str = "__committed_at";
 pub const CREATED_AT: &str = "__created_at";
 pub const UPDATED_AT: &str = "__updated_at";
 pub const UPDATED_BY: &str = "__updated_by";
@@ -14,16 +18,20 @@ pub const RUN_ID: &str = "__dataflow_run_id";
 
 pub const FILE: [&str; 3] = [FILE_NAME, FILE_PATH, FILE_MODIFIED];
 pub const SCD2: [&str; 3] = [VALID_FROM, VALID_TO, IS_CURRENT];
+pub const CHANGE: [&str; 3] = [OP, POSITION, COMMITTED_AT];
 pub const AUDIT: [&str; 4] = [CREATED_AT, UPDATED_AT, UPDATED_BY, RUN_ID];
 
 /// The system columns that this model's table gets.
 pub fn columns(model: &crate::model::Model) -> Vec<&'static str> {
     let transform = &model.transform;
     let is_scd2 = model.target.write_mode == crate::model::WriteMode::Scd2;
+    let logs_changes = model.source.database().is_some_and(|input| input.logs_changes);
     let groups = [
         (transform.file_columns, &FILE[..]),
         (has_sheet_column(model), &[SHEET]),
         (is_scd2, &SCD2),
+        (model.target.soft_delete, &[DELETED_AT]),
+        (logs_changes, &CHANGE),
         (transform.audit_columns, &AUDIT),
     ];
     groups.into_iter().filter(|(is_on, _)| *is_on).flat_map(|(_, names)| names).copied().collect()

@@ -23,7 +23,7 @@ use crate::query::{self, Engine};
 use crate::range::Range;
 use crate::read::scan;
 use crate::state::{Past, State};
-use crate::table::Change;
+
 use crate::{claim, environments, failures, follow, maintain, types};
 
 pub struct LakeDestination {
@@ -251,8 +251,8 @@ impl Admin for LakeDestination {
                     has_no_table = true;
                     return snapshot.store_without_table(state).map(|()| None);
                 };
-                snapshot.table.allow_writing(false)?;
-                Ok(Some((Change { table_spec, added: Vec::new(), removed: Vec::new(), state: None }, state)))
+                let change = crate::alter::altered(snapshot, table_spec, &amendment.alterations, &mut state)?;
+                Ok(Some((change, state)))
             })?;
             lake.snapshot(table)?.write_ledger_copy().map(|()| has_committed || has_no_table)
         })

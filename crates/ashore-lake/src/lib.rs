@@ -3,6 +3,7 @@
 //! Reading and writing Parquet, the write modes and the ledger are implemented once, on top of the `Table` trait, which
 //! each format implements. This code does blocking I/O, so it runs on threads that may block.
 
+mod alter;
 mod claim;
 mod convert;
 #[cfg(feature = "delta")]

@@ -157,6 +157,7 @@ impl TableSnapshot {
         };
         result.contents = Contents {
             has_rows: count.map(|count| count > 0),
+            is_made: self.state.owner.is_some(),
             count: count.filter(|_| self.continuity == Continuity::Replaced),
             is_rolled_back: found.state.is_some() && self.table.is_rolled_back()?,
             is_orphaned: found.state.is_none() && self.state.version == 0 && files.iter().flatten().any(is_own),

@@ -85,6 +85,7 @@ struct Options {
     keep_state: bool,
     allow_duplicates: bool,
     allow_empty: bool,
+    allow_slot: bool,
     now: Option<String>,
     schema_suffix: Option<String>,
     table_suffix: Option<String>,
@@ -131,6 +132,7 @@ impl Options {
         options.keep_state = self.keep_state;
         options.allow_duplicates = self.allow_duplicates;
         options.allow_empty = self.allow_empty;
+        options.allow_slot = self.allow_slot;
         options.fail_fast = self.fail_fast;
         options.reload = self.reload;
         options.production = self.production;

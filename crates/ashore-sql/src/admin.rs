@@ -133,6 +133,15 @@ pub async fn amend(pool: &Pool, table: &Resolved, run_id: &str, amendment: &Amen
         head.made = now.is_made();
         head.definition = Definition::of(now.table.as_ref());
     }
+    if let Some(table) = now.table.as_ref().filter(|_| !amendment.alterations.is_empty()) {
+        // Where DDL commits, this mark commits with it, and tells the next run who has altered the table.
+        if table.created.is_some() {
+            driver.one(entry.set_head(&Head { definition: Definition::Altering, ..now.head.clone() })).await?;
+        }
+        crate::migrate::alter(&mut *driver, dialect, (&target, table), &amendment.alterations, &mut head).await?;
+        head.version = next_version(&mut *driver, &entry).await?;
+        head.definition = Definition::of(driver.describe(&target).await?.as_ref());
+    }
     let mut statements = now.voiding(&entry);
     // A table that was created under ledger format 1 is not signed yet.
     if let Some(find) = dialect.find_unsigned(&target).filter(|_| head.made && now.continuity == Continuity::Intact)

@@ -48,6 +48,17 @@ pub struct Widening {
     pub rewrite: Option<String>,
 }
 
+/// A change by which a table follows its source. Names are not quoted.
+#[derive(Debug, Clone, Copy)]
+pub enum Ddl<'a> {
+    /// From the first name to the second.
+    RenameColumn(&'a str, &'a str),
+    AllowNull(&'a TableColumn),
+    DropIndex(&'a str),
+    /// If the column is an enum, adds the labels that it lacks, in this order.
+    AddLabels(&'a TableColumn, &'a [String]),
+}
+
 /// The SQL text, types and limits that a database needs to be a destination. No method does I/O.
 ///
 /// The default of a method is standard SQL, or `None` where most databases need no statement. A table passed as `&str`
@@ -310,6 +321,11 @@ pub trait Dialect: DmlSyntax {
         format!("ALTER TABLE {table} ADD COLUMN {column}")
     }
 
+    /// The statement for a change of a table. `None` if there is nothing to do.
+    fn alter(&self, relation: &Relation, ddl: Ddl<'_>) -> Option<Statement> {
+        plain_alter(self, relation, ddl)
+    }
+
     /// The DDL that replaces a view without dropping it. `definition` is the text that would follow CREATE. Needed only
     /// with `Capabilities::replaces_views`.
     fn replace_view(&self, definition: &str) -> String {
@@ -400,6 +416,22 @@ pub trait Dialect: DmlSyntax {
     fn copy_files(&self, _bulk: &Bulk, _files: &[String]) -> Option<Statement> {
         None
     }
+}
+
+/// The default of `Dialect::alter`.
+pub fn plain_alter<D: Dialect + ?Sized>(dialect: &D, relation: &Relation, ddl: Ddl<'_>) -> Option<Statement> {
+    let table = dialect.table(relation);
+    let sql = match ddl {
+        Ddl::RenameColumn(from, to) => {
+            format!("ALTER TABLE {table} RENAME COLUMN {} TO {}", dialect.quote(from), dialect.quote(to))
+        }
+        Ddl::AllowNull(column) => {
+            format!("ALTER TABLE {table} ALTER COLUMN {} DROP NOT NULL", dialect.quote(&column.name))
+        }
+        Ddl::DropIndex(name) => format!("DROP INDEX {}", dialect.table(&dialect.physical(relation).sibling(name))),
+        Ddl::AddLabels(..) => return None,
+    };
+    Some(sql.into())
 }
 
 /// The standard CREATE INDEX statement, which is the default of `Dialect::create_index`.

@@ -33,6 +33,7 @@ pub async fn thoroughly(driver: &mut dyn Driver, entry: &LedgerEntry, relation: 
     };
     let Some(table) = snapshot.table.as_ref().filter(is_plain) else { return Ok(result) };
     let contents = &mut result.contents;
+    contents.is_made = snapshot.is_made();
     let is_replaced = snapshot.continuity == Continuity::Replaced;
     let is_unknown = is_unknown(&snapshot) && contents.renamed_from.is_none();
     let is_marked = is_unknown && is_marked(driver, dialect, relation, table).await?;

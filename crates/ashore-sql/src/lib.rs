@@ -7,6 +7,7 @@
 mod admin;
 mod capabilities;
 pub mod catalog;
+pub mod changes;
 mod commit;
 pub mod databases;
 mod destination;
@@ -18,6 +19,7 @@ mod history;
 mod inspect;
 mod ledger;
 mod load;
+mod migrate;
 mod pool;
 pub mod promote;
 mod recreate;

@@ -1,6 +1,6 @@
 //! Chooses how a load reaches its table, and says why.
 
-use ashore_core::destination::{Overlap, TableWrite, WriteOp};
+use ashore_core::destination::{Deletes, Overlap, TableWrite, WriteOp};
 use ashore_core::layout::same_set;
 use ashore_core::model::{ReplaceStrategy, Staging};
 use ashore_core::names::listed;
@@ -82,7 +82,7 @@ pub fn choose(dialect: &dyn Dialect, write: &TableWrite, facts: &TableFacts) -> 
             write.isolates_bad_rows && !capabilities.has_savepoints,
             "the rows that the database refuses are looked for there",
         ),
-        (write.is_joint, "the table commits together with others"),
+        (write.is_joint && landing != Landing::Create, "the table commits together with others"),
     ];
     let needed = needs_staging(dialect, write, facts, landing).or(first_that_applies(reasons));
     let advised = table.filter(|_| landing != Landing::Truncate).and_then(|table| {
@@ -171,7 +171,8 @@ fn landing(write: &TableWrite, facts: &TableFacts) -> Result<Landing> {
         };
     }
     let children: Vec<_> = table.children.iter().filter(|key| !key.is_own).map(|key| &key.child.name).collect();
-    match write.is_full_reload || write.replaced().is_some() || write.overwrites() {
+    let deletes_keys = write.op == WriteOp::Merge && write.deletes != Deletes::None && !write.options.soft_delete;
+    match write.is_full_reload || write.replaced().is_some() || write.overwrites() || deletes_keys {
         false => Ok(Landing::Keep),
         true if truncates && children.is_empty() => Ok(Landing::Truncate),
         true if truncates => refuse("truncate", format!("foreign keys point at it from {}", listed(children))),
@@ -183,6 +184,7 @@ fn landing(write: &TableWrite, facts: &TableFacts) -> Result<Landing> {
             ))
             .with_hint("load the table itself and not a view of it, as a role that can see all of those rows"))
         }
+        true if deletes_keys => Ok(Landing::Keep),
         // This holds even if the table is empty, since a parent row and its child may arrive before the commit.
         true if !table.children.is_empty() => Ok(Landing::DeleteByKey),
         true => Ok(Landing::Delete),

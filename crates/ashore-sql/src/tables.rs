@@ -10,6 +10,7 @@ use crate::watched::Watched;
 #[derive(Debug, Clone)]
 pub struct SourceTable {
     pub relation: Relation,
+    pub is_view: bool,
     pub primary_key: Vec<String>,
     pub unique_keys: Vec<Vec<String>>,
     pub not_null: Vec<String>,
@@ -22,7 +23,7 @@ pub struct SourceTable {
 impl SourceTable {
     pub fn plain(relation: Relation) -> Self {
         let (primary_key, unique_keys, not_null, children, family) = Default::default();
-        Self { relation, primary_key, unique_keys, not_null, children, family }
+        Self { relation, is_view: false, primary_key, unique_keys, not_null, children, family }
     }
 
     fn of(relation: Relation, table: LiveTable) -> Self {
@@ -32,6 +33,7 @@ impl SourceTable {
         let required = table.columns.iter().filter(|column| !column.nullable && !table.is_view);
         let children = table.children.iter().filter(|key| !key.is_own);
         Self {
+            is_view: table.is_view,
             primary_key: keys(true).flat_map(|index| index.columns.clone()).collect(),
             unique_keys: keys(false).map(|index| index.columns.clone()).collect(),
             not_null: required.map(|column| column.name.clone()).collect(),
@@ -61,7 +63,8 @@ pub async fn list(database: &dyn Database, schema: Option<&str>, wanted: Wanted<
         let relation = Relation { schema: schema.clone(), name: row.text(0) };
         let table = match if row.flag(1) { driver.describe(&relation).await? } else { None } {
             Some(table) => SourceTable::of(relation, table),
-            None => SourceTable::plain(relation),
+            // It is a materialized view or a foreign table.
+            None => SourceTable { is_view: true, ..SourceTable::plain(relation) },
         };
         tables.push(SourceTable { family: row.names(2).iter().filter_map(|id| id.parse().ok()).collect(), ..table });
     }

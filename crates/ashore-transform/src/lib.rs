@@ -11,7 +11,7 @@ mod transform_plan;
 use ashore_core::Error;
 use ashore_core::Problem;
 use ashore_core::model::Model;
-pub use deduplicate::{Deduplicator, RowKeys, Sorter};
+pub use deduplicate::{Deduplicator, RowKeys};
 pub use transform_plan::{Context, TransformPlan};
 
 /// What is wrong with the model's expressions and formats, as far as that shows without the source's columns.

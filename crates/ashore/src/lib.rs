@@ -82,8 +82,8 @@ pub use project::keys;
 pub use project::{Environment, EnvironmentTable, Project};
 pub use report::{Changed, LoadPlan, Loads, ModelPlan, ModelReport, Plan, Promoted, Report, Schema, Status};
 pub use shared::{Part, SharedLoad, Ticket};
-pub use status::{LoadState, LoadStates, ModelStatus, Range, Refusal, Stretch};
-pub use verify::{Difference, Side, Verification};
+pub use status::{ChangeStatus, LoadState, LoadStates, ModelStatus, Range, Refusal, Stretch};
+pub use verify::{Difference, Side, Verification, Verified};
 
 /// Runs SQL on a destination, outside any transaction, and streams what it returns to `sink`.
 pub async fn query(connection: &Connection, sql: &str, sink: &mut dyn RowSink) -> Result<()> {

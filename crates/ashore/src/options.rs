@@ -82,6 +82,8 @@ pub struct RunOptions {
     pub allow_duplicates: bool,
     /// Acts as if each target had set `allow_empty`.
     pub allow_empty: bool,
+    /// Lets a run under a suffix make a replication slot. Otherwise it reads a model with `changes` whole.
+    pub allow_slot: bool,
     /// The clock, for windows, stamps and file ages. The default is the time at which the run starts.
     pub now: Option<SystemTime>,
     /// Takes the place of each target's `schema_suffix`.
@@ -114,7 +116,20 @@ pub struct RunOptions {
     pub(crate) repairs: bool,
     /// Whether a row without a watermark is bad in any mode, as in the repair of a model that appends.
     pub(crate) needs_watermarks: bool,
+    /// Set in each round of `Project::follow`.
+    pub(crate) following: Option<Following>,
+    /// Whether the models are only dropped.
+    pub(crate) is_dropping: bool,
     listener: Option<Listener>,
+}
+
+/// What one round of `Project::follow` leaves out.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Following {
+    /// Whether the round stores the positions of idle tables, and releases the log.
+    pub checkpoints: bool,
+    /// The models that have failed a moment ago.
+    pub resting: Vec<String>,
 }
 
 impl RunOptions {

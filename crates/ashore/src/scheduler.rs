@@ -13,12 +13,16 @@ use crate::{RunOptions, runner};
 /// How many of the tables that one model copies are loaded at a time, unless `RunOptions::jobs` is set.
 pub const COPIES: usize = 4;
 
-/// One model, or several whose tables commit together.
+/// One model, or the tables of a copy that are loaded together.
 pub struct Task<'a> {
     /// The jobs, each with its position among all jobs of the run. Parents come before their children.
     pub jobs: Vec<(usize, Job<'a>)>,
     /// The positions of the jobs that must end first.
     pub after: Vec<usize>,
+    /// The positions of jobs that go first, and whose failure does not keep these from being tried.
+    pub follows: Vec<usize>,
+    /// See `runner::run`.
+    pub others: Vec<Job<'a>>,
     /// The name of the `tables` model that these jobs were expanded from, if any.
     pub copy: Option<&'a str>,
 }
@@ -26,7 +30,7 @@ pub struct Task<'a> {
 impl<'a> Task<'a> {
     /// The only task of a run.
     pub fn of(job: Job<'a>) -> Self {
-        Self { jobs: vec![(0, job)], after: Vec::new(), copy: None }
+        Self { jobs: vec![(0, job)], after: Vec::new(), follows: Vec::new(), others: Vec::new(), copy: None }
     }
 }
 
@@ -44,7 +48,8 @@ pub async fn run(mut waiting: Vec<Task<'_>>, options: &RunOptions) -> Vec<ModelR
             None if task.copy.is_some() && task.copy == last_copy => COPIES,
             None => 1,
         };
-        let ready = waiting.iter().position(|task| task.after.iter().all(|at| reports.contains_key(at)));
+        let ready =
+            waiting.iter().position(|task| task.after.iter().chain(&task.follows).all(|at| reports.contains_key(at)));
         let task = match ready {
             Some(ready) if running.len() < limit(&waiting[ready]) => waiting.remove(ready),
             _ => {
@@ -83,5 +88,5 @@ pub async fn run(mut waiting: Vec<Task<'_>>, options: &RunOptions) -> Vec<ModelR
 
 async fn run_task<'a>(task: Task<'a>, options: &'a RunOptions, halt: &'a AtomicBool) -> Vec<(usize, ModelReport)> {
     let (positions, jobs): (Vec<_>, Vec<_>) = task.jobs.into_iter().unzip();
-    positions.into_iter().zip(runner::run(jobs, options, halt).await).collect()
+    positions.into_iter().zip(runner::run(jobs, task.others, options, halt).await).collect()
 }

@@ -7,7 +7,7 @@ use ashore_core::state::{Failure, PastLoad};
 use ashore_core::window::Window;
 use serde::Serialize;
 
-/// A model's status, according to its destination. The only sources that are inspected are local files.
+/// A model's status, according to its destination. Of sources, only local files and logs are inspected.
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct ModelStatus {
@@ -29,6 +29,9 @@ pub struct ModelStatus {
     pub windows: Vec<Stretch>,
     /// The stored value of each watermark column.
     pub watermark: BTreeMap<String, String>,
+    /// How far it has read its source's log, if it reads `changes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<ChangeStatus>,
     /// What interrupted replays have left to do.
     pub replays: Vec<Range>,
     /// Its last ten loads, newest first.
@@ -41,6 +44,25 @@ pub struct ModelStatus {
     /// Why the status could not be read.
     #[serde(flatten, serialize_with = "ashore_core::error_fields")]
     pub error: Option<Error>,
+}
+
+/// How far a table has read its source's log.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct ChangeStatus {
+    /// The table has all that the source had committed by this time, which is in UTC and by the source's clock.
+    pub as_of: String,
+    /// How long ago that was.
+    pub lag_seconds: u64,
+    /// The bytes that the source has logged since, for all of its tables, where it tells them.
+    pub lag_bytes: Option<u64>,
+    /// The name of the replication slot.
+    pub slot: Option<String>,
+    /// The bytes of log that the source keeps for that slot.
+    pub retained_bytes: Option<u64>,
+    /// Why the source could not be asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_error: Option<String>,
 }
 
 /// Why a run would be refused: the stored state does not match the source, the model or the table.

@@ -125,7 +125,7 @@ fn a_project_copies_tables_beside_its_other_models(world: &World) {
     world.expect_query("SELECT * FROM {n}", &["2"]);
     assert_eq!(names(&world.run("run app.items").succeeded().json(), "model"), ["app.items"]);
     assert_eq!(names(&world.run("status app").succeeded().json(), "model").len(), 3);
-    world.run("drop app --yes").refused(&["stands for many tables", "app.zones"]);
+    world.run("reset app").refused(&["stands for many tables", "app.zones"]);
     world.run("drop app.items --yes").succeeded();
     assert_eq!(world.tables(), ["s.n", "s.orders", "s.zones"]);
 

@@ -56,6 +56,7 @@ mod project_file;
 mod promotions;
 mod proxy;
 mod publications;
+mod replicas;
 mod restores;
 mod rights;
 mod round_trips;
@@ -69,6 +70,10 @@ mod torture;
 mod verifications;
 mod waits;
 mod workbooks;
+
+fn lake_on_disk(format: &'static str) -> Arc<dyn Subject> {
+    Arc::new(Lake { name: format, format, place: Place::Disk })
+}
 
 fn main() {
     let ashore = Path::new(env!("CARGO_BIN_EXE_ashore"));
@@ -90,6 +95,12 @@ fn main() {
     }
     for (subject, (name, body)) in storing.iter().flat_map(|it| stored::all().into_iter().map(move |case| (it, case))) {
         trials.push(ashore_conformance::trial(subject.clone(), ashore, &name, body));
+    }
+    for subject in storing.iter().take(4).cloned().chain(["delta", "iceberg"].map(lake_on_disk)) {
+        trials.extend(replicas::trials(&subject, ashore));
+        if ["postgres", "sqlite", "duckdb", "delta"].contains(&subject.name()) {
+            trials.extend(torture::replicas::trials(&subject, ashore));
+        }
     }
     for (subject, sequences) in [(&sqlite, 76), (&postgres, 38)] {
         let cases = operator::all(sequences).into_iter().chain(operator::ordinary());

@@ -2,8 +2,8 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ashore_conformance::World;
@@ -51,24 +51,40 @@ struct State {
     cut: Cut,
     matches: AtomicUsize,
     is_closed: AtomicBool,
+    server: Mutex<String>,
+}
+
+fn address_in(url: &str) -> String {
+    url.rsplit_once('@').unwrap().1.split_once('/').unwrap().0.to_owned()
 }
 
 impl Proxy {
     pub fn start(url: &str, trigger: Trigger, cut: Cut) -> Self {
-        let server = url.rsplit_once('@').unwrap().1.split_once('/').unwrap().0.to_owned();
+        let server = address_in(url);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let plain = if url.starts_with("mysql") { "?ssl-mode=disabled" } else { "?sslmode=disable" };
         let address = listener.local_addr().unwrap();
         let url = url.replace(&server, &address.to_string()) + plain;
-        let state = Arc::new(State { trigger, cut, matches: 0.into(), is_closed: false.into() });
+        let state = Arc::new(State { trigger, cut, matches: 0.into(), is_closed: false.into(), server: server.into() });
         let own = state.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().take_while(|_| !own.is_closed.load(Ordering::SeqCst)) {
-                let (client, server, own) = (client.unwrap(), TcpStream::connect(&server).unwrap(), own.clone());
+                let (client, own) = (client.unwrap(), own.clone());
+                let server = TcpStream::connect(&*own.server.lock().unwrap()).unwrap();
                 std::thread::spawn(move || relay(client, server, &own));
             }
         });
         Self { url, address, state }
+    }
+
+    /// One that cuts nothing.
+    pub fn plain(url: &str) -> Self {
+        Self::start(url, Trigger { bytes: b"", after: usize::MAX }, Cut::Before)
+    }
+
+    /// Sends later connections to another server.
+    pub fn redirect(&self, url: &str) {
+        *self.state.server.lock().unwrap() = address_in(url);
     }
 
     pub fn has_cut(&self) -> bool {

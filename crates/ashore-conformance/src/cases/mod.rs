@@ -27,6 +27,7 @@ mod known_files;
 mod late_rows;
 mod lineage;
 mod merges;
+mod mirrors;
 mod models;
 mod modes;
 mod names;
@@ -80,6 +81,7 @@ pub fn all() -> Vec<Case> {
         transforms::all,
         audit::all,
         merges::all,
+        mirrors::all,
         dimensions::all,
         schemas::all,
         checks::all,

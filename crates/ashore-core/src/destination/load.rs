@@ -50,6 +50,10 @@ pub trait Transaction: Send {
     /// such a row is an error.
     async fn write(&mut self, table: usize, records: RecordBatch) -> Result<Vec<RefusedRow>>;
 
+    /// Takes keys for `TableWrite::deletes`, with the columns of `Layout::key_columns`. They follow the table's last row,
+    /// and may repeat. It is called only under `takes_keys`.
+    async fn write_keys(&mut self, table: usize, keys: RecordBatch) -> Result<()>;
+
     /// Gives, for each table, the staged rows that the destination has refused on their way from staging to the table.
     /// To find them it does the part of `prepare` that checks the preconditions and applies the rows. It is called after
     /// the last row of all tables, and only under `isolates_bad_rows`.

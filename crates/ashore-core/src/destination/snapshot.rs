@@ -28,6 +28,8 @@ pub struct OtherModel {
 pub struct Contents {
     /// `None` if the role cannot tell.
     pub has_rows: Option<bool>,
+    /// Whether ashore has made the table.
+    pub is_made: bool,
     /// The table's row count. It is taken only under `Continuity::Replaced`.
     pub count: Option<u64>,
     /// Whether an ALTER TABLE looks the same as a replacement does.

@@ -10,7 +10,7 @@ use crate::layout::{Layout, TableColumn};
 use crate::model::{
     Check, Method, OnBadRow, ReplaceStrategy, Scd2Missing, Staging, StagingDestination, Target, WriteMode, WriteOptions,
 };
-use crate::modes::reloads_fully;
+use crate::modes::{mirrors, reloads_fully};
 use crate::reject::Recurrence;
 use crate::resolve::Resolved;
 use crate::source::Pushdown;
@@ -47,7 +47,7 @@ impl WriteOp {
     pub fn of(target: &Target) -> Self {
         match target.write_mode {
             WriteMode::Append => Self::Append,
-            WriteMode::UpsertNoDelete => Self::Merge,
+            WriteMode::UpsertNoDelete | WriteMode::Mirror => Self::Merge,
             WriteMode::RecreatePartition => Self::Replace(ReplaceScope::Window),
             WriteMode::MergeOverwrite if target.replace_by_watermark => Self::Replace(ReplaceScope::FromWatermark),
             WriteMode::MergeOverwrite => Self::Replace(ReplaceScope::Keys),
@@ -67,6 +67,26 @@ impl WriteOp {
     }
 }
 
+/// The keys that a `WriteOp::Merge` deletes, or a `WriteOp::Scd2` closes. A key that has an incoming row is never
+/// among them.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Deletes {
+    #[default]
+    None,
+    /// Every key, except those given to `Transaction::write_keys`.
+    Missing {
+        /// Whether each of those keys must be in the table or have an incoming row. If one is in neither, the load
+        /// fails with `rules::missed_key`.
+        expects_keys: bool,
+    },
+    /// The keys given to `Transaction::write_keys`. Under `Scd2` each has the time at which it is closed, and only an
+    /// incoming row with that very time keeps it open.
+    Listed {
+        /// Under `Scd2`, times in microseconds at which every key counts as listed.
+        all_at: Vec<i64>,
+    },
+}
+
 /// The user's choices of how the rows travel and how the table is kept.
 #[derive(Debug, Clone)]
 pub struct TableOptions {
@@ -81,6 +101,10 @@ pub struct TableOptions {
     pub replace_strategy: Option<ReplaceStrategy>,
     /// Under `WriteOp::Scd2`, whether a key that the load lacks has its current version ended.
     pub closes_missing_keys: bool,
+    /// Whether the model is a mirror, although this load may delete nothing.
+    pub mirrors: bool,
+    /// Whether a row that `Deletes` takes stays in the table, and gets the run's time in `__deleted_at`.
+    pub soft_delete: bool,
     /// The names of the columns that the user has declared.
     pub declared_columns: Vec<String>,
     /// Whether NOT NULL constraints are copied from a source table.
@@ -113,6 +137,9 @@ pub struct TableWrite {
 
     // What it does to the rows.
     pub op: WriteOp,
+    pub deletes: Deletes,
+    /// Whether `Transaction::write_keys` may be called.
+    pub takes_keys: bool,
     /// Whether all of the table's rows are replaced. The op then says only how the incoming rows meet each other.
     pub is_full_reload: bool,
     /// The range of the layout's `scope_column` that the incoming rows are in.
@@ -178,6 +205,8 @@ impl TableWrite {
             recreate_table: target.recreate_table,
             replace_strategy: target.replace_strategy,
             closes_missing_keys: target.scd2_missing == Scd2Missing::Close,
+            mirrors: mirrors(target),
+            soft_delete: target.soft_delete,
             declared_columns: target.columns.iter().map(|column| column.name.clone()).collect(),
             copies_not_null: !target.carried.not_null.is_empty(),
             has_plain_indexes: target.indexes.iter().any(|index| !index.unique),
@@ -192,6 +221,8 @@ impl TableWrite {
             layout,
             options,
             op: WriteOp::of(target),
+            deletes: Deletes::None,
+            takes_keys: false,
             is_full_reload: reloads_fully(target),
             window: None,
             remaining_range: None,
@@ -265,7 +296,8 @@ impl TableWrite {
 
     /// What `conflicts` needs to know of this write.
     pub fn expected(&self) -> Expected {
-        let owns_table = self.is_full_reload || !matches!(self.op, WriteOp::Append | WriteOp::Merge);
+        let owns_table =
+            self.is_full_reload || self.options.mirrors || !matches!(self.op, WriteOp::Append | WriteOp::Merge);
         Expected { version: self.precondition.version, scope: self.conflict_scope, window: self.window, owns_table }
     }
 
@@ -298,7 +330,11 @@ impl TableWrite {
 
     /// The kind of load that the receipt shows.
     pub fn kind(&self) -> String {
-        if self.is_full_reload { "full_reload".to_owned() } else { self.op.mode().to_string() }
+        match self.op {
+            _ if self.is_full_reload => "full_reload".to_owned(),
+            WriteOp::Merge if self.options.mirrors => WriteMode::Mirror.to_string(),
+            op => op.mode().to_string(),
+        }
     }
 
     pub fn label(&self) -> String {
@@ -311,6 +347,8 @@ pub struct Followed {
     pub column: String,
     pub axis: Axis,
     pub zone: Zone,
+    /// Whether only deleted rows are reported, and not rows that an update moves.
+    pub only_deletes: bool,
 }
 
 /// The text by which a server shows which load a session is doing. The id comes first, since a server may cut the text.

@@ -78,7 +78,12 @@ impl Changes<'_> {
             )));
         }
         let transform = &self.model.transform;
-        let keys = key_columns(target).into_iter().chain(target.carried.not_null.iter().map(String::as_str));
+        // The source may have dropped a constraint since its tables were listed.
+        let is_required = |name: &&String| {
+            whole.columns.iter().all(|column| column.spelling != **name || column.is_required != Some(false))
+        };
+        let required = target.carried.not_null.iter().filter(is_required);
+        let keys = key_columns(target).into_iter().chain(required.map(String::as_str));
         let keys: Vec<_> = keys.map(|key| self.fitted(transform.name_after_rename(key))).collect();
         for column in &mut new {
             let is_key =

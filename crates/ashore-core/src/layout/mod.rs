@@ -100,6 +100,8 @@ pub struct Layout {
     pub partitions: Vec<String>,
     /// Every index that the table must have besides `unique_key` and `primary_key`.
     pub indexes: Vec<Index>,
+    /// The source table's other unique keys. See `copy_unique_keys`.
+    pub copied_keys: Vec<Vec<String>>,
     pub notices: Vec<String>,
 }
 
@@ -248,7 +250,7 @@ impl Layout {
         self.unique_key = if has_groups { Vec::new() } else { unique(key.clone()) };
 
         let mut wanted = vec![(flagged(|column| column.unique)?, true)];
-        wanted.extend(target.carried.unique_keys.iter().map(|key| (carried(key), true)));
+        self.copied_keys = target.carried.unique_keys.iter().map(carried).filter(|key| !key.is_empty()).collect();
         for index in &target.indexes {
             wanted.push((finder.names("index column", index.columns.iter().map(String::as_str))?, index.unique));
         }
@@ -336,6 +338,18 @@ impl Layout {
         }
     }
 
+    /// Adds the source table's unique keys to the indexes. It is for a load that makes the table: a later load may drop
+    /// such an index, which must then stay away.
+    pub fn copy_unique_keys(&mut self) {
+        for columns in std::mem::take(&mut self.copied_keys) {
+            let is_key = same_set(&columns, &self.unique_key) || same_set(&columns, &self.primary_key);
+            let index = Index { columns, unique: true };
+            if !is_key && !self.indexes.contains(&index) {
+                self.indexes.push(index);
+            }
+        }
+    }
+
     /// The columns of each key and index.
     pub fn indexed(&self) -> impl Iterator<Item = &Vec<String>> {
         [&self.keys, &self.unique_key, &self.primary_key].into_iter().chain(self.indexes.iter().map(|it| &it.columns))
@@ -344,6 +358,11 @@ impl Layout {
     /// The columns of each batch.
     pub fn sent(&self) -> impl Iterator<Item = &Written> {
         self.written.iter().chain(&self.carried)
+    }
+
+    /// The written columns of `unique_key`, in its order.
+    pub fn key_columns(&self) -> Vec<Written> {
+        self.unique_key.iter().filter_map(|name| Some(self.written[self.position(name)?].clone())).collect()
     }
 
     pub fn carries_null_keys(&self) -> bool {
@@ -364,7 +383,8 @@ impl Layout {
     /// that only some of its files have, whereas such a file alone would have left the old value or got the default.
     pub fn refuse_uneven_files(&self, shape: &Shape, model: &Model, has_table: bool) -> Result<()> {
         let replaces = replaces_windows(&model.target) || reloads_fully(&model.target);
-        let upserts = matches!(model.target.write_mode, WriteMode::UpsertNoDelete | WriteMode::Scd2);
+        let upserts =
+            matches!(model.target.write_mode, WriteMode::UpsertNoDelete | WriteMode::Mirror | WriteMode::Scd2);
         for source in shape.columns.iter().filter(|source| source.lacking_in.is_some()) {
             let file = match self.written.iter().find(|written| written.source == source.name) {
                 // The table's rows have no value in a new column to lose.

@@ -163,6 +163,13 @@ pub struct DatabaseInput {
     pub chunk_rows: Option<NonZeroU64>,
     /// Takes just the rows that row security shows the role. Otherwise a source that has such a policy is refused.
     pub applies_row_security: bool,
+    /// Reads the database's log after a first copy. The write mode for a replica is [`WriteMode::Mirror`].
+    ///
+    /// [`WriteMode::Mirror`]: super::WriteMode::Mirror
+    pub changes: bool,
+    /// Whether each change becomes a row of the table. It is set for a model that appends its `changes`.
+    #[doc(hidden)]
+    pub logs_changes: bool,
     /// The ids of the Postgres tables that inherit from this one and are copied separately, so their rows are left out.
     #[doc(hidden)]
     pub excluded_child_tables: Vec<u64>,
@@ -191,18 +198,41 @@ pub struct Tables {
     pub exclude: Vec<String>,
     /// Whether a table's model is named `MODEL.TABLE`, which is the default, or as the table is.
     pub prefixed: bool,
+    /// Whether views are copied too. The default is yes, except under `changes`.
+    pub views: Option<bool>,
+    /// Whether the tables are read from one snapshot, and commit as one in a database. The default is yes. Otherwise
+    /// they are loaded separately, several at a time.
+    pub consistent: bool,
+    /// Patterns, each with the model that a table which matches it is copied by. The first match counts. Such a model
+    /// has the source and the destination of the whole copy.
+    pub overrides: Vec<(String, super::Model)>,
 }
 
 impl Tables {
     /// The tables and views that match one of these patterns.
     pub fn new(include: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { include: include.into_iter().map(Into::into).collect(), exclude: Vec::new(), prefixed: true }
+        Self {
+            include: include.into_iter().map(Into::into).collect(),
+            exclude: Vec::new(),
+            prefixed: true,
+            views: None,
+            consistent: true,
+            overrides: Vec::new(),
+        }
     }
 }
 
 impl DatabaseInput {
     /// These rows of this database.
     pub fn new(connection: Connection, rows: DatabaseRows) -> Self {
-        Self { connection, rows, chunk_rows: None, applies_row_security: false, excluded_child_tables: Vec::new() }
+        Self {
+            connection,
+            rows,
+            chunk_rows: None,
+            applies_row_security: false,
+            changes: false,
+            logs_changes: false,
+            excluded_child_tables: Vec::new(),
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! The table that a model writes.
 
 use super::{
-    AdditionalColumn, Connection, Method, NewColumns, OnBadRow, ReplaceStrategy, Scd2Missing, TypeChanges, WriteMode,
-    WriteOptions,
+    AdditionalColumn, ColumnNames, Connection, Method, NewColumns, OnBadRow, ReplaceStrategy, Scd2Missing, TypeChanges,
+    WriteMode, WriteOptions,
 };
 use crate::options::Kind::{Block, Boolean, Either, List, Text, Word};
 use crate::options::{Flag, Section, TEXTS, flag, key, options};
@@ -19,7 +19,9 @@ options! {
         pub connection: Connection => custom,
         /// The table's name.
         pub name: Option<String> => key default "the model's",
-        /// The table's schema.
+        /// How the names of many tables are cleaned.
+        pub table_names: Option<ColumnNames> => key default "`preserve`" .see("sources.md#many-tables") .flag(flag("STYLE")),
+/// The table's schema.
         pub schema: Option<String> => key default "the destination's",
         /// The first part of the table's full name, in `plan` and in the ledger. It never appears in SQL.
         pub catalog: Option<String> => key default "the database's name",
@@ -36,15 +38,17 @@ options! {
         /// Every column of the table.
         pub columns: Vec<Column> => custom default "inferred from the source" .kind(List(&Block(&Column::KEYS))),
         /// The columns that together are the key.
-        pub keys: Vec<String> => key default "the `primary_key` columns, else the `unique` ones"
+        pub keys: Vec<String> => key default "the `primary_key` columns, else the `unique` ones, else a source table's primary key"
             .flag(Flag { name: "key", ..flag("A,B") }),
         /// Makes the partition columns part of the key.
         pub keys_include_partitions: bool => key default "false",
         /// What a load does with the rows that the table already has.
-        pub write_mode: WriteMode => key default "`append`"
+        pub write_mode: WriteMode => key default "`append`, or `mirror` under `changes`"
             .see("../concepts/write-modes.md")
             .flag(Flag { name: "mode", ..flag("MODE") }),
-        /// Under `merge_overwrite`, replaces the range that the watermark has read, and not the incoming keys.
+        /// Under `mirror`, keeps a deleted row, and sets its `__deleted_at`.
+        pub soft_delete: bool => key default "false" .see("../concepts/write-modes.md#mirror") .flag(flag("")),
+/// Under `merge_overwrite`, replaces the range that the watermark has read, and not the incoming keys.
         pub replace_by_watermark: bool => key default "false" .see("../concepts/write-modes.md#replacing-a-range"),
         /// Under `scd2`, a column or a SQL expression for the time from which a row holds.
         pub scd2_effective_column: Option<String> => key .see("scd2.md") .flag(flag("SQL")),
@@ -102,6 +106,8 @@ options! {
 #[derive(Debug, Clone, Default)]
 #[doc(hidden)]
 pub struct Carried {
+    /// Whether the table is one of the many that a model copies.
+    pub is_copy: bool,
     pub primary_key: Vec<String>,
     pub unique_keys: Vec<Vec<String>>,
     pub not_null: Vec<String>,
@@ -113,6 +119,7 @@ impl Target {
         Self {
             connection,
             name: None,
+            table_names: None,
             schema: None,
             catalog: None,
             suffix: None,
@@ -124,6 +131,7 @@ impl Target {
             keys_include_partitions: false,
             write_mode: WriteMode::Append,
             replace_by_watermark: false,
+            soft_delete: false,
             scd2_effective_column: None,
             scd2_track: None,
             scd2_missing: Scd2Missing::Keep,

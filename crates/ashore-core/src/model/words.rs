@@ -10,6 +10,8 @@ words! {
         Append = "append",
         /// Updates by key, inserts the rest, and deletes nothing.
         UpsertNoDelete = "upsert_no_delete" | "upsert" | "merge_upsert",
+/// Updates by key, inserts the rest, and deletes the keys that the source lacks.
+Mirror = "mirror",
         /// Replaces the rows of one window.
         RecreatePartition = "recreate_partition",
         /// Replaces every row of each incoming key, or the range that a watermark has read.

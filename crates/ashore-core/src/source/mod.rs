@@ -149,6 +149,8 @@ pub struct ReadRequest {
     pub formats: BTreeSet<DetectedFormat>,
     /// For a source that `has_positions`: the position that the last load committed. `None` reads from the start.
     pub after: Option<String>,
+    /// For a source of changes: asks for the keys that were deleted, and not for rows.
+    pub deleted_keys: bool,
     /// How long `read` may wait in a pooler's queue before it fails as `PoolExhausted`.
     pub patience: Option<std::time::Duration>,
 }

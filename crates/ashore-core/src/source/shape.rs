@@ -61,6 +61,10 @@ pub struct SourceColumn {
     pub has_long_decimals: bool,
     pub purpose: Purpose,
     pub native: Option<Native>,
+    /// An id that a source table's column keeps when it is renamed, if the catalog has one.
+    pub id: Option<String>,
+    /// Whether a source table's column is NOT NULL, if the source says.
+    pub is_required: Option<bool>,
 }
 
 impl SourceColumn {
@@ -71,7 +75,8 @@ impl SourceColumn {
 
     /// Whether ashore has added the column for this model, so that `columns` need not list it.
     pub fn is_system(&self, model: &Model) -> bool {
-        self.purpose == Purpose::Carried || (!self.purpose.is_data() && system::columns(model).contains(&&*self.name))
+        let may_be_own = !self.purpose.is_data() || self.name == system::DELETED_AT;
+        self.purpose == Purpose::Carried || (may_be_own && system::columns(model).contains(&&*self.name))
     }
 }
 

@@ -5,6 +5,7 @@ mod detected;
 mod files;
 mod history;
 mod lineage;
+mod migration;
 mod receipt;
 mod revisions;
 
@@ -18,6 +19,7 @@ pub use detected::{Detected, DetectedFormat, Notation, Places};
 pub use files::{FileDetails, FileMark, FileWindows};
 pub use history::{Failure, History, PastLoad};
 pub use lineage::{DatabaseIdentity, Definition, Lineage, SourceIdentity};
+pub use migration::{Alteration, KnownColumn};
 pub use receipt::{Amendment, LoadedWindow, Receipt};
 pub use revisions::{Changes, Revision, Revisions};
 use serde::{Deserialize, Serialize};
@@ -85,6 +87,9 @@ pub struct Progress {
     /// The source's columns that the transform names and has seen. If one goes missing later, it is not taken for a
     /// typo.
     pub met: Vec<String>,
+    /// The columns of the source table, where the table follows its migrations.
+    #[serde(skip_serializing_if = "is_default")]
+    pub source_columns: Vec<KnownColumn>,
     /// Under `scd2`, the columns that the older versions were loaded without.
     pub added_later: Vec<String>,
 

@@ -103,6 +103,8 @@ pub struct Amendment {
     pub takes_over: Option<(String, u64)>,
     /// Whether the table that now has the name becomes the one that the ledger describes.
     pub accepts_table: bool,
+    /// What is changed in the table together with the state.
+    pub alterations: Vec<super::Alteration>,
     pub receipt: Receipt,
 }
 

@@ -2,6 +2,7 @@
 
 use super::{Check, key_columns, matches_keys, reloads_fully};
 use crate::model::{Scd2Missing, Scd2Track, WriteMode};
+use crate::modes::{calls_function, is_queryable, reads_changes};
 
 impl Check<'_> {
     pub(super) fn keyed(&mut self) {
@@ -22,6 +23,7 @@ impl Check<'_> {
             "set `keys` and `partition_columns`, or remove it",
         );
         for (key, is_set, own) in [
+            ("soft_delete", target.soft_delete, WriteMode::Mirror),
             ("replace_by_watermark", target.replace_by_watermark, WriteMode::MergeOverwrite),
             ("scd2_effective_column", target.scd2_effective_column.is_some(), WriteMode::Scd2),
             ("scd2_track", target.scd2_track.is_some(), WriteMode::Scd2),
@@ -45,8 +47,27 @@ impl Check<'_> {
                 "remove one of the two",
             );
         }
-        if mode == WriteMode::Scd2 {
+        if mode == WriteMode::Scd2 && !reads_changes(model) {
             self.scd2();
+        } else if mode == WriteMode::Mirror {
+            self.mirror();
+        }
+    }
+
+    fn mirror(&mut self) {
+        let model = self.model;
+        let files = model.source.files();
+        let is_batched = files.is_some_and(|files| files.files_per_load.is_some_and(|it| it.get() > 1));
+        let filters_files = model.watermark.as_ref().is_some_and(|it| !it.cumulative) && !is_queryable(model);
+        for (applies, what) in [
+            (model.windows.is_some(), "a window is only a part of it"),
+            (is_batched, "`files_per_load` would mix several files"),
+            (filters_files, "a watermark that is not `cumulative` says that a file has only a part of it"),
+            (calls_function(model) && model.watermark.is_some(), "a function with a watermark gives only a part of it"),
+            (model.target.truncate_table, "a full reload leaves no key to delete"),
+        ] {
+            let message = format!("`mirror` compares the table with the whole source, and {what}");
+            self.refuse(applies, "target.write_mode", &message, "remove one of the two");
         }
     }
 

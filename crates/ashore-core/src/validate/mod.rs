@@ -1,5 +1,6 @@
 //! The rules that a model must keep, whether it comes from a project file, flags or a program.
 
+mod changes;
 mod incremental;
 mod keyed;
 mod sql;
@@ -31,6 +32,7 @@ pub fn problems(model: &Model) -> Vec<Problem> {
     check.columns();
     check.mode();
     check.keyed();
+    check.changes();
     check.transform();
     check.checks();
     check.windows();
@@ -69,6 +71,12 @@ impl Check<'_> {
     fn names(&mut self) {
         let target = &self.model.target;
         self.name("", &self.model.name);
+        self.refuse(
+            target.table_names.is_some() && tables(self.model).is_none(),
+            "target.table_names",
+            "`table_names` applies only to many `tables`",
+            "give the table a `name`",
+        );
         for tag in &self.model.tags {
             let is_tag = !tag.is_empty() && tag.chars().all(crate::tags::is_tag_character);
             self.refuse(

@@ -3,6 +3,7 @@
 use super::{Check, key_columns, matches_keys, ranks_in_table, reloads_fully, window_column};
 use crate::calendar::Zone;
 use crate::model::{Model, Scd2Track, Transform, WriteMode};
+use crate::modes::mirrors;
 use crate::names::shown;
 use crate::types::{ColumnType, TypeName};
 use crate::{Error, system};
@@ -21,6 +22,7 @@ pub fn shapes_rows(model: &Model) -> bool {
     let Transform { column_names, has_paths, latest_data_columns, .. } = model.transform.clone();
     model.transform != Transform { column_names, has_paths, latest_data_columns, ..Transform::default() }
         || has_expression(model)
+        || model.target.soft_delete
 }
 
 /// Whether the transform can depend on the types of the source's columns.
@@ -78,7 +80,7 @@ impl Check<'_> {
             ),
             (
                 "latest_data_columns",
-                has_latest && !deduplicates && !matches_keys(&model.target),
+                has_latest && !deduplicates && (!matches_keys(&model.target) || mirrors(&model.target)),
                 "no step chooses among the rows of a key",
             ),
         ] {

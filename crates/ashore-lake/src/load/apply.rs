@@ -131,7 +131,8 @@ impl Attempt {
             }
         }
         let merge = loop {
-            let merge = Merge::run(&write, self.schema(), (&files, &self.staged), &self.bad_rows, &self.stop)?;
+            let merge =
+                Merge::run(&write, self.schema(), (&files, &self.staged, &self.keys), &self.bad_rows, &self.stop)?;
             let Some(first) = merge.bad_rows.values().next() else { break merge };
             if !write.isolates_bad_rows {
                 return Err(first.clone());

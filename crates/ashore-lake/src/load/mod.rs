@@ -46,6 +46,8 @@ struct Attempt {
     outdated: Vec<DataFile>,
     direct_rows: u64,
     staged: Spool,
+    /// The keys that came without rows.
+    keys: Spool,
     /// The positions in staging of the bad rows.
     bad_rows: RoaringTreemap,
     /// The position and the error of each bad staged row that has not been reported to the engine yet.
@@ -113,6 +115,7 @@ pub fn begin(
         outdated: Vec::new(),
         direct_rows: 0,
         staged: Spool::default(),
+        keys: Spool::default(),
         bad_rows: RoaringTreemap::new(),
         bad_row_errors: Vec::new(),
         written: 0,
@@ -164,6 +167,10 @@ impl Transaction for LakeLoad {
 
     async fn write(&mut self, _table: usize, records: RecordBatch) -> Result<Vec<RefusedRow>> {
         self.with(|attempt| attempt.write(records)).await
+    }
+
+    async fn write_keys(&mut self, _table: usize, keys: RecordBatch) -> Result<()> {
+        self.with(move |attempt| attempt.write_keys(&keys)).await
     }
 
     async fn end_rows(&mut self) -> Result<Vec<Vec<RefusedRow>>> {

@@ -1,6 +1,6 @@
 //! Whether a load is direct or staged, and how `plan` explains that.
 
-use ashore_core::destination::{Explanation, TableWrite, WriteOp};
+use ashore_core::destination::{Deletes, Explanation, TableWrite, WriteOp};
 use ashore_core::layout::same_set;
 use ashore_core::model::{Check, Method, Staging, TableFormat};
 use ashore_core::names::{listed, shown};
@@ -127,6 +127,13 @@ impl Route {
             }
             _ => format!("-- matches rows by {keys}, and rewrites only the files in which one changes"),
         });
+        match write.deletes {
+            Deletes::None => {}
+            Deletes::Missing { .. } => steps.push("-- deletes the keys that the source lacks".to_owned()),
+            Deletes::Listed { .. } => {
+                steps.push("-- deletes or closes the keys that the source has deleted".to_owned())
+            }
+        }
         steps
             .extend(unique_sets(write).into_iter().map(|set| format!("-- fails if two rows have one {}", listed(set))));
         steps.extend(write.checks.iter().filter_map(|check| match check {

@@ -17,7 +17,7 @@ use ashore_core::{Error, Result};
 use super::Attempt;
 use super::digits::{self, Digits};
 use crate::convert::{conform, convert};
-use crate::merge::numbered;
+use crate::merge::{FIRST_KEY, numbered};
 use crate::partition::{LONGEST_LEVEL, MISSING, level};
 use crate::read::scan;
 use crate::table::{TableSpec, discard};
@@ -122,6 +122,18 @@ impl Attempt {
         let own = Arc::new(schema.project(&own.collect::<Result<Vec<_>, _>>()?)?);
         self.staged.push(numbered(&conform(&records, &own)?, self.staged.rows)?)?;
         Ok(refused)
+    }
+
+    pub(super) fn write_keys(&mut self, keys: &RecordBatch) -> Result<()> {
+        let schema = self.schema();
+        let own = keys.schema_ref().fields().iter().map(|field| schema.index_of(field.name()));
+        let own = Arc::new(schema.project(&own.collect::<Result<Vec<_>, _>>()?)?);
+        // A key that does not fit the table's type is the key of none of its rows.
+        let fitting = match conform(keys, &own) {
+            Ok(all) => vec![all],
+            Err(_) => (0..keys.num_rows()).filter_map(|row| conform(&keys.slice(row, 1), &own).ok()).collect(),
+        };
+        fitting.iter().try_for_each(|keys| self.keys.push(numbered(keys, FIRST_KEY + self.keys.rows)?))
     }
 
     fn writer(&mut self) -> Result<&mut Writer> {

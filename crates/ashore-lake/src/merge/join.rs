@@ -154,9 +154,18 @@ impl KeyBloomFilter {
 
 impl Merge<'_> {
     pub(super) fn join(&self, join: &Join<'_>) -> Result<Buckets> {
+        self.join_rows(join, &Spool::default())
+    }
+
+    /// As `join`, where the keys that came without rows count as staged rows.
+    pub(super) fn join_with_keys(&self, join: &Join<'_>) -> Result<Buckets> {
+        self.join_rows(join, self.keys)
+    }
+
+    fn join_rows(&self, join: &Join<'_>, more: &Spool) -> Result<Buckets> {
         let encoder = Encoder::new(&self.schema, join.keys)?;
         let budget = self.write.memory as u64 / 8;
-        let rows = self.staged.rows + self.built.rows;
+        let rows = self.staged.rows + self.built.rows + more.rows;
         let has_old = join.old != Old::None && !self.files.is_empty();
         let share =
             self.staged.bytes * (join.columns.fields().len() as u64 + 1) / (self.schema.fields().len() as u64 + 1);
@@ -173,14 +182,19 @@ impl Merge<'_> {
             Some(range) => Ok(arrow_select::filter::filter_record_batch(&records, &range.holds(&records)?)?),
             None => Result::<_>::Ok(records),
         };
-        pipe(Box::new(self.rows_to_write().map(|records| inside(narrowed(&records?, &join.columns)?))), |records| {
-            self.stop.check()?;
-            let hashes = encoder.hashes(&records, 0)?;
-            if has_old {
-                bloom_filter.add(&records, &hashes);
-            }
-            scatter(&records, hashes.into_iter().enumerate(), &mut new)
-        })?;
+        pipe(
+            Box::new(
+                self.rows_to_write().chain(more.batches()).map(|records| inside(narrowed(&records?, &join.columns)?)),
+            ),
+            |records| {
+                self.stop.check()?;
+                let hashes = encoder.hashes(&records, 0)?;
+                if has_old {
+                    bloom_filter.add(&records, &hashes);
+                }
+                scatter(&records, hashes.into_iter().enumerate(), &mut new)
+            },
+        )?;
 
         let takes_all = join.old == Old::All;
         if has_old && (takes_all || new.iter().any(|spool| spool.rows > 0)) {

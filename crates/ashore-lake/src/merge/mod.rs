@@ -6,6 +6,7 @@
 //! from parts of others.
 
 mod append;
+mod deletes;
 mod join;
 mod omitted;
 mod overwrite;
@@ -41,6 +42,8 @@ use crate::table::DataFile;
 const ROW_BITS: u32 = 40;
 /// The number of a built row that takes nothing from a staged row.
 const NO_STAGED_ROW: u64 = u64::MAX;
+/// The number of the first key that came without a row. All staged rows are below it.
+pub const FIRST_KEY: u64 = 1 << 62;
 
 /// The row number column, which is the last of a numbered batch. Its empty name cannot clash with a table's column.
 pub fn number_field() -> Field {
@@ -92,6 +95,8 @@ pub struct Merge<'a> {
     /// The load's rows, with row numbers.
     staged: &'a Spool,
     stop: &'a Stop,
+    /// The keys of `Transaction::write_keys`, numbered from `FIRST_KEY`.
+    keys: &'a Spool,
     /// The staged rows that are not written as they are: they are left out, or replaced by a built row.
     skipped: RoaringTreemap,
     /// The table's rows that are deleted or replaced.
@@ -101,6 +106,7 @@ pub struct Merge<'a> {
     /// How many of the written rows are a new version of a dropped row.
     replacing: u64,
     updated: u64,
+    soft_deleted: u64,
     /// The staged rows that are left out before the write mode runs: bad rows, and those that a staging table that
     /// upserts would have overwritten.
     pub collapsed: RoaringTreemap,
@@ -116,7 +122,7 @@ impl<'a> Merge<'a> {
     pub fn run(
         write: &'a TableWrite,
         schema: SchemaRef,
-        (files, staged): (&'a [DataFile], &'a Spool),
+        (files, staged, keys): (&'a [DataFile], &'a Spool, &'a Spool),
         refused: &RoaringTreemap,
         stop: &'a Stop,
     ) -> Result<Self> {
@@ -127,8 +133,10 @@ impl<'a> Merge<'a> {
             schema,
             files,
             staged,
+            keys,
             stop,
             skipped,
+            soft_deleted: 0,
             dropped,
             built,
             replacing,
@@ -148,11 +156,15 @@ impl<'a> Merge<'a> {
         if let Some(overlap) = &write.overlap {
             this.skip_present(overlap)?;
         }
-        for followed in &write.followed {
+        for followed in write.followed.iter().filter(|followed| !followed.only_deletes) {
             this.find_vacated(followed)?;
         }
         match write.op {
-            WriteOp::Merge => this.upsert(true)?,
+            WriteOp::Merge => {
+                let gone = this.find_deleted()?;
+                this.upsert(true)?;
+                this.delete(gone)?;
+            }
             WriteOp::Scd2 => this.merge_history()?,
             _ if write.overwrites() => this.overwrite()?,
             _ => {
@@ -172,7 +184,7 @@ impl<'a> Merge<'a> {
         let mut rows = Rows::default();
         rows.inserted = self.staged.rows - self.skipped.len() + self.built.rows - self.replacing;
         rows.updated = self.updated;
-        rows.deleted = self.dropped.len() - self.replacing;
+        rows.deleted = self.dropped.len() - self.replacing + self.soft_deleted;
         rows
     }
 

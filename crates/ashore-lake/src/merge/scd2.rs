@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, Scalar as One, StringArray, new_null_array};
 use arrow_row::{OwnedRow, Row, Rows};
 use arrow_select::zip::zip;
+use ashore_core::destination::Deletes;
 use ashore_core::layout::TableColumn;
 use ashore_core::system::{UPDATED_AT, UPDATED_BY};
 use ashore_core::watermark::Scalar;
@@ -14,7 +15,7 @@ use ashore_core::{Result, rules};
 use super::join::{Encoder, Join, Old};
 use super::sides::{BuiltRow, Order, Sides, with_row_values};
 use super::upsert::Update;
-use super::{Merge, narrowed, numbers};
+use super::{FIRST_KEY, Merge, narrowed, numbers};
 use crate::convert::converted;
 
 /// A version as the load leaves it.
@@ -38,6 +39,8 @@ struct History {
     no_time: OwnedRow,
     /// Under `scd2_missing: close`, the candidate end times for an absent key, in order of preference.
     closings: Option<Vec<OwnedRow>>,
+    /// See `Deletes::Listed::all_at`.
+    all_closed_at: Vec<OwnedRow>,
 }
 
 /// Merges the histories of one bucket's keys, and collects the result.
@@ -75,6 +78,34 @@ impl Merge<'_> {
         Scalar::parse(&Axis::Time.text(self.write.now), ty).ok().map(|now| now.text)
     }
 
+    /// The run's time, as text for this column.
+    pub(super) fn now(&self, column: &TableColumn) -> String {
+        self.clock(column).unwrap_or_else(|| Axis::Time.text(self.write.now))
+    }
+
+    /// The audit columns of a row that is closed or marked as deleted, each with its new value.
+    pub(super) fn audit_stamps(&self) -> Vec<(&TableColumn, String)> {
+        let Some(author) = &self.write.author else { return Vec::new() };
+        let layout = &self.write.layout;
+        let updated_at = layout.column(UPDATED_AT).map(|it| (it, self.now(it)));
+        updated_at.into_iter().chain(layout.column(UPDATED_BY).map(|it| (it, author.clone()))).collect()
+    }
+
+    /// Gives these columns their values, in the chosen rows.
+    pub(super) fn stamped(
+        &self,
+        records: RecordBatch,
+        stamps: &[(&TableColumn, String)],
+        chosen: &BooleanArray,
+    ) -> Result<RecordBatch> {
+        let (schema, mut arrays, _) = records.into_parts();
+        for (column, text) in stamps {
+            let at = schema.index_of(&column.name)?;
+            arrays[at] = zip(chosen, &One::new(self.constant(&column.name, text)?), &arrays[at])?;
+        }
+        Ok(RecordBatch::try_new(schema, arrays)?)
+    }
+
     /// The shared settings, and the name of the column with the period's start.
     fn history(&self) -> Result<(History, String)> {
         let [from, to, current] = rules::period(self.write)?;
@@ -97,8 +128,14 @@ impl Merge<'_> {
             }
             closings.extend(self.clock(to).map(|now| time(self.constant(&from.name, &now)?)).transpose()?);
         }
+        let mut all_closed_at = Vec::new();
+        if let Deletes::Listed { all_at } = &self.write.deletes {
+            for micros in all_at {
+                all_closed_at.push(time(self.constant(&from.name, &Axis::Time.exact_text(*micros))?)?);
+            }
+        }
         Ok((
-            History { to: to.name.clone(), current: current.name.clone(), times, no_time, closings },
+            History { to: to.name.clone(), current: current.name.clone(), times, no_time, closings, all_closed_at },
             from.name.clone(),
         ))
     }
@@ -126,8 +163,10 @@ impl Merge<'_> {
     pub(super) fn merge_history(&mut self) -> Result<()> {
         let (history, from) = self.history()?;
         let layout = &self.write.layout;
-        let old = if history.closings.is_some() { Old::All } else { Old::Matching };
-        let mut buckets = self.join(&Join { keys: &layout.keys, columns: self.schema.clone(), old, within: None })?;
+        let old =
+            if history.closings.is_some() || !history.all_closed_at.is_empty() { Old::All } else { Old::Matching };
+        let mut buckets =
+            self.join_with_keys(&Join { keys: &layout.keys, columns: self.schema.clone(), old, within: None })?;
         while let Some(sides) = buckets.next_whole()? {
             self.stop.check()?;
             let ends = converted(
@@ -154,9 +193,12 @@ impl Merge<'_> {
                 late,
                 updated,
             };
-            sides.groups().for_each(|[new, old]| merger.merge_key(new, old));
-
             let new_numbers = numbers(&sides.new);
+            for [new, old] in sides.groups() {
+                // A key's rows keep their order, and so come before its closings.
+                let (rows, closings) = new.split_at(new.partition_point(|row| new_numbers[*row] < FIRST_KEY));
+                merger.merge_key(rows, closings, old);
+            }
             let old_numbers = numbers(&sides.old);
             for &row in &merger.late {
                 self.bad_rows.insert(
@@ -191,25 +233,13 @@ impl Merge<'_> {
         set(&history.to, &|_| converted(&ends[0], schema.field_with_name(&history.to)?))?;
         let is_current: ArrayRef = Arc::new(flags(|version| version.end.is_none()));
         set(&history.current, &|own| Ok(arrow_cast::cast(&is_current, own.data_type())?))?;
-        if let Some(author) = &self.write.author {
-            let now = |column| self.clock(column).unwrap_or_else(|| Axis::Time.text(self.write.now));
-            let layout = &self.write.layout;
-            let stamps = [
-                layout.column(UPDATED_AT).map(|it| (it, now(it))),
-                layout.column(UPDATED_BY).map(|it| (it, author.clone())),
-            ];
-            for (column, text) in stamps.into_iter().flatten() {
-                let value = One::new(self.constant(&column.name, &text)?);
-                set(&column.name, &|own| Ok(zip(&flags(|version| version.is_touched), &value, own)?))?;
-            }
-        }
-        Ok(RecordBatch::try_new(schema, arrays)?)
+        self.stamped(RecordBatch::try_new(schema, arrays)?, &self.audit_stamps(), &flags(|version| version.is_touched))
     }
 }
 
 impl<'a> HistoryMerger<'a> {
-    /// Merges the staged rows `all` of one key into the key's versions `old` in the table.
-    fn merge_key(&mut self, all: &[usize], old: &[usize]) {
+    /// Merges the staged rows `all` of one key, and the times of its `closings`, into its versions `old` in the table.
+    fn merge_key(&mut self, all: &[usize], closings: &[usize], old: &[usize]) {
         let [starts, old_starts, old_ends] = self.times;
         let version = |row: &usize| {
             let end = Some(old_ends.row(*row)).filter(|end| *end != self.history.no_time.row());
@@ -226,6 +256,10 @@ impl<'a> HistoryMerger<'a> {
         let mut new = all.to_vec();
         new.sort_by(|a, b| starts.row(*a).cmp(&starts.row(*b)).then(self.newer.of(*b, *a)).then(b.cmp(a)));
         new.dedup_by_key(|row| starts.row(*row));
+        let closings = closings.iter().map(|row| starts.row(*row));
+        let mut closed_at = Vec::from_iter(closings.chain(self.history.all_closed_at.iter().map(OwnedRow::row)));
+        closed_at.retain(|time| new.binary_search_by_key(time, |row| starts.row(*row)).is_err());
+        closed_at.sort();
 
         self.follow_snapshot(&new, &mut versions);
         self.mark_late_rows(&new, &versions);
@@ -236,7 +270,7 @@ impl<'a> HistoryMerger<'a> {
         }
         // A correction may have given a version its first value in a column that was added.
         self.mark_late_rows(&new, &versions);
-        let fresh = self.fresh(&new, &versions);
+        let fresh = self.fresh(&new, &versions, &closed_at);
         self.skipped.extend(all.iter().filter(|row| {
             fresh.binary_search_by_key(&starts.row(**row), |it| starts.row(*it)).map(|at| fresh[at]) != Ok(**row)
         }));
@@ -251,6 +285,8 @@ impl<'a> HistoryMerger<'a> {
         versions.sort_by_key(|version| version.start);
         for (at, mut version) in versions.iter().copied().enumerate() {
             let next = versions.get(at + 1).map(|next| next.start).filter(|_| !fresh.is_empty());
+            let closing = closed_at.get(closed_at.partition_point(|time| *time <= version.start)).copied();
+            let next = next.into_iter().chain(closing).min();
             if let Some(next) = next.filter(|next| version.end.is_none_or(|end| end > *next)) {
                 version.end = Some(next);
                 version.is_touched = version.rows.old.is_some();
@@ -315,14 +351,16 @@ impl<'a> HistoryMerger<'a> {
 
     /// The staged rows that start a new version, in order of time. Under `scd2_track`, a row starts none if it is late
     /// or equals the row before it. The first row after a closed period always starts one.
-    fn fresh(&self, new: &[usize], versions: &[Version<'a>]) -> Vec<usize> {
+    fn fresh(&self, new: &[usize], versions: &[Version<'a>], closed_at: &[Row<'a>]) -> Vec<usize> {
         let start = |row: usize| self.times[0].row(row);
         let is_fresh = |&(at, &row): &(usize, &usize)| {
             let before = &versions[..versions.partition_point(|version| version.start <= start(row))];
             let Some(tracked) = &self.tracked else { return before.last().is_none_or(|last| last.start != start(row)) };
             let previous = at.checked_sub(1).map(|at| new[at]);
+            let last_closing = closed_at[..closed_at.partition_point(|time| *time < start(row))].last();
             let is_unchanged = match versions.last() {
                 Some(last) if last.start >= start(row) => true,
+                _ if last_closing.is_some_and(|closing| previous.is_none_or(|it| start(it) < *closing)) => false,
                 Some(last)
                     if last.end.is_some_and(|end| {
                         end <= start(row) && previous.is_none_or(|it| start(it) < end || start(it) == last.start)

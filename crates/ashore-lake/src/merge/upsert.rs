@@ -51,7 +51,7 @@ impl Merge<'_> {
     }
 
     /// Records in `vacated` the old values of the followed column for the rows that the load moves.
-    pub(super) fn find_vacated(&mut self, Followed { column, axis, zone }: &Followed) -> Result<()> {
+    pub(super) fn find_vacated(&mut self, Followed { column, axis, zone, .. }: &Followed) -> Result<()> {
         let keys = &self.identity().unwrap_or_else(|| self.write.layout.keys.clone());
         let own = std::slice::from_ref(column);
         if keys.is_empty() || self.files.is_empty() || self.staged.rows == 0 {

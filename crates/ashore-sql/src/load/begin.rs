@@ -141,6 +141,7 @@ impl TableLoad {
             holds_claim,
             rows: Rows::default(),
             in_flight: 0,
+            keys_in_flight: 0,
             bad: BadRows::default(),
             keeps_old_rows: false,
             has_later_parent: false,

@@ -89,6 +89,8 @@ struct TableLoad {
     rows: Rows,
     /// The rows sent since the bulk path was last ended.
     in_flight: u64,
+    /// The keys sent since then.
+    keys_in_flight: u64,
     bad: BadRows,
     /// Whether `apply` has kept old rows that other tables of the load point at.
     keeps_old_rows: bool,
@@ -224,6 +226,15 @@ impl SqlTransaction {
         self.driver.publish(self.attempt.key()).await
     }
 
+    /// Ends the bulk path of the table that was being written, unless that is this one.
+    async fn turn_to(&mut self, table: usize) -> Result<()> {
+        let earlier = std::mem::replace(&mut self.writing, table);
+        if earlier != table {
+            self.tables[earlier].end_bulk(&mut *self.driver).await.map_err(|error| error.in_table(earlier))?;
+        }
+        Ok(())
+    }
+
     /// Runs everything between the last row and the user's checks, and returns the stage that the load has reached.
     async fn apply(&mut self) -> Result<Stage> {
         // The table that is being written comes first, since nothing else can be sent until its rows have ended.
@@ -338,11 +349,13 @@ impl Transaction for SqlTransaction {
     }
 
     async fn write(&mut self, table: usize, records: RecordBatch) -> Result<Vec<RefusedRow>> {
-        let earlier = std::mem::replace(&mut self.writing, table);
-        if earlier != table {
-            self.tables[earlier].end_bulk(&mut *self.driver).await.map_err(|error| error.in_table(earlier))?;
-        }
+        self.turn_to(table).await?;
         self.tables[table].write(&mut *self.driver, records).await.map_err(|error| error.in_table(table))
+    }
+
+    async fn write_keys(&mut self, table: usize, keys: RecordBatch) -> Result<()> {
+        self.turn_to(table).await?;
+        self.tables[table].write_keys(&mut *self.driver, keys).await.map_err(|error| error.in_table(table))
     }
 
     async fn end_rows(&mut self) -> Result<Vec<Vec<RefusedRow>>> {

@@ -35,6 +35,20 @@ impl TableLoad {
         Ok(Vec::new())
     }
 
+    /// See `Transaction::write_keys`. A direct load meets an empty table, and has no use for keys.
+    pub(super) async fn write_keys(&mut self, driver: &mut dyn Driver, keys: RecordBatch) -> Result<()> {
+        let Some(bulk) = self.script.key_bulk.clone().filter(|_| keys.num_rows() > 0) else { return Ok(()) };
+        if self.keys_in_flight == 0 {
+            self.end_bulk(driver).await?;
+            self.start(driver).await?;
+        }
+        for (values, column) in keys.columns().iter().zip(&bulk.columns) {
+            self.pool.dialect().validate_values(values, column)?;
+        }
+        self.keys_in_flight += keys.num_rows() as u64;
+        driver.write_bulk(&[], &bulk, keys).await.map(drop)
+    }
+
     /// Ends the bulk path. If later steps may be undone or may commit, it also runs the `finish` steps up to the count
     /// of the staged rows, which must run first and only once.
     pub(super) async fn end_rows(&mut self, driver: &mut dyn Driver) -> Result<()> {
@@ -158,6 +172,11 @@ impl TableLoad {
     }
 
     pub(super) async fn end_bulk(&mut self, driver: &mut dyn Driver) -> Result<()> {
+        let keys = std::mem::take(&mut self.keys_in_flight);
+        if keys > 0 {
+            let (taken, _) = driver.end_bulk(&[]).await?;
+            return if taken == keys { Ok(()) } else { Err(self.lost_rows(taken, keys)) };
+        }
         let sent = std::mem::take(&mut self.in_flight);
         if sent == 0 {
             return Ok(());

@@ -57,6 +57,10 @@ fn widen(cx: &Context<'_>, old: &TableColumn, new: &TableColumn) -> Result<Vec<S
         Error::destination(format!("cannot widen the column {name} to {}: {why}", new.stored.native.to_lowercase()))
             .with_hint("alter it yourself, or reload with `recreate_table` (--recreate)")
     };
+    let mut indexes = cx.facts.table.iter().flat_map(|table| &table.indexes);
+    if cx.dialect.capabilities().alters_by_copy && indexes.any(|it| it.primary && it.columns.contains(&old.name)) {
+        return Err(refuse("the database cannot change the type of a primary key"));
+    }
     // The copy that a swap fills is empty.
     let rewrite = widening.rewrite.filter(|_| cx.landing != Landing::Swap && !old.undecided);
     let is_tied = cx.facts.table.as_ref().is_some_and(|table| {

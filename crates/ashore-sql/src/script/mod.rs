@@ -2,6 +2,7 @@
 
 pub mod alter;
 mod checks;
+mod deletes;
 mod indexes;
 mod merge;
 mod omitted;
@@ -20,7 +21,9 @@ mod tests;
 use ashore_core::destination::{Explanation, TableWrite, WriteOp};
 use ashore_core::layout::TableColumn;
 use ashore_core::model::{Check, Method};
-use ashore_core::system::Purpose;
+use ashore_core::system::{Purpose, UPDATED_AT, UPDATED_BY};
+use ashore_core::watermark::Scalar;
+use ashore_core::window::Axis;
 use ashore_core::{Error, Result, counted};
 
 use crate::catalog::{LiveIndex, Relation};
@@ -123,6 +126,8 @@ pub struct Script {
     pub open: Vec<Step>,
     /// Where the rows are sent.
     pub bulk: Bulk,
+    /// Where the keys that come without rows are sent. `None` if the load has no use for them.
+    pub key_bulk: Option<Bulk>,
     /// The most connections that may send them.
     pub streams: usize,
     /// Runs after each chunk of rows, if they are sent to a table that is emptied as it goes.
@@ -239,6 +244,27 @@ impl Context<'_> {
         }
     }
 
+    /// The run's time as text in the column's type. `None` unless the column has dates or timestamps.
+    fn clock(&self, column: &TableColumn) -> Option<String> {
+        let ty = Some(column.stored.ty).filter(|ty| ty.is_moment())?;
+        Scalar::parse(&Axis::Time.text(self.write.now), ty).ok().map(|now| now.text)
+    }
+
+    /// The run's time, bound as a value of this column.
+    fn now(&self, column: &TableColumn, bind: &mut Binder<'_>) -> String {
+        bind.typed(&self.clock(column).unwrap_or_else(|| Axis::Time.text(self.write.now)), column.stored.ty)
+    }
+
+    /// The assignments to the audit columns of a row that is closed or marked as deleted. It keeps the id of the load
+    /// that wrote its values.
+    fn touch(&self, bind: &mut Binder<'_>) -> Vec<(String, String)> {
+        let Some(author) = &self.write.author else { return Vec::new() };
+        let column = |name: &str| self.write.layout.column(name).filter(|column| !column.generated);
+        let mut set = Vec::from_iter(column(UPDATED_AT).map(|it| (self.dialect.quote(&it.name), self.now(it, bind))));
+        set.extend(column(UPDATED_BY).map(|it| (self.dialect.quote(&it.name), bind.typed(author, it.stored.ty))));
+        set
+    }
+
     /// The column that numbers staged rows.
     fn ordinal(&self) -> TableColumn {
         crate::staging::ordinal(self.dialect, self.write)
@@ -316,6 +342,7 @@ impl Script {
             prelude: Vec::new(),
             open: Vec::new(),
             bulk,
+            key_bulk: None,
             streams: 1,
             each_chunk: Vec::new(),
             early_ddl: Vec::new(),
@@ -386,6 +413,7 @@ impl Script {
                 write.options.staged_files.as_ref().and_then(|_| dialect.copy_files(&self.bulk, &["FILE".into()]));
             statements.push(copy.map_or_else(|| dialect.bulk_text(&self.bulk), |copy| copy.to_string()));
         }
+        statements.extend(self.key_bulk.iter().map(|bulk| dialect.bulk_text(bulk)));
         if self.streams > 1 {
             statements.push(format!("-- a large load uses up to {} connections", self.streams));
         }

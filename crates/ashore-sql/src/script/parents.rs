@@ -31,7 +31,9 @@ pub fn replace_by_key(
 ) -> Vec<Step> {
     let (own_keys, other_keys) = merge.children.iter().partition(|key| key.is_own);
     let parent = Parent { cx, merge, scope, own_keys, other_keys };
-    let keeps_referenced = cx.write.is_joint && !parent.other_keys.is_empty();
+    // Where such a row must wait for a second load, a merge would not come back to it.
+    let can_wait = cx.dialect.capabilities().deletes_parent_after_child || cx.write.is_full_reload;
+    let keeps_referenced = cx.write.is_joint && can_wait && !parent.other_keys.is_empty();
 
     let mut steps = Vec::new();
     steps.extend(scoped(cx, scope));

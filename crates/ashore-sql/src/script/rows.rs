@@ -1,7 +1,7 @@
 //! The route of a load's rows: straight into the table, or through a staging table `s`.
 
-use ashore_core::destination::WriteOp;
 use ashore_core::destination::share;
+use ashore_core::destination::{Deletes, WriteOp};
 use ashore_core::layout::TableColumn;
 use ashore_core::model::{Staging, StagingOptions};
 use ashore_core::names::shown;
@@ -12,7 +12,7 @@ use ashore_core::{Error, Result};
 use super::merge::{Merge, comparable, scoped};
 use super::ranks::Ranks;
 use super::scd2::History;
-use super::{Context, Role, Scope, Script, Step, omitted, overlap, overwrite, parents, plain};
+use super::{Context, Role, Scope, Script, Step, deletes, omitted, overlap, overwrite, parents, plain};
 use crate::catalog::Relation;
 use crate::dml::{Join, Update, alike};
 use crate::driver::Bulk;
@@ -104,6 +104,8 @@ pub fn staged(cx: &Context<'_>, script: &mut Script) -> Result<()> {
 
     script.finish.extend(check_keys(cx, &staging));
 
+    let key_table = deletes::create_key_table(cx, &relation, script);
+
     let mode = write.op;
     let mut source = relation.clone();
     // A staging table that is kept must show the rows as they arrived, so a mode that changes staged rows works on a
@@ -129,7 +131,10 @@ pub fn staged(cx: &Context<'_>, script: &mut Script) -> Result<()> {
     }
     let by_place = cx.staging_index(&source, "_ashore_row_", vec![&cx.ordinal()]).filter(|_| write.isolates_bad_rows);
     cx.protocol.place_scratch_ddl(script, |script| &mut script.finish, by_place);
-    apply(cx, &source, script)?;
+    apply(cx, &source, key_table.as_ref().map(|it| dialect.table(it)).as_deref(), script)?;
+    if let Some(key_table) = key_table {
+        deletes::drop_key_table(cx, key_table, script);
+    }
     let is_temporary = source != relation || !options.keep_after_apply;
     let drop = if is_temporary { cx.protocol.drop_scratch(cx, script, source) } else { None };
     match (options.keep_after_apply, &drop) {
@@ -189,7 +194,7 @@ fn collapse(cx: &Context<'_>, relation: &Relation, script: &mut Script) {
 }
 
 /// Moves the staged rows into the table, as the write mode has it.
-fn apply(cx: &Context<'_>, staging: &Relation, script: &mut Script) -> Result<()> {
+fn apply(cx: &Context<'_>, staging: &Relation, key_table: Option<&str>, script: &mut Script) -> Result<()> {
     let dialect = cx.dialect;
     let write = cx.write;
     let mode = cx.write.op;
@@ -197,7 +202,7 @@ fn apply(cx: &Context<'_>, staging: &Relation, script: &mut Script) -> Result<()
     let stays = cx.landing == Landing::Keep;
     let overwrites = write.overwrites() && !cx.landing.makes_table();
     let upserts = stays && mode == WriteOp::Merge;
-    let looks_up = cx.landing == Landing::DeleteByKey || mode == WriteOp::Scd2;
+    let looks_up = cx.landing == Landing::DeleteByKey || mode == WriteOp::Scd2 || write.deletes != Deletes::None;
     let mut keys = Vec::new();
     if upserts || looks_up {
         keys.push((&merge.keys, looks_up));
@@ -224,15 +229,19 @@ fn apply(cx: &Context<'_>, staging: &Relation, script: &mut Script) -> Result<()
         script.apply.extend(overlap::steps(cx, &merge, overlap)?);
     }
     if overwrites || upserts || (stays && mode == WriteOp::Scd2) {
-        script.apply.extend(write.followed.iter().filter_map(|followed| merge.vacated(followed)));
+        let moved = write.followed.iter().filter(|followed| !followed.only_deletes);
+        script.apply.extend(moved.filter_map(|followed| merge.vacated(followed)));
     }
     if mode == WriteOp::Scd2 {
         let steps = if stays { &mut script.apply } else { &mut script.finish };
-        steps.extend(History::new(cx, &merge, stays)?.steps());
+        steps.extend(History::new(cx, &merge, stays, key_table)?.steps());
     }
     match cx.landing {
         _ if overwrites => script.apply.extend(overwrite::steps(cx, &merge, &mut script.delete_orphans)?),
-        _ if upserts => script.apply.extend(omitted::from_table(cx, &merge).into_iter().chain(merge.upsert())),
+        _ if upserts => {
+            script.apply.extend(omitted::from_table(cx, &merge));
+            script.apply.extend(deletes::with_upsert(cx, &merge, key_table, &mut script.delete_orphans));
+        }
         Landing::DeleteByKey => {
             let scope = Scope::replaced(write)?;
             script.apply.extend(parents::replace_by_key(cx, &merge, &scope, &mut script.delete_orphans));

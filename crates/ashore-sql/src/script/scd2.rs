@@ -3,16 +3,16 @@
 //!
 //! Old versions are ended before new ones are inserted, so a unique index over the current rows is never broken.
 
+use ashore_core::destination::Deletes;
 use ashore_core::layout::TableColumn;
-use ashore_core::system::{UPDATED_AT, UPDATED_BY};
-use ashore_core::watermark::Scalar;
+
 use ashore_core::window::Axis;
 use ashore_core::{Result, rules};
 
 use super::merge::{Merge, comparable};
-use super::{Context, Role, Step};
+use super::{Context, Role, Step, plain};
 use crate::dml::Join;
-use crate::statement::{Binder, Statement, joined};
+use crate::statement::{Statement, joined};
 
 pub struct History<'a> {
     cx: &'a Context<'a>,
@@ -20,16 +20,18 @@ pub struct History<'a> {
     /// Whether the table's versions stay, and so take part.
     continues: bool,
     from: &'a TableColumn,
+    /// The table of the keys that are closed, each with its time in the column `from`.
+    closed: Option<&'a str>,
     to: &'a TableColumn,
     /// The quoted name of the column that flags the current version.
     current: String,
 }
 
 impl<'a> History<'a> {
-    pub fn new(cx: &'a Context<'a>, merge: &'a Merge<'a>, continues: bool) -> Result<Self> {
+    pub fn new(cx: &'a Context<'a>, merge: &'a Merge<'a>, continues: bool, closed: Option<&'a str>) -> Result<Self> {
         let [from, to, current] = rules::period(cx.write)?;
         let current = cx.dialect.quote(&current.name);
-        Ok(Self { cx, merge, continues, from, to, current })
+        Ok(Self { cx, merge, continues, closed, from, to, current })
     }
 
     /// Leaves in staging the versions to insert, with their periods, and makes room for them in the table.
@@ -52,6 +54,7 @@ impl<'a> History<'a> {
         if !has_columns {
             return steps;
         }
+        steps.extend(self.closed.map(|closed| self.complete_closed(closed)).unwrap_or_default());
         let tracked = cx.write.layout.tracked.as_ref().map(|tracked| cx.sent(tracked));
         let late = tracked.as_ref().filter(|_| self.continues).map(|tracked| self.settle_late(tracked));
         if let Some([guard, _]) = &late {
@@ -78,6 +81,14 @@ impl<'a> History<'a> {
             steps.push(Role::Plain.of(cx.dialect.delete(staging, "s", &is_known)));
             starts += &format!(" UNION ALL SELECT {version} {}", self.versions());
         }
+        // The closing of a key ends a version as the next version would.
+        if let Some(closed) = self.closed {
+            starts += &format!(" UNION SELECT {version} FROM {closed}");
+            if self.continues {
+                let is_closed = cx.among("t", &cx.write.layout.keys, closed);
+                starts += &format!(" UNION SELECT {version} FROM {table} AS t WHERE {is_closed}");
+            }
+        }
         let order = cx.dialect.ordered(from.clone(), self.from);
         let periods = format!(
             "(SELECT {version}, lead({from}) OVER (PARTITION BY {keys} ORDER BY {order}) AS {to} FROM ({starts}) AS u)"
@@ -87,12 +98,37 @@ impl<'a> History<'a> {
                 let join = Some(Join { source: &periods, alias: "s", on: self.same_version(), leads: false });
                 let filter =
                     format!("s.{to} IS NOT NULL AND (t.{to} IS NULL OR {} > {})", self.end("t"), self.end("s"));
-                merge.update_table([self.ending(Some(format!("s.{to}"))), self.touch(bind)].concat(), join, [filter])
+                merge.update_table([self.ending(Some(format!("s.{to}"))), self.cx.touch(bind)].concat(), join, [filter])
             })));
         }
         let on = format!("{} AND t.{to} IS NOT NULL", self.same_version());
         steps.push(merge.update_staging(self.ending(Some(format!("t.{to}"))), &periods, on, true));
         steps
+    }
+
+    /// Adds every open key to `closed` for each time of `Deletes::Listed::all_at`, and then removes the keys that have a
+    /// staged row with the same time.
+    fn complete_closed(&self, closed: &str) -> Vec<Step> {
+        let cx = self.cx;
+        let staging = &self.merge.source;
+        let keys = cx.list(&cx.write.layout.keys);
+        let mut open = format!("SELECT {keys} FROM {staging}");
+        if self.continues {
+            open += &format!(" UNION SELECT {keys} FROM {} WHERE {} IS NULL", self.merge.table, self.quote(self.to));
+        }
+        let mut statements = Vec::new();
+        if let Deletes::Listed { all_at } = &cx.write.deletes {
+            let from = self.quote(self.from);
+            statements.extend(all_at.iter().map(|time| {
+                Statement::build(cx.dialect, |bind| {
+                    let time = bind.typed(&Axis::Time.exact_text(*time), self.from.stored.ty);
+                    format!("INSERT INTO {closed} ({keys}, {from}) SELECT {keys}, {time} FROM ({open}) AS u")
+                })
+            }));
+        }
+        let is_staged = cx.among("c", &cx.write.layout.unique_key, staging);
+        statements.push(cx.dialect.delete(closed, "c", &is_staged).into());
+        plain(statements).collect()
     }
 
     /// The FROM and WHERE of the table's versions of the staged keys.
@@ -127,22 +163,6 @@ impl<'a> History<'a> {
         self.merge.equal("t", &self.cx.write.layout.unique_key)
     }
 
-    /// The assignments to the audit columns of a version whose period changes. It keeps the id of the load that
-    /// inserted it.
-    fn touch(&self, bind: &mut Binder<'_>) -> Vec<(String, String)> {
-        let (write, Some(author)) = (self.cx.write, &self.cx.write.author) else { return Vec::new() };
-        let column = |name: &str| write.layout.column(name).filter(|column| !column.generated);
-        let updated_at =
-            column(UPDATED_AT).map(|it| (it, self.clock(it).unwrap_or_else(|| Axis::Time.text(write.now))));
-        let values = updated_at.into_iter().chain(column(UPDATED_BY).map(|it| (it, author.clone())));
-        values.map(|(column, text)| (self.quote(column), bind.typed(&text, column.stored.ty))).collect()
-    }
-
-    fn clock(&self, column: &TableColumn) -> Option<String> {
-        let ty = Some(column.stored.ty).filter(|ty| ty.is_moment())?;
-        Scalar::parse(&Axis::Time.text(self.cx.write.now), ty).ok().map(|now| now.text)
-    }
-
     /// Ends the current version of each key that the snapshot lacks. The end is the snapshot's time if all staged rows
     /// have the same time, and otherwise the run's. No period ends before it starts.
     fn close_absent(&self, has_columns: bool) -> Step {
@@ -163,7 +183,7 @@ impl<'a> History<'a> {
             let mut end = joined(&ends, "", |end| {
                 format!("WHEN {} > {start} THEN {end} ", cx.dialect.ordered(end.clone(), self.from))
             });
-            if let Some(now) = self.clock(self.to) {
+            if let Some(now) = cx.clock(self.to) {
                 let [first, second] = [(); 2].map(|()| bind.typed(&now, self.to.stored.ty));
                 end += &format!("WHEN {first} > {start} THEN {second} ");
             }
@@ -172,7 +192,7 @@ impl<'a> History<'a> {
                 true => format!(" AND NOT EXISTS (SELECT 1 FROM {staging} AS s WHERE {})", self.same_key("t", "s")),
                 false => String::new(),
             };
-            let set = [self.ending(Some(end)), self.touch(bind)].concat();
+            let set = [self.ending(Some(end)), self.cx.touch(bind)].concat();
             self.merge.update_table(set, None, [format!("t.{to} IS NULL{absent}")])
         }))
     }
@@ -194,7 +214,7 @@ impl<'a> History<'a> {
                 self.same_key("l", "t"),
                 self.start("l")
             );
-            self.merge.update_table([self.ending(None), self.touch(bind)].concat(), None, [filter])
+            self.merge.update_table([self.ending(None), self.cx.touch(bind)].concat(), None, [filter])
         }))
     }
 
@@ -271,6 +291,9 @@ impl<'a> History<'a> {
                 self.same_version()
             );
             is_new = format!(" AND {}", self.is_new());
+        }
+        if let Some(closed) = self.closed {
+            rows += &format!(" UNION ALL SELECT {version}, 0, 0, NULL FROM {closed}");
         }
         let order = cx.dialect.ordered(from.clone(), self.from);
         let unchanged = format!(

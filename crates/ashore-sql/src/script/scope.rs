@@ -11,6 +11,7 @@ use ashore_core::{Error, Result};
 
 use super::Context;
 use crate::dialect::Dialect;
+use crate::dml::alike;
 use crate::statement::{Binder, Statement};
 use crate::syntax::within;
 
@@ -24,6 +25,11 @@ pub enum Scope<'a> {
     From(&'a TableColumn, &'a Scalar),
     /// The rows whose key is in a staging table.
     Staged {
+        staging: &'a str,
+        keys: &'a [String],
+    },
+    /// The rows whose key is not in a staging table.
+    Unlisted {
         staging: &'a str,
         keys: &'a [String],
     },
@@ -73,6 +79,10 @@ impl<'a> Scope<'a> {
         match self {
             Self::All => "1 = 1".to_owned(),
             Self::None => "1 = 0".to_owned(),
+            Self::Unlisted { staging, keys } => {
+                let keys = Vec::from_iter(keys.iter().map(|name| dialect.quote(name)));
+                format!("NOT EXISTS (SELECT 1 FROM {staging} AS s WHERE {})", alike("s", alias, &keys))
+            }
             Self::Window(column, bounds) => {
                 // A number may be stored as text.
                 let own = if column.stored.ty.is_number() {

@@ -4,6 +4,7 @@ mod chunks;
 mod select;
 mod server;
 mod sink;
+mod snapshot;
 mod watched;
 
 use std::sync::{Arc, Mutex};
@@ -22,7 +23,11 @@ use async_trait::async_trait;
 use futures_util::stream::{BoxStream, TryStreamExt};
 use select::Select;
 pub use server::{Address, DbColumn, Probe, Reader, Server, SourceSyntax};
+#[cfg(feature = "mysql")]
+pub(crate) use sink::array;
 pub use sink::{BatchSink, Cells};
+pub use snapshot::SharedSnapshot;
+pub(crate) use watched::Watched;
 
 use crate::catalog::Relation;
 use crate::pool::{Idle, locked};
@@ -61,7 +66,7 @@ impl Spec {
     }
 
     /// The source's name in messages.
-    fn title(&self) -> String {
+    pub(crate) fn title(&self) -> String {
         match &self.rows {
             Rows::Table(Relation { schema, name }) => {
                 format!(
@@ -77,7 +82,7 @@ impl Spec {
         self.zone.as_deref().filter(|_| matches!(self.rows, Rows::Query(_)))
     }
 
-    fn find<'c>(&self, columns: &'c [DbColumn], name: &str) -> Result<&'c DbColumn> {
+    pub(crate) fn find<'c>(&self, columns: &'c [DbColumn], name: &str) -> Result<&'c DbColumn> {
         columns.iter().find(|column| self.is_named(column, name)).ok_or_else(|| {
             Error::input(format!("{} has no column {}", self.title(), shown(name)))
                 .with_hint(format!("it has {}", listed(columns.iter().map(|column| &column.name))))
@@ -93,11 +98,31 @@ pub struct DbSource {
     /// Looked up once a run, and again after a failure.
     columns: Arc<Mutex<Option<Arc<[DbColumn]>>>>,
     caveat: Arc<Mutex<Option<&'static str>>>,
+    /// The transaction that the rows are read in, if the table shares one with others.
+    snapshot: Option<SharedSnapshot>,
+    /// Whether that transaction has been begun by a capture of the log, so that no other will do.
+    is_pinned: bool,
 }
 
 impl DbSource {
     pub fn new(server: Arc<dyn Server>, spec: Spec) -> Self {
-        Self { server, idle: Arc::default(), spec: Arc::new(spec), columns: Arc::default(), caveat: Arc::default() }
+        let (idle, columns, caveat) = Default::default();
+        Self { server, idle, spec: Arc::new(spec), columns, caveat, snapshot: None, is_pinned: false }
+    }
+
+    /// Reads the rows in this snapshot.
+    pub fn sharing(self, snapshot: SharedSnapshot) -> Self {
+        Self { snapshot: Some(snapshot), ..self }
+    }
+
+    /// Reads the rows in the transaction that this snapshot holds, where the table has these columns.
+    pub(crate) fn pinned(&self, snapshot: SharedSnapshot, columns: Arc<[DbColumn]>) -> Self {
+        let columns = Arc::new(Mutex::new(Some(columns)));
+        Self { snapshot: Some(snapshot), is_pinned: true, columns, ..self.clone() }
+    }
+
+    pub fn spec(&self) -> &Arc<Spec> {
+        &self.spec
     }
 
     async fn begin(&self, label: &str) -> Result<Box<dyn Reader>> {
@@ -115,9 +140,11 @@ impl DbSource {
 
     /// Drops the idle connections and the cached columns, and rewrites the error as a source's: drivers report every
     /// error as a destination's.
-    fn failed(&self, error: Error) -> Error {
+    pub(crate) fn failed(&self, error: Error) -> Error {
         self.idle.clear();
-        *locked(&self.columns) = None;
+        if !self.is_pinned {
+            *locked(&self.columns) = None;
+        }
         match error.kind() {
             _ if error.is(Cause::HiddenRows) => Error::input(error.message()).context(self.spec.title()).with_hint(
                 "read as a role that row security does not restrict; or to take just the rows that this one sees, \
@@ -133,25 +160,13 @@ impl DbSource {
         Select { syntax: self.server.syntax(), spec: &self.spec, columns }
     }
 
-    async fn columns(&self, filter: &Filter) -> Result<Arc<[DbColumn]>> {
+    pub(crate) async fn columns(&self, filter: &Filter) -> Result<Arc<[DbColumn]>> {
         if let Some(known) = locked(&self.columns).clone() {
             return Ok(known);
         }
         let describe = async {
             let mut reader = self.begin(&self.spec.label).await?;
-            let first = self.select(&[]).probe(filter)?;
-            let mut columns = reader.columns(&first).await?;
-            // The bounds take the type of the window column, which is known only now, and may change other types.
-            let second = self.select(&columns).probe(filter)?;
-            if second.unbound != first.unbound {
-                columns = reader.columns(&second).await?;
-            }
-            if let Rows::Table(relation) = &self.spec.rows {
-                let key = reader.primary_key(relation).await?;
-                for column in &mut columns {
-                    column.is_key = key.contains(&column.name);
-                }
-            }
+            let columns = describe(&mut *reader, self.server.syntax(), &self.spec, filter).await?;
             let caveat = reader.caveat(self.spec.chunk_rows.is_some()).await?;
             *locked(&self.caveat) = caveat;
             self.end(reader).await;
@@ -161,34 +176,100 @@ impl DbSource {
         Ok(locked(&self.columns).insert(columns).clone())
     }
 
-    async fn send(&self, request: &ReadRequest, wanted: &[Wanted], label: &str, sink: &mut BatchSink) -> Result<()> {
-        let ReadRequest { filter, group_by, patience, .. } = request;
-        let all = self.columns(filter).await?;
+    async fn send(self, request: ReadRequest, wanted: Vec<Wanted>, label: String, sink: BatchSink) -> Result<()> {
+        let all = self.columns(&request.filter).await?;
         let columns =
             wanted.iter().map(|wanted| self.spec.find(&all, &wanted.name).cloned()).collect::<Result<Vec<_>>>()?;
-        let read = async {
-            let mut reader = self.begin(label).await?;
-            let select = self.select(&all);
+        let patience = request.patience;
+        let this = self.clone();
+        let begin = async move {
+            if this.is_pinned {
+                return snapshot::lost().await;
+            }
+            let mut reader = this.begin(&label).await?;
             if let Some(patience) = patience {
-                reader.limit_wait(*patience);
+                reader.limit_wait(patience);
             }
-            if let Some(rest) = select.rest_of_groups(filter, group_by, &columns)? {
-                reader.stream(&rest, &columns, sink).await?;
-            }
-            let passes = select.passes(filter);
-            for (at, filter) in passes.iter().enumerate() {
-                let all = || select.rows(filter, &columns, &|_| Vec::new(), "");
-                match self.spec.chunk_rows {
-                    Some(rows) => chunks::read(&mut *reader, &select, filter, &columns, rows, sink).await?,
-                    None if at + 1 < passes.len() => reader.stream(&all()?, &columns, sink).await?,
-                    None => reader.stream_last(&all()?, &columns, sink).await?,
-                }
-            }
-            self.end(reader).await;
-            Ok(())
+            Ok(reader)
+        };
+        let read = async {
+            let Some(snapshot) = &self.snapshot else {
+                let mut reader = begin.await?;
+                self.stream(&mut *reader, &request, [&all, &columns], sink).await?;
+                self.end(reader).await;
+                return Ok(());
+            };
+            let this = self.clone();
+            snapshot
+                .run(begin, |reader| {
+                    Box::pin(async move {
+                        this.stream(reader, &request, [&all, &columns], sink.draining()).await?;
+                        match &this.spec.rows {
+                            Rows::Table(relation) => reader.check_snapshot(relation).await,
+                            Rows::Query(_) => Ok(()),
+                        }
+                    })
+                })
+                .await
         };
         read.await.map_err(|error| self.failed(error))
     }
+
+    /// Sends the requested rows, with these `columns` out of `all`.
+    async fn stream(
+        &self,
+        reader: &mut dyn Reader,
+        request: &ReadRequest,
+        [all, columns]: [&[DbColumn]; 2],
+        mut sink: BatchSink,
+    ) -> Result<()> {
+        let ReadRequest { filter, group_by, .. } = request;
+        let select = self.select(all);
+        if let Some(rest) = select.rest_of_groups(filter, group_by, columns)? {
+            reader.stream(&rest, columns, &mut sink).await?;
+        }
+        let passes = select.passes(filter);
+        for (at, filter) in passes.iter().enumerate() {
+            let all = || select.rows(filter, columns, &|_| Vec::new(), "");
+            let is_last = at + 1 == passes.len() && self.snapshot.is_none();
+            match self.spec.chunk_rows {
+                Some(rows) => chunks::read(reader, &select, filter, columns, rows, &mut sink).await?,
+                None if is_last => reader.stream_last(&all()?, columns, &mut sink).await?,
+                None => reader.stream(&all()?, columns, &mut sink).await?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Describes the source's columns, in the reader's transaction.
+pub(crate) async fn describe(
+    reader: &mut dyn Reader,
+    syntax: &'static dyn SourceSyntax,
+    spec: &Arc<Spec>,
+    filter: &Filter,
+) -> Result<Vec<DbColumn>> {
+    let first = Select { syntax, spec, columns: &[] }.probe(filter)?;
+    let mut columns = reader.columns(&first).await?;
+    // The bounds take the type of the window column, which is known only now, and may change other types.
+    let second = Select { syntax, spec, columns: &columns }.probe(filter)?;
+    if second.unbound != first.unbound {
+        columns = reader.columns(&second).await?;
+    }
+    if let Rows::Table(relation) = &spec.rows {
+        let key = reader.primary_key(relation).await?;
+        let attributes = match reader.attributes(relation) {
+            Some(select) => reader.one(select).await?.rows,
+            None => Vec::new(),
+        };
+        for column in &mut columns {
+            let own = attributes.iter().find(|row| row.text(0) == column.name);
+            column.id = own.map(|row| row.text(1)).filter(|id| !id.is_empty());
+            column.is_required = own.map(|row| row.flag(2));
+            column.is_key = key.contains(&column.name);
+        }
+    }
+    Ok(columns)
 }
 
 #[async_trait]
@@ -202,6 +283,8 @@ impl Source for DbSource {
         for (described, column) in shape.columns.iter_mut().zip(&*columns) {
             described.declared = column.ty.is_some_and(|ty| !matches!(ty, ColumnType::Text(_)));
             described.native.clone_from(&column.native);
+            described.id.clone_from(&column.id);
+            described.is_required = column.is_required;
             if column.is_key {
                 shape.primary_key.push(described.name.clone());
             }
@@ -220,9 +303,7 @@ impl Source for DbSource {
         let request = request.clone();
         let wanted = columns.to_vec();
         let label = label.to_owned();
-        BatchSink::stream(self.spec.title(), async move |mut sink| {
-            this.send(&request, &wanted, &label, &mut sink).await
-        })
+        BatchSink::stream(self.spec.title(), |sink| this.send(request, wanted, label, sink))
     }
 
     fn disconnect(&self) {

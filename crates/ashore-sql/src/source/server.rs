@@ -28,6 +28,11 @@ pub trait Server: Send + Sync {
 
     /// Lists the tables and views whose names `wanted` accepts, in `schema` or else in the connection's default schema.
     async fn tables(&self, schema: Option<&str>, wanted: tables::Wanted<'_>) -> Result<Vec<SourceTable>>;
+
+    /// The database's log of changes. `None` if ashore cannot read it. It does no I/O.
+    fn log(&self) -> Option<Box<dyn crate::changes::Log>> {
+        None
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -148,6 +153,22 @@ pub trait Reader: Send {
     /// `patience`. It is called right after `begin`.
     fn limit_wait(&mut self, _patience: Duration) {}
 
+    /// Readies the transaction for the reading of several tables, with pauses in between. It follows `begin`.
+    async fn share(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// In a shared transaction, recovers from any error, and gives up the locks on the tables that have been read.
+    async fn release_locks(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails with a transient error if the table that was just read has been replaced since the snapshot was taken, in
+    /// a way that hides its rows from that snapshot.
+    async fn check_snapshot(&mut self, _relation: &Relation) -> Result<()> {
+        Ok(())
+    }
+
     /// Ends the transaction, and returns whether the connection can be used again.
     async fn end(&mut self) -> bool;
 
@@ -167,6 +188,12 @@ pub trait Reader: Send {
 
     /// The names of the table's primary key columns. Empty if it has no primary key.
     async fn primary_key(&mut self, relation: &Relation) -> Result<Vec<String>>;
+
+    /// A query with a row for each column of the table: its name, its `SourceColumn::id` or an empty text, and whether
+    /// it is NOT NULL.
+    fn attributes(&self, _relation: &Relation) -> Option<Statement> {
+        None
+    }
 
     /// Runs a query with a small result, and returns all of its rows.
     async fn one(&mut self, statement: Statement) -> Result<Reply>;
@@ -208,6 +235,9 @@ pub struct DbColumn {
     pub ty: Option<ColumnType>,
     pub native: Option<Native>,
     pub is_key: bool,
+    /// See `SourceColumn::id`.
+    pub id: Option<String>,
+    pub is_required: Option<bool>,
     /// The reader's own code for how the values are sent.
     pub wire: u32,
     /// The server's code for the column's length or precision, if the reader must check that it has not changed.

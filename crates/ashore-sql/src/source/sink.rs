@@ -22,6 +22,8 @@ pub struct BatchSink {
     title: Arc<str>,
     rows: u64,
     has_sent: Arc<AtomicBool>,
+    /// Whether rows that nobody takes any more are dropped, so that the reading goes on to its end.
+    drains: bool,
 }
 
 fn abandoned<T>(_: T) -> Error {
@@ -34,7 +36,7 @@ impl BatchSink {
 
     /// Spawns `produce`, and returns the stream of what it sends. If it fails, the error is the last item, so a read
     /// that stops early is never mistaken for a complete one.
-    pub(super) fn stream<F: Future<Output = Result<()>> + Send + 'static>(
+    pub(crate) fn stream<F: Future<Output = Result<()>> + Send + 'static>(
         title: String,
         produce: impl FnOnce(Self) -> F,
     ) -> BoxStream<'static, Result<Item>> {
@@ -44,6 +46,7 @@ impl BatchSink {
             title: title.into(),
             rows: 0,
             has_sent: Arc::default(),
+            drains: false,
         })));
         let end = async { task.await.unwrap_or_else(|error| Err(Error::internal(error.to_string()))).err().map(Err) };
         stream::poll_fn(move |context| receiver.poll_recv(context))
@@ -77,13 +80,22 @@ impl BatchSink {
 
     pub async fn send(&mut self, rows: usize, arrays: Vec<ArrayRef>, columns: &[DbColumn]) -> Result<()> {
         let item = self.item(rows, arrays, columns);
-        self.sender.send(item).await.map_err(abandoned)
+        self.sender.send(item).await.or_else(|error| if self.drains { Ok(()) } else { Err(abandoned(error)) })
+    }
+
+    pub(crate) fn draining(self) -> Self {
+        Self { drains: true, ..self }
+    }
+
+    /// Sends an item that is no batch.
+    pub(crate) async fn report(&mut self, item: Item) -> Result<()> {
+        self.sender.send(Ok(item)).await.map_err(abandoned)
     }
 
     /// As `send`, from a thread that may block.
     pub fn send_blocking(&mut self, rows: usize, arrays: Vec<ArrayRef>, columns: &[DbColumn]) -> Result<()> {
         let item = self.item(rows, arrays, columns);
-        self.sender.blocking_send(item).map_err(abandoned)
+        self.sender.blocking_send(item).or_else(|error| if self.drains { Ok(()) } else { Err(abandoned(error)) })
     }
 }
 
@@ -122,7 +134,7 @@ impl Cells {
 
 /// Builds one column's array. Values of mixed kinds become text, or bytes if any value is bytes, which loses nothing.
 /// The column's type is applied later.
-fn array(values: &[Value], ty: Option<ColumnType>) -> ArrayRef {
+pub(crate) fn array(values: &[Value], ty: Option<ColumnType>) -> ArrayRef {
     let all = |is: fn(&Value) -> bool| values.iter().all(|value| *value == Value::Null || is(value));
     let text = |value: &Value| match value {
         Value::Integer(integer) => Some(integer.to_string()),

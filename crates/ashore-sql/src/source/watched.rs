@@ -45,6 +45,22 @@ impl Reader for Watched {
         self.inner.limit_wait(patience);
     }
 
+    async fn share(&mut self) -> Result<()> {
+        watched(&self.monitor, Call::of(""), self.inner.share()).await
+    }
+
+    async fn release_locks(&mut self) -> Result<()> {
+        watched(&self.monitor, Call::of(""), self.inner.release_locks()).await
+    }
+
+    async fn check_snapshot(&mut self, relation: &Relation) -> Result<()> {
+        watched(&self.monitor, Call::of(""), self.inner.check_snapshot(relation)).await
+    }
+
+    fn attributes(&self, relation: &Relation) -> Option<Statement> {
+        self.inner.attributes(relation)
+    }
+
     async fn end(&mut self) -> bool {
         watched(&self.monitor, Call::of(""), async { Ok(self.inner.end().await) }).await.unwrap_or(false)
     }

@@ -4,7 +4,6 @@
 //! winners' row numbers are then sorted, and select their rows as the batches are read back.
 
 mod keys;
-mod sorter;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -16,11 +15,10 @@ use arrow_array::types::UInt64Type;
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array};
 use arrow_schema::Schema;
 use ashore_core::Result;
+use ashore_core::sorter::{Sorted, Sorter};
 use ashore_core::source::{Batch, Origin};
 use ashore_core::spill::{SpillFile, no_room};
 pub use keys::RowKeys;
-use sorter::Sorted;
-pub use sorter::Sorter;
 
 use crate::convert::bare;
 

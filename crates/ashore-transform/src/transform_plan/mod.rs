@@ -114,6 +114,28 @@ impl TransformPlan {
         self.files = files.into_iter().map(|file| (file.label.clone(), file.clone())).collect();
     }
 
+    /// As `bind`, for a layout of only the key's columns. The plan then serves only `finish` and `unfiltered`. It keeps
+    /// its `filter` expression only if `filters` is set.
+    pub fn bind_keys<'f>(
+        &mut self,
+        layout: &Layout,
+        source: &Shape,
+        files: impl IntoIterator<Item = &'f File>,
+        filters: bool,
+    ) {
+        self.row_filter_columns.clear();
+        self.keys = Default::default();
+        if !filters {
+            self.filter = None;
+        }
+        self.bind(layout, source, files);
+    }
+
+    /// As `finish`, for all rows of the batch.
+    pub fn unfiltered(&self, batch: Batch) -> Result<Batch> {
+        Frame::new(self, batch).get(&self.sent)
+    }
+
     pub fn has_window(&self) -> bool {
         self.row_filter_columns.first().is_some_and(|(name, _)| !name.is_empty())
     }

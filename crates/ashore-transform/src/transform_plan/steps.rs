@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ashore_core::calendar::Zone;
 use ashore_core::model::{Input, WriteMode};
-use ashore_core::modes::reloads_fully;
+use ashore_core::modes::{reads_changes, reloads_fully};
 use ashore_core::names::shown;
 use ashore_core::source::{Aspect, File, Shape, SourceColumn, collision};
 use ashore_core::system::{self, Purpose};
@@ -38,6 +38,11 @@ pub fn build(context: Context<'_>, source: &Shape) -> Result<TransformPlan> {
         scope.filter(sql)?;
     }
     let effective = context.model.target.scd2_effective_column.as_ref().map(|sql| scope.valid_from(sql)).transpose()?;
+    // A source of changes says itself when a row was deleted.
+    let is_given = reads_changes(context.model) && source.column(system::DELETED_AT).is_some();
+    if context.model.target.soft_delete && !is_given {
+        scope.set_system(system::DELETED_AT, Constant::Null, INSTANT, Purpose::Data);
+    }
     if let Some(author) = audit_author(context.model) {
         scope.set_system(system::CREATED_AT, Constant::Instant(context.now), INSTANT, Purpose::Created);
         scope.set_system(system::UPDATED_AT, Constant::Instant(context.now), INSTANT, Purpose::Stamp);

@@ -15,10 +15,20 @@ use ashore_sql::source::{Address, Server};
 use ashore_store::is_remote;
 pub use registry::{SourceSpec, register_destination, register_source};
 use registry::{connector, find, scheme};
-pub use sources::{is_local, source};
+pub use sources::{is_local, log, source, table_source};
 
 fn is_lake(url: &str) -> bool {
     connector(url).is_lake
+}
+
+/// Whether the database is a file, which has one writer at a time.
+pub fn is_file(connection: &Connection) -> bool {
+    connector(&connection.url).has_path
+}
+
+/// Whether it is a SQL database, whose tables can be listed.
+pub fn has_server(connection: &Connection) -> bool {
+    connector(&connection.url).server.is_some()
 }
 
 pub fn has_row_security(connection: &Connection) -> bool {

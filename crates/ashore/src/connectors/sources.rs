@@ -8,6 +8,7 @@ use ashore_core::template::Template;
 use ashore_core::{Error, Result};
 use ashore_files::{FileSource, Usage};
 use ashore_sql::catalog::Relation;
+use ashore_sql::changes::Log;
 use ashore_sql::source::{DbSource, Rows, Spec};
 use ashore_store::is_remote;
 
@@ -58,6 +59,9 @@ fn by_url(model: &Model, input: &DatabaseInput, name: &dyn Fn(Option<&str>) -> S
         // Only a server can list its tables.
         _ => drop(server(&input.connection, "")?),
     }
+    if input.changes {
+        log(model)?;
+    }
     let connector = connector(&input.connection.url);
     if input.applies_row_security && !connector.has_row_security {
         let message = "`row_security` has no effect on a source that is not Postgres or SQL Server";
@@ -92,7 +96,26 @@ pub(super) fn lake(mut spec: SourceSpec<'_>) -> Result<Box<dyn Source>> {
 }
 
 #[allow(dead_code, reason = "a build may have no database")]
-pub(super) fn sql(mut spec: SourceSpec<'_>) -> Result<Box<dyn Source>> {
+pub(super) fn sql(spec: SourceSpec<'_>) -> Result<Box<dyn Source>> {
+    Ok(Box::new(database_source(spec)?))
+}
+
+/// The source of a model that reads one table of a SQL database.
+pub fn table_source(model: &Model) -> Result<DbSource> {
+    let input = model.source.database().ok_or_else(|| Error::internal("a table has no database"))?;
+    database_source(SourceSpec { model, input, query: None })
+}
+
+/// The log of the model's source. It does no I/O.
+pub fn log(model: &Model) -> Result<Box<dyn Log>> {
+    let server = model.source.database().and_then(|input| server(&input.connection, "ashore").ok());
+    server.and_then(|server| server.log()).ok_or_else(|| {
+        Error::usage("changes are read only from Postgres, MySQL and MariaDB")
+            .with_hint("use `write_mode: mirror` without `changes`")
+    })
+}
+
+fn database_source(mut spec: SourceSpec<'_>) -> Result<DbSource> {
     let SourceSpec { model, input, .. } = spec;
     let zone = model.windows.as_ref().and_then(|windows| windows.timezone.clone());
     let sourced = |name: &str| model.transform.name_before_rename(name).to_owned();
@@ -110,7 +133,7 @@ pub(super) fn sql(mut spec: SourceSpec<'_>) -> Result<Box<dyn Source>> {
             && pushdown_obstacle(model).is_none(),
         label: format!("ashore {}", model.name),
     };
-    Ok(Box::new(DbSource::new(server(&input.connection, &spec.label)?, spec)))
+    Ok(DbSource::new(server(&input.connection, &spec.label)?, spec))
 }
 
 /// Whether the model's source can be described without a server, and without consuming its rows.

@@ -9,8 +9,9 @@ use super::Job;
 use crate::connectors;
 
 impl Job<'_> {
-    /// Connects to the destination and the source. It reads no rows, and writes nothing.
-    pub async fn check_connection(&mut self) -> Result<()> {
+    /// Connects to the destination and the source. It reads no rows, and writes nothing. Returns what the user
+    /// should know of the source's log.
+    pub async fn check_connection(&mut self) -> Result<Vec<String>> {
         let model = self.request.model;
         let own = async { self.connect().await.and(self.destination.inspect(&self.table, false).await) };
         let snapshot = own.await.map_err(|error| error.context("the destination"))?;
@@ -33,6 +34,7 @@ impl Job<'_> {
                 _ => Ok(()),
             }
         };
-        source.await.map_err(|error| error.context("the source"))
+        source.await.map_err(|error| error.context("the source"))?;
+        Ok(self.health(&snapshot).await?.map(|(_, health)| health.notices).unwrap_or_default())
     }
 }

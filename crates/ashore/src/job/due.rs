@@ -12,7 +12,7 @@ use ashore_core::window::{Axis, Ranges};
 use ashore_core::{Error, ErrorKind, Result};
 
 use super::{Job, Readiness};
-use crate::planner::{Done, Due, TransactionHorizon, Work};
+use crate::planner::{Done, Due, Rescan, TransactionHorizon, Work};
 
 const LOOKS_BACK: &str =
     "the source does not show its open transactions, so each run looks back by 1 hour, or by 10,000 in a number";
@@ -31,6 +31,18 @@ impl Job<'_> {
         {
             self.notices.append(&mut due.notices);
             result = self.due_now(done, readiness).await;
+        }
+        // A table that is read from the log follows its source's columns once the capture has fixed them.
+        while let Ok((snapshot, due)) = &mut result
+            && !due.loads.is_empty()
+            && (self.replica.is_none() || self.is_planned)
+            && self.migrate(snapshot).await?
+        {
+            result = self.due_now(done, readiness).await;
+        }
+        if self.must_reread && self.request.merges() && self.request.model.watermark.is_some() {
+            self.rescan = Some(Rescan::Behind);
+            self.notices.push("the source's columns have changed, so all of it is read".to_owned());
         }
         match result {
             Err(error) => Err(self.advise(error).await),
@@ -60,12 +72,17 @@ impl Job<'_> {
         }
         if !due.loads.is_empty() && !self.is_planned {
             self.column_stats(self.request.schedule.is_some()).await?;
-            if let Some(mut lineage) = self.lineage.clone().filter(|it| it.source == self.own_lineage().source) {
+            if let Some(mut lineage) = self.lineage.clone().filter(|it| it.source == self.own_lineage().source)
+                && self.replica.is_none()
+            {
                 self.add_instance(&mut lineage).await?;
                 self.lineage = Some(lineage);
             }
         }
         due.notices.extend(notice);
+        if self.replica.is_none() && !self.is_planned && !due.loads.is_empty() {
+            due.notices.extend(self.leave_feed(&snapshot).await?);
+        }
         Ok((snapshot, due))
     }
 

@@ -69,7 +69,11 @@ impl Job<'_> {
                 _ => counted(versions, "old version"),
             }));
         }
-        if self.request.has_positions {
+        if model.target.soft_delete {
+            return Ok(Some("the rows that are marked as deleted".to_owned()));
+        } else if let Some(input) = model.source.database().filter(|input| input.changes) {
+            return Ok(input.logs_changes.then(|| "the changes that it has logged".to_owned()));
+        } else if self.request.has_positions {
             return Ok(Some("the rows that the source has forgotten since they were loaded".to_owned()));
         } else if is_queryable(model) {
             return Ok(of_files(snapshot, false, |_| false));

@@ -32,7 +32,7 @@ fn has_same_address(a: &Connection, b: &Connection) -> bool {
     real(a).is_some() && real(a) == real(b)
 }
 
-fn address(connection: &Connection) -> Option<String> {
+pub(super) fn address(connection: &Connection) -> Option<String> {
     Some(match connectors::address(connection)? {
         Address::Server(address) => address,
         Address::File(path) => absolute(&path),

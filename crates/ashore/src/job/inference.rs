@@ -19,6 +19,8 @@ pub struct InferenceState {
     pub isolates_bad_rows: bool,
     /// Set once an attempt has shown that the watermark would miss rows.
     pub rescan: Option<Rescan>,
+    /// Set once an attempt has met a record without a readable key, so that a mirror must delete nothing.
+    pub keeps_missing_keys: bool,
 }
 
 /// The guesses behind one attempt.
@@ -34,7 +36,14 @@ pub struct Assumptions {
 
 impl InferenceState {
     pub fn new(depth: Depth) -> Self {
-        Self { depth, forced: Forced::default(), tried: HashSet::new(), isolates_bad_rows: false, rescan: None }
+        Self {
+            depth,
+            forced: Forced::default(),
+            tried: HashSet::new(),
+            isolates_bad_rows: false,
+            rescan: None,
+            keeps_missing_keys: false,
+        }
     }
 
     /// Updates the types for the next attempt, after a value did not fit.

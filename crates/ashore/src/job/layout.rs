@@ -80,7 +80,7 @@ impl Job<'_> {
     }
 
     /// Plans the transform. `None` if the model has none, or if the source has no columns and so no rows.
-    fn transform_plan(
+    pub(super) fn transform_plan(
         &self,
         given: &LayoutInput<'_>,
         shape: &Shape,
@@ -147,9 +147,16 @@ impl Job<'_> {
         let scope = given.scope.filter(|name| is_given(name) || !may_lack);
         let shape = transform_plan.as_ref().map(|it| &it.shape).or(with_null_keys.as_ref()).unwrap_or(given.shape);
         let fills_nulls = precondition.fills_nulls && !existing.is_empty();
-        let mut layout = Layout::new(model, scope, shape, &columns, fills_nulls, &limits)?;
+        let lay_out = |columns: &[TableColumn]| {
+            let mut layout = Layout::new(model, scope, shape, columns, fills_nulls, &limits)?;
+            if existing.is_empty() {
+                layout.copy_unique_keys();
+            }
+            Result::<_>::Ok(layout)
+        };
+        let mut layout = lay_out(&columns)?;
         if self.fit_indexed(&layout, existing, &mut columns, &mut changed) {
-            layout = Layout::new(model, scope, shape, &columns, fills_nulls, &limits)?;
+            layout = lay_out(&columns)?;
         }
         layout.added = changed.added;
         layout.widened = changed.widened;

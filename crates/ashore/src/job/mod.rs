@@ -2,6 +2,7 @@
 
 mod check_connection;
 mod column_checks;
+mod deletes;
 mod due;
 mod file_windows;
 mod guards;
@@ -10,9 +11,11 @@ mod identity;
 mod inference;
 mod late;
 mod layout;
+mod migration;
 mod plan;
 mod prepare;
 mod reconcile;
+mod replica;
 mod reset;
 mod revisions;
 mod schema;
@@ -38,10 +41,12 @@ use ashore_core::template::Template;
 use ashore_core::validate::query;
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result, new_id};
+use ashore_sql::source::SharedSnapshot;
 pub use guards::doubles_repeats;
 pub use inference::{Assumptions, InferenceState};
 pub use plan::Planned;
 pub use prepare::WritePlan;
+pub use replica::{of_source, position_in};
 pub use revisions::is_incremental;
 use spooled::Spooled;
 pub use upstream::{Readiness, Upstream};
@@ -76,8 +81,20 @@ pub struct Job<'a> {
     is_status: bool,
     /// Whether the source's rows are only compared with the table's, and not loaded.
     pub is_verified: bool,
-    /// The other models whose tables commit together with this model's.
-    pub commits_with: Vec<String>,
+    /// The other fully reloaded models that foreign keys tie this one to, so that none commits without the others.
+    pub tied_to: Vec<String>,
+    /// Whether the job's next load commits together with those of other tables.
+    pub is_joint: bool,
+    /// The snapshot of the source that the job shares with the other tables of its copy.
+    pub snapshot: Option<SharedSnapshot>,
+    /// Set if the model reads its source's log.
+    replica: Option<replica::Replica>,
+    /// The other tables that are read from the same log.
+    pub siblings: Vec<&'a Model>,
+    /// Whether the table has been altered for the source's columns, as they were last described.
+    has_migrated: bool,
+    /// Whether a migration may have changed rows that are loaded, so that all must be read again.
+    pub must_reread: bool,
     /// Whether a row without a watermark is bad.
     pub needs_watermarks: bool,
     /// An error that is known before the job starts, and that will fail it.
@@ -158,7 +175,13 @@ impl<'a> Job<'a> {
             range: None,
             awaits_upstream_tables: false,
             is_planned: false,
-            commits_with: Vec::new(),
+            tied_to: Vec::new(),
+            is_joint: false,
+            snapshot: None,
+            replica: None,
+            siblings: Vec::new(),
+            has_migrated: false,
+            must_reread: false,
             obstacle: None,
             column_stats: None,
             spooled: None,
@@ -217,8 +240,10 @@ impl<'a> Job<'a> {
             ))
             .with_hint("select that model too, or leave the view out, so that production's is read"));
         }
-        if model.source.database().is_some() {
-            self.source = connectors::source(model, &|name| self.name(name), None)?;
+        match &self.snapshot {
+            _ if self.replica.is_some() || model.source.database().is_none() => {}
+            Some(snapshot) => self.source = Box::new(connectors::table_source(model)?.sharing(snapshot.clone())),
+            None => self.source = connectors::source(model, &|name| self.name(name), None)?,
         }
         Ok(())
     }

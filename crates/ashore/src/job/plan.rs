@@ -52,9 +52,8 @@ impl Job<'_> {
         plan.before = model.before.iter().map(|sql| self.own_hook(sql)).collect::<Result<_>>()?;
         plan.after = model.after.iter().map(|sql| self.own_hook(sql)).collect::<Result<_>>()?;
         plan.notices.extend(self.deferred());
-        if !self.commits_with.is_empty() {
-            plan.notices
-                .push(format!("foreign keys tie it to {}, so they commit together", listed(&self.commits_with)));
+        if !self.tied_to.is_empty() {
+            plan.notices.push(format!("foreign keys tie it to {}, so they commit together", listed(&self.tied_to)));
         }
         let readiness = self.readiness(planned).await?;
         let now = self.readiness(&HashMap::new()).await?;
@@ -87,6 +86,7 @@ impl Job<'_> {
         self.is_planned = true;
         let (snapshot, due) = self.due(&mut Done::default(), &now).await?;
         plan.notices.extend(due.notices);
+        plan.notices.extend(self.health(&snapshot).await?.into_iter().flat_map(|(_, health)| health.notices));
         let mut is_blocked = false;
         for work in &due.loads {
             is_blocked = readiness.blocks(work.window()) || (is_blocked && self.request.is_ordered());

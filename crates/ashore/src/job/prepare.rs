@@ -11,13 +11,14 @@ use ashore_core::modes::{calls_function, load_id, ranks_in_table, rejects, reloa
 use ashore_core::names::shown;
 use ashore_core::reject::Recurrence;
 use ashore_core::row_filter::{IN_NO_WINDOW, RowFilter, WindowRule};
+use ashore_core::sorter::Sorter;
 use ashore_core::source::{Depth, Filter, Pushdown, ReadRequest, Shape, Wanted};
 use ashore_core::system::Purpose;
 use ashore_core::types::ColumnType;
 use ashore_core::validate::{audit_author, takes_bounds};
 use ashore_core::window::Window;
 use ashore_core::{Error, Result};
-use ashore_transform::{Sorter, TransformPlan};
+use ashore_transform::TransformPlan;
 
 use super::layout::{LayoutInput, LayoutPlan};
 use super::spooled::Spooled;
@@ -25,7 +26,7 @@ use super::{Assumptions, InferenceState, Job};
 use crate::connectors::{keeps_times_as_text, pushdown_obstacle, shares_locks};
 use crate::digest::Sum;
 use crate::planner::{Reading, Redo, Watermarks, Work, change_hash};
-use crate::transfer::{Boundary, Items, RowObserver};
+use crate::transfer::{Boundary, Items, KeyPlan, RowObserver};
 
 /// The most rows from the watermark on whose hashes the state keeps. The second limit applies if the table cannot be
 /// relied on to recognise those rows, or if downstreams must be told which rows are new.
@@ -49,6 +50,8 @@ pub struct WritePlan {
     pub row_filter: RowFilter,
     pub watermarks: Watermarks,
     pub assumptions: Assumptions,
+    /// Set if the load sends keys without rows.
+    pub key_plan: Option<Arc<KeyPlan>>,
     /// Whether rows that were appended before are recognised by the state's hashes, and not by looking in the table.
     drops_known: bool,
 }
@@ -272,7 +275,7 @@ impl Job<'_> {
         write.precondition = precondition.clone();
         write.conflict_scope = work.conflict_scope;
         write.checks = self.checks(layout)?;
-        write.is_joint = !self.commits_with.is_empty();
+        write.is_joint = self.is_joint;
         write.keys_may_repeat = gets_one_try.then_some("keys may repeat in a source that can be read only once");
         write.reads_own_database =
             model.source.database().is_some_and(|input| shares_locks(&input.connection, &model.target.connection));
@@ -298,7 +301,8 @@ impl Job<'_> {
         // Rows that have to be inspected must pass through ashore, which rules out an automatic pushdown.
         let is_observed =
             with_nulls || self.compares_window(&write, work, snapshot) || !self.spans(&write, work).is_empty();
-        if !is_observed || model.target.method == Method::Pushdown {
+        // A statement of the destination's would not read the snapshot that the table shares with others.
+        if (!is_observed && self.snapshot.is_none()) || model.target.method == Method::Pushdown {
             self.push_down(&mut write, &read_request, &columns)?;
         }
         if write.pushdown.is_some()
@@ -315,7 +319,8 @@ impl Job<'_> {
                 || write.layout.written.iter().any(|written| written.awaits_type),
             tried: inference.tried.clone(),
         };
-        Ok(Some(WritePlan {
+        let mut plan = WritePlan {
+            key_plan: None,
             write,
             shape,
             read_request,
@@ -325,7 +330,22 @@ impl Job<'_> {
             watermarks,
             assumptions,
             drops_known,
-        }))
+        };
+        let shape = plan.shape.clone();
+        let files = Vec::from_iter(work.parts.iter().map(|part| &part.file));
+        let given = LayoutInput {
+            shape: &shape,
+            whole: None,
+            snapshot,
+            scope: None,
+            forced: &inference.forced,
+            files: &files,
+            met: &[],
+            load_id: id,
+            is_spooled: false,
+        };
+        self.plan_deletes(&mut plan, &given, inference)?;
+        Ok(Some(plan))
     }
 
     fn recurrence(&self, work: &Work) -> Recurrence {

@@ -89,6 +89,7 @@ impl Job<'_> {
             self.take_over(snapshot, review, &own).await?;
         }
         self.review_table(snapshot, review)?;
+        review.is_needed |= self.follow_renamed_key(snapshot, &own).await?;
         if let Some(change) = self.request.check_lineage(snapshot, &own)? {
             review.note(format!("the state is kept, although {change}"));
             self.accept(snapshot, &own);

@@ -59,7 +59,14 @@ impl Job<'_> {
                 }
             }
             let version = snapshot.precondition.version;
-            let amendment = Amendment { version, is_reset: true, takes_over: None, accepts_table, receipt };
+            let amendment = Amendment {
+                version,
+                is_reset: true,
+                takes_over: None,
+                accepts_table,
+                alterations: Vec::new(),
+                receipt,
+            };
             if self.destination.admin().amend(&self.table, &self.run_id, &amendment).await? {
                 return Ok(Changed { model: model.name.clone(), table: self.table.to_string(), notices });
             }
@@ -165,11 +172,14 @@ impl Job<'_> {
 
     pub async fn drop_table(mut self) -> Result<Changed> {
         self.locate().await?;
-        let neighbours = self.destination.inspect(&self.table, false).await.map(|it| it.neighbours)?;
+        let snapshot = self.destination.inspect(&self.table, false).await?;
+        let slot = self.leave_feed(&snapshot).await?;
+        let neighbours = snapshot.neighbours;
         let mut notices = vec![match self.destination.admin().drop_table(&self.table).await? {
             true => "dropped, with its state".to_owned(),
             false => "there was nothing to drop".to_owned(),
         }];
+        notices.extend(slot);
         if !neighbours.is_empty() {
             notices.push(format!("also loaded by {}, whose state is gone too", listed(neighbours)));
         }

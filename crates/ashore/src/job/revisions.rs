@@ -1,11 +1,11 @@
 //! Passes changes downstream. A load records where it changes rows that a downstream may have read, and a model reads
 //! those records from its upstreams.
 
-use ashore_core::destination::{Followed, Snapshot, TableWrite};
+use ashore_core::destination::{Deletes, Followed, Snapshot, TableWrite};
 use ashore_core::destination::{ReplaceScope, WriteOp};
 use ashore_core::layout::Layout;
 use ashore_core::model::{Model, Scd2Missing, WriteMode};
-use ashore_core::modes::{is_queryable, is_windowed, reloads_fully, window_column};
+use ashore_core::modes::{is_queryable, is_windowed, mirrors, reloads_fully, window_column};
 use ashore_core::schedule::Schedule;
 use ashore_core::state::{Changes, Progress, Revision};
 use ashore_core::system::VALID_FROM;
@@ -95,10 +95,14 @@ impl Job<'_> {
     fn rereads(&self, work: &Work) -> bool {
         let model = self.request.model;
         let target = &self.request.model.target;
+        if let Some(replica) = self.replica.as_ref().filter(|_| !reloads_fully(target)) {
+            return !replica.mode.is_history() && self.captured().is_some_and(|captured| captured.copies);
+        }
         let reads_all = is_queryable(model) && model.watermark.is_none() && work.windows.is_empty();
         reloads_fully(target)
             || target.replace_by_watermark
             || target.scd2_missing == Scd2Missing::Close
+            || (mirrors(target) && model.watermark.is_none())
             || (reads_all && target.write_mode != WriteMode::Append)
     }
 
@@ -130,7 +134,7 @@ impl Job<'_> {
             _ if write.is_full_reload => Others::Dropped,
             WriteOp::Replace(ReplaceScope::FromWatermark) => Others::Deleted,
             WriteOp::Replace(ReplaceScope::Keys) => Others::Overwritten,
-            _ if write.options.closes_missing_keys => Others::Closed,
+            _ if write.options.closes_missing_keys || write.deletes != Deletes::None => Others::Closed,
             _ => Others::Updated,
         };
         let sent = |names: &[String]| {
@@ -196,13 +200,17 @@ impl Job<'_> {
                 && target.write_mode != WriteMode::Scd2
                 && downstream.target.write_mode != WriteMode::RecreatePartition;
             let is_fixed = layout.keys.contains(&column) || layout.added.contains(&column);
-            (!is_fixed && !is_log).then_some(Followed { column, axis, zone: schedule.zone })
+            let only_deletes = is_fixed || is_log;
+            let has_deletes = mirrors(target) && !layout.added.contains(&column);
+            (!only_deletes || has_deletes).then_some(Followed { column, axis, zone: schedule.zone, only_deletes })
         };
         let merges = match target.write_mode {
             _ if reloads_fully(target) => false,
             // If an update moves a row into the replaced range, its old version is removed from outside that range.
             _ if target.replace_by_watermark => true,
-            WriteMode::UpsertNoDelete | WriteMode::MergeOverwrite | WriteMode::Scd2 => !self.rereads(work),
+            WriteMode::UpsertNoDelete | WriteMode::Mirror | WriteMode::MergeOverwrite | WriteMode::Scd2 => {
+                !self.rereads(work)
+            }
             _ => false,
         };
         if merges { self.downstreams.iter().filter_map(followed).collect() } else { Vec::new() }

@@ -1,16 +1,16 @@
-//! Reports one model's status, from the destination and local files alone.
+//! Reports one model's status, from the destination, local files and the state of a source's log.
 
 use std::collections::HashMap;
 
 use ashore_core::destination::Snapshot;
 use ashore_core::modes::is_windowed;
-use ashore_core::window::{Ranges, Window};
+use ashore_core::window::{Axis, Ranges, Window};
 use ashore_core::{ErrorKind, Result};
 
 use super::{Job, Readiness};
 use crate::Cancel;
 use crate::planner::{Done, FileMarks};
-use crate::status::{LoadState, ModelStatus, Range, Refusal, Stretch};
+use crate::status::{ChangeStatus, LoadState, ModelStatus, Range, Refusal, Stretch};
 
 impl Job<'_> {
     /// The model's status, with at most `most` of its latest loads and of its errors.
@@ -39,7 +39,7 @@ impl Job<'_> {
     async fn fill_status(&mut self, status: &mut ModelStatus, most: u64) -> Result<()> {
         self.connect().await?;
         let readiness = self.readiness(&HashMap::new()).await?;
-        let (snapshot, refusal) = match self.preview_state(&readiness).await {
+        let (snapshot, mut refusal) = match self.preview_state(&readiness).await {
             Ok(snapshot) => (snapshot, None),
             // Only a refusal is shown. A source that cannot be read is left for a run to report.
             Err(error) => (
@@ -47,6 +47,24 @@ impl Job<'_> {
                 Some(error).filter(|it| it.kind() == ErrorKind::State),
             ),
         };
+        if let Some(position) = super::position_in(&snapshot) {
+            let behind = self.request.clock().saturating_sub(position.as_of).max(0);
+            let mut changes = ChangeStatus {
+                as_of: Axis::Time.text(position.as_of),
+                lag_seconds: behind as u64 / 1_000_000,
+                ..ChangeStatus::default()
+            };
+            match self.health(&snapshot).await {
+                Ok(found) => {
+                    changes.lag_bytes = found.as_ref().and_then(|(_, health)| health.lag_bytes);
+                    changes.retained_bytes = found.as_ref().and_then(|(_, health)| health.retained_bytes);
+                    changes.slot = found.filter(|_| changes.retained_bytes.is_some()).map(|(feed, _)| feed.name);
+                }
+                Err(error) if error.kind() == ErrorKind::State => refusal = refusal.or(Some(error)),
+                Err(error) => changes.source_error = Some(self.masked(error.message())),
+            }
+            status.changes = Some(changes);
+        }
         if let Some(error) = refusal {
             let error = self.advise(error).await.reworded(|text| self.masked(text));
             status.refusal = Some(Refusal {

@@ -169,6 +169,10 @@ impl Transaction for Open {
         Ok(refused)
     }
 
+    async fn write_keys(&mut self, _table: usize, _keys: RecordBatch) -> Result<()> {
+        Err(Error::internal("the destination in memory deletes no keys"))
+    }
+
     async fn end_rows(&mut self) -> Result<Vec<Vec<RefusedRow>>> {
         Ok(vec![Vec::new(); self.tables.len()])
     }

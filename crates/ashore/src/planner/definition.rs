@@ -82,6 +82,7 @@ pub fn definition(model: &Model, table: &dyn Fn(&str) -> String) -> Definition {
     let begin = model.watermark.iter().flat_map(|watermark| &watermark.begin);
     add("begin", Vec::from_iter(begin.map(|value| written(value))).join("\n"));
     add("scd2_effective_column", target.scd2_effective_column.as_deref().map(sql).unwrap_or_default());
+    add("soft_delete", word(target.soft_delete).unwrap_or_default());
     let keys = sorted(key_columns(target).into_iter().map(|key| name(transform.name_after_rename(key))).collect());
     add(KEYS, keys + if target.write_mode == WriteMode::Scd2 { "\nversions" } else { "" });
     let values = model
@@ -144,7 +145,7 @@ pub fn edits(old: &Definition, new: &Definition, is_same_path: bool, has_column:
             }
             "column_names" => is_same_path,
             "query" => !is_added || name.is_empty(),
-            "schema_hints" | "begin" => !is_added,
+            "schema_hints" | "begin" | "soft_delete" => !is_added,
             KEYS | "scd2_effective_column" => !is_added && !is_removed,
             "additional_columns" | "rename_columns" => !is_added || has_column(name),
             "drop_columns" => is_added && has_column(name),

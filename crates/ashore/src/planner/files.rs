@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use ashore_core::model::{Files, OnChangedFile, Scd2Missing, WriteMode};
+use ashore_core::modes::mirrors;
 use ashore_core::names::listed;
 use ashore_core::source::{Change, Found, Part};
 use ashore_core::state::{FileMark, Receipt, State};
@@ -46,7 +47,7 @@ impl Request<'_> {
 
     /// Whether each file is a snapshot of all keys, so that the last file loaded decides which keys exist.
     pub fn takes_snapshots(&self) -> bool {
-        self.model.target.scd2_missing == Scd2Missing::Close
+        self.model.target.scd2_missing == Scd2Missing::Close || mirrors(&self.model.target)
     }
 
     /// Whether the watermark can tell a file's old rows from its new ones. The file's modification time cannot, since
@@ -272,7 +273,7 @@ impl Request<'_> {
                 found.change = Change::New;
             }
         }
-        let Sorted { files, is_held, notices, young } = self.sort(spec, files, state)?;
+        let Sorted { files, is_held, mut notices, young } = self.sort(spec, files, state)?;
         let is_changed = |found: &&Found| matches!(found.change, Change::Changed);
         let changed: HashSet<_> = files.iter().filter(is_changed).map(|found| &*found.file.path).collect();
         // Some loads need all of a grown file. Part of a file is not a snapshot, may have only some of a key's rows,
@@ -288,6 +289,16 @@ impl Request<'_> {
         if self.appends() && self.marks_rows() && !self.is_cumulative() {
             // Changed files go first, since their loads may be refused.
             parts.sort_by_key(|part| (!changed.contains(&*part.file.path), part.after.is_some()));
+        } else if mirrors(&self.model.target) {
+            // A snapshot that ranks before one that has been loaded has nothing to add.
+            let is_late = |part: &Part| !order.later(&[&*part.file.path], self.known(state)).is_empty();
+            let late = listed(Vec::from_iter(parts.extract_if(.., |part| is_late(part)).map(|part| part.file.label)));
+            if !late.is_empty() {
+                notices.push(format!("passed over, since a later snapshot has been loaded: {late}"));
+            }
+            if parts.len() > 1 {
+                notices.push("each file is a whole snapshot, so the table ends with the rows of the last".to_owned());
+            }
         } else if self.takes_snapshots() {
             self.refuse_late_snapshot(&order, &parts, &files, state)?;
         } else if self.merges() && self.model.state && !self.is_cumulative() {

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use ashore_core::model::WriteMode;
+use ashore_core::modes::keeps_repeats;
 use ashore_core::names::listed;
 use ashore_core::source::{Change, Found, Part};
 use ashore_core::state::{FileMark, State};
@@ -48,7 +49,7 @@ impl Order {
 impl Request<'_> {
     /// Whether a later file's rows take the place of an earlier one's.
     pub fn merges(&self) -> bool {
-        matches!(self.model.target.write_mode, WriteMode::UpsertNoDelete | WriteMode::MergeOverwrite | WriteMode::Scd2)
+        !keeps_repeats(&self.model.target)
     }
 
     /// Whether column values decide which row is newer, so that the order of files only breaks ties.

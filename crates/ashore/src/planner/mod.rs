@@ -29,7 +29,7 @@ use ashore_core::source::Part;
 use ashore_core::state::{Availability, FileMark, Receipt, State, Transactions};
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result};
-pub use definition::{definition, is_alike};
+pub use definition::{KEYS, definition, is_alike};
 pub use file_windows::{FileMarks, Scan};
 pub use files::{Sorted, no_files, waits_for};
 pub use late_files::Order;

@@ -8,8 +8,8 @@ use ashore_core::new_id;
 use ashore_core::row_filter::RowStats;
 use ashore_core::schedule::begin_of;
 use ashore_core::state::{
-    Availability, Changes, Detected, DetectedFormat, FileMark, Lineage, LoadedWindow, Progress, Receipt, Replaying,
-    WindowCursor,
+    Availability, Changes, Detected, DetectedFormat, FileMark, KnownColumn, Lineage, LoadedWindow, Progress, Receipt,
+    Replaying, WindowCursor,
 };
 use ashore_core::window::{Axis, Ranges, Window};
 
@@ -43,6 +43,7 @@ pub struct Read<'a> {
     pub changes: Changes,
     /// The last position that the source has reported.
     pub position: Option<String>,
+    pub source_columns: Vec<KnownColumn>,
 }
 
 impl Request<'_> {
@@ -64,6 +65,7 @@ impl Request<'_> {
         progress.files.has_other_rows |= !self.has_files();
         progress.added_later = if resets { Vec::new() } else { read.added_later.to_vec() };
         progress.met = read.met.take().unwrap_or_else(|| before.met.clone());
+        progress.source_columns = read.source_columns;
         progress.files.formats = &before.files.formats | &read.formats;
         progress.files.detected =
             if read.detected == Detected::default() && !resets { before.files.detected.clone() } else { read.detected };

@@ -37,8 +37,20 @@ pub fn problems_among(models: &[Model], whole: bool) -> Vec<(usize, Problem)> {
     let copies: Vec<_> = models.iter().filter(|model| validate::tables(model).is_some()).map(|it| &it.name).collect();
     for (at, model) in models.iter().enumerate() {
         let is_copy = validate::tables(model).is_some();
-        let mut found =
-            if is_copy { validate::problems(&with_placeholder_key(model.clone())) } else { validate::problems(model) };
+        let mut found = match is_copy || super::members::is_derived(model) {
+            true => validate::problems(&with_placeholder_key(model.clone())),
+            false => validate::problems(model),
+        };
+        for (pattern, own) in validate::tables(model).iter().flat_map(|tables| &tables.overrides) {
+            let own = with_placeholder_key(own.clone());
+            let all = validate::problems(&own).into_iter().chain(ashore_transform::problems(&own));
+            let is_new = |it: &Problem| found.iter().all(|old| old.error.message() != it.error.message());
+            let new = Vec::from_iter(all.filter(|it| is_new(it) && it.key != "target.table_names"));
+            found.extend(
+                new.into_iter()
+                    .map(|it| Problem { key: format!("source.tables.overrides.{pattern}.{}", it.key), ..it }),
+            );
+        }
         found.extend(ashore_transform::problems(model));
         if let Some(files) = model.source.files() {
             found.extend(ashore_files::problems(files));

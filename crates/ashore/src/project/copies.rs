@@ -3,14 +3,16 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::SystemTime;
 
-use ashore_core::model::{Carried, DatabaseInput, DatabaseRows, Input, Model, Tables, WriteMode};
-use ashore_core::modes::{key_columns, matches_keys, reloads_fully};
-use ashore_core::names::{shown, table_name};
+use ashore_core::model::{Input, Model, Tables};
+use ashore_core::modes::{key_columns, matches_keys, reads_changes, reloads_fully, takes_source_key};
+use ashore_core::names::shown;
 use ashore_core::resolve::Resolved;
+use ashore_core::source::{Depth, ReadRequest, Source};
 use ashore_core::validate::{tables, upstreams};
 use ashore_core::{Error, ErrorKind, Result};
 use ashore_sql::tables::SourceTable;
 
+use super::members::{carried, check_overrides, complete, is_derived, list, member, seed};
 use super::{Project, check};
 use crate::{RunOptions, connectors};
 
@@ -19,6 +21,10 @@ use crate::{RunOptions, connectors};
 pub struct Member {
     /// The name of the model that this one was expanded from.
     pub copy: String,
+    /// What that model reads, and where it puts it. It tells the model from another of its name.
+    pub seed: String,
+    /// See `Tables::consistent`.
+    pub is_consistent: bool,
     /// The members that must load first: the parents of this table by foreign key, their parents and so on.
     pub ancestors: BTreeSet<String>,
     /// The members whose tables have a foreign key to this table in the destination. Empty unless it is fully reloaded.
@@ -41,19 +47,23 @@ impl Project {
         let mut options = options.clone();
         let named = self.models.iter().filter(|model| options.models.contains(&model.name));
         let needed: Vec<_> = named.flat_map(upstreams).chain(options.models.clone()).collect();
+        for model in self.models.iter().filter(|model| tables(model).is_none() && is_derived(model)) {
+            if options.models.is_empty() || options.models.contains(&model.name) {
+                project.derive(model, &options).await;
+            }
+        }
         for (model, tables) in self.models.iter().filter_map(|model| Some((model, tables(model)?))) {
             let is_own = |name: &String| *name == model.name || name.starts_with(&format!("{}.", model.name));
             if !needed.is_empty() && tables.prefixed && !needed.iter().any(is_own) {
                 continue;
             }
-            let names = match options.cancel.or(project.with_members(&model.name, tables, &options)).await {
+            let names = match patiently(model, &options, || project.with_members(&model.name, tables, &options)).await {
                 Ok((expanded, names)) => {
                     project = expanded;
                     names
                 }
                 Err(error) => {
-                    let kind = if error.kind() == ErrorKind::Transient { ErrorKind::Source } else { error.kind() };
-                    project.obstacles.insert(model.name.clone(), error.with_kind(kind));
+                    project.obstacles.insert(model.name.clone(), error);
                     let is_lost = |name: &str| name.starts_with(&format!("{}.", model.name));
                     options.models.iter_mut().filter(|name| is_lost(name)).for_each(|it| it.clone_from(&model.name));
                     continue;
@@ -62,6 +72,34 @@ impl Project {
             replace(&mut options.models, &model.name, &names);
         }
         (project.refreshing(&options), options)
+    }
+
+    /// Completes the model of one table with what only its source can say.
+    async fn derive(&mut self, model: &Model, options: &RunOptions) {
+        let primary_key = || async {
+            let mut key = Vec::new();
+            if takes_source_key(model) || (reads_changes(model) && model.transform.filter.is_some()) {
+                let source = connectors::table_source(model)?;
+                let shape = source.describe(&ReadRequest::default(), Depth::Names).await?;
+                key.extend(shape.primary_key.iter().filter_map(|name| Some(shape.column(name)?.spelling.clone())));
+            }
+            Ok(key)
+        };
+        let mut own = model.clone();
+        if let Err(error) = patiently(model, options, primary_key).await.and_then(|key| complete(&mut own, &key)) {
+            own = with_placeholder_key(own);
+            self.obstacles.insert(model.name.clone(), error);
+        }
+        if let Some(input) = model.source.database().filter(|input| input.changes) {
+            let member = Member {
+                copy: model.name.clone(),
+                seed: seed(model, &input.rows),
+                is_consistent: true,
+                ..Member::default()
+            };
+            self.members.insert(model.name.clone(), member);
+        }
+        self.models.iter_mut().filter(|it| it.name == model.name).for_each(|it| it.clone_from(&own));
     }
 
     /// Like `expanded`, for a command that takes one model. Fails if the name stands for many tables.
@@ -87,11 +125,11 @@ impl Project {
         let mut project = self.clone();
         let Some(input) = copy.source.database() else { return Err(Error::internal("tables have no database")) };
         let found = list(input, tables).await?;
+        if !options.is_dropping {
+            check_overrides(tables, &found)?;
+        }
         let destination = connectors::destination(&copy.target.connection)?;
-        let mut models: Vec<_> = found
-            .iter()
-            .map(|table| member(copy, input, tables, table, destination.admin().as_lake().is_none()))
-            .collect();
+        let mut models: Vec<_> = found.iter().map(|table| member(copy, tables, table)).collect();
         for (model, table) in models.iter_mut().zip(&found) {
             let is_heir = |other: &&SourceTable| other.family.first().is_some_and(|id| table.family[1..].contains(id));
             if let (Input::Database(input), true) = (&mut model.source, table.family.len() > 1) {
@@ -99,10 +137,12 @@ impl Project {
                     found.iter().filter(is_heir).flat_map(|heir| heir.family.clone()).collect();
             }
         }
-        for model in models.iter_mut().filter(|model| matches_keys(&model.target) && model.target.keys.is_empty()) {
-            let error = Error::input("the source table has no primary key, and the write mode needs a key");
-            project.obstacles.insert(model.name.clone(), error.with_hint("exclude it, and give it a model of its own"));
-            *model = with_placeholder_key(model.clone());
+        for (model, table) in models.iter_mut().zip(&found) {
+            if let Err(error) = complete(model, &table.primary_key) {
+                project.obstacles.insert(model.name.clone(), error);
+                *model = with_placeholder_key(model.clone());
+            }
+            model.target.carried = carried(model, table, destination.admin().as_lake().is_none());
         }
 
         // A foreign key in either the source or the destination makes a table a parent.
@@ -123,7 +163,13 @@ impl Project {
                 return Err(error.with_hint("copy them with models of their own"));
             }
         }
-        let mut members = vec![Member { copy: name.to_owned(), ..Member::default() }; models.len()];
+        let member = Member {
+            copy: name.to_owned(),
+            seed: seed(copy, &input.rows),
+            is_consistent: tables.consistent,
+            ..Member::default()
+        };
+        let mut members = vec![member; models.len()];
         let mut parents = vec![Vec::new(); models.len()];
         for (at, table) in found.iter().enumerate() {
             let theirs = destination.catalog().children(&resolved[at]).await?;
@@ -131,7 +177,8 @@ impl Project {
             let own = (0..found.len()).filter(|child| table.children.contains(&found[*child].relation.name));
             theirs.iter().for_each(|child| parents[*child].push((at, true)));
             own.for_each(|child| parents[child].push((at, false)));
-            let tied = theirs.iter().filter(|_| reloads_fully(&copy.target) || options.full_refresh);
+            let reloads = |at: usize| reloads_fully(&models[at].target) || options.full_refresh;
+            let tied = theirs.iter().filter(|child| reloads(at) && reloads(**child));
             members[at].children = tied.map(|child| models[*child].name.clone()).collect();
         }
         let (order, parents) = parents_first(parents);
@@ -150,79 +197,24 @@ impl Project {
     }
 }
 
+/// Asks the model's source, and again after a transient failure, as its loads would.
+async fn patiently<T, F: Future<Output = Result<T>>>(
+    model: &Model,
+    options: &RunOptions,
+    ask: impl Fn() -> F,
+) -> Result<T> {
+    let mut failures = 0;
+    loop {
+        match options.cancel.or(ask()).await {
+            Err(error) if error.kind() == ErrorKind::Transient && failures < model.retries => failures += 1,
+            result => return result,
+        }
+        options.cancel.or(crate::runner::back_off(failures)).await?;
+    }
+}
+
 fn replace(names: &mut Vec<String>, old: &str, new: &[String]) {
     *names = names.drain(..).flat_map(|name| if name == old { new.to_vec() } else { vec![name] }).collect();
-}
-
-fn matches(pattern: &str, name: &str) -> bool {
-    let piece = |piece: &str| piece.split('?').map(glob::Pattern::escape).collect::<Vec<_>>().join("?");
-    let mut pattern = pattern.to_lowercase().split('*').map(piece).collect::<Vec<_>>().join("*");
-    while pattern.contains("**") {
-        pattern = pattern.replace("**", "*");
-    }
-    glob::Pattern::new(&pattern).is_ok_and(|pattern| pattern.matches(&name.to_lowercase()))
-}
-
-async fn list(input: &DatabaseInput, tables: &Tables) -> Result<Vec<SourceTable>> {
-    let server = connectors::server(&input.connection, "ashore")?;
-    let mut all = Vec::<SourceTable>::new();
-    let excluded = tables.exclude.iter().map(|pattern| table_name(pattern)).collect::<Result<Vec<_>>>()?;
-    let mut schemas = vec![None];
-    for pattern in &tables.include {
-        let (schema, own) = table_name(pattern)?;
-        let found = server.tables(schema.as_deref(), &|name| matches(&own, name)).await.map_err(|error| {
-            let kind = if error.kind() == ErrorKind::Destination { ErrorKind::Source } else { error.kind() };
-            error.with_kind(kind).context("the source's tables cannot be listed")
-        })?;
-        if found.is_empty() {
-            let error = Error::input(format!("no table of the source matches {}", shown(pattern)));
-            return Err(error.with_hint("check the pattern, and the letter case of its schema"));
-        }
-        for table in found {
-            let relation = &table.relation;
-            schemas.push(relation.schema.clone());
-            let excludes = |(schema, name): &(Option<String>, String)| {
-                (schema.is_none() || *schema == relation.schema) && matches(name, &relation.name)
-            };
-            let is_new = !excluded.iter().any(excludes) && all.iter().all(|other| other.relation != *relation);
-            if is_new {
-                all.push(table);
-            }
-        }
-    }
-    if let Some((Some(schema), _)) = excluded.iter().find(|(schema, _)| !schemas.contains(schema)) {
-        let error = Error::input(format!(
-            "tables are excluded from the schema {}, and none is included from it",
-            shown(schema)
-        ));
-        return Err(error.with_hint("check its letter case, or leave the schema out"));
-    }
-    match all.is_empty() {
-        true => Err(Error::input("every table that matches is excluded").with_hint("check the patterns")),
-        false => Ok(all),
-    }
-}
-
-fn member(copy: &Model, input: &DatabaseInput, tables: &Tables, table: &SourceTable, has_keys: bool) -> Model {
-    let mut model = copy.clone();
-    let mut input = input.clone();
-    let name = &table.relation.name;
-    let parts = table.relation.schema.iter().chain([name]).map(|part| format!("\"{part}\""));
-    input.rows = DatabaseRows::Table(parts.collect::<Vec<_>>().join("."));
-    model.name = if tables.prefixed { format!("{}.{name}", copy.name) } else { name.clone() };
-    model.source = Input::Database(input);
-    model.target.name = Some(name.clone());
-    let target = &mut model.target;
-    if matches_keys(target) && target.keys.is_empty() {
-        target.keys.clone_from(&table.primary_key);
-    }
-    target.carried = Carried { not_null: table.not_null.clone(), ..Carried::default() };
-    // Under scd2 the versions of a row repeat its key values, so the unique constraints are not copied.
-    if has_keys && target.write_mode != WriteMode::Scd2 {
-        target.carried.primary_key.clone_from(&table.primary_key);
-        target.carried.unique_keys.clone_from(&table.unique_keys);
-    }
-    model
 }
 
 /// Orders tables so that parents come first. Returns the order, and each table's remaining parents. In the argument,
@@ -245,13 +237,7 @@ fn parents_first(mut parents: Vec<Vec<(usize, bool)>>) -> (Vec<usize>, Vec<Vec<u
 
 #[cfg(test)]
 mod tests {
-    use super::{matches, parents_first};
-
-    #[test]
-    fn only_a_star_and_a_question_mark_are_wild() {
-        assert!(matches("ORDER**", "orders/2") && matches("a?[1]*", "ab[1]") && matches("*", ".x"));
-        assert!(!matches("a[b]", "ab") && !matches("a?", "a") && !matches("order", "orders"));
-    }
+    use super::parents_first;
 
     #[test]
     fn a_cycle_is_broken_where_the_destination_has_no_key() {

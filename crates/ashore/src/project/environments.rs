@@ -4,15 +4,19 @@ use std::sync::Arc;
 
 use ashore_core::destination::Destination;
 use ashore_core::model::{ColumnNames, Model};
+use ashore_core::modes::reads_changes;
 use ashore_core::names::{clean, fit};
 use ashore_core::reject::REJECTS_SUFFIX;
 use ashore_core::resolve::{Resolved, ledger_of, stamp};
+use ashore_core::state::Address;
 use ashore_core::validate::tables;
 use ashore_core::{Error, Result};
+use ashore_sql::changes::Position;
 use serde::Serialize;
 
 use super::Project;
-use crate::RunOptions;
+use crate::job::of_source;
+use crate::{RunOptions, connectors};
 
 /// One stamp of one schema suffix, in one destination.
 #[derive(Debug, Clone, Serialize)]
@@ -164,6 +168,23 @@ impl Project {
         Ok(all)
     }
 
+    /// Drops the replication slot and the publication that an environment's table is fed by, from each source of changes.
+    async fn drop_feeds(&self, destination: &dyn Destination, table: &Resolved) -> Result<()> {
+        let sources = Vec::from_iter(self.models.iter().filter(|model| reads_changes(model)));
+        if sources.is_empty() {
+            return Ok(());
+        }
+        let published = destination.catalog().published(&Address { model: None, ..table.address() }).await?;
+        let positions =
+            published.into_iter().flat_map(|it| it.progress).filter_map(|it| Position::parse(&it.position?));
+        for position in positions.filter(|position| !position.feed.is_empty()) {
+            for model in &sources {
+                connectors::log(model)?.remove(&position.feed, None).await.map_err(of_source)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Drops one of this project's [`environments`](Self::environments): the tables that it owns, with their rejects
     /// tables, and then its ledger and its empty schemas. If a table stays, so does the ledger, which has its state.
     pub async fn drop_environment(&self, environment: &Environment, options: &RunOptions) -> Result<()> {
@@ -176,6 +197,7 @@ impl Project {
             let mut left = Vec::new();
             let limit = destination.limits().name_bytes;
             for holding in destination.admin().holdings(ledger, &production).await? {
+                self.drop_feeds(&*destination, &holding.table).await?;
                 if holding.is_own {
                     let rejects =
                         Resolved { name: fit(&holding.table.name, REJECTS_SUFFIX, limit), ..holding.table.clone() };

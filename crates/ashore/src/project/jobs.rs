@@ -6,7 +6,9 @@ use std::time::SystemTime;
 
 use ashore_core::destination::{Defaults, Destination, Limits};
 use ashore_core::model::{Connection, Input, Materialization, Model, ReplaceStrategy, Scd2Missing, Staging, WriteMode};
-use ashore_core::modes::{is_windowed, load_id, reloads_fully, replaces_windows, window_column};
+use ashore_core::modes::{
+    is_windowed, load_id, mirrors, reads_changes, reloads_fully, replaces_windows, window_column,
+};
 use ashore_core::names::listed;
 use ashore_core::resolve::{Environment, Resolved, schema_suffix};
 use ashore_core::schedule::Schedule;
@@ -121,12 +123,20 @@ impl Project {
                 consent,
                 command: command.clone(),
             };
-            let shares = if options.jobs.is_none() && self.members.contains_key(&model.name) { COPIES } else { 1 };
+            let member = self.members.get(&model.name);
+            let shares = if options.jobs.is_none() && member.is_some_and(|it| !it.is_consistent) { COPIES } else { 1 };
             let memory = options.memory() / shares;
             let caller = options.caller.as_ref();
             let mut job = Job::new(request, own.clone(), &environment, &run_id, memory, caller)?;
             job.needs_watermarks |= options.needs_watermarks;
             job.project = &self.models;
+            if let Some(member) = member.filter(|_| reads_changes(model)) {
+                job.replicate(&member.copy, &member.seed, options.allow_slot)?;
+                let is_sibling = |it: &&Model| {
+                    it.name != model.name && self.members.get(&it.name).is_some_and(|it| it.copy == member.copy)
+                };
+                job.siblings = self.models.iter().filter(is_sibling).collect();
+            }
             job.downstreams = downstreams.get(&*model.name).into_iter().flatten().map(|at| &self.models[*at]).collect();
             job.obstacle = self.obstacles.get(&model.name).cloned();
             let mut upstreams_of = |model: &'a Model| {
@@ -268,6 +278,11 @@ impl Project {
                 "a chunk is no snapshot, so it would close keys that are there",
                 "use `ashore run`",
             ),
+            (
+                mirrors(&model.target) || reads_changes(model),
+                "a chunk is only a part of what the table follows",
+                "use `ashore run --reload`",
+            ),
             (column.is_empty(), "the model has no column to replay by", "pass --chunk-column"),
             (is_other && is_tied, "this model can be replayed only by its window column", "leave out --chunk-column"),
             (
@@ -379,7 +394,7 @@ impl Project {
             "leave them out; `ashore replay` loads a range of any model",
         );
         Error::all(errors)?;
-        Ok(self.group_by_foreign_keys(jobs))
+        Ok(self.share_snapshots(self.group_by_foreign_keys(jobs)))
     }
 }
 

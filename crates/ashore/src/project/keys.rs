@@ -7,12 +7,15 @@ use ashore_core::options::Kind::{Block, Boolean, Either, List, Map, Number, Text
 use ashore_core::options::{Kind, Options, Section, TEXTS, key};
 
 const LOOKBACK_VALUE: Kind = Either(&Text, &Block(&LOOKBACK));
+// These are statics, since a model contains models through `overrides`.
+static MODEL_VALUE: Kind = Block(&MODEL);
+static TABLES_VALUE: Kind = Block(&TABLES);
 
 #[rustfmt::skip]
-pub const PROJECT: Section = Section { name: "Project", entries: &[
+pub static PROJECT: Section = Section { name: "Project", entries: &[
     key("connections", Map(&Block(&CONNECTION)), "", "Named databases, lakes and folders"),
     key("defaults", Block(&MODEL), "", "Settings that every model inherits, at every depth. `null` unsets a default. A source ignores defaults that are for another kind of source"),
-    key("models", Map(&Block(&MODEL)), "", "Named models"),
+    key("models", Map(&MODEL_VALUE), "", "Named models"),
     key("include", TEXTS, "", "Globs of more project files. Each model, each connection and each other top-level key may be in only one file"),
     key("require_suffix", Boolean, "false", "If true, a run needs a schema suffix or `--production`"),
     key("staging_schema", Text, "the ledger's", "The schema of [staging tables](staging.md)"),
@@ -47,7 +50,7 @@ pub const CONNECTION: Section = Section { name: "Connection", entries: &[
 ] };
 
 #[rustfmt::skip]
-pub const MODEL: Section = Section { name: "Model", entries: &[
+pub static MODEL: Section = Section { name: "Model", entries: &[
     key("source", Block(&SOURCE), "", "Where the rows come from"),
     key("transform", Block(&Transform::KEYS), "", "How the rows are [transformed](transforms.md)"),
     key("windows", Block(&Windows::KEYS), "", "Divides the source into [windows](../concepts/what-is-due.md#windows), each loaded once"),
@@ -64,7 +67,7 @@ pub const MODEL: Section = Section { name: "Model", entries: &[
 ] };
 
 #[rustfmt::skip]
-pub const SOURCE: Section = Section { name: "Source", entries: &[
+pub static SOURCE: Section = Section { name: "Source", entries: &[
     key("path", Text, "", "A [file, folder or glob](files.md#paths), or [date folders](../concepts/what-is-due.md#date-folders)"),
     key("exclude", TEXTS, "", "Globs of the files and folders to [leave out](files.md#what-is-left-out)"),
     key("format", Word(Format::WORDS), "by content and extension", "The files' [format](files.md#formats)"),
@@ -73,12 +76,13 @@ pub const SOURCE: Section = Section { name: "Source", entries: &[
     key("min_age", Text, "", "Such as `5 minutes`. Younger files are left for the next run"),
     key("files_per_load", Number, "all", "Commits after this many files"),
     key("table", Text, "", "A [table or view](sources.md)"),
-    key("tables", Either(&TEXTS, &Block(&TABLES)), "", "The patterns of [many tables](sources.md#many-tables)"),
+    key("tables", Either(&TEXTS, &TABLES_VALUE), "", "The patterns of [many tables](sources.md#many-tables)"),
     key("query", Text, "", "SQL, which may use `ref`, `since` and `until`"),
     key("connection", Text, "the target's", "A connection's name"),
     key("dsn_env_var", Text, "", "In place of `connection`, the name of a variable that holds a URL"),
     key("chunk_rows", Number, "", "Reads in key order, this many rows a statement"),
     key("row_security", Word(&["refuse", "apply"]), "`refuse`", "`apply` loads just the rows that [a policy shows the role](rights.md#row-security)"),
+    key("changes", Boolean, "false", "Reads the [database's log](changes.md) after a first copy"),
     key("python", Text, "", "A [function](python.md#functions-as-sources), as `module:function`"),
     key("watermark", Block(&WATERMARK), "", "Takes only [newer rows](../concepts/what-is-due.md#watermarks)"),
     key("lookback", LOOKBACK_VALUE, "the connection's", "The look-back for the watermark, or for date folders"),
@@ -86,9 +90,12 @@ pub const SOURCE: Section = Section { name: "Source", entries: &[
 ] };
 
 #[rustfmt::skip]
-pub const TABLES: Section = Section { name: "Tables", entries: &[
+pub static TABLES: Section = Section { name: "Tables", entries: &[
     key("include", TEXTS, "`*`", "The patterns of the tables to take"),
     key("exclude", TEXTS, "", "The patterns of the tables to leave out"),
+    key("views", Boolean, "true, or false under `changes`", "Whether a pattern with a wildcard takes views too"),
+    key("consistent", Boolean, "true", "Reads all tables from one snapshot, and commits them as one in a database. If false, four are loaded at a time, each on its own"),
+    key("overrides", Map(&MODEL_VALUE), "", "For the pattern of some tables, settings that take the place of the model's"),
 ] };
 
 #[rustfmt::skip]

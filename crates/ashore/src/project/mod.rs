@@ -8,9 +8,11 @@ mod document;
 mod environments;
 mod expand;
 mod file;
+mod follow;
 mod jobs;
 pub mod keys;
 mod lakes;
+mod members;
 mod models;
 mod promote;
 mod read_options;
@@ -20,12 +22,13 @@ mod transform;
 mod verify;
 mod write_options;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use ashore_core::Problem;
 use ashore_core::destination::Cleaned;
 use ashore_core::model::{Connection, Model};
+use ashore_core::modes::reads_changes;
 use ashore_core::names::{nearest, shown};
 use ashore_core::resolve::Resolved;
 use ashore_core::secret::redact;
@@ -33,10 +36,10 @@ use ashore_core::{Error, Result, new_id};
 use check::problems;
 pub use environments::{Environment, EnvironmentTable};
 
-use crate::job::Job;
+use crate::job::{Job, position_in};
 use crate::overview::Overview;
 use crate::scheduler::Task;
-use crate::{Changed, ModelStatus, Plan, Replay, Report, Reset, RunOptions, Schema, scheduler};
+use crate::{Changed, Event, ModelStatus, Plan, Replay, Report, Reset, RunOptions, Schema, connectors, scheduler};
 
 /// Models that have been checked.
 #[derive(Debug, Clone)]
@@ -157,12 +160,30 @@ impl Project {
         Error::all(errors)
     }
 
-    /// Checks that each model's destination and source answer. It reads no row, and writes nothing.
+    /// Checks that each model's destination and source answer. It reads no row, and writes nothing. What a run would
+    /// create in a source for `changes` comes as notices.
     pub async fn check_connections(&self, options: &RunOptions) -> Result<()> {
         let mut errors = Vec::new();
-        for mut job in self.jobs(options, false)? {
-            let error = options.cancel.or(job.check_connection()).await.err();
-            errors.extend(error.map(|error| error.reworded(|text| job.masked(text)).context(&job.table.model)));
+        // What a log needs depends on each table.
+        let mut of_logs = options.clone();
+        of_logs.models = self.models.iter().filter(|it| reads_changes(it)).map(|it| it.name.clone()).collect();
+        let project = if of_logs.models.is_empty() { self.clone() } else { self.expanded(&of_logs).await.0 };
+        let mut said = HashSet::new();
+        for mut job in project.jobs(options, false)? {
+            let found = options.cancel.or(job.check_connection()).await;
+            let model = &job.table.model;
+            let copy = project.members.get(model).map_or(model, |member| &member.copy);
+            match found {
+                Ok(notices) => {
+                    let is_new =
+                        |text: &&String| said.insert((copy.clone(), (*text).clone())) || text.starts_with("it ");
+                    notices.iter().filter(is_new).for_each(|text| options.emit(Event::Notice { model, text }));
+                }
+                Err(error) if said.insert((copy.clone(), error.message().to_owned())) => {
+                    errors.push(error.reworded(|text| job.masked(text)).context(model));
+                }
+                Err(_) => {}
+            }
         }
         Error::all(errors)
     }
@@ -182,8 +203,10 @@ impl Project {
     ///
     /// An error means that the options are wrong and nothing was touched. A load that fails is in the report.
     pub async fn run(&self, options: &RunOptions) -> Result<Report> {
-        let (project, options) = &self.expanded(options).await;
-        Ok(execute(project.tasks(options)?, options).await)
+        let (project, selection) = &self.expanded(options).await;
+        let report = execute(project.tasks(selection)?, selection).await;
+        self.protect_writes(options).await;
+        Ok(report)
     }
 
     /// Loads a range of one model again. If it is interrupted, the same call does the chunks that are left.
@@ -227,10 +250,63 @@ impl Project {
         options.cancel.or(project.one(model, options)?.reset(reset)).await
     }
 
-    /// Drops a model's table or view, and the state of every model that loads it.
+    /// Drops a model's table or view, and the state of every model that loads it. With the last table that reads a
+    /// source's log go the replication slot and the publication.
     pub async fn drop_table(&self, model: &str, options: &RunOptions) -> Result<Changed> {
         let project = self.expanded_for(model, options).await?;
         options.cancel.or(project.one(model, options)?.drop_table()).await
+    }
+
+    /// As [`drop_table`](Self::drop_table), for each table of a model that may stand for many, children first.
+    pub async fn drop_tables(&self, model: &str, options: &RunOptions) -> Result<Vec<Changed>> {
+        let mut selection = options.clone();
+        selection.models = vec![model.to_owned()];
+        selection.is_dropping = true;
+        let (mut project, selection) = self.expanded(&selection).await;
+        let own = self.models.iter().find(|it| it.name == model);
+        if let Some(copy) = own.filter(|it| reads_changes(it) && ashore_core::validate::tables(it).is_some())
+            && let Some(error) = project.obstacles.remove(model)
+        {
+            return project.drop_feed(copy, options, error).await.map(|changed| vec![changed]);
+        }
+        // What keeps a table from being loaded, such as its source's loss, does not keep it from being dropped.
+        if own.is_none_or(|it| ashore_core::validate::tables(it).is_none()) || selection.models != [model] {
+            project.obstacles.clear();
+        }
+        let mut feeds = BTreeSet::new();
+        let mut all = Vec::new();
+        for name in selection.models.iter().rev() {
+            let mut job = project.one(name, options)?;
+            if name != model && reads_changes(job.request.model) {
+                job.locate().await?;
+                feeds.extend(position_in(&job.destination.inspect(&job.table, false).await?).map(|it| it.feed));
+            }
+            all.push(options.cancel.or(job.drop_table()).await?);
+        }
+        // The feed may still have a table that the model has left out since.
+        if let Some(copy) = own {
+            for feed in feeds.iter().filter(|feed| !feed.is_empty()) {
+                connectors::log(copy)?.remove(feed, None).await?;
+            }
+        }
+        Ok(all)
+    }
+
+    /// Drops the replication slot of a copy whose tables cannot be listed. Returns `why` if there is none.
+    async fn drop_feed(&self, copy: &Model, options: &RunOptions, why: Error) -> Result<Changed> {
+        let mut job = self.one(&copy.name, options)?;
+        let seed = copy.source.database().map(|input| members::seed(copy, &input.rows)).unwrap_or_default();
+        job.replicate(&copy.name, &seed, false)?;
+        job.locate().await?;
+        let feed = job.feed(&[])?.name;
+        if !options.cancel.or(job.log()?.remove(&feed, None)).await.unwrap_or_default() {
+            return Err(why);
+        }
+        let notices = vec![
+            format!("dropped the source's replication slot {feed}"),
+            format!("its tables stay, since {}", why.message()),
+        ];
+        Ok(Changed { model: copy.name.clone(), table: job.table.to_string(), notices })
     }
 
     /// Drops the staging tables that dead runs left in the ledgers of these models. Every run does this too.

@@ -13,6 +13,8 @@ use super::expand::{expand, masks, secrets};
 use super::keys;
 use super::sources::FILE_KEYS;
 use super::{sources, transform, unknown};
+use ashore_core::model::{DatabaseInput, DatabaseRows, WriteMode};
+use ashore_core::modes::reads_changes;
 use ashore_core::options::Options;
 
 /// The keys of a target that say where its table is.
@@ -48,7 +50,7 @@ fn merged(over: &Node, under: &Node, project_context: &ProjectContext<'_>) -> No
     let mut entries: Vec<Entry> = over.entries().to_vec();
     // Some keys are alternatives, such as `table` and `query`. A model that sets one inherits none of the others.
     let mut of_files = FILE_KEYS.to_vec();
-    let mut of_databases = vec!["table", "tables", "query", "chunk_rows", "dsn_env_var"];
+    let mut of_databases = vec!["table", "tables", "query", "chunk_rows", "dsn_env_var", "changes"];
     let named = over.get("connection").or(under.get("connection")).and_then(|name| match &*name.value {
         Value::Text(name) => project_context.connections.get(name)?.as_ref(),
         _ => None,
@@ -144,7 +146,56 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, project_context: &
     set(&mut model.materialization, decoder.word(node, "materialization"));
     set(&mut model.retries, decoder.number(node, "retries", "a number"));
     set(&mut model.state, decoder.flag(node, "state"));
+    if reads_changes(&model) && node.get("target").is_none_or(|target| target.get("write_mode").is_none()) {
+        model.target.write_mode = WriteMode::Mirror;
+    }
+    if let Input::Database(DatabaseInput { rows: DatabaseRows::Tables(tables), .. }) = &mut model.source {
+        tables.overrides = overrides(decoder, name, node, project_context);
+    }
     Some(model)
+}
+
+/// The settings that all tables of a copy share, by the section that has them.
+const SHARED_KEYS: [(&str, &[&str]); 3] = [
+    ("", &["upstream", "state", "materialization"]),
+    ("source", &["table", "tables", "query", "path", "python", "connection", "dsn_env_var", "changes", "row_security"]),
+    ("target", &["connection", "dsn_env_var", "schema_suffix", "schema_suffix_appendix"]),
+];
+
+/// See `Tables::overrides`. Each model reads a table that has its pattern for a name.
+fn overrides(
+    decoder: &mut Decoder,
+    name: &str,
+    copy: &Node,
+    project_context: &ProjectContext<'_>,
+) -> Vec<(String, Model)> {
+    let Some(all) = copy.get("source").and_then(|source| source.get("tables")?.get("overrides")) else {
+        return Vec::new();
+    };
+    if !all.is_map() {
+        decoder.report(&all.spot, Error::usage("expected the names of tables, each with its own settings"));
+    }
+    let mut found = Vec::new();
+    for Entry { key: pattern, node, spot } in all.entries() {
+        for (section, keys) in SHARED_KEYS {
+            let section = if section.is_empty() { Some(node) } else { node.get(section) };
+            for entry in keys.iter().filter_map(|key| section?.entry(key)) {
+                let error = Error::usage(format!("`{}` is the same for all tables of a copy", entry.key));
+                decoder.report(&entry.spot, error.with_hint("exclude the table, and give it a model of its own"));
+            }
+        }
+        let under = |key: &str, node| {
+            Node::new(Value::Map(vec![Entry { key: key.to_owned(), node, spot: spot.clone() }]), spot.clone())
+        };
+        let table = under("source", under("table", Node::new(Value::Text("table".to_owned()), spot.clone())));
+        let own = merged(&table, &merged(node, copy, project_context), project_context);
+        if !node.is_map() {
+            decoder.report(&node.spot, Error::usage("expected a model's settings, such as `target`"));
+        } else if let Some(model) = decode(decoder, name, &own, project_context) {
+            found.push((pattern.clone(), model));
+        }
+    }
+    found
 }
 
 /// See `Model::unexpanded`. A value that is just `${file:PATH}` counts as if the file's text were written in its place.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ashore_core::layout::Layout;
+use ashore_core::modes::reads_changes;
 use ashore_core::operate::Promotion;
 use ashore_core::resolve::Resolved;
 use ashore_core::{Error, Result};
@@ -37,6 +38,10 @@ impl Project {
         let run_id = first.run_id.clone();
         for (mut live, mut new) in jobs.into_iter().zip(project.jobs(&suffixed, false)?) {
             let model = live.request.model;
+            if reads_changes(model) {
+                return Err(Error::usage(format!("{}: a table that follows a log cannot be promoted", model.name))
+                    .with_hint("reload the live table with --full-refresh, which is atomic"));
+            }
             let has_suffix =
                 [&options.table_suffix, &model.target.suffix].into_iter().flatten().any(|it| !it.is_empty());
             let refusals = [

@@ -12,8 +12,8 @@ use super::models::{ProjectContext, connection, database};
 
 pub const FILE_KEYS: [&str; 7] =
     ["path", "exclude", "format", "read_options", "on_changed_file", "min_age", "files_per_load"];
-const DATABASE_KEYS: [&str; 7] =
-    ["table", "tables", "query", "connection", "dsn_env_var", "chunk_rows", "row_security"];
+const DATABASE_KEYS: [&str; 8] =
+    ["table", "tables", "query", "connection", "dsn_env_var", "chunk_rows", "row_security", "changes"];
 
 pub fn lookback(decoder: &mut Decoder, parent: &Node) -> Option<Lookback> {
     let node = parent.get("lookback")?;
@@ -34,6 +34,8 @@ fn tables(decoder: &mut Decoder, source: &Node) -> Tables {
     let included = block.get("include").map(|_| decoder.list(block, "include", Decoder::text));
     let mut tables = Tables::new(included.unwrap_or_else(|| vec!["*".to_owned()]));
     tables.exclude = decoder.list(block, "exclude", Decoder::text);
+    tables.views = decoder.flag(block, "views");
+    tables.consistent = decoder.flag(block, "consistent").unwrap_or(true);
     tables
 }
 
@@ -119,6 +121,7 @@ pub fn decode(decoder: &mut Decoder, node: &Node, project_context: &ProjectConte
                 _ => Err(Error::usage("expected `refuse` or `apply`")),
             });
             input.applies_row_security = applies.unwrap_or_default();
+            input.changes = decoder.flag(node, "changes").unwrap_or_default();
             Input::Database(input)
         };
         if let Some(entry) = node.entry("lookback").filter(|_| lookback.is_some() && !has_columns) {

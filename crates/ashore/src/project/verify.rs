@@ -1,7 +1,7 @@
 //! Compares a model's table with its source, and loads again what differs.
 
 use ashore_core::model::{Input, Model, ReplaceStrategy, Scd2Missing, WriteMode};
-use ashore_core::modes::{is_windowed, reloads_fully};
+use ashore_core::modes::{is_windowed, mirrors, reads_changes, reloads_fully};
 use ashore_core::template::Piece;
 use ashore_core::validate::{query, takes_bounds};
 use ashore_core::window::{Ranges, Window};
@@ -9,7 +9,7 @@ use ashore_core::{Error, Result};
 
 use super::{Project, execute};
 use crate::verify::{has_hooks, is_keyed, is_merged};
-use crate::{Difference, RunOptions, Verification};
+use crate::{Difference, Event, RunOptions, Verification, Verified};
 
 fn refuse_unverifiable(model: &Model) -> Result<()> {
     let files = model.source.files();
@@ -24,6 +24,7 @@ fn refuse_unverifiable(model: &Model) -> Result<()> {
             query(model).is_some_and(|query| query.0.iter().any(|piece| matches!(piece, Piece::Name(None, _)))),
             "its query reads `{{ this }}`, so it no longer gives what it gave",
         ),
+        (model.source.database().is_some_and(|input| input.logs_changes), "its source has no earlier changes"),
         (has_groups && files.is_some() && !is_windowed(model), "its groups depend on which files were loaded together"),
     ];
     let why = refusals.into_iter().find_map(|(applies, why)| applies.then_some(why));
@@ -41,8 +42,12 @@ impl Project {
 
     /// Compares a model's table with what its source gives now, in the windows that are done. It writes nothing.
     pub async fn verify(&self, model: &str, options: &RunOptions) -> Result<Verification> {
+        self.expanded_for(model, options).await?.verify_expanded(model, options).await
+    }
+
+    async fn verify_expanded(&self, model: &str, options: &RunOptions) -> Result<Verification> {
         // Compare in the table's current types, even if a load would recreate the table.
-        let project = self.expanded_for(model, options).await?.changing(model, |Model { target, .. }| {
+        let project = self.changing(model, |Model { target, .. }| {
             target.truncate_table = reloads_fully(target);
             target.recreate_table = false;
         });
@@ -53,11 +58,41 @@ impl Project {
         result.map_err(|error| error.reworded(|text| job.masked(text)).context(model))
     }
 
+    /// Verifies the selected models, or all of them, and each table of a model that stands for many. With `repairs`, it
+    /// does [`repair`](Self::repair) instead. A model that cannot be verified is passed over with a notice, unless it was
+    /// named.
+    pub async fn verify_all(&self, repairs: bool, options: &RunOptions) -> Result<Vec<Verified>> {
+        let (project, selection) = self.expanded(options).await;
+        let mut one = options.clone();
+        one.models.clear();
+        one.tags = None;
+        let mut all = Vec::new();
+        for job in project.jobs(&selection, false)? {
+            let model = job.request.model;
+            let name = &model.name;
+            let result = match refuse_unverifiable(model) {
+                Err(error) if !options.models.contains(name) => {
+                    options.emit(Event::Notice { model: name, text: error.message() });
+                    continue;
+                }
+                _ if repairs => project.repair_expanded(name, &one).await,
+                _ => project.verify_expanded(name, &one).await,
+            };
+            let unverified =
+                Verification { model: name.clone(), table: job.table.to_string(), ..Verification::default() };
+            all.push(Verified { error: result.as_ref().err().cloned(), verification: result.unwrap_or(unverified) });
+        }
+        Ok(all)
+    }
+
     /// As [`verify`](Self::verify), but it loads the windows that differ again, and then compares once more.
     pub async fn repair(&self, model: &str, options: &RunOptions) -> Result<Verification> {
-        let project = self.expanded_for(model, options).await?;
-        let mut job = project.one(model, options)?;
-        let before = self.verify(model, options).await?;
+        self.expanded_for(model, options).await?.repair_expanded(model, options).await
+    }
+
+    async fn repair_expanded(&self, model: &str, options: &RunOptions) -> Result<Verification> {
+        let mut job = self.one(model, options)?;
+        let before = self.verify_expanded(model, options).await?;
         let own = job.request.model;
         if before.differences.is_empty() {
             return Ok(before);
@@ -98,9 +133,15 @@ impl Project {
         if let Some((_, why)) = refusals.into_iter().find(|(applies, _)| *applies) {
             return Err(Error::usage(format!("{model} cannot be repaired: {why}")));
         }
-        let is_purged = |it: &Difference| it.extra > 0 && (job.request.appends() || (it.source.rows == 0 && !is_full));
+        let follows_deletes = mirrors(&own.target) || reads_changes(own);
+        let is_purged = |it: &Difference| {
+            it.extra > 0 && !follows_deletes && (job.request.appends() || (it.source.rows == 0 && !is_full))
+        };
         let losses = [
-            (before.files.has_gone, "files that were loaded are gone, and a repair would delete or undo their rows"),
+            (
+                before.files.has_gone && !mirrors(&own.target),
+                "files that were loaded are gone, and a repair would delete or undo their rows",
+            ),
             (
                 before.files.has_no_record && !is_full,
                 "the ledger has no record of its files, and a repair would delete the rows of any that are gone",
@@ -112,7 +153,8 @@ impl Project {
             return Err(Error::state(format!("{model} was not repaired: {why}"), hint));
         }
         // A repair must replace rows, so a model that appends is switched to a mode that replaces.
-        let project = project.changing(model, |Model { target, watermark, source, windows, .. }| {
+        let is_replicated = reads_changes(own);
+        let project = self.changing(model, |Model { target, watermark, source, windows, .. }| {
             if let Some(windows) = windows.as_mut().filter(|_| is_at_once) {
                 windows.every = None;
                 windows.lookback = 0;
@@ -120,7 +162,7 @@ impl Project {
             if let Input::Files(files) = source {
                 files.on_changed_file = None;
             }
-            if is_merged || is_full || target.replace_by_watermark {
+            if is_merged || is_full || target.replace_by_watermark || is_replicated {
                 return;
             }
             if !is_whole {
@@ -148,6 +190,6 @@ impl Project {
             let result = execute(project.tasks(&again)?, &again).await.into_result();
             result.map(drop).map_err(|error| error.context("the repair is not finished, and must be run again"))?;
         }
-        Ok(Verification { repaired: before.differences, ..self.verify(model, options).await? })
+        Ok(Verification { repaired: before.differences, ..self.verify_expanded(model, options).await? })
     }
 }

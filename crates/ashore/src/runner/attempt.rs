@@ -15,8 +15,8 @@ pub enum Outcome {
     /// The load has committed. There is an entry for each loader.
     Applied(Vec<Committed>),
     DoneAlready,
-    /// The source has no columns, and there is no table.
-    Nothing,
+    /// The source of the loader at this position has no columns, and there is no table.
+    Nothing(usize),
     /// Another run holds the claim on the load's window.
     Busy,
     Conflict,
@@ -46,15 +46,20 @@ pub async fn load(loaders: &mut [TableLoader<'_, '_>]) -> Result<Outcome> {
             loader.inference.isolates_bad_rows = isolates_bad_rows;
             let Some(own) = loader.prepare(&id).await.map_err(in_table(at))? else {
                 check_count(&loader.runner.job.request.model.checks, 0).map_err(in_table(at))?;
-                return Ok(Outcome::Nothing);
+                return Ok(Outcome::Nothing(at));
             };
             prepared.push(own);
         }
-        match attempt(loaders, &prepared).await {
+        let result = attempt(loaders, &prepared).await;
+        release_snapshot(loaders).await;
+        match result {
             Err(error) if error.is(Cause::Conflict) => return Ok(Outcome::Conflict),
             Err(error) => {
                 let at = error.table();
-                loaders[at].learn_from(error, &prepared[at]).await.map_err(in_table(at))?;
+                match loaders[at].learn_from(error, &prepared[at]).await {
+                    Err(error) if error.is(Cause::Conflict) => return Ok(Outcome::Conflict),
+                    result => result.map_err(in_table(at))?,
+                }
             }
             outcome => return outcome,
         }
@@ -116,6 +121,7 @@ async fn fill_and_prepare(
         reads.push(loaders[at].fill(&prepared[at], ready, transaction, at).await.map_err(in_table(at))?);
     }
 
+    release_snapshot(loaders).await;
     let mut refusals = vec![Vec::new(); loaders.len()];
     if prepared.iter().any(|prepared| prepared.write.isolates_bad_rows) {
         refusals = transaction.end_rows().await?;
@@ -143,6 +149,15 @@ async fn fill_and_prepare(
         read.notices.into_iter().for_each(|notice| loader.runner.notice(notice));
     }
     Ok(commits)
+}
+
+/// Ends the source's snapshot once a joint load has read its rows, since another attempt reads all tables again. The
+/// snapshot of a capture must last, as the tables' positions name it.
+async fn release_snapshot(loaders: &[TableLoader<'_, '_>]) {
+    let job = &loaders[0].runner.job;
+    if let Some(snapshot) = job.snapshot.as_ref().filter(|_| job.is_joint && job.captured().is_none()) {
+        snapshot.release().await;
+    }
 }
 
 /// Commits. Tests can have the request or the reply get lost here.

@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use ashore_core::destination::{ConflictScope, Snapshot, Transaction, label};
+use ashore_core::layout::Layout;
 use ashore_core::model::{Input, Method, Staging};
 use ashore_core::modes::reloads_fully;
 use ashore_core::resolve::schema_suffix;
@@ -17,7 +18,7 @@ use crate::connectors::may_be_same;
 use crate::digest::Sum;
 use crate::job::{InferenceState, WritePlan};
 use crate::planner::{Read, Rescan, Work};
-use crate::transfer::{Items, Output, RowObserver, Transferred, find_repeat, read_whole, transfer};
+use crate::transfer::{Items, KeyBuffer, Output, RowObserver, Transferred, find_repeat, read_whole, transfer};
 
 /// After a window with fewer rows than this, the next window is prefetched. Such a window commits quickly, so the
 /// source's snapshot for the next one is not held open for long.
@@ -52,6 +53,8 @@ pub struct PreRead {
     /// The rows, if reading them has begun.
     items: Option<Items>,
     observer: RowObserver,
+    /// The keys that have had a read of their own.
+    keys: KeyBuffer,
     /// The checksum of the rows that the table has in the window, if the new rows are compared with that.
     pub sum_before: Option<Sum>,
 }
@@ -83,7 +86,7 @@ impl<'m, 'a> TableLoader<'m, 'a> {
         let runner = &*self.runner;
         let prepare = runner.job.prepare(self.work, self.later, self.snapshot, &self.inference, id);
         let Some(mut prepared) = runner.options.cancel.or(prepare).await? else { return Ok(None) };
-        if prepared.write.is_joint {
+        if prepared.write.is_joint || runner.job.snapshot.is_some() {
             runner.job.source.disconnect();
         }
         if self.keys_repeat {
@@ -130,6 +133,13 @@ impl<'m, 'a> TableLoader<'m, 'a> {
             }
             self.inference.rescan = Some(if error.is(Cause::SourceRewound) { Rescan::Rewound } else { Rescan::Behind });
             runner.notice(format!("{}, so all of the source is read", error.message()));
+        } else if error.is(Cause::UnreadableKey) && runner.job.can_reread() {
+            self.inference.keeps_missing_keys = true;
+            runner.notice(format!("{}, so no row is deleted", error.message()));
+        } else if error.is(Cause::DuplicateKey)
+            && runner.relaxes_unique_keys(self.snapshot, &prepared.write.layout).await?
+        {
+            return Err(Error::transient("the table has changed").because(Cause::Conflict));
         } else if prepared.assumptions.may_be_wrong(&error) {
             self.inference.learn_from(&prepared.assumptions, &error);
         } else if error.is(Cause::NeedsStaging) && matches!(prepared.write.options.staging, Staging::Never) {
@@ -157,6 +167,7 @@ impl<'m, 'a> TableLoader<'m, 'a> {
             items = prefetched.items.into_inner().ok();
         }
         let job = &runner.job;
+        let keys = KeyBuffer::read(job, prepared).await?;
         if runner.reads_first && write.pushdown.is_none() {
             items = Some(read_whole(job.read(prepared)).await?);
         }
@@ -166,7 +177,7 @@ impl<'m, 'a> TableLoader<'m, 'a> {
             observer.diff = Some(job.diff(write, self.work).await?);
         }
         let sum_before = if observer.sum.is_some() { job.sum_of_window(write).await } else { None };
-        Ok(PreRead { items, observer, sum_before })
+        Ok(PreRead { items, observer, keys, sum_before })
     }
 
     /// Notes that the transaction has begun.
@@ -187,8 +198,11 @@ impl<'m, 'a> TableLoader<'m, 'a> {
         table: usize,
     ) -> Result<Transferred> {
         let Runner { job, options, .. } = &*self.runner;
-        let output = Output::Table(transaction, table);
-        let transferred = transfer(job, self.work, prepared, ready.items, ready.observer, output, options).await?;
+        let output = Output::Table(&mut *transaction, table);
+        let mut transferred = transfer(job, self.work, prepared, ready.items, ready.observer, output, options).await?;
+        for keys in [ready.keys, std::mem::take(&mut transferred.keys)] {
+            keys.send(transaction, table).await?;
+        }
         if prepared.write.is_joint {
             job.source.disconnect();
         }
@@ -231,6 +245,7 @@ impl<'m, 'a> TableLoader<'m, 'a> {
             boundary: read.observer.boundary.take(),
             changes,
             position: read.position.take(),
+            source_columns: job.known_columns(&prepared.shape),
         };
         Ok(job.request.receipt(self.work, &self.snapshot.state.progress, read))
     }
@@ -257,6 +272,14 @@ impl<'m, 'a> TableLoader<'m, 'a> {
 }
 
 impl Runner<'_> {
+    /// Once a run, after a duplicate key: see `Job::relax_unique_keys`.
+    async fn relaxes_unique_keys(&mut self, snapshot: &Snapshot, layout: &Layout) -> Result<bool> {
+        let own = layout.indexes.iter().filter(|index| index.unique).map(|index| index.columns.clone());
+        let own = own.chain([layout.unique_key.clone(), layout.primary_key.clone()]).collect();
+        let is_first = !std::mem::replace(&mut self.has_relaxed, true);
+        Ok(is_first && self.job.relax_unique_keys(snapshot, own).await?)
+    }
+
     /// Whether the source may be in the destination's database.
     fn reads_own_database(&self) -> bool {
         let model = self.job.request.model;

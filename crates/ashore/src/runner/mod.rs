@@ -3,7 +3,8 @@
 mod around;
 mod attempt;
 mod failures;
-mod joint;
+mod feed;
+mod group;
 mod loader;
 mod pass;
 #[cfg(test)]
@@ -19,10 +20,13 @@ use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result, counted};
 use loader::Prefetched;
 
+use self::group::Group;
 use crate::job::{Job, Readiness};
 use crate::options::{Event, RunOptions};
 use crate::planner::Done;
 use crate::report::{ModelReport, Status};
+
+pub use failures::back_off;
 
 /// How many consecutive plans may go stale while the model's version does not change.
 const MAX_STALE_PLANS: u32 = 200;
@@ -73,6 +77,9 @@ pub struct Runner<'a> {
     has_followed_up: bool,
     /// Whether the windows have already been offered to helper processes.
     has_called_helpers: bool,
+    /// Whether the unique indexes that were copied from the source have been given up.
+    has_relaxed: bool,
+    is_connected: bool,
 }
 
 fn report(job: &Job<'_>) -> ModelReport {
@@ -99,22 +106,25 @@ pub fn report_blocked(job: &Job<'_>, options: &RunOptions, why: String) -> Model
     report
 }
 
-/// Runs one model, or several whose tables commit together.
-pub async fn run<'a>(jobs: Vec<Job<'a>>, options: &'a RunOptions, halt: &'a AtomicBool) -> Vec<ModelReport> {
+/// Runs one model, or the tables of a copy that are loaded together. `others` are the tables that read the same log,
+/// and are not part of this run.
+pub async fn run<'a>(
+    jobs: Vec<Job<'a>>,
+    others: Vec<Job<'a>>,
+    options: &'a RunOptions,
+    halt: &'a AtomicBool,
+) -> Vec<ModelReport> {
     let mut runners: Vec<_> = jobs.into_iter().map(|job| Runner::new(job, options, halt)).collect();
-    for at in 0..runners.len() {
-        if let Err(error) = runners[at].connect().await {
-            let results = joint::fail_all(&mut runners, error.in_table(at));
-            return runners.into_iter().zip(results).map(|(runner, result)| runner.into_report(result)).collect();
-        }
-    }
     let results = match &mut runners[..] {
-        [runner] => vec![runner.load_all().await],
-        runners => joint::load_all(runners).await,
+        [runner] if runner.job.snapshot.is_none() => match runner.connect().await {
+            Ok(()) => vec![runner.load_all().await],
+            Err(error) => vec![Err(error)],
+        },
+        runners => Group::new(runners).load_all(others).await,
     };
     let mut reports = Vec::new();
     for (mut runner, result) in runners.into_iter().zip(results) {
-        let result = runner.conclude(result).await;
+        let result = if runner.is_connected { runner.conclude(result).await } else { result };
         reports.push(runner.into_report(result));
     }
     reports
@@ -148,6 +158,8 @@ impl<'a> Runner<'a> {
             has_read: false,
             has_followed_up: false,
             has_called_helpers: false,
+            has_relaxed: false,
+            is_connected: false,
         }
     }
 
@@ -160,10 +172,12 @@ impl<'a> Runner<'a> {
     }
 
     async fn connect(&mut self) -> Result<()> {
+        self.job.obstacle.clone().map_or(Ok(()), Err)?;
         while let Err(error) = self.options.cancel.or(self.job.connect()).await {
             self.retry_after(error).await?;
         }
         self.report.table = self.job.table.to_string();
+        self.is_connected = true;
         if let Some(notice) = self.job.deferred() {
             self.notice(notice);
         }

@@ -15,6 +15,8 @@ use crate::planner::{Due, Work};
 /// The run stops after this many consecutive windows have failed with the same message, since the rest would too.
 const MAX_SAME_FAILURES: usize = 20;
 
+pub(super) const NO_COLUMNS: &str = "the source is empty, so there are no columns to make a table from";
+
 impl Runner<'_> {
     /// Reads the state, and finds what is due.
     pub(super) async fn plan(&mut self, readiness: &Readiness) -> Result<(Snapshot, Due)> {
@@ -107,9 +109,7 @@ impl Runner<'_> {
                     self.skip_done(work);
                     return Ok(true);
                 }
-                Ok(Outcome::Nothing) => {
-                    self.notice("the source is empty, so there are no columns to make a table from".to_owned());
-                }
+                Ok(Outcome::Nothing(_)) => self.notice(NO_COLUMNS.to_owned()),
                 Ok(Outcome::Busy) => {
                     has_rivals = true;
                     self.current = None;

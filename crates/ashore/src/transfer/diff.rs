@@ -5,10 +5,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use ashore_core::Result;
 use ashore_core::layout::TableColumn;
+use ashore_core::sorter::Sorter;
 use ashore_core::spill::no_room;
 use ashore_core::state::Changes;
-use ashore_core::system::IS_CURRENT;
-use ashore_transform::Sorter;
+use ashore_core::system::{DELETED_AT, IS_CURRENT};
 
 use super::spans::{RowOutcome, Spans};
 use crate::digest::row_hashes;
@@ -74,7 +74,9 @@ impl Diff {
 
     pub fn add_stored(&mut self, records: &RecordBatch) -> Result<()> {
         let flags = records.column_by_name(IS_CURRENT).and_then(|flags| flags.as_boolean_opt());
-        self.add(records, |row| if flags.is_none_or(|flags| flags.value(row)) { CURRENT } else { ENDED })
+        let deleted_at = records.column_by_name(DELETED_AT).filter(|_| self.others == Others::Closed);
+        let is_current = |row| flags.is_none_or(|it| it.value(row)) && deleted_at.is_none_or(|it| it.is_null(row));
+        self.add(records, |row| if is_current(row) { CURRENT } else { ENDED })
     }
 
     pub fn add_incoming(&mut self, records: &RecordBatch) -> Result<()> {

@@ -3,6 +3,7 @@
 mod bad_rows;
 mod boundary;
 mod diff;
+mod keys;
 mod landed;
 mod observer;
 mod pipeline;
@@ -28,6 +29,7 @@ use bad_rows::BadRows;
 pub use boundary::Boundary;
 pub use diff::{Diff, Others};
 use futures_util::stream::BoxStream;
+pub use keys::{KeyBuffer, KeyPlan, KeysOf};
 use landed::Landed;
 pub use observer::{RowObserver, find_repeat};
 use pipeline::{Piece, Pipeline, Stage};
@@ -55,6 +57,8 @@ pub struct Transferred {
     /// The last position that the source has reported.
     pub position: Option<String>,
     pub bad_rows: BadRows,
+    /// The keys that the rows have given. See `KeysOf`.
+    pub keys: KeyBuffer,
     /// Set if a row that has counted for the watermark may yet be rejected.
     landed: Option<Landed>,
 }
@@ -197,6 +201,7 @@ pub async fn transfer(
         rejects: write.rejects.is_some().then(|| prepared.assumptions.clone()),
         isolates_bad_rows: write.isolates_bad_rows,
         recounts,
+        key_plan: prepared.key_plan.clone(),
     });
     let mut landed = Landed::new(pipeline.clone());
     let pipeline = AbortOnDropHandle::new(tokio::spawn(pipeline.run(items, deduplicator, sender)));
@@ -232,6 +237,7 @@ pub async fn transfer(
                 result.write(&mut output, write, records, provenance).await?;
                 fault::pause(fault::WRITING).await;
             }
+            Piece::Keys(keys) => result.keys.push(&keys)?,
             Piece::Landing(mut batch) => {
                 if let Some(kept) = &kept {
                     batch = batch.only(kept)?;

@@ -3,10 +3,10 @@
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
 use ashore_core::layout::TableColumn;
+use ashore_core::sorter::Sorter;
 use ashore_core::spill::no_room;
 use ashore_core::state::Changes;
 use ashore_core::{Result, blocking};
-use ashore_transform::Sorter;
 
 use super::{Boundary, Diff, Spans};
 use crate::digest::{Sum, row_hashes};

@@ -7,12 +7,12 @@ use ashore_core::conform::{Conformed, Conformer};
 use ashore_core::reject::{Provenance, Reject, faults, isolate, raw_texts};
 use ashore_core::row_filter::{RowFilter, RowStats};
 use ashore_core::source::{Batch, Item, Wanted};
-use ashore_core::{Error, Result, batch_bytes, blocking, blocking_if_large, parallelism};
+use ashore_core::{Cause, Error, Result, batch_bytes, blocking, blocking_if_large, parallelism};
 use ashore_transform::{Deduplicator, RowKeys, TransformPlan};
 use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 
-use super::Items;
+use super::{Items, KeyPlan, KeysOf};
 use crate::job::Assumptions;
 
 pub enum Piece {
@@ -27,6 +27,8 @@ pub enum Piece {
     /// How many more of the source's bytes have been read.
     Read(u64),
     Rejects(Vec<Reject>, Stage),
+    /// Keys for `Transaction::write_keys`.
+    Keys(RecordBatch),
     Other(Item),
 }
 
@@ -50,6 +52,7 @@ pub struct Pipeline {
     pub isolates_bad_rows: bool,
     /// Whether the written rows are also sent as `Piece::Landing`, so that the watermark can be recomputed.
     pub recounts: bool,
+    pub key_plan: Option<Arc<KeyPlan>>,
 }
 
 impl Pipeline {
@@ -104,14 +107,30 @@ impl Pipeline {
 
     fn first_pass(&self, mut batch: Batch) -> Result<Vec<Piece>> {
         let mut pieces = vec![Piece::Read(batch.bytes)];
+        let keys_of = self.key_plan.as_ref().map_or(KeysOf::None, |plan| plan.of_rows);
+        let keeps_keys = matches!(keys_of, KeysOf::Rejected | KeysOf::All);
         if let Some(faults) = faults(&batch, &self.columns) {
+            if keeps_keys && let Some(row) = faults.iter().position(|fault| fault.is_some()) {
+                let message = format!("{} cannot be read, and may have any key", batch.origin.place(row));
+                return Err(Error::input(message).because(Cause::UnreadableKey).with_hint("mend it"));
+            }
             let raw = faults.iter().zip(raw_texts(&batch, &self.columns)?).enumerate();
             let rejects = raw.filter_map(|(row, (fault, raw))| Some(Reject::new(&batch.origin, row, fault?, raw)));
             pieces.push(Piece::Rejects(rejects.collect(), Stage::Reading));
             batch = batch.only(&(0..faults.len()).map(|row| Some(faults.is_null(row))).collect::<BooleanArray>())?;
         }
-        pieces.extend(self.isolating_bad_rows(batch, Stage::Taking, |batch| self.take(batch))?);
+        pieces.extend(self.isolating_bad_rows(batch.clone(), Stage::Taking, |batch| self.take(batch))?);
+        let may_reject = self.isolates_bad_rows
+            || pieces.iter().any(|piece| matches!(piece, Piece::Rejects(..) | Piece::ToDeduplicate(..)));
+        if keys_of == KeysOf::All || (keeps_keys && may_reject) {
+            pieces.extend(self.keys(&batch)?);
+        }
         Ok(pieces)
+    }
+
+    fn keys(&self, batch: &Batch) -> Result<Vec<Piece>> {
+        let keys = self.key_plan.as_ref().map(|plan| plan.keys(batch, &self.columns)).transpose()?;
+        Ok(keys.into_iter().flatten().map(Piece::Keys).collect())
     }
 
     /// Applies `work` to the batch. If bad rows are rejected, it isolates them and applies `work` to the other rows.
@@ -168,8 +187,15 @@ impl Pipeline {
         let Conformed { records, kept, row_stats } =
             self.conformer.apply(shaped.as_ref().map_or(batch, |(shaped, _)| shaped))?;
         let count = records.num_rows() as u64;
+        let mut pieces = Vec::new();
+        if let Some((_, Some(passed))) = &shaped
+            && self.key_plan.as_ref().is_some_and(|plan| plan.of_rows == KeysOf::Filtered)
+        {
+            pieces = self.keys(&batch.only(&BooleanArray::new(!passed.values(), None))?)?;
+        }
         if !self.isolates_bad_rows && !self.recounts {
-            return Ok((vec![Piece::Rows(records, None)], count, row_stats));
+            pieces.push(Piece::Rows(records, None));
+            return Ok((pieces, count, row_stats));
         }
         let mut masks = shaped.iter().filter_map(|(_, kept)| kept.as_ref()).chain(&kept);
         let sent = masks.try_fold(batch.clone(), |batch, kept| batch.only(kept))?;
@@ -180,7 +206,7 @@ impl Pipeline {
         };
         let rows =
             Piece::Rows(records, self.isolates_bad_rows.then(|| Provenance { origin: sent.origin.clone(), raw }));
-        let mut pieces = vec![rows];
+        pieces.push(rows);
         if self.recounts {
             pieces.push(Piece::Landing(sent));
         }

@@ -8,14 +8,14 @@ use ashore_core::calendar::Zone;
 use ashore_core::layout::TableColumn;
 use ashore_core::names::prefix;
 use ashore_core::row_filter::points;
+use ashore_core::sorter::Sorter;
 use ashore_core::spill::no_room;
-use ashore_core::system::IS_CURRENT;
+use ashore_core::system::{DELETED_AT, IS_CURRENT};
 use ashore_core::types::ColumnType;
 use ashore_core::value::cast::cast;
 use ashore_core::value::text::{uuid_writer, value_text};
 use ashore_core::watermark::{Key, Keys, order_type};
 use ashore_core::window::Window;
-use ashore_transform::Sorter;
 
 use crate::digest::{column, row_hashes, write_key};
 
@@ -34,6 +34,8 @@ pub struct Plan {
     pub ranks: Vec<TableColumn>,
     /// Whether only the table's current rows count.
     pub is_history: bool,
+    /// Whether the table's rows that are marked as deleted are left out.
+    pub skips_deleted: bool,
     /// Whether the same key in two windows counts as two different keys.
     pub is_by_window: bool,
     /// Whether all rows of a key in its last window are compared, and not just one row.
@@ -133,6 +135,7 @@ impl Marks {
             .column_by_name(IS_CURRENT)
             .filter(|_| is_target && plan.is_history)
             .and_then(|it| it.as_boolean_opt());
+        let deleted_at = records.column_by_name(DELETED_AT).filter(|_| is_target && plan.skips_deleted);
         let marked = plan.watermark.iter().filter(|_| !is_target).map(|(it, stored)| Ok((keys(records, it)?, stored)));
         let marked = marked.collect::<Result<Vec<_>>>()?;
         let shown = plan.shown.iter().map(|it| Ok((column(records, &it.name)?, it.stored.ty == ColumnType::Uuid)));
@@ -142,7 +145,8 @@ impl Marks {
             // A table row with a key is compared even outside all windows, since the source may have that key in any
             // window.
             let is_outside = window == NO_WINDOW && (!is_target || plan.keys.is_empty() || plan.is_by_window);
-            if is_outside || current.is_some_and(|it| it.is_null(row) || !it.value(row)) {
+            let is_ended = current.is_some_and(|it| it.is_null(row) || !it.value(row));
+            if is_outside || is_ended || deleted_at.is_some_and(|it| it.is_valid(row)) {
                 continue;
             }
             self.count += 1;

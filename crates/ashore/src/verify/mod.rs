@@ -9,8 +9,8 @@ mod marks;
 use arrow_array::RecordBatch;
 use ashore_core::destination::{Snapshot, TableWrite};
 use ashore_core::layout::{TableColumn, Written};
-use ashore_core::model::{Model, Scd2Missing, WriteMode};
-use ashore_core::modes::{is_windowed, matches_keys, reloads_fully};
+use ashore_core::model::{Model, WriteMode};
+use ashore_core::modes::{is_windowed, matches_keys, reads_changes, reloads_fully};
 use ashore_core::names::listed;
 use ashore_core::source::{Change, Depth, Filter, Found, Listing, Part};
 use ashore_core::system::{Purpose, VALID_FROM};
@@ -59,6 +59,18 @@ pub struct Verification {
     pub(crate) has_versions: bool,
     #[serde(skip)]
     pub(crate) files: FileFindings,
+}
+
+/// The verification of one of several models.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Verified {
+    /// What was found. After an error, it has only the model's name.
+    #[serde(flatten)]
+    pub verification: Verification,
+    /// Why the model could not be verified or repaired.
+    #[serde(flatten, serialize_with = "ashore_core::error_fields")]
+    pub error: Option<Error>,
 }
 
 /// How a source's files differ from the ledger's record of them.
@@ -211,15 +223,15 @@ impl Job<'_> {
         let marked = model.watermark.iter().flat_map(|it| &it.columns).zip(sent(&layout.watermark));
         let ranks = period.into_iter().chain(latest.into_iter().filter(|_| !has_groups)).collect();
         let scope = layout.scope_column.clone().filter(|name| !windows.is_empty() && layout.position(name).is_some());
+        let ends_missing_keys = self.request.takes_snapshots() || (reads_changes(model) && mode == WriteMode::Scd2);
         Plan {
             shown: if keys.is_empty() { compared.iter().take(3).cloned().collect() } else { keys.clone() },
             keys: if is_keyed(model) { keys } else { Vec::new() },
             ranks: if is_keyed(model) { ranks } else { Default::default() },
             is_history: mode == WriteMode::Scd2,
             is_by_window: is_windowed(model) && !is_merged(model),
-            keeps_keys: is_merged(model)
-                && !reloads_fully(&model.target)
-                && model.target.scd2_missing != Scd2Missing::Close,
+            keeps_keys: is_merged(model) && !reloads_fully(&model.target) && !ends_missing_keys,
+            skips_deleted: model.target.soft_delete,
             watermark: marked.filter_map(stored).collect(),
             scope: scope.map(|name| (name, write.zone.clone())),
             compared,
@@ -240,6 +252,7 @@ impl Job<'_> {
     pub async fn verify(&mut self, options: &RunOptions) -> Result<Verification> {
         self.connect().await?;
         self.is_verified = true;
+        self.request.has_positions = false;
         let model = self.request.model;
         let snapshot = self.destination.inspect(&self.table, true).await?;
         let mut result =

@@ -4,6 +4,8 @@
 
 mod faults;
 mod modes;
+pub mod replicas;
+mod worker;
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -102,7 +104,8 @@ impl<'a> Reader<'a> {
         world.run("run").succeeded();
         let ((asks, asked), url, random) = (channel(), world.store.url(), fastrand::Rng::with_seed(seed));
         let (is_atomic, usual) = (self.is_atomic, started.elapsed());
-        let torturer = Torturer { template, url, mode, faults, is_atomic, random, asks, offered: &offered, usual };
+        let runs = worker::Runs { template, points: &ashore_core::fault::POINTS, random, usual };
+        let torturer = Torturer { runs, url, mode, faults, is_atomic, asks, offered: &offered };
         let struck = std::thread::scope(|scope| {
             let torturer = scope.spawn(move || torturer.run(count));
             let (watched, struck) = (self.watch(mode, &offered, asked), torturer.join());

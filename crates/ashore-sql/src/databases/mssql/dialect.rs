@@ -8,7 +8,7 @@ use ashore_core::value::time::Moment;
 use super::catalog::about;
 use super::{bulk, types};
 use crate::catalog::Relation;
-use crate::dialect::{Capabilities, Dialect, IndexKind, Widening, plain_index, share};
+use crate::dialect::{Capabilities, Ddl, Dialect, IndexKind, Widening, plain_alter, plain_index, share};
 use crate::dml::{DmlSyntax, Update, Upsert, alike, exists_among};
 use crate::driver::Bulk;
 use crate::statement::{Binder, Statement, Value, joined};
@@ -384,6 +384,18 @@ impl Dialect for MsSqlDialect {
     }
 
     /// ALTER COLUMN drops the collation and NOT NULL unless the statement repeats them.
+    fn alter(&self, relation: &Relation, ddl: Ddl<'_>) -> Option<Statement> {
+        let table = self.table(relation);
+        match ddl {
+            Ddl::RenameColumn(from, to) => Some(rename(&format!("{table}.{}", self.quote(from)), to, "COLUMN").into()),
+            Ddl::AllowNull(column) => {
+                self.widen(relation, &TableColumn { nullable: true, ..column.clone() }, &column.stored).alter.pop()
+            }
+            Ddl::DropIndex(name) => Some(format!("DROP INDEX {} ON {table}", self.quote(name)).into()),
+            _ => plain_alter(self, relation, ddl),
+        }
+    }
+
     fn widen(&self, relation: &Relation, column: &TableColumn, to: &StoredType) -> Widening {
         let with_collation =
             column.collation.as_ref().filter(|_| is_text(to)).map(|name| format!("{} COLLATE {name}", to.native));

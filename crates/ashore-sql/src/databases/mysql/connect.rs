@@ -137,7 +137,7 @@ impl MySql {
         Ok((connection, Monitor { database: Some(Arc::new(self.clone())), session, timeouts: self.timeouts, role }))
     }
 
-    async fn open(&self) -> Result<(Conn, Monitor)> {
+    pub(super) async fn open(&self) -> Result<(Conn, Monitor)> {
         let error = match tokio::time::timeout(self.timeout, self.monitored()).await {
             Ok(Ok(connection)) => return Ok(connection),
             Ok(Err(error @ mysql_async::Error::Server(_))) => {
@@ -191,5 +191,9 @@ impl Server for MySql {
 
     async fn tables(&self, schema: Option<&str>, wanted: Wanted<'_>) -> Result<Vec<SourceTable>> {
         tables::list(self, schema, wanted).await
+    }
+
+    fn log(&self) -> Option<Box<dyn crate::changes::Log>> {
+        Some(Box::new(super::log::Binlog::new(self.clone())))
     }
 }

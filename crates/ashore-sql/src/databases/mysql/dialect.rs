@@ -10,7 +10,7 @@ use super::catalog::{OF_TABLE, about};
 use super::{bulk, types};
 use crate::catalog::LiveTable;
 use crate::catalog::Relation;
-use crate::dialect::{Capabilities, CommitStrategy, Dialect, IndexKind, KeyChecks, Widening, share};
+use crate::dialect::{Capabilities, CommitStrategy, Ddl, Dialect, IndexKind, KeyChecks, Widening, plain_alter, share};
 use crate::dml::{DmlSyntax, Join, Update, Upsert, alike};
 use crate::driver::Bulk;
 use crate::source::{DbColumn, SourceSyntax};
@@ -321,6 +321,17 @@ impl Dialect for MySqlDialect {
     }
 
     /// MODIFY drops every attribute of the column that the statement does not repeat.
+    fn alter(&self, relation: &Relation, ddl: Ddl<'_>) -> Option<Statement> {
+        let table = self.table(relation);
+        match ddl {
+            Ddl::AllowNull(column) => {
+                self.widen(relation, &TableColumn { nullable: true, ..column.clone() }, &column.stored).alter.pop()
+            }
+            Ddl::DropIndex(name) => Some(format!("DROP INDEX {} ON {table}", self.quote(name)).into()),
+            _ => plain_alter(self, relation, ddl),
+        }
+    }
+
     fn widen(&self, relation: &Relation, column: &TableColumn, to: &StoredType) -> Widening {
         let mut has_changed = about(
             relation,

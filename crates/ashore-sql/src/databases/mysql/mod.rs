@@ -8,6 +8,7 @@ mod connect;
 mod dialect;
 mod driver;
 mod feeder;
+mod log;
 mod reader;
 mod replacement;
 mod rights;

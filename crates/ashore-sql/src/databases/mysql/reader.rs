@@ -27,7 +27,7 @@ pub struct MySqlReader {
 }
 
 /// Adds the UTC offset to a `timestamptz` value, which ashore stores as a DATETIME in UTC.
-fn zoned((value, column): (Value, &DbColumn)) -> Value {
+pub(super) fn zoned((value, column): (Value, &DbColumn)) -> Value {
     match (value, column.ty) {
         (Value::Text(text), Some(ColumnType::TimestampTz(_))) if !text.ends_with("+00:00") => {
             Value::Text(text + "+00:00")
@@ -67,8 +67,23 @@ impl Reader for MySqlReader {
         Some(self.monitor.clone())
     }
 
+    async fn share(&mut self) -> Result<()> {
+        self.one("SAVEPOINT shared".into()).await.map(drop)
+    }
+
+    async fn release_locks(&mut self) -> Result<()> {
+        self.one("ROLLBACK TO SAVEPOINT shared".into()).await.map(drop)
+    }
+
+    fn attributes(&self, relation: &Relation) -> Option<Statement> {
+        let sql = "SELECT column_name, '', is_nullable = 'NO' FROM information_schema.columns \
+WHERE table_schema = coalesce(nullif(?, ''), database()) AND table_name = ?";
+        Some(about(relation, sql))
+    }
+
+    /// After a COMMIT, MariaDB would log the savepoint as a transaction, with a GTID of its own.
     async fn end(&mut self) -> bool {
-        self.connection.query_drop("COMMIT").await.is_ok()
+        self.connection.query_drop("ROLLBACK").await.is_ok()
     }
 
     /// InnoDB serves `innodb_trx` from a cache, which it refreshes only when nobody has read it for 100 ms. The answer

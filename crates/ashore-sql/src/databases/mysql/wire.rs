@@ -23,6 +23,7 @@ fn of_code(code: u16, message: &str) -> Error {
         1062 | 1586 => Error::refusal(message).because(Cause::DuplicateKey),
         1216 | 1217 | 1452 | 3776 => Error::refusal(message).because(Cause::MissingParent),
         1044 | 1142 | 1143 => Error::destination(message).because(Cause::Denied),
+        1054 | 1146 => Error::destination(message).because(Cause::Undefined),
         1173 | 3750 => Error::destination(message).because(Cause::NeedsPrimaryKey),
         1205 => Error::transient(message).because(Cause::Locked),
         3819 | 4025 => Error::refusal(format!("a check constraint is broken: {message}")),

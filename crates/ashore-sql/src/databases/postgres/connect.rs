@@ -256,6 +256,10 @@ impl Server for Postgres {
     async fn tables(&self, schema: Option<&str>, wanted: Wanted<'_>) -> Result<Vec<SourceTable>> {
         tables::list(self, schema, wanted).await
     }
+
+    fn log(&self) -> Option<Box<dyn crate::changes::Log>> {
+        Some(Box::new(super::log::PostgresLog::new(self.clone())))
+    }
 }
 
 impl Postgres {

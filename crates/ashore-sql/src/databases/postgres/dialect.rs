@@ -8,7 +8,7 @@ use ashore_core::types::{ColumnType, StoredType};
 use super::catalog::{TABLE, about};
 use super::{bulk, types};
 use crate::catalog::Relation;
-use crate::dialect::{Capabilities, Dialect, IndexKind, Routine, Streaming, Widening, plain_index};
+use crate::dialect::{Capabilities, Ddl, Dialect, IndexKind, Routine, Streaming, Widening, plain_alter, plain_index};
 use crate::dml::{DmlSyntax, Update};
 use crate::driver::Bulk;
 use crate::promote::Renamer;
@@ -235,6 +235,13 @@ impl Dialect for PostgresDialect {
 
     fn check_deferred(&self) -> Option<String> {
         Some("SET CONSTRAINTS ALL IMMEDIATE".to_owned())
+    }
+
+    fn alter(&self, relation: &Relation, ddl: Ddl<'_>) -> Option<Statement> {
+        match ddl {
+            Ddl::AddLabels(column, labels) => Some(super::user_types::add_labels(&column.stored, labels).into()),
+            _ => plain_alter(self, relation, ddl),
+        }
     }
 
     fn widen(&self, relation: &Relation, column: &TableColumn, to: &StoredType) -> Widening {

@@ -8,6 +8,7 @@ mod dialect;
 mod driver;
 mod grants;
 mod legacy_certificate;
+mod log;
 mod passfile;
 mod pending;
 mod publications;

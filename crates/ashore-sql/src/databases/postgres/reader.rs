@@ -171,6 +171,35 @@ impl Reader for PostgresReader {
         self.begin_timeout = begin_timeout;
     }
 
+    async fn share(&mut self) -> Result<()> {
+        self.one("SELECT set_config('idle_in_transaction_session_timeout', '0', true)".into()).await?;
+        self.one("SAVEPOINT shared".into()).await.map(drop)
+    }
+
+    async fn release_locks(&mut self) -> Result<()> {
+        self.one("ROLLBACK TO SAVEPOINT shared".into()).await.map(drop)
+    }
+
+    /// After TRUNCATE or a rewriting ALTER TABLE, an older snapshot sees no rows. The catalog's tables still show it
+    /// the old files and partitions, while the functions give the current ones.
+    async fn check_snapshot(&mut self, relation: &Relation) -> Result<()> {
+        let sql = "WITH RECURSIVE h(id) AS (SELECT to_regclass($1)::oid UNION SELECT inhrelid FROM pg_inherits JOIN h ON inhparent = id) \
+SELECT 1 FROM h LEFT JOIN pg_class c ON c.oid = id WHERE c.oid IS NULL \
+OR c.relfilenode NOT IN (0, coalesce(pg_relation_filenode(id), 0)) \
+OR (c.relkind = 'p' AND id = to_regclass($1) \
+AND ARRAY(SELECT id FROM h ORDER BY 1) <> ARRAY(SELECT relid::oid FROM pg_partition_tree(id) ORDER BY 1))";
+        match self.one(Statement::with_text(sql, [&*PostgresDialect.table(relation)])).await?.rows[..] {
+            [] => Ok(()),
+            _ => Err(Error::transient("it was truncated or altered after the copy's snapshot was taken")),
+        }
+    }
+
+    fn attributes(&self, relation: &Relation) -> Option<Statement> {
+        let sql = "SELECT attname::text, concat(attrelid::int8, '.', attnum), attnotnull FROM pg_attribute \
+WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
+        Some(Statement::with_text(sql, [&*PostgresDialect.table(relation)]))
+    }
+
     async fn end(&mut self) -> bool {
         let has_ended = !self.driver.busy
             || self.start.take().is_some()
@@ -254,6 +283,8 @@ impl Reader for PostgresReader {
                 ty,
                 native: Some(native),
                 is_key: false,
+                id: None,
+                is_required: None,
                 wire,
                 modifier: (wire == oid && row.flag(6)).then_some(modifier),
             }

@@ -47,6 +47,22 @@ pub async fn adopt(driver: &mut dyn Driver, native: &Native, schema: &str) -> Re
     Ok(StoredType { definition: Some(format!("DO {}", literal(&block))), ..stored })
 }
 
+/// A statement that gives an enum, or the enum of an array, the labels that it lacks. Each is put before the label that
+/// follows it in `labels`. It does nothing to any other type.
+pub fn add_labels(stored: &StoredType, labels: &[String]) -> String {
+    let block = format!(
+        "DECLARE own regtype; label text; next text; BEGIN \
+ SELECT oid INTO own FROM pg_type WHERE typtype = 'e' AND to_regtype({}) IN (oid, typarray); \
+ FOREACH label IN ARRAY ARRAY[{}]::text[] LOOP \
+ IF own IS NOT NULL AND NOT EXISTS (SELECT FROM pg_enum WHERE enumtypid = own AND enumlabel = label) THEN \
+ EXECUTE format('ALTER TYPE %s ADD VALUE IF NOT EXISTS %L', own, label) || coalesce(' BEFORE ' || quote_literal(next), ''); \
+ END IF; next := label; END LOOP; END",
+        literal(&stored.base),
+        joined(labels.iter().rev(), ", ", |label| literal(label))
+    );
+    format!("DO {}", literal(&block))
+}
+
 /// A string literal that means the same under either setting of `standard_conforming_strings`.
 pub fn literal(text: &str) -> String {
     format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))

@@ -46,6 +46,9 @@ pub fn translate(error: &tokio_postgres::Error) -> Error {
         "55P03" => error = error.with_kind(ErrorKind::Transient).because(Cause::Locked),
         "42501" if refusal.routine() == Some("check_enable_rls") => error = error.because(Cause::HiddenRows),
         "42501" => error = error.because(Cause::Denied),
+        "42703" | "42P01" => error = error.because(Cause::Undefined),
+        // Another run is reading the replication slot.
+        "55006" if refusal.routine() == Some("ReplicationSlotAcquire") => error = error.with_kind(ErrorKind::Transient),
         "42P16" => error = error.because(Cause::OtherColumns),
         _ => {}
     }

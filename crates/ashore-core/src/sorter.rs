@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::io::{self, BufReader, BufWriter, Cursor, Read, Write};
 use std::ops::Range;
 
-use ashore_core::spill::SpillFile;
+use crate::spill::SpillFile;
 
 /// A record's number, and the start and the end of its bytes in `Sorter::bytes`.
 type Entry = (u64, u32, u32);
