@@ -96,7 +96,7 @@ impl Store for DuckDbStore {
         let database = unchanged.unwrap_or_else(|| {
             loop {
                 match open("READ_WRITE") {
-                    Err(_) if start.elapsed() < Duration::from_secs(10) => {
+                    Err(_) if start.elapsed() < Duration::from_secs(120) => {
                         std::thread::sleep(Duration::from_millis(20))
                     }
                     result => break result.unwrap(),

@@ -90,24 +90,26 @@ WHERE table_schema = coalesce(nullif(?, ''), database()) AND table_name = ?";
     /// is fresh if it shows this very query. A read-only server is assumed to be a replica, which does not see the
     /// primary's transactions.
     async fn open_transactions(&mut self) -> Result<OpenTransactions> {
-        for _ in 0..5 {
+        for attempt in 1..=8 {
             let nonce = new_id();
             let sql = format!(
                 "SELECT /* {nonce} */ concat(trx_mysql_thread_id, ' ', trx_started), \
-                 trx_mysql_thread_id = connection_id() AND trx_query LIKE '%{nonce}%' AND NOT @@read_only, \
-                 trx_is_read_only OR trx_autocommit_non_locking FROM information_schema.innodb_trx"
+                 trx_mysql_thread_id = connection_id() AND trx_query LIKE '%{nonce}%', \
+                 trx_is_read_only OR trx_autocommit_non_locking, @@read_only <> 0 FROM information_schema.innodb_trx"
             );
-            let rows = match self.connection.query::<(String, Option<bool>, bool), _>(sql).await {
+            let rows = match self.connection.query::<(String, Option<bool>, bool, bool), _>(sql).await {
+                Ok(rows) if rows.iter().any(|(.., is_replica)| *is_replica) => break,
                 Ok(rows) => rows,
                 Err(error) if translate(&error).kind() == ErrorKind::Transient => return Err(translate(&error)),
                 // The query needs the PROCESS privilege.
                 Err(_) => break,
             };
-            if rows.iter().any(|(_, is_fresh, _)| *is_fresh == Some(true)) {
-                let writers = rows.into_iter().filter(|(.., only_reads)| !only_reads);
+            if rows.iter().any(|(_, is_fresh, ..)| *is_fresh == Some(true)) {
+                let writers = rows.into_iter().filter(|(_, _, only_reads, _)| !only_reads);
                 return Ok(OpenTransactions::Listed(writers.map(|(id, ..)| id).collect()));
             }
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(105..200))).await;
+            // Other runs may be asking too, so the pauses grow.
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(105..200 * attempt))).await;
         }
         Ok(OpenTransactions::Hidden)
     }
