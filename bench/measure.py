@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import apis
 import chart
 import growth
 import on_others as others
@@ -20,7 +21,7 @@ Group = Callable[[Bench], list[Contender]]
 CHARTED: list[Group] = [postgres.parquet, postgres.csv, postgres.postgres, postgres.upsert, postgres.windows]
 CHARTED += [postgres.idle, others.sqlite, others.mariadb, others.duckdb]
 MORE: list[Group] = [postgres.frame, postgres.transform, postgres.deduplicate, others.delta]
-MORE += [replicas.changes, replicas.follow]
+MORE += [replicas.changes, replicas.follow, apis.api]
 GROWING: list[Group] = [growth.rows, growth.files, growth.windows, growth.columns, growth.models]
 GROUPS = {group.__name__: group for group in CHARTED + MORE} | {f"more-{group.__name__}": group for group in GROWING}
 

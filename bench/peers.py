@@ -1,7 +1,7 @@
 """Loads the Postgres table `t` from Python: peers.py CLOCK TOOL SOURCE URL [KEY].
 
-SOURCE is a Parquet file, a CSV file, a database's URL, or `polars:` and a Parquet file for a frame. The file CLOCK gets
-the seconds from the first read to the commit, which leaves out starting Python, imports and making a frame.
+SOURCE is a Parquet file, a CSV file, the URL of a database or an API, or `polars:` and a Parquet file for a frame. The
+file CLOCK gets the seconds from the first read to the commit, without starting Python, imports and making a frame.
 """
 
 import os
@@ -76,12 +76,34 @@ def with_adbc(source: Any, url: str) -> Callable[[], object]:
     return copy if is_database(source) else lambda: ingest(batches(source))
 
 
-def with_dlt(source: Any, url: str, key: str | None = None) -> Callable[[], object]:
+def dlt_pipeline(url: str) -> Callable[..., None]:
     os.environ["RUNTIME__DLTHUB_TELEMETRY"] = "false"
     os.environ["RUNTIME__LOG_LEVEL"] = "ERROR"
     # It loads files side by side.
     os.environ["DATA_WRITER__FILE_MAX_ITEMS"] = "250000"
     import dlt
+
+    def run(rows: Any, **options: Any) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            destination = dlt.destinations.postgres(url)
+            pipeline = dlt.pipeline("bench", pipelines_dir=folder, destination=destination, dataset_name="public")
+            pipeline.run(rows, **options)
+
+    return run
+
+
+def with_dlt_api(source: str, url: str) -> Callable[[], object]:
+    run = dlt_pipeline(url)
+    from dlt.sources.rest_api import rest_api_source
+
+    endpoint = {"path": "0", "data_selector": "data", "paginator": {"type": "json_link", "next_url_path": "next"}}
+    orders = {"name": "t", "endpoint": endpoint, "primary_key": "id", "write_disposition": "merge"}
+    config: Any = {"client": {"base_url": source}, "resources": [orders]}
+    return lambda: run(rest_api_source(config), loader_file_format="csv")
+
+
+def with_dlt(source: Any, url: str, key: str | None = None) -> Callable[[], object]:
+    run = dlt_pipeline(url)
     from dlt.sources.sql_database import sql_table
 
     def load() -> None:
@@ -90,10 +112,7 @@ def with_dlt(source: Any, url: str, key: str | None = None) -> Callable[[], obje
         else:
             rows = (batch for batch in batches(source))
         merge: dict[str, Any] = {"primary_key": key, "write_disposition": "merge"} if key else {}
-        with tempfile.TemporaryDirectory() as folder:
-            destination = dlt.destinations.postgres(url)
-            pipeline = dlt.pipeline("bench", pipelines_dir=folder, destination=destination, dataset_name="public")
-            pipeline.run(rows, table_name="t", loader_file_format="parquet", **merge)
+        run(rows, table_name="t", loader_file_format="parquet", **merge)
 
     return load
 

@@ -44,7 +44,8 @@ def changes(bench: Bench) -> list[Contender]:
 
     def subscribe() -> None:
         start_over(*fill, "create publication p for table t")
-        TARGET.sql(*KEYED, f"create subscription s connection '{APP.url}' publication p")
+        subscription = f"create subscription s connection '{APP.url}' publication p"
+        TARGET.sql("set client_min_messages = warning", *KEYED, subscription)
         TARGET.sql(wait_until("select bool_and(srsubstate = 'r') from pg_subscription_rel"))
         TARGET.sql("alter subscription s disable")
         APP.sql(wait_until("select not bool_or(active) from pg_replication_slots"))

@@ -10,6 +10,7 @@ from ashore._values import PLAIN, Spelt, settled, spelt
 
 _MOST_ROWS = 8192
 _MOST_BYTES = 4 << 20
+_MOST_DEPTH = 128
 # The native module's name for the column with each dict's keys that are None. An upsert tells those from missing ones.
 _NULL_KEYS = "__ashore_null_keys"
 
@@ -85,7 +86,22 @@ class _Dicts:
     def _bad(self, row: int, name: object, why: object) -> BadRowError:
         return BadRowError(f"dict {self.before + row + 1}, key {name!r}: {why}")
 
-    def add(self, row: Mapping[Any, Any]) -> None:
+    def _flat(self, row: Mapping[Any, Any]) -> dict[Any, Any]:
+        """The row with a key `a__b` for the key `b` of a dict under `a`."""
+        flat = {}
+        rest = [(name, value, 0) for name, value in reversed(list(row.items()))]
+        while rest:
+            name, value, depth = rest.pop()
+            if name in flat or depth > _MOST_DEPTH:
+                raise self._bad(self.rows, name, "it is there twice" if name in flat else "it is nested too deeply")
+            if isinstance(value, Mapping) and value:
+                rest += [(f"{name}__{key}", item, depth + 1) for key, item in reversed(list(value.items()))]
+            else:
+                flat[name] = None if isinstance(value, Mapping) else value
+        return flat
+
+    def add(self, row: Mapping[Any, Any], flatten: bool) -> None:
+        row = self._flat(row) if flatten else row
         null_keys = ""
         for name, value in row.items():
             if (values := self.columns.get(name)) is None:
@@ -145,11 +161,11 @@ def _items(data: Any) -> Iterator[Any]:
         yield from item if isinstance(item, list) else [item]
 
 
-def frames(data: object) -> Generator[object, None, None]:
+def frames(data: object, flatten: bool) -> Generator[object, None, None]:
     dicts = _Dicts()
     for item in _items(data):
         if type(item) is dict or (isinstance(item, Mapping) and not is_frame(item)):
-            dicts.add(item)
+            dicts.add(item, flatten)
             if dicts.is_full():
                 yield from dicts.take()
         elif is_frame(item):

@@ -52,11 +52,13 @@ class Host:
         while self._open:
             self._open.popitem()[1].close()
 
-    def open(self, name: str, folder: str, bounds: list[tuple[str, str] | None], zone: str | None) -> int:
+    def open(
+        self, name: str, folder: str, bounds: list[tuple[str, str] | None], zone: str | None, flatten: bool
+    ) -> int:
         function = self._functions[name] if name in self._functions else _imported(name, folder)
         since, until = (bound(*own, zone) if own else None for own in bounds)
         self._opened += 1
-        self._open[self._opened] = frames(function(since, until))
+        self._open[self._opened] = frames(function(since, until), flatten)
         return self._opened
 
     def next(self, number: int) -> object:

@@ -106,6 +106,7 @@ class Target:
     keys_include_partitions: bool = False
     write_mode: WriteMode | str = WriteMode.APPEND
     soft_delete: bool = False
+    child_tables: bool = False
     replace_by_watermark: bool = False
     scd2_effective_column: str | None = None
     scd2_track: Names | None = None

@@ -1,7 +1,7 @@
 """What a run did. The names are those of the command's JSON summary."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -32,6 +32,7 @@ class Result:
     loads: Loads
     rows: Rows
     seconds: float
+    child_tables: Mapping[str, Rows] = field(default_factory=dict, hash=False)
     route: str | None = None
     notices: tuple[str, ...] = ()
     error: str | None = None
@@ -55,6 +56,7 @@ class Report:
 def report_of(summary: dict[str, Any]) -> Report:
     def result(own: dict[str, Any]) -> Result:
         own |= {"loads": Loads(**own["loads"]), "rows": Rows(**own["rows"]), "notices": tuple(own["notices"])}
+        own["child_tables"] = {table: Rows(**rows) for table, rows in own.get("child_tables", {}).items()}
         return Result(**own)
 
     return Report(run_id=summary["run_id"], models=tuple(map(result, summary["models"])))

@@ -177,12 +177,18 @@ def test_the_index_lists_each_page():
 
 
 @pytest.mark.parametrize("page", pages_with("console"))
-def test_the_page_shows_real_output(monkeypatch, page):
+def test_the_page_shows_real_output(request, monkeypatch, page):
     if page == "guides/live-copy.md":
         server = os.environ["ASHORE_TEST_PUBLISHER_URL"]
         subprocess.run(["psql", "-Xq", server, "-c", "CREATE DATABASE live_copy"], check=True)
         monkeypatch.setenv("APP_URL", server.rsplit("/", 1)[0] + "/live_copy")
-    done = follow(page)
+    if page == "guides/api.md":
+        command = [sys.executable, ROOT / "examples/api/shop.py", "0"]
+        shop = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+        request.addfinalizer(shop.kill)
+        monkeypatch.setenv("SHOP_URL", f"http://127.0.0.1:{shop.stdout.readline().strip()}")
+        monkeypatch.setenv("SHOP_TOKEN", "letmein")
+    done = [(step, re.sub(r"(?<=http://127.0.0.1:)\d+", "8765", out), status) for step, out, status in follow(page)]
     if os.environ.get("INSTA_UPDATE") == "always":
         text = PAGES[page].read_text()
         for step, output, _ in reversed(done):
@@ -202,6 +208,9 @@ def test_yaml_passes_check(monkeypatch, page):
         monkeypatch.setenv(variable, f"sqlite:{variable}")
     if page == "guides/live-copy.md":
         monkeypatch.setenv("APP_URL", "postgres://127.0.0.1/app")
+    monkeypatch.setenv("SHOP_URL", "http://127.0.0.1")
+    monkeypatch.setenv("SHOP_TOKEN", "dummy")
+    write("tap.json", "{}")
     for block in blocks(page):
         if block["language"] != "yaml":
             continue

@@ -55,6 +55,8 @@ def test_a_dlt_resource_loads(db, monkeypatch, tmp_path):
 
     assert ashore.load(pages(), db.url, "t").rows.inserted == 3
     assert db.rows() == [(1,), (2,), (3,)]
+    ashore.load(dlt.resource([{"id": 1, "tags": ["a"]}], name="r"), db.url, "r", child_tables=True)
+    assert db.sql("SELECT value FROM r__tags") == [("a",)]
 
 
 @everywhere
@@ -372,3 +374,19 @@ def test_pandas_periods_are_their_first_days_and_intervals_keep_their_ends(db):
                 span == ['{"left": 0, "right": 5, "closed": "right"}', '{"left": 5, "right": 9, "closed": "right"}'][at]
             )
         assert len(db.rows(table)) == 2
+
+
+def test_nested_dicts_become_columns_and_lists_tables(db):
+    def orders(*skus):
+        yield [{"id": 1, "to": {"city": "Lund"}, "items": [{"sku": sku, "price": Decimal("0.10")} for sku in skus]}]
+
+    for skus in ["ab", "c", ""]:
+        result = ashore.load(orders(*skus), db.url, "t", mode="upsert", keys=["id"], child_tables=True)
+        assert db.sql("SELECT sku FROM t__items JOIN t ON t.__id = __parent_id ORDER BY 1") == [(sku,) for sku in skus]
+    assert [rows.deleted for rows in result.child_tables.values()] == [1]
+    for table, rows in [("dicts", orders("a")), ("frame", pl.DataFrame([{"to": {"city": "Lund"}}]))]:
+        ashore.load(rows, db.url, table, flatten=True)
+        assert db.sql(f"SELECT to__city FROM {table}") == [("Lund",)]
+    ashore.load([{"id": 1, "to": {"zip": 1}}, {"id": 2, "to": {"zip": 2}}], db.url, "u", flatten=True, keys=["id"])
+    ashore.load([{"id": 1, "to": None}, {"id": 2}], db.url, "u", flatten=True, mode="upsert", keys=["id"])
+    assert db.sql("SELECT * FROM u ORDER BY id") == [(1, None), (2, 2)]

@@ -67,16 +67,7 @@ impl Output {
             self.log.error(Some(&report.model), error);
         }
         let rows = report.rows;
-        let counts = [
-            (rows.read, "read"),
-            (rows.inserted, "inserted"),
-            (rows.updated, "updated"),
-            (rows.deleted, "deleted"),
-            (rows.rejected, "rejected"),
-        ];
-        let counts = counts.iter().enumerate().filter(|(at, (count, _))| *at < 2 || *count > 0);
-        let counts =
-            counts.map(|(_, (count, what))| format!("{} {what}", HumanCount(*count))).collect::<Vec<_>>().join(", ");
+        let counts = row_counts(rows);
         let loads = counted(report.loads.applied, "load");
         let route = report.route.as_deref().unwrap_or_default();
         let applied =
@@ -93,6 +84,10 @@ impl Output {
         self.log.write(Level::Info, Some(&report.model), &summary, fields);
         if !self.json && (self.log.level <= Level::Info || report.status == Status::Failed) {
             out(format_args!("{}: {summary}", title(&report.model, &report.table)));
+            report
+                .child_tables
+                .iter()
+                .for_each(|(table, rows)| out(format_args!("  {}: {}", title(table, table), row_counts(*rows))));
         }
     }
 
@@ -238,4 +233,16 @@ fn plan_lines(model: &ModelPlan) -> Vec<String> {
 /// An error as an entry of `errors` in the JSON output.
 pub fn in_parts(error: &Error) -> serde_json::Value {
     json!({"message": error.message(), "hint": error.hint(), "place": error.place()})
+}
+
+fn row_counts(rows: ashore::Rows) -> String {
+    let counts = [
+        (rows.read, "read"),
+        (rows.inserted, "inserted"),
+        (rows.updated, "updated"),
+        (rows.deleted, "deleted"),
+        (rows.rejected, "rejected"),
+    ];
+    let counts = counts.iter().enumerate().filter(|(at, (count, _))| *at < 2 || *count > 0);
+    Vec::from_iter(counts.map(|(_, (count, what))| format!("{} {what}", HumanCount(*count)))).join(", ")
 }

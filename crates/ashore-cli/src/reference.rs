@@ -75,6 +75,7 @@ fn anchor(section: &Section) -> String {
 fn in_words(kind: &Kind) -> String {
     match kind {
         Kind::Text => "text".to_owned(),
+        Kind::Json => "any value".to_owned(),
         Kind::Boolean => "true or false".to_owned(),
         Kind::Number => "number".to_owned(),
         Kind::Word(words) => Vec::from_iter(words.iter().map(|word| format!("`{word}`"))).join(", "),
@@ -103,6 +104,7 @@ fn shape(kind: &Kind) -> Value {
     let any_case = |word: &&str| String::from_iter(word.chars().map(|c| format!("[{c}{}]", c.to_ascii_uppercase())));
     let spelt = |words: &[&str]| format!("\\$\\{{|^({})$", Vec::from_iter(words.iter().map(any_case)).join("|"));
     match kind {
+        Kind::Json => json!({}),
         Kind::Text => json!({"type": ["string", "number", "boolean", "null"]}),
         Kind::Boolean => json!({"type": ["boolean", "string", "null"], "pattern": spelt(&["true", "false"])}),
         Kind::Number => json!({"type": ["integer", "string", "null"], "pattern": "\\$\\{|^[0-9]+$"}),

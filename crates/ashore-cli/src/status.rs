@@ -39,6 +39,7 @@ pub fn lines(model: &ModelStatus, title: &str) -> Vec<String> {
     let more = model.windows.len().checked_sub(10).filter(|more| *more > 0).map(|more| format!("and {more} more"));
     add("gaps", stretches.take(10).chain(more).collect());
     add("watermark", model.watermark.iter().map(|(column, value)| format!("{column} = {value}")).collect());
+    add("children", model.child_tables.clone());
     if let Some(changes) = &model.changes {
         let as_of = changes.as_of.get(..19).unwrap_or(&changes.as_of);
         let log = changes.lag_bytes.map(|bytes| format!(" and {} of log", HumanBytes(bytes))).unwrap_or_default();

@@ -22,10 +22,12 @@ pub fn reads_changes(model: &Model) -> bool {
     model.source.database().is_some_and(|input| input.changes)
 }
 
-/// Whether the model needs a key, and takes that of its source table since it names none.
+/// Whether the model needs a key, and takes that of its source table or stream since it names none.
 pub fn takes_source_key(model: &Model) -> bool {
     let is_of_tables = model.source.database().is_some_and(|input| !matches!(input.rows, DatabaseRows::Query(_)));
-    is_of_tables && matches_keys(&model.target) && key_columns(&model.target).is_empty()
+    (is_of_tables || matches!(model.source, Input::Singer(_)))
+        && matches_keys(&model.target)
+        && key_columns(&model.target).is_empty()
 }
 
 /// Whether each load replaces one window.
@@ -79,18 +81,18 @@ pub fn load_id(model: &Model) -> Option<&str> {
         Input::Files(files) => files.load_id.as_deref(),
         Input::Arrow(input) => input.load_id.as_deref(),
         Input::Function(function) => function.load_id.as_deref(),
-        Input::Database(_) => None,
+        Input::Database(_) | Input::Api(_) | Input::Singer(_) => None,
     }
 }
 
-/// Whether the source is a function that is told which rows are due.
+/// Whether the source is a function or an API that is told which rows are due, and that gives them before the load begins.
 pub fn calls_function(model: &Model) -> bool {
-    matches!(&model.source, Input::Function(function) if !function.is_given)
+    matches!(&model.source, Input::Function(function) if !function.is_given) || model.source.api().is_some()
 }
 
 /// Whether the source can be asked for the rows of a window, or for those after a watermark.
 pub fn is_queryable(model: &Model) -> bool {
-    calls_function(model) || matches!(model.source, Input::Database(_))
+    calls_function(model) || matches!(model.source, Input::Database(_) | Input::Singer(_))
 }
 
 /// The key's columns, as the user spelt them.

@@ -7,6 +7,8 @@ use crate::resolve::Resolved;
 /// One table that takes the place of another.
 #[derive(Debug, Clone)]
 pub struct Promotion {
+    /// Whether it is a child table. If there is no table to take its place, it only gives that place up.
+    pub is_child: bool,
     pub live: Resolved,
     /// The table that is to become live. `None` in a rollback, which restores the `kept` table.
     pub from: Option<Resolved>,

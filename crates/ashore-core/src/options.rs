@@ -26,6 +26,8 @@ impl Section {
 
 #[derive(Clone, Copy)]
 pub enum Kind {
+    /// Any JSON value.
+    Json,
     Text,
     Boolean,
     Number,

@@ -15,10 +15,18 @@ pub const CREATED_AT: &str = "__created_at";
 pub const UPDATED_AT: &str = "__updated_at";
 pub const UPDATED_BY: &str = "__updated_by";
 pub const RUN_ID: &str = "__dataflow_run_id";
+pub const ID: &str = "__id";
+/// A hash of a root row's lists.
+pub const CHILDREN: &str = "__children";
+pub const PARENT_ID: &str = "__parent_id";
+pub const ROOT_ID: &str = "__root_id";
+pub const INDEX: &str = "__index";
 
 pub const FILE: [&str; 3] = [FILE_NAME, FILE_PATH, FILE_MODIFIED];
 pub const SCD2: [&str; 3] = [VALID_FROM, VALID_TO, IS_CURRENT];
 pub const CHANGE: [&str; 3] = [OP, POSITION, COMMITTED_AT];
+pub const ROOT: [&str; 2] = [ID, CHILDREN];
+pub const CHILD: [&str; 4] = [ID, PARENT_ID, ROOT_ID, INDEX];
 pub const AUDIT: [&str; 4] = [CREATED_AT, UPDATED_AT, UPDATED_BY, RUN_ID];
 
 /// The system columns that this model's table gets.
@@ -32,6 +40,8 @@ pub fn columns(model: &crate::model::Model) -> Vec<&'static str> {
         (is_scd2, &SCD2),
         (model.target.soft_delete, &[DELETED_AT]),
         (logs_changes, &CHANGE),
+        (model.target.child_tables, &ROOT),
+        (model.target.is_child, &CHILD),
         (transform.audit_columns, &AUDIT),
     ];
     groups.into_iter().filter(|(is_on, _)| *is_on).flat_map(|(_, names)| names).copied().collect()

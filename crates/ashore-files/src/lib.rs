@@ -18,13 +18,18 @@ mod notation;
 mod open;
 mod partitions;
 mod projection;
+mod records;
 mod remote;
 mod settings;
 mod source;
 mod text;
 mod typed;
+mod web;
 mod workbook;
 
 pub use compare::{Usage, is_on_disk};
+pub use json::entries as json_entries;
+pub use records::{RecordWriter, Records};
 pub use settings::{has_effect, problems};
 pub use source::FileSource;
+pub use typed::flattened;

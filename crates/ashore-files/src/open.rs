@@ -72,6 +72,8 @@ pub struct Opener {
     /// The zip archive that was opened last, so that its list of members is read only once for all of them.
     last_archive: Mutex<Option<(File, Archive)>>,
     copies: Copies,
+    /// Set if the source is an HTTP URL.
+    pub web: Option<crate::web::WebFile>,
 }
 
 impl Opener {
@@ -81,12 +83,14 @@ impl Opener {
             last_workbook: Mutex::default(),
             last_archive: Mutex::default(),
             copies: Copies::default(),
+            web: None,
         }
     }
 
     pub fn content(&self, file: &File) -> Result<Content> {
         match archive::split(file) {
             Some((archive, member)) => self.copies.get(file, || self.unpack(archive, member)),
+            None if let Some(web) = &self.web => web.content(),
             None => remote::open(file, &self.copies).unwrap_or_else(|| Content::open(&file.location, &file.label)),
         }
     }

@@ -30,7 +30,8 @@ pub fn of_input(error: Error) -> Error {
 /// The URL and the tag of an object, from its location `URL#TAG`. The tag changes whenever the object is written.
 /// `None` for a file on disk.
 fn parts(file: &File) -> Option<(&str, Option<&str>)> {
-    let (url, tag) = file.location.to_str().filter(|text| is_remote(text))?.rsplit_once('#')?;
+    let (url, tag) =
+        file.location.to_str().filter(|text| is_remote(text) || ashore_store::web::is_web(text))?.rsplit_once('#')?;
     Some((url, Some(tag).filter(|tag| !tag.is_empty())))
 }
 

@@ -19,6 +19,8 @@ pub struct Settings {
     pub format: Option<Format>,
     /// Whether a record that cannot be read is a row with a fault, and not an error.
     pub tolerates: bool,
+    /// Whether the records are known to be rows, so that a single one is not taken for a document.
+    pub has_only_rows: bool,
     pub options: ReadOptions,
     pub delimiter: Option<String>,
     pub quote: Option<u8>,
@@ -53,6 +55,7 @@ impl Settings {
             naming,
             format: files.format,
             tolerates,
+            has_only_rows: false,
             options: options.clone(),
             delimiter: read(&mut found, "delimiter", &options.delimiter, delimiter),
             quote: read(&mut found, "quote", &options.quote, optional_character).unwrap_or(Some(b'"')),

@@ -8,6 +8,7 @@ use ashore_core::secret::redact;
 use ashore_core::source::{Change, Depth, Folders, Item, Listing, Part, ReadRequest, Shape, Source, Wanted};
 use ashore_core::state::{Cursor, Detected, FileDetails, FileMark};
 use ashore_core::{Error, Result, blocking};
+use ashore_store::web::is_web;
 use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tokio::sync::{OnceCell, oneshot};
@@ -20,6 +21,7 @@ use crate::notation::{KnownFormats, ValueNormalizer};
 use crate::open::{Entry, Opened, Opener, Reader};
 use crate::projection::Projection;
 use crate::settings::Settings;
+use crate::web::WebFile;
 use crate::{describe, listing, remote, text, typed};
 
 /// The `earlier_hashes` of a file that has grown since the mark `old`, newest first.
@@ -53,13 +55,22 @@ impl FileSource {
                 Some(_) => folder.to_owned(),
             };
         }
-        let opener = Arc::new(Opener::new(Settings::new(&spec, naming, usage.tolerates)?));
+        let mut opener = Opener::new(Settings::new(&spec, naming, usage.tolerates)?);
+        opener.web = is_web(&spec.path).then(|| WebFile::new(&spec.path));
+        let opener = Arc::new(opener);
         Ok(Self { spec, usage, opener, spooled: OnceCell::new(), due: Mutex::new([].into()) })
+    }
+
+    pub(crate) fn of_records(spec: Files, naming: Naming, usage: Usage, content: Content) -> Result<Self> {
+        let mut settings = Settings::new(&spec, naming, usage.tolerates)?;
+        settings.has_only_rows = true;
+        let spooled = OnceCell::new_with(Some((vec![Entry::Spooled(content)], Vec::new())));
+        Ok(Self { spec, usage, opener: Arc::new(Opener::new(settings)), spooled, due: Mutex::new([].into()) })
     }
 
     /// Whether the source is neither a pipe nor in an object store.
     pub fn is_on_disk(&self) -> bool {
-        !self.is_pipe() && remote::url(&self.spec).is_none()
+        !self.is_pipe() && remote::url(&self.spec).is_none() && self.opener.web.is_none()
     }
 
     fn is_pipe(&self) -> bool {
@@ -118,6 +129,7 @@ impl Source for FileSource {
         let earliest = folders(&dates);
         let last_folder = dates.iter().copied().max();
         let (listing, moves) = blocking(move || {
+            opener.web.iter().try_for_each(|web| web.list(&known))?;
             let mut listing = listing::list(&spec, &opener, earliest)?;
             if listing.is_glob && listing.files.is_empty() {
                 let message = format!("no file matches {}", redact(&spec.path));

@@ -362,6 +362,11 @@ impl contract::Lake for LakeDestination {
         self.on(table, |lake, table| Ok(lake.location(&lake.name_of(table), &*lake.open(&lake.name_of(table))?))).await
     }
 
+    async fn own_folder(&self, table: &Resolved) -> Result<String> {
+        self.on(table, |lake, table| Ok(lake.open(&lake.name_of(table))?.folder().join(crate::table::OWN).to_string()))
+            .await
+    }
+
     async fn open(&self, table: &Resolved) -> Result<Option<OpenTable>> {
         self.on(table, |lake, table| {
             let name = lake.name_of(table);

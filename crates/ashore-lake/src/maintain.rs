@@ -52,9 +52,12 @@ fn steps(lake: &Lake, table: &Resolved, targets: &[Target], how: &Maintenance, r
     let snapshot = lake.snapshot(table)?;
     let Some(mut unused) = snapshot.table.expire(cutoff, how.dry_run, report)? else { return Ok(()) };
     let ledgers = snapshot.state.earlier.iter().chain([&snapshot.state.number]).map(|number| state::file_name(*number));
-    let needed: HashSet<_> = ledgers.chain(snapshot.state.owed_rejects.iter().cloned()).collect();
-    let is_numbered =
-        |name: &str| ["state-", "rejects-", "shared-"].iter().any(|start| name.starts_with(&format!("{OWN}/{start}")));
+    let last_loads = snapshot.state.models.values().filter_map(|model| model.progress.child_tables.last_load.as_ref());
+    let lists = last_loads.map(|(id, _)| format!("{OWN}/{}", ashore_core::state::lists_file(id)));
+    let needed: HashSet<_> = ledgers.chain(snapshot.state.owed_rejects.iter().cloned()).chain(lists).collect();
+    let is_numbered = |name: &str| {
+        ["state-", "rejects-", "shared-", "lists-"].iter().any(|start| name.starts_with(&format!("{OWN}/{start}")))
+    };
     let own = snapshot.table.folder().list(OWN)?.into_iter();
     unused.extend(
         own.filter(|it| it.modified < cutoff && is_numbered(&it.name) && !needed.contains(&it.name)).map(|it| it.name),

@@ -83,7 +83,7 @@ fn without_types(records: &RecordBatch, untyped: &[usize]) -> Result<RecordBatch
 pub fn open(host: &Host, call: Call) -> Result<Frames> {
     let Call { function, bounds, zone } = call;
     let bounds = Vec::from(bounds.map(|bound| bound.map(|(text, ty)| (text, ty.to_string()))));
-    let arguments = (function.name, function.folder.into_os_string(), bounds, zone);
+    let arguments = (function.name, function.folder.into_os_string(), bounds, zone, function.flattens);
     let number: usize = host.ask(move |object| object.call_method1("open", arguments)?.extract())?;
     let host = host.clone();
     let mut current = None::<(ArrowArrayStreamReader, Vec<usize>)>;

@@ -250,6 +250,12 @@ pub trait Dialect: DmlSyntax {
         Ok(None)
     }
 
+    /// What must run before a transaction's first DELETE from a table with a unique index, if it may also add rows.
+    /// `column` is one that can be written.
+    fn prepare_to_delete(&self, _table: &str, _column: &str) -> Option<String> {
+        None
+    }
+
     /// Renames the table aliases in SQL that ashore has generated, if the database could mistake an alias for a column
     /// of the same name.
     fn disambiguate_aliases(&self, sql: String) -> String {

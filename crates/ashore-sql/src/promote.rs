@@ -91,6 +91,11 @@ impl Swap<'_> {
         if self.promotion.from.is_some() { &self.third } else { &self.kept }
     }
 
+    /// Whether no table takes the place of the live one.
+    fn retires(&self) -> bool {
+        self.promotion.is_child && !self.incoming().exists()
+    }
+
     /// The renames as `[from, to]`, in an order in which each new name is free.
     fn moves(&self) -> Vec<[&Slot; 2]> {
         let first = self.promotion.from.is_none().then_some([&self.kept, &self.third]);
@@ -106,6 +111,7 @@ impl Swap<'_> {
             |slot: &Slot| slot.snapshot.continuity == Continuity::Intact && !slot.snapshot.head.identity.is_empty();
         let neighbours = [live, new].map(|slot| slot.snapshot.neighbours(&slot.entry)).concat();
         let (message, hint) = match self.promotion.from {
+            _ if self.retires() && (!kept.exists() || is_ours(kept)) => return None,
             None if !new.exists() || !is_ours(new) => {
                 (format!("no promotion has kept a table for {table}"), "promote one first")
             }
@@ -216,7 +222,7 @@ async fn attempt(
         if *passed != versions {
             swap.check(driver, dialect).await?;
         }
-        if swap.live.exists() {
+        if swap.live.exists() && !swap.retires() {
             let mut own = renamer.dependents(driver, &swap.live.relation, &swap.incoming().relation).await?;
             if swap.promotion.from.is_some() {
                 own.obstacles.extend(own.constraints);
@@ -248,7 +254,8 @@ async fn attempt(
             driver.one(format!("DROP TABLE {}", dialect.table(&swap.kept.relation)).into()).await?;
         }
         for [from, to] in swap.moves() {
-            if swap.live.exists() || from.relation != swap.live.relation {
+            let is_there = if from.relation == swap.live.relation { swap.live.exists() } else { !swap.retires() };
+            if is_there {
                 renamer.rename(driver, &from.relation, &to.relation).await?;
             }
         }
@@ -256,6 +263,7 @@ async fn attempt(
         driver.run(&state).await?;
         let old = if swap.live.exists() { format!(", and the old table is {kept}") } else { String::new() };
         notices.push(match &swap.promotion.from {
+            _ if swap.retires() => format!("{live} has no successor{old}"),
             None if swap.live.exists() => format!("{live} and {kept} have changed places"),
             from => format!("{} is now {live}{old}", from.as_ref().unwrap_or(&kept)),
         });

@@ -82,6 +82,7 @@ pub fn choose(dialect: &dyn Dialect, write: &TableWrite, facts: &TableFacts) -> 
             write.isolates_bad_rows && !capabilities.has_savepoints,
             "the rows that the database refuses are looked for there",
         ),
+        (write.root.is_some(), "the rows follow what becomes of their roots"),
         (write.is_joint && landing != Landing::Create, "the table commits together with others"),
     ];
     let needed = needs_staging(dialect, write, facts, landing).or(first_that_applies(reasons));

@@ -6,6 +6,7 @@ mod bucket;
 mod folder;
 pub mod http;
 mod transfer;
+pub mod web;
 
 use std::sync::OnceLock;
 

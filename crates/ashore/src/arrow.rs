@@ -30,6 +30,15 @@ impl ArrowSource {
     pub fn new(input: ArrowInput, style: Naming) -> Self {
         Self { input, style }
     }
+
+    fn flat_schema(&self) -> Result<arrow_schema::SchemaRef> {
+        Ok(flat(RecordBatch::new_empty(self.input.schema().clone()), self.style)?.schema())
+    }
+}
+
+/// The batch, with its structs flattened if names are paths.
+pub fn flat(records: RecordBatch, style: Naming) -> Result<RecordBatch> {
+    if style.has_paths { ashore_files::flattened(&records) } else { Ok(records) }
 }
 
 /// The position in the schema of each of these columns.
@@ -58,8 +67,8 @@ impl Source for ArrowSource {
     }
 
     async fn describe(&self, _request: &ReadRequest, _depth: Depth) -> Result<Shape> {
-        let columns =
-            self.input.schema().fields().iter().map(|field| Ok((field.name().clone(), ColumnType::from_arrow(field)?)));
+        let schema = self.flat_schema()?;
+        let columns = schema.fields().iter().map(|field| Ok((field.name().clone(), ColumnType::from_arrow(field)?)));
         let mut shape = Shape::default();
         shape.add(LABEL, true, self.style, columns.collect::<Result<Vec<_>>>()?)?;
         // A stream cannot be read twice, so the first batch decides whether a column has long decimals.
@@ -67,8 +76,9 @@ impl Source for ArrowSource {
             matches!(column.ty, Some(ColumnType::Numeric | ColumnType::Decimal { precision: 16.., .. }))
         };
         let input = self.input.clone();
+        let style = self.style;
         if shape.columns.iter().any(is_wide)
-            && let Some(first) = blocking(move || Ok(input.peek())).await?
+            && let Some(first) = blocking(move || input.peek().map(|first| flat(first, style)).transpose()).await?
         {
             for (column, (field, array)) in
                 shape.columns.iter_mut().zip(first.schema_ref().fields().iter().zip(first.columns()))
@@ -88,7 +98,11 @@ impl Source for ArrowSource {
         _label: &str,
     ) -> BoxStream<'static, Result<Item>> {
         let schema = self.input.schema().clone();
-        let places = places(&schema, columns, self.style);
+        let style = self.style;
+        let places = match self.flat_schema() {
+            Ok(flat) => places(&flat, columns, style),
+            Err(error) => return stream::iter([Err(error)]).boxed(),
+        };
         let Some(reader) = self.input.take() else {
             let error = Error::input(format!("{LABEL} has already been read"))
                 .with_hint("make a new `ArrowInput` for each run");
@@ -107,7 +121,7 @@ impl Source for ArrowSource {
             if !records.schema_ref().fields().iter().map(|f| f.name()).eq(schema.fields().iter().map(|f| f.name())) {
                 return Err(Error::input(format!("{LABEL} has a batch with other columns than its schema")));
             }
-            let items = pieces(plain_records(projected(&records, &places)?)?).map(|records| {
+            let items = pieces(plain_records(projected(&flat(records, style)?, &places)?)?).map(|records| {
                 let origin = Origin::Rows(label.clone(), before);
                 before += records.num_rows() as u64;
                 Ok(Item::Batch(Batch { records, origin, bytes: 0 }))

@@ -26,7 +26,7 @@ use ashore_core::{Error, Result, blocking};
 use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream, StreamExt};
 
-use crate::arrow::{places, projected};
+use crate::arrow::{flat, places, projected};
 use crate::spool::{Spool, Unpacking};
 
 pub const NEEDS_PYTHON: (&str, &str) = (
@@ -169,7 +169,8 @@ impl FunctionSource {
 
     /// The calls to make for this filter. If there are several windows, each call comes with its window.
     fn calls(&self, filter: &Filter) -> Vec<(Call, Option<Window>)> {
-        let call = |bounds, zone| Call { function: self.function.clone(), bounds, zone };
+        let function = Function { flattens: self.style.has_paths, ..self.function.clone() };
+        let call = |bounds, zone| Call { function: function.clone(), bounds, zone };
         match filter {
             Filter::Windows { windows, zone, .. } if !self.function.is_given => {
                 Vec::from_iter(windows.iter().map(|it| {
@@ -211,7 +212,7 @@ impl Source for FunctionSource {
             let mut all = Collected::default();
             for (call, window) in calls {
                 for records in caller(call)? {
-                    let records = with_null_tokens(plain_records(records?)?, style)?;
+                    let records = with_null_tokens(plain_records(flat(records?, style)?)?, style)?;
                     all.describe(&records, &label, style)?;
                     for records in pieces(records) {
                         let batch = Batch { records, origin: Origin::Rows(label.clone(), all.rows), bytes: 0 };

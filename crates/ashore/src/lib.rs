@@ -44,6 +44,7 @@ mod function;
 mod job;
 #[cfg(test)]
 mod memory;
+mod nested;
 mod options;
 mod overview;
 mod planner;
@@ -61,11 +62,12 @@ pub use arrow_array;
 pub use arrow_schema;
 pub use ashore_core::destination::{Cell, Cleaned, Explanation, RowSink};
 pub use ashore_core::model::{
-    AdditionalColumn, ArrowInput, Check, Column, ColumnNames, Connection, DatabaseInput, DatabaseRows, Files,
-    FolderLayout, Format, Index, Input, Lookback, Maintained, Maintenance, Materialization, Method, Model, NewColumns,
-    OnBadRow, OnChangedFile, OpenTable, PartitionColumn, ReadOptions, ReplaceStrategy, Scd2Missing, Scd2Track,
-    SchemaHint, Staging, StagingDestination, StagingOptions, TableFormat, TableLocation, Tables, Target, Transform,
-    TypeChanges, Watermark, Windows, WriteMode, WriteOptions,
+    AdditionalColumn, ApiConnection, ApiInput, ArrowInput, Auth, Check, Column, ColumnNames, Connection, DatabaseInput,
+    DatabaseRows, Endpoint, Files, FolderLayout, ForEach, Format, Index, Input, Lookback, Maintained, Maintenance,
+    Materialization, Method, Model, NewColumns, NextPage, OnBadRow, OnChangedFile, OpenTable, Pagination, Parent,
+    PartitionColumn, ReadOptions, ReplaceStrategy, Scd2Missing, Scd2Track, SchemaHint, SingerInput, Staging,
+    StagingDestination, StagingOptions, TableFormat, TableLocation, Tables, Target, Transform, TypeChanges, Watermark,
+    Windows, WriteMode, WriteOptions,
 };
 pub use ashore_core::schema::{SchemaColumn, SchemaVersion};
 pub use ashore_core::state::{Failure, PastLoad, Rows};

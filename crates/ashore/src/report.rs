@@ -1,5 +1,7 @@
 //! What a run did, and what a plan found. Serialised, these are the command line's JSON output.
 
+use std::collections::BTreeMap;
+
 use ashore_core::destination::Explanation;
 use ashore_core::schema::SchemaVersion;
 use ashore_core::state::Rows;
@@ -39,6 +41,9 @@ pub struct ModelReport {
     pub loads: Loads,
     /// The rows of the loads that this run committed.
     pub rows: Rows,
+    /// The rows of those loads in each child table, by the table's name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub child_tables: BTreeMap<String, Rows>,
     /// `direct` or `staged`: how the last load that this run committed reached the table.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub route: Option<String>,

@@ -97,6 +97,7 @@ fn refuse_unshareable(model: &Model) -> Result<()> {
     let target = &model.target;
     let collapses = matches!(&target.staging, Staging::Always(options) if options.write_mode != WriteMode::Append);
     let refusals = [
+        (model.target.child_tables, "`child_tables`"),
         (!matches!(model.source, Input::Arrow(_)), "a source that is not `Input::Arrow`"),
         (model.watermark.is_some(), "a watermark"),
         (model.windows.as_ref().is_some_and(|it| it.every.is_some() || reloads_fully(target)), "more than one window"),

@@ -29,6 +29,9 @@ pub struct ModelStatus {
     pub windows: Vec<Stretch>,
     /// The stored value of each watermark column.
     pub watermark: BTreeMap<String, String>,
+    /// Its child tables.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub child_tables: Vec<String>,
     /// How far it has read its source's log, if it reads `changes`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<ChangeStatus>,

@@ -129,6 +129,9 @@ fn card(at: usize, model: &Overview, now: Timestamp) -> String {
     let status = &model.status;
     let state = State::of_model(model);
     let mut facts = vec![escaped(&status.table), escaped(&model.kind), format!("last load {}", freshness(model, now))];
+    if !status.child_tables.is_empty() {
+        facts.push(format!("with {}", escaped(&status.child_tables.join(", "))));
+    }
     if !model.upstreams.is_empty() {
         facts.push(format!("after {}", escaped(&model.upstreams.join(", "))));
     }

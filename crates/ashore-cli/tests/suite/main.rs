@@ -19,6 +19,7 @@ macro_rules! cases {
     };
 }
 
+mod apis;
 mod backfill;
 mod commands;
 mod connections;
@@ -111,6 +112,7 @@ fn main() {
             sqlite,
             vec![
                 commands::all(),
+                apis::all(),
                 restores::in_databases(),
                 torture::control(),
                 objects::anywhere(),
@@ -143,6 +145,7 @@ fn main() {
             postgres,
             vec![
                 connections::all(),
+                apis::on_postgres(),
                 objects::anywhere(),
                 objects::on_postgres(),
                 rights::on_postgres(),

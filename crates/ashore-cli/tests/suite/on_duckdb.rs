@@ -17,6 +17,7 @@ pub fn all() -> Cases {
         a_query_that_fails_late_loads_nothing,
         an_index_has_the_rows_that_a_killed_process_left_in_the_log,
         repeated_keys_in_a_first_load_leave_the_ledger_whole,
+        a_mirror_updates_an_indexed_column,
         rows_go_through_a_staging_folder,
         any_adbc_driver_is_a_source_and_its_options_are_secrets,
     ]
@@ -166,4 +167,13 @@ fn a_first_load_onto_a_full_disk_leaves_no_broken_file(world: &World) {
             .run(&format!("load duckdb:{limit}.duckdb sqlite:app.db --source-table t --table t{limit}"))
             .changed([1, 0, 0]);
     }
+}
+
+fn a_mirror_updates_an_indexed_column(world: &World) {
+    world.target("write_mode: mirror, keys: id, indexes: [{columns: v}]");
+    for rows in ["1,a\n2,b\n", "1,c\n"] {
+        world.write("in/a.csv", format!("id,v\n{rows}"));
+        world.run("run").succeeded();
+    }
+    world.expect(&["1|c"]);
 }

@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use libtest_mimic::Trial;
 
 /// The groups of commits, modes, watermarks, types and stored state. The usual tier runs them on every destination that has them.
-const EVERYWHERE: [&str; 12] = [
+const EVERYWHERE: [&str; 13] = [
+    "children",
     "mirrors",
     "change_modes",
     "crashes",
@@ -35,7 +36,7 @@ const VARIANTS: [(&str, &[&str]); 3] = [
 ];
 
 /// The quick tier leaves these groups out on SQLite, and runs only the others on Postgres and Delta.
-const SLOW: [&str; 5] = ["limits", "backfill", "torture", "replicas", "replica_torture"];
+const SLOW: [&str; 7] = ["real_apis", "gitea", "limits", "backfill", "torture", "replicas", "replica_torture"];
 const QUICK: [&str; 3] = ["modes", "round_trips", "late_transactions"];
 
 /// Its subject, its group, and its name without the subject.
@@ -54,7 +55,8 @@ fn usual(trials: &[Trial]) -> HashSet<String> {
         for trial in subjects.iter().flat_map(|subject| trials.iter().filter(|trial| parts(trial).0 == *subject)) {
             let (subject, group, case) = parts(trial);
             let is_everywhere = EVERYWHERE.contains(&group) && !ROUTES.contains(&subject);
-            let is_left_out = group == "torture" || (group == "replica_torture" && subject != "sqlite");
+            let is_left_out =
+                ["torture", "gitea"].contains(&group) || (group == "replica_torture" && subject != "sqlite");
             if (met.insert(case) || is_everywhere || subject == "mssql") && !is_left_out {
                 names.insert(trial.name().to_owned());
             }

@@ -15,6 +15,7 @@ macro_rules! cases {
 
 mod audit;
 mod checks;
+mod children;
 mod crashes;
 mod dimensions;
 mod downstreams;
@@ -82,6 +83,7 @@ pub fn all() -> Vec<Case> {
         audit::all,
         merges::all,
         mirrors::all,
+        children::all,
         dimensions::all,
         schemas::all,
         checks::all,

@@ -87,6 +87,9 @@ pub trait Lake: Send + Sync {
     /// Where the table is, or will be.
     async fn locate(&self, table: &Resolved) -> Result<TableLocation>;
 
+    /// The URL of the folder for ashore's own files of the table.
+    async fn own_folder(&self, table: &Resolved) -> Result<String>;
+
     /// Opens the table for reading. `None` if there is no such table.
     async fn open(&self, table: &Resolved) -> Result<Option<OpenTable>>;
 

@@ -1,6 +1,7 @@
 //! What one load does to one table.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::share::Share;
 use super::{ConflictScope, Expected, Precondition, ProjectView};
@@ -123,6 +124,17 @@ pub struct RejectsTable {
     pub limit: Option<u64>,
 }
 
+/// The first table of a load, as one of its child tables sees it.
+///
+/// The child's rows and its keys each have a `__root_id` and the `__children` of that root row. Only those count whose
+/// pair the root's table has once it is loaded. The keys say whose children are replaced.
+#[derive(Debug)]
+pub struct Root {
+    pub write: TableWrite,
+    /// Whether the children of rows that the root's table no longer has are deleted.
+    pub sweeps: bool,
+}
+
 /// What one load does to one table.
 #[derive(Debug, Clone)]
 pub struct TableWrite {
@@ -140,6 +152,8 @@ pub struct TableWrite {
     pub deletes: Deletes,
     /// Whether `Transaction::write_keys` may be called.
     pub takes_keys: bool,
+    /// For a child table that commits together with its root, and must follow what becomes of the root's rows.
+    pub root: Option<Arc<Root>>,
     /// Whether all of the table's rows are replaced. The op then says only how the incoming rows meet each other.
     pub is_full_reload: bool,
     /// The range of the layout's `scope_column` that the incoming rows are in.
@@ -223,6 +237,7 @@ impl TableWrite {
             op: WriteOp::of(target),
             deletes: Deletes::None,
             takes_keys: false,
+            root: None,
             is_full_reload: reloads_fully(target),
             window: None,
             remaining_range: None,

@@ -25,6 +25,8 @@ pub struct Function {
     pub is_given: bool,
     /// Whether the batches are in memory anyway, so that keeping them costs no extra memory.
     pub is_in_memory: bool,
+    /// Whether the keys of nested objects become columns.
+    pub flattens: bool,
     pub load_id: Option<String>,
 }
 

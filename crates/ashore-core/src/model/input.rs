@@ -22,6 +22,10 @@ pub enum Input {
     Arrow(ArrowInput),
     /// A table or a query.
     Database(DatabaseInput),
+    /// An endpoint of a REST API.
+    Api(Box<super::ApiInput>),
+    /// A stream of a Singer tap.
+    Singer(super::SingerInput),
     #[doc(hidden)]
     Function(super::Function),
 }
@@ -30,6 +34,10 @@ pub enum Input {
 impl Input {
     pub fn files(&self) -> Option<&Files> {
         if let Self::Files(files) = self { Some(files) } else { None }
+    }
+
+    pub fn api(&self) -> Option<&super::ApiInput> {
+        if let Self::Api(input) = self { Some(input) } else { None }
     }
 
     /// The input, if it is behind a URL. A source that a program has registered counts as a database.

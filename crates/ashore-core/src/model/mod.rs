@@ -1,6 +1,7 @@
 //! What the user asks for: a source, a table, and how the one lands in the other.
 #![warn(missing_docs)]
 
+mod api;
 mod connection;
 mod function;
 mod input;
@@ -11,6 +12,7 @@ mod transform;
 mod words;
 mod write;
 
+pub use api::*;
 pub use connection::*;
 pub use function::*;
 pub use input::*;
@@ -70,11 +72,13 @@ pub struct Model {
 }
 
 impl Model {
-    /// The source's read options, if the source is files.
+    /// The source's read options, if it has any.
     #[doc(hidden)]
     pub fn read_options(&self) -> Option<&ReadOptions> {
         match &self.source {
             Input::Files(files) => Some(&files.read_options),
+            Input::Api(input) => Some(&input.read_options),
+            Input::Singer(input) => Some(&input.read_options),
             _ => None,
         }
     }

@@ -48,7 +48,15 @@ options! {
             .flag(Flag { name: "mode", ..flag("MODE") }),
         /// Under `mirror`, keeps a deleted row, and sets its `__deleted_at`.
         pub soft_delete: bool => key default "false" .see("../concepts/write-modes.md#mirror") .flag(flag("")),
-/// Under `merge_overwrite`, replaces the range that the watermark has read, and not the incoming keys.
+        /// Makes columns of nested objects, and a table of each list.
+        pub child_tables: bool => key default "false" .see("nested-data.md") .flag(flag("")),
+        /// Whether this is one of those tables.
+        #[doc(hidden)]
+        pub is_child: bool => hidden,
+        /// The hints for the columns of those tables, which the root's transform has been relieved of.
+        #[doc(hidden)]
+        pub child_hints: Vec<super::SchemaHint> => hidden,
+        /// Under `merge_overwrite`, replaces the range that the watermark has read, and not the incoming keys.
         pub replace_by_watermark: bool => key default "false" .see("../concepts/write-modes.md#replacing-a-range"),
         /// Under `scd2`, a column or a SQL expression for the time from which a row holds.
         pub scd2_effective_column: Option<String> => key .see("scd2.md") .flag(flag("SQL")),
@@ -132,6 +140,9 @@ impl Target {
             write_mode: WriteMode::Append,
             replace_by_watermark: false,
             soft_delete: false,
+            child_tables: false,
+            is_child: false,
+            child_hints: Vec::new(),
             scd2_effective_column: None,
             scd2_track: None,
             scd2_missing: Scd2Missing::Keep,

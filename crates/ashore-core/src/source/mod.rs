@@ -101,6 +101,17 @@ pub trait Source: Send + Sync {
         Ok(OpenTransactions::Impossible)
     }
 
+    /// What the source would first do for this request, if describing it costs as much as reading it. `plan` then shows
+    /// this, and does not describe it.
+    fn explain(&self, _request: &ReadRequest) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Fails if such a source does not answer.
+    async fn check_connection(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The query for what `read` would give, for a destination in the same database to run. `None` if it is not exact.
     fn pushdown(&self, _request: &ReadRequest, _columns: &[Wanted]) -> Result<Option<Pushdown>> {
         Ok(None)
@@ -352,7 +363,7 @@ impl Wanted {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Item {
     Batch(Batch),
     Mark(FileMark),

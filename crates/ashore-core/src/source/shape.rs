@@ -59,6 +59,8 @@ pub struct SourceColumn {
     pub is_sparse: bool,
     /// Whether the column is assumed, without trying, to have decimals that no 64-bit integer or float holds exactly.
     pub has_long_decimals: bool,
+    /// Whether a record that leaves the column out sets it to NULL, even in an upsert.
+    pub is_never_kept: bool,
     pub purpose: Purpose,
     pub native: Option<Native>,
     /// An id that a source table's column keeps when it is renamed, if the catalog has one.
@@ -75,7 +77,7 @@ impl SourceColumn {
 
     /// Whether ashore has added the column for this model, so that `columns` need not list it.
     pub fn is_system(&self, model: &Model) -> bool {
-        let may_be_own = !self.purpose.is_data() || self.name == system::DELETED_AT;
+        let may_be_own = !self.purpose.is_data() || self.name == system::DELETED_AT || self.is_never_kept;
         self.purpose == Purpose::Carried || (may_be_own && system::columns(model).contains(&&*self.name))
     }
 }
@@ -99,6 +101,8 @@ pub struct Shape {
     pub has_records: bool,
     /// The names that would collide with others once cleaned, each with the name that it is loaded under.
     pub aliases: BTreeMap<String, String>,
+    /// The columns that become child tables, as the source has them. In `columns` they are spare.
+    pub lists: Vec<SourceColumn>,
 }
 
 impl Shape {
@@ -142,7 +146,7 @@ impl Shape {
     /// Whether a JSON record may leave this column out, while another row has it.
     pub fn may_omit(&self, column: &SourceColumn) -> bool {
         let lacks = |names: &Vec<String>| names.binary_search(&column.name).is_err();
-        self.has_records && (column.is_sparse || self.column_sets.keys().any(lacks))
+        self.has_records && !column.is_never_kept && (column.is_sparse || self.column_sets.keys().any(lacks))
     }
 
     /// Adds the columns of one file, matching them by their cleaned names. `lists_columns` is false for a format in

@@ -22,7 +22,7 @@ pub enum SourceIdentity {
     Files {
         path_hash: String,
     },
-    /// A function that a program passes has no name.
+    /// A function, an API or a tap. A function that a program passes has no name.
     Function {
         name: Option<String>,
     },

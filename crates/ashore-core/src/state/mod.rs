@@ -1,5 +1,6 @@
 //! What a destination remembers for a model, and the receipt that changes it.
 
+mod children;
 mod cursor;
 mod detected;
 mod files;
@@ -12,6 +13,7 @@ mod revisions;
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
+pub use children::{ChildTables, ChildUpdate, lists_file};
 pub use cursor::{
     Cursor, FileHistory, PendingWatermark, ProvisionalWindows, Transactions, WatermarkCursor, WindowCursor,
 };
@@ -90,6 +92,8 @@ pub struct Progress {
     /// The columns of the source table, where the table follows its migrations.
     #[serde(skip_serializing_if = "is_default")]
     pub source_columns: Vec<KnownColumn>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub child_tables: ChildTables,
     /// Under `scd2`, the columns that the older versions were loaded without.
     pub added_later: Vec<String>,
 

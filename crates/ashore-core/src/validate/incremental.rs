@@ -79,7 +79,7 @@ impl Check<'_> {
             ),
             (
                 count > 1 && super::calls_function(model),
-                "a function gets one `since`, so its watermark has one column",
+                "a function or an API gets one `since`, so its watermark has one column",
                 "keep one, or compute the greater of them in the function",
             ),
             (

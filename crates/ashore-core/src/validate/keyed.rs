@@ -63,7 +63,10 @@ impl Check<'_> {
             (model.windows.is_some(), "a window is only a part of it"),
             (is_batched, "`files_per_load` would mix several files"),
             (filters_files, "a watermark that is not `cumulative` says that a file has only a part of it"),
-            (calls_function(model) && model.watermark.is_some(), "a function with a watermark gives only a part of it"),
+            (
+                calls_function(model) && model.watermark.is_some(),
+                "a function or an API with a watermark gives only a part of it",
+            ),
             (model.target.truncate_table, "a full reload leaves no key to delete"),
         ] {
             let message = format!("`mirror` compares the table with the whole source, and {what}");

@@ -3,6 +3,7 @@
 mod changes;
 mod incremental;
 mod keyed;
+mod nested;
 mod sql;
 mod transform;
 
@@ -22,7 +23,7 @@ use crate::{Error, Problem};
 
 /// Whether the user's query or function gets a window's bounds, and does the filtering.
 pub fn takes_bounds(model: &Model) -> bool {
-    calls_function(model) || query(model).is_some_and(|query| query.has_bounds())
+    (calls_function(model) && model.source.api().is_none()) || query(model).is_some_and(|query| query.has_bounds())
 }
 
 /// Every rule that the model breaks.
@@ -33,6 +34,8 @@ pub fn problems(model: &Model) -> Vec<Problem> {
     check.mode();
     check.keyed();
     check.changes();
+    check.child_tables();
+    check.tap();
     check.transform();
     check.checks();
     check.windows();

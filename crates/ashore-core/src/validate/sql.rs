@@ -29,6 +29,7 @@ pub fn upstreams(model: &Model) -> Vec<String> {
         model.checks.iter().filter_map(|check| if let model::Check::Sql(sql) = check { Some(sql) } else { None });
     let hooks = model.before.iter().chain(&model.after).chain(checks).filter_map(|sql| Template::parse(sql).ok());
     let mut names = model.upstream.clone();
+    names.extend(model.source.api().and_then(|input| input.parent_model()).map(str::to_owned));
     if let Some(query) = query(model) {
         names.extend(query.refs().map(str::to_owned));
     }

@@ -4,6 +4,8 @@ mod documents;
 mod items;
 mod object;
 
+pub use object::entries;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,7 +20,7 @@ use ashore_core::types::ColumnType;
 use ashore_core::value::number::Number;
 use ashore_core::{Error, Result};
 use items::{Layout, value_end};
-use object::{Entries, array_of_objects, entries, unquoted, with_non_finite};
+use object::{Entries, array_of_objects, unquoted, with_non_finite};
 
 use crate::notation::{Guess, Kind, ValueStyle, is_missing};
 use crate::projection::Projection;
@@ -240,7 +242,10 @@ impl TextFile for JsonFile {
         }
         let is_document = block.is_first && block.is_last && lines.len() == 1 && self.layout != Layout::Array;
         let mut notices = Vec::new();
-        if is_document && let Some(notice) = self.document_notice(&block.bytes) {
+        if is_document
+            && !self.settings.has_only_rows
+            && let Some(notice) = self.document_notice(&block.bytes)
+        {
             notices.push(notice);
         }
         Ok(Parsed { columns, lines, notices })

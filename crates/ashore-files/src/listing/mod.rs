@@ -43,13 +43,18 @@ pub fn list(spec: &Files, opener: &Opener, earliest: Option<i64>) -> Result<File
     let find = |spec: &Files| {
         let mut selection = Selection::new(spec)?;
         let listing = match remote::url(spec) {
+            _ if let Some(web) = &opener.web => FileList { files: web.found(), ..FileList::default() },
             Some(url) => objects::list(&url, &mut selection, earliest)?,
             None => local::list(spec, &mut selection, earliest)?,
         };
         Ok::<_, Error>((listing, selection))
     };
     // In `a.zip/*.csv`, the end of the path picks members, unless `a.zip` is a folder.
-    let parts = if full_path(spec).exists() { Vec::new() } else { Vec::from_iter(spec.path.split('/')) };
+    let parts = if opener.web.is_some() || full_path(spec).exists() {
+        Vec::new()
+    } else {
+        Vec::from_iter(spec.path.split('/'))
+    };
     let end = parts.iter().position(|part| archive::has_extension(part)).map_or(parts.len(), |at| at + 1);
     let (outer, mut inner) = parts.split_at(end);
     let mut found = None;

@@ -84,6 +84,15 @@ pub fn read(
     })
 }
 
+/// The batch with each struct replaced by its fields.
+pub fn flattened(records: &RecordBatch) -> Result<RecordBatch> {
+    records.schema_ref().fields().iter().try_for_each(|field| ColumnType::from_arrow(field).map(drop))?;
+    let (fields, arrays): (Vec<_>, Vec<_>) = leaves(records, true)?.into_iter().unzip();
+    let schema = arrow_schema::Schema::new(fields).with_metadata(records.schema_ref().metadata().clone());
+    let options = arrow_array::RecordBatchOptions::new().with_row_count(Some(records.num_rows()));
+    Ok(RecordBatch::try_new_with_options(schema.into(), arrays, &options)?)
+}
+
 /// The batch's columns, with extension types converted to plain ones. With `flattens`, a struct is replaced by its
 /// fields, which are NULL wherever the struct is.
 fn leaves(records: &RecordBatch, flattens: bool) -> Result<Vec<(FieldRef, ArrayRef)>> {

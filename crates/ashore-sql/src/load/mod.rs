@@ -417,7 +417,8 @@ impl Transaction for SqlTransaction {
         tables.iter_mut().for_each(TableLoad::remember_commit);
         pool.give_back(driver).await;
         fault::pause(fault::RENAME_PENDING).await;
-        for table in &mut tables {
+        // A new root gets its name after its child tables.
+        for table in tables.iter_mut().rev() {
             table.follow_commit().await;
         }
         Ok(Commit::Committed(committed))

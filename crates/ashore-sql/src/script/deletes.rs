@@ -2,7 +2,7 @@
 
 use ashore_core::destination::Deletes;
 use ashore_core::rules;
-use ashore_core::system::DELETED_AT;
+use ashore_core::system::{CHILDREN, DELETED_AT, ROOT_ID};
 
 use super::merge::Merge;
 use super::{Context, Role, Scope, Script, Step, parents, plain};
@@ -13,7 +13,8 @@ use crate::statement::{Binder, Statement};
 
 /// Makes the table for `Transaction::write_keys`, if the load takes keys.
 pub fn create_key_table(cx: &Context<'_>, staging: &Relation, script: &mut Script) -> Option<Relation> {
-    let keys = &cx.write.layout.unique_key;
+    let of_root = vec![ROOT_ID.to_owned(), CHILDREN.to_owned()];
+    let keys = if cx.write.root.is_some() { &of_root } else { &cx.write.layout.unique_key };
     let is_key = |name: &String| staging::columns(cx.dialect, cx.write).into_iter().find(|it| it.name == *name);
     let columns: Vec<_> = keys.iter().filter_map(is_key).collect();
     if !cx.write.takes_keys || columns.is_empty() {
@@ -41,9 +42,11 @@ pub fn drop_key_table(cx: &Context<'_>, relation: Relation, script: &mut Script)
 /// The steps of an upsert, together with its deletes.
 pub fn with_upsert(cx: &Context<'_>, merge: &Merge<'_>, listed: Option<&str>, orphans: &mut Vec<Step>) -> Vec<Step> {
     let keys = &merge.keys;
+    let of_root = [ROOT_ID.to_owned()];
     let scope = match (&cx.write.deletes, listed) {
         (Deletes::Missing { .. }, None) => Scope::All,
         (Deletes::Missing { .. }, Some(staging)) => Scope::Unlisted { staging, keys },
+        (Deletes::Listed { .. }, Some(staging)) if cx.write.root.is_some() => Scope::Staged { staging, keys: &of_root },
         (Deletes::Listed { .. }, Some(staging)) => Scope::Staged { staging, keys },
         _ => return merge.upsert(),
     };

@@ -2,6 +2,7 @@
 
 pub mod alter;
 mod checks;
+mod children;
 mod deletes;
 mod indexes;
 mod merge;
@@ -302,6 +303,7 @@ impl Script {
         script.last_steps().extend(ddl.last);
         script.checks = checks::steps(&cx);
         script.guard_deletes(&cx)?;
+        script.prepare_to_delete(&cx);
         if script.may_stream(&cx) {
             script.streams = write.options.write_options.streams.map_or(STREAMS, Into::into);
         }
@@ -378,6 +380,19 @@ impl Script {
             self.prelude.insert(0, Role::Probes(error).of(probe));
         }
         Ok(())
+    }
+
+    fn prepare_to_delete(&mut self, cx: &Context<'_>) {
+        let has_unique_index = cx.facts.table.iter().flat_map(|table| &table.indexes).any(|index| index.unique);
+        let Some(column) = cx.written().next().filter(|_| has_unique_index && !cx.landing.makes_table()) else {
+            return;
+        };
+        let table = cx.dialect.table(&cx.target);
+        for steps in [&mut self.open, &mut self.apply] {
+            if let Some(at) = steps.iter().position(|step| matches!(step.role, Role::Deletes)) {
+                steps.splice(at..at, plain(cx.dialect.prepare_to_delete(&table, &cx.dialect.quote(&column.name))));
+            }
+        }
     }
 
     fn may_stream(&self, cx: &Context<'_>) -> bool {

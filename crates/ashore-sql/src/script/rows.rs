@@ -117,7 +117,7 @@ pub fn staged(cx: &Context<'_>, script: &mut Script) -> Result<()> {
         script.finish.extend(plain([format!("INSERT INTO {copy} SELECT * FROM {staging}")]));
     }
     let work = dialect.table(&source);
-    if (keeps_one || matches!(mode, WriteOp::Merge | WriteOp::Scd2)) && has_keys && !collapses {
+    if (keeps_one || matches!(mode, WriteOp::Merge | WriteOp::Scd2)) && has_keys && !collapses && write.root.is_none() {
         if write.share.is_some() {
             script.finish.push(Role::Guard(share::tie(write)).of(Ranks::in_load(cx).ties(&work)));
         }
@@ -219,6 +219,12 @@ fn apply(cx: &Context<'_>, staging: &Relation, key_table: Option<&str>, script: 
         }
         script.finish.extend(plain(dialect.analyze(&merge.source, &cx.list(keys))));
     }
+    if let Some(root) = &write.root {
+        script
+            .apply
+            .extend([&*merge.source].into_iter().chain(key_table).map(|it| super::children::drop_losers(cx, root, it)));
+        script.apply.extend((root.sweeps && stays).then(|| super::children::sweep(cx, root)));
+    }
     if (upserts || looks_up) && (stays || cx.landing == Landing::DeleteByKey) {
         script.apply.extend(comparable(cx, cx.sent(&merge.keys)));
     }
@@ -247,7 +253,7 @@ fn apply(cx: &Context<'_>, staging: &Relation, key_table: Option<&str>, script: 
             script.apply.extend(parents::replace_by_key(cx, &merge, &scope, &mut script.delete_orphans));
         }
         // Nobody else can see a new table, so it is filled before the lock is taken.
-        landing if landing.makes_table() => script.finish.extend(merge.insert("")),
+        landing if landing.makes_table() && write.root.is_none() => script.finish.extend(merge.insert("")),
         _ => script.apply.extend(clear(cx, &Scope::replaced(write)?).into_iter().chain(merge.insert(""))),
     }
     Ok(())

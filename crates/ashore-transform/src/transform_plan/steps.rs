@@ -293,8 +293,16 @@ impl Scope<'_> {
         let transform = &self.context.model.transform;
         let system = system::columns(model);
         let mut found = |key, names: &[String]| {
-            let places = names.iter().filter_map(|name| self.find(key, name).transpose());
-            places.collect::<Result<Vec<_>>>()
+            let mut places = Vec::new();
+            for name in names {
+                // The name of a flattened object stands for all of its columns.
+                let start = format!("{}__", self.cleaned(name));
+                let is_inner = |at: &usize| transform.has_paths && self.columns[*at].about.name.starts_with(&start);
+                let inner = Vec::from_iter((0..self.columns.len()).filter(is_inner));
+                places.extend(if inner.is_empty() { self.find(key, name)? } else { self.position(name) });
+                places.extend(inner);
+            }
+            Ok::<_, Error>(places)
         };
         let mut order = found("`select_columns`", &transform.select_columns)?;
         let dropped = found("`drop_columns`", &transform.drop_columns)?;

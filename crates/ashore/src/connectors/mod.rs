@@ -15,9 +15,9 @@ use ashore_sql::source::{Address, Server};
 use ashore_store::is_remote;
 pub use registry::{SourceSpec, register_destination, register_source};
 use registry::{connector, find, scheme};
-pub use sources::{is_local, log, source, table_source};
+pub use sources::{is_local, loaded_table, log, source, table_source};
 
-fn is_lake(url: &str) -> bool {
+pub fn is_lake(url: &str) -> bool {
     connector(url).is_lake
 }
 
@@ -29,10 +29,6 @@ pub fn is_file(connection: &Connection) -> bool {
 /// Whether it is a SQL database, whose tables can be listed.
 pub fn has_server(connection: &Connection) -> bool {
     connector(&connection.url).server.is_some()
-}
-
-pub fn has_row_security(connection: &Connection) -> bool {
-    connector(&connection.url).has_row_security
 }
 
 pub fn keeps_times_as_text(connection: &Connection) -> bool {
@@ -141,6 +137,7 @@ pub fn pushdown_obstacle(model: &Model) -> Option<&'static str> {
         Input::Database(input) if connector(&input.connection.url).server.is_none() => Some("the source runs no SQL"),
         Input::Database(input) if input.chunk_rows.is_some() => Some("the source is read in chunks"),
         Input::Database(_) if model.watermark.is_some() => Some("the watermark is taken from the rows as they pass"),
+        Input::Database(_) if model.target.child_tables => Some("the rows are split into tables on their way"),
         Input::Database(_) if shapes_rows(model) => Some("the rows are transformed on their way"),
         Input::Database(_) if rejects(&model.target) => Some("bad rows are rejected on their way"),
         Input::Database(_) => None,

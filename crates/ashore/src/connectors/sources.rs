@@ -1,6 +1,6 @@
 //! Makes the source of a model.
 
-use ashore_core::model::{Caller, DatabaseInput, DatabaseRows, Input, Method, Model};
+use ashore_core::model::{Caller, ColumnNames, Connection, DatabaseInput, DatabaseRows, Input, Method, Model, Target};
 use ashore_core::modes::{is_windowed, key_columns, rejects, window_column};
 use ashore_core::names::table_name;
 use ashore_core::source::Source;
@@ -27,9 +27,11 @@ pub fn source(
     let naming = model.transform.naming();
     match &model.source {
         Input::Files(files) => {
-            if !is_remote(&files.path) && (files.path.contains("://") || connector(&files.path).has_path) {
-                let message =
-                    "the source is a URL, and a path must be a file, a folder, a glob, `-` or in an object store";
+            if !is_remote(&files.path)
+                && !ashore_store::web::is_web(&files.path)
+                && (files.path.contains("://") || connector(&files.path).has_path)
+            {
+                let message = "the source is a URL, and a path must be a file, a folder, a glob, `-`, on the web or in an object store";
                 return Err(Error::usage(message)
                     .with_hint("to read a database or a lake, name a table (--source-table) or a query (--query)"));
             }
@@ -47,6 +49,8 @@ pub fn source(
         Input::Arrow(input) => Ok(Box::new(ArrowSource::new(input.clone(), naming))),
         Input::Function(function) => Ok(Box::new(FunctionSource::new(function.clone(), caller.cloned(), naming))),
         Input::Database(input) => by_url(model, input, name),
+        Input::Api(input) => ashore_api::rest_source(model, input, None),
+        Input::Singer(input) => Ok(ashore_api::singer_source(model, input)),
         _ => Err(Error::internal("a source has no connector")),
     }
 }
@@ -104,6 +108,18 @@ pub(super) fn sql(spec: SourceSpec<'_>) -> Result<Box<dyn Source>> {
 pub fn table_source(model: &Model) -> Result<DbSource> {
     let input = model.source.database().ok_or_else(|| Error::internal("a table has no database"))?;
     database_source(SourceSpec { model, input, query: None })
+}
+
+/// A table that a model has loaded, as a source whose columns have the table's own names.
+pub fn loaded_table(connection: &Connection, schema: Option<&str>, name: &str) -> Result<Box<dyn Source>> {
+    let parts = Vec::from_iter(schema.into_iter().chain([name]).map(|part| format!("\"{part}\"")));
+    let mut input = DatabaseInput::new(connection.clone(), DatabaseRows::Table(parts.join(".")));
+    // Row security is allowed here, since the destination refuses a load that hidden rows would make wrong.
+    input.applies_row_security = connector(&connection.url).has_row_security;
+    let mut model = Model::new(name, Input::Database(input), Target::new(connection.clone()));
+    model.transform.column_names = ColumnNames::Preserve;
+    model.target.method = Method::Bulk;
+    source(&model, &|_| String::new(), None)
 }
 
 /// The log of the model's source. It does no I/O.

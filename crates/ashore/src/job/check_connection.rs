@@ -31,7 +31,7 @@ impl Job<'_> {
                 }
                 Input::Database(_) => self.source.describe(&ReadRequest::default(), Depth::Names).await.map(drop),
                 Input::Files(files) if !files.is_stdin() => self.list(&snapshot, false).await.map(drop),
-                _ => Ok(()),
+                _ => self.source.check_connection().await,
             }
         };
         source.await.map_err(|error| error.context("the source"))?;

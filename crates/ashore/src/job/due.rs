@@ -160,7 +160,9 @@ impl Job<'_> {
         let reached = greatest.map(|greatest| schedule.delayed(greatest).saturating_add(1));
         let reached =
             reached.max(progress.windows.coverage.iter().next_back().map(|done| done.until)).unwrap_or(i64::MIN);
-        self.request.settled = (counts && !takes_bounds(model) && !self.awaits_upstream_tables).then_some(reached);
+        self.request.settled =
+            (counts && !takes_bounds(model) && model.source.api().is_none() && !self.awaits_upstream_tables)
+                .then_some(reached);
         let all = if reloads_fully(&model.target) { Some(self.unwindowed(snapshot, done).await?.loads) } else { None };
         let plan = |job: &mut Self, reopened: &Ranges, done: &mut Done| {
             job.range = job.request.range(schedule, greatest, true);

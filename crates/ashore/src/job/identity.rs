@@ -90,6 +90,20 @@ impl Job<'_> {
             Input::Function(function) if !function.is_given => {
                 SourceIdentity::Function { name: Some(function.name.clone()).filter(|it| !it.starts_with(UNNAMED)) }
             }
+            Input::Api(input) => {
+                // A path may have a secret in it.
+                let name = |url: url::Url| {
+                    format!(
+                        "{} (path {:04x})",
+                        url.origin().ascii_serialization(),
+                        stable_hash(url.path().trim_end_matches('/')) >> 48
+                    )
+                };
+                SourceIdentity::Function { name: ashore_store::web::parse(&input.connection.url).ok().map(name) }
+            }
+            Input::Singer(input) => {
+                SourceIdentity::Function { name: Some(format!("the tap's stream {}", input.stream)) }
+            }
             Input::Database(input) => SourceIdentity::Database(self.database_identity(input)),
             _ => SourceIdentity::Stream,
         };

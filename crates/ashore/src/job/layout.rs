@@ -166,7 +166,8 @@ impl Job<'_> {
         if let Some(transform_plan) = &mut transform_plan {
             transform_plan.bind(&layout, given.shape, given.files.iter().copied());
         }
-        let own = layout.written.iter().map(|it| Wanted::value(&it.source, it.column.stored.ty));
+        let own = layout.written.iter().chain(layout.carried.iter().filter(|it| it.source != NULL_KEYS));
+        let own = own.map(|it| Wanted::value(&it.source, it.column.stored.ty));
         let own = own.chain(with_null_keys.is_some().then(|| Wanted::text("", Aspect::NullKeys)));
         let mut columns =
             transform_plan.as_ref().map_or_else(|| own.collect(), |transform_plan| transform_plan.inputs.clone());

@@ -52,11 +52,14 @@ use spooled::Spooled;
 pub use upstream::{Readiness, Upstream};
 
 use crate::connectors;
+use crate::nested::{ListStore, with_lists};
 use crate::planner::{Request, Rescan, TransactionHorizon};
 
 pub struct Job<'a> {
     pub request: Request<'a>,
     pub source: Box<dyn Source>,
+    /// Under `child_tables`, the lists that the source has taken out of its rows.
+    pub lists: Arc<ListStore>,
     pub destination: Arc<dyn Destination>,
     /// Without the destination's defaults until `connect` has been called.
     pub table: Resolved,
@@ -162,8 +165,10 @@ impl<'a> Job<'a> {
             let error = Error::usage("the source keeps its own position, so it takes no watermark and no windows");
             return Err(error.with_hint("remove them").context(&request.model.name));
         }
+        let lists = Arc::<ListStore>::default();
         Ok(Self {
-            source,
+            source: with_lists(source, request.model, &lists),
+            lists,
             table: Resolved::new(request.model, environment, &Defaults::default(), &destination.limits())?,
             needs_watermarks: request.appends(),
             request,
@@ -243,7 +248,16 @@ impl<'a> Job<'a> {
         match &self.snapshot {
             _ if self.replica.is_some() || model.source.database().is_none() => {}
             Some(snapshot) => self.source = Box::new(connectors::table_source(model)?.sharing(snapshot.clone())),
-            None => self.source = connectors::source(model, &|name| self.name(name), None)?,
+            None => {
+                self.source = with_lists(connectors::source(model, &|name| self.name(name), None)?, model, &self.lists)
+            }
+        }
+        if let Some((input, parent)) = model.source.api().and_then(|input| Some((input, input.parent_model()?))) {
+            let table = self.upstreams.iter().find(|it| it.name == parent).and_then(Upstream::table);
+            let table = table.ok_or_else(|| {
+                Error::usage(format!("`for_each` names {}, which is no model of the project", shown(parent)))
+            })??;
+            self.source = with_lists(ashore_api::rest_source(model, input, Some(table))?, model, &self.lists);
         }
         Ok(())
     }

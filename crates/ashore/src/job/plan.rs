@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ashore_core::Result;
 use ashore_core::destination::Explanation;
-use ashore_core::model::Method;
+use ashore_core::model::{Input, Method};
 use ashore_core::modes::reloads_fully;
 use ashore_core::names::listed;
 use ashore_core::source::Depth;
@@ -84,8 +84,11 @@ impl Job<'_> {
             self.awaits_upstream_tables = true;
         }
         self.is_planned = true;
+        let is_gathered = matches!(model.source, Input::Api(_) | Input::Singer(_));
+        self.awaits_upstream_tables |= is_gathered;
         let (snapshot, due) = self.due(&mut Done::default(), &now).await?;
         plan.notices.extend(due.notices);
+        plan.notices.extend(self.child_tables_notice(&snapshot));
         plan.notices.extend(self.health(&snapshot).await?.into_iter().flat_map(|(_, health)| health.notices));
         let mut is_blocked = false;
         for work in &due.loads {
@@ -108,7 +111,10 @@ impl Job<'_> {
         };
 
         let id = self.load_id();
+        let request = self.request_to_describe(&due.loads[at], &snapshot, &InferenceState::new(Depth::Full))?;
+        plan.notices.extend(self.source.explain(&request)?);
         if !awaits_upstream_tables
+            && !is_gathered
             && let Some(WritePlan { write, shape, .. }) = self
                 .prepare(&due.loads[at], &due.loads[at + 1..], &snapshot, &InferenceState::new(Depth::Full), &id)
                 .await?

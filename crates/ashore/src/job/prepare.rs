@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ashore_core::conform::window_units;
 use ashore_core::destination::share::fingerprint;
-use ashore_core::destination::{Overlap, OverlapRange, ReplaceScope, Snapshot, TableWrite, WriteOp};
+use ashore_core::destination::{ConflictScope, Overlap, OverlapRange, ReplaceScope, Snapshot, TableWrite, WriteOp};
 use ashore_core::layout::{Finder, Layout, TableColumn};
 use ashore_core::model::{Check, Connection, Method, Staging, WriteMode};
 use ashore_core::modes::{calls_function, load_id, ranks_in_table, rejects, reloads_fully, replaces_windows};
@@ -57,17 +57,18 @@ pub struct WritePlan {
 }
 
 impl Job<'_> {
-    /// Describes the source's columns for this work, and maps them to the table's.
-    async fn shape(
+    /// The position that a source with positions goes on from.
+    fn position(&self, snapshot: &Snapshot) -> Option<String> {
+        snapshot.state.progress.position.clone().filter(|_| self.request.resumes() && !self.is_verified)
+    }
+
+    pub(super) fn request_to_describe(
         &self,
         work: &Work,
-        later: &[Work],
         snapshot: &Snapshot,
         inference: &InferenceState,
-        id: &str,
-    ) -> Result<(Shape, Option<LayoutPlan>)> {
+    ) -> Result<ReadRequest> {
         let window = work.window();
-        let precondition = &snapshot.precondition;
         let zone = self.request.zone();
         let scope = self.request.scope_column().filter(|_| window.is_some());
         // A database is described once a run, so for all of its windows.
@@ -79,17 +80,32 @@ impl Job<'_> {
             None
         };
         let filter = newer
-            .or(scope.clone().map(|column| Filter::Windows { column, windows, zone, with_nulls: false }))
+            .or(scope.map(|column| Filter::Windows { column, windows, zone, with_nulls: false }))
             .unwrap_or_default();
+        Ok(ReadRequest { parts: work.parts.clone(), filter, after: self.position(snapshot), ..ReadRequest::default() })
+    }
+
+    /// Describes the source's columns for this work, and maps them to the table's.
+    async fn shape(
+        &self,
+        work: &Work,
+        later: &[Work],
+        snapshot: &Snapshot,
+        inference: &InferenceState,
+        id: &str,
+    ) -> Result<(Shape, Option<LayoutPlan>)> {
+        let window = work.window();
+        let precondition = &snapshot.precondition;
+        let scope = self.request.scope_column().filter(|_| window.is_some());
         let (files, met) = match &self.spooled {
             Some(spooled) => (spooled.files(window)?, &spooled.met[..]),
             None => (work.parts.iter().map(|part| &part.file).collect(), &[][..]),
         };
-        let read_request = ReadRequest { parts: work.parts.clone(), filter, ..ReadRequest::default() };
+        let read_request = self.request_to_describe(work, snapshot, inference)?;
         let mut makes_columns = precondition.columns.is_none() || self.request.model.target.recreate_table;
         let mut infers = self.infers(precondition);
         loop {
-            let (shape, mut whole);
+            let (mut shape, mut whole);
             if let Some(spooled) = &self.spooled {
                 shape = self.spooled_shape(spooled, window)?;
                 whole = makes_columns.then(|| self.spooled_shape(spooled, None)).transpose()?;
@@ -108,6 +124,10 @@ impl Job<'_> {
             if !self.request.repairs && !self.is_verified {
                 self.check_columns(&shape, snapshot)?;
             }
+            [&mut shape]
+                .into_iter()
+                .chain(&mut whole)
+                .for_each(|shape| crate::nested::complete_shape(self.request.model, shape, snapshot));
             let scope = scope.as_deref();
             let forced = &inference.forced;
             let laid = self
@@ -205,7 +225,7 @@ impl Job<'_> {
             parts: work.parts.clone(),
             filter: filter.unwrap_or_default(),
             formats: progress.files.formats.clone(),
-            after: if request.resumes() && !self.is_verified { progress.position.clone() } else { None },
+            after: self.position(snapshot),
             ..ReadRequest::default()
         };
         // A key's new rows replace all of its old ones, so the watermark must not split the rows of a key.
@@ -220,8 +240,9 @@ impl Job<'_> {
             }
         }
         // A database returns rows with NULL in the window column only when it is asked for them.
-        let refuses_nulls =
-            request.has_own_windows() && !self.is_verified && (with_nulls || strict || !self.is_database());
+        let refuses_nulls = request.has_own_windows()
+            && !self.is_verified
+            && (with_nulls || strict || model.source.database().is_none());
         let rule = |at: Option<usize>, zone, strict| {
             window.zip(at).map(|(window, at)| WindowRule { at, window, zone, strict, refuses_nulls })
         };
@@ -274,6 +295,10 @@ impl Job<'_> {
         write.now = request.clock();
         write.precondition = precondition.clone();
         write.conflict_scope = work.conflict_scope;
+        // The state lists the child tables.
+        if model.target.child_tables {
+            write.conflict_scope = ConflictScope::Model;
+        }
         write.checks = self.checks(layout)?;
         write.is_joint = self.is_joint;
         write.keys_may_repeat = gets_one_try.then_some("keys may repeat in a source that can be read only once");

@@ -51,6 +51,7 @@ impl Job<'_> {
             }
             // The user has said where the model stands, for whichever source and table it has now.
             let progress = &mut receipt.progress;
+            progress.child_tables.clone_from(&snapshot.state.progress.child_tables);
             let accepts_table = progress.windows.coverage.is_empty();
             if accepts_table {
                 progress.lineage = progress.availability.as_ref().map(|_| self.own_lineage());
@@ -174,12 +175,20 @@ impl Job<'_> {
         self.locate().await?;
         let snapshot = self.destination.inspect(&self.table, false).await?;
         let slot = self.leave_feed(&snapshot).await?;
+        let mut children = Vec::new();
+        for model in self.child_models(&snapshot).iter().rev() {
+            let child = self.child_job(model).await?;
+            if self.destination.admin().drop_table(&child.table).await? {
+                children.insert(0, child.table.to_string());
+            }
+        }
         let neighbours = snapshot.neighbours;
         let mut notices = vec![match self.destination.admin().drop_table(&self.table).await? {
             true => "dropped, with its state".to_owned(),
             false => "there was nothing to drop".to_owned(),
         }];
         notices.extend(slot);
+        notices.extend((!children.is_empty()).then(|| format!("dropped its child tables {}", listed(children))));
         if !neighbours.is_empty() {
             notices.push(format!("also loaded by {}, whose state is gone too", listed(neighbours)));
         }

@@ -65,6 +65,10 @@ impl Job<'_> {
             }
             status.changes = Some(changes);
         }
+        status.child_tables = self.child_names(&snapshot).await?;
+        if refusal.is_none() {
+            refusal = self.check_children(&snapshot).await.err().filter(|error| error.kind() == ErrorKind::State);
+        }
         if let Some(error) = refusal {
             let error = self.advise(error).await.reworded(|text| self.masked(text));
             status.refusal = Some(Refusal {

@@ -7,9 +7,8 @@ use arrow_schema::{DataType, Field};
 use arrow_select::filter::filter_record_batch;
 use ashore_core::Result;
 use ashore_core::destination::{TableWrite, WriteOp};
-use ashore_core::model::{ColumnNames, DatabaseInput, DatabaseRows, Input, Method, Model, Target};
 use ashore_core::row_filter::{Marker, RowFilter, WindowRule};
-use ashore_core::source::{Depth, Filter, Item, ReadRequest, Wanted};
+use ashore_core::source::{Depth, Filter, Item, ReadRequest, Source, Wanted};
 use ashore_core::system::IS_CURRENT;
 use ashore_core::types::ColumnType;
 use ashore_core::value::cast::cast;
@@ -32,6 +31,10 @@ fn in_type(array: &ArrayRef, field: &Field, ty: ColumnType) -> ArrayRef {
 }
 
 impl Job<'_> {
+    pub fn own_table(&self) -> Result<Box<dyn Source>> {
+        connectors::loaded_table(&self.request.model.target.connection, self.table.schema.as_deref(), &self.table.name)
+    }
+
     /// Reads the table's rows in `window`, or else those from the watermark value `from` on, or else all rows.
     pub async fn read_range(
         &self,
@@ -80,17 +83,8 @@ impl Job<'_> {
         write: &TableWrite,
         filter: Filter,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let parts = self.table.schema.iter().chain([&self.table.name]);
-        let name = Vec::from_iter(parts.map(|part| format!("\"{part}\""))).join(".");
-        let connection = &self.request.model.target.connection;
         let layout = &write.layout;
-        let mut input = DatabaseInput::new(connection.clone(), DatabaseRows::Table(name));
-        // Row security is allowed here, since the destination refuses a load that hidden rows would make wrong.
-        input.applies_row_security = connectors::has_row_security(connection);
-        let mut model = Model::new(&self.table.model, Input::Database(input), Target::new(connection.clone()));
-        model.transform.column_names = ColumnNames::Preserve;
-        model.target.method = Method::Bulk;
-        let source = connectors::source(&model, &|_| String::new(), None)?;
+        let source = self.own_table()?;
         let written = layout.written.iter().filter(|it| !layout.added.contains(&it.column.name));
         let mut wanted = Vec::from_iter(written.map(|it| (it.column.name.clone(), it.column.stored.ty, it.verbatim)));
         if write.op == WriteOp::Scd2 && wanted.iter().all(|(name, ..)| name != IS_CURRENT) {

@@ -107,6 +107,12 @@ impl<'a> Upstream<'a> {
         Ok(false)
     }
 
+    /// The table as a source. `None` for another project's.
+    pub(super) fn table(&self) -> Option<Result<Box<dyn ashore_core::source::Source>>> {
+        let (_, at) = self.found.as_ref()?;
+        Some(crate::connectors::loaded_table(&self.model?.target.connection, at.schema.as_deref(), &at.name))
+    }
+
     pub(super) fn quoted(&self) -> String {
         self.found
             .as_ref()

@@ -1,8 +1,9 @@
 //! Hashes the settings of a model that shape its rows, and finds the edits that invalidate rows already loaded.
 
-use ashore_core::model::{ColumnNames, DatabaseRows, Input, Model, ReadOptions, WriteMode};
+use ashore_core::model::{ColumnNames, DatabaseRows, Model, ReadOptions, WriteMode};
 use ashore_core::modes::key_columns;
 use ashore_core::names::{clean, shown, stable_hash};
+
 use ashore_core::state::Definition;
 
 use super::sql_text::{tokens, without_columns};
@@ -39,23 +40,18 @@ pub fn definition(model: &Model, table: &dyn Fn(&str) -> String) -> Definition {
         }
     };
 
-    match &model.source {
-        Input::Database(input) => {
-            if let DatabaseRows::Query(query) = &input.rows {
-                let (rest, items) = without_columns(&tokens(&written(query), table));
-                add("query", rest.join(" "));
-                for item in items {
-                    add(&format!("query:{}", hash(&item)), item);
-                }
-            }
+    if let Some(DatabaseRows::Query(query)) = model.source.database().map(|input| &input.rows) {
+        let (rest, items) = without_columns(&tokens(&written(query), table));
+        add("query", rest.join(" "));
+        for item in items {
+            add(&format!("query:{}", hash(&item)), item);
         }
-        Input::Files(files) => {
-            for (key, value) in read_options(&files.read_options) {
-                add(&format!("read_options:{key}"), written(&value.unwrap_or_default()));
-            }
-        }
-        _ => {}
     }
+    ashore_api::definition(model, &written, table).into_iter().for_each(|(part, text)| add(part, text));
+    for (key, value) in model.read_options().into_iter().flat_map(read_options) {
+        add(&format!("read_options:{key}"), written(&value.unwrap_or_default()));
+    }
+    add("child_tables", word(target.child_tables).unwrap_or_default());
     add("filter", transform.filter.as_deref().map(sql).unwrap_or_default());
     add("deduplicate_columns", sorted(names(&transform.deduplicate_columns)));
     add("deduplicate_by_rank", word(transform.deduplicate_by_rank).unwrap_or_default());

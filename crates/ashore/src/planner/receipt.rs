@@ -52,6 +52,7 @@ impl Request<'_> {
         let mut progress = if resets { Progress::default() } else { before.clone() };
         progress.lineage = read.lineage;
         progress.seen = before.seen.clone();
+        progress.child_tables.clone_from(&before.child_tables);
         // Only a full refresh starts a new epoch. A table that is reloaded at every run stays the same table.
         if self.original.is_none() {
             progress.revisions.clone_from(&before.revisions);

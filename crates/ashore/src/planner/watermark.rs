@@ -24,6 +24,10 @@ use super::{Request, Work};
 /// The default look-backs, for a time and for a number, if the source does not show its open transactions.
 const DEFAULT_LOOKBACKS: [&str; 2] = ["1 hour", "10000"];
 
+/// An API's pages are no snapshot: a row on a page that is read already may change before one on a later page does. So
+/// its watermark stays behind the start of the run, and by this much more for the difference of the two clocks.
+const API_MARGIN: i64 = 60_000_000;
+
 /// What is known, before a load reads, about open transactions that may still commit rows behind the watermark.
 #[derive(Debug, Clone, Default)]
 pub enum TransactionHorizon {
@@ -113,8 +117,19 @@ impl Column {
     }
 }
 
+/// Holds an API's value back if it may be a Unix time, in seconds or milliseconds, that is later than `marker.now`.
+fn held_back(value: Scalar, marker: &Marker) -> Scalar {
+    let number = value.text.parse::<f64>().ok().filter(|_| marker.ty.is_number()).unwrap_or_default() as i64;
+    let unit =
+        [1_000_000, 1000].into_iter().find(|unit| (marker.now / unit..(marker.now + DAY) / unit).contains(&number));
+    unit.and_then(|unit| Scalar::parse(&(marker.now / unit).to_string(), marker.ty).ok()).unwrap_or(value)
+}
+
 fn marker(request: &Request<'_>, at: usize, ty: ColumnType) -> Marker {
-    let now = Request { now: request.now.max(SystemTime::now()), ..request.clone() }.clock();
+    let now = match request.model.source.api() {
+        Some(_) => request.clock() - API_MARGIN,
+        None => Request { now: request.now.max(SystemTime::now()), ..request.clone() }.clock(),
+    };
     Marker { at, ty, from: None, now }
 }
 
@@ -189,6 +204,17 @@ impl Watermarks {
                 Error::input(format!("the watermark column {} has a type whose values have no order", shown(&name)))
                     .with_hint("use a number, a date, a time, text or a UUID")
             })?;
+            let is_guessed = found.is_some_and(|(_, it)| !it.column.undecided && it.column.inferred)
+                && model.transform.schema_hints.iter().all(|hint| request.cleaned(&hint.column) != name);
+            if model.source.api().is_some() && matches!(ty, ColumnType::Text(_)) && is_guessed {
+                return Err(Error::input(format!(
+                    "the watermark column {} is text, which may not sort by time",
+                    shown(&name)
+                ))
+                .with_hint(
+                    "in `schema_hints`, give it a timestamp's type and its `format`, or text if it does sort so",
+                ));
+            }
             let read = |text: Option<&String>, what: &str| {
                 let value = text.map(|text| Scalar::parse(text, ty)).transpose();
                 value.map_err(|error| {
@@ -391,6 +417,8 @@ impl Watermarks {
             let Extremes { latest, greatest, .. } = row_stats.extremes.get(at).cloned().unwrap_or_default();
             let is_drained = greatest.is_none() && request.model.target.external_deletes;
             let stored = column.stored.clone().filter(|_| !column.rewinds || is_drained);
+            let latest =
+                latest.map(|it| if request.model.source.api().is_some() { held_back(it, &column.marker) } else { it });
             let [safe, pending] = self.safe(column, latest.filter(|_| saves), &before);
             is_from_source &= stored.as_ref().is_none_or(|stored| {
                 safe.as_ref().is_some_and(|safe| safe.key >= stored.key)

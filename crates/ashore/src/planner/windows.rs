@@ -76,7 +76,7 @@ impl Request<'_> {
     /// Widens the schedule of a full refresh to the range that the table has, plus the range that the run asks for.
     pub fn widen_for_refresh(&mut self, progress: &Progress) {
         let is_same_column = progress.windows.measure.as_ref().map(|(column, _)| column.clone()) == self.scope_column();
-        let cannot_tell = takes_bounds(self.model) || !is_queryable(self.model);
+        let cannot_tell = takes_bounds(self.model) || self.model.source.api().is_some() || !is_queryable(self.model);
         let Some((model, schedule)) = self.original.zip(self.schedule.as_mut()) else { return };
         let own = model.windows.as_ref().and_then(|windows| Schedule::new(windows).ok()).unwrap_or_default();
         let done = progress.windows.coverage.iter().reduce(Window::hull);
@@ -206,7 +206,7 @@ impl Request<'_> {
     /// Whether a later load may change the rows of an earlier one, so that the loads must commit oldest first.
     pub fn is_ordered(&self) -> bool {
         let is_free = matches!(self.model.target.write_mode, WriteMode::Append | WriteMode::RecreatePartition);
-        !is_free || self.schedule.is_none() || self.replay.is_some()
+        !is_free || self.schedule.is_none() || self.replay.is_some() || self.model.target.child_tables
     }
 
     /// Gives a full reload all of the model's windows. If no window is complete yet, the reload is not due.

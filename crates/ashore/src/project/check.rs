@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use ashore_core::Error;
 use ashore_core::Problem;
 use ashore_core::destination::Defaults;
-use ashore_core::model::{Materialization, Method, Model};
+use ashore_core::model::{Input, Materialization, Method, Model};
 use ashore_core::modes::owns_table;
 use ashore_core::names::{dotted, shown};
 use ashore_core::resolve::{Environment, Resolved};
@@ -17,7 +17,11 @@ use crate::connectors;
 
 /// Fills in the settings of a model that are derived from its other settings.
 pub fn with_derived_settings(mut model: Model) -> Model {
-    model.transform.has_paths = model.source.files().is_some_and(|files| files.read_options.flatten);
+    if model.target.child_tables {
+        crate::nested::prepare_root(&mut model);
+    }
+    let flattens = matches!(&model.source, Input::Function(function) if function.flattens);
+    model.transform.has_paths |= flattens || model.read_options().is_some_and(|options| options.flatten);
     model
 }
 
@@ -54,6 +58,16 @@ pub fn problems_among(models: &[Model], whole: bool) -> Vec<(usize, Problem)> {
         found.extend(ashore_transform::problems(model));
         if let Some(files) = model.source.files() {
             found.extend(ashore_files::problems(files));
+        }
+        found.extend(ashore_api::problems(model));
+        found.extend(crate::nested::problems(model));
+        if let Some(options) = model.read_options().filter(|_| model.source.files().is_none()) {
+            found.extend(ashore_files::problems(&ashore_files::Records::spec(options)));
+            let error = Error::usage("`read_options.records` is for files")
+                .with_hint("for an API, set the source's own `records`");
+            found.extend(
+                options.records.is_some().then(|| Problem { key: "source.read_options.records".to_owned(), error }),
+            );
         }
         let is_sound = found.is_empty();
         let destination = connectors::destination(&model.target.connection);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ashore_core::Error;
-use ashore_core::model::{Connection, Files, Lookback, StagingDestination};
+use ashore_core::model::{ApiConnection, Connection, Files, Lookback, StagingDestination};
 use ashore_core::secret::redact;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -16,7 +16,19 @@ use crate::connectors;
 const PARTS: [&str; 8] = ["type", "host", "port", "database", "username", "password", "driver", "options"];
 /// The sign-in keys, which become options in the URL.
 const SIGN_IN: [&str; 5] = ["auth_type", "token", "tenant_id", "client_id", "client_secret"];
-const CREDENTIALS: [&str; 3] = ["password", "token", "client_secret"];
+const CREDENTIALS: [&str; 6] = ["password", "token", "client_secret", "api_key", "refresh_token", "headers"];
+const OF_APIS: [&str; 10] = [
+    "token_url",
+    "scope",
+    "refresh_token",
+    "api_key",
+    "api_key_header",
+    "api_key_param",
+    "region",
+    "service",
+    "headers",
+    "rate_limit",
+];
 const SERVER: [&str; 3] = ["ledger_schema", "lock_timeout", "read_timeout"];
 const STAGING: [&str; 3] = ["staging_url", "layout", "keep_staged_files"];
 
@@ -24,6 +36,7 @@ const STAGING: [&str; 3] = ["staging_url", "layout", "keep_staged_files"];
 pub struct NamedConnection {
     /// The database or lake. `None` if the connection is only for files.
     pub connection: Option<Connection>,
+    pub api: Option<ApiConnection>,
     /// The folder that the paths of this connection's sources are relative to.
     pub folder: Option<PathBuf>,
     pub read_options: Option<Node>,
@@ -36,7 +49,7 @@ pub struct NamedConnection {
 
 impl NamedConnection {
     pub fn serves_files(&self) -> bool {
-        self.folder.is_some() || self.read_options.is_some()
+        self.api.is_none() && (self.folder.is_some() || self.read_options.is_some())
     }
 }
 
@@ -89,6 +102,10 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<NamedConnection> {
     let write_options = node.get("write_options").cloned();
     super::write_options::decode(decoder, write_options.as_ref(), None);
     let named = NamedConnection { staging_schema, lookback, read_options, write_options, ..NamedConnection::default() };
+    if let Some(url) = decoder.optional(node, "url").filter(|url| ashore_store::web::is_web(url)) {
+        return Some(NamedConnection { api: Some(super::apis::connection(decoder, node, url)), ..named });
+    }
+    refuse_parts(decoder, node, &OF_APIS, "the URL is not one of an API");
     let no_database = |decoder: &mut Decoder| {
         refuse_parts(decoder, node, &[&SIGN_IN[..], &STAGING, &SERVER].concat(), "the connection is for files");
     };
@@ -116,7 +133,7 @@ pub fn decode(decoder: &mut Decoder, node: &Node) -> Option<NamedConnection> {
     let signs_in = url.to_ascii_lowercase().starts_with("mssql:");
     let by_password = decoder.optional(node, "auth_type").is_some_and(|kind| kind.eq_ignore_ascii_case("password"));
     let idle = if signs_in { &[] } else { &SIGN_IN[usize::from(by_password)..] };
-    refuse_parts(decoder, node, idle, "only SQL Server signs in with tokens");
+    refuse_parts(decoder, node, idle, "only SQL Server and APIs sign in with tokens");
     let sign_in = SIGN_IN.iter().filter(|_| signs_in).filter_map(|key| Some((*key, decoder.optional(node, key)?)));
     let mut connection = Connection::new(sign_in.fold(url, with_option));
     connection.staging = staging(decoder, node);
@@ -149,7 +166,7 @@ pub fn checked(decoder: &mut Decoder, node: &Node, mut connection: Connection) -
     connectors::check(&connection).map_err(|error| decoder.report(&node.spot, error)).ok().map(|_| connection)
 }
 
-fn refuse_parts(decoder: &mut Decoder, node: &Node, parts: &[&str], why: &str) {
+pub fn refuse_parts(decoder: &mut Decoder, node: &Node, parts: &[&str], why: &str) {
     for entry in node.entries().iter().filter(|entry| parts.contains(&&*entry.key)) {
         decoder.report(
             &entry.spot,

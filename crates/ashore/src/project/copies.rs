@@ -78,7 +78,9 @@ impl Project {
     async fn derive(&mut self, model: &Model, options: &RunOptions) {
         let primary_key = || async {
             let mut key = Vec::new();
-            if takes_source_key(model) || (reads_changes(model) && model.transform.filter.is_some()) {
+            if let Input::Singer(input) = &model.source {
+                key = ashore_api::stream_key(input).await?;
+            } else if takes_source_key(model) || (reads_changes(model) && model.transform.filter.is_some()) {
                 let source = connectors::table_source(model)?;
                 let shape = source.describe(&ReadRequest::default(), Depth::Names).await?;
                 key.extend(shape.primary_key.iter().filter_map(|name| Some(shape.column(name)?.spelling.clone())));

@@ -39,6 +39,8 @@ impl Location {
 pub struct Node {
     pub value: Rc<Value>,
     pub spot: Location,
+    /// Whether it is a scalar without quotes.
+    pub is_plain: bool,
     size: usize,
     depth: usize,
 }
@@ -70,7 +72,7 @@ impl Node {
             Value::List(nodes) => nodes.iter().fold((1, 1), |all, node| add(all, 0, node)),
             Value::Map(entries) => entries.iter().fold((1, 1), |all, entry| add(all, entry.key.len(), &entry.node)),
         };
-        Self { value: Rc::new(value), spot, size, depth }
+        Self { value: Rc::new(value), spot, is_plain: false, size, depth }
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -124,7 +126,8 @@ pub fn parse(file: &Rc<SourceFile>, mistakes: &mut Mistakes) -> Option<Node> {
         let (node, anchor) = match event {
             Event::Scalar(text, style, anchor, _) => {
                 let is_null = style == ScalarStyle::Plain && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
-                (Node::new(if is_null { Value::Null } else { Value::Text(text.into_owned()) }, here), anchor)
+                let node = Node::new(if is_null { Value::Null } else { Value::Text(text.into_owned()) }, here);
+                (Node { is_plain: style == ScalarStyle::Plain, ..node }, anchor)
             }
             Event::Alias(anchor) => {
                 (anchors.get(&anchor).cloned().ok_or_else(|| fail(here, "an alias refers to itself")).ok()?, 0)

@@ -46,6 +46,19 @@ pub fn masks(text: &str, folder: &Path) -> Vec<Mask> {
     text.match_indices("${").filter_map(one).collect()
 }
 
+/// The values of the variables that a URL has after its host.
+pub fn values_below_host(text: &str, folder: &Path) -> Vec<String> {
+    let variable = |name: &str| std::env::var(name).ok();
+    let value = |(at, _)| {
+        let before = expand(&text[..at], folder, &variable).ok()?;
+        let inside = insides(&text[at..])
+            .next()
+            .filter(|_| before.split_once("://").is_some_and(|(_, rest)| rest.contains(['/', '?'])))?;
+        lookup(inside, folder, &variable).ok()
+    };
+    text.match_indices("${").filter_map(value).collect()
+}
+
 pub fn expand(text: &str, folder: &Path, variable: &dyn Fn(&str) -> Option<String>) -> Result<String> {
     let mut out = String::new();
     let mut rest = text;

@@ -350,7 +350,7 @@ impl Project {
         );
         let cannot_tell = |job: &Job<'_>| {
             let model = job.request.model;
-            takes_bounds(model) || (reloads_fully(&model.target) && !job.is_database())
+            takes_bounds(model) || model.source.api().is_some() || (reloads_fully(&model.target) && !job.is_database())
         };
         refuse(
             &|job| windows(job, &|own| own.grid.is_some() && own.ends_with_source()) && cannot_tell(job),

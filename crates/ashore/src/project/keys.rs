@@ -3,7 +3,7 @@
 #![expect(missing_docs, reason = "it is no part of the library's API")]
 
 use ashore_core::model::*;
-use ashore_core::options::Kind::{Block, Boolean, Either, List, Map, Number, Text, Word};
+use ashore_core::options::Kind::{Block, Boolean, Either, Json, List, Map, Number, Text, Word};
 use ashore_core::options::{Kind, Options, Section, TEXTS, key};
 
 const LOOKBACK_VALUE: Kind = Either(&Text, &Block(&LOOKBACK));
@@ -23,7 +23,7 @@ pub static PROJECT: Section = Section { name: "Project", entries: &[
 
 #[rustfmt::skip]
 pub const CONNECTION: Section = Section { name: "Connection", entries: &[
-    key("url", Text, "", "A [database](../README.md#destinations) or a [lake](lakes.md), or for files a folder such as `file:inbox` or `s3://inbox`"),
+    key("url", Text, "", "A [database](../README.md#destinations), a [lake](lakes.md) or an [API](apis.md), or for files a folder such as `file:inbox` or `s3://inbox`"),
     key("type", Text, "", "In place of `url`, the kind of connection: `postgres`, `mysql`, `mssql`, `sqlite`, `duckdb`, `delta`, `iceberg`, `parquet` or `adbc`"),
     key("host", Text, "", "The server"),
     key("port", Number, "", "Its port"),
@@ -32,11 +32,21 @@ pub const CONNECTION: Section = Section { name: "Connection", entries: &[
     key("password", Text, "", "The user's password"),
     key("driver", Text, "", "An [ADBC driver](sources.md#adbc)"),
     key("options", Map(&Text), "", "The ADBC driver's options"),
-    key("auth_type", Text, "`password`", "How to [sign in to SQL Server](sql-server.md#connecting): `password`, `access_token`, `service_principal` or `managed_identity`"),
-    key("token", Text, "", "For `access_token`"),
+    key("auth_type", Text, "`password`, or for an API none", "How to [sign in to SQL Server](sql-server.md#connecting): `password`, `access_token`, `service_principal` or `managed_identity`. How to [sign in to an API](apis.md#signing-in): `bearer`, `basic`, `api_key`, `oauth2_client_credentials`, `oauth2_refresh_token` or `aws_sigv4`"),
+    key("token", Text, "", "For `access_token` or `bearer`"),
     key("tenant_id", Text, "", "For `service_principal`"),
-    key("client_id", Text, "", "For `service_principal` or `managed_identity`"),
-    key("client_secret", Text, "", "For `service_principal`"),
+    key("client_id", Text, "", "For `service_principal`, `managed_identity` or OAuth 2"),
+    key("client_secret", Text, "", "For `service_principal` or OAuth 2"),
+    key("token_url", Text, "", "For OAuth 2, where tokens are given out"),
+    key("scope", Text, "", "For OAuth 2"),
+    key("refresh_token", Text, "", "For `oauth2_refresh_token`"),
+    key("api_key", Text, "", "For `api_key`"),
+    key("api_key_header", Text, "`X-API-Key`", "The header that has that key"),
+    key("api_key_param", Text, "", "In place of a header, the query parameter that has that key"),
+    key("region", Text, "", "For `aws_sigv4`"),
+    key("service", Text, "`execute-api`", "For `aws_sigv4`"),
+    key("headers", Map(&Text), "", "Headers for each request to an API"),
+    key("rate_limit", Text, "", "The most requests to an API, such as `10 per second`"),
     key("staging_url", Text, "", "A [staging destination](duckdb.md#staging-destination)"),
     key("layout", Text, "`{schema}/{table}`", "The folder for a load's files, below `staging_url`"),
     key("keep_staged_files", Boolean, "false", "Keeps the staged files after the commit"),
@@ -84,6 +94,15 @@ pub static SOURCE: Section = Section { name: "Source", entries: &[
     key("row_security", Word(&["refuse", "apply"]), "`refuse`", "`apply` loads just the rows that [a policy shows the role](rights.md#row-security)"),
     key("changes", Boolean, "false", "Reads the [database's log](changes.md) after a first copy"),
     key("python", Text, "", "A [function](python.md#functions-as-sources), as `module:function`"),
+    key("endpoint", Text, "", "A path below the URL of an [API](apis.md)"),
+    key("method", Text, "GET, or POST with a `body`", "GET or POST"),
+    key("params", Map(&TEXTS), "", "The query's parameters. A list repeats its parameter"),
+    key("headers", Map(&Text), "", "More headers than the connection's"),
+    key("body", Json, "", "The request's JSON"),
+    key("records", Text, "the reply, if it is a list", "The [path of the rows](apis.md#rows) in the reply"),
+    key("pagination", Block(&PAGINATION), "one page", "How to get [all pages](apis.md#pagination)"),
+    key("for_each", Block(&FOR_EACH), "", "Calls the endpoint [for each row](apis.md#a-call-for-each-row) of another model or endpoint"),
+    key("singer", Block(&SINGER), "", "A [Singer tap](apis.md#singer-taps)"),
     key("watermark", Block(&WATERMARK), "", "Takes only [newer rows](../concepts/what-is-due.md#watermarks)"),
     key("lookback", LOOKBACK_VALUE, "the connection's", "The look-back for the watermark, or for date folders"),
     key("cumulative", Boolean, "false", "Each new file repeats the earlier rows, so [the watermark filters it](../concepts/what-is-due.md#watermarks-on-files)"),
@@ -96,6 +115,43 @@ pub static TABLES: Section = Section { name: "Tables", entries: &[
     key("views", Boolean, "true, or false under `changes`", "Whether a pattern with a wildcard takes views too"),
     key("consistent", Boolean, "true", "Reads all tables from one snapshot, and commits them as one in a database. If false, four are loaded at a time, each on its own"),
     key("overrides", Map(&MODEL_VALUE), "", "For the pattern of some tables, settings that take the place of the model's"),
+] };
+
+#[rustfmt::skip]
+pub const PAGINATION: Section = Section { name: "Pagination", entries: &[
+    key("type", Word(&["none", "link_header", "next_url", "cursor", "offset", "page"]), "", "What says where the next page is"),
+    key("next_path", Text, "", "For `next_url`, the path of that URL in the reply"),
+    key("cursor_path", Text, "", "For `cursor`, its path in the reply"),
+    key("cursor_param", Text, "", "For `cursor`, the parameter that takes it"),
+    key("offset_param", Text, "`offset`", "For `offset`"),
+    key("page_param", Text, "`page`", "For `page`"),
+    key("first_page", Number, "1", "For `page`, the number of the first"),
+    key("in_body", Boolean, "false", "Whether that parameter is a dotted path in the `body`"),
+    key("total_path", Text, "", "The path of the number of rows on all pages, which is then checked. `none` if the API only estimates it"),
+    key("has_more_path", Text, "", "The path of a flag that is false on the last page"),
+    key("is_last_path", Text, "", "In its place, the path of a flag that is true on the last page"),
+] };
+
+#[rustfmt::skip]
+pub const FOR_EACH: Section = Section { name: "For each", entries: &[
+    key("model", Text, "", "The model whose table has the rows"),
+    key("endpoint", Text, "", "In place of `model`, the endpoint that has them"),
+    key("method", Text, "GET, or POST with a `body`", "GET or POST"),
+    key("params", Map(&TEXTS), "", "The query's parameters. A list repeats its parameter"),
+    key("headers", Map(&Text), "", "More headers than the connection's"),
+    key("body", Json, "", "The request's JSON"),
+    key("records", Text, "the reply, if it is a list", "The [path of the rows](apis.md#rows) in the reply"),
+    key("pagination", Block(&PAGINATION), "one page", "How to get [all pages](apis.md#pagination)"),
+    key("columns", Map(&Text), "", "Columns to add to the rows of each call, each with the field that gives its value"),
+    key("concurrency", Number, "4", "How many calls are made at a time"),
+] };
+
+#[rustfmt::skip]
+pub const SINGER: Section = Section { name: "Singer", entries: &[
+    key("command", TEXTS, "", "The tap's program and its own arguments, as a list or with spaces between them"),
+    key("config", Json, "", "The tap's settings, or the path of their JSON file"),
+    key("stream", Text, "", "The stream to load"),
+    key("replication_key", Text, "the tap's choice", "The field by which the tap is to read incrementally"),
 ] };
 
 #[rustfmt::skip]

@@ -82,7 +82,7 @@ fn is_match(pattern: &str, table: &SourceTable) -> bool {
 /// Whether the model of a table needs `complete` before it can run.
 pub fn is_derived(model: &Model) -> bool {
     let has_server = model.source.database().is_some_and(|input| connectors::has_server(&input.connection));
-    has_server && (takes_source_key(model) || reads_changes(model))
+    (has_server || matches!(model.source, Input::Singer(_))) && (takes_source_key(model) || reads_changes(model))
 }
 
 /// See `Member::seed`.
@@ -118,6 +118,15 @@ pub fn member(copy: &Model, tables: &Tables, table: &SourceTable) -> Model {
 /// Gives the model the table's primary key if it needs one, and the settings that its `changes` imply.
 pub fn complete(model: &mut Model, primary_key: &[String]) -> Result<()> {
     let needs_key = takes_source_key(model);
+    if matches!(model.source, Input::Singer(_)) {
+        model.target.keys = primary_key.to_vec();
+        let error = Error::input("the tap gives the stream no key, and it may give a record more than once");
+        return if primary_key.is_empty() {
+            Err(error.with_hint("set `keys`; or `truncate_table`; or `write_mode: append`"))
+        } else {
+            Ok(())
+        };
+    }
     let Model { source: Input::Database(input), target, transform, watermark, .. } = model else { return Ok(()) };
     if input.changes && target.write_mode == WriteMode::Append {
         input.logs_changes = true;

@@ -1,5 +1,6 @@
 //! A checked set of models, and what can be done with it.
 
+mod apis;
 mod check;
 mod connections;
 mod copies;

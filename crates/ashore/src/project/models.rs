@@ -14,7 +14,7 @@ use super::keys;
 use super::sources::FILE_KEYS;
 use super::{sources, transform, unknown};
 use ashore_core::model::{DatabaseInput, DatabaseRows, WriteMode};
-use ashore_core::modes::reads_changes;
+use ashore_core::modes::{reads_changes, reloads_fully};
 use ashore_core::options::Options;
 
 /// The keys of a target that say where its table is.
@@ -29,6 +29,9 @@ const PLACE_KEYS: [&str; 9] = [
     "schema_suffix",
     "schema_suffix_appendix",
 ];
+
+/// The keys of a source that have the texts of its requests.
+const REQUEST_TEXTS: [&str; 6] = ["endpoint", "params", "headers", "body", "for_each", "singer"];
 
 /// What a model takes from the rest of the project.
 pub struct ProjectContext<'a> {
@@ -61,8 +64,13 @@ fn merged(over: &Node, under: &Node, project_context: &ProjectContext<'_>) -> No
         _ => of_databases.push("connection"),
     }
     let of_others = [&of_files[..], &of_databases].concat();
-    let choices: [&[&[&str]]; 5] = [
+    let of_apis = [&super::apis::REQUEST_KEYS[..], &["for_each"]].concat();
+    let of_no_api =
+        Vec::from_iter(of_others.iter().copied().filter(|key| !["connection", "read_options"].contains(key)));
+    let choices: [&[&[&str]]; 7] = [
         &[&["python"], &of_others],
+        &[&["python"], &["singer"], &of_apis, &of_no_api],
+        &[&["singer"], &["connection"]],
         &[&["select_columns"], &["drop_columns"]],
         &[&["connection"], &["dsn_env_var"]],
         &[&["table"], &["tables"], &["query"]],
@@ -70,9 +78,13 @@ fn merged(over: &Node, under: &Node, project_context: &ProjectContext<'_>) -> No
     ];
     let is_overruled = |key: &str| {
         let is_chosen = |way: &[&str]| way.iter().any(|key| over.get(key).is_some());
-        choices.iter().any(|ways| {
-            ways.iter().any(|way| way.contains(&key)) && ways.iter().any(|way| !way.contains(&key) && is_chosen(way))
-        })
+        // An API has read options too, so they do not say that the source is files.
+        let keeps_connection = key == "connection" && over.get("endpoint").is_some();
+        !keeps_connection
+            && choices.iter().any(|ways| {
+                ways.iter().any(|way| way.contains(&key))
+                    && ways.iter().any(|way| !way.contains(&key) && is_chosen(way))
+            })
     };
     for default in under.entries() {
         match entries.iter_mut().find(|entry| entry.key == default.key) {
@@ -138,7 +150,8 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, project_context: &
     let partitions = node.get("target").and_then(|target| target.get("partition_columns"));
     let sql = ["before", "after", "checks", "transform"].iter().filter_map(|key| node.get(key));
     let effective = node.get("target").and_then(|target| target.get("scd2_effective_column"));
-    for (text, spot) in sql.chain(query).chain(partitions).chain(effective).flat_map(Node::texts) {
+    let request = REQUEST_TEXTS.iter().filter_map(|key| node.get("source")?.get(key));
+    for (text, spot) in sql.chain(request).chain(query).chain(partitions).chain(effective).flat_map(Node::texts) {
         model.secrets.extend(secrets(text, &spot.folder(), &decoder.secret_variables));
         model.masks.extend(masks(text, &spot.folder()));
     }
@@ -146,8 +159,12 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, project_context: &
     set(&mut model.materialization, decoder.word(node, "materialization"));
     set(&mut model.retries, decoder.number(node, "retries", "a number"));
     set(&mut model.state, decoder.flag(node, "state"));
-    if reads_changes(&model) && node.get("target").is_none_or(|target| target.get("write_mode").is_none()) {
+    let has_mode = node.get("target").is_some_and(|target| target.get("write_mode").is_some());
+    if reads_changes(&model) && !has_mode {
         model.target.write_mode = WriteMode::Mirror;
+    } else if matches!(model.source, Input::Singer(_)) && !has_mode && !reloads_fully(&model.target) {
+        // A tap may give a record more than once.
+        model.target.write_mode = WriteMode::UpsertNoDelete;
     }
     if let Input::Database(DatabaseInput { rows: DatabaseRows::Tables(tables), .. }) = &mut model.source {
         tables.overrides = overrides(decoder, name, node, project_context);
@@ -201,8 +218,9 @@ fn overrides(
 /// See `Model::unexpanded`. A value that is just `${file:PATH}` counts as if the file's text were written in its place.
 fn unexpanded(node: &Node) -> Vec<(String, String)> {
     let within = |outer: &str, key: &str| node.get(outer)?.get(key);
-    let of_source = ["query", "read_options", "watermark"].map(|key| within("source", key));
-    let nodes = of_source.into_iter().chain([node.get("transform"), within("target", "scd2_effective_column")]);
+    let of_source =
+        ["query", "read_options", "watermark"].iter().chain(&REQUEST_TEXTS).map(|key| within("source", key));
+    let nodes = of_source.chain([node.get("transform"), within("target", "scd2_effective_column")]);
     let is_file = |text: &str| text.trim().strip_prefix("${file:").is_some_and(|rest| rest.ends_with('}'));
     let texts = nodes.flatten().flat_map(Node::texts).filter(|(text, _)| text.contains("${") && !is_file(text));
     let expanded = |(text, spot): (&str, &Location)| {
@@ -258,7 +276,8 @@ fn target(decoder: &mut Decoder, node: &Node, project_context: &ProjectContext<'
 /// The database that a source or a target names. Reports a mistake if the connection is only for files.
 pub fn database(decoder: &mut Decoder, node: &Node, named: Option<&NamedConnection>) -> Option<Connection> {
     if named?.connection.is_none() {
-        let error = Error::usage("this connection is for files, and a database is needed").with_hint("name another");
+        let error = Error::usage("this connection is for files or for an API, and a database is needed")
+            .with_hint("name another");
         decoder.report(&node.get("connection").unwrap_or(node).spot, error);
     }
     named?.connection.clone()

@@ -1,5 +1,6 @@
 //! Blue-green deployment: a table that was built under a suffix becomes the live one.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ashore_core::layout::Layout;
@@ -10,6 +11,7 @@ use ashore_core::{Error, Result};
 
 use super::Project;
 use crate::connectors::same_database;
+use crate::job::Job;
 use crate::{Promoted, RunOptions};
 
 impl Project {
@@ -95,11 +97,31 @@ impl Project {
                     "to promote it all the same: the same command with `--drop-history`",
                 ));
             }
-            promotions.push(Promotion { live: live.table, from: from.map(|_| new.table), checks });
+            promotions.extend(options.cancel.or(child_promotions(&live, from.map(|_| &new))).await?);
+            promotions.push(Promotion { live: live.table, from: from.map(|_| new.table), checks, is_child: false });
         }
         let masked =
             |text: &str| ashore_core::secret::masked(text, project.models.iter().flat_map(|model| &model.masks));
         let notices = options.cancel.or(destination.admin().promote(&promotions, &run_id)).await;
         Ok(Promoted { notices: notices.map_err(|error| error.reworded(masked))? })
     }
+}
+
+/// The promotions of the child tables that `live` or `new` has, or without `new`, their rollbacks.
+async fn child_promotions(live: &Job<'_>, new: Option<&Job<'_>>) -> Result<Vec<Promotion>> {
+    let promotion = |live, from| Promotion { live, from, checks: Vec::new(), is_child: true };
+    let kept = || promotion(live.table.clone(), None).kept(live.destination.limits().name_bytes);
+    let mut paths = BTreeSet::new();
+    for root in [live.table.clone(), new.map_or_else(kept, |new| new.table.clone())] {
+        paths.extend(live.destination.inspect(&root, false).await?.state.progress.child_tables.paths);
+    }
+    let mut promotions = Vec::new();
+    for model in paths.iter().map(|path| live.child_model(path)) {
+        let from = match new {
+            Some(new) => Some(new.child_job(&model).await?.table),
+            None => None,
+        };
+        promotions.push(promotion(live.child_job(&model).await?.table, from));
+    }
+    Ok(promotions)
 }

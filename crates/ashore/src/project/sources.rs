@@ -2,9 +2,11 @@
 
 use ashore_core::Error;
 use ashore_core::model::{
-    DatabaseInput, DatabaseRows, Files, Function, Input, Lookback, Model, Tables, Watermark, WriteMode,
+    ApiConnection, DatabaseInput, DatabaseRows, Files, Function, Input, Lookback, Model, Tables, Watermark, WriteMode,
 };
+use ashore_files::Records;
 
+use super::apis::{self, REQUEST_KEYS};
 use super::decode::Decoder;
 use super::document::Node;
 use super::keys;
@@ -48,7 +50,9 @@ fn function(decoder: &mut Decoder, source: &Node) -> Function {
         _ => Err(Error::usage("expected `module:function`")),
     });
     let folder = source.get("python").map(|node| node.spot.folder()).unwrap_or_default();
-    Function { name: name.unwrap_or_default(), folder, ..Function::default() }
+    let options = source.get("read_options").filter(|options| decoder.keys(options, &["flatten"]));
+    let flattens = options.and_then(|options| decoder.flag(options, "flatten")).unwrap_or_default();
+    Function { name: name.unwrap_or_default(), folder, flattens, ..Function::default() }
 }
 
 /// Sets the model's source and watermark.
@@ -60,21 +64,28 @@ pub fn decode(decoder: &mut Decoder, node: &Node, project_context: &ProjectConte
     // The innermost block that has the key decides, so `lookback: null` turns off an outer setting.
     let own = block.into_iter().chain([node]).find(|place| place.entry("lookback").is_some());
     let mut lookback = own.and_then(|place| lookback(decoder, place));
-    let kinds: Vec<_> =
-        ["path", "table", "tables", "query", "python"].into_iter().filter(|key| node.get(key).is_some()).collect();
+    let kinds: Vec<_> = ["path", "table", "tables", "query", "endpoint", "singer", "python"]
+        .into_iter()
+        .filter(|key| node.get(key).is_some())
+        .collect();
     let [kind] = kinds[..] else {
-        return decoder
-            .report(&node.spot, Error::usage("a source needs one of `path`, `table`, `tables`, `query` and `python`"));
+        return decoder.report(
+            &node.spot,
+            Error::usage("a source needs one of `path`, `table`, `tables`, `query`, `endpoint`, `singer` and `python`"),
+        );
     };
     let is_named = node.get("connection").or(node.get("dsn_env_var")).is_some();
     let named = is_named.then(|| connection(decoder, node, project_context)).flatten();
     let serves_files = kind == "path" && named.as_ref().is_none_or(|named| named.serves_files());
     let is_foreign = |key: &&&str| **key != "connection" || !serves_files;
-    let foreign = match kind {
-        "path" => DATABASE_KEYS.to_vec(),
-        "python" => [&DATABASE_KEYS[..], &FILE_KEYS].concat(),
-        _ => FILE_KEYS.to_vec(),
+    let of_apis = [&REQUEST_KEYS[..], &["for_each"]].concat();
+    let (groups, own_keys): (&[&[&str]], &[&str]) = match kind {
+        "path" => (&[&DATABASE_KEYS, &of_apis], &[]),
+        "python" | "singer" => (&[&DATABASE_KEYS, &FILE_KEYS, &of_apis], &["read_options"]),
+        "endpoint" => (&[&DATABASE_KEYS, &FILE_KEYS], &["read_options", "connection"]),
+        _ => (&[&FILE_KEYS, &of_apis], &[]),
     };
+    let foreign = Vec::from_iter(groups.concat().into_iter().filter(|key| !own_keys.contains(key)));
     for entry in
         foreign.iter().filter(is_foreign).filter(|key| node.get(key).is_some()).filter_map(|key| node.entry(key))
     {
@@ -105,8 +116,27 @@ pub fn decode(decoder: &mut Decoder, node: &Node, project_context: &ProjectConte
         }
         model.source = Input::Files(files);
     } else {
+        let shared = [project_context.read_options, named.as_ref().and_then(|named| named.read_options.as_ref())];
+        let read_options = |decoder: &mut Decoder| {
+            super::read_options::of_source(decoder, node, shared, &Records::spec(&Default::default()))
+        };
         model.source = if kind == "python" {
             Input::Function(function(decoder, node))
+        } else if let Some(tap) = node.get("singer") {
+            let mut input = apis::singer(decoder, tap);
+            input.read_options = read_options(decoder);
+            Input::Singer(input)
+        } else if kind == "endpoint" {
+            let api = named.as_ref().and_then(|named| named.api.clone());
+            if api.is_none() && (named.is_some() || !is_named) {
+                decoder.report(
+                    &node.spot,
+                    Error::usage("an `endpoint` needs a `connection` whose `url` is http or https"),
+                );
+            }
+            let mut input = apis::input(decoder, node, api.unwrap_or_else(|| ApiConnection::new("http://unknown")));
+            input.read_options = read_options(decoder);
+            Input::Api(Box::new(input))
         } else {
             let rows = match kind {
                 "table" => DatabaseRows::Table(text(decoder)),

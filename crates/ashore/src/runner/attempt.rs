@@ -3,6 +3,7 @@
 use ashore_core::destination::{Begin, Commit, Committed, ConflictScope, Load, TableCommit, Transaction, check_count};
 use ashore_core::{Cause, Error, ErrorKind, Result, fault};
 
+use super::children::{self, ChildLoad};
 use super::failures::back_off;
 use super::loader::{PreRead, TableLoader};
 use crate::job::WritePlan;
@@ -50,7 +51,12 @@ pub async fn load(loaders: &mut [TableLoader<'_, '_>]) -> Result<Outcome> {
             };
             prepared.push(own);
         }
-        let result = attempt(loaders, &prepared).await;
+        let result = match (&mut *loaders, &mut prepared[..]) {
+            ([root], [prepared]) if root.runner.job.request.model.target.child_tables => {
+                Box::pin(children::load(root, prepared)).await
+            }
+            (loaders, prepared) => Box::pin(read_and_attempt(loaders, prepared)).await,
+        };
         release_snapshot(loaders).await;
         match result {
             Err(error) if error.is(Cause::Conflict) => return Ok(Outcome::Conflict),
@@ -66,15 +72,30 @@ pub async fn load(loaders: &mut [TableLoader<'_, '_>]) -> Result<Outcome> {
     }
 }
 
-async fn attempt(loaders: &mut [TableLoader<'_, '_>], prepared: &[WritePlan]) -> Result<Outcome> {
+async fn read_and_attempt(loaders: &mut [TableLoader<'_, '_>], prepared: &[WritePlan]) -> Result<Outcome> {
     let cancel = &loaders[0].runner.options.cancel;
-    let destination = loaders[0].runner.job.destination.clone();
     let mut ready = Vec::new();
     for (at, (loader, prepared)) in loaders.iter_mut().zip(prepared).enumerate() {
         ready.push(cancel.or(loader.read_before_begin(prepared)).await.map_err(in_table(at))?);
     }
+    attempt(loaders, prepared, ready, &[]).await
+}
+
+/// The tables of `children` follow those of the loaders, in the load and in its outcome.
+pub(super) async fn attempt(
+    loaders: &mut [TableLoader<'_, '_>],
+    prepared: &[WritePlan],
+    ready: Vec<PreRead>,
+    children: &[ChildLoad<'_>],
+) -> Result<Outcome> {
+    let cancel = &loaders[0].runner.options.cancel;
+    let destination = loaders[0].runner.job.destination.clone();
     let load = Load {
-        tables: prepared.iter().map(|prepared| prepared.write.clone()).collect(),
+        tables: prepared
+            .iter()
+            .chain(children.iter().map(|child| &child.plan))
+            .map(|prepared| prepared.write.clone())
+            .collect(),
         waits_for_claim: loaders.iter().any(TableLoader::waits_for_claim),
         may_share_pool: loaders.iter().any(TableLoader::may_share_pool),
     };
@@ -88,7 +109,7 @@ async fn attempt(loaders: &mut [TableLoader<'_, '_>], prepared: &[WritePlan]) ->
         loader.begun(prepared, transaction.is_staged(at));
     }
 
-    let commits = match cancel.or(fill_and_prepare(loaders, prepared, ready, &mut *transaction)).await {
+    let commits = match cancel.or(fill_and_prepare(loaders, prepared, ready, children, &mut *transaction)).await {
         Ok(commits) => commits,
         Err(error) => {
             transaction.abort().await;
@@ -112,6 +133,7 @@ async fn fill_and_prepare(
     loaders: &mut [TableLoader<'_, '_>],
     prepared: &[WritePlan],
     ready: Vec<PreRead>,
+    children: &[ChildLoad<'_>],
     transaction: &mut dyn Transaction,
 ) -> Result<Vec<TableCommit>> {
     fault::pause(fault::BEGUN).await;
@@ -121,20 +143,26 @@ async fn fill_and_prepare(
         reads.push(loaders[at].fill(&prepared[at], ready, transaction, at).await.map_err(in_table(at))?);
     }
 
+    for (child, at) in children.iter().zip(loaders.len()..) {
+        reads.push(child.fill(transaction, at, loaders[0].runner.options).await.map_err(in_table(at))?);
+    }
     release_snapshot(loaders).await;
-    let mut refusals = vec![Vec::new(); loaders.len()];
+
+    let prepared = Vec::from_iter(prepared.iter().chain(children.iter().map(|child| &child.plan)));
+    let mut refusals = vec![Vec::new(); prepared.len()];
     if prepared.iter().any(|prepared| prepared.write.isolates_bad_rows) {
         refusals = transaction.end_rows().await?;
     }
     for (at, refusals) in refusals.into_iter().enumerate() {
-        reads[at].finish(&prepared[at], refusals).await.map_err(in_table(at))?;
+        reads[at].finish(prepared[at], refusals).await.map_err(in_table(at))?;
     }
     let mut commits = Vec::new();
-    for (at, read) in reads.iter_mut().enumerate() {
-        let receipt = loaders[at].receipt(&prepared[at], read, sums_before[at]).await.map_err(in_table(at))?;
+    for (at, read) in reads.iter_mut().enumerate().take(loaders.len()) {
+        let receipt = loaders[at].receipt(prepared[at], read, sums_before[at]).await.map_err(in_table(at))?;
         commits.push(TableCommit { receipt, rejects: read.bad_rows.take_rejects() });
     }
 
+    commits.extend(children.iter().zip(&reads[loaders.len()..]).map(|(child, read)| child.commit(read)));
     for (at, outcome) in transaction.prepare(&commits).await?.into_iter().enumerate() {
         let of_rejects = reads[at].bad_rows.review(&prepared[at].write, &outcome).map_err(in_table(at))?;
         reads[at].notices.extend(outcome.notices.into_iter().chain(of_rejects));
@@ -145,8 +173,12 @@ async fn fill_and_prepare(
     }
     // The last moment at which a cancellation counts.
     loaders[0].runner.options.cancel.or(async { Ok(()) }).await?;
+    let of_children = reads.split_off(loaders.len());
     for (loader, read) in loaders.iter_mut().zip(reads) {
         read.notices.into_iter().for_each(|notice| loader.runner.notice(notice));
+    }
+    for (child, read) in children.iter().zip(of_children) {
+        read.notices.iter().for_each(|notice| loaders[0].runner.notice(child.of_table(notice)));
     }
     Ok(commits)
 }

@@ -9,7 +9,7 @@ use ashore_core::model::{Input, Method, Staging};
 use ashore_core::modes::reloads_fully;
 use ashore_core::resolve::schema_suffix;
 use ashore_core::source::{Depth, Filter, ReadRequest, Wanted};
-use ashore_core::state::Receipt;
+use ashore_core::state::{ChildTables, Receipt};
 use ashore_core::window::Window;
 use ashore_core::{Cause, Error, ErrorKind, Result, blocking};
 
@@ -18,7 +18,7 @@ use crate::connectors::may_be_same;
 use crate::digest::Sum;
 use crate::job::{InferenceState, WritePlan};
 use crate::planner::{Read, Rescan, Work};
-use crate::transfer::{Items, KeyBuffer, Output, RowObserver, Transferred, find_repeat, read_whole, transfer};
+use crate::transfer::{Items, KeyBuffer, Output, Recording, RowObserver, Transferred, find_repeat, transfer};
 
 /// After a window with fewer rows than this, the next window is prefetched. Such a window commits quickly, so the
 /// source's snapshot for the next one is not held open for long.
@@ -42,7 +42,9 @@ pub struct TableLoader<'m, 'a> {
     pub work: &'m Work,
     /// The model's loads that follow this one in the run.
     later: &'m [Work],
-    snapshot: &'m Snapshot,
+    pub snapshot: &'m Snapshot,
+    /// The child tables that the load leaves, if it has looked for any.
+    pub child_tables: Option<ChildTables>,
     pub inference: InferenceState,
     /// Whether an attempt has shown that the source has several rows for one key.
     keys_repeat: bool,
@@ -51,7 +53,7 @@ pub struct TableLoader<'m, 'a> {
 /// What a loader has done before the transaction begins.
 pub struct PreRead {
     /// The rows, if reading them has begun.
-    items: Option<Items>,
+    pub items: Option<Items>,
     observer: RowObserver,
     /// The keys that have had a read of their own.
     keys: KeyBuffer,
@@ -63,7 +65,15 @@ impl<'m, 'a> TableLoader<'m, 'a> {
     pub fn new(runner: &'m mut Runner<'a>, work: &'m Work, later: &'m [Work], snapshot: &'m Snapshot) -> Self {
         runner.current = Some(work.window());
         runner.started = Instant::now();
-        Self { runner, work, later, snapshot, inference: InferenceState::new(Depth::Sample), keys_repeat: false }
+        Self {
+            runner,
+            work,
+            later,
+            snapshot,
+            inference: InferenceState::new(Depth::Sample),
+            keys_repeat: false,
+            child_tables: None,
+        }
     }
 
     /// An early look for the load's receipt, only for shared loads and for functions with a `load_id`. Describing such a
@@ -169,7 +179,7 @@ impl<'m, 'a> TableLoader<'m, 'a> {
         let job = &runner.job;
         let keys = KeyBuffer::read(job, prepared).await?;
         if runner.reads_first && write.pushdown.is_none() {
-            items = Some(read_whole(job.read(prepared)).await?);
+            items = Some(Recording::of(job.read(prepared)).await?.replay());
         }
         job.check_window(prepared, self.snapshot).await?;
         let mut observer = job.observer(self.work, prepared, self.snapshot);
@@ -247,7 +257,11 @@ impl<'m, 'a> TableLoader<'m, 'a> {
             position: read.position.take(),
             source_columns: job.known_columns(&prepared.shape),
         };
-        Ok(job.request.receipt(self.work, &self.snapshot.state.progress, read))
+        let mut receipt = job.request.receipt(self.work, &self.snapshot.state.progress, read);
+        if let Some(child_tables) = &self.child_tables {
+            receipt.progress.child_tables.clone_from(child_tables);
+        }
+        Ok(receipt)
     }
 
     /// Tells the source about a commit. The load stays committed if that fails, and the next load tells the source

@@ -2,9 +2,11 @@
 
 mod around;
 mod attempt;
+mod children;
 mod failures;
 mod feed;
 mod group;
+mod lake_children;
 mod loader;
 mod pass;
 #[cfg(test)]
@@ -89,6 +91,7 @@ fn report(job: &Job<'_>) -> ModelReport {
         status: Status::Skipped,
         loads: Default::default(),
         rows: Default::default(),
+        child_tables: Default::default(),
         route: None,
         seconds: 0.0,
         notices: Vec::new(),

@@ -25,6 +25,7 @@ impl Runner<'_> {
             self.notice(notice);
         }
         let (snapshot, mut due) = found?;
+        self.options.cancel.or(Box::pin(self.tend_children(&snapshot))).await?;
         self.is_alone = false;
         self.prefetched = None;
         self.ready = readiness.ready();
@@ -41,6 +42,29 @@ impl Runner<'_> {
             self.notice(notice);
         }
         Ok((snapshot, due))
+    }
+
+    /// Finishes what a killed run has left undone of the child tables, and refuses if one has lost rows.
+    async fn tend_children(&mut self, root: &Snapshot) -> Result<()> {
+        let target = &self.job.request.model.target;
+        if !target.child_tables {
+            return self.job.refuse_left_children(root).await;
+        }
+        if self.job.destination.admin().as_lake().is_none() {
+            for model in self.job.child_models(root) {
+                let child = self.job.child_job(&model).await?;
+                self.job.destination.admin().follow_up(&child.table, &model.target).await?;
+            }
+        } else if !ashore_core::modes::reloads_fully(target)
+            && root.precondition.columns.is_some()
+            && self.catch_up_children().await?
+        {
+            self.notice("the child tables have got the root's last load, which they lacked".to_owned());
+        }
+        match self.job.check_children(root).await {
+            Err(error) => Err(self.job.advise(error).await),
+            fine => fine,
+        }
     }
 
     /// Hands the windows that are safe to load in any order, and to try twice, to helper processes. Returns `false` if
@@ -176,6 +200,9 @@ impl Runner<'_> {
         }
         self.record_failures().await;
         self.job.has_met_nulls = true;
+        if self.job.request.model.target.child_tables && self.job.destination.admin().as_lake().is_some() {
+            Box::pin(self.catch_up_patiently()).await?;
+        }
 
         // A full refresh that has left files unread is followed by ordinary loads of the original model.
         if !work.is_last

@@ -36,7 +36,7 @@ use pipeline::{Piece, Pipeline, Stage};
 pub use spans::Spans;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
-pub use whole::read_whole;
+pub use whole::Recording;
 
 use crate::job::{Job, WritePlan};
 use crate::options::{Event, RunOptions};
@@ -186,6 +186,8 @@ pub async fn transfer(
         }
         None => ahead.unwrap_or_else(|| job.read(prepared)),
     };
+    let flattens = job.request.model.transform.has_paths;
+    let items = if flattens { crate::nested::with_nested_nulls(items, &prepared.columns) } else { items };
     let deduplicator = prepared.transform_plan.as_ref().filter(|it| it.0.deduplicates());
     let deduplicator =
         deduplicator.map(|_| Deduplicator::new(options.memory(), job.request.model.transform.deduplicate_by_rank));
@@ -202,6 +204,8 @@ pub async fn transfer(
         isolates_bad_rows: write.isolates_bad_rows,
         recounts,
         key_plan: prepared.key_plan.clone(),
+        id_key: Some(write.layout.unique_key.clone())
+            .filter(|key| job.request.model.target.child_tables && !key.is_empty()),
     });
     let mut landed = Landed::new(pipeline.clone());
     let pipeline = AbortOnDropHandle::new(tokio::spawn(pipeline.run(items, deduplicator, sender)));

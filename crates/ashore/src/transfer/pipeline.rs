@@ -53,6 +53,8 @@ pub struct Pipeline {
     /// Whether the written rows are also sent as `Piece::Landing`, so that the watermark can be recomputed.
     pub recounts: bool,
     pub key_plan: Option<Arc<KeyPlan>>,
+    /// For a root of child tables, the columns that a row's `__id` follows from.
+    pub id_key: Option<Vec<String>>,
 }
 
 impl Pipeline {
@@ -184,8 +186,11 @@ impl Pipeline {
             .as_deref()
             .map(|(transform_plan, _)| transform_plan.finish(batch.clone()))
             .transpose()?;
-        let Conformed { records, kept, row_stats } =
+        let Conformed { mut records, kept, row_stats } =
             self.conformer.apply(shaped.as_ref().map_or(batch, |(shaped, _)| shaped))?;
+        if let Some(key) = &self.id_key {
+            records = crate::nested::with_key_ids(records, key)?;
+        }
         let count = records.num_rows() as u64;
         let mut pieces = Vec::new();
         if let Some((_, Some(passed))) = &shaped

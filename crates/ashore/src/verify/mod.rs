@@ -3,6 +3,7 @@
 //! The source's rows go through the same pipeline as in a load, but not to the destination. The table's rows are read
 //! like a source's, and converted to the same types.
 
+mod children;
 mod compare;
 mod marks;
 
@@ -98,7 +99,7 @@ pub struct Side {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Difference {
-    /// `None` for a model without windows.
+    /// `None` for a model without windows. For a difference in a child table, the name of that table.
     pub window: Option<String>,
     /// The source's rows in it.
     pub source: Side,
@@ -252,6 +253,7 @@ impl Job<'_> {
     pub async fn verify(&mut self, options: &RunOptions) -> Result<Verification> {
         self.connect().await?;
         self.is_verified = true;
+        self.lists.keeps_all.store(true, std::sync::atomic::Ordering::Relaxed);
         self.request.has_positions = false;
         let model = self.request.model;
         let snapshot = self.destination.inspect(&self.table, true).await?;
@@ -300,6 +302,8 @@ impl Job<'_> {
         while let Some(records) = batches.try_next().await? {
             reader.add(records, true).await?;
         }
+        let of_children =
+            if model.target.child_tables { self.verify_children(&snapshot, options).await? } else { Vec::new() };
         if self.destination.inspect(&self.table, false).await?.precondition.version != snapshot.precondition.version {
             return Err(Error::transient("a run has loaded the table meanwhile").with_hint("verify again"));
         }
@@ -318,6 +322,7 @@ impl Job<'_> {
                 result.differences.push(Difference { window, source, target, missing, extra, changed, keys, range });
             }
         }
+        result.differences.extend(of_children);
         [result.source, result.target] = sums.map(side);
         result.windows = windows.len().max(1) as u64;
         result.pending = outcome.pending;

@@ -140,6 +140,12 @@ impl Dialect for DuckDbDialect {
         types::stored(ty)
     }
 
+    /// DuckDB loads an index when it is first needed. If a DELETE comes before that, the index keeps the deleted keys
+    /// for the rest of the transaction, and refuses them. An UPDATE of an indexed column deletes and inserts too.
+    fn prepare_to_delete(&self, table: &str, column: &str) -> Option<String> {
+        Some(format!("INSERT INTO {table} ({column}) SELECT {column} FROM {table} LIMIT 0"))
+    }
+
     fn disambiguate_aliases(&self, sql: String) -> String {
         super::aliases::lengthened(&sql)
     }
