@@ -82,8 +82,8 @@ impl<'a> Page<'a> {
             return Ok(Self { reply, rows: Vec::new(), envelope: String::new(), others: Vec::new() });
         }
         let body = reply.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&reply.body);
-        let json = serde_json::from_slice::<&RawValue>(body).map(RawValue::get).map_err(|_| {
-            refuse(format!("answered with something other than JSON: {}", client.excerpt(reply)))
+        let json = serde_json::from_slice::<&RawValue>(body).map(RawValue::get).map_err(|error| {
+            refuse(format!("answered with something other than JSON ({error}): {}", client.excerpt(reply)))
                 .with_hint("check the URL and the sign-in; a file is loaded by its URL in `path`")
         })?;
         let has_no_rows = || {
