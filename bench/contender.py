@@ -60,6 +60,9 @@ class Contender:
     repeats: int = 1
     # Where a script writes the seconds of the part that counts.
     clock: Path | None = None
+    # Where a script writes how many bytes it has written. They have the same target as the time.
+    written: Path | None = None
+    bytes_written: int = 0
     seconds: list[float] = field(default_factory=list)
     peak_mib: float = 0
 
@@ -78,6 +81,7 @@ class Contender:
         if status != 0:
             sys.exit(f"{self.name} failed")
         self.seconds.append(float(self.clock.read_text()) if self.clock else seconds)
+        self.bytes_written = int(self.written.read_text()) if self.written else 0
         self.peak_mib = max(self.peak_mib, usage.ru_maxrss / (1024**2 if sys.platform == "darwin" else 1024))
 
     @property
@@ -99,4 +103,9 @@ class Contender:
             limit = self.floor.peak_mib * self.memory_share if self.floor and self.memory_share else self.limit_mib
             is_missed = limit and self.peak_mib > limit and self.command[0] not in (sys.executable, "duckdb")
             cells[5] = f"{self.peak_mib:.0f}" + (", MISSED" if is_missed else "")
+        if self.written:
+            cells[0] += f", which write {self.bytes_written / 1024**2:.1f} MiB"
+        if self.written and self.floor and self.target:
+            ratio = self.bytes_written / self.floor.bytes_written
+            cells[0] += f", a ratio of {ratio:.2f}" + ("" if ratio <= self.target else ", MISSED")
         return "| " + " | ".join(cells) + " |"

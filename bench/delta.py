@@ -1,10 +1,11 @@
 """What a user of `deltalake` would write, and the inputs and checksums for it: delta.py ACTION PATH [PATH]."""
 
+import os
 import sys
 
 import pyarrow as pa
 import pyarrow.parquet
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, QueryBuilder, write_deltalake
 
 
 def batches(path: str) -> pa.RecordBatchReader:
@@ -33,10 +34,32 @@ def changes(source: str, folder: str) -> None:
     database.sql(f"{changed} and id % (select count(*) // 10 from rows) = 0").to_parquet(f"{folder}/ten.parquet")
 
 
+def shapes(folder: str) -> None:
+    """Long rows and a wide table, each with a file that sets `v` to 2 in every row."""
+    for v in (1, 2):
+        schema = pa.schema({"id": pa.int64(), "v": pa.int64(), "text": pa.string()})
+        with pyarrow.parquet.ParquetWriter(f"{folder}/long-{v}.parquet", schema) as writer:
+            for first in range(0, 2000, 10):
+                texts = [os.urandom(500).hex() * 1000 for _ in range(10)]
+                writer.write(pa.table([list(range(first, first + 10)), [v] * 10, texts], schema))
+    ids = pa.array(range(5000))
+    pyarrow.parquet.write_table(
+        pa.table({"id": ids, "v": ids} | {f"c{n}": ids for n in range(1498)}), f"{folder}/wide.parquet"
+    )
+    pyarrow.parquet.write_table(pa.table({"id": range(200_000), "v": [2] * 200_000}), f"{folder}/narrow.parquet")
+
+
+def total(table: str) -> None:
+    values = DeltaTable(table).to_pyarrow_table(columns=["v"])["v"].to_pylist()
+    print(len(values), sum(values))
+
+
 def checksum(table: str) -> None:
     import duckdb
 
-    rows = duckdb.from_arrow(DeltaTable(table).to_pyarrow_dataset())
+    # Only the query engine of `deltalake` knows deletion vectors.
+    all_rows = QueryBuilder().register("t", DeltaTable(table)).execute("select * from t")
+    rows = duckdb.from_arrow(pa.RecordBatchReader.from_stream(all_rows))
     print(rows.aggregate("count(*), sum(hash(*columns(*)))").fetchall())
 
 

@@ -1,7 +1,6 @@
 """The workloads whose destination is SQLite, MariaDB, DuckDB or Delta."""
 
 import os
-import shutil
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from contender import CREATE, Bench, Contender, output, script
+from contender import CREATE, Bench, Contender, output
 from on_postgres import SOURCE
 
 SQLITE_ROWS = """select id, customer_id, nullif(quantity, ''), replace(replace(ordered_at, 'Z', ''), '+00:00', ''),
@@ -99,39 +98,3 @@ def duckdb(bench: Bench) -> list[Contender]:
     floor = Contender("DuckDB's `read_parquet`", command, database.reset, checksum)
     load = bench.load(rows, database.url)
     return [floor, Contender("Parquet appended to a DuckDB table", load, database.reset, checksum, floor, 1.5)]
-
-
-def delta(bench: Bench) -> list[Contender]:
-    """Two and a half times the rows. Each side merges into a table that it has written itself."""
-    rows = 5 * bench.rows // 2
-    folder = bench.generate("delta", rows, rows)
-    table = folder / "lake/main/t"
-    output(*script("delta", "changes", folder / "rows.parquet", folder))
-
-    def load(name: str, *flags: str) -> list[str]:
-        return bench.load(folder / f"{name}.parquet", f"delta:{folder}/lake", *flags)
-
-    def reset(*command: str) -> Callable[[], object]:
-        def anew() -> None:
-            shutil.rmtree(folder / "lake", ignore_errors=True)
-            output(*command or ["true"])
-
-        return anew
-
-    def checksum() -> str:
-        return output(*script("delta", "checksum", table))
-
-    write = script("delta", "write", folder / "rows.parquet", table)
-    floor = Contender(f"`write_deltalake` of {rows:,} rows", write, reset(), checksum)
-    contenders = [floor, Contender("Parquet to Delta", load("rows"), reset(), checksum, floor, 1.0, memory_share=0.5)]
-    for file, count, more in [("fifth", rows // 5, []), ("ten", 10, ["--memory-limit", "128MiB"])]:
-        merge = script("delta", "merge", folder / f"{file}.parquet", table)
-        floor = Contender(f"`DeltaTable.merge` of {count:,} rows into those", merge, reset(*write), checksum)
-        upsert = load(file, "--mode", "upsert", "--key", "id", *more)
-        name, before = "The same upsert", reset(*load("rows"))
-        contenders.append(floor)
-        if more:
-            contenders.append(Contender(f"{name}, under 128 MiB", upsert, before, checksum, floor, limit_mib=128))
-        else:
-            contenders.append(Contender(name, upsert, before, checksum, floor, 1.0, memory_share=0.5))
-    return contenders

@@ -8,7 +8,8 @@ use ashore_core::model::{ApiConnection, Auth};
 use ashore_core::names::prefix;
 use ashore_core::secret::{Mask, masked};
 use ashore_core::{Error, Result};
-use ashore_store::web::{self, AwsSigner, shown};
+use ashore_store::aws::Signer;
+use ashore_store::web::{self, shown};
 use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use url::Url;
@@ -58,7 +59,7 @@ pub struct Client {
     retries: u32,
     /// These are made at the first request, since reading the system's certificates takes a while.
     http: OnceLock<Result<reqwest::Client>>,
-    signer: OnceLock<Result<AwsSigner>>,
+    signer: OnceLock<Result<Signer>>,
     pub(crate) token: tokio::sync::Mutex<Token>,
     pub(crate) notices: Mutex<BTreeSet<String>>,
     masks: Mutex<Vec<Mask>>,
@@ -165,7 +166,7 @@ impl Client {
         })?;
         if let Auth::AwsSigV4 { region, service } = &self.connection.auth {
             self.signer
-                .get_or_init(|| AwsSigner::new(region, service))
+                .get_or_init(|| Signer::new(service, Some(region)))
                 .as_ref()
                 .map_err(Clone::clone)?
                 .sign(&mut own)

@@ -26,7 +26,13 @@ fn is_of_folders(arguments: &Load, files: &Files, mode: WriteMode) -> bool {
 
 fn source(arguments: &Load, mode: WriteMode) -> Result<Input> {
     let table = tables(arguments).map(DatabaseRows::Tables).or(arguments.source_table.clone().map(DatabaseRows::Table));
-    if let Some(rows) = table.or(arguments.query.clone().map(DatabaseRows::Query)) {
+    let is_lake = ["delta:", "iceberg:", "parquet:"].iter().any(|scheme| arguments.source.starts_with(scheme));
+    let own_folder = is_lake.then(|| DatabaseRows::Location(String::new()));
+    let rows = table.or(arguments.query.clone().map(DatabaseRows::Query));
+    if rows.is_none() && is_lake && arguments.has_file_flags() {
+        return Err(Error::usage("the flags for files have no effect on a table of a lake").with_hint("leave them out"));
+    }
+    if let Some(rows) = rows.or(own_folder) {
         let mut input = DatabaseInput::new(Connection::new(&arguments.source), rows);
         input.chunk_rows = arguments.chunk_rows;
         input.changes = arguments.changes;
@@ -109,6 +115,7 @@ pub fn model(arguments: &Load) -> Result<Model> {
         target.write_mode = WriteMode::Mirror;
     }
     arguments.target.apply(&mut target)?;
+    arguments.write_options.apply(&mut target.write_options)?;
     let source = source(arguments, target.write_mode)?;
     target.connection = destination(arguments, &source);
     target.schema = schema;

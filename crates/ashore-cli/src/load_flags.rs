@@ -2,7 +2,9 @@
 
 use crate::args::{Following, Range, WaysOut};
 use crate::option_flags::OptionFlags;
-use ashore::{Files, Format, OnChangedFile, ReadOptions, SchemaHint, Staging, Target, Transform, Windows};
+use ashore::{
+    Files, Format, OnChangedFile, ReadOptions, SchemaHint, Staging, Target, Transform, Windows, WriteOptions,
+};
 use ashore_core::options::Options;
 use clap::Args;
 use std::num::{NonZeroU64, NonZeroUsize};
@@ -18,7 +20,7 @@ fn schema_hint(text: &str) -> Result<SchemaHint, &'static str> {
 
 #[derive(Args)]
 pub struct Load {
-    /// A file, a folder, a glob in quotes, any of those in s3://, gs:// or az://, - for standard input, or a URL as for DEST
+    /// A file, a folder, a glob in quotes, any of those in s3://, gs:// or az://, - for standard input, a URL as for DEST, or the folder of one table after delta: or iceberg:
     pub source: String,
 
     /// sqlite:PATH, duckdb:PATH, USER@HOST/DATABASE after postgres://, mysql:// or mssql://, or a folder or bucket after delta:, iceberg: or parquet:
@@ -98,6 +100,9 @@ pub struct Load {
     #[command(flatten)]
     pub target: OptionFlags<Target>,
 
+    #[command(flatten)]
+    pub write_options: OptionFlags<WriteOptions>,
+
     /// The columns that a new table in a lake is partitioned by, and that a database gets an index on
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub partition_by: Vec<String>,
@@ -158,4 +163,21 @@ pub struct Load {
     /// The same as --header false
     #[arg(long, conflicts_with = "header")]
     pub no_header: bool,
+}
+
+impl Load {
+    pub fn has_file_flags(&self) -> bool {
+        let flags = [
+            self.read.is_given(),
+            self.no_header,
+            self.format.is_some(),
+            self.on_changed_file.is_some(),
+            self.min_age.is_some(),
+            self.files_per_load.is_some(),
+            self.load_id.is_some(),
+            !self.exclude.is_empty(),
+            self.lookback.is_some() && self.watermark.is_empty(),
+        ];
+        flags.contains(&true)
+    }
 }

@@ -54,6 +54,12 @@ fn argument(key: &'static Key, flag: Flag) -> Arg {
 }
 
 impl<T: Options> OptionFlags<T> {
+    /// Whether any flag is on the command line. One that takes no value is `false` if it is not.
+    pub fn is_given(&self) -> bool {
+        let is_switch = |name: &str| flags::<T>().any(|(key, flag)| key.name == name && flag.value.is_empty());
+        self.given.iter().any(|(name, texts)| !is_switch(name) || texts != &["false"])
+    }
+
     pub fn apply(&self, options: &mut T) -> Result<()> {
         self.given.iter().try_for_each(|(name, texts)| options.set(name, Some(texts)))
     }

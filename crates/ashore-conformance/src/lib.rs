@@ -75,6 +75,11 @@ pub trait Store {
         Vec::new()
     }
 
+    /// More keys of the destination's connection in a project file, as the entries of a YAML flow map.
+    fn connection_keys(&self) -> &str {
+        ""
+    }
+
     /// Another connection to the same destination.
     fn connect(&self) -> Box<dyn Store>;
 

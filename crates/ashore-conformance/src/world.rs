@@ -65,6 +65,10 @@ impl World {
     /// `main`, and `app` is a SQLite database to read from.
     pub fn models(&self, models: &str) {
         let start = "connections: {main: {url: '${URL}'}, app: {url: 'sqlite:app.db'}}\ndefaults: {source: {path: in}, target: {connection: main, schema: s}}";
+        let start = match self.store.connection_keys() {
+            "" => start.to_owned(),
+            keys => start.replacen("'}", &format!("', {keys}}}"), 1),
+        };
         self.write("ashore.yaml", format!("{start}\nmodels: {{{models}}}\n"));
     }
 

@@ -236,7 +236,7 @@ pub enum TypeName {
 impl TypeName {
     pub fn parse(text: &str) -> Result<Self> {
         let spelling = Spelling::new(text);
-        if !has_the_form_of_a_type(text, &spelling) {
+        if !has_the_form_of_a_type(text, &spelling) && !is_nested_type(text) {
             return Err(Error::usage(format!("{} is not a type", shown(text))).with_hint(
                 "write a type such as bigint, text or \"decimal(12,2)\"; inside {...} a type with a comma needs quotes",
             ));
@@ -265,6 +265,11 @@ impl StoredType {
         Some(ColumnType::named(&spelling).unwrap_or(ColumnType::Other))
     }
 
+    /// Whether the column takes its values as JSON text, as a lake's struct, list or map does.
+    pub fn takes_json(&self) -> bool {
+        self.ty == ColumnType::Json || (self.ty == ColumnType::Other && self.base.ends_with('>'))
+    }
+
     /// Whether this is a SQLite number, which holds fewer digits than its declared type allows.
     pub fn is_short(&self) -> bool {
         self.base == "NUMERIC"
@@ -282,6 +287,22 @@ pub struct Native {
     /// Whether the source's Arrow arrays are exactly what such a database takes for this type. They may have values
     /// that ashore's own types lack, such as an infinite date.
     pub verbatim: bool,
+}
+
+/// Whether the text has the form of a lake's struct, list or map, such as `map<text, array<decimal(5,2)>>`.
+fn is_nested_type(text: &str) -> bool {
+    let Some((kind, inner)) = text.trim().strip_suffix('>').and_then(|text| text.split_once('<')) else { return false };
+    let mut open = Vec::new();
+    let is_balanced = inner.chars().all(|c| match c {
+        '<' | '(' => {
+            open.push(c);
+            open.len() < crate::value::json::DEPTH_LIMIT
+        }
+        '>' => open.pop() == Some('<'),
+        ')' => open.pop() == Some('('),
+        _ => c.is_alphanumeric() || matches!(c, '_' | ',' | ':' | ' '),
+    });
+    ["struct", "array", "map"].contains(&&*kind.trim().to_lowercase()) && is_balanced && open.is_empty()
 }
 
 /// Whether the text is a name, with at most one list of plain arguments and only such further words as SQL's type names
@@ -341,7 +362,16 @@ mod tests {
         {
             assert_eq!(TypeName::parse(native).unwrap(), TypeName::Native(native.to_owned()));
         }
-        for text in ["", "decimal(12", "int, b int", "text); drop table x --", "int primary key", "a(--)", "a)b("] {
+        for text in [
+            "",
+            "decimal(12",
+            "int, b int",
+            "text); drop table x --",
+            "int primary key",
+            "a(--)",
+            "a)b(",
+            "map<a>, b array<c>",
+        ] {
             assert!(TypeName::parse(text).is_err(), "{text}");
         }
     }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, Schema};
-use ashore_core::Result;
 use ashore_core::state::Alteration;
+use ashore_core::{Error, Result};
 
 use crate::Stop;
+use crate::constraints::Check;
 use crate::read::scan;
 use crate::snapshot::TableSnapshot;
 use crate::state::State;
@@ -41,15 +42,23 @@ pub fn altered(
         }
     }
     let schema = Arc::new(Schema::new(fields.clone()));
-    let mut change = Change { table_spec: old.clone(), added: Vec::new(), removed: Vec::new(), state: None };
+    let mut change = Change::new(old.clone());
     if schema.fields() != old.schema.fields() {
         change.table_spec = snapshot.table.table_spec(fields, None)?;
+    }
+    if is_renamed
+        && (change.table_spec.features.constraints != old.features.constraints
+            || Check::all(&change.table_spec).is_err())
+    {
+        return Err(Error::destination("the source has renamed a column that one of the table's constraints may read")
+            .with_hint("drop that constraint, and add it again after the run"));
     }
     snapshot.table.allow_writing(is_renamed)?;
     if is_renamed {
         change.removed = snapshot.table.files()?;
         let mut writer = Writer::new(snapshot.table.clone(), change.table_spec.clone(), Stop::default())?;
-        for records in scan(change.removed.clone(), old.schema, |_, _| true) {
+        let schema = TableSpec { schema, ..old.clone() }.with_lineage();
+        for records in scan(change.removed.clone(), old.with_lineage(), |_, _| true) {
             writer.write(&RecordBatch::try_new(schema.clone(), records?.columns().to_vec())?)?;
         }
         change.added = writer.finish()?;

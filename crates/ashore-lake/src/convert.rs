@@ -1,5 +1,6 @@
 //! Converts arrays to the types of a table's files, without ever changing a value.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -12,29 +13,11 @@ use ashore_core::value::cast::{TypeMismatch, cast};
 use ashore_core::value::number::Number;
 use ashore_core::value::text::{simplified, value_text};
 use ashore_core::{Error, Result};
-use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
+use crate::field::{self, INITIAL_DEFAULT, VARIANT, WRITE_DEFAULT, position};
 use crate::types::{hive_type, uuid_field};
 
-/// The field metadata key for the names that the field has in files without field ids, as a JSON array.
-pub const OTHER_NAMES: &str = "ashore.names";
-/// The field metadata key for the id that the field has in files that were written before a load changed its type.
-pub const OTHER_ID: &str = "ashore.id";
-
 const UNREADABLE: TypeMismatch = TypeMismatch { row: 0, why: "its type cannot be converted" };
-
-/// The index of `wanted` among the fields of a file. Iceberg matches a column by its id, so that it can be renamed.
-pub fn position(fields: &Fields, wanted: &Field) -> Option<usize> {
-    let id = |field: &Field| field.metadata().get(PARQUET_FIELD_ID_META_KEY).cloned();
-    if id(wanted).is_some() && fields.iter().any(|field| id(field).is_some()) {
-        let mut ids = [PARQUET_FIELD_ID_META_KEY, OTHER_ID].into_iter().filter_map(|key| wanted.metadata().get(key));
-        return ids.find_map(|own| fields.iter().position(|field| id(field).as_ref() == Some(own)));
-    }
-    let others = wanted.metadata().get(OTHER_NAMES).and_then(|names| serde_json::from_str(names).ok());
-    let names: Vec<String> = others.unwrap_or_else(|| vec![wanted.name().clone()]);
-    let exact = fields.iter().position(|field| names.contains(field.name()));
-    exact.or_else(|| fields.iter().position(|field| field.name().eq_ignore_ascii_case(wanted.name())))
-}
 
 pub fn convert(array: &ArrayRef, to: &Field) -> Result<ArrayRef, TypeMismatch> {
     let ty = to.data_type();
@@ -42,6 +25,10 @@ pub fn convert(array: &ArrayRef, to: &Field) -> Result<ArrayRef, TypeMismatch> {
         return Ok(array.clone());
     } else if array.logical_null_count() == array.len() {
         return Ok(new_null_array(ty, array.len()));
+    } else if field::has(to, VARIANT) {
+        return crate::variant::convert(array, ty).map_err(|_| TypeMismatch { row: 0, why: "it is no valid variant" });
+    } else if let Some(texts) = array.as_string_opt().filter(|_| ty.is_nested()) {
+        return crate::nested::from_json(texts, to);
     } else if ty.is_nested() {
         return nested(array, ty).ok_or(UNREADABLE)?;
     }
@@ -117,10 +104,11 @@ fn nested(array: &ArrayRef, ty: &DataType) -> Option<Result<ArrayRef, TypeMismat
         let member =
             |(at, field): (usize, &FieldRef)| match if by_place { Some(at) } else { position(own.fields(), field) } {
                 Some(at) => convert(own.column(at), field),
-                None => Ok(new_null_array(field.data_type(), own.len())),
+                None => default(field, INITIAL_DEFAULT, own.len()),
             };
         let members = fields.iter().enumerate().map(member).collect::<Result<_, _>>()?;
-        StructArray::try_new(fields.clone(), members, own.nulls().cloned()).map_err(|_| UNREADABLE)
+        StructArray::try_new_with_length(fields.clone(), members, own.nulls().cloned(), own.len())
+            .map_err(|_| UNREADABLE)
     };
     let shared = |array: Result<ArrayRef, arrow_schema::ArrowError>| array.map_err(|_| UNREADABLE);
     Some(match ty {
@@ -146,6 +134,42 @@ fn nested(array: &ArrayRef, ty: &DataType) -> Option<Result<ArrayRef, TypeMismat
     })
 }
 
+/// `rows` times the default that the field has under this metadata key, or NULL.
+fn default(field: &Field, key: &str, rows: usize) -> Result<ArrayRef, TypeMismatch> {
+    match field.metadata().get(key) {
+        Some(text) => convert(&(Arc::new(StringArray::new_repeated(text, rows)) as ArrayRef), field),
+        None => Ok(new_null_array(field.data_type(), rows)),
+    }
+}
+
+/// Makes the columns that a batch lacks. Those that are NULL share one array of each type, since they may be thousands.
+pub struct Absent {
+    key: &'static str,
+    rows: usize,
+    nulls: HashMap<DataType, ArrayRef>,
+}
+
+impl Absent {
+    /// `key` is the metadata key of the default.
+    pub fn new(key: &'static str, rows: usize) -> Self {
+        Self { key, rows, nulls: HashMap::new() }
+    }
+
+    pub fn column(&mut self, field: &Field) -> Result<ArrayRef> {
+        let ty = field.data_type();
+        if !field::has(field, self.key) {
+            return Ok(self.nulls.entry(ty.clone()).or_insert_with(|| new_null_array(ty, self.rows)).clone());
+        }
+        default(field, self.key, self.rows).map_err(|mismatch| {
+            Error::destination(format!(
+                "the default of the column {} does not fit: {}",
+                shown(field.name()),
+                mismatch.why
+            ))
+        })
+    }
+}
+
 /// Like `convert`, for values that are already in the table or the load. A mismatch is then a destination error.
 pub fn converted(array: &ArrayRef, to: &Field) -> Result<ArrayRef> {
     convert(array, to).map_err(|mismatch| {
@@ -160,11 +184,14 @@ pub fn converted(array: &ArrayRef, to: &Field) -> Result<ArrayRef> {
     })
 }
 
-/// Converts the batch to exactly these columns, matched by name. A column that the batch lacks is filled with NULL.
+/// Converts the batch to exactly these columns, matched by name. A column that the batch lacks gets its default.
 pub fn conform(records: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let column = |field: &FieldRef| match records.column_by_name(field.name()) {
+    let names = records.schema_ref().fields().iter().map(|field| field.name());
+    let arrays: HashMap<_, _> = names.zip(records.columns()).collect();
+    let mut absent = Absent::new(WRITE_DEFAULT, records.num_rows());
+    let column = |field: &FieldRef| match arrays.get(field.name()) {
         Some(array) => converted(array, field),
-        None => Ok(new_null_array(field.data_type(), records.num_rows())),
+        None => absent.column(field),
     };
     batch(schema, schema.fields().iter().map(column).collect::<Result<_>>()?, records.num_rows())
 }

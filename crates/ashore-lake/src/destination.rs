@@ -23,6 +23,7 @@ use crate::query::{self, Engine};
 use crate::range::Range;
 use crate::read::scan;
 use crate::state::{Past, State};
+use crate::table::{FoundBy, inner_table};
 
 use crate::{claim, environments, failures, follow, maintain, types};
 
@@ -94,6 +95,16 @@ impl Destination for LakeDestination {
                 "use `delta:` or `iceberg:` to merge",
             ),
         );
+        refuse(
+            target.location.is_some() && (target.suffix.is_some() || target.schema_suffix.is_some()),
+            "target.location",
+            ("a table with a suffix is in the lake's own folder, so `location` has no effect", "remove one of them"),
+        );
+        refuse(
+            target.location.is_some() && ashore_core::validate::tables(model).is_some(),
+            "target.location",
+            ("`location` is one table's folder, and the source has many tables", "remove it"),
+        );
         if target.connection.staging.is_some() {
             let error = contract::unsupported_staging_url(self.limits().product);
             found.push(Problem { key: "target.connection".to_owned(), error });
@@ -113,7 +124,7 @@ impl Destination for LakeDestination {
         let own = write.clone();
         self.on(&write.table, move |lake, table| {
             let snapshot = lake.snapshot(table)?;
-            if snapshot.receipt(&own).is_some() {
+            if snapshot.receipt(&own)?.is_some() {
                 return Ok(None);
             }
             Ok(Some(Route::new(lake.format, &own, &snapshot)?.explain(lake.format, &own, &snapshot)))
@@ -162,7 +173,8 @@ impl Catalog for LakeDestination {
     }
 
     async fn has_load(&self, table: &Resolved, load_id: &str) -> Result<bool> {
-        Ok(self.on(table, Lake::snapshot).await?.has_load(&table.model, load_id))
+        let load_id = load_id.to_owned();
+        self.on(table, move |lake, table| lake.snapshot(table)?.has_load(&table.model, &load_id)).await
     }
 
     async fn published(&self, address: &Address) -> Result<Option<Published>> {
@@ -270,7 +282,10 @@ impl Admin for LakeDestination {
 
     async fn follow_up(&self, table: &Resolved, target: &Target) -> Result<()> {
         let target = target.clone();
-        self.on(table, move |lake, table| follow::up(lake, table, &target)).await
+        self.on(table, move |lake, table| {
+            follow::up(lake, table, &target).and_then(|()| maintain::expire_overdue(lake, table))
+        })
+        .await
     }
 
     async fn replace_view(&self, _view: &ViewLoad) -> Result<()> {
@@ -291,6 +306,12 @@ impl Admin for LakeDestination {
                 crate::rejects::deliver(lake, &name, snapshot, false)?;
             }
             if own.found().is_some() {
+                if name.found_by == FoundBy::TargetLocation
+                    && let Some(inner) = own.folder().list("")?.iter().find_map(|it| inner_table(&it.name))
+                {
+                    return Err(Error::destination(format!("{} holds another table, in {inner}", own.folder()))
+                        .with_hint("drop that table first, or move it"));
+                }
                 own.remove()?;
             }
             sidecar.clear()?;
@@ -341,7 +362,7 @@ impl Admin for LakeDestination {
 impl Sharing for LakeDestination {
     async fn open_share(&self, write: &TableWrite) -> Result<()> {
         let id = Share::of(write)?.id.clone();
-        self.on(&write.table, move |lake, table| load::share::open(&lake.snapshot(table)?, &id)).await
+        self.on(&write.table, move |lake, table| load::share::open(&lake.snapshot_for_load(table)?, &id)).await
     }
 
     async fn begin_part(&self, write: &TableWrite, writer: i64) -> Result<Box<dyn OpenPart>> {
@@ -373,12 +394,10 @@ impl contract::Lake for LakeDestination {
             let table = lake.open(&name)?;
             let Some(found) = table.found() else { return Ok(None) };
             let files = table.files()?;
-            let schema = query::plain(&found.table_spec.schema);
-            let listed = (
-                files.iter().map(|file| file.location.to_string()).collect(),
-                files.iter().map(|file| file.rows).sum(),
-            );
-            let own = found.table_spec.schema.clone();
+            let own = crate::variant::as_json(&found.table_spec.schema);
+            let schema = query::plain(&own);
+            let listed =
+                (files.iter().map(|file| file.location.to_string()).collect(), crate::deletes::live_rows(&files)?);
             let plain = schema.clone();
             let read = move || -> Box<dyn arrow_array::RecordBatchReader + Send> {
                 let schema = plain.clone();

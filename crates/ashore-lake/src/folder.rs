@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use arrow_schema::{Field, Schema};
 use ashore_core::destination::TableWrite;
-use ashore_core::model::{FolderLayout, Maintained};
+use ashore_core::model::{FolderLayout, Maintained, Maintenance};
 use ashore_core::value::time::{DAY, write_date};
 use ashore_core::watermark::Key;
 use ashore_core::{Error, Result, new_id};
@@ -102,6 +102,7 @@ impl Catalog for Folders {
                 version: version.to_string(),
                 state: entry.state,
                 table_spec,
+                last_field_id: 0,
             };
             table.head = Some((version, entry, found));
         }
@@ -193,6 +194,7 @@ impl Table for FolderTable {
             schema: Arc::new(Schema::new(fields)),
             omits_partition_columns: partitions.iter().all(|it| it.transform.is_none()),
             partitions,
+            features: Features::default(),
         })
     }
 
@@ -283,7 +285,7 @@ impl Table for FolderTable {
         self.folder.write(&done_name(*version), entry.id.clone().into())
     }
 
-    fn expire(&self, cutoff: SystemTime, _dry_run: bool, _report: &mut Maintained) -> Result<Option<Vec<String>>> {
+    fn expire(&self, cutoff: SystemTime, _how: &Maintenance, _report: &mut Maintained) -> Result<Option<Vec<String>>> {
         let is_waiting =
             |name: &String| self.head.iter().any(|(_, entry, _)| entry.moves.values().any(|from| from == name));
         let hidden = self.folder.list(&format!("{OWN}/new"))?.into_iter();

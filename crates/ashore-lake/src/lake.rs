@@ -1,6 +1,6 @@
 //! A lake, as given by its URL: where its tables are, and a cache of their snapshots.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 use ashore_core::model::{Connection, TableFormat, TableLocation};
@@ -11,7 +11,7 @@ use ashore_store::Folder;
 use crate::locked;
 use crate::snapshot::TableSnapshot;
 use crate::state::State;
-use crate::table::{Catalog, Change, Name, Table};
+use crate::table::{Catalog, Change, FoundBy, Name, Table};
 
 pub const DEFAULT_SCHEMA: &str = "main";
 /// How many times a commit is attempted when other commits keep coming first.
@@ -21,6 +21,8 @@ pub struct Lake {
     pub format: TableFormat,
     pub base: Folder,
     catalog: Box<dyn Catalog>,
+    /// The folders of the tables that have a `location`, by their schema and name.
+    locations: BTreeMap<(String, String), Folder>,
     /// The last snapshot that was read of each table, by the table's folder.
     known: Mutex<HashMap<String, TableSnapshot>>,
 }
@@ -69,13 +71,21 @@ impl Lake {
             TableFormat::Parquet => Box::new(crate::folder::Folders),
             _ => return Err(Error::usage(format!("this build has no `{format}:`"))),
         };
-        Ok(Self { format, base, catalog, known: Mutex::default() })
+        let mut locations = BTreeMap::new();
+        for ((schema, name), location) in &connection.locations {
+            let schema = schema.as_deref().unwrap_or(DEFAULT_SCHEMA).to_owned();
+            locations.insert((schema, name.clone()), Folder::new(location, connection.base.as_deref())?);
+        }
+        Ok(Self { format, base, catalog, locations, known: Mutex::default() })
     }
 
     pub fn name(&self, schema: Option<&str>, table: &str) -> Name {
         let schema = schema.unwrap_or(DEFAULT_SCHEMA);
-        let folder = self.base.join(&level(schema)).join(&level(table));
-        Name { schema: schema.to_owned(), table: table.to_owned(), folder }
+        let (folder, found_by) = match self.locations.get(&(schema.to_owned(), table.to_owned())) {
+            Some(folder) => (folder.clone(), FoundBy::TargetLocation),
+            None => (self.base.join(&level(schema)).join(&level(table)), FoundBy::Name),
+        };
+        Name { schema: schema.to_owned(), table: table.to_owned(), folder, found_by }
     }
 
     pub fn name_of(&self, table: &Resolved) -> Name {
@@ -119,6 +129,37 @@ impl Lake {
             }
         }
         Err(busy(name))
+    }
+
+    /// The snapshot that a load starts from. For a new table, the catalog first gets to choose the folder.
+    pub fn snapshot_for_load(&self, table: &Resolved) -> Result<TableSnapshot> {
+        let name = self.name_of(table);
+        self.refuse_shared_folder(&name)?;
+        let snapshot = self.snapshot(table)?;
+        if snapshot.table_spec().is_some() {
+            return Ok(snapshot);
+        }
+        snapshot.table.allow_writing(false)?;
+        self.reserve(&name)?;
+        self.snapshot(table)
+    }
+
+    /// Fails if a `location` holds another table or the lake itself, which dropping its table would delete.
+    fn refuse_shared_folder(&self, name: &Name) -> Result<()> {
+        let holds = |outer: &Folder, inner: &Folder| outer.name_of(&inner.join("x")).is_some();
+        for ((schema, table), folder) in &self.locations {
+            let is_own = (schema, table) == (&name.schema, &name.table);
+            let inner = if is_own { &self.ledger(LEDGER_SCHEMA) } else { &name.folder };
+            if holds(folder, inner) {
+                return Err(Error::usage(format!("the `location` of {schema}.{table} would also hold {inner}"))
+                    .with_hint("give each table a folder of its own, and the models of one table the same `name`"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn reserve(&self, name: &Name) -> Result<()> {
+        self.catalog.reserve(name)
     }
 
     /// Opens the table without its ledger, so this works even if the ledger cannot be read.

@@ -4,13 +4,17 @@
 //! each format implements. This code does blocking I/O, so it runs on threads that may block.
 
 mod alter;
+mod aws;
 mod claim;
+mod constraints;
 mod convert;
+mod deletes;
 #[cfg(feature = "delta")]
 mod delta;
 mod destination;
 mod environments;
 mod failures;
+mod field;
 mod folder;
 mod follow;
 #[cfg(feature = "iceberg")]
@@ -19,11 +23,14 @@ mod lake;
 mod load;
 mod maintain;
 mod merge;
+mod nested;
+mod object;
 mod partition;
 mod query;
 mod range;
 mod read;
 mod rejects;
+mod segments;
 mod snapshot;
 mod source;
 mod spool;
@@ -31,6 +38,7 @@ mod state;
 mod stats;
 mod table;
 mod types;
+mod variant;
 mod write;
 
 use std::sync::atomic::{AtomicBool, Ordering};

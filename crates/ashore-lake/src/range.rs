@@ -2,8 +2,10 @@
 
 use std::ops::{Bound, RangeBounds};
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::TimestampNanosecondType;
 use arrow_array::{Array, BooleanArray, RecordBatch};
-use arrow_schema::Field;
+use arrow_schema::{DataType, Field, TimeUnit};
 use ashore_core::calendar::Zone;
 use ashore_core::conform::window_units;
 use ashore_core::destination::TableWrite;
@@ -84,6 +86,9 @@ impl Range {
         let mut array = records.column_by_name(&self.column).ok_or_else(unordered)?.clone();
         if array.null_count() == array.len() {
             return Ok(vec![None; array.len()]);
+        } else if let DataType::Timestamp(TimeUnit::Nanosecond, _) = array.data_type() {
+            let nanos = array.as_primitive::<TimestampNanosecondType>();
+            return Ok(nanos.iter().map(|nanos| Some(Key::Integer(nanos?.div_euclid(1000)))).collect());
         } else if !array.data_type().is_temporal() {
             array = cast(&array, &Field::new("", array.data_type().clone(), true), self.ty, false)
                 .map_err(|_| unordered())?;

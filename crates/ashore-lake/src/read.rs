@@ -3,20 +3,29 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use arrow_array::{RecordBatch, UInt32Array, new_null_array};
-use arrow_schema::{FieldRef, Schema, SchemaRef, TimeUnit};
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, UInt32Array, UInt64Array};
+use arrow_schema::{Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use ashore_core::names::shown;
 use ashore_core::value::legacy::{OLD_CALENDAR, OldCalendar, in_unit};
 use ashore_core::{Error, Result};
 use ashore_store::Folder;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
+};
 use parquet::basic::Type;
 use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::reader::ChunkReader;
+use roaring::RoaringTreemap;
 
-use crate::convert::{batch, converted, position};
+use crate::convert::{Absent, batch, converted};
+use crate::field::{self, INITIAL_DEFAULT, ROW_ID, ROW_VERSION, position};
+use crate::merge::with_numbers;
+use crate::object::Object;
 use crate::stats::{Stat, Stats};
 use crate::table::DataFile;
 
@@ -27,8 +36,13 @@ pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>
 /// An open data file.
 pub struct Reader {
     about: DataFile,
-    file: File,
+    content: Content,
     metadata: ArrowReaderMetadata,
+}
+
+enum Content {
+    Disk(File),
+    Object(Object),
 }
 
 /// A row group of a data file.
@@ -40,18 +54,52 @@ pub struct Group {
     pub rows: u64,
 }
 
-/// The decoder can panic on a damaged file, so a panic is treated like any of its errors.
-fn decoded<T, E: Display>(location: &Folder, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    let result = catch_unwind(AssertUnwindSafe(|| decode().map_err(|error| error.to_string())));
-    let result = result.unwrap_or_else(|_| Err("it is damaged".to_owned()));
-    result.map_err(|why| Error::destination(format!("cannot read {location} as Parquet: {why}")))
+impl Group {
+    pub fn positions(self) -> std::ops::Range<u64> {
+        self.first..self.first + self.rows
+    }
+}
+
+/// Turns the decoder's failures into errors.
+#[derive(Clone)]
+struct Guard {
+    location: Folder,
+    /// See `Object::failure`.
+    failure: Arc<OnceLock<Error>>,
+}
+
+impl Guard {
+    fn new(about: &DataFile, content: &Content) -> Self {
+        let failure = if let Content::Object(object) = content { object.failure.clone() } else { Arc::default() };
+        Self { location: about.location.clone(), failure }
+    }
+
+    /// The decoder can panic on a damaged file, so a panic is treated like any of its errors.
+    fn run<T, E: Display>(&self, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
+        let result = catch_unwind(AssertUnwindSafe(|| decode().map_err(|error| error.to_string())));
+        result.unwrap_or_else(|_| Err("it is damaged".to_owned())).map_err(|why| match self.failure.get() {
+            Some(failure) => failure.clone(),
+            None => Error::destination(format!("cannot read {} as Parquet: {why}", self.location)),
+        })
+    }
 }
 
 impl DataFile {
     /// A file without a partition or statistics. If `rows` is `None`, the count is read from the file's footer.
     pub fn new(location: Folder, key: String, bytes: u64, rows: Option<u64>) -> Result<Self> {
-        let (place, stats, constants, is_borrowed) = Default::default();
-        let mut file = Self { location, key, bytes, rows: rows.unwrap_or(0), place, stats, constants, is_borrowed };
+        let (deletes, lineage, place, stats, constants, is_borrowed) = Default::default();
+        let mut file = Self {
+            location,
+            key,
+            bytes,
+            rows: rows.unwrap_or(0),
+            deletes,
+            lineage,
+            place,
+            stats,
+            constants,
+            is_borrowed,
+        };
         if rows.is_none() {
             file.rows = Reader::open_unchecked(&file)?.groups().map(|group| group.rows).sum();
         }
@@ -74,21 +122,25 @@ impl Reader {
 
     fn open_unchecked(about: &DataFile) -> Result<Self> {
         let location = &about.location;
-        let file = location.open("", None)?.ok_or_else(|| {
-            Error::transient(format!("{location} is gone"))
-                .with_hint("if the table still lists it, repair or reload the table")
-        })?;
+        let content = match location.on_disk("") {
+            Some(_) => Content::Disk(location.open("", None)?.ok_or_else(|| location.gone())?),
+            None => Content::Object(Object::open(location, about.bytes)?),
+        };
+        let guard = Guard::new(about, &content);
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let mut metadata = decoded(location, || ArrowReaderMetadata::load(&file, options.clone()))?;
+        let mut metadata = guard.run(|| match &content {
+            Content::Disk(file) => ArrowReaderMetadata::load(file, options.clone()),
+            Content::Object(object) => ArrowReaderMetadata::load(object, options.clone()),
+        })?;
         // Spark writes times as INT96, which as nanoseconds would end in 2262.
         let legacy = || metadata.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Type::INT96);
         if legacy().any(|is_legacy| is_legacy) {
             let mut leaves = legacy();
             let fields = metadata.schema().fields().iter().map(|it| in_unit(it, TimeUnit::Microsecond, &mut leaves));
             let options = options.with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
-            metadata = decoded(location, || ArrowReaderMetadata::try_new(metadata.metadata().clone(), options))?;
+            metadata = guard.run(|| ArrowReaderMetadata::try_new(metadata.metadata().clone(), options))?;
         }
-        Ok(Self { about: about.clone(), file, metadata })
+        Ok(Self { about: about.clone(), content, metadata })
     }
 
     pub fn groups(&self) -> impl Iterator<Item = Group> + use<> {
@@ -100,15 +152,20 @@ impl Reader {
         })
     }
 
-    fn root(&self, field: &FieldRef) -> Option<usize> {
+    /// The position of a column among those that the file has. `None` if its values come from elsewhere.
+    pub fn root(&self, field: &FieldRef) -> Option<usize> {
         position(self.metadata.schema().fields(), field).filter(|_| !self.about.constants.contains_key(field.name()))
     }
 
-    fn chunks(&self, group: Group, root: usize) -> impl Iterator<Item = &ColumnChunkMetaData> {
+    /// Each column chunk of a row group, with the position of the top-level column that it belongs to.
+    fn chunks(&self, group: Group) -> impl Iterator<Item = (usize, &ColumnChunkMetaData)> {
         let chunks = self.metadata.metadata().row_group(group.index).columns().iter().enumerate();
-        chunks
-            .filter(move |(leaf, _)| self.metadata.parquet_schema().get_column_root_idx(*leaf) == root)
-            .map(|(_, it)| it)
+        chunks.map(|(leaf, chunk)| (self.metadata.parquet_schema().get_column_root_idx(leaf), chunk))
+    }
+
+    /// The chunks of these top-level columns, which must be sorted.
+    fn leaves(&self, group: Group, roots: &[usize]) -> impl Iterator<Item = &ColumnChunkMetaData> {
+        self.chunks(group).filter(|(root, _)| roots.binary_search(root).is_ok()).map(|(_, chunk)| chunk)
     }
 
     /// A row group's statistics, for those columns of `schema` that the file stores in the table's own type.
@@ -119,39 +176,110 @@ impl Reader {
                 (arrow_schema::DataType::Timestamp(own, _), arrow_schema::DataType::Timestamp(unit, _)) => own == unit,
                 (own, ty) => own == ty,
             };
-            let chunk = self.chunks(group, root).next().filter(|_| is_same)?;
+            let (_, chunk) = self.chunks(group).find(|(own, _)| *own == root).filter(|_| is_same)?;
             Some((field.name().clone(), Stat::of_chunk(chunk, field.data_type())))
         };
         schema.fields().iter().filter_map(stat).collect()
     }
 
-    /// Reads a row group as the columns of `schema`. A column that the file lacks is NULL.
+    /// Reads the live rows of a row group as the columns of `schema`. A column that the file lacks has its default.
     pub fn read(&self, group: Group, schema: &SchemaRef) -> Result<Batches<'static>> {
-        let roots: Vec<_> = schema.fields().iter().map(|field| self.root(field)).collect();
-        let mut read: Vec<_> = roots.iter().flatten().copied().collect();
-        read.sort_unstable();
-        read.dedup();
+        self.read_rows(group, schema, None, None)
+    }
+
+    /// Like `read`, with a last column of row numbers, where `first` is the number of the file's first row. If `only`
+    /// is given, just the rows at those positions of the file are decoded.
+    pub fn read_numbered(
+        &self,
+        group: Group,
+        schema: &Schema,
+        first: u64,
+        only: Option<&RoaringTreemap>,
+    ) -> Result<Batches<'static>> {
+        self.read_rows(group, &with_numbers(schema), Some(first), only)
+    }
+
+    /// The positions of the rows to read. `None` if that is the whole group.
+    fn chosen(&self, group: Group, only: Option<&RoaringTreemap>) -> Result<Option<RoaringTreemap>> {
+        if only.is_none() && self.about.deletes.is_none() {
+            return Ok(None);
+        }
+        let mut chosen = RoaringTreemap::new();
+        chosen.insert_range(group.positions());
+        chosen -= &*self.about.deleted()?;
+        if let Some(only) = only {
+            chosen &= only;
+        }
+        Ok((chosen.len() < group.rows).then_some(chosen))
+    }
+
+    fn decoder<T: ChunkReader + 'static>(
+        &self,
+        content: T,
+        (group, chosen): (Group, Option<&RoaringTreemap>),
+        roots: &[usize],
+        columns: usize,
+    ) -> parquet::errors::Result<ParquetRecordBatchReader> {
         let size = |chunk: &ColumnChunkMetaData| {
             chunk.unencoded_byte_array_data_bytes().unwrap_or(0).max(chunk.uncompressed_size()).cast_unsigned()
         };
-        let bytes: u64 = read.iter().flat_map(|root| self.chunks(group, *root)).map(size).sum();
-        let width = bytes / group.rows.max(1) + 4 * schema.fields().len() as u64 + 1;
-        let about = self.about.clone();
-        let schema = schema.clone();
-        let mut reader = decoded(&about.location, || {
-            ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.try_clone()?, self.metadata.clone())
-                .with_row_groups(vec![group.index])
-                .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), read.iter().copied()))
-                .with_batch_size((BATCH_BYTES / width).clamp(1, 1 << 15) as usize)
-                .build()
-        })?;
+        let width = self.leaves(group, roots).map(size).sum::<u64>() / group.rows.max(1) + 4 * columns as u64 + 1;
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(content, self.metadata.clone())
+            .with_row_groups(vec![group.index])
+            .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), roots.iter().copied()))
+            .with_batch_size((BATCH_BYTES / width).clamp(1, 1 << 15) as usize);
+        if let Some(chosen) = chosen {
+            let rows = chosen.iter().map(|position| (position - group.first) as usize).map(|row| row..row + 1);
+            builder = builder.with_row_selection(RowSelection::from_consecutive_ranges(rows, group.rows as usize));
+        }
+        builder.build()
+    }
+
+    fn read_rows(
+        &self,
+        group: Group,
+        schema: &SchemaRef,
+        first: Option<u64>,
+        only: Option<&RoaringTreemap>,
+    ) -> Result<Batches<'static>> {
+        let chosen = self.chosen(group, only)?;
+        if chosen.as_ref().is_some_and(RoaringTreemap::is_empty) {
+            return Ok(Box::new(std::iter::empty()));
+        }
+        let fields = schema.fields()[..schema.fields().len() - usize::from(first.is_some())].to_vec();
+        let roots: Vec<_> = fields.iter().map(|field| self.root(field)).collect();
+        let mut read: Vec<_> = roots.iter().flatten().copied().collect();
+        read.sort_unstable();
+        read.dedup();
+        let guard = Guard::new(&self.about, &self.content);
+        let rows = (group, chosen.as_ref());
+        let mut reader = match &self.content {
+            Content::Disk(file) => guard.run(|| self.decoder(file.try_clone()?, rows, &read, fields.len()))?,
+            Content::Object(object) => {
+                let span = |(start, length): (u64, u64)| start..start + length;
+                let spans = || Ok::<_, Error>(self.leaves(group, &read).map(|it| span(it.byte_range())).collect());
+                let object = object.for_chunks(guard.run(spans)?)?;
+                guard.run(|| self.decoder(object, rows, &read, fields.len()))?
+            }
+        };
         let footer = self.metadata.metadata().file_metadata().key_value_metadata();
         let calendar =
             OldCalendar::of(|key| Some(footer?.iter().find(|it| it.key == key)?.value.as_deref().unwrap_or_default()));
-        let has_int96 = |root: &usize| self.chunks(group, *root).any(|chunk| chunk.column_type() == Type::INT96);
-        let int96: Vec<_> = read.iter().map(has_int96).collect();
+        let mut int96 = vec![false; read.len()];
+        for (root, chunk) in self.chunks(group) {
+            if let Ok(at) = read.binary_search(&root) {
+                int96[at] |= chunk.column_type() == Type::INT96;
+            }
+        }
+        let needs_positions = first.is_some() || fields.iter().any(|field| field::has(field, ROW_ID));
+        let mut positions: Box<dyn Iterator<Item = u64> + Send> = match chosen {
+            Some(chosen) => Box::new(chosen.into_iter()),
+            None => Box::new(group.positions()),
+        };
+        let about = self.about.clone();
+        let schema = schema.clone();
         let mut next = move || {
-            let Some(records) = decoded(&about.location, || reader.next().transpose())? else { return Ok(None) };
+            let Some(records) = guard.run(|| reader.next().transpose())? else { return Ok(None) };
             if let Some(at) =
                 (0..read.len()).find(|&at| calendar.first_misread(records.column(at), int96[at]).is_some())
             {
@@ -160,20 +288,38 @@ impl Reader {
                 return Err(Error::destination(format!("{}, column {name}: {why}", about.location)).with_hint(hint));
             }
             let rows = records.num_rows();
-            let column = |(field, root): (&FieldRef, &Option<usize>)| match (
-                root.and_then(|root| read.binary_search(&root).ok()),
-                about.constants.get(field.name()),
-            ) {
-                (Some(at), _) => converted(records.column(at), field),
-                (_, Some(value)) => {
-                    Ok(arrow_select::take::take(&converted(value, field)?, &UInt32Array::from_value(0, rows), None)?)
-                }
-                _ => Ok(new_null_array(field.data_type(), rows)),
-            };
-            batch(&schema, schema.fields().iter().zip(&roots).map(column).collect::<Result<_>>()?, rows).map(Some)
+            let positions = Vec::from_iter(positions.by_ref().take(if needs_positions { rows } else { 0 }));
+            let mut absent = Absent::new(INITIAL_DEFAULT, rows);
+            let mut arrays = Vec::new();
+            for (field, root) in fields.iter().zip(&roots) {
+                let array = match (root.and_then(|it| read.binary_search(&it).ok()), about.constants.get(field.name()))
+                {
+                    (Some(at), _) => converted(records.column(at), field)?,
+                    (_, Some(value)) => {
+                        arrow_select::take::take(&converted(value, field)?, &UInt32Array::from_value(0, rows), None)?
+                    }
+                    _ => absent.column(field)?,
+                };
+                arrays.push(with_lineage(array, field, &about, &positions));
+            }
+            if let Some(first) = first {
+                arrays.push(Arc::new(UInt64Array::from_iter_values(positions.iter().map(|at| first + at))));
+            }
+            batch(&schema, arrays, rows).map(Some)
         };
         Ok(Box::new(std::iter::from_fn(move || next().transpose())))
     }
+}
+
+/// If this is a hidden column, gives the rows without a value of their own the one that they inherit from the file.
+fn with_lineage(array: ArrayRef, field: &Field, file: &DataFile, positions: &[u64]) -> ArrayRef {
+    let is_id = field::has(field, ROW_ID);
+    let Some((first_id, version)) = file.lineage.filter(|_| is_id || field::has(field, ROW_VERSION)) else {
+        return array;
+    };
+    let inherited = |row: usize| if is_id { first_id + positions[row].cast_signed() } else { version };
+    let values = array.as_primitive::<Int64Type>().iter().enumerate();
+    Arc::new(Int64Array::from_iter_values(values.map(|(row, own)| own.unwrap_or_else(|| inherited(row)))))
 }
 
 /// The batches, or an iterator that yields only the error.

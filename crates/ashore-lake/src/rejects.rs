@@ -140,6 +140,9 @@ pub fn deliver(lake: &Lake, table: &Name, snapshot: &TableSnapshot, is_wanted: b
     // Each file is deleted before the next is delivered, so the rejects table need remember only the last.
     // A final pass without a file only creates the table.
     for file in snapshot.state.owed_rejects.iter().map(Some).chain(is_wanted.then_some(None)) {
+        if lake.snapshot_by_name(&name, None)?.table_spec().is_none() {
+            lake.reserve(&name)?;
+        }
         lake.change(&name, None, |own| {
             let is_done = file.map_or(own.table_spec().is_some(), |file| own.state.absorbed == *file);
             let rows = file.filter(|_| !is_done).map(|file| rows(snapshot, file)).transpose()?.flatten();
@@ -162,7 +165,7 @@ pub fn deliver(lake: &Lake, table: &Name, snapshot: &TableSnapshot, is_wanted: b
             }
             let mut state = own.next_state();
             state.absorbed = file.cloned().unwrap_or(state.absorbed);
-            Ok(Some((Change { table_spec, added: writer.finish()?, removed: Vec::new(), state: None }, state)))
+            Ok(Some((Change { added: writer.finish()?, ..Change::new(table_spec) }, state)))
         })?;
         snapshot.table.folder().delete(file)?;
     }

@@ -12,6 +12,7 @@ use ashore_core::{Error, ErrorKind, Result};
 use ashore_store::Folder;
 use serde::{Deserialize, Serialize};
 
+use crate::deletes::{has_rows, live_rows};
 use crate::state::{self, ModelState, State};
 use crate::table::{Change, DataFile, Table, TableSpec, is_ashore_data_file};
 use crate::types::{hive_type, named, of_field};
@@ -48,18 +49,14 @@ impl TableSnapshot {
                 None if let Some(state) = Self::from_copy(&*table, sidecar.as_ref())? => {
                     Ok(Some(Self { table, sidecar, state: Arc::new(state), continuity: Continuity::Intact }))
                 }
-                None => Err(Error::destination(format!(
-                    "{} is missing, so there is no telling what the table has been given",
-                    table.folder().join(&state::file_name(number))
-                ))
-                .with_hint("restore that file, or drop the table with `ashore drop` and load it again")),
+                None => Err(state::missing(&table.folder().join(&state::file_name(number)))),
             };
         }
         let copy: Copy =
             sidecar.as_ref().map(|sidecar| state::read(sidecar, COPY)).transpose()?.flatten().unwrap_or_default();
         let continuity = match table.found() {
             _ if copy.identity.is_empty() => Continuity::Intact,
-            Some(_) if table.files()?.iter().any(|file| file.rows > 0) => Continuity::Replaced,
+            Some(_) if has_rows(&table.files()?)? => Continuity::Replaced,
             // Loading an empty table again cannot duplicate any row.
             _ => Continuity::Dropped,
         };
@@ -75,15 +72,18 @@ impl TableSnapshot {
         Ok(copy.filter(is_same).map(|copy| copy.state))
     }
 
-    /// Puts the ledger file back, if something has deleted it.
+    /// Puts the ledger's files back, if something has deleted them.
     pub fn restore_ledger(&self) -> Result<()> {
         let folder = self.table.folder();
         let name = state::file_name(self.state.number);
-        if self.table.found().is_some_and(|found| found.state.is_some()) && folder.look(&name)?.is_none() {
+        if self.table.found().is_none_or(|found| found.state.is_none()) {
+            return Ok(());
+        }
+        if folder.look(&name)?.is_none() {
             self.table.allow_writing(false)?;
             folder.create(&name, state::encode(&*self.state)?)?;
         }
-        Ok(())
+        self.restore_segments()
     }
 
     /// A snapshot with an empty ledger, as if ashore had never written the table.
@@ -128,7 +128,7 @@ impl TableSnapshot {
         for (name, own) in self.live_models() {
             if name == model {
                 result.state.progress = own.progress.clone();
-            } else if !own.files.is_empty() || own.progress.is_incremental() {
+            } else if own.has_files() || own.progress.is_incremental() {
                 result.neighbours.push(name.clone());
             }
         }
@@ -139,26 +139,26 @@ impl TableSnapshot {
     pub fn for_model_in_full(&self, model: &str) -> Result<Snapshot> {
         let mut result = self.for_model(model);
         for (name, own) in self.live_models() {
-            let state = ashore_core::state::State { files: own.files.clone(), progress: own.progress.clone() };
+            let files = self.entries(own, |segment| segment.has_files)?.files;
+            let state = ashore_core::state::State { files, progress: own.progress.clone() };
             match name == model {
                 true => result.state = state,
                 false => result.others.push(OtherModel { name: name.clone(), version: own.version, state }),
             }
         }
         let Some(found) = self.table.found() else { return Ok(result) };
-        // An append does not need the list of files, which a table with deletion vectors cannot give.
+        // An append does not need the list of files, which a table with ORC or Avro files cannot give.
         let files = match self.table.files() {
             Err(error) if error.kind() == ErrorKind::Destination => None,
             files => Some(files?),
         };
-        let count = files.as_ref().map(|files| files.iter().map(|file| file.rows).sum::<u64>());
         let is_own = |file: &DataFile| {
             ["delta", "iceberg", "parquet"].iter().any(|format| is_ashore_data_file(&file.location.to_string(), format))
         };
         result.contents = Contents {
-            has_rows: count.map(|count| count > 0),
+            has_rows: files.as_deref().map(has_rows).transpose()?,
             is_made: self.state.owner.is_some(),
-            count: count.filter(|_| self.continuity == Continuity::Replaced),
+            count: files.as_deref().filter(|_| self.continuity == Continuity::Replaced).map(live_rows).transpose()?,
             is_rolled_back: found.state.is_some() && self.table.is_rolled_back()?,
             is_orphaned: found.state.is_none() && self.state.version == 0 && files.iter().flatten().any(is_own),
             ..Contents::default()
@@ -167,19 +167,20 @@ impl TableSnapshot {
     }
 
     /// Whether the model has committed a load that the user gave this id.
-    pub fn has_load(&self, model: &str, load_id: &str) -> bool {
-        self.live_models().any(|(name, own)| name == model && own.named.contains(load_id))
+    pub fn has_load(&self, model: &str, load_id: &str) -> Result<bool> {
+        let Some((_, own)) = self.live_models().find(|(name, _)| *name == model) else { return Ok(false) };
+        Ok(self.entries(own, |segment| segment.has_named)?.named.contains(load_id))
     }
 
     /// The counts of this load, if it has been committed.
-    pub fn receipt(&self, write: &TableWrite) -> Option<Rows> {
-        let (_, own) = self.live_models().find(|(name, _)| **name == write.table.model)?;
-        let past =
-            self.state.receipts.iter().rfind(|past| past.model == write.table.model && past.load_id == write.load_id);
-        match write.has_user_id {
-            true => own.named.contains(&write.load_id).then(|| past.map(|past| past.rows).unwrap_or_default()),
-            false => past.map(|past| past.rows),
-        }
+    pub fn receipt(&self, write: &TableWrite) -> Result<Option<Rows>> {
+        let model = &write.table.model;
+        let past = self.state.receipts.iter().rfind(|past| past.model == *model && past.load_id == write.load_id);
+        let rows = past.map(|past| past.rows);
+        Ok(match write.has_user_id {
+            true => self.has_load(model, &write.load_id)?.then(|| rows.unwrap_or_default()),
+            false => rows.filter(|_| self.live_models().any(|(name, _)| name == model)),
+        })
     }
 
     /// Whether the table is not as the load was planned for, or a commit since then has made the load wrong.
@@ -225,6 +226,7 @@ impl TableSnapshot {
     pub fn propose(&self, mut change: Change, mut state: State) -> Result<Proposal> {
         let folder = self.table.folder();
         let name = state::file_name(state.number);
+        let segments = self.write_segments(&mut state)?;
         let outdated = state.take_outdated();
         let bytes = state::encode(&state)?;
         if !folder.create(&name, bytes.clone())? && folder.read(&name)?.as_ref() != Some(&bytes) {
@@ -239,7 +241,7 @@ impl TableSnapshot {
             .with_hint("ashore needs a store with conditional puts, or racing runs could lose a commit"));
         }
         change.state = Some(state.number);
-        Ok(Proposal { before: self.clone(), change, version: state.version, outdated })
+        Ok(Proposal { before: self.clone(), change, version: state.version, segments, outdated })
     }
 }
 
@@ -248,7 +250,10 @@ pub struct Proposal {
     pub before: TableSnapshot,
     pub change: Change,
     pub version: u64,
-    outdated: Vec<i64>,
+    /// The segment files that were written for this commit.
+    segments: Vec<String>,
+    /// See `State::take_outdated`.
+    outdated: (Vec<i64>, Vec<String>),
 }
 
 impl Proposal {
@@ -258,9 +263,18 @@ impl Proposal {
         let table = &self.before.table;
         let has_committed = table.is_current()? && table.commit(&self.change)?;
         if has_committed {
-            let _ = table.folder().delete(self.outdated.iter().map(|number| state::file_name(*number)));
+            let (ledgers, segments) = &self.outdated;
+            let _ = table.folder().delete(ledgers.iter().map(|number| state::file_name(*number)));
+            self.delete_segments(segments);
         }
         Ok(has_committed)
+    }
+
+    /// Errors are ignored, since `maintain` deletes what is left.
+    fn delete_segments(&self, names: &[String]) {
+        for folder in self.before.segment_folders() {
+            let _ = folder.delete(names);
+        }
     }
 
     /// Whether this commit is among those that led to `now`.
@@ -281,5 +295,6 @@ impl Proposal {
     /// Deletes the ledger file of a commit that has not happened, and no longer can.
     pub fn withdraw(&self) {
         let _ = self.before.table.folder().delete(self.change.state.map(state::file_name));
+        self.delete_segments(&self.segments);
     }
 }

@@ -3,10 +3,13 @@
 use std::ops::Range;
 
 use arrow_array::{RecordBatch, UInt32Array};
+use arrow_schema::SchemaRef;
 use arrow_select::concat::concat_batches;
 use arrow_select::take::take_record_batch;
 use ashore_core::spill::SpillFile;
 use ashore_core::{Result, batch_bytes};
+
+use crate::convert::conform;
 
 /// Smaller batches are joined before they are written.
 const PIECE: usize = 128 << 10;
@@ -20,6 +23,8 @@ pub struct Spool {
     held_bytes: usize,
     pub rows: u64,
     pub bytes: u64,
+    /// If set, `batches` adds the columns of this schema that the rows lack.
+    pub widened_to: Option<SchemaRef>,
 }
 
 impl Spool {
@@ -50,7 +55,10 @@ impl Spool {
     /// The rows in the order they came.
     pub fn batches(&self) -> impl Iterator<Item = Result<RecordBatch>> + Send {
         let spilled = self.pieces.iter().map(|piece| self.file.read_batch(piece.clone()));
-        spilled.chain(self.held.iter().cloned().map(Ok))
+        spilled.chain(self.held.iter().cloned().map(Ok)).map(|records| match &self.widened_to {
+            Some(schema) => conform(&records?, schema),
+            None => records,
+        })
     }
 }
 

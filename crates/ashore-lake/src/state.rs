@@ -1,10 +1,10 @@
 //! A table's ledger. Each version of it is one immutable file, whose number is recorded in the table's commit.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use ashore_core::layout::TableColumn;
 use ashore_core::schema::{SchemaColumn, fingerprint};
-use ashore_core::state::{FileMark, Progress, Receipt, Rows};
+use ashore_core::state::{Progress, Receipt, Rows};
 use ashore_core::window::Window;
 use ashore_core::{Error, Result, rules};
 use ashore_store::Folder;
@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::now_text;
+use crate::segments::{Entries, Segment};
 use crate::table::{OWN, TableSpec};
 use crate::types::hive_type;
 
@@ -33,6 +34,9 @@ pub struct State {
     pub number: i64,
     /// The numbers of the earlier ledger files that are still kept, oldest first.
     pub earlier: Vec<i64>,
+    /// The segment files that only those earlier ones refer to, each with the version that replaced it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retired: Vec<(u64, String)>,
     pub catalog: String,
     /// The schema of the ledger under which ashore has made the table, unless it has been loaded under another since.
     pub owner: Option<String>,
@@ -70,10 +74,18 @@ pub struct ModelState {
     /// The ledger's version at the model's last commit.
     pub version: u64,
     pub progress: Progress,
-    pub files: Vec<FileMark>,
-    /// The ids that the user has given the model's loads.
-    pub named: BTreeSet<String>,
+    #[serde(flatten)]
+    pub recent: Entries,
+    /// The files that have the older entries, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub segments: Vec<Segment>,
     pub applied: u64,
+}
+
+impl ModelState {
+    pub fn has_files(&self) -> bool {
+        !self.recent.files.is_empty() || self.segments.iter().any(|segment| segment.has_files)
+    }
 }
 
 /// The receipt of one commit, as the ledger stores it.
@@ -95,6 +107,11 @@ pub struct Past {
 
 pub fn file_name(number: i64) -> String {
     format!("{OWN}/state-{number}.json")
+}
+
+pub fn missing(file: &Folder) -> Error {
+    Error::destination(format!("{file} is missing, so there is no telling what the table has been given"))
+        .with_hint("restore that file, or drop the table with `ashore drop` and load it again")
 }
 
 #[derive(Serialize, Deserialize)]
@@ -137,9 +154,12 @@ impl State {
         self
     }
 
-    /// Removes and returns the numbers of the ledger files that may be deleted once this one is committed.
-    pub fn take_outdated(&mut self) -> Vec<i64> {
-        self.earlier.drain(..self.earlier.len().saturating_sub(EARLIER)).collect()
+    /// Removes and returns the numbers of the ledger files, and the names of the segments, that may be deleted once this
+    /// one is committed.
+    pub fn take_outdated(&mut self) -> (Vec<i64>, Vec<String>) {
+        let segments = self.retired.extract_if(.., |(version, _)| *version + EARLIER as u64 <= self.version);
+        let segments = segments.map(|(_, name)| name).collect();
+        (self.earlier.drain(..self.earlier.len().saturating_sub(EARLIER)).collect(), segments)
     }
 
     /// The state after the table is gone: only the version and the schema history remain.
@@ -152,14 +172,16 @@ impl State {
     pub fn record(&mut self, past: Past, receipt: &Receipt) {
         let model = self.models.entry(past.model.clone()).or_default();
         if receipt.resets {
-            model.files.clear();
-            model.named.clear();
+            model.recent = Entries::default();
+            self.retired.extend(model.segments.drain(..).map(|segment| (self.version, segment.name)));
         }
-        let replaced: BTreeSet<_> = receipt.files.iter().map(|mark| &mark.path).chain(&receipt.forgets).collect();
-        model.files.retain(|mark| !replaced.contains(&mark.path));
-        model.files.extend(receipt.files.iter().cloned());
-        if past.is_named {
-            model.named.insert(past.load_id.clone());
+        model.recent.extend(Entries {
+            files: receipt.files.clone(),
+            named: past.is_named.then(|| past.load_id.clone()).into_iter().collect(),
+            forgotten: receipt.forgets.iter().cloned().collect(),
+        });
+        if model.segments.is_empty() {
+            model.recent.forgotten.clear();
         }
         model.applied += u64::from(!["reset", "state"].contains(&&*past.kind));
         model.version = self.version;

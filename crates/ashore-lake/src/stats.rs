@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{Array, ArrayRef};
-use arrow_schema::DataType;
+use arrow_schema::{DataType, TimeUnit};
 use ashore_core::watermark::Key;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
@@ -23,7 +23,8 @@ pub struct Stat {
 }
 
 pub fn is_integer_backed(ty: &DataType) -> bool {
-    ty.is_signed_integer() || matches!(ty, DataType::Date32 | DataType::Time64(_) | DataType::Timestamp(..))
+    ty.is_signed_integer()
+        || matches!(ty, DataType::Date32 | DataType::Time64(_) | DataType::Timestamp(TimeUnit::Microsecond, _))
 }
 
 /// A function from a row index to that row's value as a key. `None` unless the array's type has bounds or is boolean.

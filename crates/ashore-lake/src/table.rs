@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use arrow_array::ArrayRef;
-use arrow_schema::{Field, SchemaRef};
-use ashore_core::model::Maintained;
+use arrow_schema::{Field, FieldRef, Schema, SchemaRef};
+use ashore_core::model::{Maintained, Maintenance};
 use ashore_core::watermark::Key;
 use ashore_core::{Error, Result};
 use ashore_store::Folder;
+use roaring::RoaringTreemap;
 
+use crate::constraints::Constraint;
+use crate::deletes::Deletes;
 use crate::stats::Stats;
 
 /// The subfolder of a table that holds ashore's own files. Other tools ignore a name that starts with `_`.
@@ -22,11 +25,26 @@ pub struct Name {
     pub table: String,
     /// The folder in which the table is created if it does not exist.
     pub folder: Folder,
+    pub found_by: FoundBy,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FoundBy {
+    Name,
+    /// `target.location` has given the folder.
+    TargetLocation,
+    /// A source has only the folder, and no name. The table is never written.
+    SourceLocation,
 }
 
 pub trait Catalog: Send + Sync {
     /// Opens the table's current version, without writing anything. A missing table is no error: see `Table::found`.
     fn open(&self, name: &Name) -> Result<Arc<dyn Table>>;
+
+    /// Called before the first file of a new table is written, so that a catalog can choose the table's folder.
+    fn reserve(&self, _name: &Name) -> Result<()> {
+        Ok(())
+    }
 
     /// The table's name in an external catalog. `None` if only its folder identifies the table.
     fn full_name(&self, _name: &Name) -> Option<String> {
@@ -44,7 +62,7 @@ pub trait Table: Send + Sync {
     /// Whether this version is still the latest. This is cheaper than opening the table again.
     fn is_current(&self) -> Result<bool>;
 
-    /// The data files of this version. Fails if they alone do not give the table's rows, as with deletion vectors.
+    /// The data files of this version. Fails if one is not Parquet.
     fn files(&self) -> Result<Vec<DataFile>>;
 
     /// Whether the table was restored to a version before ashore's last commit. A restore does not roll back the
@@ -85,9 +103,19 @@ pub trait Table: Send + Sync {
         Ok(None)
     }
 
+    /// The cutoff for `expire`, if loads are to expire this table's versions and some have been due for a while.
+    fn overdue_cutoff(&self) -> Result<Option<SystemTime>> {
+        Ok(None)
+    }
+
+    /// Makes sure that loads expire no version that is younger than `age`.
+    fn extend_retention(&self, _age: Duration) -> Result<()> {
+        Ok(())
+    }
+
     /// Expires the versions that were replaced before `cutoff`, and returns the files that no remaining version uses.
     /// Returns `None` if nothing in the table's folder may be deleted.
-    fn expire(&self, cutoff: SystemTime, dry_run: bool, report: &mut Maintained) -> Result<Option<Vec<String>>>;
+    fn expire(&self, cutoff: SystemTime, how: &Maintenance, report: &mut Maintained) -> Result<Option<Vec<String>>>;
 
     fn remove(&self) -> Result<()>;
 }
@@ -101,6 +129,8 @@ pub struct Found {
     /// The number of the table's ledger file. `None` if ashore has never committed to the table.
     pub state: Option<i64>,
     pub table_spec: TableSpec,
+    /// The highest field id that the table has ever given out. A new column's id follows from it.
+    pub last_field_id: i32,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -109,6 +139,28 @@ pub struct TableSpec {
     pub partitions: Vec<Partition>,
     /// Whether the partition columns are left out of the files, so that their values are kept as text.
     pub omits_partition_columns: bool,
+    pub features: Features,
+}
+
+/// What a table's settings ask of a writer.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Features {
+    /// Whether a merge marks rows as deleted, instead of rewriting their files.
+    pub marks_deletes: bool,
+    /// Whether a commit lists the rows that it inserts, updates and deletes.
+    pub has_change_feed: bool,
+    /// The hidden columns in which a row keeps its id and its version when it moves to another file.
+    pub lineage: Vec<FieldRef>,
+    pub constraints: Vec<Constraint>,
+    /// The size of a data file.
+    pub file_bytes: Option<u64>,
+}
+
+impl TableSpec {
+    /// The table's columns, followed by the hidden ones.
+    pub fn with_lineage(&self) -> SchemaRef {
+        Arc::new(Schema::new(Vec::from_iter(self.schema.fields().iter().chain(&self.features.lineage).cloned())))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -132,7 +184,11 @@ pub struct DataFile {
     /// The path by which the table's metadata refers to the file.
     pub key: String,
     pub bytes: u64,
+    /// The number of rows, including the deleted ones.
     pub rows: u64,
+    pub deletes: Option<Arc<Deletes>>,
+    /// The id of the first row, and the version of all rows, unless a row has its own in the hidden columns.
+    pub lineage: Option<(i64, i64)>,
     pub place: Place,
     pub stats: Stats,
     /// For each column that is not read from the file, such as a partition column, its value as a one-row array.
@@ -146,8 +202,28 @@ pub struct Change {
     pub table_spec: TableSpec,
     pub added: Vec<DataFile>,
     pub removed: Vec<DataFile>,
+    /// The files that stay and lose rows, each with the positions of all its deleted rows, old and new.
+    pub marked: Vec<(DataFile, RoaringTreemap)>,
+    /// The files of the change feed. If there are none, the added and the removed files are the change.
+    pub feed: Vec<DataFile>,
     /// The number of the new ledger file. `None` in a compaction, which changes neither rows nor state.
     pub state: Option<i64>,
+}
+
+impl Change {
+    /// A change of no file.
+    pub fn new(table_spec: TableSpec) -> Self {
+        let (added, removed, marked, feed, state) = Default::default();
+        Self { table_spec, added, removed, marked, feed, state }
+    }
+
+    pub fn new_files(&self) -> impl Iterator<Item = &DataFile> {
+        self.added.iter().chain(&self.feed)
+    }
+
+    pub fn takes_rows_away(&self) -> bool {
+        !self.removed.is_empty() || !self.marked.is_empty()
+    }
 }
 
 /// Deletes files that no commit refers to. Errors are ignored, since the next vacuum deletes what is left.
@@ -165,6 +241,12 @@ pub fn refuse_foreign_files(folder: &Folder, is_own: impl Fn(&str) -> bool) -> R
             .with_hint("check the URL's scheme, or name another table")),
         None => Ok(()),
     }
+}
+
+/// The folder, with a `/` at its end, of another table inside this one, if the file at `path` shows that there is one.
+pub fn inner_table(path: &str) -> Option<&str> {
+    let at = ["/_delta_log/", "/_ashore/", "/metadata/"].iter().find_map(|sign| path.find(sign))?;
+    Some(&path[..=at])
 }
 
 /// Whether `path` is named like a data file that ashore writes for this format. A killed first load leaves such files.

@@ -8,6 +8,9 @@ use ashore_core::names::shown;
 use ashore_core::types::{ColumnType, StoredType, TypeName};
 use ashore_core::{Error, Result};
 
+use crate::field::{self, VARIANT};
+use crate::nested;
+
 /// The most digits that a decimal has in any of the formats.
 pub const DIGITS: i64 = 38;
 /// The default scale of a `numeric` column, used unless its values need another.
@@ -34,8 +37,15 @@ pub fn named(wanted: &TypeName) -> Result<StoredType> {
             "long" => Ok(stored(ColumnType::BigInt)),
             "short" => Ok(stored(ColumnType::SmallInt)),
             "timestamp_ntz" => Ok(stored(ColumnType::Timestamp(6))),
-            _ => Err(Error::destination(format!("a lake has no type {}", shown(name)))
-                .with_hint("use a portable type, such as text or json")),
+            _ if name.contains('<')
+                && nested::parse("", name, &|name, ty| plain_field(TableFormat::Delta, name, ty)).is_some() =>
+            {
+                Ok(StoredType { ty: ColumnType::Other, native: name.clone(), base: name.clone(), definition: None })
+            }
+            _ => Err(Error::destination(format!("a lake has no type {}", shown(name))).with_hint(
+                "use a portable type such as text or json, or one like array<text>, map<text, bigint> or \
+                 struct<id: bigint, price: decimal(12,2)>",
+            )),
         },
     }
 }
@@ -51,7 +61,14 @@ pub fn has_dynamic_scale(ty: ColumnType) -> bool {
 }
 
 pub fn new_field(format: TableFormat, column: &TableColumn) -> Field {
-    let ty = column.stored.ty;
+    let StoredType { ty, native, .. } = &column.stored;
+    let leaf = |name: &str, ty| plain_field(format, name, ty);
+    let declared = if *ty == ColumnType::Other { nested::parse(&column.name, native, &leaf) } else { None };
+    declared.unwrap_or_else(|| leaf(&column.name, *ty)).with_nullable(column.nullable)
+}
+
+/// A nullable field of a portable type.
+pub fn plain_field(format: TableFormat, name: &str, ty: ColumnType) -> Field {
     let is_delta = format == TableFormat::Delta;
     let data_type = match ty {
         _ if has_dynamic_scale(ty) => DataType::Decimal128(DIGITS as u8, USUAL_SCALE),
@@ -67,10 +84,10 @@ pub fn new_field(format: TableFormat, column: &TableColumn) -> Field {
         ColumnType::Time(_) if !is_delta => DataType::Time64(TimeUnit::Microsecond),
         ColumnType::Timestamp(_) => timestamp(false),
         ColumnType::TimestampTz(_) => timestamp(true),
-        ColumnType::Uuid if !is_delta => return uuid_field(&column.name, column.nullable),
+        ColumnType::Uuid if !is_delta => return uuid_field(name, true),
         _ => DataType::Utf8,
     };
-    Field::new(&column.name, data_type, column.nullable)
+    Field::new(name, data_type, true)
 }
 
 pub fn uuid_field(name: &str, nullable: bool) -> Field {
@@ -92,6 +109,7 @@ pub fn of_field(field: &Field) -> StoredType {
 /// The Hive name of a field's type, which Athena takes and most users know.
 pub fn hive_type(field: &Field) -> String {
     match field.data_type() {
+        _ if field::has(field, VARIANT) => "variant".to_owned(),
         DataType::Boolean => "boolean".to_owned(),
         DataType::Int8 => "tinyint".to_owned(),
         DataType::Int16 => "smallint".to_owned(),
@@ -102,6 +120,8 @@ pub fn hive_type(field: &Field) -> String {
         DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
         DataType::Date32 => "date".to_owned(),
         DataType::Time64(_) => "time".to_owned(),
+        DataType::Timestamp(TimeUnit::Nanosecond, None) => "timestamp_ns".to_owned(),
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => "timestamptz_ns".to_owned(),
         DataType::Timestamp(_, None) => "timestamp_ntz".to_owned(),
         DataType::Timestamp(..) => "timestamp".to_owned(),
         DataType::FixedSizeBinary(_) if is_uuid(field) => "uuid".to_owned(),

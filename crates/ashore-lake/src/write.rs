@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow_row::{RowConverter, SortField};
-use arrow_schema::SchemaRef;
+use arrow_schema::{Field, Schema, SchemaRef};
 use arrow_select::take::take_record_batch;
 use ashore_core::{Error, Result, batch_bytes, new_id};
 use ashore_store::{Folder, NewFile};
@@ -19,13 +19,19 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Stop;
+use crate::constraints::Check;
 use crate::convert::conform;
+use crate::field;
 use crate::spool::{Spool, scatter, spools};
 use crate::stats::{Stat, keys};
 use crate::table::{DataFile, Place, Table, TableSpec, discard};
 
-/// A file is ended once it has this many bytes.
-pub const FILE_BYTES: u64 = 128 << 20;
+/// The size of a file, unless the table sets another or is merged into.
+const FILE_BYTES: u64 = 128 << 20;
+/// A merge rewrites a whole file for one row, so its files are a 64th of the table, and at least this size.
+const MERGED_FILE_BYTES: u64 = 16 << 20;
+/// The most values that are encoded at once, which counts when a batch lacks most of a wide table's columns.
+const CELLS: usize = 1 << 20;
 /// The most bytes of encoded rows that all open files together may buffer.
 const HELD_BYTES: usize = 24 << 20;
 const GROUP_ROWS: usize = 1 << 20;
@@ -33,12 +39,20 @@ const GROUP_ROWS: usize = 1 << 20;
 const OPEN_COLUMNS: usize = 400;
 const SPOOLS: usize = 16;
 
+/// The size at which a file is ended. `merged_bytes` is the size of the table, if it is merged into.
+pub fn file_bytes(table_spec: &TableSpec, merged_bytes: Option<u64>) -> u64 {
+    let usual = merged_bytes.map_or(FILE_BYTES, |bytes| (bytes / 64).clamp(MERGED_FILE_BYTES, FILE_BYTES));
+    table_spec.features.file_bytes.unwrap_or(usual)
+}
+
 /// Writes one or more files for each partition. Dropping the writer deletes the files that `finish` has not returned.
 pub struct Writer {
     table: Arc<dyn Table>,
     table_spec: TableSpec,
-    /// The columns that the files have.
+    /// The table's columns and the hidden ones, and those of them that the files have.
+    columns: SchemaRef,
     stored: SchemaRef,
+    checks: Arc<Vec<Check>>,
     open: BTreeMap<Place, OpenFile>,
     /// The rows of partitions for which no more files could be opened.
     waiting: Vec<Spool>,
@@ -48,6 +62,10 @@ pub struct Writer {
     done: Vec<DataFile>,
     /// A prefix for the id in the name of each file.
     pub label: &'static str,
+    /// A prefix for the path of each file.
+    pub subfolder: &'static str,
+    /// See `file_bytes`. It grows by the files that are written.
+    pub merged_bytes: Option<u64>,
     stop: Stop,
 }
 
@@ -58,37 +76,60 @@ struct OpenFile {
     factory: ArrowRowGroupWriterFactory,
     /// The column writers of the row group that is being filled.
     columns: Vec<ArrowColumnWriter>,
+    held_when_empty: usize,
     rows: usize,
 }
 
 impl Writer {
     pub fn new(table: Arc<dyn Table>, table_spec: TableSpec, stop: Stop) -> Result<Self> {
+        let columns = table_spec.with_lineage();
         let is_stored = |at: &usize| {
             !table_spec.omits_partition_columns
-                || table_spec.partitions.iter().all(|it| it.column != *table_spec.schema.field(*at).name())
+                || table_spec.partitions.iter().all(|it| it.column != *columns.field(*at).name())
         };
-        let stored = table_spec
-            .schema
-            .project(&(0..table_spec.schema.fields().len()).filter(is_stored).collect::<Vec<_>>())?
-            .into();
+        let stored = columns.project(&(0..columns.fields().len()).filter(is_stored).collect::<Vec<_>>())?.into();
         Ok(Self {
             table,
             table_spec,
+            columns,
             stored,
+            checks: Arc::default(),
             open: BTreeMap::new(),
             waiting: spools(SPOOLS),
             round: 0,
             done: Vec::new(),
             label: "",
+            subfolder: "",
+            merged_bytes: None,
             stop,
         })
     }
 
+    /// A writer of new rows, which fails at a row that breaks one of the table's constraints.
+    pub fn checked(table: Arc<dyn Table>, table_spec: TableSpec, stop: Stop) -> Result<Self> {
+        let mut writer = Self::new(table, table_spec, stop)?;
+        writer.checks = Arc::new(Check::all(&writer.table_spec)?);
+        Ok(writer)
+    }
+
     /// Writes a batch, whose columns are matched with the table's by name.
     pub fn write(&mut self, records: &RecordBatch) -> Result<()> {
+        let rows = records.num_rows();
+        let step = (CELLS / self.columns.fields().len().max(1)).max(1);
+        (0..rows).step_by(step).try_for_each(|first| self.write_slice(&records.slice(first, step.min(rows - first))))
+    }
+
+    fn write_slice(&mut self, records: &RecordBatch) -> Result<()> {
         self.stop.check()?;
-        let records = conform(records, &self.table_spec.schema)?;
-        let most = (OPEN_COLUMNS / self.stored.fields().len().max(1)).clamp(1, 64);
+        let records = conform(records, &self.columns)?;
+        for check in self.checks.iter() {
+            if !check.violations(&records)?.is_empty() {
+                return Err(check.error());
+            }
+        }
+        // In an object store, each open file also holds a part of its upload.
+        let most = if self.table.folder().on_disk("").is_some() { 64 } else { 12 };
+        let most = (OPEN_COLUMNS / self.stored.fields().len().max(1)).clamp(1, most);
         let mut waiting = Vec::new();
         for (place, rows) in self.places(&records)? {
             if self.open.len() >= most && !self.open.contains_key(&place) {
@@ -101,7 +142,9 @@ impl Writer {
             }
         }
         scatter(&records, waiting.into_iter(), &mut self.waiting)?;
-        while self.open.values().map(OpenFile::held).sum::<usize>() > HELD_BYTES {
+        // Empty column writers take memory too, which ending a row group does not give back.
+        let allowed = HELD_BYTES + self.open.values().map(|file| file.held_when_empty).sum::<usize>();
+        while self.open.values().map(OpenFile::held).sum::<usize>() > allowed {
             if let Some(fullest) = self.open.values_mut().max_by_key(|file| file.held()) {
                 fullest.end_group()?;
             }
@@ -141,19 +184,25 @@ impl Writer {
         if !self.open.contains_key(&place) {
             let file = OpenFile::new(
                 self.table.folder(),
-                self.table.new_name(&place, &format!("{}{}", self.label, new_id())),
+                self.subfolder.to_owned() + &self.table.new_name(&place, &format!("{}{}", self.label, new_id())),
                 &self.stored,
             )?;
             self.open.insert(place.clone(), file);
         }
         let Some(file) = self.open.get_mut(&place) else { return Ok(()) };
         file.write(&conform(records, &self.stored)?)?;
-        if file.file.bytes_written() as u64 >= FILE_BYTES { self.close(&place) } else { Ok(()) }
+        if file.estimated_bytes() >= file_bytes(&self.table_spec, self.merged_bytes) {
+            self.close(&place)
+        } else {
+            Ok(())
+        }
     }
 
     fn close(&mut self, place: &Place) -> Result<()> {
         let Some(open) = self.open.get_mut(place) else { return Ok(()) };
-        self.done.push(open.finish(&self.stored)?.placed(&self.table_spec, place)?);
+        let file = open.finish(&self.stored)?.placed(&self.table_spec, place)?;
+        self.merged_bytes = self.merged_bytes.map(|bytes| bytes + file.bytes);
+        self.done.push(file);
         self.open.remove(place);
         Ok(())
     }
@@ -167,6 +216,8 @@ impl Writer {
             let mut next = Self::new(self.table.clone(), self.table_spec.clone(), self.stop.clone())?;
             next.round = self.round + 1;
             next.label = self.label;
+            next.subfolder = self.subfolder;
+            next.merged_bytes = self.merged_bytes;
             spool.batches().try_for_each(|records| next.write(&records?))?;
             self.done.extend(next.finish()?);
         }
@@ -184,8 +235,13 @@ impl Drop for Writer {
 }
 
 fn write_error(location: &Folder, error: &ParquetError) -> Error {
-    Error::destination(format!("cannot write {location}: {error}"))
-        .with_hint("check that its disk and TMPDIR have room")
+    let of_store = || {
+        let ParquetError::External(cause) = error else { return None };
+        cause.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref::<Error>().cloned()
+    };
+    of_store().unwrap_or_else(|| {
+        Error::destination(format!("cannot write {location}: {error}")).with_hint("check that its disk has room")
+    })
 }
 
 impl OpenFile {
@@ -197,10 +253,17 @@ impl OpenFile {
             .build();
         let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
         let location = folder.join(&name);
-        let writer = ArrowWriter::try_new_with_options(folder.start(&name)?, schema.clone(), options);
+        let mut rename = |own: Field| own.clone().with_name(field::physical_name(&own));
+        let physical = Schema::new(Vec::from_iter(schema.fields().iter().map(|own| field::changed(own, &mut rename))));
+        let writer = ArrowWriter::try_new_with_options(folder.start(&name)?, physical.into(), options);
         let (file, factory) =
             writer.and_then(ArrowWriter::into_serialized_writer).map_err(|it| write_error(&location, &it))?;
-        Ok(Self { location, name, file, factory, columns: Vec::new(), rows: 0 })
+        Ok(Self { location, name, file, factory, columns: Vec::new(), held_when_empty: 0, rows: 0 })
+    }
+
+    fn estimated_bytes(&self) -> u64 {
+        let open: usize = self.columns.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum();
+        (self.file.bytes_written() + open) as u64
     }
 
     fn held(&self) -> usize {
@@ -211,6 +274,7 @@ impl OpenFile {
         let mut encode = || {
             if self.columns.is_empty() {
                 self.columns = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
+                self.held_when_empty = self.held();
             }
             let leaves = records.schema_ref().fields().iter().zip(records.columns());
             let leaves = leaves.map(|(field, array)| compute_leaves(field, array)).collect::<Result<Vec<_>, _>>()?;

@@ -11,6 +11,8 @@ use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
 
+use crate::{aws, one_lake};
+
 const SCHEMES: [&str; 7] = ["s3", "s3a", "az", "azure", "abfs", "abfss", "gs"];
 
 /// Whether the text is the URL of an object store.
@@ -23,14 +25,28 @@ fn retries() -> RetryConfig {
     RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(60), ..RetryConfig::default() }
 }
 
-/// The settings of S3, which also hold the region and the credentials of other AWS services.
-pub fn amazon(root: &str) -> AmazonS3Builder {
-    let builder = AmazonS3Builder::from_env().with_url(root).with_retry(retries());
+pub fn amazon(builder: AmazonS3Builder, root: &str) -> object_store::Result<Arc<dyn ObjectStore>> {
     let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
-    let is_plain =
-        endpoints.iter().find_map(|key| builder.get_config_value(key)).is_some_and(|it| it.starts_with("http:"));
-    let builder = builder.with_conditional_put(S3ConditionalPut::ETagMatch);
-    if is_plain { builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp), "true") } else { builder }
+    let endpoint = endpoints.iter().find_map(|key| builder.get_config_value(key));
+    let mut builder = builder.with_url(root).with_retry(retries()).with_conditional_put(S3ConditionalPut::ETagMatch);
+    if endpoint.is_some_and(|url| url.starts_with("http:")) {
+        builder = builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp), "true");
+    }
+    Ok(Arc::new(builder.build()?))
+}
+
+pub fn azure(builder: MicrosoftAzureBuilder, root: &str) -> object_store::Result<Arc<dyn ObjectStore>> {
+    let store = builder.clone().with_url(root).with_retry(retries()).build()?;
+    one_lake::adapted(store, &builder, root)
+}
+
+pub fn google(builder: GoogleCloudStorageBuilder, root: &str) -> object_store::Result<Arc<dyn ObjectStore>> {
+    Ok(Arc::new(builder.with_url(root).with_retry(retries()).build()?))
+}
+
+pub fn unopened(root: &str, error: &object_store::Error) -> Error {
+    Error::destination(format!("cannot open {root}: {}", redact(&error.to_string())))
+        .with_hint("check the URL, and the variables that hold the store's account and keys")
 }
 
 /// Adds the account to the URL of an Azure container, since other engines need it there. Any other root is returned
@@ -51,17 +67,12 @@ pub fn open(root: &str) -> Result<Arc<dyn ObjectStore>> {
     if let Some(store) = open.get(root) {
         return Ok(store.clone());
     }
-    let build = || -> object_store::Result<Arc<dyn ObjectStore>> {
-        Ok(match root.as_bytes().first() {
-            Some(b's') => Arc::new(amazon(root).build()?),
-            Some(b'g') => Arc::new(GoogleCloudStorageBuilder::from_env().with_url(root).with_retry(retries()).build()?),
-            Some(b'a') => Arc::new(MicrosoftAzureBuilder::from_env().with_url(root).with_retry(retries()).build()?),
-            _ => Arc::new(object_store::local::LocalFileSystem::new()),
-        })
+    let store = match root.as_bytes().first() {
+        Some(b's') => amazon(aws::settings()?, root),
+        Some(b'g') => google(GoogleCloudStorageBuilder::from_env(), root),
+        Some(b'a') => azure(MicrosoftAzureBuilder::from_env(), root),
+        _ => Ok(Arc::new(object_store::local::LocalFileSystem::new()) as _),
     };
-    let store = build().map_err(|error| {
-        Error::destination(format!("cannot open {root}: {}", redact(&error.to_string())))
-            .with_hint("check the URL, and the variables that hold the store's account and keys")
-    })?;
+    let store = store.map_err(|error| unopened(root, &error))?;
     Ok(open.entry(root.to_owned()).or_insert(store).clone())
 }

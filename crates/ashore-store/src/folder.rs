@@ -16,7 +16,7 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, UpdateVersi
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::Url;
 
-use crate::{bucket, is_remote, wait};
+use crate::{bucket, grants, is_remote, wait};
 
 /// The most attempts that `Folder::update` makes.
 const UPDATES: u32 = 20;
@@ -118,7 +118,7 @@ impl Folder {
 
     /// The whole store that the folder is in.
     pub fn store(&self) -> Result<Arc<dyn ObjectStore>> {
-        bucket::open(&self.root)
+        grants::store(self)?.map_or_else(|| bucket::open(&self.root), Ok)
     }
 
     pub(crate) fn key(&self, name: &str) -> Result<Path> {
@@ -206,7 +206,7 @@ impl Folder {
     }
 
     /// Writes the bytes that `content` returns, unless it returns `None` or the file already has those bytes. If
-    /// another writer changes the file in the meantime, `content` is called again. For object stores only.
+    /// another writer changes the file in the meantime, `content` is called again. On disk, the last writer wins.
     pub fn update(&self, name: &str, content: impl Fn() -> Result<Option<Bytes>>) -> Result<()> {
         let store = self.store()?;
         let key = self.key(name)?;

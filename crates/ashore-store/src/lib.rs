@@ -2,17 +2,23 @@
 //!
 //! All requests run on this crate's own runtime. A caller needs no runtime, and must not be on an async thread.
 
+pub mod aws;
 mod bucket;
 mod folder;
+mod grants;
 pub mod http;
+mod one_lake;
+mod ranges;
 mod transfer;
 pub mod web;
 
 use std::sync::OnceLock;
 
 use ashore_core::{Error, Result};
-pub use bucket::{amazon, is_remote};
+pub use bucket::is_remote;
 pub use folder::{Entry, Folder};
+pub use grants::{Grant, Renew, grant};
+pub use ranges::Ranges;
 use tokio::runtime::{Builder, Runtime};
 pub use transfer::NewFile;
 
@@ -33,4 +39,20 @@ pub fn runtime() -> Result<&'static Runtime> {
 /// Blocks until the future has its result.
 pub fn wait<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
     runtime()?.block_on(future)
+}
+
+/// A future that runs on this crate's runtime.
+struct Task<T>(std::sync::mpsc::Receiver<T>);
+
+impl<T: Send + 'static> Task<T> {
+    fn start(future: impl Future<Output = T> + Send + 'static) -> Result<Self> {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        runtime()?.spawn(async move { drop(sender.send(future.await)) });
+        Ok(Self(receiver))
+    }
+
+    /// Blocks until the result is there. Unlike `wait`, it may be called on the thread of another runtime.
+    fn join(self) -> Result<T> {
+        self.0.recv().map_err(|_| Error::internal("a request ended without a result"))
+    }
 }

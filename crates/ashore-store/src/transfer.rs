@@ -1,13 +1,13 @@
-//! Reads and writes large files. For an object store they pass through a temporary file, so they take no memory.
+//! Writes large files, which go to an object store in parts, and opens them.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Write};
 
 use ashore_core::{Error, Result};
-use object_store::{GetOptions, ObjectStoreExt};
+use object_store::{GetOptions, MultipartUpload, ObjectStoreExt};
 
 use crate::folder::{make_parent, sync_folder};
-use crate::{Entry, Folder, wait};
+use crate::{Entry, Folder, Task, wait};
 
 /// The size of one ranged read, or of one part of an upload.
 const PART: u64 = 8 << 20;
@@ -17,22 +17,32 @@ fn no_room(error: io::Error) -> Error {
 }
 
 /// A file that is being written. On disk it is visible at once, and in an object store only after `finish`.
+///
+/// An `io::Error` from `write` wraps an `Error` if the store has failed.
 pub struct NewFile {
     folder: Folder,
     name: String,
-    file: File,
+    length: u64,
+    sink: Sink,
+}
+
+enum Sink {
+    Disk(File),
+    /// The bytes that do not fill a part yet, and the upload, which begins with the first whole part.
+    Object(Vec<u8>, Option<Box<dyn MultipartUpload>>),
 }
 
 impl Folder {
     /// Starts writing a new file. The name must be unique, so that no other writer would choose it.
     pub fn start(&self, name: &str) -> Result<NewFile> {
-        let file = match self.on_disk(name) {
+        let sink = match self.on_disk(name) {
             Some(path) => make_parent(&path)
                 .and_then(|_| File::create_new(&path))
+                .map(Sink::Disk)
                 .map_err(|error| self.disk_error("write", name, &error))?,
-            None => tempfile::tempfile().map_err(no_room)?,
+            None => Sink::Object(Vec::new(), None),
         };
-        Ok(NewFile { folder: self.clone(), name: name.to_owned(), file })
+        Ok(NewFile { folder: self.clone(), name: name.to_owned(), length: 0, sink })
     }
 
     /// Opens a file on disk, or downloads an object to a temporary file. `None` if there is no such file, or if the
@@ -67,50 +77,71 @@ impl Folder {
 
 impl Write for NewFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes)
+        let count = match &mut self.sink {
+            Sink::Disk(file) => file.write(bytes)?,
+            // Every part but the last has one size, as some stores demand.
+            Sink::Object(part, _) => {
+                let count = bytes.len().min(PART as usize - part.len());
+                part.extend_from_slice(&bytes[..count]);
+                if part.len() as u64 == PART {
+                    self.send_part().map_err(io::Error::other)?;
+                }
+                count
+            }
+        };
+        self.length += count as u64;
+        Ok(count)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
+        Ok(())
     }
 }
 
 impl NewFile {
-    /// Makes the file durable, by syncing or uploading it, and returns its length.
-    pub fn finish(&mut self) -> Result<u64> {
-        let folder = &self.folder;
-        let name = &self.name;
-        let file = &mut self.file;
-        let length = file.stream_position().map_err(no_room)?;
-        if let Some(path) = folder.on_disk(name) {
-            let synced = file.sync_all().and_then(|()| path.parent().map_or(Ok(()), sync_folder));
-            return synced.map(|()| length).map_err(|error| folder.disk_error("write", name, &error));
-        }
-        file.rewind().map_err(no_room)?;
-        let mut part = || {
-            let mut bytes = Vec::new();
-            Read::by_ref(file).take(PART).read_to_end(&mut bytes).map(|_| bytes).map_err(no_room)
-        };
-        if length <= PART {
-            return folder.write(name, part()?.into()).map(|()| length);
-        }
-        let store = folder.store()?;
-        let key = folder.key(name)?;
-        let failed = |error| folder.failed("write", name, &error);
-        wait(async {
-            let mut upload = store.put_multipart(&key).await.map_err(failed)?;
-            let sent = async {
-                for _ in 0..length.div_ceil(PART) {
-                    upload.put_part(part()?.into()).await.map_err(failed)?;
-                }
-                upload.complete().await.map_err(failed)
-            };
-            let sent = sent.await;
-            if sent.is_err() {
-                // Abandoned parts cost money until the bucket's lifecycle rules remove them.
-                let _ = upload.abort().await;
+    fn send_part(&mut self) -> Result<()> {
+        let Sink::Object(part, upload) = &mut self.sink else { return Ok(()) };
+        let failed = |error| self.folder.failed("write", &self.name, &error);
+        let upload = match upload {
+            Some(upload) => upload,
+            none => {
+                let store = self.folder.store()?;
+                let key = self.folder.key(&self.name)?;
+                none.insert(Task::start(async move { store.put_multipart(&key).await })?.join()?.map_err(failed)?)
             }
-            sent.map(|_| length)
-        })
+        };
+        Task::start(upload.put_part(std::mem::take(part).into()))?.join()?.map_err(failed)
+    }
+
+    /// Makes the file durable, by syncing it or completing its upload, and returns its length.
+    pub fn finish(&mut self) -> Result<u64> {
+        if matches!(&self.sink, Sink::Object(part, Some(_)) if !part.is_empty()) {
+            self.send_part()?;
+        }
+        let Self { folder, name, length, sink } = self;
+        match sink {
+            Sink::Disk(file) => {
+                let parent = folder.on_disk(name).and_then(|path| Some(path.parent()?.to_owned()));
+                let synced = file.sync_all().and_then(|()| parent.map_or(Ok(()), |parent| sync_folder(&parent)));
+                synced.map_err(|error| folder.disk_error("write", name, &error))?;
+            }
+            Sink::Object(part, None) => folder.write(name, std::mem::take(part).into())?,
+            Sink::Object(_, Some(upload)) => {
+                wait(async { upload.complete().await.map_err(|error| folder.failed("write", name, &error)) })?;
+                *sink = Sink::Object(Vec::new(), None);
+            }
+        }
+        Ok(*length)
+    }
+}
+
+impl Drop for NewFile {
+    /// Abandoned parts cost money until the bucket's lifecycle rules remove them.
+    fn drop(&mut self) {
+        if let Sink::Object(_, upload) = &mut self.sink
+            && let Some(mut upload) = upload.take()
+        {
+            let _ = Task::start(async move { upload.abort().await }).and_then(Task::join);
+        }
     }
 }

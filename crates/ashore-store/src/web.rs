@@ -7,7 +7,6 @@ use std::time::{Duration, SystemTime};
 
 use ashore_core::spill::no_room;
 use ashore_core::{Error, Result};
-use object_store::aws::{AmazonS3Builder, AwsAuthorizer, AwsCredentialProvider};
 use reqwest::header::{ETAG, IF_NONE_MATCH, LAST_MODIFIED};
 use reqwest::redirect::Policy;
 use url::Url;
@@ -82,33 +81,4 @@ pub fn download(url: &Url, known: Option<&str>) -> Result<Option<Download>> {
         }
         Ok(Some(Download { file, tag, modified }))
     })
-}
-
-/// Signs requests with the AWS keys of the environment.
-pub struct AwsSigner {
-    credentials: AwsCredentialProvider,
-    region: String,
-    service: String,
-}
-
-impl AwsSigner {
-    pub fn new(region: &str, service: &str) -> Result<Self> {
-        let store = AmazonS3Builder::from_env().with_bucket_name("unused").with_region(region).build();
-        let store = store.map_err(|_| Error::input("AWS's variables are not valid"))?;
-        Ok(Self { credentials: store.credentials().clone(), region: region.to_owned(), service: service.to_owned() })
-    }
-
-    pub async fn sign(&self, request: &mut reqwest::Request) -> Result<()> {
-        let keys = self.credentials.get_credential().await;
-        let keys = keys.map_err(|_| {
-            Error::input("there are no AWS credentials").with_hint("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-        })?;
-        let body = request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default();
-        let body = String::from_utf8_lossy(body).into_owned();
-        let mut signed = crate::http::request(request.method().as_str(), request.url().as_str(), &[], body)?;
-        signed.headers_mut().clone_from(request.headers());
-        AwsAuthorizer::new(&keys, &self.service, &self.region).authorize(&mut signed, None);
-        request.headers_mut().clone_from(signed.headers());
-        Ok(())
-    }
 }

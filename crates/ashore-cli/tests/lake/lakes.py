@@ -5,10 +5,12 @@ import os
 import re
 from urllib.parse import parse_qs, urlsplit
 
+import boto3
 import deltalake
 import pyarrow as pa
 import pyarrow.dataset
 from pyarrow import fs
+from pyiceberg.catalog.glue import GlueCatalog
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.table import StaticTable
@@ -96,7 +98,14 @@ class Delta(Lake):
         return deltalake.DeltaTable(self.url(table))
 
     def scan(self, version):
-        return version.to_pyarrow_table()
+        """Only the query engine of `deltalake` knows deletion vectors and column mapping."""
+        protocol = version.protocol()
+        if protocol.min_reader_version != 2 and not {"deletionVectors", "columnMapping"} & {
+            *(protocol.reader_features or [])
+        }:
+            return version.to_pyarrow_table()
+        rows = deltalake.QueryBuilder().register("t", version).execute("SELECT * FROM t").read_all()
+        return pa.table(rows).cast(pa.schema(version.schema().to_arrow()))
 
     def ledger_number(self, table):
         return self.open(table).transaction_version("ashore")
@@ -135,7 +144,9 @@ class Iceberg(Lake):
 
     @property
     def catalog(self):
-        if self.known is None and self.parameters:
+        if self.known is None and self.parameters.get("catalog") == "glue":
+            self.known = GlueCatalog("test", client=boto3.client("glue"), warehouse=self.base, **self.properties)
+        elif self.known is None and self.parameters:
             self.known = RestCatalog("test", uri=self.parameters["catalog"], token="open", warehouse=self.base)
         while self.known is None:
             os.makedirs(self.base, exist_ok=True)
@@ -149,14 +160,14 @@ class Iceberg(Lake):
         return self.known
 
     def tables(self):
-        if self.scheme:
+        if self.scheme and not self.parameters:
             return self.marked(r"metadata/v\d+\.metadata\.json")
         if not self.parameters and not os.path.exists(f"{self.base}/catalog.db"):
             return []
         return sorted(table for schema in self.catalog.list_namespaces() for table in self.catalog.list_tables(schema))
 
     def open(self, table):
-        if self.scheme:
+        if self.scheme and not self.parameters:
             return StaticTable.from_metadata(self.url(table).replace("az://", "abfs://"), self.properties)
         return self.catalog.load_table(table)
 
@@ -168,7 +179,9 @@ class Iceberg(Lake):
 
     def create(self, table, schema):
         self.catalog.create_namespace_if_not_exists(table[:1])
-        self.catalog.create_table(table, schema, location=f"file://{self.url(table)}")
+        self.catalog.create_table(
+            table, schema, location=self.url(table) if self.scheme else f"file://{self.url(table)}"
+        )
 
     def overwrite(self, table, rows):
         self.open(table).overwrite(rows)

@@ -6,6 +6,7 @@ Each line of input is a request in JSON, and each line of output its answer.
 import datetime
 import decimal
 import json
+import os
 import re
 import sys
 import traceback
@@ -49,6 +50,14 @@ class Session:
         # The tables that have been read, in a session that sees one snapshot.
         self.pinned = None
 
+    def marks(self, table, model):
+        names = [f"{self.lake.folder(table)}/_ashore/{it['name']}" for it in model.get("segments", [])]
+        marks = {}
+        for entries in [*(json.loads(self.lake.text(name)) for name in names), model]:
+            marks = {path: mark for path, mark in marks.items() if path not in entries.get("forgotten", [])}
+            marks |= {mark["path"]: mark for mark in entries["files"]}
+        return marks.values()
+
     def ledger(self, schema, name):
         """A database's ledger table, put together from the files that a lake has in its place."""
         lake, rows, side = self.lake, [], f"{lakes.level(schema)}/_{self.lake.format}"
@@ -58,7 +67,7 @@ class Session:
             rows = [{**it, "model": file["model"]} for file in files for it in file["failures"]]
         for table in {tuple(map(lakes.name_of, path[2:4])) for path in paths if name != "errors"} & set(lake.tables()):
             state = json.loads(lake.text(lake.ledger_file(table)))
-            files = [file for model in state["models"].values() for file in model["files"]]
+            files = [file for model in state["models"].values() for file in self.marks(table, model)]
             receipts = [{**it, "rows_read": it["rows"]["read"]} for it in state["receipts"]]
             rows += receipts if name == "receipts" else files
         rows = [{key: value for key, value in row.items() if isinstance(value, (str, int))} for row in rows]
@@ -142,7 +151,9 @@ def main():
     warnings.simplefilter("ignore")
     session = None
     for line in sys.stdin:
-        url, request = json.loads(line)
+        url, request, variables = json.loads(line)
+        os.environ.pop("AWS_ENDPOINT_URL_GLUE", None)
+        os.environ.update(variables)
         try:
             session = Session(url) if url else session
             print(json.dumps({"rows": session.answer(request)}), flush=True)

@@ -58,7 +58,7 @@ pub fn rest() -> Cases {
     cases![a_catalog_s_credentials_are_used_and_never_shown, hidden_partitions_and_renamed_columns_are_honoured,]
 }
 
-fn is_delta(world: &World) -> bool {
+pub fn is_delta(world: &World) -> bool {
     world.store.url().starts_with("delta")
 }
 
@@ -76,7 +76,7 @@ fn commits(world: &World) -> usize {
     python(world, &format!("print({code})"))[0].parse().unwrap()
 }
 
-fn live_files(world: &World) -> Vec<String> {
+pub fn live_files(world: &World) -> Vec<String> {
     let all = if is_delta(world) {
         "lake.open(T).file_uris()"
     } else {
@@ -346,7 +346,7 @@ fn a_table_is_not_read_as_a_folder_of_files(world: &World) {
     for path in ["lake/s/t", "lake/s", "lake/s/t/**/*.parquet"] {
         world.run(&format!("load {path} sqlite:app.db --table t")).failed(&["deleted rows", "--source-table"]);
     }
-    world.run("load URL sqlite:app.db --table t").refused(&["--source-table"]);
+    world.run("load URL sqlite:app.db --table t").failed(&["--source-table"]);
 }
 
 fn what_a_lake_cannot_do_is_refused(world: &World) {
@@ -433,8 +433,8 @@ fn a_table_with_rules_of_its_own_is_not_written(world: &World) {
     python(world, "lake.open(T).alter.set_table_properties({'delta.appendOnly': 'true'})");
     load(world, "id,v\n2,a\n").changed([1, 0, 0]);
     load(world, "id,v\n2,b\n").failed(&["append-only"]);
-    python(world, "lake.open(T).alter.add_constraint({'positive': 'id > 0'})");
-    world.run("run").failed(&["CHECK constraints"]);
+    python(world, "lake.open(T).alter.add_constraint({'positive': 'id / 2 >= 0'})");
+    world.run("run").failed(&["constraint positive", "\"/\""]);
     world.expect(&["1|a", "2|a"]);
 }
 

@@ -16,7 +16,11 @@ struct Script(Child, BufReader<ChildStdout>);
 
 impl Script {
     fn start(name: &str, variables: Vec<(String, String)>) -> Self {
-        let mut command = Command::new(variable("ASHORE_TEST_PYTHON"));
+        Self::start_with(&variable("ASHORE_TEST_PYTHON"), name, variables)
+    }
+
+    fn start_with(python: &str, name: &str, variables: Vec<(String, String)>) -> Self {
+        let mut command = Command::new(python);
         command.arg("-B").arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("crates/ashore-cli/tests/lake").join(name));
         command.env_clear().envs(variables).env("AWS_EC2_METADATA_DISABLED", "true");
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -89,6 +93,10 @@ pub enum Place {
     Azurite,
     /// On disk, under the REST catalog.
     Rest,
+    /// In moto, under its Glue.
+    Glue,
+    /// On disk, with `deletion_vectors`.
+    Marking,
 }
 
 pub struct Lake {
@@ -109,19 +117,29 @@ impl Subject for Lake {
 
     fn create(&self, folder: &Path) -> Box<dyn Store> {
         let (format, base, bucket) = (self.format, folder.join("lake").display().to_string(), fastrand::u64(..));
-        let store = LakeStore::new(
-            variables(self.place),
+        let mut variables = variables(self.place);
+        if let Place::Glue = self.place {
+            // Each case has a Glue of its own. moto takes the account from this first part of the path.
+            variables.push((
+                "AWS_ENDPOINT_URL_GLUE".to_owned(),
+                format!("{}/account/{:012}", SERVERS.1[0], bucket % 1_000_000_000_000),
+            ));
+        }
+        let mut store = LakeStore::new(
+            variables,
             match self.place {
-                Place::Disk => format!("{format}:{base}"),
+                Place::Disk | Place::Marking => format!("{format}:{base}"),
+                Place::Glue => format!("{format}:s3://test-{bucket:x}/lake?catalog=glue"),
                 Place::Fixed => format!("{format}:{FIXED_FOLDER}/lake"),
                 Place::S3 | Place::Minio => format!("{format}:s3://test-{bucket:x}/lake"),
                 Place::Azurite => format!("{format}:az://test-{bucket:x}/lake"),
                 Place::Rest => format!("{format}:{base}?catalog={}&warehouse={base}&token=open", SERVERS.1[1]),
             },
         );
+        store.marks = matches!(self.place, Place::Marking);
         if let Place::Azurite = self.place {
             store.sql(&format!("PYTHON lake.fs.create_dir('test-{bucket:x}')"));
-        } else if let Place::S3 | Place::Minio = self.place {
+        } else if let Place::S3 | Place::Minio | Place::Glue = self.place {
             store.sql(&format!("PYTHON import boto3; boto3.client('s3').create_bucket(Bucket='test-{bucket:x}')"));
         }
         Box::new(store)
@@ -131,18 +149,24 @@ impl Subject for Lake {
 struct LakeStore {
     url: String,
     variables: Variables,
+    marks: bool,
     session: RefCell<Option<Script>>,
 }
 
 impl LakeStore {
     fn new(variables: Variables, url: String) -> Self {
-        Self { url, variables, session: RefCell::default() }
+        Self { url, variables, marks: false, session: RefCell::default() }
+    }
+
+    /// The variables that a Python session keeps from one case to the next.
+    fn shared_variables(&self) -> Variables {
+        self.variables.iter().filter(|(name, _)| name != "AWS_ENDPOINT_URL_GLUE").cloned().collect()
     }
 }
 
 impl Drop for LakeStore {
     fn drop(&mut self) {
-        IDLE.lock().unwrap().extend(self.session.take().map(|script| (self.variables.clone(), script)));
+        IDLE.lock().unwrap().extend(self.session.take().map(|script| (self.shared_variables(), script)));
     }
 }
 
@@ -153,6 +177,10 @@ impl Store for LakeStore {
 
     fn variables(&self) -> Vec<(String, String)> {
         self.variables.clone()
+    }
+
+    fn connection_keys(&self) -> &str {
+        if self.marks { "write_options: {deletion_vectors: true}" } else { "" }
     }
 
     fn connect(&self) -> Box<dyn Store> {
@@ -167,11 +195,11 @@ impl Store for LakeStore {
 
     fn sql(&self, sql: &str) -> Vec<Vec<Option<String>>> {
         let (known, more) = (self.session.take(), ("AWS_ALLOW_HTTP".to_owned(), "true".to_owned()));
-        let idle = || Some(IDLE.lock().unwrap().extract_if(.., |it| it.0 == self.variables).next()?.1);
+        let idle = || Some(IDLE.lock().unwrap().extract_if(.., |it| it.0 == self.shared_variables()).next()?.1);
         let (url, known) = (known.is_none().then_some(&self.url), known.or_else(idle));
         let mut script =
             known.unwrap_or_else(|| Script::start("session.py", [self.variables.clone(), vec![more]].concat()));
-        writeln!(script.0.stdin.as_ref().unwrap(), "{}", json!([url, sql])).unwrap();
+        writeln!(script.0.stdin.as_ref().unwrap(), "{}", json!([url, sql, self.variables])).unwrap();
         let mut answer = script.next();
         self.session.replace(Some(script));
         assert!(answer["error"].is_null(), "{sql}: {}", answer["error"].as_str().unwrap_or_default());
@@ -189,6 +217,28 @@ impl Store for LakeStore {
     fn indexes(&self, _schema: &str, _name: &str) -> Vec<String> {
         Vec::new()
     }
+}
+
+/// Runs statements in `spark` or `trino`. Gives the sorted rows of the last, with `|` between their values.
+#[track_caller]
+pub fn engine(name: &str, statements: &[&str]) -> Vec<String> {
+    static ENGINES: LazyLock<Mutex<Script>> = LazyLock::new(|| {
+        let mut variables = ["ASHORE_TEST_TRINO", "PATH"].map(|name| (name.to_owned(), variable(name))).to_vec();
+        variables.push(("SPARK_LOCAL_IP".to_owned(), "127.0.0.1".to_owned()));
+        variables.push(("PYSPARK_PYTHON".to_owned(), variable("ASHORE_TEST_ENGINES")));
+        Mutex::new(Script::start_with(&variable("ASHORE_TEST_ENGINES"), "engines.py", variables))
+    });
+    let mut script = ENGINES.lock().unwrap();
+    writeln!(script.0.stdin.as_ref().unwrap(), "{}", json!([name, statements])).unwrap();
+    let mut answer = script.next();
+    drop(script);
+    assert!(answer["error"].is_null(), "{statements:?}: {}", answer["error"].as_str().unwrap_or_default());
+    serde_json::from_value(answer["rows"].take()).unwrap()
+}
+
+/// The address of the REST catalog.
+pub fn rest_catalog() -> &'static str {
+    &SERVERS.1[1]
 }
 
 /// Runs Python that has `lake`, `T` for the table `s.t`, and `pa`. Gives what it prints.

@@ -21,10 +21,13 @@ macro_rules! cases {
 
 mod apis;
 mod backfill;
+mod catalogs;
 mod commands;
 mod connections;
 mod copies;
+mod delta_features;
 mod duckdb;
+mod engines;
 mod environments;
 mod extremes;
 mod file_formats;
@@ -34,9 +37,11 @@ mod from_postgres;
 mod from_sqlite;
 mod guesses;
 mod habits;
+mod iceberg_features;
 mod in_buckets;
 mod in_folders;
 mod in_lakes;
+mod lake_changes;
 mod lakes;
 mod late_transactions;
 mod leaks;
@@ -280,6 +285,9 @@ fn main() {
                 in_lakes::all(),
                 in_lakes::delta(),
                 foreign_tables::delta(),
+                delta_features::all(),
+                engines::all(),
+                lake_changes::all(),
                 restores::in_lakes(),
                 promotions::refused(),
                 environments::all(),
@@ -296,6 +304,10 @@ fn main() {
                 in_lakes::all(),
                 in_lakes::iceberg(),
                 foreign_tables::iceberg(),
+                iceberg_features::all(),
+                engines::all(),
+                engines::iceberg(),
+                lake_changes::all(),
                 restores::in_lakes(),
                 environments::all(),
                 round_trips::all(),
@@ -306,9 +318,17 @@ fn main() {
             "iceberg_rest",
             "iceberg",
             Place::Rest,
-            vec![in_lakes::all(), in_lakes::rest(), in_buckets::behind_a_gateway()],
+            vec![in_lakes::all(), in_lakes::rest(), in_buckets::behind_a_gateway(), catalogs::rest()],
         ),
-        ("delta_s3", "delta", Place::S3, vec![in_buckets::all(), in_buckets::delta(), in_buckets::behind_a_gateway()]),
+        ("iceberg_glue", "iceberg", Place::Glue, vec![catalogs::glue()]),
+        ("delta_vectors", "delta", Place::Marking, vec![]),
+        ("iceberg_deletes", "iceberg", Place::Marking, vec![]),
+        (
+            "delta_s3",
+            "delta",
+            Place::S3,
+            vec![in_buckets::all(), in_buckets::delta(), in_buckets::behind_a_gateway(), catalogs::profiles()],
+        ),
         (
             "iceberg_s3",
             "iceberg",
@@ -322,7 +342,7 @@ fn main() {
         ),
         ("delta_minio", "delta", Place::Minio, vec![in_buckets::all()]),
         ("iceberg_minio", "iceberg", Place::Minio, vec![in_buckets::all()]),
-        ("delta_azurite", "delta", Place::Azurite, vec![in_buckets::all()]),
+        ("delta_azurite", "delta", Place::Azurite, vec![in_buckets::all(), catalogs::one_lake()]),
         ("iceberg_azurite", "iceberg", Place::Azurite, vec![in_buckets::all()]),
         ("parquet", "parquet", Place::Disk, vec![in_folders::all(), round_trips::all(), shared::anywhere()]),
         ("parquet_s3", "parquet", Place::S3, vec![in_folders::all()]),
@@ -337,10 +357,15 @@ fn main() {
                 .iter()
                 .any(|it| name.contains(it))
         };
+        let is_of_merges = |name: &str| {
+            let groups = ["modes", "merges", "mirrors", "dimensions", "histories", "properties", "windows", "checks"];
+            groups.contains(&name.split("::").nth(1).unwrap())
+        };
         trials.extend(ashore_conformance::trials(subject.clone(), ashore).into_iter().filter(|trial| {
             match (format, place) {
                 ("parquet", _) => false,
                 (_, Place::Disk) => true,
+                (_, Place::Marking) => is_of_commits(trial.name()) || is_of_merges(trial.name()),
                 _ => is_of_commits(trial.name()),
             }
         }));

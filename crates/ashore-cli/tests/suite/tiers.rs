@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use libtest_mimic::Trial;
 
 /// The groups of commits, modes, watermarks, types and stored state. The usual tier runs them on every destination that has them.
-const EVERYWHERE: [&str; 13] = [
+const EVERYWHERE: [&str; 14] = [
+    "lake_changes",
     "children",
     "mirrors",
     "change_modes",
@@ -23,13 +24,16 @@ const EVERYWHERE: [&str; 13] = [
 
 /// The usual tier runs any other case on the first database that has it, and on the first lake.
 const DATABASES: [&str; 6] = ["sqlite", "postgres", "mariadb", "duckdb", "pgbouncer", "mssql"];
-const LAKES: [&str; 7] = ["iceberg", "delta", "parquet", "iceberg_rest", "delta_s3", "iceberg_s3", "parquet_s3"];
+const LAKES: [&str; 8] =
+    ["iceberg", "delta", "parquet", "iceberg_rest", "iceberg_glue", "delta_s3", "iceberg_s3", "parquet_s3"];
 
 /// These are other ways to a destination among those.
-const ROUTES: [&str; 5] = ["pgbouncer", "iceberg_rest", "delta_s3", "iceberg_s3", "parquet_s3"];
+const ROUTES: [&str; 6] = ["pgbouncer", "iceberg_rest", "iceberg_glue", "delta_s3", "iceberg_s3", "parquet_s3"];
 
-/// These differ from a destination among those in their server or their role. The usual tier runs these groups on them.
-const VARIANTS: [(&str, &[&str]); 3] = [
+/// These differ from a destination among those in their server, their role or their options. The usual tier runs these groups on them.
+const VARIANTS: [(&str, &[&str]); 5] = [
+    ("delta_vectors", &["properties", "mirrors"]),
+    ("iceberg_deletes", &["properties", "mirrors"]),
     ("mysql", &["modes", "values", "round_trips", "on_mysql", "rights", "objects", "waits", "extremes"]),
     ("mysql_role", &["modes", "crashes"]),
     ("postgres_role", &["modes"]),
@@ -56,7 +60,7 @@ fn usual(trials: &[Trial]) -> HashSet<String> {
             let (subject, group, case) = parts(trial);
             let is_everywhere = EVERYWHERE.contains(&group) && !ROUTES.contains(&subject);
             let is_left_out =
-                ["torture", "gitea"].contains(&group) || (group == "replica_torture" && subject != "sqlite");
+                ["torture", "gitea", "engines"].contains(&group) || (group == "replica_torture" && subject != "sqlite");
             if (met.insert(case) || is_everywhere || subject == "mssql") && !is_left_out {
                 names.insert(trial.name().to_owned());
             }

@@ -87,7 +87,9 @@ pub fn unsupported_write_options(model: &Model, product: &str) -> Vec<Problem> {
         key: format!("target.write_options.{key}"),
         error: Error::usage(format!("`{key}` has no effect on {product}")).with_hint("remove it"),
     };
-    model.target.write_options.keys().map(idle).collect()
+    let location =
+        model.target.location.iter().map(|_| Problem { key: "target.location".to_owned(), ..idle("location") });
+    model.target.write_options.keys().map(idle).chain(location).collect()
 }
 
 /// The error for a `staging_url` on a destination that takes none.

@@ -313,7 +313,7 @@ impl Layout {
             awaits_type: column.undecided && source.untyped,
             verbatim: native.is_some_and(|native| native.verbatim && native.stored.base == column.stored.base),
             copies: native.is_some_and(|native| copies(&native.stored, &column.stored)),
-            elements: source.elements().filter(|_| column.stored.ty == ColumnType::Json),
+            elements: source.elements().filter(|_| column.stored.takes_json()),
             is_typed: !source.untyped,
             purpose: source.purpose,
             column,

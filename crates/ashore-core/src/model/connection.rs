@@ -2,6 +2,7 @@
 
 use crate::names::shown;
 use crate::secret::redact;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -24,6 +25,9 @@ pub struct Connection {
     pub lock_timeout: Option<Duration>,
     /// The longest wait for a silent server that does not show the statement as running. The default is 10 minutes.
     pub read_timeout: Option<Duration>,
+    /// In a lake, the `location` of each table of the project that has one, by its schema and name.
+    #[doc(hidden)]
+    pub locations: BTreeMap<(Option<String>, String), String>,
 }
 
 /// A folder or a bucket through which rows reach a database, as Parquet files.
@@ -49,7 +53,15 @@ impl StagingDestination {
 impl Connection {
     /// The database at this URL.
     pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), base: None, staging: None, ledger_schema: None, lock_timeout: None, read_timeout: None }
+        Self {
+            url: url.into(),
+            base: None,
+            staging: None,
+            ledger_schema: None,
+            lock_timeout: None,
+            read_timeout: None,
+            locations: BTreeMap::new(),
+        }
     }
 }
 

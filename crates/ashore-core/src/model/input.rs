@@ -191,6 +191,8 @@ pub enum DatabaseRows {
     Table(String),
     /// A query, which may use `{{ ref('model') }}`, `{{ since }}` and `{{ until }}`.
     Query(String),
+    /// The table of a lake that is in this folder. Empty text stands for the folder in the connection's URL.
+    Location(String),
     /// Many tables and views. When the project is used, the model is expanded into one model for each.
     Tables(Tables),
 }

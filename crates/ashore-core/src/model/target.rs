@@ -21,8 +21,10 @@ options! {
         pub name: Option<String> => key default "the model's",
         /// How the names of many tables are cleaned.
         pub table_names: Option<ColumnNames> => key default "`preserve`" .see("sources.md#many-tables") .flag(flag("STYLE")),
-/// The table's schema.
+        /// The table's schema.
         pub schema: Option<String> => key default "the destination's",
+        /// In a lake, the table's folder, wherever that is.
+        pub location: Option<String> => key default "`BASE/SCHEMA/NAME`" .see("lakes.md#locations") .flag(flag("FOLDER")),
         /// The first part of the table's full name, in `plan` and in the ledger. It never appears in SQL.
         pub catalog: Option<String> => key default "the database's name",
         /// Is added to the table's name.
@@ -129,6 +131,7 @@ impl Target {
             name: None,
             table_names: None,
             schema: None,
+            location: None,
             catalog: None,
             suffix: None,
             suffix_appendix: None,

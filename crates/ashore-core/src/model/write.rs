@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use super::FolderLayout;
-use crate::options::options;
+use crate::options::{flag, options};
 
 options! {
     /// The options that only some destinations have.
@@ -16,6 +16,8 @@ options! {
             .see("postgres.md#several-streams"),
         /// How the folders of a Parquet table are named.
         pub layout: Option<FolderLayout> => key default "`hive`" .see("lakes.md#parquet-folders"),
+        /// Has a Delta or Iceberg table mark the rows that change as deleted, instead of rewriting their files.
+        pub deletion_vectors: bool => key default "false" .see("lakes.md#small-changes") .flag(flag("")),
         /// Keeps `_symlink_format_manifest/` in a Delta table up to date.
         pub generate_manifest: bool => key default "false" .see("lakes.md#follow-ups"),
         /// Registers that manifest as a table in AWS Glue. It implies `generate_manifest`.
@@ -34,6 +36,7 @@ impl WriteOptions {
         let keys = [
             (self.streams.is_some(), "streams"),
             (self.layout.is_some(), "layout"),
+            (self.deletion_vectors, "deletion_vectors"),
             (self.generate_manifest, "generate_manifest"),
             (self.register_symlink_table, "register_symlink_table"),
             (self.symlink_database_prefix.is_some(), "symlink_database_prefix"),

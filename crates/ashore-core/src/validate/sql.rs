@@ -72,6 +72,7 @@ impl Check<'_> {
                     }
                     Err(error) => self.add("source.table", error),
                 },
+                DatabaseRows::Location(_) => {}
                 DatabaseRows::Query(sql) => self.query(sql),
                 DatabaseRows::Tables(tables) => self.tables(tables),
             }

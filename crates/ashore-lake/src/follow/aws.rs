@@ -6,85 +6,20 @@ use std::time::{Duration, Instant};
 use arrow_schema::Field;
 use ashore_core::names::shown;
 use ashore_core::{Error, Result, new_id};
-use ashore_store::{amazon, wait};
-use object_store::aws::{AmazonS3ConfigKey, AwsAuthorizer, AwsCredentialProvider};
 use serde_json::{Value, json};
 
 use super::manifest;
+use crate::aws::{Service, column};
 use crate::partition::{self, MISSING};
 use crate::table::{Name, Table};
-use crate::types::hive_type;
-use ashore_store::http::{Client, Reply, request};
 
 const SYMLINKS: &str = "org.apache.hadoop.hive.ql.io.SymlinkTextInputFormat";
 /// How long a statement may take in Athena.
 const MAX_WAIT: Duration = Duration::from_secs(300);
 
-struct Service {
-    name: &'static str,
-    /// The prefix of an operation's name in the `x-amz-target` header.
-    target: &'static str,
-    url: String,
-    region: String,
-    credentials: AwsCredentialProvider,
-    client: Client,
-}
-
-impl Service {
-    /// A client for the service, with the region and the credentials of the table's bucket.
-    fn new(table: &dyn Table, name: &'static str, target: &'static str) -> Result<Self> {
-        let s3 = amazon(table.folder().root());
-        let region = [AmazonS3ConfigKey::Region, AmazonS3ConfigKey::DefaultRegion]
-            .iter()
-            .find_map(|key| s3.get_config_value(key));
-        let region = region.unwrap_or_else(|| "us-east-1".to_owned());
-        let variables = [format!("AWS_ENDPOINT_URL_{}", name.to_uppercase()), "AWS_ENDPOINT_URL".to_owned()];
-        let url = variables
-            .iter()
-            .find_map(|name| std::env::var(name).ok())
-            .unwrap_or(format!("https://{name}.{region}.amazonaws.com"));
-        let credentials = s3.build().map_err(|error| table.folder().failed("open", "", &error))?.credentials().clone();
-        Ok(Self {
-            name,
-            target,
-            url: format!("{}/", url.trim_end_matches('/')),
-            region,
-            credentials,
-            client: Client::new(format!("AWS {name}"))?,
-        })
-    }
-
-    /// Calls an operation and returns the reply's body. Returns `None` if the call fails with the exception `expected`.
-    fn ask(&self, operation: &str, body: &Value, expected: &str) -> Result<Option<Value>> {
-        let headers =
-            [("content-type", "application/x-amz-json-1.1"), ("x-amz-target", &format!("{}.{operation}", self.target))];
-        let mut request = request("POST", &self.url, &headers, body.to_string())?;
-        let keys = wait(async {
-            self.credentials.get_credential().await.map_err(|_| Error::transient("there are no AWS credentials"))
-        })?;
-        AwsAuthorizer::new(&keys, self.name, &self.region).authorize(&mut request, None);
-        let reply: Reply = self.client.send(request)?;
-        match reply.body["__type"].as_str().filter(|_| reply.status >= 400).and_then(|name| name.rsplit('#').next()) {
-            Some(name) if name == expected => Ok(None),
-            Some(name @ ("ThrottlingException" | "TooManyRequestsException" | "ConcurrentModificationException")) => {
-                Err(Error::transient(format!("{operation}: AWS {} answered {name}", self.name)))
-            }
-            _ => self.client.accepted(reply).map(Some).map_err(|error| error.context(operation)),
-        }
-    }
-
-    fn call(&self, operation: &str, body: &Value) -> Result<Value> {
-        self.ask(operation, body, "").map(Option::unwrap_or_default)
-    }
-}
-
-fn column(field: &Field) -> Value {
-    json!({"Name": field.name().to_lowercase(), "Type": hive_type(field).replace("timestamp_ntz", "timestamp")})
-}
-
 /// Makes or updates an external table over the manifest, with the partitions that the table has now.
 pub fn register_symlink(table: &dyn Table, database: &str, name: &str) -> Result<()> {
-    let glue = Service::new(table, "glue", "AWSGlue")?;
+    let glue = Service::glue()?;
     let Some(found) = table.found() else { return Ok(()) };
     let database = database.to_lowercase();
     let name = name.to_lowercase();
@@ -125,9 +60,7 @@ pub fn register_symlink(table: &dyn Table, database: &str, name: &str) -> Result
         Some(old) if same(&storage("")["Columns"], &old["StorageDescriptor"]["Columns"]) => {}
         Some(_) => drop(glue.call("UpdateTable", &definition)?),
         None => {
-            if glue.ask("GetDatabase", &json!({"Name": database}), "EntityNotFoundException")?.is_none() {
-                glue.ask("CreateDatabase", &json!({"DatabaseInput": {"Name": database}}), "AlreadyExistsException")?;
-            }
+            glue.ensure_database(&database)?;
             glue.ask("CreateTable", &definition, "AlreadyExistsException")?;
         }
     }
@@ -193,7 +126,7 @@ pub fn register_delta(table: &dyn Table, name: &Name, output: &str) -> Result<()
             Error::destination(format!("Athena cannot take {}", shown(odd))).with_hint("use letters, digits and `_`")
         );
     }
-    let athena = Service::new(table, "athena", "AmazonAthena")?;
+    let athena = Service::new("athena", "AmazonAthena")?;
     let Name { schema, table: own, .. } = name;
     let create = format!(
         "CREATE EXTERNAL TABLE IF NOT EXISTS `{schema}`.`{own}` LOCATION '{location}/' TBLPROPERTIES ('table_type' = 'DELTA')"

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ashore_core::Result;
+use ashore_core::{Error, Result};
 
+use crate::field::{self, PHYSICAL_NAME};
 use crate::table::{Place, Table};
 
 pub const FOLDER: &str = "_symlink_format_manifest";
@@ -16,7 +17,16 @@ pub fn contents(table: &dyn Table) -> Result<BTreeMap<Place, String>> {
     if is_flat {
         all.insert(Place::default(), String::new());
     }
+    let schema = table.found().map(|found| &found.table_spec.schema);
+    if schema.is_some_and(|schema| schema.fields().iter().any(|own| field::has(own, PHYSICAL_NAME))) {
+        return Err(Error::destination("the table has column mapping, which the readers of a manifest do not know")
+            .with_hint("remove `generate_manifest` and `register_symlink_table`"));
+    }
     for file in table.files()? {
+        if file.deletes.is_some() {
+            return Err(Error::destination("the table has deletion vectors, so a manifest would show deleted rows")
+                .with_hint("run `ashore maintain`, which rewrites those files"));
+        }
         all.entry(file.place).or_default().push_str(&format!("{}\n", file.location));
     }
     Ok(all)

@@ -31,6 +31,11 @@ pub fn problems(lake: &Lake, target: &Target) -> Vec<Problem> {
                 ("is for a `parquet:` folder", "use `partition_columns`")
             }
             "layout" => return None,
+            "deletion_vectors" if lake.format == TableFormat::Parquet => ("is for Delta and Iceberg", "remove it"),
+            "deletion_vectors" if options.generate_manifest || options.register_symlink_table => {
+                ("would let the readers of a manifest see deleted rows", "remove one of them")
+            }
+            "deletion_vectors" => return None,
             _ if lake.format != TableFormat::Delta => ("is for a Delta table", "remove it"),
             "symlink_database_prefix" if !options.register_symlink_table => {
                 ("has no effect without `register_symlink_table`", "remove it")

@@ -1,13 +1,19 @@
-//! Iceberg tables of format 2. Apache's crate reads and writes their metadata and manifests.
+//! Iceberg tables. Apache's crate reads and writes their metadata and manifests.
 //!
 //! The number of the ledger file is a table property. A REST catalog cannot make a commit conditional on a property, so
 //! every commit also adds a snapshot, and requires that the main branch has not moved.
 
 mod catalog;
+mod delete_files;
+mod deletes;
 mod expiry;
+mod files;
 mod manifests;
 mod ownership;
+mod properties;
 mod schema;
+mod snapshot;
+mod summary;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,19 +22,19 @@ use std::time::{Duration, SystemTime};
 use ::iceberg::TableRequirement;
 use ::iceberg::spec::*;
 use arrow_schema::Field;
-use ashore_core::model::Maintained;
+use ashore_core::model::{Maintained, Maintenance};
 use ashore_core::watermark::Key;
 use ashore_core::{Error, Result};
 use ashore_store::Folder;
 use catalog::{Commit, IcebergCatalog, Stored};
 use manifests::Manifests;
+use properties::{PLACEHOLDER, STATE};
 
+use crate::field::{self, VARIANT};
 use crate::table::{
-    Catalog, Change, DataFile, Found, Name, Partition, Place, Table, TableSpec, is_ashore_data_file,
+    Catalog, Change, DataFile, Found, FoundBy, Name, Partition, Place, Table, TableSpec, is_ashore_data_file,
     refuse_foreign_files,
 };
-
-const STATE: &str = "ashore.state";
 
 pub struct Iceberg {
     catalog: Arc<dyn IcebergCatalog>,
@@ -40,7 +46,9 @@ struct IcebergTable {
     folder: Folder,
     catalog: Arc<dyn IcebergCatalog>,
     manifests: Arc<Manifests>,
-    head: Option<(Stored, Found)>,
+    /// What the catalog has. That may be a placeholder, which is not `found`.
+    stored: Option<Stored>,
+    found: Option<Found>,
 }
 
 fn invalid(error: impl std::fmt::Display) -> Error {
@@ -56,27 +64,39 @@ impl Iceberg {
 
 impl Catalog for Iceberg {
     fn open(&self, name: &Name) -> Result<Arc<dyn Table>> {
-        let catalog = self.catalog.clone();
-        let manifests = self.manifests.clone();
-        let mut table =
-            IcebergTable { name: name.clone(), folder: name.folder.with_account(), catalog, manifests, head: None };
-        if let Some(stored) = self.catalog.load(name)? {
+        let catalog = catalog::of_table(&self.catalog, name);
+        let stored = catalog.load(name)?;
+        let mut folder = name.folder.with_account();
+        let mut found = None;
+        if let Some(stored) = &stored {
             let metadata = &stored.metadata;
-            table.folder = Folder::new(metadata.location(), None)?;
-            if metadata.format_version() > FormatVersion::V2 {
-                return Err(Error::destination(format!(
-                    "{} has format {}, and ashore reads 1 and 2",
-                    table.folder,
-                    metadata.format_version()
-                )));
+            folder = stored.moved_to.clone().map_or_else(|| Folder::new(metadata.location(), None), Ok)?;
+            let is_elsewhere = name.folder.name_of(&folder.join("x")).is_none_or(|rest| rest != "x");
+            if name.found_by == FoundBy::TargetLocation && catalog.address().is_some() && is_elsewhere {
+                let message =
+                    format!("the catalog has {}.{} in {folder}, and not at its `location`", name.schema, name.table);
+                return Err(Error::destination(message).with_hint("remove `location`, or name another table"));
             }
-            let state = metadata.properties().get(STATE).map(|number| number.parse().map_err(invalid)).transpose()?;
-            let identity = metadata.uuid().to_string();
-            let version = stored.location.clone();
-            let found = Found { identity, version, state, table_spec: schema::table_spec(metadata)? };
-            table.head = Some((stored, found));
+            if !metadata.properties().contains_key(PLACEHOLDER) || metadata.current_snapshot().is_some() {
+                found = Some(Found {
+                    identity: metadata.uuid().to_string(),
+                    version: stored.location.clone(),
+                    state: metadata
+                        .properties()
+                        .get(STATE)
+                        .map(|number| number.parse().map_err(invalid))
+                        .transpose()?,
+                    table_spec: schema::table_spec(metadata)?,
+                    last_field_id: metadata.last_column_id(),
+                });
+            }
         }
-        Ok(Arc::new(table))
+        let manifests = self.manifests.clone();
+        Ok(Arc::new(IcebergTable { name: name.clone(), folder, catalog, manifests, stored, found }))
+    }
+
+    fn reserve(&self, name: &Name) -> Result<()> {
+        catalog::of_table(&self.catalog, name).reserve(name)
     }
 
     fn full_name(&self, name: &Name) -> Option<String> {
@@ -86,7 +106,7 @@ impl Catalog for Iceberg {
 
 impl IcebergTable {
     fn metadata(&self) -> Option<&TableMetadata> {
-        self.head.as_ref().map(|(stored, _)| &*stored.metadata)
+        self.stored.as_ref().map(|stored| &*stored.metadata)
     }
 
     /// Commits the builder's changes. Returns `false` if the table has changed since it was read.
@@ -104,15 +124,19 @@ impl IcebergTable {
             ]
         });
         let built = builder.build().map_err(invalid)?;
-        let before = self.head.as_ref().map(|(stored, _)| stored);
-        self.catalog
-            .commit(&self.name, &Commit { before, metadata: built.metadata, updates: built.changes, requirements })
+        let commit =
+            Commit { before: self.stored.as_ref(), metadata: built.metadata, updates: built.changes, requirements };
+        let has_committed = self.catalog.commit(&self.name, &commit)?;
+        if has_committed {
+            // The next commit or `maintain` deletes what is left.
+            let _ = self.delete_old_metadata(&commit.metadata);
+        }
+        Ok(has_committed)
     }
 
     fn builder(&self) -> Option<TableMetadataBuilder> {
-        self.head
-            .as_ref()
-            .map(|(stored, _)| TableMetadata::clone(&stored.metadata).into_builder(Some(stored.location.clone())))
+        let stored = self.stored.as_ref()?;
+        Some(TableMetadata::clone(&stored.metadata).into_builder(Some(stored.location.clone())))
     }
 
     /// A builder for the table's metadata, with the columns and the partitions of `table_spec`.
@@ -126,10 +150,10 @@ impl IcebergTable {
             return TableMetadataBuilder::new(columns, spec, order, location, FormatVersion::V2, HashMap::new())
                 .map_err(invalid);
         };
-        if before.is_some_and(|before| before.schema != table_spec.schema) {
+        if before.is_none_or(|before| before.schema != table_spec.schema) {
             builder = builder.add_current_schema(columns).map_err(invalid)?;
         }
-        if before.is_some_and(|before| before.partitions != table_spec.partitions) {
+        if before.map_or(&[][..], |before| &before.partitions) != table_spec.partitions {
             builder = builder.add_default_partition_spec(spec).map_err(invalid)?;
         }
         Ok(builder)
@@ -142,27 +166,22 @@ impl Table for IcebergTable {
     }
 
     fn found(&self) -> Option<&Found> {
-        self.head.as_ref().map(|(_, found)| found)
+        self.found.as_ref()
     }
 
     fn is_current(&self) -> Result<bool> {
-        self.catalog.is_current(&self.name, self.head.as_ref().map(|(stored, _)| stored))
+        self.catalog.is_current(&self.name, self.stored.as_ref())
     }
 
     fn files(&self) -> Result<Vec<DataFile>> {
-        self.head
-            .as_ref()
-            .map_or(Ok(Vec::new()), |(stored, found)| self.manifests.files(&stored.metadata, &found.table_spec))
+        let both = self.stored.as_ref().zip(self.found());
+        both.map_or(Ok(Vec::new()), |(stored, found)| self.manifests.files(stored, &found.table_spec))
     }
 
     /// The table is rolled back if the ancestry of the main branch skips ashore's last snapshot.
     fn is_rolled_back(&self) -> Result<bool> {
         let Some(metadata) = self.metadata() else { return Ok(false) };
-        let is_own = |snapshot: &&SnapshotRef| {
-            let Summary { operation, additional_properties } = snapshot.summary();
-            *operation != Operation::Replace
-                && additional_properties.get("engine-name").is_some_and(|it| it == "ashore")
-        };
+        let is_own = |it: &&SnapshotRef| it.summary().operation != Operation::Replace && summary::is_by_ashore(it);
         let Some(last) = metadata.snapshots().filter(is_own).map(|it| it.sequence_number()).max() else {
             return Ok(false);
         };
@@ -173,10 +192,19 @@ impl Table for IcebergTable {
 
     fn allow_writing(&self, _removes: bool) -> Result<()> {
         self.refuse_other_catalogs()?;
+        let mut columns = self.found().into_iter().flat_map(|found| found.table_spec.schema.fields());
+        if let Some(column) = columns.find(|own| field::any(own, &|inner| field::has(inner, VARIANT))) {
+            let message = format!("{} has a variant in {}, so ashore can only read it", self.folder, column.name());
+            return Err(Error::destination(message).with_hint("load another table"));
+        }
         match self.metadata().map(TableMetadata::format_version) {
             Some(FormatVersion::V1) => {
-                Err(Error::destination(format!("{} has format 1, and ashore writes 2", self.folder))
+                Err(Error::destination(format!("{} has format 1, and ashore writes 2 and 3", self.folder))
                     .with_hint("set its property format-version to 2"))
+            }
+            Some(_) if self.stored.as_ref().is_some_and(|stored| stored.has_early_defaults) => {
+                Err(Error::destination(format!("{} has format 2, and defaults or types of format 3", self.folder))
+                    .with_hint("set its property format-version to 3"))
             }
             Some(_) if self.catalog.may_own(&self.name, &self.folder) => Ok(()),
             Some(_) => Err(Error::destination(format!(
@@ -199,7 +227,9 @@ impl Table for IcebergTable {
 
     fn table_spec(&self, fields: Vec<Field>, partitions: Option<Vec<Partition>>) -> Result<TableSpec> {
         let partitions = partitions.or_else(|| Some(self.found()?.table_spec.partitions.clone())).unwrap_or_default();
-        Ok(TableSpec { schema: schema::with_ids(fields, self.metadata()), partitions, omits_partition_columns: false })
+        let schema = schema::with_ids(fields, self.metadata());
+        let features = self.metadata().map(schema::features).unwrap_or_default();
+        Ok(TableSpec { schema, partitions, omits_partition_columns: false, features })
     }
 
     fn place(&self, table_spec: &TableSpec, values: Vec<Option<Key>>) -> Result<Place> {
@@ -213,10 +243,13 @@ impl Table for IcebergTable {
     fn commit(&self, change: &Change) -> Result<bool> {
         let mut builder = self.shaped(&change.table_spec)?;
         let shaped = builder.clone().build().map_err(invalid)?.metadata;
-        let snapshot = self.manifests.snapshot(&self.folder, (self.metadata(), &shaped), change)?;
+        let snapshot =
+            snapshot::Next::new(&self.folder, self.stored.as_ref(), &shaped).write(&self.manifests, change)?;
         builder = builder.set_branch_snapshot(snapshot, MAIN_BRANCH).map_err(invalid)?;
-        let properties = change.state.map(|number| (STATE.to_owned(), number.to_string())).into_iter().collect();
-        self.send(builder.set_properties(properties).map_err(invalid)?)
+        if self.setting(PLACEHOLDER).is_some() {
+            builder = builder.remove_properties(&[PLACEHOLDER.to_owned()]).map_err(invalid)?;
+        }
+        self.send(builder.set_properties(self.new_properties(change)).map_err(invalid)?)
     }
 
     /// Leaves out the metadata's location: a REST catalog still accepts a commit after a change of only the properties.
@@ -241,8 +274,16 @@ impl Table for IcebergTable {
         Ok(of_branch.or(of_table).map(Duration::from_millis))
     }
 
-    fn expire(&self, cutoff: SystemTime, dry_run: bool, report: &mut Maintained) -> Result<Option<Vec<String>>> {
-        self.expire_snapshots(cutoff, dry_run, report)
+    fn overdue_cutoff(&self) -> Result<Option<SystemTime>> {
+        self.due_cutoff()
+    }
+
+    fn extend_retention(&self, age: Duration) -> Result<()> {
+        self.expire_no_sooner(age)
+    }
+
+    fn expire(&self, cutoff: SystemTime, how: &Maintenance, report: &mut Maintained) -> Result<Option<Vec<String>>> {
+        self.expire_snapshots(cutoff, how.dry_run, report)
     }
 
     fn remove(&self) -> Result<()> {

@@ -7,44 +7,47 @@ use std::sync::Arc;
 use ::iceberg::spec::*;
 use ::iceberg::transform::create_transform_function;
 use arrow_array::{
-    ArrayRef, BinaryArray, Decimal128Array, FixedSizeBinaryArray, Float32Array, Float64Array, StringArray,
-    Time64MicrosecondArray,
+    ArrayRef, BinaryArray, Date32Array, Decimal128Array, FixedSizeBinaryArray, Float32Array, Float64Array, StringArray,
+    Time64MicrosecondArray, TimestampNanosecondArray,
 };
 use arrow_schema::{DataType, Field, Schema as ArrowSchema, SchemaRef as ArrowSchemaRef, TimeUnit};
+use ashore_core::value::text::value_text;
 use ashore_core::value::time::DAY;
 use ashore_core::watermark::Key;
 use ashore_core::{Error, Result};
-use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use super::invalid;
-use crate::convert::{OTHER_ID, OTHER_NAMES, converted};
+use crate::convert::converted;
+use crate::field::{
+    self, ID, INITIAL_DEFAULT, OTHER_ID, OTHER_NAMES, ROW_ID, ROW_VERSION, UNKNOWN_DEFAULT, WRITE_DEFAULT, id_of, with,
+};
 use crate::partition::{level, text};
-use crate::table::{Partition, Place, TableSpec};
-use crate::types::{is_uuid, timestamp, uuid_field};
+use crate::table::{Features, Partition, Place, TableSpec};
+use crate::types::{hive_type, is_uuid, timestamp, uuid_field};
+use crate::{nested, variant};
 
-pub fn id_of(field: &Field) -> i32 {
-    field.metadata().get(PARQUET_FIELD_ID_META_KEY).and_then(|id| id.parse().ok()).unwrap_or_default()
-}
-
-fn with(mut field: Field, key: &str, value: String) -> Field {
-    field.metadata_mut().insert(key.to_owned(), value);
-    field
-}
+/// The properties that say how each kind of statement changes rows.
+pub const MODES: [&str; 3] = ["write.merge.mode", "write.update.mode", "write.delete.mode"];
+pub const MERGE_ON_READ: &str = "merge-on-read";
+/// The hidden columns of format 3, with their reserved ids.
+const LINEAGE: [(&str, i32, &str); 2] =
+    [("_row_id", i32::MAX - 107, ROW_ID), ("_last_updated_sequence_number", i32::MAX - 108, ROW_VERSION)];
 
 /// By a field's id, the names that it may have in a file without ids.
 type Names = HashMap<i32, Vec<String>>;
 
-fn field(own: &NestedField) -> Result<Field> {
+pub fn field(own: &NestedField) -> Result<Field> {
     named_field(own, &Names::new())
 }
 
 fn named_field(own: &NestedField, names: &Names) -> Result<Field> {
     let field = |inner: &NestedField| named_field(inner, names);
-    let known = |mut field: Field| {
+    let known = |field: Field| {
+        let mut field = with(with_defaults(field, own)?, ID, own.id);
         if let Some(others) = names.get(&own.id) {
-            field = with(field, OTHER_NAMES, serde_json::Value::from(others.clone()).to_string());
+            field = with(field, OTHER_NAMES, serde_json::Value::from(others.clone()));
         }
-        with(field, PARQUET_FIELD_ID_META_KEY, own.id.to_string())
+        Ok(field)
     };
     let data_type = match &*own.field_type {
         Type::Primitive(PrimitiveType::Boolean) => DataType::Boolean,
@@ -59,19 +62,39 @@ fn named_field(own: &NestedField, names: &Names) -> Result<Field> {
         Type::Primitive(PrimitiveType::Time) => DataType::Time64(TimeUnit::Microsecond),
         Type::Primitive(PrimitiveType::Timestamp) => timestamp(false),
         Type::Primitive(PrimitiveType::Timestamptz) => timestamp(true),
+        Type::Primitive(PrimitiveType::TimestampNs) => DataType::Timestamp(TimeUnit::Nanosecond, None),
+        Type::Primitive(PrimitiveType::TimestamptzNs) => {
+            DataType::Timestamp(TimeUnit::Nanosecond, Some("+00:00".into()))
+        }
         Type::Primitive(PrimitiveType::String) => DataType::Utf8,
         Type::Primitive(PrimitiveType::Binary) => DataType::Binary,
         Type::Primitive(PrimitiveType::Fixed(length)) => DataType::FixedSizeBinary(*length as i32),
-        Type::Primitive(PrimitiveType::Uuid) => return Ok(known(uuid_field(&own.name, !own.required))),
+        Type::Primitive(PrimitiveType::Uuid) => return known(uuid_field(&own.name, !own.required)),
+        Type::Variant(_) => return known(variant::field(&own.name, !own.required)),
         Type::Struct(members) => DataType::Struct(members.fields().iter().map(|it| field(it)).collect::<Result<_>>()?),
         Type::List(list) => DataType::List(Arc::new(field(&list.element_field)?)),
-        Type::Map(map) => DataType::Map(
-            Arc::new(Field::new_struct("key_value", vec![field(&map.key_field)?, field(&map.value_field)?], false)),
-            false,
-        ),
-        other => return Err(Error::destination(format!("a column has the type {other}, which ashore does not read"))),
+        Type::Map(map) => nested::map(field(&map.key_field)?, field(&map.value_field)?),
     };
-    Ok(known(Field::new(&own.name, data_type, !own.required)))
+    known(Field::new(&own.name, data_type, !own.required))
+}
+
+fn with_defaults(mut field: Field, own: &NestedField) -> Result<Field> {
+    let text = |literal: &Literal, field: &Field| {
+        let array = constant(&literal.as_primitive_literal()?, field).ok()?;
+        let as_text = || converted(&array, &Field::new("", DataType::Utf8, true)).ok();
+        value_text(&if is_uuid(field) { as_text()? } else { array.clone() }, 0)
+    };
+    if let Some(literal) = &own.initial_default {
+        let text = text(literal, &field).ok_or_else(|| {
+            Error::destination(format!("the field {} has a default that ashore does not read", own.name))
+        })?;
+        field = with(field, INITIAL_DEFAULT, text);
+    }
+    Ok(match own.write_default.as_ref().map(|literal| text(literal, &field)) {
+        Some(Some(text)) => with(field, WRITE_DEFAULT, text),
+        Some(None) => with(field, UNKNOWN_DEFAULT, ""),
+        None => field,
+    })
 }
 
 pub fn primitive(field: &Field) -> PrimitiveType {
@@ -86,6 +109,8 @@ pub fn primitive(field: &Field) -> PrimitiveType {
         }
         DataType::Date32 => PrimitiveType::Date,
         DataType::Time64(_) => PrimitiveType::Time,
+        DataType::Timestamp(TimeUnit::Nanosecond, None) => PrimitiveType::TimestampNs,
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => PrimitiveType::TimestamptzNs,
         DataType::Timestamp(_, None) => PrimitiveType::Timestamp,
         DataType::Timestamp(..) => PrimitiveType::Timestamptz,
         DataType::FixedSizeBinary(_) if is_uuid(field) => PrimitiveType::Uuid,
@@ -132,7 +157,23 @@ pub fn table_spec(metadata: &TableMetadata) -> Result<TableSpec> {
         schema: Arc::new(ArrowSchema::new(schema.as_struct().fields().iter().map(column).collect::<Result<Vec<_>>>()?)),
         partitions: metadata.default_partition_spec().fields().iter().map(partition).collect(),
         omits_partition_columns: false,
+        features: features(metadata),
     })
+}
+
+pub fn features(metadata: &TableMetadata) -> Features {
+    let setting = |key: &str| metadata.properties().get(key);
+    let hidden = |(name, id, marker)| Arc::new(with(with(Field::new(name, DataType::Int64, true), ID, id), marker, ""));
+    Features {
+        marks_deletes: setting(MODES[0]).is_some_and(|mode| mode.eq_ignore_ascii_case(MERGE_ON_READ)),
+        lineage: if metadata.format_version() >= FormatVersion::V3 { LINEAGE.map(hidden).into() } else { Vec::new() },
+        file_bytes: setting("write.target-file-size-bytes").and_then(|bytes| bytes.parse().ok()),
+        ..Features::default()
+    }
+}
+
+fn is_same_type(old: &Field, new: &Field) -> bool {
+    old.data_type().equals_datatype(new.data_type()) && hive_type(old) == hive_type(new)
 }
 
 /// Whether the column can keep its field id with the type of `new`. If the type change is no valid promotion, a reader
@@ -141,7 +182,7 @@ fn keeps_id(known: &NestedField, new: &Field, table: &TableMetadata) -> bool {
     let is_promoted = |old: Field| match (old.data_type(), new.data_type()) {
         (DataType::Int32, DataType::Int64) | (DataType::Float32, DataType::Float64) => true,
         (DataType::Decimal128(digits, scale), DataType::Decimal128(more, same)) => scale == same && digits <= more,
-        (old_type, new_type) => old_type.equals_datatype(new_type) && is_uuid(&old) == is_uuid(new),
+        _ => is_same_type(&old, new),
     };
     // A column that a partition spec, a sort order or the identifier refers to must keep its id, or the metadata would
     // be invalid.
@@ -159,6 +200,7 @@ pub fn with_ids(fields: Vec<Field>, before: Option<&TableMetadata>) -> ArrowSche
     };
     let mut last = before.map_or(0, TableMetadata::last_column_id);
     let spare = last + 1 + fields.iter().filter(|field| known(field).is_none()).count() as i32;
+    let mut last_inner = if before.is_some() { spare + fields.len() as i32 } else { spare - 1 };
     let numbered = |(mut field, spare): (Field, i32)| {
         let (id, other) = match known(&field) {
             None => {
@@ -166,16 +208,57 @@ pub fn with_ids(fields: Vec<Field>, before: Option<&TableMetadata>) -> ArrowSche
                 (last, None)
             }
             Some((table, own)) if keeps_id(own, &field, table) => {
-                (own.id, field.metadata().contains_key(OTHER_ID).then_some(spare))
+                (own.id, field::has(&field, OTHER_ID).then_some(spare))
             }
             Some((_, own)) => (spare, Some(own.id)),
         };
-        if let Some(other) = other {
-            field = with(field, OTHER_ID, other.to_string());
+        if !field::has(&field, ID)
+            && let Some((table, own)) = known(&field)
+            && let Ok(old) = names(table).and_then(|names| named_field(own, &names))
+        {
+            field = inheriting(field, old);
         }
-        with(field, PARQUET_FIELD_ID_META_KEY, id.to_string())
+        if let Some(other) = other {
+            field = with(field, OTHER_ID, other);
+        }
+        with_inner_ids(with(field, ID, id), &mut last_inner)
     };
     Arc::new(ArrowSchema::new(fields.into_iter().zip(spare..).map(numbered).collect::<Vec<_>>()))
+}
+
+/// A column that a load has made anew, with what is needed to read the files of the table's column `old`.
+fn inheriting(mut new: Field, old: Field) -> Field {
+    if is_same_type(&old, &new) {
+        return old.with_nullable(new.is_nullable());
+    }
+    for key in [OTHER_NAMES, INITIAL_DEFAULT] {
+        if let Some(value) = old.metadata().get(key) {
+            new = with(new, key, value);
+        }
+    }
+    new
+}
+
+/// Numbers the fields inside a column that have no id yet, in the order in which Iceberg numbers those of a new table.
+fn with_inner_ids(own: Field, last: &mut i32) -> Field {
+    let mut inner = Vec::from_iter(field::children(&own).iter().map(|child| Field::clone(child)));
+    for child in inner.iter_mut().filter(|child| !field::has(child, ID)) {
+        *last += 1;
+        *child = with(child.clone(), ID, *last);
+    }
+    let inner = inner.into_iter().map(|child| with_inner_ids(child, last)).collect();
+    field::with_children(own, inner)
+}
+
+fn nested_field(own: &Field) -> NestedField {
+    let inner = Vec::from_iter(field::children(own).iter().map(|child| Arc::new(nested_field(child))));
+    let ty = match (own.data_type(), &inner[..]) {
+        (DataType::List(_), [element]) => Type::List(ListType::new(element.clone())),
+        (DataType::Map(..), [key, value]) => Type::Map(MapType::new(key.clone(), value.clone())),
+        (DataType::Struct(_), _) => Type::Struct(StructType::new(inner)),
+        _ => primitive(own).into(),
+    };
+    NestedField::new(id_of(own), own.name(), ty, !own.is_nullable())
 }
 
 pub fn columns(table_spec: &TableSpec, before: Option<&TableMetadata>) -> Result<Schema> {
@@ -183,13 +266,9 @@ pub fn columns(table_spec: &TableSpec, before: Option<&TableMetadata>) -> Result
     let column = |own: &Field| {
         let known =
             old.and_then(|old| old.as_struct().field_by_name(own.name())).map(|known| NestedField::clone(known));
-        let is_same = |known: &NestedField| {
-            known.id == id_of(own)
-                && field(known)
-                    .is_ok_and(|it| it.data_type().equals_datatype(own.data_type()) && is_uuid(&it) == is_uuid(own))
-        };
-        let new = NestedField::optional(id_of(own), own.name(), primitive(own).into());
-        let new = NestedField { doc: known.as_ref().and_then(|it| it.doc.clone()), ..new };
+        let is_same =
+            |known: &NestedField| known.id == id_of(own) && field(known).is_ok_and(|it| is_same_type(&it, own));
+        let new = NestedField { doc: known.as_ref().and_then(|it| it.doc.clone()), ..nested_field(own) };
         Arc::new(NestedField { required: !own.is_nullable(), ..known.filter(is_same).unwrap_or(new) })
     };
     let fields: Vec<_> = table_spec.schema.fields().iter().map(|own| column(own)).collect();
@@ -222,12 +301,17 @@ pub fn key(literal: &PrimitiveLiteral) -> Option<Key> {
     }
 }
 
-/// The value of an identity partition, as one row.
+/// The value of an identity partition or of a default, as one row.
 pub fn constant(literal: &PrimitiveLiteral, field: &Field) -> Result<ArrayRef> {
     let array: ArrayRef = match (literal, field.data_type()) {
         (PrimitiveLiteral::Float(value), _) => Arc::new(Float32Array::from(vec![value.0])),
         (PrimitiveLiteral::Double(value), _) => Arc::new(Float64Array::from(vec![value.0])),
         (PrimitiveLiteral::Long(micros), DataType::Time64(_)) => Arc::new(Time64MicrosecondArray::from(vec![*micros])),
+        (PrimitiveLiteral::Long(nanos), ty @ DataType::Timestamp(TimeUnit::Nanosecond, _)) => {
+            Arc::new(TimestampNanosecondArray::from(vec![*nanos]).with_data_type(ty.clone()))
+        }
+        // The column was a date when the file was written.
+        (PrimitiveLiteral::Int(days), DataType::Timestamp(..)) => Arc::new(Date32Array::from(vec![*days])),
         (PrimitiveLiteral::Int128(digits), ty @ DataType::Decimal128(..)) => {
             Arc::new(Decimal128Array::from(vec![*digits]).with_data_type(ty.clone()))
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_schema::Schema;
-use ashore_core::destination::{Commit, StoredRejects, check_count};
+use ashore_core::destination::{Commit, StoredRejects, WriteOp, check_count};
 use ashore_core::model::{ColumnNames, Staging, TableFormat};
 use ashore_core::names::{clean, prefix, shown};
 use ashore_core::state::Rows;
@@ -12,6 +12,9 @@ use ashore_core::{Cause, Error, Result, new_id, rules};
 use roaring::RoaringTreemap;
 
 use super::Attempt;
+use crate::convert::conform;
+use crate::deletes::{has_rows, live_rows};
+use crate::field;
 use crate::merge::{Merge, without};
 use crate::query::{self, Engine};
 use crate::read::{pipe, scan};
@@ -48,7 +51,7 @@ impl Attempt {
     /// Deletes the files that `apply` has written.
     pub(super) fn discard_applied(&mut self) {
         if let Some(Ok(applied)) = self.applied.take() {
-            discard(&applied.change.added);
+            discard(applied.change.new_files());
             let _ = applied.snapshot.table.folder().delete(applied.rejects);
         }
     }
@@ -60,11 +63,12 @@ impl Attempt {
         let now = self.lake.snapshot(&self.write.table)?;
         let write = self.write.clone();
         let identity = |snapshot: &TableSnapshot| {
-            snapshot.table.found().map(|found| (found.identity.clone(), found.table_spec.clone()))
+            snapshot.table.found().map(|found| (found.identity.clone(), found.table_spec.clone(), found.last_field_id))
         };
-        let applied = if now.receipt(&write).is_some() {
+        let is_moved = now.table.folder() != self.initial_snapshot.table.folder();
+        let applied = if now.receipt(&write)?.is_some() {
             Err(Commit::AlreadyCommitted)
-        } else if now.is_stale(&write) || identity(&now) != identity(&self.initial_snapshot) {
+        } else if now.is_stale(&write) || is_moved || identity(&now) != identity(&self.initial_snapshot) {
             Err(Commit::Conflict)
         } else {
             self.merge(now)?
@@ -91,7 +95,7 @@ impl Attempt {
     fn allow_alterations(&self, files: &[DataFile]) -> Result<()> {
         let layout = &self.write.layout;
         if let Some(error) = layout.added.iter().find_map(|name| rules::missing_lookup_column(&self.write, name))
-            && files.iter().any(|file| file.rows > 0)
+            && has_rows(files)?
         {
             return Err(error);
         }
@@ -130,9 +134,16 @@ impl Attempt {
                 file.stats.remove(name);
             }
         }
+        let features = self.table_spec.features.clone();
+        let tracks_rows = features.has_change_feed || !features.lineage.is_empty();
         let merge = loop {
-            let merge =
-                Merge::run(&write, self.schema(), (&files, &self.staged, &self.keys), &self.bad_rows, &self.stop)?;
+            let merge = Merge::run(
+                &write,
+                (self.schema(), tracks_rows),
+                (&files, &self.staged, &self.keys),
+                &self.bad_rows,
+                &self.stop,
+            )?;
             let Some(first) = merge.bad_rows.values().next() else { break merge };
             if !write.isolates_bad_rows {
                 return Err(first.clone());
@@ -146,20 +157,43 @@ impl Attempt {
             check_count(&write.checks, self.rows_read())?;
         };
 
-        let (touched, kept): (Vec<_>, Vec<_>) =
-            (0..files.len()).partition(|at| rewrites_all || merge.dropped_from(*at) > 0);
-        let mut rows = merge.rows();
-        let mut removed = touched.iter().map(|at| files[*at].clone()).collect::<Vec<_>>();
-        if write.is_full_reload {
-            removed = snapshot.table.files()?;
-            rows.deleted = removed.iter().map(|file| file.rows).sum();
+        // The readers of a manifest see whole files.
+        let options = &write.options.write_options;
+        let marks = features.marks_deletes && !options.generate_manifest && !options.register_symlink_table;
+        let mut change = Change::new(self.table_spec.clone());
+        let mut rewritten = Vec::new();
+        let mut kept = Vec::new();
+        for (at, file) in files.iter().enumerate() {
+            if !rewrites_all && merge.dropped_from(at) == 0 {
+                kept.push(file.clone());
+            } else if rewrites_all || !marks || merge.empties(at)? {
+                change.removed.push(file.clone());
+                rewritten.push(at);
+            } else {
+                let deleted = merge.dropped_positions(at) | &*file.deleted()?;
+                kept.push(file.with_deleted(deleted.clone()));
+                change.marked.push((file.clone(), deleted));
+            }
         }
-        snapshot.table.allow_writing(!removed.is_empty())?;
+        let needs_feed = features.has_change_feed && change.takes_rows_away();
+        let mut rows = merge.rows();
+        if write.is_full_reload {
+            change.removed = snapshot.table.files()?;
+            rows.deleted = live_rows(&change.removed)?;
+        }
+        snapshot.table.allow_writing(change.takes_rows_away())?;
         rows.read = self.rows_read();
         rows.inserted += self.direct_rows;
-        let mut writer = Writer::new(snapshot.table.clone(), self.table_spec.clone(), self.stop.clone())?;
-        let surviving_rows = touched.iter().flat_map(|at| merge.kept(*at, &self.table_spec.schema));
+        let mut writer = Writer::checked(snapshot.table.clone(), self.table_spec.clone(), self.stop.clone())?;
+        if write.op != WriteOp::Append && self.stages {
+            writer.merged_bytes = Some(kept.iter().map(|file| file.bytes).sum());
+        }
+        let columns = self.table_spec.with_lineage();
+        let surviving_rows = rewritten.iter().flat_map(|at| merge.kept(*at, &columns));
         pipe(Box::new(surviving_rows.chain(merge.rows_to_write())), |records| writer.write(&records))?;
+        if needs_feed {
+            change.feed = self.write_feed(&merge)?;
+        }
 
         let moved =
             self.retyped().into_iter().filter(|(name, ..)| write.layout.widened.iter().all(|it| it.name != *name));
@@ -167,8 +201,8 @@ impl Attempt {
             format!("the column {} is stored as {new}, since {old} does not hold its values", shown(name))
         });
         let notices = rules::alterations(&write).chain(moved).chain(merge.notices.iter().cloned()).collect();
-        let kept = (!is_blind || write.is_full_reload).then(|| kept.into_iter().map(|at| files[at].clone()).collect());
-        let change = Change { table_spec: self.table_spec.clone(), added: writer.finish()?, removed, state: None };
+        let kept = (!is_blind || write.is_full_reload).then_some(kept);
+        change.added = writer.finish()?;
         Ok(Ok(Applied {
             snapshot,
             change,
@@ -228,17 +262,19 @@ impl Attempt {
                 return Ok(None);
             }
             let schema = self.schema();
-            let fields =
-                self.write.layout.sent().filter_map(|it| schema.field_with_name(&it.column.name).ok()).cloned();
-            let table_spec = snapshot.table.table_spec(fields.collect(), Some(Vec::new()))?;
+            let fields = self.write.layout.sent().filter_map(|it| schema.field_with_name(&it.column.name).ok());
+            let fields = Vec::from_iter(fields.map(|own| field::changed(own, &mut field::bare)));
+            // The staged rows have the field ids of the load's table, and not those of this one.
+            let bare = Arc::new(Schema::new(fields.clone()));
+            let table_spec = snapshot.table.table_spec(fields, Some(Vec::new()))?;
             let mut writer = Writer::new(snapshot.table.clone(), table_spec.clone(), self.stop.clone())?;
-            self.staged.batches().try_for_each(|records| writer.write(&without(records?, &applied.collapsed)?))?;
-            Ok(Some((
-                Change { table_spec, added: writer.finish()?, removed: Vec::new(), state: None },
-                snapshot.next_state(),
-            )))
+            for records in self.staged.batches() {
+                writer.write(&conform(&without(records?, &applied.collapsed)?, &bare)?)?;
+            }
+            Ok(Some((Change { added: writer.finish()?, ..Change::new(table_spec) }, snapshot.next_state())))
         };
         let name = self.lake.name(Some(&self.write.table.staging_schema), &table);
+        self.lake.reserve(&name)?;
         self.lake.change(&name, None, make)?;
         self.lake.open(&name)?.finish()
     }

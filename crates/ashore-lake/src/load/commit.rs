@@ -30,7 +30,7 @@ impl InDoubtCommits {
     /// it has, and `None` if the table has moved on without it. After an error the commit stays in doubt.
     pub fn settle(&self, lake: &Lake, write: &TableWrite) -> Result<Option<Rows>> {
         let Some((proposal, rows)) = locked(&self.0).remove(&write.load_id) else {
-            return Ok(lake.snapshot(&write.table)?.receipt(write));
+            return lake.snapshot(&write.table)?.receipt(write);
         };
         let decide = || {
             if proposal.send()? {
@@ -40,7 +40,7 @@ impl InDoubtCommits {
             let has_landed = proposal.is_in(&now)?;
             if !has_landed && proposal.is_overtaken(&now) {
                 proposal.withdraw();
-                discard(&proposal.change.added);
+                discard(proposal.change.new_files());
             } else if !has_landed && proposal.before.table.is_current()? {
                 return Err(pending());
             }
@@ -137,8 +137,7 @@ impl Attempt {
         change.added.extend(self.direct.iter().cloned());
         // A drop, or a vacuum with a short retention, may have deleted a file that no commit referred to yet.
         for file in change
-            .added
-            .iter()
+            .new_files()
             .map(|file| file.location.clone())
             .chain(applied.rejects.iter().map(|it| snapshot.table.folder().join(it)))
         {

@@ -3,6 +3,7 @@
 mod apply;
 mod commit;
 mod digits;
+pub mod feed;
 mod route;
 mod rows;
 pub mod share;
@@ -22,6 +23,7 @@ use roaring::RoaringTreemap;
 pub use route::Route;
 
 use crate::claim::{self, Claim};
+use crate::constraints::Check;
 use crate::lake::Lake;
 use crate::snapshot::TableSnapshot;
 use crate::spool::Spool;
@@ -37,6 +39,7 @@ struct Attempt {
     initial_snapshot: TableSnapshot,
     stages: bool,
     table_spec: TableSpec,
+    checks: Vec<Check>,
     carried: Vec<Field>,
     digits: HashMap<String, digits::Digits>,
     writer: Option<Writer>,
@@ -91,8 +94,8 @@ pub fn begin(
     let Some(claim) = claim::take(&lake.sidecar(&write.table), &write.table.model, window, waits_for_claim) else {
         return Ok(Begin::Busy);
     };
-    let initial_snapshot = lake.snapshot(&write.table)?;
-    if initial_snapshot.receipt(&write).is_some() {
+    let initial_snapshot = lake.snapshot_for_load(&write.table)?;
+    if initial_snapshot.receipt(&write)?.is_some() {
         return Ok(Begin::AlreadyCommitted);
     } else if initial_snapshot.is_stale(&write) {
         return Ok(Begin::Conflict);
@@ -107,6 +110,7 @@ pub fn begin(
         write: write.clone(),
         initial_snapshot,
         stages: stages.is_some(),
+        checks: Check::all(&table_spec)?,
         table_spec,
         carried,
         digits: HashMap::new(),

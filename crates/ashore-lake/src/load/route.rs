@@ -4,9 +4,10 @@ use ashore_core::destination::{Deletes, Explanation, TableWrite, WriteOp};
 use ashore_core::layout::same_set;
 use ashore_core::model::{Check, Method, Staging, TableFormat};
 use ashore_core::names::{listed, shown};
-use ashore_core::types::ColumnType;
 use ashore_core::{Error, Result, counted, rules};
 
+use crate::constraints;
+use crate::field::{self, UNKNOWN_DEFAULT, VARIANT, WRITE_DEFAULT};
 use crate::merge::unique_sets;
 use crate::query::quote;
 use crate::snapshot::TableSnapshot;
@@ -44,13 +45,23 @@ impl Route {
             (_, reason) => reason,
         };
         let old = snapshot.table_spec().filter(|_| !write.options.recreate_table);
-        if let Some(column) = layout.written.iter().map(|it| &it.column).find(|it| it.stored.ty == ColumnType::Other) {
-            return Err(Error::destination(format!(
-                "ashore cannot write {}, which is {}",
-                shown(&column.name),
-                column.stored.native
-            ))
-            .with_hint("list it in `drop_columns`; an upsert then keeps its values"));
+        for own in old.into_iter().flat_map(|old| old.schema.fields()) {
+            let name = shown(own.name());
+            let is_written = layout.written.iter().any(|it| it.column.name == *own.name());
+            if is_written && field::any(own, &|inner| field::has(inner, VARIANT)) {
+                return Err(Error::destination(format!("ashore cannot write {name}, which is {}", hive_type(own)))
+                    .with_hint("list it in `drop_columns`; an upsert then keeps its values"));
+            } else if layout.widened.iter().any(|it| it.name == *own.name())
+                && [UNKNOWN_DEFAULT, WRITE_DEFAULT].iter().any(|key| field::has(own, key))
+            {
+                return Err(Error::destination(format!(
+                    "the column {name} needs a wider type, and would lose its default"
+                ))
+                .with_hint("change its type with the tool that gave it the default"));
+            } else if !is_written && field::has(own, UNKNOWN_DEFAULT) {
+                let message = format!("the source lacks the column {name}, whose default ashore cannot compute");
+                return Err(Error::destination(message).with_hint("give it a value in `additional_columns`"));
+            }
         }
         let field = |column: &ashore_core::layout::TableColumn| {
             let is_kept = layout.widened.iter().all(|widened| widened.name != column.name);
@@ -76,8 +87,15 @@ impl Route {
                 "a lake has no indexes, so only those that are unique have an effect: they are checked".to_owned(),
             );
         }
-        let table_spec =
+        let mut table_spec =
             snapshot.table.table_spec(layout.columns.iter().map(field).collect(), old.is_none().then_some(wanted))?;
+        if write.options.write_options.deletion_vectors && !table_spec.features.marks_deletes {
+            table_spec.features.marks_deletes = true;
+            if snapshot.table_spec().is_some() {
+                notices.push("the table now marks its deleted rows, which each of its readers must support".to_owned());
+            }
+        }
+        constraints::Check::all(&table_spec)?;
         table_spec.check().map(|()| Self { stages, table_spec, notices })
     }
 
@@ -124,6 +142,9 @@ impl Route {
             (_, WriteOp::Append) => "-- writes the rows as new files".to_owned(),
             _ if write.replaces_from_watermark() => {
                 "-- rewrites or removes the files with rows that the watermark has read".to_owned()
+            }
+            _ if self.table_spec.features.marks_deletes => {
+                format!("-- matches rows by {keys}, and marks those that change as deleted in their files")
             }
             _ => format!("-- matches rows by {keys}, and rewrites only the files in which one changes"),
         });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{BooleanArray, RecordBatch};
-use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use arrow_select::filter::filter_record_batch;
 use ashore_core::destination::{RefusedRow, TableWrite, WriteOp};
 use ashore_core::model::TableFormat;
@@ -16,6 +16,7 @@ use ashore_core::{Error, Result};
 
 use super::Attempt;
 use super::digits::{self, Digits};
+use crate::constraints::Check;
 use crate::convert::{conform, convert};
 use crate::merge::{FIRST_KEY, numbered};
 use crate::partition::{LONGEST_LEVEL, MISSING, level};
@@ -28,7 +29,7 @@ use crate::write::Writer;
 pub fn mismatches(
     (write, format, table_spec): (&TableWrite, TableFormat, &TableSpec),
     records: &RecordBatch,
-    schema: &Schema,
+    (schema, checks): (&Schema, &[Check]),
 ) -> Result<BTreeMap<usize, Error>> {
     let mut found = BTreeMap::new();
     let options = &write.options.write_options;
@@ -46,9 +47,7 @@ pub fn mismatches(
         if has_dynamic_scale(written.column.stored.ty) {
             digits::mismatches(array)
                 .for_each(|(row, why)| refuse(row, why, "declare the column as text, or as double"));
-        } else if matches!(field.data_type(), DataType::Int8 | DataType::FixedSizeBinary(_))
-            && convert(array, field).is_err()
-        {
+        } else if is_narrower_than_its_portable_type(field.data_type()) && convert(array, field).is_err() {
             let narrow =
                 (0..array.len()).filter_map(|row| Some((row, convert(&array.slice(row, 1), field).err()?.why)));
             narrow.for_each(|(row, why)| refuse(row, why, "mend the value, or give the column a type that holds it"));
@@ -70,13 +69,33 @@ pub fn mismatches(
             }
         }
     }
+    for check in checks {
+        // A merge may take the other columns from the table's row. The writer checks the rows that result.
+        let is_sent = |field: &FieldRef| records.column_by_name(field.name()).is_some();
+        let is_known = check.columns.fields().iter().all(is_sent) && write.layout.omissible.is_empty();
+        if is_known || !matches!(write.op, WriteOp::Merge | WriteOp::Scd2) {
+            let one_by_one = |_| {
+                let is_broken = |row: &usize| check.violations(&records.slice(*row, 1)).is_ok_and(|it| !it.is_empty());
+                (0..records.num_rows()).filter(is_broken).collect()
+            };
+            for row in check.violations(records).unwrap_or_else(one_by_one) {
+                found.entry(row).or_insert_with(|| check.error());
+            }
+        }
+    }
     Ok(found)
 }
 
+fn is_narrower_than_its_portable_type(ty: &DataType) -> bool {
+    ty.is_nested()
+        || matches!(ty, DataType::Int8 | DataType::FixedSizeBinary(_) | DataType::Timestamp(TimeUnit::Nanosecond, _))
+}
+
 impl Attempt {
-    /// The table's columns, followed by those that the load only carries. All are nullable here.
+    /// The table's columns and its hidden ones, followed by those that the load only carries. All are nullable here.
     pub(super) fn schema(&self) -> SchemaRef {
-        let fields = self.table_spec.schema.fields().iter().map(|field| &**field).chain(&self.carried);
+        let columns = self.table_spec.with_lineage();
+        let fields = columns.fields().iter().map(|field| &**field).chain(&self.carried);
         Arc::new(Schema::new(fields.map(|field| field.clone().with_nullable(true)).collect::<Vec<_>>()))
     }
 
@@ -86,7 +105,8 @@ impl Attempt {
         } else if records.num_columns() == 0 {
             return Err(Error::input("the source has rows, but no column that the table takes"));
         }
-        let bad = mismatches((&self.write, self.lake.format, &self.table_spec), &records, &self.schema())?;
+        let bad =
+            mismatches((&self.write, self.lake.format, &self.table_spec), &records, (&self.schema(), &self.checks))?;
         let count = records.num_rows();
         let mut refused = Vec::new();
         for (row, error) in &bad {
@@ -139,7 +159,7 @@ impl Attempt {
     fn writer(&mut self) -> Result<&mut Writer> {
         Ok(match &mut self.writer {
             Some(writer) => writer,
-            none => none.insert(Writer::new(
+            none => none.insert(Writer::checked(
                 self.initial_snapshot.table.clone(),
                 self.table_spec.clone(),
                 self.stop.clone(),
@@ -191,10 +211,12 @@ impl Attempt {
             self.table_spec.schema.fields().iter().map(|it| retyped(it)).collect(),
             Some(self.table_spec.partitions.clone()),
         )?;
+        let table_spec = TableSpec { features: self.table_spec.features.clone(), ..table_spec };
         if table_spec != self.table_spec {
             if let Some(writer) = self.writer.take() {
                 self.outdated.extend(writer.finish()?);
             }
+            self.checks = Check::all(&table_spec)?;
             self.table_spec = table_spec;
         }
         Ok(())

@@ -9,6 +9,7 @@ use arrow_array::RecordBatch;
 use arrow_ipc::CompressionType;
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
+use arrow_schema::Field;
 use ashore_core::destination::TableWrite;
 use ashore_core::destination::share::{self, OpenPart, Share};
 use ashore_core::model::TableFormat;
@@ -20,11 +21,12 @@ use serde::{Deserialize, Serialize};
 
 use super::rows::mismatches;
 use super::{Attempt, Route};
+use crate::field;
 use crate::lake::Lake;
 use crate::snapshot::TableSnapshot;
 use crate::stats::Stats;
 use crate::table::{DataFile, OWN, Place, TableSpec};
-use crate::types::has_dynamic_scale;
+use crate::types::{has_dynamic_scale, hive_type};
 use crate::write::Writer;
 use crate::{Stop, locked};
 
@@ -65,9 +67,15 @@ fn write(folder: &Folder, name: &str, value: &impl Serialize) -> Result<()> {
 
 /// A hash of the spec's file layout, which is the same in every process.
 fn fingerprint(table_spec: &TableSpec) -> u64 {
-    let fields = table_spec.schema.fields().iter();
-    let fields = fields.map(|it| (it.name(), it.data_type(), it.is_nullable(), BTreeMap::from_iter(it.metadata())));
-    stable_hash(&format!("{:?}", (Vec::from_iter(fields), &table_spec.partitions, table_spec.omits_partition_columns)))
+    let mut fields = Vec::new();
+    let mut note = |own: Field| {
+        let metadata = BTreeMap::from_iter(own.metadata().clone());
+        fields.push((own.name().clone(), hive_type(&own), own.is_nullable(), metadata));
+        own
+    };
+    table_spec.with_lineage().fields().iter().for_each(|own| drop(field::changed(own, &mut note)));
+    let TableSpec { partitions, omits_partition_columns, features, .. } = table_spec;
+    stable_hash(&format!("{:?}", (fields, partitions, omits_partition_columns, &features.constraints)))
 }
 
 pub fn open(snapshot: &TableSnapshot, id: &str) -> Result<()> {
@@ -119,7 +127,7 @@ pub fn begin_part(lake: &Lake, write: TableWrite, writer: i64) -> Result<Box<dyn
         && format != TableFormat::Parquet
         && !write.layout.sent().any(|written| has_dynamic_scale(written.column.stored.ty));
     let sink = match is_final {
-        true => Sink::Files(Writer::new(snapshot.table.clone(), table_spec.clone(), Stop::default())?),
+        true => Sink::Files(Writer::checked(snapshot.table.clone(), table_spec.clone(), Stop::default())?),
         false => Sink::Staged(folder.start(&format!("{writer}.arrows"))?),
     };
     let folders = [snapshot.table.folder().clone(), folder];
@@ -128,7 +136,7 @@ pub fn begin_part(lake: &Lake, write: TableWrite, writer: i64) -> Result<Box<dyn
 
 impl Part {
     fn write(&mut self, records: &RecordBatch) -> Result<()> {
-        let bad = mismatches((&self.write, self.format, &self.table_spec), records, &self.table_spec.schema)?;
+        let bad = mismatches((&self.write, self.format, &self.table_spec), records, (&self.table_spec.schema, &[]))?;
         match (&mut self.sink, bad.into_values().next()) {
             (_, Some(error)) => Err(error),
             (Some(Sink::Files(writer)), _) => writer.write(records),

@@ -1,7 +1,6 @@
 //! The keys that a merge deletes.
 
 use arrow_array::{Array, BooleanArray, RecordBatch};
-use arrow_select::filter::filter_record_batch;
 use ashore_core::Result;
 use ashore_core::destination::{Deletes, Followed};
 use ashore_core::row_filter::points;
@@ -11,8 +10,7 @@ use ashore_core::window::Window;
 use roaring::RoaringTreemap;
 
 use super::join::{Join, Old};
-use super::{FIRST_KEY, Merge, NO_STAGED_ROW, numbered, numbers};
-use crate::read::Reader;
+use super::{FIRST_KEY, Merge, NO_STAGED_ROW, numbers};
 
 impl Merge<'_> {
     /// Finds the table's rows that the load deletes. It must run before the upsert, which skips unchanged rows.
@@ -64,25 +62,10 @@ impl Merge<'_> {
     /// Drops these rows of the table. Under `soft_delete` they are written again, with their mark.
     pub(super) fn delete(&mut self, gone: RoaringTreemap) -> Result<()> {
         if self.write.options.soft_delete {
-            for (at, file) in self.files.iter().enumerate() {
-                let range = self.numbers_of(at);
-                if gone.rank(range.end) == range.start.checked_sub(1).map_or(0, |before| gone.rank(before)) {
-                    continue;
-                }
-                let reader = Reader::open(file)?;
-                for group in reader.groups() {
-                    let mut first = range.start + group.first;
-                    for records in reader.read(group, &self.schema)? {
-                        self.stop.check()?;
-                        let records = records?;
-                        let end = first + records.num_rows() as u64;
-                        let is_gone = BooleanArray::from_iter((first..end).map(|number| Some(gone.contains(number))));
-                        first = end;
-                        self.built.push(self.marked_as_deleted(filter_record_batch(&records, &is_gone)?)?)?;
-                    }
-                }
+            for records in self.table_rows(gone.clone()) {
+                self.push_updates(self.marked_as_deleted(records?)?)?;
             }
-            self.replacing += gone.len();
+            self.replaced |= &gone;
             self.soft_deleted = gone.len();
         }
         self.dropped |= gone;
@@ -93,8 +76,7 @@ impl Merge<'_> {
         let all = BooleanArray::from(vec![true; records.num_rows()]);
         let mut stamps = self.audit_stamps();
         stamps.extend(self.write.layout.column(DELETED_AT).map(|column| (column, self.now(column))));
-        let records = numbered(&self.stamped(records, &stamps, &all)?, 0)?;
-        let (schema, mut arrays, rows) = records.into_parts();
+        let (schema, mut arrays, rows) = self.stamped(records, &stamps, &all)?.into_parts();
         arrays.pop();
         arrays.push(std::sync::Arc::new(arrow_array::UInt64Array::from_value(NO_STAGED_ROW, rows)));
         Ok(RecordBatch::try_new(schema, arrays)?)

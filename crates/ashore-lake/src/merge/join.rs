@@ -1,9 +1,9 @@
 //! Brings the staged rows and the table's rows of each key together, in buckets that fit in memory.
 //!
-//! A file or a row group is not read if its bounds rule out every staged key, and only its keys are read unless one
-//! of them may be staged.
+//! A file or a row group is not read if its bounds rule out every staged key. Otherwise its keys are read, and then the
+//! other columns of just those rows whose key may be staged.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_row::{RowConverter, Rows, SortField};
@@ -12,7 +12,8 @@ use ashore_core::Result;
 use ashore_core::watermark::Key;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Merge, comparable, narrowed, with_numbers};
+use super::upsert::number_set;
+use super::{Merge, comparable, narrowed, numbers, with_numbers};
 use crate::range::Range;
 use crate::read::{Batches, Reader, pipe};
 use crate::spool::{Spool, scatter, spools};
@@ -22,6 +23,8 @@ use crate::stats::{Stat, Stats, keys};
 const MAX_BUCKETS: u64 = 64;
 /// The memory that a row takes in a bucket, besides its values.
 const ROW_BYTES: u64 = 48;
+/// The least size of the Bloom filter, so that a few keys match almost none of a large table's rows.
+const MIN_WORDS: usize = 4096;
 /// Up to this many staged values of a column are looked for one by one in a file's bounds.
 const MAX_LISTED_VALUES: usize = 1000;
 
@@ -165,15 +168,18 @@ impl Merge<'_> {
     fn join_rows(&self, join: &Join<'_>, more: &Spool) -> Result<Buckets> {
         let encoder = Encoder::new(&self.schema, join.keys)?;
         let budget = self.write.memory as u64 / 8;
-        let rows = self.staged.rows + self.built.rows + more.rows;
+        let rows = self.staged.rows + self.built_rows() + more.rows;
         let has_old = join.old != Old::None && !self.files.is_empty();
-        let share =
-            self.staged.bytes * (join.columns.fields().len() as u64 + 1) / (self.schema.fields().len() as u64 + 1);
+        // The columns that no staged row has are added only when a bucket is read, since they may be thousands.
+        let sent: HashSet<_> = self.write.layout.sent().map(|it| &it.column.name).chain(join.keys).collect();
+        let names = join.columns.fields().iter().map(|field| field.name());
+        let staged_columns = self.columns(names.filter(|name| self.built_rows() > 0 || sent.contains(name)))?;
+        let share = self.staged.bytes * (staged_columns.fields().len() as u64 + 1) / (sent.len() as u64 + 1);
         let count =
             ((share + rows * ROW_BYTES) * (1 + u64::from(has_old)) * 5 / 4 / budget + 1).min(MAX_BUCKETS) as usize;
         let mut new = spools(count);
         let mut old = spools(count);
-        let words = vec![0; if has_old { (rows / 4).min(budget / 8) as usize + 1 } else { 1 }];
+        let words = vec![0; if has_old { (rows / 4).min(budget / 8) as usize + MIN_WORDS } else { 1 }];
         let mut bloom_filter = KeyBloomFilter {
             words,
             columns: join.keys.iter().map(|name| (name.clone(), Some(Values::default()))).collect(),
@@ -184,7 +190,9 @@ impl Merge<'_> {
         };
         pipe(
             Box::new(
-                self.rows_to_write().chain(more.batches()).map(|records| inside(narrowed(&records?, &join.columns)?)),
+                self.rows_to_write()
+                    .chain(more.batches())
+                    .map(|records| narrowed(&inside(narrowed(&records?, &join.columns)?)?, &staged_columns)),
             ),
             |records| {
                 self.stop.check()?;
@@ -214,7 +222,13 @@ impl Merge<'_> {
             }
         }
         let rest = new.into_iter().zip(old).map(|(new, old)| (Bucket { new, old }, 1)).collect();
-        Ok(Buckets { rest, encoder, budget, schema: with_numbers(&join.columns) })
+        Ok(Buckets {
+            rest,
+            encoder,
+            budget,
+            schema: with_numbers(&join.columns),
+            staged_schema: with_numbers(&staged_columns),
+        })
     }
 
     /// Reads the row groups of a file that may have a wanted key, without the rows that have been dropped.
@@ -226,30 +240,32 @@ impl Merge<'_> {
         may_hold: &dyn Fn(&Stats, u64) -> bool,
         is_wanted: &dyn Fn(u64) -> bool,
     ) -> Result<Batches<'_>> {
-        if self.dropped_from(file) == self.files[file].rows {
+        if self.empties(file)? {
             return Ok(Box::new(std::iter::empty()));
         }
         let reader = Reader::open(&self.files[file])?;
         let keys = self.columns(join.keys)?;
+        let stated = self.columns(join.keys.iter().chain(join.within.map(|range| &range.column)))?;
         let mut groups = Vec::new();
-        for group in reader.groups().filter(|group| may_hold(&reader.stats(*group, &join.columns), group.rows)) {
-            let has_key = |records: Result<RecordBatch>| Ok(encoder.hashes(&records?, 0)?.into_iter().any(is_wanted));
-            // If the join needs only the keys, reading them ahead would save nothing.
-            let found = if keys.fields().len() < join.columns.fields().len() {
-                reader.read(group, &keys)?.map(has_key).find(|found: &Result<bool>| !matches!(found, Ok(false)))
-            } else {
-                Some(Ok(true))
-            };
-            if found.transpose()?.is_some() {
-                groups.push(group);
+        for group in reader.groups().filter(|group| may_hold(&reader.stats(*group, &stated), group.rows)) {
+            // If the join needs only the keys, or all rows, reading the keys ahead would save nothing.
+            if keys.fields().len() == join.columns.fields().len() || join.old == Old::All {
+                groups.push((group, None));
+                continue;
             }
+            let mut wanted = Vec::new();
+            for records in reader.read_numbered(group, &keys, 0, None)? {
+                let records = self.stop.check().and(records)?;
+                let rows = encoder.hashes(&records, 0)?.into_iter().zip(numbers(&records));
+                wanted.extend(rows.filter(|(hash, _)| is_wanted(*hash)).map(|(_, position)| *position));
+            }
+            groups.push((group, Some(number_set(wanted))));
         }
-        let first = self.numbers_of(file).start;
         let columns = join.columns.clone();
         Ok(Box::new(
             groups
                 .into_iter()
-                .flat_map(move |group| self.surviving_rows(reader.read(group, &columns), first + group.first)),
+                .flat_map(move |(group, only)| self.surviving_rows((file, &reader, group), &columns, only.as_ref())),
         ))
     }
 }
@@ -261,16 +277,19 @@ pub struct Buckets {
     budget: u64,
     /// The schema of the buckets' batches.
     pub schema: SchemaRef,
+    /// The part of that schema in which the staged rows are spooled.
+    pub staged_schema: SchemaRef,
 }
 
 impl Buckets {
     /// The next bucket. It fits the memory budget, unless the rows of a single key exceed that.
     pub fn next(&mut self) -> Result<Option<Bucket>> {
         let size = |it: &Bucket| it.new.bytes + it.old.bytes + (it.new.rows + it.old.rows) * ROW_BYTES;
-        while let Some((bucket, seed)) = self.rest.pop() {
+        while let Some((mut bucket, seed)) = self.rest.pop() {
             if size(&bucket) == 0 {
                 continue;
             } else if size(&bucket) <= self.budget || seed == 0 {
+                bucket.new.widened_to = Some(self.schema.clone());
                 return Ok(Some(bucket));
             }
             let count = (size(&bucket) * 5 / 4 / self.budget + 1).clamp(4, MAX_BUCKETS) as usize;

@@ -6,6 +6,7 @@
 //! from parts of others.
 
 mod append;
+mod built;
 mod deletes;
 mod join;
 mod omitted;
@@ -34,7 +35,7 @@ use roaring::RoaringTreemap;
 use crate::Stop;
 use crate::convert::conform;
 use crate::range::Range;
-use crate::read::{Batches, Reader, flattened};
+use crate::read::{Batches, Group, Reader, flattened};
 use crate::spool::Spool;
 use crate::table::DataFile;
 
@@ -46,7 +47,7 @@ const NO_STAGED_ROW: u64 = u64::MAX;
 pub const FIRST_KEY: u64 = 1 << 62;
 
 /// The row number column, which is the last of a numbered batch. Its empty name cannot clash with a table's column.
-pub fn number_field() -> Field {
+fn number_field() -> Field {
     Field::new("", DataType::UInt64, true)
 }
 
@@ -57,7 +58,7 @@ pub fn numbered(records: &RecordBatch, first: u64) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), arrays)?)
 }
 
-fn numbers(records: &RecordBatch) -> &[u64] {
+pub fn numbers(records: &RecordBatch) -> &[u64] {
     let last = records.columns().last().and_then(|array| array.as_primitive_opt::<UInt64Type>());
     last.map_or(&[], |numbers| numbers.values())
 }
@@ -101,10 +102,14 @@ pub struct Merge<'a> {
     skipped: RoaringTreemap,
     /// The table's rows that are deleted or replaced.
     dropped: RoaringTreemap,
-    /// The rows that the merge has built from parts of staged rows and table rows.
+    /// The dropped rows that a written row is a new version of.
+    replaced: RoaringTreemap,
+    /// The new rows that the merge has built from staged rows.
     built: Spool,
-    /// How many of the written rows are a new version of a dropped row.
-    replacing: u64,
+    /// The new versions of replaced rows that the merge has built.
+    updates: Spool,
+    /// Whether every new version of a row must be in `updates`. Otherwise a staged row may stand for it.
+    tracks_rows: bool,
     updated: u64,
     soft_deleted: u64,
     /// The staged rows that are left out before the write mode runs: bad rows, and those that a staging table that
@@ -121,12 +126,12 @@ impl<'a> Merge<'a> {
     /// Runs the load's write mode. `refused` has the staged rows that are already known to be bad.
     pub fn run(
         write: &'a TableWrite,
-        schema: SchemaRef,
+        (schema, tracks_rows): (SchemaRef, bool),
         (files, staged, keys): (&'a [DataFile], &'a Spool, &'a Spool),
         refused: &RoaringTreemap,
         stop: &'a Stop,
     ) -> Result<Self> {
-        let (dropped, built, replacing, updated, collapsed, bad_rows, notices) = Default::default();
+        let (dropped, replaced, built, updates, updated, collapsed, bad_rows, notices) = Default::default();
         let skipped = refused.clone();
         let mut this = Self {
             write,
@@ -138,8 +143,10 @@ impl<'a> Merge<'a> {
             skipped,
             soft_deleted: 0,
             dropped,
+            replaced,
             built,
-            replacing,
+            updates,
+            tracks_rows,
             updated,
             collapsed,
             bad_rows,
@@ -182,15 +189,33 @@ impl<'a> Merge<'a> {
     /// The merge's row counts. `read` is not set, and rows that bypassed staging are not counted.
     pub fn rows(&self) -> Rows {
         let mut rows = Rows::default();
-        rows.inserted = self.staged.rows - self.skipped.len() + self.built.rows - self.replacing;
+        rows.inserted = self.staged.rows - self.skipped.len() + self.built_rows() - self.replaced.len();
         rows.updated = self.updated;
-        rows.deleted = self.dropped.len() - self.replacing + self.soft_deleted;
+        rows.deleted = self.dropped.len() - self.replaced.len() + self.soft_deleted;
         rows
     }
 
-    /// The rows to write to the table: the staged rows that are not skipped, and then the built rows.
-    pub fn rows_to_write(&self) -> Batches<'_> {
+    fn built_rows(&self) -> u64 {
+        self.built.rows + self.updates.rows
+    }
+
+    /// The staged rows that are not skipped, and then the built rows that replace none.
+    fn inserts(&self) -> Batches<'_> {
         Box::new(self.staged.batches().map(|records| without(records?, &self.skipped)).chain(self.built.batches()))
+    }
+
+    pub fn rows_to_write(&self) -> Batches<'_> {
+        Box::new(self.inserts().chain(self.updates.batches()))
+    }
+
+    /// The changed rows, by the words of Delta's change feed. The merge must track rows.
+    pub fn changes(&self) -> [(&'static str, Batches<'_>); 4] {
+        [
+            ("insert", self.inserts()),
+            ("delete", self.table_rows(&self.dropped - &self.replaced)),
+            ("update_preimage", self.table_rows(self.replaced.clone())),
+            ("update_postimage", Box::new(self.updates.batches())),
+        ]
     }
 
     fn numbers_of(&self, file: usize) -> std::ops::Range<u64> {
@@ -205,34 +230,60 @@ impl<'a> Merge<'a> {
         below(numbers.end) - below(numbers.start)
     }
 
+    /// The positions in this file of the rows that are deleted or replaced.
+    pub fn dropped_positions(&self, file: usize) -> RoaringTreemap {
+        positions(&self.dropped, file)
+    }
+
+    /// Whether the merge has dropped every row that the file had left.
+    pub fn empties(&self, file: usize) -> Result<bool> {
+        let dropped = self.dropped_from(file);
+        Ok(dropped > 0 && dropped == self.files[file].live_rows()?)
+    }
+
     /// The rows of this file that stay as they are.
     pub fn kept(&self, file: usize, schema: &SchemaRef) -> Batches<'_> {
-        if self.dropped_from(file) == self.files[file].rows {
-            return Box::new(std::iter::empty());
-        }
-        let first = self.numbers_of(file).start;
         let schema = schema.clone();
-        flattened(Reader::open(&self.files[file]).map(|reader| -> Batches<'_> {
-            Box::new(
-                reader
-                    .groups()
-                    .flat_map(move |group| self.surviving_rows(reader.read(group, &schema), first + group.first)),
-            )
+        flattened(self.empties(file).and_then(|is_emptied| -> Result<Batches<'_>> {
+            if is_emptied {
+                return Ok(Box::new(std::iter::empty()));
+            }
+            let reader = Reader::open(&self.files[file])?;
+            Ok(Box::new(
+                reader.groups().flat_map(move |group| self.surviving_rows((file, &reader, group), &schema, None)),
+            ))
         }))
     }
 
-    /// Numbers the rows of a file from `first`, and gives those that have not been dropped.
+    /// The numbered rows of a row group that have not been dropped. See `Reader::read_numbered` for `only`.
     fn surviving_rows(
         &self,
-        batches: Result<Batches<'static>>,
-        mut first: u64,
+        (file, reader, group): (usize, &Reader, Group),
+        schema: &Schema,
+        only: Option<&RoaringTreemap>,
     ) -> impl Iterator<Item = Result<RecordBatch>> + use<'_, 'a> {
-        flattened(batches).map(move |records| {
-            self.stop.check()?;
-            let records = numbered(&records?, first)?;
-            first += records.num_rows() as u64;
-            without(records, &self.dropped)
-        })
+        let batches = flattened(reader.read_numbered(group, schema, self.numbers_of(file).start, only));
+        batches.map(|records| without(self.stop.check().and(records)?, &self.dropped))
+    }
+
+    /// The table's rows that have these numbers.
+    fn table_rows(&self, numbers: RoaringTreemap) -> Batches<'a> {
+        let Self { files, stop, .. } = *self;
+        let schema = self.schema.clone();
+        let of_file = move |file: usize| -> Result<Batches<'a>> {
+            let only = positions(&numbers, file);
+            if only.is_empty() {
+                return Ok(Box::new(std::iter::empty()));
+            }
+            let reader = Reader::open(&files[file])?;
+            let schema = schema.clone();
+            Ok(Box::new(
+                reader.groups().flat_map(move |group| flattened(reader.read_numbered(group, &schema, 0, Some(&only)))),
+            ))
+        };
+        Box::new(
+            (0..files.len()).flat_map(move |file| flattened(of_file(file))).map(|records| stop.check().and(records)),
+        )
     }
 
     /// A schema of the named columns, without duplicates.
@@ -273,14 +324,13 @@ impl<'a> Merge<'a> {
         let schema = self.columns([&range.column])?;
         for (at, file) in self.files.iter().enumerate().filter(|(_, it)| range.may_hold_any(&it.stats, it.rows)) {
             if range.holds_all(&file.stats) {
-                self.dropped.insert_range(self.numbers_of(at));
+                self.drop_file(at)?;
                 continue;
             }
             let reader = Reader::open(file)?;
             let mut found = RoaringTreemap::new();
             for group in reader.groups().filter(|it| range.may_hold_any(&reader.stats(*it, &schema), it.rows)) {
-                for records in self.surviving_rows(reader.read(group, &schema), self.numbers_of(at).start + group.first)
-                {
+                for records in self.surviving_rows((at, &reader, group), &schema, None) {
                     let records = records?;
                     found.extend(range.holds(&records)?.values().set_indices().map(|row| numbers(&records)[row]));
                 }
@@ -290,15 +340,29 @@ impl<'a> Merge<'a> {
         Ok(())
     }
 
-    fn drop_all(&mut self) {
-        for file in 0..self.files.len() {
-            self.dropped.insert_range(self.numbers_of(file));
+    fn drop_file(&mut self, file: usize) -> Result<()> {
+        let numbers = self.numbers_of(file);
+        self.dropped.insert_range(numbers.clone());
+        for position in self.files[file].deleted()?.iter() {
+            self.dropped.remove(numbers.start + position);
         }
+        Ok(())
+    }
+
+    fn drop_all(&mut self) -> Result<()> {
+        (0..self.files.len()).try_for_each(|file| self.drop_file(file))
     }
 }
 
+/// The positions in one file of the table rows that have these numbers.
+fn positions(numbers: &RoaringTreemap, file: usize) -> RoaringTreemap {
+    const SHIFT: u32 = ROW_BITS - 32;
+    let own = numbers.bitmaps().filter(|(high, _)| (high >> SHIFT) as usize == file);
+    RoaringTreemap::from_bitmaps(own.map(|(high, low)| (high & ((1 << SHIFT) - 1), low.clone())))
+}
+
 /// Normalizes floats so that they compare as in a database. Arrow tells -0 from 0, and one NaN from another.
-fn comparable(array: &ArrayRef) -> ArrayRef {
+pub fn comparable(array: &ArrayRef) -> ArrayRef {
     match array.data_type() {
         DataType::Float32 => Arc::new(
             array
@@ -319,6 +383,6 @@ fn narrowed(records: &RecordBatch, columns: &Schema) -> Result<RecordBatch> {
     conform(records, &with_numbers(columns))
 }
 
-fn with_numbers(columns: &Schema) -> SchemaRef {
+pub fn with_numbers(columns: &Schema) -> SchemaRef {
     Arc::new(Schema::new(columns.fields().iter().cloned().chain([number_field().into()]).collect::<Vec<_>>()))
 }

@@ -131,7 +131,7 @@ impl Merge<'_> {
         }
         match &rules.replaced {
             Some(range) => self.drop_range(range)?,
-            None if by_watermark => self.drop_all(),
+            None if by_watermark => self.drop_all()?,
             None => {}
         }
         Ok(())

@@ -14,7 +14,7 @@ use ashore_core::{Result, rules};
 
 use super::join::{Encoder, Join, Old};
 use super::sides::{BuiltRow, Order, Sides, with_row_values};
-use super::upsert::Update;
+use super::upsert::{Update, number_set};
 use super::{FIRST_KEY, Merge, narrowed, numbers};
 use crate::convert::converted;
 
@@ -208,13 +208,11 @@ impl Merge<'_> {
             }
             let dropped: Vec<_> = merger.built.iter().filter_map(|it| Some(old_numbers[it.rows.old?])).collect();
             self.updated += merger.updated;
-            self.replacing += dropped.len() as u64;
+            self.replaced |= number_set(dropped.clone());
             self.mark_rows(merger.skipped.iter().map(|row| new_numbers[*row]).collect(), dropped);
-            for versions in merger.built.chunks(4096) {
-                let records =
-                    sides.build(&versions.iter().map(|it| it.rows).collect::<Vec<_>>(), &merger.update.values)?;
-                self.built.push(self.with_periods(records, versions, &history)?)?;
-            }
+            let finish =
+                |this: &Self, records, versions: &[Version<'_>]| this.with_periods(records, versions, &history);
+            self.build((&sides, &merger.update.values), &merger.built, |version| version.rows, finish)?;
         }
         Ok(())
     }

@@ -15,6 +15,7 @@ use ashore_core::{Error, Result};
 
 use super::join::Buckets;
 use super::{NO_STAGED_ROW, comparable, numbers};
+use crate::convert::conform;
 use crate::spool::Spool;
 
 /// The two sides of a join: the staged rows (`new`) and the table's rows (`old`).
@@ -53,11 +54,13 @@ impl Order {
 
 impl Buckets {
     pub fn next_whole(&mut self) -> Result<Option<Sides>> {
-        let Some(bucket) = self.next()? else { return Ok(None) };
-        let whole =
-            |spool: Spool| Ok::<_, Error>(concat_batches(&self.schema, &spool.batches().collect::<Result<Vec<_>>>()?)?);
-        let new = whole(bucket.new)?;
-        let old = whole(bucket.old)?;
+        let Some(mut bucket) = self.next()? else { return Ok(None) };
+        let whole = |spool: &Spool, schema| {
+            Ok::<_, Error>(concat_batches(schema, &spool.batches().collect::<Result<Vec<_>>>()?)?)
+        };
+        bucket.new.widened_to = None;
+        let new = conform(&whole(&bucket.new, &self.staged_schema)?, &self.schema)?;
+        let old = whole(&bucket.old, &self.schema)?;
         let keys = [self.encoder.encode(&new)?, self.encoder.encode(&old)?];
         let mut groups = HashMap::with_capacity(new.num_rows());
         let mut ends = Vec::<[usize; 2]>::new();

@@ -76,7 +76,7 @@ fn merged(mode: WriteMode, stored: &[Row], incoming: &[Row]) -> (Vec<Row>, Rows)
 
     let keys = Spool::default();
     let write = table_write(mode);
-    let merge = Merge::run(&write, schema(), (&files, &staged, &keys), &RoaringTreemap::new(), &stop).unwrap();
+    let merge = Merge::run(&write, (schema(), false), (&files, &staged, &keys), &RoaringTreemap::new(), &stop).unwrap();
     assert!(merge.bad_rows.is_empty());
     let mut rows = Vec::new();
     for records in (0..files.len()).flat_map(|file| merge.kept(file, &schema())).chain(merge.rows_to_write()) {

@@ -8,6 +8,7 @@ use ashore_core::destination::share;
 use ashore_core::row_filter::points;
 use ashore_core::system::Purpose;
 use ashore_core::window::Window;
+use roaring::RoaringTreemap;
 
 use super::join::{Join, Old};
 use super::sides::{BuiltRow, Order, Sides, with_row_values};
@@ -94,7 +95,8 @@ impl Merge<'_> {
         let values = self.updated_columns();
         // A staged row that has every column can take the place of the table's as it is.
         let is_whole = self.write.layout.columns.iter().all(|it| keys.contains(&it.name) || values.contains(&it.name))
-            && omissible.is_empty();
+            && omissible.is_empty()
+            && !self.tracks_rows;
         while let Some(mut sides) = buckets.next_whole()? {
             self.stop.check()?;
             let newer = Order::new(&sides.new, &sides.new, &ranks)?;
@@ -127,9 +129,9 @@ impl Merge<'_> {
                 skipped.extend(new.iter().filter(|row| **row != winner || !lands).map(|row| new_numbers[*row]));
             }
             self.updated += dropped.len() as u64;
-            self.replacing += dropped.len() as u64;
+            self.replaced |= number_set(dropped.clone());
             self.mark_rows(skipped, dropped);
-            built.chunks(4096).try_for_each(|rows| self.built.push(sides.build(rows, &values)?))?;
+            self.build((&sides, &values), &built, |row| *row, |_, records, _| Ok(records))?;
         }
         Ok(())
     }
@@ -158,12 +160,16 @@ impl Merge<'_> {
         Ok(())
     }
 
-    /// Adds row numbers to `self.skipped` and `self.dropped`. They are sorted first, which makes that much faster.
-    pub(super) fn mark_rows(&mut self, mut skipped: Vec<u64>, mut dropped: Vec<u64>) {
-        for (set, numbers) in [(&mut self.skipped, &mut skipped), (&mut self.dropped, &mut dropped)] {
-            numbers.sort_unstable();
-            numbers.dedup();
-            *set |= roaring::RoaringTreemap::from_sorted_iter(numbers.iter().copied()).unwrap_or_default();
-        }
+    /// Adds row numbers to `self.skipped` and `self.dropped`.
+    pub(super) fn mark_rows(&mut self, skipped: Vec<u64>, dropped: Vec<u64>) {
+        self.skipped |= number_set(skipped);
+        self.dropped |= number_set(dropped);
     }
+}
+
+/// Sorting the numbers first is much faster than inserting them one by one.
+pub(super) fn number_set(mut numbers: Vec<u64>) -> RoaringTreemap {
+    numbers.sort_unstable();
+    numbers.dedup();
+    RoaringTreemap::from_sorted_iter(numbers).unwrap_or_default()
 }

@@ -65,6 +65,15 @@ pub fn translate(error: DataFusionError) -> Error {
     }
 }
 
+pub fn settings() -> SessionConfig {
+    // One stream keeps the order of rows, and the memory low. A literal such as 1.10 is exact.
+    let mut config =
+        SessionConfig::new().with_target_partitions(1).with_default_catalog_and_schema("lake", DEFAULT_SCHEMA);
+    config.options_mut().sql_parser.parse_float_as_decimal = true;
+    config.options_mut().execution.time_zone = Some("+00:00".to_owned());
+    config
+}
+
 /// A query session, which sees one fixed version of each table.
 #[derive(Clone)]
 pub struct Engine {
@@ -74,11 +83,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(lake: Arc<Lake>, memory: usize) -> Result<Self> {
-        // One stream keeps the order of rows, and the memory low. A literal such as 1.10 is exact.
-        let mut config =
-            SessionConfig::new().with_target_partitions(1).with_default_catalog_and_schema("lake", DEFAULT_SCHEMA);
-        config.options_mut().sql_parser.parse_float_as_decimal = true;
-        config.options_mut().execution.time_zone = Some("+00:00".to_owned());
+        let config = settings();
         let pool = Arc::new(FairSpillPool::new(memory.max(64 << 20)));
         let environment = RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc().map_err(translate)?;
         let context = SessionContext::new_with_config_rt(config, environment);
@@ -157,7 +162,7 @@ impl Engine {
 
 /// Fails if the SQL has too many operators. A chain of operators parses into a tree as deep as the chain is long, and a
 /// stack overflow would abort the process.
-fn check_operator_count(sql: &str) -> Result<()> {
+pub fn check_operator_count(sql: &str) -> Result<()> {
     let is_operator = |token: &&Token| match token {
         Token::Word(word) => {
             ["and", "or", "union", "except", "intersect", "join", "is", "in", "like", "ilike", "between", "at"]

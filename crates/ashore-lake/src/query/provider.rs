@@ -28,6 +28,7 @@ pub struct Files {
 
 impl Files {
     pub fn new(stored: SchemaRef, files: Vec<DataFile>) -> Self {
+        let stored = crate::variant::as_json(&stored);
         Self { shown: plain(&stored), stored, files: files.into(), filters: [].into() }
     }
 }

@@ -16,13 +16,16 @@ use ashore_core::types::ColumnType;
 use ashore_core::value::text::value_text;
 use ashore_core::window::Axis;
 use ashore_core::{Error, ErrorKind, Result, blocking};
+use ashore_store::Folder;
 use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
 use crate::lake::Lake;
 use crate::query::{Engine, MEMORY, quote, quoted, rows};
-use crate::table::Name;
+use crate::table::{FoundBy, Name};
+
+const SOURCE: &str = "source";
 
 #[derive(Clone)]
 enum Rows {
@@ -48,12 +51,30 @@ impl LakeSource {
         Ok(Self { rows: Rows::Table(lake.name(schema, name)), lake, naming })
     }
 
+    /// The table in the folder `location`, or in the URL's own folder if that is empty.
+    pub fn at(connection: &Connection, location: &str, naming: Naming) -> Result<Self> {
+        let lake = Arc::new(Lake::new(connection)?);
+        let folder =
+            if location.is_empty() { lake.base.clone() } else { Folder::new(location, connection.base.as_deref())? };
+        let name = Name { schema: String::new(), table: String::new(), folder, found_by: FoundBy::SourceLocation };
+        Ok(Self { rows: Rows::Table(name), lake, naming })
+    }
+
+    /// Whether this source reads the table that `connection` has under this name.
+    pub fn is_table(&self, connection: &Connection, schema: Option<&str>, name: &str) -> Result<bool> {
+        let real = |folder: &Folder| folder.on_disk("").and_then(|path| path.canonicalize().ok());
+        let other = Lake::new(connection)?.name(schema, name).folder;
+        let Rows::Table(Name { folder, .. }) = &self.rows else { return Ok(false) };
+        Ok(*folder == other || real(folder).is_some_and(|path| Some(path) == real(&other)))
+    }
+
     pub fn of_query(connection: &Connection, query: Template, naming: Naming) -> Result<Self> {
         Ok(Self { lake: Arc::new(Lake::new(connection)?), rows: Rows::Query(query), naming })
     }
 
     fn title(&self) -> String {
         match &self.rows {
+            Rows::Table(Name { found_by: FoundBy::SourceLocation, .. }) => "the source table".to_owned(),
             Rows::Table(name) => format!("the source table {}.{}", name.schema, name.table),
             Rows::Query(_) => "the source query".to_owned(),
         }
@@ -85,6 +106,21 @@ impl LakeSource {
 
     fn engine(&self) -> Result<Engine> {
         Engine::new(self.lake.clone(), MEMORY)
+    }
+
+    /// An engine that knows the source's table as `SOURCE`, since a table that is given by its location has no name.
+    async fn pinned_engine(&self) -> Result<Engine> {
+        let engine = self.engine()?;
+        let Rows::Table(name) = self.rows.clone() else { return Ok(engine) };
+        let lake = self.lake.clone();
+        blocking(move || {
+            let table = table::open(&lake, &name)?.0.table;
+            if let Some(found) = table.found() {
+                engine.pin(&lake.name(None, SOURCE), found.table_spec.schema.clone(), table.files()?);
+            }
+            Ok(engine)
+        })
+        .await
     }
 }
 
@@ -129,14 +165,14 @@ impl Source for LakeSource {
 
     async fn column_stats(&self, name: &str, axis: Axis, counts: bool) -> Result<ColumnStats> {
         let from = match &self.rows {
-            Rows::Table(name) if counts => quoted(Some(&name.schema), &name.table),
+            Rows::Table(_) if counts => quoted(None, SOURCE),
             Rows::Query(query) if counts && !query.has_bounds() => format!("(\n{}\n)", query.sql(|_| String::new())),
             _ => return Ok(ColumnStats::default()),
         };
         let (name, ty) = self.find(&self.columns(&Filter::All).await?, name)?.clone();
         let is_number = axis == Axis::Integer && ty.is_some_and(ColumnType::is_number);
         let ask = async |sql: String| {
-            let first = async { rows(self.engine()?.plan(&sql).await?)?.try_next().await };
+            let first = async { rows(self.pinned_engine().await?.plan(&sql).await?)?.try_next().await };
             let answer = first.await.map_err(|error| self.failed(error))?;
             Ok::<_, Error>(answer.and_then(|it| value_text(it.column(0), 0)?.split('.').next()?.parse::<i64>().ok()))
         };

@@ -20,7 +20,7 @@ use crate::range::Range;
 use crate::read::{Batches, scan};
 use crate::snapshot::TableSnapshot;
 use crate::stats::Stats;
-use crate::table::Name;
+use crate::table::{FoundBy, Name};
 use crate::types::stored;
 
 /// Opens the table and lists its columns, with the types that the ledger remembers where it has them.
@@ -31,8 +31,10 @@ pub fn open(lake: &Lake, name: &Name) -> Result<(TableSnapshot, Vec<Column>)> {
         snapshot => snapshot?,
     };
     let columns = snapshot.columns().ok_or_else(|| {
-        Error::destination(format!("there is none in {}", name.folder))
-            .with_hint("a table is at BASE/SCHEMA/NAME; the default schema is main")
+        Error::destination(format!("there is none in {}", name.folder)).with_hint(match name.found_by {
+            FoundBy::SourceLocation => "give the table's own folder, or name a table of this lake (--source-table)",
+            _ => "a table is at BASE/SCHEMA/NAME, and the default schema is main; give any other by its location",
+        })
     })?;
     let column = |it: TableColumn| {
         let ty = if it.stored.ty == ColumnType::Other { ColumnType::Json } else { it.stored.ty };
@@ -78,7 +80,7 @@ impl LakeSource {
         let names = wanted.iter().chain(&request.group_by).map(|name| Ok(&self.find(&columns, name)?.0));
         let names = names.chain(ranges.iter().map(|it| Ok(&it.column)));
         let places = names.map(|name: Result<_>| Ok(table_spec.schema.index_of(name?)?)).collect::<Result<Vec<_>>>()?;
-        let schema = Arc::new(table_spec.schema.project(&places)?);
+        let schema = crate::variant::as_json(&table_spec.schema.project(&places)?);
         let own = Vec::from_iter(0..wanted.len());
         let is_grouped = !request.group_by.is_empty() && !ranges.is_empty();
         let bounds = ranges.clone();

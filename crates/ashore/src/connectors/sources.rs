@@ -33,7 +33,7 @@ pub fn source(
             {
                 let message = "the source is a URL, and a path must be a file, a folder, a glob, `-`, on the web or in an object store";
                 return Err(Error::usage(message)
-                    .with_hint("to read a database or a lake, name a table (--source-table) or a query (--query)"));
+                    .with_hint("to read a database, name a table (--source-table) or a query (--query)"));
             }
             let finds_repeats = doubles_repeats(model);
             let usage = Usage {
@@ -59,6 +59,11 @@ fn by_url(model: &Model, input: &DatabaseInput, name: &dyn Fn(Option<&str>) -> S
     let mut query = None;
     match &input.rows {
         DatabaseRows::Table(_) => {}
+        DatabaseRows::Location(_) if connector(&input.connection.url).is_lake => {}
+        DatabaseRows::Location(_) => {
+            return Err(Error::usage("only a table of a lake has a `location`")
+                .with_hint("give the source a connection such as `delta:.` or `iceberg:.`"));
+        }
         DatabaseRows::Query(sql) => query = Some(Template::parse(sql)?.with_names(name)),
         // Only a server can list its tables.
         _ => drop(server(&input.connection, "")?),
@@ -93,6 +98,19 @@ pub(super) fn lake(mut spec: SourceSpec<'_>) -> Result<Box<dyn Source>> {
     use ashore_lake::LakeSource;
     let connection = &spec.input.connection;
     let naming = spec.model.transform.naming();
+    if let DatabaseRows::Location(location) = &spec.input.rows {
+        let source = LakeSource::at(connection, location, naming)?;
+        let Model { name, target, .. } = spec.model;
+        let name = target.name.as_ref().unwrap_or(name);
+        if super::is_lake(&target.connection.url)
+            && source.is_table(&target.connection, target.schema.as_deref(), name)?
+        {
+            return Err(
+                Error::usage(format!("{name} is both the source and the target")).with_hint("name another table")
+            );
+        }
+        return Ok(Box::new(source));
+    }
     Ok(Box::new(match rows(&mut spec)? {
         Rows::Table(table) => LakeSource::of_table(connection, table.schema.as_deref(), &table.name, naming)?,
         Rows::Query(query) => LakeSource::of_query(connection, query, naming)?,

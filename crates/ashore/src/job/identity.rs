@@ -61,6 +61,7 @@ impl Job<'_> {
         let relative = file.as_ref().zip(own.base.as_ref()).and_then(|(path, base)| path.strip_prefix(base).ok());
         let table = match &input.rows {
             DatabaseRows::Table(name) => table_name(name).ok(),
+            DatabaseRows::Location(location) => Some((None, location.clone())),
             _ => None,
         };
         let usual = connectors::destination(own).ok().and_then(|it| it.catalog().likely_defaults().schema);

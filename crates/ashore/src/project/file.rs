@@ -129,7 +129,7 @@ pub fn read(path: &Path) -> Result<Project> {
     for (at, problem) in problems(&project.models) {
         decoder.report(&nearest_spot(&written[at], &problem.key), problem.error.context(&project.models[at].name));
     }
-    decoder.finish().map(|()| project.ordered())
+    decoder.finish().map(|()| project.with_locations().ordered())
 }
 
 /// The models of a project that a program has written as JSON, with a key on each line. They are not yet checked.

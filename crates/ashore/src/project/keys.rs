@@ -87,6 +87,7 @@ pub static SOURCE: Section = Section { name: "Source", entries: &[
     key("files_per_load", Number, "all", "Commits after this many files"),
     key("table", Text, "", "A [table or view](sources.md)"),
     key("tables", Either(&TEXTS, &TABLES_VALUE), "", "The patterns of [many tables](sources.md#many-tables)"),
+    key("location", Text, "", "The [folder of a table](lakes.md#locations), in the format of the connection's lake"),
     key("query", Text, "", "SQL, which may use `ref`, `since` and `until`"),
     key("connection", Text, "the target's", "A connection's name"),
     key("dsn_env_var", Text, "", "In place of `connection`, the name of a variable that holds a URL"),

@@ -1,11 +1,12 @@
 //! The operations on a project's lake tables: locating, opening and maintaining them.
 
 use ashore_core::destination::Lake;
-use ashore_core::model::{Maintained, Maintenance, OpenTable, TableLocation};
+use ashore_core::model::{Input, Maintained, Maintenance, Model, OpenTable, TableLocation};
 use ashore_core::{Error, Result};
 
 use super::Project;
 use crate::RunOptions;
+use crate::connectors::same_database;
 use crate::job::Job;
 
 fn lake<'j>(job: &'j Job<'_>) -> Result<&'j dyn Lake> {
@@ -26,6 +27,31 @@ async fn identity(job: &mut Job<'_>) -> Result<(String, TableLocation)> {
 }
 
 impl Project {
+    /// Tells every connection to a lake which of its tables have a `location`, so that a source, a query or an upstream
+    /// finds such a table by its name.
+    pub(super) fn with_locations(mut self) -> Self {
+        let mut located = Vec::new();
+        for Model { name, target, .. } in &self.models {
+            let table = (target.schema.clone(), target.name.clone().unwrap_or_else(|| name.clone()));
+            located.extend(target.location.clone().map(|location| (target.connection.clone(), table, location)));
+        }
+        let mut connections = Vec::from_iter(self.connections.values_mut());
+        for Model { source, target, .. } in &mut self.models {
+            connections.push(&mut target.connection);
+            if let Input::Database(input) = source {
+                connections.push(&mut input.connection);
+            }
+        }
+        for connection in connections {
+            for (lake, table, location) in &located {
+                if same_database(lake, connection) {
+                    connection.locations.insert(table.clone(), location.clone());
+                }
+            }
+        }
+        self
+    }
+
     /// Where a model's table in a lake is, or will be, and its format.
     pub async fn location(&self, model: &str, options: &RunOptions) -> Result<TableLocation> {
         let project = self.expanded_for(model, options).await?;

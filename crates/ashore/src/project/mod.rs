@@ -65,7 +65,7 @@ impl Project {
             _ => problem.error.context(&models[at].name),
         };
         Error::all(problems(&models).into_iter().map(named))?;
-        Ok(Self::of(models).ordered())
+        Ok(Self::of(models).with_locations().ordered())
     }
 
     fn of(models: Vec<Model>) -> Self {

@@ -14,8 +14,8 @@ use super::models::{ProjectContext, connection, database};
 
 pub const FILE_KEYS: [&str; 7] =
     ["path", "exclude", "format", "read_options", "on_changed_file", "min_age", "files_per_load"];
-const DATABASE_KEYS: [&str; 8] =
-    ["table", "tables", "query", "connection", "dsn_env_var", "chunk_rows", "row_security", "changes"];
+const DATABASE_KEYS: [&str; 9] =
+    ["table", "tables", "location", "query", "connection", "dsn_env_var", "chunk_rows", "row_security", "changes"];
 
 pub fn lookback(decoder: &mut Decoder, parent: &Node) -> Option<Lookback> {
     let node = parent.get("lookback")?;
@@ -64,14 +64,14 @@ pub fn decode(decoder: &mut Decoder, node: &Node, project_context: &ProjectConte
     // The innermost block that has the key decides, so `lookback: null` turns off an outer setting.
     let own = block.into_iter().chain([node]).find(|place| place.entry("lookback").is_some());
     let mut lookback = own.and_then(|place| lookback(decoder, place));
-    let kinds: Vec<_> = ["path", "table", "tables", "query", "endpoint", "singer", "python"]
+    let kinds: Vec<_> = ["path", "table", "tables", "location", "query", "endpoint", "singer", "python"]
         .into_iter()
         .filter(|key| node.get(key).is_some())
         .collect();
     let [kind] = kinds[..] else {
         return decoder.report(
             &node.spot,
-            Error::usage("a source needs one of `path`, `table`, `tables`, `query`, `endpoint`, `singer` and `python`"),
+            Error::usage("a source needs one of `path`, `table`, `tables`, `location`, `query`, `endpoint`, `singer` and `python`"),
         );
     };
     let is_named = node.get("connection").or(node.get("dsn_env_var")).is_some();
@@ -140,6 +140,7 @@ pub fn decode(decoder: &mut Decoder, node: &Node, project_context: &ProjectConte
         } else {
             let rows = match kind {
                 "table" => DatabaseRows::Table(text(decoder)),
+                "location" => DatabaseRows::Location(text(decoder)),
                 "query" => DatabaseRows::Query(text(decoder)),
                 _ => DatabaseRows::Tables(tables(decoder, node)),
             };

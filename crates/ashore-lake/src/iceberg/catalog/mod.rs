@@ -1,7 +1,11 @@
 //! The catalogs that say which metadata is a table's current one.
 
+mod glue;
+mod located;
 mod rest;
+mod rest_session;
 mod sqlite;
+mod vended;
 mod versions;
 
 use std::io::Read;
@@ -9,18 +13,50 @@ use std::sync::Arc;
 
 use ::iceberg::spec::TableMetadata;
 use ::iceberg::{TableRequirement, TableUpdate};
-use ashore_core::{Error, Result};
+use ashore_core::{Error, Result, new_id};
 use ashore_store::Folder;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::invalid;
-use crate::table::Name;
+use crate::table::{FoundBy, Name, file_name};
 
 #[derive(Clone)]
 pub struct Stored {
     pub metadata: Arc<TableMetadata>,
     /// The location of the metadata file.
     pub location: String,
+    /// The table's folder, if that may differ from the one in its metadata. Such a table is only read.
+    pub moved_to: Option<Folder>,
+    /// Whether the table says that it has format 2, and has defaults, which came with format 3. It is only read.
+    pub has_early_defaults: bool,
+}
+
+impl Stored {
+    /// `json` gives the text of `metadata`, in case that is not valid as it is.
+    fn new(location: String, metadata: Result<TableMetadata>, json: impl FnOnce() -> Result<Value>) -> Result<Self> {
+        let has_early_defaults = metadata.is_err();
+        // pyiceberg writes such tables.
+        let metadata = metadata.or_else(|error| {
+            let mut json = json().ok().filter(|json| json["format-version"] == 2).ok_or_else(|| error.clone())?;
+            json["format-version"] = 3.into();
+            json["next-row-id"] = 0.into();
+            serde_json::from_value(json).map_err(|_| error)
+        })?;
+        Ok(Self { metadata: Arc::new(metadata), location, moved_to: None, has_early_defaults })
+    }
+
+    /// The file that the metadata names by this path.
+    pub fn locate(&self, path: &str) -> Result<Folder> {
+        let Some(folder) = &self.moved_to else { return Folder::new(path, None) };
+        let home = self.metadata.location().trim_end_matches('/');
+        if let Some(name) = path.strip_prefix(home).and_then(|rest| rest.strip_prefix('/')) {
+            return Ok(folder.join(name));
+        }
+        let file = Folder::new(path, None)?;
+        let name = Folder::new(home, None).ok().and_then(|home| home.name_of(&file));
+        Ok(name.map_or(file, |name| folder.join(&name)))
+    }
 }
 
 /// One change to a table: the resulting metadata, and the updates and requirements that a REST catalog wants instead.
@@ -46,6 +82,16 @@ pub trait IcebergCatalog: Send + Sync {
         false
     }
 
+    /// Whether the catalog's server writes the metadata files, and deletes the old ones.
+    fn writes_metadata(&self) -> bool {
+        false
+    }
+
+    /// See `Catalog::reserve`.
+    fn reserve(&self, _name: &Name) -> Result<()> {
+        Ok(())
+    }
+
     fn load(&self, name: &Name) -> Result<Option<Stored>>;
 
     fn is_current(&self, name: &Name, stored: Option<&Stored>) -> Result<bool> {
@@ -66,10 +112,20 @@ pub trait IcebergCatalog: Send + Sync {
 
 pub fn choose(base: &Folder, query: &str) -> Result<Arc<dyn IcebergCatalog>> {
     Ok(match base.on_disk("catalog.db") {
+        _ if query == "catalog=glue" => Arc::new(glue::Glue::default()),
         _ if !query.is_empty() => Arc::new(rest::Rest::new(query)?),
         Some(path) => Arc::new(sqlite::Sqlite(path)),
         None => Arc::new(versions::Versions),
     })
+}
+
+/// The catalog that has this table. Without an external catalog, a table at a `location` is complete in its folder.
+pub fn of_table(of_lake: &Arc<dyn IcebergCatalog>, name: &Name) -> Arc<dyn IcebergCatalog> {
+    match name.found_by {
+        FoundBy::SourceLocation => Arc::new(located::Located),
+        FoundBy::TargetLocation if of_lake.address().is_none() => Arc::new(versions::Versions),
+        _ => of_lake.clone(),
+    }
 }
 
 /// Whether `file` is named like the metadata files of a folder catalog: `vN.metadata.json`.
@@ -86,16 +142,37 @@ pub fn unpacked<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     serde_json::from_slice(if plain.is_empty() { bytes } else { &plain }).map_err(invalid)
 }
 
-fn read(location: String) -> Result<Stored> {
-    let bytes = Folder::new(&location, None)?.read("")?.ok_or_else(|| {
-        Error::destination(format!("{location} is gone, and the catalog still names it"))
-            .with_hint("restore that file, or drop the table from the catalog")
-    })?;
-    Ok(Stored { metadata: Arc::new(unpacked(&bytes)?), location })
+/// Reads the metadata file that `current` names. Later commits may delete that file meanwhile, so `current` may be
+/// asked again.
+fn read(current: impl Fn() -> Result<Option<String>>) -> Result<Option<Stored>> {
+    let mut missing = None;
+    while let Some(location) = current()? {
+        if let Some(bytes) = Folder::new(&location, None)?.read("")? {
+            return Stored::new(location, unpacked(&bytes), || unpacked(&bytes)).map(Some);
+        } else if missing.as_ref() == Some(&location) {
+            return Err(Error::destination(format!("{location} is gone, and the catalog still names it"))
+                .with_hint("restore that file, or drop the table from the catalog"));
+        }
+        missing = Some(location);
+    }
+    Ok(None)
+}
+
+/// The number at the start of a metadata file that is named `NUMBER-UUID.metadata.json`.
+fn serial_number(location: &str) -> Option<u64> {
+    file_name(location).split_once('-')?.0.parse().ok()
 }
 
 impl Commit<'_> {
     fn bytes(&self) -> Result<bytes::Bytes> {
         serde_json::to_vec(&self.metadata).map(Into::into).map_err(invalid)
+    }
+
+    /// Writes the metadata to a file with a name of its own, for a catalog that points at the current one.
+    fn write_file(&self) -> Result<Folder> {
+        let number = self.before.and_then(|stored| serial_number(&stored.location)).map_or(0, |number| number + 1);
+        let file = Folder::new(self.metadata.location(), None)?
+            .join(&format!("metadata/{number:05}-{}.metadata.json", new_id()));
+        file.write("", self.bytes()?).map(|()| file)
     }
 }

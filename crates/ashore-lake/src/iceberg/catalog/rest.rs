@@ -5,147 +5,124 @@ use std::sync::{Arc, Mutex};
 
 use ::iceberg::TableUpdate;
 use ::iceberg::spec::PartitionSpec;
-use ashore_core::names::listed;
 use ashore_core::{Error, Result};
 use ashore_store::Folder;
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::super::invalid;
-use super::{Commit, IcebergCatalog, Stored};
+use super::super::properties::PLACEHOLDER;
+use super::rest_session::{Connection, encoded};
+use super::{Commit, IcebergCatalog, Stored, vended};
 use crate::locked;
-use crate::table::Name;
-use ashore_store::http::{Client, Reply, request};
-
-const PARAMETERS: [&str; 7] = ["catalog", "warehouse", "token", "client_id", "client_secret", "scope", "oauth_url"];
+use crate::table::{FoundBy, Name};
 
 pub struct Rest {
-    url: String,
-    parameters: HashMap<String, String>,
-    /// `None` until the first request.
-    session: Mutex<Option<Arc<Session>>>,
+    connection: Arc<Connection>,
+    /// The levels of each schema that has a dot in its name.
+    levels: Mutex<HashMap<String, Vec<String>>>,
 }
 
-struct Session {
-    client: Client,
-    /// What the paths of namespaces start with.
-    root: String,
-    authorization: Option<String>,
+fn namespace_path(levels: &[String]) -> String {
+    format!("/{}", encoded(&levels.join("\u{1f}")))
 }
 
-fn encoded(text: &str) -> String {
-    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+/// The request that creates a table whose only column is replaced by its first commit.
+fn placeholder(name: &Name) -> Value {
+    let column = json!({"id": 1, "name": "ashore_placeholder", "required": false, "type": "boolean"});
+    json!({"name": name.table, "schema": {"type": "struct", "schema-id": 0, "fields": [column]}})
 }
 
-impl Session {
-    fn send(&self, method: &str, url: &str, body: Option<&Value>) -> Result<Reply> {
-        let authorization = self.authorization.as_deref().map(|value| ("authorization", value));
-        let headers: Vec<_> = [("content-type", "application/json")].into_iter().chain(authorization).collect();
-        self.client.send(request(method, url, &headers, body.map(Value::to_string).unwrap_or_default())?)
-    }
+fn is_at(reply: &Value, location: &str) -> bool {
+    reply["metadata"]["location"].as_str().is_none_or(|own| own.trim_end_matches('/') == location)
 }
 
 impl Rest {
     pub fn new(query: &str) -> Result<Self> {
-        let pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        let parameters: HashMap<_, _> = pairs
-            .map(|(key, value)| (key.to_owned(), percent_decode_str(value).decode_utf8_lossy().into_owned()))
-            .collect();
-        let has = |key: &str| parameters.contains_key(key);
-        let url = parameters.get("catalog").and_then(|url| url::Url::parse(url).ok());
-        // An unknown parameter is not shown in the error, since it may be the rest of a secret.
-        let is_bare =
-            |url: &url::Url| url.username().is_empty() && url.password().or(url.query()).or(url.fragment()).is_none();
-        let mistake = match url.filter(|url| matches!(url.scheme(), "http" | "https") && is_bare(url)) {
-            _ if parameters.keys().any(|key| !PARAMETERS.contains(&&**key)) => {
-                format!("its parameters are {}", listed(PARAMETERS))
-            }
-            _ if has("client_id") != has("client_secret") => "`client_id` and `client_secret` go together".to_owned(),
-            _ if has("token") && has("client_id") => "it has `token` or `client_id`, and not both".to_owned(),
-            _ if (has("scope") || has("oauth_url")) && !has("client_id") => {
-                "`scope` and `oauth_url` need `client_id`".to_owned()
-            }
-            None => "`catalog` must be an http:// or https:// URL without a user, a password or parameters".to_owned(),
-            Some(url) => {
-                return Ok(Self {
-                    url: url.as_str().trim_end_matches('/').to_owned(),
-                    parameters,
-                    session: Mutex::default(),
-                });
-            }
-        };
-        Err(Error::usage(format!("in an `iceberg:` URL, {mistake}"))
-            .with_hint("write it like iceberg:s3://BUCKET/lake?catalog=https://HOST&token=TOKEN"))
+        Ok(Self { connection: Arc::new(Connection::new(query)?), levels: Mutex::default() })
     }
 
-    fn connect(&self) -> Result<Arc<Session>> {
-        let client = Client::new(format!("the catalog {}", self.url))?;
-        let parameter = |key: &str| self.parameters.get(key);
-        let mut token = parameter("token").cloned();
-        if parameter("client_id").is_some() {
-            let url = parameter("oauth_url").cloned().unwrap_or_else(|| format!("{}/v1/oauth/tokens", self.url));
-            let value = |key: &str| format!("&{key}={}", encoded(parameter(key).map_or("catalog", String::as_str)));
-            let form =
-                format!("grant_type=client_credentials{}", ["client_id", "client_secret", "scope"].map(value).concat());
-            let reply =
-                client.send(request("POST", &url, &[("content-type", "application/x-www-form-urlencoded")], form)?)?;
-            token = client.accepted(reply)?["access_token"].as_str().map(str::to_owned);
+    /// A dot parts the levels of a namespace, unless the catalog has one level with that whole name.
+    fn levels(&self, name: &Name) -> Result<Vec<String>> {
+        let whole = vec![name.schema.clone()];
+        if !name.schema.contains('.') {
+            return Ok(whole);
+        } else if let Some(levels) = locked(&self.levels).get(&name.schema) {
+            return Ok(levels.clone());
         }
-        let mut session =
-            Session { client, root: format!("{}/v1", self.url), authorization: token.map(|it| format!("Bearer {it}")) };
-        let warehouse = parameter("warehouse").map(|name| format!("?warehouse={}", encoded(name))).unwrap_or_default();
-        let config =
-            session.client.accepted(session.send("GET", &format!("{}/config{warehouse}", session.root), None)?)?;
-        let prefix = ["overrides", "defaults"].into_iter().find_map(|kind| config[kind]["prefix"].as_str());
-        session.root.extend(prefix.filter(|prefix| !prefix.is_empty()).map(|prefix| format!("/{prefix}")));
-        Ok(Arc::new(session))
+        let found = self.connection.ask("GET", &namespace_path(&whole), None, &[400, 403, 404])?;
+        let is_whole = found.is_some_and(|reply| reply["namespace"] == json!(whole));
+        let levels = if is_whole { whole } else { name.schema.split('.').map(str::to_owned).collect() };
+        locked(&self.levels).insert(name.schema.clone(), levels.clone());
+        Ok(levels)
     }
 
-    /// Sends a request and returns the reply's body. Returns `None` if the reply has the status `expected`.
-    fn ask(&self, method: &str, path: &str, body: Option<&Value>, expected: u16) -> Result<Option<Value>> {
-        let known = locked(&self.session).clone();
-        let mut may_renew = known.is_some();
-        let mut session = known.map_or_else(|| self.connect(), Ok)?;
-        loop {
-            *locked(&self.session) = Some(session.clone());
-            match session.send(method, &format!("{}/namespaces{path}", session.root), body)? {
-                // An expired token is refused before the request has any effect, so it is safe to send the request
-                // again.
-                Reply { status: 401 | 419, .. } if std::mem::take(&mut may_renew) => session = self.connect()?,
-                Reply { status, .. } if status == expected => return Ok(None),
-                reply => return session.client.accepted(reply).map(Some),
-            }
+    fn path(&self, name: &Name) -> Result<String> {
+        Ok(format!("{}/tables/{}", namespace_path(&self.levels(name)?), encoded(&name.table)))
+    }
+
+    fn ensure_namespace(&self, levels: &[String]) -> Result<()> {
+        let Some((_, parent)) = levels.split_last() else { return Ok(()) };
+        if self.connection.ask("GET", &namespace_path(levels), None, &[404])?.is_none() {
+            self.ensure_namespace(parent)?;
+            self.connection.ask("POST", "", Some(&json!({"namespace": levels, "properties": {}})), &[409])?;
         }
+        Ok(())
     }
-}
 
-fn path(name: &Name) -> String {
-    format!("/{}/tables/{}", encoded(&name.schema), encoded(&name.table))
+    /// Makes sure that the table's namespace exists, and gives the path at which tables are created in it.
+    fn tables_path(&self, name: &Name) -> Result<String> {
+        let levels = self.levels(name)?;
+        self.ensure_namespace(&levels).map(|()| format!("{}/tables", namespace_path(&levels)))
+    }
+
+    fn stage(&self, name: &Name, body: Value, expected: &[u16]) -> Result<Option<Value>> {
+        vended::Request { connection: self.connection.clone(), path: self.tables_path(name)?, body: Some(body) }
+            .send(expected)
+    }
 }
 
 impl IcebergCatalog for Rest {
     fn address(&self) -> Option<String> {
-        Some(
-            [Some(&self.url), self.parameters.get("warehouse")]
-                .into_iter()
-                .flatten()
-                .cloned()
-                .collect::<Vec<_>>()
-                .join(" "),
-        )
+        Some(self.connection.address())
     }
 
     fn may_own(&self, _name: &Name, _folder: &Folder) -> bool {
         true
     }
 
+    fn writes_metadata(&self) -> bool {
+        true
+    }
+
+    /// A staged create, which leaves no table, shows whether the catalog takes the folder. If it does not, or cannot
+    /// stage, only a real table tells where its files must go.
+    fn reserve(&self, name: &Name) -> Result<()> {
+        if self.load(name)?.is_some() {
+            return Ok(());
+        }
+        let location = name.folder.with_account().to_string();
+        let mut staged = placeholder(name);
+        staged["location"] = location.clone().into();
+        staged["stage-create"] = true.into();
+        if self.stage(name, staged, &[400, 403, 406, 409, 422, 501])?.is_some_and(|reply| is_at(&reply, &location)) {
+            return Ok(());
+        }
+        let mut real = placeholder(name);
+        real["stage-create"] = false.into();
+        real["properties"] = json!({PLACEHOLDER: "true"});
+        if name.found_by == FoundBy::TargetLocation {
+            real["location"] = location.into();
+        }
+        self.connection.ask("POST", &self.tables_path(name)?, Some(&real), &[409]).map(drop)
+    }
+
     fn load(&self, name: &Name) -> Result<Option<Stored>> {
-        let Some(mut reply) = self.ask("GET", &path(name), None, 404)? else { return Ok(None) };
+        let request = vended::Request { connection: self.connection.clone(), path: self.path(name)?, body: None };
+        let Some(mut reply) = request.send(&[404])? else { return Ok(None) };
         let location = reply["metadata-location"].as_str().ok_or_else(|| invalid("it has no location"))?.to_owned();
-        Ok(Some(Stored {
-            metadata: Arc::new(serde_json::from_value(reply["metadata"].take()).map_err(invalid)?),
-            location,
-        }))
+        let json = reply["metadata"].take();
+        Stored::new(location, Deserialize::deserialize(&json).map_err(invalid), || Ok(json)).map(Some)
     }
 
     fn commit(&self, name: &Name, commit: &Commit<'_>) -> Result<bool> {
@@ -158,17 +135,10 @@ impl IcebergCatalog for Rest {
             }
         }
         if commit.before.is_none() {
-            let namespace = format!("/{}", encoded(&name.schema));
-            if self.ask("GET", &namespace, None, 404)?.is_none() {
-                self.ask("POST", "", Some(&json!({"namespace": [name.schema], "properties": {}})), 409)?;
-            }
             // A staged create does not make the table yet. The commit below creates it, together with its first rows.
             let staged = json!({"name": name.table, "location": metadata.location(), "schema": metadata.current_schema(), "stage-create": true});
-            let Some(staged) = self.ask("POST", &format!("{namespace}/tables"), Some(&staged), 409)? else {
-                return Ok(false);
-            };
-            if staged["metadata"]["location"].as_str().is_some_and(|it| it.trim_end_matches('/') != metadata.location())
-            {
+            let Some(staged) = self.stage(name, staged, &[409])? else { return Ok(false) };
+            if !is_at(&staged, metadata.location()) {
                 return Err(Error::destination(format!(
                     "the catalog does not let a table be made in {}",
                     metadata.location()
@@ -188,12 +158,15 @@ impl IcebergCatalog for Rest {
                 ],
             );
         }
-        let identifier = json!({"namespace": [name.schema], "name": name.table});
+        let identifier = json!({"namespace": self.levels(name)?, "name": name.table});
         let body = json!({"identifier": identifier, "requirements": commit.requirements, "updates": updates});
-        Ok(self.ask("POST", &path(name), Some(&body), 409)?.is_some())
+        Ok(self.connection.ask("POST", &self.path(name)?, Some(&body), &[409])?.is_some())
     }
 
     fn remove(&self, name: &Name) -> Result<()> {
-        self.ask("DELETE", &path(name), None, 404).map(drop)
+        // S3 Tables drops a table only together with its files.
+        let path = self.path(name)?;
+        let query = if self.connection.is_s3_tables() { "?purgeRequested=true" } else { "" };
+        self.connection.ask("DELETE", &format!("{path}{query}"), None, &[404]).map(drop)
     }
 }

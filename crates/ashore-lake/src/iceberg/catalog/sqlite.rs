@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ashore_core::{Error, Result, new_id};
+use ashore_core::{Error, Result};
 use ashore_store::Folder;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior};
 
 use super::{Commit, IcebergCatalog, Stored, read};
-use crate::table::{Name, file_name};
+use crate::table::Name;
 
 const CREATE: &str = "
     CREATE TABLE IF NOT EXISTS iceberg_tables (
@@ -49,6 +49,17 @@ impl Sqlite {
         };
         if self.0.exists() { self.with(OpenFlags::empty(), find) } else { Ok(None) }
     }
+
+    /// The current metadata file of every table, under any catalog name.
+    pub fn all_locations(&self) -> Result<Vec<String>> {
+        self.with(OpenFlags::empty(), |connection| match connection.table_exists(None::<&str>, "iceberg_tables")? {
+            true => {
+                let sql = "SELECT metadata_location FROM iceberg_tables WHERE metadata_location IS NOT NULL";
+                connection.prepare(sql)?.query_map([], |row| row.get(0))?.collect()
+            }
+            false => Ok(Vec::new()),
+        })
+    }
 }
 
 impl IcebergCatalog for Sqlite {
@@ -63,7 +74,7 @@ impl IcebergCatalog for Sqlite {
     }
 
     fn load(&self, name: &Name) -> Result<Option<Stored>> {
-        self.location(name)?.map(read).transpose()
+        read(|| self.location(name))
     }
 
     fn is_current(&self, name: &Name, stored: Option<&Stored>) -> Result<bool> {
@@ -72,11 +83,7 @@ impl IcebergCatalog for Sqlite {
 
     fn commit(&self, name: &Name, commit: &Commit<'_>) -> Result<bool> {
         let before = commit.before.map(|stored| &stored.location);
-        let number =
-            before.and_then(|it| file_name(it).split('-').next()?.parse::<u64>().ok()).map_or(0, |number| number + 1);
-        let file = Folder::new(commit.metadata.location(), None)?
-            .join(&format!("metadata/{number:05}-{}.metadata.json", new_id()));
-        file.write("", commit.bytes()?)?;
+        let file = commit.write_file()?;
         let has_committed = self.with(OpenFlags::SQLITE_OPEN_CREATE, |connection| {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let location = file.to_string();

@@ -1,6 +1,7 @@
-//! The catalog of a lake in an object store: numbered metadata files, as Iceberg's Hadoop catalog has them. The highest
+//! The catalog of a lake in an object store, or of a table at a `location`: numbered metadata files, as Iceberg's Hadoop catalog has them. The highest
 //! is the current one, and a commit is a conditional put of the next.
 
+use ::iceberg::spec::MetadataLog;
 use ashore_core::Result;
 use ashore_store::Folder;
 
@@ -31,7 +32,7 @@ impl IcebergCatalog for Versions {
     }
 
     fn load(&self, name: &Name) -> Result<Option<Stored>> {
-        names(name)?.pop().map(|last| read(name.folder.with_account().join(&last).to_string())).transpose()
+        read(|| Ok(names(name)?.pop().map(|last| name.folder.with_account().join(&last).to_string())))
     }
 
     /// Compares the UUID too, since a table that was dropped and created again may have reached the same number.
@@ -46,16 +47,29 @@ impl IcebergCatalog for Versions {
         let bytes = commit.bytes()?;
         // A retried put may have been refused because its own first try succeeded.
         let has_committed = name.folder.create(&file, bytes.clone())? || name.folder.read(&file)? == Some(bytes);
-        // The commit is valid without the version hint, and the end of the run tries to write the hint again.
-        if has_committed {
-            let _ = self.announce(name);
+        if !has_committed {
+            return Ok(false);
         }
-        Ok(has_committed)
+        // A writer that has stalled for many commits can create a file that those commits have deleted as old.
+        if names(name)?.last().and_then(|last| number(last)) > Some(next) {
+            let is_own = |entry: &MetadataLog| number(&entry.metadata_file) == Some(next);
+            let has_own = |now: Stored| now.metadata.metadata_log().iter().any(is_own);
+            if !self.load(name)?.is_some_and(has_own) {
+                return name.folder.delete([file]).map(|()| false);
+            }
+        }
+        // The commit is valid without the version hint, and the end of the run tries to write the hint again.
+        let _ = self.announce(name);
+        Ok(true)
     }
 
     /// Writes `version-hint.text`. Some readers rely on that hint alone, so a slow run must not set it back.
     fn announce(&self, name: &Name) -> Result<()> {
         let highest = || Ok(names(name)?.last().and_then(|last| number(last)).map(|last| last.to_string().into()));
+        // Hadoop keeps a checksum beside each file on disk, which the new hint would not match.
+        if name.folder.on_disk("").is_some() {
+            name.folder.delete(["metadata/.version-hint.text.crc"])?;
+        }
         name.folder.update("metadata/version-hint.text", highest)
     }
 
