@@ -25,6 +25,8 @@ const KEYWORDS: [&str; 16] = [
     "date",
 ];
 const FUNCTIONS: [&str; 7] = ["abs", "char_length", "coalesce", "length", "lower", "trim", "upper"];
+/// delta-rs writes a literal of one of these types as `'TEXT'::TYPE`.
+const LITERAL_TYPES: [&str; 7] = ["date", "decimal", "numeric", "smallint", "int", "integer", "bigint"];
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Constraint {
@@ -51,6 +53,10 @@ fn translated(sql: &str, schema: &Schema) -> Result<(String, Vec<usize>), String
         let next = tokens.get(at + 1);
         words.push(match token {
             Word(word) if at > 0 && tokens[at - 1] == Period => quote(&word.value),
+            DoubleColon if at > 0 && matches!(tokens[at - 1], SingleQuotedString(_)) => token.to_string(),
+            Word(word) if at > 0 && tokens[at - 1] == DoubleColon => {
+                Some(word.value.to_lowercase()).filter(|ty| LITERAL_TYPES.contains(&&**ty)).ok_or(&word.value)?
+            }
             Word(word) => {
                 let lower = word.value.to_lowercase();
                 let column = schema.fields().iter().position(|field| field.name().to_lowercase() == lower);
@@ -167,6 +173,7 @@ mod tests {
         };
         for (sql, rows) in [
             ("id > 0", &[1, 2][..]),
+            ("id > '0.50'::decimal(6, 2)", &[1, 2]),
             ("f >= 0.0 AND f <= 1.0", &[1, 2]),
             ("`ID` IS NULL OR id BETWEEN - 3 AND 0.5", &[0]),
             ("date == \"date\"", &[1, 2]),

@@ -23,7 +23,7 @@ use crate::query::{self, Engine};
 use crate::range::Range;
 use crate::read::scan;
 use crate::state::{Past, State};
-use crate::table::{FoundBy, inner_table};
+use crate::table::inner_table;
 
 use crate::{claim, environments, failures, follow, maintain, types};
 
@@ -115,6 +115,7 @@ impl Destination for LakeDestination {
     async fn inspect(&self, table: &Resolved, thorough: bool) -> Result<Snapshot> {
         self.on(table, move |lake, table| {
             let snapshot = lake.snapshot(table)?;
+            lake.refuse_other_location(table, &snapshot)?;
             if thorough { snapshot.for_model_in_full(&table.model) } else { Ok(snapshot.for_model(&table.model)) }
         })
         .await
@@ -306,9 +307,7 @@ impl Admin for LakeDestination {
                 crate::rejects::deliver(lake, &name, snapshot, false)?;
             }
             if own.found().is_some() {
-                if name.found_by == FoundBy::TargetLocation
-                    && let Some(inner) = own.folder().list("")?.iter().find_map(|it| inner_table(&it.name))
-                {
+                if let Some(inner) = own.folder().list("")?.iter().find_map(|it| inner_table(&it.name)) {
                     return Err(Error::destination(format!("{} holds another table, in {inner}", own.folder()))
                         .with_hint("drop that table first, or move it"));
                 }

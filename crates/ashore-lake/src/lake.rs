@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
+use ashore_core::destination::Continuity;
 use ashore_core::model::{Connection, TableFormat, TableLocation};
 use ashore_core::resolve::{LEDGER_SCHEMA, Resolved};
 use ashore_core::{Error, Result};
@@ -10,12 +11,14 @@ use ashore_store::Folder;
 
 use crate::locked;
 use crate::snapshot::TableSnapshot;
-use crate::state::State;
+use crate::state::{self, State};
 use crate::table::{Catalog, Change, FoundBy, Name, Table};
 
 pub const DEFAULT_SCHEMA: &str = "main";
 /// How many times a commit is attempted when other commits keep coming first.
 pub const TRIES: usize = 50;
+/// In the sidecar of a table that has a `location`, the URL of that folder.
+const LOCATION: &str = "location";
 
 pub struct Lake {
     pub format: TableFormat,
@@ -135,6 +138,12 @@ impl Lake {
     pub fn snapshot_for_load(&self, table: &Resolved) -> Result<TableSnapshot> {
         let name = self.name_of(table);
         self.refuse_shared_folder(&name)?;
+        if name.found_by == FoundBy::TargetLocation {
+            let (sidecar, url) = (self.sidecar(table), name.folder.to_string());
+            if sidecar.read(LOCATION)?.is_none_or(|known| known != url) {
+                sidecar.write(LOCATION, url.into())?;
+            }
+        }
         let snapshot = self.snapshot(table)?;
         if snapshot.table_spec().is_some() {
             return Ok(snapshot);
@@ -142,6 +151,25 @@ impl Lake {
         snapshot.table.allow_writing(false)?;
         self.reserve(&name)?;
         self.snapshot(table)
+    }
+
+    /// Fails if the table only seems to have been dropped, since it is still in the folder that the model named before.
+    pub fn refuse_other_location(&self, table: &Resolved, snapshot: &TableSnapshot) -> Result<()> {
+        if snapshot.continuity != Continuity::Dropped || snapshot.table.found().is_some() {
+            return Ok(());
+        }
+        let name = self.name_of(table);
+        let before = match self.sidecar(table).read(LOCATION)? {
+            Some(url) => Folder::new(&String::from_utf8_lossy(&url), None)?,
+            None => self.base.join(&level(&name.schema)).join(&level(&name.table)),
+        };
+        if before == name.folder || before.look(&state::file_name(snapshot.state.number))?.is_none() {
+            return Ok(());
+        }
+        Err(Error::state(
+            format!("{table} is in {before}, and this load would start another table in {}", name.folder),
+            "name the first folder in `location` (--location); or move that table to the second, or drop it",
+        ))
     }
 
     /// Fails if a `location` holds another table or the lake itself, which dropping its table would delete.

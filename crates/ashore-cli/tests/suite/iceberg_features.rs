@@ -8,6 +8,7 @@ use crate::lakes::python;
 
 pub fn all() -> Cases {
     cases![
+        a_folder_that_the_catalog_lists_twice_is_neither_taken_nor_deleted,
         equality_deletes_take_only_older_rows,
         format_3_has_vectors_row_ids_and_defaults,
         a_promoted_partition_column_is_merged_into,
@@ -180,4 +181,17 @@ fn loads_expire_the_snapshots_that_are_past_the_retention(world: &World) {
     world.run("run").skipped();
     assert_eq!(snapshots(), ["3"]);
     world.expect_ids("1 2 3 4");
+}
+
+fn a_folder_that_the_catalog_lists_twice_is_neither_taken_nor_deleted(world: &World) {
+    world.target("");
+    world.write("in/a.csv", "id\n1\n");
+    world.run("run").changed([1, 0, 0]);
+    let catalog = rusqlite::Connection::open(world.path("lake/catalog.db")).unwrap();
+    let copy = "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location) \
+                SELECT 'prod', table_namespace, table_name, metadata_location FROM iceberg_tables";
+    catalog.execute(copy, []).unwrap();
+    world.run("drop t --yes").succeeded();
+    world.run("run").failed(&["s.t of the catalog \"prod\""]);
+    world.run("load iceberg:lake/s/t sqlite:app.db --table t").changed([1, 0, 0]);
 }

@@ -16,6 +16,8 @@ pub fn all() -> Cases {
         another_tool_s_nested_columns_are_written,
         a_table_is_read_and_written_wherever_it_is,
         a_location_holds_no_other_table,
+        a_table_inside_another_outlasts_it,
+        a_forgotten_location_starts_no_second_table,
         a_commit_writes_only_what_it_changes_of_the_ledger,
     ]
 }
@@ -152,6 +154,27 @@ fn a_table_is_read_and_written_wherever_it_is(world: &World) {
     copy("in", "none").failed(&["there is none"]);
     world.run(&format!("load {format}:lake/s/u URL --table s.u")).refused(&["both the source and the target"]);
     world.run("load in sqlite:app.db --table w --location x").refused(&["`location` has no effect"]);
+}
+
+fn a_table_inside_another_outlasts_it(world: &World) {
+    let format = if is_delta(world) { "delta" } else { "iceberg" };
+    world.target("");
+    load(world, "id\n1\n").changed([1, 0, 0]);
+    world.run("load in URL --table inner --location lake/s/t/data/inner").changed([1, 0, 0]);
+    world.run("maintain --retain 0s --force").succeeded();
+    world.run("drop t --yes").failed(&["another table"]);
+    world.run(&format!("load {format}:lake/s/t/data/inner sqlite:app.db --table u")).changed([1, 0, 0]);
+}
+
+fn a_forgotten_location_starts_no_second_table(world: &World) {
+    world.write("in/a.csv", "id\n1\n");
+    world.run("load in URL --table t --location outside/t").changed([1, 0, 0]);
+    world.run("load in URL --table u").changed([1, 0, 0]);
+    for flags in ["--table t", "--table t --location outside/other", "--table u --location outside/u"] {
+        world.run(&format!("load in URL {flags}")).refused_for_state(&["would start another table"]);
+    }
+    std::fs::remove_dir_all(world.path("outside/t")).unwrap();
+    world.run("load in URL --table t").changed([1, 0, 0]);
 }
 
 fn a_location_holds_no_other_table(world: &World) {

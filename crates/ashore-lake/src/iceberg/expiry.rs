@@ -10,6 +10,7 @@ use ashore_core::model::Maintained;
 use super::properties::{DELETES_METADATA, EXPIRE_AFTER};
 use super::{IcebergTable, invalid, manifests};
 use crate::lake::busy;
+use crate::table::inner_table;
 use crate::table::{Table, file_name};
 
 /// The snapshots that stopped being current before `cutoff`. Those that a branch or a tag names are kept, and so is the
@@ -130,7 +131,9 @@ impl IcebergTable {
             }
         }
         let mut listed = self.folder.list("metadata")?;
-        let data = self.folder.list("data")?;
+        let mut data = self.folder.list("data")?;
+        let inner: HashSet<_> = data.iter().filter_map(|it| inner_table(&it.name)).map(str::to_owned).collect();
+        data.retain(|it| !inner.iter().any(|folder| it.name.starts_with(folder)));
         if let Some(file) = self.foreign_metadata_for(&now, &listed)? {
             report.notices.push(format!(
                 "no file is deleted, since the folder also has another table's metadata: {file}; if no catalog names that, delete it"

@@ -23,6 +23,7 @@ use ::iceberg::TableRequirement;
 use ::iceberg::spec::*;
 use arrow_schema::Field;
 use ashore_core::model::{Maintained, Maintenance};
+use ashore_core::names::shown;
 use ashore_core::watermark::Key;
 use ashore_core::{Error, Result};
 use ashore_store::Folder;
@@ -213,6 +214,13 @@ impl Table for IcebergTable {
             ))
             .with_hint("a copy of an Iceberg folder still names the original's files; copy tables with `ashore load`")),
             None => {
+                let own = format!("{}.{}", self.name.schema, self.name.table);
+                let others = self.catalog.sharing(&self.name, &self.folder)?;
+                if let Some((catalog, _)) = others.iter().find(|(_, table)| *table == own) {
+                    let message = format!("{} holds {own} of the catalog {}", self.folder, shown(catalog));
+                    return Err(Error::destination(message)
+                        .with_hint("load another table, or give that one the catalog name `ashore` in catalog.db"));
+                }
                 // A table that has been dropped from its catalog leaves its files.
                 let is_sign = |name: &str| name.ends_with(".metadata.json") || name.ends_with("/version-hint.text");
                 let was_table = self.folder.list("metadata")?.iter().any(|it| is_sign(&it.name));
@@ -289,6 +297,7 @@ impl Table for IcebergTable {
     fn remove(&self) -> Result<()> {
         let is_alone = self.folder.with_account() == self.name.folder.with_account()
             && self.may_delete_files()
+            && self.catalog.sharing(&self.name, &self.folder)?.is_empty()
             && self.foreign_metadata(&self.folder.list("metadata")?)?.is_none();
         self.catalog.remove(&self.name)?;
         if is_alone { self.folder.clear() } else { Ok(()) }

@@ -82,6 +82,12 @@ pub trait IcebergCatalog: Send + Sync {
         false
     }
 
+    /// The other entries of the catalog whose metadata is in this folder, each as its catalog's name and its own. Only a
+    /// catalog that can list them cheaply does so.
+    fn sharing(&self, _name: &Name, _folder: &Folder) -> Result<Vec<(String, String)>> {
+        Ok(Vec::new())
+    }
+
     /// Whether the catalog's server writes the metadata files, and deletes the old ones.
     fn writes_metadata(&self) -> bool {
         false

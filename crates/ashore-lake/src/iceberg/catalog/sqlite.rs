@@ -73,6 +73,23 @@ impl IcebergCatalog for Sqlite {
             .is_some_and(|path| homes.into_iter().flatten().any(|it| path.starts_with(real(it))))
     }
 
+    fn sharing(&self, name: &Name, folder: &Folder) -> Result<Vec<(String, String)>> {
+        let find = |connection: &mut Connection| match connection.table_exists(None::<&str>, "iceberg_tables")? {
+            true => {
+                let sql = format!(
+                    "SELECT catalog_name, table_namespace || '.' || table_name, metadata_location FROM iceberg_tables \
+                     WHERE metadata_location IS NOT NULL AND NOT ({WHICH})"
+                );
+                connection.prepare(&sql)?.query_map([&name.schema, &name.table], |row| row.try_into())?.collect()
+            }
+            false => Ok(Vec::new()),
+        };
+        let all: Vec<(String, String, String)> =
+            if self.0.exists() { self.with(OpenFlags::empty(), find)? } else { Vec::new() };
+        let is_inside = |location: &str| Folder::new(location, None).is_ok_and(|file| folder.name_of(&file).is_some());
+        Ok(all.into_iter().filter(|it| is_inside(&it.2)).map(|(catalog, table, _)| (catalog, table)).collect())
+    }
+
     fn load(&self, name: &Name) -> Result<Option<Stored>> {
         read(|| self.location(name))
     }
