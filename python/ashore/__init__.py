@@ -15,7 +15,7 @@ from ashore._errors import (
 from ashore._load import load
 from ashore._models import Column, Model, Staging, Target, Windows, WriteMode
 from ashore._native import VERSION as __version__  # noqa: F401
-from ashore._project import Project, run
+from ashore._project import Project, import_datacoolie, init, query, run
 from ashore._reports import Loads, Report, Result, Rows
 
 __all__ = [
@@ -38,7 +38,10 @@ __all__ = [
     "UsageError",
     "Windows",
     "WriteMode",
+    "import_datacoolie",
+    "init",
     "load",
+    "query",
     "run",
 ]
 

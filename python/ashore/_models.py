@@ -127,6 +127,7 @@ class Target:
     on_bad_row: str | None = None
     max_rejects: int | None = None
     write_options: Keys | None = None
+    location: str | None = None
 
     def __post_init__(self) -> None:
         # Some rules depend on the rest of the model. A mistake is one that shows whatever that is.
@@ -192,6 +193,8 @@ class Model:
     before: Names = ()
     after: Names = ()
     retries: int | None = None
+    schedule: str | timedelta | None = None
+    freshness: str | timedelta | None = None
 
     def __post_init__(self) -> None:
         _refuse(Document([entry_of(self)], draft=True).problems())

@@ -208,8 +208,10 @@ def test_yaml_passes_check(monkeypatch, page):
         monkeypatch.setenv(variable, f"sqlite:{variable}")
     if page == "guides/live-copy.md":
         monkeypatch.setenv("APP_URL", "postgres://127.0.0.1/app")
-    monkeypatch.setenv("SHOP_URL", "http://127.0.0.1")
-    monkeypatch.setenv("SHOP_TOKEN", "dummy")
+    for variable in ["SHOP_URL", "WEBHOOK_URL"]:
+        monkeypatch.setenv(variable, "http://127.0.0.1")
+    for variable in ["SHOP_TOKEN", "MASK_KEY"]:
+        monkeypatch.setenv(variable, "dummy")
     write("tap.json", "{}")
     for block in blocks(page):
         if block["language"] != "yaml":
@@ -240,8 +242,10 @@ def test_the_readmes_other_loads_can_be_run_twice(servers, monkeypatch):
 def test_a_lake_as_destination_and_source(servers):
     [loads] = other_blocks("reference/lakes.md")
     write("orders.csv", ORDERS)
+    polars.DataFrame({"id": [7]}).write_delta("warehouse/sales.db/returns")
     assert re.search(r"2025-01-01\W+2\n", sh(loads))
     assert rows("select id from orders") == ["1", "2"]
+    assert rows("select id from returns") == ["7"]
 
 
 def test_the_crontab_line():

@@ -56,6 +56,7 @@ impl Reply {
 pub struct Client {
     pub connection: ApiConnection,
     pub base: Url,
+    pub has_private_columns: bool,
     retries: u32,
     /// These are made at the first request, since reading the system's certificates takes a while.
     http: OnceLock<Result<reqwest::Client>>,
@@ -68,8 +69,18 @@ pub struct Client {
 impl Client {
     pub fn new(connection: &ApiConnection, retries: u32) -> Result<Self> {
         let base = web::parse(&connection.url)?;
-        let (http, signer, token, notices, masks) = Default::default();
-        let this = Self { connection: connection.clone(), base, retries, http, signer, token, notices, masks };
+        let (has_private_columns, http, signer, token, notices, masks) = Default::default();
+        let this = Self {
+            connection: connection.clone(),
+            base,
+            has_private_columns,
+            retries,
+            http,
+            signer,
+            token,
+            notices,
+            masks,
+        };
         let secrets = match &connection.auth {
             // Some APIs take their key as the user.
             Auth::Basic { username, password } if password.len() <= 1 => vec![username],
@@ -96,6 +107,10 @@ impl Client {
 
     /// The start of a reply's body, for a message.
     pub fn excerpt(&self, reply: &Reply) -> String {
+        // The body of a refusal has the reason, and no rows.
+        if self.has_private_columns && !reply.status.is_client_error() {
+            return "its text is not shown, since it may have private columns".to_owned();
+        }
         let text = self.masked(&String::from_utf8_lossy(&reply.body[..reply.body.len().min(16 << 10)]));
         ashore_core::secret::redact(prefix(&Vec::from_iter(text.split_whitespace()).join(" "), 200))
     }

@@ -44,7 +44,8 @@ fn endpoints(input: &ApiInput) -> impl Iterator<Item = &Endpoint> {
 
 /// It does no I/O. A source that is read needs `parent_table` if its `for_each` names a model.
 pub fn rest_source(model: &Model, input: &ApiInput, parent_table: Option<Box<dyn Source>>) -> Result<Box<dyn Source>> {
-    let client = Client::new(&input.connection, model.retries)?;
+    let mut client = Client::new(&input.connection, model.retries)?;
+    client.has_private_columns = ashore_core::privacy::has_private_columns(model);
     let named =
         endpoints(input).flat_map(named_texts).filter(|(name, text)| may_be_secret(name) && !text.contains("{{"));
     named.map(|(_, text)| text).chain(model.secrets.iter().map(String::as_str)).for_each(|secret| client.hide(secret));

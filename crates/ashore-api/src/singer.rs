@@ -28,17 +28,19 @@ struct Tap {
     input: SingerInput,
     /// Whether a record that comes again would be in the table twice.
     doubles_repeats: bool,
+    has_private_columns: bool,
 }
 
 /// It does no I/O.
 pub fn singer_source(model: &Model, input: &SingerInput) -> Box<dyn Source> {
     let doubles_repeats = model.target.write_mode == WriteMode::Append && !model.target.allow_duplicates;
-    Box::new(Gathered::new(Tap { input: input.clone(), doubles_repeats }, model))
+    let has_private_columns = ashore_core::privacy::has_private_columns(model);
+    Box::new(Gathered::new(Tap { input: input.clone(), doubles_repeats, has_private_columns }, model))
 }
 
 /// The key that the tap's catalog gives the stream. It is empty if there is none.
 pub async fn stream_key(input: &SingerInput) -> Result<Vec<String>> {
-    let catalog = Tap { input: input.clone(), doubles_repeats: false }.catalog().await?;
+    let catalog = Tap { input: input.clone(), doubles_repeats: false, has_private_columns: false }.catalog().await?;
     let Some((catalog, at)) = catalog else { return Ok(Vec::new()) };
     let stream = &catalog["streams"][at];
     let in_metadata =
@@ -180,10 +182,14 @@ impl Tap {
         let (out, log) =
             tap.0.stdout.take().zip(tap.0.stderr.take()).ok_or_else(|| Error::internal("a tap has no output"))?;
         let masks = self.masks();
+        let has_private_columns = self.has_private_columns;
         let last_lines = std::thread::spawn(move || {
             let mut last = VecDeque::new();
             for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
                 let line = redact(&masked(String::from_utf8_lossy(&line).trim(), &masks));
+                if has_private_columns {
+                    continue;
+                }
                 tracing::debug!("the tap: {line}");
                 last.drain(..(last.len() + 1).saturating_sub(LAST_LINES));
                 last.extend((!line.is_empty()).then(|| prefix(&line, 300).to_owned()));
@@ -204,8 +210,11 @@ impl Tap {
             Some(status) => {
                 let said = blocking(move || Ok(last_lines.join().unwrap_or_default())).await?;
                 let also = result.err().map(|error| format!("{}, and ", error.message())).unwrap_or_default();
-                Ok(Err(Error::input(format!("{also}the tap has ended with {status}"))
-                    .with_hint(format!("its last words, which -v shows in full: {said}"))))
+                let hint = match has_private_columns {
+                    true => "run it by hand to see its log, which may have private columns".to_owned(),
+                    false => format!("its last words, which -v shows in full: {said}"),
+                };
+                Ok(Err(Error::input(format!("{also}the tap has ended with {status}")).with_hint(hint)))
             }
             None => result.map(Ok),
         }

@@ -73,8 +73,14 @@ pub enum Command {
     #[command(after_help = "Examples:\n  ashore replay orders --start 2025-01-01 --end 2025-07-01 --chunk '1 month'")]
     Replay(Replay),
     /// Show each model's coverage, gaps, watermark, last loads and errors
-    #[command(after_help = "Examples:\n  ashore status --tags daily")]
-    Status(Selection),
+    #[command(after_help = "Examples:\n  ashore status --tags daily\n  ashore status --check")]
+    Status {
+        #[command(flatten)]
+        selection: Selection,
+        /// Exit with status 1 if a model has failed, is refused or is stale
+        #[arg(long)]
+        check: bool,
+    },
     /// Forget or set a model's state, and leave its rows alone
     #[command(after_help = "Examples:\n  ashore reset customers --watermark 2025-01-01")]
     Reset {
@@ -173,6 +179,10 @@ pub enum Command {
         #[arg(default_value = ".")]
         dir: PathBuf,
     },
+    /// Write a project from another tool's settings
+    #[command(subcommand)]
+    #[command(after_help = "Examples:\n  ashore import datacoolie metadata.json -o project")]
+    Import(Import),
     /// Run SQL on a destination and print the result
     #[command(after_help = "Examples:\n  ashore query warehouse 'select * from orders' --format csv")]
     Query {
@@ -251,6 +261,24 @@ pub enum Env {
     },
 }
 
+#[derive(Subcommand)]
+pub enum Import {
+    /// Write a project from DataCoolie's metadata, and list what has no counterpart or will differ
+    #[command(disable_version_flag = true)]
+    #[command(after_help = "Examples:\n  ashore import datacoolie metadata.xlsx --version 0.1 -o project")]
+    Datacoolie {
+        /// JSON, YAML or xlsx files with connections, dataflows and schema hints
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+        /// The folder to write the project in
+        #[arg(short, long, value_name = "DIR")]
+        output: PathBuf,
+        /// The version of DataCoolie whose defaults apply [default: the one in `$schema`, else 0.2]
+        #[arg(long, value_name = "VERSION", value_parser = ["0.1", "0.2"])]
+        version: Option<String>,
+    },
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Topic {
     Commands,
@@ -273,7 +301,7 @@ pub enum RowFormat {
 
 #[derive(Args)]
 pub struct Selection {
-    /// The models to take [default: all]
+    /// The models to take; +MODEL takes its upstreams too, and MODEL+ its downstreams [default: all]
     #[arg(value_name = "MODEL")]
     pub models: Vec<String>,
 
@@ -397,9 +425,13 @@ pub struct WaysOut {
 
 #[derive(Args)]
 pub struct Following {
-    /// Keep running, and load changes as they come, until Ctrl-C or SIGTERM
+    /// Keep running until Ctrl-C or SIGTERM: load changes as they come, and other models by their schedule
     #[arg(long)]
     pub follow: bool,
+
+    /// With --follow, serve /metrics, /health and the report on this address; a port alone means loopback
+    #[arg(long, value_name = "ADDRESS", requires = "follow")]
+    pub listen: Option<String>,
 
     /// Under a suffix, make a replication slot for changes, instead of reading the tables whole
     #[arg(long)]

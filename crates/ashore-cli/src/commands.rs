@@ -12,11 +12,11 @@ use ashore_core::names::listed;
 use clap::CommandFactory;
 use serde_json::json;
 
-use crate::args::{Cli, Command, Following, Range, RowFormat, Topic, WaysOut};
+use crate::args::{Cli, Command, Following, Import, Range, RowFormat, Topic, WaysOut};
 use crate::output::Output;
 use crate::query::Printer;
 use crate::settings::{clock, memory};
-use crate::{Outcome, environments, init, load, progress, reference, report, verify};
+use crate::{Outcome, environments, init, load, progress, reference, report, serve, verify};
 
 pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Caller>) -> Result<Outcome> {
     let mut options = RunOptions::default();
@@ -28,7 +28,7 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
     options.table_suffix = cli.table_suffix;
     options.staging_schema = std::env::var("ASHORE_STAGING_SCHEMA").ok();
     let path = cli.project.as_deref();
-    if path.is_some() && matches!(cli.command, Command::Init { .. } | Command::Load(_)) {
+    if path.is_some() && matches!(cli.command, Command::Init { .. } | Command::Load(_) | Command::Import(_)) {
         return Err(Error::usage("this command reads no project").with_hint("leave out -p"));
     }
 
@@ -65,12 +65,23 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
             options.on_event(progress::listener(output));
             Ok(ended(&project(path)?.replay(&arguments.one.model, &replay, &options).await?, output))
         }
-        Command::Status(selection) => {
+        Command::Status { selection, check } => {
             options.models = selection.models;
             options.tags = selection.tags;
-            let models = project(path)?.status(&options).await?;
+            let project = project(path)?;
+            let models = project.status(&options).await?;
             output.status(&models);
-            Ok(outcome(models.iter().any(|model| model.error.is_some())))
+            if check {
+                models.iter().for_each(|model| output.unhealthy(model));
+                options.on_event(progress::listener(output));
+                project.notify_stale(&models, &options).await?;
+            }
+            Ok(outcome(models.iter().any(|model| model.error.is_some() || (check && !model.is_healthy()))))
+        }
+        Command::Import(Import::Datacoolie { files, output: folder, version }) => {
+            let imported = ashore::import::datacoolie(&files, &folder, version.as_deref())?;
+            output.either(&imported, imported.lines());
+            Ok(Outcome::Done)
         }
         Command::Reset { one, since, until, watermark } => {
             let mut reset = Reset::default();
@@ -126,7 +137,7 @@ pub async fn execute(cli: Cli, output: Output, cancel: Cancel, caller: Option<Ca
             options.models = selection.models;
             options.tags = selection.tags;
             let models = project(path)?.overview(&options).await?;
-            std::fs::write(&file, report::page(&models, now.try_into().unwrap_or_default()))
+            std::fs::write(&file, report::page(&models, now.try_into().unwrap_or_default(), false))
                 .map_err(|error| Error::usage(format!("cannot write {}: {error}", file.display())))?;
             output.either(&json!({"file": file.to_string_lossy()}), [format!("wrote {}", file.display())]);
             let errors =
@@ -261,7 +272,11 @@ async fn run(
         return Ok(outcome(plan.models.iter().any(|model| model.error.is_some())));
     }
     options.on_event(progress::listener(output));
-    let report = if following.follow { project.follow(&options).await } else { project.run(&options).await };
+    let report = match following.listen {
+        Some(address) => serve::follow(project, &address, options).await,
+        None if following.follow => project.follow(&options).await,
+        None => project.run(&options).await,
+    };
     Ok(ended(&report?, output))
 }
 

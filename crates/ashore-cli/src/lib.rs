@@ -3,16 +3,21 @@
 mod args;
 mod commands;
 mod environments;
-mod init;
+#[doc(hidden)]
+pub mod init;
 mod load;
 mod load_flags;
 mod log;
+mod metrics;
 mod option_flags;
 mod output;
 mod progress;
 mod query;
 mod reference;
-mod report;
+#[doc(hidden)]
+pub mod report;
+#[doc(hidden)]
+pub mod serve;
 #[doc(hidden)]
 pub mod settings;
 mod status;
@@ -72,7 +77,10 @@ pub fn run(arguments: Vec<OsString>, caller: Option<Caller>) -> u8 {
     let parse = || parse(&arguments);
     // Parse twice: the arguments say where the `.env` file is, and its variables may supply more arguments.
     let variables = parse().map(|cli| {
-        settings::read_env_file(cli.project.as_deref(), !matches!(cli.command, Command::Load(_) | Command::Init { .. }))
+        settings::read_env_file(
+            cli.project.as_deref(),
+            !matches!(cli.command, Command::Load(_) | Command::Init { .. } | Command::Import(_)),
+        )
     });
     let (variables, cli) = match variables.and_then(|variables| Ok((variables, parse()?))) {
         Ok(both) => both,

@@ -26,7 +26,7 @@ fn is_of_folders(arguments: &Load, files: &Files, mode: WriteMode) -> bool {
 
 fn source(arguments: &Load, mode: WriteMode) -> Result<Input> {
     let table = tables(arguments).map(DatabaseRows::Tables).or(arguments.source_table.clone().map(DatabaseRows::Table));
-    let is_lake = ["delta:", "iceberg:", "parquet:"].iter().any(|scheme| arguments.source.starts_with(scheme));
+    let is_lake = ashore::TableFormat::of_url(&arguments.source).is_some();
     let own_folder = is_lake.then(|| DatabaseRows::Location(String::new()));
     let rows = table.or(arguments.query.clone().map(DatabaseRows::Query));
     if rows.is_none() && is_lake && arguments.has_file_flags() {

@@ -116,6 +116,18 @@ impl Output {
         }
     }
 
+    /// Says why the model fails `status --check`, unless its status could not be read.
+    pub fn unhealthy(self, model: &ModelStatus) {
+        let why = match (&model.refusal, &model.failure) {
+            _ if model.is_healthy() || model.error.is_some() => return,
+            (Some(refusal), _) => format!("it is refused: {}", refusal.message),
+            (_, Some(failure)) => format!("its last run has failed: {failure}"),
+            _ if model.is_stale => "it is stale".to_owned(),
+            _ => "a load has failed".to_owned(),
+        };
+        self.log.error(Some(&model.model), &Error::new(ashore::ErrorKind::State, why));
+    }
+
     pub fn changed(self, changed: &Changed) {
         let title = title(&changed.model, &changed.table);
         self.either(changed, changed.notices.iter().map(|notice| format!("{title}: {notice}")));

@@ -24,7 +24,8 @@ pub fn lines(model: &ModelStatus, title: &str) -> Vec<String> {
     let counts =
         counts.iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!("{} {state}", HumanCount(*count)));
     let table = if model.exists || model.state == LoadState::Applied { "" } else { ", no table yet" };
-    let mut lines = vec![format!("{title}: {}{table}", listed(counts))];
+    let stale = if model.is_stale { "stale, " } else { "" };
+    let mut lines = vec![format!("{title}: {stale}{}{table}", listed(counts))];
     let mut add = |name: &str, texts: Vec<String>| {
         let names = [name].into_iter().chain(std::iter::repeat(""));
         lines.extend(
@@ -33,6 +34,10 @@ pub fn lines(model: &ModelStatus, title: &str) -> Vec<String> {
     };
     let ranges = |ranges: &[Range]| Vec::from_iter((!ranges.is_empty()).then(|| listed(ranges.iter().map(range))));
     add("refused", model.refusal.iter().flat_map(|it| [it.message.clone(), it.hint.clone()]).collect());
+    let is_listed = |failure: &String| model.errors.first().is_some_and(|it| it.message.starts_with(failure));
+    add("failed", Vec::from_iter(model.failure.clone().filter(|it| !is_listed(it) && model.refusal.is_none())));
+    let success = model.last_success.as_ref().map(|time| format!("{} UTC", time.get(..19).unwrap_or(time)));
+    add("last good", Vec::from_iter(model.freshness_seconds.map(|_| success.unwrap_or_else(|| "never".to_owned()))));
     add("covered", ranges(&model.coverage));
     let stretches =
         model.windows.iter().map(|it| format!("{} {}: {}", counted(it.windows, "window"), it.state, range(&it.range)));
@@ -50,8 +55,9 @@ pub fn lines(model: &ModelStatus, title: &str) -> Vec<String> {
             slot.map(|(name, bytes)| format!("{name}, for which the source keeps {} of log", HumanBytes(bytes)))
                 .collect(),
         );
-        add("source", Vec::from_iter(changes.source_error.clone()));
     }
+    let of_log = model.changes.as_ref().and_then(|changes| changes.source_error.clone());
+    add("source", Vec::from_iter(of_log.or(model.source_error.clone())));
     add("to replay", ranges(&model.replays));
     let when = |time: &str, window: &Option<String>| {
         format!(

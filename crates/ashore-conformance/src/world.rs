@@ -256,7 +256,8 @@ impl World {
 
     /// As `tables`, on another connection.
     pub fn tables_on(&self, store: &dyn Store) -> Vec<String> {
-        let ledger = ["ledger_format", "tables", "models", "files", "receipts", "errors", "attempts", "schemas"];
+        let ledger =
+            ["ledger_format", "tables", "models", "files", "receipts", "errors", "attempts", "schemas", "runs"];
         let is_ledger = |table: &String| {
             table.starts_with("z_ashore") && ledger.iter().any(|name| table.ends_with(&format!(".{name}")))
         };

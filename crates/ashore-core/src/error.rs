@@ -83,6 +83,8 @@ pub enum Cause {
     UnreadableKey,
     /// A table or a column that a statement names is not there.
     Undefined,
+    /// A variable of the project is not set, or a secret cannot be read.
+    Unset,
 }
 
 /// A place in a project file.
@@ -231,8 +233,17 @@ impl Error {
     pub fn all(errors: impl IntoIterator<Item = Error>) -> Result<()> {
         let mut errors = errors.into_iter();
         let Some(mut first) = errors.next() else { return Ok(()) };
-        first.0.others.extend(errors);
+        for mut error in errors {
+            let others = std::mem::take(&mut error.0.others);
+            first.0.others.extend([error].into_iter().chain(others));
+        }
         Err(first)
+    }
+
+    /// This error without its `others`.
+    #[must_use]
+    pub fn alone(&self) -> Self {
+        Self(Box::new(Details { others: Vec::new(), ..*self.0.clone() }))
     }
 
     #[must_use]

@@ -17,6 +17,7 @@ pub mod modes;
 pub mod names;
 pub mod operate;
 pub mod options;
+pub mod privacy;
 pub mod reject;
 pub mod resolve;
 pub mod row_filter;

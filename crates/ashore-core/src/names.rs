@@ -76,6 +76,20 @@ pub fn stable_hash(text: &str) -> u64 {
     xxhash_rust::xxh3::xxh3_64(text.as_bytes())
 }
 
+pub fn is_pattern(name: &str) -> bool {
+    name.contains(['*', '?'])
+}
+
+/// Whether a name matches a pattern, in any letter case. `*` stands for any text, and `?` for one character.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    let piece = |piece: &str| piece.split('?').map(glob::Pattern::escape).collect::<Vec<_>>().join("?");
+    let mut pattern = pattern.to_lowercase().split('*').map(piece).collect::<Vec<_>>().join("*");
+    while pattern.contains("**") {
+        pattern = pattern.replace("**", "*");
+    }
+    glob::Pattern::new(&pattern).is_ok_and(|pattern| pattern.matches(&name.to_lowercase()))
+}
+
 /// The longest start of `text` that has at most `bytes` bytes.
 pub fn prefix(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
@@ -199,5 +213,11 @@ mod tests {
     #[test]
     fn the_hash_is_xxh3() {
         assert_eq!(stable_hash(""), 0x2d06_8005_38d3_94c2);
+    }
+
+    #[test]
+    fn only_a_star_and_a_question_mark_are_wild() {
+        assert!(matches("ORDER**", "orders/2") && matches("a?[1]*", "ab[1]") && matches("*", ".x"));
+        assert!(!matches("a[b]", "ab") && !matches("a?", "a") && !matches("order", "orders"));
     }
 }

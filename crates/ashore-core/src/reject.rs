@@ -3,6 +3,7 @@
 //! Under `on_bad_row: reject`, a load asks any source but a database for two more columns after its own: each row's
 //! [`Aspect::Record`] and its [`Aspect::Fault`].
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Read};
 
 use arrow_array::cast::AsArray;
@@ -118,14 +119,16 @@ pub fn faults<'b>(batch: &'b Batch, columns: &[Wanted]) -> Option<&'b StringArra
     text_column(batch, columns, Aspect::Fault).filter(|faults| faults.null_count() < faults.len())
 }
 
-/// Each row as its file has it, or else as a JSON object of the values that were read.
-pub fn raw_texts(batch: &Batch, columns: &[Wanted]) -> Result<Vec<String>> {
-    if let Some(records) = text_column(batch, columns, Aspect::Record) {
+/// Each row as its file has it, or else as a JSON object of the values that were read. If the source has `private`
+/// columns, it is always that object, without them.
+pub fn raw_texts(batch: &Batch, columns: &[Wanted], private: &BTreeSet<String>) -> Result<Vec<String>> {
+    if let Some(records) = text_column(batch, columns, Aspect::Record).filter(|_| private.is_empty()) {
         return Ok(records.iter().map(|record| record.unwrap_or_default().to_owned()).collect());
     }
     let mut texts = vec!["{".to_owned(); batch.records.num_rows()];
     let is_first = |at: usize| columns[..at].iter().all(|other| other.name != columns[at].name);
-    for (at, wanted) in columns.iter().enumerate().filter(|(at, it)| !it.name.is_empty() && is_first(*at)) {
+    let is_shown = |(at, it): &(usize, &Wanted)| !it.name.is_empty() && is_first(*at) && !private.contains(&it.name);
+    for (at, wanted) in columns.iter().enumerate().filter(is_shown) {
         let values = to_json(batch.records.column(at), batch.records.schema_ref().field(at))?;
         for (text, value) in texts.iter_mut().zip(&values) {
             text.push_str(if text.len() > 1 { ", " } else { "" });

@@ -15,6 +15,17 @@ pub fn begin_of(model: &crate::model::Model) -> Option<i64> {
     Schedule::new(model.windows.as_ref()?).ok()?.since
 }
 
+/// The times at which `--follow` runs a model, in the time zone of its windows.
+pub fn run_times(model: &crate::model::Model) -> Result<Grid> {
+    let zone = model.windows.as_ref().and_then(|windows| Zone::parse(windows.timezone.as_deref()?).ok());
+    let text = model.schedule.as_deref().unwrap_or("1 minute");
+    let grid = Grid::parse(text, &zone.unwrap_or_default(), None).ok().filter(|grid| grid.axis() == Axis::Time);
+    grid.ok_or_else(|| {
+        Error::usage(format!("{} is not a schedule", shown(text)))
+            .with_hint("write one unit such as `15 minutes`, a word such as @daily, or a cron expression")
+    })
+}
+
 /// A model's `windows`, narrowed by what the run asks.
 #[derive(Debug, Clone, Default)]
 pub struct Schedule {

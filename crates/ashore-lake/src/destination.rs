@@ -10,6 +10,7 @@ use ashore_core::model::*;
 use ashore_core::operate::{Holding, Promotion};
 use ashore_core::resolve::Resolved;
 use ashore_core::schema::{self, SchemaVersion};
+use ashore_core::state::LastRun;
 use ashore_core::state::{Address, Amendment, Failure, History};
 use ashore_core::types::{ColumnType, StoredType, TypeName};
 use ashore_core::watermark::Scalar;
@@ -67,6 +68,8 @@ impl Destination for LakeDestination {
         let product = match self.lake.format {
             TableFormat::Delta => "Delta",
             TableFormat::Iceberg => "Iceberg",
+            TableFormat::Csv => "a CSV folder",
+            TableFormat::Jsonl => "a JSON Lines folder",
             _ => "a Parquet folder",
         };
         Limits::new(product, 200, 10_000)
@@ -88,10 +91,10 @@ impl Destination for LakeDestination {
         refuse(is_logged, "target.staging.logged", ("`logged` has no effect on a lake", "remove it"));
         let merges = !matches!(target.write_mode, WriteMode::Append | WriteMode::RecreatePartition);
         refuse(
-            format == TableFormat::Parquet && merges && !ashore_core::modes::reloads_fully(target),
+            format.is_folder() && merges && !ashore_core::modes::reloads_fully(target),
             "target.write_mode",
             (
-                "a Parquet folder takes `append`, `recreate_partition` and full reloads",
+                "a plain folder takes `append`, `recreate_partition` and full reloads",
                 "use `delta:` or `iceberg:` to merge",
             ),
         );
@@ -279,6 +282,16 @@ impl Admin for LakeDestination {
             version => failures::record(&lake.sidecar(table), &table.model, version.unwrap_or(0), &failures),
         })
         .await
+    }
+
+    async fn last_runs(&self, tables: &[Resolved]) -> Result<Vec<Option<LastRun>>> {
+        let (lake, tables) = (self.lake.clone(), tables.to_vec());
+        blocking(move || tables.iter().map(|table| crate::runs::read(&lake, table)).collect()).await
+    }
+
+    async fn record_runs(&self, runs: &[(Resolved, LastRun)], sets_up: bool) -> Result<()> {
+        let (lake, runs) = (self.lake.clone(), runs.to_vec());
+        blocking(move || runs.iter().try_for_each(|(table, run)| crate::runs::record(&lake, table, run, sets_up))).await
     }
 
     async fn follow_up(&self, table: &Resolved, target: &Target) -> Result<()> {

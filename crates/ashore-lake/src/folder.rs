@@ -1,4 +1,4 @@
-//! A plain folder of Parquet files.
+//! A plain folder of Parquet, CSV or JSON Lines files.
 //!
 //! The folder has a log of ashore's own, which other readers ignore. New files are written under hidden names. The log
 //! entry that commits them lists their final names, and the files to delete. Each commit first completes the moves and
@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use arrow_schema::{Field, Schema};
 use ashore_core::destination::TableWrite;
-use ashore_core::model::{FolderLayout, Maintained, Maintenance};
+use ashore_core::model::{FolderLayout, Maintained, Maintenance, TableFormat};
 use ashore_core::value::time::{DAY, write_date};
 use ashore_core::watermark::Key;
 use ashore_core::{Error, Result, new_id};
@@ -23,6 +23,7 @@ use crate::partition::{LONGEST_LEVEL, MISSING, hive};
 use crate::state;
 use crate::stats::Stat;
 use crate::table::*;
+use crate::text::TextFormat;
 use crate::types::{is_uuid, uuid_field};
 
 /// How many entries of the log are kept.
@@ -32,6 +33,9 @@ const ENTRIES: u64 = 100;
 #[derive(Clone, Serialize, Deserialize)]
 struct Entry {
     identity: String,
+    /// The extension of the files, unless they are Parquet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    extension: Option<String>,
     /// Unique to this entry.
     id: String,
     state: Option<i64>,
@@ -52,9 +56,10 @@ struct Known {
     stats: BTreeMap<String, (Value, Value, Option<u64>)>,
 }
 
-pub struct Folders;
+pub struct Folders(pub TableFormat);
 
 struct FolderTable {
+    format: TableFormat,
     folder: Folder,
     head: Option<(u64, Entry, Found)>,
 }
@@ -86,11 +91,16 @@ pub fn partitions(write: &TableWrite) -> Result<Vec<Partition>> {
 
 impl Catalog for Folders {
     fn open(&self, name: &Name) -> Result<Arc<dyn Table>> {
-        let mut table = FolderTable { folder: name.folder.clone(), head: None };
+        let mut table = FolderTable { format: self.0, folder: name.folder.clone(), head: None };
         let versions = name.folder.list(&format!("{OWN}/log"))?.into_iter();
         if let Some(version) = versions.filter_map(|it| file_name(&it.name).strip_suffix(".json")?.parse().ok()).max() {
             let entry: Entry =
                 state::read(&name.folder, &entry_name(version))?.ok_or_else(|| crate::lake::busy(name))?;
+            let own = entry.extension.as_deref().unwrap_or("parquet");
+            if own != self.0.to_string() {
+                return Err(Error::destination(format!("{} is a table of {own} files", name.folder))
+                    .with_hint(format!("start the URL with `{own}:`, or name another table")));
+            }
             let field = |(name, ty, nullable): &(String, String, bool)| match &**ty {
                 "uuid" => Ok(uuid_field(name, *nullable)),
                 ty => Ok(Field::new(name, ty.parse()?, *nullable)),
@@ -126,7 +136,9 @@ impl FolderTable {
 
     fn file(&self, name: &str, at: &str, bytes: u64, (entry, table_spec): (&Entry, &TableSpec)) -> Result<DataFile> {
         let known = entry.files.get(name).filter(|known| known.bytes == bytes);
-        let mut file = DataFile::new(self.folder.join(at), name.to_owned(), bytes, known.map(|known| known.rows))?;
+        let mut file = DataFile::new(self.folder.join(at), name.to_owned(), bytes, Some(0))?;
+        file.text_format = self.text_format();
+        file.rows = known.map_or_else(|| file.count_rows(), |known| Ok(known.rows))?;
         let key =
             |value: &Value| value.as_i64().map(Key::Integer).or_else(|| Some(Key::Text(value.as_str()?.to_owned())));
         for (column, (least, most, nulls)) in known.into_iter().flat_map(|known| &known.stats) {
@@ -144,6 +156,10 @@ impl FolderTable {
 impl Table for FolderTable {
     fn folder(&self) -> &Folder {
         &self.folder
+    }
+
+    fn text_format(&self) -> Option<TextFormat> {
+        TextFormat::of(self.format)
     }
 
     fn found(&self) -> Option<&Found> {
@@ -165,8 +181,12 @@ impl Table for FolderTable {
         // Hidden files are listed first, so that a file that is moved into place meanwhile is not missed.
         let pending_deletes = self.pending_deletes()?;
         let hidden = self.folder.list(&format!("{OWN}/new"))?;
-        let listed =
-            self.folder.list("")?.into_iter().filter(|it| is_data(&it.name) && !pending_deletes.contains(&it.name));
+        let extension = self.format.to_string();
+        let listed = self
+            .folder
+            .list("")?
+            .into_iter()
+            .filter(|it| is_data(&it.name, &extension) && !pending_deletes.contains(&it.name));
         let mut all: BTreeMap<_, _> = listed.map(|it| (it.name.clone(), it)).collect();
         for (name, from) in &entry.moves {
             if let Some(waiting) = hidden.iter().find(|it| it.name == *from) {
@@ -229,6 +249,7 @@ impl Table for FolderTable {
         let (version, before) = self.head.as_ref().map_or((0, None), |(version, entry, _)| (version + 1, Some(entry)));
         let mut entry = Entry {
             identity: before.map_or_else(new_id, |it| it.identity.clone()),
+            extension: self.format.is_text().then(|| self.format.to_string()),
             id: new_id(),
             state: change.state.or(before.and_then(|it| it.state)),
             columns: change.table_spec.schema.fields().iter().map(|field| column(field)).collect(),
@@ -246,7 +267,7 @@ impl Table for FolderTable {
             _ => Value::Null,
         };
         for file in &change.added {
-            let name = format!("{}part-{}.parquet", file.place.folder, file_name(&file.key));
+            let name = format!("{}part-{}.{}", file.place.folder, file_name(&file.key), self.format);
             if name.split('/').any(|level| level.len() > LONGEST_LEVEL) {
                 return Err(Error::destination("a partition value is too long for the name of a folder")
                     .with_hint("partition by another column"));

@@ -71,7 +71,7 @@ impl Lake {
             }
             #[cfg(feature = "delta")]
             TableFormat::Delta => Box::new(crate::delta::Delta),
-            TableFormat::Parquet => Box::new(crate::folder::Folders),
+            _ if format.is_folder() => Box::new(crate::folder::Folders(format)),
             _ => return Err(Error::usage(format!("this build has no `{format}:`"))),
         };
         let mut locations = BTreeMap::new();

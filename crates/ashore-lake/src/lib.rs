@@ -1,4 +1,4 @@
-//! Delta tables, Iceberg tables and Parquet folders.
+//! Delta tables, Iceberg tables and plain folders of Parquet, CSV or JSON Lines.
 //!
 //! Reading and writing Parquet, the write modes and the ledger are implemented once, on top of the `Table` trait, which
 //! each format implements. This code does blocking I/O, so it runs on threads that may block.
@@ -30,6 +30,7 @@ mod query;
 mod range;
 mod read;
 mod rejects;
+mod runs;
 mod segments;
 mod snapshot;
 mod source;
@@ -37,6 +38,7 @@ mod spool;
 mod state;
 mod stats;
 mod table;
+mod text;
 mod types;
 mod variant;
 mod write;

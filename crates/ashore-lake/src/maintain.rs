@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use ashore_core::model::{Maintained, Maintenance, TableFormat, Target, WriteMode};
+use ashore_core::model::{Compression, Maintained, Maintenance, Target, WriteMode};
 use ashore_core::resolve::Resolved;
 use ashore_core::{Error, ErrorKind, Result, fault};
 
@@ -37,9 +37,10 @@ fn steps(lake: &Lake, table: &Resolved, targets: &[Target], how: &Maintenance, r
     }
     snapshot.table.allow_writing(false)?;
     // A plain folder's readers would see rows twice, and its loaders would take the merged files for new ones.
-    if lake.format != TableFormat::Parquet {
+    if !lake.format.is_folder() {
         let merges = |target: &Target| !matches!(target.write_mode, WriteMode::Append | WriteMode::RecreatePartition);
-        compact(lake, &name, &snapshot, (how.dry_run, targets.iter().any(merges)), report)?;
+        let compression = targets.iter().find_map(|target| target.write_options.compression);
+        compact(lake, &name, &snapshot, (how.dry_run, targets.iter().any(merges), compression), report)?;
     }
     // The symlink manifests must stop listing files before those are deleted.
     if !how.dry_run {
@@ -99,7 +100,7 @@ fn compact(
     lake: &Lake,
     name: &Name,
     snapshot: &TableSnapshot,
-    (dry_run, is_merged): (bool, bool),
+    (dry_run, is_merged, compression): (bool, bool, Option<Compression>),
     report: &mut Maintained,
 ) -> Result<()> {
     let Some(found) = snapshot.table.found() else { return Ok(()) };
@@ -123,6 +124,7 @@ fn compact(
         // In a table without a ledger, a file that is named like a load's would suggest that the ledger was lost.
         writer.label = if found.state.is_none() { "compacted-" } else { "" };
         writer.merged_bytes = merged_bytes;
+        writer.compression = compression;
         pipe(scan(files.clone(), found.table_spec.with_lineage(), |_, _| true), |records| writer.write(&records))?;
         change.added.extend(writer.finish()?);
         change.removed.extend(files);

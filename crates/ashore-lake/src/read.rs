@@ -87,7 +87,7 @@ impl Guard {
 impl DataFile {
     /// A file without a partition or statistics. If `rows` is `None`, the count is read from the file's footer.
     pub fn new(location: Folder, key: String, bytes: u64, rows: Option<u64>) -> Result<Self> {
-        let (deletes, lineage, place, stats, constants, is_borrowed) = Default::default();
+        let (deletes, lineage, place, stats, constants, is_borrowed, text_format) = Default::default();
         let mut file = Self {
             location,
             key,
@@ -99,11 +99,16 @@ impl DataFile {
             stats,
             constants,
             is_borrowed,
+            text_format,
         };
         if rows.is_none() {
-            file.rows = Reader::open_unchecked(&file)?.groups().map(|group| group.rows).sum();
+            file.rows = file.count_rows()?;
         }
         Ok(file)
+    }
+
+    pub fn count_rows(&self) -> Result<u64> {
+        Ok(Reader::open_unchecked(self)?.groups().map(|group| group.rows).sum())
     }
 }
 
@@ -123,6 +128,7 @@ impl Reader {
     fn open_unchecked(about: &DataFile) -> Result<Self> {
         let location = &about.location;
         let content = match location.on_disk("") {
+            _ if let Some(format) = about.text_format => Content::Disk(format.as_parquet(location)?),
             Some(_) => Content::Disk(location.open("", None)?.ok_or_else(|| location.gone())?),
             None => Content::Object(Object::open(location, about.bytes)?),
         };

@@ -15,6 +15,7 @@ use roaring::RoaringTreemap;
 use crate::constraints::Constraint;
 use crate::deletes::Deletes;
 use crate::stats::Stats;
+use crate::text::TextFormat;
 
 /// The subfolder of a table that holds ashore's own files. Other tools ignore a name that starts with `_`.
 pub const OWN: &str = "_ashore";
@@ -55,6 +56,11 @@ pub trait Catalog: Send + Sync {
 /// One version of a table, or a table that does not exist yet.
 pub trait Table: Send + Sync {
     fn folder(&self) -> &Folder;
+
+    /// The format of the data files, if that is not Parquet.
+    fn text_format(&self) -> Option<TextFormat> {
+        None
+    }
 
     /// `None` if the table does not exist.
     fn found(&self) -> Option<&Found>;
@@ -195,6 +201,8 @@ pub struct DataFile {
     pub constants: HashMap<String, ArrayRef>,
     /// Whether another writer of a shared load wrote the file. A failed attempt must leave it for the next attempt.
     pub is_borrowed: bool,
+    /// `None` for Parquet.
+    pub text_format: Option<TextFormat>,
 }
 
 #[derive(Debug, Clone)]
@@ -259,8 +267,8 @@ pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or_default()
 }
 
-/// Whether readers of a folder would treat the file `name` as a data file.
-pub fn is_data(name: &str) -> bool {
+/// Whether readers of a folder of files with this extension would treat the file `name` as a data file.
+pub fn is_data(name: &str, extension: &str) -> bool {
     let is_hidden = |part: &str| part.starts_with('.') || (part.starts_with('_') && !part.contains('='));
-    name.ends_with(".parquet") && !name.split('/').any(is_hidden)
+    name.rsplit_once('.').is_some_and(|(_, own)| own == extension) && !name.split('/').any(is_hidden)
 }

@@ -1,17 +1,20 @@
-//! Writes rows as a table's Parquet files. They are not part of the table until a commit adds them.
+//! Writes rows as a table's data files. They are not part of the table until a commit adds them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io::Write;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow_row::{RowConverter, SortField};
 use arrow_schema::{Field, Schema, SchemaRef};
 use arrow_select::take::take_record_batch;
+use ashore_core::destination::TableWrite;
+use ashore_core::model::Compression;
 use ashore_core::{Error, Result, batch_bytes, new_id};
 use ashore_store::{Folder, NewFile};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
-use parquet::basic::Compression;
+use parquet::basic::Compression as Codec;
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
@@ -25,6 +28,7 @@ use crate::field;
 use crate::spool::{Spool, scatter, spools};
 use crate::stats::{Stat, keys};
 use crate::table::{DataFile, Place, Table, TableSpec, discard};
+use crate::text::TextFormat;
 
 /// The size of a file, unless the table sets another or is merged into.
 const FILE_BYTES: u64 = 128 << 20;
@@ -66,18 +70,36 @@ pub struct Writer {
     pub subfolder: &'static str,
     /// See `file_bytes`. It grows by the files that are written.
     pub merged_bytes: Option<u64>,
+    pub compression: Option<Compression>,
     stop: Stop,
 }
 
 struct OpenFile {
     location: Folder,
     name: String,
-    file: SerializedFileWriter<NewFile>,
+    file: SerializedFileWriter<Sink>,
     factory: ArrowRowGroupWriterFactory,
     /// The column writers of the row group that is being filled.
     columns: Vec<ArrowColumnWriter>,
     held_when_empty: usize,
     rows: usize,
+}
+
+/// Where a Parquet file's bytes go.
+enum Sink {
+    Parquet(NewFile),
+    /// The rows of a text file are encoded as Parquet too, but only for their statistics. The number is the text's size.
+    Text(TextFormat, NewFile, u64),
+}
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        if let Self::Parquet(file) = self { file.write(bytes) } else { Ok(bytes.len()) }
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        if let Self::Parquet(file) = self { file.flush() } else { Ok(()) }
+    }
 }
 
 impl Writer {
@@ -101,13 +123,15 @@ impl Writer {
             label: "",
             subfolder: "",
             merged_bytes: None,
+            compression: None,
             stop,
         })
     }
 
     /// A writer of new rows, which fails at a row that breaks one of the table's constraints.
-    pub fn checked(table: Arc<dyn Table>, table_spec: TableSpec, stop: Stop) -> Result<Self> {
+    pub fn checked(table: Arc<dyn Table>, table_spec: TableSpec, write: &TableWrite, stop: Stop) -> Result<Self> {
         let mut writer = Self::new(table, table_spec, stop)?;
+        writer.compression = write.options.write_options.compression;
         writer.checks = Arc::new(Check::all(&writer.table_spec)?);
         Ok(writer)
     }
@@ -186,6 +210,7 @@ impl Writer {
                 self.table.folder(),
                 self.subfolder.to_owned() + &self.table.new_name(&place, &format!("{}{}", self.label, new_id())),
                 &self.stored,
+                (self.table.text_format(), self.compression),
             )?;
             self.open.insert(place.clone(), file);
         }
@@ -218,6 +243,7 @@ impl Writer {
             next.label = self.label;
             next.subfolder = self.subfolder;
             next.merged_bytes = self.merged_bytes;
+            next.compression = self.compression;
             spool.batches().try_for_each(|records| next.write(&records?))?;
             self.done.extend(next.finish()?);
         }
@@ -245,23 +271,42 @@ fn write_error(location: &Folder, error: &ParquetError) -> Error {
 }
 
 impl OpenFile {
-    fn new(folder: &Folder, name: String, schema: &SchemaRef) -> Result<Self> {
+    fn new(
+        folder: &Folder,
+        name: String,
+        schema: &SchemaRef,
+        (text_format, compression): (Option<TextFormat>, Option<Compression>),
+    ) -> Result<Self> {
+        let codec = match compression {
+            _ if text_format.is_some() => Codec::UNCOMPRESSED,
+            Some(Compression::Uncompressed) => Codec::UNCOMPRESSED,
+            Some(Compression::Zstd) => Codec::ZSTD(Default::default()),
+            Some(Compression::Gzip) => Codec::GZIP(Default::default()),
+            Some(Compression::Lz4) => Codec::LZ4_RAW,
+            _ => Codec::SNAPPY,
+        };
         // A column that outgrows a small dictionary gains little from a large one, and costs time and memory.
-        let properties = WriterProperties::builder()
-            .set_compression(Compression::SNAPPY)
-            .set_dictionary_page_size_limit(256 << 10)
-            .build();
+        let properties =
+            WriterProperties::builder().set_compression(codec).set_dictionary_page_size_limit(256 << 10).build();
         let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
         let location = folder.join(&name);
         let mut rename = |own: Field| own.clone().with_name(field::physical_name(&own));
         let physical = Schema::new(Vec::from_iter(schema.fields().iter().map(|own| field::changed(own, &mut rename))));
-        let writer = ArrowWriter::try_new_with_options(folder.start(&name)?, physical.into(), options);
+        let file = folder.start(&name)?;
+        let sink = match text_format {
+            Some(format) => Sink::Text(format, file, 0),
+            None => Sink::Parquet(file),
+        };
+        let writer = ArrowWriter::try_new_with_options(sink, physical.into(), options);
         let (file, factory) =
             writer.and_then(ArrowWriter::into_serialized_writer).map_err(|it| write_error(&location, &it))?;
         Ok(Self { location, name, file, factory, columns: Vec::new(), held_when_empty: 0, rows: 0 })
     }
 
     fn estimated_bytes(&self) -> u64 {
+        if let Sink::Text(_, _, bytes) = self.file.inner() {
+            return *bytes;
+        }
         let open: usize = self.columns.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum();
         (self.file.bytes_written() + open) as u64
     }
@@ -271,6 +316,11 @@ impl OpenFile {
     }
 
     fn write(&mut self, records: &RecordBatch) -> Result<()> {
+        if let Sink::Text(format, file, bytes) = self.file.inner_mut() {
+            let text = format.lines(records, *bytes == 0)?;
+            file.write_all(text.as_bytes()).map_err(|error| write_error(&self.location, &error.into()))?;
+            *bytes += text.len() as u64;
+        }
         let mut encode = || {
             if self.columns.is_empty() {
                 self.columns = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
@@ -304,9 +354,13 @@ impl OpenFile {
     fn finish(&mut self, schema: &SchemaRef) -> Result<DataFile> {
         self.end_group()?;
         let metadata = self.file.finish().map_err(|error| write_error(&self.location, &error))?;
-        let bytes = self.file.inner_mut().finish()?;
+        let (bytes, text_format) = match self.file.inner_mut() {
+            Sink::Parquet(file) => (file.finish()?, None),
+            Sink::Text(format, file, _) => (file.finish()?, Some(*format)),
+        };
         let rows = metadata.file_metadata().num_rows().cast_unsigned();
         let mut file = DataFile::new(self.location.clone(), self.name.clone(), bytes, Some(rows))?;
+        file.text_format = text_format;
         let leaves = metadata.file_metadata().schema_descr();
         for (leaf, field) in
             (0..leaves.num_columns()).map(|leaf| (leaf, schema.field(leaves.get_column_root_idx(leaf))))

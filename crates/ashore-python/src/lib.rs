@@ -1,5 +1,6 @@
 //! The module `ashore._native`. The package sends it requests as JSON, and gets the command's JSON back.
 
+mod commands;
 mod frames;
 mod host;
 mod request;

@@ -16,6 +16,7 @@ use pyo3::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::commands::Command;
 use crate::frames;
 use crate::host::Host;
 
@@ -40,8 +41,10 @@ enum Action {
     Tables,
     Run,
     Plan,
+    Follow(Option<String>),
     Status,
     Replay(Replayed),
+    Command(Command),
     Begin(Option<NonZeroU32>),
     Write(Ticket, Option<NonZeroU32>),
     Commit(Ticket, Vec<Part>),
@@ -96,7 +99,7 @@ struct Options {
     helps: bool,
 }
 
-fn json(value: impl serde::Serialize) -> Result<Value> {
+pub fn json(value: impl serde::Serialize) -> Result<Value> {
     serde_json::to_value(value).map_err(|error| Error::internal(error.to_string()))
 }
 
@@ -160,7 +163,7 @@ impl Options {
 /// Lakes and object stores are served by long-lived threads, which a forked process does not inherit.
 fn refuse_after_fork(project: &Project) -> Result<()> {
     static FIRST: OnceLock<u32> = OnceLock::new();
-    let is_lake = |url: &str| ["delta:", "iceberg:", "parquet:"].iter().any(|it| url.to_lowercase().starts_with(it));
+    let is_lake = |url: &str| ashore::TableFormat::of_url(url).is_some();
     let needs_threads = |model: &Model| match &model.source {
         _ if is_lake(&model.target.connection.url) || model.target.connection.staging.is_some() => true,
         Input::Database(input) => is_lake(&input.connection.url),
@@ -221,6 +224,9 @@ async fn act(request: Request, host: &Host) -> Result<Value> {
             }
             json(project.run(&options).await?)
         }
+        Action::Follow(Some(address)) => json(ashore_cli::serve::follow(&project()?, address, options).await?),
+        Action::Follow(None) => json(project()?.follow(&options).await?),
+        Action::Command(command) => command.run(project, options).await,
         Action::Plan => json(project()?.plan(&options).await?),
         Action::Status => json(project()?.status(&options).await?),
         Action::Replay(asked) => {

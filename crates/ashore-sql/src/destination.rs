@@ -11,6 +11,7 @@ use ashore_core::names::prefix;
 use ashore_core::operate::{Holding, Promotion};
 use ashore_core::resolve::Resolved;
 use ashore_core::schema::SchemaVersion;
+use ashore_core::state::LastRun;
 use ashore_core::state::{Address, Amendment, Failure, History};
 use ashore_core::types::{ColumnType, StoredType, TypeName};
 use ashore_core::window::Window;
@@ -296,6 +297,21 @@ impl Admin for SqlDestination {
             return Ok(());
         }
         history::record(&self.pool, &entry, failures).await
+    }
+
+    async fn last_runs(&self, tables: &[Resolved]) -> Result<Vec<Option<LastRun>>> {
+        let entries = Vec::from_iter(tables.iter().map(|table| self.entry(table)));
+        read!(self, driver, crate::runs::read(driver, &entries))
+    }
+
+    async fn record_runs(&self, runs: &[(Resolved, LastRun)], sets_up: bool) -> Result<()> {
+        for (table, run) in runs {
+            let entry = self.entry(table);
+            if sets_up || read!(self, driver, entry.ledger.open(driver))?.is_some_and(|opened| opened.is_current()) {
+                crate::runs::record(&self.pool, &entry, run).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn follow_up(&self, table: &Resolved, _target: &Target) -> Result<()> {

@@ -52,7 +52,11 @@ pub async fn drop_ledger(pool: &Pool, ledger: &Ledger, schemas: &[String]) -> Re
     }
     let mut driver = pool.begin(Access::Write).await?;
     let routines = driver.run(dialect.drop_routines(&ledger.schema).as_slice()).await?.pop().unwrap_or_default().rows;
-    let tables = TABLES.iter().map(|name| format!("DROP TABLE {}", ledger.table(name)));
+    let has_runs = ledger.open(&mut *driver).await?.is_some_and(|opened| opened.is_current());
+    let tables = TABLES
+        .iter()
+        .filter(|name| has_runs || **name != "runs")
+        .map(|name| format!("DROP TABLE {}", ledger.table(name)));
     driver.run(&Vec::from_iter(routines.iter().map(|row| row.text(0)).chain(tables).map(Statement::from))).await?;
     pool.commit(driver).await?;
 

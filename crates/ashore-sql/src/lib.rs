@@ -25,6 +25,7 @@ pub mod promote;
 mod recreate;
 mod rejects;
 mod route;
+mod runs;
 mod script;
 mod setup;
 mod share;

@@ -11,6 +11,8 @@ use crate::watched::Watched;
 pub struct SourceTable {
     pub relation: Relation,
     pub is_view: bool,
+    /// Empty if only reading the table shows them.
+    pub columns: Vec<String>,
     pub primary_key: Vec<String>,
     pub unique_keys: Vec<Vec<String>>,
     pub not_null: Vec<String>,
@@ -22,8 +24,8 @@ pub struct SourceTable {
 
 impl SourceTable {
     pub fn plain(relation: Relation) -> Self {
-        let (primary_key, unique_keys, not_null, children, family) = Default::default();
-        Self { relation, is_view: false, primary_key, unique_keys, not_null, children, family }
+        let (columns, primary_key, unique_keys, not_null, children, family) = Default::default();
+        Self { relation, is_view: false, columns, primary_key, unique_keys, not_null, children, family }
     }
 
     fn of(relation: Relation, table: LiveTable) -> Self {
@@ -34,6 +36,7 @@ impl SourceTable {
         let children = table.children.iter().filter(|key| !key.is_own);
         Self {
             is_view: table.is_view,
+            columns: table.columns.iter().map(|column| column.name.clone()).collect(),
             primary_key: keys(true).flat_map(|index| index.columns.clone()).collect(),
             unique_keys: keys(false).map(|index| index.columns.clone()).collect(),
             not_null: required.map(|column| column.name.clone()).collect(),

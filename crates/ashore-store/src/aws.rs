@@ -16,14 +16,10 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsAuthorizer, AwsCr
 use object_store::client::HttpRequest;
 use tokio::sync::Mutex;
 
-use crate::Task;
+use crate::{Task, variable};
 
 /// Credentials are renewed this long before they expire.
 const MARGIN: Duration = Duration::from_secs(300);
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
 
 /// The profile that `AWS_PROFILE` names, or else the default one.
 #[derive(Debug)]
@@ -131,7 +127,8 @@ impl Signer {
 
     /// The service's URL, without a `/` at its end.
     pub fn endpoint(&self) -> Result<String> {
-        let own = variable(&format!("AWS_ENDPOINT_URL_{}", self.service.to_uppercase()));
+        let id = self.service.replace("secretsmanager", "secrets_manager").to_uppercase();
+        let own = variable(&format!("AWS_ENDPOINT_URL_{id}"));
         let url = own.or(variable("AWS_ENDPOINT_URL")).or(profile()?.endpoint.clone());
         let url = url.unwrap_or_else(|| format!("https://{}.{}.amazonaws.com", self.service, self.region));
         Ok(url.trim_end_matches('/').to_owned())

@@ -4,12 +4,14 @@
 
 pub mod aws;
 mod bucket;
+pub mod entra;
 mod folder;
 mod grants;
 pub mod http;
 mod one_lake;
 mod ranges;
 mod transfer;
+pub mod vault;
 pub mod web;
 
 use std::sync::OnceLock;
@@ -21,6 +23,10 @@ pub use grants::{Grant, Renew, grant};
 pub use ranges::Ranges;
 use tokio::runtime::{Builder, Runtime};
 pub use transfer::NewFile;
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
 
 /// The runtime that serves object stores, and the libraries that read through them.
 pub fn runtime() -> Result<&'static Runtime> {

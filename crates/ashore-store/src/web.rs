@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use ashore_core::spill::no_room;
 use ashore_core::{Error, Result};
-use reqwest::header::{ETAG, IF_NONE_MATCH, LAST_MODIFIED};
+use reqwest::header::{CONTENT_TYPE, ETAG, IF_NONE_MATCH, LAST_MODIFIED};
 use reqwest::redirect::Policy;
 use url::Url;
 
@@ -47,6 +47,17 @@ pub fn reason(error: reqwest::Error) -> String {
 pub fn time_of(header: &str) -> Option<SystemTime> {
     let time = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header).ok()?;
     SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(time.as_second().try_into().ok()?))
+}
+
+/// An error names only the host, since the path of a webhook is its secret.
+pub async fn post_json(url: &Url, body: String, patience: Duration) -> Result<()> {
+    let host = url.host_str().unwrap_or_default();
+    let request = client(Policy::none(), None)?.post(url.clone()).header(CONTENT_TYPE, "application/json");
+    match request.timeout(patience).body(body).send().await {
+        Ok(reply) if reply.status().is_success() => Ok(()),
+        Ok(reply) => Err(Error::transient(format!("{host} answered {}", reply.status()))),
+        Err(error) => Err(Error::transient(format!("no reply from {host}: {}", reason(error)))),
+    }
 }
 
 pub struct Download {

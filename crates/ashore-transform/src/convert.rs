@@ -10,7 +10,7 @@ use ashore_core::calendar::Zone;
 use ashore_core::types::ColumnType;
 use ashore_core::value::cast::{TypeMismatch, cast};
 use ashore_core::value::number::{Float, Number, non_finite, trim_zeros};
-use ashore_core::value::text::simplified;
+use ashore_core::value::text::{hex_if_bytes, simplified};
 use ashore_core::value::time::{MICROS, Moment};
 
 use ashore_core::value::pattern::Pattern;
@@ -65,6 +65,13 @@ pub fn text(array: &ArrayRef) -> Fit {
 
 pub fn map(array: &ArrayRef, change: fn(&str) -> String) -> Fit {
     Ok(Arc::new(each::<_, StringArray>(&text(array)?, |value| Ok(change(value)))?))
+}
+
+pub fn rewrite(array: &ArrayRef, rewrite: &crate::rules::Rewrite) -> Fit {
+    let text = text(&hex_if_bytes(array))?;
+    let values = text.as_string_opt::<i32>().ok_or(UNREADABLE)?.iter().enumerate();
+    let values = values.map(|(row, value)| rewrite(value).map_err(|why| TypeMismatch { row, why }));
+    Ok(Arc::new(values.collect::<Result<StringArray, _>>()?))
 }
 
 /// Parses text with a date pattern, and rewrites it as ISO 8601.

@@ -6,12 +6,14 @@
 mod convert;
 mod deduplicate;
 mod expression;
+mod rules;
 mod transform_plan;
 
 use ashore_core::Error;
 use ashore_core::Problem;
 use ashore_core::model::Model;
 pub use deduplicate::{Deduplicator, RowKeys};
+pub use rules::key_fingerprint;
 pub use transform_plan::{Context, TransformPlan};
 
 /// What is wrong with the model's expressions and formats, as far as that shows without the source's columns.
@@ -26,6 +28,9 @@ pub fn problems(model: &Model) -> Vec<Problem> {
             format!("transform.schema_hints.{at}.format"),
             hint.format.as_deref().and_then(|it| ashore_core::value::pattern::Pattern::new(it).err()),
         );
+    }
+    for (at, rule) in transform.value_rules.iter().enumerate() {
+        add(format!("transform.value_rules.{at}.pattern"), rules::value_rule(rule).err());
     }
     for (at, column) in transform.additional_columns.iter().enumerate() {
         add(format!("transform.additional_columns.{at}.expression"), parse(&column.expression));

@@ -41,9 +41,12 @@ mod arrow;
 mod connectors;
 mod digest;
 mod function;
+#[doc(hidden)]
+pub mod import;
 mod job;
 #[cfg(test)]
 mod memory;
+mod monitor;
 mod nested;
 mod options;
 mod overview;
@@ -62,18 +65,20 @@ pub use arrow_array;
 pub use arrow_schema;
 pub use ashore_core::destination::{Cell, Cleaned, Explanation, RowSink};
 pub use ashore_core::model::{
-    AdditionalColumn, ApiConnection, ApiInput, ArrowInput, Auth, Check, Column, ColumnNames, Connection, DatabaseInput,
-    DatabaseRows, Endpoint, Files, FolderLayout, ForEach, Format, Index, Input, Lookback, Maintained, Maintenance,
-    Materialization, Method, Model, NewColumns, NextPage, OnBadRow, OnChangedFile, OpenTable, Pagination, Parent,
-    PartitionColumn, ReadOptions, ReplaceStrategy, Scd2Missing, Scd2Track, SchemaHint, SingerInput, Staging,
-    StagingDestination, StagingOptions, TableFormat, TableLocation, Tables, Target, Transform, TypeChanges, Watermark,
-    Windows, WriteMode, WriteOptions,
+    AdditionalColumn, Alert, ApiConnection, ApiInput, ArrowInput, Auth, CalendarUnit, Check, Column, ColumnNames,
+    Compression, Connection, DatabaseInput, DatabaseRows, Endpoint, Files, FolderLayout, ForEach, Format,
+    HashAlgorithm, HashColumn, HmacKey, Index, Input, LetterCase, Lookback, Maintained, Maintenance, MaskMethod,
+    MaskingRule, Materialization, Method, Model, NewColumns, NextPage, OnBadRow, OnChangedFile, OnUnmapped, OpenTable,
+    Operation, Pagination, Parent, PartitionColumn, ReadOptions, ReplaceStrategy, Scd2Missing, Scd2Track, SchemaHint,
+    SingerInput, Staging, StagingDestination, StagingOptions, TableFormat, TableLocation, Tables, Target, Transform,
+    TypeChanges, ValueRule, Watermark, Windows, WriteMode, WriteOptions,
 };
 pub use ashore_core::schema::{SchemaColumn, SchemaVersion};
 pub use ashore_core::state::{Failure, PastLoad, Rows};
 pub use ashore_core::{Error, ErrorKind, Place, Result};
 #[doc(hidden)]
 pub use connectors::{SourceSpec, register_destination, register_source};
+pub use monitor::{ModelHealth, Notify};
 #[doc(hidden)]
 pub use options::Interface;
 pub use options::{Cancel, Event, Replay, Reset, RunOptions};

@@ -120,6 +120,8 @@ pub struct RunOptions {
     pub(crate) following: Option<Following>,
     /// Whether the models are only dropped.
     pub(crate) is_dropping: bool,
+    /// Whether only the models' status is read, which needs no source.
+    pub(crate) is_status: bool,
     listener: Option<Listener>,
 }
 
@@ -138,10 +140,15 @@ impl RunOptions {
         self.listener = Some(Arc::new(listener));
     }
 
-    pub(crate) fn emit(&self, event: Event<'_>) {
+    #[doc(hidden)]
+    pub fn emit(&self, event: Event<'_>) {
         if let Some(listener) = &self.listener {
             listener(event);
         }
+    }
+
+    pub(crate) fn clock(&self) -> SystemTime {
+        self.now.unwrap_or_else(SystemTime::now)
     }
 
     pub(crate) fn environment(&self, now: SystemTime) -> Result<Environment> {
@@ -220,6 +227,11 @@ impl Cancel {
         self.0.cancel();
     }
 
+    /// A new one that this one cancels too.
+    pub(crate) fn child(&self) -> Self {
+        Self(self.0.child_token())
+    }
+
     pub(crate) fn is_cancelled(&self) -> bool {
         self.0.is_cancelled()
     }
@@ -271,5 +283,11 @@ pub enum Event<'a> {
     ModelEnded {
         /// How it went.
         report: &'a crate::ModelReport,
+    },
+    /// Under `Project::follow`, how all models stand. It comes after each round, and at least every few seconds.
+    #[non_exhaustive]
+    Health {
+        /// Each model.
+        models: &'a [crate::ModelHealth],
     },
 }

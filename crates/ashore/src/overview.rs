@@ -5,6 +5,7 @@ use ashore_core::destination::{Cell, RowSink};
 use ashore_core::modes::{is_windowed, reloads_fully};
 use ashore_core::names::fit;
 use ashore_core::reject::REJECTS_SUFFIX;
+use ashore_core::state::LastRun;
 use ashore_core::validate::upstreams;
 use ashore_core::{Error, Result};
 
@@ -43,8 +44,8 @@ impl RowSink for FirstRows {
 }
 
 impl Overview {
-    pub(crate) async fn of(mut job: Job<'_>, cancel: &Cancel) -> Self {
-        let status = job.status(LOADS, cancel).await;
+    pub(crate) async fn of(mut job: Job<'_>, last_run: Option<LastRun>, cancel: &Cancel) -> Self {
+        let status = job.status(LOADS, last_run, cancel).await;
         let model = job.request.model;
         let mut first = FirstRows(Vec::new());
         let mut read = Ok(());

@@ -44,9 +44,31 @@ pub struct ModelStatus {
     /// Why the next run would be refused, as far as that shows without reading rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<Refusal>,
+    /// Why its last run failed, without any row's values.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    /// For a model with `freshness`, that length of time in seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub freshness_seconds: Option<u64>,
+    /// For such a model, when its last successful run ended, in UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_success: Option<String>,
+    /// Whether that is longer ago than its `freshness`, or has never happened.
+    #[serde(rename = "stale")]
+    pub is_stale: bool,
+    /// Why its source could not be asked. The status is then only what the destination knows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_error: Option<String>,
     /// Why the status could not be read.
     #[serde(flatten, serialize_with = "ashore_core::error_fields")]
     pub error: Option<Error>,
+}
+
+impl ModelStatus {
+    /// Whether its status could be read, and it has not failed, is not refused and is not stale.
+    pub fn is_healthy(&self) -> bool {
+        self.error.is_none() && self.state != LoadState::Error && self.failure.is_none() && !self.is_stale
+    }
 }
 
 /// How far a table has read its source's log.
@@ -94,6 +116,8 @@ pub enum LoadState {
     Running,
     /// Its last attempt failed.
     Error,
+    /// The model's last successful run is older than its `freshness`. No single load has this state.
+    Stale,
 }
 
 impl std::fmt::Display for LoadState {
@@ -118,7 +142,7 @@ impl LoadStates {
     pub(crate) fn add(&mut self, state: LoadState) {
         *match state {
             LoadState::Applied => &mut self.applied,
-            LoadState::Pending => &mut self.pending,
+            LoadState::Pending | LoadState::Stale => &mut self.pending,
             LoadState::Blocked => &mut self.blocked,
             LoadState::Running => &mut self.running,
             LoadState::Error => &mut self.error,

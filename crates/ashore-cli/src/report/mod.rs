@@ -4,10 +4,12 @@ mod calendar;
 mod charts;
 mod lineage;
 
+use std::time::Duration;
+
 use ashore::{Failure, LoadState, Overview};
 use ashore_core::counted;
 use ashore_core::names::prefix;
-use indicatif::HumanCount;
+use indicatif::{HumanBytes, HumanCount, HumanDuration};
 use jiff::Timestamp;
 
 use crate::environments::{age, seconds_since};
@@ -22,11 +24,12 @@ enum State {
     Missing,
     Blocked,
     Running,
+    Stale,
     Failed,
 }
 
 impl State {
-    const ALL: [Self; 5] = [Self::Applied, Self::Missing, Self::Blocked, Self::Running, Self::Failed];
+    const ALL: [Self; 6] = [Self::Applied, Self::Missing, Self::Blocked, Self::Running, Self::Stale, Self::Failed];
 
     fn of(state: LoadState) -> Self {
         match state {
@@ -39,11 +42,13 @@ impl State {
     }
 
     fn of_model(model: &Overview) -> Self {
-        if model.status.error.is_some() { Self::Failed } else { Self::of(model.status.state) }
+        let status = &model.status;
+        let stale = if status.is_stale { Self::Stale } else { Self::Applied };
+        if status.error.is_some() { Self::Failed } else { Self::of(status.state).max(stale) }
     }
 
     fn name(self) -> &'static str {
-        ["applied", "missing", "blocked", "running", "failed"][self as usize]
+        ["applied", "missing", "blocked", "running", "stale", "failed"][self as usize]
     }
 
     fn badge(self, count: Option<usize>) -> String {
@@ -83,7 +88,8 @@ fn freshness(model: &Overview, now: Timestamp) -> String {
 fn loaded_up_to(model: &Overview) -> String {
     let marks = model.status.watermark.iter().map(|(column, value)| format!("{column} {}", prefix(value, 32)));
     let end = model.status.coverage.last().map(|range| prefix(&range.until, 19).to_owned());
-    escaped(&Vec::from_iter(end.into_iter().chain(marks)).join(", "))
+    let log = model.status.changes.as_ref().map(|changes| format!("changes as of {}", prefix(&changes.as_of, 19)));
+    escaped(&Vec::from_iter(end.into_iter().chain(marks).chain(log)).join(", "))
 }
 
 fn rejected(model: &Overview) -> u64 {
@@ -129,6 +135,19 @@ fn card(at: usize, model: &Overview, now: Timestamp) -> String {
     let status = &model.status;
     let state = State::of_model(model);
     let mut facts = vec![escaped(&status.table), escaped(&model.kind), format!("last load {}", freshness(model, now))];
+    if let Some(seconds) = status.freshness_seconds {
+        let success = status.last_success.as_ref().and_then(|time| seconds_since(time, now));
+        let freshness = HumanDuration(Duration::from_secs(seconds));
+        facts.push(format!(
+            "last successful run {}, and stale after {freshness}",
+            success.map_or("never".to_owned(), age)
+        ));
+    }
+    if let Some(changes) = &status.changes {
+        let lag = changes.lag_bytes.map(|bytes| format!("{} of log behind", HumanBytes(bytes)));
+        facts.push(format!("replica{}", lag.map(|lag| format!(", {lag}")).unwrap_or_default()));
+        facts.extend(changes.retained_bytes.map(|bytes| format!("its slot keeps {}", HumanBytes(bytes))));
+    }
     if !status.child_tables.is_empty() {
         facts.push(format!("with {}", escaped(&status.child_tables.join(", "))));
     }
@@ -144,6 +163,13 @@ fn card(at: usize, model: &Overview, now: Timestamp) -> String {
     parts.extend(
         status.error.iter().map(|error| format!("<p>Its state cannot be read: {}</p>", escaped(&error.to_string()))),
     );
+    let refusal = status.refusal.as_ref().map(|it| ("It is refused", &it.message));
+    let source_error = status.changes.as_ref().and_then(|it| it.source_error.as_ref()).or(status.source_error.as_ref());
+    let troubles = [
+        refusal.or(status.failure.as_ref().map(|failure| ("Its last run has failed", failure))),
+        source_error.map(|error| ("Its source cannot be asked", error)),
+    ];
+    parts.extend(troubles.into_iter().flatten().map(|(what, why)| format!("<p>{what}: {}</p>", escaped(why))));
     parts.extend([calendar::years(model), charts::of_loads(&status.last_loads)]);
     if !status.windows.is_empty() {
         let rows = status.windows.iter().take(SHOWN).map(|it| {
@@ -186,7 +212,9 @@ fn card(at: usize, model: &Overview, now: Timestamp) -> String {
     format!(r#"<section class="card" id="m{at}">{}</section>"#, parts.concat())
 }
 
-pub fn page(models: &[Overview], now: Timestamp) -> String {
+/// A page that `is_live` loads itself again from time to time.
+pub fn page(models: &[Overview], now: Timestamp, is_live: bool) -> String {
+    let refresh = if is_live { r#"<meta http-equiv="refresh" content="30">"# } else { "" };
     let count = |state: State| models.iter().filter(|model| State::of_model(model) == state).count();
     let legend = State::ALL.map(|state| state.badge(Some(count(state)))).concat();
     let cards = String::from_iter(models.iter().enumerate().map(|(at, model)| card(at, model, now)));
@@ -194,7 +222,7 @@ pub fn page(models: &[Overview], now: Timestamp) -> String {
         r#"<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>ashore report</title><style>{}</style>
+{refresh}<title>ashore report</title><style>{}</style>
 <h1>ashore report</h1><p class="soft">{}, at {}. Times are in UTC.</p><p>{legend}</p>
 <h2>Models</h2><div class="card tall">{}</div>{}<h2>Each model</h2>{cards}</html>
 "#,

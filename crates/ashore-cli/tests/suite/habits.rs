@@ -38,7 +38,7 @@ fn the_log_can_be_json_verbose_or_quiet(world: &World) {
         Vec::from_iter(lines.map(|line| line["level"].as_str().unwrap().to_owned())).join(" ")
     };
     assert_eq!(levels("t"), "note info");
-    assert_eq!(levels("t -v").replace("debug ", ""), "note info");
+    assert_eq!(levels("t -v").replace("debug ", "").replace(" debug", ""), "note info");
     world.run("run t -v").said(&["INSERT INTO", "COMMIT"]);
     assert_eq!([levels("-q"), levels("--bogus"), levels("none")], ["error"; 3]);
     let quiet = world.spawn(world.command("run t -q")).wait().succeeded();

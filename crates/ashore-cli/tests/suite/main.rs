@@ -47,6 +47,7 @@ mod late_transactions;
 mod leaks;
 mod limits;
 mod mariadb;
+mod masking;
 mod mssql;
 mod objects;
 mod on_duckdb;
@@ -71,8 +72,11 @@ mod stored;
 mod streams;
 mod subjects;
 mod tds;
+mod text_folders;
 mod tiers;
 mod torture;
+mod unattended;
+mod variables;
 mod verifications;
 mod waits;
 mod workbooks;
@@ -123,6 +127,12 @@ fn main() {
                 objects::anywhere(),
                 objects::on_sqlite(),
                 leaks::all(),
+                masking::anywhere(),
+                masking::once(),
+                unattended::anywhere(),
+                unattended::once(),
+                variables::all(),
+                text_folders::all(),
                 extremes::into_sqlite(),
                 promotions::anywhere(),
                 environments::thorough(),
@@ -156,6 +166,10 @@ fn main() {
                 rights::on_postgres(),
                 waits::on_postgres(),
                 leaks::all(),
+                masking::anywhere(),
+                masking::on_postgres(),
+                unattended::anywhere(),
+                unattended::on_postgres(),
                 extremes::into_postgres(),
                 restores::in_databases(),
                 late_transactions::on_servers(),
@@ -185,6 +199,8 @@ fn main() {
             vec![
                 round_trips::all(),
                 on_mysql::all(),
+                masking::anywhere(),
+                unattended::anywhere(),
                 objects::anywhere(),
                 rights::on_mysql(),
                 waits::on_mysql(),
@@ -217,6 +233,7 @@ fn main() {
             vec![
                 objects::anywhere(),
                 extremes::into_duckdb(),
+                unattended::anywhere(),
                 round_trips::all(),
                 on_duckdb::all(),
                 restores::in_databases(),
@@ -286,6 +303,8 @@ fn main() {
                 in_lakes::delta(),
                 foreign_tables::delta(),
                 delta_features::all(),
+                masking::anywhere(),
+                unattended::anywhere(),
                 engines::all(),
                 lake_changes::all(),
                 restores::in_lakes(),
@@ -327,7 +346,13 @@ fn main() {
             "delta_s3",
             "delta",
             Place::S3,
-            vec![in_buckets::all(), in_buckets::delta(), in_buckets::behind_a_gateway(), catalogs::profiles()],
+            vec![
+                in_buckets::all(),
+                in_buckets::delta(),
+                in_buckets::behind_a_gateway(),
+                catalogs::profiles(),
+                variables::in_aws(),
+            ],
         ),
         (
             "iceberg_s3",

@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use libtest_mimic::Trial;
 
 /// The groups of commits, modes, watermarks, types and stored state. The usual tier runs them on every destination that has them.
-const EVERYWHERE: [&str; 14] = [
+const EVERYWHERE: [&str; 15] = [
+    "unattended",
     "lake_changes",
     "children",
     "mirrors",

@@ -195,7 +195,7 @@ fn a_watermark_need_not_reach_the_table_and_passes_filtered_rows(world: &World) 
     load(world, "id,v,seq\n1,stale,15\n2,b,20.5\n").changed([1, 0, 0]);
     load(world, "id,v,seq\n3,c,21\n").changed([1, 0, 0]);
     world.expect(&["new|1", "b|2", "c|3"]);
-    world.run("replay t --start 10 --end 16").failed(&["20.5"]);
+    world.run("replay t --start 10 --end 16").failed(&["line 3", "would be rounded"]);
 }
 
 fn an_append_knows_its_ties_whatever_their_stamps(world: &World) {

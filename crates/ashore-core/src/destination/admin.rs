@@ -7,7 +7,7 @@ use super::{Cleaned, RowSink, ViewLoad};
 use crate::model::{Maintained, Maintenance, OpenTable, TableLocation, Target};
 use crate::operate::{Holding, Promotion};
 use crate::resolve::Resolved;
-use crate::state::{Amendment, Failure};
+use crate::state::{Amendment, Failure, LastRun};
 use crate::{Error, Result};
 
 fn lacks(what: &str) -> Error {
@@ -23,6 +23,16 @@ pub trait Admin: Send + Sync {
 
     /// Adds the failures to the errors table. If there is no ledger yet, one is created only if `sets_up` is true.
     async fn record_failures(&self, table: &Resolved, failures: &[Failure], sets_up: bool) -> Result<()>;
+
+    /// What `record_runs` has stored for each of these models.
+    async fn last_runs(&self, tables: &[Resolved]) -> Result<Vec<Option<LastRun>>> {
+        Ok(vec![None; tables.len()])
+    }
+
+    /// Stores how the last run of each model went. A ledger is created or migrated for that only if `sets_up` is true.
+    async fn record_runs(&self, _runs: &[(Resolved, LastRun)], sets_up: bool) -> Result<()> {
+        if sets_up { Err(lacks("record of runs")) } else { Ok(()) }
+    }
 
     /// Does the follow-ups that are pending after the table's commits, of whichever run. It is safe to call again at
     /// any time.

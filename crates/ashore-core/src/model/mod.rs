@@ -7,6 +7,7 @@ mod function;
 mod input;
 mod lake;
 mod read;
+mod rules;
 mod target;
 mod transform;
 mod words;
@@ -18,6 +19,7 @@ pub use function::*;
 pub use input::*;
 pub use lake::*;
 pub use read::*;
+pub use rules::*;
 pub use target::*;
 pub use transform::*;
 pub use words::*;
@@ -58,6 +60,10 @@ pub struct Model {
     pub checks: Vec<Check>,
     /// How often a load is tried again after a transient failure.
     pub retries: u32,
+    /// When `Project::follow` runs the model: a step such as `15 minutes`, or a cron expression. The default is a minute.
+    pub schedule: Option<String>,
+    /// The greatest age of the model's last successful run. After that, it is stale.
+    pub freshness: Option<std::time::Duration>,
     /// The hashes that refusals have printed, for changes after which the model is to go on from its stored state.
     pub keep_state: Vec<String>,
     /// Each text in the definition that has variables: the expanded text, and the text as it was written.
@@ -100,6 +106,8 @@ impl Model {
             after: Vec::new(),
             checks: Vec::new(),
             retries: 5,
+            schedule: None,
+            freshness: None,
             keep_state: Vec::new(),
             unexpanded: Vec::new(),
             secrets: Vec::new(),

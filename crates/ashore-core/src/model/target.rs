@@ -58,6 +58,9 @@ options! {
         /// The hints for the columns of those tables, which the root's transform has been relieved of.
         #[doc(hidden)]
         pub child_hints: Vec<super::SchemaHint> => hidden,
+        /// The masking rules and the dropped columns of the items of lists.
+        #[doc(hidden)]
+        pub child_transform: super::Transform => hidden,
         /// Under `merge_overwrite`, replaces the range that the watermark has read, and not the incoming keys.
         pub replace_by_watermark: bool => key default "false" .see("../concepts/write-modes.md#replacing-a-range"),
         /// Under `scd2`, a column or a SQL expression for the time from which a row holds.
@@ -146,6 +149,7 @@ impl Target {
             child_tables: false,
             is_child: false,
             child_hints: Vec::new(),
+            child_transform: super::Transform::default(),
             scd2_effective_column: None,
             scd2_track: None,
             scd2_missing: Scd2Missing::Keep,

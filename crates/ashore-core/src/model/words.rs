@@ -77,11 +77,48 @@ words! {
         Iceberg = "iceberg",
         /// A plain folder of Parquet files.
         Parquet = "parquet",
+        /// A plain folder of CSV files.
+        Csv = "csv",
+        /// A plain folder of JSON Lines files.
+        Jsonl = "jsonl",
+    }
+}
+
+#[doc(hidden)]
+impl TableFormat {
+    /// The format that a URL's scheme names. `None` if it is not a lake's.
+    pub fn of_url(url: &str) -> Option<Self> {
+        url.split_once(':')?.0.parse().ok()
+    }
+
+    /// Whether a table is just the files in a folder.
+    pub fn is_folder(self) -> bool {
+        self == Self::Parquet || self.is_text()
+    }
+
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::Csv | Self::Jsonl)
     }
 }
 
 words! {
-    /// How the folders of a Parquet table are named.
+    /// The codec of Parquet files.
+    Compression {
+        /// Snappy, which is fast.
+        Snappy = "snappy",
+        /// Zstandard, which gives smaller files.
+        Zstd = "zstd",
+        /// gzip.
+        Gzip = "gzip",
+        /// LZ4, without frames.
+        Lz4 = "lz4",
+        /// No compression.
+        Uncompressed = "none" | "uncompressed",
+    }
+}
+
+words! {
+    /// How the subfolders of a plain folder are named.
     FolderLayout {
         /// `COLUMN=VALUE` for each partition column, which the files then leave out.
         Hive = "hive",
@@ -159,5 +196,17 @@ words! {
         Table = "table",
         /// A view of the source's query.
         View = "view",
+    }
+}
+
+words! {
+    /// A change in how a model stands.
+    Alert {
+        /// A run has failed, or has been refused.
+        Failure = "failure",
+        /// The last successful run is older than the model's `freshness`.
+        Stale = "stale",
+        /// A run has succeeded after one of those.
+        Recovery = "recovery",
     }
 }

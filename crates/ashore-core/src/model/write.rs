@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use super::FolderLayout;
+use super::{Compression, FolderLayout};
 use crate::options::{flag, options};
 
 options! {
@@ -14,8 +14,10 @@ options! {
         pub streams: Option<NonZeroUsize> => key default "2"
             .expects("a number of connections, from 1")
             .see("postgres.md#several-streams"),
-        /// How the folders of a Parquet table are named.
-        pub layout: Option<FolderLayout> => key default "`hive`" .see("lakes.md#parquet-folders"),
+        /// How the subfolders of a Parquet, CSV or JSON Lines table are named.
+        pub layout: Option<FolderLayout> => key default "`hive`" .see("lakes.md#plain-folders"),
+        /// The codec of the new files of a Parquet, Delta or Iceberg table.
+        pub compression: Option<Compression> => key default "`snappy`" .flag(flag("CODEC")),
         /// Has a Delta or Iceberg table mark the rows that change as deleted, instead of rewriting their files.
         pub deletion_vectors: bool => key default "false" .see("lakes.md#small-changes") .flag(flag("")),
         /// Keeps `_symlink_format_manifest/` in a Delta table up to date.
@@ -36,6 +38,7 @@ impl WriteOptions {
         let keys = [
             (self.streams.is_some(), "streams"),
             (self.layout.is_some(), "layout"),
+            (self.compression.is_some(), "compression"),
             (self.deletion_vectors, "deletion_vectors"),
             (self.generate_manifest, "generate_manifest"),
             (self.register_symlink_table, "register_symlink_table"),

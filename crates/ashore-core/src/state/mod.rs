@@ -9,6 +9,7 @@ mod lineage;
 mod migration;
 mod receipt;
 mod revisions;
+mod runs;
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
@@ -24,6 +25,7 @@ pub use lineage::{DatabaseIdentity, Definition, Lineage, SourceIdentity};
 pub use migration::{Alteration, KnownColumn};
 pub use receipt::{Amendment, LoadedWindow, Receipt};
 pub use revisions::{Changes, Revision, Revisions};
+pub use runs::LastRun;
 use serde::{Deserialize, Serialize};
 
 use crate::window::{Ranges, Window};

@@ -6,6 +6,19 @@ use crate::schedule::Schedule;
 use crate::watermark::LookbackSpan;
 
 impl Check<'_> {
+    pub(super) fn schedule(&mut self) {
+        let model = self.model;
+        self.refuse(
+            model.schedule.is_some() && crate::modes::reads_changes(model),
+            "schedule",
+            "`schedule` has no effect, since the model loads `changes` as they come",
+            "remove it, or write `schedule: null` if it is a default",
+        );
+        if let Err(error) = crate::schedule::run_times(model) {
+            self.add("schedule", error);
+        }
+    }
+
     pub(super) fn windows(&mut self) {
         let (model, Some(windows)) = (self.model, &self.model.windows) else { return };
         if let Err((key, error)) = Schedule::new(windows) {

@@ -4,8 +4,11 @@ mod changes;
 mod incremental;
 mod keyed;
 mod nested;
+mod rules;
 mod sql;
 mod transform;
+
+pub use rules::Role;
 
 use std::collections::HashMap;
 
@@ -41,6 +44,7 @@ pub fn problems(model: &Model) -> Vec<Problem> {
     check.windows();
     check.watermark();
     check.sql();
+    check.schedule();
     if let Staging::Always(options) = &model.target.staging {
         check.staging(options);
     }

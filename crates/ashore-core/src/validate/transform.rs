@@ -19,8 +19,9 @@ fn has_expression(model: &Model) -> bool {
 
 /// Whether anything happens to the rows between source and table, besides the cleaning of names.
 pub fn shapes_rows(model: &Model) -> bool {
-    let Transform { column_names, has_paths, latest_data_columns, .. } = model.transform.clone();
-    model.transform != Transform { column_names, has_paths, latest_data_columns, ..Transform::default() }
+    let Transform { column_names, has_paths, latest_data_columns, optional_names, .. } = model.transform.clone();
+    model.transform
+        != Transform { column_names, has_paths, latest_data_columns, optional_names, ..Transform::default() }
         || has_expression(model)
         || model.target.soft_delete
 }
@@ -33,6 +34,9 @@ pub fn needs_types(model: &Model) -> bool {
     has_expression(model)
         || transform.convert_timestamp_ntz.is_some()
         || !transform.deduplicate_columns.is_empty()
+        || !(transform.value_rules.is_empty()
+            && transform.hash_columns.is_empty()
+            && transform.masking_rules.is_empty())
         || may_carry
 }
 
@@ -50,7 +54,7 @@ impl Check<'_> {
         let stays = system::columns(self.model).contains(&name)
             || self.model.target.partition_columns.iter().any(|it| is_it(&it.column));
         let has =
-            |names: &[String]| names.iter().any(|other| transform.is_same(other, transform.name_before_rename(name)));
+            |names: &[String]| names.iter().any(|other| transform.covers(other, transform.name_before_rename(name)));
         !stays
             && (has(&transform.drop_columns)
                 || !(transform.select_columns.is_empty() || has(&transform.select_columns)))
@@ -98,6 +102,7 @@ impl Check<'_> {
             "keep one of the two",
         );
         self.hints();
+        self.rules();
         self.new_names();
         self.needed_columns();
     }
@@ -135,6 +140,7 @@ impl Check<'_> {
         let partitions = self.model.target.partition_columns.iter().filter(|it| it.expression.is_some());
         let renamed = transform.rename_columns.iter().flat_map(|(old, new)| [old, new]);
         for (key, name) in additional
+            .chain(transform.hash_columns.iter().map(|it| ("transform.hash_columns", &it.target_column)))
             .chain(partitions.map(|it| ("target.partition_columns", &it.column)))
             .chain(renamed.map(|name| ("transform.rename_columns", name)))
         {

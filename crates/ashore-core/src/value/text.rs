@@ -152,6 +152,17 @@ pub fn write_hex(bytes: &[u8], out: &mut String) {
     }
 }
 
+/// Bytes as `\x` and hex digits. Any other array comes back as it is.
+pub fn hex_if_bytes(array: &ArrayRef) -> ArrayRef {
+    let Some(bytes) = array.as_binary_opt::<i32>() else { return array.clone() };
+    let spell = |value| {
+        let mut text = String::new();
+        write_hex(value, &mut text);
+        text
+    };
+    Arc::new(StringArray::from_iter(bytes.iter().map(|value| value.map(spell))))
+}
+
 /// One value for a message, or `None` for a NULL.
 pub fn value_text(array: &ArrayRef, row: usize) -> Option<String> {
     let mut text = String::new();

@@ -202,7 +202,7 @@ impl Column<'_> {
                 .push(Item::Notice(format!("the point in the column {name} is taken for a decimal one; {option}")));
         }
         let [first, second] = readings;
-        let what = format!("may be {first} or {second}, and no other value in the column shows which");
+        let what = format!("may be \"{first}\" or \"{second}\", and no other value in the column shows which");
         assumed.map(|(notation, _)| notation).ok_or_else(|| self.refuse(row, text, &what))
     }
 
@@ -223,7 +223,7 @@ impl Column<'_> {
         let ValueNormalizer { file, projection, settings, .. } = self.normalizer;
         if self.aspect == Aspect::Unaltered {
             let what =
-                format!("is read as {value}, and an expression uses it as text, which could mean either spelling");
+                format!("is read as \"{value}\", and an expression uses it as text, which could mean either spelling");
             let hint = "say which in `schema_hints`: the type `text` keeps the file's, and the column's own type gives the other";
             return Err(self.refuse(row, text, &what).with_hint(hint));
         }
@@ -327,7 +327,7 @@ impl Column<'_> {
             return Err(self.refuse(
                 row,
                 text,
-                &format!("may be {first} or {second}, since others have a decimal comma"),
+                &format!("may be \"{first}\" or \"{second}\", since others have a decimal comma"),
             ));
         }
         let at = usize::from(notation == notations[1]);

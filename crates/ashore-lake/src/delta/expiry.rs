@@ -100,7 +100,7 @@ impl Head {
         }
         let inner: HashSet<_> = listed.iter().filter_map(|it| inner_table(&it.name)).map(str::to_owned).collect();
         let is_table_file = |name: &str| {
-            is_data(name.strip_prefix(feed::FOLDER).unwrap_or(name))
+            is_data(name.strip_prefix(feed::FOLDER).unwrap_or(name), "parquet")
                 || (file_name(name).starts_with(vectors::PREFIX) && name.ends_with(".bin"))
         };
         let is_unused =

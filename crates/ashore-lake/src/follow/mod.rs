@@ -27,11 +27,12 @@ pub fn problems(lake: &Lake, target: &Target) -> Vec<Problem> {
     let problem = |key: &str| {
         let (what, hint) = match key {
             "streams" => ("is for Postgres", "remove it"),
-            "layout" if lake.format != TableFormat::Parquet => {
-                ("is for a `parquet:` folder", "use `partition_columns`")
+            "layout" if !lake.format.is_folder() => {
+                ("is for a `parquet:`, `csv:` or `jsonl:` folder", "use `partition_columns`")
             }
-            "layout" => return None,
-            "deletion_vectors" if lake.format == TableFormat::Parquet => ("is for Delta and Iceberg", "remove it"),
+            "compression" if lake.format.is_text() => ("is for Parquet files", "remove it"),
+            "layout" | "compression" => return None,
+            "deletion_vectors" if lake.format.is_folder() => ("is for Delta and Iceberg", "remove it"),
             "deletion_vectors" if options.generate_manifest || options.register_symlink_table => {
                 ("would let the readers of a manifest see deleted rows", "remove one of them")
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_schema::Schema;
 use ashore_core::destination::{Commit, StoredRejects, WriteOp, check_count};
-use ashore_core::model::{ColumnNames, Staging, TableFormat};
+use ashore_core::model::{ColumnNames, Staging};
 use ashore_core::names::{clean, prefix, shown};
 use ashore_core::state::Rows;
 use ashore_core::types::ColumnType;
@@ -121,8 +121,8 @@ impl Attempt {
     }
 
     fn merge(&mut self, snapshot: TableSnapshot) -> Result<Result<Applied, Commit>> {
-        // Readers of a Parquet folder take its columns from any one file, so a new column must be added to all files.
-        let grows = self.lake.format == TableFormat::Parquet && !self.write.layout.added.is_empty();
+        // Readers of a plain folder take its columns from any one file, so a new column must be added to all files.
+        let grows = self.lake.format.is_folder() && !self.write.layout.added.is_empty();
         let write = self.write.clone();
         let rewrites_all = grows || !self.retyped().is_empty();
         let is_blind = !self.stages && !rewrites_all && !write.layout.alters() && write.replaced().is_none();
@@ -184,7 +184,8 @@ impl Attempt {
         snapshot.table.allow_writing(change.takes_rows_away())?;
         rows.read = self.rows_read();
         rows.inserted += self.direct_rows;
-        let mut writer = Writer::checked(snapshot.table.clone(), self.table_spec.clone(), self.stop.clone())?;
+        let mut writer =
+            Writer::checked(snapshot.table.clone(), self.table_spec.clone(), &self.write, self.stop.clone())?;
         if write.op != WriteOp::Append && self.stages {
             writer.merged_bytes = Some(kept.iter().map(|file| file.bytes).sum());
         }

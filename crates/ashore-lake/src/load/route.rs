@@ -70,8 +70,7 @@ impl Route {
         };
         let wanted = crate::folder::partitions(write)?;
         let names = |all: &[Partition]| all.iter().map(|it| it.column.clone()).collect::<Vec<_>>();
-        let is_dated =
-            |all: &[Partition]| format == TableFormat::Parquet && all.iter().any(|it| it.transform.is_some());
+        let is_dated = |all: &[Partition]| format.is_folder() && all.iter().any(|it| it.transform.is_some());
         let differs =
             |own: &&[Partition]| !same_set(&names(own), &names(&wanted)) || is_dated(own) != is_dated(&wanted);
         if let Some(own) = old.map(|old| &*old.partitions).filter(|_| !wanted.is_empty()).filter(differs) {
@@ -126,8 +125,7 @@ impl Route {
                 snapshot.table.folder()
             ));
         }
-        let cost =
-            if format == ashore_core::model::TableFormat::Parquet { " -- every file is written again" } else { "" };
+        let cost = if format.is_folder() { " -- every file is written again" } else { "" };
         steps.extend(layout.added.iter().map(|name| format!("ALTER TABLE {table} ADD COLUMN {}{cost}", column(name))));
         steps.extend(layout.widened.iter().map(|old| {
             let ty = layout.column(&old.name).map(|new| &*new.stored.native).unwrap_or_default();
@@ -166,7 +164,7 @@ impl Route {
             steps.push("-- rejects commit with the load, and then go on to their table".to_owned());
         }
         let readers = match format {
-            TableFormat::Parquet => {
+            _ if format.is_folder() => {
                 "a plain folder cannot give readers an atomic view: each file appears whole, but for a moment they may see \
                  part of the load, or its rows beside those that it replaces"
             }

@@ -33,8 +33,7 @@ pub fn mismatches(
 ) -> Result<BTreeMap<usize, Error>> {
     let mut found = BTreeMap::new();
     let options = &write.options.write_options;
-    let needs_full_folder_names =
-        format == TableFormat::Parquet || options.generate_manifest || options.register_symlink_table;
+    let needs_full_folder_names = format.is_folder() || options.generate_manifest || options.register_symlink_table;
     for (written, array) in write.layout.sent().zip(records.columns()) {
         let field = schema.field_with_name(&written.column.name)?;
         let mut refuse = |row: usize, why: &str, hint: &str| {
@@ -162,6 +161,7 @@ impl Attempt {
             none => none.insert(Writer::checked(
                 self.initial_snapshot.table.clone(),
                 self.table_spec.clone(),
+                &self.write,
                 self.stop.clone(),
             )?),
         })

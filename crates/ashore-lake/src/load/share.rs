@@ -122,12 +122,12 @@ pub fn begin_part(lake: &Lake, write: TableWrite, writer: i64) -> Result<Box<dyn
     let Route { stages, table_spec, .. } = Route::new(format, &write, &snapshot)?;
     let folder = folder(&snapshot, &Share::of(&write)?.id);
     folder.look(OPEN)?.ok_or_else(share::gone)?;
-    // The scale of an unbounded decimal depends on all rows, and a Parquet folder's commit moves its files.
+    // The scale of an unbounded decimal depends on all rows, and a plain folder's commit moves its files.
     let is_final = stages.is_none()
-        && format != TableFormat::Parquet
+        && !format.is_folder()
         && !write.layout.sent().any(|written| has_dynamic_scale(written.column.stored.ty));
     let sink = match is_final {
-        true => Sink::Files(Writer::checked(snapshot.table.clone(), table_spec.clone(), Stop::default())?),
+        true => Sink::Files(Writer::checked(snapshot.table.clone(), table_spec.clone(), &write, Stop::default())?),
         false => Sink::Staged(folder.start(&format!("{writer}.arrows"))?),
     };
     let folders = [snapshot.table.folder().clone(), folder];

@@ -19,20 +19,29 @@ async fn migration(ledger: &Ledger, format: usize, driver: &mut dyn Driver) -> R
     }
 }
 
-/// Format 2 adds `files.details`, and lets rows of `errors` be deleted while logical replication publishes that table.
-/// The rest of the format is in the JSON of `models.progress`, whose new keys have defaults.
+/// Format 2 adds `runs` and `files.details`, and lets rows of `errors` be deleted while logical replication publishes
+/// that table. The rest of the format is in the JSON of `models.progress`, whose new keys have defaults.
 async fn second_format(ledger: &Ledger, driver: &mut dyn Driver) -> Result<Vec<String>> {
     let dialect = ledger.dialect;
     // Where DDL commits, a run may have died before it could record the format.
-    if dialect.capabilities().commit.protocol().can_die_between_ddl() {
+    let may_be_half_made = dialect.capabilities().commit.protocol().can_die_between_ddl();
+    if may_be_half_made {
         let files = driver.describe(&ledger.relation("files")).await?;
         if files.is_some_and(|files| files.columns.iter().any(|column| column.name == "details")) {
             return Ok(Vec::new());
         }
     }
-    let details = format!("details {}", dialect.column_type(&dialect.stored_type(ColumnType::TEXT)));
-    let add = dialect.add_column(&ledger.table("files"), &details);
-    Ok([add].into_iter().chain(dialect.identify_rows(&ledger.table("errors"))).collect())
+    let text = dialect.column_type(&dialect.stored_type(ColumnType::TEXT));
+    let [name, id] = [128, 200].map(|length| dialect.key_text(length));
+    let runs = format!(
+        "CREATE TABLE{} {} (schema_name {name} NOT NULL, table_name {name} NOT NULL, model {id} NOT NULL, \
+         outcome {text} NOT NULL, PRIMARY KEY (schema_name, table_name, model)){}",
+        if may_be_half_made { " IF NOT EXISTS" } else { "" },
+        ledger.table("runs"),
+        dialect.capabilities().table_options
+    );
+    let details = dialect.add_column(&ledger.table("files"), &format!("details {text}"));
+    Ok([runs, details].into_iter().chain(dialect.identify_rows(&ledger.table("errors"))).collect())
 }
 
 fn first_format(ledger: &Ledger) -> Vec<String> {
@@ -124,7 +133,8 @@ fn first_format(ledger: &Ledger) -> Vec<String> {
 
 const PREFIX: &str = "z_ashore__";
 pub const FORMAT: &str = "ledger_format";
-pub const TABLES: [&str; 8] = [FORMAT, "tables", "schemas", "models", "files", "receipts", "errors", "attempts"];
+pub const TABLES: [&str; 9] =
+    [FORMAT, "tables", "schemas", "models", "files", "receipts", "errors", "attempts", "runs"];
 
 #[derive(Clone)]
 pub struct Ledger {

@@ -314,12 +314,12 @@ impl LedgerEntry {
         })
     }
 
-    /// As `void`, but it also deletes the table's errors and the history of its columns.
+    /// As `void`, but it also deletes the table's errors, its last runs and the history of its columns.
     pub fn forget(&self) -> Vec<Statement> {
         let delete = |name| {
             self.statement(|bind| format!("DELETE FROM {} WHERE {}", self.ledger.table(name), self.of_table(bind)))
         };
-        ["errors", "schemas"].map(delete).into_iter().chain(self.void()).collect()
+        ["errors", "runs", "schemas"].map(delete).into_iter().chain(self.void()).collect()
     }
 
     /// A statement that locks the head and increments its version, if that still equals `version`.

@@ -1,5 +1,6 @@
 //! A model's transform, worked out for one set of source columns.
 
+mod rules;
 mod scope;
 mod slot;
 mod steps;
@@ -58,6 +59,8 @@ pub struct TransformPlan {
     filter: Option<usize>,
     /// The source columns that the transform refers to.
     pub met: BTreeSet<String>,
+    /// The source columns whose values the table does not get. See `ashore_core::privacy`.
+    pub private: BTreeSet<String>,
     /// The slots of the columns that are sent to the destination.
     sent: Vec<usize>,
     /// The source columns that must be read to compute the needed slots.
@@ -70,6 +73,15 @@ impl TransformPlan {
     /// An error names the key whose expression or column is wrong.
     pub fn new(context: Context<'_>, shape: &Shape) -> Result<Self> {
         steps::build(context, shape)
+    }
+
+    /// Whether a slot's values come from a private column.
+    fn is_private(&self, slot: usize) -> bool {
+        let is_private = |slot: &Slot| match &slot.op {
+            Op::Input(name) | Op::Spelt(Wanted { name, .. }) => self.private.contains(name),
+            _ => false,
+        };
+        needed(&self.slots, [slot]).into_iter().zip(&self.slots).any(|(is_needed, slot)| is_needed && is_private(slot))
     }
 
     /// Adds an output column that is read from the source unchanged.

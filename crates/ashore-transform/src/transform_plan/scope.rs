@@ -80,10 +80,11 @@ impl<'a> Scope<'a> {
         let transform = &self.context.model.transform;
         let target = &self.context.model.target;
         let partitions = target.partition_columns.iter().filter(|it| it.expression.is_some()).map(|it| &it.column);
-        let hinted = transform.schema_hints.iter().map(|it| &it.column);
-        let mut changed = transform.additional_columns.iter().map(|it| &it.column).chain(partitions).chain(hinted);
+        let mut changed = transform.additional_columns.iter().map(|it| &it.column).chain(partitions);
         let renamed = transform.rename_columns.iter().find(|(old, _)| transform.is_same(old, spelling));
         let is_other = changed.any(|name| transform.is_same(name, spelling))
+            || transform.hint_of(spelling).is_some()
+            || super::rules::may_become_text(transform, spelling)
             || (renamed.is_none() && transform.name_before_rename(spelling) != spelling);
         match self.table_type(renamed.map_or(spelling, |(_, new)| new)).filter(|_| !is_other) {
             None => (own, true),
@@ -205,7 +206,7 @@ impl<'a> Scope<'a> {
         self.derive(of, Op::Spelt(wanted), Some(ColumnType::TEXT))
     }
 
-    fn view(&mut self, of: usize, kind: View) -> Option<usize> {
+    pub fn view(&mut self, of: usize, kind: View) -> Option<usize> {
         let as_text = kind != View::Value;
         let ty = if as_text { Some(ColumnType::TEXT) } else { Some(self.transform_plan.slots[of].ty?) };
         if !self.views.contains_key(&(of, kind)) {

@@ -8,16 +8,20 @@ use arrow_array::{Array, ArrayRef, BooleanArray, NullArray, StringArray, Timesta
 use arrow_schema::Field;
 use ashore_core::batches::records;
 use ashore_core::calendar::Zone;
+use ashore_core::model::HashAlgorithm;
 use ashore_core::names::shown;
+use ashore_core::privacy::WITHHELD;
 use ashore_core::source::{Aspect, Batch, File, Wanted, split_sheet_label};
 use ashore_core::types::ColumnType;
 use ashore_core::value::cast::{TypeMismatch, cast};
+use ashore_core::value::text::hex_if_bytes;
 use ashore_core::value::text::value_text;
 use ashore_core::{Cause, Error, Result};
 
 use super::TransformPlan;
 use crate::convert::{self, Fit};
 use crate::expression::{Expression, Failure};
+use crate::rules::{self, Rewrite};
 use ashore_core::value::pattern::{Pattern, doubtful_century};
 
 #[derive(Debug, Clone)]
@@ -49,6 +53,10 @@ pub enum Op {
     Operand(usize),
     /// An expression, with the slot for each of its inputs. `None` for an input that it does not read.
     Expression(Box<Expression>, Vec<Option<usize>>),
+    /// A rule's text for each value of a slot of text.
+    Rewrite(usize, Rewrite),
+    /// The hash of slots of text, each with the letter of its type.
+    Hash(HashAlgorithm, Vec<(char, usize)>),
 }
 
 pub struct Slot {
@@ -69,6 +77,8 @@ impl Op {
                 vec![*of]
             }
             Self::Expression(_, inputs) => inputs.iter().flatten().copied().collect(),
+            Self::Rewrite(of, _) => vec![*of],
+            Self::Hash(_, inputs) => inputs.iter().map(|(_, of)| *of).collect(),
         }
     }
 }
@@ -133,7 +143,7 @@ impl<'a> Frame<'a> {
         let ty = slot.ty.unwrap_or(ColumnType::TEXT);
         let convert = |of: usize, how: &dyn Fn(&ArrayRef, &Field) -> Fit| {
             let (field, array) = self.value(of)?;
-            how(array, field).map_err(|mismatch| self.mismatch(slot, array, mismatch))
+            how(array, field).map_err(|mismatch| self.mismatch(at, array, mismatch))
         };
         let array = match &slot.op {
             Op::Input(name) | Op::Spelt(Wanted { name, .. }) => {
@@ -153,6 +163,13 @@ impl<'a> Frame<'a> {
                 dates
             }
             Op::Plain(of, plain) => convert(*of, &|array, _| convert::map(array, *plain))?,
+            Op::Rewrite(of, rewrite) => convert(*of, &|array, _| convert::rewrite(array, rewrite))?,
+            Op::Hash(algorithm, inputs) => {
+                let text = |(_, of): &(char, usize)| convert(*of, &|array, _| convert::text(&hex_if_bytes(array)));
+                let texts = inputs.iter().map(text).collect::<Result<Vec<_>>>()?;
+                let columns = inputs.iter().zip(&texts).map(|((letter, _), texts)| (*letter, texts.as_string()));
+                rules::hashes(*algorithm, &Vec::from_iter(columns), records.num_rows())
+            }
             Op::Instants(of, zone) => convert(*of, &|array, _| convert::instants(array, zone))?,
             Op::Cast(of) => convert(*of, &|array, field| cast(array, field, ty, slot.is_guessed))?,
             Op::Operand(of) => convert(*of, &|array, field| convert::operand(array, field, ty, slot.is_guessed))?,
@@ -160,6 +177,7 @@ impl<'a> Frame<'a> {
                 let arrays = inputs.iter().map(|input| input.map(|input| Ok(self.value(input)?.1.clone())).transpose());
                 let result = expression.evaluate(records.num_rows(), arrays.collect::<Result<_>>()?);
                 result.map_err(|Failure(row, why)| {
+                    let why = if self.transform_plan.is_private(at) { "it fails on a private value" } else { &why };
                     Error::bad_row(format!("{}, {}: {why}", self.batch.origin.place(row), slot.title))
                         .with_hint("mend the value or the expression; `round` rounds, and `try_cast` gives NULL for what does not fit")
                 })?
@@ -212,9 +230,13 @@ impl<'a> Frame<'a> {
         })
     }
 
-    fn mismatch(&self, slot: &Slot, array: &ArrayRef, TypeMismatch { row, why }: TypeMismatch) -> Error {
+    fn mismatch(&self, at: usize, array: &ArrayRef, TypeMismatch { row, why }: TypeMismatch) -> Error {
+        let slot = &self.transform_plan.slots[at];
         let place = self.batch.origin.place(row);
-        let value = shown(&value_text(array, row).unwrap_or_default());
+        let value = match self.transform_plan.is_private(at) {
+            true => WITHHELD.to_owned(),
+            false => shown(&value_text(array, row).unwrap_or_default()),
+        };
         let ty = slot.ty.unwrap_or(ColumnType::TEXT);
         let error = Error::bad_row(format!("{place}, {}: {value} does not fit {ty}: {why}", slot.title));
         let error = error.with_hint("mend the value, or give the column another type in `schema_hints`");

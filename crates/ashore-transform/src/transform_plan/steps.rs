@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use ashore_core::calendar::Zone;
 use ashore_core::model::{Input, WriteMode};
 use ashore_core::modes::{reads_changes, reloads_fully};
-use ashore_core::names::shown;
+use ashore_core::names::{is_pattern, shown};
+use ashore_core::privacy::is_private;
 use ashore_core::source::{Aspect, File, Shape, SourceColumn, collision};
 use ashore_core::system::{self, Purpose};
 use ashore_core::types::{ColumnType, TypeName};
@@ -26,7 +27,9 @@ pub fn build(context: Context<'_>, source: &Shape) -> Result<TransformPlan> {
     if transform.file_columns {
         scope.file_columns();
     }
+    scope.value_rules()?;
     scope.hints()?;
+    scope.hash_columns()?;
     let hinted = scope.columns.clone();
     for added in &transform.additional_columns {
         let (column, _) =
@@ -54,6 +57,7 @@ pub fn build(context: Context<'_>, source: &Shape) -> Result<TransformPlan> {
         scope.periods();
     }
     let marked = scope.plan_row_filter(&hinted)?;
+    scope.masks(effective.as_deref().unwrap_or_default())?;
     scope.select()?;
     scope.rename()?;
     scope.carry(marked);
@@ -81,7 +85,7 @@ impl Scope<'_> {
     }
 
     /// Replaces the values of the column at `at` with those of `slot`.
-    fn convert(&mut self, at: usize, slot: usize, fixed: bool) {
+    pub(super) fn convert(&mut self, at: usize, slot: usize, fixed: bool) {
         let Column { about, is_own, .. } = self.columns[at].clone();
         let ty = self.transform_plan.slots[slot].ty;
         self.columns[at] = Column {
@@ -94,14 +98,19 @@ impl Scope<'_> {
     fn hints(&mut self) -> Result<()> {
         let transform = &self.context.model.transform;
         let zone = transform.convert_timestamp_ntz.as_deref().map(Zone::parse).transpose()?;
+        let mut hinted = Vec::new();
         for hint in &transform.schema_hints {
-            let (Some(at), TypeName::Portable(ty)) =
-                (self.find("`schema_hints`", &hint.column)?, TypeName::parse(&hint.data_type)?)
-            else {
-                continue;
-            };
+            if is_pattern(&hint.column) && self.position(&hint.column).is_none() {
+                let is_own = |at: &usize| transform.hint_of(&self.columns[*at].about.spelling) == Some(hint);
+                hinted.extend(self.matching(&hint.column).into_iter().filter(is_own).map(|at| (at, hint)));
+            } else {
+                hinted.extend(self.find("`schema_hints`", &hint.column)?.map(|at| (at, hint)));
+            }
+        }
+        for (at, hint) in hinted {
+            let TypeName::Portable(ty) = TypeName::parse(&hint.data_type)? else { continue };
             let mut slot = self.columns[at].slot;
-            let title = title(&hint.column);
+            let title = title(if is_pattern(&hint.column) { &self.columns[at].about.spelling } else { &hint.column });
             if hint.format.is_some() || matches!(ty, ColumnType::Text(_)) {
                 slot = self.spelt(slot, Aspect::Spelling, Some(ty));
             }
@@ -305,7 +314,7 @@ impl Scope<'_> {
             Ok::<_, Error>(places)
         };
         let mut order = found("`select_columns`", &transform.select_columns)?;
-        let dropped = found("`drop_columns`", &transform.drop_columns)?;
+        let dropped = self.chosen("drop_columns", &transform.drop_columns)?;
         let mut partitions = model.target.partition_columns.iter().map(|it| transform.name_before_rename(&it.column));
         let partitions: Vec<_> = partitions.by_ref().filter_map(|name| self.position(name)).collect();
         let is_kept =
@@ -356,7 +365,12 @@ impl Scope<'_> {
     }
 
     fn finish(self, distinct: &[usize], hinted: &[Column], effective: &[usize]) -> Result<TransformPlan> {
-        let Self { mut transform_plan, columns, source, .. } = self;
+        let Self { mut transform_plan, columns, source, context, .. } = self;
+        let is_private = |column: &&SourceColumn| {
+            let is_system = system::columns(context.model).contains(&&*column.name);
+            !is_system && [&column.name, &column.spelling].iter().any(|it| is_private(&context.model.transform, it))
+        };
+        transform_plan.private = source.columns.iter().filter(is_private).map(|column| column.name.clone()).collect();
         let name = |slot: usize| {
             columns.iter().find(|it| it.slot == slot && it.about.purpose.is_data()).map(|it| it.about.name.clone())
         };

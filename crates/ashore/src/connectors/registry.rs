@@ -124,7 +124,7 @@ const BUILT_IN: &[Connector] = &[
         ..REMOTE
     },
     Connector {
-        schemes: &["delta", "iceberg", "parquet"],
+        schemes: &["delta", "iceberg", "parquet", "csv", "jsonl"],
         #[cfg(feature = "parquet")]
         destination: Some(|url| Ok(Arc::new(ashore_lake::LakeDestination::new(url)?))),
         #[cfg(feature = "parquet")]

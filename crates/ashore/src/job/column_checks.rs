@@ -18,6 +18,7 @@ pub fn refuse_aliased(model: &Model, shape: &Shape) -> Result<()> {
     let names = (lists.into_iter().flatten().chain(&transform.latest_data_columns))
         .chain(model.watermark.iter().flat_map(|watermark| &watermark.columns))
         .chain(transform.rename_columns.iter().map(|(old, _)| old))
+        .chain(transform.rule_names().map(|(_, name)| name))
         .chain(transform.schema_hints.iter().map(|hint| &hint.column))
         .chain(target.partition_columns.iter().map(|partition| &partition.column))
         .chain(target.columns.iter().map(|column| &column.name));

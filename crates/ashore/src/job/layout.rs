@@ -70,7 +70,7 @@ impl Job<'_> {
         let existing = snapshot.precondition.columns.as_deref().filter(|_| !target.recreate_table).unwrap_or_default();
         let finder = Finder::new(existing, transform, &limits);
         let is_inferred = |name: &&str| {
-            let is_hinted = transform.schema_hints.iter().any(|hint| transform.is_same(&hint.column, name));
+            let is_hinted = transform.hint_of(name).is_some();
             let column = finder.find(transform.name_after_rename(name));
             !is_hinted && column.map_or(target.columns.is_empty(), |column| column.inferred)
         };
@@ -104,11 +104,15 @@ impl Job<'_> {
         let precondition = &given.snapshot.precondition;
         let existing = precondition.columns.as_deref().filter(|_| !model.target.recreate_table).unwrap_or_default();
         refuse_aliased(model, given.shape)?;
+        crate::nested::check_rules(model, given.shape, given.snapshot)?;
         let mut met: Vec<_> = given.snapshot.state.progress.met.iter().chain(given.met).cloned().collect();
         // Ignore errors here: a later file that does not fit the transform fails its own load.
         let of_whole = given.whole.and_then(|whole| self.transform_plan(&given, whole, existing, &met).ok().flatten());
         met.extend(of_whole.iter().flat_map(|transform_plan| transform_plan.met.clone()));
         let mut transform_plan = self.transform_plan(&given, given.shape, existing, &met)?;
+        if !self.is_verified {
+            self.check_private_columns(given.whole.unwrap_or(given.shape), given.snapshot, &met)?;
+        }
 
         if transform_plan.is_none() && model.target.new_columns == NewColumns::Add {
             let finder = Finder::new(existing, &model.transform, &limits);

@@ -5,6 +5,7 @@ use ashore_core::layout::Finder;
 use ashore_core::model::{DatabaseRows, Model, NewColumns, WriteMode};
 use ashore_core::modes::{key_columns, mirrors, reads_changes, window_column};
 use ashore_core::names::{clean, fit, shown};
+use ashore_core::privacy::is_private;
 use ashore_core::source::{Depth, ReadRequest, Shape};
 use ashore_core::state::{Alteration, Amendment, KnownColumn, Lineage, Receipt};
 use ashore_core::system;
@@ -33,7 +34,10 @@ fn names(model: &Model, column: &str) -> bool {
         .map(String::as_str)
         .chain(window_column(model));
     let mut expressions = transform.additional_columns.iter().map(|added| &added.expression).chain(&transform.filter);
-    listed.any(|name| transform.is_same(name, column)) || expressions.any(|sql| mentions(sql, column))
+    let mut of_rules = transform.rule_names().filter(|(_, name)| transform.covers(name, column));
+    listed.any(|name| transform.is_same(name, column))
+        || of_rules.next().is_some()
+        || expressions.any(|sql| mentions(sql, column))
 }
 
 /// The earlier state of a column: the one with its id, or without ids, the one with its name.
@@ -202,7 +206,10 @@ impl Job<'_> {
     fn refuse_named(&self, old: &str, new: &str) -> Result<()> {
         let model = self.request.model;
         let hash = change_hash(&(old, new));
-        if !names(model, old) || names(model, new) || self.request.accepts(&hash) {
+        // Another rule may name the new column, and hide less.
+        let transform = &model.transform;
+        let is_exposed = is_private(transform, old) && !is_private(transform, new);
+        if (!is_exposed && (!names(model, old) || names(model, new))) || self.request.accepts(&hash) {
             return Ok(());
         }
         Err(Error::state(

@@ -102,6 +102,8 @@ pub struct Job<'a> {
     pub needs_watermarks: bool,
     /// An error that is known before the job starts, and that will fail it.
     pub obstacle: Option<Error>,
+    /// For `status`, why the source could not say what the model needs of it. The model then has a placeholder key.
+    pub source_error: Option<Error>,
     /// The source's statistics for the window column, fetched once a run.
     column_stats: Option<ColumnStats>,
     /// The rows of a source that cannot be asked for one window.
@@ -188,6 +190,7 @@ impl<'a> Job<'a> {
             has_migrated: false,
             must_reread: false,
             obstacle: None,
+            source_error: None,
             column_stats: None,
             spooled: None,
             shared: None,
@@ -270,10 +273,11 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Hides the values of the variables in the model's SQL, and in the SQL of the views that a load may recreate.
+    /// Hides the values of the variables in the model's SQL, and in the SQL of the views that a load may recreate,
+    /// and the values of private columns.
     pub fn masked(&self, text: &str) -> String {
         masked(
-            text,
+            &ashore_core::privacy::message(self.request.model, text),
             self.views.iter().map(|(view, _)| *view).chain([self.request.model]).flat_map(|model| &model.masks),
         )
     }

@@ -87,7 +87,8 @@ impl Sorter {
         let points = Int64Array::from(points);
         if !strays.is_empty() {
             let own = batch.records.schema_ref().fields().iter().zip(batch.records.columns()).take(columns.len() - 2);
-            let texts = [StringArray::from(raw_texts(batch, columns)?), StringArray::from(reasons)];
+            let texts =
+                [StringArray::from(raw_texts(batch, columns, &Default::default())?), StringArray::from(reasons)];
             let texts = texts.map(|texts| (Field::new("", DataType::Utf8, true), Arc::new(texts) as ArrayRef));
             let own = own.map(|(field, array)| (field.as_ref().clone(), array.clone())).chain(texts);
             let marked = Batch { records: records(points.len(), own)?, ..batch.clone() };

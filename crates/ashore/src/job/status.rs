@@ -1,9 +1,12 @@
 //! Reports one model's status, from the destination, local files and the state of a source's log.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use ashore_core::destination::Snapshot;
 use ashore_core::modes::is_windowed;
+use ashore_core::state::LastRun;
+use ashore_core::value::time::{Moment, write_timestamp};
 use ashore_core::window::{Axis, Ranges, Window};
 use ashore_core::{ErrorKind, Result};
 
@@ -14,10 +17,10 @@ use crate::status::{ChangeStatus, LoadState, ModelStatus, Range, Refusal, Stretc
 
 impl Job<'_> {
     /// The model's status, with at most `most` of its latest loads and of its errors.
-    pub async fn status(&mut self, most: u64, cancel: &Cancel) -> ModelStatus {
+    pub async fn status(&mut self, most: u64, last_run: Option<LastRun>, cancel: &Cancel) -> ModelStatus {
         let mut status =
             ModelStatus { model: self.table.model.clone(), table: self.table.to_string(), ..ModelStatus::default() };
-        status.error = cancel.or(self.fill_status(&mut status, most)).await.err();
+        status.error = cancel.or(self.fill_status(&mut status, most, last_run)).await.err();
         status
     }
 
@@ -25,7 +28,7 @@ impl Job<'_> {
     async fn preview_state(&mut self, readiness: &Readiness) -> Result<Snapshot> {
         self.is_planned = true;
         self.is_status = true;
-        if self.is_view() {
+        if self.is_view() || self.source_error.is_some() {
             return self.destination.inspect(&self.table, false).await;
         }
         let snapshot = self.reconciled(readiness).await?;
@@ -36,7 +39,7 @@ impl Job<'_> {
         Ok(snapshot)
     }
 
-    async fn fill_status(&mut self, status: &mut ModelStatus, most: u64) -> Result<()> {
+    async fn fill_status(&mut self, status: &mut ModelStatus, most: u64, last_run: Option<LastRun>) -> Result<()> {
         self.connect().await?;
         let readiness = self.readiness(&HashMap::new()).await?;
         let (snapshot, mut refusal) = match self.preview_state(&readiness).await {
@@ -54,7 +57,11 @@ impl Job<'_> {
                 lag_seconds: behind as u64 / 1_000_000,
                 ..ChangeStatus::default()
             };
-            match self.health(&snapshot).await {
+            let health = match &self.source_error {
+                Some(error) => Err(error.clone()),
+                None => self.health(&snapshot).await,
+            };
+            match health {
                 Ok(found) => {
                     changes.lag_bytes = found.as_ref().and_then(|(_, health)| health.lag_bytes);
                     changes.retained_bytes = found.as_ref().and_then(|(_, health)| health.retained_bytes);
@@ -93,6 +100,22 @@ impl Job<'_> {
         status.loads.applied = history.applied;
         status.last_loads = history.loads;
         status.errors = history.failures;
+        status.source_error = self.source_error.as_ref().map(|error| self.masked(error.message()));
+        status.failure = last_run.as_ref().and_then(|run| run.error.clone());
+        if let Some(freshness) = model.freshness {
+            // The model may not have had `freshness` at its last run.
+            let last_load = status.last_loads.iter().find(|load| !matches!(&*load.kind, "reset" | "state"));
+            let last_load = || Some(Moment::parse(&last_load?.committed_at)?.micros);
+            let success = last_run.as_ref().and_then(|run| run.succeeded_at).or_else(last_load);
+            let age = |success: i64| Duration::from_micros((self.request.clock() - success).max(0).cast_unsigned());
+            status.is_stale = success.is_none_or(|success| age(success) > freshness);
+            status.last_success = success.map(|success| {
+                let mut text = String::new();
+                write_timestamp(i128::from(success) * 1000, false, &mut text);
+                text
+            });
+            status.freshness_seconds = Some(freshness.as_secs());
+        }
 
         // If only the source or a run's range could say which windows exist, count those between the windows that are
         // done.
@@ -117,7 +140,9 @@ impl Job<'_> {
         due.pop();
         let is_serial = claimed.pop().unwrap_or_default();
         let failed = history.unmended.iter().flatten().copied().collect::<Ranges>();
-        let has_failed = history.unmended.contains(&None) || status.refusal.is_some();
+        // A run with nothing to do mends a failure too, and leaves no receipt.
+        let is_unmended = history.unmended.contains(&None) && last_run.is_none_or(|run| run.error.is_some());
+        let has_failed = is_unmended || status.refusal.is_some() || (status.failure.is_some() && failed.is_empty());
         let is_due = has_failed || is_serial || progress.availability.is_none();
         if due.is_empty() && is_due {
             due = vec![None];
@@ -145,6 +170,11 @@ impl Job<'_> {
                 (_, Some(range)) => status.windows.push(Stretch { range, state, windows: 1 }),
                 (_, None) => {}
             }
+        }
+        if status.failure.is_some() && status.state != LoadState::Running {
+            status.state = LoadState::Error;
+        } else if status.is_stale && matches!(status.state, LoadState::Applied | LoadState::Pending) {
+            status.state = LoadState::Stale;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use arrow_array::cast::AsArray;
 use ashore_core::destination::{Continuity, Snapshot};
 use ashore_core::model::{Index, Input, Method, Model, Target, WriteMode};
 use ashore_core::modes::reloads_fully;
-use ashore_core::names::{fit, listed};
+use ashore_core::names::{fit, listed, shown};
 use ashore_core::source::{Depth, Item, ReadRequest, Wanted};
 use ashore_core::system::{ID, ROOT_ID};
 use ashore_core::types::ColumnType;
@@ -14,7 +14,7 @@ use ashore_core::{Error, Result};
 use ashore_files::Records;
 use futures_util::TryStreamExt;
 
-use super::{ID_TYPE, Id};
+use super::{ID_TYPE, Id, Tables};
 use crate::job::Job;
 use crate::planner::{Request, change_hash};
 
@@ -77,8 +77,10 @@ impl Job<'_> {
         let mut model = Model::new(name, Input::Files(Records::spec(&options)), target);
         model.transform.column_names = root.transform.column_names;
         model.transform.has_paths = true;
+        model.keep_state.clone_from(&root.keep_state);
         model.transform.schema_hints =
             super::child_hints(root).filter(|(own, _)| own == path).map(|(_, hint)| hint).collect();
+        super::inherit_rules(root, path, &mut model.transform);
         model
     }
 
@@ -88,7 +90,8 @@ impl Job<'_> {
 
     /// It has no rows until `give` has been called.
     pub async fn child_job<'c>(&self, model: &'c Model) -> Result<Job<'c>> {
-        let Request { now, consent, command, .. } = self.request.clone();
+        let Request { now, consent, mut command, .. } = self.request.clone();
+        command.root = Some(self.request.model.name.clone());
         let request = Request {
             model,
             original: None,
@@ -146,6 +149,31 @@ impl Job<'_> {
                     message,
                     "set `child_tables` again, or drop that table; `ashore drop` takes the model with it",
                 ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a new list that appears where one with private columns is missing, since it may be that one.
+    pub fn check_new_lists(&self, tables: &Tables, root: &Snapshot) -> Result<()> {
+        let has_items = |path: &String| tables.get(path).is_some_and(|records| !records.is_empty());
+        let private = Vec::from_iter(super::private_paths(self.request.model));
+        let is_known = |path: &String| root.state.progress.child_tables.paths.contains(path) || private.contains(path);
+        let parent = |path: &str| path.rsplit_once("__").map(|(parent, _)| parent.to_owned());
+        for old in private.iter().filter(|path| !has_items(path)) {
+            let is_on_the_way = |path: &String| old.starts_with(&format!("{path}__"));
+            let is_near = |path: &String| parent(path).is_none_or(|parent| is_on_the_way(&parent));
+            for new in tables.keys().filter(|it| has_items(it) && !is_known(it) && !is_on_the_way(it) && is_near(it)) {
+                let hash = change_hash(&(old, new));
+                if !self.request.accepts(&hash) {
+                    let (old, new, way_out) = (shown(old), shown(new), self.request.keep_state(&hash));
+                    return Err(Error::state(
+                        format!(
+                            "the list {old}, which has private columns, is missing, and the new list {new} may have its values"
+                        ),
+                        format!("if so, write the new name in the rule; if it is another list: {way_out}"),
+                    ));
+                }
             }
         }
         Ok(())

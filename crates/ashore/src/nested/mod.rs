@@ -12,9 +12,10 @@ mod split;
 use ashore_core::Error;
 use ashore_core::Problem;
 use ashore_core::destination::Snapshot;
-use ashore_core::model::{Index, Input, Model, SchemaHint, WriteMode};
+use ashore_core::model::{Index, Input, Model, SchemaHint, TableFormat, Transform, WriteMode};
 use ashore_core::modes::reloads_fully;
-use ashore_core::names::clean;
+use ashore_core::names::{clean, is_pattern, shown};
+use ashore_core::privacy::hides_items;
 use ashore_core::source::{Shape, SourceColumn};
 use ashore_core::system::{self, CHILDREN, ID, INDEX, Purpose, ROOT};
 use ashore_core::types::ColumnType;
@@ -48,6 +49,23 @@ pub fn prepare_root(model: &mut Model) {
     }
     let hints = Vec::from_iter(model.transform.schema_hints.extract_if(.., |hint| hint.column.contains(IN_LIST)));
     model.target.child_hints.extend(hints);
+    let (own, of_lists) = (&mut model.transform, &mut model.target.child_transform);
+    let is_of_list = |name: &&String| name.contains(IN_LIST);
+    of_lists.drop_columns.extend(own.drop_columns.iter().filter(is_of_list).cloned());
+    for rule in &own.masking_rules {
+        let mut moved = rule.clone();
+        moved.columns.retain(|name| is_of_list(&name));
+        of_lists.masking_rules.extend(Some(moved).filter(|moved| !moved.columns.is_empty()));
+    }
+    // A row may have one object in the place of a list, whose columns are then the root's own.
+    let masked = own.masking_rules.iter_mut().flat_map(|rule| &mut rule.columns);
+    for name in masked.chain(&mut own.drop_columns).filter(|name| name.contains(IN_LIST)) {
+        *name = name.replace(IN_LIST, "__");
+        own.optional_names.push(name.clone());
+    }
+    if !own.select_columns.is_empty() {
+        own.drop_columns.retain(|name| !own.optional_names.contains(name));
+    }
     let selected = &mut model.transform.select_columns;
     if !selected.is_empty() && selected.iter().all(|name| name != ID) {
         selected.extend(ROOT.map(str::to_owned));
@@ -68,18 +86,63 @@ fn child_hints(root: &Model) -> impl Iterator<Item = (String, SchemaHint)> {
     })
 }
 
+/// Gives the child table at `path` the root's masks and dropped columns. A name with this list before it must match a
+/// column. A mask's other names and patterns apply too, if they match.
+fn inherit_rules(root: &Model, path: &str, child: &mut Transform) {
+    let own = |name: &String| {
+        let (lists, column) = name.rsplit_once(IN_LIST)?;
+        (clean(&lists.replace(IN_LIST, "__"), root.transform.naming()) == path).then(|| column.to_owned())
+    };
+    let of_lists = &root.target.child_transform;
+    child.drop_columns.extend(of_lists.drop_columns.iter().filter_map(own));
+    for rule in &of_lists.masking_rules {
+        let mut rule = rule.clone();
+        rule.columns = rule.columns.iter().filter_map(own).collect();
+        child.masking_rules.extend(Some(rule).filter(|rule| !rule.columns.is_empty()));
+    }
+    let patterns = root.transform.drop_columns.iter().filter(|name| is_pattern(name));
+    child.drop_columns.extend(patterns.clone().cloned());
+    child.masking_rules.extend(root.transform.masking_rules.iter().cloned());
+    child.optional_names =
+        root.transform.masking_rules.iter().flat_map(|rule| &rule.columns).chain(patterns).cloned().collect();
+}
+
+/// The paths of the lists whose items a rule names.
+fn private_paths(root: &Model) -> impl Iterator<Item = String> {
+    let lists = root.target.child_transform.rule_names().filter_map(|(_, name)| Some(name.rsplit_once(IN_LIST)?.0));
+    lists.map(|lists| clean(&lists.replace(IN_LIST, "__"), root.transform.naming()))
+}
+
+/// Fails if a rule for the items of a list names a list that the source does not have.
+pub fn check_rules(model: &Model, shape: &Shape, snapshot: &Snapshot) -> Result<(), Error> {
+    let known = &snapshot.state.progress.child_tables.paths;
+    let is_list =
+        |name: &str| shape.columns.iter().map(|it| &it.name).chain(known).any(|own| model.transform.is_same(own, name));
+    for (key, name) in model.target.child_transform.rule_names().filter(|_| !shape.columns.is_empty()) {
+        if let Some((list, _)) = name.split_once(IN_LIST).filter(|(list, _)| !is_list(list)) {
+            return Err(Error::usage(format!("`{key}`: there is no list {}", shown(list))).with_hint("check its name"));
+        }
+    }
+    Ok(())
+}
+
 pub fn problems(model: &Model) -> Vec<Problem> {
     let Model { target, transform, .. } = model;
     let only_adds = target.write_mode == WriteMode::Append && model.watermark.is_none() && model.windows.is_none();
-    let is_folder = target.connection.url.to_lowercase().starts_with("parquet:");
+    let is_folder = TableFormat::of_url(&target.connection.url).is_some_and(TableFormat::is_folder);
     let mut expressions = transform.additional_columns.iter().map(|it| &it.expression).chain(&transform.filter);
     let is_random = |sql: &String| {
         ["random(", "rand(", "uuid("].iter().any(|call| sql.to_lowercase().replace(' ', "").contains(call))
     };
     let mistakes = [
         (
+            hides_items(model) && connectors::is_lake(&target.connection.url),
+            "in a lake, the items of lists wait in a file for their tables, and they would not be masked there",
+            "load a database, or go without child tables and mask each list whole",
+        ),
+        (
             is_folder && !only_adds && !reloads_fully(target),
-            "in a Parquet folder, child tables can only be appended to or fully reloaded",
+            "in a plain folder, child tables can only be appended to or fully reloaded",
             "use Delta or Iceberg",
         ),
         (

@@ -68,7 +68,7 @@ pub fn with_lists(inner: Box<dyn Source>, model: &Model, store: &Arc<ListStore>)
 }
 
 impl ListSource {
-    /// Whether the column is a list that the model neither leaves out nor gives a type.
+    /// Whether the column is a list that the model does not leave out, mask or give a type.
     fn is_list(&self, column: &SourceColumn) -> bool {
         let transform = &self.model.transform;
         let is_it = |name: &String| transform.is_same(name, &column.name);
@@ -76,7 +76,9 @@ impl ListSource {
         let hinted = transform.schema_hints.iter().map(|hint| &hint.column);
         let is_typed = hinted.chain(self.model.target.columns.iter().map(|it| &it.name)).any(is_it);
         let is_selected = transform.select_columns.is_empty() || transform.select_columns.iter().any(has_it);
-        column.ty == Some(ColumnType::Json) && is_selected && !is_typed && !transform.drop_columns.iter().any(has_it)
+        let is_dropped = transform.drop_columns.iter().any(|name| transform.covers(name, &column.name));
+        let is_hidden = is_dropped || transform.mask_of(&column.name).is_some();
+        column.ty == Some(ColumnType::Json) && is_selected && !is_typed && !is_hidden
     }
 
     /// Whether the transform computes with the column, replaces it or renames it.

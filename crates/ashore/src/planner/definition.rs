@@ -1,10 +1,13 @@
 //! Hashes the settings of a model that shape its rows, and finds the edits that invalidate rows already loaded.
 
-use ashore_core::model::{ColumnNames, DatabaseRows, Model, ReadOptions, WriteMode};
+use std::collections::BTreeMap;
+
+use ashore_core::model::{ColumnNames, DatabaseRows, MaskingRule, Model, ReadOptions, ValueRule, WriteMode};
 use ashore_core::modes::key_columns;
-use ashore_core::names::{clean, shown, stable_hash};
+use ashore_core::names::{clean, is_pattern, shown, stable_hash};
 
 use ashore_core::state::Definition;
+use serde_json::json;
 
 use super::sql_text::{tokens, without_columns};
 
@@ -63,13 +66,24 @@ pub fn definition(model: &Model, table: &dyn Fn(&str) -> String) -> Definition {
     for column in &transform.additional_columns {
         add(&format!("additional_columns:{}", name(&column.column)), sql(&column.expression));
     }
+    let rule_name = |text: &String| if is_pattern(text) { text.to_lowercase() } else { name(text) };
+    add("value_rules", String::from_iter(transform.value_rules.iter().map(|rule| value_rule(rule, &rule_name))));
+    for hash in &transform.hash_columns {
+        let columns = Vec::from_iter(hash.columns.iter().map(rule_name)).join("\n");
+        add(&format!("hash_columns:{}", name(&hash.target_column)), format!("{}\n{columns}", hash.algorithm));
+    }
+    // The first rule for a name is the one that counts.
+    for rule in target.child_transform.masking_rules.iter().chain(&transform.masking_rules).rev() {
+        rule.columns.iter().for_each(|column| add(&format!("masking_rules:{}", rule_name(column)), mask(rule)));
+    }
     for hint in &transform.schema_hints {
         add(&format!("schema_hints:{}", name(&hint.column)), hint.format.as_deref().map(written).unwrap_or_default());
     }
     for (old, new) in transform.rename_columns.iter() {
         add(&format!("rename_columns:{}", name(old)), name(new));
     }
-    for name in names(&transform.drop_columns) {
+    add("drop_columns of lists", sorted(target.child_transform.drop_columns.clone()));
+    for name in transform.drop_columns.iter().map(rule_name) {
         add(&format!("drop_columns:{name}"), name);
     }
     for name in names(&transform.select_columns) {
@@ -87,6 +101,21 @@ pub fn definition(model: &Model, table: &dyn Fn(&str) -> String) -> Definition {
         .map(|(expanded, _)| model.secrets.iter().fold(expanded.clone(), |text, secret| text.replace(secret, "")));
     add(VALUES, Vec::from_iter(values).join("\n"));
     parts
+}
+
+fn value_rule(rule: &ValueRule, name: &dyn Fn(&String) -> String) -> String {
+    let [mode, on_unmapped] = [rule.mode.map(|it| it.to_string()), rule.on_unmapped.map(|it| it.to_string())];
+    let mapping = BTreeMap::from_iter(rule.mapping.iter().cloned());
+    let columns = Vec::from_iter(rule.columns.iter().map(name));
+    json!([rule.operation.to_string(), columns, mode, rule.pattern, rule.replacement, rule.value, mapping, on_unmapped])
+        .to_string()
+}
+
+fn mask(rule: &MaskingRule) -> String {
+    let unit = rule.unit.map(|it| it.to_string());
+    let key = rule.key.as_ref().map(ashore_transform::key_fingerprint);
+    let kept = [rule.keep_start, rule.keep_end].map(Option::unwrap_or_default);
+    json!([rule.method.to_string(), rule.value, kept, rule.mask_char, rule.bucket_size, unit, key]).to_string()
 }
 
 fn word(is_set: bool) -> Option<String> {
@@ -118,12 +147,18 @@ fn read_options(options: &ReadOptions) -> [(&'static str, Option<String>); 16] {
 
 /// Whether two models would produce the same rows from the same source.
 pub fn is_alike(a: &Definition, b: &Definition) -> bool {
-    edits(a, b, true, &|_| true).is_empty() && a.get(VALUES) == b.get(VALUES)
+    edits(a, b, true, [&|_| true, &|_| true]).is_empty() && a.get(VALUES) == b.get(VALUES)
 }
 
 /// Names the settings whose edits invalidate the rows that were loaded under `old`. Read options count only if the path
-/// is the same. `has_column` says whether the table has a column with the given cleaned name.
-pub fn edits(old: &Definition, new: &Definition, is_same_path: bool, has_column: &dyn Fn(&str) -> bool) -> Vec<String> {
+/// is the same. `has_column` says whether the table has a column with the given cleaned name or pattern, and
+/// `reaches_table` whether it has the values of such a column of the source.
+pub fn edits(
+    old: &Definition,
+    new: &Definition,
+    is_same_path: bool,
+    [has_column, reaches_table]: [&dyn Fn(&str) -> bool; 2],
+) -> Vec<String> {
     let selects = new.keys().any(|part| part.starts_with("select_columns:"));
     let counts = |part: &&String| {
         let (key, name) = part.split_once(':').unwrap_or((part, ""));
@@ -143,7 +178,8 @@ pub fn edits(old: &Definition, new: &Definition, is_same_path: bool, has_column:
             "query" => !is_added || name.is_empty(),
             "schema_hints" | "begin" | "soft_delete" => !is_added,
             KEYS | "scd2_effective_column" => !is_added && !is_removed,
-            "additional_columns" | "rename_columns" => !is_added || has_column(name),
+            "masking_rules" => reaches_table(name),
+            "additional_columns" | "hash_columns" | "rename_columns" => !is_added || has_column(name),
             "drop_columns" => is_added && has_column(name),
             "select_columns" => is_removed && selects,
             _ => true,

@@ -172,9 +172,15 @@ impl Request<'_> {
         let (what, hash) = if is_same_source(&stored.source, &own.source) {
             let is_same_path = !matches!(own.source, SourceIdentity::Files { .. }) || stored.source == own.source;
             let has_column = |name: &str| {
-                snapshot.precondition.columns.iter().flatten().any(|it| self.model.transform.is_same(&it.name, name))
+                snapshot.precondition.columns.iter().flatten().any(|it| self.model.transform.covers(name, &it.name))
             };
-            let mut edits = edits(&stored.definition, &own.definition, is_same_path, &has_column);
+            // A mask may be for a column that has another name in the table, or for a child table's.
+            let is_masked = |name: &str| {
+                let transform = &self.model.transform;
+                let mut renamed = transform.rename_columns.iter().filter(|(old, _)| transform.covers(name, old));
+                self.model.target.child_tables || has_column(name) || renamed.any(|(_, new)| has_column(new))
+            };
+            let mut edits = edits(&stored.definition, &own.definition, is_same_path, [&has_column, &is_masked]);
             // Naming the sheet that was read all along changes nothing.
             let sheet = self.model.read_options().and_then(|options| options.sheet.as_ref());
             if sheet.is_some() && sheet == state.progress.files.detected.sheet.as_ref() {
@@ -182,7 +188,8 @@ impl Request<'_> {
             }
             if edits.is_empty() || is_stream || stored.source == SourceIdentity::Stream {
                 return Ok(None);
-            } else if edits.contains(&format!("`{KEYS}`")) {
+            } else if edits.iter().any(|edit| *edit == format!("`{KEYS}`") || edit.starts_with("`masking_rules`")) {
+                // A mask may change the column's type, and a refresh would leave the true values in old versions.
                 anew = self.rebuild();
             }
             let hash = change_hash(

@@ -25,6 +25,8 @@ pub struct Command {
     /// The flags of the ways out that this run already has.
     taken: Vec<&'static str>,
     pub has_range: bool,
+    /// For a child table, the name of its root's model.
+    pub root: Option<String>,
 }
 
 /// Quotes `word`, if needed, so that a POSIX shell reads it as one word.
@@ -59,6 +61,7 @@ impl Command {
             ("--allow-empty", options.allow_empty),
         ];
         Self {
+            root: None,
             taken: ways_out.into_iter().filter_map(|(flag, is_taken)| is_taken.then_some(flag)).collect(),
             interface: options.interface.clone(),
             place: flags(&place, &[("--production", options.production)]),
@@ -77,7 +80,8 @@ impl Request<'_> {
     /// The command for another verb on this model.
     pub fn command(&self, verb: &str, flags: &str) -> String {
         let own = if verb == "run" { &*self.command.run } else { "" };
-        let line = format!("ashore {verb} {}{}{own} {flags}", quoted(&self.model.name), self.command.place);
+        let name = self.command.root.as_ref().unwrap_or(&self.model.name);
+        let line = format!("ashore {verb} {}{}{own} {flags}", quoted(name), self.command.place);
         format!("`{}`", line.trim_end())
     }
 

@@ -20,6 +20,11 @@ pub fn with_derived_settings(mut model: Model) -> Model {
     if model.target.child_tables {
         crate::nested::prepare_root(&mut model);
     }
+    for key in model.transform.masking_rules.iter().filter_map(|rule| rule.key.as_ref()) {
+        if !key.0.is_empty() && !model.secrets.contains(&key.0) {
+            model.secrets.push(key.0.clone());
+        }
+    }
     let flattens = matches!(&model.source, Input::Function(function) if function.flattens);
     model.transform.has_paths |= flattens || model.read_options().is_some_and(|options| options.flatten);
     model

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ashore_core::Error;
-use ashore_core::model::{ApiConnection, Connection, Files, Lookback, StagingDestination};
+use ashore_core::model::{ApiConnection, Connection, Files, Lookback, StagingDestination, TableFormat};
 use ashore_core::secret::redact;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -45,6 +45,8 @@ pub struct NamedConnection {
     pub staging_schema: Option<String>,
     /// The default look-back for the watermarks of this connection's sources.
     pub lookback: Option<Lookback>,
+    /// Set if it uses a variable that is not set. Nothing else of it is known then.
+    pub unset: Option<Error>,
 }
 
 impl NamedConnection {
@@ -189,7 +191,7 @@ fn from_parts(decoder: &mut Decoder, node: &Node) -> Option<String> {
         return Some(url);
     }
     refuse_parts(decoder, node, &PARTS[6..], "`type` is not `adbc`");
-    if ["sqlite", "duckdb", "delta", "iceberg", "parquet"].contains(&&*scheme) {
+    if ["sqlite", "duckdb"].contains(&&*scheme) || scheme.parse::<TableFormat>().is_ok() {
         refuse_parts(decoder, node, &["host", "port", "username", "password"], "`database` is a path");
         return Some(format!("{scheme}:{}", decoder.required_text(node, "database")?));
     }

@@ -10,9 +10,10 @@ use ashore_core::resolve::Resolved;
 use ashore_core::source::{Depth, ReadRequest, Source};
 use ashore_core::validate::{tables, upstreams};
 use ashore_core::{Error, ErrorKind, Result};
+use ashore_sql::catalog::Relation;
 use ashore_sql::tables::SourceTable;
 
-use super::members::{carried, check_overrides, complete, is_derived, list, member, seed};
+use super::members::{carried, check_overrides, check_rules, complete, is_derived, list, member, seed};
 use super::{Project, check};
 use crate::{RunOptions, connectors};
 
@@ -21,6 +22,8 @@ use crate::{RunOptions, connectors};
 pub struct Member {
     /// The name of the model that this one was expanded from.
     pub copy: String,
+    /// The source's table, if that model has many.
+    pub table: Option<Relation>,
     /// What that model reads, and where it puts it. It tells the model from another of its name.
     pub seed: String,
     /// See `Tables::consistent`.
@@ -34,7 +37,11 @@ pub struct Member {
 /// Gives a keyed model a placeholder key, so that it can be validated while its table's key is unknown.
 pub fn with_placeholder_key(mut model: Model) -> Model {
     if matches_keys(&model.target) && key_columns(&model.target).is_empty() {
-        model.target.keys = vec!["key".to_owned()];
+        // No pattern of a rule is likely to match it.
+        let key = "0".to_owned();
+        let selected = &mut model.transform.select_columns;
+        selected.extend((!selected.is_empty()).then(|| key.clone()));
+        model.target.keys = vec![key];
     }
     model
 }
@@ -44,15 +51,16 @@ impl Project {
     /// the options with the new models' names. A model whose tables cannot be listed stays, and fails when it is run.
     pub(super) async fn expanded(&self, options: &RunOptions) -> (Self, RunOptions) {
         let mut project = self.clone();
-        let mut options = options.clone();
+        let mut options = self.with_relatives(options).into_owned();
+        let is_usable = |model: &&Model| !self.unset.models.contains_key(&model.name);
         let named = self.models.iter().filter(|model| options.models.contains(&model.name));
         let needed: Vec<_> = named.flat_map(upstreams).chain(options.models.clone()).collect();
-        for model in self.models.iter().filter(|model| tables(model).is_none() && is_derived(model)) {
+        for model in self.models.iter().filter(is_usable).filter(|model| tables(model).is_none() && is_derived(model)) {
             if options.models.is_empty() || options.models.contains(&model.name) {
                 project.derive(model, &options).await;
             }
         }
-        for (model, tables) in self.models.iter().filter_map(|model| Some((model, tables(model)?))) {
+        for (model, tables) in self.models.iter().filter(is_usable).filter_map(|model| Some((model, tables(model)?))) {
             let is_own = |name: &String| *name == model.name || name.starts_with(&format!("{}.", model.name));
             if !needed.is_empty() && tables.prefixed && !needed.iter().any(is_own) {
                 continue;
@@ -60,6 +68,12 @@ impl Project {
             let names = match patiently(model, &options, || project.with_members(&model.name, tables, &options)).await {
                 Ok((expanded, names)) => {
                     project = expanded;
+                    names
+                }
+                Err(error)
+                    if options.is_status
+                        && let Some(names) = project.recall(model, &error, &options).await =>
+                {
                     names
                 }
                 Err(error) => {
@@ -90,7 +104,8 @@ impl Project {
         let mut own = model.clone();
         if let Err(error) = patiently(model, options, primary_key).await.and_then(|key| complete(&mut own, &key)) {
             own = with_placeholder_key(own);
-            self.obstacles.insert(model.name.clone(), error);
+            if options.is_status { &mut self.unreachable } else { &mut self.obstacles }
+                .insert(model.name.clone(), error);
         }
         if let Some(input) = model.source.database().filter(|input| input.changes) {
             let member = Member {
@@ -102,6 +117,28 @@ impl Project {
             self.members.insert(model.name.clone(), member);
         }
         self.models.iter_mut().filter(|it| it.name == model.name).for_each(|it| it.clone_from(&own));
+    }
+
+    /// For `status`, expands a copy whose source cannot be asked into the tables that its last run found.
+    async fn recall(&mut self, copy: &Model, error: &Error, options: &RunOptions) -> Option<Vec<String>> {
+        let destination = connectors::destination(&copy.target.connection).ok()?;
+        let own = crate::monitor::resolve(copy, &*destination, options).await.ok()?;
+        let known = destination.admin().last_runs(&[own]).await.ok()?.pop()??.tables;
+        let table = |(schema, name)| SourceTable::plain(Relation { schema, name });
+        let found = Vec::from_iter(known.into_iter().map(table));
+        let own = |table| Some(with_placeholder_key(member(copy, tables(copy)?, table)));
+        let models = found.iter().map(own).collect::<Option<Vec<_>>>().filter(|models| !models.is_empty())?;
+        let names = Vec::from_iter(models.iter().map(|model| model.name.clone()));
+        for (name, table) in names.iter().zip(found) {
+            self.unreachable.insert(name.clone(), error.clone());
+            let member = Member { copy: copy.name.clone(), table: Some(table.relation), ..Member::default() };
+            self.members.insert(name.clone(), member);
+        }
+        let place = self.models.iter().position(|model| model.name == copy.name)?;
+        self.models.splice(place..=place, models);
+        self.models.iter_mut().for_each(|model| replace(&mut model.upstream, &copy.name, &names));
+        self.copies.push(copy.clone());
+        Some(names)
     }
 
     /// Like `expanded`, for a command that takes one model. Fails if the name stands for many tables.
@@ -126,12 +163,19 @@ impl Project {
         let copy = &self.models[place];
         let mut project = self.clone();
         let Some(input) = copy.source.database() else { return Err(Error::internal("tables have no database")) };
-        let found = list(input, tables).await?;
-        if !options.is_dropping {
-            check_overrides(tables, &found)?;
-        }
+        let mut found = list(input, tables).await?;
         let destination = connectors::destination(&copy.target.connection)?;
         let mut models: Vec<_> = found.iter().map(|table| member(copy, tables, table)).collect();
+        for (model, table) in models.iter().zip(&mut found) {
+            if table.columns.is_empty() && model.transform.rule_names().next().is_some() {
+                let shape = connectors::table_source(model)?.describe(&ReadRequest::default(), Depth::Names).await?;
+                table.columns = shape.columns.into_iter().map(|column| column.spelling).collect();
+            }
+        }
+        if !options.is_dropping {
+            check_overrides(tables, &found)?;
+            check_rules(&models, &found)?;
+        }
         for (model, table) in models.iter_mut().zip(&found) {
             let is_heir = |other: &&SourceTable| other.family.first().is_some_and(|id| table.family[1..].contains(id));
             if let (Input::Database(input), true) = (&mut model.source, table.family.len() > 1) {
@@ -174,6 +218,7 @@ impl Project {
         let mut members = vec![member; models.len()];
         let mut parents = vec![Vec::new(); models.len()];
         for (at, table) in found.iter().enumerate() {
+            members[at].table = Some(table.relation.clone());
             let theirs = destination.catalog().children(&resolved[at]).await?;
             let theirs: Vec<usize> = theirs.into_iter().filter_map(|it| places.get(&folded(it)).copied()).collect();
             let own = (0..found.len()).filter(|child| table.children.contains(&found[*child].relation.name));
@@ -191,9 +236,11 @@ impl Project {
 
         let names: Vec<_> = order.iter().map(|at| models[*at].name.clone()).collect();
         project.members.extend(models.iter().map(|model| model.name.clone()).zip(members));
+        project.copies.push(copy.clone());
         project.models.splice(place..=place, order.iter().map(|at| models[*at].clone()));
         project.models.iter_mut().for_each(|model| replace(&mut model.upstream, name, &names));
-        let problems = check::problems(&project.models).into_iter();
+        let is_usable = |(at, _): &(usize, _)| !self.unset.models.contains_key(&project.models[*at].name);
+        let problems = check::problems(&project.models).into_iter().filter(is_usable);
         Error::all(problems.map(|(at, problem)| problem.error.context(&project.models[at].name)))?;
         Ok((project.ordered(), names))
     }
@@ -205,7 +252,7 @@ async fn patiently<T, F: Future<Output = Result<T>>>(
     options: &RunOptions,
     ask: impl Fn() -> F,
 ) -> Result<T> {
-    let mut failures = 0;
+    let mut failures = if options.is_status { model.retries } else { 0 };
     loop {
         match options.cancel.or(ask()).await {
             Err(error) if error.kind() == ErrorKind::Transient && failures < model.retries => failures += 1,

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use ashore_core::names::nearest;
 use ashore_core::options::{Kind, Options};
 use ashore_core::secret::{is_credential, redact};
-use ashore_core::{Error, Result};
+use ashore_core::{Cause, Error, Result};
 
 use super::document::{GENERATED_FILE, Location, Mistakes, Node, Value};
 use super::expand::expand;
@@ -53,9 +53,28 @@ impl Decoder {
 
     pub fn text(&mut self, node: &Node) -> Option<String> {
         let Value::Text(text) = &*node.value else { return self.expected(node, "a single value") };
-        expand(text, &node.spot.folder(), &|name| std::env::var(name).ok())
-            .map_err(|error| self.report(&node.spot, error))
-            .ok()
+        expand(text, &node.spot.folder(), &|name| std::env::var(name).ok()).map_or_else(
+            |error| {
+                // The text as it is written still says which models it refers to.
+                let written = error.is(Cause::Unset).then(|| text.clone());
+                self.report(&node.spot, error);
+                written
+            },
+            Some,
+        )
+    }
+
+    /// Decodes a part that may use a variable which is not set. If it does, that is the part's own error, and not a
+    /// mistake in the project. Its other mistakes are then left out, since they may follow from that one.
+    pub fn part<T>(&mut self, decode: impl FnOnce(&mut Self) -> T) -> (T, Option<Error>) {
+        let start = self.mistakes.len();
+        let part = decode(self);
+        if !self.mistakes[start..].iter().any(|(_, error)| error.is(Cause::Unset)) {
+            return (part, None);
+        }
+        let unset = self.mistakes.split_off(start).into_iter().filter(|(_, error)| error.is(Cause::Unset));
+        let unset = Vec::from_iter(unset.map(|(spot, error)| self.placed(&spot, error)));
+        (part, Error::all(unset).err())
     }
 
     pub fn optional(&mut self, map: &Node, key: &str) -> Option<String> {
@@ -138,23 +157,28 @@ impl Decoder {
         self.mistakes.retain(|(spot, error)| {
             seen.insert((spot.file.path.clone(), spot.line, spot.column, error.message().to_owned()))
         });
-        Error::all(self.mistakes.into_iter().map(|(spot, error)| {
-            let line = spot.file.text.lines().nth(spot.line.saturating_sub(1)).unwrap_or_default();
-            if spot.file.path.ends_with(GENERATED_FILE) {
-                // The user has never seen this generated text, so name the key on the line instead of quoting the line.
-                let key = line.trim_start().strip_prefix('"').and_then(|rest| Some(rest.split_once("\":")?.0));
-                let key = key.filter(|key| !error.message().contains('`') && !key.contains([':', '@']));
-                return match key {
-                    Some(key) => error.context(format!("`{key}`")),
-                    None => error,
-                };
-            }
-            // A value may stand on the line after its key.
-            let key = spot.file.text.lines().nth(spot.line.wrapping_sub(2)).filter(|it| it.trim_end().ends_with(':'));
-            let is_secret = key.is_some_and(|key| is_credential(key.trim_end().trim_end_matches(':')));
-            let secrets = self.secrets.iter().filter(|secret| !secret.is_empty());
-            let line = secrets.fold(redact(if is_secret { "***" } else { line }), |line, it| line.replace(it, "***"));
-            error.at(spot.file.path.display().to_string(), spot.line, spot.column, line)
-        }))
+        Error::all(self.mistakes.iter().map(|(spot, error)| self.placed(spot, error.clone())))
+    }
+
+    fn placed(&self, spot: &Location, error: Error) -> Error {
+        if error.place().is_some() {
+            return error;
+        }
+        let line = spot.file.text.lines().nth(spot.line.saturating_sub(1)).unwrap_or_default();
+        if spot.file.path.ends_with(GENERATED_FILE) {
+            // The user has never seen this generated text, so name the key on the line instead of quoting the line.
+            let key = line.trim_start().strip_prefix('"').and_then(|rest| Some(rest.split_once("\":")?.0));
+            let key = key.filter(|key| !error.message().contains('`') && !key.contains([':', '@']));
+            return match key {
+                Some(key) => error.context(format!("`{key}`")),
+                None => error,
+            };
+        }
+        // A value may stand on the line after its key.
+        let key = spot.file.text.lines().nth(spot.line.wrapping_sub(2)).filter(|it| it.trim_end().ends_with(':'));
+        let is_secret = key.is_some_and(|key| is_credential(key.trim_end().trim_end_matches(':')));
+        let secrets = self.secrets.iter().filter(|secret| !secret.is_empty());
+        let line = secrets.fold(redact(if is_secret { "***" } else { line }), |line, it| line.replace(it, "***"));
+        error.at(spot.file.path.display().to_string(), spot.line, spot.column, line)
     }
 }

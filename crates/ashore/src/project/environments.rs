@@ -94,6 +94,8 @@ fn may_load(model: &Model, table: &Resolved) -> bool {
 impl Project {
     /// The project's distinct destinations, each with the schema of production's ledger.
     fn destinations(&self) -> Result<Vec<(Arc<dyn Destination>, String)>> {
+        // Each target may say that a table or a ledger is production's.
+        Error::all(self.unset.models.values().filter(|it| !it.has_table).map(|it| it.error.clone()))?;
         let mut all: Vec<(Arc<dyn Destination>, String)> = Vec::new();
         for job in self.jobs(&RunOptions::default(), false)? {
             if !all.iter().any(|(known, _)| Arc::ptr_eq(known, &job.destination)) {

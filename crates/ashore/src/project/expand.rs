@@ -1,10 +1,12 @@
-//! `${VAR}`, `${VAR:-default}` and `${file:PATH}` inside a value. What they give is not expanded again.
+//! `${VAR}`, `${VAR:-default}`, `${file:PATH}` and the secrets of a vault, inside a value. What they give is not expanded
+//! again.
 
 use std::path::Path;
 
 use ashore_core::names::shown;
 use ashore_core::secret::{Mask, mask, redact};
-use ashore_core::{Error, Result};
+use ashore_core::{Cause, Error, ErrorKind, Result};
+use ashore_store::vault;
 
 fn insides(text: &str) -> impl Iterator<Item = &str> {
     text.match_indices("${").filter_map(|(at, _)| Some(&text[at + 2..][..closing_brace(&text[at + 2..])?]))
@@ -19,10 +21,10 @@ pub fn variables(text: &str) -> impl Iterator<Item = &str> {
     insides(text).map(name)
 }
 
-/// The secret values that the text expands to: those from files, from the `known` variables and from variables whose
+/// The secret values that the text expands to: those from files and vaults, from the `known` variables and from variables whose
 /// names suggest a secret, and any value that contains a credential, as a URL may.
 pub fn secrets(text: &str, folder: &Path, known: &[String]) -> Vec<String> {
-    let words = ["file:", "pass", "pwd", "secret", "tok", "key", "cred", "url", "dsn"];
+    let words = ["file:", "aws:", "azure:", "pass", "pwd", "secret", "tok", "key", "cred", "url", "dsn"];
     let is_secret = |name: &str| {
         known.iter().any(|known| known == name) || words.iter().any(|word| name.to_ascii_lowercase().contains(word))
     };
@@ -77,9 +79,14 @@ pub fn expand(text: &str, folder: &Path, variable: &dyn Fn(&str) -> Option<Strin
     Ok(out + rest)
 }
 
+fn unset(message: String) -> Error {
+    Error::usage(message).because(Cause::Unset)
+}
+
 fn malformed() -> Error {
-    Error::usage("`${` does not start a variable here")
-        .with_hint("write ${VAR}, ${VAR:-default} or ${file:PATH}; $${ is a plain ${")
+    Error::usage("`${` does not start a variable here").with_hint(
+        "write ${VAR}, ${VAR:-default}, ${file:PATH}, ${aws:SECRET#KEY} or ${azure:VAULT/NAME}; $${ is a plain ${",
+    )
 }
 
 /// The position of the `}` that closes a `${`. A default may nest variables, up to a depth that no real project
@@ -101,8 +108,19 @@ fn closing_brace(text: &str) -> Option<usize> {
 fn lookup(inside: &str, folder: &Path, variable: &dyn Fn(&str) -> Option<String>) -> Result<String> {
     if let Some(path) = inside.strip_prefix("file:") {
         let text = std::fs::read_to_string(folder.join(expand(path, folder, variable)?));
-        let text = text.map_err(|error| Error::usage(format!("cannot read {}: {error}", shown(path))))?;
+        let text = text.map_err(|error| unset(format!("cannot read {}: {error}", shown(path))))?;
         return Ok(text.trim_end_matches(['\r', '\n']).to_owned());
+    }
+    let vaults = [("aws:", vault::from_aws as fn(&str) -> _), ("azure:", vault::from_azure)];
+    for (start, fetch) in vaults {
+        if let Some(reference) = inside.strip_prefix(start).filter(|rest| !rest.starts_with('-')) {
+            return fetch(&expand(reference, folder, variable)?).map_err(|error| {
+                error
+                    .context(format!("cannot read the secret {}", shown(reference)))
+                    .with_kind(ErrorKind::Usage)
+                    .because(Cause::Unset)
+            });
+        }
     }
     let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
     if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
@@ -113,9 +131,10 @@ fn lookup(inside: &str, folder: &Path, variable: &dyn Fn(&str) -> Option<String>
         (_, Some(default)) => expand(default, folder, variable),
         // The name is not shown: text that does not look like a variable's name may be part of a password.
         (_, None) if name.bytes().any(|byte| byte.is_ascii_lowercase()) => {
-            Err(Error::usage("a variable in this value is not set").with_hint("set it, or write $${ for a plain ${"))
+            Err(unset("a variable in this value is not set".to_owned())
+                .with_hint("set it, or write $${ for a plain ${"))
         }
-        (_, None) => Err(Error::usage(format!("the variable {name} is not set"))
+        (_, None) => Err(unset(format!("the variable {name} is not set"))
             .with_hint(format!("set it, or write ${{{name}:-default}}"))),
     }
 }

@@ -9,11 +9,13 @@ use ashore_core::model::{Input, Model};
 use ashore_core::names::shown;
 use ashore_core::{Error, Result};
 
+use super::connections::NamedConnection;
 use super::decode::Decoder;
 use super::document::{self, Entry, GENERATED_FILE, Location, Node, SIZE_LIMIT, SourceFile, Value};
 use super::keys;
 use super::models::{self, ProjectContext};
 use super::{Project, connections, problems};
+use crate::Notify;
 
 const NAMES: [&str; 3] = ["ashore.yaml", "ashore.yml", "ashore.json"];
 
@@ -82,8 +84,12 @@ impl Sections {
                 root.get(key).filter(|section| decoder.map(section)).map_or(&[][..], Node::entries).iter().cloned(),
             );
         }
-        self.settings
-            .extend(["defaults", "require_suffix", "staging_schema"].iter().filter_map(|key| root.entry(key)).cloned());
+        self.settings.extend(
+            ["defaults", "require_suffix", "staging_schema", "notify"]
+                .iter()
+                .filter_map(|key| root.entry(key))
+                .cloned(),
+        );
         for (spot, pattern) in
             decoder.list(&root, "include", |decoder, node| Some((node.spot.clone(), decoder.text(node)?)))
         {
@@ -125,9 +131,15 @@ pub fn read(path: &Path) -> Result<Project> {
     let mut decoder = Decoder::default();
     let mut sections = Sections::default();
     let root = sections.add(&mut decoder, path)?;
-    let (project, written) = root.map(|root| decode(&mut decoder, sections, &root)).unwrap_or_else(nothing);
+    let (project, written) = root.as_ref().map(|root| decode(&mut decoder, sections, root)).unwrap_or_else(nothing);
     for (at, problem) in problems(&project.models) {
-        decoder.report(&nearest_spot(&written[at], &problem.key), problem.error.context(&project.models[at].name));
+        let name = &project.models[at].name;
+        if !project.unset.models.contains_key(name) {
+            decoder.report(&nearest_spot(&written[at], &problem.key), problem.error.context(name));
+        }
+    }
+    if let (false, Some(root), Err(error)) = (decoder.mistakes.is_empty(), &root, project.unset.check()) {
+        decoder.report(&root.spot, error);
     }
     decoder.finish().map(|()| project.with_locations().ordered())
 }
@@ -144,7 +156,7 @@ pub fn models_of(json: &str, folder: &Path) -> Result<Vec<Model>> {
             files.root = None;
         }
     }
-    decoder.finish().map(|()| project.models)
+    decoder.finish().and(project.unset.check()).map(|()| project.models)
 }
 
 fn nothing() -> (Project, Vec<Node>) {
@@ -157,9 +169,17 @@ fn decode(decoder: &mut Decoder, sections: Sections, root: &Node) -> (Project, V
     let settings = Node::new(Value::Map(distinct(decoder, sections.settings)), root.spot.clone());
     project.require_suffix = decoder.flag(&settings, "require_suffix").unwrap_or_default();
 
-    let named = distinct(decoder, sections.connections).into_iter();
-    let connections: BTreeMap<_, _> =
-        named.map(|entry| (entry.key, connections::decode(decoder, &entry.node))).collect();
+    (project.notify, project.unset.notify) = decoder.part(|decoder| notify(decoder, settings.get("notify")?));
+
+    let mut connections = BTreeMap::new();
+    for entry in distinct(decoder, sections.connections) {
+        let (named, unset) = decoder.part(|decoder| connections::decode(decoder, &entry.node));
+        project.unset.connections.extend(unset.clone().map(|error| (entry.key.clone(), error)));
+        connections.insert(
+            entry.key,
+            if unset.is_some() { Some(NamedConnection { unset, ..Default::default() }) } else { named },
+        );
+    }
     project
         .connections
         .extend(connections.iter().filter_map(|(name, named)| Some((name.clone(), named.clone()?.connection?))));
@@ -180,15 +200,36 @@ fn decode(decoder: &mut Decoder, sections: Sections, root: &Node) -> (Project, V
             || entry.node.clone(),
             |defaults| models::with_defaults(&entry.node, defaults, &project_context),
         );
-        if let Some(model) = models::decode(decoder, &entry.key, &node, &project_context) {
+        let (model, unset) = decoder.part(|decoder| models::decode(decoder, &entry.key, &node, &project_context));
+        if let Some(model) = model {
+            if let Some(error) = unset {
+                let target = |decoder: &mut Decoder| models::target(decoder, node.get("target")?, &project_context);
+                let has_table = decoder.part(target).1.is_none();
+                project.unset.add(&model, error, has_table);
+            }
             project.models.push(super::check::with_derived_settings(model));
             written.push(node);
         }
     }
+    project.unset.spread(&project.models);
     if project.models.is_empty() && decoder.mistakes.is_empty() {
         decoder.report(&root.spot, Error::usage("the project has no models").with_hint("add one under `models`"));
     }
     (project, written)
+}
+
+fn notify(decoder: &mut Decoder, node: &Node) -> Option<Notify> {
+    decoder.keys(node, &keys::NOTIFY.names()).then_some(())?;
+    decoder.secrets.extend(node.get("url").iter().flat_map(|url| url.texts()).map(|(text, _)| text.to_owned()));
+    let event = |decoder: &mut Decoder, node: &Node| {
+        decoder.text(node)?.parse().map_err(|error| decoder.report(&node.spot, error)).ok()
+    };
+    let on = node.get("on").map(|_| decoder.list(node, "on", event));
+    decoder.required(node, "url")?;
+    let new = |url: &str| (!url.is_empty()).then(|| Notify::new(url)).transpose();
+    let mut notify = decoder.parsed(node, "url", new)??;
+    models::set(&mut notify.on, on);
+    Some(notify)
 }
 
 /// The position of a dotted key in the file. If the key is absent, the position of its deepest parent that is present.

@@ -53,6 +53,7 @@ fn schedule(model: &Model, options: &RunOptions) -> Result<Option<Schedule>> {
 impl Project {
     /// A job for each selected model, in dependency order. `builds` says whether the jobs are about to be run.
     pub(super) fn jobs<'a>(&'a self, options: &RunOptions, builds: bool) -> Result<Vec<Job<'a>>> {
+        let options = &*self.with_relatives(options);
         let models: HashMap<_, _> = self.models.iter().map(|model| (&*model.name, model)).collect();
         let names = || self.models.iter().map(|model| &*model.name);
         Error::all(
@@ -86,6 +87,7 @@ impl Project {
         for model in
             self.models.iter().filter(|model| options.models.is_empty() || options.models.contains(&model.name))
         {
+            let model = self.unset.models.get(&model.name).map_or(model, |stopped| &stopped.stand_in);
             let own = destination(&model.target.connection)?;
             let reloads = selector.as_ref().map_or(Some(false), |selector| selector.select(&tags(model, &*own)));
             if let Some(reloads) = reloads {
@@ -106,9 +108,11 @@ impl Project {
         let command = Command::new(options);
         let downstreams = self.downstreams(is_incremental, |_| true);
         let is_view = |model: &Model| model.materialization == Materialization::View;
-        let views = self.downstreams(is_view, is_view);
+        let mut views = self.downstreams(is_view, is_view);
+        views.values_mut().for_each(|own| own.retain(|at| !self.unset.models.contains_key(&self.models[*at].name)));
         let jobs = selected.into_iter().map(|(model, own, reload)| {
-            let refresh = self.refreshes.get(&model.name);
+            let stopped = self.unset.models.get(&model.name);
+            let refresh = self.refreshes.get(&model.name).filter(|_| stopped.is_none());
             let request = Request {
                 model: refresh.unwrap_or(model),
                 original: refresh.map(|_| model),
@@ -138,7 +142,8 @@ impl Project {
                 job.siblings = self.models.iter().filter(is_sibling).collect();
             }
             job.downstreams = downstreams.get(&*model.name).into_iter().flatten().map(|at| &self.models[*at]).collect();
-            job.obstacle = self.obstacles.get(&model.name).cloned();
+            job.obstacle = self.obstacles.get(&model.name).or(stopped.map(|it| &it.error)).cloned();
+            job.source_error = self.unreachable.get(&model.name).cloned();
             let mut upstreams_of = |model: &'a Model| {
                 let one = |name: String| {
                     let upstream = models.get(&*name).copied();
@@ -325,6 +330,10 @@ impl Project {
     pub(crate) fn runnable(&self, options: &RunOptions) -> Result<Vec<Job<'_>>> {
         let jobs = self.jobs(options, true)?;
         let has_range = options.has_range();
+        let is_stopped = |job: &&Job<'_>| self.unset.models.contains_key(&job.table.model);
+        if jobs.iter().all(|job| is_stopped(&job)) {
+            return Ok(jobs);
+        }
         let mut errors = Vec::new();
         let mut refuse = |applies: &dyn Fn(&Job<'_>) -> bool, what: &str, hint: &str| {
             let names: Vec<_> = jobs.iter().filter(|job| applies(job)).map(|job| &job.table.model).collect();

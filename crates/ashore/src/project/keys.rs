@@ -18,13 +18,20 @@ pub static PROJECT: Section = Section { name: "Project", entries: &[
     key("models", Map(&MODEL_VALUE), "", "Named models"),
     key("include", TEXTS, "", "Globs of more project files. Each model, each connection and each other top-level key may be in only one file"),
     key("require_suffix", Boolean, "false", "If true, a run needs a schema suffix or `--production`"),
+    key("notify", Block(&NOTIFY), "", "Where [alerts](unattended.md#alerts) are posted"),
     key("staging_schema", Text, "the ledger's", "The schema of [staging tables](staging.md)"),
+] };
+
+#[rustfmt::skip]
+pub const NOTIFY: Section = Section { name: "Notify", entries: &[
+    key("url", Text, "", "The webhook. If it is empty, nothing is posted"),
+    key("on", List(&Word(Alert::WORDS)), "all", "The events to post"),
 ] };
 
 #[rustfmt::skip]
 pub const CONNECTION: Section = Section { name: "Connection", entries: &[
     key("url", Text, "", "A [database](../README.md#destinations), a [lake](lakes.md) or an [API](apis.md), or for files a folder such as `file:inbox` or `s3://inbox`"),
-    key("type", Text, "", "In place of `url`, the kind of connection: `postgres`, `mysql`, `mssql`, `sqlite`, `duckdb`, `delta`, `iceberg`, `parquet` or `adbc`"),
+    key("type", Text, "", "In place of `url`, the kind of connection: `postgres`, `mysql`, `mssql`, `sqlite`, `duckdb`, `delta`, `iceberg`, `parquet`, `csv`, `jsonl` or `adbc`"),
     key("host", Text, "", "The server"),
     key("port", Number, "", "Its port"),
     key("database", Text, "", "The database's name, the file of SQLite or DuckDB, or a lake's folder"),
@@ -73,6 +80,8 @@ pub static MODEL: Section = Section { name: "Model", entries: &[
     key("before", TEXTS, "", "SQL that [runs before the model's loads](../concepts/models.md#hooks)"),
     key("after", TEXTS, "", "SQL that runs after the model's loads, if they have succeeded"),
     key("checks", List(&Block(&CHECK)), "", "What each load [must pass](../concepts/write-modes.md#checks)"),
+    key("schedule", Text, "`1 minute`", "When [`--follow`](unattended.md#schedules) runs the model: a step such as `15 minutes`, or a cron expression"),
+    key("freshness", Text, "", "The greatest age of the model's last successful run, after which it is [stale](unattended.md#failed-and-stale-models)"),
     key("retries", Number, "5", "How many times a load is retried after a [transient failure](../concepts/models.md#failures)"),
 ] };
 
@@ -89,6 +98,7 @@ pub static SOURCE: Section = Section { name: "Source", entries: &[
     key("tables", Either(&TEXTS, &TABLES_VALUE), "", "The patterns of [many tables](sources.md#many-tables)"),
     key("location", Text, "", "The [folder of a table](lakes.md#locations), in the format of the connection's lake"),
     key("query", Text, "", "SQL, which may use `ref`, `since` and `until`"),
+    key("query_file", Text, "", "In place of `query`, a file that has it"),
     key("connection", Text, "the target's", "A connection's name"),
     key("dsn_env_var", Text, "", "In place of `connection`, the name of a variable that holds a URL"),
     key("chunk_rows", Number, "", "Reads in key order, this many rows a statement"),

@@ -73,6 +73,7 @@ impl Project {
     pub async fn maintain(&self, how: &Maintenance, options: &RunOptions) -> Result<Vec<Maintained>> {
         let (project, options) = &self.expanded(options).await;
         let selected = project.jobs(options, false)?;
+        Error::all(selected.iter().filter_map(|job| Some(self.unset.models.get(&job.table.model)?.error.clone())))?;
         Error::all(
             selected.iter().filter(|job| options.models.contains(&job.table.model)).filter_map(|job| lake(job).err()),
         )?;

@@ -1,22 +1,17 @@
 //! The model of one source table, as far as it follows from that table: its name, its key and its constraints.
 
-use ashore_core::model::{Carried, DatabaseInput, DatabaseRows, Input, Model, Scd2Track, Staging, Tables, WriteMode};
+use std::collections::BTreeMap;
+
+use ashore_core::model::{
+    Carried, DatabaseInput, DatabaseRows, Input, MaskMethod, Model, Scd2Track, Staging, Tables, WriteMode,
+};
 use ashore_core::modes::{mirrors, reads_changes, takes_source_key};
-use ashore_core::names::{clean, shown, table_name};
+use ashore_core::names::{clean, matches, shown, table_name};
 use ashore_core::system::{CHANGE, COMMITTED_AT, OP};
 use ashore_core::{Error, ErrorKind, Result};
 use ashore_sql::tables::SourceTable;
 
 use crate::connectors;
-
-fn matches(pattern: &str, name: &str) -> bool {
-    let piece = |piece: &str| piece.split('?').map(glob::Pattern::escape).collect::<Vec<_>>().join("?");
-    let mut pattern = pattern.to_lowercase().split('*').map(piece).collect::<Vec<_>>().join("*");
-    while pattern.contains("**") {
-        pattern = pattern.replace("**", "*");
-    }
-    glob::Pattern::new(&pattern).is_ok_and(|pattern| pattern.matches(&name.to_lowercase()))
-}
 
 /// The source's tables that the patterns choose.
 pub async fn list(input: &DatabaseInput, tables: &Tables) -> Result<Vec<SourceTable>> {
@@ -72,6 +67,25 @@ pub fn check_overrides(tables: &Tables, all: &[SourceTable]) -> Result<()> {
     Ok(())
 }
 
+/// Fails if a name in a rule or in `drop_columns` matches no column in any of the tables that it is for.
+pub fn check_rules(models: &[Model], all: &[SourceTable]) -> Result<()> {
+    let mut is_matched = BTreeMap::<_, bool>::new();
+    for (Model { transform, target, .. }, table) in models.iter().zip(all) {
+        let computed = (transform.additional_columns.iter().map(|it| &it.column))
+            .chain(transform.hash_columns.iter().map(|it| &it.target_column))
+            .chain(target.partition_columns.iter().map(|it| &it.column))
+            .chain(transform.rename_columns.iter().map(|(_, new)| new));
+        let columns = table.columns.iter().chain(computed);
+        for (key, name) in transform.rule_names() {
+            *is_matched.entry((key, name)).or_default() |= columns.clone().any(|it| transform.covers(name, it));
+        }
+    }
+    Error::all(is_matched.into_iter().filter(|(_, is_matched)| !is_matched).map(|((key, name), _)| {
+        Error::usage(format!("`{key}`: no column of any table matches {}", shown(name)))
+            .with_hint("if the column has another name now, write that; or else remove it")
+    }))
+}
+
 fn is_match(pattern: &str, table: &SourceTable) -> bool {
     let is_it = |(schema, name): (Option<String>, String)| {
         (schema.is_none() || schema == table.relation.schema) && matches(&name, &table.relation.name)
@@ -100,11 +114,18 @@ pub fn member(copy: &Model, tables: &Tables, table: &SourceTable) -> Model {
     let own = tables.overrides.iter().find(|(pattern, _)| is_match(pattern, table));
     let mut model = own.map_or(copy, |(_, model)| model).clone();
     let name = &table.relation.name;
-    // What the copy keeps out stays out, whatever else an override drops.
+    // What the copy drops or masks stays so, whatever else an override says.
     let dropped =
         copy.transform.drop_columns.iter().filter(|_| own.is_some() && model.transform.select_columns.is_empty());
     let more = Vec::from_iter(dropped.filter(|it| !model.transform.drop_columns.contains(it)).cloned());
     model.transform.drop_columns.extend(more);
+    let masks = Vec::from_iter(
+        copy.transform.masking_rules.iter().filter(|it| !model.transform.masking_rules.contains(it)).cloned(),
+    );
+    model.transform.masking_rules.extend(masks);
+    // See `check_rules`.
+    model.transform.optional_names = model.transform.rule_names().map(|(_, name)| name.clone()).collect();
+    model = super::check::with_derived_settings(model);
     if let Input::Database(input) = &mut model.source {
         let parts = table.relation.schema.iter().chain([name]).map(|part| format!("\"{part}\""));
         input.rows = DatabaseRows::Table(parts.collect::<Vec<_>>().join("."));
@@ -176,16 +197,16 @@ pub fn carried(model: &Model, table: &SourceTable, has_indexes: bool) -> Carried
         carried.primary_key.clone_from(&table.primary_key);
         carried.unique_keys.clone_from(&table.unique_keys);
     }
-    carried
-}
-
-#[cfg(test)]
-mod tests {
-    use super::matches;
-
-    #[test]
-    fn only_a_star_and_a_question_mark_are_wild() {
-        assert!(matches("ORDER**", "orders/2") && matches("a?[1]*", "ab[1]") && matches("*", ".x"));
-        assert!(!matches("a[b]", "ab") && !matches("a?", "a") && !matches("order", "orders"));
+    // A rule may make values equal, or NULL.
+    let transform = &model.transform;
+    let is_changed = |column: &String| {
+        transform.mask_of(column).is_some_and(|rule| rule.method != MaskMethod::Hmac)
+            || transform.value_rules.iter().flat_map(|rule| &rule.columns).any(|name| transform.covers(name, column))
+    };
+    carried.not_null.retain(|column| !is_changed(column));
+    carried.unique_keys.retain(|key| !key.iter().any(is_changed));
+    if carried.primary_key.iter().any(is_changed) {
+        carried.primary_key.clear();
     }
+    carried
 }

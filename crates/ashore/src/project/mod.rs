@@ -5,7 +5,7 @@ mod check;
 mod connections;
 mod copies;
 mod decode;
-mod document;
+pub(crate) mod document;
 mod environments;
 mod expand;
 mod file;
@@ -17,10 +17,14 @@ mod members;
 mod models;
 mod promote;
 mod read_options;
+mod schedules;
+mod selection;
 mod sources;
 mod tasks;
 mod transform;
+mod unset;
 mod verify;
+mod watches;
 mod write_options;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -38,9 +42,12 @@ use check::problems;
 pub use environments::{Environment, EnvironmentTable};
 
 use crate::job::{Job, position_in};
+use crate::monitor::Monitor;
 use crate::overview::Overview;
 use crate::scheduler::Task;
-use crate::{Changed, Event, ModelStatus, Plan, Replay, Report, Reset, RunOptions, Schema, connectors, scheduler};
+use crate::{
+    Changed, Event, ModelStatus, Notify, Plan, Replay, Report, Reset, RunOptions, Schema, connectors, scheduler,
+};
 
 /// Models that have been checked.
 #[derive(Debug, Clone)]
@@ -54,6 +61,12 @@ pub struct Project {
     obstacles: HashMap<String, Error>,
     /// Under a full refresh, the full-reload variant that runs in place of each model, by name.
     refreshes: HashMap<String, Model>,
+    /// The models that have been expanded into their tables.
+    copies: Vec<Model>,
+    /// For `status`, why the source of each of these models could not be asked.
+    unreachable: HashMap<String, Error>,
+    unset: unset::Unset,
+    notify: Option<Notify>,
 }
 
 impl Project {
@@ -69,8 +82,25 @@ impl Project {
     }
 
     fn of(models: Vec<Model>) -> Self {
-        let (connections, members, obstacles, refreshes) = Default::default();
-        Self { models, connections, require_suffix: false, members, obstacles, refreshes }
+        let (connections, members, obstacles, refreshes, copies, unreachable, unset, notify) = Default::default();
+        Self {
+            models,
+            connections,
+            require_suffix: false,
+            members,
+            obstacles,
+            refreshes,
+            copies,
+            unreachable,
+            unset,
+            notify,
+        }
+    }
+
+    /// The project, with this webhook for its alerts.
+    #[must_use]
+    pub fn with_notify(self, notify: Notify) -> Self {
+        Self { notify: Some(notify), ..self }
     }
 
     /// Sorts the models so that each comes after its upstreams. They must have no cycle.
@@ -80,7 +110,8 @@ impl Project {
         self
     }
 
-    /// Reads a project file, or the one in a folder. The error carries every mistake, each with its place.
+    /// Reads a project file, or the one in a folder. The error carries every mistake, each with its place. A variable
+    /// that is not set is no such mistake: it fails [`check`](Self::check), and the models that use it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         file::read(&file::locate(path.as_ref())?)
     }
@@ -102,6 +133,11 @@ impl Project {
         check::problems_among(&[model], false).into_iter().map(|(_, problem)| problem).collect()
     }
 
+    /// The first mistake among these models, with its model's name.
+    pub(crate) fn first_problem(models: &[Model]) -> Option<(String, Error)> {
+        problems(models).into_iter().next().map(|(at, problem)| (models[at].name.clone(), problem.error))
+    }
+
     /// Each model's table, with the default catalog and schema inferred from the URL. It does not connect.
     #[doc(hidden)]
     pub fn tables(&self, options: &RunOptions) -> Result<Vec<Resolved>> {
@@ -121,7 +157,7 @@ impl Project {
     #[doc(hidden)]
     pub fn left_out(&self, options: &RunOptions, variable: Option<&str>) -> Vec<(String, String)> {
         let Some(tags) = variable.filter(|tags| options.tags.as_deref() == Some(tags)) else { return Vec::new() };
-        let mut options = options.clone();
+        let mut options = self.with_relatives(options).into_owned();
         let named = std::mem::take(&mut options.models);
         // Tags that select nothing fail the run.
         let Ok(jobs) = self.jobs(&options, false) else { return Vec::new() };
@@ -139,6 +175,7 @@ impl Project {
 
     /// The connection that the project file gives this name.
     pub fn connection(&self, name: &str) -> Result<&Connection> {
+        self.unset.connections.get(name).cloned().map_or(Ok(()), Err)?;
         self.connections
             .get(name)
             .ok_or_else(|| unknown("connection", name, self.connections.keys().map(String::as_str)))
@@ -147,6 +184,7 @@ impl Project {
     /// Checks that the names are usable under these suffixes, and that each model fits the columns of its files. It
     /// connects to no database.
     pub async fn check(&self, options: &RunOptions) -> Result<()> {
+        self.unset.check()?;
         let mut errors = Vec::new();
         for job in self.jobs(options, false)? {
             errors.extend(
@@ -205,7 +243,8 @@ impl Project {
     /// An error means that the options are wrong and nothing was touched. A load that fails is in the report.
     pub async fn run(&self, options: &RunOptions) -> Result<Report> {
         let (project, selection) = &self.expanded(options).await;
-        let report = execute(project.tasks(selection)?, selection).await;
+        let monitor = Monitor::new(self.notify.clone(), self.unset.notify.clone(), options);
+        let report = project.run_watched(selection, &monitor).await?;
         self.protect_writes(options).await;
         Ok(report)
     }
@@ -219,10 +258,10 @@ impl Project {
 
     /// Where each model stands. It writes nothing, and reads no rows of a source.
     pub async fn status(&self, options: &RunOptions) -> Result<Vec<ModelStatus>> {
+        let (project, options) = &self.expanded_for_status(options).await;
         let mut models = Vec::new();
-        let (project, options) = &self.expanded(options).await;
-        for mut job in project.jobs(options, false)? {
-            models.push(job.status(10, &options.cancel).await);
+        for (mut job, last_run) in project.with_last_runs(options).await? {
+            models.push(job.status(10, last_run, &options.cancel).await);
         }
         Ok(models)
     }
@@ -230,10 +269,10 @@ impl Project {
     /// The data that `ashore report` shows for each model.
     #[doc(hidden)]
     pub async fn overview(&self, options: &RunOptions) -> Result<Vec<Overview>> {
+        let (project, options) = &self.expanded_for_status(options).await;
         let mut models = Vec::new();
-        let (project, options) = &self.expanded(options).await;
-        for job in project.jobs(options, false)? {
-            models.push(Overview::of(job, &options.cancel).await);
+        for (job, last_run) in project.with_last_runs(options).await? {
+            models.push(Overview::of(job, last_run, &options.cancel).await);
         }
         Ok(models)
     }
@@ -315,6 +354,9 @@ impl Project {
         let mut all = Cleaned::default();
         let mut seen = Vec::new();
         for job in self.jobs(options, false)? {
+            if let Some(stopped) = self.unset.models.get(&job.table.model).filter(|it| !it.has_table) {
+                return Err(stopped.error.clone());
+            }
             let ledger = (&job.request.model.target.connection, job.table.ledger_schema.clone());
             if !seen.contains(&ledger) {
                 let cleaned = options.cancel.or(job.destination.admin().clean(&ledger.1)).await?;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use ashore_core::model::*;
+use ashore_core::names::shown;
 use ashore_core::{Error, Result};
 
 use super::connections::{NamedConnection, checked};
@@ -53,7 +54,7 @@ fn merged(over: &Node, under: &Node, project_context: &ProjectContext<'_>) -> No
     let mut entries: Vec<Entry> = over.entries().to_vec();
     // Some keys are alternatives, such as `table` and `query`. A model that sets one inherits none of the others.
     let mut of_files = FILE_KEYS.to_vec();
-    let mut of_databases = vec!["table", "tables", "query", "chunk_rows", "dsn_env_var", "changes"];
+    let mut of_databases = vec!["table", "tables", "query", "query_file", "chunk_rows", "dsn_env_var", "changes"];
     let named = over.get("connection").or(under.get("connection")).and_then(|name| match &*name.value {
         Value::Text(name) => project_context.connections.get(name)?.as_ref(),
         _ => None,
@@ -73,7 +74,7 @@ fn merged(over: &Node, under: &Node, project_context: &ProjectContext<'_>) -> No
         &[&["singer"], &["connection"]],
         &[&["select_columns"], &["drop_columns"]],
         &[&["connection"], &["dsn_env_var"]],
-        &[&["table"], &["tables"], &["query"]],
+        &[&["table"], &["tables"], &["query"], &["query_file"]],
         &[&of_files, &of_databases],
     ];
     let is_overruled = |key: &str| {
@@ -116,7 +117,7 @@ pub fn with_defaults(own: &Node, defaults: &Node, project_context: &ProjectConte
         .map(|entry| {
             let node = match &*entry.key {
                 "target" => only(&entry.node, &|key| PLACE_KEYS.contains(&key)),
-                "source" => only(&entry.node, &|key| key == "query"),
+                "source" => only(&entry.node, &|key| key.starts_with("query")),
                 _ => entry.node.clone(),
             };
             Entry { node, ..entry }
@@ -130,6 +131,7 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, project_context: &
     if !decoder.keys(node, &keys::MODEL.names()) {
         return None;
     }
+    let node = &with_query_file(decoder, node);
     let target = decoder.required(node, "target").and_then(|node| target(decoder, node, project_context));
     let mut model = Model::new(name, Input::Files(Files::new("?")), target.unwrap_or_else(|| placeholder_target(name)));
     if let Some(source) = decoder.required(node, "source") {
@@ -159,6 +161,8 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, project_context: &
     set(&mut model.materialization, decoder.word(node, "materialization"));
     set(&mut model.retries, decoder.number(node, "retries", "a number"));
     set(&mut model.state, decoder.flag(node, "state"));
+    model.schedule = decoder.optional(node, "schedule");
+    model.freshness = decoder.parsed(node, "freshness", Files::parse_age);
     let has_mode = node.get("target").is_some_and(|target| target.get("write_mode").is_some());
     if reads_changes(&model) && !has_mode {
         model.target.write_mode = WriteMode::Mirror;
@@ -172,10 +176,52 @@ pub fn decode(decoder: &mut Decoder, name: &str, node: &Node, project_context: &
     Some(model)
 }
 
+/// The model with the text of its `query_file` as its `query`.
+fn with_query_file(decoder: &mut Decoder, model: &Node) -> Node {
+    let Some((source, entry)) = model.get("source").and_then(|it| Some((it, it.entry("query_file")?))) else {
+        return model.clone();
+    };
+    if source.get("query").is_some() && source.get("query_file").is_some() {
+        decoder.report(
+            &entry.spot,
+            Error::usage("`query` and `query_file` are both set").with_hint("keep one of the two"),
+        );
+    }
+    let read = |path: &str| {
+        let text = std::fs::read_to_string(entry.node.spot.folder().join(path));
+        text.map_err(|error| Error::usage(format!("cannot read {}: {error}", shown(path))))
+    };
+    let mut entries = Vec::from_iter(source.entries().iter().filter(|it| it.key != entry.key).cloned());
+    if source.get("query_file").is_some() {
+        let sql = decoder.parsed(source, "query_file", read).unwrap_or_else(|| "SELECT 1".to_owned());
+        let node = Node::new(Value::Text(sql.trim_start_matches('\u{feff}').to_owned()), entry.node.spot.clone());
+        entries.retain(|it| it.key != "query");
+        entries.push(Entry { key: "query".to_owned(), node, spot: entry.spot.clone() });
+    }
+    let source = Node::new(Value::Map(entries), source.spot.clone());
+    let own =
+        |it: &Entry| Entry { node: if it.key == "source" { source.clone() } else { it.node.clone() }, ..it.clone() };
+    Node::new(Value::Map(model.entries().iter().map(own).collect()), model.spot.clone())
+}
+
 /// The settings that all tables of a copy share, by the section that has them.
 const SHARED_KEYS: [(&str, &[&str]); 3] = [
     ("", &["upstream", "state", "materialization"]),
-    ("source", &["table", "tables", "query", "path", "python", "connection", "dsn_env_var", "changes", "row_security"]),
+    (
+        "source",
+        &[
+            "table",
+            "tables",
+            "query",
+            "query_file",
+            "path",
+            "python",
+            "connection",
+            "dsn_env_var",
+            "changes",
+            "row_security",
+        ],
+    ),
     ("target", &["connection", "dsn_env_var", "schema_suffix", "schema_suffix_appendix"]),
 ];
 
@@ -239,7 +285,7 @@ fn placeholder_target(name: &str) -> Target {
     Target::new(Connection::new(format!("sqlite:{}", ashore_core::names::stable_hash(name))))
 }
 
-fn target(decoder: &mut Decoder, node: &Node, project_context: &ProjectContext<'_>) -> Option<Target> {
+pub fn target(decoder: &mut Decoder, node: &Node, project_context: &ProjectContext<'_>) -> Option<Target> {
     if !decoder.keys(node, &Target::KEYS.names()) {
         return None;
     }
@@ -292,12 +338,17 @@ pub fn connection(
         (Some(node), None) => {
             let name = decoder.text(node)?;
             let known = project_context.connections.keys().map(String::as_str);
-            (node, project_context.connections.get(&name).cloned().ok_or_else(|| unknown("connection", &name, known)))
+            let found = project_context.connections.get(&name).ok_or_else(|| unknown("connection", &name, known));
+            (
+                node,
+                found.and_then(|named| named.as_ref().and_then(|it| it.unset.clone()).map_or(Ok(named.clone()), Err)),
+            )
         }
         (None, Some(node)) => {
             let url = std::env::var(decoder.text(node)?).map_err(|_| {
                 Error::usage("the variable that `dsn_env_var` names is not set")
                     .with_hint("set it to the database's URL")
+                    .because(ashore_core::Cause::Unset)
             });
             let connection = url.map(|url| checked(decoder, node, Connection::new(url)));
             (

@@ -250,6 +250,7 @@ pub async fn load(loader: &mut TableLoader<'_, '_>, prepared: &mut WritePlan) ->
     });
     let mut tables = cancel.or(split).await?;
     check_new(loader.runner, &mut tables, loader.snapshot)?;
+    loader.runner.job.check_new_lists(&tables, loader.snapshot)?;
     let id = prepared.write.load_id.clone();
     let last_load = is_lake.then(|| (id.clone(), update));
     let load_before = before.last_load.clone().filter(|_| keeps_rows).map(|(id, _)| (id, before.paths.clone()));

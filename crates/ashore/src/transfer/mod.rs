@@ -198,6 +198,8 @@ pub async fn transfer(
     let recounts = write.rejects.is_some() && is_counted_early && job.request.model.watermark.is_some();
     let pipeline = Arc::new(Pipeline {
         transform_plan: prepared.transform_plan.clone(),
+        transform: ashore_core::privacy::transform_of(job.request.model),
+        withholds_rows: ashore_core::privacy::hides_items(job.request.model),
         conformer,
         columns: prepared.columns.clone(),
         rejects: write.rejects.is_some().then(|| prepared.assumptions.clone()),

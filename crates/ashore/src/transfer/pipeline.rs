@@ -1,9 +1,12 @@
 //! Turns a source's items into rows for the table, several batches at a time and in their order.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::{Array, BooleanArray, RecordBatch};
 use ashore_core::conform::{Conformed, Conformer};
+use ashore_core::model::Transform;
+use ashore_core::privacy::{self, WITHHELD};
 use ashore_core::reject::{Provenance, Reject, faults, isolate, raw_texts};
 use ashore_core::row_filter::{RowFilter, RowStats};
 use ashore_core::source::{Batch, Item, Wanted};
@@ -43,6 +46,9 @@ pub enum Stage {
 
 pub struct Pipeline {
     pub transform_plan: Option<Arc<(TransformPlan, RowFilter)>>,
+    pub transform: Transform,
+    /// Whether a rejected row keeps none of its text, since its lists may have private values.
+    pub withholds_rows: bool,
     pub conformer: Conformer,
     /// The columns of the source's batches.
     pub columns: Vec<Wanted>,
@@ -116,8 +122,13 @@ impl Pipeline {
                 let message = format!("{} cannot be read, and may have any key", batch.origin.place(row));
                 return Err(Error::input(message).because(Cause::UnreadableKey).with_hint("mend it"));
             }
-            let raw = faults.iter().zip(raw_texts(&batch, &self.columns)?).enumerate();
-            let rejects = raw.filter_map(|(row, (fault, raw))| Some(Reject::new(&batch.origin, row, fault?, raw)));
+            // Nobody knows which part of an unreadable record is private.
+            let raw = match self.private().is_empty() {
+                true => self.raw_texts(&batch)?,
+                false => vec![WITHHELD.to_owned(); faults.len()],
+            };
+            let raw = faults.iter().zip(raw).enumerate();
+            let rejects = raw.filter_map(|(row, (fault, raw))| Some(self.reject(&batch, row, fault?, raw)));
             pieces.push(Piece::Rejects(rejects.collect(), Stage::Reading));
             batch = batch.only(&(0..faults.len()).map(|row| Some(faults.is_null(row))).collect::<BooleanArray>())?;
         }
@@ -128,6 +139,23 @@ impl Pipeline {
             pieces.extend(self.keys(&batch)?);
         }
         Ok(pieces)
+    }
+
+    fn private(&self) -> &BTreeSet<String> {
+        static NONE: BTreeSet<String> = BTreeSet::new();
+        self.transform_plan.as_deref().map_or(&NONE, |(transform_plan, _)| &transform_plan.private)
+    }
+
+    fn raw_texts(&self, batch: &Batch) -> Result<Vec<String>> {
+        match self.withholds_rows {
+            true => Ok(vec![WITHHELD.to_owned(); batch.records.num_rows()]),
+            false => raw_texts(batch, &self.columns, self.private()),
+        }
+    }
+
+    fn reject(&self, batch: &Batch, row: usize, message: &str, raw: String) -> Reject {
+        let reject = Reject::new(&batch.origin, row, message, raw);
+        Reject { reason: privacy::reason(&self.transform, &reject.reason), ..reject }
     }
 
     fn keys(&self, batch: &Batch) -> Result<Vec<Piece>> {
@@ -148,12 +176,7 @@ impl Pipeline {
         isolate(batch, &work, &|error| !assumptions.may_be_wrong(error), &mut |part, result| {
             match result {
                 Ok(made) => pieces.extend(made),
-                Err(error) => rejects.push(Reject::new(
-                    &part.origin,
-                    0,
-                    error.message(),
-                    raw_texts(&part, &self.columns)?.concat(),
-                )),
+                Err(error) => rejects.push(self.reject(&part, 0, error.message(), self.raw_texts(&part)?.concat())),
             }
             Ok(())
         })?;
@@ -204,11 +227,7 @@ impl Pipeline {
         }
         let mut masks = shaped.iter().filter_map(|(_, kept)| kept.as_ref()).chain(&kept);
         let sent = masks.try_fold(batch.clone(), |batch, kept| batch.only(kept))?;
-        let raw = if self.isolates_bad_rows && self.rejects.is_some() {
-            raw_texts(&sent, &self.columns)?
-        } else {
-            Vec::new()
-        };
+        let raw = if self.isolates_bad_rows && self.rejects.is_some() { self.raw_texts(&sent)? } else { Vec::new() };
         let rows =
             Piece::Rows(records, self.isolates_bad_rows.then(|| Provenance { origin: sent.origin.clone(), raw }));
         pieces.push(rows);

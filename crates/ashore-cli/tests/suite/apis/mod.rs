@@ -2,7 +2,7 @@
 
 mod calls;
 mod gitea;
-mod mock;
+pub mod mock;
 mod nested;
 mod pages;
 mod real_apis;

@@ -205,9 +205,6 @@ fn following_survives_cut_connections_and_stops_cleanly(world: &World, source: &
     assert!(!following.has_ended());
     following.signal("TERM");
     assert_eq!(following.wait().succeeded().json()["models"][0]["rows"]["updated"], 6);
-
-    source.models("t: {source: {table: t}, target: {name: other}}");
-    world.run("run --follow").refused(&["--follow is for models that read `changes`"]);
 }
 
 fn verify_finds_and_repairs_what_the_log_cannot_know(world: &World, source: &Source<'_>) {

@@ -163,7 +163,7 @@ fn a_column_that_is_kept_out_stays_out_under_a_new_name(world: &World, source: &
     copy("pin");
     world.run("run").succeeded();
     source.sql("ALTER TABLE t RENAME COLUMN pin TO code");
-    world.expect_refusal("run", &["\"pin\" seems to be \"code\" now"]);
+    world.run("run").refused(&["no column of any table matches \"pin\""]);
     copy("code");
     source.change("INSERT INTO t VALUES (4, 5, 6)", "id");
     world.expect(&["1", "4"]);

@@ -8,6 +8,7 @@ macro_rules! with_source {
 }
 
 mod changes;
+mod masks;
 mod migrations;
 mod modes;
 mod mysql;
@@ -35,7 +36,7 @@ fn large(seed: u64) -> String {
 }
 
 #[track_caller]
-fn eventually(holds: impl Fn() -> bool) {
+pub fn eventually(holds: impl Fn() -> bool) {
     let started = Instant::now();
     while !holds() {
         assert!(started.elapsed() < Duration::from_secs(60), "it never came about");
@@ -54,7 +55,7 @@ pub fn trials_of(subject: &Arc<dyn Subject>, ashore: &Path, group: &str, kind: K
 /// Every destination gets the changes of Postgres. What is particular to a source goes to Postgres.
 pub fn trials(subject: &Arc<dyn Subject>, ashore: &Path) -> Vec<Trial> {
     let of = |group, kind, cases: &[Cases]| trials_of(subject, ashore, group, kind, cases.concat());
-    let mut trials = of("replicas", Kind::Postgres, &[changes::all(), migrations::all()]);
+    let mut trials = of("replicas", Kind::Postgres, &[changes::all(), migrations::all(), masks::all()]);
     trials.extend(of("change_modes", Kind::Postgres, &[modes::all()]));
     if subject.name() == "postgres" {
         trials.extend(of("replicas", Kind::Postgres, &[postgres::all(), values::all()]));
@@ -62,7 +63,7 @@ pub fn trials(subject: &Arc<dyn Subject>, ashore: &Path) -> Vec<Trial> {
             trials.extend(of(
                 "replicas",
                 kind,
-                &[changes::all(), migrations::all(), modes::all(), mysql::all(), values::all()],
+                &[changes::all(), migrations::all(), masks::all(), modes::all(), mysql::all(), values::all()],
             ));
         }
         trials.extend(of(
