@@ -50,7 +50,7 @@ def shapes(folder: str) -> None:
 
 
 def total(table: str) -> None:
-    values = DeltaTable(table).to_pyarrow_table(columns=["v"])["v"].to_pylist()
+    values = DeltaTable(table).to_pyarrow_table(columns=["v"], engine="datafusion")["v"].to_pylist()
     print(len(values), sum(values))
 
 
