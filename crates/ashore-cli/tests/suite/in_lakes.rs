@@ -353,7 +353,7 @@ fn what_a_lake_cannot_do_is_refused(world: &World) {
     for (model, reason) in [
         ("materialization: view, source: {query: select 1}", "no views"),
         ("target: {method: insert}", "written as files"),
-        ("target: {write_options: {layout: date}}", "is for a `parquet:` folder"),
+        ("target: {write_options: {layout: date}}", "is for a `parquet:`, `csv:` or `jsonl:` folder"),
         ("target: {connection: app, write_options: {generate_manifest: true}}", "no effect on SQLite"),
         ("source: {table: s.u, chunk_rows: 5}", "`chunk_rows` has no effect"),
     ] {
