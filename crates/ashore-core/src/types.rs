@@ -5,6 +5,9 @@ use std::fmt;
 use crate::names::shown;
 use crate::{Error, Result};
 
+/// The levels of nesting that a value may have.
+pub const DEPTH_LIMIT: usize = 128;
+
 /// The scale of a decimal that stands in for one of any length, until a value needs more.
 pub(crate) const USUAL_PLACES: i16 = 9;
 
@@ -296,7 +299,7 @@ fn is_nested_type(text: &str) -> bool {
     let is_balanced = inner.chars().all(|c| match c {
         '<' | '(' => {
             open.push(c);
-            open.len() < crate::value::json::DEPTH_LIMIT
+            open.len() < DEPTH_LIMIT
         }
         '>' => open.pop() == Some('<'),
         ')' => open.pop() == Some('('),

@@ -9,8 +9,7 @@ use arrow_schema::{ArrowError, DataType, Field};
 
 use super::text::{simplified, uuid_writer, writer};
 
-/// The levels of nesting that a value may have.
-pub const DEPTH_LIMIT: usize = 128;
+pub use crate::types::DEPTH_LIMIT;
 pub const TOO_DEEP: &str = "it has more than 128 levels of nesting";
 
 /// The position after the string that opens at `open`.
