@@ -17,7 +17,7 @@ use std::sync::Arc;
 use libtest_mimic::Trial;
 
 pub use process::{Ran, Running};
-pub use world::World;
+pub use world::{World, gzip};
 
 /// Something that not every destination has. A case that needs it is not part of the others' suites.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -282,3 +282,10 @@ impl World {
         format!("{}: {}", load["route"].as_str().unwrap(), load["reason"].as_str().unwrap())
     }
 }
+
+/// The content of a gzip file, compressed at a level from 0 to 9.
+pub fn gzip(bytes: impl AsRef<[u8]>, level: u32) -> Vec<u8> {
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(level));
+    packed.write_all(bytes.as_ref()).unwrap();
+    packed.finish().unwrap()
+}

@@ -137,16 +137,9 @@ impl FileComparer<'_> {
         }
         // A mark of ledger format 1 lacks these details, and a file may have been recompressed.
         let unpacked = Compression::of(&content)?.hash(&content)?;
-        let unpacked_hash = unpacked.as_ref().map(Hash::text);
-        if is_same || unpacked_hash.as_deref() == Some(mark.content_hash()) {
+        if is_same || unpacked.as_ref().is_some_and(|hash| hash.text() == mark.content_hash()) {
             let hash = if is_same { mark.hash.clone() } else { content.scan(content.len)?.text() };
-            let ends_with_newline =
-                unpacked_hash.is_none() && content.bytes(content.len.saturating_sub(1), 1)? == b"\n";
-            let first_lines = fingerprints(&content)?.pop();
-            let text_bytes = unpacked.map_or(content.len, |hash| hash.bytes);
-            let details =
-                FileDetails { unpacked_hash, ends_with_newline, first_lines, text_bytes, ..mark.details.clone() };
-            return Ok(Change::Unchanged(FileMark { bytes: content.len, hash, details, ..mark.clone() }));
+            return self.described(mark, &content, hash, unpacked.as_ref()).map(Change::Unchanged);
         }
         if mark.records == 0 {
             // No row was loaded from the file, so none can be duplicated.
@@ -160,6 +153,21 @@ impl FileComparer<'_> {
             _ => false,
         };
         Ok(if grown { Change::Grown(mark.clone()) } else { Change::Changed })
+    }
+
+    /// A mark with what its file shows now, given that the file still has the loaded content.
+    fn described(&self, mark: &FileMark, content: &Content, hash: String, unpacked: Option<&Hash>) -> Result<FileMark> {
+        let mut details = FileDetails {
+            unpacked_hash: unpacked.map(Hash::text),
+            ends_with_newline: unpacked.is_none() && content.bytes(content.len.saturating_sub(1), 1)? == b"\n",
+            ..mark.details.clone()
+        };
+        if details.modified.is_none() {
+            details.first_lines = fingerprints(content)?.pop();
+            details.text_bytes = unpacked.map_or(content.len, |hash| hash.bytes);
+            details.path_values = path_values(self.spec, self.usage, &mark.path);
+        }
+        Ok(FileMark { bytes: content.len, hash, details, ..mark.clone() })
     }
 
     /// Detects moves. A new file takes over the mark of a file that has left its path, if the content is the same and
@@ -193,8 +201,8 @@ impl FileComparer<'_> {
                 continue;
             }
             let content = self.opener.content(&file)?;
-            let hashes = [Some(content.scan(content.len)?), Compression::of(&content)?.hash(&content)?];
-            let hashes = hashes.map(|hash| hash.as_ref().map(Hash::text));
+            let (hash, unpacked) = (content.scan(content.len)?.text(), Compression::of(&content)?.hash(&content)?);
+            let hashes = [Some(hash.clone()), unpacked.as_ref().map(Hash::text)];
             let is_same =
                 |mark: &FileMark| hashes.iter().flatten().any(|hash| hash == &mark.hash || hash == mark.content_hash());
             let same =
@@ -209,16 +217,15 @@ impl FileComparer<'_> {
             let Some(old) = candidates.find(has_left) else { continue };
             let mut mark =
                 FileMark { path: file.path.clone(), location: file.location.to_string_lossy().into(), ..old.clone() };
-            mark.details.modified = file.modified_micros();
             mark.details.was_gone = false;
             mark.details.stamp = None;
             files[at].change = if is_same(old) {
-                let [hash, unpacked_hash] = hashes;
-                mark.bytes = content.len;
-                mark.hash = hash.unwrap_or_default();
-                mark.details.unpacked_hash = unpacked_hash;
+                mark = self.described(&mark, &content, hash, unpacked.as_ref())?;
+                mark.details.modified = file.modified_micros();
                 Change::Unchanged(mark.clone())
             } else {
+                // A mark of ledger format 1 gets no time without its other details.
+                mark.details.modified = mark.details.modified.and(file.modified_micros());
                 match self.change(content, &mark)? {
                     grown @ Change::Grown(_) => grown,
                     _ => continue,
@@ -311,14 +318,14 @@ impl FileComparer<'_> {
         // By how they start, and then by length and hash.
         let mut loaded = HashMap::<_, BTreeMap<_, HashMap<_, Vec<_>>>>::new();
         for mark in self.known.iter().filter(|mark| mark.records > 0) {
-            let FileDetails { first_lines, path_values, text_bytes, modified, .. } = &mark.details;
-            let length = match (first_lines, modified) {
-                (Some(_), _) => *text_bytes,
+            let FileDetails { first_lines, text_bytes, modified, .. } = &mark.details;
+            let (length, values) = match (first_lines, modified) {
+                (Some(_), _) => (*text_bytes, mark.details.path_values.clone()),
                 // A mark of ledger format 1 does not say how its file starts, so every new file is compared with it.
-                (None, None) => mark.bytes,
+                (None, None) => (mark.bytes, path_values(self.spec, self.usage, &mark.path)),
                 (None, Some(_)) => continue,
             };
-            let by_length = loaded.entry((first_lines.clone(), path_values.clone())).or_default();
+            let by_length = loaded.entry((first_lines.clone(), values)).or_default();
             by_length.entry(length).or_default().entry(mark.content_hash()).or_default().push(mark);
         }
         for found in files.iter_mut().filter(|found| !loaded.is_empty() && is_new(found)) {
@@ -330,8 +337,12 @@ impl FileComparer<'_> {
             };
             // A file that cannot be read fails later, in its load.
             let starts = fingerprints(&content).unwrap_or_default().into_iter().map(Some).chain([None]);
-            'starts: for by_length in starts.filter_map(|start| loaded.get(&(start, values.clone()))) {
-                let Ok(text) = Compression::of(&content)?.reader(content.reader(0).take(content.len)) else { break };
+            let compression = Compression::of(&content)?;
+            // Ledger format 1 hashed a compressed file as it was stored.
+            let as_stored = (compression != Compression::None).then_some((None, Compression::None));
+            'starts: for (start, compression) in starts.map(|start| (start, compression)).chain(as_stored) {
+                let Some(by_length) = loaded.get(&(start, values.clone())) else { continue };
+                let Ok(text) = compression.reader(content.reader(0).take(content.len)) else { break };
                 let mut text = BufReader::new(text);
                 let mut hash = Hash::default();
                 for (length, marks) in by_length {

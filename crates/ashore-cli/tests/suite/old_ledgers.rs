@@ -1,6 +1,6 @@
 //! A ledger that has had many loads.
 
-use ashore_conformance::World;
+use ashore_conformance::{World, gzip};
 use ashore_core::fault;
 
 use crate::Cases;
@@ -8,6 +8,7 @@ use crate::Cases;
 pub fn all() -> Cases {
     cases![
         a_log_with_a_mark_of_format_1_is_known_after_its_rotation,
+        a_mark_of_format_1_is_completed_once_its_file_is_seen,
         archived_files_are_still_known,
         a_late_file_is_seen_among_archived_ones,
         a_file_that_changes_after_the_search_is_searched_for_again,
@@ -125,14 +126,46 @@ fn a_window_that_was_planned_before_pruned_receipts_is_stale(world: &World) {
     world.expect_ids("1 2 3 4");
 }
 
-fn a_log_with_a_mark_of_format_1_is_known_after_its_rotation(world: &World) {
-    world.target("");
-    world.write("in/log.csv", "id\n1\n2\n");
-    world.run("run").changed([2, 0, 0]);
+/// Loads a file, and leaves its mark as ledger format 1 has it.
+fn load_as_format_1(world: &World, path: &str, content: &[u8]) {
+    world.write(path, content);
+    world.run("run").changed([1, 0, 0]);
     world.sql("UPDATE {z_ashore.files} SET details = NULL");
-    world.run("run").succeeded();
-    std::fs::remove_file(world.path("in/log.csv")).unwrap();
-    world.write("in/log-1.csv", "id\n1\n2\n3\n");
-    world.run("run").refused_for_state(&["log.csv, at its start"]);
-    world.expect_ids("1 2");
+}
+
+/// Puts a longer file under another name in the place of this one, and expects a refusal.
+fn expect_rotation_refused(world: &World, path: &str, longer: &[u8]) {
+    let rotated = path.replace("log", "log-1");
+    std::fs::remove_file(world.path(path)).unwrap();
+    world.write(&rotated, longer);
+    world.run("run").refused_for_state(&[&format!("{path}, at its start")]);
+    std::fs::remove_file(world.path(rotated)).unwrap();
+}
+
+fn a_log_with_a_mark_of_format_1_is_known_after_its_rotation(world: &World) {
+    world.models("t: {source: {path: in, read_options: {partitions: false}}}");
+    let members = [gzip("id\n3\n", 1), gzip("9\n", 1)];
+    for (path, first, longer) in [
+        ("in/a/log.csv", &b"id\n1\n"[..], &b"id\n1\n9\n"[..]),
+        ("in/host=b/log.csv", b"id\n2\n", b"id\n2\n9\n"),
+        ("in/c/log.csv.gz", &members[0], &members.concat()),
+    ] {
+        load_as_format_1(world, path, first);
+        expect_rotation_refused(world, path, longer);
+    }
+    world.expect_ids("1 2 3");
+}
+
+fn a_mark_of_format_1_is_completed_once_its_file_is_seen(world: &World) {
+    world.models("t: {source: {path: in, read_options: {partitions: false}}}");
+    load_as_format_1(world, "in/host=a/log.csv.gz", &gzip("id\n1\n", 1));
+    world.write("in/other.csv", "id\n2\n");
+    world.run("run").changed([1, 0, 0]);
+    expect_rotation_refused(world, "in/host=a/log.csv.gz", &gzip("id\n1\n9\n", 9));
+
+    load_as_format_1(world, "in/b/log.csv.gz", &gzip("id\n3\n", 1));
+    std::fs::rename(world.path("in/b"), world.path("in/c")).unwrap();
+    world.run("run").succeeded().said(&["moved, and not loaded again"]);
+    expect_rotation_refused(world, "in/c/log.csv.gz", &gzip("id\n3\n9\n", 9));
+    world.expect_ids("1 2 3");
 }

@@ -1,9 +1,7 @@
 //! A file loads the same however it was saved, or fails with the cause.
 
-use std::io::Write;
-
 use super::{Case, load, numbered};
-use crate::World;
+use crate::{World, gzip};
 
 pub fn all() -> Vec<Case> {
     cases![
@@ -23,12 +21,6 @@ pub fn all() -> Vec<Case> {
 
 const CLEAN: &str = "id,name,price,day\n1,Größe,1234.5,2025-01-31\n2,\"a, \"\"b\"\"\",,2025-02-01\n";
 const ROWS: [&str; 2] = ["1|Größe|1234.5|2025-01-31", "2|a, \"b\"|NULL|2025-02-01"];
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut writer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    writer.write_all(bytes).unwrap();
-    writer.finish().unwrap()
-}
 
 fn zstd(bytes: &[u8]) -> Vec<u8> {
     zstd::encode_all(bytes, 1).unwrap()
@@ -63,11 +55,11 @@ fn every_way_of_saving_gives_one_table(world: &World) {
         ("a.csv", format!("sep=,\n{}", CLEAN.replace('\n', ",\n")).into(), &[]),
         ("a.csv", quoted.into(), &["\"\" is read as NULL in the column \"price\""]),
         ("a.csv", padded.into(), &["space after each delimiter"]),
-        ("a.csv.gz", [gzip(&CLEAN.as_bytes()[..23]), gzip(&CLEAN.as_bytes()[23..])].concat(), &[]),
+        ("a.csv.gz", [gzip(&CLEAN.as_bytes()[..23], 1), gzip(&CLEAN.as_bytes()[23..], 1)].concat(), &[]),
         ("a.tsv.zst", zstd(&utf16(tabs)), &[]),
         ("a.json", format!("\u{feff}[\n{}\n]\n", objects.join(",\n")).into(), &[]),
         ("a.json", objects.join("").replace(", \"", ",\n  \"").into(), &[]),
-        ("a", gzip(objects.join("\r\n").as_bytes()), &[]),
+        ("a", gzip(objects.join("\r\n"), 1), &[]),
     ];
     for (name, bytes, notes) in files {
         world.write(name, bytes);
@@ -167,7 +159,7 @@ fn a_column_beside_the_table_counts_once_it_has_a_value(world: &World) {
 fn compressed_and_utf16_files_can_grow(world: &World) {
     type Pack = fn(&str) -> Vec<u8>;
     let packs: [(&str, Pack); 3] =
-        [("a.csv.gz", |it| gzip(it.as_bytes())), ("b.csv.zst", |it| zstd(it.as_bytes())), ("c.csv", utf16)];
+        [("a.csv.gz", |it| gzip(it, 1)), ("b.csv.zst", |it| zstd(it.as_bytes())), ("c.csv", utf16)];
     for (name, pack) in packs {
         let (mut bytes, run) = (Vec::new(), || world.run(&format!("load {name} URL --table s.{}", &name[..1])));
         for (more, count) in [("id,v\n1,a\n", 1), ("2,b\n3,c", 2), ("\n4,d", 1)] {
@@ -185,7 +177,7 @@ fn compressed_and_utf16_files_can_grow(world: &World) {
 fn a_file_that_is_cut_short_loads_nothing(world: &World) {
     let text = numbered(100_000);
     for (bytes, cut, cause) in [
-        (gzip(text.as_bytes()), 4, "as gzip"),
+        (gzip(&text, 1), 4, "as gzip"),
         (zstd(text.as_bytes()), 4, "as zstd"),
         (utf16(&text), 1, "UTF-16LE"),
         (b"[{\"id\": 1}, {\"id\": 2}]".to_vec(), 1, "never closed"),

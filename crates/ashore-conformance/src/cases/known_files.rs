@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 
 use super::Case;
-use crate::World;
+use crate::{World, gzip};
 
 pub fn all() -> Vec<Case> {
     cases![
@@ -102,12 +102,6 @@ fn a_repeated_file_is_refused_under_append(world: &World) {
     world.run("run t --allow-duplicates").changed([1, 0, 0]);
     world.run("run").skipped();
     world.expect_refusal("run --full-refresh", &["`ashore run t --full-refresh --allow-duplicates`"]);
-}
-
-fn gzip(text: &str, level: u32) -> Vec<u8> {
-    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(level));
-    packed.write_all(text.as_bytes()).unwrap();
-    packed.finish().unwrap()
 }
 
 fn a_rotated_log_is_not_doubled(world: &World) {

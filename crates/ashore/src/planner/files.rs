@@ -6,7 +6,7 @@ use ashore_core::model::{Files, OnChangedFile, Scd2Missing, WriteMode};
 use ashore_core::modes::mirrors;
 use ashore_core::names::listed;
 use ashore_core::source::{Change, Found, Part};
-use ashore_core::state::{FileMark, Receipt, State};
+use ashore_core::state::{FileDetails, FileMark, Receipt, State};
 use ashore_core::system::FILE_MODIFIED;
 use ashore_core::watermark::LookbackSpan;
 use ashore_core::{Error, Result, counted};
@@ -367,10 +367,8 @@ impl Request<'_> {
                 Some(Found { change: Change::Unchanged(now), file, .. }) if !later.contains(&old.path) => {
                     mark.bytes = now.bytes;
                     mark.hash = now.hash.clone();
-                    mark.details.unpacked_hash.clone_from(&now.details.unpacked_hash);
-                    mark.details.stamp.clone_from(&now.details.stamp);
-                    mark.details.modified = file.modified_micros();
-                    mark.details.was_gone = false;
+                    let (modified, must_reload) = (file.modified_micros(), mark.details.must_reload);
+                    mark.details = FileDetails { modified, must_reload, was_gone: false, ..now.details.clone() };
                 }
                 None if self.merges() && !old.details.was_gone => {
                     mark.details.was_gone = !ashore_files::is_on_disk(spec, old);
