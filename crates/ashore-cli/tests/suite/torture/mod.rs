@@ -1,6 +1,7 @@
 //! Seeded faults of every kind against every write mode, while a reader checks that it sees only whole loads.
 //!
-//! `ASHORE_TEST_FAULTS` is how many strike each mode of each destination, and `ASHORE_TEST_SEED` picks others.
+//! `ASHORE_TEST_FAULTS` is how many strike each mode of each destination, or a fifth as many on S3, and
+//! `ASHORE_TEST_SEED` picks others.
 
 mod faults;
 mod modes;
@@ -154,6 +155,8 @@ fn every_mode_lands_each_batch_whole_and_once(world: &World) {
         _ => vec![Fault::FullDisk],
     };
     let (count, seed) = (setting("ASHORE_TEST_FAULTS", 1) as usize, setting("ASHORE_TEST_SEED", 1));
+    // moto takes several times as long for a run as any other destination.
+    let count = if url.contains("s3://") { count.div_ceil(5) } else { count };
     let (modes, mut all) =
         (if reader.is_atomic { &MODES[..] } else { &MODES[..IN_FOLDERS] }, BTreeMap::<_, usize>::new());
     let large = LARGE.iter().filter(|_| url.starts_with("postgres"));
