@@ -334,12 +334,19 @@ fn a_read_that_has_waited_for_a_swap_has_the_new_rows(world: &World) {
     let tables = "CREATE TABLE a (id int); CREATE TABLE b (id int); CREATE TABLE p (id int) PARTITION BY LIST (id)";
     let source = source(world, &format!("{tables}; CREATE TABLE d (id int); CREATE VIEW v AS SELECT 1 AS id"));
     source.sql("BEGIN; CREATE OR REPLACE VIEW v AS SELECT 3 AS id; ROLLBACK");
+    source.sql(
+        "CREATE TABLE e (id int); CREATE TABLE e1 () INHERITS (e); CREATE TABLE f (id int) PARTITION BY LIST (id)",
+    );
+    source.sql("CREATE TABLE f1 PARTITION OF f FOR VALUES IN (1); CREATE TABLE f2 PARTITION OF f DEFAULT");
+    source.sql("INSERT INTO f VALUES (1)");
     project(world, &*source, "source: {table: v}, target: {truncate_table: true}");
     world.run("run").changed([1, 0, 0]);
     let swaps = [
         ("v", "INSERT INTO d VALUES (2); CREATE OR REPLACE VIEW v AS TABLE d"),
         ("a", "INSERT INTO b VALUES (2); ALTER TABLE a RENAME TO c; ALTER TABLE b RENAME TO a"),
         ("p", "LOCK p; INSERT INTO c VALUES (2); ALTER TABLE p ATTACH PARTITION c DEFAULT"),
+        ("e", "LOCK e; CREATE TABLE e2 () INHERITS (e); INSERT INTO e2 VALUES (2); DROP TABLE e1"),
+        ("f", "ALTER TABLE f DETACH PARTITION f1; INSERT INTO f TABLE f1; DROP TABLE f1"),
     ];
     for (table, swap) in swaps {
         project(world, &*source, &format!("source: {{table: {table}}}, target: {{truncate_table: true}}"));

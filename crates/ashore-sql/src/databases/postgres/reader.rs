@@ -133,18 +133,20 @@ impl PostgresReader {
         pending.flush(sink).await
     }
 
-    /// Fails if a table that has been read was truncated, renamed or attached after the snapshot was taken, or a view
-    /// replaced, as it is when the query has waited for such a transaction. The snapshot may then show none of its rows.
+    /// Fails if a table that has been read was truncated, renamed or attached after the snapshot was taken, or lost a
+    /// child, or a view was replaced, as when the query has waited for such a transaction. Rows may then be missing.
     async fn check_tables(&self) -> Result<()> {
-        // A view was replaced if the deletion of its rule is committed. The sum gives that 32-bit `xmax` its epoch.
+        // A rule or an inheritance has ended if its row's deletion is committed. The sum gives `xmax` its epoch.
         let sql = "SELECT 1 FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation \
 LEFT JOIN pg_namespace n ON n.oid = c.relnamespace \
 WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation' AND pg_index_has_property(l.relation, 'index_scan') IS NULL \
 AND (c.oid IS NULL OR c.relfilenode NOT IN (0, coalesce(pg_relation_filenode(l.relation), 0)) \
 OR format('%I.%I', n.nspname, c.relname) <> (pg_identify_object(c.tableoid, c.oid, 0)).identity \
 OR (NOT c.relispartition AND pg_partition_root(c.oid) <> c.oid) \
-OR EXISTS (SELECT FROM pg_rewrite r, txid_snapshot_xmax(txid_current_snapshot()) x WHERE r.ev_class = c.oid \
-AND txid_status(x + ((nullif(r.xmax::text::bigint, 0) - x) << 32 >> 32)) = 'committed'))";
+OR EXISTS (SELECT FROM (SELECT xmax AS ended FROM pg_rewrite WHERE ev_class = c.oid \
+UNION ALL SELECT xmax FROM pg_inherits WHERE inhparent = c.oid OR inhrelid = c.oid) r, \
+txid_snapshot_xmax(txid_current_snapshot()) x \
+WHERE txid_status(x + ((nullif(r.ended::text::bigint, 0) - x) << 32 >> 32)) = 'committed'))";
         match self.driver.client.query_typed(sql, &[]).await.map_err(|error| translate(&error))?[..] {
             [] => Ok(()),
             _ => Err(Error::transient("it was truncated or altered after the snapshot was taken")),
