@@ -168,7 +168,11 @@ class Iceberg(Lake):
 
     def open(self, table):
         if self.scheme and not self.parameters:
-            return StaticTable.from_metadata(self.url(table).replace("az://", "abfs://"), self.properties)
+            url = self.url(table).replace("az://", "abfs://")
+            found = StaticTable.from_metadata(url, self.properties)
+            # pyarrow asks for the hint's size and then for that many bytes, so it may read 1 as 9 becomes 10.
+            may_be_cut = re.search(r"/v10*\.metadata\.json$", found.metadata_location)
+            return StaticTable.from_metadata(url, self.properties) if may_be_cut else found
         return self.catalog.load_table(table)
 
     def scan(self, version):
