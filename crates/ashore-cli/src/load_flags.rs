@@ -23,7 +23,7 @@ pub struct Load {
     /// A file, a folder, a glob in quotes, any of those in s3://, gs:// or az://, - for standard input, a URL as for DEST, or the folder of one table after delta: or iceberg:
     pub source: String,
 
-    /// sqlite:PATH, duckdb:PATH, USER@HOST/DATABASE after postgres://, mysql://, mssql:// or snowflake://, bigquery://PROJECT, or a folder or bucket after delta:, iceberg: or parquet:
+    /// sqlite:PATH, duckdb:PATH, USER@HOST/DATABASE after postgres://, mysql://, mssql:// or snowflake://, bigquery://PROJECT, or a folder or bucket after delta:, iceberg:, parquet:, csv: or jsonl:
     pub dest: String,
 
     /// The table; put double quotes around a part that has a dot in it [default: the name of --source-table]

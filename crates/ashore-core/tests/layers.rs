@@ -19,7 +19,7 @@ fn code(path: &Path) -> String {
 #[test]
 fn no_module_imports_one_that_imports_it() {
     let mut imports = BTreeMap::<String, BTreeSet<String>>::new();
-    for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src")).unwrap().flatten() {
+    for entry in fs::read_dir("src").unwrap().flatten() {
         let name = entry.path().file_stem().unwrap().to_string_lossy().into_owned();
         let module = |path: &str| path.chars().take_while(|c| c.is_ascii_lowercase() || *c == '_').collect::<String>();
         let others = code(&entry.path()).split("crate::").skip(1).map(module).filter(|other| *other != name).collect();

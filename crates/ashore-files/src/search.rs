@@ -4,10 +4,10 @@ use ashore_core::Result;
 use ashore_core::source::File;
 use ashore_core::state::MarkSearch;
 
-use crate::compare::plain_name;
 use crate::compression::Compression;
 use crate::first_lines::fingerprints;
 use crate::open::Opener;
+use crate::rotation::{Rotated, plain_name};
 
 /// Each file adds patterns, which the server tries on every mark.
 const MOST_FILES: usize = 8;
@@ -28,7 +28,9 @@ pub fn search_for(opener: &Opener, files: &[File]) -> Result<Option<MarkSearch>>
         search.hashes.extend([stored, text.clone()]);
         search.contents.push(text);
         search.names.push(plain_name(&file.path).to_owned());
-        search.locations.push(file.location.to_string_lossy().into_owned());
+        let location = file.location.to_string_lossy();
+        search.locations.extend(Rotated::of(&location).map(|it| it.live));
+        search.locations.push(location.into_owned());
     }
     Ok(Some(search))
 }

@@ -233,7 +233,7 @@ impl Source for FileSource {
                         text_bytes: if first_lines.is_some() { text_bytes } else { 0 },
                         first_lines,
                         earlier_hashes: after.iter().flat_map(earlier_hashes).collect(),
-                        path_values: path_values(&spec, usage, &file.path),
+                        path_values: path_values(&spec, usage, &file.path, partitions.len()),
                         ends_with_newline: is_plain_text && content.bytes(content.len.saturating_sub(1), 1)? == b"\n",
                         is_json,
                         partitions: partitions.len(),

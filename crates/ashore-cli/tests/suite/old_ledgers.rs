@@ -9,6 +9,7 @@ pub fn all() -> Cases {
     cases![
         a_log_with_a_mark_of_format_1_is_known_after_its_rotation,
         a_mark_of_format_1_is_completed_once_its_file_is_seen,
+        a_table_with_another_tool_s_audit_columns_is_not_doubled,
         archived_files_are_still_known,
         a_late_file_is_seen_among_archived_ones,
         a_file_that_changes_after_the_search_is_searched_for_again,
@@ -143,29 +144,39 @@ fn expect_rotation_refused(world: &World, path: &str, longer: &[u8]) {
 }
 
 fn a_log_with_a_mark_of_format_1_is_known_after_its_rotation(world: &World) {
-    world.models("t: {source: {path: in, read_options: {partitions: false}}}");
+    world.target("");
     let members = [gzip("id\n3\n", 1), gzip("9\n", 1)];
-    for (path, first, longer) in [
-        ("in/a/log.csv", &b"id\n1\n"[..], &b"id\n1\n9\n"[..]),
-        ("in/host=b/log.csv", b"id\n2\n", b"id\n2\n9\n"),
-        ("in/c/log.csv.gz", &members[0], &members.concat()),
-    ] {
+    for (path, first, longer) in
+        [("in/a/log.csv", &b"id\n1\n"[..], &b"id\n1\n9\n"[..]), ("in/c/log.csv.gz", &members[0], &members.concat())]
+    {
         load_as_format_1(world, path, first);
         expect_rotation_refused(world, path, longer);
     }
-    world.expect_ids("1 2 3");
+    world.expect_ids("1 3");
 }
 
 fn a_mark_of_format_1_is_completed_once_its_file_is_seen(world: &World) {
-    world.models("t: {source: {path: in, read_options: {partitions: false}}}");
-    load_as_format_1(world, "in/host=a/log.csv.gz", &gzip("id\n1\n", 1));
+    world.target("");
+    load_as_format_1(world, "in/a/log.csv.gz", &gzip("id\n1\n", 1));
     world.write("in/other.csv", "id\n2\n");
     world.run("run").changed([1, 0, 0]);
-    expect_rotation_refused(world, "in/host=a/log.csv.gz", &gzip("id\n1\n9\n", 9));
+    expect_rotation_refused(world, "in/a/log.csv.gz", &gzip("id\n1\n9\n", 9));
 
     load_as_format_1(world, "in/b/log.csv.gz", &gzip("id\n3\n", 1));
     std::fs::rename(world.path("in/b"), world.path("in/c")).unwrap();
     world.run("run").succeeded().said(&["moved, and not loaded again"]);
     expect_rotation_refused(world, "in/c/log.csv.gz", &gzip("id\n3\n9\n", 9));
     world.expect_ids("1 2 3");
+}
+
+fn a_table_with_another_tool_s_audit_columns_is_not_doubled(world: &World) {
+    world.set_up("CREATE TABLE {t} (id bigint, __created_at timestamp NULL); INSERT INTO {t} (id) VALUES (1)");
+    world.target("");
+    world.write("in/a.csv", "id\n1\n");
+    world.run("run").refused_for_state(&["another tool has filled the table"]);
+    std::fs::remove_file(world.path("in/a.csv")).unwrap();
+    world.run("run --keep-state").succeeded();
+    world.write("in/b.csv", "id\n2\n");
+    world.run("run").changed([1, 0, 0]);
+    world.expect_ids("1 2");
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 
-use ashore_conformance::World;
+use ashore_conformance::{World, gzip};
 
 use crate::Cases;
 use crate::subjects::python;
@@ -19,6 +19,8 @@ pub fn all() -> Cases {
         partition_folders_are_typed_columns,
         ashore_s_own_folders_are_read_back,
         other_partitions_neither_double_rows_nor_leave_nulls,
+        a_file_in_another_partition_is_known_by_its_time,
+        a_folder_that_is_no_column_hides_no_move,
     ]
 }
 
@@ -203,4 +205,27 @@ fn other_partitions_neither_double_rows_nor_leave_nulls(world: &World) {
     std::fs::rename(world.path("in/year=2025"), world.path("in/done")).unwrap();
     world.run("load in URL --table s.t").refused_for_state(&["would double its rows", "in/done/a.csv"]);
     world.expect(&["1|2024", "2|2025"]);
+}
+
+fn a_file_in_another_partition_is_known_by_its_time(world: &World) {
+    row(world, "in/state=new/a.csv", 1);
+    world.run("load in URL --table s.t").changed([1, 0, 0]);
+    let time = world.path("in/state=new/a.csv").metadata().unwrap().modified().unwrap();
+    std::fs::remove_dir_all(world.path("in/state=new")).unwrap();
+    world.write("in/state=done/b.csv.gz", gzip("id\n1\n", 1));
+    let file = File::open(world.path("in/state=done/b.csv.gz")).unwrap();
+    file.set_modified(time).unwrap();
+    world.run("load in URL --table s.t").refused_for_state(&["would double its rows", "in/state=new/a.csv"]);
+    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    world.run("load in URL --table s.t").changed([1, 0, 0]);
+}
+
+fn a_folder_that_is_no_column_hides_no_move(world: &World) {
+    row(world, "env=prod/in/host=a/a.csv", 1);
+    world.run("load env=prod/in URL --table s.t").changed([1, 0, 0]);
+    world.run("load env=prod/in URL --table s.u --partitions false").changed([1, 0, 0]);
+    std::fs::rename(world.path("env=prod"), world.path("prod")).unwrap();
+    world.run("load prod/in URL --table s.t").skipped();
+    std::fs::rename(world.path("prod/in/host=a"), world.path("prod/in/done")).unwrap();
+    world.run("load prod/in URL --table s.u --partitions false").skipped();
 }

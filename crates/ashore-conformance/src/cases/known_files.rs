@@ -11,8 +11,6 @@ pub fn all() -> Vec<Case> {
         a_moved_file_is_not_loaded_again,
         an_edit_that_keeps_the_size_and_the_time_is_seen,
         a_repeated_file_is_refused_under_append,
-        a_rotated_log_is_not_doubled,
-        a_rotated_log_is_known_however_it_was_saved,
         a_refresh_keeps_the_order_of_arrival,
         a_late_file_waits_for_a_later_one_that_is_being_written,
         an_old_record_gives_no_value_to_a_newer_one,
@@ -102,50 +100,6 @@ fn a_repeated_file_is_refused_under_append(world: &World) {
     world.run("run t --allow-duplicates").changed([1, 0, 0]);
     world.run("run").skipped();
     world.expect_refusal("run --full-refresh", &["`ashore run t --full-refresh --allow-duplicates`"]);
-}
-
-fn a_rotated_log_is_not_doubled(world: &World) {
-    world.target("");
-    world.write("in/log.csv", "id\n1\n");
-    world.run("run").changed([1, 0, 0]);
-    world.append("in/log.csv", "2\n");
-    world.run("run").changed([1, 0, 0]);
-    world.write("in/backup.csv", "id\n1\n");
-    world.expect_late_refusal("run", &["in/backup.csv (as in/log.csv)"]);
-    remove(world, "in/backup.csv");
-
-    remove(world, "in/log.csv");
-    world.write("in/log.1.csv.gz", gzip("id\n1\n2\n3\n", 9));
-    world.expect_refusal("run", &["in/log.csv, at its start"]);
-    world.run("run --full-refresh --drop-history").changed([3, 0, 2]);
-    world.write("in/log.1.csv.gz", gzip("id\n1\n2\n3\n", 0));
-    world.run("run").skipped();
-}
-
-fn a_rotated_log_is_known_however_it_was_saved(world: &World) {
-    world.target("");
-    let utf16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
-    let saved: [(&str, Vec<u8>, Vec<u8>); 7] = [
-        ("csv.gz", gzip("id\n1\n2\n", 9), gzip("id\n1\n2\n3\n", 9)),
-        ("csv", "id\n11".into(), "id\n11\n12".into()),
-        ("csv", "id\r21\r".into(), "id\r21\r22\r".into()),
-        ("csv", utf16("id\r\n31\r\n"), utf16("id\r\n31\r\n32\r\n")),
-        ("csv", utf16("id\n41"), utf16("id\n41\n42")),
-        ("csv", "id\n51\n5".into(), "id\n51\n52\n".into()),
-        ("jsonl", r#"{"id":61}"#.into(), "{\"id\":61}\n{\"id\":62}".into()),
-    ];
-    for (at, (suffix, old, new)) in saved.into_iter().enumerate() {
-        let [old_path, new_path] = ["old", "new"].map(|name| format!("in/{name}{at}.{suffix}"));
-        world.write(&old_path, old);
-        world.run("run").succeeded();
-        remove(world, &old_path);
-        world.write(&new_path, new);
-        world.expect_refusal("run", &[&format!("{old_path}, at its start")]);
-        remove(world, &new_path);
-    }
-    // No whole record is repeated.
-    world.write("in/other.csv", "id\n110\n");
-    world.run("run").changed([1, 0, 0]);
 }
 
 fn a_refresh_keeps_the_order_of_arrival(world: &World) {

@@ -39,6 +39,7 @@ mod races;
 mod rejects;
 mod reloads;
 mod replays;
+mod rotated_logs;
 mod schemas;
 mod staging;
 mod state;
@@ -61,6 +62,7 @@ pub fn all() -> Vec<Case> {
         state::all,
         lineage::all,
         known_files::all,
+        rotated_logs::all,
         late_rows::all,
         guards::all,
         downstreams::all,

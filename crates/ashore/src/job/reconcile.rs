@@ -183,7 +183,11 @@ impl Job<'_> {
             review.note(format!("the state is kept, although {damage}"));
             let contents = &snapshot.contents;
             let progress = &mut snapshot.state.progress;
-            progress.rows = contents.count.unwrap_or(if contents.has_rows == Some(false) { 0 } else { progress.rows });
+            progress.rows = contents.count.unwrap_or(match contents.has_rows {
+                Some(true) => progress.rows.max(1),
+                Some(false) => 0,
+                None => progress.rows,
+            });
         }
         let is_copy = snapshot.precondition.continuity == Continuity::Replaced
             && !reloads_fully(&self.request.model.target)
@@ -211,11 +215,13 @@ impl Job<'_> {
             Some(listing) => listing,
             None => self.list(snapshot, self.request.model.target.replace_by_watermark).await?,
         };
-        if let Listing::Files { moves, .. } = &listing
+        if let Listing::Files { files, moves, .. } = &listing
             && !moves.is_empty()
         {
             let (old, new): (Vec<_>, Vec<_>) = moves.iter().cloned().unzip();
-            review.note(format!("moved, and not loaded again: {}", counted(old.len(), "file")));
+            let listed: HashSet<_> = files.iter().map(|found| &found.file.path).collect();
+            let count = new.iter().filter(|mark| listed.contains(&mark.path)).count();
+            review.note(format!("moved, and not loaded again: {}", counted(count, "file")));
             let gone: HashSet<_> = old.iter().collect();
             snapshot.state.files.retain(|mark| !gone.contains(&mark.path));
             review.put(snapshot, new);

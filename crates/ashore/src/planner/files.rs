@@ -281,7 +281,7 @@ impl Request<'_> {
             let is_written_anew = mark.details.was_gone && mark.details.modified != found.file.modified_micros();
             if is_partly_loaded {
                 found.change = Change::Changed;
-            } else if is_written_anew && self.merges() && order.age(&mark.path).is_none() {
+            } else if is_written_anew && self.merges() && order.is_for_latest(&mark.path) {
                 found.change = Change::New;
             }
         }

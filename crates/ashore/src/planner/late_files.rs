@@ -10,7 +10,7 @@ use ashore_core::state::{FileMark, State};
 use ashore_core::{Error, Result};
 
 use super::Request;
-use super::rank::{Rank, arrange, ranks};
+use super::rank::{LIVE, Rank, arrange, rank_logs, ranks};
 use super::ways_out::change_hash;
 
 /// The ranks of a source's files, and of the files in the ledger, by path.
@@ -18,7 +18,11 @@ pub struct Order(HashMap<String, Rank>);
 
 impl Order {
     pub fn new(files: &[Found], marks: &[FileMark]) -> Self {
-        Self(ranks(files.iter().map(|found| &*found.file.path).chain(marks.iter().map(|mark| &*mark.path))))
+        let loaded = marks.iter().map(|mark| (&*mark.path, mark.details.modified));
+        let all = loaded.chain(files.iter().map(|found| (&*found.file.path, found.file.modified_micros())));
+        let mut ranks = ranks(all.clone().map(|(path, _)| path));
+        rank_logs(&mut ranks, &all.filter_map(|(path, time)| Some((path, time?))).collect());
+        Self(ranks)
     }
 
     pub fn arrange<T>(&self, items: Vec<T>, path: impl Fn(&T) -> &str) -> Vec<T> {
@@ -29,6 +33,11 @@ impl Order {
     /// than another, so they get `None`.
     pub fn age(&self, path: &str) -> Option<&Rank> {
         self.0.get(path).filter(|rank| !rank.is_piece)
+    }
+
+    /// Whether a file that is written again under this name is newer than all files before it.
+    pub fn is_for_latest(&self, path: &str) -> bool {
+        self.age(path).is_none_or(|rank| rank.place == LIVE)
     }
 
     /// Finds the marks that have rows and rank after one of `paths`. Each comes with the earliest such path.

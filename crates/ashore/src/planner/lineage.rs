@@ -101,7 +101,7 @@ impl Request<'_> {
         self.appends() && is_queryable(model) && is_whole && !self.has_positions && !reads_itself()
     }
 
-    /// Whether a first load appends from the source's start to a table that has rows with the same audit columns.
+    /// Whether a first load appends from the source's start to a table that has rows with audit columns.
     fn may_repeat_other_tool(&self, snapshot: &Snapshot) -> bool {
         let model = self.model;
         let state = &snapshot.state;
@@ -110,7 +110,7 @@ impl Request<'_> {
         let is_audited = snapshot.precondition.columns.iter().flatten().any(|it| it.name == system::CREATED_AT);
         let is_filled = snapshot.contents.has_rows == Some(true) && !snapshot.contents.is_made;
         let repeats = self.appends() && !self.allows_duplicates() && !has_start;
-        repeats && is_first && is_filled && is_audited && model.transform.audit_columns
+        repeats && is_first && is_filled && is_audited
     }
 
     /// Describes what was done to the table outside ashore. `None` if nothing has invalidated the state.
