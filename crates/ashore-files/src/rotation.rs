@@ -22,7 +22,7 @@ pub struct Rotated<'a> {
     pub live: String,
     /// The counter or the date.
     pub number: &'a str,
-    /// Whether the number follows an extension.
+    /// Whether the number follows an extension, and is not padded as that of a split file's piece is.
     pub is_suffix: bool,
 }
 
@@ -37,7 +37,7 @@ impl<'a> Rotated<'a> {
         (!word.is_empty() && (rest.is_empty() || rest.starts_with('.'))).then(|| Self {
             live: format!("{folder}{stem}{rest}"),
             number: &number[1..],
-            is_suffix: rest.is_empty() && stem.contains('.'),
+            is_suffix: rest.is_empty() && stem.contains('.') && !number[1..].starts_with('0'),
         })
     }
 }

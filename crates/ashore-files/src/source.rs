@@ -237,6 +237,7 @@ impl Source for FileSource {
                         ends_with_newline: is_plain_text && content.bytes(content.len.saturating_sub(1), 1)? == b"\n",
                         is_json,
                         partitions: partitions.len(),
+                        rotation: after.as_ref().and_then(|mark| mark.details.rotation),
                         ..FileDetails::default()
                     };
                     let mark = FileMark {

@@ -15,6 +15,7 @@ pub fn all() -> Vec<Case> {
         a_late_file_waits_for_a_later_one_that_is_being_written,
         an_old_record_gives_no_value_to_a_newer_one,
         an_emptied_inbox_needs_no_option,
+        a_day_that_repeats_an_archived_one_is_no_move,
         a_late_file_is_put_in_its_place if Source,
         a_late_file_is_put_in_its_place_across_a_kill,
         a_late_file_whose_successor_is_gone_is_refused,
@@ -146,6 +147,17 @@ fn an_emptied_inbox_needs_no_option(world: &World) {
         world.expect(&[&format!("1|{status}")]);
         remove(world, &path);
         world.run("run").skipped();
+    }
+}
+
+fn a_day_that_repeats_an_archived_one_is_no_move(world: &World) {
+    world.target(UPSERT);
+    for (day, status) in [(1, "open"), (2, "closed"), (3, "open")] {
+        let path = format!("in/2025-01-0{day}/o.csv");
+        world.write(&path, format!("id,status\n1,{status}\n"));
+        world.run("run").loads([1, 0, 0]);
+        world.expect(&[&format!("1|{status}")]);
+        remove(world, &path);
     }
 }
 

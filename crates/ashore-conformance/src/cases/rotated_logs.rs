@@ -13,6 +13,9 @@ pub fn all() -> Vec<Case> {
         shifted_logs_are_appended_once,
         the_newest_log_wins,
         a_copy_before_its_truncation_waits,
+        a_live_log_may_be_empty,
+        a_backup_is_no_rotation,
+        a_later_export_is_no_rotation,
         a_log_is_known_beside_a_twin_and_with_an_unfinished_row,
     ]
 }
@@ -88,6 +91,46 @@ fn a_copy_before_its_truncation_waits(world: &World) {
     world.write("in/log.csv", "id\n4\n");
     world.run("run").succeeded();
     world.expect_ids("1 2 4");
+}
+
+fn a_live_log_may_be_empty(world: &World) {
+    world.models("t: {source: {format: jsonl}}");
+    world.write("in/app.log", "");
+    for day in 1..=5 {
+        // Nothing is written on the third day.
+        for id in [day, 10 + day].into_iter().filter(|_| day != 3) {
+            world.append("in/app.log", &format!("{{\"id\": {id}}}\n"));
+            set_day(world, "in/app.log", day);
+            if id == day {
+                world.run("run").changed([1, 0, 0]);
+            }
+        }
+        rotate(world, 3, day, "");
+        world.run("run").succeeded();
+    }
+    world.expect_ids("1 2 4 5 11 12 14 15");
+}
+
+fn a_backup_is_no_rotation(world: &World) {
+    world.target("");
+    world.write("in/o.csv", "id\n1\n2\n");
+    set_day(world, "in/o.csv", 1);
+    world.run("run").changed([2, 0, 0]);
+    world.write("in/o_20250101.csv", "id\n1\n2\n");
+    world.write("in/o.csv", "id\n3\n2\n");
+    world.expect_refusal("run", &["changed since it was loaded"]);
+}
+
+fn a_later_export_is_no_rotation(world: &World) {
+    world.target("write_mode: upsert, keys: id");
+    for (day, name, v) in [(1, "o", "a"), (2, "o", "b"), (3, "o_20250103", "a")] {
+        world.write(&format!("in/{name}.csv"), format!("id,v\n1,{v}\n"));
+        set_day(world, &format!("in/{name}.csv"), day);
+        if day != 2 {
+            world.run("run").succeeded();
+            world.expect(&["1|a"]);
+        }
+    }
 }
 
 fn a_log_is_known_beside_a_twin_and_with_an_unfinished_row(world: &World) {

@@ -76,6 +76,20 @@ pub struct FileDetails {
     /// Whether the table has had rows from other content under this path.
     #[serde(skip_serializing_if = "is_default")]
     pub was_rewritten: bool,
+    /// How the mark came to this path, if by the rotation of a log.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rotation: Option<Rotation>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rotation {
+    /// From the live log's name to a numbered one.
+    Numbered,
+    /// From one number to another.
+    Shifted,
+    /// The file was deleted, and a shifted log has its path.
+    Dropped,
 }
 
 /// Which marks to fetch from a ledger. A mark is wanted if any field matches it.

@@ -4,12 +4,15 @@ use std::collections::{HashMap, HashSet};
 
 use ashore_core::Result;
 use ashore_core::source::{Change, File, Found};
-use ashore_core::state::FileMark;
+use ashore_core::state::{FileMark, Rotation};
 
 use super::{Claims, FileComparer, folder_values, has_time_of, partition_count};
 use crate::compression::Compression;
 use crate::content::Hash;
 use crate::rotation::{Rotated, file_name, plain_name};
+
+/// How much of a live log is compared with the one that was rotated from it.
+const COMPARED_BYTES: u64 = 1 << 20;
 
 /// Marks by a name or a hash, and by the values of their folders.
 type Index<'a> = HashMap<(String, String), Vec<&'a FileMark>>;
@@ -36,7 +39,23 @@ fn live_name(path: &str) -> String {
 fn retired(mark: &FileMark) -> FileMark {
     let tag = String::from_iter(mark.hash.chars().rev().take(8));
     let [path, location] = [&mark.path, &mark.location].map(|name| format!("{name} (earlier, {tag})"));
-    FileMark { path, location, ..mark.clone() }
+    let mut mark = FileMark { path, location, ..mark.clone() };
+    mark.details.rotation = Some(Rotation::Dropped);
+    mark
+}
+
+/// Whether a mark's file is empty now. Such a file is not listed unless its name shows its format.
+fn is_emptied(mark: &FileMark) -> bool {
+    std::fs::metadata(&mark.location).is_ok_and(|file| file.len() == 0)
+}
+
+/// Whether the paths are in sibling folders of a series, such as `2025-01-30` and `2025-01-31`, or `host=a` and `host=b`.
+fn are_in_a_series(one: &str, other: &str) -> bool {
+    let kind = |folder: &str| match folder.split_once('=') {
+        Some((name, _)) => format!("{name}="),
+        None => folder.replace(|c: char| c.is_ascii_digit(), ""),
+    };
+    one.rsplit('/').zip(other.rsplit('/')).skip(1).any(|(one, other)| one != other && kind(one) == kind(other))
 }
 
 impl<'a> FileComparer<'a> {
@@ -55,7 +74,9 @@ impl<'a> FileComparer<'a> {
         let mut moves = Vec::new();
         let mut taken = HashSet::new();
         for at in arrived {
-            let Some((old, change)) = self.origin(&files[at].file, &leavers, claimed, &taken)? else { continue };
+            let Some((old, change)) = self.origin(&files[at].file, &leavers, (files, claimed), &taken)? else {
+                continue;
+            };
             if let Change::Unchanged(mark) | Change::Grown(mark) = &change {
                 moves.push((old.path.clone(), mark.clone()));
             }
@@ -68,10 +89,20 @@ impl<'a> FileComparer<'a> {
                 // The file that is now at the old path has never been loaded.
                 (Change::Changed, true) => files[*at].change = Change::New,
                 (Change::Unchanged(_) | Change::Grown(_), false) => moves.push((mark.path.clone(), retired(mark))),
+                (Change::Changed, false) if self.is_empty_log(&files[*at].file, mark)? => {
+                    files[*at].change = Change::New;
+                    moves.push((mark.path.clone(), retired(mark)));
+                }
                 _ => {}
             }
         }
         Ok(moves)
+    }
+
+    /// Whether the file is a rotated log without rows, which has no mark to bring to this one's path.
+    fn is_empty_log(&self, file: &File, mark: &FileMark) -> Result<bool> {
+        let is_log = Rotated::of(&file.path).is_some_and(|name| name.is_suffix || mark.details.rotation.is_some());
+        Ok(is_log && self.opener.has_rows(self.opener.content(file)?).is_ok_and(|has_rows| !has_rows))
     }
 
     /// The values of the folders that are columns, and those of all folders, which may be columns under another path.
@@ -84,13 +115,10 @@ impl<'a> FileComparer<'a> {
     fn leavers(&self, files: &[Found], claimed: &Claims) -> Leavers<'a> {
         let mut leavers = Leavers::default();
         for mark in self.known.iter().filter(|mark| mark.records > 0) {
-            match claimed.get(&mark.path) {
-                Some(at) if matches!(files[*at].change, Change::Changed) => {
-                    leavers.by_path.insert(&mark.path, mark);
-                }
-                Some(_) => continue,
-                None => {}
+            if claimed.get(&mark.path).is_some_and(|at| !matches!(files[*at].change, Change::Changed)) {
+                continue;
             }
+            leavers.by_path.insert(&mark.path, mark);
             for values in self.both_values(&mark.path, mark.details.partitions) {
                 leavers.by_name.entry((plain_name(&mark.path).to_owned(), values.clone())).or_default().push(mark);
                 for hash in HashSet::from([&*mark.hash, mark.content_hash()]) {
@@ -109,7 +137,7 @@ impl<'a> FileComparer<'a> {
         &self,
         file: &File,
         leavers: &Leavers<'a>,
-        claimed: &Claims,
+        (files, claimed): (&[Found], &Claims),
         taken: &HashSet<&str>,
     ) -> Result<Option<(&'a FileMark, Change)>> {
         let values = self.both_values(&file.path, partition_count(self.spec, file));
@@ -117,11 +145,13 @@ impl<'a> FileComparer<'a> {
         let named = if is_shifted { &[] } else { look_up(&leavers.by_name, plain_name(&file.path), &values) };
         let live = Rotated::of(&file.path).and_then(|Rotated { live, .. }| {
             let elsewhere = || match *look_up(&leavers.by_name, file_name(&live), &values) {
-                [only] if claimed.contains_key(&only.path) => Some(only),
+                [only] if !are_in_a_series(&only.path, &file.path) => Some(only),
                 _ => None,
             };
             leavers.by_path.get(&*live).copied().or_else(elsewhere)
         });
+        let is_replaced = |mark: &FileMark| claimed.contains_key(&mark.path) || is_emptied(mark);
+        let live = live.filter(|mark| is_replaced(mark) && !taken.contains(&*mark.path));
         let has_time = file.modified_micros().is_some_and(|time| leavers.times.contains(&time));
         if named.is_empty() && live.is_none() && !has_time {
             return Ok(None);
@@ -133,21 +163,32 @@ impl<'a> FileComparer<'a> {
         let same = hashes.iter().flat_map(|hash| look_up(&leavers.by_hash, hash, &values));
         let is_sibling = |mark: &FileMark| !is_shifted || live_name(&mark.path) == live_name(&file.path);
         let timed = same.clone().filter(|mark| has_time_of(file, mark) && is_sibling(mark));
-        let kept_name = same.filter(|mark| !is_shifted && plain_name(&mark.path) == plain_name(&file.path));
         // Each check for a file that has moved and grown reads it again, so only an unambiguous name is tried.
         let shorter = named.first().filter(|mark| named.len() == 1 && mark.bytes < content.len);
+        let kept_name = same.filter(|mark| !is_shifted && plain_name(&mark.path) == plain_name(&file.path));
+        let kept_name = kept_name.chain(shorter).filter(|mark| !are_in_a_series(&mark.path, &file.path));
         let has_left = |mark: &&FileMark| {
-            !taken.contains(&*mark.path)
-                && mark.path != file.path
-                && (claimed.contains_key(&mark.path) || !self.exists(mark))
+            !taken.contains(&*mark.path) && mark.path != file.path && (is_replaced(mark) || !self.exists(mark))
         };
-        let Some(old) = timed.chain(kept_name).chain(shorter).copied().chain(live).find(has_left) else {
+        let has_ended = |mark: &&FileMark| {
+            claimed.get(&mark.path).is_none_or(|at| self.starts_anew(&files[*at].file, file, mark).unwrap_or(false))
+        };
+        let Some(old) = timed.chain(kept_name).copied().find(has_left).or_else(|| live.filter(has_ended)) else {
             return Ok(None);
         };
         let mut mark =
             FileMark { path: file.path.clone(), location: file.location.to_string_lossy().into(), ..old.clone() };
         mark.details.was_gone = false;
         mark.details.stamp = None;
+        if let Some(new) = Rotated::of(&file.path).filter(|_| live_name(&old.path) == live_name(&file.path)) {
+            match Rotated::of(&old.path) {
+                None if is_replaced(old) => mark.details.rotation = Some(Rotation::Numbered),
+                Some(old) if old.number.parse::<u16>().ok() < new.number.parse().ok() => {
+                    mark.details.rotation = Some(Rotation::Shifted)
+                }
+                _ => {}
+            }
+        }
         if is_same(old) {
             mark = self.described(&mark, &content, hash, unpacked.as_ref())?;
             mark.details.modified = file.modified_micros();
@@ -157,5 +198,19 @@ impl<'a> FileComparer<'a> {
         mark.details.modified = mark.details.modified.and(file.modified_micros());
         let change = self.change(content, &mark)?;
         Ok(matches!(change, Change::Grown(_)).then_some((old, change)))
+    }
+
+    /// Whether a text that has changed was started anew after a rotation. If it is older than the numbered file, or
+    /// has one of its first rows, then that file may be a backup or a later export.
+    fn starts_anew(&self, live: &File, rotated: &File, mark: &FileMark) -> Result<bool> {
+        let rows = |file: &File| -> Result<HashSet<Vec<u8>>> {
+            let content = self.opener.content(file)?;
+            let start = Compression::of(&content)?.start(&content, COMPARED_BYTES)?;
+            let lines = start.split(|byte| matches!(byte, b'\n' | b'\r'));
+            let lines = lines.filter(|line| line.iter().any(|byte| *byte != 0));
+            Ok(lines.skip(usize::from(!mark.details.is_json)).map(<[u8]>::to_vec).collect())
+        };
+        let is_text = mark.details.first_lines.is_some();
+        Ok(is_text && live.modified >= rotated.modified && rows(live)?.is_disjoint(&rows(rotated)?))
     }
 }

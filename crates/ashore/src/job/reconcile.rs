@@ -221,7 +221,10 @@ impl Job<'_> {
             let (old, new): (Vec<_>, Vec<_>) = moves.iter().cloned().unzip();
             let listed: HashSet<_> = files.iter().map(|found| &found.file.path).collect();
             let count = new.iter().filter(|mark| listed.contains(&mark.path)).count();
-            review.note(format!("moved, and not loaded again: {}", counted(count, "file")));
+            review.is_needed = true;
+            review
+                .notices
+                .extend((count > 0).then(|| format!("moved, and not loaded again: {}", counted(count, "file"))));
             let gone: HashSet<_> = old.iter().collect();
             snapshot.state.files.retain(|mark| !gone.contains(&mark.path));
             review.put(snapshot, new);

@@ -212,7 +212,8 @@ impl Request<'_> {
         if self.original.is_some() {
             files.sort_by_key(|found| arrival(found).map_or(u64::MAX, |mark| mark.details.sequence));
         }
-        let order = Order::new(&files, &[]);
+        let logs = Vec::from_iter(state.files.iter().filter(|mark| mark.details.rotation.is_some()).cloned());
+        let order = Order::new(&files, &logs);
         let parts = files.into_iter().map(|found| Part { file: found.file, after: None }).collect();
         let mut parts = order.arrange(parts, |part: &Part| &part.file.path);
         let mut is_last = true;

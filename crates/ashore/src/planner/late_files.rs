@@ -6,11 +6,12 @@ use ashore_core::model::WriteMode;
 use ashore_core::modes::keeps_repeats;
 use ashore_core::names::listed;
 use ashore_core::source::{Change, Found, Part};
-use ashore_core::state::{FileMark, State};
+use ashore_core::state::{FileMark, Rotation, State};
 use ashore_core::{Error, Result};
 
 use super::Request;
-use super::rank::{LIVE, Rank, arrange, rank_logs, ranks};
+use super::log_rank::{LIVE, rank_logs};
+use super::rank::{Rank, arrange, ranks};
 use super::ways_out::change_hash;
 
 /// The ranks of a source's files, and of the files in the ledger, by path.
@@ -21,7 +22,8 @@ impl Order {
         let loaded = marks.iter().map(|mark| (&*mark.path, mark.details.modified));
         let all = loaded.chain(files.iter().map(|found| (&*found.file.path, found.file.modified_micros())));
         let mut ranks = ranks(all.clone().map(|(path, _)| path));
-        rank_logs(&mut ranks, &all.filter_map(|(path, time)| Some((path, time?))).collect());
+        let seen = marks.iter().filter_map(|mark| Some((&*mark.path, mark.details.rotation?))).collect();
+        rank_logs(&mut ranks, &all.filter_map(|(path, time)| Some((path, time?))).collect(), &seen);
         Self(ranks)
     }
 
@@ -111,6 +113,7 @@ impl Request<'_> {
         let first = later.iter().map(|(_, mark)| mark.details.sequence).min();
         let is_undone = |mark: &FileMark| {
             first.is_some_and(|first| mark.details.sequence > first)
+                && mark.details.rotation != Some(Rotation::Dropped)
                 && order.age(&mark.path).is_none_or(|rank| !series.contains(&rank.series))
         };
         let to_reload =

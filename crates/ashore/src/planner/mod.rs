@@ -7,6 +7,7 @@ mod files;
 mod late_files;
 mod late_windows;
 mod lineage;
+mod log_rank;
 mod rank;
 mod receipt;
 mod sql_text;

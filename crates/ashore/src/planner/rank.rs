@@ -1,8 +1,8 @@
-//! Orders files by name, where the names differ only in a counter or a year-first date, and rotated logs by time.
+//! Orders files by name, where the names differ only in a counter or a year-first date.
 
 use std::collections::HashMap;
 
-use ashore_files::{Rotated, plain_path};
+use ashore_files::plain_path;
 
 /// The series that a file belongs to, and the file's place in that series.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -13,18 +13,7 @@ pub struct Rank {
     pub is_piece: bool,
 }
 
-/// The place of a log that is still written, after all that were rotated from it.
-pub const LIVE: [u128; 1] = [u128::MAX];
-
-/// The part of a path that ranks it. Folders without a digit are ignored.
-fn significant(path: &str) -> String {
-    let path = plain_path(path);
-    let (folders, file) = path.rsplit_once('/').unwrap_or(("", path));
-    let folders = folders.split('/').filter(|folder| folder.contains(|c: char| c.is_ascii_digit()));
-    Vec::from_iter(folders.chain([file])).join("/").to_lowercase()
-}
-
-/// A path, split into its numbers and the texts around them.
+/// A path, split into its numbers and the texts around them. Folders without a digit are ignored.
 struct Name {
     texts: Vec<String>,
     numbers: Vec<String>,
@@ -32,7 +21,10 @@ struct Name {
 
 impl Name {
     fn new(path: &str) -> Self {
-        let path = significant(path);
+        let path = plain_path(path);
+        let (folders, file) = path.rsplit_once('/').unwrap_or(("", path));
+        let folders = folders.split('/').filter(|folder| folder.contains(|c: char| c.is_ascii_digit()));
+        let path = Vec::from_iter(folders.chain([file])).join("/").to_lowercase();
         let mut name = Self { texts: vec![String::new()], numbers: Vec::new() };
         for run in path.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
             let text = String::from_utf8_lossy(run).into_owned();
@@ -122,49 +114,6 @@ pub fn ranks<'p>(paths: impl IntoIterator<Item = &'p str>) -> HashMap<String, Ra
     ranks
 }
 
-/// Ranks rotated logs, given the modification time of each path. Their counters may run either way, so the times
-/// decide, unless the names have dates that rank. Numbered files are taken for logs if the file without the number is
-/// newer than they are, or if a counter follows the extension.
-pub fn rank_logs(ranks: &mut HashMap<String, Rank>, times: &HashMap<&str, i64>) {
-    let mut logs = HashMap::<_, (Vec<_>, Vec<_>)>::new();
-    for (path, time) in times {
-        if let Some(rotated) = Rotated::of(path).filter(|_| ranks.get(*path).is_none_or(|rank| !rank.is_piece)) {
-            logs.entry(significant(&rotated.live)).or_default().0.push((*path, *time, rotated));
-        }
-    }
-    if logs.is_empty() {
-        return;
-    }
-    for (path, time) in times {
-        logs.entry(significant(path)).and_modify(|(_, live)| live.push((*path, *time)));
-    }
-    let first = ranks.values().map(|rank| rank.series + 1).max().unwrap_or(0);
-    for ((rotated, mut live), mut series) in logs.into_values().zip(first..) {
-        let newest = live.iter().map(|(_, time)| *time).max();
-        let ages = || rotated.iter().map(|(_, time, _)| Some(*time));
-        if ages().any(|time| time > newest) || ages().all(|time| time == newest) {
-            live.clear();
-        }
-        let has_counters = rotated.iter().all(|(.., name)| name.number.len() <= 3);
-        if live.is_empty() && !(has_counters && rotated.iter().all(|(.., name)| name.is_suffix)) {
-            continue;
-        }
-        let mut named = Vec::from_iter(rotated.iter().map(|(path, ..)| ranks.get(*path).map(|rank| rank.series)));
-        named.dedup();
-        match named[..] {
-            [Some(own)] if !has_counters => series = own,
-            [_, _, ..] if !has_counters => continue,
-            _ => ranks.extend(rotated.iter().map(|(path, time, name)| {
-                let place = vec![time.abs_diff(i64::MIN).into(), name.number.parse().unwrap_or(0)];
-                ((*path).to_owned(), Rank { series, place, is_piece: false })
-            })),
-        }
-        ranks.extend(
-            live.iter().map(|(path, _)| ((*path).to_owned(), Rank { series, place: LIVE.into(), is_piece: false })),
-        );
-    }
-}
-
 /// Whether `path` could rank after `other`, whichever other names there are.
 pub fn may_rank_after(path: &str, other: &str) -> bool {
     let [own, theirs] = [path, other].map(Name::new);
@@ -227,26 +176,6 @@ mod tests {
             &["shop1_2025-01.csv", "shop2_2025-02.csv"],
         ] {
             assert!(!is_ranked(paths), "{paths:?}");
-        }
-    }
-
-    #[test]
-    fn rotated_logs_rank_by_time() {
-        // Each list has the modification times, in the order that the files must load in.
-        for files in [
-            &[("app.log.10.gz", 1), ("old/app.log.2", 2), ("app.log.1", 3), ("app.log", 3)][..],
-            &[("app.log.2", 1), ("app.log.1", 2)],
-            &[("app-1.csv", 1), ("app-2.csv", 2), ("app.csv", 3)],
-            &[("app-2.csv", 1), ("app-1.csv", 2), ("app.csv", 3)],
-            &[("app.log-20250101", 2), ("app.log-20250102", 1), ("app.log", 3)],
-            &[("app.log-20250101", 1), ("app.log", 2)],
-            // These are no logs.
-            &[("day_1.csv", 2), ("day_2.csv", 1)],
-        ] {
-            let paths = Vec::from_iter(files.iter().map(|(path, _)| *path));
-            let mut ranks = ranks(paths.iter().copied());
-            rank_logs(&mut ranks, &files.iter().copied().collect());
-            assert_eq!(arrange(paths.iter().rev().copied().collect(), &ranks, |path| path), paths);
         }
     }
 
