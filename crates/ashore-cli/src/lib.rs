@@ -133,8 +133,9 @@ pub fn run(arguments: Vec<OsString>, caller: Option<Caller>) -> u8 {
                 }
                 commands::execute(cli, output, cancel, caller).await
             });
-            // A reader thread of an abandoned load may still be blocked, and has nothing left to save.
-            runtime.shutdown_background();
+            // A thread of an abandoned load has nothing left to save and may be blocked. But DuckDB aborts the process
+            // if that exits during a call, so an interrupted call gets a moment to return.
+            runtime.shutdown_timeout(std::time::Duration::from_secs(1));
             result
         }
         Err(error) => Err(Error::new(ErrorKind::Internal, format!("cannot start threads: {error}"))),

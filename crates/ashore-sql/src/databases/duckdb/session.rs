@@ -35,6 +35,10 @@ pub struct Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.interrupt();
+        // This waits for a closer that is at work. DuckDB aborts the process if that exits while it closes a file.
+        if self.closer.take().is_some() {
+            locked(&self.state).link = None;
+        }
     }
 }
 
