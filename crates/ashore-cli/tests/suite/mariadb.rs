@@ -1,6 +1,6 @@
 //! MariaDB and MySQL under test. A schema is a database there, so each case has a whole server.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::sync::{Condvar, LazyLock, Mutex};
 
@@ -20,6 +20,10 @@ static FREE: LazyLock<Mutex<[Vec<String>; 2]>> = LazyLock::new(|| {
     Mutex::new(["ASHORE_TEST_SPARE_MYSQL_URLS", "ASHORE_TEST_ORACLE_MYSQL_URLS"].map(urls))
 });
 static FREED: Condvar = Condvar::new();
+thread_local! {
+    /// How many servers this thread's case has. It may have two.
+    static HELD: Cell<usize> = const { Cell::new(0) };
+}
 const OTHERS: &str = "NOT IN ('mysql', 'information_schema', 'performance_schema', 'sys')";
 
 /// The rights that the manual asks for.
@@ -45,7 +49,10 @@ impl Subject for MySql {
 
     fn create(&self, _folder: &Path) -> Box<dyn Store> {
         let kind = usize::from(*self != Self::MariaDb);
-        let server = FREED.wait_while(FREE.lock().unwrap(), |free| free[kind].is_empty()).unwrap()[kind].pop().unwrap();
+        // The last server is kept for a case that has one already, or all cases could wait for each other.
+        let kept = usize::from(HELD.replace(HELD.get() + 1) == 0);
+        let server =
+            FREED.wait_while(FREE.lock().unwrap(), |free| free[kind].len() <= kept).unwrap()[kind].pop().unwrap();
         let mut store = MySqlStore::open(&server);
         store.admin_url = format!("{}/main", server.rsplit_once('/').unwrap().0);
         (store.url, store.lease) = (store.admin_url.clone(), Some((kind, server)));
@@ -107,7 +114,10 @@ impl MySqlStore {
 impl Drop for MySqlStore {
     fn drop(&mut self) {
         let _ = self.runtime.block_on(self.connection.take().unwrap().disconnect());
-        self.lease.take().into_iter().for_each(|(kind, server)| FREE.lock().unwrap()[kind].push(server));
+        if let Some((kind, server)) = self.lease.take() {
+            HELD.set(HELD.get() - 1);
+            FREE.lock().unwrap()[kind].push(server);
+        }
         FREED.notify_all();
     }
 }

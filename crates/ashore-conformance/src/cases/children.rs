@@ -12,6 +12,7 @@ pub fn all() -> Vec<super::Case> {
         only_the_winning_version_has_children,
         a_full_reload_replaces_every_table,
         deleted_parents_take_their_children,
+        overwritten_parents_take_their_children,
         a_window_replaces_its_children,
         each_version_keeps_its_children,
         a_rejected_or_filtered_parent_has_no_children,
@@ -111,8 +112,9 @@ fn deleted_parents_take_their_children(world: &World) {
     load(world, &orders(&["1 1 ab", "2 1 c"])).succeeded();
     load(world, &orders(&["2 1 d"])).changed([0, 1, 1]);
     expect_items(world, "1|a 1|b 2|d");
+}
 
-    let world = &world.another();
+fn overwritten_parents_take_their_children(world: &World) {
     world.target("child_tables: true, write_mode: merge_overwrite, keys: id");
     load(world, &orders(&["1 1 a", "1 2 b", "2 1 c"])).succeeded();
     load(world, &orders(&["1 3 d", "1 4 e"])).succeeded();
