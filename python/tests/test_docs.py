@@ -204,7 +204,7 @@ def test_the_page_shows_real_output(request, monkeypatch, page):
 
 @pytest.mark.parametrize("page", pages_with("yaml"))
 def test_yaml_passes_check(monkeypatch, page):
-    for variable in ["SNOWFLAKE_URI", "APP_URL", "WAREHOUSE_URL"]:
+    for variable in ["ORACLE_URI", "APP_URL", "WAREHOUSE_URL"]:
         monkeypatch.setenv(variable, f"sqlite:{variable}")
     if page == "guides/live-copy.md":
         monkeypatch.setenv("APP_URL", "postgres://127.0.0.1/app")
