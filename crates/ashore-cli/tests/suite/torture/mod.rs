@@ -86,6 +86,13 @@ impl<'a> Reader<'a> {
             let found = self.world.sql_on(&*self.store, &mode.query()).remove(0);
             let known = (seen..=offered.load(Ordering::SeqCst)).find(|last| mode.answer(*last) == found);
             seen = known.ok_or_else(|| format!("after {}, a reader saw {found}", mode.answer(seen)))?;
+            // SQLite reuses the room in its log, and would seldom notice a full disk.
+            if answer.is_some()
+                && setting("ASHORE_TEST_FILLS_DISK", 0) > 0
+                && self.world.store.url().starts_with("sqlite")
+            {
+                self.store.sql("PRAGMA wal_checkpoint(TRUNCATE)");
+            }
             answer.map(|answer| answer.send(seen));
         }
     }
