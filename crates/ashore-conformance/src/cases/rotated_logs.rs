@@ -119,6 +119,12 @@ fn a_backup_is_no_rotation(world: &World) {
     world.write("in/o_20250101.csv", "id\n1\n2\n");
     world.write("in/o.csv", "id\n3\n2\n");
     world.expect_refusal("run", &["changed since it was loaded"]);
+    // A backup that was made by a rename has the old time.
+    set_day(world, "in/o_20250101.csv", 1);
+    world.expect_refusal("run", &["changed since it was loaded"]);
+    remove(world, "in/o_20250101.csv");
+    world.run("run --full-refresh --drop-history").succeeded();
+    world.expect_ids("2 3");
 }
 
 fn a_later_export_is_no_rotation(world: &World) {

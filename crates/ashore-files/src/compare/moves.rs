@@ -173,7 +173,16 @@ impl<'a> FileComparer<'a> {
         let has_ended = |mark: &&FileMark| {
             claimed.get(&mark.path).is_none_or(|at| self.starts_anew(&files[*at].file, file, mark).unwrap_or(false))
         };
-        let Some(old) = timed.chain(kept_name).copied().find(has_left).or_else(|| live.filter(has_ended)) else {
+        // A file that was renamed to keep it as a backup has many of its rows in the one that took its place.
+        let is_backup = |mark: &&FileMark| {
+            let successor = claimed.get(&mark.path).filter(|_| self.usage.finds_extended && !is_shifted);
+            let is_shift = Rotated::of(&mark.path).is_some() && live_name(&mark.path) == live_name(&file.path);
+            !is_shift
+                && plain_name(&mark.path) != plain_name(&file.path)
+                && successor.is_some_and(|at| self.share_a_row(&files[*at].file, file, mark).unwrap_or(false))
+        };
+        let moved = timed.chain(kept_name).copied().find(|mark| has_left(mark) && !is_backup(mark));
+        let Some(old) = moved.or_else(|| live.filter(has_ended)) else {
             return Ok(None);
         };
         let mut mark =
@@ -203,6 +212,12 @@ impl<'a> FileComparer<'a> {
     /// Whether a text that has changed was started anew after a rotation. If it is older than the numbered file, or
     /// has one of its first rows, then that file may be a backup or a later export.
     fn starts_anew(&self, live: &File, rotated: &File, mark: &FileMark) -> Result<bool> {
+        let is_text = mark.details.first_lines.is_some();
+        Ok(is_text && live.modified >= rotated.modified && !self.share_a_row(live, rotated, mark)?)
+    }
+
+    /// Whether the starts of two texts have a line in common, other than a header. False for other formats.
+    fn share_a_row(&self, one: &File, other: &File, mark: &FileMark) -> Result<bool> {
         let rows = |file: &File| -> Result<HashSet<Vec<u8>>> {
             let content = self.opener.content(file)?;
             let start = Compression::of(&content)?.start(&content, COMPARED_BYTES)?;
@@ -210,7 +225,6 @@ impl<'a> FileComparer<'a> {
             let lines = lines.filter(|line| line.iter().any(|byte| *byte != 0));
             Ok(lines.skip(usize::from(!mark.details.is_json)).map(<[u8]>::to_vec).collect())
         };
-        let is_text = mark.details.first_lines.is_some();
-        Ok(is_text && live.modified >= rotated.modified && rows(live)?.is_disjoint(&rows(rotated)?))
+        Ok(mark.details.first_lines.is_some() && !rows(one)?.is_disjoint(&rows(other)?))
     }
 }
