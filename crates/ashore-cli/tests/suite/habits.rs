@@ -1,6 +1,5 @@
 //! Logs, variables, completions and the references that are made from the code.
 
-use std::path::Path;
 
 use ashore_conformance::World;
 use serde_json::Value;
@@ -85,8 +84,7 @@ fn colour_needs_a_terminal_and_no_no_color(world: &World) {
 
 fn the_manual_s_references_are_those_of_the_code(world: &World) {
     for (topic, page) in [("commands", "docs/reference/commands.md"), ("project", "docs/reference/keys.md")] {
-        let (made, page) =
-            (text(world, &format!("reference {topic}")), Path::new(env!("CARGO_MANIFEST_DIR")).join(page));
+        let (made, page) = (text(world, &format!("reference {topic}")), crate::in_checkout(page));
         if std::env::var("INSTA_UPDATE").is_ok_and(|when| when == "always") {
             std::fs::write(&page, &made).unwrap();
         }

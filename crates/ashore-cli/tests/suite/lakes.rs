@@ -21,7 +21,7 @@ impl Script {
 
     fn start_with(python: &str, name: &str, variables: Vec<(String, String)>) -> Self {
         let mut command = Command::new(python);
-        command.arg("-B").arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("crates/ashore-cli/tests/lake").join(name));
+        command.arg("-B").arg(crate::in_checkout("crates/ashore-cli/tests/lake").join(name));
         command.env_clear().envs(variables).env("AWS_EC2_METADATA_DISABLED", "true");
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let output = BufReader::new(child.stdout.take().unwrap());

@@ -92,6 +92,11 @@ fn lake_on_disk(format: &'static str) -> Arc<dyn Subject> {
     Arc::new(Lake { name: format, format, place: Place::Disk })
 }
 
+/// Checkouts share their builds, so this one's folder is known only once the tests run.
+fn in_checkout(path: &str) -> std::path::PathBuf {
+    Path::new(&std::env::var_os("CARGO_MANIFEST_DIR").expect("run the tests with scripts/test")).join(path)
+}
+
 fn main() {
     if let [_, flag, url] = &Vec::from_iter(std::env::args())[..]
         && flag == shared::AS_WRITER

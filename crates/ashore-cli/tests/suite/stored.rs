@@ -89,7 +89,11 @@ fn transfer(world: &World, dumps: bool) {
     let url = world.store.url();
     let script = match (&*scheme(world), dumps) {
         ("postgres", true) => format!("pg_dump --no-owner '{url}' | grep -v '^\\\\.*restrict ' >dump.sql"),
-        ("postgres", false) => format!("psql -Xq -v ON_ERROR_STOP=1 '{url}' -f dump.sql"),
+        ("postgres", false) => {
+            // The dumps come from new servers too. A table that got its old OID would look as if it was not restored.
+            let skip_oids = "SELECT count(lo_unlink(lo_create(0))) FROM generate_series(1, 500)";
+            format!("psql -Xq -v ON_ERROR_STOP=1 '{url}' -c '{skip_oids}' -f dump.sql")
+        }
         ("mysql", _) => {
             let [_, user, password, host, port, _] =
                 url.split([':', '/', '@']).filter(|it| !it.is_empty()).collect::<Vec<_>>().try_into().unwrap();
@@ -127,7 +131,7 @@ fn record(world: &World, archive: &Path) {
 }
 
 fn opens_and_goes_on(world: &World, format: &str) {
-    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("crates/ashore-cli/tests/stored");
+    let stored = crate::in_checkout("crates/ashore-cli/tests/stored");
     let archive = stored.join(format).join(format!("{}.zip", scheme(world)));
     // An Iceberg table holds its own path, so all runs of this case share one.
     let (folder, _) = place(world);

@@ -108,10 +108,9 @@ impl Warehouse {
     fn try_ask(&self, request: &Value) -> Value {
         let mut reader = self.reader.lock().unwrap_or_else(PoisonError::into_inner);
         let (child, replies) = reader.get_or_insert_with(|| {
-            let script =
-                format!("{}/crates/ashore-cli/tests/warehouse/on_{}.py", env!("CARGO_MANIFEST_DIR"), self.name);
+            let script = crate::in_checkout(&format!("crates/ashore-cli/tests/warehouse/on_{}.py", self.name));
             let mut command = Command::new(variable(&format!("ASHORE_TEST_{}_PYTHON", self.name.to_uppercase())));
-            let mut child = command.args(["-B", &script]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+            let mut child = command.arg("-B").arg(script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
             let replies = BufReader::new(child.stdout.take().unwrap());
             (child, replies)
         });

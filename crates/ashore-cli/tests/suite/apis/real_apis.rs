@@ -55,8 +55,8 @@ fn datasette_is_read_by_cursor_and_by_url(world: &World) {
 }
 
 fn django_is_read_through_oauth_and_throttling(world: &World) {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/crates/ashore-cli/tests/api/shop.py");
-    let (_server, url) = serve(world, |port| tool("python", &["-B", script, &port.to_string()]));
+    let script = crate::in_checkout("crates/ashore-cli/tests/api/shop.py");
+    let (_server, url) = serve(world, |port| tool("python", &["-B", script.to_str().unwrap(), &port.to_string()]));
     let connection = format!(
         "auth_type: oauth2_client_credentials, token_url: '{url}/o/token/', client_id: c, client_secret: s3cret"
     );
