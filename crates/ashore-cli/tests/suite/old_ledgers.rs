@@ -9,6 +9,7 @@ pub fn all() -> Cases {
     cases![
         a_log_with_a_mark_of_format_1_is_known_after_its_rotation,
         a_mark_of_format_1_is_completed_once_its_file_is_seen,
+        a_compressed_file_of_format_1_is_known_once_it_is_unpacked,
         a_table_with_another_tool_s_audit_columns_is_not_doubled,
         archived_files_are_still_known,
         a_late_file_is_seen_among_archived_ones,
@@ -167,6 +168,19 @@ fn a_mark_of_format_1_is_completed_once_its_file_is_seen(world: &World) {
     world.run("run").succeeded().said(&["moved, and not loaded again"]);
     expect_rotation_refused(world, "in/c/log.csv.gz", &gzip("id\n3\n9\n", 9));
     world.expect_ids("1 2 3");
+}
+
+fn a_compressed_file_of_format_1_is_known_once_it_is_unpacked(world: &World) {
+    world.target("");
+    load_as_format_1(world, "in/1/a.csv.gz", &gzip("id\n1\n", 1));
+    std::fs::remove_file(world.path("in/1/a.csv.gz")).unwrap();
+    for path in ["in/1/a.csv", "in/done/a.csv"] {
+        world.write(path, "id\n1\n");
+        world.run("run").refused_for_state(&["in/1/a.csv.gz, going by its name"]);
+        std::fs::remove_file(world.path(path)).unwrap();
+    }
+    world.write("in/2/a.csv", "id\n2\n");
+    world.run("run").changed([1, 0, 0]);
 }
 
 fn a_table_with_another_tool_s_audit_columns_is_not_doubled(world: &World) {

@@ -17,6 +17,8 @@ pub fn all() -> Vec<Case> {
         a_backup_is_no_rotation,
         a_later_export_is_no_rotation,
         a_log_is_known_beside_a_twin_and_with_an_unfinished_row,
+        a_log_that_grew_is_known_in_another_partition,
+        a_log_with_identical_lines_has_a_way_out,
     ]
 }
 
@@ -153,6 +155,37 @@ fn a_log_is_known_beside_a_twin_and_with_an_unfinished_row(world: &World) {
         world.expect_refusal("run", &[&format!("{old}, at its start")]);
         remove(world, &new);
     }
+}
+
+fn a_log_that_grew_is_known_in_another_partition(world: &World) {
+    world.target("");
+    world.write("in/state=open/a.csv", "id\n1\n");
+    world.run("run").changed([1, 0, 0]);
+    world.append("in/state=open/a.csv", "2\n");
+    let [open, done] = ["open", "done"].map(|state| world.path(format!("in/state={state}")));
+    fs::rename(&open, &done).unwrap();
+    world.expect_refusal("run", &["in/state=open/a.csv, at its start"]);
+    fs::rename(&done, &open).unwrap();
+    world.run("run").changed([1, 0, 0]);
+    // A later export has rows of its own.
+    fs::remove_dir_all(open).unwrap();
+    world.write("in/state=next/a.csv", "id\n1\n2\n3\n");
+    world.run("run").changed([3, 0, 0]);
+}
+
+fn a_log_with_identical_lines_has_a_way_out(world: &World) {
+    world.models("t: {source: {format: csv}}");
+    rotate(world, 3, 1, "id\n0\n1\n");
+    world.run("run").changed([2, 0, 0]);
+    world.append("in/app.log", "2\n");
+    rotate(world, 3, 2, "id\n0\n3\n");
+    world.expect_refusal("run", &["in/app.log"]);
+    fs::rename(world.path("in/app.log"), world.path("aside")).unwrap();
+    world.write("in/app.log", "");
+    world.run("run").changed([1, 0, 0]);
+    fs::rename(world.path("aside"), world.path("in/app.log")).unwrap();
+    world.run("run").changed([2, 0, 0]);
+    world.expect_ids("0 0 1 2 3");
 }
 
 fn a_rotated_log_is_not_doubled(world: &World) {

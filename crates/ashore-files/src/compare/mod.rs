@@ -78,9 +78,10 @@ impl FileComparer<'_> {
         if self.usage.finds_repeats {
             self.find_repeats(files)?;
             self.find_refiled(files, &claimed)?;
+            self.find_repacked(files, &claimed, &moves);
         }
         if self.usage.finds_extended {
-            self.find_extended(files)?;
+            self.find_extended(files, &claimed)?;
         }
         Ok(moves)
     }

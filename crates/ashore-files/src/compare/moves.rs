@@ -50,7 +50,7 @@ fn is_emptied(mark: &FileMark) -> bool {
 }
 
 /// Whether the paths are in sibling folders of a series, such as `2025-01-30` and `2025-01-31`, or `host=a` and `host=b`.
-fn are_in_a_series(one: &str, other: &str) -> bool {
+pub(super) fn are_in_a_series(one: &str, other: &str) -> bool {
     let kind = |folder: &str| match folder.split_once('=') {
         Some((name, _)) => format!("{name}="),
         None => folder.replace(|c: char| c.is_ascii_digit(), ""),

@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, BufReader, Read};
+use std::time::UNIX_EPOCH;
 
 use ashore_core::Result;
 use ashore_core::source::{Change, File, Found};
 use ashore_core::state::{FileDetails, FileMark};
 
+use super::moves::are_in_a_series;
 use super::{Claims, FileComparer, partition_count};
 use crate::compression::Compression;
 use crate::content::Hash;
 use crate::first_lines::fingerprints;
-use crate::rotation::{Rotated, file_name, plain_name};
+use crate::rotation::{Rotated, file_name, plain_name, plain_path};
 
 /// What suggests that a mark is of a file, before the file is read.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -25,6 +27,12 @@ enum Clue {
 
 fn is_new(found: &Found) -> bool {
     matches!(found.change, Change::New) && found.repeats.is_none()
+}
+
+/// When a file was created, in microseconds. A rename keeps that time. `None` where the file system does not say.
+fn created_micros(file: &File) -> Option<i64> {
+    let created = file.location.metadata().ok()?.created().ok()?;
+    i64::try_from(created.duration_since(UNIX_EPOCH).ok()?.as_micros()).ok()
 }
 
 impl FileComparer<'_> {
@@ -94,9 +102,31 @@ impl FileComparer<'_> {
         Ok(())
     }
 
+    /// Finds compressed files of ledger format 1 that were unpacked, or compressed another way. Their marks have no
+    /// hash of the text, so only the name tells.
+    pub(super) fn find_repacked(&self, files: &mut [Found], claimed: &Claims, moves: &[(String, FileMark)]) {
+        let moved = HashSet::<_>::from_iter(moves.iter().map(|(path, _)| path));
+        let mut packed = HashMap::<_, Vec<_>>::new();
+        for mark in self.known.iter().filter(|mark| mark.records > 0 && mark.details.modified.is_none()) {
+            let is_unseen = mark.details.unpacked_hash.is_none() && !claimed.contains_key(&mark.path);
+            if is_unseen && plain_path(&mark.path) != mark.path && !moved.contains(&mark.path) {
+                packed.entry(plain_name(&mark.path)).or_default().push(mark);
+            }
+        }
+        for found in files.iter_mut().filter(|found| is_new(found)) {
+            let path = &found.file.path;
+            let is_repacked = |mark: &&&FileMark| {
+                file_name(&mark.path) != file_name(path) && !are_in_a_series(&mark.path, path) && !self.exists(mark)
+            };
+            let first = packed.get(plain_name(path)).and_then(|marks| marks.iter().find(is_repacked));
+            found.repeats = first.map(|mark| format!("{}, going by its name", mark.path));
+        }
+    }
+
     /// Finds new files that start with the whole of a loaded text file. The loaded file must have left its path, or
-    /// have the new file's name, or the name that the new file would have been rotated from.
-    pub(super) fn find_extended(&self, files: &mut [Found]) -> Result<()> {
+    /// have the new file's name, or the name that the new file would have been rotated from. In a partition with other
+    /// values, the file must be the loaded one itself, and not a later export: it was there at that one's last write.
+    pub(super) fn find_extended(&self, files: &mut [Found], claimed: &Claims) -> Result<()> {
         if !files.iter().any(is_new) {
             return Ok(());
         }
@@ -105,7 +135,7 @@ impl FileComparer<'_> {
             _ => None,
         });
         let intact = HashSet::<_>::from_iter(intact);
-        // By how they start, and then by length and hash.
+        // By how they start and their paths' values, which are `None` for any, and then by length and hash.
         let mut loaded = HashMap::<_, BTreeMap<_, HashMap<_, Vec<_>>>>::new();
         for mark in self.known.iter().filter(|mark| mark.records > 0) {
             let FileDetails { first_lines, text_bytes, modified, ends_with_newline, .. } = &mark.details;
@@ -116,8 +146,9 @@ impl FileComparer<'_> {
             };
             // If its first row was unfinished, a log no longer starts with the same lines.
             let name = (!ends_with_newline).then(|| Clue::Name(file_name(&mark.path).to_owned()));
-            for clue in name.into_iter().chain([clue]) {
-                let by_length = loaded.entry((clue, self.mark_values(mark))).or_default();
+            let refiled = (modified.is_some() && !claimed.contains_key(&mark.path)).then(|| (clue.clone(), None));
+            for key in name.into_iter().chain([clue]).map(|clue| (clue, Some(self.mark_values(mark)))).chain(refiled) {
+                let by_length = loaded.entry(key).or_default();
                 by_length.entry(length).or_default().entry(mark.content_hash()).or_default().push(mark);
             }
         }
@@ -129,13 +160,22 @@ impl FileComparer<'_> {
             let is_predecessor = |mark: &&&FileMark| {
                 names.contains(&Some(plain_name(&mark.path))) || !intact.contains(&(mark.hash.clone(), values.clone()))
             };
+            let created = created_micros(&found.file);
+            let is_refiled = |mark: &&&FileMark| {
+                let has_values = mark.details.partitions + partition_count(self.spec, &found.file) > 0;
+                has_values && created <= mark.details.modified && !self.exists(mark)
+            };
             // A file that cannot be read fails later, in its load.
             let starts = fingerprints(&content).unwrap_or_default().into_iter().map(Clue::FirstLines);
             let clues = starts.chain(live.clone().map(Clue::Name)).chain([Clue::None]);
             let compression = Compression::of(&content)?;
             // Ledger format 1 hashed a compressed file as it was stored.
             let as_stored = (compression != Compression::None).then_some((Clue::None, Compression::None));
-            'clues: for (clue, compression) in clues.map(|clue| (clue, compression)).chain(as_stored) {
+            let anywhere = clues.clone().filter(|_| created.is_some()).map(|clue| (clue, None, compression));
+            let here = clues.map(|clue| (clue, compression)).chain(as_stored);
+            let here = here.map(|(clue, compression)| (clue, Some(values.clone()), compression));
+            'clues: for (clue, values, compression) in here.chain(anywhere) {
+                let fits = |mark: &&&FileMark| if values.is_some() { is_predecessor(mark) } else { is_refiled(mark) };
                 let Some(by_length) = loaded.get(&(clue, values.clone())) else { continue };
                 let Ok(text) = compression.reader(content.reader(0).take(content.len)) else { break };
                 let mut text = BufReader::new(text);
@@ -145,7 +185,7 @@ impl FileComparer<'_> {
                     if io::copy(&mut text.by_ref().take(rest), &mut hash).ok() != Some(rest) {
                         break;
                     }
-                    if let Some(mark) = marks.get(&*hash.text()).and_then(|marks| marks.iter().find(is_predecessor)) {
+                    if let Some(mark) = marks.get(&*hash.text()).and_then(|marks| marks.iter().find(fits)) {
                         found.repeats = Some(format!("{}, at its start", mark.path));
                         break 'clues;
                     }
