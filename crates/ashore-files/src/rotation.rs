@@ -2,6 +2,9 @@
 
 use crate::compression::SUFFIXES;
 
+/// What follows the path in the mark of a log that was deleted, and whose path another has taken.
+pub const DROPPED: &str = " (earlier, ";
+
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }

@@ -25,7 +25,7 @@ use crate::open::{Entry, Opened, Opener, Reader};
 use crate::projection::Projection;
 use crate::settings::Settings;
 use crate::web::WebFile;
-use crate::{describe, listing, remote, text, typed};
+use crate::{describe, listing, remote, stamp, text, typed};
 
 /// The `earlier_hashes` of a file that has grown since the mark `old`, newest first.
 fn earlier_hashes(old: &FileMark) -> impl Iterator<Item = String> {
@@ -229,6 +229,7 @@ impl Source for FileSource {
                     let details = FileDetails {
                         modified: file.modified_micros(),
                         stamp: content.stamp(),
+                        identity: if partitions.is_empty() { None } else { stamp::identity(&file.location) },
                         unpacked_hash: unpacked.map(|hash| hash.text()),
                         text_bytes: if first_lines.is_some() { text_bytes } else { 0 },
                         first_lines,

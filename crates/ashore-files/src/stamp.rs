@@ -1,6 +1,16 @@
-//! What shows that a file has not been written to, without reading it.
+//! What shows, without reading a file, which file it is and that it has not been written to.
 
 use std::fs::{File, Metadata};
+use std::path::Path;
+
+/// The hash of a file's inode and creation time, which a rename and a write both keep. `None` without such a time.
+pub fn identity(location: &Path) -> Option<String> {
+    let metadata = location.metadata().ok()?;
+    let created = metadata.created().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos().to_string();
+    #[cfg(unix)]
+    let created = format!("{created} {}", std::os::unix::fs::MetadataExt::ino(&metadata));
+    Some(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(created.as_bytes())))
+}
 
 /// The file's device, inode, size and times. Nobody can write to a file and leave its change time as it was.
 ///

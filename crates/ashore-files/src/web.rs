@@ -58,8 +58,13 @@ impl WebFile {
     }
 
     pub fn found(&self) -> Vec<Found> {
-        let found =
-            |(file, _): &(File, _)| Found { file: file.clone(), dated: None, change: Change::New, repeats: None };
+        let found = |(file, _): &(File, _)| Found {
+            file: file.clone(),
+            dated: None,
+            change: Change::New,
+            repeats: None,
+            copy_of: None,
+        };
         self.listed().iter().map(found).collect()
     }
 

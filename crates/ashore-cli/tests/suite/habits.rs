@@ -1,6 +1,5 @@
 //! Logs, variables, completions and the references that are made from the code.
 
-
 use ashore_conformance::World;
 use serde_json::Value;
 

@@ -279,6 +279,9 @@ pub struct Found {
     pub change: Change,
     /// For a new file, another file with the same content. It is looked for only where loading both would double rows.
     pub repeats: Option<String>,
+    /// For a new file, the path of a loaded one with the same content and modification time. It is looked for only
+    /// where a later file's rows replace an earlier one's.
+    pub copy_of: Option<String>,
 }
 
 #[derive(Debug, Clone)]

@@ -40,6 +40,9 @@ pub struct FileDetails {
     /// The hash of what a local disk said of the file when it had this content. While that is the same, the file is not read.
     #[serde(skip_serializing_if = "is_default")]
     pub stamp: Option<String>,
+    /// For a file in a partition folder, the hash of what its disk knows it by under any path.
+    #[serde(skip_serializing_if = "is_default")]
+    pub identity: Option<String>,
     /// The hash of a compressed text once it is decompressed.
     #[serde(skip_serializing_if = "is_default")]
     pub unpacked_hash: Option<String>,

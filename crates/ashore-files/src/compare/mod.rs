@@ -29,6 +29,8 @@ pub struct Usage {
     pub finds_repeats: bool,
     /// Whether to also find a file that starts with the whole of another, such as a log that grew and was then rotated.
     pub finds_extended: bool,
+    /// Whether a copy of an old file would undo newer rows, so that its original must be found.
+    pub finds_copies: bool,
     /// Whether a file's name is a column of its rows.
     pub has_name_column: bool,
 }
@@ -81,7 +83,10 @@ impl FileComparer<'_> {
             self.find_repacked(files, &claimed, &moves);
         }
         if self.usage.finds_extended {
-            self.find_extended(files, &claimed)?;
+            self.find_extended(files)?;
+        }
+        if self.usage.finds_copies {
+            self.find_copies(files)?;
         }
         Ok(moves)
     }

@@ -9,7 +9,7 @@ use ashore_core::state::{FileMark, Rotation};
 use super::{Claims, FileComparer, folder_values, has_time_of, partition_count};
 use crate::compression::Compression;
 use crate::content::Hash;
-use crate::rotation::{Rotated, file_name, plain_name};
+use crate::rotation::{DROPPED, Rotated, file_name, plain_name};
 
 /// How much of a live log is compared with the one that was rotated from it.
 const COMPARED_BYTES: u64 = 1 << 20;
@@ -38,14 +38,14 @@ fn live_name(path: &str) -> String {
 /// The mark of a rotated log that was deleted, under a path of its own, since another file has taken its place.
 fn retired(mark: &FileMark) -> FileMark {
     let tag = String::from_iter(mark.hash.chars().rev().take(8));
-    let [path, location] = [&mark.path, &mark.location].map(|name| format!("{name} (earlier, {tag})"));
+    let [path, location] = [&mark.path, &mark.location].map(|name| format!("{name}{DROPPED}{tag})"));
     let mut mark = FileMark { path, location, ..mark.clone() };
     mark.details.rotation = Some(Rotation::Dropped);
     mark
 }
 
 /// Whether a mark's file is empty now. Such a file is not listed unless its name shows its format.
-fn is_emptied(mark: &FileMark) -> bool {
+pub(super) fn is_emptied(mark: &FileMark) -> bool {
     std::fs::metadata(&mark.location).is_ok_and(|file| file.len() == 0)
 }
 

@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, BufReader, Read};
-use std::time::UNIX_EPOCH;
 
 use ashore_core::Result;
 use ashore_core::source::{Change, File, Found};
 use ashore_core::state::{FileDetails, FileMark};
 
-use super::moves::are_in_a_series;
+use super::moves::{are_in_a_series, is_emptied};
 use super::{Claims, FileComparer, partition_count};
 use crate::compression::Compression;
 use crate::content::Hash;
 use crate::first_lines::fingerprints;
 use crate::rotation::{Rotated, file_name, plain_name, plain_path};
+use crate::stamp;
 
 /// What suggests that a mark is of a file, before the file is read.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -25,14 +25,10 @@ enum Clue {
     None,
 }
 
+type ByHash<'a> = HashMap<&'a str, Vec<&'a FileMark>>;
+
 fn is_new(found: &Found) -> bool {
     matches!(found.change, Change::New) && found.repeats.is_none()
-}
-
-/// When a file was created, in microseconds. A rename keeps that time. `None` where the file system does not say.
-fn created_micros(file: &File) -> Option<i64> {
-    let created = file.location.metadata().ok()?.created().ok()?;
-    i64::try_from(created.duration_since(UNIX_EPOCH).ok()?.as_micros()).ok()
 }
 
 impl FileComparer<'_> {
@@ -72,32 +68,69 @@ impl FileComparer<'_> {
         Ok(())
     }
 
+    /// The marks whose whole content a file has, packed or not, among those of some indexes.
+    fn with_content<'m>(&self, file: &File, indexes: &[&ByHash<'m>]) -> Result<Vec<&'m FileMark>> {
+        if indexes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let content = self.opener.content(file)?;
+        let hashes = [Some(content.scan(content.len)?), Compression::of(&content)?.hash(&content)?];
+        let same = hashes.iter().flatten().flat_map(|hash| indexes.iter().filter_map(|it| it.get(&*hash.text())));
+        Ok(same.flatten().copied().collect())
+    }
+
+    /// Finds new files with the content and the modification time of a loaded one, as `cp -p` and `gzip -k` leave.
+    pub(super) fn find_copies(&self, files: &mut [Found]) -> Result<()> {
+        let times = HashSet::<_>::from_iter(files.iter().filter(|it| is_new(it)).map(|it| it.file.modified_micros()));
+        let mut by_time = HashMap::<_, ByHash<'_>>::new();
+        for mark in self.known.iter().filter(|mark| mark.records > 0 && times.contains(&mark.details.modified)) {
+            let Some(time) = mark.details.modified else { continue };
+            by_time.entry(time).or_default().entry(mark.content_hash()).or_default().push(mark);
+        }
+        for found in files.iter_mut().filter(|found| is_new(found)) {
+            let index = found.file.modified_micros().and_then(|time| by_time.get(&time));
+            let originals = self.with_content(&found.file, index.as_slice())?;
+            found.copy_of = originals.iter().max_by_key(|mark| mark.details.sequence).map(|mark| mark.path.clone());
+        }
+        Ok(())
+    }
+
     /// Finds loaded files that were moved to partition folders with other values. That does not count as a move, but
     /// the file's rows are already in the table. The modification time distinguishes such a file from one that happens
-    /// to have the same content. A mark of ledger format 1 has no time, so there the name does.
+    /// to have the same content. A mark of ledger format 1 has no time, so there the name does. If the file has grown,
+    /// only its identity distinguishes it from a later export.
     pub(super) fn find_refiled(&self, files: &mut [Found], claimed: &Claims) -> Result<()> {
         if !files.iter().any(is_new) {
             return Ok(());
         }
         let name = |path: &str| Clue::Name(plain_name(path).to_owned());
-        let mut unlisted = HashMap::<_, HashMap<_, Vec<_>>>::new();
-        for mark in self.known.iter().filter(|mark| mark.records > 0 && !claimed.contains_key(&mark.path)) {
+        let is_in_place = |at: &usize| !matches!(files[*at].change, Change::Changed);
+        let mut leavers = HashMap::<_, ByHash<'_>>::new();
+        let mut by_identity = HashMap::new();
+        for mark in self.known.iter().filter(|it| it.records > 0 && !claimed.get(&it.path).is_some_and(is_in_place)) {
             let clue = mark.details.modified.map_or_else(|| name(&mark.path), Clue::Time);
-            unlisted.entry(clue).or_default().entry(mark.content_hash()).or_default().push(mark);
+            leavers.entry(clue).or_default().entry(mark.content_hash()).or_default().push(mark);
+            by_identity.extend(mark.details.identity.as_ref().map(|identity| (identity, mark)));
         }
+        let has_left = |mark: &FileMark| claimed.contains_key(&mark.path) || is_emptied(mark) || !self.exists(mark);
         for found in files.iter_mut().filter(|found| is_new(found)) {
             let file = &found.file;
             let clues = file.modified_micros().map(Clue::Time).into_iter().chain([name(&file.path)]);
-            let by_hash = Vec::from_iter(clues.filter_map(|clue| unlisted.get(&clue)));
-            if by_hash.is_empty() {
-                continue;
-            }
-            let content = self.opener.content(file)?;
-            let hashes = [Some(content.scan(content.len)?), Compression::of(&content)?.hash(&content)?];
-            let same = hashes.iter().flatten().flat_map(|hash| by_hash.iter().filter_map(|it| it.get(&*hash.text())));
+            let same = self.with_content(file, &Vec::from_iter(clues.filter_map(|clue| leavers.get(&clue))))?;
             let has_values = |mark: &FileMark| mark.details.partitions + partition_count(self.spec, file) > 0;
-            let first = same.flatten().find(|mark| has_values(mark) && !self.exists(mark));
+            let first = same.into_iter().find(|mark| has_values(mark) && has_left(mark));
             found.repeats = first.map(|mark| mark.path.clone());
+            if first.is_none()
+                && !by_identity.is_empty()
+                && let Some(mark) = stamp::identity(&file.location).and_then(|it| by_identity.get(&it))
+                && self.mark_values(mark) != self.file_values(file)
+                && has_left(mark)
+                && let content = self.opener.content(file)?
+                && content.len >= mark.bytes
+                && content.scan(mark.bytes)?.text() == mark.hash
+            {
+                found.repeats = Some(format!("{}, at its start", mark.path));
+            }
         }
         Ok(())
     }
@@ -124,9 +157,8 @@ impl FileComparer<'_> {
     }
 
     /// Finds new files that start with the whole of a loaded text file. The loaded file must have left its path, or
-    /// have the new file's name, or the name that the new file would have been rotated from. In a partition with other
-    /// values, the file must be the loaded one itself, and not a later export: it was there at that one's last write.
-    pub(super) fn find_extended(&self, files: &mut [Found], claimed: &Claims) -> Result<()> {
+    /// have the new file's name, or the name that the new file would have been rotated from.
+    pub(super) fn find_extended(&self, files: &mut [Found]) -> Result<()> {
         if !files.iter().any(is_new) {
             return Ok(());
         }
@@ -135,7 +167,7 @@ impl FileComparer<'_> {
             _ => None,
         });
         let intact = HashSet::<_>::from_iter(intact);
-        // By how they start and their paths' values, which are `None` for any, and then by length and hash.
+        // By how they start, and then by length and hash.
         let mut loaded = HashMap::<_, BTreeMap<_, HashMap<_, Vec<_>>>>::new();
         for mark in self.known.iter().filter(|mark| mark.records > 0) {
             let FileDetails { first_lines, text_bytes, modified, ends_with_newline, .. } = &mark.details;
@@ -146,9 +178,8 @@ impl FileComparer<'_> {
             };
             // If its first row was unfinished, a log no longer starts with the same lines.
             let name = (!ends_with_newline).then(|| Clue::Name(file_name(&mark.path).to_owned()));
-            let refiled = (modified.is_some() && !claimed.contains_key(&mark.path)).then(|| (clue.clone(), None));
-            for key in name.into_iter().chain([clue]).map(|clue| (clue, Some(self.mark_values(mark)))).chain(refiled) {
-                let by_length = loaded.entry(key).or_default();
+            for clue in name.into_iter().chain([clue]) {
+                let by_length = loaded.entry((clue, self.mark_values(mark))).or_default();
                 by_length.entry(length).or_default().entry(mark.content_hash()).or_default().push(mark);
             }
         }
@@ -160,22 +191,13 @@ impl FileComparer<'_> {
             let is_predecessor = |mark: &&&FileMark| {
                 names.contains(&Some(plain_name(&mark.path))) || !intact.contains(&(mark.hash.clone(), values.clone()))
             };
-            let created = created_micros(&found.file);
-            let is_refiled = |mark: &&&FileMark| {
-                let has_values = mark.details.partitions + partition_count(self.spec, &found.file) > 0;
-                has_values && created <= mark.details.modified && !self.exists(mark)
-            };
             // A file that cannot be read fails later, in its load.
             let starts = fingerprints(&content).unwrap_or_default().into_iter().map(Clue::FirstLines);
             let clues = starts.chain(live.clone().map(Clue::Name)).chain([Clue::None]);
             let compression = Compression::of(&content)?;
             // Ledger format 1 hashed a compressed file as it was stored.
             let as_stored = (compression != Compression::None).then_some((Clue::None, Compression::None));
-            let anywhere = clues.clone().filter(|_| created.is_some()).map(|clue| (clue, None, compression));
-            let here = clues.map(|clue| (clue, compression)).chain(as_stored);
-            let here = here.map(|(clue, compression)| (clue, Some(values.clone()), compression));
-            'clues: for (clue, values, compression) in here.chain(anywhere) {
-                let fits = |mark: &&&FileMark| if values.is_some() { is_predecessor(mark) } else { is_refiled(mark) };
+            'clues: for (clue, compression) in clues.map(|clue| (clue, compression)).chain(as_stored) {
                 let Some(by_length) = loaded.get(&(clue, values.clone())) else { continue };
                 let Ok(text) = compression.reader(content.reader(0).take(content.len)) else { break };
                 let mut text = BufReader::new(text);
@@ -185,7 +207,7 @@ impl FileComparer<'_> {
                     if io::copy(&mut text.by_ref().take(rest), &mut hash).ok() != Some(rest) {
                         break;
                     }
-                    if let Some(mark) = marks.get(&*hash.text()).and_then(|marks| marks.iter().find(fits)) {
+                    if let Some(mark) = marks.get(&*hash.text()).and_then(|marks| marks.iter().find(is_predecessor)) {
                         found.repeats = Some(format!("{}, at its start", mark.path));
                         break 'clues;
                     }

@@ -1,7 +1,7 @@
 //! Makes the source of a model.
 
 use ashore_core::model::{Caller, ColumnNames, Connection, DatabaseInput, DatabaseRows, Input, Method, Model, Target};
-use ashore_core::modes::{is_windowed, key_columns, rejects, window_column};
+use ashore_core::modes::{is_windowed, keeps_repeats, key_columns, rejects, window_column};
 use ashore_core::names::table_name;
 use ashore_core::source::Source;
 use ashore_core::template::Template;
@@ -42,6 +42,7 @@ pub fn source(
                 // With a watermark, the repeated rows of an extended file are identified exactly, so no check is
                 // needed.
                 finds_extended: finds_repeats && model.watermark.is_none(),
+                finds_copies: !keeps_repeats(&model.target),
                 has_name_column: model.transform.file_columns,
             };
             Ok(Box::new(FileSource::new(files.clone(), naming, usage)?))

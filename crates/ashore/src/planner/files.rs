@@ -68,7 +68,7 @@ impl Request<'_> {
 
     /// Puts the files in load order, and leaves out those that are too young or are to be skipped. Fails for a file
     /// that would duplicate rows.
-    pub fn sort(&self, spec: &Files, files: Vec<Found>, state: &State) -> Result<Sorted> {
+    pub fn sort(&self, spec: &Files, mut files: Vec<Found>, state: &State) -> Result<Sorted> {
         self.refuse_other_partitions(spec, &files)?;
         // A file from which no row has been loaded yet cannot duplicate any.
         let untouched = state.files.iter().filter(|mark| mark.windows.as_ref().is_some_and(|it| it.is_untouched));
@@ -84,7 +84,9 @@ impl Request<'_> {
         let mut skipped = Vec::new();
         let mut changed = 0;
         let mut first_young = None;
-        for mut found in Order::new(&files, &state.files).arrange(files, |found| &found.file.path) {
+        let order = Order::new(&files, &state.files);
+        files.sort_by_cached_key(|found| order.original(&found.file.path).unwrap_or(u64::MAX));
+        for mut found in order.arrange(files, |found| &found.file.path) {
             if matches!(found.change, Change::Changed) && untouched.contains(&found.file.path) {
                 found.change = Change::New;
             }
@@ -190,7 +192,11 @@ impl Request<'_> {
         }
         Err(Error::state(
             format!("the same content under another name would double its rows: {repeats}"),
-            format!("remove it; or to load it too: {}", self.allow_duplicates()),
+            format!(
+                "remove it, or if it is the loaded file and has gained rows, put it back as that one for a run; \
+                 to load all of it too: {}",
+                self.allow_duplicates()
+            ),
         ))
     }
 
