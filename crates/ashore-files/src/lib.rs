@@ -34,7 +34,7 @@ mod workbook;
 pub use compare::{Usage, is_on_disk};
 pub use json::entries as json_entries;
 pub use records::{RecordWriter, Records};
-pub use rotation::{DROPPED, Rotated, plain_path};
+pub use rotation::{DROPPED, Rotated, plain_name, plain_path};
 pub use settings::{has_effect, problems};
 pub use source::FileSource;
 pub use typed::flattened;

@@ -63,7 +63,7 @@ impl WebFile {
             dated: None,
             change: Change::New,
             repeats: None,
-            copy_of: None,
+            original: None,
         };
         self.listed().iter().map(found).collect()
     }

@@ -16,6 +16,7 @@ macro_rules! cases {
 mod audit;
 mod checks;
 mod children;
+mod copied_files;
 mod crashes;
 mod dimensions;
 mod downstreams;
@@ -63,6 +64,7 @@ pub fn all() -> Vec<Case> {
         lineage::all,
         known_files::all,
         rotated_logs::all,
+        copied_files::all,
         late_rows::all,
         guards::all,
         downstreams::all,

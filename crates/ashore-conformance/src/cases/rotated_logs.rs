@@ -17,21 +17,17 @@ pub fn all() -> Vec<Case> {
         a_backup_is_no_rotation,
         a_later_export_is_no_rotation,
         a_log_is_known_beside_a_twin_and_with_an_unfinished_row,
-        a_log_that_grew_is_known_in_another_partition,
         a_log_with_identical_lines_has_a_way_out,
-        a_refiled_file_is_known_though_its_path_is_taken,
-        a_copy_is_as_old_as_its_original,
-        refiled_files_keep_their_order,
         a_quiet_log_may_be_compressed_at_once,
         a_rotation_is_remembered_once_its_logs_are_gone,
     ]
 }
 
-fn remove(world: &World, name: &str) {
+pub(super) fn remove(world: &World, name: &str) {
     fs::remove_file(world.path(name)).unwrap();
 }
 
-fn set_day(world: &World, name: &str, day: u64) {
+pub(super) fn set_day(world: &World, name: &str, day: u64) {
     fs::File::open(world.path(name)).unwrap().set_modified(UNIX_EPOCH + Duration::from_secs(day * 86_400)).unwrap();
 }
 
@@ -162,85 +158,17 @@ fn a_log_is_known_beside_a_twin_and_with_an_unfinished_row(world: &World) {
     }
 }
 
-fn a_log_that_grew_is_known_in_another_partition(world: &World) {
-    world.target("");
-    world.write("next/a.csv", "id\n1\n2\n3\n");
-    world.write("in/state=open/a.csv", "id\n1\n");
-    world.run("run").changed([1, 0, 0]);
-    world.append("in/state=open/a.csv", "2\n");
-    let [open, done] = ["open", "done"].map(|state| world.path(format!("in/state={state}")));
-    fs::rename(&open, &done).unwrap();
-    if done.metadata().unwrap().created().is_ok() {
-        world.expect_refusal("run", &["in/state=open/a.csv, at its start", "put it back"]);
-    }
-    fs::rename(&done, &open).unwrap();
-    world.run("run").changed([1, 0, 0]);
-    // Another export has rows of its own, though it was made before the last write.
-    fs::remove_dir_all(open).unwrap();
-    fs::rename(world.path("next"), world.path("in/state=next")).unwrap();
-    world.run("run").changed([3, 0, 0]);
-}
-
-fn refile(world: &World, name: &str) {
-    fs::create_dir_all(world.path("in/state=done")).unwrap();
-    fs::rename(world.path(format!("in/state=open/{name}")), world.path(format!("in/state=done/{name}"))).unwrap();
-}
-
-fn a_refiled_file_is_known_though_its_path_is_taken(world: &World) {
-    world.models("t: {source: {format: csv, on_changed_file: skip}}");
-    world.write("in/state=open/app.log", "id\n1\n");
-    world.run("run").changed([1, 0, 0]);
-    refile(world, "app.log");
-    for next in ["", "id\n2\n"] {
-        world.write("in/state=open/app.log", next);
-        world.expect_refusal("run", &["in/state=done/app.log (as in/state=open/app.log)"]);
-    }
-}
-
-fn a_copy_is_as_old_as_its_original(world: &World) {
-    world.target("write_mode: upsert, keys: id");
-    let arrives = |name: &str, content: &[u8], day| {
-        world.write(name, content);
-        set_day(world, name, day);
-        world.run("run")
-    };
-    let old = b"id,v\n1,old\n";
-    arrives("in/initial.csv", old, 1).succeeded();
-    arrives("in/update.csv", b"id,v\n1,new\n", 2).succeeded();
-    arrives("in/initial.csv.gz", &gzip(old, 1), 1).succeeded();
-    arrives("in/z/initial.csv", old, 1).succeeded();
-    world.expect(&["1|new"]);
-    remove(world, "in/update.csv");
-    arrives("in/again.csv", old, 1).refused_for_state(&["would undo newer files", "in/update.csv"]);
-    // A file that was written anew has gone back to the old values.
-    arrives("in/again.csv", old, 3).succeeded();
-    world.expect(&["1|old"]);
-}
-
-fn refiled_files_keep_their_order(world: &World) {
-    world.target("write_mode: upsert, keys: id");
-    for (day, name, rows) in [(1, "z", "1,z\n2,z\n3,z"), (2, "m", "2,m\n3,m"), (3, "a", "3,a")] {
-        let path = format!("in/state=open/{name}.csv");
-        world.write(&path, format!("id,v\n{rows}\n"));
-        set_day(world, &path, day);
-        world.run("run").succeeded();
-    }
-    refile(world, "z.csv");
-    refile(world, "a.csv");
-    world.run("run").succeeded();
-    world.expect(&["1|z|done", "2|m|open", "3|a|done"]);
-    refile(world, "m.csv");
-    world.run("run").succeeded();
-    world.expect(&["1|z|done", "2|m|done", "3|a|done"]);
-}
-
 fn a_quiet_log_may_be_compressed_at_once(world: &World) {
     world.models("t: {source: {format: csv}, target: {write_mode: upsert, keys: id}}");
     world.write("in/app.log", "id,v\n1,a\n");
     set_day(world, "in/app.log", 1);
     world.run("run").succeeded();
-    world.write("in/app.log.1.gz", gzip("id,v\n1,a\n1,b\n", 1));
     world.write("in/app.log", "");
+    // A log from an archive is not the one that has gone.
+    world.write("in/app.log.3.gz", gzip("id,v\n1,z\n", 1));
+    world.expect_refusal("run", &["has come late"]);
+    remove(world, "in/app.log.3.gz");
+    world.write("in/app.log.1.gz", gzip("id,v\n1,a\n1,b\n", 1));
     set_day(world, "in/app.log.1.gz", 2);
     world.run("run").succeeded();
     world.expect(&["1|b"]);

@@ -279,9 +279,17 @@ pub struct Found {
     pub change: Change,
     /// For a new file, another file with the same content. It is looked for only where loading both would double rows.
     pub repeats: Option<String>,
-    /// For a new file, the path of a loaded one with the same content and modification time. It is looked for only
-    /// where a later file's rows replace an earlier one's.
-    pub copy_of: Option<String>,
+    /// For a new file. It is looked for only where a later file's rows replace an earlier one's.
+    pub original: Option<Original>,
+}
+
+/// The path of the loaded file that a new one comes from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Original {
+    /// That file, moved or copied to a path that gives its rows other values.
+    Refiled(String),
+    /// The live log that this one was rotated from.
+    Rotated(String),
 }
 
 #[derive(Debug, Clone)]

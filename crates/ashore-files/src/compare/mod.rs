@@ -1,6 +1,7 @@
 //! Compares files with what the ledger says was loaded from them. Content decides what has changed; a file's name and
 //! time only tell a move from a repeat.
 
+mod copies;
 mod moves;
 mod repeats;
 
@@ -73,10 +74,11 @@ pub fn is_on_disk(spec: &Files, mark: &FileMark) -> bool {
 }
 
 impl FileComparer<'_> {
-    /// Sets `change` and `repeats` of each file. Returns the old path and the new mark of each file that has moved.
+    /// Sets `change`, `repeats` and `original` of each file. Returns the old path and the new mark of each file that has moved.
+    /// A copy that needs no load is among them, with its own path.
     pub fn compare(&self, files: &mut [Found]) -> Result<Vec<(String, FileMark)>> {
         let claimed = self.match_paths(files)?;
-        let moves = self.match_moves(files, &claimed)?;
+        let mut moves = self.match_moves(files, &claimed)?;
         if self.usage.finds_repeats {
             self.find_repeats(files)?;
             self.find_refiled(files, &claimed)?;
@@ -86,7 +88,8 @@ impl FileComparer<'_> {
             self.find_extended(files)?;
         }
         if self.usage.finds_copies {
-            self.find_copies(files)?;
+            moves.extend(self.match_copies(files)?);
+            self.find_continued(files)?;
         }
         Ok(moves)
     }

@@ -31,7 +31,7 @@ fn look_up<'i, 'a>(index: &'i Index<'a>, key: &str, values: &[String]) -> &'i [&
 }
 
 /// The name under which a log is written, whether or not this path is a rotated one.
-fn live_name(path: &str) -> String {
+pub(super) fn live_name(path: &str) -> String {
     Rotated::of(path).map_or_else(|| plain_name(path).to_owned(), |it| file_name(&it.live).to_owned())
 }
 

@@ -25,9 +25,9 @@ enum Clue {
     None,
 }
 
-type ByHash<'a> = HashMap<&'a str, Vec<&'a FileMark>>;
+pub(super) type ByHash<'a> = HashMap<&'a str, Vec<&'a FileMark>>;
 
-fn is_new(found: &Found) -> bool {
+pub(super) fn is_new(found: &Found) -> bool {
     matches!(found.change, Change::New) && found.repeats.is_none()
 }
 
@@ -69,7 +69,7 @@ impl FileComparer<'_> {
     }
 
     /// The marks whose whole content a file has, packed or not, among those of some indexes.
-    fn with_content<'m>(&self, file: &File, indexes: &[&ByHash<'m>]) -> Result<Vec<&'m FileMark>> {
+    pub(super) fn with_content<'m>(&self, file: &File, indexes: &[&ByHash<'m>]) -> Result<Vec<&'m FileMark>> {
         if indexes.is_empty() {
             return Ok(Vec::new());
         }
@@ -77,22 +77,6 @@ impl FileComparer<'_> {
         let hashes = [Some(content.scan(content.len)?), Compression::of(&content)?.hash(&content)?];
         let same = hashes.iter().flatten().flat_map(|hash| indexes.iter().filter_map(|it| it.get(&*hash.text())));
         Ok(same.flatten().copied().collect())
-    }
-
-    /// Finds new files with the content and the modification time of a loaded one, as `cp -p` and `gzip -k` leave.
-    pub(super) fn find_copies(&self, files: &mut [Found]) -> Result<()> {
-        let times = HashSet::<_>::from_iter(files.iter().filter(|it| is_new(it)).map(|it| it.file.modified_micros()));
-        let mut by_time = HashMap::<_, ByHash<'_>>::new();
-        for mark in self.known.iter().filter(|mark| mark.records > 0 && times.contains(&mark.details.modified)) {
-            let Some(time) = mark.details.modified else { continue };
-            by_time.entry(time).or_default().entry(mark.content_hash()).or_default().push(mark);
-        }
-        for found in files.iter_mut().filter(|found| is_new(found)) {
-            let index = found.file.modified_micros().and_then(|time| by_time.get(&time));
-            let originals = self.with_content(&found.file, index.as_slice())?;
-            found.copy_of = originals.iter().max_by_key(|mark| mark.details.sequence).map(|mark| mark.path.clone());
-        }
-        Ok(())
     }
 
     /// Finds loaded files that were moved to partition folders with other values. That does not count as a move, but

@@ -236,7 +236,7 @@ impl<'a> Walk<'a> {
                 modified: metadata.modified().ok(),
             };
             let dated = self.dates.get(&path).copied();
-            files.push((path, Found { file, dated, change: Change::New, repeats: None, copy_of: None }));
+            files.push((path, Found { file, dated, change: Change::New, repeats: None, original: None }));
         }
         files.sort_by(|(a, first), (b, second)| (first.dated, a).cmp(&(second.dated, b)));
         Ok(files.into_iter().map(|(_, found)| found).collect())

@@ -131,7 +131,7 @@ impl Search<'_> {
             bytes: entry.bytes,
             modified: Some(entry.modified),
         };
-        self.listing.files.push(Found { file, dated, change: Change::New, repeats: None, copy_of: None });
+        self.listing.files.push(Found { file, dated, change: Change::New, repeats: None, original: None });
     }
 }
 

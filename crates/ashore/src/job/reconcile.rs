@@ -220,11 +220,13 @@ impl Job<'_> {
         {
             let (old, new): (Vec<_>, Vec<_>) = moves.iter().cloned().unzip();
             let listed: HashSet<_> = files.iter().map(|found| &found.file.path).collect();
-            let count = new.iter().filter(|mark| listed.contains(&mark.path)).count();
+            let listed = moves.iter().filter(|(_, mark)| listed.contains(&mark.path));
+            let (copied, moved): (Vec<_>, Vec<_>) = listed.partition(|(old, mark)| *old == mark.path);
             review.is_needed = true;
-            review
-                .notices
-                .extend((count > 0).then(|| format!("moved, and not loaded again: {}", counted(count, "file"))));
+            for (count, what) in [(moved.len(), "moved"), (copied.len(), "copied")] {
+                let notice = format!("{what}, and not loaded again: {}", counted(count, "file"));
+                review.notices.extend((count > 0).then_some(notice));
+            }
             let gone: HashSet<_> = old.iter().collect();
             snapshot.state.files.retain(|mark| !gone.contains(&mark.path));
             review.put(snapshot, new);

@@ -10,6 +10,7 @@ use ashore_core::state::{FileDetails, FileMark, Receipt, State};
 use ashore_core::system::FILE_MODIFIED;
 use ashore_core::watermark::LookbackSpan;
 use ashore_core::{Error, Result, counted};
+use ashore_files::plain_name;
 
 use super::{Done, Due, Order, Request, Work};
 
@@ -85,7 +86,7 @@ impl Request<'_> {
         let mut changed = 0;
         let mut first_young = None;
         let order = Order::new(&files, &state.files);
-        files.sort_by_cached_key(|found| order.original(&found.file.path).unwrap_or(u64::MAX));
+        self.order_refiled(&order, &mut files, state)?;
         for mut found in order.arrange(files, |found| &found.file.path) {
             if matches!(found.change, Change::Changed) && untouched.contains(&found.file.path) {
                 found.change = Change::New;
@@ -216,7 +217,14 @@ impl Request<'_> {
         let marks: HashMap<_, _> = state.files.iter().map(|mark| (&mark.path, mark)).collect();
         let arrival = |found: &Found| marks.get(&found.file.path).filter(|mark| mark.bytes == found.file.bytes);
         if self.original.is_some() {
-            files.sort_by_key(|found| arrival(found).map_or(u64::MAX, |mark| mark.details.sequence));
+            // A file that was moved or copied since is as old as the one with its name and time.
+            let key = |path: &str, time: Option<i64>| Some((plain_name(path).to_owned(), time?));
+            let alike = state.files.iter().filter_map(|it| Some((key(&it.path, it.details.modified)?, it)));
+            let alike = HashMap::<_, _>::from_iter(alike);
+            files.sort_by_cached_key(|found| {
+                let mark = arrival(found).or_else(|| alike.get(&key(&found.file.path, found.file.modified_micros())?));
+                mark.map_or(u64::MAX, |mark| mark.details.sequence)
+            });
         }
         let logs = Vec::from_iter(state.files.iter().filter(|mark| mark.details.rotation.is_some()).cloned());
         let order = Order::new(&files, &logs);

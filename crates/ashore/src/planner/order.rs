@@ -1,0 +1,57 @@
+//! Says which of a source's files is the newer, by their names and their rotation.
+
+use std::collections::HashMap;
+
+use ashore_core::source::Found;
+use ashore_core::state::{FileMark, Rotation};
+use ashore_files::DROPPED;
+
+use super::log_rank::{LIVE, rank_logs};
+use super::rank::{Rank, arrange, ranks};
+
+/// The ranks of a source's files, and of the files in the ledger, by path.
+pub struct Order(HashMap<String, Rank>);
+
+impl Order {
+    pub fn new(files: &[Found], marks: &[FileMark]) -> Self {
+        let loaded = marks.iter().map(|mark| (&*mark.path, mark.details.modified));
+        let all = loaded.chain(files.iter().map(|found| (&*found.file.path, found.file.modified_micros())));
+        let mut ranks = ranks(all.clone().map(|(path, _)| path));
+        let seen = marks.iter().filter_map(|mark| match mark.details.rotation? {
+            Rotation::Dropped => Some((mark.path.rsplit_once(DROPPED)?.0, Rotation::Shifted)),
+            rotation => Some((&*mark.path, rotation)),
+        });
+        let seen = seen.collect();
+        rank_logs(&mut ranks, &all.filter_map(|(path, time)| Some((path, time?))).collect(), &seen);
+        Self(ranks)
+    }
+
+    pub fn arrange<T>(&self, items: Vec<T>, path: impl Fn(&T) -> &str) -> Vec<T> {
+        arrange(items, &self.0, path)
+    }
+
+    /// The file's rank, if that says how new the file is. The pieces of one export have an order, but none is newer
+    /// than another, so they get `None`.
+    pub fn age(&self, path: &str) -> Option<&Rank> {
+        self.0.get(path).filter(|rank| !rank.is_piece)
+    }
+
+    /// Whether a file that is written again under this name is newer than all files before it.
+    pub fn is_for_latest(&self, path: &str) -> bool {
+        self.age(path).is_none_or(|rank| rank.place == LIVE)
+    }
+
+    /// Finds the marks that have rows and rank after one of `paths`. Each comes with the earliest such path.
+    pub fn later<'a>(&self, paths: &[&'a str], marks: &'a [FileMark]) -> Vec<(&'a str, &'a FileMark)> {
+        let mut earliest = HashMap::new();
+        for (path, rank) in paths.iter().filter_map(|path| Some((*path, self.age(path)?))) {
+            let own = (&rank.place, path);
+            earliest.entry(rank.series).and_modify(|first| *first = own.min(*first)).or_insert(own);
+        }
+        let late = |mark: &'a FileMark| {
+            let rank = self.age(&mark.path).filter(|_| mark.records > 0)?;
+            earliest.get(&rank.series).filter(|(place, _)| **place < rank.place).map(|(_, path)| (*path, mark))
+        };
+        marks.iter().filter_map(late).collect()
+    }
+}
