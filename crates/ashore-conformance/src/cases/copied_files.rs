@@ -15,6 +15,9 @@ pub fn all() -> Vec<Case> {
         a_copy_undoes_no_snapshot,
         a_copy_undoes_no_window,
         files_with_one_time_are_no_copies,
+        a_copy_undoes_no_file_column,
+        a_backup_outlives_its_original,
+        a_partition_in_the_key_may_be_copied,
         a_copy_undoes_no_full_refresh,
         refiled_files_keep_their_order,
     ]
@@ -112,6 +115,36 @@ fn a_copy_undoes_no_full_refresh(world: &World) {
     arrive(world, "in/old.csv.gz", gzip("id,v\n1,old\n", 1), 1);
     world.run("run --full-refresh").succeeded();
     world.expect(&["1|new"]);
+}
+
+fn a_copy_undoes_no_file_column(world: &World) {
+    world.models("t: {target: {write_mode: upsert, keys: id}, transform: {file_columns: true}}");
+    expect_copies_skipped(world);
+}
+
+fn a_backup_outlives_its_original(world: &World) {
+    world
+        .models("t: {target: {write_mode: upsert, keys: id}, windows: {column: day, every: 1 day, begin: 2025-01-01}}");
+    let old = "id,v,day\n1,old,2025-01-01\n2,old,2025-01-02\n";
+    arrive(world, "in/export.csv", old, 1);
+    arrive(world, "in/other.csv", "id,v,day\n3,x,2025-01-01\n", 2);
+    world.run("run --now 2025-01-02T13:00").changed([2, 0, 0]);
+    arrive(world, "in/export_old.csv", old, 1);
+    world.run("run --now 2025-01-02T13:00").succeeded().said(&["copied"]);
+    arrive(world, "in/export.csv", "id,v,day\n1,new,2025-01-01\n", 3);
+    world.run("run --now 2025-01-04").succeeded();
+    remove(world, "in/export_old.csv");
+    arrive(world, "in/z/export_old.csv.gz", gzip(old, 1), 1);
+    world.run("run --now 2025-01-04").succeeded();
+    world.expect_query("SELECT id, v FROM {t}", &["1|new", "2|old", "3|x"]);
+}
+
+fn a_partition_in_the_key_may_be_copied(world: &World) {
+    world.target("write_mode: upsert, keys: [id, country]");
+    for (country, v, day) in [("SE", "a", 1), ("DK", "b", 2), ("NO", "a", 1)] {
+        arrive(world, &format!("in/country={country}/a.csv"), format!("id,v\n1,{v}\n"), day);
+        world.run("run").changed([1, 0, 0]);
+    }
 }
 
 fn files_with_one_time_are_no_copies(world: &World) {

@@ -8,7 +8,7 @@ use ashore_core::state::{FileDetails, FileMark};
 
 use super::moves::{are_in_a_series, live_name};
 use super::repeats::{ByHash, is_new};
-use super::{FileComparer, partition_count};
+use super::{FileComparer, folder_values, partition_count};
 use crate::compression::Compression;
 use crate::first_lines::fingerprints;
 use crate::rotation::{Rotated, file_name, plain_name};
@@ -22,7 +22,7 @@ fn is_named_after(copy: &str, original: &str) -> bool {
 
 impl FileComparer<'_> {
     /// Finds new files with the content, the modification time and the name of a loaded one, as `cp -p` and `gzip -k`
-    /// leave them. Such a copy has nothing to add and could undo a newer file, so it gets a mark without records,
+    /// leave them. Such a copy has nothing to add and could undo a newer file, so it gets a mark like the original's,
     /// which is returned with its path. In another partition its rows differ, so there it only gets its `original`.
     pub(super) fn match_copies(&self, files: &mut [Found]) -> Result<Vec<(String, FileMark)>> {
         let times = files.iter().filter(|it| is_new(it)).filter_map(|it| it.file.modified_micros());
@@ -35,6 +35,7 @@ impl FileComparer<'_> {
         // Where all files have one time, as in some archives, it does not show that a file is a copy.
         let loaded = self.known.iter().map(|mark| mark.details.modified);
         let newest = loaded.chain(files.iter().map(|found| found.file.modified_micros())).max().flatten();
+        let last = self.known.iter().max_by_key(|mark| mark.details.sequence);
         let mut copies = Vec::new();
         for found in files.iter_mut().filter(|found| is_new(found)) {
             let file = &found.file;
@@ -42,18 +43,22 @@ impl FileComparer<'_> {
             let mut originals = self.with_content(file, index.as_slice())?;
             originals.retain(|mark| mark.path != file.path && is_named_after(&file.path, &mark.path));
             let Some(original) = originals.into_iter().max_by_key(|mark| mark.details.sequence) else { continue };
-            if self.mark_values(original) != self.file_values(file) {
+            let may_undo = original.details.modified < newest
+                || last.is_some_and(|last| last.details.modified != original.details.modified);
+            let values = folder_values(self.spec, &file.path, partition_count(self.spec, file));
+            if values != folder_values(self.spec, &original.path, original.details.partitions) {
                 found.original = Some(Original::Refiled(original.path.clone()));
-            } else if file.modified_micros() < newest && !are_in_a_series(&file.path, &original.path) {
+            } else if may_undo && !are_in_a_series(&file.path, &original.path) {
                 let content = self.opener.content(file)?;
                 let details = FileDetails {
-                    modified: file.modified_micros(),
-                    sequence: original.details.sequence,
-                    partitions: partition_count(self.spec, file),
-                    ..FileDetails::default()
+                    stamp: None,
+                    identity: None,
+                    rotation: None,
+                    was_gone: false,
+                    ..original.details.clone()
                 };
                 let (path, location) = (file.path.clone(), file.location.to_string_lossy().into());
-                let mark = FileMark { path, location, records: 0, windows: None, details, ..original.clone() };
+                let mark = FileMark { path, location, details, ..original.clone() };
                 let unpacked = Compression::of(&content)?.hash(&content)?;
                 let mark = self.described(&mark, &content, content.scan(content.len)?.text(), unpacked.as_ref())?;
                 copies.push((mark.path.clone(), mark.clone()));

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use ashore_core::model::WriteMode;
-use ashore_core::modes::keeps_repeats;
+use ashore_core::modes::{keeps_repeats, key_columns};
 use ashore_core::names::listed;
 use ashore_core::source::{Change, Found, Original, Part};
 use ashore_core::state::{FileMark, Rotation, State};
@@ -105,7 +105,8 @@ impl Request<'_> {
     }
 
     /// Puts the files that were moved to another partition first, in the order in which they were loaded. Fails if they
-    /// would undo a newer file. Within a series the names decide instead.
+    /// would undo a newer file. Within a series the names decide instead, and a partition that is in the key has
+    /// keys of its own.
     pub(super) fn order_refiled(&self, order: &Order, files: &mut [Found], state: &State) -> Result<()> {
         if files.iter().all(|found| found.original.is_none()) {
             return Ok(());
@@ -114,7 +115,11 @@ impl Request<'_> {
         let original = |found: &Found| {
             let Some(Original::Refiled(path)) = &found.original else { return None };
             let [own, other] = [&found.file.path, path].map(|path| order.age(path).map(|rank| rank.series));
-            marks.get(path).copied().filter(|_| own.is_none() || own != other)
+            let new_folders = found.file.partitions.iter().filter(|folder| !path.split('/').any(|old| old == *folder));
+            let mut columns = new_folders.filter_map(|folder| Some(self.cleaned(folder.split_once('=')?.0)));
+            let has_own_keys =
+                columns.any(|name| key_columns(&self.model.target).iter().any(|key| self.cleaned(key) == name));
+            marks.get(path).copied().filter(|_| !has_own_keys && (own.is_none() || own != other))
         };
         files.sort_by_cached_key(|found| original(found).map_or(u64::MAX, |mark| mark.details.sequence));
         let Some((first, oldest)) = files.first().and_then(|found| Some((&found.file.label, original(found)?))) else {
