@@ -122,7 +122,7 @@ impl Store for DuckDbStore {
     }
 
     fn tables(&self) -> Vec<String> {
-        first_column(self.sql("SELECT schema_name || '.' || table_name FROM duckdb_tables()"))
+        first_column(self.sql("SELECT schema_name || '.' || table_name FROM duckdb_tables() ORDER BY 1"))
     }
 
     fn indexes(&self, schema: &str, name: &str) -> Vec<String> {

@@ -192,7 +192,7 @@ impl Store for MySqlStore {
 
     fn tables(&self) -> Vec<String> {
         first_column(self.sql(&format!(
-            "SELECT table_schema || '.' || table_name FROM information_schema.tables WHERE table_type <> 'VIEW' AND table_schema {OTHERS}"
+            "SELECT table_schema || '.' || table_name FROM information_schema.tables WHERE table_type <> 'VIEW' AND table_schema {OTHERS} ORDER BY 1"
         )))
     }
 

@@ -142,7 +142,7 @@ impl Store for MsSqlStore {
     }
 
     fn tables(&self) -> Vec<String> {
-        first_column(self.sql("SELECT SCHEMA_NAME(schema_id) + '.' + name FROM sys.tables WITH (READPAST)"))
+        first_column(self.sql("SELECT SCHEMA_NAME(schema_id) + '.' + name FROM sys.tables WITH (READPAST) ORDER BY 1"))
     }
 
     fn indexes(&self, schema: &str, name: &str) -> Vec<String> {
