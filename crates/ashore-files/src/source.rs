@@ -27,11 +27,6 @@ use crate::settings::Settings;
 use crate::web::WebFile;
 use crate::{describe, listing, remote, stamp, text, typed};
 
-/// The `earlier_hashes` of a file that has grown since the mark `old`, newest first.
-fn earlier_hashes(old: &FileMark) -> impl Iterator<Item = String> {
-    [old.content_hash().to_owned()].into_iter().chain(old.details.earlier_hashes.iter().cloned()).take(30)
-}
-
 /// A file, a folder or a glob, on disk or in an object store; or standard input or a named pipe.
 pub struct FileSource {
     spec: Files,
@@ -143,7 +138,9 @@ impl Source for FileSource {
                 listing.notices.push(message);
             }
             let comparer = FileComparer { spec: &spec, usage, opener: &opener, known: &known, last_folder };
-            comparer.compare(&mut listing.files).map(|moves| (listing, moves))
+            let moves = comparer.compare(&mut listing.files)?;
+            listing.notices.extend(comparer.leave_out_new_backups(&mut listing.files)?);
+            Ok((listing, moves))
         })
         .await?;
         let due = listing.files.iter().filter(|found| !matches!(found.change, Change::Unchanged(_)));
@@ -233,7 +230,7 @@ impl Source for FileSource {
                         unpacked_hash: unpacked.map(|hash| hash.text()),
                         text_bytes: if first_lines.is_some() { text_bytes } else { 0 },
                         first_lines,
-                        earlier_hashes: after.iter().flat_map(earlier_hashes).collect(),
+                        earlier_hashes: after.iter().flat_map(FileMark::hashes_before_growth).collect(),
                         path_values: path_values(&spec, usage, &file.path, partitions.len()),
                         ends_with_newline: is_plain_text && content.bytes(content.len.saturating_sub(1), 1)? == b"\n",
                         is_json,

@@ -20,6 +20,16 @@ pub fn all() -> Vec<Case> {
         a_partition_in_the_key_may_be_copied,
         a_copy_undoes_no_full_refresh,
         refiled_files_keep_their_order,
+        a_reload_doubles_no_backup,
+        a_reload_keeps_the_order_of_arrival,
+        a_full_reload_leaves_backups_out,
+        a_replaced_window_doubles_no_backup,
+        a_look_back_keeps_the_order_of_arrival,
+        a_backup_is_done_with_its_windows,
+        a_late_file_doubles_no_backup,
+        a_copy_under_another_name_is_refused,
+        a_copy_in_one_load_is_refused,
+        a_copy_has_its_own_keys_if_they_name_the_file,
     ]
 }
 
@@ -176,4 +186,136 @@ fn refiled_files_keep_their_order(world: &World) {
     refile(world, "b.csv");
     world.expect_refusal("run", &["in/state=open/c.csv", "--keep-state"]);
     world.run("run --keep-state").changed([0, 1, 0]);
+}
+
+const DAILY: &str = "column: day, every: 1 day, begin: 2025-01-01";
+
+fn a_reload_doubles_no_backup(world: &World) {
+    world.target("write_mode: merge_overwrite, keys: id");
+    for name in ["orders", "orders_old"] {
+        arrive(world, &format!("in/{name}.csv"), "id,v\n1,a\n", 1);
+        world.run("run").succeeded();
+    }
+    world.run("run --reload").succeeded();
+    world.expect(&["1|a"]);
+    arrive(world, "in/orders.csv", "id,v\n1,a\n1,b\n", 2);
+    for run in ["run", "run --reload", "run --reload"] {
+        world.run(run).succeeded();
+        world.expect(&["1|a", "1|b"]);
+    }
+    world.expect_refusal("run --full-refresh", &["would double its rows: in/orders_old.csv"]);
+    remove(world, "in/orders_old.csv");
+    world.run("run --full-refresh").succeeded();
+    world.expect(&["1|a", "1|b"]);
+}
+
+fn a_reload_keeps_the_order_of_arrival(world: &World) {
+    world.target("write_mode: upsert, keys: id");
+    for (name, rows, day) in
+        [("orders", "1,a\n2,a\n3,a", 1), ("orders_old", "1,a\n2,a\n3,a", 1), ("fix", "2,b", 2), ("orders", "1,c", 3)]
+    {
+        arrive(world, &format!("in/{name}.csv"), format!("id,v\n{rows}\n"), day);
+        world.run("run").succeeded();
+    }
+    for _ in 0..2 {
+        world.run("run --reload").succeeded();
+        world.expect(&["1|c", "2|b", "3|a"]);
+    }
+}
+
+fn a_full_reload_leaves_backups_out(world: &World) {
+    arrive(world, "in/alpha.csv", "id,v\n1,a\n2,a\n", 1);
+    arrive(world, "in/alpha.csv.gz", gzip("id,v\n1,a\n2,a\n", 1), 1);
+    arrive(world, "in/old_alpha.csv", "id,v\n1,a\n2,a\n", 1);
+    world.target("write_mode: merge_overwrite, keys: id");
+    for run in ["run", "run --full-refresh"] {
+        world.run(run).said(&["left out, as backups of other files: in/alpha.csv.gz"]).succeeded();
+        world.expect(&["1|a", "2|a"]);
+    }
+    arrive(world, "in/bravo.csv", "id,v\n1,b\n", 2);
+    world.target("write_mode: upsert, keys: id, truncate_table: true");
+    world.run("run").succeeded();
+    world.expect(&["1|b", "2|a"]);
+}
+
+fn a_replaced_window_doubles_no_backup(world: &World) {
+    world.models(&format!("t: {{target: {{write_mode: merge_overwrite, keys: id}}, windows: {{{DAILY}}}}}"));
+    let files = [("a", "1", 1), ("a_old", "1", 1), ("late", "2", 2), ("a", "1,2025-01-01\n3", 3), ("later", "4", 4)];
+    for (name, id, day) in files {
+        arrive(world, &format!("in/{name}.csv"), format!("id,day\n{id},2025-01-01\n"), day);
+        world.run("run --now 2025-01-03").succeeded();
+    }
+    world.expect_query("SELECT id FROM {t}", &["1", "2", "3", "4"]);
+    remove(world, "in/a_old.csv");
+    arrive(world, "in/last.csv", "id,day\n5,2025-01-01\n", 5);
+    world.run("run --now 2025-01-03").succeeded();
+    arrive(world, "in/copy.csv", "id,day\n5,2025-01-01\n", 6);
+    world.expect_refusal("run --now 2025-01-03", &["would double its rows: in/copy.csv (as in/last.csv)"]);
+}
+
+fn a_look_back_keeps_the_order_of_arrival(world: &World) {
+    world.models(&format!("t: {{target: {{write_mode: upsert, keys: id}}, windows: {{{DAILY}, lookback: 2}}}}"));
+    for (name, v, day) in [("zulu", "old", 1), ("alpha", "new", 2), ("zulu_old", "old", 1), ("zulu_old", "old", 1)] {
+        arrive(world, &format!("in/{name}.csv"), format!("id,v,day\n1,{v},2025-01-01\n"), day);
+        world.run("run --now 2025-01-03").succeeded();
+        world.expect_query("SELECT v FROM {t}", &[if name == "zulu" { "old" } else { "new" }]);
+    }
+}
+
+fn a_backup_is_done_with_its_windows(world: &World) {
+    world.models(&format!("t: {{target: {{write_mode: upsert, keys: id}}, windows: {{{DAILY}}}}}"));
+    for (name, v, day, now) in [("a", "old", 1, 2), ("a_old", "old", 1, 2), ("b", "new", 2, 3)] {
+        arrive(world, &format!("in/{name}.csv"), format!("id,v,day\n1,{v},2025-01-01\n2,{v},2025-01-02\n"), day);
+        world.run(&format!("run --now 2025-01-0{now}")).succeeded();
+    }
+    remove(world, "in/a.csv");
+    world.run("run --now 2025-01-03").skipped();
+    world.expect_query("SELECT v FROM {t}", &["new", "new"]);
+}
+
+fn a_late_file_doubles_no_backup(world: &World) {
+    world.target("write_mode: merge_overwrite, keys: id");
+    for (name, id, day) in [("day2", 2, 1), ("day3", 3, 2), ("fix", 4, 3), ("fix_old", 4, 3), ("day1", 1, 4)] {
+        arrive(world, &format!("in/{name}.csv"), format!("id\n{id}\n"), day);
+        world.run("run").succeeded();
+    }
+    remove(world, "in/fix_old.csv");
+    arrive(world, "in/day0.csv", "id\n0\n", 5);
+    world.run("run").succeeded();
+    world.expect(&["0", "1", "2", "3", "4"]);
+}
+
+fn a_copy_under_another_name_is_refused(world: &World) {
+    world.target("write_mode: upsert, keys: id");
+    for (name, rows, day) in [("orders", "1,a", 1), ("fix", "1,b", 2), ("fix", "1,b\n1,c", 3)] {
+        arrive(world, &format!("in/{name}.csv"), format!("id,v\n{rows}\n"), day);
+        world.run("run").succeeded();
+    }
+    for (name, v, day) in [("orders_20250101", "a", 1), ("fix_old", "b", 2), ("saved", "a", 1)] {
+        let path = format!("in/{name}.csv");
+        arrive(world, &path, format!("id,v\n1,{v}\n"), day);
+        world.expect_refusal("run", &[&path, "could undo newer files: in/fix.csv", "--keep-state"]);
+        remove(world, &path);
+    }
+    arrive(world, "in/saved.csv", "id,v\n1,a\n", 1);
+    world.run("run --keep-state").succeeded();
+    world.expect(&["1|a"]);
+}
+
+fn a_copy_in_one_load_is_refused(world: &World) {
+    world.target("write_mode: merge_overwrite, keys: id");
+    arrive(world, "in/a.csv", "id\n1\n", 1);
+    arrive(world, "in/b.csv", "id\n1\n", 2);
+    world.run("run").failed(&["would double its rows: in/b.csv (as in/a.csv)"]);
+    remove(world, "in/b.csv");
+    world.run("run").succeeded();
+    world.expect(&["1"]);
+}
+
+fn a_copy_has_its_own_keys_if_they_name_the_file(world: &World) {
+    world.models("t: {target: {write_mode: upsert, keys: [id, __file_name]}, transform: {file_columns: true}}");
+    for names in [&["a", "a_east"][..], &["a_west"]] {
+        names.iter().for_each(|name| arrive(world, &format!("in/{name}.csv"), "id\n1\n", 1));
+        world.run("run").changed([names.len() as u64, 0, 0]);
+    }
 }

@@ -288,6 +288,8 @@ pub struct Found {
 pub enum Original {
     /// That file, moved or copied to a path that gives its rows other values.
     Refiled(String),
+    /// That file as it is or once was, copied to a name that does not show it to be a backup.
+    Copied(String),
     /// The live log that this one was rotated from.
     Rotated(String),
 }

@@ -28,6 +28,12 @@ impl FileMark {
     pub fn content_hash(&self) -> &str {
         self.details.unpacked_hash.as_ref().unwrap_or(&self.hash)
     }
+
+    /// The `earlier_hashes` of the file once it has grown, newest first.
+    pub fn hashes_before_growth(&self) -> Vec<String> {
+        let earlier = self.details.earlier_hashes.iter().cloned();
+        [self.content_hash().to_owned()].into_iter().chain(earlier).take(30).collect()
+    }
 }
 
 /// What recognises a file after a move, and orders it among the others. A mark of ledger format 1 has the defaults.
@@ -79,6 +85,9 @@ pub struct FileDetails {
     /// Whether the table has had rows from other content under this path.
     #[serde(skip_serializing_if = "is_default")]
     pub was_rewritten: bool,
+    /// Whether the file is a backup of another, whose mark this one was copied from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_backup: bool,
     /// How the mark came to this path, if by the rotation of a log.
     #[serde(skip_serializing_if = "is_default")]
     pub rotation: Option<Rotation>,

@@ -1,9 +1,10 @@
 //! Finds the loaded file that a new one comes from, where the order of files decides which row wins.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ashore_core::Result;
-use ashore_core::source::{Change, Found, Original};
+use ashore_core::names::listed;
+use ashore_core::source::{Change, File, Found, Original};
 use ashore_core::state::{FileDetails, FileMark};
 
 use super::moves::{are_in_a_series, live_name};
@@ -13,59 +14,143 @@ use crate::compression::Compression;
 use crate::first_lines::fingerprints;
 use crate::rotation::{Rotated, file_name, plain_name};
 
+/// More new files than this with one modification time are from an archive that keeps no times.
+const MOST_OF_ONE_TIME: usize = 64;
+
+fn digits(path: &str) -> String {
+    plain_name(path).matches(|c: char| c.is_ascii_digit()).collect()
+}
+
 /// Whether a name is that of a backup: it has the other's stem, and no counter or date of its own.
 fn is_named_after(copy: &str, original: &str) -> bool {
-    let [copy, original] = [copy, original].map(plain_name);
-    let digits = |name: &str| String::from_iter(name.matches(|c: char| c.is_ascii_digit()));
-    copy.contains(original.rsplit_once('.').map_or(original, |(stem, _)| stem)) && digits(copy) == digits(original)
+    let name = plain_name(original);
+    plain_name(copy).contains(name.rsplit_once('.').map_or(name, |(stem, _)| stem)) && digits(copy) == digits(original)
 }
 
 impl FileComparer<'_> {
-    /// Finds new files with the content, the modification time and the name of a loaded one, as `cp -p` and `gzip -k`
-    /// leave them. Such a copy has nothing to add and could undo a newer file, so it gets a mark like the original's,
-    /// which is returned with its path. In another partition its rows differ, so there it only gets its `original`.
+    /// Finds new files with the content and the modification time of a loaded one, as `cp -p` and `gzip -k` leave them.
+    /// A backup has nothing to add and could undo a newer file, so it gets a mark like the original's, which is returned
+    /// with its path. Any other copy only gets its `original`.
     pub(super) fn match_copies(&self, files: &mut [Found]) -> Result<Vec<(String, FileMark)>> {
-        let times = files.iter().filter(|it| is_new(it)).filter_map(|it| it.file.modified_micros());
-        let times = HashSet::<_>::from_iter(times);
+        if self.usage.has_name_key {
+            return Ok(Vec::new());
+        }
+        let mut arrivals = HashMap::<_, usize>::new();
+        for time in files.iter().filter(|it| is_new(it)).filter_map(|it| it.file.modified_micros()) {
+            *arrivals.entry(time).or_default() += 1;
+        }
         let mut by_time = HashMap::<_, ByHash<'_>>::new();
         for mark in self.known.iter().filter(|mark| mark.records > 0) {
-            let Some(time) = mark.details.modified.filter(|time| times.contains(time)) else { continue };
+            let Some(time) = mark.details.modified.filter(|time| arrivals.contains_key(time)) else { continue };
             by_time.entry(time).or_default().entry(mark.content_hash()).or_default().push(mark);
         }
-        // Where all files have one time, as in some archives, it does not show that a file is a copy.
         let loaded = self.known.iter().map(|mark| mark.details.modified);
         let newest = loaded.chain(files.iter().map(|found| found.file.modified_micros())).max().flatten();
         let last = self.known.iter().max_by_key(|mark| mark.details.sequence);
         let mut copies = Vec::new();
         for found in files.iter_mut().filter(|found| is_new(found)) {
             let file = &found.file;
-            let index = file.modified_micros().and_then(|time| by_time.get(&time));
-            let mut originals = self.with_content(file, index.as_slice())?;
-            originals.retain(|mark| mark.path != file.path && is_named_after(&file.path, &mark.path));
-            let Some(original) = originals.into_iter().max_by_key(|mark| mark.details.sequence) else { continue };
-            let may_undo = original.details.modified < newest
-                || last.is_some_and(|last| last.details.modified != original.details.modified);
+            let Some((time, index)) = file.modified_micros().and_then(|time| by_time.get_key_value(&time)) else {
+                continue;
+            };
+            let is_named = |mark: &FileMark| is_named_after(&file.path, &mark.path);
+            let originals = self.with_content(file, &[index])?.into_iter().filter(|mark| mark.path != file.path);
+            let Some(original) = originals.max_by_key(|mark| (is_named(mark), mark.details.sequence)) else { continue };
+            // Where all files have one time, as in some archives, it does not show that a file is a copy.
+            let is_told_by_time = (index.len() == 1 && arrivals[time] == 1)
+                || Some(*time) < newest
+                || last.is_some_and(|last| last.details.modified != Some(*time));
+            let is_in_series = are_in_a_series(&file.path, &original.path);
             let values = folder_values(self.spec, &file.path, partition_count(self.spec, file));
-            if values != folder_values(self.spec, &original.path, original.details.partitions) {
+            if !is_named(original) {
+                found.original = (!is_in_series).then(|| Original::Copied(original.path.clone()));
+            } else if values != folder_values(self.spec, &original.path, original.details.partitions) {
                 found.original = Some(Original::Refiled(original.path.clone()));
-            } else if may_undo && !are_in_a_series(&file.path, &original.path) {
-                let content = self.opener.content(file)?;
-                let details = FileDetails {
-                    stamp: None,
-                    identity: None,
-                    rotation: None,
-                    was_gone: false,
-                    ..original.details.clone()
-                };
-                let (path, location) = (file.path.clone(), file.location.to_string_lossy().into());
-                let mark = FileMark { path, location, details, ..original.clone() };
-                let unpacked = Compression::of(&content)?.hash(&content)?;
-                let mark = self.described(&mark, &content, content.scan(content.len)?.text(), unpacked.as_ref())?;
+            } else if is_told_by_time && !is_in_series {
+                let mark = self.backup_mark(file, original)?;
                 copies.push((mark.path.clone(), mark.clone()));
                 found.change = Change::Unchanged(mark);
             }
         }
+        self.find_outgrown(files)?;
         Ok(copies)
+    }
+
+    fn backup_mark(&self, file: &File, original: &FileMark) -> Result<FileMark> {
+        let content = self.opener.content(file)?;
+        let details = FileDetails {
+            stamp: None,
+            identity: None,
+            rotation: None,
+            was_gone: false,
+            is_backup: true,
+            ..original.details.clone()
+        };
+        let (path, location) = (file.path.clone(), file.location.to_string_lossy().into());
+        let mark = FileMark { path, location, details, ..original.clone() };
+        let unpacked = Compression::of(&content)?.hash(&content)?;
+        self.described(&mark, &content, content.scan(content.len)?.text(), unpacked.as_ref())
+    }
+
+    /// Finds new files with what a loaded file held before it grew, and which are older than that file.
+    fn find_outgrown(&self, files: &mut [Found]) -> Result<()> {
+        let mut earlier = ByHash::new();
+        let mut newest = None;
+        for mark in self.known {
+            for hash in &mark.details.earlier_hashes {
+                earlier.entry(hash).or_default().push(mark);
+                newest = newest.max(mark.details.modified);
+            }
+        }
+        for found in files.iter_mut().filter(|found| is_new(found) && found.original.is_none()) {
+            let time = found.file.modified_micros();
+            if time.is_some() && time < newest {
+                let is_newer =
+                    |mark: &&FileMark| mark.details.modified > time && !are_in_a_series(&mark.path, &found.file.path);
+                let original = self.with_content(&found.file, &[&earlier])?.into_iter().find(is_newer);
+                found.original = original.map(|mark| Original::Copied(mark.path.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the backups of files that are new themselves, as all are in a full reload. Returns a notice if there
+    /// were any.
+    pub fn leave_out_new_backups(&self, files: &mut Vec<Found>) -> Result<Option<String>> {
+        let mut alike = HashMap::<_, Vec<_>>::new();
+        for Found { file, .. } in
+            files.iter().filter(|it| self.usage.finds_copies && !self.usage.has_name_key && is_new(it))
+        {
+            let Some(time) = file.modified_micros() else { continue };
+            let values = folder_values(self.spec, &file.path, partition_count(self.spec, file));
+            alike.entry((time, values, digits(&file.path))).or_default().push(file);
+        }
+        let mut backups = BTreeMap::new();
+        for mut group in alike.into_values().filter(|group| (2..=MOST_OF_ONE_TIME).contains(&group.len())) {
+            group.sort_by_key(|&file| (plain_name(&file.path).len(), file.path.len(), &file.path));
+            while let [original, ..] = group[..] {
+                let is_namesake = |it: &mut &File| {
+                    is_named_after(&it.path, &original.path) && !are_in_a_series(&it.path, &original.path)
+                };
+                group.remove(0);
+                let namesakes = Vec::from_iter(group.extract_if(.., is_namesake));
+                if !namesakes.is_empty() && self.have_content_of(&namesakes, original) {
+                    backups.extend(namesakes.iter().map(|file| (file.path.clone(), file.label.clone())));
+                }
+            }
+        }
+        files.retain(|found| !backups.contains_key(&found.file.path));
+        Ok((!backups.is_empty()).then(|| format!("left out, as backups of other files: {}", listed(backups.values()))))
+    }
+
+    /// False if a file cannot be read. It fails later, in its load.
+    fn have_content_of(&self, copies: &[&File], original: &File) -> bool {
+        let hash = |file: &File| -> Result<String> {
+            let content = self.opener.content(file)?;
+            let unpacked = Compression::of(&content)?.hash(&content)?;
+            Ok(unpacked.map_or_else(|| content.scan(content.len), Ok)?.text())
+        };
+        hash(original).is_ok_and(|own| copies.iter().all(|copy| hash(copy).is_ok_and(|hash| hash == own)))
     }
 
     /// Finds new rotated logs that start as the live log did when it was loaded.

@@ -34,6 +34,8 @@ pub struct Usage {
     pub finds_copies: bool,
     /// Whether a file's name is a column of its rows.
     pub has_name_column: bool,
+    /// Whether the key has a file's name or path, so that a copy has rows of its own.
+    pub has_name_key: bool,
 }
 
 pub struct FileComparer<'a> {

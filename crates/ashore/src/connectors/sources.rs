@@ -4,6 +4,7 @@ use ashore_core::model::{Caller, ColumnNames, Connection, DatabaseInput, Databas
 use ashore_core::modes::{is_windowed, keeps_repeats, key_columns, rejects, window_column};
 use ashore_core::names::table_name;
 use ashore_core::source::Source;
+use ashore_core::system::{FILE_NAME, FILE_PATH};
 use ashore_core::template::Template;
 use ashore_core::{Error, Result};
 use ashore_files::{FileSource, Usage};
@@ -44,6 +45,7 @@ pub fn source(
                 finds_extended: finds_repeats && model.watermark.is_none(),
                 finds_copies: !keeps_repeats(&model.target),
                 has_name_column: model.transform.file_columns,
+                has_name_key: key_columns(&model.target).iter().any(|key| [FILE_NAME, FILE_PATH].contains(&&**key)),
             };
             Ok(Box::new(FileSource::new(files.clone(), naming, usage)?))
         }

@@ -16,7 +16,7 @@ use ashore_files::is_on_disk;
 
 use super::Job;
 use super::spooled::{Known, Spooled, changed};
-use crate::planner::{Done, Due, FileMarks, Order, Sorted, Work, no_files, waits_for};
+use crate::planner::{Done, Due, FileMarks, Order, Sorted, Work, no_files, spare_backups, waits_for};
 
 impl Job<'_> {
     pub(super) async fn file_windows(
@@ -58,7 +58,7 @@ impl Job<'_> {
             Some(listing) => listing,
             None => self.list(snapshot, lists_all).await?,
         };
-        let (Listing::Files { files, mut notices, is_partial, .. }, Input::Files(spec)) =
+        let (Listing::Files { mut files, mut notices, is_partial, .. }, Input::Files(spec)) =
             (listing, &request.model.source)
         else {
             let slots = self.spool(spooled, &[None], &known, snapshot).await?;
@@ -80,6 +80,8 @@ impl Job<'_> {
         let replaces = rereads_windows(&request.model.target);
         let listed_paths = files.iter().map(|found| found.file.path.clone());
         let listed_paths: HashSet<_> = listed_paths.collect();
+        let spare = spare_backups(&files, request.known(&snapshot.state));
+        files.retain(|found| !spare.contains(&*found.file.path));
         let Sorted { files, young, notices: more, .. } = request.sort(spec, files, &snapshot.state)?;
         notices.extend(more);
         if replaces && !young.is_empty() {
@@ -103,7 +105,9 @@ impl Job<'_> {
         };
         let settled: Ranges =
             spooled.cut.iter().flat_map(|(_, open)| progress.windows.coverage.within(*open)).collect();
-        spooled.marks = FileMarks::default();
+        let sequence = known.values().map(|mark| mark.details.sequence).fold(progress.files.sequence, u64::max);
+        let spare_marks = spare.iter().filter(|_| request.covers()).map(|path| known[path].clone());
+        spooled.marks = FileMarks::new(request.merges().then_some(sequence), spare_marks);
         let note = |spooled: &mut Spooled, files: &[Option<&Found>], slots: &[usize]| {
             if !request.covers() {
                 return;
@@ -125,7 +129,7 @@ impl Job<'_> {
         }
 
         let [missing, mut again] = request.wanted(schedule, range, progress, done, request.model.state);
-        let is_there = |mark: &&&FileMark| listed_paths.contains(&mark.path);
+        let is_there = |mark: &&&FileMark| listed_paths.contains(&mark.path) || spare.contains(&*mark.path);
         let old = unchanged.iter().flatten().filter_map(|found| known.get(&*found.file.path));
         let unlisted: Vec<_> = known.values().filter(|mark| !is_there(mark)).copied().collect();
         if !request.reload && request.replay.is_none() && !is_partial {
@@ -195,6 +199,8 @@ impl Job<'_> {
         let needed: Vec<_> = unchanged.into_iter().filter(is_needed).collect();
         let old_slots = self.spool(spooled, &needed, &known, snapshot).await?;
         note(spooled, &needed, &old_slots);
+        request
+            .refuse_twins(old_slots.iter().chain(&new_slots).filter_map(|it| spooled.slots[*it].scan.mark.as_ref()))?;
 
         let slots: HashSet<_> = new_slots.iter().chain(&old_slots).collect();
         let places = files

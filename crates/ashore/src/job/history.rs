@@ -12,6 +12,7 @@ use ashore_core::system::{VALID_FROM, VALID_TO};
 use ashore_core::{Error, ErrorKind, Result, counted};
 
 use super::Job;
+use crate::planner::spare_backups;
 
 /// A sink for a query that returns a single number.
 struct Count(u64);
@@ -90,7 +91,9 @@ impl Job<'_> {
         };
         let found = files.iter().filter(|found| !matches!(found.change, Change::New)).map(|found| &found.file.path);
         let there: HashSet<_> = found.chain(moves.iter().map(|(old, _)| old)).collect();
-        Ok(of_files(snapshot, self.request.is_cumulative(), |mark| there.contains(&mark.path)))
+        let spare = spare_backups(&files, &snapshot.state.files);
+        let is_there = |mark: &FileMark| there.contains(&mark.path) || spare.contains(&*mark.path);
+        Ok(of_files(snapshot, self.request.is_cumulative(), is_there))
     }
 
     pub(super) async fn check_refresh(&self, snapshot: &Snapshot) -> Result<()> {

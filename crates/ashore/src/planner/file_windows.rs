@@ -27,12 +27,19 @@ pub struct FileMarks {
     marks: BTreeMap<String, FileMark>,
     /// The paths whose marks differ from the ledger's. The next commit writes them.
     unwritten: HashSet<String>,
+    /// The sequence number of the last file to arrive. `None` if the order of files does not matter.
+    sequence: Option<u64>,
 }
 
 impl FileMarks {
+    /// Starts with the marks of the spare backups. They are never read, and their windows are done with their originals'.
+    pub fn new(sequence: Option<u64>, spare: impl Iterator<Item = FileMark>) -> Self {
+        Self { marks: spare.map(|mark| (mark.path.clone(), mark)).collect(), unwritten: HashSet::new(), sequence }
+    }
+
     /// Records a file's new mark, with the ranges in which it has rows still to load. `old` is the file's mark in the
     /// ledger. `settled` are the windows that are done, which this file reopens only if it has a new row in them.
-    /// `replaces` says whether a load reads its whole window again and replaces it.
+    /// `replaces` says whether a load reads its whole window again and replaces it. Files must be added in load order.
     pub fn add(&mut self, scan: &Scan, change: &Change, old: Option<&FileMark>, settled: &Ranges, replaces: bool) {
         let Some(mut mark) = scan.mark.clone() else { return };
         let is_untouched = old.is_none_or(|old| old.windows.as_ref().is_some_and(|it| it.is_untouched));
@@ -72,6 +79,17 @@ impl FileMarks {
         mark.windows = Some(windows);
         if let Some(old) = old.filter(|old| old.hash == mark.hash) {
             mark.details.clone_from(&old.details);
+        } else if let Some(sequence) = &mut self.sequence {
+            match change {
+                Change::Unchanged(old) => mark.details.clone_from(&old.details),
+                _ => {
+                    *sequence += 1;
+                    mark.details.sequence = *sequence;
+                }
+            }
+            if let Change::Grown(old) = change {
+                mark.details.earlier_hashes = old.hashes_before_growth();
+            }
         }
         if old != Some(&mark) {
             self.unwritten.insert(mark.path.clone());

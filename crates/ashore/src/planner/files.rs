@@ -5,14 +5,15 @@ use std::collections::{HashMap, HashSet};
 use ashore_core::model::{Files, OnChangedFile, Scd2Missing, WriteMode};
 use ashore_core::modes::mirrors;
 use ashore_core::names::listed;
-use ashore_core::source::{Change, Found, Part};
+use ashore_core::source::{Change, Found, Original, Part};
 use ashore_core::state::{FileDetails, FileMark, Receipt, State};
 use ashore_core::system::FILE_MODIFIED;
 use ashore_core::watermark::LookbackSpan;
 use ashore_core::{Error, Result, counted};
 use ashore_files::plain_name;
 
-use super::{Done, Due, Order, Request, Work};
+use super::backups::covered_backups;
+use super::{Done, Due, Order, Request, Work, spare_backups};
 
 /// The files that a run takes, each with its change since the last load, after `on_changed_file` has been applied.
 pub struct Sorted {
@@ -86,7 +87,16 @@ impl Request<'_> {
         let mut changed = 0;
         let mut first_young = None;
         let order = Order::new(&files, &state.files);
-        self.order_refiled(&order, &mut files, state)?;
+        self.order_copies(&order, &mut files, state)?;
+        if self.merges() && (self.reload || self.schedule.is_some()) {
+            // Files that are read again keep the order in which they arrived.
+            let arrivals: HashMap<_, _> = state.files.iter().map(|it| (&it.path, it.details.sequence)).collect();
+            files.sort_by_key(|found| match (&found.change, &found.original) {
+                (Change::Unchanged(mark), _) => mark.details.sequence,
+                (_, Some(Original::Refiled(path))) if self.reload => arrivals.get(path).copied().unwrap_or(u64::MAX),
+                _ => u64::MAX,
+            });
+        }
         for mut found in order.arrange(files, |found| &found.file.path) {
             if matches!(found.change, Change::Changed) && untouched.contains(&found.file.path) {
                 found.change = Change::New;
@@ -213,10 +223,13 @@ impl Request<'_> {
             return Ok(Due { notices: vec![waits_for(&young)], is_held: self.original.is_some(), ..Due::default() });
         }
         self.refuse_repeats(files.iter().filter_map(|it| Some((&*it.file.label, it.repeats.as_deref()?))))?;
+        let spare = spare_backups(&files, self.known(state));
+        files.retain(|found| !spare.contains(&*found.file.path));
         // A full refresh keeps the order in which the files first arrived.
         let marks: HashMap<_, _> = state.files.iter().map(|mark| (&mark.path, mark)).collect();
         let arrival = |found: &Found| marks.get(&found.file.path).filter(|mark| mark.bytes == found.file.bytes);
         if self.original.is_some() {
+            self.refuse_backups(&files, &covered_backups(files.iter().filter_map(arrival).copied(), &state.files))?;
             // A file that was moved or copied since is as old as the one with its name and time.
             let key = |path: &str, time: Option<i64>| Some((plain_name(path).to_owned(), time?));
             let alike = state.files.iter().filter_map(|it| Some((key(&it.path, it.details.modified)?, it)));
@@ -285,6 +298,8 @@ impl Request<'_> {
     pub fn new_files(&self, spec: &Files, mut files: Vec<Found>, state: &State, done: &Done) -> Result<Due> {
         let order = Order::new(&files, &state.files);
         let listed_files = files.clone();
+        let spare = spare_backups(&files, self.known(state));
+        files.retain(|found| !spare.contains(&*found.file.path));
         // Skip the files that this run has loaded, unless the ledger has forgotten them since: the table was dropped.
         files.retain(|found| {
             !done.files.contains(&found.file.path) || (self.model.state && matches!(found.change, Change::New))
@@ -338,6 +353,12 @@ impl Request<'_> {
         let known: HashMap<_, _> = state.files.iter().map(|mark| (&*mark.path, mark)).collect();
         let mut sequence =
             state.files.iter().map(|mark| mark.details.sequence).fold(state.progress.files.sequence, u64::max);
+        let changes: HashMap<_, _> = listed_files.iter().map(|found| (&*found.file.path, &found.change)).collect();
+        let earlier_hashes = |path: &str| match changes.get(path).filter(|_| self.merges())? {
+            Change::Unchanged(mark) => Some((path.to_owned(), mark.details.earlier_hashes.clone())),
+            Change::Grown(mark) => Some((path.to_owned(), mark.hashes_before_growth())),
+            _ => None,
+        };
         let mut loads = Vec::new();
         for parts in self.batches(spec, &order, &parts, &changed, false) {
             let paths = || parts.iter().map(|part| &*part.file.path);
@@ -348,6 +369,7 @@ impl Request<'_> {
                 is_last: false,
                 is_changed: paths().all(|path| changed.contains(path)),
                 rewritten: paths().filter(was_rewritten).map(str::to_owned).collect(),
+                earlier_hashes: paths().filter_map(earlier_hashes).collect(),
                 sequence,
                 ..Work::new(self.serial_scope())
             });

@@ -9,9 +9,9 @@ use ashore_core::source::{Change, Found, Original, Part};
 use ashore_core::state::{FileMark, Rotation, State};
 use ashore_core::{Error, Result};
 
-use super::Request;
 use super::order::Order;
 use super::ways_out::change_hash;
+use super::{Request, spare_backups};
 
 impl Request<'_> {
     /// Whether a later file's rows take the place of an earlier one's.
@@ -62,7 +62,8 @@ impl Request<'_> {
         let paths = Vec::from_iter(due.iter().filter(counts).map(|part| &*part.file.path));
         let whole: HashSet<_> = due.iter().filter(|part| part.after.is_none()).map(|part| &*part.file.path).collect();
         let mut later = order.later(&paths, &state.files);
-        later.retain(|(_, mark)| !whole.contains(&*mark.path));
+        let spare = spare_backups(files, &state.files);
+        later.retain(|(_, mark)| !whole.contains(&*mark.path) && !spare.contains(&*mark.path));
         let (late, mut again): (HashSet<_>, HashSet<_>) = later.iter().map(|(late, mark)| (*late, &*mark.path)).unzip();
         // Reloading the later files would undo what other files have written since, so those are reloaded too.
         let series: HashSet<_> = late.iter().filter_map(|path| Some(order.age(path)?.series)).collect();
@@ -74,7 +75,7 @@ impl Request<'_> {
         };
         let to_reload =
             state.files.iter().filter(|mark| mark.records > 0 && (mark.details.must_reload || is_undone(mark)));
-        again.extend(to_reload.map(|mark| &*mark.path).filter(|path| !whole.contains(path)));
+        again.extend(to_reload.map(|mark| &*mark.path).filter(|path| !whole.contains(path) && !spare.contains(path)));
 
         let is_readable = |found: &&Found| {
             matches!(found.change, Change::Unchanged(_) | Change::Grown(_)) || young.contains(&found.file.label)
@@ -104,16 +105,16 @@ impl Request<'_> {
         Ok(order.arrange(parts, |part: &Part| &part.file.path))
     }
 
-    /// Puts the files that were moved to another partition first, in the order in which they were loaded. Fails if they
-    /// would undo a newer file. Within a series the names decide instead, and a partition that is in the key has
-    /// keys of its own.
-    pub(super) fn order_refiled(&self, order: &Order, files: &mut [Found], state: &State) -> Result<()> {
+    /// Puts the copies of loaded files first, with those moved to another partition, in the order in which they were
+    /// loaded. Fails if they would undo a newer file. Within a series the names decide instead, and a partition that is
+    /// in the key has keys of its own.
+    pub(super) fn order_copies(&self, order: &Order, files: &mut [Found], state: &State) -> Result<()> {
         if files.iter().all(|found| found.original.is_none()) {
             return Ok(());
         }
         let marks: HashMap<_, _> = self.known(state).iter().map(|mark| (&mark.path, mark)).collect();
         let original = |found: &Found| {
-            let Some(Original::Refiled(path)) = &found.original else { return None };
+            let Some(Original::Refiled(path) | Original::Copied(path)) = &found.original else { return None };
             let [own, other] = [&found.file.path, path].map(|path| order.age(path).map(|rank| rank.series));
             let new_folders = found.file.partitions.iter().filter(|folder| !path.split('/').any(|old| old == *folder));
             let mut columns = new_folders.filter_map(|folder| Some(self.cleaned(folder.split_once('=')?.0)));
@@ -122,27 +123,29 @@ impl Request<'_> {
             marks.get(path).copied().filter(|_| !has_own_keys && (own.is_none() || own != other))
         };
         files.sort_by_cached_key(|found| original(found).map_or(u64::MAX, |mark| mark.details.sequence));
-        let Some((first, oldest)) = files.first().and_then(|found| Some((&found.file.label, original(found)?))) else {
+        let Some((first, oldest)) = files.first().and_then(|found| Some((found, original(found)?))) else {
             return Ok(());
         };
-        let refiled = HashSet::<_>::from_iter(files.iter().filter_map(original).map(|mark| &mark.path));
+        let due = files.iter().filter_map(|found| Some((&original(found)?.path, found.file.modified_micros())));
+        let due = HashSet::<_>::from_iter(due);
         let is_newer = |mark: &&FileMark| {
             mark.records > 0
-                && mark.details.sequence > oldest.details.sequence
-                && mark.details.modified > oldest.details.modified
-                && !refiled.contains(&mark.path)
+                && mark.details.sequence >= oldest.details.sequence
+                && mark.details.modified > first.file.modified_micros()
+                && !due.contains(&(&mark.path, mark.details.modified))
         };
         let newer = listed(self.known(state).iter().filter(is_newer).map(|mark| &mark.path));
-        let hash = change_hash(&(first, &newer));
-        if newer.is_empty() || self.ranks_by_value() || self.reload || self.replay.is_some() || self.accepts(&hash) {
+        let label = &first.file.label;
+        let hash = change_hash(&(label, &newer));
+        let is_refiled = matches!(first.original, Some(Original::Refiled(_)));
+        let is_all_read = self.reload || self.replay.is_some();
+        if newer.is_empty() || self.ranks_by_value() || self.accepts(&hash) || (is_all_read && is_refiled) {
             return Ok(());
         }
+        let undo = if is_refiled { "put it back, or move those too" } else { "remove it or exclude it" };
         Err(Error::state(
-            format!("{first} was loaded as {}, and loading it again could undo newer files: {newer}", oldest.path),
-            format!(
-                "put it back, or move those too; if its keys are its own, or to let its rows win: {}",
-                self.keep_state(&hash)
-            ),
+            format!("{label} was loaded as {}, and loading it again could undo newer files: {newer}", oldest.path),
+            format!("{undo}; if its keys are its own, or to let its rows win: {}", self.keep_state(&hash)),
         ))
     }
 

@@ -1,6 +1,7 @@
 //! Decides which loads are due, from a model, its state and a listing of its source, and what each load leaves in the
 //! state. It does no I/O.
 
+mod backups;
 mod definition;
 mod file_windows;
 mod files;
@@ -18,7 +19,7 @@ mod watermark;
 mod ways_out;
 mod windows;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::SystemTime;
 
 use ashore_core::calendar::Zone;
@@ -31,6 +32,7 @@ use ashore_core::source::Part;
 use ashore_core::state::{Availability, FileMark, Receipt, State, Transactions};
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result};
+pub use backups::spare_backups;
 pub use definition::{KEYS, definition, is_alike};
 pub use file_windows::{FileMarks, Scan};
 pub use files::{Sorted, no_files, waits_for};
@@ -128,6 +130,8 @@ pub struct Work {
     pub is_changed: bool,
     /// The paths of the load's files that have ever been loaded with different content.
     pub rewritten: HashSet<String>,
+    /// Under a key, the `earlier_hashes` of the files that were loaded before, by path.
+    pub earlier_hashes: HashMap<String, Vec<String>>,
     /// The load's files get the sequence numbers after this one.
     pub sequence: u64,
     /// Updated marks for files that the load does not read.
@@ -149,6 +153,7 @@ impl Work {
             ends_files: false,
             is_changed: false,
             rewritten: HashSet::new(),
+            earlier_hashes: HashMap::new(),
             sequence: 0,
             marks: Vec::new(),
         }

@@ -100,6 +100,9 @@ impl Request<'_> {
                 mark.details.sequence = sequence;
                 progress.files.sequence = sequence;
                 mark.details.was_rewritten = work.rewritten.contains(&mark.path);
+                if let Some(hashes) = work.earlier_hashes.get(&mark.path) {
+                    mark.details.earlier_hashes.clone_from(hashes);
+                }
             }
         }
         read.files.extend(work.marks.iter().cloned());

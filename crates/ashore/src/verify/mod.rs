@@ -28,7 +28,7 @@ use serde::Serialize;
 use crate::RunOptions;
 use crate::digest::Sum;
 use crate::job::{InferenceState, Job, WritePlan};
-use crate::planner::{Order, Work};
+use crate::planner::{Order, Work, spare_backups};
 use crate::transfer::{Output, RowObserver, RowWriter, transfer};
 
 /// How a model's table compares with its source.
@@ -166,10 +166,13 @@ fn is_comparable(written: &Written) -> bool {
 impl Job<'_> {
     /// The files that have been loaded.
     async fn loaded_parts(&self, snapshot: &Snapshot, result: &mut Verification) -> Result<Vec<Part>> {
-        let Listing::Files { files, .. } = self.list(snapshot, true).await? else { return Ok(Vec::new()) };
+        let Listing::Files { mut files, .. } = self.list(snapshot, true).await? else { return Ok(Vec::new()) };
         let known = self.request.known(&snapshot.state);
+        let spare = spare_backups(&files, known);
+        files.retain(|found| !spare.contains(&*found.file.path));
         let (new, mut old): (Vec<_>, Vec<_>) =
             files.into_iter().partition(|it| matches!(it.change, Change::New) && !known.is_empty());
+        let gone = (known.len() - spare.len()).saturating_sub(old.len());
         let changed = old.iter().filter(|it| matches!(it.change, Change::Grown(_) | Change::Changed)).count();
         let is_partly_loaded = |found: &Found| match &found.change {
             Change::Unchanged(mark) => mark.windows.iter().flat_map(|it| &it.pending).any(|(first, _)| *first > 0),
@@ -180,12 +183,12 @@ impl Job<'_> {
             has_several: old.len() > 1,
             has_new: !new.is_empty(),
             has_changed: changed > 0 || old.iter().any(is_partly_loaded),
-            has_gone: old.len() < known.len(),
+            has_gone: gone > 0,
         };
         let counts = [
             (new.len(), "left out, since no run has loaded them"),
             (changed, "changed since they were loaded"),
-            (known.len().saturating_sub(old.len()), "loaded, and gone since"),
+            (gone, "loaded, and gone since"),
         ];
         let notices = counts.into_iter().filter(|(count, _)| *count > 0);
         result.notices.extend(notices.map(|(count, what)| format!("{what}: {}", counted(count, "file"))));

@@ -1,0 +1,84 @@
+//! Keeps loads from reading the same rows in two files. A backup is read only in the place of an original that is gone
+//! or was overwritten.
+
+use std::collections::{HashMap, HashSet};
+
+use ashore_core::model::WriteMode;
+use ashore_core::names::listed;
+use ashore_core::source::{Change, Found};
+use ashore_core::state::FileMark;
+use ashore_core::{Error, Result};
+
+use super::Request;
+
+/// The paths of the backups among `marks` whose rows another listed file has.
+pub fn spare_backups<'m>(files: &[Found], marks: &'m [FileMark]) -> HashSet<&'m str> {
+    let intact = files.iter().filter_map(|found| match &found.change {
+        Change::Unchanged(mark) | Change::Grown(mark) => Some(mark),
+        _ => None,
+    });
+    let mut spare = covered_backups(intact, marks);
+    // A backup that has been written to is a file of its own.
+    for found in files.iter().filter(|found| !matches!(found.change, Change::Unchanged(_))) {
+        spare.remove(&*found.file.path);
+    }
+    spare
+}
+
+/// The paths of the backups among `marks` whose content another of the `intact` files has, or starts with.
+pub(super) fn covered_backups<'i, 'm>(
+    intact: impl Iterator<Item = &'i FileMark>,
+    marks: &'m [FileMark],
+) -> HashSet<&'m str> {
+    let backups = Vec::from_iter(marks.iter().filter(|mark| mark.details.is_backup));
+    if backups.is_empty() {
+        return HashSet::new();
+    }
+    // Of the files with one content, the one to read is the longest, and then one that is no backup.
+    let mut intact = Vec::from_iter(intact);
+    intact.sort_by_key(|mark| (mark.records, !mark.details.is_backup));
+    let holders = intact.into_iter().flat_map(|mark| {
+        let hashes = mark.details.earlier_hashes.iter().map(String::as_str).chain([mark.content_hash()]);
+        hashes.map(|hash| ((hash, &mark.details.path_values), &mark.path))
+    });
+    let holders = HashMap::<_, _>::from_iter(holders);
+    let is_covered = |mark: &&FileMark| {
+        holders.get(&(mark.content_hash(), &mark.details.path_values)).is_some_and(|path| **path != mark.path)
+    };
+    backups.into_iter().filter(is_covered).map(|mark| &*mark.path).collect()
+}
+
+impl Request<'_> {
+    /// Whether the rows that two files of one load have for a key are all kept, although a later load replaces them.
+    fn adds_within_a_load(&self) -> bool {
+        self.model.target.write_mode == WriteMode::MergeOverwrite
+            && self.model.transform.deduplicate_columns.is_empty()
+            && !self.is_cumulative()
+    }
+
+    /// Fails if two of the files that one load reads have the same content, and its rows would be doubled.
+    pub fn refuse_twins<'m>(&self, marks: impl IntoIterator<Item = &'m FileMark>) -> Result<()> {
+        let mut firsts = HashMap::new();
+        let twins = marks.into_iter().filter(|mark| mark.records > 0 && self.adds_within_a_load()).filter_map(|mark| {
+            let first = *firsts.entry((mark.content_hash(), &mark.details.path_values)).or_insert(&mark.path);
+            (*first != mark.path).then(|| format!("{} (as {first})", mark.path))
+        });
+        refuse(listed(twins))
+    }
+
+    /// Fails if a full refresh, which starts without marks, would add the rows of backups to those of their originals.
+    pub(super) fn refuse_backups(&self, files: &[Found], covered: &HashSet<&str>) -> Result<()> {
+        let backups = files.iter().filter(|found| covered.contains(&*found.file.path) && self.adds_within_a_load());
+        refuse(listed(backups.map(|found| &found.file.label)))
+    }
+}
+
+fn refuse(copies: String) -> Result<()> {
+    if copies.is_empty() {
+        return Ok(());
+    }
+    Err(Error::state(
+        format!("the same content under another name would double its rows: {copies}"),
+        "remove it or exclude it; to have those rows twice, put them all in one file",
+    ))
+}
