@@ -339,6 +339,7 @@ fn a_read_that_has_waited_for_a_swap_has_the_new_rows(world: &World) {
     );
     source.sql("CREATE TABLE f1 PARTITION OF f FOR VALUES IN (1); CREATE TABLE f2 PARTITION OF f DEFAULT");
     source.sql("INSERT INTO f VALUES (1)");
+    source.sql("CREATE TABLE g AS SELECT 1 AS id; CREATE TABLE g1 AS SELECT 2 AS id");
     project(world, &*source, "source: {table: v}, target: {truncate_table: true}");
     world.run("run").changed([1, 0, 0]);
     let swaps = [
@@ -347,6 +348,7 @@ fn a_read_that_has_waited_for_a_swap_has_the_new_rows(world: &World) {
         ("p", "LOCK p; INSERT INTO c VALUES (2); ALTER TABLE p ATTACH PARTITION c DEFAULT"),
         ("e", "LOCK e; CREATE TABLE e2 () INHERITS (e); INSERT INTO e2 VALUES (2); DROP TABLE e1"),
         ("f", "ALTER TABLE f DETACH PARTITION f1; INSERT INTO f TABLE f1; DROP TABLE f1"),
+        ("g", "LOCK g; DELETE FROM g; ALTER TABLE g1 INHERIT g"),
     ];
     for (table, swap) in swaps {
         project(world, &*source, &format!("source: {{table: {table}}}, target: {{truncate_table: true}}"));

@@ -133,10 +133,12 @@ impl PostgresReader {
         pending.flush(sink).await
     }
 
-    /// Fails if a table that has been read was truncated, renamed or attached after the snapshot was taken, or lost a
-    /// child, or a view was replaced, as when the query has waited for such a transaction. Rows may then be missing.
+    /// Fails if a table that has been read was truncated, renamed or attached after the snapshot was taken, or gained
+    /// or lost a child, or a view was replaced, as when the query has waited for such a transaction. Rows may then be
+    /// missing or doubled.
     async fn check_tables(&self) -> Result<()> {
-        // A rule or an inheritance has ended if its row's deletion is committed. The sum gives `xmax` its epoch.
+        // A rule or an inheritance has ended if its row's deletion is committed. The sum gives `xmax` its epoch. The
+        // snapshot does not show a new inheritance, but it shows that the rows of the child's columns have ended.
         let sql = "SELECT 1 FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation \
 LEFT JOIN pg_namespace n ON n.oid = c.relnamespace \
 WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation' AND pg_index_has_property(l.relation, 'index_scan') IS NULL \
@@ -144,6 +146,7 @@ AND (c.oid IS NULL OR c.relfilenode NOT IN (0, coalesce(pg_relation_filenode(l.r
 OR format('%I.%I', n.nspname, c.relname) <> (pg_identify_object(c.tableoid, c.oid, 0)).identity \
 OR (NOT c.relispartition AND pg_partition_root(c.oid) <> c.oid) \
 OR EXISTS (SELECT FROM (SELECT xmax AS ended FROM pg_rewrite WHERE ev_class = c.oid \
+UNION ALL SELECT xmax FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 \
 UNION ALL SELECT xmax FROM pg_inherits WHERE inhparent = c.oid OR inhrelid = c.oid) r, \
 txid_snapshot_xmax(txid_current_snapshot()) x \
 WHERE txid_status(x + ((nullif(r.ended::text::bigint, 0) - x) << 32 >> 32)) = 'committed'))";
