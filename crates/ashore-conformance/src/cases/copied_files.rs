@@ -22,6 +22,8 @@ pub fn all() -> Vec<Case> {
         refiled_files_keep_their_order,
         a_reload_doubles_no_backup,
         a_reload_keeps_the_order_of_arrival,
+        a_reload_puts_a_backup_before_what_overwrote_it,
+        a_backup_that_was_left_out_stays_out,
         a_full_reload_leaves_backups_out,
         a_replaced_window_doubles_no_backup,
         a_look_back_keeps_the_order_of_arrival,
@@ -217,9 +219,36 @@ fn a_reload_keeps_the_order_of_arrival(world: &World) {
         arrive(world, &format!("in/{name}.csv"), format!("id,v\n{rows}\n"), day);
         world.run("run").succeeded();
     }
+    world.run("run --reload").succeeded();
+    world.expect(&["1|c", "2|b", "3|a"]);
+    world.models("t: {source: {exclude: [orders.csv]}, target: {write_mode: upsert, keys: id}}");
+    world.run("run --reload").succeeded();
+    world.target("write_mode: upsert, keys: id");
+    world.run("run --reload").succeeded();
+    world.expect(&["1|c", "2|b", "3|a"]);
+}
+
+fn a_reload_puts_a_backup_before_what_overwrote_it(world: &World) {
+    world.target("write_mode: merge_overwrite, keys: id");
+    for (name, rows, day) in [("orders", "1,a\n2,a", 1), ("orders_old", "1,a\n2,a", 1), ("orders", "1,b", 2)] {
+        arrive(world, &format!("in/{name}.csv"), format!("id,v\n{rows}\n"), day);
+        world.run("run").succeeded();
+    }
     for _ in 0..2 {
         world.run("run --reload").succeeded();
-        world.expect(&["1|c", "2|b", "3|a"]);
+        world.expect(&["1|b", "2|a"]);
+    }
+}
+
+fn a_backup_that_was_left_out_stays_out(world: &World) {
+    world.target("write_mode: upsert, keys: id");
+    for (name, v) in [("a", "old"), ("a_old", "old"), ("b", "new")] {
+        arrive(world, &format!("in/{name}.csv"), format!("id,v\n1,{v}\n"), 1);
+    }
+    arrive(world, "in/a.csv.gz", gzip("id,v\n1,old\n", 1), 1);
+    for _ in 0..2 {
+        world.run("run").succeeded();
+        world.expect(&["1|new"]);
     }
 }
 
@@ -230,6 +259,7 @@ fn a_full_reload_leaves_backups_out(world: &World) {
     world.target("write_mode: merge_overwrite, keys: id");
     for run in ["run", "run --full-refresh"] {
         world.run(run).said(&["left out, as backups of other files: in/alpha.csv.gz"]).succeeded();
+        world.run("run").succeeded().said(&["copied, and not loaded again: 2 files"]);
         world.expect(&["1|a", "2|a"]);
     }
     arrive(world, "in/bravo.csv", "id,v\n1,b\n", 2);
@@ -291,13 +321,18 @@ fn a_copy_under_another_name_is_refused(world: &World) {
         arrive(world, &format!("in/{name}.csv"), format!("id,v\n{rows}\n"), day);
         world.run("run").succeeded();
     }
-    for (name, v, day) in [("orders_20250101", "a", 1), ("fix_old", "b", 2), ("saved", "a", 1)] {
+    for (name, v, day) in [("orders_2", "a", 1), ("fix_old", "b", 2), ("saved", "a", 1)] {
         let path = format!("in/{name}.csv");
         arrive(world, &path, format!("id,v\n1,{v}\n"), day);
         world.expect_refusal("run", &[&path, "could undo newer files: in/fix.csv", "--keep-state"]);
         remove(world, &path);
     }
     arrive(world, "in/saved.csv", "id,v\n1,a\n", 1);
+    world.run("run --full-refresh").succeeded();
+    world.expect(&["1|c"]);
+    arrive(world, "in/orders_20250101.csv", "id,v\n1,a\n", 1);
+    world.run("run").succeeded().said(&["copied"]);
+    arrive(world, "in/good.csv", "id,v\n1,a\n", 1);
     world.run("run --keep-state").succeeded();
     world.expect(&["1|a"]);
 }

@@ -73,7 +73,7 @@ pub struct FileDetails {
     /// Whether the file is JSON, in which a truncated record cannot be read.
     #[serde(skip_serializing_if = "is_default")]
     pub is_json: bool,
-    /// Files were applied to the table in the order of these numbers.
+    /// Files were applied to the table in the order of these numbers. A reload under a key does not change them.
     #[serde(skip_serializing_if = "is_default")]
     pub sequence: u64,
     /// Whether a late file was loaded over this file's rows, so that this file must be loaded again.

@@ -12,19 +12,24 @@ use super::repeats::{ByHash, is_new};
 use super::{FileComparer, folder_values, partition_count};
 use crate::compression::Compression;
 use crate::first_lines::fingerprints;
-use crate::rotation::{Rotated, file_name, plain_name};
+use crate::rotation::{Rotated, file_name, plain_name, plain_path};
 
 /// More new files than this with one modification time are from an archive that keeps no times.
 const MOST_OF_ONE_TIME: usize = 64;
 
-fn digits(path: &str) -> String {
-    plain_name(path).matches(|c: char| c.is_ascii_digit()).collect()
+/// The digits of a file's name, and whether they are enough for a date.
+fn digits(path: &str) -> (String, bool) {
+    let digits = String::from_iter(plain_name(path).matches(|c: char| c.is_ascii_digit()));
+    let is_date = digits.len() >= 6;
+    (digits, is_date)
 }
 
-/// Whether a name is that of a backup: it has the other's stem, and no counter or date of its own.
+/// Whether a name is that of a backup: it has the other's stem, and adds no digits, except a date to a name without any.
 fn is_named_after(copy: &str, original: &str) -> bool {
     let name = plain_name(original);
-    plain_name(copy).contains(name.rsplit_once('.').map_or(name, |(stem, _)| stem)) && digits(copy) == digits(original)
+    let ((own, is_date), (other, _)) = (digits(copy), digits(original));
+    plain_name(copy).contains(name.rsplit_once('.').map_or(name, |(stem, _)| stem))
+        && (own == other || (is_date && other.is_empty()))
 }
 
 impl FileComparer<'_> {
@@ -35,38 +40,45 @@ impl FileComparer<'_> {
         if self.usage.has_name_key {
             return Ok(Vec::new());
         }
-        let mut arrivals = HashMap::<_, usize>::new();
-        for time in files.iter().filter(|it| is_new(it)).filter_map(|it| it.file.modified_micros()) {
-            *arrivals.entry(time).or_default() += 1;
-        }
+        let times = files.iter().filter(|it| is_new(it)).filter_map(|it| it.file.modified_micros());
+        let times = HashSet::<_>::from_iter(times);
         let mut by_time = HashMap::<_, ByHash<'_>>::new();
         for mark in self.known.iter().filter(|mark| mark.records > 0) {
-            let Some(time) = mark.details.modified.filter(|time| arrivals.contains_key(time)) else { continue };
+            let Some(time) = mark.details.modified.filter(|time| times.contains(time)) else { continue };
             by_time.entry(time).or_default().entry(mark.content_hash()).or_default().push(mark);
         }
         let loaded = self.known.iter().map(|mark| mark.details.modified);
         let newest = loaded.chain(files.iter().map(|found| found.file.modified_micros())).max().flatten();
         let last = self.known.iter().max_by_key(|mark| mark.details.sequence);
-        let mut copies = Vec::new();
+        // The times of files with different contents.
+        let mut shared = HashSet::<_>::from_iter(by_time.iter().filter(|(_, it)| it.len() > 1).map(|(time, _)| *time));
+        let mut matched = Vec::new();
         for found in files.iter_mut().filter(|found| is_new(found)) {
             let file = &found.file;
             let Some((time, index)) = file.modified_micros().and_then(|time| by_time.get_key_value(&time)) else {
                 continue;
             };
-            let is_named = |mark: &FileMark| is_named_after(&file.path, &mark.path);
             let originals = self.with_content(file, &[index])?.into_iter().filter(|mark| mark.path != file.path);
-            let Some(original) = originals.max_by_key(|mark| (is_named(mark), mark.details.sequence)) else { continue };
+            match originals.max_by_key(|mark| (is_named_after(&file.path, &mark.path), mark.details.sequence)) {
+                Some(original) => matched.push((found, original, *time)),
+                None => shared.extend([*time]),
+            }
+        }
+        let mut copies = Vec::new();
+        for (found, original, time) in matched {
+            let file = &found.file;
             // Where all files have one time, as in some archives, it does not show that a file is a copy.
-            let is_told_by_time = (index.len() == 1 && arrivals[time] == 1)
-                || Some(*time) < newest
-                || last.is_some_and(|last| last.details.modified != Some(*time));
+            let is_copy = !shared.contains(&time)
+                || Some(time) < newest
+                || last.is_some_and(|last| last.details.modified != Some(time))
+                || plain_path(&file.path) == plain_path(&original.path);
             let is_in_series = are_in_a_series(&file.path, &original.path);
             let values = folder_values(self.spec, &file.path, partition_count(self.spec, file));
-            if !is_named(original) {
+            if !is_named_after(&file.path, &original.path) {
                 found.original = (!is_in_series).then(|| Original::Copied(original.path.clone()));
             } else if values != folder_values(self.spec, &original.path, original.details.partitions) {
                 found.original = Some(Original::Refiled(original.path.clone()));
-            } else if is_told_by_time && !is_in_series {
+            } else if is_copy && !is_in_series {
                 let mark = self.backup_mark(file, original)?;
                 copies.push((mark.path.clone(), mark.clone()));
                 found.change = Change::Unchanged(mark);
@@ -117,23 +129,32 @@ impl FileComparer<'_> {
     /// Removes the backups of files that are new themselves, as all are in a full reload. Returns a notice if there
     /// were any.
     pub fn leave_out_new_backups(&self, files: &mut Vec<Found>) -> Result<Option<String>> {
+        if !self.usage.finds_copies || self.usage.has_name_key {
+            return Ok(None);
+        }
+        let mut counts = BTreeMap::<_, usize>::new();
         let mut alike = HashMap::<_, Vec<_>>::new();
-        for Found { file, .. } in
-            files.iter().filter(|it| self.usage.finds_copies && !self.usage.has_name_key && is_new(it))
-        {
+        for found @ Found { file, .. } in files.iter() {
             let Some(time) = file.modified_micros() else { continue };
-            let values = folder_values(self.spec, &file.path, partition_count(self.spec, file));
-            alike.entry((time, values, digits(&file.path))).or_default().push(file);
+            *counts.entry(time).or_default() += 1;
+            if is_new(found) {
+                let values = folder_values(self.spec, &file.path, partition_count(self.spec, file));
+                alike.entry((time, values)).or_default().push(file);
+            }
         }
         let mut backups = BTreeMap::new();
-        for mut group in alike.into_values().filter(|group| (2..=MOST_OF_ONE_TIME).contains(&group.len())) {
+        for ((time, _), mut group) in alike.into_iter().filter(|(_, it)| (2..=MOST_OF_ONE_TIME).contains(&it.len())) {
             group.sort_by_key(|&file| (plain_name(&file.path).len(), file.path.len(), &file.path));
             while let [original, ..] = group[..] {
                 let is_namesake = |it: &mut &File| {
                     is_named_after(&it.path, &original.path) && !are_in_a_series(&it.path, &original.path)
                 };
                 group.remove(0);
-                let namesakes = Vec::from_iter(group.extract_if(.., is_namesake));
+                let mut namesakes = Vec::from_iter(group.extract_if(.., is_namesake));
+                // The next run must take the same files for backups, when their originals have marks.
+                if counts[&time] > namesakes.len() + 1 && counts.keys().next_back() == Some(&time) {
+                    namesakes.retain(|file| plain_path(&file.path) == plain_path(&original.path));
+                }
                 if !namesakes.is_empty() && self.have_content_of(&namesakes, original) {
                     backups.extend(namesakes.iter().map(|file| (file.path.clone(), file.label.clone())));
                 }

@@ -229,13 +229,19 @@ impl Request<'_> {
         let marks: HashMap<_, _> = state.files.iter().map(|mark| (&mark.path, mark)).collect();
         let arrival = |found: &Found| marks.get(&found.file.path).filter(|mark| mark.bytes == found.file.bytes);
         if self.original.is_some() {
-            self.refuse_backups(&files, &covered_backups(files.iter().filter_map(arrival).copied(), &state.files))?;
-            // A file that was moved or copied since is as old as the one with its name and time.
-            let key = |path: &str, time: Option<i64>| Some((plain_name(path).to_owned(), time?));
-            let alike = state.files.iter().filter_map(|it| Some((key(&it.path, it.details.modified)?, it)));
+            let listed = files.iter().filter_map(|found| marks.get(&found.file.path).copied());
+            self.refuse_backups(&files, &covered_backups(listed, &state.files))?;
+            // A file that was moved or copied since is as old as the one with its time, and its name or its length.
+            let keys = |path: &str, bytes: u64, time: Option<i64>| {
+                time.map(|time| [(time, Some(plain_name(path).to_owned()), 0), (time, None, bytes)])
+                    .into_iter()
+                    .flatten()
+            };
+            let alike = state.files.iter().flat_map(|it| keys(&it.path, it.bytes, it.details.modified).zip([it; 2]));
             let alike = HashMap::<_, _>::from_iter(alike);
-            files.sort_by_cached_key(|found| {
-                let mark = arrival(found).or_else(|| alike.get(&key(&found.file.path, found.file.modified_micros())?));
+            files.sort_by_cached_key(|found @ Found { file, .. }| {
+                let mut keys = keys(&file.path, file.bytes, file.modified_micros());
+                let mark = arrival(found).or_else(|| keys.find_map(|key| alike.get(&key)));
                 mark.map_or(u64::MAX, |mark| mark.details.sequence)
             });
         }
@@ -280,7 +286,9 @@ impl Request<'_> {
         let mut met = HashSet::new();
         for (at, part) in parts.iter().enumerate() {
             let series = order.age(&part.file.path).map(|rank| rank.series).filter(|_| replaces);
-            let is_other = self.marks_rows() && kind(part) != kind(&parts[start]);
+            let has_backup =
+                replaces && at > start && parts[at - 1..=at].iter().any(|it| order.is_backup(&it.file.path));
+            let is_other = has_backup || (self.marks_rows() && kind(part) != kind(&parts[start]));
             if Some(at - start) == size || is_other || series.is_some_and(|series| met.contains(&series)) {
                 batches.push(&parts[start..at]);
                 start = at;
@@ -354,11 +362,7 @@ impl Request<'_> {
         let mut sequence =
             state.files.iter().map(|mark| mark.details.sequence).fold(state.progress.files.sequence, u64::max);
         let changes: HashMap<_, _> = listed_files.iter().map(|found| (&*found.file.path, &found.change)).collect();
-        let earlier_hashes = |path: &str| match changes.get(path).filter(|_| self.merges())? {
-            Change::Unchanged(mark) => Some((path.to_owned(), mark.details.earlier_hashes.clone())),
-            Change::Grown(mark) => Some((path.to_owned(), mark.hashes_before_growth())),
-            _ => None,
-        };
+        let change = |path: &str| Some((path.to_owned(), (*changes.get(path).filter(|_| self.merges())?).clone()));
         let mut loads = Vec::new();
         for parts in self.batches(spec, &order, &parts, &changed, false) {
             let paths = || parts.iter().map(|part| &*part.file.path);
@@ -369,7 +373,7 @@ impl Request<'_> {
                 is_last: false,
                 is_changed: paths().all(|path| changed.contains(path)),
                 rewritten: paths().filter(was_rewritten).map(str::to_owned).collect(),
-                earlier_hashes: paths().filter_map(earlier_hashes).collect(),
+                changes: paths().filter_map(change).collect(),
                 sequence,
                 ..Work::new(self.serial_scope())
             });

@@ -142,9 +142,12 @@ impl Request<'_> {
         if newer.is_empty() || self.ranks_by_value() || self.accepts(&hash) || (is_all_read && is_refiled) {
             return Ok(());
         }
-        let undo = if is_refiled { "put it back, or move those too" } else { "remove it or exclude it" };
+        let (is, undo) = match is_refiled {
+            true => ("was loaded as", "put it back, or move those too"),
+            false => ("is a copy of", "remove it or exclude it"),
+        };
         Err(Error::state(
-            format!("{label} was loaded as {}, and loading it again could undo newer files: {newer}", oldest.path),
+            format!("{label} {is} {}, and loading it again could undo newer files: {newer}", oldest.path),
             format!("{undo}; if its keys are its own, or to let its rows win: {}", self.keep_state(&hash)),
         ))
     }

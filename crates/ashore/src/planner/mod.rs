@@ -28,7 +28,7 @@ use ashore_core::model::{Model, WriteMode};
 use ashore_core::modes::{is_queryable, is_windowed, owns_table, reloads_fully, window_column};
 use ashore_core::names::{clean, listed};
 use ashore_core::schedule::Schedule;
-use ashore_core::source::Part;
+use ashore_core::source::{Change, Part};
 use ashore_core::state::{Availability, FileMark, Receipt, State, Transactions};
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result};
@@ -130,8 +130,8 @@ pub struct Work {
     pub is_changed: bool,
     /// The paths of the load's files that have ever been loaded with different content.
     pub rewritten: HashSet<String>,
-    /// Under a key, the `earlier_hashes` of the files that were loaded before, by path.
-    pub earlier_hashes: HashMap<String, Vec<String>>,
+    /// Under a key, how each of the load's files compares with its mark, by path.
+    pub changes: HashMap<String, Change>,
     /// The load's files get the sequence numbers after this one.
     pub sequence: u64,
     /// Updated marks for files that the load does not read.
@@ -153,7 +153,7 @@ impl Work {
             ends_files: false,
             is_changed: false,
             rewritten: HashSet::new(),
-            earlier_hashes: HashMap::new(),
+            changes: HashMap::new(),
             sequence: 0,
             marks: Vec::new(),
         }

@@ -1,6 +1,6 @@
 //! Says which of a source's files is the newer, by their names and their rotation.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use ashore_core::source::Found;
 use ashore_core::state::{FileMark, Rotation};
@@ -10,7 +10,10 @@ use super::log_rank::{LIVE, rank_logs};
 use super::rank::{Rank, arrange, ranks};
 
 /// The ranks of a source's files, and of the files in the ledger, by path.
-pub struct Order(HashMap<String, Rank>);
+pub struct Order {
+    ranks: HashMap<String, Rank>,
+    backups: HashSet<String>,
+}
 
 impl Order {
     pub fn new(files: &[Found], marks: &[FileMark]) -> Self {
@@ -23,17 +26,23 @@ impl Order {
         });
         let seen = seen.collect();
         rank_logs(&mut ranks, &all.filter_map(|(path, time)| Some((path, time?))).collect(), &seen);
-        Self(ranks)
+        let backups = marks.iter().filter(|mark| mark.details.is_backup).map(|mark| mark.path.clone()).collect();
+        Self { ranks, backups }
+    }
+
+    /// Whether the file is an older state of another, and not a further piece of it.
+    pub fn is_backup(&self, path: &str) -> bool {
+        self.backups.contains(path)
     }
 
     pub fn arrange<T>(&self, items: Vec<T>, path: impl Fn(&T) -> &str) -> Vec<T> {
-        arrange(items, &self.0, path)
+        arrange(items, &self.ranks, path)
     }
 
     /// The file's rank, if that says how new the file is. The pieces of one export have an order, but none is newer
     /// than another, so they get `None`.
     pub fn age(&self, path: &str) -> Option<&Rank> {
-        self.0.get(path).filter(|rank| !rank.is_piece)
+        self.ranks.get(path).filter(|rank| !rank.is_piece)
     }
 
     /// Whether a file that is written again under this name is newer than all files before it.

@@ -7,6 +7,7 @@ use ashore_core::modes::reloads_fully;
 use ashore_core::new_id;
 use ashore_core::row_filter::RowStats;
 use ashore_core::schedule::begin_of;
+use ashore_core::source::Change;
 use ashore_core::state::{
     Availability, Changes, Detected, DetectedFormat, FileMark, KnownColumn, Lineage, LoadedWindow, Progress, Receipt,
     Replaying, WindowCursor,
@@ -100,8 +101,17 @@ impl Request<'_> {
                 mark.details.sequence = sequence;
                 progress.files.sequence = sequence;
                 mark.details.was_rewritten = work.rewritten.contains(&mark.path);
-                if let Some(hashes) = work.earlier_hashes.get(&mark.path) {
-                    mark.details.earlier_hashes.clone_from(hashes);
+                match work.changes.get(&mark.path) {
+                    Some(Change::Unchanged(old)) => {
+                        mark.details.earlier_hashes.clone_from(&old.details.earlier_hashes);
+                        mark.details.is_backup = old.details.is_backup;
+                        // A reload that fails halfway must find the same order the next time.
+                        if self.reload {
+                            mark.details.sequence = old.details.sequence;
+                        }
+                    }
+                    Some(Change::Grown(old)) => mark.details.earlier_hashes = old.hashes_before_growth(),
+                    _ => {}
                 }
             }
         }
