@@ -24,6 +24,10 @@ pub fn all() -> Vec<Case> {
         a_reload_keeps_the_order_of_arrival,
         a_reload_puts_a_backup_before_what_overwrote_it,
         a_backup_that_was_left_out_stays_out,
+        a_full_refresh_of_several_loads_keeps_the_order,
+        a_full_refresh_adds_no_backup_to_its_original,
+        a_file_is_as_new_as_its_dated_backup,
+        a_grown_file_may_come_with_its_backup,
         a_full_reload_leaves_backups_out,
         a_replaced_window_doubles_no_backup,
         a_look_back_keeps_the_order_of_arrival,
@@ -353,4 +357,49 @@ fn a_copy_has_its_own_keys_if_they_name_the_file(world: &World) {
         names.iter().for_each(|name| arrive(world, &format!("in/{name}.csv"), "id\n1\n", 1));
         world.run("run").changed([names.len() as u64, 0, 0]);
     }
+}
+
+fn a_full_refresh_of_several_loads_keeps_the_order(world: &World) {
+    expect_last_day_after_refresh(world, "mirror");
+}
+
+fn a_full_refresh_adds_no_backup_to_its_original(world: &World) {
+    expect_last_day_after_refresh(world, "merge_overwrite");
+}
+
+fn expect_last_day_after_refresh(world: &World, mode: &str) {
+    world.target(&format!("write_mode: {mode}, keys: id"));
+    for day in 1..=3 {
+        if day > 1 {
+            arrive(world, &format!("in/orders_2025010{}.csv", day - 1), format!("id,v\n1,{}\n", day - 1), day - 1);
+        }
+        arrive(world, "in/orders.csv", format!("id,v\n1,{day}\n"), day);
+        world.run("run").succeeded();
+    }
+    world.run("run --full-refresh --drop-history").succeeded();
+    world.expect(&["1|3"]);
+    world.run("run").skipped();
+}
+
+fn a_file_is_as_new_as_its_dated_backup(world: &World) {
+    world.target("write_mode: upsert, keys: id");
+    for (name, day) in [("orders_20250101", 1), ("orders_20250102", 2), ("orders", 2)] {
+        arrive(world, &format!("in/{name}.csv"), format!("id,v\n1,{day}\n"), day);
+    }
+    for run in ["run", "run", "run --reload", "run --full-refresh"] {
+        world.run(run).succeeded();
+        world.expect(&["1|2"]);
+    }
+}
+
+fn a_grown_file_may_come_with_its_backup(world: &World) {
+    world.models(&format!("t: {{target: {{write_mode: merge_overwrite, keys: id}}, windows: {{{DAILY}}}}}"));
+    let mut rows = "id,day\n".to_owned();
+    for day in 1..=3 {
+        rows += &format!("{day},2025-01-01\n");
+        arrive(world, "in/orders.csv", &rows, day);
+        arrive(world, &format!("in/orders_2025010{day}.csv"), &rows, day);
+        world.run("run --now 2025-01-03").succeeded();
+    }
+    world.expect_query("SELECT id FROM {t}", &["1", "2", "3"]);
 }

@@ -24,6 +24,20 @@ pub struct FileMark {
 }
 
 impl FileMark {
+    /// A mark that only keeps a file's place in the order, for a full refresh that has not reached the file yet.
+    pub fn placeholder(path: String, location: String, sequence: u64, backup_of: Option<String>) -> Self {
+        Self {
+            path,
+            location,
+            details: FileDetails { sequence, backup_of, ..FileDetails::default() },
+            ..Self::default()
+        }
+    }
+
+    pub fn is_placeholder(&self) -> bool {
+        self.hash.is_empty()
+    }
+
     /// The hash of what the file holds, whether or not it is compressed.
     pub fn content_hash(&self) -> &str {
         self.details.unpacked_hash.as_ref().unwrap_or(&self.hash)
@@ -85,9 +99,9 @@ pub struct FileDetails {
     /// Whether the table has had rows from other content under this path.
     #[serde(skip_serializing_if = "is_default")]
     pub was_rewritten: bool,
-    /// Whether the file is a backup of another, whose mark this one was copied from.
+    /// If the file is a backup, the path of its original, whose mark this one was copied from.
     #[serde(skip_serializing_if = "is_default")]
-    pub is_backup: bool,
+    pub backup_of: Option<String>,
     /// How the mark came to this path, if by the rotation of a log.
     #[serde(skip_serializing_if = "is_default")]
     pub rotation: Option<Rotation>,

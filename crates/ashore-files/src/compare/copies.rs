@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ashore_core::Result;
+use ashore_core::model::OnChangedFile;
 use ashore_core::names::listed;
 use ashore_core::source::{Change, File, Found, Original};
 use ashore_core::state::{FileDetails, FileMark};
@@ -95,7 +96,7 @@ impl FileComparer<'_> {
             identity: None,
             rotation: None,
             was_gone: false,
-            is_backup: true,
+            backup_of: original.details.backup_of.clone().or_else(|| Some(original.path.clone())),
             ..original.details.clone()
         };
         let (path, location) = (file.path.clone(), file.location.to_string_lossy().into());
@@ -126,52 +127,63 @@ impl FileComparer<'_> {
         Ok(())
     }
 
-    /// Removes the backups of files that are new themselves, as all are in a full reload. Returns a notice if there
-    /// were any.
+    /// Removes the backups of files that are due themselves, as all are in a full reload. Returns a notice if there
+    /// were any. A file takes the place of a backup that has a date, since the date says how new both are.
     pub fn leave_out_new_backups(&self, files: &mut Vec<Found>) -> Result<Option<String>> {
         if !self.usage.finds_copies || self.usage.has_name_key {
             return Ok(None);
         }
+        let skips = self.spec.on_changed_file == Some(OnChangedFile::Skip);
         let mut counts = BTreeMap::<_, usize>::new();
         let mut alike = HashMap::<_, Vec<_>>::new();
-        for found @ Found { file, .. } in files.iter() {
+        for (at, Found { file, change, .. }) in files.iter().enumerate() {
             let Some(time) = file.modified_micros() else { continue };
             *counts.entry(time).or_default() += 1;
-            if is_new(found) {
+            if matches!((change, skips), (Change::New | Change::Grown(_), _) | (Change::Changed, false)) {
                 let values = folder_values(self.spec, &file.path, partition_count(self.spec, file));
-                alike.entry((time, values)).or_default().push(file);
+                alike.entry((time, values)).or_default().push(at);
             }
         }
-        let mut backups = BTreeMap::new();
+        let path = |at: usize| &*files[at].file.path;
+        let mut places = Vec::from_iter((0..files.len()).map(Some));
         for ((time, _), mut group) in alike.into_iter().filter(|(_, it)| (2..=MOST_OF_ONE_TIME).contains(&it.len())) {
-            group.sort_by_key(|&file| (plain_name(&file.path).len(), file.path.len(), &file.path));
-            while let [original, ..] = group[..] {
-                let is_namesake = |it: &mut &File| {
-                    is_named_after(&it.path, &original.path) && !are_in_a_series(&it.path, &original.path)
+            group.sort_by_key(|at| (plain_name(path(*at)).len(), path(*at).len(), *at));
+            while !group.is_empty() {
+                let original = group.remove(0);
+                let is_namesake = |at: &mut usize| {
+                    is_new(&files[*at])
+                        && is_named_after(path(*at), path(original))
+                        && !are_in_a_series(path(*at), path(original))
                 };
-                group.remove(0);
-                let mut namesakes = Vec::from_iter(group.extract_if(.., is_namesake));
+                let mut backups = Vec::from_iter(group.extract_if(.., is_namesake));
                 // The next run must take the same files for backups, when their originals have marks.
-                if counts[&time] > namesakes.len() + 1 && counts.keys().next_back() == Some(&time) {
-                    namesakes.retain(|file| plain_path(&file.path) == plain_path(&original.path));
+                if counts[&time] > backups.len() + 1 && counts.keys().next_back() == Some(&time) {
+                    backups.retain(|at| plain_path(path(*at)) == plain_path(path(original)));
                 }
-                if !namesakes.is_empty() && self.have_content_of(&namesakes, original) {
-                    backups.extend(namesakes.iter().map(|file| (file.path.clone(), file.label.clone())));
+                if !backups.is_empty()
+                    && self.have_content_of(backups.iter().map(|at| &files[*at].file), &files[original].file)
+                {
+                    let dated = backups.iter().filter(|at| digits(path(**at)) != digits(path(original)));
+                    places[original] = dated.copied().chain([original]).max();
+                    backups.iter().for_each(|at| places[*at] = None);
                 }
             }
         }
-        files.retain(|found| !backups.contains_key(&found.file.path));
-        Ok((!backups.is_empty()).then(|| format!("left out, as backups of other files: {}", listed(backups.values()))))
+        let mut placed = Vec::from_iter(places.into_iter().zip(files.drain(..)));
+        let backups = listed(Vec::from_iter(placed.extract_if(.., |it| it.0.is_none()).map(|it| it.1.file.label)));
+        placed.sort_by_key(|(place, _)| *place);
+        files.extend(placed.into_iter().map(|(_, found)| found));
+        Ok((!backups.is_empty()).then(|| format!("left out, as backups of other files: {backups}")))
     }
 
     /// False if a file cannot be read. It fails later, in its load.
-    fn have_content_of(&self, copies: &[&File], original: &File) -> bool {
+    fn have_content_of<'f>(&self, mut copies: impl Iterator<Item = &'f File>, original: &File) -> bool {
         let hash = |file: &File| -> Result<String> {
             let content = self.opener.content(file)?;
             let unpacked = Compression::of(&content)?.hash(&content)?;
             Ok(unpacked.map_or_else(|| content.scan(content.len), Ok)?.text())
         };
-        hash(original).is_ok_and(|own| copies.iter().all(|copy| hash(copy).is_ok_and(|hash| hash == own)))
+        hash(original).is_ok_and(|own| copies.all(|copy| hash(copy).is_ok_and(|hash| hash == own)))
     }
 
     /// Finds new rotated logs that start as the live log did when it was loaded.

@@ -121,6 +121,9 @@ impl FileComparer<'_> {
             }
             let Some(mark) = mark else { continue };
             found.file.path.clone_from(&mark.path);
+            if mark.is_placeholder() {
+                continue;
+            }
             let is_in_old_folder = found.dated.is_some() && found.dated < self.last_folder;
             let looks_the_same = found.file.bytes == mark.bytes && has_time_of(&found.file, mark);
             found.change = match remote::is_same_object(&found.file, mark) || (is_in_old_folder && looks_the_same) {

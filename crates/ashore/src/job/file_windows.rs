@@ -106,7 +106,8 @@ impl Job<'_> {
         let settled: Ranges =
             spooled.cut.iter().flat_map(|(_, open)| progress.windows.coverage.within(*open)).collect();
         let sequence = known.values().map(|mark| mark.details.sequence).fold(progress.files.sequence, u64::max);
-        let spare_marks = spare.iter().filter(|_| request.covers()).map(|path| known[path].clone());
+        let spare_marks =
+            spare.iter().filter(|_| request.covers()).filter_map(|path| known.get(&**path).copied().cloned());
         spooled.marks = FileMarks::new(request.merges().then_some(sequence), spare_marks);
         let note = |spooled: &mut Spooled, files: &[Option<&Found>], slots: &[usize]| {
             if !request.covers() {

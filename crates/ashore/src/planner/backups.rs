@@ -11,13 +11,13 @@ use ashore_core::{Error, Result};
 
 use super::Request;
 
-/// The paths of the backups among `marks` whose rows another listed file has.
-pub fn spare_backups<'m>(files: &[Found], marks: &'m [FileMark]) -> HashSet<&'m str> {
+/// The paths of the backups, listed or among `marks`, whose rows another listed file has.
+pub fn spare_backups(files: &[Found], marks: &[FileMark]) -> HashSet<String> {
     let intact = files.iter().filter_map(|found| match &found.change {
         Change::Unchanged(mark) | Change::Grown(mark) => Some(mark),
         _ => None,
     });
-    let mut spare = covered_backups(intact, marks);
+    let mut spare = covered_backups(intact.clone(), intact.chain(marks));
     // A backup that has been written to is a file of its own.
     for found in files.iter().filter(|found| !matches!(found.change, Change::Unchanged(_))) {
         spare.remove(&*found.file.path);
@@ -26,17 +26,17 @@ pub fn spare_backups<'m>(files: &[Found], marks: &'m [FileMark]) -> HashSet<&'m 
 }
 
 /// The paths of the backups among `marks` whose content another of the `intact` files has, or starts with.
-pub(super) fn covered_backups<'i, 'm>(
-    intact: impl Iterator<Item = &'i FileMark>,
-    marks: &'m [FileMark],
-) -> HashSet<&'m str> {
-    let backups = Vec::from_iter(marks.iter().filter(|mark| mark.details.is_backup));
+pub(super) fn covered_backups<'m>(
+    intact: impl Iterator<Item = &'m FileMark>,
+    marks: impl Iterator<Item = &'m FileMark>,
+) -> HashSet<String> {
+    let backups = Vec::from_iter(marks.filter(|mark| mark.details.backup_of.is_some()));
     if backups.is_empty() {
         return HashSet::new();
     }
     // Of the files with one content, the one to read is the longest, and then one that is no backup.
     let mut intact = Vec::from_iter(intact);
-    intact.sort_by_key(|mark| (mark.records, !mark.details.is_backup));
+    intact.sort_by_key(|mark| (mark.records, mark.details.backup_of.is_none()));
     let holders = intact.into_iter().flat_map(|mark| {
         let hashes = mark.details.earlier_hashes.iter().map(String::as_str).chain([mark.content_hash()]);
         hashes.map(|hash| ((hash, &mark.details.path_values), &mark.path))
@@ -45,7 +45,7 @@ pub(super) fn covered_backups<'i, 'm>(
     let is_covered = |mark: &&FileMark| {
         holders.get(&(mark.content_hash(), &mark.details.path_values)).is_some_and(|path| **path != mark.path)
     };
-    backups.into_iter().filter(is_covered).map(|mark| &*mark.path).collect()
+    backups.into_iter().filter(is_covered).map(|mark| mark.path.clone()).collect()
 }
 
 impl Request<'_> {
@@ -67,7 +67,7 @@ impl Request<'_> {
     }
 
     /// Fails if a full refresh, which starts without marks, would add the rows of backups to those of their originals.
-    pub(super) fn refuse_backups(&self, files: &[Found], covered: &HashSet<&str>) -> Result<()> {
+    pub(super) fn refuse_backups(&self, files: &[Found], covered: &HashSet<String>) -> Result<()> {
         let backups = files.iter().filter(|found| covered.contains(&*found.file.path) && self.adds_within_a_load());
         refuse(listed(backups.map(|found| &found.file.label)))
     }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use ashore_core::model::{Files, OnChangedFile, Scd2Missing, WriteMode};
 use ashore_core::modes::mirrors;
 use ashore_core::names::listed;
-use ashore_core::source::{Change, Found, Original, Part};
+use ashore_core::source::{Change, Found, Part};
 use ashore_core::state::{FileDetails, FileMark, Receipt, State};
 use ashore_core::system::FILE_MODIFIED;
 use ashore_core::watermark::LookbackSpan;
@@ -88,15 +88,7 @@ impl Request<'_> {
         let mut first_young = None;
         let order = Order::new(&files, &state.files);
         self.order_copies(&order, &mut files, state)?;
-        if self.merges() && (self.reload || self.schedule.is_some()) {
-            // Files that are read again keep the order in which they arrived.
-            let arrivals: HashMap<_, _> = state.files.iter().map(|it| (&it.path, it.details.sequence)).collect();
-            files.sort_by_key(|found| match (&found.change, &found.original) {
-                (Change::Unchanged(mark), _) => mark.details.sequence,
-                (_, Some(Original::Refiled(path))) if self.reload => arrivals.get(path).copied().unwrap_or(u64::MAX),
-                _ => u64::MAX,
-            });
-        }
+        self.order_by_arrival(&mut files, state);
         for mut found in order.arrange(files, |found| &found.file.path) {
             if matches!(found.change, Change::Changed) && untouched.contains(&found.file.path) {
                 found.change = Change::New;
@@ -230,7 +222,7 @@ impl Request<'_> {
         let arrival = |found: &Found| marks.get(&found.file.path).filter(|mark| mark.bytes == found.file.bytes);
         if self.original.is_some() {
             let listed = files.iter().filter_map(|found| marks.get(&found.file.path).copied());
-            self.refuse_backups(&files, &covered_backups(listed, &state.files))?;
+            self.refuse_backups(&files, &covered_backups(listed, state.files.iter()))?;
             // A file that was moved or copied since is as old as the one with its time, and its name or its length.
             let keys = |path: &str, bytes: u64, time: Option<i64>| {
                 time.map(|time| [(time, Some(plain_name(path).to_owned()), 0), (time, None, bytes)])
@@ -242,26 +234,38 @@ impl Request<'_> {
             files.sort_by_cached_key(|found @ Found { file, .. }| {
                 let mut keys = keys(&file.path, file.bytes, file.modified_micros());
                 let mark = arrival(found).or_else(|| keys.find_map(|key| alike.get(&key)));
-                mark.map_or(u64::MAX, |mark| mark.details.sequence)
+                mark.map_or((u64::MAX, true), |mark| (mark.details.sequence, mark.details.backup_of.is_none()))
             });
         }
         let logs = Vec::from_iter(state.files.iter().filter(|mark| mark.details.rotation.is_some()).cloned());
-        let order = Order::new(&files, &logs);
+        let order = Order::new(&files, &logs).with_backups(&files, &state.files);
         let parts = files.into_iter().map(|found| Part { file: found.file, after: None }).collect();
         let mut parts = order.arrange(parts, |part: &Part| &part.file.path);
         let mut is_last = true;
+        let mut places = Vec::new();
         match self.original.filter(|_| self.schedule.is_none()) {
             // A full refresh takes only the first batch. The model's ordinary loads take the other files.
             Some(model) => {
                 let first =
                     Self { model, ..self.clone() }.batches(spec, &order, &parts, &HashSet::new(), true)[0].len();
                 is_last = first == parts.len();
-                parts.truncate(first);
+                let rest = parts.split_off(first);
+                // Date folders have an order of their own, and a mark would keep the earlier ones from being listed.
+                if self.merges() && !spec.has_date_folders() {
+                    for (Part { file, .. }, place) in rest.into_iter().zip(first as u64 + 1..) {
+                        let backup_of = marks.get(&file.path).and_then(|mark| mark.details.backup_of.clone());
+                        let location = file.location.to_string_lossy().into();
+                        places.push(FileMark::placeholder(file.path, location, place, backup_of));
+                    }
+                }
             }
             None if self.goes_file_by_file() => drop(parts.drain(..parts.len() - 1)),
             None => {}
         }
-        Ok(Due { loads: vec![Work { parts, is_last, ..Work::new(self.serial_scope()) }], ..Due::default() })
+        Ok(Due {
+            loads: vec![Work { parts, is_last, marks: places, ..Work::new(self.serial_scope()) }],
+            ..Due::default()
+        })
     }
 
     /// Groups the files into batches, one for each load.

@@ -75,7 +75,7 @@ impl Request<'_> {
         };
         let to_reload =
             state.files.iter().filter(|mark| mark.records > 0 && (mark.details.must_reload || is_undone(mark)));
-        again.extend(to_reload.map(|mark| &*mark.path).filter(|path| !whole.contains(path) && !spare.contains(path)));
+        again.extend(to_reload.map(|mark| &*mark.path).filter(|path| !whole.contains(path) && !spare.contains(*path)));
 
         let is_readable = |found: &&Found| {
             matches!(found.change, Change::Unchanged(_) | Change::Grown(_)) || young.contains(&found.file.label)
@@ -150,6 +150,23 @@ impl Request<'_> {
             format!("{label} {is} {}, and loading it again could undo newer files: {newer}", oldest.path),
             format!("{undo}; if its keys are its own, or to let its rows win: {}", self.keep_state(&hash)),
         ))
+    }
+
+    /// Where files are read again, puts them in the order in which they arrived, and before those that are new.
+    pub(super) fn order_by_arrival(&self, files: &mut [Found], state: &State) {
+        let known = self.known(state);
+        if !self.merges() || !(self.reload || self.schedule.is_some() || known.iter().any(FileMark::is_placeholder)) {
+            return;
+        }
+        let marks: HashMap<_, _> = known.iter().map(|mark| (&mark.path, mark)).collect();
+        files.sort_by_cached_key(|found| {
+            let mark = match (&found.change, &found.original) {
+                (Change::Unchanged(mark), _) => Some(mark),
+                (_, Some(Original::Refiled(path))) if self.reload => marks.get(path).copied(),
+                _ => marks.get(&found.file.path).copied().filter(|mark| mark.is_placeholder()),
+            };
+            mark.map_or(u64::MAX, |mark| mark.details.sequence)
+        });
     }
 
     fn check_gone_later(&self, late: Option<&str>, gone: &[&str], state: &State) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use ashore_core::source::Found;
 use ashore_core::state::{FileMark, Rotation};
-use ashore_files::DROPPED;
+use ashore_files::{DROPPED, Rotated};
 
 use super::log_rank::{LIVE, rank_logs};
 use super::rank::{Rank, arrange, ranks};
@@ -26,8 +26,18 @@ impl Order {
         });
         let seen = seen.collect();
         rank_logs(&mut ranks, &all.filter_map(|(path, time)| Some((path, time?))).collect(), &seen);
-        let backups = marks.iter().filter(|mark| mark.details.is_backup).map(|mark| mark.path.clone()).collect();
-        Self { ranks, backups }
+        Self { ranks, backups: HashSet::new() }.with_backups(files, marks)
+    }
+
+    /// Notes the backups among `marks` whose originals are listed. A backup that was first seen after its original
+    /// was overwritten counts as moved, so only the date in its name shows it.
+    pub fn with_backups(self, files: &[Found], marks: &[FileMark]) -> Self {
+        let listed = HashSet::<_>::from_iter(files.iter().map(|found| &found.file.path));
+        let has_original = |mark: &&FileMark| {
+            let dated = || Rotated::of(&mark.path).filter(|name| name.number.len() >= 6).map(|name| name.live);
+            mark.details.backup_of.clone().or_else(dated).is_some_and(|original| listed.contains(&original))
+        };
+        Self { backups: marks.iter().filter(has_original).map(|mark| mark.path.clone()).collect(), ..self }
     }
 
     /// Whether the file is an older state of another, and not a further piece of it.

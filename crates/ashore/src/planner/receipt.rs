@@ -104,7 +104,7 @@ impl Request<'_> {
                 match work.changes.get(&mark.path) {
                     Some(Change::Unchanged(old)) => {
                         mark.details.earlier_hashes.clone_from(&old.details.earlier_hashes);
-                        mark.details.is_backup = old.details.is_backup;
+                        mark.details.backup_of.clone_from(&old.details.backup_of);
                         // A reload that fails halfway must find the same order the next time.
                         if self.reload {
                             mark.details.sequence = old.details.sequence;

@@ -172,7 +172,7 @@ impl Job<'_> {
         files.retain(|found| !spare.contains(&*found.file.path));
         let (new, mut old): (Vec<_>, Vec<_>) =
             files.into_iter().partition(|it| matches!(it.change, Change::New) && !known.is_empty());
-        let gone = (known.len() - spare.len()).saturating_sub(old.len());
+        let gone = known.iter().filter(|mark| !spare.contains(&mark.path)).count().saturating_sub(old.len());
         let changed = old.iter().filter(|it| matches!(it.change, Change::Grown(_) | Change::Changed)).count();
         let is_partly_loaded = |found: &Found| match &found.change {
             Change::Unchanged(mark) => mark.windows.iter().flat_map(|it| &it.pending).any(|(first, _)| *first > 0),
