@@ -26,6 +26,7 @@ pub fn all() -> Vec<Case> {
         a_backup_that_was_left_out_stays_out,
         a_full_refresh_of_several_loads_keeps_the_order,
         a_full_refresh_adds_no_backup_to_its_original,
+        pieces_with_long_numbers_are_no_backups,
         a_file_is_as_new_as_its_dated_backup,
         a_grown_file_may_come_with_its_backup,
         a_full_reload_leaves_backups_out,
@@ -402,4 +403,14 @@ fn a_grown_file_may_come_with_its_backup(world: &World) {
         world.run("run --now 2025-01-03").succeeded();
     }
     world.expect_query("SELECT id FROM {t}", &["1", "2", "3"]);
+}
+
+fn pieces_with_long_numbers_are_no_backups(world: &World) {
+    world.target("write_mode: merge_overwrite, keys: id");
+    for (day, run) in [(1, "run"), (2, "run"), (2, "run --reload"), (2, "run --full-refresh --drop-history")] {
+        arrive(world, "in/lines.csv", format!("id,v\n1,a{day}\n"), day);
+        arrive(world, "in/lines_20250101.csv", format!("id,v\n1,b{day}\n"), day);
+        world.run(run).succeeded();
+        world.expect(&[&format!("1|a{day}"), &format!("1|b{day}")]);
+    }
 }

@@ -24,16 +24,7 @@ pub struct FileMark {
 }
 
 impl FileMark {
-    /// A mark that only keeps a file's place in the order, for a full refresh that has not reached the file yet.
-    pub fn placeholder(path: String, location: String, sequence: u64, backup_of: Option<String>) -> Self {
-        Self {
-            path,
-            location,
-            details: FileDetails { sequence, backup_of, ..FileDetails::default() },
-            ..Self::default()
-        }
-    }
-
+    /// Whether the mark only keeps a file's place in the order, for a full refresh that has not reached the file yet.
     pub fn is_placeholder(&self) -> bool {
         self.hash.is_empty()
     }
@@ -99,7 +90,7 @@ pub struct FileDetails {
     /// Whether the table has had rows from other content under this path.
     #[serde(skip_serializing_if = "is_default")]
     pub was_rewritten: bool,
-    /// If the file is a backup, the path of its original, whose mark this one was copied from.
+    /// If the file is a backup, the path of its original, from whose mark this one was made.
     #[serde(skip_serializing_if = "is_default")]
     pub backup_of: Option<String>,
     /// How the mark came to this path, if by the rotation of a log.

@@ -26,7 +26,7 @@ fn digits(path: &str) -> (String, bool) {
 }
 
 /// Whether a name is that of a backup: it has the other's stem, and adds no digits, except a date to a name without any.
-fn is_named_after(copy: &str, original: &str) -> bool {
+pub(super) fn is_named_after(copy: &str, original: &str) -> bool {
     let name = plain_name(original);
     let ((own, is_date), (other, _)) = (digits(copy), digits(original));
     plain_name(copy).contains(name.rsplit_once('.').map_or(name, |(stem, _)| stem))

@@ -6,6 +6,7 @@ use ashore_core::Result;
 use ashore_core::source::{Change, File, Found};
 use ashore_core::state::{FileMark, Rotation};
 
+use super::copies::is_named_after;
 use super::{Claims, FileComparer, folder_values, has_time_of, partition_count};
 use crate::compression::Compression;
 use crate::content::Hash;
@@ -201,6 +202,10 @@ impl<'a> FileComparer<'a> {
         if is_same(old) {
             mark = self.described(&mark, &content, hash, unpacked.as_ref())?;
             mark.details.modified = file.modified_micros();
+            if self.usage.finds_copies && is_replaced(old) && is_named_after(&file.path, &old.path) {
+                mark.details.backup_of.get_or_insert_with(|| old.path.clone());
+            }
+            mark.details.backup_of.take_if(|original| *original == file.path);
             return Ok(Some((old, Change::Unchanged(mark))));
         }
         // A mark of ledger format 1 gets no time without its other details.

@@ -34,9 +34,9 @@ pub(super) fn covered_backups<'m>(
     if backups.is_empty() {
         return HashSet::new();
     }
-    // Of the files with one content, the one to read is the longest, and then one that is no backup.
+    // Of the files with one content, the one to read is the longest, then the latest, then one that is no backup.
     let mut intact = Vec::from_iter(intact);
-    intact.sort_by_key(|mark| (mark.records, mark.details.backup_of.is_none()));
+    intact.sort_by_key(|mark| (mark.records, mark.details.sequence, mark.details.backup_of.is_none()));
     let holders = intact.into_iter().flat_map(|mark| {
         let hashes = mark.details.earlier_hashes.iter().map(String::as_str).chain([mark.content_hash()]);
         hashes.map(|hash| ((hash, &mark.details.path_values), &mark.path))

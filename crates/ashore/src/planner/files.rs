@@ -252,10 +252,12 @@ impl Request<'_> {
                 let rest = parts.split_off(first);
                 // Date folders have an order of their own, and a mark would keep the earlier ones from being listed.
                 if self.merges() && !spec.has_date_folders() {
-                    for (Part { file, .. }, place) in rest.into_iter().zip(first as u64 + 1..) {
+                    for (Part { file, .. }, sequence) in rest.into_iter().zip(first as u64 + 1..) {
                         let backup_of = marks.get(&file.path).and_then(|mark| mark.details.backup_of.clone());
+                        let modified = file.modified_micros();
+                        let details = FileDetails { sequence, modified, backup_of, ..FileDetails::default() };
                         let location = file.location.to_string_lossy().into();
-                        places.push(FileMark::placeholder(file.path, location, place, backup_of));
+                        places.push(FileMark { path: file.path, location, details, ..FileMark::default() });
                     }
                 }
             }
@@ -288,17 +290,21 @@ impl Request<'_> {
         let mut batches = Vec::new();
         let mut start = 0;
         let mut met = HashSet::new();
+        let mut originals = HashSet::new();
         for (at, part) in parts.iter().enumerate() {
             let series = order.age(&part.file.path).map(|rank| rank.series).filter(|_| replaces);
-            let has_backup =
-                replaces && at > start && parts[at - 1..=at].iter().any(|it| order.is_backup(&it.file.path));
-            let is_other = has_backup || (self.marks_rows() && kind(part) != kind(&parts[start]));
+            // Backups have loads of their own, with one state of each file.
+            let [own, first] = [part, &parts[start]].map(|it| order.original_of(&it.file.path).filter(|_| replaces));
+            let is_other_state = own.is_some() != first.is_some() || own.is_some_and(|it| originals.contains(it));
+            let is_other = is_other_state || (self.marks_rows() && kind(part) != kind(&parts[start]));
             if Some(at - start) == size || is_other || series.is_some_and(|series| met.contains(&series)) {
                 batches.push(&parts[start..at]);
                 start = at;
                 met = HashSet::new();
+                originals = HashSet::new();
             }
             met.extend(series);
+            originals.extend(own);
         }
         if start < parts.len() {
             batches.push(&parts[start..]);

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use ashore_core::source::Found;
 use ashore_core::state::{FileMark, Rotation};
-use ashore_files::{DROPPED, Rotated};
+use ashore_files::DROPPED;
 
 use super::log_rank::{LIVE, rank_logs};
 use super::rank::{Rank, arrange, ranks};
@@ -12,7 +12,7 @@ use super::rank::{Rank, arrange, ranks};
 /// The ranks of a source's files, and of the files in the ledger, by path.
 pub struct Order {
     ranks: HashMap<String, Rank>,
-    backups: HashSet<String>,
+    backups: HashMap<String, String>,
 }
 
 impl Order {
@@ -26,23 +26,19 @@ impl Order {
         });
         let seen = seen.collect();
         rank_logs(&mut ranks, &all.filter_map(|(path, time)| Some((path, time?))).collect(), &seen);
-        Self { ranks, backups: HashSet::new() }.with_backups(files, marks)
+        Self { ranks, backups: HashMap::new() }.with_backups(files, marks)
     }
 
-    /// Notes the backups among `marks` whose originals are listed. A backup that was first seen after its original
-    /// was overwritten counts as moved, so only the date in its name shows it.
+    /// Notes the backups among `marks` whose originals are listed.
     pub fn with_backups(self, files: &[Found], marks: &[FileMark]) -> Self {
         let listed = HashSet::<_>::from_iter(files.iter().map(|found| &found.file.path));
-        let has_original = |mark: &&FileMark| {
-            let dated = || Rotated::of(&mark.path).filter(|name| name.number.len() >= 6).map(|name| name.live);
-            mark.details.backup_of.clone().or_else(dated).is_some_and(|original| listed.contains(&original))
-        };
-        Self { backups: marks.iter().filter(has_original).map(|mark| mark.path.clone()).collect(), ..self }
+        let backups = marks.iter().filter_map(|mark| Some((mark.path.clone(), mark.details.backup_of.clone()?)));
+        Self { backups: backups.filter(|(_, original)| listed.contains(original)).collect(), ..self }
     }
 
-    /// Whether the file is an older state of another, and not a further piece of it.
-    pub fn is_backup(&self, path: &str) -> bool {
-        self.backups.contains(path)
+    /// The listed file of which this one is an older state.
+    pub fn original_of(&self, path: &str) -> Option<&String> {
+        self.backups.get(path)
     }
 
     pub fn arrange<T>(&self, items: Vec<T>, path: impl Fn(&T) -> &str) -> Vec<T> {
