@@ -27,10 +27,9 @@ fn digits(path: &str) -> (String, bool) {
 
 /// Whether a name is that of a backup: it has the other's stem, and adds no digits, except a date to a name without any.
 pub(super) fn is_named_after(copy: &str, original: &str) -> bool {
-    let name = plain_name(original);
+    let stem = |path| plain_name(path).rsplit_once('.').map_or(plain_name(path), |(stem, _)| stem);
     let ((own, is_date), (other, _)) = (digits(copy), digits(original));
-    plain_name(copy).contains(name.rsplit_once('.').map_or(name, |(stem, _)| stem))
-        && (own == other || (is_date && other.is_empty()))
+    stem(copy).contains(stem(original)) && (own == other || (is_date && other.is_empty()))
 }
 
 impl FileComparer<'_> {

@@ -52,6 +52,11 @@ impl Request<'_> {
         self.model.target.scd2_missing == Scd2Missing::Close || mirrors(&self.model.target)
     }
 
+    /// Whether each file is a snapshot of its own time, so that it keeps its place in the history if it is mended.
+    pub(super) fn takes_dated_snapshots(&self) -> bool {
+        self.original.unwrap_or(self.model).target.scd2_missing == Scd2Missing::Close
+    }
+
     /// Whether the watermark can tell a file's old rows from its new ones. The file's modification time cannot, since
     /// it changes for all rows at once.
     pub fn marks_rows(&self) -> bool {
@@ -219,7 +224,9 @@ impl Request<'_> {
         files.retain(|found| !spare.contains(&*found.file.path));
         // A full refresh keeps the order in which the files first arrived.
         let marks: HashMap<_, _> = state.files.iter().map(|mark| (&mark.path, mark)).collect();
-        let arrival = |found: &Found| marks.get(&found.file.path).filter(|mark| mark.bytes == found.file.bytes);
+        let arrival = |found: &Found| {
+            marks.get(&found.file.path).filter(|mark| mark.bytes == found.file.bytes || self.takes_dated_snapshots())
+        };
         if self.original.is_some() {
             let listed = files.iter().filter_map(|found| marks.get(&found.file.path).copied());
             self.refuse_backups(&files, &covered_backups(listed, state.files.iter()))?;

@@ -163,10 +163,10 @@ impl Request<'_> {
             let mark = match (&found.change, &found.original) {
                 (Change::Unchanged(mark), _) => Some(mark),
                 (_, Some(Original::Refiled(path))) if self.reload => marks.get(path).copied(),
-                _ => marks
-                    .get(&found.file.path)
-                    .copied()
-                    .filter(|mark| mark.is_placeholder() && mark.details.modified == found.file.modified_micros()),
+                _ => marks.get(&found.file.path).copied().filter(|mark| {
+                    mark.is_placeholder()
+                        && (mark.details.modified == found.file.modified_micros() || self.takes_dated_snapshots())
+                }),
             };
             mark.map_or(u64::MAX, |mark| mark.details.sequence)
         });
