@@ -46,9 +46,7 @@ impl Conformer {
 
     pub fn apply(&self, batch: &Batch) -> Result<Conformed> {
         // Filter first, so that a bad value in a row that the load does not take cannot fail the load.
-        let (kept, row_stats) = self.row_filter.apply(&batch.records).map_err(|(at, mismatch)| {
-            unplaced(batch, at, &self.columns[at].column.name, mismatch).because(Cause::TypeMismatch)
-        })?;
+        let (kept, row_stats) = self.filter(batch)?;
         let records = match &kept {
             Some(kept) => arrow_select::filter::filter_record_batch(&batch.records, kept)?,
             None => batch.records.clone(),
@@ -78,6 +76,13 @@ impl Conformer {
             records: crate::batches::records(records.num_rows(), self.columns.iter().zip(arrays).map(named))?,
             kept,
             row_stats,
+        })
+    }
+
+    /// Which rows the load takes (`None` for all), and the row stats.
+    pub fn filter(&self, batch: &Batch) -> Result<(Option<BooleanArray>, RowStats)> {
+        self.row_filter.apply(&batch.records).map_err(|(at, mismatch)| {
+            unplaced(batch, at, &self.columns[at].column.name, mismatch).because(Cause::TypeMismatch)
         })
     }
 

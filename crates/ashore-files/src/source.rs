@@ -6,7 +6,9 @@ use ashore_core::model::Files;
 use ashore_core::names::Naming;
 use ashore_core::secret::redact;
 use ashore_core::source::Watched;
-use ashore_core::source::{Change, Depth, File, Folders, Item, Listing, Part, ReadRequest, Shape, Source, Wanted};
+use ashore_core::source::{
+    Change, Depth, File, Folders, Item, Listing, Origin, Part, ReadRequest, Shape, Source, Wanted,
+};
 use ashore_core::state::{Cursor, Detected, FileDetails, FileMark, MarkSearch};
 use ashore_core::{Error, Result, blocking};
 use ashore_store::web::is_web;
@@ -231,6 +233,7 @@ impl Source for FileSource {
                         text_bytes: if first_lines.is_some() { text_bytes } else { 0 },
                         first_lines,
                         earlier_hashes: after.iter().flat_map(FileMark::hashes_before_growth).collect(),
+                        last_line: after.as_ref().map_or(0, |mark| mark.details.last_line),
                         path_values: path_values(&spec, usage, &file.path, partitions.len()),
                         ends_with_newline: is_plain_text && content.bytes(content.len.saturating_sub(1), 1)? == b"\n",
                         is_json,
@@ -253,11 +256,19 @@ impl Source for FileSource {
             Ok(())
         });
         // Records are counted here, where the blocks are back in order.
-        let mut records = 0;
+        let (mut records, mut last_line) = (0, 0);
         let counted = items.map_ok(|items| stream::iter(items).map(Ok)).try_flatten().map_ok(move |mut item| {
             match &mut item {
-                Item::Batch(batch) => records += batch.records.num_rows() as u64,
-                Item::Mark(mark) => mark.records += std::mem::take(&mut records),
+                Item::Batch(batch) => {
+                    records += batch.records.num_rows() as u64;
+                    if let Origin::Lines(_, lines) = &batch.origin {
+                        last_line = lines.last().copied().unwrap_or(last_line);
+                    }
+                }
+                Item::Mark(mark) => {
+                    mark.records += std::mem::take(&mut records);
+                    mark.details.last_line = mark.details.last_line.max(std::mem::take(&mut last_line));
+                }
                 Item::Position(_) | Item::Notice(_) | Item::DetectedFormat(_) => {}
             }
             item

@@ -14,7 +14,7 @@ mod transform_plan;
 use ashore_core::Error;
 use ashore_core::Problem;
 use ashore_core::model::Model;
-pub use deduplicate::{Deduplicator, RowKeys};
+pub use deduplicate::{Deduplicator, RowKeys, Ties};
 pub use rules::key_fingerprint;
 pub use transform_plan::{Context, TransformPlan};
 

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_schema::Field;
 use ashore_core::layout::TableColumn;
 use ashore_core::types::ColumnType;
+use ashore_core::value::cast::cast;
 use ashore_core::value::text::writer;
-use ashore_core::watermark::{Key, decimal_key};
+use ashore_core::watermark::{Key, Keys, decimal_key, order_type};
 use ashore_core::{Error, Result};
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_128;
@@ -35,6 +37,15 @@ pub fn row_hashes(records: &RecordBatch, columns: &[TableColumn]) -> Result<Vec<
         mix(&mut hashes, column(records, &own.name)?, own)?;
     }
     Ok(hashes)
+}
+
+/// The sort key of each value in a column. `None` for a NULL, and for a value that has no order.
+pub fn sort_keys(records: &RecordBatch, own: &TableColumn) -> Result<Vec<Option<Key>>> {
+    let array = column(records, &own.name)?;
+    let ty = order_type(own.stored.ty).unwrap_or(ColumnType::TEXT);
+    let array = cast(array, &Field::new("", array.data_type().clone(), true), ty, false).ok();
+    let keys = array.as_ref().and_then(|array| Keys::new(array, ty));
+    Ok((0..records.num_rows()).map(|row| keys.as_ref()?.get(row).ok()?).collect())
 }
 
 /// Appends an encoding of the key that sorts as the keys do, even when more bytes follow it. `None` sorts first.

@@ -88,6 +88,11 @@ impl Spool {
         Ok(())
     }
 
+    /// The windows that have pieces, in order.
+    pub fn windows(&self) -> Vec<i64> {
+        self.last.lock().unwrap_or_else(PoisonError::into_inner).keys().copied().collect()
+    }
+
     /// The pieces of a window, in the order they were put.
     pub fn pieces(&self, window: i64) -> Result<Vec<Piece>> {
         let mut at = self.last.lock().unwrap_or_else(PoisonError::into_inner).get(&window).copied().unwrap_or(NONE);

@@ -13,6 +13,7 @@ macro_rules! cases {
     };
 }
 
+mod arrivals;
 mod audit;
 mod checks;
 mod children;
@@ -65,6 +66,7 @@ pub fn all() -> Vec<Case> {
         known_files::all,
         rotated_logs::all,
         copied_files::all,
+        arrivals::all,
         late_rows::all,
         guards::all,
         downstreams::all,

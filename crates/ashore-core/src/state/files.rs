@@ -39,6 +39,48 @@ impl FileMark {
         let earlier = self.details.earlier_hashes.iter().cloned();
         [self.content_hash().to_owned()].into_iter().chain(earlier).take(30).collect()
     }
+
+    /// The sequence number of the file's first lines.
+    pub fn first_sequence(&self) -> u64 {
+        self.details.stretches.first().map_or(self.details.sequence, |stretch| stretch.sequence)
+    }
+
+    /// The `stretches` of the file once it has gained lines that have this sequence number.
+    pub fn stretches_after_growth(&self, next: u64) -> Vec<Stretch> {
+        let FileDetails { last_line, sequence, ref stretches, .. } = self.details;
+        let is_apart = last_line > 0 && sequence + 1 != next;
+        let mut stretches =
+            Vec::from_iter(stretches.iter().copied().chain(is_apart.then_some(Stretch { last_line, sequence })));
+        stretches.drain(..stretches.len().saturating_sub(Stretch::MOST));
+        stretches
+    }
+}
+
+/// The lines that a growing file gained between two loads of other files. It is stored as a pair.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "[u64; 2]", into = "[u64; 2]")]
+pub struct Stretch {
+    /// The line on which its last record starts.
+    pub last_line: u64,
+    /// See `FileDetails::sequence`.
+    pub sequence: u64,
+}
+
+impl Stretch {
+    /// How many a mark keeps. The oldest are then joined.
+    pub const MOST: usize = 5_000;
+}
+
+impl From<[u64; 2]> for Stretch {
+    fn from([last_line, sequence]: [u64; 2]) -> Self {
+        Self { last_line, sequence }
+    }
+}
+
+impl From<Stretch> for [u64; 2] {
+    fn from(stretch: Stretch) -> Self {
+        [stretch.last_line, stretch.sequence]
+    }
 }
 
 /// What recognises a file after a move, and orders it among the others. A mark of ledger format 1 has the defaults.
@@ -81,6 +123,12 @@ pub struct FileDetails {
     /// Files were applied to the table in the order of these numbers. A reload under a key does not change them.
     #[serde(skip_serializing_if = "is_default")]
     pub sequence: u64,
+    /// The line on which a text's last record starts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_line: u64,
+    /// The parts of the file that were applied before `sequence`, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stretches: Vec<Stretch>,
     /// Whether a late file was loaded over this file's rows, so that this file must be loaded again.
     #[serde(skip_serializing_if = "is_default")]
     pub must_reload: bool,

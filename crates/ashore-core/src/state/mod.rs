@@ -19,7 +19,7 @@ pub use cursor::{
     Cursor, FileHistory, PendingWatermark, ProvisionalWindows, Transactions, WatermarkCursor, WindowCursor,
 };
 pub use detected::{Detected, DetectedFormat, Notation, Places};
-pub use files::{FileDetails, FileMark, FileWindows, MarkSearch, Rotation};
+pub use files::{FileDetails, FileMark, FileWindows, MarkSearch, Rotation, Stretch};
 pub use history::{Failure, History, PastLoad};
 pub use lineage::{DatabaseIdentity, Definition, Lineage, SourceIdentity};
 pub use migration::{Alteration, KnownColumn};

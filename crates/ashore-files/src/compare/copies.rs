@@ -19,7 +19,7 @@ use crate::rotation::{Rotated, file_name, plain_name, plain_path};
 const MOST_OF_ONE_TIME: usize = 64;
 
 /// The digits of a file's name, and whether they are enough for a date.
-fn digits(path: &str) -> (String, bool) {
+pub(super) fn digits(path: &str) -> (String, bool) {
     let digits = String::from_iter(plain_name(path).matches(|c: char| c.is_ascii_digit()));
     let is_date = digits.len() >= 6;
     (digits, is_date)
@@ -88,13 +88,14 @@ impl FileComparer<'_> {
         Ok(copies)
     }
 
-    fn backup_mark(&self, file: &File, original: &FileMark) -> Result<FileMark> {
+    pub(super) fn backup_mark(&self, file: &File, original: &FileMark) -> Result<FileMark> {
         let content = self.opener.content(file)?;
         let details = FileDetails {
             stamp: None,
             identity: None,
             rotation: None,
             was_gone: false,
+            modified: file.modified_micros(),
             backup_of: original.details.backup_of.clone().or_else(|| Some(original.path.clone())),
             ..original.details.clone()
         };

@@ -4,6 +4,7 @@
 mod copies;
 mod moves;
 mod repeats;
+mod versions;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -90,6 +91,8 @@ impl FileComparer<'_> {
             self.find_extended(files)?;
         }
         if self.usage.finds_copies {
+            let backups = self.match_older_versions(files, &moves)?;
+            moves.extend(backups);
             moves.extend(self.match_copies(files)?);
             self.find_continued(files)?;
         }

@@ -202,7 +202,8 @@ impl<'a> FileComparer<'a> {
         if is_same(old) {
             mark = self.described(&mark, &content, hash, unpacked.as_ref())?;
             mark.details.modified = file.modified_micros();
-            if self.usage.finds_copies && is_replaced(old) && is_named_after(&file.path, &old.path) {
+            let is_older_version = is_named_after(&file.path, &old.path) || Rotated::of(&file.path).is_none();
+            if self.usage.finds_copies && is_replaced(old) && is_older_version {
                 mark.details.backup_of.get_or_insert_with(|| old.path.clone());
             }
             mark.details.backup_of.take_if(|original| *original == file.path);

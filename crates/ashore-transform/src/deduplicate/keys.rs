@@ -45,6 +45,16 @@ impl RowKeys {
         }
         Ok(this)
     }
+
+    /// Adds a row that is in a group. No key or rank may be a prefix of another. Of equal ranks, the greater group's is
+    /// the newer.
+    pub fn push_grouped(&mut self, key: &[u8], rank: &[u8], group: u32) {
+        self.bytes.extend(key);
+        let key_end = self.bytes.len();
+        self.bytes.extend(rank.iter().chain(&group.to_be_bytes()));
+        invert(&mut self.bytes[key_end..]);
+        self.ends.push((key_end, self.bytes.len()));
+    }
 }
 
 fn invert(bytes: &mut [u8]) {

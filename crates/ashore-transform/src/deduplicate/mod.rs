@@ -22,9 +22,20 @@ pub use keys::RowKeys;
 
 use crate::convert::bare;
 
+/// Which rows of a key are kept with its newest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ties {
+    /// Of the rows with the greatest rank, only the last.
+    Last,
+    /// All rows with the greatest rank.
+    All,
+    /// All rows in the same group, whatever their rank. See `RowKeys::push_grouped`.
+    Group,
+}
+
 pub struct Deduplicator {
     limit: usize,
-    keeps_ties: bool,
+    ties: Ties,
     sorter: Sorter,
     rows: u64,
     /// The first batches, which stay in memory, and the size in bytes of all batches so far.
@@ -36,10 +47,10 @@ pub struct Deduplicator {
 
 impl Deduplicator {
     /// The deduplicator uses at most about half of `limit` bytes, since reading and writing need memory too.
-    pub fn new(limit: usize, keeps_ties: bool) -> Self {
+    pub fn new(limit: usize, ties: Ties) -> Self {
         Self {
             limit,
-            keeps_ties,
+            ties,
             sorter: Sorter::new(limit / 4),
             rows: 0,
             held: Default::default(),
@@ -71,7 +82,7 @@ impl Deduplicator {
 
     /// The rows that won.
     pub fn finish(self) -> Result<impl Iterator<Item = Result<Batch>> + Send> {
-        let winners = winners(self.sorter, Sorter::new(self.limit / 8), self.keeps_ties);
+        let winners = winners(self.sorter, Sorter::new(self.limit / 8), self.ties);
         let mut winners = winners.map_err(no_room)?;
         let spilled = self.spilled.into_iter().map(move |range| self.file.read_batch(range).map(split_origin));
         let mut next = move || winners.next(&mut Vec::new()).map_err(no_room);
@@ -90,7 +101,7 @@ impl Deduplicator {
     }
 }
 
-fn winners(rows: Sorter, mut winners: Sorter, keeps_ties: bool) -> io::Result<Sorted> {
+fn winners(rows: Sorter, mut winners: Sorter, ties: Ties) -> io::Result<Sorted> {
     let mut rows = rows.sorted()?;
     let mut record = Vec::new();
     let mut best = Vec::new();
@@ -102,7 +113,12 @@ fn winners(rows: Sorter, mut winners: Sorter, keeps_ties: bool) -> io::Result<So
         if is_first {
             ranked.clone_into(&mut best);
         }
-        if is_first || (keeps_ties && ranked == best) {
+        let is_tied = match ties {
+            Ties::Last => false,
+            Ties::All => ranked == best,
+            Ties::Group => ranked.last_chunk::<4>() == best.last_chunk(),
+        };
+        if is_first || is_tied {
             winners.push(!u64::from_be_bytes(*number), &[])?;
         }
     }
@@ -157,13 +173,13 @@ mod tests {
     #[test]
     fn the_same_rows_win_in_memory_and_on_disk() {
         let mut random = fastrand::Rng::with_seed(4);
-        for (limit, keeps_ties) in [(1 << 30, false), (1 << 30, true), (20_000, false), (0, true)] {
+        for (limit, ties) in [(1 << 30, Ties::Last), (1 << 30, Ties::All), (20_000, Ties::Last), (0, Ties::All)] {
             let part = |random: &mut fastrand::Rng| {
                 random.bool().then(|| ["a", "\0", "\u{1}"].map(|it| it.repeat(random.usize(..3))).concat())
             };
             let rows: Vec<_> =
                 (0..1500).map(|_| (part(&mut random), part(&mut random), random.usize(..RANKS.len()))).collect();
-            let (mut deduplicator, mut before) = (Deduplicator::new(limit, keeps_ties), 0);
+            let (mut deduplicator, mut before) = (Deduplicator::new(limit, ties), 0);
             for rows in rows.chunks(97) {
                 let arrays: [ArrayRef; 3] = [
                     Arc::new(rows.iter().map(|row| row.0.clone()).collect::<StringArray>()),
@@ -187,7 +203,8 @@ mod tests {
             let is_beaten = |at: usize| {
                 let (own, mut others) = (&rows[at], rows.iter().enumerate());
                 others.any(|(place, it)| {
-                    (&it.0, &it.1) == (&own.0, &own.1) && (it.2 > own.2 || (it.2 == own.2 && place > at && !keeps_ties))
+                    (&it.0, &it.1) == (&own.0, &own.1)
+                        && (it.2 > own.2 || (it.2 == own.2 && place > at && ties == Ties::Last))
                 })
             };
             let expected = (0..rows.len())

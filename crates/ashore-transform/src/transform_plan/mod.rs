@@ -7,9 +7,10 @@ mod steps;
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
-use arrow_array::BooleanArray;
 use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, BooleanArray, UInt32Array};
 use ashore_core::calendar::Zone;
 use ashore_core::conform::{unplaced, windowless};
 use ashore_core::destination::Limits;
@@ -183,15 +184,15 @@ impl TransformPlan {
         }
     }
 
-    pub fn deduplicates(&self) -> bool {
-        self.keys.1 > 0
-    }
-
-    pub fn keys(&self, batch: &Batch) -> Result<RowKeys> {
+    /// The keys for deduplication. Rows of different `windows` have different keys.
+    pub fn keys(&self, batch: &Batch, windows: Option<Vec<u32>>) -> Result<RowKeys> {
         let (slots, keys) = &self.keys;
         let values = Frame::new(self, batch.clone()).get(slots)?.records;
         let types = slots.iter().map(|slot| self.slots[*slot].ty.unwrap_or(ColumnType::TEXT));
-        RowKeys::new(values.num_rows(), &values.columns().iter().cloned().zip(types).collect::<Vec<_>>(), *keys)
+        let window = windows.map(|windows| (Arc::new(UInt32Array::from(windows)) as ArrayRef, ColumnType::BigInt));
+        let keys = keys + usize::from(window.is_some());
+        let columns = Vec::from_iter(window.into_iter().chain(values.columns().iter().cloned().zip(types)));
+        RowKeys::new(values.num_rows(), &columns, keys)
     }
 
     /// The rows that the transform's `filter` expression keeps.

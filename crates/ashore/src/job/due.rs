@@ -127,7 +127,10 @@ impl Job<'_> {
             (Listing::Files { files, mut notices, .. }, Input::Files(spec)) => {
                 let is_new = request.reload || files.iter().any(|found| !matches!(found.change, Change::Unchanged(_)));
                 let due = match is_full || (by_range && is_new) {
-                    true => request.all_files(spec, files, &snapshot.state)?,
+                    true => {
+                        let past = self.recall(&files, snapshot).await?;
+                        request.all_files(spec, files, &snapshot.state, &past)?
+                    }
                     false => request.new_files(spec, files, &snapshot.state, done)?,
                 };
                 notices.extend(due.notices);

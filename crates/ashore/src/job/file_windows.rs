@@ -16,7 +16,7 @@ use ashore_files::is_on_disk;
 
 use super::Job;
 use super::spooled::{Known, Spooled, changed};
-use crate::planner::{Done, Due, FileMarks, Order, Sorted, Work, no_files, spare_backups, waits_for};
+use crate::planner::{Arrival, Done, Due, FileMarks, Order, Sorted, Work, no_files, spare_backups, waits_for};
 
 impl Job<'_> {
     pub(super) async fn file_windows(
@@ -108,7 +108,7 @@ impl Job<'_> {
         let sequence = known.values().map(|mark| mark.details.sequence).fold(progress.files.sequence, u64::max);
         let spare_marks =
             spare.iter().filter(|_| request.covers()).filter_map(|path| known.get(&**path).copied().cloned());
-        spooled.marks = FileMarks::new(request.merges().then_some(sequence), spare_marks);
+        spooled.marks = FileMarks::new(request, sequence, spare_marks);
         let note = |spooled: &mut Spooled, files: &[Option<&Found>], slots: &[usize]| {
             if !request.covers() {
                 return;
@@ -156,12 +156,16 @@ impl Job<'_> {
         )?;
         let windows: Ranges = due.loads.iter().filter_map(Work::window).collect();
         let mut takes_all = if replaces { windows.clone() } else { again };
+        let order = request.merges().then(|| Order::new(&files, &snapshot.state.files));
         // Unless the files that rank after a late file are read too, the late file's rows would win for its keys.
-        if request.merges() && !request.ranks_by_value() {
-            let order = Order::new(&files, &snapshot.state.files);
+        if let Some(order) = order.as_ref().filter(|_| !request.ranks_by_value()) {
             let paths = Vec::from_iter(new.iter().flatten().map(|found| &*found.file.path));
             let later = order.later(&paths, request.known(&snapshot.state));
-            let spans: Ranges = later.iter().filter_map(|(_, mark)| mark.windows.as_ref()?.span).collect();
+            // The late file counts as older than those, and so than every file that has come since.
+            let first = later.iter().map(|(_, mark)| mark.first_sequence()).min();
+            let since = known.values().copied().filter(|mark| first.is_some_and(|it| mark.details.sequence > it));
+            let newer = later.iter().map(|(_, mark)| *mark).chain(since);
+            let spans: Ranges = newer.filter_map(|mark| mark.windows.as_ref()?.span).collect();
             for work in &mut due.loads {
                 work.takes_all = work.window().is_some_and(|window| spans.meets(window));
                 if work.takes_all {
@@ -209,6 +213,11 @@ impl Job<'_> {
             .enumerate()
             .filter_map(|(place, found)| Some((*spooled.readings.get(&found.file.path)?, place)));
         spooled.used = places.filter(|(slot, _)| slots.contains(slot)).collect();
+        if let Some(order) = &order {
+            let arrivals = files.iter().map(|found| Arrival::new(&found.file, &found.change));
+            let precedence = request.precedence(order, arrivals.collect(), 0);
+            due.loads.iter_mut().for_each(|work| work.precedence = precedence.clone());
+        }
         let strays: u64 = new_slots.iter().map(|slot| spooled.slots[*slot].strays).sum();
         if strays > 0 && due.loads.is_empty() {
             notices.push(format!("bad, and to be rejected once a window is due: {}", counted(strays, "row")));

@@ -1,18 +1,18 @@
 //! Protects history: the rows that a table has and its source no longer does. Only the user's consent may destroy them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use ashore_core::destination::{Cell, RowSink, Snapshot};
 use ashore_core::modes::{is_queryable, reloads_fully};
 use ashore_core::names::listed;
-use ashore_core::source::{Change, Listing};
+use ashore_core::source::{Change, Found, Listing};
 use ashore_core::state::Cursor;
 use ashore_core::state::FileMark;
 use ashore_core::system::{VALID_FROM, VALID_TO};
 use ashore_core::{Error, ErrorKind, Result, counted};
 
 use super::Job;
-use crate::planner::spare_backups;
+use crate::planner::{Past, spare_backups};
 
 /// A sink for a query that returns a single number.
 struct Count(u64);
@@ -94,6 +94,31 @@ impl Job<'_> {
         let spare = spare_backups(&files, &snapshot.state.files);
         let is_there = |mark: &FileMark| there.contains(&mark.path) || spare.contains(&*mark.path);
         Ok(of_files(snapshot, self.request.is_cumulative(), is_there))
+    }
+
+    /// Compares the files of a full reload with the marks, if that could show a backup or a file that has grown.
+    pub async fn recall(&self, files: &[Found], snapshot: &Snapshot) -> Result<Past> {
+        let (request, marks) = (&self.request, &snapshot.state.files);
+        let mut sizes_and_times = HashMap::<_, usize>::new();
+        let clues = |bytes: u64, time: Option<i64>| [(Some(bytes), None), (None, time)];
+        let listed = files.iter().flat_map(|found| clues(found.file.bytes, found.file.modified_micros()));
+        listed.for_each(|clue| *sizes_and_times.entry(clue).or_default() += 1);
+        let now = HashMap::<_, _>::from_iter(files.iter().map(|found| (&found.file.path, &found.file)));
+        let may_have_backup = |mark: &FileMark| {
+            let own = now.get(&mark.path).map(|file| clues(file.bytes, file.modified_micros()));
+            let old = clues(mark.bytes, mark.details.modified);
+            let is_elsewhere =
+                |clue| sizes_and_times.get(clue) > Some(&own.iter().flatten().filter(|it| *it == clue).count());
+            mark.details.backup_of.is_some() || (own.is_some_and(|own| own != old) && old.iter().any(is_elsewhere))
+        };
+        let is_needed = !marks.is_empty() && (request.original.is_some() || marks.iter().any(may_have_backup));
+        if !is_needed || !request.merges() || !request.model.state || !reloads_fully(&request.model.target) {
+            return Ok(Past::default());
+        }
+        let listing = self.source.list(Cursor::Files(marks), &|_| None).await?;
+        // The source reads the files as its last listing found them.
+        self.list(snapshot, true).await?;
+        Ok(if let Listing::Files { files, .. } = listing { Past::new(files) } else { Past::default() })
     }
 
     pub(super) async fn check_refresh(&self, snapshot: &Snapshot) -> Result<()> {

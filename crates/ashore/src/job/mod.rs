@@ -24,6 +24,7 @@ mod schema;
 mod sorter;
 mod spooled;
 mod status;
+mod steps;
 mod table_rows;
 mod upstream;
 

@@ -26,7 +26,7 @@ use super::{Assumptions, InferenceState, Job};
 use crate::connectors::{keeps_times_as_text, pushdown_obstacle, shares_locks};
 use crate::digest::Sum;
 use crate::planner::{Reading, Redo, Rescan, Watermarks, Work, change_hash};
-use crate::transfer::{Boundary, Items, KeyPlan, RowObserver};
+use crate::transfer::{Boundary, Items, KeyPlan, RowObserver, Steps};
 
 /// The most rows from the watermark on whose hashes the state keeps. The second limit applies if the table cannot be
 /// relied on to recognise those rows, or if downstreams must be told which rows are new.
@@ -48,6 +48,7 @@ pub struct WritePlan {
     pub transform_plan: Option<Arc<(TransformPlan, RowFilter)>>,
     /// The row filter that is applied after any transform, as the rows go to the table.
     pub row_filter: RowFilter,
+    pub steps: Arc<Steps>,
     pub watermarks: Watermarks,
     pub assumptions: Assumptions,
     /// Set if the load sends keys without rows.
@@ -277,6 +278,10 @@ impl Job<'_> {
             Arc::new((transform_plan, first))
         });
 
+        let first_filter = transform_plan.as_ref().map_or(&row_filter, |it| &it.1);
+        let keys_differ = has_one_row_a_key && model.transform.deduplicate_columns.is_empty();
+        let steps = Arc::new(self.steps(work, &layout, first_filter, keys_differ));
+
         let gets_one_try = !self.can_reread() && !matches!(model.target.staging, Staging::Never);
         let mut write = TableWrite::new(self.table.clone(), &model.target, layout);
         let layout = &write.layout;
@@ -341,7 +346,7 @@ impl Job<'_> {
             with_nulls || self.compares_window(&write, work, snapshot) || !self.spans(&write, work).is_empty();
         // A statement of the destination's would not read the snapshot that the table shares with others.
         if (!is_observed && self.snapshot.is_none()) || model.target.method == Method::Pushdown {
-            self.push_down(&mut write, &read_request, &columns)?;
+            self.push_down(&mut write, &read_request, &columns, &steps)?;
         }
         if write.pushdown.is_some()
             && refuses_nulls
@@ -366,6 +371,7 @@ impl Job<'_> {
             columns,
             transform_plan,
             row_filter,
+            steps,
             watermarks,
             assumptions,
             drops_known,
@@ -523,7 +529,13 @@ impl Job<'_> {
 
     /// Sets `write.pushdown`, so that the rows stay in the database, if the model allows that and no value needs
     /// converting.
-    fn push_down(&self, write: &mut TableWrite, read_request: &ReadRequest, columns: &[Wanted]) -> Result<()> {
+    fn push_down(
+        &self,
+        write: &mut TableWrite,
+        read_request: &ReadRequest,
+        columns: &[Wanted],
+        steps: &Steps,
+    ) -> Result<()> {
         let target = &self.request.model.target;
         if !matches!(target.method, Method::Auto | Method::Pushdown) || write.isolates_bad_rows {
             return Ok(());
@@ -531,6 +543,7 @@ impl Job<'_> {
         let converted = write.layout.written.iter().find(|written| !written.copies);
         let found: Result<Pushdown, String> = match (pushdown_obstacle(self.request.model), converted) {
             (Some(obstacle), _) => Err(obstacle.to_owned()),
+            _ if !steps.list.is_empty() => Err("a full refresh must find the last window of each key".to_owned()),
             (_, Some(written)) => {
                 Err(format!("the values of {} must be converted or checked", shown(&written.column.name)))
             }

@@ -48,6 +48,45 @@ pub(super) fn covered_backups<'m>(
     backups.into_iter().filter(is_covered).map(|mark| mark.path.clone()).collect()
 }
 
+/// How the files of a full reload compare with the marks that it ignores, by label. Empty if that cannot matter.
+#[derive(Default)]
+pub struct Past(HashMap<String, Change>);
+
+impl Past {
+    pub fn new(files: Vec<Found>) -> Self {
+        Self(files.into_iter().map(|found| (found.file.label, found.change)).collect())
+    }
+
+    pub(super) fn has_changed(&self, found: &Found) -> bool {
+        matches!(self.0.get(&found.file.label), Some(Change::Changed))
+    }
+
+    pub(super) fn unchanged(&self) -> impl Iterator<Item = &FileMark> {
+        self.0.values().filter_map(|change| if let Change::Unchanged(mark) = change { Some(mark) } else { None })
+    }
+
+    /// Gives the files the changes that they have against their marks.
+    pub(super) fn recall<'f>(&self, files: impl IntoIterator<Item = &'f mut Found>) {
+        for found in files {
+            self.0.get(&found.file.label).into_iter().for_each(|change| found.change = change.clone());
+        }
+    }
+
+    /// Gives the backups their marks, and puts them just before their originals, oldest first.
+    pub fn put_backups_first(&self, files: &mut [Found]) {
+        let places = HashMap::<_, _>::from_iter(files.iter().map(|found| found.file.path.clone()).zip(0..));
+        let original = |found: &Found| match self.0.get(&found.file.label)? {
+            Change::Unchanged(mark) => mark.details.backup_of.as_ref(),
+            _ => None,
+        };
+        files.sort_by_cached_key(|found| match original(found).and_then(|path| places.get(path)) {
+            Some(place) => (*place, false, found.file.modified),
+            None => (places[&found.file.path], true, None),
+        });
+        self.recall(files.iter_mut().filter(|found| original(found).is_some()));
+    }
+}
+
 impl Request<'_> {
     /// Whether the rows that two files of one load have for a key are all kept, although a later load replaces them.
     fn adds_within_a_load(&self) -> bool {

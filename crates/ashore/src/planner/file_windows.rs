@@ -8,6 +8,8 @@ use ashore_core::source::Change;
 use ashore_core::state::{FileMark, FileWindows};
 use ashore_core::window::{Ranges, Window};
 
+use super::Request;
+
 /// What reading a file showed.
 #[derive(Debug, Clone, Default)]
 pub struct Scan {
@@ -29,12 +31,18 @@ pub struct FileMarks {
     unwritten: HashSet<String>,
     /// The sequence number of the last file to arrive. `None` if the order of files does not matter.
     sequence: Option<u64>,
+    keeps_stretches: bool,
 }
 
 impl FileMarks {
     /// Starts with the marks of the spare backups. They are never read, and their windows are done with their originals'.
-    pub fn new(sequence: Option<u64>, spare: impl Iterator<Item = FileMark>) -> Self {
-        Self { marks: spare.map(|mark| (mark.path.clone(), mark)).collect(), unwritten: HashSet::new(), sequence }
+    pub fn new(request: &Request<'_>, sequence: u64, spare: impl Iterator<Item = FileMark>) -> Self {
+        Self {
+            marks: spare.map(|mark| (mark.path.clone(), mark)).collect(),
+            unwritten: HashSet::new(),
+            sequence: request.merges().then_some(sequence),
+            keeps_stretches: request.keeps_stretches(),
+        }
     }
 
     /// Records a file's new mark, with the ranges in which it has rows still to load. `old` is the file's mark in the
@@ -89,6 +97,9 @@ impl FileMarks {
             }
             if let Change::Grown(old) = change {
                 mark.details.earlier_hashes = old.hashes_before_growth();
+                if self.keeps_stretches {
+                    mark.details.stretches = old.stretches_after_growth(*sequence);
+                }
             }
         }
         if old != Some(&mark) {

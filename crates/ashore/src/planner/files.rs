@@ -13,7 +13,7 @@ use ashore_core::{Error, Result, counted};
 use ashore_files::plain_name;
 
 use super::backups::covered_backups;
-use super::{Done, Due, Order, Request, Work, spare_backups};
+use super::{Arrival, Done, Due, Order, Past, Request, Work, spare_backups};
 
 /// The files that a run takes, each with its change since the last load, after `on_changed_file` has been applied.
 pub struct Sorted {
@@ -210,7 +210,7 @@ impl Request<'_> {
 
     /// Plans a load that replaces all rows, or all rows from a watermark on. It reads every file, since the rows of a
     /// file that it left out would be lost.
-    pub fn all_files(&self, spec: &Files, mut files: Vec<Found>, state: &State) -> Result<Due> {
+    pub fn all_files(&self, spec: &Files, mut files: Vec<Found>, state: &State, past: &Past) -> Result<Due> {
         let young: Vec<_> =
             files.iter().filter(|found| self.is_young(spec, found)).map(|found| found.file.label.clone()).collect();
         if files.is_empty() {
@@ -223,9 +223,11 @@ impl Request<'_> {
         let spare = spare_backups(&files, self.known(state));
         files.retain(|found| !spare.contains(&*found.file.path));
         // A full refresh keeps the order in which the files first arrived.
-        let marks: HashMap<_, _> = state.files.iter().map(|mark| (&mark.path, mark)).collect();
+        let all_marks = || state.files.iter().chain(past.unchanged());
+        let marks: HashMap<_, _> = all_marks().map(|mark| (&mark.path, mark)).collect();
         let arrival = |found: &Found| {
-            marks.get(&found.file.path).filter(|mark| mark.bytes == found.file.bytes || self.takes_dated_snapshots())
+            let is_same = |mark: &FileMark| mark.bytes == found.file.bytes && !past.has_changed(found);
+            marks.get(&found.file.path).filter(|mark| is_same(mark) || self.takes_dated_snapshots())
         };
         if self.original.is_some() {
             let listed = files.iter().filter_map(|found| marks.get(&found.file.path).copied());
@@ -243,11 +245,14 @@ impl Request<'_> {
                 let mark = arrival(found).or_else(|| keys.find_map(|key| alike.get(&key)));
                 mark.map_or((u64::MAX, true), |mark| (mark.details.sequence, mark.details.backup_of.is_none()))
             });
+            past.recall(&mut files);
+        } else {
+            past.put_backups_first(&mut files);
         }
         let logs = Vec::from_iter(state.files.iter().filter(|mark| mark.details.rotation.is_some()).cloned());
-        let order = Order::new(&files, &logs).with_backups(&files, &state.files);
-        let parts = files.into_iter().map(|found| Part { file: found.file, after: None }).collect();
-        let mut parts = order.arrange(parts, |part: &Part| &part.file.path);
+        let order = Order::new(&files, &logs).with_backups(&files, all_marks());
+        let files = order.arrange(files, |found| &found.file.path);
+        let mut parts = Vec::from_iter(files.iter().map(|found| Part { file: found.file.clone(), after: None }));
         let mut is_last = true;
         let mut places = Vec::new();
         match self.original.filter(|_| self.schedule.is_none()) {
@@ -271,26 +276,31 @@ impl Request<'_> {
             None if self.goes_file_by_file() => drop(parts.drain(..parts.len() - 1)),
             None => {}
         }
+        let read = HashSet::<_>::from_iter(parts.iter().map(|part| &part.file.path));
+        let arrivals =
+            files.iter().filter(|it| read.contains(&it.file.path)).map(|it| Arrival::new(&it.file, &it.change));
+        let precedence = self.precedence(&order, arrivals.collect(), 0);
         Ok(Due {
-            loads: vec![Work { parts, is_last, marks: places, ..Work::new(self.serial_scope()) }],
+            loads: vec![Work { parts, is_last, precedence, marks: places, ..Work::new(self.serial_scope()) }],
             ..Due::default()
         })
     }
 
-    /// Groups the files into batches, one for each load.
+    /// Groups the files into batches, one for each load. Under `prefers_one`, `files_per_load` counts only where it
+    /// changes the rows.
     fn batches<'p>(
         &self,
         spec: &Files,
         order: &Order,
         parts: &'p [Part],
         changed: &HashSet<&str>,
-        is_refresh: bool,
+        prefers_one: bool,
     ) -> Vec<&'p [Part]> {
         let size = if self.goes_file_by_file() { Some(1) } else { spec.files_per_load.map(|size| size.get()) };
         // A file in a later load replaces all rows of a key, whereas a file in the same load adds to them.
         let replaces = self.model.target.write_mode == WriteMode::MergeOverwrite && size.is_none();
         let is_only_for_speed = !self.goes_file_by_file() && self.model.target.write_mode != WriteMode::MergeOverwrite;
-        let size = size.filter(|_| !(is_refresh && is_only_for_speed));
+        let size = size.filter(|_| !(prefers_one && is_only_for_speed));
         // New files, appended lines and changed files are checked differently against the watermark and the table, so
         // they go into separate loads.
         let kind = |part: &Part| (part.after.is_some() && self.appends(), changed.contains(&*part.file.path));
@@ -353,6 +363,7 @@ impl Request<'_> {
             _ => Some(Part { file, after: None }),
         });
         let mut parts = Vec::from_iter(parts);
+        let mut since = 0;
         if self.appends() && self.marks_rows() && !self.is_cumulative() {
             // Changed files go first, since their loads may be refused.
             parts.sort_by_key(|part| (!changed.contains(&*part.file.path), part.after.is_some()));
@@ -369,7 +380,7 @@ impl Request<'_> {
         } else if self.takes_snapshots() {
             self.refuse_late_snapshot(&order, &parts, &files, state)?;
         } else if self.merges() && self.model.state && !self.is_cumulative() {
-            parts = self.with_later(&order, parts, &listed_files, &young, state)?;
+            (parts, since) = self.with_later(&order, parts, &listed_files, &young, state)?;
             if parts.iter().any(|part| young.contains(&part.file.label)) {
                 return Ok(Due { notices: vec![waits_for(&young)], is_held: true, ..Due::default() });
             }
@@ -381,7 +392,19 @@ impl Request<'_> {
         let changes: HashMap<_, _> = listed_files.iter().map(|found| (&*found.file.path, &found.change)).collect();
         let change = |path: &str| Some((path.to_owned(), (*changes.get(path).filter(|_| self.merges())?).clone()));
         let mut loads = Vec::new();
-        for parts in self.batches(spec, &order, &parts, &changed, false) {
+        let precedence = |parts: &[Part]| {
+            let arrivals = parts.iter().map(|Part { file, after }| {
+                let change = changes.get(&*file.path).copied().filter(|_| after.is_none());
+                let mut arrival = Arrival::new(file, change.unwrap_or(&Change::New));
+                if let Some(mark) = known.get(&*file.path).filter(|mark| mark.is_placeholder()) {
+                    arrival.backup_of = mark.details.backup_of.as_deref();
+                }
+                arrival
+            });
+            self.precedence(&order, arrivals.collect(), since)
+        };
+        // Only one load can put the lines of several files in their order.
+        for parts in self.batches(spec, &order, &parts, &changed, precedence(&parts).reorders) {
             let paths = || parts.iter().map(|part| &*part.file.path);
             let was_rewritten =
                 |path: &&str| changed.contains(path) || known.get(path).is_some_and(|it| it.details.was_rewritten);
@@ -391,6 +414,7 @@ impl Request<'_> {
                 is_changed: paths().all(|path| changed.contains(path)),
                 rewritten: paths().filter(was_rewritten).map(str::to_owned).collect(),
                 changes: paths().filter_map(change).collect(),
+                precedence: precedence(parts),
                 sequence,
                 ..Work::new(self.serial_scope())
             });

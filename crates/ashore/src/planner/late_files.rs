@@ -49,7 +49,8 @@ impl Request<'_> {
         ))
     }
 
-    /// Returns the due files and the later files that must be loaded again after them, in load order.
+    /// Returns the due files and the later files that must be loaded again after them, in load order. With them comes
+    /// the sequence number from which their lines are loaded again.
     pub(super) fn with_later(
         &self,
         order: &Order,
@@ -57,7 +58,7 @@ impl Request<'_> {
         files: &[Found],
         young: &[String],
         state: &State,
-    ) -> Result<Vec<Part>> {
+    ) -> Result<(Vec<Part>, u64)> {
         let counts = |part: &&Part| part.after.is_none() || !self.ranks_by_value();
         let paths = Vec::from_iter(due.iter().filter(counts).map(|part| &*part.file.path));
         let whole: HashSet<_> = due.iter().filter(|part| part.after.is_none()).map(|part| &*part.file.path).collect();
@@ -67,7 +68,7 @@ impl Request<'_> {
         let (late, mut again): (HashSet<_>, HashSet<_>) = later.iter().map(|(late, mark)| (*late, &*mark.path)).unzip();
         // Reloading the later files would undo what other files have written since, so those are reloaded too.
         let series: HashSet<_> = late.iter().filter_map(|path| Some(order.age(path)?.series)).collect();
-        let first = later.iter().map(|(_, mark)| mark.details.sequence).min();
+        let first = later.iter().map(|(_, mark)| mark.first_sequence()).min();
         let is_undone = |mark: &FileMark| {
             first.is_some_and(|first| mark.details.sequence > first)
                 && mark.details.rotation != Some(Rotation::Dropped)
@@ -82,7 +83,10 @@ impl Request<'_> {
         };
         let readable: HashMap<_, _> = files.iter().filter(is_readable).map(|it| (&*it.file.path, &it.file)).collect();
         let mut marks = Vec::from_iter(state.files.iter().filter(|mark| again.contains(&*mark.path)));
-        marks.sort_by_key(|mark| mark.details.sequence);
+        let since = marks.iter().map(|mark| mark.details.sequence).chain(first).min().unwrap_or(0);
+        let grown = due.iter().filter(|part| part.after.is_some() && self.keeps_stretches());
+        let grown = HashSet::<_>::from_iter(grown.map(|part| &part.file.path));
+        marks.sort_by_key(|mark| (grown.contains(&mark.path), mark.details.sequence));
         let mut gone = Vec::from_iter(marks.iter().map(|mark| &*mark.path).filter(|path| !readable.contains_key(path)));
         // A live log that grew, and was then rotated and compressed, is among the due files under its new name.
         let rotated = files.iter().filter(|it| whole.contains(&*it.file.path)).filter_map(|it| match &it.original {
@@ -102,7 +106,7 @@ impl Request<'_> {
             due.iter().filter(move |it| late.contains(&*it.file.path) == is_late && !again.contains(&*it.file.path))
         };
         let parts = own(true).cloned().chain(reread).chain(own(false).cloned()).collect();
-        Ok(order.arrange(parts, |part: &Part| &part.file.path))
+        Ok((order.arrange(parts, |part: &Part| &part.file.path), since))
     }
 
     /// Puts the copies of loaded files first, with those moved to another partition, in the order in which they were

@@ -10,6 +10,7 @@ mod late_windows;
 mod lineage;
 mod log_rank;
 mod order;
+mod precedence;
 mod rank;
 mod receipt;
 mod sql_text;
@@ -20,6 +21,7 @@ mod ways_out;
 mod windows;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use ashore_core::calendar::Zone;
@@ -32,13 +34,14 @@ use ashore_core::source::{Change, Part};
 use ashore_core::state::{Availability, FileMark, Receipt, State, Transactions};
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result};
-pub use backups::spare_backups;
+pub use backups::{Past, spare_backups};
 pub use definition::{KEYS, definition, is_alike};
 pub use file_windows::{FileMarks, Scan};
 pub use files::{Sorted, no_files, waits_for};
 pub use late_windows::{Redo, Remedies};
 pub use lineage::{Similarity, is_same_source, similarity};
 pub use order::Order;
+pub use precedence::{Arrival, Precedence};
 pub use rank::may_rank_after;
 pub use receipt::Read;
 pub use sql_text::summarises;
@@ -132,6 +135,7 @@ pub struct Work {
     pub rewritten: HashSet<String>,
     /// Under a key, how each of the load's files compares with its mark, by path.
     pub changes: HashMap<String, Change>,
+    pub precedence: Arc<Precedence>,
     /// The load's files get the sequence numbers after this one.
     pub sequence: u64,
     /// Updated marks for files that the load does not read.
@@ -154,6 +158,7 @@ impl Work {
             is_changed: false,
             rewritten: HashSet::new(),
             changes: HashMap::new(),
+            precedence: Arc::default(),
             sequence: 0,
             marks: Vec::new(),
         }

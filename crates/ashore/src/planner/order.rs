@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use ashore_core::source::Found;
+use ashore_core::source::{Change, Found};
 use ashore_core::state::{FileMark, Rotation};
 use ashore_files::DROPPED;
 
@@ -26,13 +26,20 @@ impl Order {
         });
         let seen = seen.collect();
         rank_logs(&mut ranks, &all.filter_map(|(path, time)| Some((path, time?))).collect(), &seen);
+        // A piece that has been loaded keeps the place that it got then.
+        for found in files {
+            let is_placed = matches!(&found.change, Change::Unchanged(mark) if mark.details.sequence > 0);
+            if is_placed && ranks.get(&found.file.path).is_some_and(|rank| rank.is_piece) {
+                ranks.remove(&found.file.path);
+            }
+        }
         Self { ranks, backups: HashMap::new() }.with_backups(files, marks)
     }
 
     /// Notes the backups among `marks` whose originals are listed.
-    pub fn with_backups(self, files: &[Found], marks: &[FileMark]) -> Self {
+    pub fn with_backups<'m>(self, files: &[Found], marks: impl IntoIterator<Item = &'m FileMark>) -> Self {
         let listed = HashSet::<_>::from_iter(files.iter().map(|found| &found.file.path));
-        let backups = marks.iter().filter_map(|mark| Some((mark.path.clone(), mark.details.backup_of.clone()?)));
+        let backups = marks.into_iter().filter_map(|mark| Some((mark.path.clone(), mark.details.backup_of.clone()?)));
         Self { backups: backups.filter(|(_, original)| listed.contains(original)).collect(), ..self }
     }
 

@@ -121,18 +121,20 @@ pub fn may_rank_after(path: &str, other: &str) -> bool {
     own.texts == theirs.texts && place(&own) > place(&theirs)
 }
 
-/// Sorts the members of each series by rank, within the positions that the series occupies. Other items stay in place.
+/// Sorts the members of each series by rank. One that is late moves up to just before those that rank after it, so no
+/// item ever falls behind one of another series. Other items keep their order.
 pub fn arrange<T>(items: Vec<T>, ranks: &HashMap<String, Rank>, path: impl Fn(&T) -> &str) -> Vec<T> {
     let mut members = HashMap::<_, Vec<_>>::new();
     for (at, rank) in items.iter().enumerate().filter_map(|(at, item)| Some((at, ranks.get(path(item))?))) {
         members.entry(rank.series).or_default().push((&rank.place, at));
     }
-    let mut positions = Vec::from_iter(0..items.len());
+    let mut positions = Vec::from_iter((0..items.len()).map(|at| (at, 0)));
     for mut own in members.into_values() {
-        let free = Vec::from_iter(own.iter().map(|(_, at)| *at));
         own.sort();
-        for ((_, at), position) in own.into_iter().zip(free) {
-            positions[at] = position;
+        let mut first = usize::MAX;
+        for (nth, (_, at)) in own.into_iter().enumerate().rev() {
+            first = first.min(at);
+            positions[at] = (first, nth);
         }
     }
     let mut placed = Vec::from_iter(positions.into_iter().zip(items));
@@ -180,9 +182,9 @@ mod tests {
     }
 
     #[test]
-    fn a_series_is_sorted_in_its_own_positions() {
+    fn a_late_member_of_a_series_moves_up() {
         let paths = vec!["day10.csv", "a.csv", "day9.csv", "z.csv"];
         let ranks = ranks(paths.iter().copied());
-        assert_eq!(arrange(paths, &ranks, |path| path), ["day9.csv", "a.csv", "day10.csv", "z.csv"]);
+        assert_eq!(arrange(paths, &ranks, |path| path), ["day9.csv", "day10.csv", "a.csv", "z.csv"]);
     }
 }

@@ -7,7 +7,7 @@ use ashore_core::modes::reloads_fully;
 use ashore_core::new_id;
 use ashore_core::row_filter::RowStats;
 use ashore_core::schedule::begin_of;
-use ashore_core::source::Change;
+use ashore_core::source::{Change, Part};
 use ashore_core::state::{
     Availability, Changes, Detected, DetectedFormat, FileMark, KnownColumn, Lineage, LoadedWindow, Progress, Receipt,
     Replaying, WindowCursor,
@@ -48,6 +48,34 @@ pub struct Read<'a> {
 }
 
 impl Request<'_> {
+    /// Gives the mark of a file that a load has read its place among the others, and what its old mark knew.
+    /// `sequence` is the file's number if the load numbers its files in turn.
+    fn note_arrival(&self, work: &Work, part: &Part, sequence: u64, mark: &mut FileMark) {
+        // A reload that fails halfway must find the same order the next time.
+        let keeps_numbers = self.reload && self.original.is_none();
+        let numbered = work.precedence.numbered(&part.file, work.sequence).filter(|_| !keeps_numbers);
+        let details = &mut mark.details;
+        (details.sequence, details.stretches) = numbered.unwrap_or((sequence, Vec::new()));
+        details.was_rewritten = work.rewritten.contains(&mark.path);
+        details.backup_of = work.precedence.backup_of(&part.file);
+        match work.changes.get(&mark.path) {
+            Some(Change::Unchanged(old)) => {
+                details.earlier_hashes.clone_from(&old.details.earlier_hashes);
+                if keeps_numbers {
+                    details.sequence = old.details.sequence;
+                    details.stretches.clone_from(&old.details.stretches);
+                }
+            }
+            Some(Change::Grown(old)) => {
+                details.earlier_hashes = old.hashes_before_growth();
+                if self.keeps_stretches() && (keeps_numbers || part.after.is_some()) {
+                    details.stretches = old.stretches_after_growth(details.sequence);
+                }
+            }
+            _ => {}
+        }
+    }
+
     pub fn receipt(&self, work: &Work, before: &Progress, mut read: Read<'_>) -> Receipt {
         let resets = reloads_fully(&self.model.target);
         let mut progress = if resets { Progress::default() } else { before.clone() };
@@ -96,24 +124,9 @@ impl Request<'_> {
             progress.watermark.is_rewound = false;
         }
         progress.files.is_complete = work.ends_files;
-        if !work.parts.is_empty() {
-            for (mark, sequence) in read.files.iter_mut().zip(work.sequence + 1..) {
-                mark.details.sequence = sequence;
-                progress.files.sequence = sequence;
-                mark.details.was_rewritten = work.rewritten.contains(&mark.path);
-                match work.changes.get(&mark.path) {
-                    Some(Change::Unchanged(old)) => {
-                        mark.details.earlier_hashes.clone_from(&old.details.earlier_hashes);
-                        mark.details.backup_of.clone_from(&old.details.backup_of);
-                        // A reload that fails halfway must find the same order the next time.
-                        if self.reload {
-                            mark.details.sequence = old.details.sequence;
-                        }
-                    }
-                    Some(Change::Grown(old)) => mark.details.earlier_hashes = old.hashes_before_growth(),
-                    _ => {}
-                }
-            }
+        for ((mark, part), sequence) in read.files.iter_mut().zip(&work.parts).zip(work.sequence + 1..) {
+            self.note_arrival(work, part, sequence, mark);
+            progress.files.sequence = progress.files.sequence.max(mark.details.sequence).max(sequence);
         }
         read.files.extend(work.marks.iter().cloned());
         if self.replay.is_some()

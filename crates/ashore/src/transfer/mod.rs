@@ -8,6 +8,7 @@ mod landed;
 mod observer;
 mod pipeline;
 mod spans;
+mod steps;
 mod whole;
 mod window_counts;
 
@@ -25,7 +26,6 @@ use ashore_core::source::{Item, Origin};
 use ashore_core::state::{DetectedFormat, FileMark, FileWindows};
 use ashore_core::window::{Ranges, Window};
 use ashore_core::{Error, Result, batch_bytes, blocking, blocking_if_large, counted, fault};
-use ashore_transform::Deduplicator;
 use bad_rows::BadRows;
 pub use boundary::Boundary;
 pub use diff::{Diff, Others};
@@ -35,6 +35,7 @@ use landed::Landed;
 pub use observer::{RowObserver, find_repeat};
 use pipeline::{Piece, Pipeline, Stage};
 pub use spans::Spans;
+pub use steps::{Step, Steps};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 pub use whole::Recording;
@@ -190,19 +191,18 @@ pub async fn transfer(
     };
     let flattens = job.request.model.transform.has_paths;
     let items = if flattens { crate::nested::with_nested_nulls(items, &prepared.columns) } else { items };
-    let deduplicator = prepared.transform_plan.as_ref().filter(|it| it.0.deduplicates());
-    let deduplicator =
-        deduplicator.map(|_| Deduplicator::new(options.memory(), job.request.model.transform.deduplicate_by_rank));
     // The pipeline runs in its own task, so that the next batch is converted while this one is being written. The
     // channel holds one batch, which is three pieces.
     let (sender, mut pieces) = mpsc::channel(3);
-    let is_counted_early = write.isolates_bad_rows || deduplicator.is_some();
+    let is_counted_early = write.isolates_bad_rows || !prepared.steps.list.is_empty();
     let recounts = write.rejects.is_some() && is_counted_early && job.request.model.watermark.is_some();
     let pipeline = Arc::new(Pipeline {
         transform_plan: prepared.transform_plan.clone(),
         transform: ashore_core::privacy::transform_of(job.request.model),
         withholds_rows: ashore_core::privacy::hides_items(job.request.model),
         conformer,
+        steps: prepared.steps.clone(),
+        window: prepared.transform_plan.as_ref().map_or(&prepared.row_filter, |it| &it.1).window.clone(),
         columns: prepared.columns.clone(),
         rejects: write.rejects.is_some().then(|| prepared.assumptions.clone()),
         isolates_bad_rows: write.isolates_bad_rows,
@@ -212,7 +212,7 @@ pub async fn transfer(
             .filter(|key| job.request.model.target.child_tables && !key.is_empty()),
     });
     let mut landed = Landed::new(pipeline.clone());
-    let pipeline = AbortOnDropHandle::new(tokio::spawn(pipeline.run(items, deduplicator, sender)));
+    let pipeline = AbortOnDropHandle::new(tokio::spawn(pipeline.run(items, options.memory(), sender)));
 
     // `span` is the range of the file that is being read. `kept` is the observer's mask for the last `Piece::Rows`.
     let mut bytes = 0;
@@ -276,7 +276,7 @@ pub async fn transfer(
             Piece::Other(Item::DetectedFormat(format)) => {
                 result.formats.insert(format);
             }
-            Piece::Other(Item::Batch(_)) | Piece::ToDeduplicate(..) => {
+            Piece::Other(Item::Batch(_)) | Piece::ToHold(..) => {
                 return Err(Error::internal("rows were not converted"));
             }
         }

@@ -8,14 +8,15 @@ use ashore_core::conform::{Conformed, Conformer};
 use ashore_core::model::Transform;
 use ashore_core::privacy::{self, WITHHELD};
 use ashore_core::reject::{Provenance, Reject, faults, isolate, raw_texts};
-use ashore_core::row_filter::{RowFilter, RowStats};
+use ashore_core::row_filter::{RowFilter, RowStats, WindowRule, points};
 use ashore_core::source::{Batch, Item, Wanted};
 use ashore_core::{Cause, Error, Result, batch_bytes, blocking, blocking_if_large, parallelism};
-use ashore_transform::{Deduplicator, RowKeys, TransformPlan};
-use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
+use ashore_transform::TransformPlan;
+use futures_util::stream::{self, StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 
-use super::{Items, KeyPlan, KeysOf};
+use super::steps::{Held, Labels};
+use super::{Items, KeyPlan, KeysOf, Step, Steps};
 use crate::job::Assumptions;
 
 pub enum Piece {
@@ -23,8 +24,8 @@ pub enum Piece {
     Rows(RecordBatch, Option<Provenance>),
     /// The rows of the preceding `Rows`, as the source has them.
     Landing(Batch),
-    /// Rows for the deduplicator, whose winners go through the pipeline in a second pass.
-    ToDeduplicate(Batch, RowKeys),
+    /// Rows for a step that holds them back. Those that it keeps go through the pipeline in another pass.
+    ToHold(Batch, Labels),
     /// How many more of the source's rows the load has taken, and their row stats.
     Taken(u64, RowStats),
     /// How many more of the source's bytes have been read.
@@ -40,7 +41,7 @@ pub enum Piece {
 pub enum Stage {
     Reading,
     Taking,
-    /// After deduplication, when the row has already been counted as taken.
+    /// After a step has held it back, when the row has already been counted as taken.
     Finishing,
 }
 
@@ -50,6 +51,9 @@ pub struct Pipeline {
     /// Whether a rejected row keeps none of its text, since its lists may have private values.
     pub withholds_rows: bool,
     pub conformer: Conformer,
+    pub steps: Arc<Steps>,
+    /// The rule that takes the source's rows for the load's window.
+    pub window: Option<WindowRule>,
     /// The columns of the source's batches.
     pub columns: Vec<Wanted>,
     /// Set if bad rows are rejected. An error that another attempt's types might avoid fails this attempt instead.
@@ -64,53 +68,51 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub async fn run(
-        self: Arc<Self>,
-        items: Items,
-        deduplicator: Option<Deduplicator>,
-        sender: mpsc::Sender<Piece>,
-    ) -> Result<()> {
-        let Some(deduplicator) = self.pass(items, Self::first_pass, deduplicator, &sender).await? else {
-            return Ok(());
-        };
-        let winners = stream::try_unfold(blocking(|| deduplicator.finish()).await?, |mut winners| {
-            blocking(move || Ok(winners.next().transpose()?.map(|batch| (Item::Batch(batch), winners))))
-        });
-        let last = |this: &Self, batch| {
-            this.isolating_bad_rows(batch, Stage::Finishing, |batch| {
-                this.finish(batch).map(|(rows, _, row_stats)| taken(0, row_stats, rows))
-            })
-        };
-        self.pass(winners.boxed(), last, None, &sender).await.map(drop)
+    /// The rows pass once, and again after each step that holds them back.
+    pub async fn run(self: Arc<Self>, mut items: Items, memory: usize, sender: mpsc::Sender<Piece>) -> Result<()> {
+        let mut done = 0;
+        while let Some(held) = self.pass(items, done, memory, &sender).await? {
+            let released = stream::try_unfold(blocking(|| held.finish()).await?, |mut batches| {
+                blocking(move || Ok(batches.next().transpose()?.map(|batch| (Item::Batch(batch), batches))))
+            });
+            items = released.boxed();
+            done += 1;
+        }
+        Ok(())
     }
 
+    /// Takes rows that have been through `done` steps to the next one, whose rows it returns, or to the table.
     async fn pass(
         self: &Arc<Self>,
-        items: impl Stream<Item = Result<Item>> + Unpin,
-        make: fn(&Self, Batch) -> Result<Vec<Piece>>,
-        mut deduplicator: Option<Deduplicator>,
+        items: Items,
+        done: usize,
+        memory: usize,
         sender: &mpsc::Sender<Piece>,
-    ) -> Result<Option<Deduplicator>> {
+    ) -> Result<Option<Held>> {
         let convert = |item: Result<Item>| {
             let this = self.clone();
             let bytes = if let Ok(Item::Batch(batch)) = &item { batch_bytes(&batch.records) } else { 0 };
             blocking_if_large(bytes, move || match item? {
-                Item::Batch(batch) => make(&this, batch),
+                Item::Batch(batch) if done == 0 => this.first_pass(batch),
+                Item::Batch(batch) => this.isolating_bad_rows(batch, Stage::Finishing, |batch| {
+                    this.hand_on(batch, done).map(|(pieces, row_stats)| taken(0, row_stats, pieces))
+                }),
                 other => Ok(vec![Piece::Other(other)]),
             })
         };
+        let mut held = self.steps.list.get(done).map(|step| Held::new(*step, memory));
         let mut made = items.map(convert).buffered(parallelism());
         while let Some(pieces) = made.try_next().await? {
             for piece in pieces {
-                let Piece::ToDeduplicate(batch, keys) = piece else {
+                let Piece::ToHold(batch, labels) = piece else {
                     sender.send(piece).await.map_err(|_| Error::internal("the load was abandoned"))?;
                     continue;
                 };
-                let mut own = deduplicator.take().ok_or_else(|| Error::internal("rows were set aside for nothing"))?;
-                deduplicator = Some(blocking(move || own.push(batch, &keys).map(|()| own)).await?);
+                let mut own = held.take().ok_or_else(|| Error::internal("rows were set aside for nothing"))?;
+                held = Some(blocking(move || own.push(batch, labels).map(|()| own)).await?);
             }
         }
-        Ok(deduplicator)
+        Ok(held)
     }
 
     fn first_pass(&self, mut batch: Batch) -> Result<Vec<Piece>> {
@@ -134,7 +136,7 @@ impl Pipeline {
         }
         pieces.extend(self.isolating_bad_rows(batch.clone(), Stage::Taking, |batch| self.take(batch))?);
         let may_reject = self.isolates_bad_rows
-            || pieces.iter().any(|piece| matches!(piece, Piece::Rejects(..) | Piece::ToDeduplicate(..)));
+            || pieces.iter().any(|piece| matches!(piece, Piece::Rejects(..) | Piece::ToHold(..)));
         if keys_of == KeysOf::All || (keeps_keys && may_reject) {
             pieces.extend(self.keys(&batch)?);
         }
@@ -187,36 +189,75 @@ impl Pipeline {
     }
 
     fn take(&self, batch: &Batch) -> Result<Vec<Piece>> {
-        let Some((transform_plan, row_filter)) = self.transform_plan.as_deref() else {
-            return self.finish(batch).map(|(rows, count, row_stats)| taken(count, row_stats, rows));
+        let (batch, mut row_stats) = match self.transform_plan.as_deref() {
+            Some((transform_plan, row_filter)) => transform_plan.filter_rows(batch.clone(), row_filter)?,
+            None if self.steps.list.is_empty() => {
+                return self.finish(batch).map(|(rows, count, row_stats)| taken(count, row_stats, rows));
+            }
+            None => {
+                let (kept, row_stats) = self.conformer.filter(batch)?;
+                (kept.map_or_else(|| Ok(batch.clone()), |kept| batch.only(&kept))?, row_stats)
+            }
         };
-        let (batch, mut row_stats) = transform_plan.filter_rows(batch.clone(), row_filter)?;
-        let count = batch.records.num_rows() as u64;
-        if transform_plan.deduplicates() {
-            let keys = transform_plan.keys(&batch)?;
-            return Ok(vec![Piece::Taken(count, row_stats), Piece::ToDeduplicate(batch, keys)]);
-        }
-        let (rows, _, more) = self.finish(&batch)?;
+        let (pieces, more) = self.hand_on(&batch, 0)?;
         row_stats.add(more);
-        Ok(taken(count, row_stats, rows))
+        Ok(taken(batch.records.num_rows() as u64, row_stats, pieces))
+    }
+
+    /// The pieces for rows that the load has taken, and that have been through `done` steps.
+    fn hand_on(&self, batch: &Batch, done: usize) -> Result<(Vec<Piece>, RowStats)> {
+        let Some(&step) = self.steps.list.get(done) else {
+            // Without a transform, these are the row stats that the rows had when they were taken.
+            let is_new = self.transform_plan.is_some();
+            return self.finish(batch).map(|(rows, _, stats)| (rows, if is_new { stats } else { RowStats::default() }));
+        };
+        let each = |batch: &Batch| Ok::<_, Error>(self.windows(batch)?.unwrap_or(vec![0; batch.records.num_rows()]));
+        let piece = match (step, self.transform_plan.as_deref()) {
+            (Step::Sort, _) => Piece::ToHold(batch.clone(), self.steps.positions(batch, &each(batch)?)?),
+            (Step::Deduplicate(_), Some((transform_plan, _))) => {
+                Piece::ToHold(batch.clone(), Labels::Keys(transform_plan.keys(batch, self.windows(batch)?)?))
+            }
+            // A source without columns has no transform plan, and no rows.
+            (Step::Deduplicate(_), None) => return Ok(Default::default()),
+            (Step::KeepLastVersion | Step::KeepLastWindow, _) => {
+                let (Conformed { records, kept, .. }, passed) = self.convert(batch)?;
+                let sent = passed.iter().chain(&kept).try_fold(batch.clone(), |batch, kept| batch.only(kept))?;
+                let labels = self.steps.groups(step, sent.origin.label(), &records, &each(&sent)?)?;
+                Piece::ToHold(sent, labels)
+            }
+        };
+        Ok((vec![piece], RowStats::default()))
+    }
+
+    /// The number of each row's window, if the steps tell windows apart. The rows have passed the row filter.
+    fn windows(&self, batch: &Batch) -> Result<Option<Vec<u32>>> {
+        let Some(rule) = self.window.as_ref().filter(|_| !self.steps.windows.is_empty()) else { return Ok(None) };
+        let computed = self.transform_plan.as_deref().map(|(plan, _)| plan.window(batch)).transpose()?;
+        let records = &computed.as_ref().unwrap_or(batch).records;
+        let column = (records.column(rule.at), records.schema_ref().field(rule.at));
+        let points = points(column, rule.window.axis, &rule.zone).map_err(|mismatch| Error::internal(mismatch.why))?;
+        Ok(Some(self.steps.numbers(&points)))
+    }
+
+    /// The rows as the table gets them, and the mask of those that the transform's `filter` has kept.
+    fn convert(&self, batch: &Batch) -> Result<(Conformed, Option<BooleanArray>)> {
+        let Some((transform_plan, _)) = self.transform_plan.as_deref() else {
+            return Ok((self.conformer.apply(batch)?, None));
+        };
+        let (shaped, passed) = transform_plan.finish(batch.clone())?;
+        Ok((self.conformer.apply(&shaped)?, passed))
     }
 
     /// Finishes the transform and converts the rows for the table. Returns their pieces, their number and their row
     /// stats.
     fn finish(&self, batch: &Batch) -> Result<(Vec<Piece>, u64, RowStats)> {
-        let shaped = self
-            .transform_plan
-            .as_deref()
-            .map(|(transform_plan, _)| transform_plan.finish(batch.clone()))
-            .transpose()?;
-        let Conformed { mut records, kept, row_stats } =
-            self.conformer.apply(shaped.as_ref().map_or(batch, |(shaped, _)| shaped))?;
+        let (Conformed { mut records, kept, row_stats }, passed) = self.convert(batch)?;
         if let Some(key) = &self.id_key {
             records = crate::nested::with_key_ids(records, key)?;
         }
         let count = records.num_rows() as u64;
         let mut pieces = Vec::new();
-        if let Some((_, Some(passed))) = &shaped
+        if let Some(passed) = &passed
             && self.key_plan.as_ref().is_some_and(|plan| plan.of_rows == KeysOf::Filtered)
         {
             pieces = self.keys(&batch.only(&BooleanArray::new(!passed.values(), None))?)?;
@@ -225,8 +266,7 @@ impl Pipeline {
             pieces.push(Piece::Rows(records, None));
             return Ok((pieces, count, row_stats));
         }
-        let mut masks = shaped.iter().filter_map(|(_, kept)| kept.as_ref()).chain(&kept);
-        let sent = masks.try_fold(batch.clone(), |batch, kept| batch.only(kept))?;
+        let sent = passed.iter().chain(&kept).try_fold(batch.clone(), |batch, kept| batch.only(kept))?;
         let raw = if self.isolates_bad_rows && self.rejects.is_some() { self.raw_texts(&sent)? } else { Vec::new() };
         let rows =
             Piece::Rows(records, self.isolates_bad_rows.then(|| Provenance { origin: sent.origin.clone(), raw }));

@@ -57,6 +57,27 @@ impl Best {
     }
 }
 
+/// Gathers the source's rows of one key by window, where all rows of the best window count.
+#[derive(Default)]
+struct Groups(BTreeMap<u32, Best>);
+
+impl Groups {
+    fn take(&mut self, mark: &Mark<'_>) {
+        let group = self.0.entry(mark.window).or_default();
+        let Best { sum, is_pending, .. } = *group;
+        group.take(mark);
+        group.sum = sum;
+        group.sum.add(Sum { rows: 1, hash: mark.hash });
+        group.is_pending = is_pending || mark.is_pending;
+    }
+
+    /// Moves the best window's rows to the source's side, if there are any.
+    fn close(&mut self, source: &mut Best) {
+        let groups = std::mem::take(&mut self.0).into_values();
+        groups.max_by(|one, other| one.rank.cmp(&other.rank)).into_iter().for_each(|best| *source = best);
+    }
+}
+
 impl Outcome {
     fn close(&mut self, [source, target]: &[Best; 2], plan: &Plan) {
         let source_rows = source.sum.rows;
@@ -90,17 +111,25 @@ pub fn compare(Marks { plan, sorter, .. }: Marks) -> Result<Outcome> {
     let mut outcome = Outcome::default();
     let mut sides = <[Best; 2]>::default();
     let mut current = None;
+    let mut groups = Groups::default();
     while let Some(start) = sorted.next(&mut bytes).map_err(no_room)? {
         let (end, mark) = Mark::read(&bytes).ok_or_else(|| Error::internal("a row's mark is cut short"))?;
         if current != Some((start, end)) {
             current = Some((start, end));
+            groups.close(&mut sides[0]);
             outcome.close(&sides, &plan);
             sides.iter_mut().for_each(|side| side.sum = Sum::default());
+        }
+        if plan.has_groups && !plan.ranks.is_empty() && !mark.is_target {
+            groups.take(&mark);
+            outcome.has_versions |= groups.0.len() > 1;
+            continue;
         }
         let side = &mut sides[usize::from(mark.is_target)];
         outcome.has_versions |= !mark.is_target && side.sum.rows > 0 && side.window != mark.window;
         side.take(&mark);
     }
+    groups.close(&mut sides[0]);
     outcome.close(&sides, &plan);
     Ok(outcome)
 }

@@ -12,12 +12,11 @@ use ashore_core::sorter::Sorter;
 use ashore_core::spill::no_room;
 use ashore_core::system::{DELETED_AT, IS_CURRENT};
 use ashore_core::types::ColumnType;
-use ashore_core::value::cast::cast;
 use ashore_core::value::text::{uuid_writer, value_text};
-use ashore_core::watermark::{Key, Keys, order_type};
+use ashore_core::watermark::Key;
 use ashore_core::window::Window;
 
-use crate::digest::{column, row_hashes, write_key};
+use crate::digest::{column, row_hashes, sort_keys, write_key};
 
 /// The window position of a row that is in no window.
 pub const NO_WINDOW: u32 = u32::MAX;
@@ -38,7 +37,9 @@ pub struct Plan {
     pub skips_deleted: bool,
     /// Whether the same key in two windows counts as two different keys.
     pub is_by_window: bool,
-    /// Whether all rows of a key in its last window are compared, and not just one row.
+    /// Whether a key's row in a later window wins a tie.
+    pub ranks_windows: bool,
+    /// Whether all rows of a key in the window of its greatest row are compared, and not just that row.
     pub has_groups: bool,
     /// Whether the table keeps a key that the source no longer has.
     pub keeps_keys: bool,
@@ -74,15 +75,6 @@ pub struct Marks {
     pub plan: Plan,
     pub sorter: Sorter,
     count: u64,
-}
-
-/// The sort key of each value in a column. `None` for a NULL, and for a value that has no order.
-fn keys(records: &RecordBatch, own: &TableColumn) -> Result<Vec<Option<Key>>> {
-    let array = column(records, &own.name)?;
-    let ty = order_type(own.stored.ty).unwrap_or(ColumnType::TEXT);
-    let array = cast(array, &Field::new("", array.data_type().clone(), true), ty, false).ok();
-    let keys = array.as_ref().and_then(|array| Keys::new(array, ty));
-    Ok((0..records.num_rows()).map(|row| keys.as_ref()?.get(row).ok()?).collect())
 }
 
 fn label(arrays: &[(&ArrayRef, bool)], row: usize) -> String {
@@ -130,13 +122,15 @@ impl Marks {
         if plan.is_by_window {
             own.iter_mut().zip(&windows).for_each(|(key, window)| *key ^= u128::from(*window));
         }
-        let ranks = plan.ranks.iter().filter(|_| !is_target).map(|it| keys(records, it)).collect::<Result<Vec<_>>>()?;
+        let ranks =
+            plan.ranks.iter().filter(|_| !is_target).map(|it| sort_keys(records, it)).collect::<Result<Vec<_>>>()?;
         let current = records
             .column_by_name(IS_CURRENT)
             .filter(|_| is_target && plan.is_history)
             .and_then(|it| it.as_boolean_opt());
         let deleted_at = records.column_by_name(DELETED_AT).filter(|_| is_target && plan.skips_deleted);
-        let marked = plan.watermark.iter().filter(|_| !is_target).map(|(it, stored)| Ok((keys(records, it)?, stored)));
+        let marked =
+            plan.watermark.iter().filter(|_| !is_target).map(|(it, stored)| Ok((sort_keys(records, it)?, stored)));
         let marked = marked.collect::<Result<Vec<_>>>()?;
         let shown = plan.shown.iter().map(|it| Ok((column(records, &it.name)?, it.stored.ty == ColumnType::Uuid)));
         let shown = shown.collect::<Result<Vec<_>>>()?;
@@ -153,7 +147,7 @@ impl Marks {
             rank.clear();
             ranks.iter().for_each(|keys| write_key(keys[row].as_ref(), &mut rank));
             if !plan.keys.is_empty() && !is_target {
-                rank.extend(window.to_be_bytes());
+                rank.extend(if plan.ranks_windows { window } else { 0 }.to_be_bytes());
                 rank.extend(if plan.has_groups { 0 } else { self.count }.to_be_bytes());
             }
             let is_pending = marked.iter().any(|(keys, stored)| keys[row].as_ref() > Some(*stored));

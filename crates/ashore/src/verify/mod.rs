@@ -28,7 +28,7 @@ use serde::Serialize;
 use crate::RunOptions;
 use crate::digest::Sum;
 use crate::job::{InferenceState, Job, WritePlan};
-use crate::planner::{Order, Work, spare_backups};
+use crate::planner::{Arrival, Order, Work, spare_backups};
 use crate::transfer::{Output, RowObserver, RowWriter, transfer};
 
 /// How a model's table compares with its source.
@@ -164,9 +164,10 @@ fn is_comparable(written: &Written) -> bool {
 }
 
 impl Job<'_> {
-    /// The files that have been loaded.
-    async fn loaded_parts(&self, snapshot: &Snapshot, result: &mut Verification) -> Result<Vec<Part>> {
-        let Listing::Files { mut files, .. } = self.list(snapshot, true).await? else { return Ok(Vec::new()) };
+    /// A load of the files that have been loaded.
+    async fn loaded_files(&self, snapshot: &Snapshot, result: &mut Verification) -> Result<Work> {
+        let work = self.request.shared();
+        let Listing::Files { mut files, .. } = self.list(snapshot, true).await? else { return Ok(work) };
         let known = self.request.known(&snapshot.state);
         let spare = spare_backups(&files, known);
         files.retain(|found| !spare.contains(&*found.file.path));
@@ -195,11 +196,23 @@ impl Job<'_> {
         old.sort_by_key(
             |found| if let Change::Unchanged(mark) = &found.change { mark.details.sequence } else { u64::MAX },
         );
-        let mut old = Order::new(&old, known).arrange(old, |found| &found.file.path);
+        if reloads_fully(&self.request.model.target) {
+            self.recall(&old, snapshot).await?.put_backups_first(&mut old);
+        }
+        let order = Order::new(&old, known);
+        let mut old = order.arrange(old, |found| &found.file.path);
         if self.request.takes_snapshots() || (self.request.is_cumulative() && !self.request.merges()) {
             old.drain(..old.len().saturating_sub(1));
         }
-        Ok(old.into_iter().map(|found| Part { file: found.file, after: None }).collect())
+        let mut request = self.request.clone();
+        request.consent.keeps_state = true;
+        let precedence =
+            request.precedence(&order, old.iter().map(|it| Arrival::new(&it.file, &it.change)).collect(), 0);
+        Ok(Work {
+            parts: old.into_iter().map(|found| Part { file: found.file, after: None }).collect(),
+            precedence,
+            ..work
+        })
     }
 
     fn plan_for(&self, write: &TableWrite, snapshot: &Snapshot, windows: Vec<Window>) -> Plan {
@@ -225,7 +238,8 @@ impl Job<'_> {
             Scalar::parse(text, order_type(own.stored.ty)?).ok().map(|stored| (own, stored.key))
         };
         let marked = model.watermark.iter().flat_map(|it| &it.columns).zip(sent(&layout.watermark));
-        let ranks = period.into_iter().chain(latest.into_iter().filter(|_| !has_groups)).collect();
+        let ranks =
+            period.into_iter().chain(latest.into_iter().filter(|_| !has_groups || is_windowed(model))).collect();
         let scope = layout.scope_column.clone().filter(|name| !windows.is_empty() && layout.position(name).is_some());
         let ends_missing_keys = self.request.takes_snapshots() || (reads_changes(model) && mode == WriteMode::Scd2);
         Plan {
@@ -238,6 +252,7 @@ impl Job<'_> {
             skips_deleted: model.target.soft_delete,
             watermark: marked.filter_map(stored).collect(),
             scope: scope.map(|name| (name, write.zone.clone())),
+            ranks_windows: !reloads_fully(&model.target),
             compared,
             has_groups,
             windows,
@@ -276,11 +291,12 @@ impl Job<'_> {
         if windows.is_empty() && is_windowed(model) {
             return Err(Error::destination("no window of the model is done").with_hint("run it first"));
         }
-        let all = Work { parts: self.loaded_parts(&snapshot, &mut result).await?, ..self.request.shared() };
+        let all = self.loaded_files(&snapshot, &mut result).await?;
         let is_by_window =
             takes_bounds(model) || (is_windowed(model) && !model.transform.deduplicate_columns.is_empty());
         let works: Vec<Vec<Window>> = match is_by_window && !windows.is_empty() {
             true => windows.iter().map(|window| vec![*window]).collect(),
+            false if all.precedence.has_versions => vec![windows.clone()],
             false => vec![Vec::from_iter(windows.iter().copied().reduce(Window::hull))],
         };
 
