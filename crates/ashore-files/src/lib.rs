@@ -2,6 +2,7 @@
 
 mod aliases;
 mod archive;
+mod backup_names;
 mod compare;
 mod compression;
 mod content;
@@ -31,6 +32,7 @@ mod typed;
 mod web;
 mod workbook;
 
+pub use backup_names::without_backup_words;
 pub use compare::{Usage, is_on_disk};
 pub use json::entries as json_entries;
 pub use records::{RecordWriter, Records};

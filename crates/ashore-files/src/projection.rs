@@ -8,6 +8,7 @@ use arrow_schema::{DataType, Field, FieldRef, Schema};
 use ashore_core::Result;
 use ashore_core::names::{Naming, clean};
 use ashore_core::source::{Aspect, Shape, Wanted};
+use ashore_core::system::null_token;
 use ashore_core::types::ColumnType;
 
 use crate::partitions::Partition;
@@ -94,7 +95,7 @@ impl Projection {
         columns: impl IntoIterator<Item = (usize, FieldRef, ArrayRef)>,
     ) -> Result<RecordBatch> {
         let lacking = Arc::new(Field::new("", DataType::Null, true));
-        let mut fields = vec![lacking; self.wanted.len()];
+        let mut fields = vec![lacking.clone(); self.wanted.len()];
         let mut arrays = vec![Arc::new(NullArray::new(rows)) as ArrayRef; self.wanted.len()];
         for (&place, value) in &self.constants {
             fields[place] = Arc::new(Field::new("", DataType::Utf8, true));
@@ -103,6 +104,15 @@ impl Projection {
         for (place, field, array) in columns {
             fields[place] = field;
             arrays[place] = array;
+        }
+        // A file that lacks a column omits it, as a JSON record may, and sets all others.
+        let has = |place: usize| !Arc::ptr_eq(&fields[place], &lacking);
+        let values = || self.wanted.iter().enumerate().filter(|(_, wanted)| wanted.aspect.is_of_values());
+        let null_keys = self.wanted.iter().position(|wanted| wanted.aspect == Aspect::NullKeys);
+        if let Some(place) = null_keys.filter(|place| !has(*place) && values().any(|(place, _)| !has(place))) {
+            let tokens = String::from_iter(values().filter(|(at, _)| has(*at)).map(|(_, it)| null_token(&it.name)));
+            fields[place] = Arc::new(Field::new("", DataType::Utf8, true));
+            arrays[place] = Arc::new(StringArray::new_repeated(tokens, rows));
         }
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?)

@@ -30,6 +30,16 @@ pub fn all() -> Vec<Case> {
         a_renewed_backup_adds_to_no_truncate,
         a_renewed_backup_undoes_no_fix,
         a_backup_may_be_put_back,
+        a_backup_is_known_by_its_name_and_age,
+        a_late_backup_undoes_nothing,
+        a_dated_copy_is_a_backup_once_it_is_outdated,
+        an_export_may_return_to_its_rows_unseen,
+        a_renewed_backup_is_no_later_snapshot,
+        the_same_content_by_chance_is_no_backup,
+        a_sorted_file_keeps_the_columns_that_it_lacks,
+        a_refresh_keeps_the_columns_that_a_file_lacks,
+        a_refresh_needs_the_window_of_each_row,
+        a_refresh_keeps_the_order_of_pieces,
     ]
 }
 
@@ -201,7 +211,9 @@ fn expect_last_export(world: &World) {
         export(world, day, Some((&format!("in/{name}.csv"), keeps_time)));
         expect_after(world, &[RUN], &[&format!("1|v{day}")]);
     }
-    expect_after(world, &[RELOAD, REFRESH, RELOAD], &["1|v6"]);
+    // No run sees the first of these.
+    [7, 8].into_iter().for_each(|day| export(world, day, Some(("in/prior.csv", true))));
+    expect_after(world, &[RUN, RELOAD, REFRESH, RELOAD], &["1|v8"]);
 }
 
 fn a_renewed_backup_undoes_no_upsert(world: &World) {
@@ -251,4 +263,99 @@ fn a_backup_may_be_put_back(world: &World) {
     }
     export(world, 1, None);
     expect_after(world, &[RUN, RELOAD], &["1|v1"]);
+}
+
+fn a_backup_is_known_by_its_name_and_age(world: &World) {
+    world.models(&format!("t: {{state: false, target: {{{GROUPS}}}}}"));
+    export(world, 1, None);
+    export(world, 2, Some(("in/orders_old.csv", false)));
+    expect_after(world, &[RUN], &["1|v2"]);
+}
+
+fn a_dated_copy_is_a_backup_once_it_is_outdated(world: &World) {
+    world.target(&format!("{UPSERT}, truncate_table: true"));
+    export(world, 1, None);
+    world.write("in/orders_20250101.csv", fs::read(world.path("in/orders.csv")).unwrap());
+    set_day(world, "in/orders_20250101.csv", 2);
+    world.run(RUN).succeeded();
+    export(world, 3, None);
+    expect_after(world, &[RUN, RUN], &["1|v3"]);
+}
+
+fn a_late_backup_undoes_nothing(world: &World) {
+    world.target(UPSERT);
+    export(world, 2, None);
+    world.run(RUN).succeeded();
+    add(world, "old_orders", "1,old 2,old");
+    set_day(world, "in/old_orders.csv", 1);
+    expect_after(world, &[RUN, RELOAD], &["1|v2", "2|old"]);
+}
+
+fn an_export_may_return_to_its_rows_unseen(world: &World) {
+    world.target(UPSERT);
+    export(world, 1, None);
+    world.run(RUN).succeeded();
+    export(world, 2, None);
+    export(world, 1, Some(("in/orders_old.csv", false)));
+    set_day(world, "in/orders.csv", 3);
+    expect_after(world, &[RUN], &["1|v1"]);
+}
+
+fn a_renewed_backup_is_no_later_snapshot(world: &World) {
+    world.target("write_mode: scd2, keys: id, scd2_effective_column: now(), scd2_track: all, scd2_missing: close");
+    for day in 1..=3 {
+        export(world, day, (day > 1).then_some(("in/orders_old.csv", true)));
+        world.run(&format!("run --now 2025-01-0{day}")).succeeded();
+    }
+    world.expect_query("SELECT v FROM {t}", &["v1", "v2", "v3"]);
+}
+
+fn the_same_content_by_chance_is_no_backup(world: &World) {
+    world.target(UPSERT);
+    for (day, rows) in [(1, ["1,a", "1,x"]), (2, ["2,b", "1,a"])] {
+        for (name, row) in ["in/orders.csv", "in/orders_eu.csv"].into_iter().zip(rows) {
+            world.write(name, format!("id,v\n{row}\n"));
+            set_day(world, name, day);
+        }
+        world.run(RUN).succeeded();
+    }
+    world.expect(&["1|a", "2|b"]);
+}
+
+fn a_sorted_file_keeps_the_columns_that_it_lacks(world: &World) {
+    world.models(&format!("t: {{source: {{files_per_load: 1}}, target: {{{UPSERT}}}}}"));
+    add_each(world, &[("log", "1,old 2,old")]);
+    world.write("in/fix.csv", "id,at\n1,\n");
+    world.run(RUN).succeeded();
+    add_each(world, &[("log", "2,new")]);
+    for run in [RELOAD, REFRESH] {
+        world.run(run).succeeded();
+        world.expect_query("SELECT id, v FROM {t} WHERE at IS NULL", &["1|old"]);
+    }
+}
+
+fn a_refresh_keeps_the_columns_that_a_file_lacks(world: &World) {
+    world.write("in/a.csv", "id,at\n1,2025-01-02\n");
+    add(world, "b", "1,kept");
+    by_day(world, UPSERT, "");
+    expect_after(world, &[RUN, REFRESH], &["1|kept"]);
+}
+
+fn a_refresh_needs_the_window_of_each_row(world: &World) {
+    world.app(&format!("CREATE TABLE src (id integer, v text, at date); INSERT INTO src VALUES {TWO_DAYS}"));
+    let query = "SELECT id, v FROM src WHERE date(at) >= date({{ since }}) AND date(at) < date({{ until }})";
+    let source = format!("source: {{connection: app, query: '{query}'}}");
+    by_day(world, UPSERT, &source);
+    expect_after(world, &[RUN, REFRESH], &["1|new"]);
+    world.run("drop t --yes").succeeded();
+    by_day(world, GROUPS, &source);
+    expect_after(world, &[RUN], &["1|new"]);
+    verify(world);
+    world.expect_refusal(REFRESH, &["does not give the window column"]);
+}
+
+fn a_refresh_keeps_the_order_of_pieces(world: &World) {
+    world.models(&format!("t: {{source: {{files_per_load: 1}}, target: {{{GROUPS}}}}}"));
+    add_each(world, &[("base", "2,a"), ("part-2", "1,old"), ("part-1", "1,new")]);
+    expect_after(world, &[REFRESH], &["1|new", "2|a"]);
 }

@@ -210,10 +210,10 @@ fn a_reload_doubles_no_backup(world: &World) {
         world.run(run).succeeded();
         world.expect(&["1|a", "1|b"]);
     }
-    world.expect_refusal("run --full-refresh", &["would double its rows: in/orders_old.csv"]);
-    remove(world, "in/orders_old.csv");
-    world.run("run --full-refresh").succeeded();
-    world.expect(&["1|a", "1|b"]);
+    for run in ["run --full-refresh", "run --reload"] {
+        world.run(run).succeeded();
+        world.expect(&["1|a", "1|b"]);
+    }
 }
 
 fn a_reload_keeps_the_order_of_arrival(world: &World) {

@@ -381,12 +381,15 @@ impl Layout {
 
     /// Fails if the result would depend on which files happened to arrive together. A load writes NULL for a column
     /// that only some of its files have, whereas such a file alone would have left the old value or got the default.
-    pub fn refuse_uneven_files(&self, shape: &Shape, model: &Model, has_table: bool) -> Result<()> {
+    /// `omits` says that such a file leaves the `omissible` columns alone.
+    pub fn refuse_uneven_files(&self, shape: &Shape, model: &Model, has_table: bool, omits: bool) -> Result<()> {
         let replaces = replaces_windows(&model.target) || reloads_fully(&model.target);
         let upserts =
             matches!(model.target.write_mode, WriteMode::UpsertNoDelete | WriteMode::Mirror | WriteMode::Scd2);
+        let is_omissible = |name: &String| self.omissible.iter().any(|(own, _)| own == name);
         for source in shape.columns.iter().filter(|source| source.lacking_in.is_some()) {
             let file = match self.written.iter().find(|written| written.source == source.name) {
+                Some(Written { column, .. }) if omits && !column.defaulted && is_omissible(&column.name) => continue,
                 // The table's rows have no value in a new column to lose.
                 Some(written) if upserts && self.added.contains(&written.column.name) => &source.dropped_in,
                 Some(written) if written.column.defaulted || (upserts && has_table && !replaces) => &source.lacking_in,

@@ -383,7 +383,8 @@ pub enum Aspect {
     Record,
     /// Why a row cannot be read, in which case its values are NULL. Without this column, such a row is an error.
     Fault,
-    /// The keys that a JSON record sets to null, as `system::null_token` gives them. NULL for a row of another format.
+    /// The keys that a JSON record sets to null, as `system::null_token` gives them. For a row of another format,
+    /// all of its file's columns, or NULL if that file lacks none.
     NullKeys,
 }
 

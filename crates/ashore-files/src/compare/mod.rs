@@ -20,7 +20,7 @@ use crate::dated::Date;
 use crate::first_lines::fingerprints;
 use crate::open::{Opened, Opener, Reader};
 use crate::rotation::file_name;
-use crate::{partitions, remote};
+use crate::{partitions, remote, text};
 
 /// What the model does with its files, as far as that decides how they are compared.
 #[derive(Debug, Clone, Copy, Default)]
@@ -162,13 +162,20 @@ impl FileComparer<'_> {
             return Ok(Change::New);
         }
         // A file that cannot be opened counts as changed. Reading it will report the error.
-        let grown = match intact.then(|| self.opener.open_content(content, Some(mark))) {
-            Some(Ok(Opened { reader: Reader::Text(file), .. })) if file.can_grow() => {
-                file.text().has_line_end_at(mark.bytes, file.framing().newline)?
-            }
-            _ => false,
+        let Some(Ok(Opened { reader: Reader::Text(file), .. })) =
+            intact.then(|| self.opener.open_content(content, Some(mark)))
+        else {
+            return Ok(Change::Changed);
         };
-        Ok(if grown { Change::Grown(mark.clone()) } else { Change::Changed })
+        if !file.can_grow() || !file.text().has_line_end_at(mark.bytes, file.framing().newline)? {
+            return Ok(Change::Changed);
+        }
+        let mut mark = mark.clone();
+        // A mark of ledger format 1 lacks it.
+        if mark.details.last_line == 0 {
+            mark.details.last_line = text::last_line(&*file, &mark).unwrap_or(0);
+        }
+        Ok(Change::Grown(mark))
     }
 
     /// A mark with what its file shows now, given that the file still has the loaded content.

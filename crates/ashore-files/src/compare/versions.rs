@@ -4,11 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use ashore_core::Result;
 use ashore_core::source::{Change, File, Found};
-use ashore_core::state::FileMark;
+use ashore_core::state::{FileDetails, FileMark};
 
 use super::copies::{digits, is_named_after};
 use super::moves::are_in_a_series;
 use super::{FileComparer, folder_values, has_time_of, partition_count};
+use crate::backup_names::is_called_backup_of;
 use crate::rotation::Rotated;
 
 /// Of the loaded files with one time, or with one length and the same digits, at most this many are tried.
@@ -31,8 +32,13 @@ impl FileComparer<'_> {
         files: &mut [Found],
         moves: &[(String, FileMark)],
     ) -> Result<Vec<(String, FileMark)>> {
-        let is_written = |found: &Found| matches!(found.change, Change::Changed | Change::Grown(_));
-        if self.usage.has_name_key || !files.iter().any(is_written) {
+        let is_written = |found: &Found| match &found.change {
+            Change::Unchanged(mark) => mark.details.modified.is_some() && !has_time_of(&found.file, mark),
+            Change::Changed | Change::Grown(_) => true,
+            Change::New => false,
+        };
+        let is_due = |found: &Found| !matches!(found.change, Change::Unchanged(_));
+        if self.usage.has_name_key || !files.iter().any(is_written) || !files.iter().any(is_due) {
             return Ok(Vec::new());
         }
         let moved = HashSet::<_>::from_iter(moves.iter().flat_map(|(old, new)| [old, &new.path]));
@@ -58,17 +64,18 @@ impl FileComparer<'_> {
                 by_hash.entry(mark.content_hash()).or_default().push(*mark);
             }
             let mark = match &found.change {
-                _ if by_hash.is_empty() => continue,
+                _ if by_hash.is_empty() => None,
                 // It was loaded as a file of its own, and keeps its place.
-                Change::Unchanged(own) => by_hash.get(own.content_hash()).map(|originals| {
-                    let mut mark = own.clone();
-                    mark.details.backup_of = Some(originals[0].path.clone());
-                    mark
-                }),
-                _ => match self.with_content(file, &[&by_hash])?.first() {
-                    Some(original) => Some(self.renewed_mark(file, original, own.copied())?),
-                    None => None,
-                },
+                Change::Unchanged(own) => {
+                    let originals = by_hash.get(own.content_hash()).filter(|_| own.details.backup_of.is_none());
+                    let details =
+                        |it: &FileMark| FileDetails { backup_of: Some(it.path.clone()), ..own.details.clone() };
+                    originals.map(|originals| FileMark { details: details(originals[0]), ..own.clone() })
+                }
+                _ => {
+                    let original = self.with_content(file, &[&by_hash])?.into_iter().next();
+                    original.map(|original| self.renewed_mark(file, original, own.copied())).transpose()?
+                }
             };
             if let Some(mark) = mark {
                 backups.push((mark.path.clone(), mark.clone()));
@@ -85,12 +92,14 @@ impl FileComparer<'_> {
         let is_outdated = written.is_some() && time <= written;
         // A file that is put back to what it had is no backup.
         let is_renewed = own.is_some_and(|own| own.details.modified < time) && has_time_of(file, mark);
-        let is_likely = match &found.change {
-            Change::Unchanged(own) => is_named && is_outdated && own.details.backup_of.is_none(),
-            Change::New => is_named && is_outdated,
-            Change::Changed | Change::Grown(_) if is_named => is_outdated || is_renewed,
-            Change::Changed | Change::Grown(_) => is_outdated && is_renewed && Rotated::of(&file.path).is_none(),
-        };
+        let is_dated = is_named && digits(&file.path) != digits(&mark.path);
+        let was_backup = own.is_some_and(|own| own.details.backup_of.as_ref() == Some(&mark.path));
+        // Without its original's time, a file may have the same content by chance.
+        let is_hinted = was_backup || is_dated || is_called_backup_of(&file.path, &mark.path);
+        let is_left_behind = (is_renewed || (own.is_none() && has_time_of(file, mark))) && time < written;
+        let is_likely = (is_renewed && (is_named || was_backup))
+            || (is_outdated && is_hinted)
+            || (is_left_behind && Rotated::of(&file.path).is_none());
         let values = |path, partitions| folder_values(self.spec, path, partitions);
         is_likely
             && mark.path != file.path

@@ -109,6 +109,12 @@ pub fn blocks(file: &dyn TextFile, after: Option<&FileMark>, size: usize) -> Res
     Blocks::new(file.text(), file.framing(), after, size)
 }
 
+/// The last line that a mark covers, of a file that has grown. `None` if what follows cannot be read.
+pub fn last_line(file: &dyn TextFile, mark: &FileMark) -> Option<u64> {
+    let next = blocks(file, Some(mark), 1).ok()?.next(|_| Some(1)).ok()??;
+    Some(next.first_line - u64::from(!matches!(next.bytes.first(), Some(b'\r' | b'\n'))))
+}
+
 pub fn has_rows(file: &dyn TextFile) -> Result<bool> {
     let block = blocks(file, None, 1)?.next(|_| Some(1))?;
     Ok(block.is_some_and(|block| !block.is_last || !matches!(block.bytes.trim_ascii(), b"" | b"]")))

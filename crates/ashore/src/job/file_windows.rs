@@ -16,7 +16,7 @@ use ashore_files::is_on_disk;
 
 use super::Job;
 use super::spooled::{Known, Spooled, changed};
-use crate::planner::{Arrival, Done, Due, FileMarks, Order, Sorted, Work, no_files, spare_backups, waits_for};
+use crate::planner::{Arrival, Done, Due, FileMarks, Sorted, Work, no_files, spare_backups, waits_for};
 
 impl Job<'_> {
     pub(super) async fn file_windows(
@@ -108,6 +108,7 @@ impl Job<'_> {
         let sequence = known.values().map(|mark| mark.details.sequence).fold(progress.files.sequence, u64::max);
         let spare_marks =
             spare.iter().filter(|_| request.covers()).filter_map(|path| known.get(&**path).copied().cloned());
+        let order = request.merges().then(|| request.order(&files, &snapshot.state.files));
         spooled.marks = FileMarks::new(request, sequence, spare_marks);
         let note = |spooled: &mut Spooled, files: &[Option<&Found>], slots: &[usize]| {
             if !request.covers() {
@@ -117,6 +118,9 @@ impl Job<'_> {
                 let mut scan = spooled.slots[*slot].scan.clone();
                 // The ledger may have recorded this scan since it was made, in which case none of its rows are new.
                 scan.new_span = scan.new_span.filter(|_| !matches!(found.change, Change::Unchanged(_)));
+                if let Some((mark, order)) = scan.mark.as_mut().zip(order.as_ref()) {
+                    mark.details.backup_of = order.backup_of(&mark.path).cloned();
+                }
                 spooled.marks.add(&scan, &found.change, known.get(&*found.file.path).copied(), &settled, replaces);
             }
         };
@@ -156,18 +160,20 @@ impl Job<'_> {
         )?;
         let windows: Ranges = due.loads.iter().filter_map(Work::window).collect();
         let mut takes_all = if replaces { windows.clone() } else { again };
-        let order = request.merges().then(|| Order::new(&files, &snapshot.state.files));
         // Unless the files that rank after a late file are read too, the late file's rows would win for its keys.
         if let Some(order) = order.as_ref().filter(|_| !request.ranks_by_value()) {
             let paths = Vec::from_iter(new.iter().flatten().map(|found| &*found.file.path));
             let later = order.later(&paths, request.known(&snapshot.state));
-            // The late file counts as older than those, and so than every file that has come since.
+            let span = |mark: &FileMark| mark.windows.as_ref()?.span;
+            let spans: Ranges = later.iter().filter_map(|(_, mark)| span(mark)).collect();
+            // It is then also older than the files that have come since. Those are read where all files still can be.
             let first = later.iter().map(|(_, mark)| mark.first_sequence()).min();
             let since = known.values().copied().filter(|mark| first.is_some_and(|it| mark.details.sequence > it));
-            let newer = later.iter().map(|(_, mark)| *mark).chain(since);
-            let spans: Ranges = newer.filter_map(|mark| mark.windows.as_ref()?.span).collect();
+            let since: Ranges = since.filter_map(span).collect();
+            let gone: Ranges = unlisted.iter().copied().filter_map(span).collect();
             for work in &mut due.loads {
-                work.takes_all = work.window().is_some_and(|window| spans.meets(window));
+                work.takes_all =
+                    work.window().is_some_and(|it| spans.meets(it) || (since.meets(it) && !gone.meets(it)));
                 if work.takes_all {
                     takes_all.extend(work.window());
                 }
@@ -204,8 +210,11 @@ impl Job<'_> {
         let needed: Vec<_> = unchanged.into_iter().filter(is_needed).collect();
         let old_slots = self.spool(spooled, &needed, &known, snapshot).await?;
         note(spooled, &needed, &old_slots);
-        request
-            .refuse_twins(old_slots.iter().chain(&new_slots).filter_map(|it| spooled.slots[*it].scan.mark.as_ref()))?;
+        let arrivals = || files.iter().map(|found| Arrival::new(&found.file, &found.change)).collect();
+        let precedence = order.map(|order| request.precedence(&order, arrivals(), 0)).unwrap_or_default();
+        due.loads.iter_mut().for_each(|work| work.precedence = precedence.clone());
+        let read = old_slots.iter().chain(&new_slots).map(|slot| &spooled.slots[*slot]);
+        request.refuse_twins(read.filter_map(|slot| slot.file.as_ref().zip(slot.scan.mark.as_ref())), &precedence)?;
 
         let slots: HashSet<_> = new_slots.iter().chain(&old_slots).collect();
         let places = files
@@ -213,11 +222,6 @@ impl Job<'_> {
             .enumerate()
             .filter_map(|(place, found)| Some((*spooled.readings.get(&found.file.path)?, place)));
         spooled.used = places.filter(|(slot, _)| slots.contains(slot)).collect();
-        if let Some(order) = &order {
-            let arrivals = files.iter().map(|found| Arrival::new(&found.file, &found.change));
-            let precedence = request.precedence(order, arrivals.collect(), 0);
-            due.loads.iter_mut().for_each(|work| work.precedence = precedence.clone());
-        }
         let strays: u64 = new_slots.iter().map(|slot| spooled.slots[*slot].strays).sum();
         if strays > 0 && due.loads.is_empty() {
             notices.push(format!("bad, and to be rejected once a window is due: {}", counted(strays, "row")));

@@ -38,6 +38,14 @@ pub struct LayoutInput<'a> {
     pub load_id: &'a str,
     /// Whether the rows are read into the spool, where a window may combine them with the rows of other files.
     pub is_spooled: bool,
+    /// Whether the rows of the files are sorted into each other, so that a file must leave alone a column that it lacks.
+    pub is_sorted: bool,
+}
+
+impl LayoutInput<'_> {
+    fn may_omit(&self, column: &SourceColumn) -> bool {
+        self.shape.may_omit(column) || (self.is_sorted && column.lacking_in.is_some())
+    }
 }
 
 pub struct LayoutPlan {
@@ -179,7 +187,7 @@ impl Job<'_> {
             columns.extend([Aspect::Record, Aspect::Fault].map(|aspect| Wanted::text("", aspect)));
         }
         if with_null_keys.is_some() {
-            layout.omissible = omissible(model, given.shape, &layout);
+            layout.omissible = omissible(model, &given, &layout);
         }
         Ok(Some(LayoutPlan { layout, transform_plan, columns }))
     }
@@ -194,7 +202,7 @@ impl Job<'_> {
     ) -> Result<Option<Shape>> {
         let model = self.request.model;
         let mut shape = given.shape.clone();
-        let is_needed = (given.is_spooled && shape.has_records) || shape.columns.iter().any(|it| shape.may_omit(it));
+        let is_needed = (given.is_spooled && shape.has_records) || shape.columns.iter().any(|it| given.may_omit(it));
         if !is_needed || model.target.write_mode != WriteMode::UpsertNoDelete {
             return Ok(None);
         }
@@ -338,6 +346,7 @@ impl Job<'_> {
             met: &[],
             load_id: "",
             is_spooled: false,
+            is_sorted: false,
         };
         let columns = snapshot.precondition.columns.as_deref().unwrap_or_default();
         let transform_plan = self.transform_plan(&given, &shape, columns, &snapshot.state.progress.met);
@@ -347,13 +356,13 @@ impl Job<'_> {
 }
 
 /// See `Layout::omissible`.
-fn omissible(model: &Model, shape: &Shape, layout: &Layout) -> Vec<(String, String)> {
+fn omissible(model: &Model, given: &LayoutInput<'_>, layout: &Layout) -> Vec<(String, String)> {
     let transform = &model.transform;
     let token = |written: &Written| {
-        let source = shape.column(&clean(transform.name_before_rename(&written.source), transform.naming()))?;
+        let source = given.shape.column(&clean(transform.name_before_rename(&written.source), transform.naming()))?;
         let is_computed = transform.additional_columns.iter().any(|it| transform.is_same(&it.column, &source.name));
         let is_free = written.purpose.is_data() && !is_computed && !layout.keys.contains(&written.column.name);
-        (is_free && shape.may_omit(source)).then(|| (written.column.name.clone(), null_token(&source.name)))
+        (is_free && given.may_omit(source)).then(|| (written.column.name.clone(), null_token(&source.name)))
     };
     layout.written.iter().filter_map(token).collect()
 }

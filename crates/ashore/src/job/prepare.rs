@@ -151,6 +151,7 @@ impl Job<'_> {
                     met,
                     load_id: id,
                     is_spooled: false,
+                    is_sorted: self.sorts_files(work),
                 })
                 .await?;
             if makes_columns || laid.as_ref().is_none_or(|laid| !laid.layout.chooses_types()) {
@@ -182,7 +183,8 @@ impl Job<'_> {
         };
         let window = work.window();
         let landed = transform_plan.as_ref().map_or(&shape, |transform_plan| &transform_plan.shape);
-        layout.refuse_uneven_files(landed, model, precondition.columns.is_some() && !model.target.recreate_table)?;
+        let has_old_rows = (precondition.columns.is_some() && !model.target.recreate_table) || work.precedence.reorders;
+        layout.refuse_uneven_files(landed, model, has_old_rows, self.sorts_files(work))?;
         let at = layout.scope_column.as_ref().and_then(|name| layout.position(name));
         let replaces = replaces_windows(&model.target) || model.target.replace_by_watermark || work.redo.is_some();
         if let Some((window, at)) = window.zip(at).filter(|(_, at)| replaces && !layout.written[*at].column.undecided) {
@@ -280,7 +282,7 @@ impl Job<'_> {
 
         let first_filter = transform_plan.as_ref().map_or(&row_filter, |it| &it.1);
         let keys_differ = has_one_row_a_key && model.transform.deduplicate_columns.is_empty();
-        let steps = Arc::new(self.steps(work, &layout, first_filter, keys_differ));
+        let steps = Arc::new(self.steps(work, &layout, first_filter, keys_differ)?);
 
         let gets_one_try = !self.can_reread() && !matches!(model.target.staging, Staging::Never);
         let mut write = TableWrite::new(self.table.clone(), &model.target, layout);
@@ -388,6 +390,7 @@ impl Job<'_> {
             met: &[],
             load_id: id,
             is_spooled: false,
+            is_sorted: false,
         };
         self.plan_deletes(&mut plan, &given, inference)?;
         Ok(Some(plan))

@@ -23,7 +23,7 @@ use crate::spool::{Piece, Spool, Unpacking};
 /// What the spool knows about one read of one file.
 pub struct Slot {
     label: Arc<str>,
-    file: Option<File>,
+    pub file: Option<File>,
     shape: Shape,
     depth: Depth,
     columns: Vec<Wanted>,
@@ -208,6 +208,7 @@ impl Job<'_> {
                 met,
                 load_id: "",
                 is_spooled: true,
+                is_sorted: false,
             })
             .await?,
         ))

@@ -5,11 +5,11 @@ use std::collections::{HashMap, HashSet};
 
 use ashore_core::model::WriteMode;
 use ashore_core::names::listed;
-use ashore_core::source::{Change, Found};
+use ashore_core::source::{Change, File, Found};
 use ashore_core::state::FileMark;
 use ashore_core::{Error, Result};
 
-use super::Request;
+use super::{Precedence, Request};
 
 /// The paths of the backups, listed or among `marks`, whose rows another listed file has.
 pub fn spare_backups(files: &[Found], marks: &[FileMark]) -> HashSet<String> {
@@ -26,7 +26,7 @@ pub fn spare_backups(files: &[Found], marks: &[FileMark]) -> HashSet<String> {
 }
 
 /// The paths of the backups among `marks` whose content another of the `intact` files has, or starts with.
-pub(super) fn covered_backups<'m>(
+fn covered_backups<'m>(
     intact: impl Iterator<Item = &'m FileMark>,
     marks: impl Iterator<Item = &'m FileMark>,
 ) -> HashSet<String> {
@@ -66,24 +66,18 @@ impl Past {
     }
 
     /// Gives the files the changes that they have against their marks.
-    pub(super) fn recall<'f>(&self, files: impl IntoIterator<Item = &'f mut Found>) {
+    pub(super) fn recall(&self, files: &mut [Found]) {
         for found in files {
             self.0.get(&found.file.label).into_iter().for_each(|change| found.change = change.clone());
         }
     }
 
-    /// Gives the backups their marks, and puts them just before their originals, oldest first.
-    pub fn put_backups_first(&self, files: &mut [Found]) {
-        let places = HashMap::<_, _>::from_iter(files.iter().map(|found| found.file.path.clone()).zip(0..));
-        let original = |found: &Found| match self.0.get(&found.file.label)? {
-            Change::Unchanged(mark) => mark.details.backup_of.as_ref(),
-            _ => None,
-        };
-        files.sort_by_cached_key(|found| match original(found).and_then(|path| places.get(path)) {
-            Some(place) => (*place, false, found.file.modified),
-            None => (places[&found.file.path], true, None),
-        });
-        self.recall(files.iter_mut().filter(|found| original(found).is_some()));
+    /// As `recall`, for only the backups.
+    pub fn recall_backups(&self, files: &mut [Found]) {
+        let is_backup = |it: &&Change| matches!(it, Change::Unchanged(mark) if mark.details.backup_of.is_some());
+        for found in files {
+            self.0.get(&found.file.label).filter(is_backup).into_iter().for_each(|it| found.change = it.clone());
+        }
     }
 }
 
@@ -96,28 +90,25 @@ impl Request<'_> {
     }
 
     /// Fails if two of the files that one load reads have the same content, and its rows would be doubled.
-    pub fn refuse_twins<'m>(&self, marks: impl IntoIterator<Item = &'m FileMark>) -> Result<()> {
+    pub fn refuse_twins<'m>(
+        &self,
+        files: impl Iterator<Item = (&'m File, &'m FileMark)>,
+        precedence: &Precedence,
+    ) -> Result<()> {
         let mut firsts = HashMap::new();
-        let twins = marks.into_iter().filter(|mark| mark.records > 0 && self.adds_within_a_load()).filter_map(|mark| {
-            let first = *firsts.entry((mark.content_hash(), &mark.details.path_values)).or_insert(&mark.path);
-            (*first != mark.path).then(|| format!("{} (as {first})", mark.path))
-        });
-        refuse(listed(twins))
+        let twins =
+            files.filter(|(_, mark)| mark.records > 0 && self.adds_within_a_load()).filter_map(|(file, mark)| {
+                let first = *firsts.entry((mark.content_hash(), &mark.details.path_values)).or_insert(file);
+                let is_twin = first.path != file.path && !precedence.are_versions([first, file]);
+                is_twin.then(|| format!("{} (as {})", file.path, first.path))
+            });
+        let twins = listed(twins);
+        if twins.is_empty() {
+            return Ok(());
+        }
+        Err(Error::state(
+            format!("the same content under another name would double its rows: {twins}"),
+            "remove it or exclude it; to have those rows twice, put them all in one file",
+        ))
     }
-
-    /// Fails if a full refresh, which starts without marks, would add the rows of backups to those of their originals.
-    pub(super) fn refuse_backups(&self, files: &[Found], covered: &HashSet<String>) -> Result<()> {
-        let backups = files.iter().filter(|found| covered.contains(&*found.file.path) && self.adds_within_a_load());
-        refuse(listed(backups.map(|found| &found.file.label)))
-    }
-}
-
-fn refuse(copies: String) -> Result<()> {
-    if copies.is_empty() {
-        return Ok(());
-    }
-    Err(Error::state(
-        format!("the same content under another name would double its rows: {copies}"),
-        "remove it or exclude it; to have those rows twice, put them all in one file",
-    ))
 }

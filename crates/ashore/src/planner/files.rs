@@ -12,7 +12,6 @@ use ashore_core::watermark::LookbackSpan;
 use ashore_core::{Error, Result, counted};
 use ashore_files::plain_name;
 
-use super::backups::covered_backups;
 use super::{Arrival, Done, Due, Order, Past, Request, Work, spare_backups};
 
 /// The files that a run takes, each with its change since the last load, after `on_changed_file` has been applied.
@@ -91,7 +90,7 @@ impl Request<'_> {
         let mut skipped = Vec::new();
         let mut changed = 0;
         let mut first_young = None;
-        let order = Order::new(&files, &state.files);
+        let order = self.order(&files, &state.files);
         self.order_copies(&order, &mut files, state)?;
         self.order_by_arrival(&mut files, state);
         for mut found in order.arrange(files, |found| &found.file.path) {
@@ -230,8 +229,6 @@ impl Request<'_> {
             marks.get(&found.file.path).filter(|mark| is_same(mark) || self.takes_dated_snapshots())
         };
         if self.original.is_some() {
-            let listed = files.iter().filter_map(|found| marks.get(&found.file.path).copied());
-            self.refuse_backups(&files, &covered_backups(listed, state.files.iter()))?;
             // A file that was moved or copied since is as old as the one with its time, and its name or its length.
             let keys = |path: &str, bytes: u64, time: Option<i64>| {
                 time.map(|time| [(time, Some(plain_name(path).to_owned()), 0), (time, None, bytes)])
@@ -247,10 +244,13 @@ impl Request<'_> {
             });
             past.recall(&mut files);
         } else {
-            past.put_backups_first(&mut files);
+            past.recall_backups(&mut files);
         }
         let logs = Vec::from_iter(state.files.iter().filter(|mark| mark.details.rotation.is_some()).cloned());
-        let order = Order::new(&files, &logs).with_backups(&files, all_marks());
+        let mut order = Order::new(&files, &logs);
+        if self.merges() {
+            order = order.with_backups(&files, all_marks());
+        }
         let files = order.arrange(files, |found| &found.file.path);
         let mut parts = Vec::from_iter(files.iter().map(|found| Part { file: found.file.clone(), after: None }));
         let mut is_last = true;
@@ -265,7 +265,7 @@ impl Request<'_> {
                 // Date folders have an order of their own, and a mark would keep the earlier ones from being listed.
                 if self.merges() && !spec.has_date_folders() {
                     for (Part { file, .. }, sequence) in rest.into_iter().zip(first as u64 + 1..) {
-                        let backup_of = marks.get(&file.path).and_then(|mark| mark.details.backup_of.clone());
+                        let backup_of = order.backup_of(&file.path).cloned();
                         let modified = file.modified_micros();
                         let details = FileDetails { sequence, modified, backup_of, ..FileDetails::default() };
                         let location = file.location.to_string_lossy().into();
@@ -331,7 +331,7 @@ impl Request<'_> {
 
     /// Plans the loads of the files that are new, have grown or have changed.
     pub fn new_files(&self, spec: &Files, mut files: Vec<Found>, state: &State, done: &Done) -> Result<Due> {
-        let order = Order::new(&files, &state.files);
+        let order = self.order(&files, &state.files);
         let listed_files = files.clone();
         let spare = spare_backups(&files, self.known(state));
         files.retain(|found| !spare.contains(&*found.file.path));
@@ -395,11 +395,7 @@ impl Request<'_> {
         let precedence = |parts: &[Part]| {
             let arrivals = parts.iter().map(|Part { file, after }| {
                 let change = changes.get(&*file.path).copied().filter(|_| after.is_none());
-                let mut arrival = Arrival::new(file, change.unwrap_or(&Change::New));
-                if let Some(mark) = known.get(&*file.path).filter(|mark| mark.is_placeholder()) {
-                    arrival.backup_of = mark.details.backup_of.as_deref();
-                }
-                arrival
+                Arrival::new(file, change.unwrap_or(&Change::New))
             });
             self.precedence(&order, arrivals.collect(), since)
         };

@@ -83,7 +83,8 @@ impl Request<'_> {
         };
         let readable: HashMap<_, _> = files.iter().filter(is_readable).map(|it| (&*it.file.path, &it.file)).collect();
         let mut marks = Vec::from_iter(state.files.iter().filter(|mark| again.contains(&*mark.path)));
-        let since = marks.iter().map(|mark| mark.details.sequence).chain(first).min().unwrap_or(0);
+        let since =
+            marks.iter().map(|mark| mark.details.sequence).chain(first).min().filter(|_| !self.reload).unwrap_or(0);
         let grown = due.iter().filter(|part| part.after.is_some() && self.keeps_stretches());
         let grown = HashSet::<_>::from_iter(grown.map(|part| &part.file.path));
         marks.sort_by_key(|mark| (grown.contains(&mark.path), mark.details.sequence));

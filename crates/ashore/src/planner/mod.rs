@@ -16,6 +16,7 @@ mod receipt;
 mod sql_text;
 #[cfg(test)]
 mod tests;
+mod versions;
 mod watermark;
 mod ways_out;
 mod windows;

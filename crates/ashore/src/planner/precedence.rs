@@ -17,20 +17,17 @@ pub struct Arrival<'a> {
     /// When its last lines arrived. The greatest number if they are new.
     sequence: u64,
     stretches: Vec<Stretch>,
-    pub backup_of: Option<&'a str>,
 }
 
 impl<'a> Arrival<'a> {
     /// For a file that is read whole.
     pub fn new(file: &'a File, change: &'a Change) -> Self {
-        let (sequence, stretches, backup_of) = match change {
-            Change::Unchanged(FileMark { details, .. }) => {
-                (details.sequence, details.stretches.clone(), details.backup_of.as_deref())
-            }
-            Change::Grown(mark) => (u64::MAX, mark.stretches_after_growth(u64::MAX), None),
-            Change::New | Change::Changed => (u64::MAX, Vec::new(), None),
+        let (sequence, stretches) = match change {
+            Change::Unchanged(FileMark { details, .. }) => (details.sequence, details.stretches.clone()),
+            Change::Grown(mark) => (u64::MAX, mark.stretches_after_growth(u64::MAX)),
+            Change::New | Change::Changed => (u64::MAX, Vec::new()),
         };
-        Self { file, sequence, stretches, backup_of }
+        Self { file, sequence, stretches }
     }
 }
 
@@ -74,6 +71,12 @@ impl Precedence {
     /// For the label of a file, or of one of its sheets.
     pub fn of(&self, label: &str) -> Option<&Standing> {
         self.files.get(label).or_else(|| self.files.get(split_sheet_label(label)?.0))
+    }
+
+    /// Whether the load keeps a key's rows from only one of the two files.
+    pub fn are_versions(&self, files: [&File; 2]) -> bool {
+        let [one, other] = files.map(|file| self.files.get(&file.label).map(|standing| standing.version[0]));
+        self.has_versions && one.is_some() && one == other
     }
 
     pub fn backup_of(&self, file: &File) -> Option<String> {
@@ -123,9 +126,10 @@ fn place(arrivals: &[Arrival<'_>], standings: &mut [Standing], order: &Order, si
 }
 
 /// Numbers the versions of each file. Returns whether any file has several.
-fn number_versions(arrivals: &[Arrival<'_>], standings: &mut [Standing]) -> bool {
+fn number_versions(arrivals: &[Arrival<'_>], standings: &mut [Standing], order: &Order) -> bool {
     let mut families = HashMap::<_, Vec<_>>::new();
-    for (at, Arrival { file, backup_of, .. }) in arrivals.iter().enumerate() {
+    for (at, Arrival { file, .. }) in arrivals.iter().enumerate() {
+        let backup_of = order.backup_of(&file.path);
         families.entry(backup_of.unwrap_or(&file.path)).or_default().push((backup_of.is_none(), file.modified, at));
     }
     let count = families.len();
@@ -147,7 +151,8 @@ impl Request<'_> {
         if !self.keeps_stretches() {
             arrivals.iter_mut().for_each(|arrival| arrival.stretches.clear());
         }
-        if arrivals.iter().all(|arrival| arrival.stretches.is_empty() && arrival.backup_of.is_none()) {
+        if arrivals.iter().all(|arrival| arrival.stretches.is_empty() && order.backup_of(&arrival.file.path).is_none())
+        {
             return Arc::default();
         }
         let hash = change_hash(&"stretches");
@@ -159,13 +164,13 @@ impl Request<'_> {
                     format!("set `latest_data_columns`; if the files share no keys: {}", self.keep_state(&hash)),
                 )
             }),
-            backup_of: arrival.backup_of.map(str::to_owned),
+            backup_of: order.backup_of(&arrival.file.path).cloned(),
             ..Standing::default()
         };
         let mut standings = Vec::from_iter(arrivals.iter().map(standing));
         let reorders = place(&arrivals, &mut standings, order, since);
-        let has_versions =
-            self.model.target.write_mode == WriteMode::MergeOverwrite && number_versions(&arrivals, &mut standings);
+        let has_versions = self.model.target.write_mode == WriteMode::MergeOverwrite
+            && number_versions(&arrivals, &mut standings, order);
         let files = arrivals.iter().map(|arrival| arrival.file.label.clone()).zip(standings).collect();
         Arc::new(Precedence { files, reorders, has_versions })
     }

@@ -365,7 +365,7 @@ impl Runner<'_> {
         self.job.check_read(prepared, read, snapshot)?;
         self.job.check_repeats(read.marks.iter().filter(|_| !work.parts.is_empty()))?;
         let request = &self.job.request;
-        request.refuse_twins(read.marks.iter().filter(|_| !work.parts.is_empty()))?;
+        request.refuse_twins(work.parts.iter().map(|part| &part.file).zip(&read.marks), &work.precedence)?;
         if let Some(hashes) = read.observer.hashes.take()
             && let Some(pair) = blocking(move || find_repeat(hashes)).await?
         {

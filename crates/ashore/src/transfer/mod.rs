@@ -7,6 +7,7 @@ mod keys;
 mod landed;
 mod observer;
 mod pipeline;
+mod row_sorter;
 mod spans;
 mod steps;
 mod whole;

@@ -9,9 +9,9 @@ use ashore_core::window::Window;
 use ashore_core::{Error, Result};
 use ashore_transform::{Deduplicator, RowKeys, Ties};
 
+use super::row_sorter::RowSorter;
 use crate::digest::{row_hashes, sort_keys, write_key};
 use crate::planner::Precedence;
-use crate::spool::{Spool, Unpacking};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
@@ -88,15 +88,14 @@ impl Steps {
 
 /// The rows that one step is holding back.
 pub enum Held {
-    /// With the number of the rows' columns.
-    Spool(Spool, usize),
+    Sorter(RowSorter),
     Deduplicator(Box<Deduplicator>),
 }
 
 impl Held {
     pub fn new(step: Step, memory: usize) -> Self {
         let ties = match step {
-            Step::Sort => return Self::Spool(Spool::default(), 0),
+            Step::Sort => return Self::Sorter(RowSorter::new(memory)),
             Step::Deduplicate(ties) => ties,
             Step::KeepLastVersion | Step::KeepLastWindow => Ties::Group,
         };
@@ -106,37 +105,16 @@ impl Held {
     pub fn push(&mut self, batch: Batch, labels: Labels) -> Result<()> {
         match (self, labels) {
             (Self::Deduplicator(deduplicator), Labels::Keys(keys)) => deduplicator.push(batch, &keys),
-            (Self::Spool(spool, width), Labels::Positions(positions)) => {
-                *width = batch.records.num_columns();
-                let points = Int64Array::new_null(positions.len());
-                let mut rows = Vec::from_iter(positions.into_iter().zip(0..).filter_map(|(at, row)| Some((at?, row))));
-                rows.sort_unstable();
-                rows.chunk_by(|one, other| one.0 == other.0).try_for_each(|rows| {
-                    let slot = batch.origin.has_lines().into();
-                    spool.put(rows[0].0, slot, &batch, &points, 0, rows.iter().map(|(_, row)| *row).collect())
-                })
-            }
+            (Self::Sorter(sorter), Labels::Positions(positions)) => sorter.push(batch, positions),
             _ => Err(Error::internal("rows were labelled for another step")),
         }
     }
 
     /// The rows that go on.
     pub fn finish(self) -> Result<Box<dyn Iterator<Item = Result<Batch>> + Send>> {
-        let (spool, width) = match self {
-            Self::Deduplicator(deduplicator) => return Ok(Box::new(deduplicator.finish()?)),
-            Self::Spool(spool, width) => (spool, width),
-        };
-        let own = spool.clone();
-        let pieces = spool.windows().into_iter().flat_map(move |position| match own.pieces(position) {
-            Ok(pieces) => pieces.into_iter().map(Ok).collect(),
-            Err(error) => vec![Err(error)],
-        });
-        Ok(Box::new(pieces.map(move |piece| {
-            let piece = piece?;
-            spool.get(
-                piece,
-                &Unpacking { has_lines: piece.slot == 1, places: (0..width).map(Some).collect(), only: None },
-            )
-        })))
+        Ok(match self {
+            Self::Deduplicator(deduplicator) => Box::new(deduplicator.finish()?),
+            Self::Sorter(sorter) => Box::new(sorter.finish()?),
+        })
     }
 }

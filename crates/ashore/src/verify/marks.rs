@@ -74,6 +74,8 @@ impl<'a> Mark<'a> {
 pub struct Marks {
     pub plan: Plan,
     pub sorter: Sorter,
+    /// How many reads of the source came before this one. Each is of a later window, which its rows may not show.
+    pub read: u32,
     count: u64,
 }
 
@@ -92,7 +94,7 @@ fn label(arrays: &[(&ArrayRef, bool)], row: usize) -> String {
 
 impl Marks {
     pub fn new(plan: Plan, memory: usize) -> Self {
-        Self { plan, sorter: Sorter::new(memory / 2), count: 0 }
+        Self { plan, sorter: Sorter::new(memory / 2), read: 0, count: 0 }
     }
 
     fn windows(&self, records: &RecordBatch) -> Result<Vec<u32>> {
@@ -147,7 +149,7 @@ impl Marks {
             rank.clear();
             ranks.iter().for_each(|keys| write_key(keys[row].as_ref(), &mut rank));
             if !plan.keys.is_empty() && !is_target {
-                rank.extend(if plan.ranks_windows { window } else { 0 }.to_be_bytes());
+                rank.extend(if plan.ranks_windows { window.max(self.read) } else { 0 }.to_be_bytes());
                 rank.extend(if plan.has_groups { 0 } else { self.count }.to_be_bytes());
             }
             let is_pending = marked.iter().any(|(keys, stored)| keys[row].as_ref() > Some(*stored));

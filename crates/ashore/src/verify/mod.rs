@@ -196,10 +196,11 @@ impl Job<'_> {
         old.sort_by_key(
             |found| if let Change::Unchanged(mark) = &found.change { mark.details.sequence } else { u64::MAX },
         );
-        if reloads_fully(&self.request.model.target) {
-            self.recall(&old, snapshot).await?.put_backups_first(&mut old);
+        let mut order = Order::new(&old, known);
+        if self.request.merges() {
+            self.recall(&old, snapshot).await?.recall_backups(&mut old);
+            order = order.with_backups(&old, &snapshot.state.files);
         }
-        let order = Order::new(&old, known);
         let mut old = order.arrange(old, |found| &found.file.path);
         if self.request.takes_snapshots() || (self.request.is_cumulative() && !self.request.merges()) {
             old.drain(..old.len().saturating_sub(1));
@@ -302,7 +303,7 @@ impl Job<'_> {
 
         let mut reader = Reader { marks: None, rejected: 0 };
         let mut first = None::<TableWrite>;
-        for own in works {
+        for (own, at) in works.into_iter().zip(0..) {
             let work = Work { windows: own, ..all.clone() };
             let Some(prepared) = self.read_source(&work, &snapshot).await? else { continue };
             let write = first.get_or_insert_with(|| prepared.write.clone());
@@ -311,7 +312,8 @@ impl Job<'_> {
             }
             reader
                 .marks
-                .get_or_insert_with(|| Marks::new(self.plan_for(write, &snapshot, windows.clone()), self.memory));
+                .get_or_insert_with(|| Marks::new(self.plan_for(write, &snapshot, windows.clone()), self.memory))
+                .read = at;
             let output = Output::Writer(&mut reader);
             let read = transfer(self, &work, &prepared, None, RowObserver::default(), output, options).await?;
             reader.rejected += read.rejected;
