@@ -32,6 +32,8 @@ pub fn all() -> Vec<Case> {
         a_backup_may_be_put_back,
         a_backup_is_known_by_its_name_and_age,
         a_late_backup_undoes_nothing,
+        a_touch_makes_no_backup,
+        files_of_different_loads_add_to_no_group,
         a_dated_copy_is_a_backup_once_it_is_outdated,
         an_export_may_return_to_its_rows_unseen,
         a_renewed_backup_is_no_later_snapshot,
@@ -280,6 +282,34 @@ fn a_dated_copy_is_a_backup_once_it_is_outdated(world: &World) {
     world.run(RUN).succeeded();
     export(world, 3, None);
     expect_after(world, &[RUN, RUN], &["1|v3"]);
+}
+
+fn a_touch_makes_no_backup(world: &World) {
+    world.target(UPSERT);
+    export(world, 1, None);
+    world.run(RUN).succeeded();
+    export(world, 2, Some(("in/orders_20250101.csv", true)));
+    world.run(RUN).succeeded();
+    add_each(world, &[("old_orders", "1,later")]);
+    set_day(world, "in/old_orders.csv", 3);
+    set_day(world, "in/orders.csv", 5);
+    expect_after(world, &[RELOAD, REFRESH], &["1|later"]);
+    set_day(world, "in/orders.csv", 6);
+    add(world, "orders_20250104", "1,delta");
+    set_day(world, "in/orders_20250104.csv", 4);
+    expect_after(world, &[RUN, RELOAD], &["1|delta"]);
+}
+
+fn files_of_different_loads_add_to_no_group(world: &World) {
+    world.target(GROUPS);
+    add(world, "a", "1,a 2,a");
+    add_each(world, &[("b", "1,b 2,b"), ("day2", "3,c")]);
+    add(world, "c", "4,c");
+    add_each(world, &[("day3", "4,d"), ("y", "2,y"), ("z", "2,z"), ("day1", "5,e")]);
+    expect_after(world, &[RUN, RELOAD, REFRESH, RELOAD], &["1|a", "1|b", "2|z", "3|c", "4|c", "4|d", "5|e"]);
+    // A run came between two pieces of one export.
+    add_each(world, &[("part-1", "1,p"), ("part-2", "1,q")]);
+    expect_after(world, &[RELOAD], &["1|p", "1|q", "2|z", "3|c", "4|c", "4|d", "5|e"]);
 }
 
 fn a_late_backup_undoes_nothing(world: &World) {

@@ -123,6 +123,9 @@ pub struct FileDetails {
     /// Files were applied to the table in the order of these numbers. A reload under a key does not change them.
     #[serde(skip_serializing_if = "is_default")]
     pub sequence: u64,
+    /// Under `merge_overwrite`, a number that the file shares with those that were loaded with it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub load: u64,
     /// The line on which a text's last record starts.
     #[serde(skip_serializing_if = "is_default")]
     pub last_line: u64,

@@ -72,11 +72,13 @@ impl Past {
         }
     }
 
-    /// As `recall`, for only the backups.
+    /// As `recall`, for only the backups and their originals, where those are unchanged.
     pub fn recall_backups(&self, files: &mut [Found]) {
-        let is_backup = |it: &&Change| matches!(it, Change::Unchanged(mark) if mark.details.backup_of.is_some());
+        let pairs = self.unchanged().filter_map(|mark| Some([&mark.path, mark.details.backup_of.as_ref()?]));
+        let paths = HashSet::<_>::from_iter(pairs.flatten());
+        let is_wanted = |it: &&Change| matches!(it, Change::Unchanged(mark) if paths.contains(&mark.path));
         for found in files {
-            self.0.get(&found.file.label).filter(is_backup).into_iter().for_each(|it| found.change = it.clone());
+            self.0.get(&found.file.label).filter(is_wanted).into_iter().for_each(|it| found.change = it.clone());
         }
     }
 }

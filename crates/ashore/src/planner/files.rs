@@ -253,13 +253,22 @@ impl Request<'_> {
         }
         let files = order.arrange(files, |found| &found.file.path);
         let mut parts = Vec::from_iter(files.iter().map(|found| Part { file: found.file.clone(), after: None }));
+        let loads = files.iter().map(|found| (&found.file.path, Arrival::new(&found.file, &found.change).load));
+        let loads = HashMap::<_, _>::from_iter(loads);
         let mut is_last = true;
         let mut places = Vec::new();
         match self.original.filter(|_| self.schedule.is_none()) {
             // A full refresh takes only the first batch. The model's ordinary loads take the other files.
             Some(model) => {
-                let first =
-                    Self { model, ..self.clone() }.batches(spec, &order, &parts, &HashSet::new(), true)[0].len();
+                let first = Self { model, ..self.clone() }.batches(
+                    spec,
+                    &order,
+                    &parts,
+                    &HashSet::new(),
+                    &|it| loads[&it.file.path],
+                    true,
+                )[0]
+                .len();
                 is_last = first == parts.len();
                 let rest = parts.split_off(first);
                 // Date folders have an order of their own, and a mark would keep the earlier ones from being listed.
@@ -267,7 +276,13 @@ impl Request<'_> {
                     for (Part { file, .. }, sequence) in rest.into_iter().zip(first as u64 + 1..) {
                         let backup_of = order.backup_of(&file.path).cloned();
                         let modified = file.modified_micros();
-                        let details = FileDetails { sequence, modified, backup_of, ..FileDetails::default() };
+                        let details = FileDetails {
+                            sequence,
+                            load: loads[&file.path].unwrap_or(0),
+                            modified,
+                            backup_of,
+                            ..FileDetails::default()
+                        };
                         let location = file.location.to_string_lossy().into();
                         places.push(FileMark { path: file.path, location, details, ..FileMark::default() });
                     }
@@ -287,13 +302,14 @@ impl Request<'_> {
     }
 
     /// Groups the files into batches, one for each load. Under `prefers_one`, `files_per_load` counts only where it
-    /// changes the rows.
+    /// changes the rows. Files that came in one `load` stay together.
     fn batches<'p>(
         &self,
         spec: &Files,
         order: &Order,
         parts: &'p [Part],
         changed: &HashSet<&str>,
+        load: &dyn Fn(&Part) -> Option<u64>,
         prefers_one: bool,
     ) -> Vec<&'p [Part]> {
         let size = if self.goes_file_by_file() { Some(1) } else { spec.files_per_load.map(|size| size.get()) };
@@ -314,7 +330,9 @@ impl Request<'_> {
             let [own, first] = [part, &parts[start]].map(|it| order.original_of(&it.file.path).filter(|_| replaces));
             let is_other_state = own.is_some() != first.is_some() || own.is_some_and(|it| originals.contains(it));
             let is_other = is_other_state || (self.marks_rows() && kind(part) != kind(&parts[start]));
-            if Some(at - start) == size || is_other || series.is_some_and(|series| met.contains(&series)) {
+            let is_full = size.is_some_and(|size| at - start >= size);
+            let stays = at > 0 && load(part).is_some_and(|own| own > 0) && load(part) == load(&parts[at - 1]);
+            if !stays && (is_full || is_other || series.is_some_and(|series| met.contains(&series))) {
                 batches.push(&parts[start..at]);
                 start = at;
                 met = HashSet::new();
@@ -392,15 +410,24 @@ impl Request<'_> {
         let changes: HashMap<_, _> = listed_files.iter().map(|found| (&*found.file.path, &found.change)).collect();
         let change = |path: &str| Some((path.to_owned(), (*changes.get(path).filter(|_| self.merges())?).clone()));
         let mut loads = Vec::new();
+        let load = |Part { file, .. }: &Part| match (changes.get(&*file.path), known.get(&*file.path)) {
+            (Some(Change::Unchanged(mark)), _) => Some(mark.details.load),
+            (_, Some(mark)) if mark.is_placeholder() && mark.details.modified == file.modified_micros() => {
+                Some(mark.details.load)
+            }
+            _ => None,
+        };
         let precedence = |parts: &[Part]| {
-            let arrivals = parts.iter().map(|Part { file, after }| {
+            let arrivals = parts.iter().map(|part @ Part { file, after }| {
                 let change = changes.get(&*file.path).copied().filter(|_| after.is_none());
-                Arrival::new(file, change.unwrap_or(&Change::New))
+                let mut arrival = Arrival::new(file, change.unwrap_or(&Change::New));
+                arrival.load = load(part);
+                arrival
             });
             self.precedence(&order, arrivals.collect(), since)
         };
         // Only one load can put the lines of several files in their order.
-        for parts in self.batches(spec, &order, &parts, &changed, precedence(&parts).reorders) {
+        for parts in self.batches(spec, &order, &parts, &changed, &load, precedence(&parts).reorders) {
             let paths = || parts.iter().map(|part| &*part.file.path);
             let was_rewritten =
                 |path: &&str| changed.contains(path) || known.get(path).is_some_and(|it| it.details.was_rewritten);

@@ -14,6 +14,8 @@ use super::versions::originals;
 /// The ranks of a source's files, and of the files in the ledger, by path.
 pub struct Order {
     ranks: HashMap<String, Rank>,
+    /// The series of each file that is a piece of an export.
+    pieces: HashMap<String, usize>,
     /// The original of each listed backup.
     originals: HashMap<String, String>,
     /// The ranks among the versions of one file. A backup's place is its modification time.
@@ -33,6 +35,8 @@ impl Order {
         });
         let seen = seen.collect();
         rank_logs(&mut ranks, &all.filter_map(|(path, time)| Some((path, time?))).collect(), &seen);
+        let pieces = ranks.iter().filter(|(_, rank)| rank.is_piece).map(|(path, rank)| (path.clone(), rank.series));
+        let pieces = pieces.collect();
         // A piece that has been loaded keeps the place that it got then.
         let placed = files.iter().filter_map(|found| match &found.change {
             Change::Unchanged(mark) if mark.details.sequence > 0 => Some(mark),
@@ -43,7 +47,7 @@ impl Order {
                 ranks.remove(&mark.path);
             }
         }
-        Self { ranks, originals: HashMap::new(), versions: HashMap::new(), intact: HashSet::new() }
+        Self { ranks, pieces, originals: HashMap::new(), versions: HashMap::new(), intact: HashSet::new() }
     }
 
     /// Also puts each backup before its original.
@@ -66,6 +70,10 @@ impl Order {
             }
         }
         self
+    }
+
+    pub fn are_of_one_export(&self, one: &str, other: &str) -> bool {
+        self.pieces.get(one).is_some_and(|series| self.pieces.get(other) == Some(series))
     }
 
     /// The file of which this one is an older version, listed or not.

@@ -1,10 +1,12 @@
 //! Says which of a load's rows are the newer, where the order of its files does not: a file that grew has lines from
-//! before and after other files, and a backup is an older version of its original.
+//! before and after other files, a backup is an older version of its original, and files that are read again together
+//! may have come in different loads.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use ashore_core::model::WriteMode;
+use ashore_core::modes::reloads_fully;
 use ashore_core::source::{Change, File, split_sheet_label};
 use ashore_core::state::{FileMark, Stretch};
 use ashore_core::{Error, Result};
@@ -17,6 +19,8 @@ pub struct Arrival<'a> {
     /// When its last lines arrived. The greatest number if they are new.
     sequence: u64,
     stretches: Vec<Stretch>,
+    /// See `FileDetails::load`. `None` if the file is new.
+    pub load: Option<u64>,
 }
 
 impl<'a> Arrival<'a> {
@@ -27,7 +31,8 @@ impl<'a> Arrival<'a> {
             Change::Grown(mark) => (u64::MAX, mark.stretches_after_growth(u64::MAX)),
             Change::New | Change::Changed => (u64::MAX, Vec::new()),
         };
-        Self { file, sequence, stretches }
+        let load = if let Change::Unchanged(mark) = change { Some(mark.details.load) } else { None };
+        Self { file, sequence, stretches, load }
     }
 }
 
@@ -59,11 +64,11 @@ impl Standing {
 
 #[derive(Debug, Default)]
 pub struct Precedence {
-    /// By label. Empty if no file has stretches or is a backup.
+    /// By label. Empty if the order of the files says all.
     files: HashMap<String, Standing>,
     /// Whether the rows must be put in the order of their places.
     pub reorders: bool,
-    /// Whether a key's rows in one file replace its rows in an older version of that file.
+    /// Whether a key's rows in one file replace its rows in an older version: a backup, or a file of an earlier load.
     pub has_versions: bool,
 }
 
@@ -75,8 +80,8 @@ impl Precedence {
 
     /// Whether the load keeps a key's rows from only one of the two files.
     pub fn are_versions(&self, files: [&File; 2]) -> bool {
-        let [one, other] = files.map(|file| self.files.get(&file.label).map(|standing| standing.version[0]));
-        self.has_versions && one.is_some() && one == other
+        let [one, other] = files.map(|file| self.files.get(&file.label).map(|standing| standing.version));
+        one.zip(other).is_some_and(|(one, other)| one[0] == other[0] && one[1] != other[1])
     }
 
     pub fn backup_of(&self, file: &File) -> Option<String> {
@@ -125,6 +130,21 @@ fn place(arrivals: &[Arrival<'_>], standings: &mut [Standing], order: &Order, si
     leaves_out || !all.is_sorted_by_key(|(_, at, _)| at)
 }
 
+/// Makes the files of each earlier load one version of the whole source. Returns whether there are several.
+fn number_loads(arrivals: &[Arrival<'_>], standings: &mut [Standing], order: &Order) -> bool {
+    let is_lone = |it: &Arrival<'_>| it.load.unwrap_or(0) == 0 && order.original_of(&it.file.path).is_some();
+    let mut first = 0;
+    let are_together = |one: &Arrival<'_>, next: &Arrival<'_>| {
+        (one.load == next.load && !is_lone(one) && !is_lone(next))
+            || order.are_of_one_export(&one.file.path, &next.file.path)
+    };
+    for load in arrivals.chunk_by(are_together) {
+        standings[first..first + load.len()].iter_mut().for_each(|standing| standing.version = [0, first as u32]);
+        first += load.len();
+    }
+    standings.last().is_some_and(|last| last.version[1] > 0)
+}
+
 /// Numbers the versions of each file. Returns whether any file has several.
 fn number_versions(arrivals: &[Arrival<'_>], standings: &mut [Standing], order: &Order) -> bool {
     let mut families = HashMap::<_, Vec<_>>::new();
@@ -146,13 +166,21 @@ impl Request<'_> {
         self.model.target.write_mode == WriteMode::UpsertNoDelete && !self.ranks_by_value()
     }
 
+    /// Whether the files of one load add to a key's rows, and those of a later load replace them.
+    pub fn keeps_loads(&self) -> bool {
+        let target = &self.original.unwrap_or(self.model).target;
+        let is_by_file = self.schedule.is_none() && !reloads_fully(target) && !target.replace_by_watermark;
+        target.write_mode == WriteMode::MergeOverwrite && is_by_file
+    }
+
     /// For a load of these files, in this order. It leaves out the stretches that arrived before `since`.
     pub fn precedence(&self, order: &Order, mut arrivals: Vec<Arrival<'_>>, since: u64) -> Arc<Precedence> {
         if !self.keeps_stretches() {
             arrivals.iter_mut().for_each(|arrival| arrival.stretches.clear());
         }
-        if arrivals.iter().all(|arrival| arrival.stretches.is_empty() && order.backup_of(&arrival.file.path).is_none())
-        {
+        let is_plain = |it: &Arrival<'_>| it.stretches.is_empty() && order.backup_of(&it.file.path).is_none();
+        let has_loads = self.keeps_loads() && arrivals.iter().any(|arrival| arrival.load != arrivals[0].load);
+        if !has_loads && arrivals.iter().all(is_plain) {
             return Arc::default();
         }
         let hash = change_hash(&"stretches");
@@ -169,8 +197,9 @@ impl Request<'_> {
         };
         let mut standings = Vec::from_iter(arrivals.iter().map(standing));
         let reorders = place(&arrivals, &mut standings, order, since);
-        let has_versions = self.model.target.write_mode == WriteMode::MergeOverwrite
-            && number_versions(&arrivals, &mut standings, order);
+        let number = if self.keeps_loads() { number_loads } else { number_versions };
+        let has_versions =
+            self.model.target.write_mode == WriteMode::MergeOverwrite && number(&arrivals, &mut standings, order);
         let files = arrivals.iter().map(|arrival| arrival.file.label.clone()).zip(standings).collect();
         Arc::new(Precedence { files, reorders, has_versions })
     }

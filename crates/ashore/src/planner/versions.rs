@@ -13,8 +13,9 @@ fn without_digits(path: &str) -> String {
 
 /// The path of each backup's original, by the backup's path. The original of a loaded backup need not be listed.
 pub fn originals<'m>(files: &[Found], marks: impl IntoIterator<Item = &'m FileMark>) -> HashMap<String, String> {
-    let marks = marks.into_iter().filter_map(|mark| Some((&*mark.path, mark.details.backup_of.as_deref()?)));
-    let by_path = HashMap::<_, _>::from_iter(marks);
+    let marks =
+        HashMap::<_, _>::from_iter(marks.into_iter().map(|mark| (&*mark.path, mark.details.backup_of.as_deref())));
+    let by_path = HashMap::<_, _>::from_iter(marks.iter().filter_map(|(path, original)| Some((*path, (*original)?))));
     // The next backup may have another date in its name.
     let dated = by_path.iter().map(|(path, original)| (without_digits(path), *original));
     let dated = dated.filter(|(_, original)| !original.contains(|c: char| c.is_ascii_digit()));
@@ -25,14 +26,23 @@ pub fn originals<'m>(files: &[Found], marks: impl IntoIterator<Item = &'m FileMa
     }
     let plain = names.iter().zip(files).filter(|((_, is_backup), _)| !is_backup);
     let by_words = HashMap::<_, _>::from_iter(plain.map(|((words, _), found)| (words, &*found.file.path)));
-    let times = HashMap::<_, _>::from_iter(files.iter().map(|found| (&*found.file.path, found.file.modified)));
+    let listed = HashMap::<_, _>::from_iter(files.iter().map(|found| (&*found.file.path, found)));
+    let is_rewritten =
+        |path: &&str| listed.get(path).is_some_and(|it| matches!(it.change, Change::New | Change::Changed));
     let original = |(Found { file, change, .. }, (words, is_backup)): (&Found, &(String, bool))| {
-        let known = if let Change::Unchanged(mark) = change { mark.details.backup_of.as_deref() } else { None };
-        let likely = [by_path.get(&*file.path), by_pattern.get(&without_digits(&file.path))];
-        let likely = likely.into_iter().chain([by_words.get(words).filter(|_| *is_backup)]).flatten().copied();
-        let is_newer = |path: &&str| file.modified.is_some() && times.get(path).is_some_and(|it| *it >= file.modified);
-        let original = known.into_iter().chain(likely.filter(is_newer)).find(|path| **path != file.path)?;
-        Some((file.path.clone(), original.to_owned()))
+        let is_own_file = marks.get(&*file.path) == Some(&None);
+        // A `touch` makes no file a backup. It stays what it was when it was loaded, and a dated file may be a delta.
+        let original = match change {
+            Change::Unchanged(mark) => mark.details.backup_of.as_deref(),
+            _ => {
+                let dated = by_pattern.get(&without_digits(&file.path)).filter(|it| !is_own_file && is_rewritten(it));
+                let named = by_words.get(words).filter(|it| *is_backup && (!is_own_file || is_rewritten(it)));
+                let is_newer = |path: &&str| listed.get(path).is_some_and(|it| it.file.modified >= file.modified);
+                let mut likely = [by_path.get(&*file.path), dated, named].into_iter().flatten().copied();
+                likely.find(is_newer).filter(|_| file.modified.is_some())
+            }
+        };
+        Some((file.path.clone(), original.filter(|path| **path != file.path)?.to_owned()))
     };
     files.iter().zip(&names).filter_map(original).collect()
 }

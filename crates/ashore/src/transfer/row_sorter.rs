@@ -1,6 +1,7 @@
 //! Sorts rows by a position that many of them share, through a temporary file. Rows with one position keep their order.
 
 use arrow_array::Int64Array;
+use arrow_schema::DataType;
 use arrow_select::concat::concat_batches;
 use ashore_core::source::{Batch, Origin};
 use ashore_core::{Result, batch_bytes};
@@ -33,7 +34,10 @@ impl RowSorter {
         let differs = |last: &Batch| {
             last.origin.label() != batch.origin.label() || last.records.schema_ref() != batch.records.schema_ref()
         };
-        if self.bytes > self.limit || self.gathered.last().is_some_and(differs) {
+        // Joined dictionaries may have more values than their keys can count.
+        let mut fields = batch.records.schema_ref().flattened_fields().into_iter();
+        let has_dictionary = fields.any(|field| matches!(field.data_type(), DataType::Dictionary(..)));
+        if self.bytes > self.limit || has_dictionary || self.gathered.last().is_some_and(differs) {
             self.split()?;
         }
         self.columns = batch.records.num_columns();

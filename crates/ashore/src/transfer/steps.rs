@@ -19,7 +19,7 @@ pub enum Step {
     Sort,
     /// The transform's deduplication, within each window.
     Deduplicate(Ties),
-    /// Of a key's rows in a file and its backups, keeps those of the newest version, within each window.
+    /// Of a key's rows in the versions of a file, keeps those of the newest, within each window. See `Precedence`.
     KeepLastVersion,
     /// Of a key's rows, keeps those of its last window.
     KeepLastWindow,
