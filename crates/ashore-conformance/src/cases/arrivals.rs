@@ -34,6 +34,7 @@ pub fn all() -> Vec<Case> {
         a_late_backup_undoes_nothing,
         a_touch_makes_no_backup,
         files_of_different_loads_add_to_no_group,
+        a_reload_does_not_guess_whether_files_add_up,
         a_dated_copy_is_a_backup_once_it_is_outdated,
         an_export_may_return_to_its_rows_unseen,
         a_renewed_backup_is_no_later_snapshot,
@@ -302,14 +303,22 @@ fn a_touch_makes_no_backup(world: &World) {
 
 fn files_of_different_loads_add_to_no_group(world: &World) {
     world.target(GROUPS);
-    add(world, "a", "1,a 2,a");
-    add_each(world, &[("b", "1,b 2,b"), ("day2", "3,c")]);
-    add(world, "c", "4,c");
-    add_each(world, &[("day3", "4,d"), ("y", "2,y"), ("z", "2,z"), ("day1", "5,e")]);
-    expect_after(world, &[RUN, RELOAD, REFRESH, RELOAD], &["1|a", "1|b", "2|z", "3|c", "4|c", "4|d", "5|e"]);
-    // A run came between two pieces of one export.
-    add_each(world, &[("part-1", "1,p"), ("part-2", "1,q")]);
-    expect_after(world, &[RELOAD], &["1|p", "1|q", "2|z", "3|c", "4|c", "4|d", "5|e"]);
+    add_each(world, &[("day2", "1,a"), ("fix", "1,b"), ("day1", "2,c")]);
+    expect_after(world, &[RUN], &["1|b", "2|c"]);
+    for (size, rows) in [(1, &["1|b", "2|c"][..]), (9, &["1|a", "1|b", "2|c"])] {
+        world.models(&format!("t: {{source: {{files_per_load: {size}}}, target: {{{GROUPS}}}}}"));
+        expect_after(world, &[REFRESH], rows);
+    }
+}
+
+fn a_reload_does_not_guess_whether_files_add_up(world: &World) {
+    world.target(GROUPS);
+    add_each(world, &[("part-1", "1,p"), ("a", "2,a"), ("part-2", "1,q")]);
+    expect_after(world, &[RELOAD], &["1|p", "1|q", "2|a"]);
+    add_each(world, &[("b", "2,b")]);
+    for run in [RELOAD, REFRESH] {
+        world.expect_late_refusal(run, &["in/a.csv shares a key with a file of another load", "files_per_load"]);
+    }
 }
 
 fn a_late_backup_undoes_nothing(world: &World) {

@@ -50,6 +50,7 @@ impl Job<'_> {
             (Step::Sort, work.precedence.reorders || (may_meet_later && matches_keys(&model.target) && !has_groups)),
             (Step::Deduplicate(ties), deduplicates),
             (Step::KeepLastVersion, has_groups && work.precedence.has_versions),
+            (Step::CheckLoads, has_groups && work.precedence.has_loads),
             (Step::KeepLastWindow, has_groups && may_meet_later),
         ];
         let list = steps.into_iter().filter_map(|(step, is_needed)| is_needed.then_some(step)).collect();

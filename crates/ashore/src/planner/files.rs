@@ -260,15 +260,9 @@ impl Request<'_> {
         match self.original.filter(|_| self.schedule.is_none()) {
             // A full refresh takes only the first batch. The model's ordinary loads take the other files.
             Some(model) => {
-                let first = Self { model, ..self.clone() }.batches(
-                    spec,
-                    &order,
-                    &parts,
-                    &HashSet::new(),
-                    &|it| loads[&it.file.path],
-                    true,
-                )[0]
-                .len();
+                let first =
+                    Self { model, ..self.clone() }.batches(spec, &order, &parts, &HashSet::new(), &|_| None, true)[0]
+                        .len();
                 is_last = first == parts.len();
                 let rest = parts.split_off(first);
                 // Date folders have an order of their own, and a mark would keep the earlier ones from being listed.
@@ -302,7 +296,7 @@ impl Request<'_> {
     }
 
     /// Groups the files into batches, one for each load. Under `prefers_one`, `files_per_load` counts only where it
-    /// changes the rows. Files that came in one `load` stay together.
+    /// changes the rows. Files with another `load` go into another batch.
     fn batches<'p>(
         &self,
         spec: &Files,
@@ -330,9 +324,8 @@ impl Request<'_> {
             let [own, first] = [part, &parts[start]].map(|it| order.original_of(&it.file.path).filter(|_| replaces));
             let is_other_state = own.is_some() != first.is_some() || own.is_some_and(|it| originals.contains(it));
             let is_other = is_other_state || (self.marks_rows() && kind(part) != kind(&parts[start]));
-            let is_full = size.is_some_and(|size| at - start >= size);
-            let stays = at > 0 && load(part).is_some_and(|own| own > 0) && load(part) == load(&parts[at - 1]);
-            if !stays && (is_full || is_other || series.is_some_and(|series| met.contains(&series))) {
+            let is_other = is_other || load(part) != load(&parts[start]);
+            if Some(at - start) == size || is_other || series.is_some_and(|series| met.contains(&series)) {
                 batches.push(&parts[start..at]);
                 start = at;
                 met = HashSet::new();
@@ -426,8 +419,11 @@ impl Request<'_> {
             });
             self.precedence(&order, arrivals.collect(), since)
         };
+        // The files that follow a late one are loaded as they were before. A reload and a full refresh group them anew.
+        let repeats_loads = self.keeps_loads() && !self.reload && !state.files.iter().any(FileMark::is_placeholder);
+        let earlier = |part: &Part| load(part).filter(|_| repeats_loads);
         // Only one load can put the lines of several files in their order.
-        for parts in self.batches(spec, &order, &parts, &changed, &load, precedence(&parts).reorders) {
+        for parts in self.batches(spec, &order, &parts, &changed, &earlier, precedence(&parts).reorders) {
             let paths = || parts.iter().map(|part| &*part.file.path);
             let was_rewritten =
                 |path: &&str| changed.contains(path) || known.get(path).is_some_and(|it| it.details.was_rewritten);

@@ -72,8 +72,9 @@ impl Order {
         self
     }
 
-    pub fn are_of_one_export(&self, one: &str, other: &str) -> bool {
-        self.pieces.get(one).is_some_and(|series| self.pieces.get(other) == Some(series))
+    /// If the file is a piece of an export, a number that it shares with the others.
+    pub fn export(&self, path: &str) -> Option<usize> {
+        self.pieces.get(path).copied()
     }
 
     /// The file of which this one is an older version, listed or not.

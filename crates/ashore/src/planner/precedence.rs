@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ashore_core::model::WriteMode;
+use ashore_core::model::{Model, WriteMode};
 use ashore_core::modes::reloads_fully;
 use ashore_core::source::{Change, File, split_sheet_label};
 use ashore_core::state::{FileMark, Stretch};
@@ -47,6 +47,8 @@ pub struct Standing {
     too_old: Option<Error>,
     /// A number that it shares with the other versions of the same file, and a greater one for a newer version.
     pub version: [u32; 2],
+    /// A number that it shares with the files that came with it.
+    pub load: u32,
     backup_of: Option<String>,
 }
 
@@ -68,8 +70,10 @@ pub struct Precedence {
     files: HashMap<String, Standing>,
     /// Whether the rows must be put in the order of their places.
     pub reorders: bool,
-    /// Whether a key's rows in one file replace its rows in an older version: a backup, or a file of an earlier load.
+    /// Whether a key's rows in one file replace its rows in an older version of that file.
     pub has_versions: bool,
+    /// Whether the files came in different loads, so that it is not known if their rows for one key add up.
+    pub has_loads: bool,
 }
 
 impl Precedence {
@@ -130,19 +134,14 @@ fn place(arrivals: &[Arrival<'_>], standings: &mut [Standing], order: &Order, si
     leaves_out || !all.is_sorted_by_key(|(_, at, _)| at)
 }
 
-/// Makes the files of each earlier load one version of the whole source. Returns whether there are several.
+/// Numbers the loads that the files came in. The pieces of one export count as one. Returns whether there are several.
 fn number_loads(arrivals: &[Arrival<'_>], standings: &mut [Standing], order: &Order) -> bool {
-    let is_lone = |it: &Arrival<'_>| it.load.unwrap_or(0) == 0 && order.original_of(&it.file.path).is_some();
-    let mut first = 0;
-    let are_together = |one: &Arrival<'_>, next: &Arrival<'_>| {
-        (one.load == next.load && !is_lone(one) && !is_lone(next))
-            || order.are_of_one_export(&one.file.path, &next.file.path)
-    };
-    for load in arrivals.chunk_by(are_together) {
-        standings[first..first + load.len()].iter_mut().for_each(|standing| standing.version = [0, first as u32]);
-        first += load.len();
+    let mut loads = HashMap::new();
+    for (arrival, standing) in arrivals.iter().zip(standings) {
+        let count = loads.len() as u32;
+        standing.load = *loads.entry(order.export(&arrival.file.path).ok_or(arrival.load)).or_insert(count);
     }
-    standings.last().is_some_and(|last| last.version[1] > 0)
+    loads.len() > 1
 }
 
 /// Numbers the versions of each file. Returns whether any file has several.
@@ -166,11 +165,14 @@ impl Request<'_> {
         self.model.target.write_mode == WriteMode::UpsertNoDelete && !self.ranks_by_value()
     }
 
-    /// Whether the files of one load add to a key's rows, and those of a later load replace them.
+    /// Whether only the runs that files were due in decide if their rows for a key add up or replace each other.
     pub fn keeps_loads(&self) -> bool {
-        let target = &self.original.unwrap_or(self.model).target;
+        let Model { source, target, .. } = self.original.unwrap_or(self.model);
         let is_by_file = self.schedule.is_none() && !reloads_fully(target) && !target.replace_by_watermark;
-        target.write_mode == WriteMode::MergeOverwrite && is_by_file
+        target.write_mode == WriteMode::MergeOverwrite
+            && is_by_file
+            && !self.is_cumulative()
+            && source.files().is_some_and(|it| it.files_per_load.is_none())
     }
 
     /// For a load of these files, in this order. It leaves out the stretches that arrived before `since`.
@@ -197,11 +199,11 @@ impl Request<'_> {
         };
         let mut standings = Vec::from_iter(arrivals.iter().map(standing));
         let reorders = place(&arrivals, &mut standings, order, since);
-        let number = if self.keeps_loads() { number_loads } else { number_versions };
-        let has_versions =
-            self.model.target.write_mode == WriteMode::MergeOverwrite && number(&arrivals, &mut standings, order);
+        let has_versions = self.model.target.write_mode == WriteMode::MergeOverwrite
+            && number_versions(&arrivals, &mut standings, order);
+        let has_loads = has_loads && number_loads(&arrivals, &mut standings, order);
         let files = arrivals.iter().map(|arrival| arrival.file.label.clone()).zip(standings).collect();
-        Arc::new(Precedence { files, reorders, has_versions })
+        Arc::new(Precedence { files, reorders, has_versions, has_loads })
     }
 }
 

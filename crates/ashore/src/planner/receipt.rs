@@ -58,16 +58,12 @@ impl Request<'_> {
         (details.sequence, details.stretches) = numbered.unwrap_or((sequence, Vec::new()));
         details.was_rewritten = work.rewritten.contains(&mark.path);
         details.backup_of = work.precedence.backup_of(&part.file);
-        if self.keeps_loads() {
-            let first = work.precedence.of(&part.file.label).map_or(0, |standing| standing.version[1]);
-            details.load = work.sequence + 1 + u64::from(first);
-        }
+        details.load = if self.keeps_loads() { work.sequence + 1 } else { 0 };
         match work.changes.get(&mark.path) {
             Some(Change::Unchanged(old)) => {
                 details.earlier_hashes.clone_from(&old.details.earlier_hashes);
                 if keeps_numbers {
                     details.sequence = old.details.sequence;
-                    details.load = old.details.load;
                     details.stretches.clone_from(&old.details.stretches);
                 }
             }

@@ -219,7 +219,7 @@ impl Pipeline {
             }
             // A source without columns has no transform plan, and no rows.
             (Step::Deduplicate(_), None) => return Ok(Default::default()),
-            (Step::KeepLastVersion | Step::KeepLastWindow, _) => {
+            (Step::KeepLastVersion | Step::CheckLoads | Step::KeepLastWindow, _) => {
                 let (Conformed { records, kept, .. }, passed) = self.convert(batch)?;
                 let sent = passed.iter().chain(&kept).try_fold(batch.clone(), |batch, kept| batch.only(kept))?;
                 let labels = self.steps.groups(step, sent.origin.label(), &records, &each(&sent)?)?;

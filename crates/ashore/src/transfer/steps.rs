@@ -21,6 +21,8 @@ pub enum Step {
     Deduplicate(Ties),
     /// Of a key's rows in the versions of a file, keeps those of the newest, within each window. See `Precedence`.
     KeepLastVersion,
+    /// Fails if a key has rows in files that came in different loads.
+    CheckLoads,
     /// Of a key's rows, keeps those of its last window.
     KeepLastWindow,
 }
@@ -69,7 +71,7 @@ impl Steps {
     /// The keys for a step that keeps one group of rows of each key. `records` are the rows of the file `label`, as
     /// the table gets them.
     pub fn groups(&self, step: Step, label: &str, records: &RecordBatch, windows: &[u32]) -> Result<Labels> {
-        let [family, version] = self.precedence.of(label).map(|standing| standing.version).unwrap_or_default();
+        let ([family, version], load) = self.precedence.of(label).map(|it| (it.version, it.load)).unwrap_or_default();
         let latest = self.latest.iter().map(|column| sort_keys(records, column)).collect::<Result<Vec<_>>>()?;
         let (mut keys, mut key, mut rank) = (RowKeys::default(), Vec::new(), Vec::new());
         for (row, (hash, window)) in row_hashes(records, &self.keys)?.into_iter().zip(windows).enumerate() {
@@ -80,7 +82,12 @@ impl Steps {
             if step == Step::KeepLastVersion {
                 key.extend([family, *window].into_iter().flat_map(u32::to_be_bytes));
             }
-            keys.push_grouped(&key, &rank, if step == Step::KeepLastVersion { version } else { *window });
+            let group = match step {
+                Step::KeepLastVersion => version,
+                Step::CheckLoads => load,
+                _ => *window,
+            };
+            keys.push_grouped(&key, &rank, group);
         }
         Ok(Labels::Keys(keys))
     }
@@ -90,12 +97,15 @@ impl Steps {
 pub enum Held {
     Sorter(RowSorter),
     Deduplicator(Box<Deduplicator>),
+    /// With the number of rows in each batch, all of which must be kept.
+    Check(Box<Deduplicator>, Vec<usize>),
 }
 
 impl Held {
     pub fn new(step: Step, memory: usize) -> Self {
         let ties = match step {
             Step::Sort => return Self::Sorter(RowSorter::new(memory)),
+            Step::CheckLoads => return Self::Check(Box::new(Deduplicator::new(memory, Ties::Group)), Vec::new()),
             Step::Deduplicate(ties) => ties,
             Step::KeepLastVersion | Step::KeepLastWindow => Ties::Group,
         };
@@ -105,6 +115,10 @@ impl Held {
     pub fn push(&mut self, batch: Batch, labels: Labels) -> Result<()> {
         match (self, labels) {
             (Self::Deduplicator(deduplicator), Labels::Keys(keys)) => deduplicator.push(batch, &keys),
+            (Self::Check(deduplicator, counts), Labels::Keys(keys)) => {
+                counts.push(batch.records.num_rows());
+                deduplicator.push(batch, &keys)
+            }
             (Self::Sorter(sorter), Labels::Positions(positions)) => sorter.push(batch, positions),
             _ => Err(Error::internal("rows were labelled for another step")),
         }
@@ -114,7 +128,24 @@ impl Held {
     pub fn finish(self) -> Result<Box<dyn Iterator<Item = Result<Batch>> + Send>> {
         Ok(match self {
             Self::Deduplicator(deduplicator) => Box::new(deduplicator.finish()?),
+            Self::Check(deduplicator, counts) => {
+                Box::new(deduplicator.finish()?.zip(counts).map(|(it, rows)| whole(it?, rows)))
+            }
             Self::Sorter(sorter) => Box::new(sorter.finish()?),
         })
     }
+}
+
+fn whole(batch: Batch, rows: usize) -> Result<Batch> {
+    if batch.records.num_rows() == rows {
+        return Ok(batch);
+    }
+    Err(Error::state(
+        format!(
+            "{} shares a key with a file of another load, and one load would keep the rows of both",
+            batch.origin.label()
+        ),
+        "to have a later file replace a key's rows, set `files_per_load` (--files-per-load) to 1; \
+         to have them add up, set it to more than the number of files",
+    ))
 }
