@@ -423,7 +423,7 @@ pub struct WaysOut {
     #[arg(long)]
     pub keep_state: bool,
 
-    /// Append a whole table, query or function again, or a repeated file
+    /// Append a whole table, query or function again, or a repeated file. Under merge_overwrite, let files add up
     #[arg(long)]
     pub allow_duplicates: bool,
 

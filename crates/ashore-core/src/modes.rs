@@ -49,6 +49,15 @@ pub fn keeps_repeats(target: &Target) -> bool {
     matches!(target.write_mode, WriteMode::Append | WriteMode::RecreatePartition)
 }
 
+/// Whether each load takes a key's rows from all files, where otherwise a later file could replace an earlier one's.
+pub fn adds_up_files(model: &Model) -> bool {
+    let target = &model.target;
+    target.write_mode == WriteMode::MergeOverwrite
+        && !target.replace_by_watermark
+        && model.source.files().is_some()
+        && (model.windows.is_some() || reloads_fully(target))
+}
+
 /// Whether `latest_data_columns` are compared with the table's.
 pub fn ranks_in_table(target: &Target) -> bool {
     (matches_keys(target) && !mirrors(target)) || target.replace_by_watermark

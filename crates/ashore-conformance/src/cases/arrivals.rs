@@ -317,7 +317,7 @@ fn a_reload_does_not_guess_whether_files_add_up(world: &World) {
     expect_after(world, &[RELOAD], &["1|p", "1|q", "2|a"]);
     add_each(world, &[("b", "2,b")]);
     for run in [RELOAD, REFRESH] {
-        world.expect_late_refusal(run, &["in/a.csv shares a key with a file of another load", "files_per_load"]);
+        world.expect_late_refusal(run, &["in/a.csv shares a key with a newer or an older file", "files_per_load"]);
     }
 }
 

@@ -43,6 +43,7 @@ mod reloads;
 mod replays;
 mod rotated_logs;
 mod schemas;
+mod shared_keys;
 mod staging;
 mod state;
 mod transforms;
@@ -67,6 +68,7 @@ pub fn all() -> Vec<Case> {
         rotated_logs::all,
         copied_files::all,
         arrivals::all,
+        shared_keys::all,
         late_rows::all,
         guards::all,
         downstreams::all,

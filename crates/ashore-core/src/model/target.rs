@@ -86,7 +86,8 @@ options! {
         pub recreate_table: bool => key default "false" .flag(Flag { name: "recreate", ..flag("") }),
         /// How a full reload replaces the rows.
         pub replace_strategy: Option<ReplaceStrategy> => key default "`from_staging`" .flag(flag("STRATEGY")),
-        /// Allows appending a whole table, query or function again, or a file that repeats another.
+        /// Allows appending a whole table, query or function again, or a file that repeats another. Under
+        /// `merge_overwrite`, lets several files add up a key's rows in a window or a full reload.
         pub allow_duplicates: bool => key default "false",
         /// Lets files, standard input or a function with no rows empty the table or a window, or close all of its
         /// keys.

@@ -193,7 +193,7 @@ impl Check<'_> {
             "set `on_bad_row: reject` (--on-bad-row) as well",
         );
         self.refuse(
-            target.allow_duplicates && !keeps_repeats(target),
+            target.allow_duplicates && !keeps_repeats(target) && !adds_up_files(model),
             "target.allow_duplicates",
             &format!("`allow_duplicates` has no effect under `{}`", target.write_mode),
             "remove it",

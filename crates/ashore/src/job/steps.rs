@@ -46,11 +46,13 @@ impl Job<'_> {
             ));
         }
         let ties = if model.transform.deduplicate_by_rank { Ties::All } else { Ties::Last };
+        let checks = !self.is_verified;
         let steps = [
             (Step::Sort, work.precedence.reorders || (may_meet_later && matches_keys(&model.target) && !has_groups)),
+            (Step::CheckOrder, checks && !layout.keys.is_empty() && work.precedence.inversion.is_some()),
             (Step::Deduplicate(ties), deduplicates),
             (Step::KeepLastVersion, has_groups && work.precedence.has_versions),
-            (Step::CheckLoads, has_groups && work.precedence.has_loads),
+            (Step::CheckLoads, checks && has_groups && work.precedence.loads_hint.is_some()),
             (Step::KeepLastWindow, has_groups && may_meet_later),
         ];
         let list = steps.into_iter().filter_map(|(step, is_needed)| is_needed.then_some(step)).collect();

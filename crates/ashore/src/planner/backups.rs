@@ -85,7 +85,7 @@ impl Past {
 
 impl Request<'_> {
     /// Whether the rows that two files of one load have for a key are all kept, although a later load replaces them.
-    fn adds_within_a_load(&self) -> bool {
+    pub(super) fn adds_within_a_load(&self) -> bool {
         self.model.target.write_mode == WriteMode::MergeOverwrite
             && self.model.transform.deduplicate_columns.is_empty()
             && !self.is_cumulative()

@@ -32,6 +32,8 @@ pub struct FileMarks {
     /// The sequence number of the last file to arrive. `None` if the order of files does not matter.
     sequence: Option<u64>,
     keeps_stretches: bool,
+    /// The `FileDetails::load` of the files that arrive in this run.
+    load: u64,
 }
 
 impl FileMarks {
@@ -42,6 +44,7 @@ impl FileMarks {
             unwritten: HashSet::new(),
             sequence: request.merges().then_some(sequence),
             keeps_stretches: request.keeps_stretches(),
+            load: if request.keeps_loads() { sequence + 1 } else { 0 },
         }
     }
 
@@ -93,6 +96,7 @@ impl FileMarks {
                 _ => {
                     *sequence += 1;
                     mark.details.sequence = *sequence;
+                    mark.details.load = self.load;
                 }
             }
             if let Change::Grown(old) = change {

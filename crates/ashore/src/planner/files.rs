@@ -1,6 +1,7 @@
 //! Which files are due, for a model whose loads are not windows.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use ashore_core::model::{Files, OnChangedFile, Scd2Missing, WriteMode};
 use ashore_core::modes::mirrors;
@@ -12,6 +13,7 @@ use ashore_core::watermark::LookbackSpan;
 use ashore_core::{Error, Result, counted};
 use ashore_files::plain_name;
 
+use super::batches::Grouping;
 use super::{Arrival, Done, Due, Order, Past, Request, Work, spare_backups};
 
 /// The files that a run takes, each with its change since the last load, after `on_changed_file` has been applied.
@@ -63,7 +65,7 @@ impl Request<'_> {
     }
 
     /// Whether each file must be loaded on its own, after those before it.
-    fn goes_file_by_file(&self) -> bool {
+    pub(super) fn goes_file_by_file(&self) -> bool {
         self.takes_snapshots() || (self.is_cumulative() && !self.merges())
     }
 
@@ -228,6 +230,7 @@ impl Request<'_> {
             let is_same = |mark: &FileMark| mark.bytes == found.file.bytes && !past.has_changed(found);
             marks.get(&found.file.path).filter(|mark| is_same(mark) || self.takes_dated_snapshots())
         };
+        let mut placed = HashSet::new();
         if self.original.is_some() {
             // A file that was moved or copied since is as old as the one with its time, and its name or its length.
             let keys = |path: &str, bytes: u64, time: Option<i64>| {
@@ -240,6 +243,7 @@ impl Request<'_> {
             files.sort_by_cached_key(|found @ Found { file, .. }| {
                 let mut keys = keys(&file.path, file.bytes, file.modified_micros());
                 let mark = arrival(found).or_else(|| keys.find_map(|key| alike.get(&key)));
+                placed.extend(mark.map(|_| file.path.clone()));
                 mark.map_or((u64::MAX, true), |mark| (mark.details.sequence, mark.details.backup_of.is_none()))
             });
             past.recall(&mut files);
@@ -252,92 +256,55 @@ impl Request<'_> {
             order = order.with_backups(&files, all_marks());
         }
         let files = order.arrange(files, |found| &found.file.path);
-        let mut parts = Vec::from_iter(files.iter().map(|found| Part { file: found.file.clone(), after: None }));
-        let loads = files.iter().map(|found| (&found.file.path, Arrival::new(&found.file, &found.change).load));
-        let loads = HashMap::<_, _>::from_iter(loads);
-        let mut is_last = true;
+        let mut all = Vec::from_iter(files.iter().map(|found| Part { file: found.file.clone(), after: None }));
+        let changes = HashMap::<_, _>::from_iter(files.iter().map(|found| (&found.file.path, &found.change)));
+        let load = |Part { file, .. }: &Part| Arrival::new(file, changes[&file.path]).load;
+        self.interleave(&mut all, &order, &load);
+        let arrivals = |range: Range<usize>| {
+            Vec::from_iter(all[range].iter().map(|Part { file, .. }| {
+                let mut arrival = Arrival::new(file, changes[&file.path]);
+                arrival.is_new &= !placed.contains(&file.path);
+                arrival
+            }))
+        };
+        let mut read = 0..all.len();
         let mut places = Vec::new();
         match self.original.filter(|_| self.schedule.is_none()) {
             // A full refresh takes only the first batch. The model's ordinary loads take the other files.
             Some(model) => {
-                let first =
-                    Self { model, ..self.clone() }.batches(spec, &order, &parts, &HashSet::new(), &|_| None, true)[0]
-                        .len();
-                is_last = first == parts.len();
-                let rest = parts.split_off(first);
+                let changed = &HashSet::new();
+                let grouping =
+                    Grouping { order: &order, changed, load: &load, repeats_loads: false, prefers_one: true };
+                read.end = Self { model, ..self.clone() }.batches(spec, &all, &grouping)[0].len();
                 // Date folders have an order of their own, and a mark would keep the earlier ones from being listed.
                 if self.merges() && !spec.has_date_folders() {
-                    for (Part { file, .. }, sequence) in rest.into_iter().zip(first as u64 + 1..) {
+                    for (part @ Part { file, .. }, sequence) in all.iter().zip(1..).skip(read.end) {
                         let backup_of = order.backup_of(&file.path).cloned();
                         let modified = file.modified_micros();
                         let details = FileDetails {
                             sequence,
-                            load: loads[&file.path].unwrap_or(0),
+                            load: load(part).unwrap_or(0),
                             modified,
                             backup_of,
                             ..FileDetails::default()
                         };
                         let location = file.location.to_string_lossy().into();
-                        places.push(FileMark { path: file.path, location, details, ..FileMark::default() });
+                        places.push(FileMark { path: file.path.clone(), location, details, ..FileMark::default() });
                     }
                 }
             }
-            None if self.goes_file_by_file() => drop(parts.drain(..parts.len() - 1)),
+            None if self.goes_file_by_file() => read.start = all.len() - 1,
             None => {}
         }
-        let read = HashSet::<_>::from_iter(parts.iter().map(|part| &part.file.path));
-        let arrivals =
-            files.iter().filter(|it| read.contains(&it.file.path)).map(|it| Arrival::new(&it.file, &it.change));
-        let precedence = self.precedence(&order, arrivals.collect(), 0);
+        if read.len() < all.len() {
+            self.refuse_inversions(&order, &arrivals(0..all.len()))?;
+        }
+        let (parts, is_last) = (all[read.clone()].to_vec(), read.end == all.len());
+        let precedence = self.precedence(&order, arrivals(read), 0);
         Ok(Due {
             loads: vec![Work { parts, is_last, precedence, marks: places, ..Work::new(self.serial_scope()) }],
             ..Due::default()
         })
-    }
-
-    /// Groups the files into batches, one for each load. Under `prefers_one`, `files_per_load` counts only where it
-    /// changes the rows. Files with another `load` go into another batch.
-    fn batches<'p>(
-        &self,
-        spec: &Files,
-        order: &Order,
-        parts: &'p [Part],
-        changed: &HashSet<&str>,
-        load: &dyn Fn(&Part) -> Option<u64>,
-        prefers_one: bool,
-    ) -> Vec<&'p [Part]> {
-        let size = if self.goes_file_by_file() { Some(1) } else { spec.files_per_load.map(|size| size.get()) };
-        // A file in a later load replaces all rows of a key, whereas a file in the same load adds to them.
-        let replaces = self.model.target.write_mode == WriteMode::MergeOverwrite && size.is_none();
-        let is_only_for_speed = !self.goes_file_by_file() && self.model.target.write_mode != WriteMode::MergeOverwrite;
-        let size = size.filter(|_| !(prefers_one && is_only_for_speed));
-        // New files, appended lines and changed files are checked differently against the watermark and the table, so
-        // they go into separate loads.
-        let kind = |part: &Part| (part.after.is_some() && self.appends(), changed.contains(&*part.file.path));
-        let mut batches = Vec::new();
-        let mut start = 0;
-        let mut met = HashSet::new();
-        let mut originals = HashSet::new();
-        for (at, part) in parts.iter().enumerate() {
-            let series = order.age(&part.file.path).map(|rank| rank.series).filter(|_| replaces);
-            // Backups have loads of their own, with one state of each file.
-            let [own, first] = [part, &parts[start]].map(|it| order.original_of(&it.file.path).filter(|_| replaces));
-            let is_other_state = own.is_some() != first.is_some() || own.is_some_and(|it| originals.contains(it));
-            let is_other = is_other_state || (self.marks_rows() && kind(part) != kind(&parts[start]));
-            let is_other = is_other || load(part) != load(&parts[start]);
-            if Some(at - start) == size || is_other || series.is_some_and(|series| met.contains(&series)) {
-                batches.push(&parts[start..at]);
-                start = at;
-                met = HashSet::new();
-                originals = HashSet::new();
-            }
-            met.extend(series);
-            originals.extend(own);
-        }
-        if start < parts.len() {
-            batches.push(&parts[start..]);
-        }
-        batches
     }
 
     /// Plans the loads of the files that are new, have grown or have changed.
@@ -410,20 +377,28 @@ impl Request<'_> {
             }
             _ => None,
         };
-        let precedence = |parts: &[Part]| {
-            let arrivals = parts.iter().map(|part @ Part { file, after }| {
+        self.interleave(&mut parts, &order, &load);
+        let arrivals = |range: Range<usize>| {
+            Vec::from_iter(parts[range].iter().map(|part @ Part { file, after }| {
                 let change = changes.get(&*file.path).copied().filter(|_| after.is_none());
                 let mut arrival = Arrival::new(file, change.unwrap_or(&Change::New));
                 arrival.load = load(part);
+                arrival.is_new &= after.is_none() && arrival.load.is_none();
                 arrival
-            });
-            self.precedence(&order, arrivals.collect(), since)
+            }))
         };
+        let precedence = |range| self.precedence(&order, arrivals(range), since);
         // The files that follow a late one are loaded as they were before. A reload and a full refresh group them anew.
         let repeats_loads = self.keeps_loads() && !self.reload && !state.files.iter().any(FileMark::is_placeholder);
-        let earlier = |part: &Part| load(part).filter(|_| repeats_loads);
         // Only one load can put the lines of several files in their order.
-        for parts in self.batches(spec, &order, &parts, &changed, &earlier, precedence(&parts).reorders) {
+        let prefers_one = precedence(0..parts.len()).reorders;
+        let grouping = Grouping { order: &order, changed: &changed, load: &load, repeats_loads, prefers_one };
+        let batches = self.batches(spec, &parts, &grouping);
+        if batches.len() > 1 {
+            self.refuse_inversions(&order, &arrivals(0..parts.len()))?;
+        }
+        let mut start = 0;
+        for parts in batches {
             let paths = || parts.iter().map(|part| &*part.file.path);
             let was_rewritten =
                 |path: &&str| changed.contains(path) || known.get(path).is_some_and(|it| it.details.was_rewritten);
@@ -433,11 +408,12 @@ impl Request<'_> {
                 is_changed: paths().all(|path| changed.contains(path)),
                 rewritten: paths().filter(was_rewritten).map(str::to_owned).collect(),
                 changes: paths().filter_map(change).collect(),
-                precedence: precedence(parts),
+                precedence: precedence(start..start + parts.len()),
                 sequence,
                 ..Work::new(self.serial_scope())
             });
             sequence += parts.len() as u64;
+            start += parts.len();
         }
         let mut amendment = None;
         if let Some((first, later)) = loads.split_first_mut() {

@@ -2,9 +2,11 @@
 //! state. It does no I/O.
 
 mod backups;
+mod batches;
 mod definition;
 mod file_windows;
 mod files;
+mod inversions;
 mod late_files;
 mod late_windows;
 mod lineage;

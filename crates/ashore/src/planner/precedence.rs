@@ -3,10 +3,11 @@
 //! may have come in different loads.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use ashore_core::model::{Model, WriteMode};
-use ashore_core::modes::reloads_fully;
+use ashore_core::modes::{adds_up_files, reloads_fully};
 use ashore_core::source::{Change, File, split_sheet_label};
 use ashore_core::state::{FileMark, Stretch};
 use ashore_core::{Error, Result};
@@ -15,12 +16,14 @@ use super::{Order, Request, change_hash};
 
 /// One of a load's files, with what the ledger knows of its age.
 pub struct Arrival<'a> {
-    file: &'a File,
+    pub(super) file: &'a File,
     /// When its last lines arrived. The greatest number if they are new.
     sequence: u64,
     stretches: Vec<Stretch>,
     /// See `FileDetails::load`. `None` if the file is new.
     pub load: Option<u64>,
+    /// Whether only its name gives it its place, and no earlier run.
+    pub is_new: bool,
 }
 
 impl<'a> Arrival<'a> {
@@ -32,7 +35,13 @@ impl<'a> Arrival<'a> {
             Change::New | Change::Changed => (u64::MAX, Vec::new()),
         };
         let load = if let Change::Unchanged(mark) = change { Some(mark.details.load) } else { None };
-        Self { file, sequence, stretches, load }
+        let is_new = match change {
+            // The first window's commit records a file, and a later window may still meet the others' keys.
+            Change::Unchanged(mark) => mark.windows.iter().any(|it| it.unloaded().next().is_some()),
+            Change::Grown(_) => false,
+            Change::New | Change::Changed => true,
+        };
+        Self { file, sequence, stretches, load, is_new }
     }
 }
 
@@ -49,6 +58,8 @@ pub struct Standing {
     pub version: [u32; 2],
     /// A number that it shares with the files that came with it.
     pub load: u32,
+    /// 0, unless it is older than a file before it. Then a number that it shares only with such files of its series.
+    pub inversion: u32,
     backup_of: Option<String>,
 }
 
@@ -72,8 +83,10 @@ pub struct Precedence {
     pub reorders: bool,
     /// Whether a key's rows in one file replace its rows in an older version of that file.
     pub has_versions: bool,
-    /// Whether the files came in different loads, so that it is not known if their rows for one key add up.
-    pub has_loads: bool,
+    /// The ways out, if the files came in different loads, so that it is not known if their rows for one key add up.
+    pub loads_hint: Option<String>,
+    /// The error for a key that a file with an `inversion` shares with another.
+    pub inversion: Option<Error>,
 }
 
 impl Precedence {
@@ -134,14 +147,14 @@ fn place(arrivals: &[Arrival<'_>], standings: &mut [Standing], order: &Order, si
     leaves_out || !all.is_sorted_by_key(|(_, at, _)| at)
 }
 
-/// Numbers the loads that the files came in. The pieces of one export count as one. Returns whether there are several.
-fn number_loads(arrivals: &[Arrival<'_>], standings: &mut [Standing], order: &Order) -> bool {
-    let mut loads = HashMap::new();
-    for (arrival, standing) in arrivals.iter().zip(standings) {
-        let count = loads.len() as u32;
-        standing.load = *loads.entry(order.export(&arrival.file.path).ok_or(arrival.load)).or_insert(count);
-    }
-    loads.len() > 1
+/// Numbers the items in the order in which their values first occur, from 0.
+fn numbered<T: Eq + Hash>(items: impl Iterator<Item = T>) -> Vec<u32> {
+    let mut numbers = HashMap::new();
+    let number = |item| {
+        let count = numbers.len() as u32;
+        *numbers.entry(item).or_insert(count)
+    };
+    items.map(number).collect()
 }
 
 /// Numbers the versions of each file. Returns whether any file has several.
@@ -168,11 +181,35 @@ impl Request<'_> {
     /// Whether only the runs that files were due in decide if their rows for a key add up or replace each other.
     pub fn keeps_loads(&self) -> bool {
         let Model { source, target, .. } = self.original.unwrap_or(self.model);
-        let is_by_file = self.schedule.is_none() && !reloads_fully(target) && !target.replace_by_watermark;
         target.write_mode == WriteMode::MergeOverwrite
-            && is_by_file
+            && !reloads_fully(target)
+            && !target.replace_by_watermark
             && !self.is_cumulative()
             && source.files().is_some_and(|it| it.files_per_load.is_none())
+    }
+
+    /// Under `merge_overwrite`, numbers the loads that the files came in, and gives the ways out if a key has rows in
+    /// several. The pieces of one export count as one load. Where a load reads all files, those of a series do not.
+    fn loads(&self, order: &Order, arrivals: &[Arrival<'_>]) -> Option<(Vec<u32>, String)> {
+        let reads_all = adds_up_files(self.original.unwrap_or(self.model));
+        let hint = match reads_all {
+            true if self.adds_within_a_load() && !self.allows_duplicates() => format!(
+                "to have a later file replace a key's rows, load without windows and without a full reload; \
+                 to have them add up: {}",
+                self.allow_duplicates()
+            ),
+            false if self.keeps_loads() && self.schedule.is_none() => {
+                "to have a later file replace a key's rows, set `files_per_load` (--files-per-load) to 1; \
+                 to have them add up, set it to more than the number of files"
+                    .to_owned()
+            }
+            _ => return None,
+        };
+        let loads = numbered(arrivals.iter().map(|Arrival { file, load, .. }| {
+            let place = order.age(&file.path).map(|rank| &rank.place).filter(|_| reads_all);
+            order.export(&file.path).ok_or((load.filter(|_| self.keeps_loads()), place))
+        }));
+        loads.contains(&1).then_some((loads, hint))
     }
 
     /// For a load of these files, in this order. It leaves out the stretches that arrived before `since`.
@@ -181,8 +218,9 @@ impl Request<'_> {
             arrivals.iter_mut().for_each(|arrival| arrival.stretches.clear());
         }
         let is_plain = |it: &Arrival<'_>| it.stretches.is_empty() && order.backup_of(&it.file.path).is_none();
-        let has_loads = self.keeps_loads() && arrivals.iter().any(|arrival| arrival.load != arrivals[0].load);
-        if !has_loads && arrivals.iter().all(is_plain) {
+        let (loads, loads_hint) = self.loads(order, &arrivals).unzip();
+        let inversions = self.inversions(order, &arrivals);
+        if loads.is_none() && inversions.is_empty() && arrivals.iter().all(is_plain) {
             return Arc::default();
         }
         let hash = change_hash(&"stretches");
@@ -201,9 +239,15 @@ impl Request<'_> {
         let reorders = place(&arrivals, &mut standings, order, since);
         let has_versions = self.model.target.write_mode == WriteMode::MergeOverwrite
             && number_versions(&arrivals, &mut standings, order);
-        let has_loads = has_loads && number_loads(&arrivals, &mut standings, order);
+        standings.iter_mut().zip(loads.into_iter().flatten()).for_each(|(standing, load)| standing.load = load);
+        let series = inversions.iter().map(|it| {
+            let path = &arrivals[it.at].file.path;
+            order.age(path).map(|rank| rank.series).or(order.export(path)).ok_or(it.at)
+        });
+        inversions.iter().zip(numbered(series)).for_each(|(it, number)| standings[it.at].inversion = number + 1);
+        let inversion = inversions.first().map(|first| self.inversion_error(first));
         let files = arrivals.iter().map(|arrival| arrival.file.label.clone()).zip(standings).collect();
-        Arc::new(Precedence { files, reorders, has_versions, has_loads })
+        Arc::new(Precedence { files, reorders, has_versions, loads_hint, inversion })
     }
 }
 

@@ -100,7 +100,7 @@ impl Pipeline {
                 other => Ok(vec![Piece::Other(other)]),
             })
         };
-        let mut held = self.steps.list.get(done).map(|step| Held::new(*step, memory));
+        let mut held = self.steps.list.get(done).map(|step| self.steps.hold(*step, memory));
         let mut made = items.map(convert).buffered(parallelism());
         while let Some(pieces) = made.try_next().await? {
             for piece in pieces {
@@ -219,7 +219,7 @@ impl Pipeline {
             }
             // A source without columns has no transform plan, and no rows.
             (Step::Deduplicate(_), None) => return Ok(Default::default()),
-            (Step::KeepLastVersion | Step::CheckLoads | Step::KeepLastWindow, _) => {
+            (Step::CheckOrder | Step::KeepLastVersion | Step::CheckLoads | Step::KeepLastWindow, _) => {
                 let (Conformed { records, kept, .. }, passed) = self.convert(batch)?;
                 let sent = passed.iter().chain(&kept).try_fold(batch.clone(), |batch, kept| batch.only(kept))?;
                 let labels = self.steps.groups(step, sent.origin.label(), &records, &each(&sent)?)?;

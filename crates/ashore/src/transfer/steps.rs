@@ -17,11 +17,13 @@ use crate::planner::Precedence;
 pub enum Step {
     /// Orders the rows by window, and then by when they arrived, so that the last row of a key is its newest.
     Sort,
+    /// Fails if a file that is older than one before it shares a key with another, within a window.
+    CheckOrder,
     /// The transform's deduplication, within each window.
     Deduplicate(Ties),
     /// Of a key's rows in the versions of a file, keeps those of the newest, within each window. See `Precedence`.
     KeepLastVersion,
-    /// Fails if a key has rows in files that came in different loads.
+    /// Fails if a key has rows in files that came in different loads, within a window.
     CheckLoads,
     /// Of a key's rows, keeps those of its last window.
     KeepLastWindow,
@@ -71,7 +73,8 @@ impl Steps {
     /// The keys for a step that keeps one group of rows of each key. `records` are the rows of the file `label`, as
     /// the table gets them.
     pub fn groups(&self, step: Step, label: &str, records: &RecordBatch, windows: &[u32]) -> Result<Labels> {
-        let ([family, version], load) = self.precedence.of(label).map(|it| (it.version, it.load)).unwrap_or_default();
+        let numbers = self.precedence.of(label).map(|it| (it.version, it.load, it.inversion));
+        let ([family, version], load, inversion) = numbers.unwrap_or_default();
         let latest = self.latest.iter().map(|column| sort_keys(records, column)).collect::<Result<Vec<_>>>()?;
         let (mut keys, mut key, mut rank) = (RowKeys::default(), Vec::new(), Vec::new());
         for (row, (hash, window)) in row_hashes(records, &self.keys)?.into_iter().zip(windows).enumerate() {
@@ -80,16 +83,33 @@ impl Steps {
             rank.clear();
             latest.iter().for_each(|column| write_key(column[row].as_ref(), &mut rank));
             if step == Step::KeepLastVersion {
-                key.extend([family, *window].into_iter().flat_map(u32::to_be_bytes));
+                key.extend(family.to_be_bytes());
+            }
+            if step != Step::KeepLastWindow {
+                key.extend(window.to_be_bytes());
             }
             let group = match step {
                 Step::KeepLastVersion => version,
                 Step::CheckLoads => load,
+                Step::CheckOrder => inversion,
                 _ => *window,
             };
             keys.push_grouped(&key, &rank, group);
         }
         Ok(Labels::Keys(keys))
+    }
+
+    pub fn hold(&self, step: Step, memory: usize) -> Held {
+        let deduplicator = |ties| Box::new(Deduplicator::new(memory, ties));
+        match step {
+            Step::Sort => Held::Sorter(RowSorter::new(memory)),
+            Step::Deduplicate(ties) => Held::Deduplicator(deduplicator(ties)),
+            Step::KeepLastVersion | Step::KeepLastWindow => Held::Deduplicator(deduplicator(Ties::Group)),
+            Step::CheckOrder | Step::CheckLoads => {
+                let check = Check { step, precedence: self.precedence.clone(), counts: Vec::new() };
+                Held::Check(deduplicator(Ties::Group), check)
+            }
+        }
     }
 }
 
@@ -97,26 +117,15 @@ impl Steps {
 pub enum Held {
     Sorter(RowSorter),
     Deduplicator(Box<Deduplicator>),
-    /// With the number of rows in each batch, all of which must be kept.
-    Check(Box<Deduplicator>, Vec<usize>),
+    Check(Box<Deduplicator>, Check),
 }
 
 impl Held {
-    pub fn new(step: Step, memory: usize) -> Self {
-        let ties = match step {
-            Step::Sort => return Self::Sorter(RowSorter::new(memory)),
-            Step::CheckLoads => return Self::Check(Box::new(Deduplicator::new(memory, Ties::Group)), Vec::new()),
-            Step::Deduplicate(ties) => ties,
-            Step::KeepLastVersion | Step::KeepLastWindow => Ties::Group,
-        };
-        Self::Deduplicator(Box::new(Deduplicator::new(memory, ties)))
-    }
-
     pub fn push(&mut self, batch: Batch, labels: Labels) -> Result<()> {
         match (self, labels) {
             (Self::Deduplicator(deduplicator), Labels::Keys(keys)) => deduplicator.push(batch, &keys),
-            (Self::Check(deduplicator, counts), Labels::Keys(keys)) => {
-                counts.push(batch.records.num_rows());
+            (Self::Check(deduplicator, check), Labels::Keys(keys)) => {
+                check.counts.push(batch.records.num_rows());
                 deduplicator.push(batch, &keys)
             }
             (Self::Sorter(sorter), Labels::Positions(positions)) => sorter.push(batch, positions),
@@ -128,24 +137,34 @@ impl Held {
     pub fn finish(self) -> Result<Box<dyn Iterator<Item = Result<Batch>> + Send>> {
         Ok(match self {
             Self::Deduplicator(deduplicator) => Box::new(deduplicator.finish()?),
-            Self::Check(deduplicator, counts) => {
-                Box::new(deduplicator.finish()?.zip(counts).map(|(it, rows)| whole(it?, rows)))
+            Self::Check(deduplicator, check) => {
+                Box::new(deduplicator.finish()?.enumerate().map(move |(nth, batch)| check.whole(nth, batch?)))
             }
             Self::Sorter(sorter) => Box::new(sorter.finish()?),
         })
     }
 }
 
-fn whole(batch: Batch, rows: usize) -> Result<Batch> {
-    if batch.records.num_rows() == rows {
-        return Ok(batch);
+/// A step that must keep all of its rows.
+pub struct Check {
+    step: Step,
+    precedence: Arc<Precedence>,
+    /// The number of rows in each batch.
+    counts: Vec<usize>,
+}
+
+impl Check {
+    fn whole(&self, nth: usize, batch: Batch) -> Result<Batch> {
+        if self.counts.get(nth) == Some(&batch.records.num_rows()) {
+            return Ok(batch);
+        }
+        let inversion = self.precedence.inversion.clone().filter(|_| self.step == Step::CheckOrder);
+        Err(inversion.unwrap_or_else(|| {
+            let label = batch.origin.label();
+            Error::state(
+                format!("{label} shares a key with a newer or an older file, and one load would keep the rows of both"),
+                self.precedence.loads_hint.clone().unwrap_or_default(),
+            )
+        }))
     }
-    Err(Error::state(
-        format!(
-            "{} shares a key with a file of another load, and one load would keep the rows of both",
-            batch.origin.label()
-        ),
-        "to have a later file replace a key's rows, set `files_per_load` (--files-per-load) to 1; \
-         to have them add up, set it to more than the number of files",
-    ))
 }
