@@ -16,6 +16,13 @@ pub fn all() -> Vec<Case> {
         an_older_file_does_not_win_in_a_later_load,
         an_unknown_dated_backup_adds_to_no_group,
         names_decide_where_times_say_nothing,
+        series_meet_by_their_names,
+        unrelated_counters_do_not_meet,
+        the_pieces_of_a_dated_export_add_up,
+        a_changed_file_still_adds_up_in_its_window,
+        only_files_in_doubt_must_share_no_key,
+        an_older_file_does_not_undo_new_lines,
+        an_older_file_does_not_start_a_later_version,
     ]
 }
 
@@ -140,10 +147,12 @@ fn an_older_file_does_not_win_in_a_later_load(world: &World) {
 }
 
 fn an_unknown_dated_backup_adds_to_no_group(world: &World) {
-    world.target(GROUPS);
     write(world, "orders", 2, "1,new");
     write(world, "orders_20250101", 1, "1,old");
-    world.run(RUN).failed(&["in/orders_20250101.csv comes after in/orders.csv by name"]);
+    for more in ["", "transform: {latest_data_columns: [at]}"] {
+        world.models(&format!("t: {{target: {{{GROUPS}}}, {more}}}"));
+        world.run(RUN).failed(&["in/orders_20250101.csv comes after in/orders.csv by name"]);
+    }
     world.models(&format!("t: {{source: {{exclude: ['orders_*']}}, target: {{{GROUPS}}}}}"));
     expect_after_each(world, &[RUN], &["1|new"]);
 }
@@ -156,4 +165,69 @@ fn names_decide_where_times_say_nothing(world: &World) {
     world.write("in/z.csv", "id,v,at\n2,z,2025-01-02\n");
     world.write("in/y.csv", "id,v,at\n2,y,2025-01-02\n");
     expect_after_each(world, &[RUN], &["1|new", "2|z"]);
+}
+
+fn write_each(world: &World, files: &[(&str, u64, &str)]) {
+    files.iter().for_each(|(name, day, rows)| write(world, name, *day, rows));
+}
+
+fn series_meet_by_their_names(world: &World) {
+    world.target(GROUPS);
+    // A series may have only one file so far, and dates may be written in two ways.
+    write_each(world, &[("us_1", 1, "1,a"), ("eu_2", 1, "1,b"), ("us_2", 1, "1,c")]);
+    expect_after_each(world, &[RUN], &["1|b", "1|c"]);
+    write_each(world, &[("a_2024-12-31", 2, "2,d"), ("a_2025-01-02", 2, "2,e")]);
+    write_each(world, &[("b_20250101", 2, "2,f"), ("b_20250102", 2, "2,g")]);
+    world.run(RUN).succeeded();
+    world.expect_query("SELECT id, v FROM {t}", &["1|b", "1|c", "2|e", "2|g"]);
+}
+
+fn unrelated_counters_do_not_meet(world: &World) {
+    world.target(GROUPS);
+    write_each(world, &[("export_41", 1, "9,a"), ("export_42", 2, "1,old"), ("orders_1", 3, "8,b")]);
+    write(world, "orders_2", 4, "1,new");
+    expect_after_each(world, &[RUN, REFRESH], &["1|new", "8|b", "9|a"]);
+    // By name, the newest of these would be replaced by an older one.
+    write_each(world, &[("ap_7", 7, "2,new"), ("eu_5", 5, "3,c"), ("eu_6", 6, "2,old")]);
+    world.run(RUN).failed(&["in/eu_6.csv comes after in/ap_7.csv by name, but is older"]);
+}
+
+fn the_pieces_of_a_dated_export_add_up(world: &World) {
+    world.target(GROUPS);
+    write_each(world, &[("2025-01-01/part-0", 1, "1,a 2,a"), ("2025-01-01/part-1", 1, "1,b 2,b")]);
+    expect_after_each(world, &[RUN], &["1|a", "1|b", "2|a", "2|b"]);
+    write_each(world, &[("2025-01-02/part-0", 2, "2,c"), ("2025-01-02/part-1", 2, "2,d")]);
+    expect_after_each(world, &[RUN, RELOAD, REFRESH], &["1|a", "1|b", "2|c", "2|d"]);
+}
+
+fn a_changed_file_still_adds_up_in_its_window(world: &World) {
+    world.models(&format!("t: {{target: {{{GROUPS}}}, windows: {{{DAILY}}}}}"));
+    write_each(world, &[("eu", 1, "1,a"), ("us", 1, "1,b")]);
+    world.run(RUN).succeeded();
+    write(world, "us", 2, "1,b 2,c");
+    expect_after_each(world, &[RUN, RELOAD], &["1|a", "1|b", "2|c"]);
+    write(world, "us", 3, "1,d");
+    expect_after_each(world, &[REFRESH, RELOAD], &["1|a", "1|d"]);
+}
+
+fn only_files_in_doubt_must_share_no_key(world: &World) {
+    world.target(UPSERT);
+    write_each(world, &[("a", 1, "1,a"), ("b", 4, "9,b"), ("c", 2, "1,c"), ("d", 3, "1,d"), ("e", 5, "1,e 9,e")]);
+    expect_after_each(world, &[RUN], &["1|e", "9|e"]);
+    write_each(world, &[("f", 9, "8,f"), ("g", 7, "2,new"), ("h", 6, "2,old")]);
+    world.run(RUN).failed(&["in/h.csv comes after in/g.csv by name"]);
+}
+
+fn an_older_file_does_not_undo_new_lines(world: &World) {
+    world.target(UPSERT);
+    write(world, "today", 1, "5,a");
+    world.run(RUN).succeeded();
+    write_each(world, &[("today", 3, "5,a 1,new"), ("yesterday", 2, "1,old")]);
+    world.expect_late_refusal(RUN, &IS_OLDER);
+}
+
+fn an_older_file_does_not_start_a_later_version(world: &World) {
+    world.target("write_mode: scd2, keys: id, scd2_effective_column: now(), scd2_track: all");
+    write_each(world, &[("today", 2, "1,new"), ("yesterday", 1, "1,old")]);
+    world.run(RUN).failed(&IS_OLDER);
 }

@@ -210,7 +210,13 @@ impl Job<'_> {
         let needed: Vec<_> = unchanged.into_iter().filter(is_needed).collect();
         let old_slots = self.spool(spooled, &needed, &known, snapshot).await?;
         note(spooled, &needed, &old_slots);
-        let arrivals = || files.iter().map(|found| Arrival::new(&found.file, &found.change)).collect();
+        let arrivals = || {
+            Vec::from_iter(files.iter().map(|found| {
+                let mut arrival = Arrival::new(&found.file, &found.change);
+                arrival.keep_load(known.get(&*found.file.path).copied());
+                arrival
+            }))
+        };
         let precedence = order.map(|order| request.precedence(&order, arrivals(), 0)).unwrap_or_default();
         due.loads.iter_mut().for_each(|work| work.precedence = precedence.clone());
         let read = old_slots.iter().chain(&new_slots).map(|slot| &spooled.slots[*slot]);

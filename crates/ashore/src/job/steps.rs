@@ -49,7 +49,7 @@ impl Job<'_> {
         let checks = !self.is_verified;
         let steps = [
             (Step::Sort, work.precedence.reorders || (may_meet_later && matches_keys(&model.target) && !has_groups)),
-            (Step::CheckOrder, checks && !layout.keys.is_empty() && work.precedence.inversion.is_some()),
+            (Step::CheckOrder, checks && !layout.keys.is_empty() && work.precedence.has_inversion),
             (Step::Deduplicate(ties), deduplicates),
             (Step::KeepLastVersion, has_groups && work.precedence.has_versions),
             (Step::CheckLoads, checks && has_groups && work.precedence.loads_hint.is_some()),

@@ -1,10 +1,11 @@
 //! Groups the files that are due into batches, one for each load.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use ashore_core::model::{Files, WriteMode};
 use ashore_core::source::Part;
 
+use super::rank::{counter_in, date_in};
 use super::{Order, Request};
 
 /// What the batches depend on, apart from the model.
@@ -20,15 +21,57 @@ pub struct Grouping<'a> {
     pub prefers_one: bool,
 }
 
+/// What a file's name says of its age, in terms that hold across series.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Stamp {
+    Date(Vec<u128>),
+    Counter(u128),
+}
+
+fn stamp(order: &Order, part: &Part) -> Option<Stamp> {
+    let path = &part.file.path;
+    let counter = || order.age(path).map_or_else(|| counter_in(path), |rank| rank.place.first().copied());
+    date_in(path).map(Stamp::Date).or_else(|| counter().map(Stamp::Counter))
+}
+
 impl Grouping<'_> {
     /// Whether two files are of one date or counter in different series, or were loaded together.
     fn belong_together(&self, one: &Part, other: &Part) -> bool {
         let ranks = self.order.age(&one.file.path).zip(self.order.age(&other.file.path));
         let load = (self.load)(one).filter(|load| *load > 0);
         ranks.is_none_or(|(one, other)| one.series != other.series)
-            && (ranks.is_some_and(|(one, other)| one.place == other.place)
+            && (stamp(self.order, one).is_some_and(|own| Some(own) == stamp(self.order, other))
                 || (load.is_some() && load == (self.load)(other)))
     }
+}
+
+/// Sorts the files that have a date among themselves, and likewise those whose series has a counter in common with
+/// another. Counters that never meet may have nothing to do with each other.
+fn sort_by_stamp(parts: &mut [Part], order: &Order) {
+    let stamps = Vec::from_iter(parts.iter().map(|part| stamp(order, part)));
+    let series = Vec::from_iter(parts.iter().enumerate().map(|(at, it)| {
+        // A file without a series is one of its own.
+        order.age(&it.file.path).map(|rank| rank.series).ok_or(at)
+    }));
+    let mut first = HashMap::new();
+    let mut linked = HashSet::<&_>::new();
+    for (stamp, own) in stamps.iter().zip(&series) {
+        let other = *first.entry(stamp).or_insert(own);
+        linked.extend([own, other].into_iter().filter(|_| own != other));
+    }
+    for by_date in [true, false] {
+        let slots = Vec::from_iter((0..parts.len()).filter(|at| match stamps[*at] {
+            Some(Stamp::Date(_)) => by_date,
+            Some(Stamp::Counter(_)) => !by_date && linked.contains(&series[*at]),
+            None => false,
+        }));
+        let mut sorted = Vec::from_iter(slots.iter().map(|at| (&stamps[*at], parts[*at].clone())));
+        sorted.sort_by_key(|(stamp, _)| *stamp);
+        slots.into_iter().zip(sorted).for_each(|(at, (_, part))| parts[at] = part);
+    }
+    // Within a series, its own order holds.
+    let arranged = order.arrange(parts.to_vec(), |part| &part.file.path);
+    parts.clone_from_slice(&arranged);
 }
 
 impl Request<'_> {
@@ -36,14 +79,9 @@ impl Request<'_> {
     /// Otherwise `us_1.csv` would follow `eu_2.csv`, and replace the rows that `eu_1.csv` has for the same key.
     pub(super) fn interleave(&self, parts: &mut [Part], order: &Order, load: &dyn Fn(&Part) -> Option<u64>) {
         let has_backups = |parts: &[Part]| parts.iter().any(|part| order.backup_of(&part.file.path).is_some());
-        if !self.keeps_loads() || self.schedule.is_some() {
-            return;
-        }
-        for parts in parts.chunk_by_mut(|one, other| load(one) == load(other)).filter(|parts| !has_backups(parts)) {
-            let ranked = parts.iter().enumerate().filter_map(|(at, it)| Some((at, (order.age(&it.file.path)?, it))));
-            let (slots, mut ranked): (Vec<_>, Vec<_>) = ranked.map(|(at, (rank, it))| (at, (rank, it.clone()))).unzip();
-            ranked.sort_by_key(|(rank, _)| &rank.place);
-            slots.into_iter().zip(ranked).for_each(|(at, (_, part))| parts[at] = part);
+        if self.keeps_loads() && self.schedule.is_none() {
+            let runs = parts.chunk_by_mut(|one, other| load(one) == load(other));
+            runs.filter(|parts| !has_backups(parts)).for_each(|parts| sort_by_stamp(parts, order));
         }
     }
 
@@ -57,11 +95,11 @@ impl Request<'_> {
         // New files, appended lines and changed files are checked differently against the watermark and the table, so
         // they go into separate loads.
         let kind = |part: &Part| (part.after.is_some() && self.appends(), changed.contains(&*part.file.path));
-        let series = |part: &Part| order.age(&part.file.path).map(|rank| rank.series).filter(|_| replaces);
+        let series = |part: &Part| order.age(&part.file.path).map(|it| (it.series, it.export())).filter(|_| replaces);
         let original = |part: &Part| order.original_of(&part.file.path).filter(|_| replaces);
         let mut batches = Vec::new();
         let mut start = 0;
-        let mut met = HashSet::new();
+        let mut met = HashMap::new();
         let mut originals = HashSet::new();
         for (at, part) in parts.iter().enumerate() {
             // Backups have loads of their own, with one state of each file.
@@ -70,7 +108,8 @@ impl Request<'_> {
             let is_other = is_other_state || (self.marks_rows() && kind(part) != kind(&parts[start]));
             let is_other = is_other || (repeats_loads && load(part) != load(&parts[start]));
             let is_full = is_other || Some(at - start) == size;
-            if is_full || series(part).is_some_and(|series| met.contains(&series)) {
+            if is_full || series(part).is_some_and(|(series, export)| met.get(&series).is_some_and(|it| *it != export))
+            {
                 let goes_along = |other: &&Part| !is_full && grouping.belong_together(other, part);
                 let end = at - parts[start..at].iter().rev().take_while(goes_along).count();
                 batches.push(&parts[start..end]);

@@ -96,7 +96,7 @@ impl FileMarks {
                 _ => {
                     *sequence += 1;
                     mark.details.sequence = *sequence;
-                    mark.details.load = self.load;
+                    mark.details.load = old.map_or(self.load, |old| old.details.load);
                 }
             }
             if let Change::Grown(old) = change {

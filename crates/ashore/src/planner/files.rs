@@ -264,6 +264,9 @@ impl Request<'_> {
             Vec::from_iter(all[range].iter().map(|Part { file, .. }| {
                 let mut arrival = Arrival::new(file, changes[&file.path]);
                 arrival.is_new &= !placed.contains(&file.path);
+                if self.schedule.is_some() {
+                    arrival.keep_load(marks.get(&file.path).copied());
+                }
                 arrival
             }))
         };
@@ -275,7 +278,9 @@ impl Request<'_> {
                 let changed = &HashSet::new();
                 let grouping =
                     Grouping { order: &order, changed, load: &load, repeats_loads: false, prefers_one: true };
-                read.end = Self { model, ..self.clone() }.batches(spec, &all, &grouping)[0].len();
+                let batches = Self { model, ..self.clone() }.batches(spec, &all, &grouping);
+                read.end = batches[0].len();
+                self.refuse_inversions(&order, &arrivals(0..all.len()), batches.iter().map(|it| it.len()))?;
                 // Date folders have an order of their own, and a mark would keep the earlier ones from being listed.
                 if self.merges() && !spec.has_date_folders() {
                     for (part @ Part { file, .. }, sequence) in all.iter().zip(1..).skip(read.end) {
@@ -293,11 +298,11 @@ impl Request<'_> {
                     }
                 }
             }
-            None if self.goes_file_by_file() => read.start = all.len() - 1,
+            None if self.goes_file_by_file() => {
+                read.start = all.len() - 1;
+                self.refuse_inversions(&order, &arrivals(0..all.len()), all.iter().map(|_| 1))?;
+            }
             None => {}
-        }
-        if read.len() < all.len() {
-            self.refuse_inversions(&order, &arrivals(0..all.len()))?;
         }
         let (parts, is_last) = (all[read.clone()].to_vec(), read.end == all.len());
         let precedence = self.precedence(&order, arrivals(read), 0);
@@ -384,6 +389,7 @@ impl Request<'_> {
                 let mut arrival = Arrival::new(file, change.unwrap_or(&Change::New));
                 arrival.load = load(part);
                 arrival.is_new &= after.is_none() && arrival.load.is_none();
+                arrival.has_grown |= after.is_some();
                 arrival
             }))
         };
@@ -394,9 +400,7 @@ impl Request<'_> {
         let prefers_one = precedence(0..parts.len()).reorders;
         let grouping = Grouping { order: &order, changed: &changed, load: &load, repeats_loads, prefers_one };
         let batches = self.batches(spec, &parts, &grouping);
-        if batches.len() > 1 {
-            self.refuse_inversions(&order, &arrivals(0..parts.len()))?;
-        }
+        self.refuse_inversions(&order, &arrivals(0..parts.len()), batches.iter().map(|it| it.len()))?;
         let mut start = 0;
         for parts in batches {
             let paths = || parts.iter().map(|part| &*part.file.path);

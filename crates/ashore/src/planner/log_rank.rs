@@ -47,13 +47,13 @@ pub fn rank_logs(ranks: &mut HashMap<String, Rank>, times: &HashMap<&str, i64>, 
             [_, _, ..] if !may_run_backwards => continue,
             _ => ranks.extend(files.iter().map(|(path, time, name)| {
                 let place = vec![time.abs_diff(i64::MIN).into(), name.number.parse().unwrap_or(0)];
-                ((*path).to_owned(), Rank { series, place, is_piece: false })
+                ((*path).to_owned(), Rank { series, place, piece: None })
             })),
         }
         // A second download gets a counter too, and is the newer file. A log may be compressed at any later time.
         let is_newest = |own: &i64| files.iter().all(|(path, time, _)| time <= own || plain_path(path) != *path);
         if times.get(&*live).is_some_and(|time| is_certain || is_newest(time)) {
-            ranks.insert(live, Rank { series, place: LIVE.into(), is_piece: false });
+            ranks.insert(live, Rank { series, place: LIVE.into(), piece: None });
         }
     }
 }

@@ -35,7 +35,7 @@ impl Order {
         });
         let seen = seen.collect();
         rank_logs(&mut ranks, &all.filter_map(|(path, time)| Some((path, time?))).collect(), &seen);
-        let pieces = ranks.iter().filter(|(_, rank)| rank.is_piece).map(|(path, rank)| (path.clone(), rank.series));
+        let pieces = ranks.iter().filter(|(_, rank)| rank.is_piece()).map(|(path, rank)| (path.clone(), rank.series));
         let pieces = pieces.collect();
         // A piece that has been loaded keeps the place that it got then.
         let placed = files.iter().filter_map(|found| match &found.change {
@@ -43,7 +43,7 @@ impl Order {
             _ => None,
         });
         for mark in placed.chain(marks.iter().filter(|mark| mark.is_placeholder())) {
-            if ranks.get(&mark.path).is_some_and(|rank| rank.is_piece) {
+            if ranks.get(&mark.path).is_some_and(|rank| rank.is_piece()) {
                 ranks.remove(&mark.path);
             }
         }
@@ -57,13 +57,13 @@ impl Order {
         for (path, original) in &self.originals {
             let count = families.len();
             families.entry(original).or_insert(count);
-            self.versions.insert(path.clone(), Rank { series: families[original], place: Vec::new(), is_piece: false });
+            self.versions.insert(path.clone(), Rank { series: families[original], place: Vec::new(), piece: None });
         }
         for Found { file, change, .. } in files {
             if let Some(rank) = self.versions.get_mut(&file.path) {
                 rank.place = vec![file.modified_micros().unwrap_or(0).abs_diff(i64::MIN).into()];
             } else if let Some(&series) = families.get(&file.path) {
-                self.versions.insert(file.path.clone(), Rank { series, place: LIVE.into(), is_piece: false });
+                self.versions.insert(file.path.clone(), Rank { series, place: LIVE.into(), piece: None });
                 if matches!(change, Change::Unchanged(_) | Change::Grown(_)) {
                     self.intact.insert(file.path.clone());
                 }
@@ -94,7 +94,7 @@ impl Order {
     /// The file's rank, if that says how new the file is. The pieces of one export have an order, but none is newer
     /// than another, so they get `None`.
     pub fn age(&self, path: &str) -> Option<&Rank> {
-        self.ranks.get(path).filter(|rank| !rank.is_piece)
+        self.ranks.get(path).filter(|rank| !rank.is_piece())
     }
 
     /// Whether a file that is written again under this name is newer than all files before it.

@@ -12,6 +12,7 @@ use ashore_core::source::{Change, File, split_sheet_label};
 use ashore_core::state::{FileMark, Stretch};
 use ashore_core::{Error, Result};
 
+use super::inversions::Inversion;
 use super::{Order, Request, change_hash};
 
 /// One of a load's files, with what the ledger knows of its age.
@@ -24,6 +25,7 @@ pub struct Arrival<'a> {
     pub load: Option<u64>,
     /// Whether only its name gives it its place, and no earlier run.
     pub is_new: bool,
+    pub has_grown: bool,
 }
 
 impl<'a> Arrival<'a> {
@@ -41,7 +43,12 @@ impl<'a> Arrival<'a> {
             Change::Grown(_) => false,
             Change::New | Change::Changed => true,
         };
-        Self { file, sequence, stretches, load, is_new }
+        Self { file, sequence, stretches, load, is_new, has_grown: matches!(change, Change::Grown(_)) }
+    }
+
+    /// In a window, a file that has changed replaces its own rows, and still adds to those of the files it came with.
+    pub fn keep_load(&mut self, mark: Option<&FileMark>) {
+        self.load = self.load.or(mark.map(|mark| mark.details.load));
     }
 }
 
@@ -58,8 +65,7 @@ pub struct Standing {
     pub version: [u32; 2],
     /// A number that it shares with the files that came with it.
     pub load: u32,
-    /// 0, unless it is older than a file before it. Then a number that it shares only with such files of its series.
-    pub inversion: u32,
+    pub inversion: Option<Inversion>,
     backup_of: Option<String>,
 }
 
@@ -85,8 +91,8 @@ pub struct Precedence {
     pub has_versions: bool,
     /// The ways out, if the files came in different loads, so that it is not known if their rows for one key add up.
     pub loads_hint: Option<String>,
-    /// The error for a key that a file with an `inversion` shares with another.
-    pub inversion: Option<Error>,
+    /// Whether a file is older than one before it.
+    pub has_inversion: bool,
 }
 
 impl Precedence {
@@ -206,7 +212,7 @@ impl Request<'_> {
             _ => return None,
         };
         let loads = numbered(arrivals.iter().map(|Arrival { file, load, .. }| {
-            let place = order.age(&file.path).map(|rank| &rank.place).filter(|_| reads_all);
+            let place = order.age(&file.path).map(|rank| rank.export()).filter(|_| reads_all);
             order.export(&file.path).ok_or((load.filter(|_| self.keeps_loads()), place))
         }));
         loads.contains(&1).then_some((loads, hint))
@@ -240,14 +246,10 @@ impl Request<'_> {
         let has_versions = self.model.target.write_mode == WriteMode::MergeOverwrite
             && number_versions(&arrivals, &mut standings, order);
         standings.iter_mut().zip(loads.into_iter().flatten()).for_each(|(standing, load)| standing.load = load);
-        let series = inversions.iter().map(|it| {
-            let path = &arrivals[it.at].file.path;
-            order.age(path).map(|rank| rank.series).or(order.export(path)).ok_or(it.at)
-        });
-        inversions.iter().zip(numbered(series)).for_each(|(it, number)| standings[it.at].inversion = number + 1);
-        let inversion = inversions.first().map(|first| self.inversion_error(first));
+        let has_inversion = !inversions.is_empty();
+        standings.iter_mut().zip(inversions).for_each(|(standing, inversion)| standing.inversion = inversion);
         let files = arrivals.iter().map(|arrival| arrival.file.label.clone()).zip(standings).collect();
-        Arc::new(Precedence { files, reorders, has_versions, loads_hint, inversion })
+        Arc::new(Precedence { files, reorders, has_versions, loads_hint, has_inversion })
     }
 }
 

@@ -9,8 +9,20 @@ use ashore_files::plain_path;
 pub struct Rank {
     pub series: usize,
     pub place: Vec<u128>,
-    /// Whether the series is the pieces of one export, which may come again under the same names.
-    pub is_piece: bool,
+    /// The index in `place` of the counter that numbers the pieces of an export.
+    pub piece: Option<usize>,
+}
+
+impl Rank {
+    /// Whether the whole series is the pieces of one export, which may come again under the same names.
+    pub fn is_piece(&self) -> bool {
+        self.piece == Some(0)
+    }
+
+    /// The place of the export that the file belongs to, such as the date of `2025-01-31/part-1`.
+    pub fn export(&self) -> &[u128] {
+        &self.place[..self.piece.unwrap_or(self.place.len())]
+    }
 }
 
 /// A path, split into its numbers and the texts around them. Folders without a digit are ignored.
@@ -36,6 +48,12 @@ impl Name {
             }
         }
         name
+    }
+
+    /// The first number from this one on that counts the pieces of an export.
+    fn piece_from(&self, start: usize) -> Option<usize> {
+        let is_piece = |word| word == "part" || word == "chunk";
+        (start..self.numbers.len()).find(|at| self.texts[*at].split(|c: char| !c.is_alphabetic()).any(is_piece))
     }
 
     /// Whether this number is a year, or starts with a year and a month.
@@ -102,16 +120,34 @@ pub fn ranks<'p>(paths: impl IntoIterator<Item = &'p str>) -> HashMap<String, Ra
     let mut ranks = HashMap::new();
     for (texts, members) in alike {
         let Some(start) = first_ranking(&Vec::from_iter(members.iter().map(|(_, name)| *name))) else { continue };
-        let is_piece = texts[start].split(|c: char| !c.is_alphabetic()).any(|word| word == "part" || word == "chunk");
+        let piece = members[0].1.piece_from(start).map(|at| at - start);
         for (path, name) in members {
             let count = series.len();
             let (before, own) = name.numbers.split_at(start);
             let place = own.iter().map(|number| number.parse().unwrap_or(u128::MAX)).collect();
             let series = *series.entry((texts, before)).or_insert(count);
-            ranks.insert(path.to_owned(), Rank { series, place, is_piece });
+            ranks.insert(path.to_owned(), Rank { series, place, piece });
         }
     }
     ranks
+}
+
+/// The year, the month and the numbers that follow them in a path, however they are separated. It leaves out the
+/// counter of a piece.
+pub fn date_in(path: &str) -> Option<Vec<u128>> {
+    let name = Name::new(path);
+    let has_month = |at: usize| name.numbers[at].len() > 4 || (name.joins(at, at + 1) && !name.ends_date(at));
+    let year = (0..name.numbers.len()).find(|at| name.starts_date(*at) && has_month(*at))?;
+    let (first, rest) = name.numbers[year].split_at(4);
+    let later = name.numbers[year + 1..name.piece_from(year + 1).unwrap_or(name.numbers.len())].iter();
+    let pairs = (0..rest.len()).step_by(2).map(|at| &rest[at..rest.len().min(at + 2)]);
+    Some([first].into_iter().chain(pairs).chain(later.map(String::as_str)).map(|it| it.parse().unwrap_or(0)).collect())
+}
+
+/// The last number in a path, unless that counts pieces.
+pub fn counter_in(path: &str) -> Option<u128> {
+    let name = Name::new(path);
+    name.numbers.last().filter(|_| name.piece_from(0).is_none())?.parse().ok()
 }
 
 /// Whether `path` could rank after `other`, whichever other names there are.
@@ -178,6 +214,16 @@ mod tests {
             &["shop1_2025-01.csv", "shop2_2025-02.csv"],
         ] {
             assert!(!is_ranked(paths), "{paths:?}");
+        }
+    }
+
+    #[test]
+    fn a_date_is_the_same_however_it_is_written() {
+        for path in ["eu_2025-01-02.csv", "s3_20250102.csv", "2025/1/2/us.csv", "day=2025-01-02/part-7.csv"] {
+            assert_eq!(date_in(path), Some(vec![2025, 1, 2]), "{path}");
+        }
+        for path in ["day2025.csv", "02-01-2025.csv", "02-01-2025_10.csv", "a.csv"] {
+            assert_eq!(date_in(path), None, "{path}");
         }
     }
 

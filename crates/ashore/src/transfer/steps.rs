@@ -17,7 +17,7 @@ use crate::planner::Precedence;
 pub enum Step {
     /// Orders the rows by window, and then by when they arrived, so that the last row of a key is its newest.
     Sort,
-    /// Fails if a file that is older than one before it shares a key with another, within a window.
+    /// Fails if a file that is older than one before it shares a key with that one, within a window.
     CheckOrder,
     /// The transform's deduplication, within each window.
     Deduplicate(Ties),
@@ -73,7 +73,8 @@ impl Steps {
     /// The keys for a step that keeps one group of rows of each key. `records` are the rows of the file `label`, as
     /// the table gets them.
     pub fn groups(&self, step: Step, label: &str, records: &RecordBatch, windows: &[u32]) -> Result<Labels> {
-        let numbers = self.precedence.of(label).map(|it| (it.version, it.load, it.inversion));
+        let numbers =
+            self.precedence.of(label).map(|it| (it.version, it.load, it.inversion.as_ref().map_or(0, |it| it.group)));
         let ([family, version], load, inversion) = numbers.unwrap_or_default();
         let latest = self.latest.iter().map(|column| sort_keys(records, column)).collect::<Result<Vec<_>>>()?;
         let (mut keys, mut key, mut rank) = (RowKeys::default(), Vec::new(), Vec::new());
@@ -84,6 +85,9 @@ impl Steps {
             latest.iter().for_each(|column| write_key(column[row].as_ref(), &mut rank));
             if step == Step::KeepLastVersion {
                 key.extend(family.to_be_bytes());
+            } else if step == Step::CheckOrder {
+                // The files that have no part in an inversion meet only each other.
+                key.push(u8::from(inversion > 0));
             }
             if step != Step::KeepLastWindow {
                 key.extend(window.to_be_bytes());
@@ -158,9 +162,9 @@ impl Check {
         if self.counts.get(nth) == Some(&batch.records.num_rows()) {
             return Ok(batch);
         }
-        let inversion = self.precedence.inversion.clone().filter(|_| self.step == Step::CheckOrder);
-        Err(inversion.unwrap_or_else(|| {
-            let label = batch.origin.label();
+        let label = batch.origin.label();
+        let inversion = self.precedence.of(label).and_then(|it| it.inversion.as_ref());
+        Err(inversion.filter(|_| self.step == Step::CheckOrder).map(|it| it.error.clone()).unwrap_or_else(|| {
             Error::state(
                 format!("{label} shares a key with a newer or an older file, and one load would keep the rows of both"),
                 self.precedence.loads_hint.clone().unwrap_or_default(),
