@@ -1,5 +1,7 @@
 //! Files that have rows for the same key, where their names and times do not settle which rows the table keeps.
 
+use ashore_core::fault;
+
 use super::rotated_logs::set_day;
 use super::{Case, DAILY};
 use crate::World;
@@ -18,6 +20,10 @@ pub fn all() -> Vec<Case> {
         names_decide_where_times_say_nothing,
         series_meet_by_their_names,
         unrelated_counters_do_not_meet,
+        a_correction_does_not_join_its_date,
+        two_exports_of_one_run_add_up,
+        the_next_run_ends_a_killed_reload,
+        the_next_run_ends_a_refused_reload,
         the_pieces_of_a_dated_export_add_up,
         a_changed_file_still_adds_up_in_its_window,
         only_files_in_doubt_must_share_no_key,
@@ -198,6 +204,50 @@ fn the_pieces_of_a_dated_export_add_up(world: &World) {
     expect_after_each(world, &[RUN], &["1|a", "1|b", "2|a", "2|b"]);
     write_each(world, &[("2025-01-02/part-0", 2, "2,c"), ("2025-01-02/part-1", 2, "2,d")]);
     expect_after_each(world, &[RUN, RELOAD, REFRESH], &["1|a", "1|b", "2|c", "2|d"]);
+    write(world, "2025-01-02/part-2", 3, "2,e");
+    world.run(RUN).succeeded();
+    expect_after_each(world, &[RELOAD, REFRESH], &["1|a", "1|b", "2|c", "2|d", "2|e"]);
+}
+
+fn a_correction_does_not_join_its_date(world: &World) {
+    world.target(GROUPS);
+    write_each(world, &[("orders_2025-01-01", 1, "1,old"), ("orders_2025-01-02", 1, "2,a")]);
+    write(world, "revised_2025-01-01", 1, "1,new");
+    expect_after_each(world, &[RUN], &["1|new", "2|a"]);
+    write_each(world, &[("orders_2025-01-03", 3, "3,old"), ("orders_2025-01-04", 4, "4,old")]);
+    write_each(world, &[("revised_2025-01-03", 8, "3,new"), ("revised_2025-01-04", 9, "4,new")]);
+    world.run(RUN).failed(&["in/orders_2025-01-04.csv comes after in/revised_2025-01-03.csv"]);
+}
+
+fn two_exports_of_one_run_add_up(world: &World) {
+    world.target(GROUPS);
+    write_each(world, &[("eu_part-1", 1, "1,a"), ("eu_part-2", 1, "1,b"), ("us_part-1", 1, "1,c")]);
+    write(world, "us_part-2", 1, "1,d");
+    expect_after_each(world, &[RUN, RELOAD], &["1|a", "1|b", "1|c", "1|d"]);
+}
+
+fn the_next_run_ends_a_killed_reload(world: &World) {
+    write_each(world, &[("a", 1, "1,old"), ("b", 2, "1,b 2,old"), ("c", 3, "2,c")]);
+    for target in [UPSERT, GROUPS] {
+        world.models(&format!("t: {{source: {{files_per_load: 1}}, target: {{{target}}}}}"));
+        world.run(RUN).succeeded();
+        world.pause_at(fault::COMMITTED, RELOAD).kill();
+        world.store.outlive_runs();
+        world.expect_query("SELECT id, v FROM {t}", &["1|old", "2|c"]);
+        expect_after_each(world, &[RUN, RELOAD], &["1|b", "2|c"]);
+        world.run(RUN).skipped();
+        world.run("drop t --yes").succeeded();
+    }
+}
+
+fn the_next_run_ends_a_refused_reload(world: &World) {
+    world.target(GROUPS);
+    for (day, (name, row)) in (1..).zip([("day1", "1,old"), ("day2", "1,a 2,old"), ("fix", "2,b")]) {
+        write(world, name, day, row);
+        world.run(RUN).succeeded();
+    }
+    world.run(RELOAD).failed(&["shares a key"]);
+    expect_after_each(world, &[RUN], &["1|a", "2|b"]);
 }
 
 fn a_changed_file_still_adds_up_in_its_window(world: &World) {

@@ -132,7 +132,7 @@ pub struct FileDetails {
     /// The parts of the file that were applied before `sequence`, oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub stretches: Vec<Stretch>,
-    /// Whether a late file was loaded over this file's rows, so that this file must be loaded again.
+    /// Whether an earlier file was loaded over this file's rows, so that this file must be loaded again.
     #[serde(skip_serializing_if = "is_default")]
     pub must_reload: bool,
     /// Whether the file was gone when other files were loaded. If it is written again, it is a new arrival.

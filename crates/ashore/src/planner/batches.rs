@@ -46,9 +46,18 @@ impl Grouping<'_> {
 }
 
 /// Sorts the files that have a date among themselves, and likewise those whose series has a counter in common with
-/// another. Counters that never meet may have nothing to do with each other.
+/// another. Counters that never meet may have nothing to do with each other. A file without a series may be a
+/// correction, so it moves only to join a file that comes after it.
 fn sort_by_stamp(parts: &mut [Part], order: &Order) {
-    let stamps = Vec::from_iter(parts.iter().map(|part| stamp(order, part)));
+    let mut stamps = Vec::from_iter(parts.iter().map(|part| stamp(order, part)));
+    let mut later = HashSet::new();
+    for (part, stamp) in parts.iter().zip(&mut stamps).rev() {
+        if order.age(&part.file.path).is_some() {
+            later.insert(stamp.clone());
+        } else if !later.contains(stamp) {
+            *stamp = None;
+        }
+    }
     let series = Vec::from_iter(parts.iter().enumerate().map(|(at, it)| {
         // A file without a series is one of its own.
         order.age(&it.file.path).map(|rank| rank.series).ok_or(at)

@@ -442,8 +442,7 @@ impl Request<'_> {
         let updated = |old: &FileMark| {
             let mut mark = old.clone();
             let found = files.get(&old.path);
-            mark.details.must_reload =
-                later.contains(&old.path) && self.merges() && !self.takes_snapshots() && !self.reload;
+            mark.details.must_reload = later.contains(&old.path) && self.merges() && !self.takes_snapshots();
             match found {
                 Some(Found { change: Change::Unchanged(now), file, .. }) if !later.contains(&old.path) => {
                     mark.bytes = now.bytes;

@@ -82,11 +82,7 @@ impl Request<'_> {
 
     fn names(&self, order: &Order, file: &File) -> Option<Names> {
         let series = order.age(&file.path).map(|rank| rank.series).or(order.export(&file.path));
-        if self.adds_up_unasked() {
-            date_in(&file.path).map(|_| Names::Numbered).or(series.map(Names::Series))
-        } else {
-            series.map(|_| Names::Numbered)
-        }
+        series.map(|series| if self.adds_up_unasked() { Names::Series(series) } else { Names::Numbered })
     }
 
     /// For each file of these loads in turn, a newer file that comes before it. Files that add up have no order.

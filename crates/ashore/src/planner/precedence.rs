@@ -211,9 +211,13 @@ impl Request<'_> {
             }
             _ => return None,
         };
-        let loads = numbered(arrivals.iter().map(|Arrival { file, load, .. }| {
-            let place = order.age(&file.path).map(|rank| rank.export()).filter(|_| reads_all);
-            order.export(&file.path).ok_or((load.filter(|_| self.keeps_loads()), place))
+        let mut exports = HashMap::new();
+        let loads = numbered(arrivals.iter().map(|&Arrival { file, load, .. }| {
+            let rank = order.age(&file.path);
+            let dated = rank.filter(|it| it.piece.is_some()).map(|it| (it.series, Some(it.export())));
+            let export = dated.or(order.export(&file.path).map(|series| (series, None)));
+            let load = export.map_or(load, |export| *exports.entry(export).or_insert(load));
+            (load.filter(|_| self.keeps_loads()), rank.filter(|_| reads_all).map(|it| it.export()))
         }));
         loads.contains(&1).then_some((loads, hint))
     }

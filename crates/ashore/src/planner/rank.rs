@@ -50,10 +50,15 @@ impl Name {
         name
     }
 
-    /// The first number from this one on that counts the pieces of an export.
+    /// The words before this number.
+    fn words(&self, at: usize) -> impl DoubleEndedIterator<Item = &str> {
+        self.texts[at].split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty())
+    }
+
+    /// The first number from this one on that directly follows a word such as `part`.
     fn piece_from(&self, start: usize) -> Option<usize> {
-        let is_piece = |word| word == "part" || word == "chunk";
-        (start..self.numbers.len()).find(|at| self.texts[*at].split(|c: char| !c.is_alphabetic()).any(is_piece))
+        let is_piece = |at: &usize| self.words(*at).next_back().is_some_and(is_piece_word) && !self.starts_date(*at);
+        (start..self.numbers.len()).find(is_piece)
     }
 
     /// Whether this number is a year, or starts with a year and a month.
@@ -83,6 +88,10 @@ impl Name {
             && (is_date(&number[..2], &number[2..4]) || is_date(&number[2..4], &number[..2]))
             && !self.starts_date(at)
     }
+}
+
+fn is_piece_word(word: &str) -> bool {
+    word == "part" || word == "chunk"
 }
 
 fn is_year(number: &str) -> bool {
@@ -120,7 +129,10 @@ pub fn ranks<'p>(paths: impl IntoIterator<Item = &'p str>) -> HashMap<String, Ra
     let mut ranks = HashMap::new();
     for (texts, members) in alike {
         let Some(start) = first_ranking(&Vec::from_iter(members.iter().map(|(_, name)| *name))) else { continue };
-        let piece = members[0].1.piece_from(start).map(|at| at - start);
+        let first = members[0].1;
+        let varies_last = |at: &usize| members.iter().all(|(_, it)| it.numbers[at + 1..] == first.numbers[at + 1..]);
+        let dated = || first.piece_from(start).filter(varies_last).map(|at| at - start);
+        let piece = if first.words(start).any(is_piece_word) { Some(0) } else { dated() };
         for (path, name) in members {
             let count = series.len();
             let (before, own) = name.numbers.split_at(start);
@@ -224,6 +236,17 @@ mod tests {
         }
         for path in ["day2025.csv", "02-01-2025.csv", "02-01-2025_10.csv", "a.csv"] {
             assert_eq!(date_in(path), None, "{path}");
+        }
+    }
+
+    #[test]
+    fn only_the_last_counter_after_a_date_numbers_pieces() {
+        for (paths, piece) in [
+            (["2025-01-01/part-0.csv", "2025-01-02/part-1.csv"], Some(3)),
+            (["2025-01/part_prices_2025-01-01.csv", "2025-02/part_prices_2025-02-02.csv"], None),
+            (["2025-01-01/part-1_0900.csv", "2025-01-02/part-1_1800.csv"], None),
+        ] {
+            assert_eq!(ranks(paths)[paths[0]].piece, piece, "{paths:?}");
         }
     }
 
