@@ -227,14 +227,18 @@ fn two_exports_of_one_run_add_up(world: &World) {
 }
 
 fn the_next_run_ends_a_killed_reload(world: &World) {
-    write_each(world, &[("a", 1, "1,old"), ("b", 2, "1,b 2,old"), ("c", 3, "2,c")]);
-    for target in [UPSERT, GROUPS] {
-        world.models(&format!("t: {{source: {{files_per_load: 1}}, target: {{{target}}}}}"));
+    write_each(
+        world,
+        &[("2024/12/01/a", 1, "1,old"), ("2024/12/02/b", 2, "1,b 2,old"), ("2025/01/02/c", 3, "1,b 2,c")],
+    );
+    let folders = "path: 'in/{year}/{month}/{day}/*.csv', lookback: 1 day";
+    for (source, target) in [("", UPSERT), ("", GROUPS), (folders, UPSERT), ("", "write_mode: mirror, keys: id")] {
+        world.models(&format!("t: {{source: {{files_per_load: 1, {source}}}, target: {{{target}}}}}"));
         world.run(RUN).succeeded();
         world.pause_at(fault::COMMITTED, RELOAD).kill();
         world.store.outlive_runs();
-        world.expect_query("SELECT id, v FROM {t}", &["1|old", "2|c"]);
-        expect_after_each(world, &[RUN, RELOAD], &["1|b", "2|c"]);
+        world.expect_query("SELECT v FROM {t} WHERE id = 1", &["old"]);
+        expect_after_each(world, &[RUN], &["1|b", "2|c"]);
         world.run(RUN).skipped();
         world.run("drop t --yes").succeeded();
     }

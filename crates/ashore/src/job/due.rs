@@ -97,6 +97,7 @@ impl Job<'_> {
 
     pub async fn list(&self, snapshot: &Snapshot, lists_all: bool) -> Result<Listing> {
         let request = &self.request;
+        let lists_all = lists_all || request.known(&snapshot.state).iter().any(|mark| mark.details.must_reload);
         let folders = |loaded: &[i64]| match &request.model.source {
             Input::Files(spec) if !lists_all => request.earliest_folder(spec, loaded),
             _ => None,

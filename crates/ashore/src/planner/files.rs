@@ -341,6 +341,9 @@ impl Request<'_> {
         let takes_whole =
             self.reload || self.goes_file_by_file() || self.model.target.write_mode == WriteMode::MergeOverwrite;
         let parts = files.iter().cloned().filter_map(|Found { file, change, .. }| match change {
+            Change::Unchanged(mark) if mark.details.must_reload && self.takes_snapshots() => {
+                Some(Part { file, after: None })
+            }
             Change::Unchanged(_) if !self.reload => None,
             Change::Grown(mark) if !takes_whole => Some(Part { file, after: Some(mark) }),
             _ => Some(Part { file, after: None }),
@@ -442,7 +445,7 @@ impl Request<'_> {
         let updated = |old: &FileMark| {
             let mut mark = old.clone();
             let found = files.get(&old.path);
-            mark.details.must_reload = later.contains(&old.path) && self.merges() && !self.takes_snapshots();
+            mark.details.must_reload = later.contains(&old.path) && self.merges() && !self.takes_dated_snapshots();
             match found {
                 Some(Found { change: Change::Unchanged(now), file, .. }) if !later.contains(&old.path) => {
                     mark.bytes = now.bytes;
