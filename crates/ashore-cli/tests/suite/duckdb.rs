@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use adbc_core::options::AdbcVersion;
 use adbc_core::{Connection, Database, Driver, Statement};
-use adbc_driver_manager::ManagedDriver;
+use adbc_driver_manager::{ManagedDatabase, ManagedDriver};
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::DataType;
@@ -42,6 +42,21 @@ impl Subject for DuckDb {
 }
 
 pub struct DuckDbStore(pub PathBuf);
+
+fn open(path: &Path, mode: &str) -> adbc_core::error::Result<ManagedDatabase> {
+    static DRIVER: std::sync::LazyLock<ManagedDriver> = std::sync::LazyLock::new(|| {
+        let library = variable("ASHORE_DUCKDB_LIBRARY");
+        ManagedDriver::load_dynamic_from_filename(library, Some(b"duckdb_adbc_init"), AdbcVersion::V110).unwrap()
+    });
+    let path = ("path", path.to_str().unwrap());
+    let options = [path, ("access_mode", mode), ("autoinstall_known_extensions", "false"), ("threads", "1")];
+    DRIVER.clone().new_database_with_opts(options.map(|(key, value)| (key.into(), value.into())))
+}
+
+/// As a program does that knows nothing of a killed run's log.
+pub fn open_and_close(url: &str) {
+    open(Path::new(url.split([':', '?']).nth(1).unwrap()), "READ_WRITE").unwrap();
+}
 
 /// As Postgres writes it.
 fn text(array: &ArrayRef, row: usize) -> Option<String> {
@@ -80,19 +95,11 @@ impl Store for DuckDbStore {
     }
 
     fn sql(&self, sql: &str) -> Rows {
-        static DRIVER: std::sync::LazyLock<ManagedDriver> = std::sync::LazyLock::new(|| {
-            let library = variable("ASHORE_DUCKDB_LIBRARY");
-            ManagedDriver::load_dynamic_from_filename(library, Some(b"duckdb_adbc_init"), AdbcVersion::V110).unwrap()
-        });
-        let open = |mode| {
-            let path = ("path", self.0.to_str().unwrap());
-            let options = [path, ("access_mode", mode), ("autoinstall_known_extensions", "false"), ("threads", "1")];
-            DRIVER.clone().new_database_with_opts(options.map(|(key, value)| (key.into(), value.into())))
-        };
+        let open = |mode| open(&self.0, mode);
         // The log of a killed run is left for the next. DuckDB cannot read one that makes an index without writing.
-        let (has_log, start) = (self.0.with_extension("duckdb.wal").exists(), Instant::now());
-        let unchanged = (has_log && sql.starts_with("SELECT")).then(|| open("READ_ONLY").ok()).flatten();
-        let settle = if has_log && unchanged.is_none() { "CHECKPOINT;" } else { "" };
+        let (has_log, start) = (|| self.0.with_extension("duckdb.wal").exists(), Instant::now());
+        let unchanged = (has_log() && sql.starts_with("SELECT")).then(|| open("READ_ONLY").ok()).flatten();
+        let writes = unchanged.is_none();
         let database = unchanged.unwrap_or_else(|| {
             loop {
                 match open("READ_WRITE") {
@@ -103,6 +110,8 @@ impl Store for DuckDbStore {
                 }
             }
         });
+        // A run may have been killed while this waited for the file.
+        let settle = if writes && has_log() { "CHECKPOINT;" } else { "" };
         let mut statement = database.new_connection().unwrap().new_statement().unwrap();
         let sql = reworded(sql, &[("numeric", "decimal(38,9)"), ("at", "\"at\""), ("STORED", "VIRTUAL")]);
         // A table that has an index cannot lose a column.

@@ -16,6 +16,7 @@ pub fn all() -> Cases {
         a_json_column_is_not_taken_for_a_table,
         a_query_that_fails_late_loads_nothing,
         an_index_has_the_rows_that_a_killed_process_left_in_the_log,
+        an_upsert_finds_a_row_that_its_index_has_lost,
         repeated_keys_in_a_first_load_leave_the_ledger_whole,
         a_mirror_updates_an_indexed_column,
         rows_go_through_a_staging_folder,
@@ -50,6 +51,18 @@ fn an_index_has_the_rows_that_a_killed_process_left_in_the_log(world: &World) {
     world.expect_query("SELECT v FROM {t} WHERE id = 2", &["b"]);
     world.write("in/b.csv", "id,v\n2,c\n");
     world.run("run").changed([0, 1, 0]);
+}
+
+fn an_upsert_finds_a_row_that_its_index_has_lost(world: &World) {
+    world.target("write_mode: upsert, keys: id");
+    world.write("in/a.csv", "id,v\n1,a\n");
+    world.run("run").succeeded();
+    world.sql("PRAGMA disable_checkpoint_on_shutdown; INSERT INTO {t} VALUES (2, 'b')");
+    crate::duckdb::open_and_close(&world.store.url());
+    world.expect_query("SELECT v FROM {t} WHERE id = 2", &[]);
+    world.write("in/b.csv", "id,v\n2,c\n");
+    world.run("run").changed([0, 1, 0]);
+    world.expect_query("SELECT id, v FROM {t}", &["1|a", "2|c"]);
 }
 
 fn a_json_column_is_not_taken_for_a_table(world: &World) {

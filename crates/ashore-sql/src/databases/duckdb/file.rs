@@ -93,9 +93,13 @@ fn is_foreign(path: &Path) -> bool {
 }
 
 /// Checkpoints the write-ahead log that a killed process has left. The checkpoint that DuckDB makes as it closes would
-/// leave the log's rows out of the indexes that nothing has used, and lookups would then miss them.
-fn checkpoint(opened: &ManagedDatabase) -> Result<()> {
-    wire::rows(&mut opened.new_connection().map_err(translate)?, &"CHECKPOINT".into()).map(drop)
+/// leave the log's rows out of the indexes that nothing has used, and lookups would then miss them. Another program
+/// may have closed the file first, so joins are also kept from looking their keys up in an index.
+fn guard_indexes(opened: &ManagedDatabase) -> Result<()> {
+    const NO_LOOKUPS: &str = "SET disabled_optimizers = \
+        concat_ws(',', nullif(current_setting('disabled_optimizers'), ''), 'join_filter_pushdown')";
+    let mut connection = opened.new_connection().map_err(translate)?;
+    ["CHECKPOINT", NO_LOOKUPS].into_iter().try_for_each(|sql| wire::rows(&mut connection, &sql.into()).map(drop))
 }
 
 impl File {
@@ -147,7 +151,7 @@ impl Link {
                 }
                 .map_err(|error| unopened(&database.path, &error.message))?;
                 if !reads_only {
-                    checkpoint(&opened)?;
+                    guard_indexes(&opened)?;
                 }
                 (opened, reads_only)
             }
