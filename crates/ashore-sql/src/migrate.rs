@@ -1,13 +1,14 @@
 //! Makes a table follow its source's migrations, under the lock on its head row.
 
-use ashore_core::Result;
 use ashore_core::layout::{TableColumn, same_set};
 use ashore_core::state::Alteration;
+use ashore_core::{Result, new_id};
 
-use crate::catalog::{LiveIndex, LiveTable, Relation};
+use crate::catalog::{LiveIndex, LiveTable, Relation, Replacement};
 use crate::dialect::{Ddl, Dialect, IndexKind};
 use crate::driver::Driver;
 use crate::ledger::Head;
+use crate::script::alter::without_indexes;
 use crate::statement::Statement;
 
 /// Whether the index has the name that a load gives to a key which it copies from the source.
@@ -51,34 +52,44 @@ pub async fn alter(
         }
     }
 
-    // The indexes to make again: those that are relaxed, and all if they are in the way of an ALTER TABLE.
     let are_in_the_way = dialect.capabilities().alters_by_copy && !statements.is_empty();
-    let mut parts = Vec::new();
+    let mut replacement = Replacement::default();
     if are_in_the_way || relaxed.is_some() {
-        parts =
-            Vec::from_iter(driver.replacement(relation, relation).await?.parts.into_iter().filter_map(|it| it.index));
-        parts.sort_by(|a, b| a.0.cmp(&b.0));
-        parts.dedup_by(|a, b| a.0 == b.0);
+        replacement = driver.replacement(relation, relation).await?;
     }
-    let mut drops = Vec::new();
-    for (name, index) in parts.iter().filter(|(name, index)| !name.is_empty() && !index.columns.is_empty()) {
+    let indexes = replacement.parts.iter().filter_map(|part| Some((part.index.as_ref()?, &part.statement)));
+    let mut indexes = Vec::from_iter(indexes.filter(|((name, _), _)| !name.is_empty()));
+    indexes.sort_by_key(|((name, _), _)| name);
+    indexes.dedup_by_key(|((name, _), _)| name);
+
+    // DuckDB alters no table that has an index. It also refuses an index with the name of one that was dropped in the
+    // same transaction, or aborts the process. So the table is made again, and not only its indexes.
+    let rebuilds = are_in_the_way && !indexes.is_empty();
+    let mut first: Vec<Statement> = Vec::new();
+    if rebuilds {
+        let comment = driver.one(dialect.find_table(relation)).await?.rows.pop().unwrap_or_default().text(4);
+        let bare = without_indexes(dialect, (relation, table), &replacement, format!("_ashore_copy_{}", new_id()));
+        first.extend(bare.into_iter().map(Statement::from));
+        first.extend(dialect.mark_table(relation, &table.identity, &comment));
+    }
+    for ((name, index), definition) in indexes {
         let is_relaxed = is_copied_key(name, index)
             && relaxed.is_some_and(|except| except.iter().all(|key| !same_set(key, &index.columns)));
-        if !is_relaxed && !are_in_the_way {
-            continue;
+        if index.columns.is_empty() {
+            statements.extend(definition.iter().filter(|_| rebuilds).map(|(_, sql)| sql.clone().into()));
+        } else if is_relaxed || rebuilds {
+            let column = |old: &String| {
+                let name = renames.iter().find(|(from, _)| *from == old).map_or(old, |(_, to)| *to);
+                columns.iter().find(|column| column.name == *name)
+            };
+            let indexed: Vec<&TableColumn> = index.columns.iter().filter_map(column).collect();
+            let kind = if index.unique && !is_relaxed { IndexKind::Unique } else { IndexKind::Plain };
+            first.extend(dialect.alter(relation, Ddl::DropIndex(name)).filter(|_| !rebuilds));
+            let name = if is_relaxed { name.replace("_idx", "_ix") } else { name.clone() };
+            statements.push(dialect.create_index(relation, &name, &indexed, kind).into());
         }
-        let column = |old: &String| {
-            let name = renames.iter().find(|(from, _)| *from == old).map_or(old, |(_, to)| *to);
-            columns.iter().find(|column| column.name == *name)
-        };
-        let indexed: Vec<&TableColumn> = index.columns.iter().filter_map(column).collect();
-        let kind = if index.unique && !is_relaxed { IndexKind::Unique } else { IndexKind::Plain };
-        drops.extend(dialect.alter(relation, Ddl::DropIndex(name)));
-        // DuckDB does not free an index's name before the commit.
-        let name = if is_relaxed { name.replace("_idx", "_ix") } else { name.clone() };
-        statements.push(dialect.create_index(relation, &name, &indexed, kind).into());
     }
-    for statement in drops.into_iter().chain(statements) {
+    for statement in first.into_iter().chain(statements) {
         driver.one(statement).await?;
     }
     Ok(())

@@ -6,13 +6,16 @@ use ashore_core::types::ColumnType;
 use ashore_core::{Cause, Error, Result, rules};
 
 use super::{Context, Role, Step, plain};
-use crate::catalog::Replacement;
+use crate::catalog::{LiveTable, Relation, Replacement};
+use crate::dialect::Dialect;
 use crate::route::Landing;
+use crate::statement::joined;
 
 pub fn steps(cx: &Context<'_>, notices: &mut Vec<String>) -> Result<Vec<Step>> {
     let layout = &cx.write.layout;
     let mut steps = Vec::new();
-    let rebuild = cx.facts.rebuild.as_ref().map(|replacement| rebuilding(cx, replacement)).transpose()?;
+    let rebuild = cx.facts.rebuild.as_ref().zip(cx.facts.table.as_ref());
+    let rebuild = rebuild.map(|(replacement, table)| rebuilding(cx, table, replacement)).transpose()?;
     let [before, after] = rebuild.unwrap_or_default();
     steps.extend(plain(before));
     let remade = Some(&cx.facts.remade).filter(|_| cx.facts.replacement.is_none());
@@ -35,19 +38,28 @@ pub fn steps(cx: &Context<'_>, notices: &mut Vec<String>) -> Result<Vec<Step>> {
 }
 
 /// The statements that rebuild the table without its indexes, and the statements that restore the indexes.
-fn rebuilding(cx: &Context<'_>, replacement: &Replacement) -> Result<[Vec<String>; 2]> {
-    if let Some(key) = cx.facts.table.iter().flat_map(|table| &table.children).next() {
+fn rebuilding(cx: &Context<'_>, table: &LiveTable, replacement: &Replacement) -> Result<[Vec<String>; 2]> {
+    if let Some(key) = table.children.first() {
         let message =
             format!("a wider column needs the table to be made anew, and {} points at it", shown(&key.child.name));
         return Err(Error::destination(message).with_hint("widen it yourself"));
     }
-    let [table, copy] =
-        [&cx.target, &cx.target.sibling(cx.attempt.name("_ashore_copy_"))].map(|it| cx.dialect.table(it));
-    let columns = cx.facts.table.iter().flat_map(|table| &table.columns).filter(|column| !column.generated);
-    let names = cx.list(columns.map(|column| &column.name));
+    let bare = without_indexes(cx.dialect, (&cx.target, table), replacement, cx.attempt.name("_ashore_copy_"));
+    Ok([bare, [&replacement.index[..], &replacement.after_rename].concat()])
+}
+
+/// The statements that make the table again with its rows, by way of a table named `copy`.
+pub fn without_indexes(
+    dialect: &dyn Dialect,
+    (relation, table): (&Relation, &LiveTable),
+    replacement: &Replacement,
+    copy: String,
+) -> Vec<String> {
+    let names = joined(table.columns.iter().filter(|it| !it.generated), ", ", |column| dialect.quote(&column.name));
+    let [table, copy] = [relation, &relation.sibling(copy)].map(|it| dialect.table(it));
     let save = [format!("CREATE TABLE {copy} AS SELECT {names} FROM {table}"), format!("DROP TABLE {table}")];
     let fill = [format!("INSERT INTO {table} ({names}) SELECT {names} FROM {copy}"), format!("DROP TABLE {copy}")];
-    Ok([[&save[..], &replacement.create, &fill].concat(), [&replacement.index[..], &replacement.after_rename].concat()])
+    [&save[..], &replacement.create, &fill].concat()
 }
 
 fn widen(cx: &Context<'_>, old: &TableColumn, new: &TableColumn) -> Result<Vec<Step>> {

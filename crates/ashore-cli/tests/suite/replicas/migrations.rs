@@ -1,5 +1,7 @@
 //! Copies of a source that is migrated, and that is written while it is read.
 
+use std::collections::BTreeSet;
+
 use ashore_conformance::{Ability, World};
 use ashore_core::fault;
 
@@ -14,6 +16,7 @@ pub fn all() -> Cases {
         a_column_that_comes_back_has_no_old_values,
         a_column_that_is_kept_out_stays_out_under_a_new_name,
         a_new_type_or_a_lost_key_has_a_way_out,
+        a_migrated_table_keeps_its_indexes,
         a_copy_beside_a_writer_has_no_child_without_its_parent,
         tables_have_their_own_settings_and_names,
     ]
@@ -79,6 +82,28 @@ fn a_mirror_survives_migrations(world: &World, source: &Source<'_>) {
 fn a_reloaded_copy_survives_migrations(world: &World, source: &Source<'_>) {
     source.models("app: {source: {tables: '*'}, target: {truncate_table: true}}");
     survives(world, source);
+}
+
+fn a_migrated_table_keeps_its_indexes(world: &World, source: &Source<'_>) {
+    source.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, login varchar(9) NOT NULL UNIQUE, a int NOT NULL); \
+         INSERT INTO t VALUES (1, 'ann', 1)",
+    );
+    source.replicate("");
+    world.run("run").succeeded();
+    if world.has(Ability::Indexes) {
+        world.sql("CREATE INDEX own ON {t} (a)");
+    }
+    let indexes = || BTreeSet::from_iter(world.store.indexes("s", "t"));
+    let before = indexes();
+    source.sql(source.either("ALTER TABLE t ALTER a DROP NOT NULL", "ALTER TABLE t MODIFY a int"));
+    source.change("INSERT INTO t VALUES (2, 'bo', NULL)", "id, login, a");
+    if source.is_postgres() {
+        source.change("ALTER TABLE t RENAME a TO b; INSERT INTO t VALUES (3, 'cy', 3)", "id, login, b");
+        source.change("ALTER TABLE t RENAME login TO name; DELETE FROM t WHERE id = 1", "id, name, b");
+    }
+    assert_eq!(indexes(), before);
+    source.stream("UPDATE t SET id = 4 WHERE id = 2", "id");
 }
 
 fn a_unique_value_is_used_again(world: &World, source: &Source<'_>) {
