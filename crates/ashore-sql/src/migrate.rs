@@ -1,8 +1,9 @@
 //! Makes a table follow its source's migrations, under the lock on its head row.
 
 use ashore_core::layout::{TableColumn, same_set};
+use ashore_core::names::shown;
 use ashore_core::state::Alteration;
-use ashore_core::{Result, new_id};
+use ashore_core::{Error, Result, new_id};
 
 use crate::catalog::{LiveIndex, LiveTable, Relation, Replacement};
 use crate::dialect::{Ddl, Dialect, IndexKind};
@@ -57,7 +58,7 @@ pub async fn alter(
     if are_in_the_way || relaxed.is_some() {
         replacement = driver.replacement(relation, relation).await?;
     }
-    let indexes = replacement.parts.iter().filter_map(|part| Some((part.index.as_ref()?, &part.statement)));
+    let indexes = replacement.parts.iter().filter_map(|part| Some((part.index.as_ref()?, part)));
     let mut indexes = Vec::from_iter(indexes.filter(|((name, _), _)| !name.is_empty()));
     indexes.sort_by_key(|((name, _), _)| name);
     indexes.dedup_by_key(|((name, _), _)| name);
@@ -68,16 +69,21 @@ pub async fn alter(
     let mut first: Vec<Statement> = Vec::new();
     if rebuilds {
         let comment = driver.one(dialect.find_table(relation)).await?.rows.pop().unwrap_or_default().text(4);
-        let bare = without_indexes(dialect, (relation, table), &replacement, format!("_ashore_copy_{}", new_id()));
+        let bare = without_indexes(dialect, (relation, table), &replacement, format!("_ashore_copy_{}", new_id()))?;
         first.extend(bare.into_iter().map(Statement::from));
         first.extend(dialect.mark_table(relation, &table.identity, &comment));
     }
-    for ((name, index), definition) in indexes {
+    for ((name, index), part) in indexes {
         let is_relaxed = is_copied_key(name, index)
             && relaxed.is_some_and(|except| except.iter().all(|key| !same_set(key, &index.columns)));
-        if index.columns.is_empty() {
-            statements.extend(definition.iter().filter(|_| rebuilds).map(|(_, sql)| sql.clone().into()));
-        } else if is_relaxed || rebuilds {
+        if index.columns.is_empty() && rebuilds {
+            if let Some((from, _)) = renames.iter().find(|(from, _)| part.columns.contains(from)) {
+                let message =
+                    format!("cannot rename the column {}: {} has it in an expression", shown(from), part.title);
+                return Err(Error::destination(message).with_hint("drop the index, and create it again after the run"));
+            }
+            statements.extend(part.statement.iter().map(|(_, sql)| sql.clone().into()));
+        } else if !index.columns.is_empty() && (is_relaxed || rebuilds) {
             let column = |old: &String| {
                 let name = renames.iter().find(|(from, _)| *from == old).map_or(old, |(_, to)| *to);
                 columns.iter().find(|column| column.name == *name)

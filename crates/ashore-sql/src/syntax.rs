@@ -55,6 +55,11 @@ pub trait Syntax: Send + Sync {
 
     /// Wraps a text expression so that it compares by its UTF-8 bytes, whatever its collation.
     fn bytewise(&self, text: &str) -> String;
+
+    /// Wraps a comparison that bounds a column on one side only.
+    fn one_sided(&self, comparison: String) -> String {
+        comparison
+    }
 }
 
 /// A condition that is true if `column` is at or after the first bound, and before the second.

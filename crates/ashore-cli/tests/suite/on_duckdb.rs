@@ -17,6 +17,8 @@ pub fn all() -> Cases {
         a_query_that_fails_late_loads_nothing,
         an_index_has_the_rows_that_a_killed_process_left_in_the_log,
         an_upsert_finds_a_row_that_its_index_has_lost,
+        a_watermark_finds_a_row_that_its_index_has_lost,
+        a_delete_of_a_row_that_its_index_has_lost_has_a_way_out,
         repeated_keys_in_a_first_load_leave_the_ledger_whole,
         a_mirror_updates_an_indexed_column,
         rows_go_through_a_staging_folder,
@@ -53,13 +55,48 @@ fn an_index_has_the_rows_that_a_killed_process_left_in_the_log(world: &World) {
     world.run("run").changed([0, 1, 0]);
 }
 
+/// Adds the row `2, b` to `t`, and leaves it out of the index on `id`.
+fn insert_past_index(world: &World) {
+    world.sql("PRAGMA disable_checkpoint_on_shutdown; INSERT INTO {t} VALUES (2, 'b')");
+    crate::duckdb::open_and_close(&world.store.url());
+    world.expect_query("SELECT v FROM {t} WHERE id = 2", &[]);
+}
+
+fn a_watermark_finds_a_row_that_its_index_has_lost(world: &World) {
+    world.set_up(
+        "CREATE TABLE {t} (id bigint, v text); CREATE INDEX own ON {t} (id); INSERT INTO {t} VALUES (0, ''), (1, 'a')",
+    );
+    let load = "load URL sqlite:app.db --source-table s.t --table t --watermark id";
+    world.run(load).changed([2, 0, 0]);
+    insert_past_index(world);
+    world.run(load).changed([1, 0, 0]);
+    assert_eq!(world.app("SELECT v FROM t WHERE id = 2"), ["b"]);
+    world
+        .run("load URL sqlite:app.db --source-table s.t --table u --mode upsert --key id --chunk-rows 2")
+        .changed([3, 0, 0]);
+}
+
+fn a_delete_of_a_row_that_its_index_has_lost_has_a_way_out(world: &World) {
+    world.set_up("CREATE TABLE {t} (id bigint, v text); CREATE INDEX own ON {t} (id)");
+    world.app("CREATE TABLE t (id integer, v text); INSERT INTO t VALUES (0, ''), (1, 'a')");
+    world.models(
+        "t: {source: {connection: app, table: t, watermark: {columns: id, lookback: 1}}, \
+         target: {write_mode: merge_overwrite, replace_by_watermark: true}}",
+    );
+    world.run("run").changed([2, 0, 0]);
+    insert_past_index(world);
+    world.app("INSERT INTO t VALUES (2, 'c')");
+    world.run("run").failed(&["an index of the table has lost rows", "drop each and create it again"]);
+    world.sql("DROP INDEX s.own; CREATE INDEX own ON {t} (id)");
+    world.run("run").succeeded();
+    world.expect_query("SELECT id, v FROM {t} WHERE id > 0", &["1|a", "2|c"]);
+}
+
 fn an_upsert_finds_a_row_that_its_index_has_lost(world: &World) {
     world.target("write_mode: upsert, keys: id");
     world.write("in/a.csv", "id,v\n1,a\n");
     world.run("run").succeeded();
-    world.sql("PRAGMA disable_checkpoint_on_shutdown; INSERT INTO {t} VALUES (2, 'b')");
-    crate::duckdb::open_and_close(&world.store.url());
-    world.expect_query("SELECT v FROM {t} WHERE id = 2", &[]);
+    insert_past_index(world);
     world.write("in/b.csv", "id,v\n2,c\n");
     world.run("run").changed([0, 1, 0]);
     world.expect_query("SELECT id, v FROM {t}", &["1|a", "2|c"]);

@@ -39,12 +39,7 @@ pub fn steps(cx: &Context<'_>, notices: &mut Vec<String>) -> Result<Vec<Step>> {
 
 /// The statements that rebuild the table without its indexes, and the statements that restore the indexes.
 fn rebuilding(cx: &Context<'_>, table: &LiveTable, replacement: &Replacement) -> Result<[Vec<String>; 2]> {
-    if let Some(key) = table.children.first() {
-        let message =
-            format!("a wider column needs the table to be made anew, and {} points at it", shown(&key.child.name));
-        return Err(Error::destination(message).with_hint("widen it yourself"));
-    }
-    let bare = without_indexes(cx.dialect, (&cx.target, table), replacement, cx.attempt.name("_ashore_copy_"));
+    let bare = without_indexes(cx.dialect, (&cx.target, table), replacement, cx.attempt.name("_ashore_copy_"))?;
     Ok([bare, [&replacement.index[..], &replacement.after_rename].concat()])
 }
 
@@ -54,12 +49,17 @@ pub fn without_indexes(
     (relation, table): (&Relation, &LiveTable),
     replacement: &Replacement,
     copy: String,
-) -> Vec<String> {
+) -> Result<Vec<String>> {
+    if let Some(key) = table.children.first() {
+        let child = shown(&key.child.name);
+        let message = format!("a change of its columns needs the table to be made anew, and {child} points at it");
+        return Err(Error::destination(message).with_hint("change the columns yourself"));
+    }
     let names = joined(table.columns.iter().filter(|it| !it.generated), ", ", |column| dialect.quote(&column.name));
     let [table, copy] = [relation, &relation.sibling(copy)].map(|it| dialect.table(it));
     let save = [format!("CREATE TABLE {copy} AS SELECT {names} FROM {table}"), format!("DROP TABLE {table}")];
     let fill = [format!("INSERT INTO {table} ({names}) SELECT {names} FROM {copy}"), format!("DROP TABLE {copy}")];
-    [&save[..], &replacement.create, &fill].concat()
+    Ok([&save[..], &replacement.create, &fill].concat())
 }
 
 fn widen(cx: &Context<'_>, old: &TableColumn, new: &TableColumn) -> Result<Vec<Step>> {

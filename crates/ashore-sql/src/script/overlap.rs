@@ -67,7 +67,7 @@ impl Comparison<'_> {
             let value = dialect.ordered(own.clone(), column);
             let within =
                 |(operator, text)| format!("{value} {operator} {}", dialect.ordered(bind.typed(text, *ty), column));
-            conditions.extend(bounds.map(within));
+            conditions.extend(bounds.map(within).map(|it| if from.is_some() { it } else { dialect.one_sided(it) }));
         }
         // Without a lower bound, this keeps most of the table out of the comparison.
         if alias == "t" && (!is_ordered || (from.is_none() && !self.by_key)) {

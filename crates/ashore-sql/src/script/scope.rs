@@ -71,7 +71,7 @@ impl<'a> Scope<'a> {
 
     pub fn is_later(&self, dialect: &dyn Dialect, alias: &str, bind: &mut Binder<'_>) -> Option<String> {
         let Self::Window(column, ([_, until], ty)) = self else { return None };
-        Some(format!("{alias}.{} >= {}", dialect.quote(&column.name), bind.typed(until, *ty)))
+        Some(dialect.one_sided(format!("{alias}.{} >= {}", dialect.quote(&column.name), bind.typed(until, *ty))))
     }
 
     pub fn holds(&self, dialect: &dyn Dialect, alias: &str, bind: &mut Binder<'_>) -> String {
@@ -95,7 +95,8 @@ impl<'a> Scope<'a> {
             Self::From(column, from) => {
                 let own = value(&column.name);
                 let from = dialect.ordered(bind.typed(&from.text, from.ty), column);
-                format!("({} >= {from} OR {own} IS NULL)", dialect.ordered(own.clone(), column))
+                let is_newer = dialect.one_sided(format!("{} >= {from}", dialect.ordered(own.clone(), column)));
+                format!("({is_newer} OR {own} IS NULL)")
             }
             Self::Staged { staging, keys } => {
                 dialect.among(alias, &keys.iter().map(|key| dialect.quote(key)).collect::<Vec<_>>(), staging)

@@ -151,7 +151,7 @@ impl Select<'_> {
             None => self.syntax.compared(value.clone(), bind.typed(&from.text, from.ty), column).join(" >= "),
         };
         let longer = from.counter_length().map(|length| format!(" OR {} > {length}", self.syntax.length(&value)));
-        format!("{newer}{} OR {value} IS NULL", longer.unwrap_or_default())
+        format!("{}{} OR {value} IS NULL", self.syntax.one_sided(newer), longer.unwrap_or_default())
     }
 
     /// The watermark's columns with their bounds, if the server can filter by them.

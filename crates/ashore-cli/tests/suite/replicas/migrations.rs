@@ -102,6 +102,13 @@ fn a_migrated_table_keeps_its_indexes(world: &World, source: &Source<'_>) {
         source.change("ALTER TABLE t RENAME a TO b; INSERT INTO t VALUES (3, 'cy', 3)", "id, login, b");
         source.change("ALTER TABLE t RENAME login TO name; DELETE FROM t WHERE id = 1", "id, name, b");
     }
+    if world.store.url().starts_with("duckdb") {
+        world.sql("CREATE INDEX computed ON {t} ((b + 1))");
+        source.sql("ALTER TABLE t RENAME b TO c");
+        world.run("run").failed(&["index computed has it in an expression"]);
+        world.sql("DROP INDEX s.computed");
+        source.change("UPDATE t SET c = 4", "id, name, c");
+    }
     assert_eq!(indexes(), before);
     source.stream("UPDATE t SET id = 4 WHERE id = 2", "id");
 }

@@ -76,6 +76,12 @@ impl Syntax for DuckDbDialect {
     fn bytewise(&self, text: &str) -> String {
         format!("(CAST({text} AS VARCHAR) COLLATE \"C\")")
     }
+
+    /// DuckDB would answer the bare comparison from an index, which may have lost rows: see `guard_indexes`. It looks
+    /// up no range that has two ends.
+    fn one_sided(&self, comparison: String) -> String {
+        format!("coalesce({comparison}, false)")
+    }
 }
 
 impl SourceSyntax for DuckDbDialect {

@@ -94,12 +94,14 @@ fn is_foreign(path: &Path) -> bool {
 
 /// Checkpoints the write-ahead log that a killed process has left. The checkpoint that DuckDB makes as it closes would
 /// leave the log's rows out of the indexes that nothing has used, and lookups would then miss them. Another program
-/// may have closed the file first, so joins are also kept from looking their keys up in an index.
-fn guard_indexes(opened: &ManagedDatabase) -> Result<()> {
+/// may have closed the file first, so joins are also kept from looking their keys up in an index. `one_sided` does the
+/// same for filters.
+fn guard_indexes(opened: &ManagedDatabase, reads_only: bool) -> Result<()> {
     const NO_LOOKUPS: &str = "SET disabled_optimizers = \
         concat_ws(',', nullif(current_setting('disabled_optimizers'), ''), 'join_filter_pushdown')";
     let mut connection = opened.new_connection().map_err(translate)?;
-    ["CHECKPOINT", NO_LOOKUPS].into_iter().try_for_each(|sql| wire::rows(&mut connection, &sql.into()).map(drop))
+    let mut statements = (!reads_only).then_some("CHECKPOINT").into_iter().chain([NO_LOOKUPS]);
+    statements.try_for_each(|sql| wire::rows(&mut connection, &sql.into()).map(drop))
 }
 
 impl File {
@@ -150,9 +152,7 @@ impl Link {
                     result => result,
                 }
                 .map_err(|error| unopened(&database.path, &error.message))?;
-                if !reads_only {
-                    guard_indexes(&opened)?;
-                }
+                guard_indexes(&opened, reads_only)?;
                 (opened, reads_only)
             }
         };

@@ -17,6 +17,8 @@ use crate::wait::LockWait;
 /// How long the file stays open for the next transaction. Closing it writes a checkpoint.
 const LINGER: Duration = Duration::from_millis(200);
 
+const DAMAGED_INDEX: &str = "Failed to delete all rows from index";
+
 #[derive(Default)]
 struct State {
     link: Option<Link>,
@@ -47,6 +49,13 @@ fn classified(error: Error) -> Error {
     let message = error.message().split("\n\nLINE ").next().unwrap_or_default().trim_end().to_owned();
     let has = |words: &[&str]| words.iter().any(|word| message.contains(word));
     match error.kind() {
+        // The rest of this message is a dump of the rows.
+        ErrorKind::Destination | ErrorKind::Transient if has(&[DAMAGED_INDEX]) => {
+            Error::destination(format!("an index of the table has lost rows, and DuckDB says: {DAMAGED_INDEX}"))
+                .with_hint(
+                    "find the table's indexes in `duckdb_indexes()`, and drop each and create it again; no row is lost",
+                )
+        }
         ErrorKind::Destination | ErrorKind::Transient
             if has(&["Duplicate key", "duplicate key", "contains duplicates"]) =>
         {
