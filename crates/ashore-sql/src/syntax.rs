@@ -56,7 +56,8 @@ pub trait Syntax: Send + Sync {
     /// Wraps a text expression so that it compares by its UTF-8 bytes, whatever its collation.
     fn bytewise(&self, text: &str) -> String;
 
-    /// Wraps a comparison that bounds a column on one side only.
+    /// Wraps a comparison such as `at >= 5`, which bounds a column on one side only, if the database might otherwise
+    /// miss rows.
     fn one_sided(&self, comparison: String) -> String {
         comparison
     }

@@ -77,8 +77,8 @@ impl Syntax for DuckDbDialect {
         format!("(CAST({text} AS VARCHAR) COLLATE \"C\")")
     }
 
-    /// DuckDB would answer the bare comparison from an index, which may have lost rows: see `guard_indexes`. It looks
-    /// up no range that has two ends.
+    /// DuckDB would answer the bare comparison from an index, which may have lost rows: see `guard_indexes`. A range
+    /// with two ends needs no such guard, since DuckDB scans the table for it.
     fn one_sided(&self, comparison: String) -> String {
         format!("coalesce({comparison}, false)")
     }
