@@ -256,6 +256,12 @@ pub trait Dialect: DmlSyntax {
         None
     }
 
+    /// A condition that is true at least for the rows that this transaction has added to a table with these columns.
+    /// `None` if the database's unique indexes can be trusted to have checked those rows.
+    fn rows_to_recheck(&self, _alias: &str, _columns: &[TableColumn]) -> Option<String> {
+        None
+    }
+
     /// Renames the table aliases in SQL that ashore has generated, if the database could mistake an alias for a column
     /// of the same name.
     fn disambiguate_aliases(&self, sql: String) -> String {

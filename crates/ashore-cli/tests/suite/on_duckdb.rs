@@ -18,6 +18,11 @@ pub fn all() -> Cases {
         an_index_has_the_rows_that_a_killed_process_left_in_the_log,
         an_upsert_finds_a_row_that_its_index_has_lost,
         a_watermark_finds_a_row_that_its_index_has_lost,
+        a_query_finds_a_row_that_its_index_has_lost,
+        an_append_cannot_repeat_a_key_that_its_index_has_lost,
+        an_update_cannot_repeat_a_value_that_its_index_has_lost,
+        a_unique_index_tells_apart_what_its_collation_does_not,
+        a_wider_column_of_a_table_that_points_at_itself_has_a_way_out,
         a_delete_of_a_row_that_its_index_has_lost_has_a_way_out,
         repeated_keys_in_a_first_load_leave_the_ledger_whole,
         a_mirror_updates_an_indexed_column,
@@ -74,6 +79,74 @@ fn a_watermark_finds_a_row_that_its_index_has_lost(world: &World) {
     world
         .run("load URL sqlite:app.db --source-table s.t --table u --mode upsert --key id --chunk-rows 2")
         .changed([3, 0, 0]);
+}
+
+fn a_query_finds_a_row_that_its_index_has_lost(world: &World) {
+    world.set_up(
+        "CREATE TABLE {t} (id bigint, v text); CREATE INDEX own ON {t} (id); INSERT INTO {t} VALUES (0, ''), (1, 'a')",
+    );
+    insert_past_index(world);
+    let source = format!("{}&Disabled_Optimizers=top_n", world.store.url());
+    let copied = |table: &str, query: &str| {
+        let mut command = world.command(&format!("load {source} sqlite:app.db --json --table {table} --query"));
+        command.arg(query);
+        world.spawn(command).wait().succeeded();
+        world.app(&format!("SELECT v FROM {table} ORDER BY v"))
+    };
+    assert_eq!(copied("filtered", "SELECT * FROM s.t WHERE id > 0"), ["a", "b"]);
+    assert_eq!(copied("joined", "SELECT t.* FROM s.t JOIN (SELECT max(id) AS id FROM s.t) USING (id)"), ["b"]);
+}
+
+fn an_append_cannot_repeat_a_key_that_its_index_has_lost(world: &World) {
+    world.target("keys: id");
+    world.write("in/a.csv", "id,v\n1,a\n");
+    world.run("run").succeeded();
+    insert_past_index(world);
+    world.write("in/b.csv", "id,v\n3,c\n");
+    world.run("run").changed([1, 0, 0]);
+    world.write("in/c.csv", "id,v\n4,d\n2,e\n");
+    for more in ["", ", staging: always", ", on_bad_row: reject"] {
+        world.target(&format!("keys: id{more}"));
+        world.run("run").failed(&["a unique index has lost rows", "duplicate id: \"2\""]);
+    }
+    world.expect_query("SELECT id, v FROM {t}", &["1|a", "2|b", "3|c"]);
+    world.sql("DROP INDEX s.t_uq; CREATE UNIQUE INDEX t_uq ON {t} (id)");
+    world.target("keys: id, write_mode: upsert");
+    world.run("run").changed([1, 1, 0]);
+}
+
+fn an_update_cannot_repeat_a_value_that_its_index_has_lost(world: &World) {
+    world.set_up("CREATE TABLE {t} (id bigint, v text); CREATE UNIQUE INDEX own ON {t} (v)");
+    world.target("write_mode: upsert, keys: id");
+    world.write("in/a.csv", "id,v\n1,a\n");
+    world.run("run").succeeded();
+    world.sql("PRAGMA disable_checkpoint_on_shutdown; INSERT INTO {t} VALUES (2, 'b')");
+    crate::duckdb::open_and_close(&world.store.url());
+    for rows in ["id,v\n1,b\n", "id,v,rowid\n1,b,0\n"] {
+        world.write("in/b.csv", rows);
+        world.run("run").failed(&["a unique index has lost rows", "duplicate v"]);
+    }
+    world.expect_query("SELECT id, v FROM {t}", &["1|a", "2|b"]);
+}
+
+fn a_wider_column_of_a_table_that_points_at_itself_has_a_way_out(world: &World) {
+    world.set_up(
+        "CREATE TABLE {t} (id bigint PRIMARY KEY, parent bigint REFERENCES {t} (id)); CREATE INDEX own ON {t} (id)",
+    );
+    world.target("write_mode: append");
+    world.write("in/a.csv", "id,n\n1,1\n");
+    world.run("run").succeeded();
+    world.write("in/b.csv", "id,n\n2,1.5\n");
+    world.run("run").failed(&["points at it", "drop the table's indexes"]);
+    world.sql("DROP INDEX s.own");
+    world.run("run").changed([1, 0, 0]);
+}
+
+fn a_unique_index_tells_apart_what_its_collation_does_not(world: &World) {
+    world.set_up("CREATE TABLE {t} (id bigint, v text COLLATE NOCASE); CREATE UNIQUE INDEX own ON {t} (v)");
+    world.target("write_mode: append");
+    world.write("in/a.csv", "id,v\n1,a\n2,A\n3,\n4,\n");
+    world.run("run").changed([4, 0, 0]);
 }
 
 fn a_delete_of_a_row_that_its_index_has_lost_has_a_way_out(world: &World) {

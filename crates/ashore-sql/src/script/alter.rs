@@ -53,7 +53,15 @@ pub fn without_indexes(
     if let Some(key) = table.children.first() {
         let child = shown(&key.child.name);
         let message = format!("a change of its columns needs the table to be made anew, and {child} points at it");
-        return Err(Error::destination(message).with_hint("change the columns yourself"));
+        // `CREATE OR REPLACE` would leave DuckDB believing in the key.
+        let hint = match key.is_own {
+            true => "drop the table's indexes, and create them again after the run".to_owned(),
+            false => format!(
+                "copy the rows of {child} aside, DROP it, CREATE it without the foreign key, and copy them back; \
+                 a table that points at {child} needs the same"
+            ),
+        };
+        return Err(Error::destination(message).with_hint(hint));
     }
     let names = joined(table.columns.iter().filter(|it| !it.generated), ", ", |column| dialect.quote(&column.name));
     let [table, copy] = [relation, &relation.sibling(copy)].map(|it| dialect.table(it));

@@ -18,6 +18,7 @@ pub mod table;
 #[cfg(test)]
 #[cfg(all(feature = "duckdb", feature = "mssql", feature = "mysql", feature = "postgres", feature = "sqlite"))]
 mod tests;
+mod unique;
 
 use ashore_core::destination::{Explanation, TableWrite, WriteOp};
 use ashore_core::layout::TableColumn;
@@ -313,7 +314,7 @@ impl Script {
             script.open.append(&mut script.each_chunk);
         }
         script.finish.extend(ddl.after_rows);
-        script.last_steps().extend(ddl.last);
+        script.last_steps().extend(unique::checks(&cx).into_iter().chain(ddl.last));
         script.checks = checks::steps(&cx);
         script.guard_deletes(&cx)?;
         script.prepare_to_delete(&cx);

@@ -106,7 +106,9 @@ fn a_migrated_table_keeps_its_indexes(world: &World, source: &Source<'_>) {
         world.sql("CREATE INDEX computed ON {t} ((b + 1))");
         source.sql("ALTER TABLE t RENAME b TO c");
         world.run("run").failed(&["index computed has it in an expression"]);
-        world.sql("DROP INDEX s.computed");
+        world.sql("DROP INDEX s.computed; CREATE TABLE s.child (id int REFERENCES {t} (id))");
+        world.run("run").failed(&["points at it", "DROP it, CREATE it without the foreign key"]);
+        world.sql("DROP TABLE s.child; CREATE TABLE s.child (id int)");
         source.change("UPDATE t SET c = 4", "id, name, c");
     }
     assert_eq!(indexes(), before);

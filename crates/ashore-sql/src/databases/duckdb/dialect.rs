@@ -77,7 +77,7 @@ impl Syntax for DuckDbDialect {
         format!("(CAST({text} AS VARCHAR) COLLATE \"C\")")
     }
 
-    /// DuckDB would answer the bare comparison from an index, which may have lost rows: see `guard_indexes`. A range
+    /// DuckDB would answer the bare comparison from an index, which may have lost rows: see `file::settings`. A range
     /// with two ends needs no such guard, since DuckDB scans the table for it.
     fn one_sided(&self, comparison: String) -> String {
         format!("coalesce({comparison}, false)")
@@ -150,6 +150,13 @@ impl Dialect for DuckDbDialect {
     /// for the rest of the transaction, and refuses them. An UPDATE of an indexed column deletes and inserts too.
     fn prepare_to_delete(&self, table: &str, column: &str) -> Option<String> {
         Some(format!("INSERT INTO {table} ({column}) SELECT {column} FROM {table} LIMIT 0"))
+    }
+
+    /// An index may have lost rows: see `file::checkpoint`. Until the commit, DuckDB numbers new rows from just below
+    /// 2^55, also those whose indexed column was updated. A column named `rowid` hides that number.
+    fn rows_to_recheck(&self, alias: &str, columns: &[TableColumn]) -> Option<String> {
+        let is_hidden = columns.iter().any(|column| column.name.eq_ignore_ascii_case("rowid"));
+        Some(if is_hidden { "true".to_owned() } else { format!("{alias}.rowid >= {}", 1_u64 << 54) })
     }
 
     fn disambiguate_aliases(&self, sql: String) -> String {

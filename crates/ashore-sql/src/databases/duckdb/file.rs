@@ -93,15 +93,20 @@ fn is_foreign(path: &Path) -> bool {
 }
 
 /// Checkpoints the write-ahead log that a killed process has left. The checkpoint that DuckDB makes as it closes would
-/// leave the log's rows out of the indexes that nothing has used, and lookups would then miss them. Another program
-/// may have closed the file first, so joins are also kept from looking their keys up in an index. `one_sided` does the
-/// same for filters.
-fn guard_indexes(opened: &ManagedDatabase, reads_only: bool) -> Result<()> {
-    const NO_LOOKUPS: &str = "SET disabled_optimizers = \
-        concat_ws(',', nullif(current_setting('disabled_optimizers'), ''), 'join_filter_pushdown')";
-    let mut connection = opened.new_connection().map_err(translate)?;
-    let mut statements = (!reads_only).then_some("CHECKPOINT").into_iter().chain([NO_LOOKUPS]);
-    statements.try_for_each(|sql| wire::rows(&mut connection, &sql.into()).map(drop))
+/// leave the log's rows out of the indexes that nothing has used, and lookups would then miss them.
+fn checkpoint(opened: &ManagedDatabase) -> Result<()> {
+    wire::rows(&mut opened.new_connection().map_err(translate)?, &"CHECKPOINT".into()).map(drop)
+}
+
+/// The URL's settings, and those against lookups in an index, since another program may have closed the file without a
+/// `checkpoint`. Joins then look up no key, and a filter scans the table as soon as the index has one match. Only
+/// turning off `filter_pushdown` would stop the last lookups, but some joins then take quadratic time. So ashore's own
+/// filters use `one_sided`.
+fn settings(database: &DuckDb) -> BTreeMap<String, String> {
+    let mut all = BTreeMap::from_iter(database.options.iter().map(|(key, value)| (key.to_lowercase(), value.clone())));
+    all.entry("disabled_optimizers".to_owned()).or_default().push_str(",join_filter_pushdown");
+    all.extend(["index_scan_max_count", "index_scan_percentage"].map(|key| (key.to_owned(), "0".to_owned())));
+    all
 }
 
 impl File {
@@ -127,7 +132,8 @@ impl Link {
         let mut open_at = |path: &Path, reads_only: bool| {
             let path = path.to_string_lossy();
             let mode = reads_only.then_some(("access_mode", "READ_ONLY"));
-            let given = database.options.iter().map(|(key, value)| (&**key, &**value));
+            let settings = settings(database);
+            let given = settings.iter().map(|(key, value)| (&**key, &**value));
             let options = given.chain(mode).chain([("path", &*path)]).map(|(key, value)| (key.into(), value.into()));
             driver.new_database_with_opts(options).map(|opened| (opened, reads_only))
         };
@@ -152,7 +158,9 @@ impl Link {
                     result => result,
                 }
                 .map_err(|error| unopened(&database.path, &error.message))?;
-                guard_indexes(&opened, reads_only)?;
+                if !reads_only {
+                    checkpoint(&opened)?;
+                }
                 (opened, reads_only)
             }
         };
